@@ -1,0 +1,1 @@
+"""Real Kafka, real clients and injected faults around oncegate. See docs/testing.md."""

@@ -1,0 +1,192 @@
+"""The requests that the rig itself needs, at versions that Kafka 2.8 to 4 all speak."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import IntEnum
+
+from rig.net import Address
+from rig.records import Batch, decode_batches
+from rig.wire import Api, Connection, Reader, Writer
+
+_PRODUCE_VERSION = 7
+_BROKER_TIMEOUT_MS = 30_000
+_FETCH_BYTES = 16 << 20
+# Kafka tells this "replica" where the log ends, replicated or not.
+_DEBUGGING_REPLICA = -2
+
+
+class Error(IntEnum):
+    NONE = 0
+    CORRUPT_MESSAGE = 2
+    UNKNOWN_TOPIC_OR_PARTITION = 3
+    NOT_LEADER = 6
+    MESSAGE_TOO_LARGE = 10
+    TOPIC_ALREADY_EXISTS = 36
+    OUT_OF_ORDER_SEQUENCE = 45
+    INVALID_RECORD = 87
+
+
+class KafkaError(Exception):
+    def __init__(self, code: int):
+        super().__init__(f"Kafka error {code}")
+        self.code = code
+
+
+@dataclass(frozen=True)
+class Partition:
+    leader: int
+    replicas: list[int]
+    in_sync: list[int]
+
+
+@dataclass(frozen=True)
+class Metadata:
+    brokers: dict[int, Address]
+    controller: int
+    topics: dict[str, dict[int, Partition]]
+
+    def leader(self, topic: str, partition: int = 0) -> Address:
+        return self.brokers[self.topics[topic][partition].leader]
+
+
+@dataclass(frozen=True)
+class Produced:
+    error: int
+    offset: int
+    throttle_ms: int
+
+
+def check(code: int) -> None:
+    if code != Error.NONE:
+        raise KafkaError(code)
+
+
+def metadata(address: Address, *topics: str) -> Metadata:
+    request = Writer().count(len(topics))
+    for topic in topics:
+        request.string(topic)
+    with Connection(address) as connection:
+        answer = connection.call(Api.METADATA, 4, request.int8(False))  # create no topic
+    answer.int32()  # throttle time
+    brokers = read_brokers(answer)
+    answer.string()  # cluster ID
+    return Metadata(brokers, answer.int32(), dict(answer.array(lambda: _read_topic(answer))))
+
+
+def read_brokers(answer: Reader, *, with_rack: bool = True) -> dict[int, Address]:
+    """Reads the broker list of a Metadata or DescribeCluster answer."""
+    brokers = {}
+    for _ in range(answer.count()):
+        node_id = answer.int32()
+        brokers[node_id] = Address(answer.string(), answer.int32())
+        if with_rack:
+            answer.string()
+        answer.tags()
+    return brokers
+
+
+def connect_to_leader(
+    bootstrap: Address, topic: str, partition: int = 0, *, client_id: str | None = "rig"
+) -> Connection:
+    return Connection(metadata(bootstrap, topic).leader(topic, partition), client_id)
+
+
+def produce(
+    connection: Connection, topic: str, batch: Batch | bytes, *, partition: int = 0, acks: int = -1
+) -> Produced:
+    send_produce(connection, topic, batch, partition=partition, acks=acks)
+    return receive_produced(connection)
+
+
+def send_produce(
+    connection: Connection, topic: str, batch: Batch | bytes, *, partition: int = 0, acks: int = -1
+) -> None:
+    request = Writer().string(None).int16(acks).int32(_BROKER_TIMEOUT_MS)
+    _one_partition(request, topic, partition)
+    request.blob(batch.encode() if isinstance(batch, Batch) else batch)
+    connection.send(Api.PRODUCE, _PRODUCE_VERSION, request, answered=acks != 0)
+
+
+def receive_produced(connection: Connection) -> Produced:
+    answer = _skip_to_partition(connection.receive())
+    error, offset = answer.int16(), answer.int64()
+    answer.raw(16)  # append time, log start offset
+    return Produced(error, offset, throttle_ms=answer.int32())
+
+
+def fetch(
+    connection: Connection, topic: str, partition: int, offset: int, *, wait_ms: int = 100
+) -> list[Batch]:
+    request = Writer().int32(-1).int32(wait_ms)  # as a consumer
+    request.int32(1).int32(_FETCH_BYTES).int8(0)  # least and most bytes, read_uncommitted
+    request.int32(0).int32(-1)  # no fetch session
+    _one_partition(request, topic, partition)
+    request.int32(-1).int64(offset).int64(-1).int32(_FETCH_BYTES).count(0)
+    answer = connection.call(Api.FETCH, 10, request)
+    answer.raw(10)  # throttle time, session error, session ID
+    check(_skip_to_partition(answer).int16())
+    answer.raw(24)  # high watermark, last stable offset, log start offset
+    answer.array(lambda: answer.raw(16))  # aborted transactions
+    return list(decode_batches(answer.blob() or b""))
+
+
+def end_offset(connection: Connection, topic: str, partition: int) -> int:
+    request = _one_partition(Writer().int32(_DEBUGGING_REPLICA), topic, partition).int64(-1)
+    answer = _skip_to_partition(connection.call(Api.LIST_OFFSETS, 1, request))
+    check(answer.int16())
+    answer.int64()  # timestamp
+    return answer.int64()
+
+
+def create_topic(
+    connection: Connection, topic: str, replicas: list[list[int]], configs: Mapping[str, object]
+) -> int:
+    """`replicas` lists each partition's brokers, the preferred leader first. Returns the error."""
+    request = Writer().count(1).string(topic).int32(-1).int16(-1).count(len(replicas))
+    for partition, brokers in enumerate(replicas):
+        request.int32(partition).count(len(brokers))
+        for broker in brokers:
+            request.int32(broker)
+    request.count(len(configs))
+    for name, value in configs.items():
+        request.string(name).string(str(value))
+    answer = connection.call(Api.CREATE_TOPICS, 3, request.int32(_BROKER_TIMEOUT_MS).int8(False))
+    answer.raw(8)  # throttle time, topic count
+    answer.string()
+    return answer.int16()
+
+
+def delete_topic(connection: Connection, topic: str) -> None:
+    request = Writer().count(1).string(topic).int32(_BROKER_TIMEOUT_MS)
+    answer = connection.call(Api.DELETE_TOPICS, 1, request)
+    answer.raw(8)  # throttle time, topic count
+    answer.string()
+    check(answer.int16())
+
+
+def set_produce_quota(connection: Connection, client_id: str, bytes_per_second: int) -> None:
+    request = Writer().count(1).count(1).string("client-id").string(client_id)
+    request.count(1).string("producer_byte_rate").float64(bytes_per_second).int8(False)
+    answer = connection.call(Api.ALTER_CLIENT_QUOTAS, 0, request.int8(False))
+    answer.raw(8)  # throttle time, entry count
+    check(answer.int16())
+
+
+def _one_partition(request: Writer, topic: str, partition: int) -> Writer:
+    return request.count(1).string(topic).count(1).int32(partition)
+
+
+def _skip_to_partition(answer: Reader) -> Reader:
+    topics, _, partitions, _ = answer.count(), answer.string(), answer.count(), answer.int32()
+    assert (topics, partitions) == (1, 1), "the answer must be about the one partition asked for"
+    return answer
+
+
+def _read_topic(answer: Reader) -> tuple[str, dict[int, Partition]]:
+    _error, name, _internal = answer.int16(), answer.string(), answer.int8()
+    partitions = {}
+    for _ in range(answer.count()):
+        _error, index, leader = answer.int16(), answer.int32(), answer.int32()
+        replicas, in_sync = answer.array(answer.int32), answer.array(answer.int32)
+        partitions[index] = Partition(leader, replicas, in_sync)
+    return name, partitions

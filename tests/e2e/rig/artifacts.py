@@ -1,0 +1,110 @@
+"""Jars, compiled drivers and node modules: fetched on first use, and cached by their inputs."""
+
+import fcntl
+import hashlib
+import os
+import shutil
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from rig.process import run
+
+CLIENTS = Path(__file__).resolve().parents[1] / "clients"
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "oncegate"
+NEWEST_KAFKA = "4.4.0"
+
+_DOWNLOAD_TIMEOUT = 900
+_COPY_DEPENDENCIES = "org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies"
+# Short-lived JVMs on a small machine: start quickly rather than run fast.
+_JVM_FLAGS = ["-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData"]
+
+
+def java(classpath: str, main_class: str, *, log_level: str = "warn") -> list[str]:
+    logging = f"-Dorg.slf4j.simpleLogger.defaultLogLevel={log_level}"
+    return ["java", *_JVM_FLAGS, logging, "-cp", classpath, main_class]
+
+
+def broker_classpath(version: str) -> str:
+    return kafka_classpath(version, "kafka_2.13", "kafka-tools")
+
+
+def kafka_classpath(version: str, *artifacts: str) -> str:
+    """The class path of these org.apache.kafka artifacts and of all that they depend on."""
+    coordinates = [("org.apache.kafka", artifact, version) for artifact in artifacts]
+    pom = _pom([*coordinates, ("org.slf4j", "slf4j-simple", "1.7.36")])
+
+    def fetch(folder: Path) -> None:
+        (folder / "pom.xml").write_text(pom)
+        options = ["-DoutputDirectory=.", "-DexcludeArtifactIds=slf4j-reload4j,slf4j-log4j12"]
+        run(
+            ["mvn", "-q", "-B", _COPY_DEPENDENCIES, *options], cwd=folder, timeout=_DOWNLOAD_TIMEOUT
+        )
+
+    return f"{_cached(f'{artifacts[0]}-{version}', pom.encode(), fetch)}/*"
+
+
+def java_program(main_class: str, version: str = NEWEST_KAFKA) -> list[str]:
+    """The command for a program in clients/java, on the given version of the client jar."""
+    newest = kafka_classpath(NEWEST_KAFKA, "kafka-streams")
+    sources = CLIENTS / "java"
+
+    def compile_all(folder: Path) -> None:
+        run(["javac", "-cp", newest, "-d", folder, *sources.glob("*.java")])
+
+    classes = _cached("java-drivers", _contents(sources), compile_all)
+    jars = newest if version == NEWEST_KAFKA else kafka_classpath(version, "kafka-clients")
+    return java(f"{classes}:{jars}", main_class)
+
+
+def go_program() -> list[str]:
+    sources = CLIENTS / "go"
+
+    def build(folder: Path) -> None:
+        command = ["go", "build", "-buildvcs=false", "-o", str(folder / "driver")]
+        run(command, cwd=sources, timeout=_DOWNLOAD_TIMEOUT)
+
+    return [str(_cached("go-drivers", _contents(sources), build) / "driver")]
+
+
+def node_program(script: str) -> list[str]:
+    manifest = CLIENTS / "node" / "package.json"
+
+    def install(folder: Path) -> None:
+        shutil.copy(manifest, folder)
+        command = ["npm", "install", "--ignore-scripts", "--no-audit", "--no-fund"]
+        run(command, cwd=folder, timeout=_DOWNLOAD_TIMEOUT)
+
+    modules = _cached("node-modules", manifest.read_bytes(), install) / "node_modules"
+    return ["env", f"NODE_PATH={modules}", "node", str(CLIENTS / "node" / script)]
+
+
+def python_program(script: str) -> list[str]:
+    return [sys.executable, str(CLIENTS / "python" / script)]
+
+
+def _cached(name: str, inputs: bytes, fill: Callable[[Path], None]) -> Path:
+    folder = CACHE / f"{name}-{hashlib.sha256(inputs).hexdigest()[:12]}"
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with Path(f"{folder}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (folder / "complete").exists():
+            print(f"==> installing {name} into {folder}", file=sys.stderr)
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir()
+            fill(folder)
+            (folder / "complete").touch()
+    return folder
+
+
+def _contents(folder: Path) -> bytes:
+    return b"".join(path.read_bytes() for path in sorted(folder.iterdir()) if path.is_file())
+
+
+def _pom(coordinates: list[tuple[str, str, str]]) -> str:
+    identity = "<groupId>{}</groupId><artifactId>{}</artifactId><version>{}</version>".format
+    dependencies = "".join(f"<dependency>{identity(*each)}</dependency>" for each in coordinates)
+    return (
+        f"<project><modelVersion>4.0.0</modelVersion>{identity('oncegate', 'rig', '1')}"
+        f"<dependencies>{dependencies}</dependencies></project>"
+    )

@@ -1,0 +1,74 @@
+"""Starts proxies and producers against one cluster, and ends them all together."""
+
+from __future__ import annotations
+
+import contextlib
+from pathlib import Path
+
+from rig.checker import Log, Verdict, judge, read_log
+from rig.clients import CLIENTS
+from rig.cluster import Cluster
+from rig.net import LOOPBACK, Address
+from rig.producer import Producer, Workload
+from rig.proxy import Config, Proxy
+
+
+class Lab:
+    def __init__(self, cluster: Cluster, folder: Path):
+        self.cluster = cluster
+        self.folder = folder
+        self.proxies: list[Proxy] = []
+        self._started = contextlib.ExitStack()
+
+    def __enter__(self) -> Lab:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._started.close()
+
+    def proxy(
+        self,
+        config: Config | None = None,
+        *,
+        brokers: str | Address | None = None,
+        host: str = LOOPBACK,
+        relayed: bool = False,
+        start: bool = True,
+    ) -> Proxy:
+        """A proxy that reaches the brokers through the cluster's relay, unless given `brokers`."""
+        folder = self.folder / f"proxy-{len(self.proxies) + 1}"
+        proxy = Proxy(folder, brokers or self.cluster.relayed, config, host=host, relayed=relayed)
+        self.proxies.append(self._started.enter_context(proxy))
+        if start:
+            proxy.start()
+        return proxy
+
+    def producer(
+        self,
+        client: str,
+        bootstrap: str | Address,
+        workload: Workload,
+        *,
+        topic: str | None = None,
+        client_id: str | None = None,
+        held: bool = False,
+    ) -> Producer:
+        """By default it has a new topic of three partitions, whose name is also its client.id."""
+        producer = Producer(
+            CLIENTS[client],
+            bootstrap,
+            topic or self.cluster.create_topic(client, partitions=3),
+            workload,
+            folder=self.folder,
+            client_id=client_id,
+            held=held,
+        )
+        return self._started.enter_context(producer)
+
+    def log(self, topic: str) -> Log:
+        return read_log(self.cluster, topic)
+
+    def verdict(self, producer: Producer) -> Verdict:
+        """Lets the producer finish, and judges what it left in the log."""
+        producer.finish()
+        return judge(self.log(producer.topic), producer)

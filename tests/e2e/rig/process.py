@@ -1,0 +1,83 @@
+"""Child processes: servers with a log file, and commands that run to their end."""
+
+import re
+import signal
+import subprocess
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from rig.wait import PATIENCE, wait_for
+
+Command = Sequence[str | Path]
+
+
+class Server:
+    """One run of a program. Its output is appended to `log_path`."""
+
+    def __init__(self, command: Command, log_path: Path, env: Mapping[str, str] | None = None):
+        self._log_path = log_path
+        with log_path.open("ab") as log:
+            self._log_start = log.tell()
+            # In a session of its own, so that Ctrl-C reaches only the rig, which then tidies up.
+            self._process = subprocess.Popen(
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                env=env,
+                start_new_session=True,
+            )
+
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
+    @property
+    def running(self) -> bool:
+        return self._process.poll() is None
+
+    @property
+    def log(self) -> str:
+        return self._log_path.read_bytes()[self._log_start :].decode(errors="replace")
+
+    def assert_running(self) -> None:
+        assert self.running, f"exit status {self._process.returncode}:\n{self.log[-6000:]}"
+
+    def wait_for_log(self, pattern: str) -> re.Match[str]:
+        def search() -> re.Match[str] | None:
+            was_running = self.running
+            match = re.search(pattern, self.log, re.MULTILINE)
+            if not match and not was_running:
+                self.assert_running()
+            return match
+
+        return wait_for(f"{pattern!r} in {self._log_path}", search)
+
+    def send_signal(self, number: signal.Signals) -> None:
+        self._process.send_signal(number)
+
+    def wait(self) -> int:
+        """Returns the exit status. A process that does not exit is killed, and is an error."""
+        try:
+            return self._process.wait(PATIENCE)
+        finally:
+            self.kill()
+
+    def stop(self) -> int:
+        self._process.terminate()
+        return self.wait()
+
+    def kill(self) -> None:
+        self._process.kill()
+        self._process.wait()
+
+
+def run(command: Command, *, stdin: str = "", cwd: Path | None = None, timeout: float = 120) -> str:
+    """Returns the standard output of a command that must succeed."""
+    result = subprocess.run(
+        command, input=stdin, cwd=cwd, capture_output=True, text=True, timeout=timeout
+    )
+    if result.returncode:
+        output = result.stdout[-3000:] + result.stderr[-3000:]
+        raise RuntimeError(f"{command} exited with {result.returncode}:\n{output}")
+    return result.stdout

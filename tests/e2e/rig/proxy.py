@@ -1,0 +1,146 @@
+"""Runs the oncegate binary."""
+
+from __future__ import annotations
+
+import os
+import re
+import signal
+from collections.abc import Mapping
+from pathlib import Path
+
+from rig.net import LOOPBACK, Address, reserve_ports
+from rig.process import Server
+from rig.relay import Relay
+
+BINARY = Path(os.environ.get("ONCEGATE") or Path(__file__).resolve().parents[3] / "proxy/oncegate")
+LISTENER = "listener main"
+
+# The front relay has the proxy's port numbers, on another loopback address.
+_RELAY_HOST = "127.0.0.2"
+_SANITIZER_REPORT = re.compile(r"Sanitizer|runtime error:")
+
+# Sections of the INI file. A value of None removes a key that the rig would set.
+Config = Mapping[str, Mapping[str, object]]
+
+
+class Proxy:
+    """Keeps its ports and its state folder across restarts. Leaving a `with` block closes it.
+
+    With `relayed`, it advertises a fault relay that stands between it and its clients.
+    """
+
+    def __init__(
+        self,
+        folder: Path,
+        brokers: str | Address,
+        config: Config | None = None,
+        *,
+        host: str = LOOPBACK,
+        relayed: bool = False,
+    ):
+        ports = reserve_ports()
+        self.listen = Address(host, ports[0])
+        self.address = Address(_RELAY_HOST, ports[0]) if relayed else self.listen
+        self.state_dir = folder / "state"
+        self.config_path = folder / "oncegate.ini"
+        self.log_path = folder / "oncegate.log"
+        self.config: dict[str, dict[str, object]] = {
+            "proxy": {"state.dir": self.state_dir},
+            "cluster": {"bootstrap.servers": brokers},
+            LISTENER: {"listen": self.listen, "advertised.host": _RELAY_HOST if relayed else None},
+        }
+        for section, keys in (config or {}).items():
+            self.config.setdefault(section, {}).update(keys)
+        self._server: Server | None = None
+        self._relay = _front_relay(host, ports) if relayed else None
+        folder.mkdir(parents=True, exist_ok=True)
+
+    def __enter__(self) -> Proxy:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @property
+    def relay(self) -> Relay:
+        assert self._relay, "this proxy was made without relayed=True"
+        return self._relay
+
+    @property
+    def pid(self) -> int:
+        return self._current.pid
+
+    @property
+    def log(self) -> str:
+        """The log of all runs."""
+        return self.log_path.read_text(errors="replace")
+
+    def broker_address(self, node_id: int) -> Address:
+        """Where clients should be told to find that broker."""
+        return Address(self.address.host, self.address.port + 1 + node_id)
+
+    def start(self, *, wait_for: str = r"\bready$") -> None:
+        assert not self._server, "already started"
+        self.config_path.write_text(render_ini(self.config))
+        self._server = Server([BINARY, "--config", self.config_path], self.log_path)
+        self.wait_for_log(wait_for)
+
+    def wait_for_log(self, pattern: str) -> re.Match[str]:
+        """Waits for a match in the log of the current run."""
+        return self._current.wait_for_log(pattern)
+
+    def send_signal(self, number: signal.Signals) -> None:
+        self._current.send_signal(number)
+
+    def wait(self) -> int:
+        """Waits for the proxy to exit, and returns its status."""
+        server, self._server = self._current, None
+        status = server.wait()
+        assert not _SANITIZER_REPORT.search(server.log), server.log[-6000:]
+        return status
+
+    def stop(self) -> None:
+        """Sends SIGTERM. The proxy must still have been running, and must exit cleanly."""
+        self._current.assert_running()
+        self.send_signal(signal.SIGTERM)
+        status = self.wait()
+        assert status == 0, f"exit status {status}:\n{self.log[-6000:]}"
+
+    def kill(self) -> None:
+        self._current.assert_running()
+        self.send_signal(signal.SIGKILL)
+        self.wait()
+
+    def restart(self) -> None:
+        """Stops the proxy, unless it was killed, and starts it again."""
+        if self._server:
+            self.stop()
+        self.start()
+
+    def close(self) -> None:
+        try:
+            if self._server:
+                self.stop()
+        finally:
+            if self._relay:
+                self._relay.close()
+
+    @property
+    def _current(self) -> Server:
+        assert self._server, "the proxy is not running"
+        return self._server
+
+
+def render_ini(config: Config) -> str:
+    lines = []
+    for section, keys in config.items():
+        lines.append(f"[{section}]")
+        lines += [f"{key} = {value}" for key, value in keys.items() if value is not None]
+    return "\n".join(lines) + "\n"
+
+
+def _front_relay(host: str, ports: range) -> Relay:
+    relay = Relay()
+    for port in ports:
+        relay.route(Address(_RELAY_HOST, port), Address(host, port))
+    return relay

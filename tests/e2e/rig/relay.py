@@ -1,0 +1,317 @@
+"""A relay that understands Kafka's framing and injects faults, on either side of the proxy.
+
+The sockets live on one asyncio thread. The public methods are for the test's thread. Every
+fault can be aimed at one client.id, and is counted only when it really hits a connection.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import socket
+import struct
+import threading
+import time
+from collections import Counter
+from collections.abc import Coroutine, Iterator
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any, TypeVar
+
+from rig import sockets
+from rig.net import Address
+from rig.wait import wait_for
+from rig.wire import Api, Reader
+
+T = TypeVar("T")
+
+# Like a socket buffer, a stalled direction takes in this much before it pushes back.
+_BACKLOG_FRAMES = 4096
+
+
+class Fault(Enum):
+    DROP_AND_CLOSE = "answer dropped, then close"
+    DROP_AND_RESET = "answer dropped, then reset"
+    DROP_AND_SILENCE = "answer dropped, then silence"
+    STALL_REQUESTS = "requests stalled"
+    STALL_ANSWERS = "answers stalled"
+    DELAY = "answers delayed"
+    CUT = "link cut"
+
+
+DROPS = (Fault.DROP_AND_CLOSE, Fault.DROP_AND_RESET, Fault.DROP_AND_SILENCE)
+
+
+@dataclass(eq=False)
+class _Rule:
+    fault: Fault
+    client_id: str | None  # None is every client
+    api: int | None = None  # None is every API
+    seconds: float = 0
+
+
+@dataclass(frozen=True)
+class _Frame:
+    data: bytes
+    api: int | None
+    arrival: float
+
+
+class Relay:
+    def __init__(self) -> None:
+        self._tally: Counter[tuple[Fault | int | None, str]] = Counter()
+        self._rules: list[_Rule] = []
+        self._links: set[_Link] = set()
+        self._servers: list[asyncio.Server] = []
+        self._expected_pid: int | None = None
+        self._strangers: list[str] = []
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
+        self._thread.start()
+
+    def route(self, listen: Address, target: Address) -> None:
+        async def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+            await _Link(self, reader, writer).serve(target)
+
+        self._servers.append(self._run(asyncio.start_server(accept, *listen)))
+
+    def close(self) -> None:
+        self._run(self._shut_down())
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
+
+    # --- Faults ---
+
+    def drop_answer(self, fault: Fault, client_id: str | None = None) -> None:
+        """Drops the next Produce answer, and ends its connection as `fault`, one of DROPS, says.
+
+        A silent connection still carries requests. Each call is good for one more answer.
+        """
+        assert fault in DROPS
+        self._rules.append(_Rule(fault, client_id, Api.PRODUCE))
+
+    def stall_requests(self, client_id: str | None = None, api: int | None = None) -> _Scope:
+        """Holds requests back. They are delivered afterwards even if their sender has gone."""
+        return self._apply(_Rule(Fault.STALL_REQUESTS, client_id, api))
+
+    def stall_answers(self, client_id: str | None = None, api: int | None = None) -> _Scope:
+        return self._apply(_Rule(Fault.STALL_ANSWERS, client_id, api))
+
+    def delay(self, seconds: float, client_id: str | None = None) -> _Scope:
+        """Adds latency to every answer, as a long link does."""
+        return self._apply(_Rule(Fault.DELAY, client_id, seconds=seconds))
+
+    def cut(self, client_id: str | None = None) -> None:
+        """Resets the open connections at both ends. What they were holding is lost."""
+        self._run(self._cut(client_id))
+
+    def heal(self) -> None:
+        """Withdraws the faults that have not happened yet."""
+        self._rules.clear()
+
+    # --- Counts. They only grow, so give each test's clients their own client.id. ---
+
+    def faults(self, fault: Fault, client_id: str | None = None) -> int:
+        return self._count(fault, client_id)
+
+    def requests(self, api: int, client_id: str | None = None) -> int:
+        return self._count(api, client_id)
+
+    def connections(self, client_id: str | None = None) -> int:
+        """Connections that carried at least one request with this client.id."""
+        return self._count(None, client_id)
+
+    def wait_for_fault(self, fault: Fault, client_id: str | None = None, count: int = 1) -> None:
+        wait_for(f"{fault.value} for {client_id}", lambda: self.faults(fault, client_id) >= count)
+
+    @contextlib.contextmanager
+    def watch_for_strangers(self, pid: int) -> Iterator[list[str]]:
+        """Collects the client.id of every new connection that process `pid` did not make."""
+        self._strangers = []
+        self._expected_pid = pid
+        try:
+            yield self._strangers
+        finally:
+            self._expected_pid = None
+
+    # --- Internals ---
+
+    def _run(self, work: Coroutine[Any, Any, T]) -> T:
+        return asyncio.run_coroutine_threadsafe(work, self._loop).result()
+
+    def _count(self, event: Fault | int | None, client_id: str | None) -> int:
+        tally = self._tally.copy().items()
+        return sum(n for (what, who), n in tally if what == event and client_id in (None, who))
+
+    @contextlib.contextmanager
+    def _apply(self, rule: _Rule) -> Iterator[None]:
+        self._rules.append(rule)
+        try:
+            yield
+        finally:
+            self._withdraw(rule)
+
+    def _withdraw(self, rule: _Rule) -> None:
+        with contextlib.suppress(ValueError):
+            self._rules.remove(rule)
+
+    async def _cut(self, client_id: str | None) -> None:
+        for link in self._links:
+            if client_id in (None, link.client_id):
+                link.count(Fault.CUT)
+                link.reset()
+
+    async def _shut_down(self) -> None:
+        for server in self._servers:
+            server.close()
+        await self._cut(None)
+        await asyncio.gather(*asyncio.all_tasks() - {asyncio.current_task()})
+
+
+_Scope = contextlib.AbstractContextManager[None]
+_Backlog = asyncio.Queue[_Frame | None]  # None marks the end of the stream
+
+
+class _Link:
+    """One relayed connection. Each direction has a reader, a backlog and a writer."""
+
+    def __init__(self, relay: Relay, reader: asyncio.StreamReader, writer: asyncio.StreamWriter):
+        self.client_id = ""
+        self._relay = relay
+        self._from_client = reader
+        self._to_client = writer
+        self._writers = [writer]
+        self._client_ids: set[str] = set()
+        self._api_by_correlation_id: dict[int, int] = {}
+        self._silent = False
+        self._ended = asyncio.Event()
+
+    async def serve(self, target: Address) -> None:
+        self._relay._links.add(self)
+        with contextlib.suppress(OSError):
+            from_server, to_server = await asyncio.open_connection(*target)
+            self._writers.append(to_server)
+            await self._carry(from_server, to_server)
+        self._relay._links.discard(self)
+        for writer in self._writers:
+            writer.close()
+
+    def count(self, event: Fault | int | None) -> None:
+        self._relay._tally[event, self.client_id] += 1
+
+    def reset(self) -> None:
+        for writer in self._writers:
+            if not writer.is_closing():
+                no_linger = struct.pack("ii", 1, 0)
+                raw = writer.get_extra_info("socket")
+                raw.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, no_linger)
+                writer.transport.abort()
+        self._ended.set()
+
+    async def _carry(
+        self, from_server: asyncio.StreamReader, to_server: asyncio.StreamWriter
+    ) -> None:
+        requests: _Backlog = asyncio.Queue(_BACKLOG_FRAMES)
+        answers: _Backlog = asyncio.Queue(_BACKLOG_FRAMES)
+        pumps = [
+            asyncio.create_task(self._read_requests(requests)),
+            asyncio.create_task(self._write_requests(requests, to_server)),
+            asyncio.create_task(self._read_answers(from_server, answers)),
+            asyncio.create_task(self._write_answers(answers)),
+        ]
+        await self._ended.wait()
+        for pump in pumps:
+            pump.cancel()
+
+    async def _read_requests(self, backlog: _Backlog) -> None:
+        while data := await _read_frame(self._from_client):
+            await backlog.put(_Frame(data, self._note_request(data), time.monotonic()))
+        await backlog.put(None)
+
+    async def _read_answers(self, reader: asyncio.StreamReader, backlog: _Backlog) -> None:
+        while data := await _read_frame(reader):
+            api = self._api_by_correlation_id.pop(Reader(data[4:8]).int32(), None)
+            await backlog.put(_Frame(data, api, time.monotonic()))
+        await backlog.put(None)
+
+    async def _write_requests(self, backlog: _Backlog, to_server: asyncio.StreamWriter) -> None:
+        while frame := await backlog.get():
+            await self._stall(Fault.STALL_REQUESTS, frame)
+            await _write(to_server, frame)
+        # Only half closed, so that the server still works through what it was sent.
+        with contextlib.suppress(OSError, RuntimeError):
+            to_server.write_eof()
+
+    async def _write_answers(self, backlog: _Backlog) -> None:
+        while frame := await backlog.get():
+            await self._stall(Fault.STALL_ANSWERS, frame)
+            if delay := self._rule_for(frame, Fault.DELAY):
+                self.count(Fault.DELAY)
+                await asyncio.sleep(frame.arrival + delay.seconds - time.monotonic())
+            if not self._silent and (drop := self._rule_for(frame, *DROPS)):
+                self._drop(drop)
+            if not self._silent:
+                await _write(self._to_client, frame)
+        self._ended.set()
+
+    async def _stall(self, fault: Fault, frame: _Frame) -> None:
+        if self._rule_for(frame, fault):
+            self.count(fault)
+        while self._rule_for(frame, fault):
+            await asyncio.sleep(0.01)
+
+    def _drop(self, rule: _Rule) -> None:
+        self._relay._withdraw(rule)
+        self.count(rule.fault)
+        self._silent = True
+        if rule.fault is Fault.DROP_AND_RESET:
+            self.reset()
+        elif rule.fault is Fault.DROP_AND_CLOSE:
+            # A full close with unread requests would reach the peer as a reset.
+            with contextlib.suppress(OSError, RuntimeError):
+                self._to_client.write_eof()
+
+    def _rule_for(self, frame: _Frame, *faults: Fault) -> _Rule | None:
+        for rule in self._relay._rules.copy():
+            is_aimed_here = rule.client_id in (None, self.client_id)
+            if rule.fault in faults and is_aimed_here and rule.api in (None, frame.api):
+                return rule
+        return None
+
+    def _note_request(self, data: bytes) -> int | None:
+        header = Reader(data)
+        try:
+            _size, api, _version = header.int32(), header.int16(), header.int16()
+            self._api_by_correlation_id[header.int32()] = api
+            self.client_id = header.string()
+        except ValueError:
+            return None
+        self.count(api)
+        if self.client_id not in self._client_ids:
+            self._client_ids.add(self.client_id)
+            self.count(None)
+            self._note_stranger()
+        return api
+
+    def _note_stranger(self) -> None:
+        pid = self._relay._expected_pid
+        ports = [self._to_client.get_extra_info(end)[1] for end in ("peername", "sockname")]
+        if pid is not None and sockets.is_foreign(pid, *ports):
+            self._relay._strangers.append(self.client_id)
+
+
+async def _read_frame(reader: asyncio.StreamReader) -> bytes | None:
+    try:
+        size = await reader.readexactly(4)
+        return size + await reader.readexactly(int.from_bytes(size, "big"))
+    except (asyncio.IncompleteReadError, OSError):
+        return None
+
+
+async def _write(writer: asyncio.StreamWriter, frame: _Frame) -> None:
+    # A peer that has gone is noticed by the reader of its socket.
+    if not writer.is_closing():
+        writer.write(frame.data)
+        with contextlib.suppress(OSError):
+            await writer.drain()
