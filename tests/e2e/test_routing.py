@@ -1,0 +1,174 @@
+"""The proxy finds the brokers wherever they are, and clients find only the proxy."""
+
+import pytest
+
+from rig import api
+from rig.net import has_ipv6, unused_address
+from rig.producer import Workload
+from rig.records import Batch, Record
+from rig.relay import Relay
+from rig.wait import wait_for
+from rig.wire import Api, Connection, Writer
+
+
+def assert_writes_work(lab, proxy, topic=None, client_id=None):
+    workload = Workload(count=200)
+    producer = lab.producer("librdkafka", proxy.address, workload, topic=topic, client_id=client_id)
+    verdict = lab.verdict(producer)
+    assert verdict.is_exactly_once, verdict
+    assert verdict.stored == verdict.acknowledged == workload.count
+    assert not lab.log(producer.topic).sequence_breaks()
+
+
+def wait_for_port_map(proxy, node_ids):
+    expected = {node_id: proxy.broker_address(node_id) for node_id in node_ids}
+    wait_for(f"brokers {expected}", lambda: api.metadata(proxy.address).brokers == expected)
+
+
+def test_the_log_prints_the_port_map(cluster, proxy):
+    assert f"listening on {proxy.listen}" in proxy.log
+    for broker in cluster.brokers.values():
+        served_on = proxy.broker_address(broker.id)
+        assert f"broker {broker.id} ({broker.relayed}) is served on {served_on}" in proxy.log
+
+
+def test_clients_follow_the_advertised_host_across_a_restart(lab, cluster):
+    proxy = lab.proxy(relayed=True)
+    proxy.kill()
+    proxy.restart()
+
+    wait_for_port_map(proxy, cluster.brokers)
+    assert_writes_work(lab, proxy)
+    assert proxy.relay.requests(Api.PRODUCE) > 0
+
+
+def test_a_dead_bootstrap_address_is_passed_over(lab, cluster):
+    assert_writes_work(lab, lab.proxy(brokers=f"{unused_address()},{cluster.brokers[2].relayed}"))
+
+
+@pytest.mark.skipif(not has_ipv6(), reason="this machine has no ::1")
+def test_ipv6_on_both_sides(lab, cluster):
+    proxy = lab.proxy(brokers=cluster.brokers[1].ipv6, host="::1")
+
+    wait_for_port_map(proxy, cluster.brokers)
+    assert f"({cluster.brokers[2].ipv6})" in proxy.log
+    assert_writes_work(lab, proxy)
+
+
+def test_the_proxy_starts_while_kafka_is_down(lab, cluster, request):
+    bootstrap = unused_address()
+    proxy = lab.proxy(brokers=bootstrap, start=False)
+    proxy.start(wait_for="listening on")
+    proxy.wait_for_log(rf"{bootstrap}\b.*refused")
+    assert "is served on" not in proxy.log
+
+    kafka_comes_up = Relay()
+    request.addfinalizer(kafka_comes_up.close)
+    kafka_comes_up.route(bootstrap, cluster.direct)
+
+    proxy.wait_for_log(r"\bready$")
+    assert_writes_work(lab, proxy)
+
+
+def test_a_broker_joins_moves_and_leaves(lab, cluster, proxy):
+    founders = list(cluster.brokers)
+    newcomer = cluster.add_broker()
+    try:
+        topic = cluster.create_topic(replicas=[newcomer.id])
+        wait_for_port_map(proxy, [*founders, newcomer.id])
+        assert_writes_work(lab, proxy, topic, "after-joining")
+
+        with api.connect_to_leader(proxy.address, topic) as connection:
+            assert api.produce(connection, topic, Batch([Record(b"before")])).offset == 200
+            cluster.move_broker(newcomer)
+            assert api.produce(connection, topic, Batch([Record(b"after")])).offset == 201
+        with api.connect_to_leader(proxy.address, topic) as connection:
+            assert api.end_offset(connection, topic, 0) == 202
+        cluster.delete_topic(topic)
+    finally:
+        cluster.remove_broker(newcomer)
+
+    wait_for_port_map(proxy, founders)
+
+
+# --- Answers that name brokers. Each function returns one such answer from `connection`. ---
+
+
+def ask_metadata(connection, version, topic):
+    request = Writer(flexible=version >= 9).count(1)
+    request.raw(bytes(16 if version >= 10 else 0)).string(topic).tags()  # topic ID, name
+    flags = (version >= 4) + (8 <= version <= 10) + (version >= 8)  # create, list ACLs: all off
+    return connection.call(Api.METADATA, version, request.raw(bytes(flags)).tags())
+
+
+def ask_coordinator(connection, version, topic):
+    request = Writer(flexible=version >= 3)
+    if version >= 4:
+        request.int8(0).count(1).string(topic)
+    else:
+        request.string(topic).raw(bytes(version >= 1))  # the key is a group
+    return connection.call(Api.FIND_COORDINATOR, version, request.tags())
+
+
+def ask_cluster(connection, version, _topic):
+    request = Writer(flexible=True).int8(False)
+    request.raw(bytes([1, True][:version]))  # brokers, and fenced ones too
+    return connection.call(Api.DESCRIBE_CLUSTER, version, request.tags())
+
+
+def ask_broker_configs(connection, version, _topic):
+    request = Writer(flexible=version >= 4).count(1).int8(4).string("1").count(-1).tags()
+    request.raw(bytes([True] * (1 + (version >= 3))))  # with synonyms and documentation
+    return connection.call(Api.DESCRIBE_CONFIGS, version, request.tags())
+
+
+def ask_fetch_of_the_wrong_broker(connection, version, topic):
+    """From version 16, the refusal says where the leader is."""
+    described = ask_metadata(connection, 12, topic).data
+    id_start = described.index(topic.encode()) + len(topic)
+    request = Writer(flexible=True).int32(0).int32(1).int32(1 << 20).int8(0).int32(0).int32(-1)
+    request.count(1).raw(described[id_start : id_start + 16]).count(1)
+    request.int32(0).int32(-1).int64(0).int32(-1).int64(-1).int32(1 << 20).tags().tags()
+    return connection.call(Api.FETCH, version, request.count(0).string("").tags())
+
+
+def mentions(answer, port):
+    return port.to_bytes(4, "big") in answer.data or f":{port}".encode() in answer.data
+
+
+def real_ports_in(answer, cluster):
+    addresses = [
+        address
+        for b in cluster.brokers.values()
+        for address in (b.direct, b.relayed, b.behind_relay, b.ipv6, b.controller)
+    ]
+    return [address.port for address in addresses if mentions(answer, address.port)]
+
+
+@pytest.mark.parametrize(
+    ("ask", "versions", "names_the_proxy"),
+    [
+        pytest.param(ask_metadata, range(14), True, id="Metadata"),
+        pytest.param(ask_coordinator, range(7), True, id="FindCoordinator"),
+        pytest.param(ask_cluster, range(3), True, id="DescribeCluster"),
+        pytest.param(ask_broker_configs, range(1, 5), False, id="DescribeConfigs"),
+        pytest.param(ask_fetch_of_the_wrong_broker, range(16, 19), False, id="Fetch"),
+    ],
+)
+def test_no_answer_shows_a_real_address(cluster, proxy, ask, versions, names_the_proxy):
+    topic = cluster.create_topic(replicas=[2])
+    proxy_ports = [proxy.broker_address(node_id).port for node_id in cluster.brokers]
+
+    with Connection(cluster.brokers[1].relayed) as direct:
+        # A wait, because the first search for a coordinator only starts to create one.
+        wait_for(
+            "the control to show an address at every version",
+            lambda: all(real_ports_in(ask(direct, v, topic), cluster) for v in versions),
+        )
+    with Connection(proxy.broker_address(1)) as proxied:
+        answers = {version: ask(proxied, version, topic) for version in versions}
+
+    for version, answer in answers.items():
+        assert not real_ports_in(answer, cluster), f"version {version}"
+        if names_the_proxy:
+            assert any(mentions(answer, port) for port in proxy_ports), f"version {version}"
