@@ -1,0 +1,123 @@
+"""Runs one legacy producer through the same faults directly and through oncegate."""
+
+import argparse
+import contextlib
+import signal
+import sys
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from rig import faults
+from rig.checker import Verdict
+from rig.cluster import Cluster
+from rig.lab import Lab
+from rig.producer import Producer, Workload
+from rig.proxy import Proxy
+from rig.relay import Fault
+
+CLIENT = "kafka-python"
+ROWS = ("acknowledged", "failed", "stored", "lost", "duplicated", "reordered")
+
+
+@dataclass(frozen=True)
+class Scene:
+    title: str
+    workload: Workload
+    play: Callable[[Lab, Sequence[Producer]], None]
+
+
+def lose_answers(lab: Lab, producers: Sequence[Producer]) -> None:
+    for fault in (Fault.DROP_AND_CLOSE, Fault.DROP_AND_RESET):
+        progress(fault.value)
+        faults.lose_an_answer(lab.cluster.relay, fault, producers, 0.25)
+    progress("link cut with a write in flight")
+    faults.cut_links(lab.cluster.relay, producers, 0.25)
+
+
+def kill_broker(lab: Lab, producers: Sequence[Producer]) -> None:
+    progress("link cut with a write in flight")
+    faults.cut_links(lab.cluster.relay, producers, 0.25)
+    progress("kill -9 and restart")
+    faults.restart_leader(lab.cluster, producers, 0.5)
+
+
+SCENES = (
+    Scene(
+        "The broker's answers get lost, and the producer retries", Workload(10_000), lose_answers
+    ),
+    Scene(
+        "The broker dies, and the producer does not retry",
+        Workload(4000, acks=1, retries=0),
+        kill_broker,
+    ),
+)
+
+
+def progress(message: str) -> None:
+    print(f"  ... {message}", flush=True)
+
+
+def perform(scene: Scene, lab: Lab, proxy: Proxy) -> bool:
+    """Returns whether the proxied producer had each of its records stored exactly once."""
+    print(f"\n{scene.title}")
+    producers = [
+        lab.producer(CLIENT, bootstrap, scene.workload, held=True)
+        for bootstrap in (lab.cluster.relayed, proxy.address)
+    ]
+    progress(f"{CLIENT} sends {scene.workload.count:,} records on each route")
+    faults.send_undisturbed(producers, 0.1)
+    scene.play(lab, producers)
+    direct, proxied = (lab.verdict(producer) for producer in producers)
+    print_side_by_side(direct, proxied)
+    return proxied.is_exactly_once and proxied.stored == scene.workload.count
+
+
+def print_side_by_side(direct: Verdict, proxied: Verdict) -> None:
+    print(f"\n  {'records':<14}{'direct':>10}{'oncegate':>12}")
+    for row in ROWS:
+        print(f"  {row:<14}{getattr(direct, row):>10,}{getattr(proxied, row):>12,}")
+
+
+def keep_running(cluster: Cluster, proxy: Proxy) -> None:
+    print(
+        f"\nKafka and oncegate are still up. Topics are created on first use.\n\n"
+        f"  through oncegate   {proxy.address}\n"
+        f"  direct             {cluster.direct}\n"
+        f"  oncegate's log     {proxy.log_path}\n\n"
+        f"For example: echo hello | kcat -P -b {proxy.address} -t greetings\n"
+        f"Ctrl-C stops both and deletes their data.",
+        flush=True,
+    )
+    with contextlib.suppress(KeyboardInterrupt):
+        signal.pause()
+
+
+def run_demo(folder: Path, *, keep: bool) -> bool:
+    cluster = Cluster(folder, size=1, settings={"auto.create.topics.enable": "true"})
+    print(f"Starting a throwaway Kafka {cluster.version}, and oncegate in front of it", flush=True)
+    with cluster, Lab(cluster, folder) as lab:
+        proxy = lab.proxy()
+        outcomes = [perform(scene, lab, proxy) for scene in SCENES]
+        if keep:
+            keep_running(cluster, proxy)
+    return all(outcomes)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="./dev demo", description=__doc__)
+    parser.add_argument("--keep", action="store_true", help="leave Kafka and oncegate running")
+    keep = parser.parse_args().keep
+    # However the demo is ended, it stops what it started.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
+    try:
+        with tempfile.TemporaryDirectory(prefix="oncegate-demo-") as folder:
+            return 0 if run_demo(Path(folder), keep=keep) else 1
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+
+
+if __name__ == "__main__":
+    sys.exit(main())
