@@ -1,0 +1,159 @@
+#include "protocol/api.h"
+
+#include "protocol/messages/admin.h"
+#include "protocol/messages/discovery.h"
+#include "protocol/messages/produce.h"
+
+#define NEVER INT16_MAX
+#define DESCRIBED(stem) &stem##_request_schema, &stem##_response_schema
+
+/*
+ * A version belongs here only once someone has checked that its answer names no broker address,
+ * or the proxy rewrites it. Three caps are below Kafka's for that reason or a like one: Fetch 16
+ * and DescribeQuorum 2 add addresses, and Produce 13 names topics by ID. ShareFetch and
+ * ShareAcknowledge carry addresses in every version, so share groups are left out.
+ */
+static const struct api apis[API_KEY_COUNT] = {
+    [API_PRODUCE] = {"Produce", 12, 9, DESCRIBED(produce)},
+    [API_FETCH] = {"Fetch", 15, 12},
+    [API_LIST_OFFSETS] = {"ListOffsets", 11, 6},
+    [API_METADATA] = {"Metadata", 13, 9, DESCRIBED(metadata)},
+    [API_OFFSET_COMMIT] = {"OffsetCommit", 9, 8},
+    [API_OFFSET_FETCH] = {"OffsetFetch", 9, 6},
+    [API_FIND_COORDINATOR] = {"FindCoordinator", 6, 3, DESCRIBED(find_coordinator)},
+    [API_JOIN_GROUP] = {"JoinGroup", 9, 6},
+    [12] = {"Heartbeat", 4, 4},
+    [13] = {"LeaveGroup", 5, 4},
+    [14] = {"SyncGroup", 5, 4},
+    [15] = {"DescribeGroups", 6, 5},
+    [16] = {"ListGroups", 5, 3},
+    [API_VERSIONS] = {"ApiVersions", 4, 3, DESCRIBED(api_versions)},
+    [API_CREATE_TOPICS] = {"CreateTopics", 7, 5},
+    [API_DELETE_TOPICS] = {"DeleteTopics", 6, 4},
+    [21] = {"DeleteRecords", 2, 2},
+    [API_INIT_PRODUCER_ID] = {"InitProducerId", 5, 2, DESCRIBED(init_producer_id)},
+    [API_OFFSET_FOR_LEADER_EPOCH] = {"OffsetForLeaderEpoch", 4, 4},
+    [24] = {"AddPartitionsToTxn", 3, 3},
+    [25] = {"AddOffsetsToTxn", 4, 3},
+    [26] = {"EndTxn", 5, 3},
+    [27] = {"WriteTxnMarkers", 2, 1},
+    [28] = {"TxnOffsetCommit", 5, 3},
+    [29] = {"DescribeAcls", 3, 2},
+    [30] = {"CreateAcls", 3, 2},
+    [31] = {"DeleteAcls", 3, 2},
+    [API_DESCRIBE_CONFIGS] = {"DescribeConfigs", 4, 4, DESCRIBED(describe_configs)},
+    [33] = {"AlterConfigs", 2, 2},
+    [34] = {"AlterReplicaLogDirs", 2, 2},
+    [35] = {"DescribeLogDirs", 5, 2},
+    [37] = {"CreatePartitions", 3, 2},
+    [42] = {"DeleteGroups", 3, 2},
+    [43] = {"ElectLeaders", 2, 2},
+    [44] = {"IncrementalAlterConfigs", 1, 1},
+    [45] = {"AlterPartitionReassignments", 1, 0},
+    [46] = {"ListPartitionReassignments", 0, 0},
+    [47] = {"OffsetDelete", 0, NEVER},
+    [48] = {"DescribeClientQuotas", 1, 1},
+    [49] = {"AlterClientQuotas", 1, 1},
+    [50] = {"DescribeUserScramCredentials", 0, 0},
+    [51] = {"AlterUserScramCredentials", 0, 0},
+    [55] = {"DescribeQuorum", 1, 0},
+    [57] = {"UpdateFeatures", 2, 0},
+    [API_DESCRIBE_CLUSTER] = {"DescribeCluster", 2, 0, DESCRIBED(describe_cluster)},
+    [61] = {"DescribeProducers", 0, 0},
+    [64] = {"UnregisterBroker", 0, 0},
+    [65] = {"DescribeTransactions", 0, 0},
+    [66] = {"ListTransactions", 2, 0},
+    [68] = {"ConsumerGroupHeartbeat", 1, 0},
+    [69] = {"ConsumerGroupDescribe", 1, 0},
+    [71] = {"GetTelemetrySubscriptions", 0, 0},
+    [72] = {"PushTelemetry", 0, 0},
+    [74] = {"ListConfigResources", 1, 0},
+    [75] = {"DescribeTopicPartitions", 0, 0},
+    [88] = {"StreamsGroupHeartbeat", 0, 0},
+    [89] = {"StreamsGroupDescribe", 0, 0},
+};
+
+const struct api *api_find(int16_t key)
+{
+	return key >= 0 && key < API_KEY_COUNT && apis[key].name ? &apis[key] : NULL;
+}
+
+struct dialect api_dialect(int16_t key, int16_t version)
+{
+	return (struct dialect){version, version >= apis[key].flexible_since};
+}
+
+void request_header_read(struct cursor *in, struct request_header *header)
+{
+	header->key = cursor_int16(in);
+	header->version = cursor_int16(in);
+	header->correlation_id = cursor_int32(in);
+	header->client_id = cursor_nullable(in, cursor_int16(in));
+
+	const struct api *api = api_find(header->key);
+	if (api && header->version <= api->max_version && header->version >= api->flexible_since)
+		cursor_skip_tags(in);
+}
+
+void request_header_write(const struct request_header *header, struct sink *out)
+{
+	sink_int16(out, header->key);
+	sink_int16(out, header->version);
+	sink_int32(out, header->correlation_id);
+	sink_int16(out, (int16_t)(header->client_id.data ? (int)header->client_id.len : -1));
+	sink_put(out, header->client_id.data, header->client_id.len);
+	if (api_dialect(header->key, header->version).flexible)
+		sink_uvarint(out, 0);
+}
+
+/* A client reads the answer to ApiVersions before it knows what the broker speaks. */
+static bool response_header_has_tags(int16_t key, int16_t version)
+{
+	return key != API_VERSIONS && api_dialect(key, version).flexible;
+}
+
+int32_t response_header_read(struct cursor *in, int16_t key, int16_t version)
+{
+	int32_t correlation_id = cursor_int32(in);
+
+	if (response_header_has_tags(key, version))
+		cursor_skip_tags(in);
+	return correlation_id;
+}
+
+void response_header_write(const struct request_header *request, struct sink *out)
+{
+	sink_int32(out, request->correlation_id);
+	if (response_header_has_tags(request->key, request->version))
+		sink_uvarint(out, 0);
+}
+
+/* Bytes after a body are ignored, as brokers ignore them. */
+bool request_read(int16_t key, int16_t version, struct cursor *in, struct arena *arena,
+                  void *request)
+{
+	schema_read(apis[key].request, api_dialect(key, version), in, arena, request);
+	return !in->error;
+}
+
+bool response_read(int16_t key, int16_t version, struct cursor *in, struct arena *arena,
+                   void *response)
+{
+	schema_read(apis[key].response, api_dialect(key, version), in, arena, response);
+	return !in->error;
+}
+
+void request_write(const struct request_header *header, const void *request, struct sink *out,
+                   struct gaps *gaps)
+{
+	request_header_write(header, out);
+	schema_write(apis[header->key].request, api_dialect(header->key, header->version), request,
+	             out, gaps);
+}
+
+void response_write(const struct request_header *request, const void *response, struct sink *out)
+{
+	response_header_write(request, out);
+	schema_write(apis[request->key].response, api_dialect(request->key, request->version),
+	             response, out, NULL);
+}

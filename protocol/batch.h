@@ -1,0 +1,88 @@
+/* Record batches: Kafka's message format 2. */
+#ifndef PROTOCOL_BATCH_H
+#define PROTOCOL_BATCH_H
+
+#include "protocol/codec.h"
+
+#define BATCH_HEADER_SIZE 61
+#define NO_TIMESTAMP (-1)
+#define NO_PRODUCER_ID (-1)
+
+enum {
+	BATCH_CODEC_MASK = 0x07,
+	BATCH_LOG_APPEND_TIME = 0x08,
+	BATCH_TRANSACTIONAL = 0x10,
+	BATCH_CONTROL = 0x20,
+};
+
+/* What a broker recognises a repeated batch by. */
+struct stamp {
+	int64_t producer_id;
+	int16_t epoch;
+	int32_t sequence;
+};
+
+#define NO_STAMP ((struct stamp){NO_PRODUCER_ID, -1, -1})
+
+struct batch {
+	struct span bytes; /* all of it */
+	int64_t base_offset;
+	uint32_t crc;
+	int16_t attributes;
+	int32_t last_offset_delta;
+	int64_t first_timestamp, max_timestamp;
+	struct stamp stamp;
+	int32_t count;
+	struct span body; /* the records, compressed or not */
+};
+
+struct record {
+	int64_t offset, timestamp;
+	struct span key, value;
+	struct span content; /* key, value and headers as encoded, each led by its length */
+};
+
+/* The format of the first batch or message, which all formats keep in one place; or -1. */
+int records_magic(struct span records);
+
+/* Reads a header and steps over the batch. A failure leaves its reason in the cursor. */
+MUST_CHECK bool batch_read(struct cursor *in, struct batch *batch);
+bool batch_crc_ok(const struct batch *batch);
+enum codec batch_codec(const struct batch *batch);
+
+/* Gives a batch a stamp and a new CRC. The old CRC must have been checked. */
+void batch_stamp(uint8_t *bytes, size_t len, struct stamp stamp);
+
+/* The sequence that follows `count` records; sequences wrap to 0 after INT32_MAX. */
+int32_t sequence_after(int32_t sequence, int32_t count);
+
+struct batch_reader {
+	struct batch batch;
+	struct sink inflated;
+	struct cursor in; /* holds the reason if batch_reader_next() stopped early */
+	int32_t left;
+};
+
+/* Call batch_reader_close() whatever this returns. */
+MUST_CHECK enum inflated batch_reader_open(struct batch_reader *reader, const struct batch *batch,
+                                           size_t limit);
+/* The record's spans last until the reader is closed. */
+bool batch_reader_next(struct batch_reader *reader, struct record *record);
+void batch_reader_close(struct batch_reader *reader);
+
+/* Empty when zeroed. Records are numbered from 0, in the order in which they are added. */
+struct batch_builder {
+	struct sink out;
+	int32_t count;
+	int64_t first_timestamp, max_timestamp;
+};
+
+void batch_builder_add(struct batch_builder *builder, int64_t timestamp, struct span content);
+
+/* Returns the batch, unstamped, in a sink that the caller owns, and leaves the builder empty. */
+struct sink batch_builder_finish(struct batch_builder *builder, enum codec codec);
+
+/* Encodes the content of a record that has no headers. */
+void record_content_write(struct span key, struct span value, struct sink *out);
+
+#endif

@@ -1,0 +1,48 @@
+/* The Kafka error codes that oncegate gives or acts on. */
+#ifndef PROTOCOL_ERRORS_H
+#define PROTOCOL_ERRORS_H
+
+#include <stdint.h>
+
+#define KAFKA_ERRORS(X)                                                                            \
+	X(UNKNOWN_SERVER_ERROR, -1)                                                                \
+	X(NONE, 0)                                                                                 \
+	X(OFFSET_OUT_OF_RANGE, 1)                                                                  \
+	X(CORRUPT_MESSAGE, 2)                                                                      \
+	X(UNKNOWN_TOPIC_OR_PARTITION, 3)                                                           \
+	X(LEADER_NOT_AVAILABLE, 5)                                                                 \
+	X(NOT_LEADER_OR_FOLLOWER, 6)                                                               \
+	X(REQUEST_TIMED_OUT, 7)                                                                    \
+	X(MESSAGE_TOO_LARGE, 10)                                                                   \
+	X(NETWORK_EXCEPTION, 13)                                                                   \
+	X(COORDINATOR_LOAD_IN_PROGRESS, 14)                                                        \
+	X(COORDINATOR_NOT_AVAILABLE, 15)                                                           \
+	X(NOT_COORDINATOR, 16)                                                                     \
+	X(INVALID_TOPIC, 17)                                                                       \
+	X(RECORD_LIST_TOO_LARGE, 18)                                                               \
+	X(NOT_ENOUGH_REPLICAS, 19)                                                                 \
+	X(NOT_ENOUGH_REPLICAS_AFTER_APPEND, 20)                                                    \
+	X(INVALID_REQUIRED_ACKS, 21)                                                               \
+	X(TOPIC_AUTHORIZATION_FAILED, 29)                                                          \
+	X(CLUSTER_AUTHORIZATION_FAILED, 31)                                                        \
+	X(INVALID_TIMESTAMP, 32)                                                                   \
+	X(UNSUPPORTED_VERSION, 35)                                                                 \
+	X(UNSUPPORTED_FOR_MESSAGE_FORMAT, 43)                                                      \
+	X(OUT_OF_ORDER_SEQUENCE_NUMBER, 45)                                                        \
+	X(DUPLICATE_SEQUENCE_NUMBER, 46)                                                           \
+	X(INVALID_PRODUCER_EPOCH, 47)                                                              \
+	X(KAFKA_STORAGE_ERROR, 56)                                                                 \
+	X(UNKNOWN_PRODUCER_ID, 59)                                                                 \
+	X(UNSUPPORTED_COMPRESSION_TYPE, 76)                                                        \
+	X(INVALID_RECORD, 87)                                                                      \
+	X(UNKNOWN_TOPIC_ID, 100)
+
+enum {
+#define X(name, code) ERR_##name = (code),
+	KAFKA_ERRORS(X)
+#undef X
+};
+
+const char *error_name(int16_t code);
+
+#endif

@@ -1,0 +1,134 @@
+#include "protocol/messages/discovery.h"
+
+/* clang-format off */
+#define STRUCT struct api_versions_request
+const struct schema api_versions_request_schema = SCHEMA(
+	{FIELD(software_name), .since = 3},
+	{FIELD(software_version), .since = 3});
+#undef STRUCT
+
+#define STRUCT struct api_range
+static const struct schema api_range_schema = SCHEMA(
+	{FIELD(key)},
+	{FIELD(min)},
+	{FIELD(max)});
+#undef STRUCT
+
+#define STRUCT struct api_versions_response
+const struct schema api_versions_response_schema = SCHEMA(
+	{FIELD(error)},
+	{ARRAY(apis, api_range_schema)},
+	{FIELD(throttle_ms), .since = 1},
+	{TAGS(features), .since = 3});
+#undef STRUCT
+
+#define STRUCT struct metadata_name
+static const struct schema metadata_name_schema = SCHEMA(
+	{FIELD(id), .since = 10},
+	{FIELD(name), .nullable = true});
+#undef STRUCT
+
+#define STRUCT struct metadata_request
+const struct schema metadata_request_schema = SCHEMA(
+	{ARRAY(topics, metadata_name_schema), .nullable = true},
+	{FIELD(allow_auto_create), .since = 4, .absent = true},
+	{FIELD(include_cluster_operations), .since = 8, .before = 11},
+	{FIELD(include_topic_operations), .since = 8});
+#undef STRUCT
+
+#define STRUCT struct metadata_broker
+static const struct schema metadata_broker_schema = SCHEMA(
+	{FIELD(node.id)},
+	{FIELD(node.host)},
+	{FIELD(node.port)},
+	{FIELD(rack), .since = 1, .nullable = true});
+#undef STRUCT
+
+#define STRUCT struct metadata_partition
+static const struct schema metadata_partition_schema = SCHEMA(
+	{FIELD(error)},
+	{FIELD(index)},
+	{FIELD(leader)},
+	{FIELD(leader_epoch), .since = 7, .absent = -1},
+	{ARRAY(replicas, int32_schema)},
+	{ARRAY(in_sync, int32_schema)},
+	{ARRAY(offline, int32_schema), .since = 5});
+#undef STRUCT
+
+#define STRUCT struct metadata_topic
+static const struct schema metadata_topic_schema = SCHEMA(
+	{FIELD(error)},
+	{FIELD(name), .nullable = true},
+	{FIELD(id), .since = 10},
+	{FIELD(internal), .since = 1},
+	{ARRAY(partitions, metadata_partition_schema)},
+	{FIELD(operations), .since = 8, .absent = INT32_MIN});
+#undef STRUCT
+
+#define STRUCT struct metadata_response
+const struct schema metadata_response_schema = SCHEMA(
+	{FIELD(throttle_ms), .since = 3},
+	{ARRAY(brokers, metadata_broker_schema)},
+	{FIELD(cluster_id), .since = 2, .nullable = true},
+	{FIELD(controller), .since = 1, .absent = -1},
+	{ARRAY(topics, metadata_topic_schema)},
+	{FIELD(operations), .since = 8, .before = 11, .absent = INT32_MIN},
+	{FIELD(error), .since = 13});
+#undef STRUCT
+
+#define STRUCT struct find_coordinator_request
+const struct schema find_coordinator_request_schema = SCHEMA(
+	{FIELD(key), .before = 4},
+	{FIELD(key_type), .since = 1},
+	{ARRAY(keys, string_schema), .since = 4});
+#undef STRUCT
+
+#define STRUCT struct coordinator
+static const struct schema coordinator_schema = SCHEMA(
+	{FIELD(key)},
+	{FIELD(node.id)},
+	{FIELD(node.host)},
+	{FIELD(node.port)},
+	{FIELD(error)},
+	{FIELD(error_message), .nullable = true});
+#undef STRUCT
+
+#define STRUCT struct find_coordinator_response
+const struct schema find_coordinator_response_schema = SCHEMA(
+	{FIELD(throttle_ms), .since = 1},
+	{FIELD(only.error), .before = 4},
+	{FIELD(only.error_message), .since = 1, .before = 4, .nullable = true},
+	{FIELD(only.node.id), .before = 4, .absent = -1},
+	{FIELD(only.node.host), .before = 4},
+	{FIELD(only.node.port), .before = 4},
+	{ARRAY(coordinators, coordinator_schema), .since = 4});
+#undef STRUCT
+
+#define STRUCT struct describe_cluster_request
+const struct schema describe_cluster_request_schema = SCHEMA(
+	{FIELD(include_operations)},
+	{FIELD(endpoint_type), .since = 1, .absent = 1},
+	{FIELD(include_fenced), .since = 2});
+#undef STRUCT
+
+#define STRUCT struct described_broker
+static const struct schema described_broker_schema = SCHEMA(
+	{FIELD(node.id)},
+	{FIELD(node.host)},
+	{FIELD(node.port)},
+	{FIELD(rack), .nullable = true},
+	{FIELD(fenced), .since = 2});
+#undef STRUCT
+
+#define STRUCT struct describe_cluster_response
+const struct schema describe_cluster_response_schema = SCHEMA(
+	{FIELD(throttle_ms)},
+	{FIELD(error)},
+	{FIELD(error_message), .nullable = true},
+	{FIELD(endpoint_type), .since = 1, .absent = 1},
+	{FIELD(cluster_id)},
+	{FIELD(controller)},
+	{ARRAY(brokers, described_broker_schema)},
+	{FIELD(operations)});
+#undef STRUCT
+/* clang-format on */

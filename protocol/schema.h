@@ -1,0 +1,108 @@
+/*
+ * A message is a C struct and a table that says in which versions each member is on the wire.
+ * One reader and one writer work from those tables, so reading a message at one version and
+ * writing it at another translates it.
+ *
+ * Tagged fields are dropped unless a table asks for them. They are optional by definition, and
+ * some carry broker addresses.
+ */
+#ifndef PROTOCOL_SCHEMA_H
+#define PROTOCOL_SCHEMA_H
+
+#include "protocol/arena.h"
+#include "protocol/wire.h"
+
+/* A count of -1 is Kafka's null array. */
+#define ARRAY_OF(type)                                                                             \
+	struct {                                                                                   \
+		type *items; /* NOLINT(bugprone-macro-parentheses) */                              \
+		int32_t count;                                                                     \
+	}
+
+#define EACH(item, array)                                                                          \
+	for (__typeof__(*(array).items) *item =                                                    \
+	         (array).items; /* NOLINT(bugprone-macro-parentheses) */                           \
+	     (item) && (item) < (array).items + (array).count; (item)++)
+
+/* Gives `array` room for `n` zeroed items; false if the arena is full. */
+#define ARRAY_ALLOC(array, n, arena)                                                               \
+	((array).count = (int32_t)(n),                                                             \
+	 ((array).items = arena_alloc(arena, (size_t)(array).count, sizeof(*(array).items))) !=    \
+	     NULL)
+
+struct uuid {
+	uint8_t bytes[16];
+};
+
+enum field_type {
+	FIELD_BOOL,
+	FIELD_INT8,
+	FIELD_INT16,
+	FIELD_INT32,
+	FIELD_INT64,
+	FIELD_UUID,
+	FIELD_STRING,
+	FIELD_BYTES,
+	FIELD_ARRAY,
+	FIELD_TAGS, /* the structure's tagged fields, kept as they came */
+};
+
+struct field {
+	enum field_type type;
+	size_t offset;
+	int16_t since;  /* the first version that has it */
+	int16_t before; /* the first version that no longer has it; 0 if all do */
+	bool nullable;
+	int64_t absent; /* an integer's value in a version that lacks it */
+	const struct schema *element;
+};
+
+struct schema {
+	size_t size;
+	const struct field *fields;
+	size_t count;
+	bool bare; /* a primitive in an array, which has no tagged fields */
+};
+
+/* Row makers for the tables. Each table first defines STRUCT as the type that it describes. */
+/* clang-format off */
+#define MEMBER(kind, member) .type = (kind), .offset = offsetof(STRUCT, member)
+#define FIELD(member) MEMBER(_Generic(((STRUCT *)0)->member, \
+	bool: FIELD_BOOL, int8_t: FIELD_INT8, int16_t: FIELD_INT16, int32_t: FIELD_INT32, \
+	int64_t: FIELD_INT64, struct uuid: FIELD_UUID, struct span: FIELD_STRING), member)
+#define BYTES(member) MEMBER(FIELD_BYTES, member)
+#define TAGS(member) MEMBER(FIELD_TAGS, member)
+#define ARRAY(member, of) MEMBER(FIELD_ARRAY, member), .element = &(of)
+#define SCHEMA(...) { \
+	.size = sizeof(STRUCT), \
+	.fields = (const struct field[]){__VA_ARGS__}, \
+	.count = sizeof((const struct field[]){__VA_ARGS__}) / sizeof(struct field)}
+/* clang-format on */
+
+extern const struct schema int32_schema, int64_schema, string_schema;
+
+struct dialect {
+	int16_t version;
+	bool flexible;
+};
+
+bool field_present(const struct field *field, int16_t version);
+
+/* Fills `value`. Its spans point into the cursor's bytes, and its arrays into `arena`. */
+void schema_read(const struct schema *schema, struct dialect dialect, struct cursor *in,
+                 struct arena *arena, void *value);
+
+/*
+ * Where BYTES fields belong in the output, for a sender that passes record batches to the socket
+ * without copying them. `positions` has room for every non-null BYTES field of the message.
+ */
+struct gaps {
+	size_t *positions;
+	size_t count;
+};
+
+/* With `gaps`, the contents of BYTES fields are left out and noted there. */
+void schema_write(const struct schema *schema, struct dialect dialect, const void *value,
+                  struct sink *out, struct gaps *gaps);
+
+#endif

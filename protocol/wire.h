@@ -1,0 +1,115 @@
+/* Kafka's primitive types: a cursor that reads them and a sink that writes them. */
+#ifndef PROTOCOL_WIRE_H
+#define PROTOCOL_WIRE_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define MUST_CHECK __attribute__((warn_unused_result))
+#define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
+
+/* Borrowed bytes. Kafka's null has no data; an empty value has data and no length. */
+struct span {
+	const uint8_t *data;
+	size_t len;
+};
+
+struct span span_of(const char *text);
+bool span_equal(struct span a, struct span b);
+
+/*
+ * The first error sticks: reads after it give zeros and leave `at` where it happened, so a caller
+ * checks once, at the end.
+ */
+struct cursor {
+	const uint8_t *start, *at, *end;
+	const char *error;
+};
+
+struct cursor cursor_over(struct span bytes);
+void cursor_fail(struct cursor *in, const char *why);
+
+static inline size_t cursor_left(const struct cursor *in)
+{
+	return in->error ? 0 : (size_t)(in->end - in->at);
+}
+
+static inline struct span cursor_take(struct cursor *in, size_t len)
+{
+	if (in->error || len > (size_t)(in->end - in->at)) {
+		cursor_fail(in, "the data ends too early");
+		return (struct span){0};
+	}
+	in->at += len;
+	return (struct span){in->at - len, len};
+}
+
+uint64_t cursor_long_uvarint(struct cursor *in);
+
+/* Records are mostly varints of one byte, which is worth keeping inline. */
+static inline uint64_t cursor_uvarint(struct cursor *in)
+{
+	if (!in->error && in->at < in->end && *in->at < 0x80)
+		return *in->at++;
+	return cursor_long_uvarint(in);
+}
+
+static inline int64_t cursor_varint(struct cursor *in)
+{
+	uint64_t zigzag = cursor_uvarint(in);
+
+	return (int64_t)(zigzag >> 1) ^ -(int64_t)(zigzag & 1);
+}
+
+/* Takes `len` bytes, or null for a length of -1. */
+static inline struct span cursor_nullable(struct cursor *in, int64_t len)
+{
+	if (len < -1)
+		cursor_fail(in, "a length is negative");
+	return len < 0 ? (struct span){0} : cursor_take(in, (size_t)len);
+}
+
+int8_t cursor_int8(struct cursor *in);
+int16_t cursor_int16(struct cursor *in);
+int32_t cursor_int32(struct cursor *in);
+int64_t cursor_int64(struct cursor *in);
+struct span cursor_rest(struct cursor *in);
+
+/* Skips the tagged fields that end every structure of a flexible version. */
+void cursor_skip_tags(struct cursor *in);
+
+/*
+ * A growing output buffer, empty when zeroed. Its owner calls sink_free() or takes `data` over.
+ * A failed allocation sticks in `failed`, and later writes do nothing.
+ */
+struct sink {
+	uint8_t *data;
+	size_t len, capacity;
+	bool failed;
+};
+
+/* Returns room for `len` more bytes, or NULL. The caller adds what it used to out->len. */
+uint8_t *sink_room(struct sink *out, size_t len);
+void sink_put(struct sink *out, const void *data, size_t len);
+void sink_int8(struct sink *out, int8_t value);
+void sink_int16(struct sink *out, int16_t value);
+void sink_int32(struct sink *out, int32_t value);
+void sink_int64(struct sink *out, int64_t value);
+void sink_uvarint(struct sink *out, uint64_t value);
+void sink_varint(struct sink *out, int64_t value);
+size_t varint_size(int64_t value);
+
+/* Writes a placeholder for an int32 length; sink_close_length() sets it to what came after. */
+size_t sink_open_length(struct sink *out);
+void sink_close_length(struct sink *out, size_t position);
+
+struct span sink_span(const struct sink *out);
+void sink_free(struct sink *out);
+
+/* Big-endian stores into bytes that exist already. */
+void store_int16(uint8_t *to, int16_t value);
+void store_int32(uint8_t *to, int32_t value);
+void store_int64(uint8_t *to, int64_t value);
+
+#endif
