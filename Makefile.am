@@ -1,0 +1,81 @@
+AM_CPPFLAGS = -D_GNU_SOURCE -I$(top_srcdir) $(DEPS_CFLAGS)
+AM_CFLAGS = -std=c11 -pthread -Wall -Wextra -Wshadow -Wconversion -Wformat=2 -Wvla \
+	-Wstrict-prototypes -Wmissing-prototypes \
+	-Wno-unused-parameter -Wno-missing-field-initializers $(EXTRA_CFLAGS)
+ARFLAGS = cr
+LDADD = proxy/libproxy.a protocol/libprotocol.a $(DEPS_LIBS)
+
+bin_PROGRAMS = proxy/oncegate
+proxy_oncegate_SOURCES = proxy/main.c
+
+noinst_LIBRARIES = protocol/libprotocol.a proxy/libproxy.a
+
+protocol_libprotocol_a_SOURCES = \
+	protocol/api.c protocol/api.h \
+	protocol/arena.c protocol/arena.h \
+	protocol/batch.c protocol/batch.h \
+	protocol/codec.c protocol/codec.h \
+	protocol/errors.c protocol/errors.h \
+	protocol/messages/admin.c protocol/messages/admin.h \
+	protocol/messages/discovery.c protocol/messages/discovery.h \
+	protocol/messages/produce.c protocol/messages/produce.h \
+	protocol/schema.c protocol/schema.h \
+	protocol/wire.c protocol/wire.h
+
+proxy_libproxy_a_SOURCES = \
+	proxy/base/clock.c proxy/base/clock.h \
+	proxy/base/log.c proxy/base/log.h \
+	proxy/base/memory.c proxy/base/memory.h \
+	proxy/base/util.c proxy/base/util.h \
+	proxy/cluster/directory.c proxy/cluster/directory.h \
+	proxy/cluster/link.c proxy/cluster/link.h \
+	proxy/cluster/topology.c proxy/cluster/topology.h \
+	proxy/cluster/upstream.h \
+	proxy/config/arguments.c proxy/config/arguments.h \
+	proxy/config/config.c proxy/config/config.h \
+	proxy/config/file.c proxy/config/file.h \
+	proxy/config/options.c proxy/config/options.h \
+	proxy/config/values.c proxy/config/values.h \
+	proxy/net/address.c proxy/net/address.h \
+	proxy/net/dial.c proxy/net/dial.h \
+	proxy/net/loop.c proxy/net/loop.h \
+	proxy/net/output.c proxy/net/output.h \
+	proxy/net/stream.c proxy/net/stream.h \
+	proxy/net/transport.c proxy/net/transport.h \
+	proxy/produce/client.c proxy/produce/client.h \
+	proxy/produce/courier.c proxy/produce/courier.h \
+	proxy/produce/intake.c proxy/produce/intake.h \
+	proxy/produce/lane.c proxy/produce/lane.h \
+	proxy/produce/name.c proxy/produce/name.h \
+	proxy/produce/part.c proxy/produce/part.h \
+	proxy/produce/shipment.c proxy/produce/shipment.h \
+	proxy/produce/writer.c proxy/produce/writer.h \
+	proxy/server.c proxy/server.h \
+	proxy/session/addresses.c proxy/session/addresses.h \
+	proxy/session/exchange.c \
+	proxy/session/forward.c proxy/session/forward.h \
+	proxy/session/ports.c proxy/session/ports.h \
+	proxy/session/producing.c proxy/session/producing.h \
+	proxy/session/session.c proxy/session/session.h \
+	proxy/session/versions.c proxy/session/versions.h \
+	proxy/session/worker.c proxy/session/worker.h
+
+dist_doc_DATA = README.md LICENSE conf/oncegate.ini
+
+if HAVE_CRITERION
+check_PROGRAMS = tests/unit/unit
+TESTS = $(check_PROGRAMS)
+else
+check-local:
+	@echo "make check needs Criterion (libcriterion-dev); install it and configure again" >&2; false
+endif
+
+tests_unit_unit_LDADD = $(LDADD) $(CRITERION_LIBS)
+tests_unit_unit_SOURCES = \
+	tests/random.h \
+	tests/unit/batch.c \
+	tests/unit/bench.c tests/unit/bench.h \
+	tests/unit/messages.c \
+	tests/unit/support.c tests/unit/support.h \
+	tests/unit/wire.c \
+	tests/unit/writer.c

@@ -1,0 +1,33 @@
+AC_INIT([oncegate], [0.1.0])
+AC_CONFIG_SRCDIR([proxy/main.c])
+AC_CONFIG_AUX_DIR([build-aux])
+AC_CONFIG_HEADERS([config.h])
+AM_INIT_AUTOMAKE([foreign subdir-objects -Wall])
+AM_SILENT_RULES([yes])
+
+AC_PROG_CC
+AM_PROG_AR
+AC_PROG_RANLIB
+
+PKG_CHECK_MODULES([DEPS],
+    [libevent_core >= 2.1 libevent_extra libisal libxxhash inih liblz4 libzstd zlib])
+AC_CHECK_LIB([snappy], [snappy_compress], [], [AC_MSG_ERROR([libsnappy is missing])])
+AC_CHECK_HEADER([uthash.h], [], [AC_MSG_ERROR([uthash is missing])])
+AC_CHECK_DECL([ini_max_line], [],
+    [AC_MSG_ERROR([inih must be built with its run-time options, as Debian builds it])],
+    [#include <ini.h>])
+
+PKG_CHECK_MODULES([CRITERION], [criterion], [have_criterion=yes], [have_criterion=no])
+AM_CONDITIONAL([HAVE_CRITERION], [test "$have_criterion" = yes])
+
+AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat warnings as errors])])
+AS_IF([test "$enable_werror" = yes], [EXTRA_CFLAGS="-Werror"])
+
+AC_ARG_ENABLE([sanitizers], [AS_HELP_STRING([--enable-sanitizers], [build with ASan and UBSan])])
+AS_IF([test "$enable_sanitizers" = yes],
+    [EXTRA_CFLAGS="$EXTRA_CFLAGS -fsanitize=address,undefined -fno-sanitize-recover=all"
+     EXTRA_CFLAGS="$EXTRA_CFLAGS -fno-omit-frame-pointer"])
+AC_SUBST([EXTRA_CFLAGS])
+
+AC_CONFIG_FILES([Makefile])
+AC_OUTPUT

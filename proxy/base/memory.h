@@ -1,0 +1,49 @@
+/*
+ * The accounts behind memory.limit, shared by all threads, and the buffers that are charged to
+ * them. The limit is divided so that stalled producers cannot starve consumers, nor the reverse.
+ */
+#ifndef PROXY_BASE_MEMORY_H
+#define PROXY_BASE_MEMORY_H
+
+#include "proxy/base/clock.h"
+#include "proxy/base/util.h"
+
+enum pool {
+	POOL_REQUESTS, /* half: what clients sent, until it is stored or answered */
+	POOL_ANSWERS,  /* a quarter: what brokers sent, until the client has taken it */
+	POOL_TABLES,   /* a quarter: what the proxy remembers of clients and their records */
+	POOL_COUNT,
+};
+
+/* Called before any thread starts. There is no limit until then. */
+void memory_set_limit(size_t limit);
+size_t memory_size(enum pool pool);
+size_t memory_used(enum pool pool);
+
+/* Charges always succeed. Whoever can wait asks memory_has_room() first. */
+void memory_charge(enum pool pool, size_t size);
+void memory_refund(enum pool pool, size_t size);
+bool memory_has_room(enum pool pool, size_t size);
+
+/* Whether somebody has lately had to wait for the pool, so that hoarders should be let go. */
+void memory_note_wait(enum pool pool, msec now);
+bool memory_contended(enum pool pool, msec now);
+
+/* Counted references to bytes. All references to one buffer belong to one thread. */
+struct buffer {
+	uint8_t *data;
+	size_t len;
+	enum pool pool;
+	unsigned references;
+};
+
+/* NULL if the system has no memory. The contents are not initialised. */
+MUST_CHECK struct buffer *buffer_new(enum pool pool, size_t len);
+/* Takes over the sink's bytes and empties it. NULL if the sink had failed. */
+MUST_CHECK struct buffer *buffer_adopt(enum pool pool, struct sink *sink);
+struct buffer *buffer_hold(struct buffer *buffer);
+/* Accepts NULL. */
+void buffer_release(struct buffer *buffer);
+struct span buffer_span(const struct buffer *buffer);
+
+#endif

@@ -1,0 +1,63 @@
+/* The brokers that one principal has heard of. All threads share it; every call takes its lock. */
+#ifndef PROXY_CLUSTER_DIRECTORY_H
+#define PROXY_CLUSTER_DIRECTORY_H
+
+#include <pthread.h>
+
+#include "protocol/api.h"
+#include "protocol/messages/discovery.h"
+#include "proxy/config/config.h"
+
+/* In place of a broker ID: the live brokers in turn; or those and the bootstrap addresses. */
+#define ANY_BROKER (-1)
+#define ANY_ADDRESS (-2)
+
+#define BROKERS_MAX 4096
+
+/* What a broker speaks, by API key. A maximum of -1 means not at all. */
+struct versions {
+	struct {
+		int16_t min, max;
+	} api[API_KEY_COUNT];
+};
+
+struct directory_events {
+	/* A broker is new or has moved. Called on any thread, before a client can hear of it. */
+	void (*broker_found)(void *owner, int32_t broker, const struct address *address);
+	/* The answer came from another cluster than the first one did. Called on any thread. */
+	void (*cluster_changed)(void *owner, const char *first, struct span now);
+	void *owner;
+};
+
+struct directory {
+	pthread_mutex_t lock;
+	const address_list *bootstrap;
+	struct directory_events events;
+	struct broker *brokers;
+	char *cluster_id; /* set by the first answer, and constant from then on */
+	unsigned turn;
+	struct versions versions; /* of whichever broker answered last */
+	struct sink features;
+};
+
+void directory_init(struct directory *directory, const address_list *bootstrap,
+                    struct directory_events events);
+void directory_free(struct directory *directory);
+
+/* Metadata lists all live brokers. False, with nothing learnt, if it is another cluster's. */
+MUST_CHECK bool directory_learn_cluster(struct directory *directory,
+                                        const struct metadata_response *metadata);
+void directory_learn_node(struct directory *directory, const struct node *node);
+void directory_learn_versions(struct directory *directory, int32_t broker,
+                              const struct versions *versions, struct span features);
+
+/* False if the broker is unknown. */
+MUST_CHECK bool directory_address(struct directory *directory, int32_t broker,
+                                  struct address *address);
+bool directory_is_live(struct directory *directory, int32_t broker);
+
+/* Appends the cluster's feature flags, as tagged fields, to `features`. */
+void directory_versions(struct directory *directory, int32_t broker, struct versions *versions,
+                        struct sink *features);
+
+#endif

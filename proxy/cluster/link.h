@@ -1,0 +1,49 @@
+/*
+ * A connection to one broker. It dials, asks for the broker's versions and logs in; calls that are
+ * made meanwhile wait. Answers come in the order of the calls.
+ *
+ * Callbacks come only from the event loop, and may close the link.
+ */
+#ifndef PROXY_CLUSTER_LINK_H
+#define PROXY_CLUSTER_LINK_H
+
+#include "proxy/cluster/upstream.h"
+#include "proxy/net/output.h"
+
+#define OWN_CLIENT_ID "oncegate"
+
+struct link;
+
+/* The caller owns a call, and keeps it until it is answered or the link is gone. */
+struct call {
+	int16_t key, version;
+	int32_t correlation_id;
+	bool impatient; /* the link fails if the broker is silent for request.timeout */
+	/* `body` lies in `frame`, which the callee must hold if it wants to keep it. */
+	void (*answered)(struct call *call, struct buffer *frame, struct cursor *body);
+	struct call *prev, *next;
+};
+
+struct link_owner {
+	/* The link is freed after this, and its calls are never answered. */
+	void (*failed)(void *self, struct link *link, const char *why);
+	void *self;
+	bool for_client; /* its answers can be large, and wait for memory */
+};
+
+struct link *link_open(struct upstream *upstream, int32_t broker, struct link_owner owner);
+/* Accepts NULL. */
+void link_close(struct link *link);
+
+/* Queues a call. The caller writes exactly one frame to the buffer that this returns. */
+struct evbuffer *link_call(struct link *link, struct call *call);
+/* Encodes and queues a request that the proxy makes itself. */
+void link_request(struct link *link, struct call *call, struct span client_id, const void *request);
+
+/* Makes the link fail, for an answer that makes no sense. */
+void link_abort(struct link *link, const char *why);
+
+/* Stops reading answers while their receiver is behind. */
+void link_pause(struct link *link, bool paused);
+
+#endif

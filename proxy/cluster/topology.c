@@ -1,0 +1,247 @@
+#include "proxy/cluster/topology.h"
+
+#include <uthash.h>
+
+#include "protocol/errors.h"
+#include "proxy/cluster/link.h"
+
+#define METADATA_VERSION 8
+#define ASK_INTERVAL ((msec)50)
+#define ASK_INTERVAL_MAX SECOND
+#define DOUBT_LASTS SECOND
+#define LINK_IDLE (5 * SECOND)
+#define TOPIC_IDLE (10 * MINUTE)
+#define TOPICS_MAX 65536
+
+struct topic {
+	char *name;
+	int32_t *leaders;
+	int32_t partitions;
+	int16_t error;
+	bool doubted;
+	msec doubted_at, answered_at, used_at;
+	UT_hash_handle hh;
+};
+
+struct topology {
+	struct upstream *upstream;
+	topology_news *news;
+	void *owner;
+	struct topic *topics;
+	struct alarm alarm;
+	struct link *link;
+	struct call call;
+	bool wanted, asking;
+	int failures;
+	msec next_ask;
+};
+
+static size_t topic_size(const struct topic *topic)
+{
+	return sizeof(*topic) + strlen(topic->name) + sizeof(int32_t) * (size_t)topic->partitions;
+}
+
+static void topic_free(struct topology *topology, struct topic *topic)
+{
+	HASH_DEL(topology->topics, topic);
+	memory_refund(POOL_TABLES, topic_size(topic));
+	free(topic->name);
+	free(topic->leaders);
+	free(topic);
+}
+
+static struct topic *topic_find(const struct topology *topology, struct span name)
+{
+	struct topic *topic;
+
+	HASH_FIND(hh, topology->topics, name.data, (unsigned)name.len, topic);
+	return topic;
+}
+
+static struct topic *topic_get(struct topology *topology, const char *name)
+{
+	struct topic *topic = topic_find(topology, span_of(name));
+
+	if (topic)
+		return topic;
+	if (HASH_COUNT(topology->topics) >= TOPICS_MAX)
+		topic_free(topology, topology->topics);
+	topic = xcalloc(1, sizeof(*topic));
+	topic->name = xstrdup(name);
+	memory_charge(POOL_TABLES, topic_size(topic));
+	HASH_ADD_KEYPTR(hh, topology->topics, topic->name, (unsigned)strlen(name), topic);
+	return topic;
+}
+
+void topology_refresh(struct topology *topology)
+{
+	topology->wanted = true;
+	alarm_kick(&topology->alarm);
+}
+
+static void doubt(struct topology *topology, struct topic *topic, msec now)
+{
+	if (topic->doubted)
+		return;
+	topic->doubted = true;
+	topic->doubted_at = topic->used_at = now;
+	topology_refresh(topology);
+}
+
+void topology_doubt(struct topology *topology, const char *topic)
+{
+	doubt(topology, topic_get(topology, topic), clock_now());
+}
+
+int32_t topology_leader(struct topology *topology, const char *topic, int32_t partition,
+                        int16_t *error)
+{
+	struct topic *known = topic_get(topology, topic);
+	int32_t leader = partition < known->partitions ? known->leaders[partition] : NO_LEADER;
+	msec now = clock_now();
+
+	bool fresh = now - known->answered_at < ASK_INTERVAL * 2;
+
+	known->used_at = now;
+	*error = (int16_t)(fresh ? known->error : ERR_NONE);
+	if (leader < 0 && !fresh)
+		doubt(topology, known, now);
+	/* An old leader is worth a try if the cluster is slow to say who the new one is. */
+	if (leader < 0 || (known->doubted && now - known->doubted_at < DOUBT_LASTS))
+		return NO_LEADER;
+	return leader;
+}
+
+static void learn_topic(struct topic *topic, const struct metadata_topic *answer, msec now)
+{
+	memory_refund(POOL_TABLES, topic_size(topic));
+	free(topic->leaders);
+	topic->partitions = answer->partitions.count;
+	topic->leaders = xcalloc((size_t)topic->partitions, sizeof(*topic->leaders));
+	memory_charge(POOL_TABLES, topic_size(topic));
+
+	for (int32_t i = 0; i < topic->partitions; i++)
+		topic->leaders[i] = NO_LEADER;
+	EACH(partition, answer->partitions) {
+		if (partition->index >= 0 && partition->index < topic->partitions)
+			topic->leaders[partition->index] = partition->leader;
+	}
+	topic->error = answer->error;
+	topic->answered_at = now;
+	topic->doubted = false;
+}
+
+static void learn(struct topology *topology, const struct metadata_response *metadata)
+{
+	msec now = clock_now();
+
+	EACH(answer, metadata->topics) {
+		struct topic *topic = answer->name.data ? topic_find(topology, answer->name) : NULL;
+
+		if (topic)
+			learn_topic(topic, answer, now);
+	}
+	for (const struct topic *topic = topology->topics; topic; topic = topic->hh.next)
+		topology->wanted |= topic->doubted;
+	topology->asking = false;
+	topology->failures = 0;
+	alarm_kick(&topology->alarm);
+	topology->news(topology->owner, NULL);
+}
+
+static void on_metadata(struct call *call, struct buffer *frame, struct cursor *body)
+{
+	struct topology *topology = CONTAINER_OF(call, struct topology, call);
+	struct metadata_response metadata;
+	struct arena arena = {0};
+
+	if (!response_read(call->key, call->version, body, &arena, &metadata))
+		link_abort(topology->link, "its Metadata answer is malformed");
+	else if (metadata.brokers.count == 0 || !metadata.cluster_id.data)
+		link_abort(topology->link, "it knows of no cluster yet");
+	else if (!directory_learn_cluster(&topology->upstream->principal->directory, &metadata))
+		link_abort(topology->link, "it belongs to another cluster");
+	else
+		learn(topology, &metadata);
+	arena_free(&arena);
+}
+
+static void on_link_failed(void *self, struct link *link, const char *why)
+{
+	struct topology *topology = self;
+
+	topology->link = NULL;
+	if (!topology->asking)
+		return;
+	topology->asking = false;
+	topology->next_ask = clock_now() + MIN(ASK_INTERVAL * topology->failures, ASK_INTERVAL_MAX);
+	topology->failures++;
+	topology_refresh(topology);
+	topology->news(topology->owner, why);
+}
+
+static void ask(struct topology *topology, msec now)
+{
+	struct metadata_request request = {.allow_auto_create = false};
+	struct topic *topic, *next;
+
+	request.topics.items = xcalloc(HASH_COUNT(topology->topics), sizeof(*request.topics.items));
+	HASH_ITER(hh, topology->topics, topic, next) {
+		if (now - topic->used_at > TOPIC_IDLE)
+			topic_free(topology, topic);
+		else if (topic->doubted)
+			request.topics.items[request.topics.count++].name = span_of(topic->name);
+	}
+	if (!topology->link)
+		topology->link =
+		    link_open(topology->upstream, topology->failures ? ANY_ADDRESS : ANY_BROKER,
+		              (struct link_owner){on_link_failed, topology});
+	link_request(topology->link, &topology->call, span_of(OWN_CLIENT_ID), &request);
+	free(request.topics.items);
+	topology->wanted = false;
+	topology->asking = true;
+	topology->next_ask = now + ASK_INTERVAL;
+}
+
+static void step(void *argument)
+{
+	struct topology *topology = argument;
+	msec now = clock_now(), due = topology->next_ask + (topology->wanted ? 0 : LINK_IDLE);
+
+	if (topology->asking)
+		return;
+	if (now < due) {
+		alarm_set(&topology->alarm, due);
+	} else if (topology->wanted) {
+		ask(topology, now);
+	} else {
+		link_close(topology->link);
+		topology->link = NULL;
+	}
+}
+
+struct topology *topology_new(struct upstream *upstream, topology_news *news, void *owner)
+{
+	struct topology *topology = xcalloc(1, sizeof(*topology));
+
+	topology->upstream = upstream;
+	topology->news = news;
+	topology->owner = owner;
+	topology->call = (struct call){.key = API_METADATA,
+	                               .version = METADATA_VERSION,
+	                               .impatient = true,
+	                               .answered = on_metadata};
+	alarm_init(&topology->alarm, upstream->loop, step, topology);
+	return topology;
+}
+
+void topology_free(struct topology *topology)
+{
+	struct topic *topic, *next;
+
+	HASH_ITER(hh, topology->topics, topic, next)
+		topic_free(topology, topic);
+	link_close(topology->link);
+	alarm_free(&topology->alarm);
+	free(topology);
+}

@@ -1,0 +1,28 @@
+/* Who leads each partition that this thread writes to, asked of the cluster when it is needed. */
+#ifndef PROXY_CLUSTER_TOPOLOGY_H
+#define PROXY_CLUSTER_TOPOLOGY_H
+
+#include "proxy/cluster/upstream.h"
+
+#define NO_LEADER (-1)
+
+/* Called after every attempt to ask the cluster; `error` is NULL if it answered. */
+typedef void topology_news(void *owner, const char *error);
+
+struct topology *topology_new(struct upstream *upstream, topology_news *news, void *owner);
+void topology_free(struct topology *topology);
+
+/*
+ * NO_LEADER means "ask again after the next news", and then `*error` is what the cluster last said
+ * of the topic.
+ */
+int32_t topology_leader(struct topology *topology, const char *topic, int32_t partition,
+                        int16_t *error);
+
+/* Notes that a topic's leaders may have changed. */
+void topology_doubt(struct topology *topology, const char *topic);
+
+/* Asks for the list of brokers, and keeps asking until one answers. */
+void topology_refresh(struct topology *topology);
+
+#endif

@@ -1,0 +1,147 @@
+#include "proxy/config/arguments.h"
+
+#include <getopt.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "proxy/config/file.h"
+#include "proxy/config/values.h"
+
+#define FIRST_ROW_CODE 256
+#define HELP_COLUMN 38
+
+static const struct option own_flags[] = {
+    {"config", required_argument, NULL, 'c'},
+    {"check", no_argument, NULL, 't'},
+    {"help", no_argument, NULL, 'h'},
+    {"version", no_argument, NULL, 'V'},
+};
+
+struct command_line {
+	enum action action;
+	const char *file;
+	const char **values; /* by row of the option table */
+};
+
+static struct option *all_flags(void)
+{
+	struct option *flags = xcalloc(COUNT_OF(own_flags) + option_count + 1, sizeof(*flags));
+	struct option *next = mempcpy(flags, own_flags, sizeof(own_flags));
+
+	for (size_t i = 0; i < option_count; i++) {
+		if (option_rows[i].flag)
+			*next++ = (struct option){option_rows[i].flag, required_argument, NULL,
+			                          FIRST_ROW_CODE + (int)i};
+	}
+	return flags;
+}
+
+static bool take_flag(struct command_line *line, int code, const char *word, struct reason *why)
+{
+	if (code >= FIRST_ROW_CODE && line->values[code - FIRST_ROW_CODE])
+		return fail(why, "--%s is given twice", option_rows[code - FIRST_ROW_CODE].flag);
+	if (code >= FIRST_ROW_CODE)
+		line->values[code - FIRST_ROW_CODE] = optarg;
+	else if (code == 'c')
+		line->file = optarg;
+	else if (code == 't')
+		line->action = MAX(line->action, ACTION_CHECK);
+	else if (code == 'h' || code == 'V')
+		line->action = code == 'h' ? ACTION_HELP : ACTION_VERSION;
+	else if (code == ':')
+		return fail(why, "%s needs a value", word);
+	else
+		return fail(why, "unknown flag %s; see --help", word);
+	return true;
+}
+
+static bool scan(int argc, char **argv, struct command_line *line, struct reason *why)
+{
+	struct option *flags = all_flags();
+	bool ok = true;
+
+	optind = 0;
+	for (int at = 1, code; ok && (code = getopt_long(argc, argv, "+:c:hV", flags, NULL)) != -1;
+	     at = optind)
+		ok = take_flag(line, code, argv[at], why);
+	free(flags);
+	if (ok && optind < argc)
+		return fail(why, "unexpected argument \"%s\"; see --help", argv[optind]);
+	return ok;
+}
+
+static bool apply_flag(struct config *config, const struct option_row *row, const char *value,
+                       struct reason *why)
+{
+	const char *name =
+	    config->listeners.count ? config->listeners.items->section.name : "default";
+
+	if (row->section == SECTION_LISTENER && config->listeners.count > 1)
+		return fail(why, "--%s is ambiguous: the file has several listeners", row->flag);
+	return option_set(row, config_section(config, row->section, name), value, why) ||
+	       fail(why, "--%s: %s", row->flag, why->text);
+}
+
+static bool load(const struct command_line *line, struct config *config, struct reason *why)
+{
+	if (line->file && !config_read_file(config, line->file, why))
+		return false;
+	for (size_t i = 0; i < option_count; i++) {
+		if (line->values[i] && !apply_flag(config, &option_rows[i], line->values[i], why))
+			return false;
+	}
+	return config_finish(config, line->file, why);
+}
+
+bool arguments_read(int argc, char **argv, enum action *action, struct config *config,
+                    struct reason *why)
+{
+	struct command_line line = {.values = xcalloc(option_count, sizeof(*line.values))};
+	bool ok = scan(argc, argv, &line, why) &&
+	          (line.action > ACTION_CHECK || load(&line, config, why));
+
+	*action = line.action;
+	free(line.values);
+	return ok;
+}
+
+static void help_row(FILE *out, const struct option_row *row, bool as_flag)
+{
+	int width =
+	    as_flag ? fprintf(out, "  --%s ", row->flag) : fprintf(out, "  %s = ", row->key);
+
+	if (!row->choices)
+		width += fprintf(out, "%s", row->type->placeholder);
+	for (size_t i = 0; row->choices && row->choices[i]; i++)
+		width += fprintf(out, "%s%s", i > 0 ? "|" : "", row->choices[i]);
+	if (row->initial)
+		fprintf(out, "%*s default %s", MAX(HELP_COLUMN - width, 0), "", row->initial);
+	fprintf(out, "\n      %s\n", row->help);
+}
+
+void arguments_help(FILE *out)
+{
+	fputs("oncegate gives Kafka clients that cannot be changed idempotent writes.\n\n"
+	      "Usage: oncegate --brokers HOST:PORT[,...] [FLAGS]\n"
+	      "       oncegate --config FILE [FLAGS]\n\n"
+	      "Flags, which override the file:\n"
+	      "  --config FILE\n      read settings from an INI file\n"
+	      "  --check\n      check the settings and exit\n",
+	      out);
+	for (size_t i = 0; i < option_count; i++) {
+		if (option_rows[i].flag)
+			help_row(out, &option_rows[i], true);
+	}
+	fputs("  --help, --version\n\nKeys of the file:\n", out);
+	for (size_t i = 0; i < option_count; i++) {
+		const struct section_row *section = &section_rows[option_rows[i].section];
+
+		if (i == 0 || option_rows[i].section != option_rows[i - 1].section)
+			fprintf(out, "[%s%s%s]\n", section->word,
+			        section->name_placeholder ? " " : "",
+			        section->name_placeholder ? section->name_placeholder : "");
+		help_row(out, &option_rows[i], false);
+	}
+	fputs("\nExit status: 0, 1 for a failure at run time, 2 for wrong flags or settings.\n",
+	      out);
+}

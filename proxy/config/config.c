@@ -1,0 +1,150 @@
+#include "proxy/config/config.h"
+
+#include <sched.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "proxy/config/options.h"
+
+#define AUTO_THREADS_MAX 8
+
+struct config *config_new(void)
+{
+	struct config *config = xcalloc(1, sizeof(*config));
+
+	options_set_defaults(SECTION_PROXY, &config->proxy.section);
+	options_set_defaults(SECTION_CLUSTER, &config->cluster.section);
+	return config;
+}
+
+void config_free(struct config *config)
+{
+	options_free(SECTION_PROXY, &config->proxy.section);
+	options_free(SECTION_CLUSTER, &config->cluster.section);
+	EACH(listener, config->listeners)
+		options_free(SECTION_LISTENER, &listener->section);
+	free(config->listeners.items);
+	free(config);
+}
+
+/* Finds or appends a named section in an array whose items each start with a struct section. */
+static struct section *named_section(void *items_pointer, int32_t *count, size_t size,
+                                     enum section_kind kind, const char *name)
+{
+	char *items;
+
+	memcpy(&items, items_pointer, sizeof(items));
+	for (size_t i = 0; i < (size_t)*count; i++) {
+		struct section *section = (struct section *)(items + i * size);
+
+		if (strcmp(section->name, name) == 0)
+			return section;
+	}
+	items = must(reallocarray(items, (size_t)++ * count, size));
+	memcpy(items_pointer, &items, sizeof(items));
+
+	struct section *section = memset(items + (size_t)(*count - 1) * size, 0, size);
+	section->name = xstrdup(name);
+	options_set_defaults(kind, section);
+	return section;
+}
+
+#define NAMED_SECTION(array, kind, name)                                                           \
+	named_section(&(array).items, &(array).count, sizeof(*(array).items), kind, name)
+
+struct section *config_section(struct config *config, enum section_kind kind, const char *name)
+{
+	if (kind == SECTION_LISTENER)
+		return NAMED_SECTION(config->listeners, kind, name);
+	return kind == SECTION_PROXY ? &config->proxy.section : &config->cluster.section;
+}
+
+int listener_broker_port(const struct listener_config *listener, int32_t broker)
+{
+	int64_t port = (int64_t)listener->listen.port + 1 + broker;
+
+	EACH(mapped, listener->broker_ports) {
+		if (mapped->broker == broker)
+			return mapped->port;
+	}
+	EACH(mapped, listener->broker_ports) {
+		if (mapped->port == port)
+			return -1;
+	}
+	return broker >= 0 && port <= UINT16_MAX ? (int)port : -1;
+}
+
+static int64_t automatic_threads(void)
+{
+	cpu_set_t allowed;
+
+	if (sched_getaffinity(0, sizeof(allowed), &allowed) != 0)
+		return 1;
+	return MIN(CPU_COUNT(&allowed), AUTO_THREADS_MAX);
+}
+
+static char *default_state_dir(void)
+{
+	const char *state = getenv("XDG_STATE_HOME"), *home = getenv("HOME");
+
+	if (state && *state)
+		return xasprintf("%s/oncegate", state);
+	return home && *home ? xasprintf("%s/.local/state/oncegate", home) : NULL;
+}
+
+static bool finish_proxy(struct proxy_config *proxy, struct reason *why)
+{
+	if (proxy->threads == 0)
+		proxy->threads = automatic_threads();
+	/* A request must fit beside others in the half of the memory that requests get. */
+	proxy->request_max_bytes = MIN(proxy->request_max_bytes, proxy->memory_limit / 4);
+	proxy->batch_max_bytes = MIN(proxy->batch_max_bytes, proxy->memory_limit / 4);
+	if (!proxy->state_dir && !(proxy->state_dir = default_state_dir()))
+		return fail(why, "HOME is not set, so give --state-dir or set state.dir");
+	return true;
+}
+
+static bool check_listener(const struct config *config, const struct listener_config *listener,
+                           struct reason *why)
+{
+	EACH(mapped, listener->broker_ports) {
+		if (mapped->port == listener->listen.port)
+			return fail(why, "broker.ports gives broker %d the port of \"listen\"",
+			            mapped->broker);
+	}
+	for (const struct listener_config *other = config->listeners.items; other < listener;
+	     other++) {
+		if (other->listen.port == listener->listen.port &&
+		    strcmp(other->listen.host, listener->listen.host) == 0)
+			return fail(why,
+			            "listeners \"%s\" and \"%s\" have the same \"listen\" address",
+			            other->section.name, listener->section.name);
+	}
+	return true;
+}
+
+static bool blame(const char *file, const struct section *section, struct reason *why)
+{
+	if (file && section->line > 0)
+		return fail(why, "%s:%d: %s", file, section->line, why->text);
+	return file ? fail(why, "%s: %s", file, why->text) : false;
+}
+
+bool config_finish(struct config *config, const char *file, struct reason *why)
+{
+	if (config->listeners.count == 0)
+		config_section(config, SECTION_LISTENER, "default");
+	if (config->cluster.bootstrap.count == 0) {
+		fail(why,
+		     "no brokers: give --brokers HOST:PORT, or bootstrap.servers in [cluster]");
+		return blame(file, &config->cluster.section, why);
+	}
+	if (!finish_proxy(&config->proxy, why))
+		return blame(file, &config->proxy.section, why);
+	EACH(listener, config->listeners) {
+		listener->wildcard = host_is_wildcard(listener->listen.host);
+		if (!check_listener(config, listener, why))
+			return blame(file, &listener->section, why);
+	}
+	return true;
+}

@@ -1,0 +1,188 @@
+#include "proxy/config/file.h"
+
+#include <errno.h>
+#include <ini.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "proxy/config/options.h"
+
+#define LINE_MAX_SIZE 16384
+#define UTF8_BOM "\xef\xbb\xbf"
+#define BLANKS " \t\r\n"
+
+struct reading {
+	struct config *config;
+	FILE *file;
+	int line;
+	enum section_kind kind;
+	struct section *section;
+	bool failed;
+	struct reason *why;
+};
+
+static char *trim(char *text)
+{
+	size_t len = strlen(text);
+
+	while (len > 0 && strchr(BLANKS, text[len - 1]))
+		text[--len] = '\0';
+	return text + strspn(text, BLANKS);
+}
+
+/* inih cuts long section names short and hides empty sections, so headers are read here. */
+static bool open_section(struct reading *reading, char *header)
+{
+	char *end = strchr(header, ']');
+
+	if (!end)
+		return fail(reading->why, "the section's \"]\" is missing");
+	*end = '\0';
+	if (!strchr(";#", *trim(end + 1)))
+		return fail(reading->why, "there is text after the section's \"]\"");
+
+	char *name = trim(header + 1), *word = strsep(&name, BLANKS);
+	if (!section_kind_find(word, &reading->kind, reading->why))
+		return false;
+
+	const struct section_row *row = &section_rows[reading->kind];
+	if (row->name_placeholder && !name)
+		return fail(reading->why, "write [%s %s]", row->word, row->name_placeholder);
+	if (!row->name_placeholder && name)
+		return fail(reading->why, "[%s] takes no name", row->word);
+	if (name && strpbrk(name = trim(name), BLANKS "\"',"))
+		return fail(reading->why, "the name after \"%s\" must be one word, without quotes",
+		            row->word);
+
+	reading->section = config_section(reading->config, reading->kind, name);
+	if (reading->section->line > 0)
+		return fail(reading->why, "this section is already on line %d",
+		            reading->section->line);
+	reading->section->line = reading->line;
+	return true;
+}
+
+static bool check_line(struct reading *reading, char *line, size_t len)
+{
+	if (strlen(line) != len)
+		return fail(reading->why, "the file is not plain text; save it as UTF-8");
+	if (len >= LINE_MAX_SIZE - 1)
+		return fail(reading->why, "the line is longer than %d bytes", LINE_MAX_SIZE - 2);
+	if (strncmp(line, UTF8_BOM, strlen(UTF8_BOM)) == 0)
+		memset(line, ' ', strlen(UTF8_BOM));
+	if (strchr(trim(line), '\r'))
+		return fail(reading->why, "lines end in a bare CR; save the file with LF or CRLF");
+	return true;
+}
+
+/* Feeds inih a line at a time, so that the line's number is known when a key is handled. */
+static char *next_line(char *to, int size, void *argument)
+{
+	struct reading *reading = argument;
+	char *line = NULL;
+	size_t capacity = 0;
+	ssize_t len = reading->failed ? -1 : getline(&line, &capacity, reading->file);
+
+	if (len >= 0) {
+		reading->line++;
+		reading->failed = !check_line(reading, line, (size_t)len);
+
+		char *text = trim(line);
+		snprintf(to, (size_t)size, "%s\n", *text == '[' ? "" : text);
+		if (!reading->failed && *text == '[')
+			reading->failed = !open_section(reading, text);
+	}
+	free(line);
+	return len < 0 || reading->failed ? NULL : to;
+}
+
+static bool expand_variable(struct span name, struct sink *out, struct reason *why)
+{
+	char *variable = xspandup(name);
+	const char *value = getenv(variable);
+
+	if (value)
+		sink_put(out, value, strlen(value));
+	else
+		fail(why, "the environment variable %s is not set", variable);
+	free(variable);
+	return value;
+}
+
+/* Takes off a pair of quotes and replaces each ${NAME}. Leaves a C string in `out`. */
+static bool expand(const char *text, struct sink *out, struct reason *why)
+{
+	const char *end = text + strlen(text);
+
+	if (end - text >= 2 && strchr("\"'", *text) && end[-1] == *text) {
+		text++;
+		end--;
+	}
+	for (const char *open; (open = strstr(text, "${"));) {
+		const char *close = strchr(open, '}');
+
+		if (!close)
+			return fail(why, "\"${\" has no \"}\"");
+		sink_put(out, text, (size_t)(open - text));
+		if (!expand_variable(
+		        (struct span){(const uint8_t *)open + 2, (size_t)(close - open - 2)}, out,
+		        why))
+			return false;
+		text = close + 1;
+	}
+	sink_put(out, text, (size_t)(end - text));
+	sink_int8(out, 0);
+	return !out->failed || fail(why, "out of memory");
+}
+
+static bool set_key(struct reading *reading, const char *key, const char *text)
+{
+	struct reason *why = reading->why;
+	struct sink value = {0};
+
+	if (!reading->section)
+		return fail(why, "\"%s\" stands before any [section]", key);
+	const struct option_row *row = option_find(reading->kind, key, why);
+	if (!row)
+		return false;
+	if (option_given(row, reading->section))
+		return fail(why, "%s is set twice in this section", row->key);
+
+	bool ok =
+	    expand(text, &value, why) && option_set(row, reading->section, (char *)value.data, why);
+	sink_free(&value);
+	return ok || fail(why, "%s: %s", row->key, why->text);
+}
+
+static int on_key(void *argument, const char *section, const char *key, const char *value)
+{
+	struct reading *reading = argument;
+
+	reading->failed = !set_key(reading, key, value);
+	return !reading->failed;
+}
+
+bool config_read_file(struct config *config, const char *path, struct reason *why)
+{
+	static char comment_marks[] = ";#";
+	struct reading reading = {.config = config, .file = fopen(path, "re"), .why = why};
+
+	if (!reading.file)
+		return fail(why, "%s: %s", path, strerror(errno));
+	ini_allow_multiline = false;
+	ini_inline_comment_prefixes = comment_marks;
+	ini_max_line = LINE_MAX_SIZE;
+	ini_stop_on_first_error = true;
+
+	int bad_line = ini_parse_stream(next_line, &reading, on_key, &reading);
+	int error = ferror(reading.file) ? errno : 0;
+	fclose(reading.file);
+	if (error)
+		return fail(why, "%s: %s", path, strerror(error));
+	if (bad_line && !reading.failed)
+		fail(why,
+		     "expected \"key = value\", a [section], or a comment after \";\" or \"#\"");
+	return !(bad_line || reading.failed) ||
+	       fail(why, "%s:%d: %s", path, reading.line, why->text);
+}

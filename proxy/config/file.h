@@ -1,0 +1,9 @@
+#ifndef PROXY_CONFIG_FILE_H
+#define PROXY_CONFIG_FILE_H
+
+#include "proxy/config/config.h"
+
+/* Reads an INI file into `config`. On failure `why` is "FILE:LINE: cause". */
+MUST_CHECK bool config_read_file(struct config *config, const char *path, struct reason *why);
+
+#endif

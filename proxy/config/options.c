@@ -1,0 +1,184 @@
+#include "proxy/config/options.h"
+
+#include <assert.h>
+#include <ctype.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "proxy/config/values.h"
+
+#define NAME_COMPARED 64
+
+#define PROXY(key, member) SECTION_PROXY, key, offsetof(struct proxy_config, member)
+#define CLUSTER(key, member) SECTION_CLUSTER, key, offsetof(struct cluster_config, member)
+#define LISTENER(key, member) SECTION_LISTENER, key, offsetof(struct listener_config, member)
+#define CHOICES(...)                                                                               \
+	.choices = (const char *const[])                                                           \
+	{                                                                                          \
+		__VA_ARGS__, NULL                                                                  \
+	}
+
+const struct section_row section_rows[SECTION_KINDS] = {
+    [SECTION_PROXY] = {"proxy"},
+    [SECTION_CLUSTER] = {"cluster"},
+    [SECTION_LISTENER] = {"listener", "NAME"},
+};
+
+/* clang-format off */
+const struct option_row option_rows[] = {
+	{PROXY("state.dir", state_dir), &value_path, NULL,
+	    "folder for the proxy's state; default $XDG_STATE_HOME/oncegate", .flag = "state-dir"},
+	{PROXY("threads", threads), &value_number_or_auto, "auto",
+	    "worker threads; auto is one per processor, up to 8", .min = 1, .max = 256},
+	{PROXY("memory.limit", memory_limit), &value_size, "256MiB",
+	    "all buffers and tables together", .min = 8 * MIB, .max = 1024 * GIB},
+	{PROXY("request.max.bytes", request_max_bytes), &value_size, "100MiB",
+	    "largest request; at most a quarter of memory.limit", .min = KIB, .max = 256 * MIB},
+	{PROXY("batch.max.bytes", batch_max_bytes), &value_size, "100MiB",
+	    "largest batch once decompressed; at most a quarter of memory.limit",
+	    .min = KIB, .max = GIB},
+	{PROXY("max.connections", max_connections), &value_number, "50000",
+	    "most client connections at a time", .min = 1, .max = 10000000},
+	{PROXY("request.timeout", request_timeout), &value_duration, "10s",
+	    "a broker link that is silent this long is replaced", .min = 100, .max = HOUR},
+	{PROXY("answer.timeout", answer_timeout), &value_duration, "25s",
+	    "a producer is told to retry after this long", .min = 100, .max = HOUR},
+	{PROXY("delivery.timeout", delivery_timeout), &value_duration, "5m",
+	    "records that no broker took in this time are abandoned", .min = 100, .max = 12 * HOUR},
+	{PROXY("drain.timeout", drain_timeout), &value_duration, "30s",
+	    "longest wait for open work after SIGTERM", .min = 1, .max = HOUR},
+	{PROXY("resolv.conf", resolv_conf), &value_path, "/etc/resolv.conf",
+	    "names the DNS servers that resolve brokers"},
+	{PROXY("log.level", log_level), &value_choice, "info",
+	    "how much to log", .flag = "log-level", CHOICES("error", "warning", "info", "debug")},
+
+	{CLUSTER("bootstrap.servers", bootstrap), &value_addresses, NULL,
+	    "some of the cluster's brokers", .flag = "brokers"},
+
+	{LISTENER("listen", listen), &value_address, "127.0.0.1:19092",
+	    "clients' bootstrap address; broker N is on its port + 1 + N", .flag = "listen"},
+	{LISTENER("advertised.host", advertised_host), &value_host, NULL,
+	    "host given to clients; default the address that each one connected to",
+	    .flag = "advertised-host"},
+	{LISTENER("advertised.port", advertised_port), &value_number, NULL,
+	    "the bootstrap port as clients see it; brokers' ports shift with it",
+	    .min = 1, .max = UINT16_MAX},
+	{LISTENER("broker.ports", broker_ports), &value_port_map, NULL,
+	    "ports for brokers, in place of port + 1 + N", .flag = "broker-ports"},
+};
+/* clang-format on */
+
+const size_t option_count = COUNT_OF(option_rows);
+
+static_assert(COUNT_OF(option_rows) <= 64, "section.given has one bit per option");
+
+static size_t edit_distance(const char *a, const char *b)
+{
+	size_t row[NAME_COMPARED + 1], width = strnlen(b, NAME_COMPARED);
+
+	for (size_t j = 0; j <= width; j++)
+		row[j] = j;
+	for (size_t i = 0; a[i]; i++) {
+		size_t diagonal = row[0]++;
+
+		for (size_t j = 1; j <= width; j++) {
+			size_t replace = diagonal + (tolower((unsigned char)a[i]) != b[j - 1]);
+
+			diagonal = row[j];
+			row[j] = MIN(replace, MIN(row[j], row[j - 1]) + 1);
+		}
+	}
+	return row[width];
+}
+
+/* A flag's name counts too, since people carry those over into the file. */
+static size_t distance_to(const struct option_row *row, const char *key)
+{
+	size_t distance = edit_distance(key, row->key);
+
+	return row->flag ? MIN(distance, edit_distance(key, row->flag)) : distance;
+}
+
+const struct option_row *option_find(enum section_kind kind, const char *key, struct reason *why)
+{
+	const struct option_row *nearest = option_rows;
+	size_t best = SIZE_MAX;
+
+	for (const struct option_row *row = option_rows; row < option_rows + option_count; row++) {
+		size_t score = distance_to(row, key) * 2 + (row->section != kind);
+
+		if (row->section == kind && strcasecmp(row->key, key) == 0)
+			return row;
+		if (score < best) {
+			best = score;
+			nearest = row;
+		}
+	}
+	if (nearest->section == kind)
+		fail(why, "unknown key \"%s\"; the nearest is \"%s\"", key, nearest->key);
+	else
+		fail(why, "unknown key \"%s\" in [%s]; the nearest is \"%s\", which goes in [%s]",
+		     key, section_rows[kind].word, nearest->key,
+		     section_rows[nearest->section].word);
+	return NULL;
+}
+
+bool section_kind_find(const char *word, enum section_kind *kind, struct reason *why)
+{
+	*kind = SECTION_PROXY;
+	for (enum section_kind other = SECTION_PROXY; other < SECTION_KINDS; other++) {
+		if (edit_distance(word, section_rows[other].word) <
+		    edit_distance(word, section_rows[*kind].word))
+			*kind = other;
+	}
+	return strcasecmp(word, section_rows[*kind].word) == 0 ||
+	       fail(why, "unknown section [%s]; the nearest is [%s]", word,
+	            section_rows[*kind].word);
+}
+
+static void *value_in(const struct option_row *row, struct section *section)
+{
+	return (char *)section + row->offset;
+}
+
+static uint64_t bit_of(const struct option_row *row)
+{
+	return UINT64_C(1) << (row - option_rows);
+}
+
+bool option_set(const struct option_row *row, struct section *section, const char *text,
+                struct reason *why)
+{
+	if (!*text)
+		return fail(why, "the value is missing");
+	if (row->type->free)
+		row->type->free(value_in(row, section));
+	section->given |= bit_of(row);
+	return row->type->parse(row, text, value_in(row, section), why);
+}
+
+bool option_given(const struct option_row *row, const struct section *section)
+{
+	return section->given & bit_of(row);
+}
+
+void options_set_defaults(enum section_kind kind, struct section *section)
+{
+	struct reason why;
+
+	for (const struct option_row *row = option_rows; row < option_rows + option_count; row++) {
+		if (row->section == kind && row->initial &&
+		    !option_set(row, section, row->initial, &why))
+			abort();
+	}
+	section->given = 0;
+}
+
+void options_free(enum section_kind kind, struct section *section)
+{
+	for (const struct option_row *row = option_rows; row < option_rows + option_count; row++) {
+		if (row->section == kind && row->type->free)
+			row->type->free(value_in(row, section));
+	}
+	free(section->name);
+}

@@ -1,0 +1,39 @@
+/* The one table of options. The file, the flags, the defaults and --help all come from it. */
+#ifndef PROXY_CONFIG_OPTIONS_H
+#define PROXY_CONFIG_OPTIONS_H
+
+#include "proxy/config/config.h"
+
+struct option_row {
+	enum section_kind section;
+	const char *key;
+	size_t offset; /* in the section's struct */
+	const struct value_type *type;
+	const char *initial; /* the default, written as a user would; NULL for none */
+	const char *help;
+	const char *flag; /* without dashes; NULL for none */
+	int64_t min, max;
+	const char *const *choices;
+};
+
+struct section_row {
+	const char *word;
+	const char *name_placeholder; /* NULL if the section takes no name */
+};
+
+extern const struct option_row option_rows[];
+extern const size_t option_count;
+extern const struct section_row section_rows[SECTION_KINDS];
+
+/* These ignore letter case. On failure `why` suggests the nearest name that exists. */
+const struct option_row *option_find(enum section_kind kind, const char *key, struct reason *why);
+MUST_CHECK bool section_kind_find(const char *word, enum section_kind *kind, struct reason *why);
+
+MUST_CHECK bool option_set(const struct option_row *row, struct section *section, const char *text,
+                           struct reason *why);
+bool option_given(const struct option_row *row, const struct section *section);
+
+void options_set_defaults(enum section_kind kind, struct section *section);
+void options_free(enum section_kind kind, struct section *section);
+
+#endif

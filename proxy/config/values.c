@@ -1,0 +1,215 @@
+#include "proxy/config/values.h"
+
+#include <ctype.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define LIST_SEPARATORS ", \t"
+
+struct unit {
+	const char *name;
+	int64_t factor;
+};
+
+/* The units that messages use come last in their tables, smallest first. */
+static const struct unit no_units[] = {{"", 1}, {0}};
+static const struct unit size_units[] = {
+    {"KB", 1000}, {"MB", 1000000}, {"GB", 1000000000}, {"K", KIB},   {"M", MIB},   {"G", GIB},
+    {"B", 1},     {"", 1},         {"KiB", KIB},       {"MiB", MIB}, {"GiB", GIB}, {0}};
+static const struct unit time_units[] = {
+    {"sec", SECOND}, {"min", MINUTE}, {"ms", 1},        {"s", SECOND},
+    {"m", MINUTE},   {"h", HOUR},     {"d", 24 * HOUR}, {0}};
+
+static const struct unit *best_unit(const struct unit *units, int64_t value)
+{
+	const struct unit *best = units;
+
+	for (const struct unit *unit = units; unit->name; unit++) {
+		if (value % unit->factor == 0)
+			best = unit;
+	}
+	return best;
+}
+
+static bool out_of_range(const struct option_row *row, const struct unit *units, const char *text,
+                         struct reason *why)
+{
+	const struct unit *low = best_unit(units, row->min), *high = best_unit(units, row->max);
+
+	return fail(why, "%s is not between %" PRId64 "%s and %" PRId64 "%s", text,
+	            row->min / low->factor, low->name, row->max / high->factor, high->name);
+}
+
+static bool parse_scaled(const struct option_row *row, const struct unit *units,
+                         const char *example, const char *text, int64_t *value, struct reason *why)
+{
+	const struct unit *unit = units;
+	char *suffix;
+	int64_t number = strtoll(text, &suffix, 10);
+
+	suffix += strspn(suffix, " \t");
+	while (unit->name && strcasecmp(unit->name, suffix) != 0)
+		unit++;
+	if (!isdigit((unsigned char)*text) || !unit->name)
+		return fail(why, "\"%s\" is not %s", text, example);
+	if (number > row->max / unit->factor || number * unit->factor < row->min)
+		return out_of_range(row, units, text, why);
+	*value = number * unit->factor;
+	return true;
+}
+
+static bool parse_number(const struct option_row *row, const char *text, void *value,
+                         struct reason *why)
+{
+	return parse_scaled(row, no_units, "a whole number", text, value, why);
+}
+
+static bool parse_number_or_auto(const struct option_row *row, const char *text, void *value,
+                                 struct reason *why)
+{
+	*(int64_t *)value = 0;
+	return strcasecmp(text, "auto") == 0 ||
+	       parse_scaled(row, no_units, "\"auto\" or a whole number", text, value, why);
+}
+
+static bool parse_size(const struct option_row *row, const char *text, void *value,
+                       struct reason *why)
+{
+	return parse_scaled(row, size_units, "a size such as 512KiB or 256MiB", text, value, why);
+}
+
+static bool parse_duration(const struct option_row *row, const char *text, void *value,
+                           struct reason *why)
+{
+	return parse_scaled(row, time_units, "a duration such as 500ms, 10s, 5m or 1h", text, value,
+	                    why);
+}
+
+static bool parse_choice(const struct option_row *row, const char *text, void *value,
+                         struct reason *why)
+{
+	fail(why, "\"%s\" is not one of", text);
+	for (int i = 0; row->choices[i]; i++) {
+		if (strcasecmp(text, row->choices[i]) == 0) {
+			*(int *)value = i;
+			return true;
+		}
+		fail(why, "%s%s %s", why->text, i > 0 ? "," : "", row->choices[i]);
+	}
+	return false;
+}
+
+static bool parse_path(const struct option_row *row, const char *text, void *value,
+                       struct reason *why)
+{
+	if (text[0] == '~')
+		return fail(why, "\"~\" is not expanded here; write ${HOME}");
+	*(char **)value = xstrdup(text);
+	return true;
+}
+
+static bool parse_host(const struct option_row *row, const char *text, void *value,
+                       struct reason *why)
+{
+	bool bracketed = text[0] == '[' && text[strlen(text) - 1] == ']';
+	char *host = must(strndup(text + bracketed, strlen(text) - (bracketed ? 2 : 0)));
+	const char *colon = strchr(host, ':');
+
+	*(char **)value = host;
+	if (!*host || strlen(host) >= HOST_SIZE || strpbrk(host, " \t,/[]"))
+		return fail(why, "\"%s\" is not a host name or address", text);
+	if (colon && colon == strrchr(host, ':'))
+		return fail(why, "\"%s\" has a port; that goes in advertised.port", text);
+	if (host_is_wildcard(host))
+		return fail(why, "clients cannot connect to the wildcard address %s", text);
+	return true;
+}
+
+static bool parse_address(const struct option_row *row, const char *text, void *value,
+                          struct reason *why)
+{
+	return address_parse(text, value, why);
+}
+
+static bool parse_list(const char *text, void *list,
+                       bool (*add)(void *list, const char *item, struct reason *why),
+                       struct reason *why)
+{
+	char *copy = xstrdup(text), *rest, *item = strtok_r(copy, LIST_SEPARATORS, &rest);
+	bool ok = item || fail(why, "the list is empty");
+
+	for (; ok && item; item = strtok_r(NULL, LIST_SEPARATORS, &rest))
+		ok = add(list, item, why);
+	free(copy);
+	return ok;
+}
+
+static bool add_address(void *value, const char *item, struct reason *why)
+{
+	address_list *list = value;
+
+	list->items =
+	    must(reallocarray(list->items, (size_t)list->count + 1, sizeof(*list->items)));
+	return address_parse(item, &list->items[list->count++], why);
+}
+
+static bool parse_addresses(const struct option_row *row, const char *text, void *value,
+                            struct reason *why)
+{
+	return parse_list(text, value, add_address, why);
+}
+
+static bool add_broker_port(void *value, const char *item, struct reason *why)
+{
+	port_map *map = value;
+	char *end;
+	long broker = strtol(item, &end, 10);
+	long port = end != item && *end == ':' ? strtol(end + 1, &end, 10) : 0;
+
+	if (*end || broker < 0 || broker > INT32_MAX || port < 1 || port > UINT16_MAX)
+		return fail(why, "\"%s\" is not BROKER:PORT, such as 1001:9093", item);
+	EACH(earlier, *map) {
+		if (earlier->broker == broker || earlier->port == port)
+			return fail(why, "\"%s\" repeats a broker or a port", item);
+	}
+	map->items = must(reallocarray(map->items, (size_t)map->count + 1, sizeof(*map->items)));
+	map->items[map->count++] = (struct broker_port){(int32_t)broker, (uint16_t)port};
+	return true;
+}
+
+static bool parse_port_map(const struct option_row *row, const char *text, void *value,
+                           struct reason *why)
+{
+	return parse_list(text, value, add_broker_port, why);
+}
+
+static void free_text(void *value)
+{
+	free(*(char **)value);
+	*(char **)value = NULL;
+}
+
+static void free_addresses(void *value)
+{
+	free(((address_list *)value)->items);
+	*(address_list *)value = (address_list){0};
+}
+
+static void free_port_map(void *value)
+{
+	free(((port_map *)value)->items);
+	*(port_map *)value = (port_map){0};
+}
+
+const struct value_type value_path = {"PATH", parse_path, free_text};
+const struct value_type value_host = {"HOST", parse_host, free_text};
+const struct value_type value_number = {"N", parse_number};
+const struct value_type value_number_or_auto = {"N", parse_number_or_auto};
+const struct value_type value_size = {"SIZE", parse_size};
+const struct value_type value_duration = {"DURATION", parse_duration};
+const struct value_type value_choice = {"WORD", parse_choice};
+const struct value_type value_address = {"HOST:PORT", parse_address};
+const struct value_type value_addresses = {"HOST:PORT[,...]", parse_addresses, free_addresses};
+const struct value_type value_port_map = {"BROKER:PORT[,...]", parse_port_map, free_port_map};

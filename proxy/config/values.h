@@ -1,0 +1,25 @@
+/* The kinds of value that an option can have. */
+#ifndef PROXY_CONFIG_VALUES_H
+#define PROXY_CONFIG_VALUES_H
+
+#include "proxy/config/options.h"
+
+struct value_type {
+	const char *placeholder; /* for --help */
+	bool (*parse)(const struct option_row *row, const char *text, void *value,
+	              struct reason *why);
+	void (*free)(void *value); /* NULL if it owns nothing */
+};
+
+extern const struct value_type value_path;           /* char * */
+extern const struct value_type value_host;           /* char *, never a wildcard */
+extern const struct value_type value_number;         /* int64_t */
+extern const struct value_type value_number_or_auto; /* int64_t; "auto" is 0 */
+extern const struct value_type value_size;           /* int64_t bytes */
+extern const struct value_type value_duration;       /* msec */
+extern const struct value_type value_choice;         /* int: an index into the row's choices */
+extern const struct value_type value_address;        /* struct address */
+extern const struct value_type value_addresses;      /* address_list */
+extern const struct value_type value_port_map;       /* port_map */
+
+#endif

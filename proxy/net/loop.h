@@ -1,0 +1,46 @@
+/* One thread's event loop, with a resolver and a mailbox. */
+#ifndef PROXY_NET_LOOP_H
+#define PROXY_NET_LOOP_H
+
+#include <pthread.h>
+
+#include "proxy/base/clock.h"
+#include "proxy/base/util.h"
+
+struct loop {
+	struct event_base *base;
+	struct evdns_base *dns;
+	struct event *doorbell;
+	pthread_mutex_t lock;
+	struct letter *letters;
+};
+
+MUST_CHECK bool loop_init(struct loop *loop, const char *resolv_conf, struct reason *why);
+void loop_run(struct loop *loop);
+void loop_stop(struct loop *loop);
+/* Delivers the mail that is left, so its handlers must cope with a stopped loop. */
+void loop_free(struct loop *loop);
+
+/* The one call that other threads may make: runs `handler` on the loop's thread. */
+void loop_post(struct loop *loop, void (*handler)(void *), void *argument);
+
+/*
+ * Calls a function at a set time, or as soon as the events that are ready have run. The latter
+ * batches work: whatever those events queued is handled in one go, and never from inside them.
+ */
+struct alarm {
+	struct event *event;
+	void (*ring)(void *owner);
+	void *owner;
+	msec due;
+};
+
+void alarm_init(struct alarm *alarm, struct loop *loop, void (*ring)(void *), void *owner);
+void alarm_kick(struct alarm *alarm);
+/* Rings at `due` at the latest. It may ring earlier, and ringing clears it. */
+void alarm_set(struct alarm *alarm, msec due);
+/* Rings after the loop has looked for new events, so that other work gets its turn. */
+void alarm_yield(struct alarm *alarm);
+void alarm_free(struct alarm *alarm);
+
+#endif

@@ -1,0 +1,18 @@
+/* Queues frames on an evbuffer, by reference where copying would cost more. */
+#ifndef PROXY_NET_OUTPUT_H
+#define PROXY_NET_OUTPUT_H
+
+#include <event2/buffer.h>
+
+#include "proxy/base/memory.h"
+
+void output_length(struct evbuffer *out, size_t frame_len);
+void output_copy(struct evbuffer *out, struct span bytes);
+
+/* `bytes` lie in `owner`, and must not change until the socket has taken them. */
+void output_share(struct evbuffer *out, struct buffer *owner, struct span bytes);
+
+/* The whole buffer, led by its length. */
+void output_frame(struct evbuffer *out, struct buffer *frame);
+
+#endif

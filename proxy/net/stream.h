@@ -1,0 +1,71 @@
+/*
+ * A connection that carries length-prefixed frames. It has one callback, "something may have
+ * changed", in which the owner reads what it wants, flushes, and says whether it wants more. The
+ * stream never calls out from inside its own functions, so the owner may free it at any time.
+ *
+ * An idle stream holds no buffer. Small frames gather in an inbox and are copied out; a frame
+ * that outgrows the inbox is read straight into a buffer of its own, which a peer gets only after
+ * it has really sent an inbox of data.
+ */
+#ifndef PROXY_NET_STREAM_H
+#define PROXY_NET_STREAM_H
+
+#include "proxy/net/loop.h"
+#include "proxy/net/output.h"
+#include "proxy/net/transport.h"
+
+struct stream_limits {
+	enum pool pool;
+	size_t max_frame;
+	bool never_waits; /* for answers that free more memory than they take */
+};
+
+struct stream {
+	struct transport transport;
+	struct stream_limits limits;
+	struct alarm *alarm; /* the owner's */
+	struct event *read_event, *write_event;
+	struct evbuffer *output;
+
+	struct buffer *inbox;
+	size_t inbox_from, inbox_to;
+	struct buffer *large;
+	size_t large_filled;
+
+	bool readable; /* the socket may hold more than was read */
+	bool watching; /* read_event is on */
+	bool short_of_memory;
+	int write_error;
+	msec last_read, last_write; /* when bytes last moved */
+};
+
+enum stream_status {
+	STREAM_FRAME,
+	STREAM_WAIT,
+	STREAM_END, /* the peer closed or reset */
+	STREAM_BAD, /* the peer does not speak Kafka, or sent too much */
+};
+
+void stream_init(struct stream *stream, struct transport transport, struct stream_limits limits);
+
+/* From here on, the stream rings `alarm` when it can make progress. */
+void stream_attach(struct stream *stream, struct loop *loop, struct alarm *alarm);
+/* Leaves the loop, keeping all buffered bytes, so that another thread can attach it. */
+void stream_detach(struct stream *stream);
+void stream_close(struct stream *stream);
+
+/* The caller owns the frame, which is without its length. END and BAD set `why`. */
+MUST_CHECK enum stream_status stream_read(struct stream *stream, msec now, struct buffer **frame,
+                                          struct reason *why);
+/* Throws input away. False once the peer has closed. */
+bool stream_discard(struct stream *stream);
+/* Ends the owner's turn. If more input is wanted and at hand, the alarm rings again. */
+void stream_want_input(struct stream *stream, bool wanted, msec now);
+/* Whether the peer has stopped in the middle of a frame. */
+bool stream_mid_frame(const struct stream *stream);
+
+/* Writes what the socket takes. After a failure, kept in write_error, output is dropped. */
+void stream_flush(struct stream *stream, msec now);
+size_t stream_unsent(const struct stream *stream);
+
+#endif

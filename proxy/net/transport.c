@@ -1,0 +1,47 @@
+#include "proxy/net/transport.h"
+
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+static ssize_t plain_read(struct transport *transport, void *to, size_t len)
+{
+	return recv(transport->fd, to, len, 0);
+}
+
+static ssize_t plain_write(struct transport *transport, const struct iovec *pieces, int count)
+{
+	struct msghdr message = {.msg_iov = (struct iovec *)pieces, .msg_iovlen = (size_t)count};
+
+	return sendmsg(transport->fd, &message, MSG_NOSIGNAL);
+}
+
+static void plain_finish(struct transport *transport)
+{
+	shutdown(transport->fd, SHUT_WR);
+}
+
+static void plain_close(struct transport *transport)
+{
+	close(transport->fd);
+}
+
+static const struct transport_ops plain_ops = {plain_read, plain_write, plain_finish, plain_close};
+
+struct transport transport_plain(int fd)
+{
+	int on = 1;
+
+	setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
+	setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &on, sizeof(on));
+	return (struct transport){&plain_ops, fd};
+}
+
+bool transport_peer_closed(const struct transport *transport)
+{
+	struct pollfd question = {.fd = transport->fd, .events = POLLRDHUP};
+
+	return poll(&question, 1, 0) > 0;
+}

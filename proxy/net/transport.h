@@ -1,0 +1,28 @@
+/* The byte pipe under a stream. Calls never block, and fail as read(2) and writev(2) do. */
+#ifndef PROXY_NET_TRANSPORT_H
+#define PROXY_NET_TRANSPORT_H
+
+#include <stdbool.h>
+#include <sys/types.h>
+#include <sys/uio.h>
+
+struct transport {
+	const struct transport_ops *ops;
+	int fd;
+};
+
+struct transport_ops {
+	ssize_t (*read)(struct transport *transport, void *to, size_t len);
+	ssize_t (*write)(struct transport *transport, const struct iovec *pieces, int count);
+	/* Tells the peer that nothing more will come. */
+	void (*finish)(struct transport *transport);
+	void (*close)(struct transport *transport);
+};
+
+/* Takes over a connected, non-blocking TCP socket. */
+struct transport transport_plain(int fd);
+
+/* Whether the peer has closed or reset, even behind data that is still unread. */
+bool transport_peer_closed(const struct transport *transport);
+
+#endif

@@ -1,0 +1,80 @@
+/*
+ * A producer as the proxy knows it, over any number of connections. Like all that it is made of,
+ * it does no I/O and reads no clock.
+ *
+ *   Produce request --> ticket --a share per partition--> writer --> broker
+ *   answer          <-- ticket <---------- outcomes ------------+
+ *
+ * The writer keeps going when a ticket times out or its connection closes.
+ */
+#ifndef PROXY_PRODUCE_CLIENT_H
+#define PROXY_PRODUCE_CLIENT_H
+
+#include "proxy/config/config.h"
+#include "proxy/produce/writer.h"
+
+#define PARTITIONS_PER_REQUEST_MAX 65536
+
+/* What the operator should hear of. */
+struct client_reports {
+	/* Records were not written, or may not have been. `topic` is whatever the client sent. */
+	void (*failed)(void *self, struct span topic, int32_t partition,
+	               const struct outcome *outcome);
+	void (*degraded)(void *self, const struct place *place, const char *why);
+};
+
+struct client_setup {
+	const struct config *config;
+	const struct writer_io *io;
+	const struct client_reports *reports;
+	void *self; /* for `io` and `reports` */
+};
+
+struct client {
+	struct client_setup setup;
+	struct writer writer;
+	size_t backlog; /* bytes of requests that the writer still works on */
+	unsigned origins;
+};
+
+/* One connection of a client. */
+struct origin {
+	struct client *client;
+	void (*wake)(void *owner); /* a ticket has settled; NULL once the origin is closed */
+	void *owner;
+	size_t backlog;
+	unsigned tickets;
+};
+
+/* One Produce request. */
+struct ticket {
+	struct origin *origin;
+	struct produce_response response;
+	struct share *shares;
+	int32_t unsettled;
+	size_t size, weight;
+	msec deadline;
+	bool concluded, released;
+};
+
+void client_init(struct client *client, struct client_setup setup);
+/* All origins must be closed. */
+void client_free(struct client *client, msec now);
+
+struct origin *origin_open(struct client *client, void (*wake)(void *), void *owner);
+/* Its tickets must have been released. It is freed when the last of them has settled. */
+void origin_close(struct origin *origin);
+/* Whether the connection should bring no more requests for now. */
+bool origin_is_full(const struct origin *origin);
+
+/* `request` lies in `frame`, whose batches are stamped in place. Follow it with writer_step(). */
+struct ticket *ticket_open(struct origin *origin, const struct produce_request *request,
+                           struct buffer *frame, msec now, msec wall);
+/* Whether all its records have settled, or answer.timeout has passed. */
+bool ticket_is_due(const struct ticket *ticket, msec now);
+/* Call this just before the answer leaves. The answer lasts until the ticket is released. */
+const struct produce_response *ticket_conclude(struct ticket *ticket, msec now);
+/* Without ticket_conclude(), this says that no answer will reach the client. */
+void ticket_release(struct ticket *ticket, msec now);
+
+#endif

@@ -1,0 +1,319 @@
+#include "proxy/produce/courier.h"
+
+#include <utlist.h>
+
+#include "protocol/errors.h"
+#include "proxy/base/log.h"
+#include "proxy/cluster/topology.h"
+#include "proxy/produce/shipment.h"
+
+#define INIT_PRODUCER_ID_VERSION 1
+#define LINKS_LINGER (5 * SECOND)
+#define CLIENT_IDLE (10 * MINUTE)
+#define CLIENTS_MAX 100000
+/* The hash tables and events that a courier has besides its own struct. */
+#define COURIER_OVERHEAD (2 * KIB)
+
+/* A link to one broker. Each client has its own, since a broker throttles by muting one. */
+struct line {
+	struct courier *courier;
+	int32_t broker;
+	struct link *link;
+	struct call call;
+	bool busy;
+	struct line *next;
+};
+
+struct courier {
+	struct client client;
+	struct depot *depot;
+	struct alarm alarm;
+	struct line *lines;
+	struct link *id_link; /* while it asks for a producer ID */
+	struct call id_call;
+	msec used_at;
+	UT_hash_handle hh;
+	struct span name; /* its bytes follow the struct */
+};
+
+#define WHO(courier) client_name_format((courier)->name).text
+
+static void on_line_failed(void *self, struct link *link, const char *why)
+{
+	struct line *line = self;
+	struct courier *courier = line->courier;
+
+	line->link = NULL;
+	if (!line->busy)
+		return;
+	log_warning("%s: retrying a write: %s", WHO(courier), why);
+	line->busy = false;
+	writer_answered(&courier->client.writer, line->broker, NULL, clock_now());
+	alarm_kick(&courier->alarm);
+}
+
+static void on_produced(struct call *call, struct buffer *frame, struct cursor *body)
+{
+	struct line *line = CONTAINER_OF(call, struct line, call);
+	struct produce_response response;
+	struct arena arena = {0};
+
+	if (response_read(call->key, call->version, body, &arena, &response)) {
+		line->busy = false;
+		alarm_kick(&line->courier->alarm);
+		writer_answered(&line->courier->client.writer, line->broker, &response,
+		                clock_now());
+	} else {
+		link_abort(line->link, "its Produce answer is malformed");
+	}
+	arena_free(&arena);
+}
+
+static struct line *line_to(struct courier *courier, int32_t broker)
+{
+	struct line *line;
+
+	LL_SEARCH_SCALAR(courier->lines, line, broker, broker);
+	if (!line) {
+		line = xcalloc(1, sizeof(*line));
+		line->courier = courier;
+		line->broker = broker;
+		line->call = (struct call){.impatient = true, .answered = on_produced};
+		LL_PREPEND(courier->lines, line);
+	}
+	if (!line->link)
+		line->link = link_open(courier->depot->upstream, broker,
+		                       (struct link_owner){on_line_failed, line});
+	return line;
+}
+
+static void send_flights(void *self, int32_t broker, const struct lane *lanes)
+{
+	struct courier *courier = self;
+	struct line *line = line_to(courier, broker);
+
+	line->busy = true;
+	shipment_send(line->link, &line->call, client_name_id(courier->name), lanes,
+	              courier->depot->upstream->config->proxy.request_timeout);
+}
+
+static int32_t find_leader(void *self, const struct place *place, int16_t *error)
+{
+	const struct courier *courier = self;
+
+	return topology_leader(courier->depot->upstream->topology, place->topic, place->partition,
+	                       error);
+}
+
+static void note_retry(void *self, const struct place *place, int16_t error)
+{
+	const struct courier *courier = self;
+
+	if (error != ERR_NETWORK_EXCEPTION)
+		log_info("%s: retrying a write to %s-%d after error %d (%s)", WHO(courier),
+		         place->topic, place->partition, error, error_name(error));
+	topology_doubt(courier->depot->upstream->topology, place->topic);
+}
+
+static void on_id_link_failed(void *self, struct link *link, const char *why)
+{
+	struct courier *courier = self;
+
+	log_warning("%s: cannot get a producer ID yet: %s", WHO(courier), why);
+	courier->id_link = NULL;
+}
+
+/* After an error that may pass, the writer asks again by itself. */
+static void on_producer_id(struct call *call, struct buffer *frame, struct cursor *body)
+{
+	struct courier *courier = CONTAINER_OF(call, struct courier, id_call);
+	struct init_producer_id_response response;
+
+	if (!response_read(call->key, call->version, body, NULL, &response)) {
+		link_abort(courier->id_link, "its InitProducerId answer is malformed");
+		return;
+	}
+	link_close(courier->id_link);
+	courier->id_link = NULL;
+	if (response.error == ERR_NONE) {
+		log_info("%s writes as producer ID %lld", WHO(courier),
+		         (long long)response.producer_id);
+		writer_set_producer_id(&courier->client.writer, response.producer_id);
+	} else if (error_is_permanent(response.error)) {
+		writer_refuse(&courier->client.writer, response.error, clock_now());
+	}
+	alarm_kick(&courier->alarm);
+}
+
+static void ask_for_producer_id(void *self)
+{
+	struct courier *courier = self;
+	struct init_producer_id_request request = {.transaction_timeout_ms = INT32_MAX};
+
+	if (courier->id_link)
+		return;
+	courier->id_link = link_open(courier->depot->upstream, ANY_BROKER,
+	                             (struct link_owner){on_id_link_failed, courier});
+	courier->id_call = (struct call){.key = API_INIT_PRODUCER_ID,
+	                                 .version = INIT_PRODUCER_ID_VERSION,
+	                                 .impatient = true,
+	                                 .answered = on_producer_id};
+	link_request(courier->id_link, &courier->id_call, client_name_id(courier->name), &request);
+}
+
+static void report_failure(void *self, struct span topic, int32_t partition,
+                           const struct outcome *outcome)
+{
+	const struct courier *courier = self;
+
+	topic.len = MIN(topic.len, TOPIC_MAX_LEN);
+	if (outcome->abandoned)
+		log_error("%s: abandoned a write to %.*s-%d, which no broker confirmed in time",
+		          WHO(courier), SPAN_ARGS(topic), partition);
+	else
+		log_warning("%s: a write to %.*s-%d failed with error %d (%s)%s%.*s", WHO(courier),
+		            SPAN_ARGS(topic), partition, outcome->error, error_name(outcome->error),
+		            outcome->message.len ? ": " : "", SPAN_ARGS(outcome->message));
+}
+
+static void report_degraded(void *self, const struct place *place, const char *why)
+{
+	const struct courier *courier = self;
+
+	log_warning("%s: degraded on %s-%d: %s", WHO(courier), place->topic, place->partition, why);
+}
+
+static const struct writer_io io = {find_leader, note_retry, ask_for_producer_id, send_flights};
+static const struct client_reports reports = {report_failure, report_degraded};
+
+static void step(void *argument)
+{
+	struct courier *courier = argument;
+
+	alarm_set(&courier->alarm, writer_step(&courier->client.writer, clock_now()));
+}
+
+void courier_kick(struct client *client)
+{
+	alarm_kick(&CONTAINER_OF(client, struct courier, client)->alarm);
+}
+
+static void hang_up(struct courier *courier)
+{
+	struct line *line, *next;
+
+	LL_FOREACH_SAFE(courier->lines, line, next) {
+		link_close(line->link);
+		free(line);
+	}
+	link_close(courier->id_link);
+	courier->lines = NULL;
+	courier->id_link = NULL;
+}
+
+static size_t courier_size(const struct courier *courier)
+{
+	return sizeof(*courier) + courier->name.len + COURIER_OVERHEAD;
+}
+
+static void courier_free(struct depot *depot, struct courier *courier)
+{
+	HASH_DEL(depot->couriers, courier);
+	hang_up(courier);
+	client_free(&courier->client, clock_now());
+	alarm_free(&courier->alarm);
+	memory_refund(POOL_TABLES, courier_size(courier));
+	free(courier);
+}
+
+static bool in_use(const struct courier *courier)
+{
+	return courier->client.origins > 0 || writer_busy(&courier->client.writer);
+}
+
+static void make_room(struct depot *depot)
+{
+	struct courier *courier = depot->couriers;
+
+	if (HASH_COUNT(depot->couriers) < CLIENTS_MAX &&
+	    memory_has_room(POOL_TABLES, COURIER_OVERHEAD))
+		return;
+	while (courier && in_use(courier))
+		courier = courier->hh.next;
+	if (courier)
+		courier_free(depot, courier);
+}
+
+struct client *depot_client(struct depot *depot, struct span name)
+{
+	struct courier *courier;
+
+	HASH_FIND(hh, depot->couriers, name.data, (unsigned)name.len, courier);
+	if (!courier) {
+		make_room(depot);
+		courier = xcalloc(1, sizeof(*courier) + name.len);
+		courier->depot = depot;
+		courier->name = (struct span){memcpy(courier + 1, name.data, name.len), name.len};
+		memory_charge(POOL_TABLES, courier_size(courier));
+		client_init(&courier->client,
+		            (struct client_setup){depot->upstream->config, &io, &reports, courier});
+		alarm_init(&courier->alarm, depot->upstream->loop, step, courier);
+		HASH_ADD_KEYPTR(hh, depot->couriers, courier->name.data, (unsigned)name.len,
+		                courier);
+	}
+	courier->used_at = clock_now();
+	alarm_set(&depot->sweep, courier->used_at + SECOND);
+	return &courier->client;
+}
+
+static void sweep(void *argument)
+{
+	struct depot *depot = argument;
+	struct courier *courier, *next;
+	msec now = clock_now();
+
+	HASH_ITER(hh, depot->couriers, courier, next) {
+		if (in_use(courier))
+			courier->used_at = now;
+		else if (now - courier->used_at > CLIENT_IDLE)
+			courier_free(depot, courier);
+		else if (now - courier->used_at > LINKS_LINGER)
+			hang_up(courier);
+	}
+	if (depot->couriers)
+		alarm_set(&depot->sweep, now + SECOND);
+}
+
+void depot_nudge(struct depot *depot)
+{
+	for (struct courier *courier = depot->couriers; courier; courier = courier->hh.next) {
+		if (courier->client.writer.resting) {
+			writer_nudge(&courier->client.writer);
+			alarm_kick(&courier->alarm);
+		}
+	}
+}
+
+bool depot_busy(const struct depot *depot)
+{
+	for (const struct courier *courier = depot->couriers; courier; courier = courier->hh.next) {
+		if (writer_busy(&courier->client.writer))
+			return true;
+	}
+	return false;
+}
+
+void depot_init(struct depot *depot, struct upstream *upstream)
+{
+	*depot = (struct depot){.upstream = upstream};
+	alarm_init(&depot->sweep, upstream->loop, sweep, depot);
+}
+
+void depot_free(struct depot *depot)
+{
+	struct courier *courier, *next;
+
+	HASH_ITER(hh, depot->couriers, courier, next)
+		courier_free(depot, courier);
+	alarm_free(&depot->sweep);
+}

@@ -1,0 +1,30 @@
+/* The I/O side of one worker's clients: their table, their links to brokers, and their log lines.
+ */
+#ifndef PROXY_PRODUCE_COURIER_H
+#define PROXY_PRODUCE_COURIER_H
+
+#include "proxy/cluster/link.h"
+#include "proxy/produce/client.h"
+#include "proxy/produce/name.h"
+
+/* The couriers of one principal on one worker. */
+struct depot {
+	struct upstream *upstream;
+	struct courier *couriers;
+	struct alarm sweep;
+};
+
+void depot_init(struct depot *depot, struct upstream *upstream);
+/* All origins must be closed. */
+void depot_free(struct depot *depot);
+
+/* Finds or makes the client. It lasts while it has an origin. */
+struct client *depot_client(struct depot *depot, struct span name);
+/* Tells the writers that the leaders have changed. */
+void depot_nudge(struct depot *depot);
+bool depot_busy(const struct depot *depot);
+
+/* Has the client's writer stepped once the events at hand are through, so that parts can merge. */
+void courier_kick(struct client *client);
+
+#endif

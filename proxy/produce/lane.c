@@ -1,0 +1,325 @@
+/*
+ * A broker recognises a repeated batch by its stamp alone, and never by its content. So a stamp
+ * that a broker may have stored is never given to other records, which would be dropped in silence.
+ * Wherever that is in doubt, the lane moves to the next epoch, in which all sequences are new.
+ */
+#include "proxy/produce/lane.h"
+
+#include <assert.h>
+#include <utlist.h>
+
+#include "protocol/errors.h"
+
+/* Just under Kafka's default max.message.bytes. */
+#define MERGE_BYTES ((size_t)1000000)
+#define MERGE_PARTS 65536
+/* What a record's deltas can grow by when it is renumbered, if its timestamp is near the others. */
+#define MERGE_GROWTH_PER_RECORD 4
+
+bool error_is_permanent(int16_t error)
+{
+	switch (error) {
+	case ERR_CORRUPT_MESSAGE:
+	case ERR_MESSAGE_TOO_LARGE:
+	case ERR_INVALID_TOPIC:
+	case ERR_RECORD_LIST_TOO_LARGE:
+	case ERR_INVALID_REQUIRED_ACKS:
+	case ERR_TOPIC_AUTHORIZATION_FAILED:
+	case ERR_CLUSTER_AUTHORIZATION_FAILED:
+	case ERR_INVALID_TIMESTAMP:
+	case ERR_UNSUPPORTED_FOR_MESSAGE_FORMAT:
+	case ERR_UNSUPPORTED_COMPRESSION_TYPE:
+	case ERR_INVALID_RECORD:
+		return true;
+	default:
+		return false;
+	}
+}
+
+void lane_init(struct lane *lane, struct lane_context *context, const struct place *place)
+{
+	*lane = (struct lane){.context = context,
+	                      .stamp = NO_STAMP,
+	                      .merge_parts = MERGE_PARTS,
+	                      .merge_bytes = MERGE_BYTES,
+	                      .place = *place};
+}
+
+static void next_epoch(struct lane *lane)
+{
+	struct identity *identity = &lane->context->identity;
+
+	if (lane->stamp.producer_id == NO_PRODUCER_ID)
+		return;
+	lane->stamp.sequence = 0;
+	if (++lane->stamp.epoch < INT16_MAX)
+		return;
+	if (identity->producer_id == lane->stamp.producer_id)
+		identity->producer_id = NO_PRODUCER_ID;
+	lane->stamp = NO_STAMP;
+}
+
+void lane_retire(struct lane *lane)
+{
+	struct identity *identity = &lane->context->identity;
+
+	assert(!lane_has_work(lane));
+	next_epoch(lane);
+	if (lane->stamp.producer_id == identity->producer_id &&
+	    lane->stamp.epoch > identity->first_epoch)
+		identity->first_epoch = lane->stamp.epoch;
+}
+
+static void count_in(struct lane *lane, const struct part *part)
+{
+	lane->queued_parts++;
+	lane->queued_bytes += part->plain_len;
+}
+
+void lane_append(struct lane *lane, struct part *part)
+{
+	DL_APPEND(lane->queue, part);
+	count_in(lane, part);
+}
+
+void lane_prepend(struct lane *lane, struct part *part)
+{
+	DL_PREPEND(lane->queue, part);
+	count_in(lane, part);
+}
+
+static struct part *dequeue(struct lane *lane)
+{
+	struct part *part = lane->queue;
+
+	DL_DELETE(lane->queue, part);
+	lane->queued_parts--;
+	lane->queued_bytes -= part->plain_len;
+	return part;
+}
+
+bool lane_has_work(const struct lane *lane)
+{
+	return lane->queue || lane->flight.parts;
+}
+
+static void settle(struct lane *lane, struct part *part, const struct outcome *outcome, msec now)
+{
+	lane->context->hooks->settled(lane->context->owner, part, outcome, now);
+}
+
+static void end_flight(struct lane *lane)
+{
+	payload_release(&lane->flight.payload);
+	lane->flight = (struct flight){0};
+}
+
+static void settle_flight(struct lane *lane, struct outcome outcome, msec now)
+{
+	struct part *part, *next;
+
+	DL_FOREACH_SAFE(lane->flight.parts, part, next) {
+		int32_t count = part->count;
+
+		settle(lane, part, &outcome, now);
+		if (outcome.base_offset >= 0)
+			outcome.base_offset += count;
+	}
+	end_flight(lane);
+}
+
+/* Puts the flight's parts back at the front of the queue. */
+static void dissolve_flight(struct lane *lane)
+{
+	while (lane->flight.parts) {
+		struct part *last = lane->flight.parts->prev;
+
+		DL_DELETE(lane->flight.parts, last);
+		lane_prepend(lane, last);
+	}
+	end_flight(lane);
+}
+
+/* The flight will not go again under its stamp, which is free only if nobody can have stored it. */
+static void give_up_stamp(struct lane *lane)
+{
+	if (lane->flight.unknown)
+		next_epoch(lane);
+	lane->flight.stamped = lane->flight.unknown = false;
+}
+
+void lane_expire(struct lane *lane, msec now)
+{
+	msec too_old = now - lane->context->delivery_timeout;
+	struct outcome outcome = outcome_of(ERR_NOT_LEADER_OR_FOLLOWER);
+
+	outcome.abandoned = true;
+	if (lane->flight.parts && lane->flight.newest_arrival <= too_old) {
+		lane->flight.unknown = lane->flight.stamped;
+		give_up_stamp(lane);
+		settle_flight(lane, outcome, now);
+	}
+	while (lane->queue && lane->queue->arrived <= too_old)
+		settle(lane, dequeue(lane), &outcome, now);
+}
+
+void lane_fail(struct lane *lane, const struct outcome *outcome, msec now)
+{
+	give_up_stamp(lane);
+	settle_flight(lane, *outcome, now);
+	while (lane->queue)
+		settle(lane, dequeue(lane), outcome, now);
+}
+
+static size_t merged_len(const struct part *part)
+{
+	return part->plain_len + (size_t)part->count * MERGE_GROWTH_PER_RECORD;
+}
+
+static bool may_join(const struct lane *lane, const struct part *part, size_t len)
+{
+	const struct flight *flight = &lane->flight;
+
+	if (!flight->parts)
+		return true;
+	return flight->part_count < lane->merge_parts &&
+	       len + merged_len(part) <= lane->merge_bytes &&
+	       part->attributes == flight->parts->attributes &&
+	       !(part->attributes & ~BATCH_CODEC_MASK);
+}
+
+static void board(struct lane *lane)
+{
+	struct flight *flight = &lane->flight;
+	size_t len = BATCH_HEADER_SIZE;
+
+	while (lane->queue && may_join(lane, lane->queue, len)) {
+		struct part *part = dequeue(lane);
+
+		DL_APPEND(flight->parts, part);
+		flight->part_count++;
+		flight->count += part->count;
+		flight->newest_arrival = MAX(flight->newest_arrival, part->arrived);
+		len += merged_len(part);
+	}
+}
+
+static bool merge(struct flight *flight)
+{
+	struct batch_builder builder = {0};
+	struct batch_reader reader;
+	struct record record;
+
+	for (const struct part *part = flight->parts; part && !builder.out.failed;
+	     part = part->next) {
+		builder.out.failed = !payload_open(&part->payload, &reader);
+		while (!builder.out.failed && batch_reader_next(&reader, &record))
+			batch_builder_add(&builder, record.timestamp, record.content);
+		batch_reader_close(&reader);
+	}
+
+	struct sink batch =
+	    batch_builder_finish(&builder, flight->parts->attributes & BATCH_CODEC_MASK);
+	return payload_adopt(&flight->payload, &batch);
+}
+
+static bool build_flight(struct lane *lane)
+{
+	struct flight *flight = &lane->flight;
+
+	board(lane);
+	if (flight->part_count == 1)
+		flight->payload = payload_share(&flight->parts->payload);
+	else if (flight->part_count > 1 && !merge(flight))
+		dissolve_flight(lane);
+	return flight->parts;
+}
+
+bool lane_needs_identity(const struct lane *lane)
+{
+	return !lane->plain && lane->stamp.producer_id == NO_PRODUCER_ID &&
+	       lane->context->identity.producer_id == NO_PRODUCER_ID;
+}
+
+bool lane_prepare(struct lane *lane, msec now)
+{
+	const struct identity *identity = &lane->context->identity;
+	struct flight *flight = &lane->flight;
+
+	if (lane_needs_identity(lane) || (!flight->parts && !build_flight(lane)))
+		return false;
+	if (!flight->stamped) {
+		if (!lane->plain && lane->stamp.producer_id == NO_PRODUCER_ID)
+			lane->stamp =
+			    (struct stamp){identity->producer_id, identity->first_epoch, 0};
+		batch_stamp(flight->payload.bytes, flight->payload.len,
+		            lane->plain ? NO_STAMP : lane->stamp);
+		flight->stamped = true;
+	}
+	flight->sent_at = now;
+	return true;
+}
+
+static void succeed(struct lane *lane, struct outcome outcome, msec now)
+{
+	const struct flight *flight = &lane->flight;
+
+	/* A recognised repeat has its own newest timestamp here, even on a CreateTime topic. */
+	if (flight->unknown &&
+	    outcome.log_append_time == payload_batch(&flight->payload).max_timestamp)
+		outcome.log_append_time = -1;
+	if (!lane->plain)
+		lane->stamp.sequence = sequence_after(lane->stamp.sequence, flight->count);
+	lane->merge_parts = MIN(lane->merge_parts * 2, MERGE_PARTS);
+	outcome.error = ERR_NONE;
+	settle_flight(lane, outcome, now);
+}
+
+/* Halves a refused merge until the guilty part stands alone, so that only its request fails. */
+static void refuse(struct lane *lane, const struct outcome *outcome, msec now)
+{
+	const struct flight *flight = &lane->flight;
+
+	give_up_stamp(lane);
+	if (flight->part_count == 1) {
+		settle_flight(lane, *outcome, now);
+		return;
+	}
+	if (outcome->error == ERR_MESSAGE_TOO_LARGE || outcome->error == ERR_RECORD_LIST_TOO_LARGE)
+		lane->merge_bytes = MIN(lane->merge_bytes, flight->payload.len / 2);
+	lane->merge_parts = flight->part_count / 2;
+	dissolve_flight(lane);
+}
+
+static bool error_rejects_stamp(int16_t error)
+{
+	return error == ERR_OUT_OF_ORDER_SEQUENCE_NUMBER || error == ERR_INVALID_PRODUCER_EPOCH ||
+	       error == ERR_UNKNOWN_PRODUCER_ID;
+}
+
+bool lane_answered(struct lane *lane, const struct outcome *answer, msec now)
+{
+	struct flight *flight = &lane->flight;
+	int16_t error = answer->error;
+
+	assert(flight->stamped);
+	if (error == ERR_NONE || error == ERR_DUPLICATE_SEQUENCE_NUMBER) {
+		succeed(lane, *answer, now);
+		return false;
+	}
+	if (error == ERR_UNSUPPORTED_FOR_MESSAGE_FORMAT && !lane->plain) {
+		give_up_stamp(lane);
+		lane->plain = true;
+		lane->context->hooks->degraded(lane->context->owner, &lane->place);
+	} else if (error_is_permanent(error)) {
+		refuse(lane, answer, now);
+		return false;
+	} else if (error_rejects_stamp(error)) {
+		flight->unknown = true;
+		give_up_stamp(lane);
+	} else if (error != ERR_NOT_ENOUGH_REPLICAS && error != ERR_UNKNOWN_TOPIC_ID) {
+		flight->unknown = true;
+	}
+	flight->failures++;
+	return true;
+}

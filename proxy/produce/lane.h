@@ -1,0 +1,88 @@
+/*
+ * One client's way into one partition: a queue of parts, and at most one batch, the flight, that a
+ * broker may have seen. The rules that keep records from being lost or repeated are in lane.c.
+ */
+#ifndef PROXY_PRODUCE_LANE_H
+#define PROXY_PRODUCE_LANE_H
+
+#include <uthash.h>
+
+#include "proxy/produce/part.h"
+
+struct flight {
+	struct payload payload; /* no buffer while there is no flight */
+	struct part *parts;
+	int32_t part_count, count;
+	bool stamped; /* its bytes are final, and must go again as they are */
+	bool unknown; /* some attempt under this stamp may have been stored */
+	msec newest_arrival, sent_at;
+	int failures;
+};
+
+/* The producer ID from which a writer's lanes take their stamps. */
+struct identity {
+	int64_t producer_id;
+	/* Higher than the epoch of any lane that was dropped, whose sequences are forgotten. */
+	int16_t first_epoch;
+};
+
+struct lane_hooks {
+	/* The lane is done with the part. This may put parts at the front of the same lane. */
+	void (*settled)(void *owner, struct part *part, const struct outcome *outcome, msec now);
+	/* The partition takes no producer ID, so retries can repeat records there. */
+	void (*degraded)(void *owner, const struct place *place);
+};
+
+/* What a writer's lanes have in common. */
+struct lane_context {
+	struct identity identity;
+	msec delivery_timeout;
+	const struct lane_hooks *hooks;
+	void *owner;
+};
+
+struct lane {
+	struct lane_context *context;
+	struct part *queue;
+	int32_t queued_parts;
+	size_t queued_bytes;
+	struct flight flight;
+	struct stamp stamp; /* of the flight, or else of the next one */
+	bool plain;         /* the topic's format has no producer IDs */
+
+	/* Limits of a merge, lowered when one is refused. */
+	int32_t merge_parts;
+	size_t merge_bytes;
+
+	/* The rest belongs to the writer. */
+	struct lane **list, *prev, *next;
+	msec not_before, wake_at, idle_since;
+	int32_t refill_parts;
+	UT_hash_handle hh;
+	struct place place;
+};
+
+void lane_init(struct lane *lane, struct lane_context *context, const struct place *place);
+/* For a lane without work that is about to be freed. */
+void lane_retire(struct lane *lane);
+
+void lane_append(struct lane *lane, struct part *part);
+void lane_prepend(struct lane *lane, struct part *part);
+bool lane_has_work(const struct lane *lane);
+
+/* Abandons what is past delivery.timeout. Not for a lane whose flight is on the wire. */
+void lane_expire(struct lane *lane, msec now);
+/* Fails all its work, which no broker would take. Not for a lane whose flight is on the wire. */
+void lane_fail(struct lane *lane, const struct outcome *outcome, msec now);
+
+/* Whether lane_prepare() would need a producer ID that the writer does not have. */
+bool lane_needs_identity(const struct lane *lane);
+/* Makes the flight ready to send. False if that has to wait. */
+MUST_CHECK bool lane_prepare(struct lane *lane, msec now);
+
+/* Takes the broker's answer; a broken link is ERR_NETWORK_EXCEPTION. True if it must go again. */
+bool lane_answered(struct lane *lane, const struct outcome *answer, msec now);
+
+bool error_is_permanent(int16_t error);
+
+#endif

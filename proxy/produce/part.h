@@ -1,0 +1,64 @@
+/* What the modules of produce/ hand to each other. */
+#ifndef PROXY_PRODUCE_PART_H
+#define PROXY_PRODUCE_PART_H
+
+#include <string.h>
+
+#include "protocol/batch.h"
+#include "proxy/base/memory.h"
+
+#define TOPIC_MAX_LEN 249
+
+/* A partition. Its first place_size() bytes are a hash key. */
+struct place {
+	int32_t partition;
+	char topic[TOPIC_MAX_LEN + 1];
+};
+
+static inline unsigned place_size(const struct place *place)
+{
+	return (unsigned)(offsetof(struct place, topic) + strlen(place->topic));
+}
+
+/* A checked batch of format 2, inside a buffer on which the holder has a reference. */
+struct payload {
+	struct buffer *buffer;
+	uint8_t *bytes;
+	size_t len;
+};
+
+/* The records that one request brought for one partition. They succeed or fail together. */
+struct part {
+	struct payload payload;
+	int32_t count;
+	int16_t attributes;
+	size_t plain_len; /* of the records, uncompressed */
+	msec arrived;
+	struct part *prev, *next;
+};
+
+/* How a part ended. */
+struct outcome {
+	int16_t error;
+	bool abandoned; /* after delivery.timeout; it may be in the log all the same */
+	int64_t base_offset, log_append_time, log_start_offset; /* each -1 if unknown */
+	int32_t throttle_ms;
+	struct span message;
+};
+
+static inline struct outcome outcome_of(int16_t error)
+{
+	return (struct outcome){
+	    .error = error, .base_offset = -1, .log_append_time = -1, .log_start_offset = -1};
+}
+
+/* False, with `payload` empty, if the sink had failed. */
+MUST_CHECK bool payload_adopt(struct payload *payload, struct sink *batch);
+struct payload payload_share(const struct payload *payload);
+void payload_release(struct payload *payload);
+struct batch payload_batch(const struct payload *payload);
+
+/* Opens a reader on a batch that was checked on arrival. False if memory ran out. */
+MUST_CHECK bool payload_open(const struct payload *payload, struct batch_reader *reader);
+
+#endif

@@ -1,0 +1,243 @@
+/* The main thread: it watches the cluster, accepts connections for the workers, and takes signals.
+ */
+#include "proxy/server.h"
+
+#include <event2/event.h>
+#include <signal.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "config.h"
+#include "proxy/base/log.h"
+#include "proxy/cluster/topology.h"
+#include "proxy/session/session.h"
+
+#define WATCH_INTERVAL (10 * SECOND)
+#define COMPLAINT_INTERVAL (10 * SECOND)
+
+enum server_state {
+	SERVER_WAITING, /* for the first answer from the cluster */
+	SERVER_SERVING,
+	SERVER_DRAINING,
+};
+
+struct server {
+	struct crew crew;
+	struct principal principal;
+	struct loop loop;
+	struct upstream upstream;
+	struct alarm watch, drain_check;
+	struct event *signals[2];
+	enum server_state state;
+	bool workers_running;
+	atomic_bool failed;
+	unsigned next_worker;
+	msec complained_at, drain_deadline;
+};
+
+static void on_accepted(void *owner, const struct arrival *arrival)
+{
+	struct server *server = owner;
+	struct crew *crew = &server->crew;
+
+	if (crew->connections >= crew->config->proxy.max_connections) {
+		log_warning("refusing a connection from %s: max.connections are open",
+		            ip_format(&arrival->peer.ip).text);
+		close(arrival->fd);
+		return;
+	}
+	session_accept(&crew->workers.items[server->next_worker++ % (unsigned)crew->workers.count],
+	               arrival);
+}
+
+static void on_broker_found(void *owner, int32_t broker, const struct address *address)
+{
+	ports_serve(((struct server *)owner)->crew.ports, broker, address);
+}
+
+static void stop(void *argument)
+{
+	loop_stop(&((struct server *)argument)->loop);
+}
+
+/* Producer IDs mean nothing in another cluster, where they could make a broker drop records. */
+static void on_cluster_changed(void *owner, const char *first, struct span now)
+{
+	struct server *server = owner;
+
+	if (atomic_exchange(&server->failed, true))
+		return;
+	log_error("stopping: a broker answered for cluster %.*s, and this proxy serves cluster %s",
+	          SPAN_ARGS(now), first);
+	loop_post(&server->loop, stop, server);
+}
+
+static void begin_serving(struct server *server)
+{
+	EACH(worker, server->crew.workers)
+		worker_start(worker);
+	server->workers_running = true;
+	server->state = SERVER_SERVING;
+	ports_start(server->crew.ports);
+	log_notice("cluster %s is reached; ready", server->principal.directory.cluster_id);
+}
+
+static void on_topology_news(void *owner, const char *error)
+{
+	struct server *server = owner;
+	msec now = clock_now();
+
+	if (error && now - server->complained_at >= COMPLAINT_INTERVAL) {
+		log_warning("cannot reach Kafka, and will keep trying: %s", error);
+		server->complained_at = now;
+	}
+	if (error)
+		return;
+	if (server->state == SERVER_WAITING)
+		begin_serving(server);
+	else if (server->complained_at)
+		log_info("Kafka is reached again");
+	server->complained_at = 0;
+	alarm_set(&server->watch, now + WATCH_INTERVAL);
+}
+
+static void watch(void *argument)
+{
+	topology_refresh(((struct server *)argument)->upstream.topology);
+}
+
+static void check_drained(void *argument)
+{
+	struct server *server = argument;
+	bool drained = true;
+
+	EACH(worker, server->crew.workers)
+		drained &= worker->drained || !server->workers_running;
+	if (!drained && clock_now() < server->drain_deadline) {
+		alarm_set(&server->drain_check, clock_now() + DRAIN_POLL);
+		return;
+	}
+	if (!drained)
+		log_warning("drain.timeout has passed, and some work is still open");
+	loop_stop(&server->loop);
+}
+
+static void on_signal(evutil_socket_t number, short what, void *argument)
+{
+	struct server *server = argument;
+
+	if (server->state == SERVER_DRAINING) {
+		log_notice("stopping at once on a second signal");
+		loop_stop(&server->loop);
+		return;
+	}
+	log_notice("draining on %s", number == SIGTERM ? "SIGTERM" : "SIGINT");
+	server->state = SERVER_DRAINING;
+	server->drain_deadline = clock_now() + server->crew.config->proxy.drain_timeout;
+	ports_stop(server->crew.ports);
+	EACH(worker, server->crew.workers) {
+		if (server->workers_running)
+			worker_drain(worker);
+	}
+	alarm_kick(&server->drain_check);
+}
+
+static void prepare_process(const struct proxy_config *config)
+{
+	struct rlimit files;
+
+	signal(SIGPIPE, SIG_IGN);
+	log_set_level((enum log_level)config->log_level);
+	memory_set_limit((size_t)config->memory_limit);
+	if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
+		files.rlim_cur = files.rlim_max;
+		setrlimit(RLIMIT_NOFILE, &files);
+	}
+}
+
+static bool hire_workers(struct crew *crew, struct reason *why)
+{
+	crew->workers.items = xcalloc((size_t)crew->config->proxy.threads, sizeof(struct worker));
+	for (; crew->workers.count < crew->config->proxy.threads; crew->workers.count++) {
+		if (!worker_init(&crew->workers.items[crew->workers.count], crew, why))
+			return false;
+	}
+	return true;
+}
+
+static void dismiss_workers(struct server *server)
+{
+	EACH(worker, server->crew.workers) {
+		if (server->workers_running)
+			worker_stop(worker);
+	}
+	EACH(worker, server->crew.workers)
+		worker_free(worker);
+	free(server->crew.workers.items);
+}
+
+static void serve(struct server *server)
+{
+	static const int stop_signals[COUNT_OF(server->signals)] = {SIGTERM, SIGINT};
+
+	for (size_t i = 0; i < COUNT_OF(stop_signals); i++) {
+		server->signals[i] =
+		    must(evsignal_new(server->loop.base, stop_signals[i], on_signal, server));
+		evsignal_add(server->signals[i], NULL);
+	}
+	server->upstream =
+	    (struct upstream){&server->loop, server->crew.config, &server->principal};
+	server->upstream.topology = topology_new(&server->upstream, on_topology_news, server);
+	alarm_init(&server->watch, &server->loop, watch, server);
+	alarm_init(&server->drain_check, &server->loop, check_drained, server);
+	alarm_kick(&server->watch);
+
+	loop_run(&server->loop);
+
+	alarm_free(&server->watch);
+	alarm_free(&server->drain_check);
+	topology_free(server->upstream.topology);
+	for (size_t i = 0; i < COUNT_OF(stop_signals); i++)
+		event_free(server->signals[i]);
+}
+
+static bool run_on_loop(struct server *server, struct reason *why)
+{
+	struct crew *crew = &server->crew;
+
+	crew->ports = ports_new(&server->loop, crew->config, on_accepted, server, why);
+	if (!crew->ports)
+		return false;
+	bool hired = hire_workers(crew, why);
+	if (hired)
+		serve(server);
+	ports_stop(crew->ports);
+	dismiss_workers(server);
+	return hired;
+}
+
+bool server_run(const struct config *config)
+{
+	struct server server = {.crew = {.config = config, .principal = &server.principal}};
+	struct reason why;
+
+	prepare_process(&config->proxy);
+	log_notice("%s is starting", PACKAGE_STRING);
+	server.principal.name = "";
+	directory_init(&server.principal.directory, &config->cluster.bootstrap,
+	               (struct directory_events){on_broker_found, on_cluster_changed, &server});
+
+	bool ok = loop_init(&server.loop, config->proxy.resolv_conf, &why);
+	if (ok) {
+		ok = run_on_loop(&server, &why);
+		loop_free(&server.loop);
+	}
+	if (server.crew.ports)
+		ports_free(server.crew.ports);
+	directory_free(&server.principal.directory);
+	if (ok)
+		log_notice("stopped");
+	else
+		log_error("%s", why.text);
+	return ok && !server.failed;
+}

@@ -1,0 +1,106 @@
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "proxy/base/log.h"
+#include "proxy/session/forward.h"
+#include "proxy/session/producing.h"
+#include "proxy/session/versions.h"
+
+static bool check_header(const struct request_header *header, const struct cursor *in,
+                         struct reason *why)
+{
+	const struct api *api = api_find(header->key);
+
+	if (header->key == API_SASL_HANDSHAKE)
+		return fail(why, "the client asks for SASL, and this listener has none");
+	if (!api)
+		return fail(why, "unknown or unsupported API key %d", header->key);
+	/* A client learns that its ApiVersions is too new from the answer to it. */
+	if (api && header->key != API_VERSIONS &&
+	    (header->version < 0 || header->version > api->max_version))
+		return fail(why, "unsupported version %d of %s", header->version, api->name);
+	return !in->error || fail(why, "malformed request header: %s", in->error);
+}
+
+struct exchange *exchange_new(struct session *session, struct buffer *frame, struct reason *why)
+{
+	struct cursor in = cursor_over(buffer_span(frame));
+	struct request_header header;
+
+	request_header_read(&in, &header);
+	if (!check_header(&header, &in, why)) {
+		buffer_release(frame);
+		return NULL;
+	}
+
+	struct exchange *exchange = xcalloc(1, sizeof(*exchange));
+	*exchange =
+	    (struct exchange){.session = session, .header = header, .request = frame, .body = in};
+	memory_charge(POOL_REQUESTS, sizeof(*exchange));
+	return exchange;
+}
+
+bool exchange_begin(struct exchange *exchange, msec now)
+{
+	if (exchange->header.key == API_PRODUCE)
+		return producing_begin(exchange, now);
+	if (exchange->header.key == API_VERSIONS)
+		versions_answer(exchange);
+	else
+		forward_begin(exchange, now);
+	return true;
+}
+
+void exchange_free(struct exchange *exchange, msec now)
+{
+	if (exchange->ticket)
+		ticket_release(exchange->ticket, now);
+	if (exchange->answer)
+		exchange->session->answer_bytes -= exchange->answer->len;
+	forward_cancel(exchange);
+	buffer_release(exchange->answer);
+	buffer_release(exchange->request);
+	memory_refund(POOL_REQUESTS, sizeof(*exchange));
+	free(exchange);
+}
+
+void exchange_fail(struct exchange *exchange, const char *format, ...)
+{
+	struct session *session = exchange->session;
+	struct reason why;
+	va_list args;
+
+	va_start(args, format);
+	vsnprintf(why.text, sizeof(why.text), format, args);
+	va_end(args);
+	if (session->state == SESSION_OPEN)
+		log_warning("closing %s: %s", session_format(session).text, why.text);
+	exchange->failed = true;
+	session_close(session);
+}
+
+void exchange_malformed(struct exchange *exchange, const struct cursor *in)
+{
+	exchange_fail(exchange, "malformed %s v%d request at byte %td: %s",
+	              api_find(exchange->header.key)->name, exchange->header.version,
+	              in->at - in->start, in->error);
+}
+
+void exchange_answer_with(struct exchange *exchange, struct buffer *frame)
+{
+	exchange->answer = frame;
+	exchange->session->answer_bytes += frame->len;
+	session_kick(exchange->session);
+}
+
+void exchange_answer(struct exchange *exchange, const void *response)
+{
+	struct sink out = {0};
+
+	response_write(&exchange->header, response, &out);
+	struct buffer *frame = buffer_adopt(POOL_ANSWERS, &out);
+	if (frame)
+		exchange_answer_with(exchange, frame);
+	else
+		exchange_fail(exchange, "out of memory for an answer");
+}

@@ -1,0 +1,260 @@
+#include "proxy/session/ports.h"
+
+#include <errno.h>
+#include <event2/event.h>
+#include <netdb.h>
+#include <unistd.h>
+#include <uthash.h>
+
+#include "proxy/base/log.h"
+#include "proxy/cluster/directory.h"
+
+#define ACCEPTS_PER_TURN 64
+#define ACCEPT_RETRY ((msec)200)
+#define BIND_RETRY (5 * SECOND)
+
+struct port {
+	int32_t broker;
+	struct listener *listener;
+	int number, fd; /* fd is -1 while the port cannot be had */
+	msec next_bind;
+	struct event *event;
+	UT_hash_handle hh;
+};
+
+struct listener {
+	struct ports *ports;
+	const struct listener_config *config;
+	union {
+		struct sockaddr any;
+		struct sockaddr_in four;
+		struct sockaddr_in6 six;
+	} address;
+	struct port *by_broker;
+};
+
+struct ports {
+	struct loop *loop;
+	ports_accepted *accepted;
+	void *owner;
+	struct alarm retry;
+	pthread_mutex_t lock; /* for the tables of ports, and `stopped` */
+	bool started, stopped;
+	ARRAY_OF(struct listener) listeners;
+};
+
+static void on_acceptable(evutil_socket_t fd, short what, void *argument)
+{
+	const struct port *port = argument;
+	struct ports *ports = port->listener->ports;
+
+	for (int i = 0; i < ACCEPTS_PER_TURN; i++) {
+		struct sockaddr_in6 peer = {0};
+		socklen_t len = sizeof(peer);
+		int client =
+		    accept4(fd, (struct sockaddr *)&peer, &len, SOCK_NONBLOCK | SOCK_CLOEXEC);
+
+		if (client < 0 && (errno == EAGAIN || errno == ECONNABORTED || errno == EINTR))
+			return;
+		if (client < 0) {
+			log_error("cannot accept on port %d: %s", port->number, strerror(errno));
+			event_del(port->event);
+			alarm_set(&ports->retry, clock_now() + ACCEPT_RETRY);
+			return;
+		}
+		ports->accepted(ports->owner,
+		                &(struct arrival){client, endpoint_of((struct sockaddr *)&peer),
+		                                  port->listener->config, port->broker});
+	}
+}
+
+/* Runs on the loop's thread, which alone may touch its events. */
+static void watch_all(void *argument)
+{
+	struct ports *ports = argument;
+
+	pthread_mutex_lock(&ports->lock);
+	EACH(listener, ports->listeners) {
+		for (struct port *port = listener->by_broker; port; port = port->hh.next) {
+			if (!ports->started || port->fd < 0)
+				continue;
+			if (!port->event)
+				port->event =
+				    must(event_new(ports->loop->base, port->fd,
+				                   EV_READ | EV_PERSIST, on_acceptable, port));
+			event_add(port->event, NULL);
+		}
+	}
+	pthread_mutex_unlock(&ports->lock);
+}
+
+static bool bind_port(struct port *port, struct reason *why)
+{
+	__typeof__(port->listener->address) address = port->listener->address;
+	bool six = address.any.sa_family == AF_INET6;
+	int fd = socket(address.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+	int on = 1, off = 0;
+
+	*(six ? &address.six.sin6_port : &address.four.sin_port) = htons((uint16_t)port->number);
+	if (fd >= 0 && setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on)) == 0 &&
+	    (!six || setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &off, sizeof(off)) == 0) &&
+	    bind(fd, &address.any, six ? sizeof(address.six) : sizeof(address.four)) == 0 &&
+	    listen(fd, SOMAXCONN) == 0) {
+		port->fd = fd;
+		return true;
+	}
+	fail(why, "cannot listen on %s: %s",
+	     address_format(port->listener->config->listen.host, port->number).text,
+	     strerror(errno));
+	if (fd >= 0)
+		close(fd);
+	return false;
+}
+
+static struct port *port_find(const struct listener *listener, int32_t broker)
+{
+	struct port *port;
+
+	HASH_FIND(hh, listener->by_broker, &broker, sizeof(broker), port);
+	return port;
+}
+
+static struct port *port_add(struct listener *listener, int32_t broker, int number)
+{
+	struct port *port = xcalloc(1, sizeof(*port));
+
+	*port = (struct port){.broker = broker, .listener = listener, .number = number, .fd = -1};
+	HASH_ADD(hh, listener->by_broker, broker, sizeof(port->broker), port);
+	return port;
+}
+
+static bool open_broker_port(struct ports *ports, struct port *port)
+{
+	struct reason why = {"its port would be above 65535, or belongs to another broker"};
+	msec now = clock_now();
+
+	if (port->fd >= 0 || ports->stopped || now < port->next_bind)
+		return port->fd >= 0;
+	port->next_bind = now + BIND_RETRY;
+	if (port->number > 0 && bind_port(port, &why)) {
+		loop_post(ports->loop, watch_all, ports);
+		return true;
+	}
+	log_error(
+	    "broker %d has no port, so consumers cannot reach it: %s; give it one in broker.ports",
+	    port->broker, why.text);
+	return false;
+}
+
+void ports_serve(struct ports *ports, int32_t broker, const struct address *real)
+{
+	pthread_mutex_lock(&ports->lock);
+	EACH(listener, ports->listeners) {
+		struct port *port = port_find(listener, broker);
+
+		if (!port)
+			port = port_add(listener, broker,
+			                listener_broker_port(listener->config, broker));
+		if (open_broker_port(ports, port))
+			log_notice(
+			    "broker %d (%s) is served on %s", broker,
+			    address_format(real->host, real->port).text,
+			    address_format(listener->config->listen.host, port->number).text);
+	}
+	pthread_mutex_unlock(&ports->lock);
+}
+
+int ports_lookup(struct ports *ports, const struct listener_config *listener, int32_t broker)
+{
+	const struct listener *found = ports->listeners.items;
+
+	while (found->config != listener)
+		found++;
+	pthread_mutex_lock(&ports->lock);
+	struct port *port = port_find(found, broker);
+	bool served = port && (ports->stopped ? port->number > 0 : open_broker_port(ports, port));
+	pthread_mutex_unlock(&ports->lock);
+	return served ? port->number : listener->listen.port;
+}
+
+/* Of a name's addresses it takes an IPv4 one, since old clients try only that. */
+static bool resolve(struct listener *listener, struct reason *why)
+{
+	const char *host = listener->config->listen.host;
+	struct addrinfo hints = {.ai_socktype = SOCK_STREAM}, *found;
+	int error = getaddrinfo(host, NULL, &hints, &found);
+
+	if (error)
+		return fail(why, "cannot listen on %s: %s", host, gai_strerror(error));
+	const struct addrinfo *chosen = found;
+	while (chosen->ai_family != AF_INET && chosen->ai_next)
+		chosen = chosen->ai_next;
+	memcpy(&listener->address, chosen->ai_addr, chosen->ai_addrlen);
+	freeaddrinfo(found);
+	return true;
+}
+
+struct ports *ports_new(struct loop *loop, const struct config *config, ports_accepted *accepted,
+                        void *owner, struct reason *why)
+{
+	struct ports *ports = xcalloc(1, sizeof(*ports));
+
+	*ports = (struct ports){.loop = loop, .accepted = accepted, .owner = owner};
+	pthread_mutex_init(&ports->lock, NULL);
+	alarm_init(&ports->retry, loop, watch_all, ports);
+	ports->listeners.items = xcalloc((size_t)config->listeners.count, sizeof(struct listener));
+	EACH(settings, config->listeners) {
+		struct listener *listener = &ports->listeners.items[ports->listeners.count++];
+
+		*listener = (struct listener){.ports = ports, .config = settings};
+		if (!resolve(listener, why) ||
+		    !bind_port(port_add(listener, ANY_BROKER, settings->listen.port), why)) {
+			ports_stop(ports);
+			ports_free(ports);
+			return NULL;
+		}
+		log_notice("listening on %s",
+		           address_format(settings->listen.host, settings->listen.port).text);
+	}
+	return ports;
+}
+
+void ports_start(struct ports *ports)
+{
+	ports->started = true;
+	watch_all(ports);
+}
+
+void ports_stop(struct ports *ports)
+{
+	pthread_mutex_lock(&ports->lock);
+	ports->stopped = true;
+	alarm_free(&ports->retry);
+	EACH(listener, ports->listeners) {
+		for (struct port *port = listener->by_broker; port; port = port->hh.next) {
+			if (port->event)
+				event_free(port->event);
+			if (port->fd >= 0)
+				close(port->fd);
+			port->event = NULL;
+			port->fd = -1;
+		}
+	}
+	pthread_mutex_unlock(&ports->lock);
+}
+
+void ports_free(struct ports *ports)
+{
+	EACH(listener, ports->listeners) {
+		struct port *port = listener->by_broker, *next;
+
+		HASH_CLEAR(hh, listener->by_broker);
+		for (; port; port = next) {
+			next = port->hh.next;
+			free(port);
+		}
+	}
+	pthread_mutex_destroy(&ports->lock);
+	free(ports->listeners.items);
+	free(ports);
+}

@@ -1,0 +1,127 @@
+#include "proxy/session/producing.h"
+
+#include "proxy/base/log.h"
+#include "proxy/produce/intake.h"
+#include "proxy/session/forward.h"
+
+void producing_end(struct session *session, msec now)
+{
+	if (session->origin)
+		origin_close(session->origin);
+	free((void *)session->client_id.data);
+	session->origin = NULL;
+	session->client_id = (struct span){0};
+}
+
+/* Binds the session to the client that the request names. False if that has to wait. */
+static bool join_client(struct session *session, struct span client_id, msec now)
+{
+	struct worker *worker = session->worker;
+	const struct crew *crew = worker->crew;
+	struct client_name storage;
+
+	if (session->origin && span_equal(session->client_id, client_id))
+		return true;
+
+	struct span name =
+	    client_name_make(&storage, &session->peer.ip, crew->principal->name, client_id);
+	struct worker *home =
+	    &crew->workers.items[client_name_home(name, (size_t)crew->workers.count)];
+	if (home != worker)
+		session->destination = home;
+	if (home != worker || (session->origin && session->exchanges))
+		return false;
+	producing_end(session, now);
+	session->origin = origin_open(depot_client(&worker->depot, name), session_kick, session);
+	session->client_id = (struct span){(uint8_t *)xspandup(client_id), client_id.len};
+	return true;
+}
+
+static bool has_own_producer_id(const struct produce_request *request)
+{
+	EACH(topic, request->topics) {
+		EACH(partition, topic->partitions) {
+			if (records_are_stamped(partition->records))
+				return true;
+		}
+	}
+	return false;
+}
+
+static void pass_through(struct exchange *exchange, struct produce_request *request, msec now)
+{
+	struct session *session = exchange->session;
+
+	if (!session->passes_through)
+		log_info("%s (\"%.*s\") has its own producer ID, and passes through",
+		         session_format(session).text, SPAN_ARGS(exchange->header.client_id));
+	session->passes_through = true;
+	if (request->acks != 0) {
+		forward_begin(exchange, now);
+		return;
+	}
+	/* Only an answer tells when the link may be closed behind a client that has left. */
+	request->acks = ACKS_ALL;
+	exchange->unanswered = true;
+	forward_changed(exchange, request, now);
+}
+
+static void open_ticket(struct exchange *exchange, const struct produce_request *request, msec now)
+{
+	struct session *session = exchange->session;
+	struct ticket *ticket =
+	    ticket_open(session->origin, request, exchange->request, now, clock_wall());
+
+	courier_kick(session->origin->client);
+	buffer_release(exchange->request);
+	exchange->request = NULL;
+	exchange->header.client_id = (struct span){0};
+	if (request->acks == 0)
+		ticket_conclude(ticket, now);
+	exchange->unanswered = request->acks == 0 || session->peer_gone;
+	if (exchange->unanswered)
+		ticket_release(ticket, now);
+	else
+		exchange->ticket = ticket;
+}
+
+static bool within_caps(struct exchange *exchange, const struct produce_request *request)
+{
+	size_t entries = 0;
+
+	EACH(topic, request->topics)
+		entries += (size_t)MAX(topic->partitions.count, 1);
+	if (entries > PARTITIONS_PER_REQUEST_MAX)
+		exchange_fail(exchange, "a Produce request names more than %d partitions",
+		              PARTITIONS_PER_REQUEST_MAX);
+	else if (exchange->header.client_id.len > CLIENT_ID_MAX_LEN)
+		exchange_fail(exchange, "its client.id is longer than %d bytes", CLIENT_ID_MAX_LEN);
+	return !exchange->failed;
+}
+
+static bool take(struct exchange *exchange, struct produce_request *request, msec now)
+{
+	if (has_own_producer_id(request)) {
+		pass_through(exchange, request, now);
+	} else if (within_caps(exchange, request)) {
+		if (!join_client(exchange->session, exchange->header.client_id, now))
+			return false;
+		open_ticket(exchange, request, now);
+	}
+	return true;
+}
+
+bool producing_begin(struct exchange *exchange, msec now)
+{
+	struct produce_request request;
+	struct cursor in = exchange->body;
+	struct arena arena = {0};
+	bool begun = true;
+
+	if (request_read(API_PRODUCE, exchange->header.version, &in, &arena, &request))
+		begun = take(exchange, &request, now);
+	else
+		exchange_malformed(exchange, &in);
+	arena_free(&arena);
+	return begun;
+}

@@ -1,0 +1,12 @@
+/* Hands a connection's Produce requests to its client, or passes them through. */
+#ifndef PROXY_SESSION_PRODUCING_H
+#define PROXY_SESSION_PRODUCING_H
+
+#include "proxy/session/session.h"
+
+/* As exchange_begin(). */
+MUST_CHECK bool producing_begin(struct exchange *exchange, msec now);
+/* Parts the session from its client. It must have no tickets left. */
+void producing_end(struct session *session, msec now);
+
+#endif

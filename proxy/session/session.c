@@ -1,0 +1,317 @@
+#include "proxy/session/session.h"
+
+#include <stdio.h>
+#include <utlist.h>
+
+#include "proxy/base/log.h"
+#include "proxy/session/forward.h"
+#include "proxy/session/producing.h"
+
+#define REQUESTS_PER_TURN 256
+#define EXCHANGES_MAX 65536
+#define UNSENT_MAX MIB
+#define PAUSE_POLL ((msec)20)
+#define LINGER SECOND
+
+struct session_text session_format(const struct session *session)
+{
+	struct session_text out;
+
+	snprintf(out.text, sizeof(out.text), "connection %lld from %.56s", (long long)session->id,
+	         address_format(ip_format(&session->peer.ip).text, session->peer.port).text);
+	return out;
+}
+
+void session_kick(void *session)
+{
+	alarm_kick(&((struct session *)session)->alarm);
+}
+
+static const struct proxy_config *settings(const struct session *session)
+{
+	return &session->worker->crew->config->proxy;
+}
+
+void session_close(struct session *session)
+{
+	if (session->state == SESSION_OPEN) {
+		session->state = SESSION_CLOSING;
+		session->close_by = clock_now() + settings(session)->answer_timeout + LINGER;
+	}
+	session_kick(session);
+}
+
+static void remove_exchange(struct session *session, struct exchange *exchange, msec now)
+{
+	DL_DELETE(session->exchanges, exchange);
+	session->exchange_count--;
+	exchange_free(exchange, now);
+}
+
+static void drop_exchanges(struct session *session, msec now)
+{
+	forward_hang_up(session);
+	while (session->exchanges)
+		remove_exchange(session, session->exchanges, now);
+}
+
+static void leave_worker(struct session *session, msec now)
+{
+	drop_exchanges(session, now);
+	producing_end(session, now);
+	stream_detach(&session->stream);
+	alarm_free(&session->alarm);
+	DL_DELETE(session->worker->sessions, session);
+}
+
+void session_free(struct session *session)
+{
+	msec now = clock_now();
+
+	log_debug("%s is closed", session_format(session).text);
+	leave_worker(session, now);
+	if (session->held)
+		exchange_free(session->held, now);
+	stream_close(&session->stream);
+	session->worker->crew->connections--;
+	free(session);
+}
+
+/*
+ * Requests that a peer sent before it left are still carried out, so that acks=0 loses nothing.
+ * The writer needs no session for that, but a forwarded request needs its link.
+ */
+static void lose_peer(struct session *session, msec now)
+{
+	struct exchange *exchange, *next;
+
+	if (session->peer_gone)
+		return;
+	session->peer_gone = true;
+	DL_FOREACH_SAFE(session->exchanges, exchange, next) {
+		if (exchange->ticket)
+			remove_exchange(session, exchange, now);
+	}
+}
+
+static bool is_due(const struct exchange *exchange, msec now)
+{
+	return exchange->answer || exchange->failed ||
+	       (exchange->unanswered && !exchange->forwarding) ||
+	       (exchange->ticket && ticket_is_due(exchange->ticket, now));
+}
+
+static void give_answers(struct session *session, msec now)
+{
+	struct exchange *exchange;
+
+	while ((exchange = session->exchanges) && is_due(exchange, now)) {
+		if (exchange->ticket)
+			exchange_answer(exchange, ticket_conclude(exchange->ticket, now));
+		if (exchange->failed) {
+			drop_exchanges(session, now);
+			break;
+		}
+		if (!exchange->unanswered && !session->peer_gone) {
+			if (stream_unsent(&session->stream) == 0)
+				session->stream.last_write = now;
+			output_frame(session->stream.output, exchange->answer);
+		}
+		remove_exchange(session, exchange, now);
+	}
+	stream_flush(&session->stream, now);
+	if (session->stream.write_error)
+		lose_peer(session, now);
+}
+
+static bool is_behind(const struct session *session)
+{
+	return stream_unsent(&session->stream) > UNSENT_MAX;
+}
+
+static bool has_room(const struct session *session)
+{
+	return !session->held && session->exchange_count < EXCHANGES_MAX && !is_behind(session) &&
+	       !forward_is_full(session) && !(session->origin && origin_is_full(session->origin));
+}
+
+static bool wants_requests(const struct session *session)
+{
+	return session->state == SESSION_OPEN && has_room(session);
+}
+
+static void begin(struct session *session, struct exchange *exchange, msec now)
+{
+	session->held = exchange;
+	if (!exchange_begin(exchange, now))
+		return;
+	session->held = NULL;
+	DL_APPEND(session->exchanges, exchange);
+	session->exchange_count++;
+}
+
+static void end_input(struct session *session, msec now)
+{
+	if (stream_mid_frame(&session->stream))
+		log_info("%s was closed in the middle of a request", session_format(session).text);
+	session->input_ended = true;
+	lose_peer(session, now);
+	session_close(session);
+	session->close_by = MIN(session->close_by, now + settings(session)->request_timeout);
+}
+
+static void take_requests(struct session *session, msec now)
+{
+	if (session->held && !session->exchanges && session->state == SESSION_OPEN)
+		begin(session, session->held, now);
+
+	for (int i = 0; i < REQUESTS_PER_TURN && wants_requests(session); i++) {
+		struct exchange *exchange = NULL;
+		struct buffer *frame;
+		struct reason why;
+		enum stream_status status = stream_read(&session->stream, now, &frame, &why);
+
+		if (status == STREAM_WAIT)
+			return;
+		if (status == STREAM_END) {
+			end_input(session, now);
+		} else if (status == STREAM_FRAME &&
+		           (exchange = exchange_new(session, frame, &why))) {
+			begin(session, exchange, now);
+		} else {
+			log_warning("closing %s: %s", session_format(session).text, why.text);
+			session_close(session);
+		}
+	}
+}
+
+/* A stalled peer does no harm until others wait for the memory that it holds. */
+static void evict_if_hoarding(struct session *session, msec now)
+{
+	const struct stream *stream = &session->stream;
+	msec patience = settings(session)->request_timeout;
+	bool owes_request = stream_mid_frame(stream), owed_answers = stream_unsent(stream) > 0;
+	const char *why = NULL;
+
+	if (owes_request && now - stream->last_read > patience &&
+	    memory_contended(POOL_REQUESTS, now))
+		why = "it has stopped in the middle of a request";
+	if (owed_answers && now - stream->last_write > patience &&
+	    memory_contended(POOL_ANSWERS, now))
+		why = "it does not read its answers";
+	if (why) {
+		log_warning("closing %s: memory is short and %s", session_format(session).text,
+		            why);
+		session_close(session);
+		session->close_by = now;
+	} else if (owes_request || owed_answers) {
+		alarm_set(&session->alarm, now + SECOND);
+	}
+}
+
+static bool owes_nothing(const struct session *session)
+{
+	return !session->exchanges && stream_unsent(&session->stream) == 0;
+}
+
+/* Returns false when the session is over. */
+static bool wind_down(struct session *session, msec now)
+{
+	if (session->worker->draining && !session->held && !stream_mid_frame(&session->stream))
+		session_close(session);
+	if (session->state == SESSION_CLOSING && owes_nothing(session)) {
+		session->stream.transport.ops->finish(&session->stream.transport);
+		session->state = SESSION_LINGERING;
+		session->close_by = now + LINGER;
+	}
+	if (session->state == SESSION_LINGERING &&
+	    (session->input_ended || !stream_discard(&session->stream)))
+		return false;
+	return session->state == SESSION_OPEN || now < session->close_by;
+}
+
+/* Whether requests may be waiting that hide the end of the input. */
+static bool input_is_backed_up(const struct session *session)
+{
+	return !session->stream.watching || session->stream.readable;
+}
+
+static void plan(struct session *session, msec now)
+{
+	bool reading = wants_requests(session) || session->state == SESSION_LINGERING;
+	const struct exchange *first = session->exchanges;
+
+	stream_want_input(&session->stream, reading, now);
+	forward_pace(session, is_behind(session));
+	if (!reading)
+		alarm_set(&session->alarm, now + PAUSE_POLL);
+	if (first && first->ticket)
+		alarm_set(&session->alarm, first->ticket->deadline);
+	if (session->state != SESSION_OPEN)
+		alarm_set(&session->alarm, session->close_by);
+}
+
+static void step(void *argument);
+
+static void arrive(void *argument)
+{
+	struct session *session = argument;
+	struct worker *worker = session->worker;
+
+	DL_APPEND(worker->sessions, session);
+	alarm_init(&session->alarm, &worker->loop, step, session);
+	stream_attach(&session->stream, &worker->loop, &session->alarm);
+	if (worker->stopped)
+		session_free(session);
+}
+
+static void move(struct session *session, msec now)
+{
+	leave_worker(session, now);
+	session->worker = session->destination;
+	session->destination = NULL;
+	loop_post(&session->worker->loop, arrive, session);
+}
+
+static void step(void *argument)
+{
+	struct session *session = argument;
+	msec now = clock_now();
+
+	if (!session->peer_gone && session->origin && input_is_backed_up(session) &&
+	    transport_peer_closed(&session->stream.transport))
+		lose_peer(session, now);
+	take_requests(session, now);
+	forward_retry(session, now);
+	give_answers(session, now);
+	if (session->held && !session->exchanges && session->state == SESSION_OPEN) {
+		if (session->destination) {
+			move(session, now);
+			return;
+		}
+		session_kick(session);
+	}
+	evict_if_hoarding(session, now);
+	if (wind_down(session, now))
+		plan(session, now);
+	else
+		session_free(session);
+}
+
+void session_accept(struct worker *worker, const struct arrival *arrival)
+{
+	struct crew *crew = worker->crew;
+	struct session *session = xcalloc(1, sizeof(*session));
+	struct stream_limits limits = {POOL_REQUESTS,
+	                               (size_t)crew->config->proxy.request_max_bytes};
+
+	session->worker = worker;
+	session->listener = arrival->listener;
+	session->id = ++crew->last_session_id;
+	session->peer = arrival->peer;
+	session->broker = arrival->broker;
+	stream_init(&session->stream, transport_plain(arrival->fd), limits);
+	crew->connections++;
+	log_debug("%s is open", session_format(session).text);
+	loop_post(&worker->loop, arrive, session);
+}

@@ -1,0 +1,105 @@
+/*
+ * A client's connection. Each request becomes an exchange, and answers leave in the order of the
+ * exchanges, whoever makes them:
+ *
+ *                +--> ApiVersions: answered at once (versions.c) -----------------+
+ *   request -----+--> Produce without a producer ID: a ticket (producing.c) ------+--> answer
+ *                +--> all else: over the session's own link (forward.c) ----------+
+ *
+ * Callbacks only change state and kick the session. All reading, writing and freeing happens in
+ * its step, in session.c.
+ */
+#ifndef PROXY_SESSION_SESSION_H
+#define PROXY_SESSION_SESSION_H
+
+#include "proxy/net/stream.h"
+#include "proxy/session/worker.h"
+
+struct exchange {
+	struct session *session;
+	struct request_header header; /* its client ID lies in `request` */
+	struct buffer *request;
+	struct cursor body;
+
+	/* At most one of these is set; neither while a broker is being asked. */
+	struct ticket *ticket;
+	struct buffer *answer;
+	bool unanswered; /* the client expects no answer */
+	bool failed;     /* it will get none, and so neither can those after it */
+
+	struct forwarding *forwarding;
+	struct exchange *prev, *next;
+};
+
+enum session_state {
+	SESSION_OPEN,
+	SESSION_CLOSING,   /* takes no more requests, and gives the answers that it owes */
+	SESSION_LINGERING, /* waits for the peer's close, since a reset would destroy those answers
+	                    */
+};
+
+struct session {
+	struct worker *worker;
+	const struct listener_config *listener;
+	int64_t id;
+	struct endpoint peer;
+	int32_t broker;
+	struct ip_text local_host; /* what answers point to, on a wildcard listener */
+
+	enum session_state state;
+	bool input_ended;
+	bool peer_gone; /* no answer can reach it, though requests may still be unread */
+	msec close_by;
+	struct stream stream;
+	struct alarm alarm;
+
+	struct exchange *exchanges;
+	unsigned exchange_count;
+	struct exchange *held;      /* read, but it must wait until the others are answered */
+	struct worker *destination; /* where it must move before `held` can go on */
+
+	/* For forward.c. */
+	struct link *own_link, *spare_link;
+	size_t forwarded_bytes, answer_bytes;
+	unsigned forwarded_count;
+	msec retry_at;
+
+	/* For producing.c. */
+	struct origin *origin;
+	struct span client_id; /* of the origin */
+	bool passes_through;
+
+	struct session *prev, *next;
+};
+
+struct session_text {
+	char text[96];
+};
+
+/* For log lines. */
+struct session_text session_format(const struct session *session);
+
+/* May be called on any thread. */
+void session_accept(struct worker *worker, const struct arrival *arrival);
+void session_free(struct session *session);
+void session_kick(void *session);
+
+/* Takes no more requests. The connection closes once the answers that it owes have left. */
+void session_close(struct session *session);
+
+/* Takes over the frame. NULL, with `why` set, if it is no request that oncegate takes. */
+struct exchange *exchange_new(struct session *session, struct buffer *frame, struct reason *why);
+/* False if it has to wait until the session has no other exchange, and has perhaps moved. */
+MUST_CHECK bool exchange_begin(struct exchange *exchange, msec now);
+void exchange_free(struct exchange *exchange, msec now);
+
+/* Logs the cause, and closes the connection once the answers before `exchange` have left. */
+void exchange_fail(struct exchange *exchange, const char *format, ...) PRINTF(2);
+/* For a request that the cursor could not read. */
+void exchange_malformed(struct exchange *exchange, const struct cursor *in);
+/* Encodes the answer at the request's version. */
+void exchange_answer(struct exchange *exchange, const void *response);
+/* The frame is ready as it is. Takes over the reference. */
+void exchange_answer_with(struct exchange *exchange, struct buffer *frame);
+
+#endif

@@ -1,0 +1,39 @@
+#include "proxy/session/versions.h"
+
+#include "protocol/errors.h"
+
+static void list_apis(const struct versions *broker, struct api_versions_response *response)
+{
+	for (int key = 0; key < API_KEY_COUNT; key++) {
+		const struct api *api = api_find((int16_t)key);
+		struct api_range range = {(int16_t)key, broker->api[key].min, broker->api[key].max};
+
+		if (!api || range.max < 0 || range.min > api->max_version)
+			continue;
+		if (range.max > api->max_version || key == API_VERSIONS)
+			range.max = api->max_version;
+		response->apis.items[response->apis.count++] = range;
+	}
+}
+
+void versions_answer(struct exchange *exchange)
+{
+	const struct session *session = exchange->session;
+	struct api_range ranges[API_KEY_COUNT];
+	struct api_versions_response response = {.apis.items = ranges};
+	struct sink features = {0};
+	struct versions broker;
+
+	directory_versions(&session->worker->crew->principal->directory, session->broker, &broker,
+	                   &features);
+	list_apis(&broker, &response);
+	response.features = sink_span(&features);
+	/* A newer client reads this in version 0, and asks again at the highest that it lists. */
+	if (exchange->header.version < 0 ||
+	    exchange->header.version > api_find(API_VERSIONS)->max_version) {
+		exchange->header.version = 0;
+		response.error = ERR_UNSUPPORTED_VERSION;
+	}
+	exchange_answer(exchange, &response);
+	sink_free(&features);
+}

@@ -1,0 +1,147 @@
+#include <snappy-c.h>
+
+#include "tests/unit/support.h"
+
+/* As kafka-python 2.0.2 builds it: the key "k", the value "v", a header "h" with a null value. */
+#define FOREIGN_BATCH                                                                              \
+	"\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00\x3d\x00\x00\x00\x00\x02\x24\x7a\xa9"         \
+	"\x76\x00\x00\x00\x00\x00\x00\x00\x00\x01\x8b\xcf\xe5\x68\x7b\x00\x00\x01\x8b\xcf"         \
+	"\xe5\x68\x7b\xff\xff\xff\xff\xff\xff\xff\xff\xff\xff\xff\xff\xff\xff\x00\x00\x00"         \
+	"\x01\x16\x00\x00\x00\x02\x6b\x02\x76\x02\x02\x68\x01"
+
+static struct sink random_text(struct random *random, int len)
+{
+	struct sink text = {0};
+
+	for (int i = 0; i < len; i++)
+		sink_int8(&text, (int8_t)random_between(random, 'a', 'd'));
+	return text;
+}
+
+static const char *read_all(struct span bytes)
+{
+	struct cursor in = cursor_over(bytes);
+	struct batch_reader reader;
+	struct record record;
+	struct batch batch;
+
+	if (!batch_read(&in, &batch))
+		return in.error;
+	if (batch_reader_open(&reader, &batch, MIB) != INFLATED)
+		cursor_fail(&reader.in, "cannot inflate");
+	while (batch_reader_next(&reader, &record))
+		continue;
+	batch_reader_close(&reader);
+	return reader.in.error;
+}
+
+Test(batch, another_librarys_batch_is_read_and_rebuilt_alike)
+{
+	struct cursor in = cursor_over(LITERAL(FOREIGN_BATCH));
+	struct batch_builder builder = {0};
+	struct batch_reader reader;
+	struct record record;
+	struct batch batch;
+
+	cr_assert(batch_read(&in, &batch) && batch_crc_ok(&batch));
+	cr_assert_eq(batch_reader_open(&reader, &batch, MIB), INFLATED);
+	cr_assert(batch_reader_next(&reader, &record));
+	assert_span(record.key, LITERAL("k"));
+	assert_span(record.value, LITERAL("v"));
+	cr_assert_eq(record.timestamp, SOME_TIME);
+
+	batch_builder_add(&builder, record.timestamp, record.content);
+	struct sink again = batch_builder_finish(&builder, CODEC_NONE);
+	store_int32(again.data + 12, 0); /* the leader epoch, which brokers overwrite */
+	assert_span(sink_span(&again), LITERAL(FOREIGN_BATCH));
+	sink_free(&again);
+}
+
+Test(batch, a_stamp_changes_the_crc_and_nothing_else)
+{
+	struct sink bytes = batch_of("a k=b", SOME_TIME, CODEC_LZ4);
+	struct cursor in = cursor_over(sink_span(&bytes));
+	struct batch batch;
+
+	batch_stamp(bytes.data, bytes.len, (struct stamp){7, 2, 40});
+	cr_assert(batch_read(&in, &batch));
+	cr_assert(batch.stamp.producer_id == 7 && batch.stamp.epoch == 2 &&
+	          batch.stamp.sequence == 40);
+	cr_assert_str_eq(words_in(sink_span(&bytes)).text, "a k=b");
+	bytes.data[bytes.len - 1] ^= 1;
+	cr_assert_not(batch_crc_ok(&batch));
+	sink_free(&bytes);
+}
+
+Test(batch, sequences_wrap_to_zero)
+{
+	cr_assert_eq(sequence_after(INT32_MAX - 1, 1), INT32_MAX);
+	cr_assert_eq(sequence_after(INT32_MAX - 1, 5), 3);
+}
+
+Test(batch, a_wrong_count_is_found)
+{
+	struct sink bytes = batch_of("a b", SOME_TIME, CODEC_NONE);
+
+	store_int32(bytes.data + BATCH_HEADER_SIZE - 4, 1);
+	cr_assert_str_eq(read_all(sink_span(&bytes)),
+	                 "a batch holds more than its count of records");
+	store_int32(bytes.data + BATCH_HEADER_SIZE - 4, 3);
+	cr_assert_str_eq(read_all(sink_span(&bytes)), "the data ends too early");
+	sink_free(&bytes);
+}
+
+Test(batch, damaged_batches_stay_in_bounds)
+{
+	struct random random = {.seed = 2};
+	int refused = 0;
+
+	for (int i = 0; i < 3000; i++) {
+		struct sink bytes = batch_of("one two=2 three=3 four", SOME_TIME, i % CODEC_COUNT);
+
+		bytes.data[random_below(&random, (int)bytes.len)] = (uint8_t)random_next(&random);
+		refused += read_all(sink_span(&bytes)) != NULL;
+		sink_free(&bytes);
+	}
+	cr_assert_gt(refused, 0);
+}
+
+Test(codec, every_codec_round_trips_and_keeps_to_the_limit)
+{
+	static const int sizes[] = {1, 100, 32768, 32769, 300000};
+	struct random random = {.seed = 3};
+
+	for (size_t i = 0; i < COUNT_OF(sizes) * (CODEC_COUNT - 1); i++) {
+		enum codec codec = (enum codec)(CODEC_GZIP + i / COUNT_OF(sizes));
+		struct sink plain = random_text(&random, sizes[i % COUNT_OF(sizes)]);
+		struct sink packed = {0}, exact = {0}, over = {0}, cut = {0};
+
+		codec_deflate(codec, sink_span(&plain), &packed);
+		cr_assert_eq(codec_inflate(codec, sink_span(&packed), plain.len, &exact), INFLATED);
+		assert_span(sink_span(&exact), sink_span(&plain));
+		cr_assert_eq(codec_inflate(codec, sink_span(&packed), plain.len - 1, &over),
+		             INFLATE_TOO_LARGE);
+		cr_assert_leq(over.len, plain.len);
+		packed.len--;
+		cr_assert_eq(codec_inflate(codec, sink_span(&packed), GIB, &cut), INFLATE_CORRUPT);
+		sink_free(&plain);
+		sink_free(&packed);
+		sink_free(&exact);
+		sink_free(&over);
+		sink_free(&cut);
+	}
+}
+
+Test(codec, snappy_may_be_raw)
+{
+	char packed[128];
+	size_t len = sizeof(packed);
+	struct sink out = {0};
+
+	cr_assert_eq(snappy_compress("a raw block, as librdkafka writes", 33, packed, &len),
+	             SNAPPY_OK);
+	cr_assert_eq(codec_inflate(CODEC_SNAPPY, (struct span){(uint8_t *)packed, len}, MIB, &out),
+	             INFLATED);
+	assert_span(sink_span(&out), LITERAL("a raw block, as librdkafka writes"));
+	sink_free(&out);
+}

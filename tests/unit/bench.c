@@ -1,0 +1,149 @@
+#include "tests/unit/bench.h"
+
+struct bench bench;
+
+static int32_t find_leader(void *self, const struct place *place, int16_t *error)
+{
+	*error = bench.topic_error;
+	return bench.leaders[place->partition % BENCH_PARTITIONS];
+}
+
+static void note_retry(void *self, const struct place *place, int16_t error)
+{
+}
+
+static void want_producer_id(void *self)
+{
+	bench.wants_producer_id = true;
+}
+
+static void send_flights(void *self, int32_t broker, const struct lane *lanes)
+{
+	struct batch batch = payload_batch(&lanes->flight.payload);
+
+	cr_assert_null(bench.in_flight[broker], "one request per broker at a time");
+	bench.in_flight[broker] = lanes;
+	bench.requests++;
+	bench.last = (struct sent){broker, batch.stamp, batch.max_timestamp, batch_codec(&batch),
+	                           words_in(batch.bytes)};
+}
+
+static void report_failure(void *self, struct span topic, int32_t partition,
+                           const struct outcome *outcome)
+{
+	bench.failures++;
+	bench.abandoned += outcome->abandoned;
+}
+
+static void report_degraded(void *self, const struct place *place, const char *why)
+{
+	bench.degraded++;
+}
+
+static void ignore(void *owner)
+{
+}
+
+static const struct writer_io io = {find_leader, note_retry, want_producer_id, send_flights};
+static const struct client_reports reports = {report_failure, report_degraded};
+
+void bench_start(void)
+{
+	bench = (struct bench){.config = config_new(),
+	                       .now = SOME_TIME,
+	                       .acks = ACKS_ALL,
+	                       .timestamp = SOME_TIME,
+	                       .log_append_time = -1};
+	client_init(&bench.client, (struct client_setup){bench.config, &io, &reports});
+	bench.origin = origin_open(&bench.client, ignore, NULL);
+}
+
+void bench_stop(void)
+{
+	origin_close(bench.origin);
+	client_free(&bench.client, bench.now);
+	config_free(bench.config);
+	for (enum pool pool = 0; pool < POOL_COUNT; pool++) {
+		if (memory_used(pool) != 0)
+			abort(); /* Criterion's assertions do not work in a teardown */
+	}
+}
+
+struct ticket *queue(const char *words)
+{
+	struct sink batch = batch_of(words, bench.timestamp, bench.codec);
+	struct buffer *frame = must(buffer_adopt(POOL_REQUESTS, &batch));
+	struct produce_partition partition = {bench.partition, buffer_span(frame)};
+	struct produce_topic topic = {LITERAL("topic"), {&partition, 1}};
+	struct produce_request request = {.acks = bench.acks, .topics = {&topic, 1}};
+	struct ticket *ticket = ticket_open(bench.origin, &request, frame, bench.now, bench.now);
+
+	buffer_release(frame);
+	return ticket;
+}
+
+void step(void)
+{
+	struct writer *writer = &bench.client.writer;
+
+	writer_step(writer, bench.now);
+	if (!bench.wants_producer_id)
+		return;
+	bench.wants_producer_id = false;
+	if (bench.producer_id_error)
+		writer_refuse(writer, bench.producer_id_error, bench.now);
+	else
+		writer_set_producer_id(writer, FIRST_PRODUCER_ID + bench.producer_ids++);
+	writer_step(writer, bench.now);
+}
+
+struct ticket *produce(const char *words)
+{
+	struct ticket *ticket = queue(words);
+
+	step();
+	return ticket;
+}
+
+void wait_for(msec duration)
+{
+	bench.now += duration;
+	step();
+}
+
+void answer(int16_t error)
+{
+	struct produced_partition results[BENCH_PARTITIONS];
+	struct produced_topic topic = {LITERAL("topic"), {results, 0}};
+	struct produce_response response = {{&topic, 1}, bench.throttle_ms};
+	const struct lane *lane = bench.in_flight[bench.last.broker];
+
+	cr_assert_not_null(lane, "nothing is in flight");
+	for (; lane; lane = lane->next) {
+		int64_t *end = &bench.log_end[lane->place.partition % BENCH_PARTITIONS];
+
+		results[topic.partitions.count++] = (struct produced_partition){
+		    lane->place.partition, error, *end, bench.log_append_time};
+		*end += error ? 0 : lane->flight.count;
+	}
+	bench.in_flight[bench.last.broker] = NULL;
+	writer_answered(&bench.client.writer, bench.last.broker,
+	                error == ERR_NETWORK_EXCEPTION ? NULL : &response, bench.now);
+	step();
+}
+
+void answer_and_wait(int16_t error)
+{
+	answer(error);
+	wait_for(SECOND);
+}
+
+struct produced_partition reply(struct ticket *ticket)
+{
+	cr_assert(ticket_is_due(ticket, bench.now));
+
+	struct produced_partition result =
+	    *ticket_conclude(ticket, bench.now)->topics.items->partitions.items;
+	ticket_release(ticket, bench.now);
+	return result;
+}

@@ -1,0 +1,77 @@
+/* A test bench: one client between scripted connections and a scripted broker. */
+#ifndef TESTS_UNIT_BENCH_H
+#define TESTS_UNIT_BENCH_H
+
+#include "protocol/errors.h"
+#include "proxy/produce/client.h"
+#include "tests/unit/support.h"
+
+#define BENCH_PARTITIONS 4
+#define BENCH_BROKERS 3
+#define FIRST_PRODUCER_ID 100
+
+struct sent {
+	int32_t broker;
+	struct stamp stamp;
+	int64_t max_timestamp;
+	enum codec codec;
+	struct words words;
+};
+
+struct bench {
+	struct config *config;
+	struct client client;
+	struct origin *origin;
+	msec now;
+
+	/* How the next request is made. */
+	int32_t partition;
+	int16_t acks;
+	int64_t timestamp;
+	enum codec codec;
+
+	/* How the cluster behaves. */
+	int32_t leaders[BENCH_PARTITIONS];
+	int16_t topic_error, producer_id_error;
+	int32_t throttle_ms;
+	int64_t log_append_time, log_end[BENCH_PARTITIONS];
+
+	/* What the client did. */
+	const struct lane *in_flight[BENCH_BROKERS];
+	struct sent last;
+	bool wants_producer_id;
+	int requests, producer_ids, failures, abandoned, degraded;
+};
+
+extern struct bench bench;
+
+void bench_start(void);
+void bench_stop(void);
+
+/* Queues a request on bench.origin, as batch_of() builds it. Nothing is sent until a step. */
+struct ticket *queue(const char *words);
+void step(void);
+/* Both of those. */
+struct ticket *produce(const char *words);
+void wait_for(msec duration);
+
+/* The broker of bench.last answers for all that it was sent; ERR_NETWORK_EXCEPTION cuts the link.
+ */
+void answer(int16_t error);
+/* Answers, and lets any back-off pass. */
+void answer_and_wait(int16_t error);
+
+/* Gives the ticket's answer, which must be due, to the client. */
+struct produced_partition reply(struct ticket *ticket);
+
+#define assert_sent(expected_words, expected_epoch, expected_sequence)                             \
+	do {                                                                                       \
+		cr_assert_not_null(bench.in_flight[bench.last.broker]);                            \
+		cr_assert_str_eq(bench.last.words.text, expected_words);                           \
+		cr_assert_eq(bench.last.stamp.epoch, expected_epoch);                              \
+		cr_assert_eq(bench.last.stamp.sequence, expected_sequence);                        \
+	} while (0)
+
+#define assert_idle() cr_assert_not(writer_busy(&bench.client.writer))
+
+#endif

@@ -1,0 +1,24 @@
+#ifndef TESTS_UNIT_SUPPORT_H
+#define TESTS_UNIT_SUPPORT_H
+
+#include <criterion/criterion.h>
+
+#include "proxy/produce/part.h"
+#include "tests/random.h"
+
+#define LITERAL(text) ((struct span){(const uint8_t *)(text), sizeof(text) - 1})
+#define SOME_TIME ((msec)1700000000123)
+
+#define assert_span(actual, expected) cr_assert(span_equal(actual, expected))
+
+/* A batch with a record for each word of `words`; "k=v" has the key k. */
+struct sink batch_of(const char *words, int64_t timestamp, enum codec codec);
+
+struct words {
+	char text[512];
+};
+
+/* The opposite of batch_of(). It also checks the CRC and the numbering. */
+struct words words_in(struct span batch);
+
+#endif

@@ -1,0 +1,296 @@
+#include "tests/unit/bench.h"
+
+TestSuite(writer, .init = bench_start, .fini = bench_stop);
+
+/* For a request whose answer does not matter to the test. */
+static void send_and_forget(const char *words)
+{
+	struct ticket *ticket = produce(words);
+
+	ticket_conclude(ticket, bench.now);
+	ticket_release(ticket, bench.now);
+}
+
+Test(writer, one_batch_is_in_flight_and_what_waits_is_merged)
+{
+	struct ticket *first = produce("a b"), *second = produce("c"), *third = produce("k=d e");
+
+	assert_sent("a b", 0, 0);
+	cr_assert_eq(bench.last.stamp.producer_id, FIRST_PRODUCER_ID);
+	cr_assert_not(ticket_is_due(first, bench.now));
+	answer(ERR_NONE);
+	assert_sent("c k=d e", 0, 2);
+	answer(ERR_NONE);
+	cr_assert_eq(reply(first).base_offset, 0);
+	cr_assert_eq(reply(second).base_offset, 2);
+	cr_assert_eq(reply(third).base_offset, 3);
+}
+
+Test(writer, a_merge_keeps_the_codec_and_never_mixes_two)
+{
+	send_and_forget("a");
+	bench.codec = CODEC_ZSTD;
+	send_and_forget("b");
+	send_and_forget("c");
+	bench.codec = CODEC_GZIP;
+	send_and_forget("d");
+	answer(ERR_NONE);
+	assert_sent("b c", 0, 1);
+	cr_assert_eq(bench.last.codec, CODEC_ZSTD);
+	answer(ERR_NONE);
+	assert_sent("d", 0, 3);
+	cr_assert_eq(bench.last.codec, CODEC_GZIP);
+}
+
+Test(writer, partitions_of_one_broker_share_a_request)
+{
+	struct ticket *tickets[3];
+
+	bench.leaders[2] = 1;
+	for (int i = 0; i < 3; i++) {
+		bench.partition = i;
+		tickets[i] = queue("a");
+	}
+	step();
+	cr_assert_eq(bench.requests, 2);
+	cr_assert(bench.in_flight[0]->next && !bench.in_flight[1]->next);
+	for (int i = 0; i < 3; i++)
+		ticket_release(tickets[i], bench.now);
+}
+
+Test(writer, a_retry_is_the_same_batch_at_the_new_leader)
+{
+	static const int16_t errors[] = {ERR_NETWORK_EXCEPTION,
+	                                 ERR_NOT_LEADER_OR_FOLLOWER,
+	                                 ERR_REQUEST_TIMED_OUT,
+	                                 ERR_NOT_ENOUGH_REPLICAS,
+	                                 ERR_NOT_ENOUGH_REPLICAS_AFTER_APPEND,
+	                                 ERR_KAFKA_STORAGE_ERROR,
+	                                 ERR_UNKNOWN_TOPIC_OR_PARTITION,
+	                                 ERR_UNKNOWN_SERVER_ERROR,
+	                                 9999};
+	struct ticket *ticket = produce("a");
+
+	send_and_forget("later");
+	for (int i = 0; i < (int)COUNT_OF(errors); i++) {
+		bench.leaders[0] = (i + 1) % BENCH_BROKERS;
+		answer_and_wait(errors[i]);
+		assert_sent("a", 0, 0);
+		cr_assert_eq(bench.last.broker, bench.leaders[0]);
+		cr_assert_not(ticket_is_due(ticket, bench.now));
+	}
+	answer(ERR_DUPLICATE_SEQUENCE_NUMBER);
+	cr_assert_eq(reply(ticket).error, ERR_NONE);
+	assert_sent("later", 0, 1);
+}
+
+Test(writer, a_refused_stamp_goes_again_under_the_next_epoch)
+{
+	static const int16_t errors[] = {ERR_OUT_OF_ORDER_SEQUENCE_NUMBER,
+	                                 ERR_INVALID_PRODUCER_EPOCH, ERR_UNKNOWN_PRODUCER_ID};
+
+	send_and_forget("a");
+	answer(ERR_NONE);
+	send_and_forget("b");
+	for (int i = 0; i < 3; i++) {
+		answer_and_wait(errors[i]);
+		assert_sent("b", i + 1, 0);
+	}
+}
+
+Test(writer, the_last_epoch_leads_to_a_new_producer_id)
+{
+	send_and_forget("a");
+	bench.client.writer.lanes->stamp.epoch = INT16_MAX - 1;
+	answer_and_wait(ERR_INVALID_PRODUCER_EPOCH);
+	assert_sent("a", 0, 0);
+	cr_assert_eq(bench.last.stamp.producer_id, FIRST_PRODUCER_ID + 1);
+}
+
+Test(writer, a_permanent_error_frees_a_sequence_that_nobody_stored)
+{
+	static const int16_t permanent[] = {2, 10, 17, 18, 21, 29, 31, 32, 76, 87};
+
+	for (size_t i = 0; i < COUNT_OF(permanent); i++) {
+		struct ticket *ticket = produce("bad");
+
+		assert_sent("bad", 0, 0);
+		answer_and_wait(ERR_NOT_ENOUGH_REPLICAS);
+		answer(permanent[i]);
+		cr_assert_eq(reply(ticket).error, permanent[i]);
+	}
+	cr_assert_eq(bench.failures, COUNT_OF(permanent));
+}
+
+Test(writer, a_sequence_that_may_be_stored_is_never_used_for_other_records)
+{
+	send_and_forget("maybe");
+	answer_and_wait(ERR_NETWORK_EXCEPTION);
+	answer(ERR_TOPIC_AUTHORIZATION_FAILED);
+	send_and_forget("next");
+	assert_sent("next", 1, 0);
+}
+
+Test(writer, only_the_guilty_part_of_a_merge_fails)
+{
+	struct ticket *tickets[64];
+	int64_t offset = 0;
+
+	for (int i = 0; i < 64; i++)
+		tickets[i] = queue(i == 41 ? "bad" : "ok");
+	step();
+	while (bench.in_flight[0])
+		answer(strstr(bench.last.words.text, "bad") ? ERR_INVALID_RECORD : ERR_NONE);
+	for (int i = 0; i < 64; i++) {
+		struct produced_partition result = reply(tickets[i]);
+
+		cr_assert_eq(result.error, i == 41 ? ERR_INVALID_RECORD : ERR_NONE);
+		cr_assert_eq(result.base_offset, i == 41 ? -1 : offset++);
+	}
+	cr_assert_lt(bench.requests, 32,
+	             "halving takes fewer requests than sending each part alone");
+}
+
+Test(writer, merges_shrink_to_the_topics_size_limit)
+{
+	for (int i = 0; i < 100; i++)
+		send_and_forget("word");
+	while (bench.in_flight[0])
+		answer(bench.in_flight[0]->flight.payload.len > 200 ? ERR_MESSAGE_TOO_LARGE
+		                                                    : ERR_NONE);
+	cr_assert_eq(bench.log_end[0], 100);
+	cr_assert_eq(bench.failures, 0);
+}
+
+Test(writer, after_answer_timeout_the_client_gets_error_6_and_the_writer_goes_on)
+{
+	struct ticket *ticket = produce("a");
+
+	wait_for(bench.config->proxy.answer_timeout - 1);
+	cr_assert_not(ticket_is_due(ticket, bench.now));
+	wait_for(1);
+	cr_assert_eq(reply(ticket).error, ERR_NOT_LEADER_OR_FOLLOWER);
+	answer_and_wait(ERR_NETWORK_EXCEPTION);
+	assert_sent("a", 0, 0);
+}
+
+Test(writer, after_delivery_timeout_a_batch_is_abandoned_with_its_epoch)
+{
+	send_and_forget("in-flight");
+	send_and_forget("queued");
+	wait_for(bench.config->proxy.delivery_timeout);
+	send_and_forget("fresh");
+	answer_and_wait(ERR_NETWORK_EXCEPTION);
+	cr_assert_eq(bench.abandoned, 2);
+	assert_sent("fresh", 1, 0);
+}
+
+Test(writer, a_partition_without_a_leader_holds_up_no_other)
+{
+	bench.leaders[0] = -1;
+	send_and_forget("stuck");
+	bench.partition = 1;
+	send_and_forget("free");
+	assert_sent("free", 0, 0);
+	answer(ERR_NONE);
+	bench.leaders[0] = 2;
+	wait_for(SECOND);
+	assert_sent("stuck", 0, 0);
+}
+
+Test(writer, a_topic_or_a_producer_id_that_is_denied_fails_at_once)
+{
+	bench.producer_id_error = ERR_CLUSTER_AUTHORIZATION_FAILED;
+	cr_assert_eq(reply(produce("a")).error, ERR_CLUSTER_AUTHORIZATION_FAILED);
+	bench.leaders[0] = -1;
+	bench.topic_error = ERR_TOPIC_AUTHORIZATION_FAILED;
+	cr_assert_eq(reply(produce("a")).error, ERR_TOPIC_AUTHORIZATION_FAILED);
+	cr_assert_eq(bench.requests, 0);
+}
+
+Test(writer, a_topic_in_an_old_format_is_written_plainly_and_reported)
+{
+	struct ticket *ticket = produce("a");
+
+	answer_and_wait(ERR_UNSUPPORTED_FOR_MESSAGE_FORMAT);
+	assert_sent("a", -1, -1);
+	cr_assert_eq(bench.last.stamp.producer_id, NO_PRODUCER_ID);
+	cr_assert_eq(bench.degraded, 1);
+	answer(ERR_UNSUPPORTED_FOR_MESSAGE_FORMAT);
+	cr_assert_eq(reply(ticket).error, ERR_UNSUPPORTED_FOR_MESSAGE_FORMAT);
+}
+
+Test(writer, a_throttled_broker_is_left_alone)
+{
+	send_and_forget("a");
+	send_and_forget("b");
+	bench.throttle_ms = 700;
+	answer(ERR_NONE);
+	cr_assert_eq(writer_step(&bench.client.writer, bench.now), bench.now + 700);
+	wait_for(699);
+	cr_assert_eq(bench.requests, 1);
+	wait_for(1);
+	assert_sent("b", 0, 1);
+}
+
+Test(writer, undated_records_get_the_arrival_time_once)
+{
+	bench.timestamp = NO_TIMESTAMP;
+	send_and_forget("a");
+	answer_and_wait(ERR_NETWORK_EXCEPTION);
+	cr_assert_eq(bench.requests, 2);
+	cr_assert_eq(bench.last.max_timestamp, SOME_TIME);
+}
+
+Test(writer, a_recognised_repeat_is_not_mistaken_for_log_append_time)
+{
+	struct ticket *ticket = produce("a");
+
+	answer_and_wait(ERR_NETWORK_EXCEPTION);
+	bench.log_append_time = bench.timestamp;
+	answer(ERR_NONE);
+	cr_assert_eq(reply(ticket).log_append_time, -1);
+	ticket = produce("b");
+	answer(ERR_NONE);
+	cr_assert_eq(reply(ticket).log_append_time, bench.timestamp);
+}
+
+Test(writer, a_partition_that_was_forgotten_does_not_start_its_sequences_again)
+{
+	send_and_forget("a");
+	answer(ERR_NONE);
+	wait_for(HOUR);
+	cr_assert_null(bench.client.writer.lanes);
+	send_and_forget("b");
+	assert_sent("b", 1, 0);
+}
+
+Test(writer, on_a_long_link_a_pipelining_client_may_refill_its_window)
+{
+	send_and_forget("a");
+	send_and_forget("b");
+	send_and_forget("c");
+	wait_for(20);
+	answer(ERR_NONE);
+	cr_assert_eq(bench.requests, 1);
+	send_and_forget("d");
+	assert_sent("b c d", 0, 1);
+
+	wait_for(20);
+	answer(ERR_NONE);
+	send_and_forget("alone");
+	wait_for(2);
+	assert_sent("alone", 0, 4);
+}
+
+Test(writer, a_backlog_pauses_its_connection_until_it_is_written)
+{
+	memory_set_limit(8 * MIB);
+	while (!origin_is_full(bench.origin))
+		send_and_forget("word");
+	cr_assert_lt(memory_used(POOL_REQUESTS), memory_size(POOL_REQUESTS) / 2);
+	while (bench.in_flight[0])
+		answer(ERR_NONE);
+	cr_assert_not(origin_is_full(bench.origin));
+	assert_idle();
+}
