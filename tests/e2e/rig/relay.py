@@ -165,8 +165,10 @@ class Relay:
     async def _shut_down(self) -> None:
         for server in self._servers:
             server.close()
-        await self._cut(None)
-        await asyncio.gather(*asyncio.all_tasks() - {asyncio.current_task()})
+        # Repeated, because a connection that was just accepted is not among the links yet.
+        while tasks := asyncio.all_tasks() - {asyncio.current_task()}:
+            await self._cut(None)
+            await asyncio.wait(tasks, timeout=0.05)
 
 
 _Scope = contextlib.AbstractContextManager[None]
