@@ -146,18 +146,19 @@ def real_ports_in(answer, cluster):
 
 
 @pytest.mark.parametrize(
-    ("ask", "versions", "names_the_proxy"),
+    ("key", "ask", "versions", "names_the_proxy"),
     [
-        pytest.param(ask_metadata, range(14), True, id="Metadata"),
-        pytest.param(ask_coordinator, range(7), True, id="FindCoordinator"),
-        pytest.param(ask_cluster, range(3), True, id="DescribeCluster"),
-        pytest.param(ask_broker_configs, range(1, 5), False, id="DescribeConfigs"),
-        pytest.param(ask_fetch_of_the_wrong_broker, range(16, 19), False, id="Fetch"),
+        pytest.param(Api.METADATA, ask_metadata, range(14), True, id="Metadata"),
+        pytest.param(Api.FIND_COORDINATOR, ask_coordinator, range(7), True, id="FindCoordinator"),
+        pytest.param(Api.DESCRIBE_CLUSTER, ask_cluster, range(3), True, id="DescribeCluster"),
+        pytest.param(Api.DESCRIBE_CONFIGS, ask_broker_configs, range(1, 5), False, id="configs"),
+        pytest.param(Api.FETCH, ask_fetch_of_the_wrong_broker, range(16, 19), False, id="Fetch"),
     ],
 )
-def test_no_answer_shows_a_real_address(cluster, proxy, ask, versions, names_the_proxy):
+def test_no_answer_shows_a_real_address(cluster, proxy, key, ask, versions, names_the_proxy):
     topic = cluster.create_topic(replicas=[2])
     proxy_ports = [proxy.broker_address(node_id).port for node_id in cluster.brokers]
+    offered = api.api_versions(proxy.address)[key]
 
     with Connection(cluster.brokers[1].relayed) as direct:
         # A wait, because the first search for a coordinator only starts to create one.
@@ -165,10 +166,15 @@ def test_no_answer_shows_a_real_address(cluster, proxy, ask, versions, names_the
             "the control to show an address at every version",
             lambda: all(real_ports_in(ask(direct, v, topic), cluster) for v in versions),
         )
-    with Connection(proxy.broker_address(1)) as proxied:
-        answers = {version: ask(proxied, version, topic) for version in versions}
 
-    for version, answer in answers.items():
+    for version in versions:
+        with Connection(proxy.broker_address(1)) as proxied:
+            if version not in offered:
+                # The proxy cannot rewrite such an answer, so it must not relay one either.
+                with pytest.raises(ConnectionError):
+                    ask(proxied, version, topic)
+                continue
+            answer = ask(proxied, version, topic)
         assert not real_ports_in(answer, cluster), f"version {version}"
         if names_the_proxy:
             assert any(mentions(answer, port) for port in proxy_ports), f"version {version}"

@@ -61,6 +61,13 @@ def check(code: int) -> None:
         raise KafkaError(code)
 
 
+def api_versions(address: Address) -> dict[int, range]:
+    with Connection(address) as connection:
+        answer = connection.call(Api.API_VERSIONS, 0, Writer())
+    check(answer.int16())
+    return dict(answer.array(lambda: (answer.int16(), range(answer.int16(), answer.int16() + 1))))
+
+
 def metadata(address: Address, *topics: str) -> Metadata:
     request = Writer().count(len(topics))
     for topic in topics:
