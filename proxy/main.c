@@ -12,7 +12,7 @@ static int act(enum action action, const struct config *config)
 	case ACTION_RUN:
 		return server_run(config) ? EXIT_SUCCESS : EXIT_FAILURE;
 	case ACTION_CHECK:
-		puts("the settings are valid");
+		config_print(config, stdout);
 		break;
 	case ACTION_HELP:
 		arguments_help(stdout);

@@ -126,7 +126,7 @@ void arguments_help(FILE *out)
 	      "       oncegate --config FILE [FLAGS]\n\n"
 	      "Flags, which override the file:\n"
 	      "  --config FILE\n      read settings from an INI file\n"
-	      "  --check\n      check the settings and exit\n",
+	      "  --check\n      check the settings, print them as they were understood, and exit\n",
 	      out);
 	for (size_t i = 0; i < option_count; i++) {
 		if (option_rows[i].flag)

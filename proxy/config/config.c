@@ -27,6 +27,14 @@ void config_free(struct config *config)
 	free(config);
 }
 
+void config_print(const struct config *config, FILE *out)
+{
+	options_print(SECTION_PROXY, &config->proxy.section, out);
+	options_print(SECTION_CLUSTER, &config->cluster.section, out);
+	EACH(listener, config->listeners)
+		options_print(SECTION_LISTENER, &listener->section, out);
+}
+
 /* Finds or appends a named section in an array whose items each start with a struct section. */
 static struct section *named_section(void *items_pointer, int32_t *count, size_t size,
                                      enum section_kind kind, const char *name)

@@ -5,6 +5,8 @@
 #ifndef PROXY_CONFIG_CONFIG_H
 #define PROXY_CONFIG_CONFIG_H
 
+#include <stdio.h>
+
 #include "protocol/schema.h"
 #include "proxy/base/clock.h"
 #include "proxy/net/address.h"
@@ -65,6 +67,7 @@ enum section_kind {
 
 struct config *config_new(void);
 void config_free(struct config *config);
+void config_print(const struct config *config, FILE *out);
 
 /* Returns the section, with defaults, adding it if it is new. Earlier results become invalid. */
 struct section *config_section(struct config *config, enum section_kind kind, const char *name);

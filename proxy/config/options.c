@@ -174,6 +174,19 @@ void options_set_defaults(enum section_kind kind, struct section *section)
 	section->given = 0;
 }
 
+void options_print(enum section_kind kind, const struct section *section, FILE *out)
+{
+	fprintf(out, "[%s%s%s]\n", section_rows[kind].word, section->name ? " " : "",
+	        section->name ? section->name : "");
+	for (const struct option_row *row = option_rows; row < option_rows + option_count; row++) {
+		if (row->section != kind || !(row->initial || option_given(row, section)))
+			continue;
+		fprintf(out, "%s = ", row->key);
+		row->type->format(row, (const char *)section + row->offset, out);
+		fputc('\n', out);
+	}
+}
+
 void options_free(enum section_kind kind, struct section *section)
 {
 	for (const struct option_row *row = option_rows; row < option_rows + option_count; row++) {

@@ -34,6 +34,8 @@ MUST_CHECK bool option_set(const struct option_row *row, struct section *section
 bool option_given(const struct option_row *row, const struct section *section);
 
 void options_set_defaults(enum section_kind kind, struct section *section);
+/* Prints the section as a file would have it, with every key that has a value. */
+void options_print(enum section_kind kind, const struct section *section, FILE *out);
 void options_free(enum section_kind kind, struct section *section);
 
 #endif

@@ -185,6 +185,64 @@ static bool parse_port_map(const struct option_row *row, const char *text, void 
 	return parse_list(text, value, add_broker_port, why);
 }
 
+static void format_text(const struct option_row *row, const void *value, FILE *out)
+{
+	fputs(*(char *const *)value, out);
+}
+
+static void format_scaled(const struct unit *units, int64_t value, FILE *out)
+{
+	const struct unit *unit = best_unit(units, value);
+
+	fprintf(out, "%" PRId64 "%s", value / unit->factor, unit->name);
+}
+
+static void format_number(const struct option_row *row, const void *value, FILE *out)
+{
+	format_scaled(no_units, *(const int64_t *)value, out);
+}
+
+static void format_size(const struct option_row *row, const void *value, FILE *out)
+{
+	format_scaled(size_units, *(const int64_t *)value, out);
+}
+
+static void format_duration(const struct option_row *row, const void *value, FILE *out)
+{
+	format_scaled(time_units, *(const int64_t *)value, out);
+}
+
+static void format_choice(const struct option_row *row, const void *value, FILE *out)
+{
+	fputs(row->choices[*(const int *)value], out);
+}
+
+static void format_address(const struct option_row *row, const void *value, FILE *out)
+{
+	const struct address *address = value;
+
+	fputs(address_format(address->host, address->port).text, out);
+}
+
+static void format_addresses(const struct option_row *row, const void *value, FILE *out)
+{
+	const address_list *list = value;
+
+	EACH(address, *list) {
+		fputs(address == list->items ? "" : ", ", out);
+		format_address(row, address, out);
+	}
+}
+
+static void format_port_map(const struct option_row *row, const void *value, FILE *out)
+{
+	const port_map *map = value;
+
+	EACH(entry, *map)
+		fprintf(out, "%s%d:%u", entry == map->items ? "" : ", ", entry->broker,
+		        entry->port);
+}
+
 static void free_text(void *value)
 {
 	free(*(char **)value);
@@ -203,13 +261,15 @@ static void free_port_map(void *value)
 	*(port_map *)value = (port_map){0};
 }
 
-const struct value_type value_path = {"PATH", parse_path, free_text};
-const struct value_type value_host = {"HOST", parse_host, free_text};
-const struct value_type value_number = {"N", parse_number};
-const struct value_type value_number_or_auto = {"N", parse_number_or_auto};
-const struct value_type value_size = {"SIZE", parse_size};
-const struct value_type value_duration = {"DURATION", parse_duration};
-const struct value_type value_choice = {"WORD", parse_choice};
-const struct value_type value_address = {"HOST:PORT", parse_address};
-const struct value_type value_addresses = {"HOST:PORT[,...]", parse_addresses, free_addresses};
-const struct value_type value_port_map = {"BROKER:PORT[,...]", parse_port_map, free_port_map};
+const struct value_type value_path = {"PATH", parse_path, format_text, free_text};
+const struct value_type value_host = {"HOST", parse_host, format_text, free_text};
+const struct value_type value_number = {"N", parse_number, format_number};
+const struct value_type value_number_or_auto = {"N", parse_number_or_auto, format_number};
+const struct value_type value_size = {"SIZE", parse_size, format_size};
+const struct value_type value_duration = {"DURATION", parse_duration, format_duration};
+const struct value_type value_choice = {"WORD", parse_choice, format_choice};
+const struct value_type value_address = {"HOST:PORT", parse_address, format_address};
+const struct value_type value_addresses = {"HOST:PORT[,...]", parse_addresses, format_addresses,
+                                           free_addresses};
+const struct value_type value_port_map = {"BROKER:PORT[,...]", parse_port_map, format_port_map,
+                                          free_port_map};

@@ -2,12 +2,16 @@
 #ifndef PROXY_CONFIG_VALUES_H
 #define PROXY_CONFIG_VALUES_H
 
+#include <stdio.h>
+
 #include "proxy/config/options.h"
 
 struct value_type {
 	const char *placeholder; /* for --help */
 	bool (*parse)(const struct option_row *row, const char *text, void *value,
 	              struct reason *why);
+	/* Prints the value as a user would write it. */
+	void (*format)(const struct option_row *row, const void *value, FILE *out);
 	void (*free)(void *value); /* NULL if it owns nothing */
 };
 

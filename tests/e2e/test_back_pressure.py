@@ -1,0 +1,92 @@
+"""A slow side holds up the fast one, in place of filling the proxy's memory."""
+
+import socket
+import threading
+
+from rig import api
+from rig.records import Batch, Record
+from rig.relay import Fault
+from rig.wait import wait_for
+from rig.wire import Api, Connection, Writer
+
+SMALL = {"proxy": {"memory.limit": "16MiB"}}
+BATCH = Batch([Record(bytes(500_000))])
+# Far more than the proxy's limit and all socket buffers together.
+BATCHES = 160
+
+
+def wait_until_still(progress):
+    """Returns the value once it has stayed the same for twenty looks."""
+    seen = []
+
+    def is_still():
+        seen.append(progress())
+        return len(seen) > 20 and seen[-20] == seen[-1]
+
+    wait_for("progress to stop", is_still)
+    return seen[-1]
+
+
+def fetch_request(topic):
+    request = Writer().int32(-1).int32(0).int32(1).int32(1 << 20).int8(0).count(1).string(topic)
+    return request.count(1).int32(0).int64(0).int32(1 << 20)
+
+
+def test_a_stalled_broker_stops_its_producer_and_no_other(lab, cluster):
+    proxy = lab.proxy(SMALL)
+    topic = cluster.create_topic(replicas=[1])
+    encoded, sent = BATCH.encode(), []
+
+    def flood():
+        for _ in range(BATCHES):
+            api.send_produce(flooder, topic, encoded)
+            sent.append(True)
+
+    with Connection(proxy.address, topic) as flooder, Connection(proxy.address, "other") as other:
+        sender = threading.Thread(target=flood)
+        with cluster.relay.stall_requests(topic, Api.PRODUCE):
+            sender.start()
+            cluster.relay.wait_for_fault(Fault.STALL_REQUESTS, topic)
+            assert wait_until_still(lambda: len(sent)) < BATCHES / 2
+            assert api.produce(other, cluster.create_topic(), BATCH).error == 0
+        sender.join()
+        assert [api.receive_produced(flooder).offset for _ in sent] == list(range(BATCHES))
+
+
+def test_a_consumer_that_does_not_read_stops_only_its_own_fetches(lab, cluster):
+    proxy = lab.proxy(SMALL)
+    topic = cluster.create_topic(replicas=[1])
+    with Connection(proxy.broker_address(1), topic) as idler:
+        assert api.produce(idler, topic, BATCH).error == 0
+        for _ in range(BATCHES):
+            idler.send(Api.FETCH, 4, fetch_request(topic))
+        wait_until_still(lambda: cluster.relay.requests(Api.FETCH, topic))
+        # Had the proxy taken in all 80 MB of answers, there would be no memory for this one.
+        with Connection(proxy.broker_address(1)) as other:
+            assert len(api.fetch(other, topic, 0, 0)) == 1
+        assert all(idler.receive().remaining > 500_000 for _ in range(BATCHES))
+
+
+def test_a_frame_that_is_only_announced_takes_no_memory_from_others(lab, cluster):
+    proxy = lab.proxy(SMALL)
+    liars = [socket.create_connection(proxy.address) for _ in range(20)]
+    for liar in liars:
+        liar.sendall(Writer().int32(4_000_000).int32(0).data)
+    with Connection(proxy.address) as honest:
+        assert api.produce(honest, cluster.create_topic(), BATCH).error == 0
+    assert "memory is short" not in proxy.log
+    for liar in liars:
+        liar.close()
+
+
+def test_a_peer_that_stops_in_a_large_frame_is_let_go_when_memory_is_short(lab, cluster):
+    proxy = lab.proxy({"proxy": {"memory.limit": "16MiB", "request.timeout": "1s"}})
+    hoarders = [socket.create_connection(proxy.address) for _ in range(2)]
+    for hoarder in hoarders:
+        hoarder.sendall(Writer().int32(4_000_000).data + bytes(100_000))
+    topic = cluster.create_topic()
+    with Connection(proxy.address) as honest:
+        assert api.produce(honest, topic, BATCH).error == 0
+    assert "stopped in the middle of a request" in proxy.log
+    for hoarder in hoarders:
+        hoarder.close()

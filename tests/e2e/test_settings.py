@@ -1,0 +1,156 @@
+"""Flags and the config file. None of this needs Kafka."""
+
+import re
+import socket
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from rig.net import unused_address
+from rig.proxy import BINARY
+
+ROOT = Path(__file__).resolve().parents[2]
+CLUSTER = "[cluster]\nbootstrap.servers = kafka:9092\n"
+SAMPLE = (
+    "[proxy]\nmemory.limit = 64MiB\nanswer.timeout = 90s\n"
+    "[cluster]\nbootstrap.servers = a:1, [::1]:2\n"
+    "[listener apps]\nlisten = 0.0.0.0:9092\nbroker.ports = 1001:9093, 1002:9094\n"
+)
+
+
+def oncegate(*arguments):
+    return subprocess.run([BINARY, *arguments], capture_output=True, text=True, timeout=60)
+
+
+@pytest.fixture
+def check(tmp_path):
+    def run(content, *flags):
+        path = tmp_path / "gate.ini"
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return oncegate("--config", path, "--check", *flags)
+
+    return run
+
+
+def test_check_prints_what_it_understood(check):
+    printed = check(SAMPLE).stdout
+    assert "answer.timeout = 90s\n" in printed
+    assert "request.timeout = 10s\n" in printed
+    assert "bootstrap.servers = a:1, [::1]:2\n" in printed
+    assert "[listener apps]\nlisten = 0.0.0.0:9092\n" in printed
+    assert check(printed).stdout == printed
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        SAMPLE.replace("\n", "\r\n"),
+        "\ufeff" + SAMPLE,
+        SAMPLE.replace("[proxy]\nmemory.limit", "[Proxy]\nMEMORY.LIMIT").replace("MiB", "mib"),
+        SAMPLE.replace("\n", " \t\n  ").replace("[listener apps]", "[ listener   apps ]"),
+        SAMPLE.replace(" = ", "=").rstrip(),
+        SAMPLE.replace("\n", " ; note\n# note\n\n"),
+        SAMPLE.replace("64MiB", '"64 MiB"').replace("90s", "90000ms"),
+    ],
+    ids=["crlf", "bom", "case", "spaces", "tight", "comments", "spellings"],
+)
+def test_a_file_as_people_save_it_means_the_same(check, saved):
+    assert check(saved).stdout == check(SAMPLE).stdout != ""
+
+
+@pytest.mark.parametrize(
+    ("content", "line", "cause"),
+    [
+        ("[proxy]\nmemory.limt = 1GiB", 2, 'the nearest is "memory.limit"'),
+        ("[cluster]\nbrokers = a:1", 2, 'the nearest is "bootstrap.servers"'),
+        ("[proxy]\n\nlisten = a:1", 3, "goes in [listener]"),
+        ("[clustr]", 1, "the nearest is [cluster]"),
+        ("[listener]", 1, "write [listener NAME]"),
+        ("[proxy", 1, '"]" is missing'),
+        ("[proxy]\n[proxy]", 2, "already on line 1"),
+        ("threads = 1", 1, "before any [section]"),
+        ("[proxy]\nthreads", 2, 'expected "key = value"'),
+        ("[proxy]\nthreads =", 2, "the value is missing"),
+        ("[proxy]\nthreads = 1\nthreads = 2", 3, "set twice"),
+        ("[proxy]\nrequest.timeout = 10", 2, "not a duration"),
+        ("[proxy]\nrequest.timeout = 1.5s", 2, "not a duration"),
+        ("[proxy]\nmemory.limit = 256", 2, "not between 8MiB and"),
+        ("[proxy]\nmemory.limit = 99999999999999999999GiB", 2, "not between"),
+        ("[proxy]\nlog.level = loud", 2, "error, warning, info, debug"),
+        ("[proxy]\nstate.dir = ${NO_SUCH_VARIABLE}", 2, "NO_SUCH_VARIABLE is not set"),
+        ("[cluster]\nbootstrap.servers = kafka", 2, "not HOST:PORT"),
+        ("[cluster]\nbootstrap.servers = PLAINTEXT://k:1", 2, "is a URL"),
+        ("[cluster]\nbootstrap.servers = ::1:9092", 2, "in brackets"),
+        ("[listener a]\nadvertised.host = 0.0.0.0", 2, "wildcard"),
+        ("[listener a]\nadvertised.host = [::]", 2, "wildcard"),
+        ("[listener a]\nbroker.ports = 1:5, 2:5", 2, "repeats"),
+        (CLUSTER + "[listener a]\n[listener b]", 4, "the same"),
+        ("[proxy]\nstate.dir = " + "x" * 20_000, 2, "longer than"),
+        (CLUSTER.encode("utf-16"), 1, "save it as UTF-8"),
+        (CLUSTER.replace("\n", "\r"), 1, "bare CR"),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_a_wrong_file_gets_file_line_and_cause(check, content, line, cause):
+    result = check(content)
+    assert result.returncode == 2
+    assert f"gate.ini:{line}: " in result.stderr
+    assert cause in result.stderr
+
+
+def test_long_lines_and_the_environment(check, monkeypatch):
+    servers = ", ".join(f"kafka-{n}.example.com:9092" for n in range(100))
+    monkeypatch.setenv("LAST", "last")
+    printed = check(f"[cluster]\nbootstrap.servers = {servers}, ${{LAST}}:1").stdout
+    assert f"{servers}, last:1\n" in printed
+
+
+def test_flags_override_the_file(check):
+    printed = check(SAMPLE, "--brokers", "b:2", "--listen=[::1]:7").stdout
+    assert "bootstrap.servers = b:2\n" in printed
+    assert "[listener apps]\nlisten = [::1]:7\n" in printed
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ([], "give --brokers"),
+        (["--brokers"], "--brokers needs a value"),
+        (["--brokers", "a:1", "--colour"], "unknown flag --colour"),
+        (["a:1"], "unexpected argument"),
+        (["--brokers", "a:0"], "--brokers: "),
+        (["--config", "/no/such/file"], "/no/such/file: No such file"),
+    ],
+)
+def test_wrong_usage_exits_with_2(arguments, cause):
+    result = oncegate(*arguments)
+    assert result.returncode == 2
+    assert cause in result.stderr
+
+
+def test_a_port_in_use_exits_with_1(tmp_path):
+    address = unused_address()
+    with socket.create_server(address):
+        flags = [f"--listen={address}", f"--brokers={unused_address()}", f"--state-dir={tmp_path}"]
+        result = oncegate(*flags)
+    assert result.returncode == 1
+    assert f"cannot listen on {address}: Address already in use" in result.stderr
+
+
+def test_version():
+    assert re.fullmatch(r"oncegate \d+\.\d+\.\d+\n", oncegate("--version").stdout)
+
+
+def test_the_manual_has_the_keys_of_help():
+    keys = set(re.findall(r"^  ([a-z.]+) = ", oncegate("--help").stdout, re.MULTILINE))
+    manual = (ROOT / "docs/configuration.md").read_text()
+    assert keys == set(re.findall(r"^\| `([a-z.]+)` \|", manual, re.MULTILINE))
+
+
+def test_every_example_passes_check(check):
+    pages = "".join(path.read_text() for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")])
+    examples = re.findall(r"```ini\n(.*?)```", pages, re.DOTALL)
+    for example in [*examples, (ROOT / "conf/oncegate.ini").read_text()]:
+        result = check(example, "--brokers=kafka:9092")
+        assert result.returncode == 0, result.stderr
