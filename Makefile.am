@@ -36,6 +36,10 @@ proxy_libproxy_a_SOURCES = \
 	proxy/config/file.c proxy/config/file.h \
 	proxy/config/options.c proxy/config/options.h \
 	proxy/config/values.c proxy/config/values.h \
+	proxy/journal/journal.c proxy/journal/journal.h \
+	proxy/journal/layout.c proxy/journal/layout.h \
+	proxy/journal/store.c proxy/journal/store.h \
+	proxy/journal/survey.c \
 	proxy/net/address.c proxy/net/address.h \
 	proxy/net/dial.c proxy/net/dial.h \
 	proxy/net/loop.c proxy/net/loop.h \
@@ -46,10 +50,19 @@ proxy_libproxy_a_SOURCES = \
 	proxy/produce/courier.c proxy/produce/courier.h \
 	proxy/produce/intake.c proxy/produce/intake.h \
 	proxy/produce/lane.c proxy/produce/lane.h \
+	proxy/produce/logbook.c proxy/produce/logbook.h \
 	proxy/produce/name.c proxy/produce/name.h \
 	proxy/produce/part.c proxy/produce/part.h \
+	proxy/produce/recovery.c proxy/produce/recovery.h \
+	proxy/produce/share.c proxy/produce/share.h \
 	proxy/produce/shipment.c proxy/produce/shipment.h \
+	proxy/produce/ticket.c \
 	proxy/produce/writer.c proxy/produce/writer.h \
+	proxy/retry/index.c proxy/retry/index.h \
+	proxy/retry/latest.c proxy/retry/latest.h \
+	proxy/retry/ledger.c proxy/retry/ledger.h \
+	proxy/retry/match.c proxy/retry/match.h \
+	proxy/retry/run.h \
 	proxy/server.c proxy/server.h \
 	proxy/session/addresses.c proxy/session/addresses.h \
 	proxy/session/exchange.c \
@@ -70,12 +83,17 @@ check-local:
 	@echo "make check needs Criterion (libcriterion-dev); install it and configure again" >&2; false
 endif
 
+EXTRA_DIST = tests/fixtures/journal-format-1
+
+tests_unit_unit_CPPFLAGS = $(AM_CPPFLAGS) -DFIXTURES='"$(abs_top_srcdir)/tests/fixtures"'
 tests_unit_unit_LDADD = $(LDADD) $(CRITERION_LIBS)
 tests_unit_unit_SOURCES = \
 	tests/random.h \
 	tests/unit/batch.c \
 	tests/unit/bench.c tests/unit/bench.h \
+	tests/unit/journal.c \
 	tests/unit/messages.c \
+	tests/unit/retries.c \
 	tests/unit/support.c tests/unit/support.h \
 	tests/unit/wire.c \
 	tests/unit/writer.c

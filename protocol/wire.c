@@ -210,24 +210,3 @@ void sink_free(struct sink *out)
 	free(out->data);
 	*out = (struct sink){0};
 }
-
-void store_int16(uint8_t *to, int16_t value)
-{
-	uint16_t big = htobe16((uint16_t)value);
-
-	memcpy(to, &big, sizeof(big));
-}
-
-void store_int32(uint8_t *to, int32_t value)
-{
-	uint32_t big = htobe32((uint32_t)value);
-
-	memcpy(to, &big, sizeof(big));
-}
-
-void store_int64(uint8_t *to, int64_t value)
-{
-	uint64_t big = htobe64((uint64_t)value);
-
-	memcpy(to, &big, sizeof(big));
-}

@@ -2,9 +2,11 @@
 #ifndef PROTOCOL_WIRE_H
 #define PROTOCOL_WIRE_H
 
+#include <endian.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 #define MUST_CHECK __attribute__((warn_unused_result))
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
@@ -108,8 +110,25 @@ struct span sink_span(const struct sink *out);
 void sink_free(struct sink *out);
 
 /* Big-endian stores into bytes that exist already. */
-void store_int16(uint8_t *to, int16_t value);
-void store_int32(uint8_t *to, int32_t value);
-void store_int64(uint8_t *to, int64_t value);
+static inline void store_int16(uint8_t *to, int16_t value)
+{
+	uint16_t big = htobe16((uint16_t)value);
+
+	memcpy(to, &big, sizeof(big));
+}
+
+static inline void store_int32(uint8_t *to, int32_t value)
+{
+	uint32_t big = htobe32((uint32_t)value);
+
+	memcpy(to, &big, sizeof(big));
+}
+
+static inline void store_int64(uint8_t *to, int64_t value)
+{
+	uint64_t big = htobe64((uint64_t)value);
+
+	memcpy(to, &big, sizeof(big));
+}
 
 #endif

@@ -10,6 +10,8 @@
 #include "config.h"
 #include "proxy/base/log.h"
 #include "proxy/cluster/topology.h"
+#include "proxy/journal/store.h"
+#include "proxy/produce/recovery.h"
 #include "proxy/session/session.h"
 
 #define WATCH_INTERVAL (10 * SECOND)
@@ -24,6 +26,7 @@ enum server_state {
 struct server {
 	struct crew crew;
 	struct principal principal;
+	struct store store; /* if the crew has a journal */
 	struct loop loop;
 	struct upstream upstream;
 	struct alarm watch, drain_check;
@@ -72,8 +75,43 @@ static void on_cluster_changed(void *owner, const char *first, struct span now)
 	loop_post(&server->loop, stop, server);
 }
 
+/* The workers have not started yet, so this thread may still reach into them. */
+static struct client *client_named(void *owner, struct span name)
+{
+	struct client *client = depot_client(&crew_home(owner, name)->depot, name);
+
+	courier_kick(client);
+	return client;
+}
+
+static bool replay_journal(struct server *server)
+{
+	struct store *store = &server->store;
+	struct reason why;
+
+	if (!store_bind(store, server->principal.directory.cluster_id, &why)) {
+		log_error("%s", why.text);
+		return false;
+	}
+
+	struct recovered found =
+	    recover(&store->journal, &store->survey, client_named, &server->crew, clock_now());
+	journal_survey_free(&store->survey);
+	log_notice("journal %s: %zu batches to resend, %zu unacknowledged and %zu answered records",
+	           store->path, found.flights, found.credits, found.answered);
+	if (found.malformed > 0)
+		log_warning("journal %s: left out %zu malformed entries", store->path,
+		            found.malformed);
+	return true;
+}
+
 static void begin_serving(struct server *server)
 {
+	if (server->crew.journal && !replay_journal(server)) {
+		server->failed = true;
+		stop(server);
+		return;
+	}
 	EACH(worker, server->crew.workers)
 		worker_start(worker);
 	server->workers_running = true;
@@ -147,6 +185,7 @@ static void prepare_process(const struct proxy_config *config)
 	struct rlimit files;
 
 	signal(SIGPIPE, SIG_IGN);
+	signal(SIGXFSZ, SIG_IGN);
 	log_set_level((enum log_level)config->log_level);
 	memory_set_limit((size_t)config->memory_limit);
 	if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
@@ -227,13 +266,18 @@ bool server_run(const struct config *config)
 	directory_init(&server.principal.directory, &config->cluster.bootstrap,
 	               (struct directory_events){on_broker_found, on_cluster_changed, &server});
 
-	bool ok = loop_init(&server.loop, config->proxy.resolv_conf, &why);
+	bool ok = !config->proxy.journal || store_open(&server.store, &config->proxy, &why);
+	if (ok && config->proxy.journal)
+		server.crew.journal = &server.store.journal;
+	ok = ok && loop_init(&server.loop, config->proxy.resolv_conf, &why);
 	if (ok) {
 		ok = run_on_loop(&server, &why);
 		loop_free(&server.loop);
 	}
 	if (server.crew.ports)
 		ports_free(server.crew.ports);
+	if (server.crew.journal)
+		store_close(&server.store);
 	directory_free(&server.principal.directory);
 	if (ok)
 		log_notice("stopped");

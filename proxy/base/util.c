@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/random.h>
 
 void *must(void *allocated)
 {
@@ -42,6 +43,15 @@ char *xasprintf(const char *format, ...)
 	int len = vasprintf(&text, format, args);
 	va_end(args);
 	return must(len < 0 ? NULL : text);
+}
+
+uint64_t random_seed(void)
+{
+	uint64_t seed;
+
+	if (getentropy(&seed, sizeof(seed)) != 0)
+		abort();
+	return seed;
 }
 
 bool fail(struct reason *why, const char *format, ...)

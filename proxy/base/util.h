@@ -27,6 +27,8 @@ char *xstrdup(const char *text);
 char *xspandup(struct span text);
 char *xasprintf(const char *format, ...) PRINTF(1);
 
+uint64_t random_seed(void);
+
 /* Why something failed, in words for the operator. */
 struct reason {
 	char text[512];

@@ -1,5 +1,6 @@
 #include "proxy/config/config.h"
 
+#include <fnmatch.h>
 #include <sched.h>
 #include <stdlib.h>
 #include <string.h>
@@ -23,7 +24,10 @@ void config_free(struct config *config)
 	options_free(SECTION_CLUSTER, &config->cluster.section);
 	EACH(listener, config->listeners)
 		options_free(SECTION_LISTENER, &listener->section);
+	EACH(topic, config->topics)
+		options_free(SECTION_TOPIC, &topic->section);
 	free(config->listeners.items);
+	free(config->topics.items);
 	free(config);
 }
 
@@ -33,6 +37,8 @@ void config_print(const struct config *config, FILE *out)
 	options_print(SECTION_CLUSTER, &config->cluster.section, out);
 	EACH(listener, config->listeners)
 		options_print(SECTION_LISTENER, &listener->section, out);
+	EACH(topic, config->topics)
+		options_print(SECTION_TOPIC, &topic->section, out);
 }
 
 /* Finds or appends a named section in an array whose items each start with a struct section. */
@@ -64,7 +70,24 @@ struct section *config_section(struct config *config, enum section_kind kind, co
 {
 	if (kind == SECTION_LISTENER)
 		return NAMED_SECTION(config->listeners, kind, name);
+	if (kind == SECTION_TOPIC)
+		return NAMED_SECTION(config->topics, kind, name);
 	return kind == SECTION_PROXY ? &config->proxy.section : &config->cluster.section;
+}
+
+struct retry_rules config_retry_rules(const struct config *config,
+                                      const struct listener_config *listener, const char *topic)
+{
+	int match = listener->retry_match, dedup = listener->dedup;
+
+	EACH(section, config->topics) {
+		if (fnmatch(section->section.name, topic, 0) == 0) {
+			match = section->retry_match == INHERITED ? match : section->retry_match;
+			dedup = section->dedup == INHERITED ? dedup : section->dedup;
+			break;
+		}
+	}
+	return (struct retry_rules){(enum match_level)match, dedup == DEDUP_OBSERVE};
 }
 
 int listener_broker_port(const struct listener_config *listener, int32_t broker)

@@ -26,6 +26,26 @@ struct broker_port {
 typedef ARRAY_OF(struct address) address_list;
 typedef ARRAY_OF(struct broker_port) port_map;
 
+enum match_level {
+	MATCH_UNACKNOWLEDGED,
+	MATCH_TIMESTAMP,
+	MATCH_CONTENT,
+	MATCH_LEVELS,
+};
+
+enum {
+	DEDUP_ON,
+	DEDUP_OBSERVE,
+};
+
+struct retry_rules {
+	enum match_level match;
+	bool observe;
+};
+
+/* A choice that a [topic] leaves to the listener. */
+#define INHERITED (-1)
+
 struct proxy_config {
 	struct section section;
 	char *state_dir;
@@ -35,6 +55,9 @@ struct proxy_config {
 	int64_t request_max_bytes, batch_max_bytes;
 	int64_t max_connections;
 	msec request_timeout, answer_timeout, delivery_timeout, drain_timeout;
+	msec retry_window;
+	int journal;
+	int64_t journal_size;
 	int log_level;
 };
 
@@ -50,18 +73,26 @@ struct listener_config {
 	char *advertised_host;
 	int64_t advertised_port;
 	port_map broker_ports;
+	int retry_match, dedup;
+};
+
+struct topic_config {
+	struct section section;
+	int retry_match, dedup;
 };
 
 struct config {
 	struct proxy_config proxy;
 	struct cluster_config cluster;
 	ARRAY_OF(struct listener_config) listeners;
+	ARRAY_OF(struct topic_config) topics;
 };
 
 enum section_kind {
 	SECTION_PROXY,
 	SECTION_CLUSTER,
 	SECTION_LISTENER,
+	SECTION_TOPIC,
 	SECTION_KINDS,
 };
 
@@ -74,6 +105,10 @@ struct section *config_section(struct config *config, enum section_kind kind, co
 
 /* Fills in what depends on other settings, and checks those that must agree. `file` may be NULL. */
 MUST_CHECK bool config_finish(struct config *config, const char *file, struct reason *why);
+
+struct retry_rules config_retry_rules(const struct config *config,
+                                      const struct listener_config *listener, const char *topic);
+extern const char *const match_level_names[];
 
 /* The port on which the listener serves a broker, or -1 if there can be none. */
 int listener_broker_port(const struct listener_config *listener, int32_t broker);

@@ -34,9 +34,13 @@ static char *trim(char *text)
 /* inih cuts long section names short and hides empty sections, so headers are read here. */
 static bool open_section(struct reading *reading, char *header)
 {
-	char *end = strchr(header, ']');
+	char *end = header;
 
-	if (!end)
+	/* A glob may have brackets of its own. */
+	for (int depth = 0; *end && (depth += (*end == '[') - (*end == ']')) > 0;)
+		end++;
+
+	if (!*end)
 		return fail(reading->why, "the section's \"]\" is missing");
 	*end = '\0';
 	if (!strchr(";#", *trim(end + 1)))

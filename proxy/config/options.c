@@ -12,6 +12,7 @@
 #define PROXY(key, member) SECTION_PROXY, key, offsetof(struct proxy_config, member)
 #define CLUSTER(key, member) SECTION_CLUSTER, key, offsetof(struct cluster_config, member)
 #define LISTENER(key, member) SECTION_LISTENER, key, offsetof(struct listener_config, member)
+#define TOPIC(key, member) SECTION_TOPIC, key, offsetof(struct topic_config, member)
 #define CHOICES(...)                                                                               \
 	.choices = (const char *const[])                                                           \
 	{                                                                                          \
@@ -22,7 +23,11 @@ const struct section_row section_rows[SECTION_KINDS] = {
     [SECTION_PROXY] = {"proxy"},
     [SECTION_CLUSTER] = {"cluster"},
     [SECTION_LISTENER] = {"listener", "NAME"},
+    [SECTION_TOPIC] = {"topic", "GLOB"},
 };
+
+const char *const match_level_names[] = {"unacknowledged", "timestamp", "content", NULL};
+static const char *const dedup_names[] = {"on", "observe", NULL};
 
 /* clang-format off */
 const struct option_row option_rows[] = {
@@ -47,6 +52,12 @@ const struct option_row option_rows[] = {
 	    "records that no broker took in this time are abandoned", .min = 100, .max = 12 * HOUR},
 	{PROXY("drain.timeout", drain_timeout), &value_duration, "30s",
 	    "longest wait for open work after SIGTERM", .min = 1, .max = HOUR},
+	{PROXY("retry.window", retry_window), &value_duration, "5m",
+	    "how long a client's retry is recognised", .min = SECOND, .max = 12 * HOUR},
+	{PROXY("journal", journal), &value_choice, "true",
+	    "keep open writes and recent records across a crash", CHOICES("false", "true")},
+	{PROXY("journal.size", journal_size), &value_size, "64MiB",
+	    "size of the journal's file in state.dir", .min = 32 * KIB, .max = 2 * GIB},
 	{PROXY("resolv.conf", resolv_conf), &value_path, "/etc/resolv.conf",
 	    "names the DNS servers that resolve brokers"},
 	{PROXY("log.level", log_level), &value_choice, "info",
@@ -65,6 +76,16 @@ const struct option_row option_rows[] = {
 	    .min = 1, .max = UINT16_MAX},
 	{LISTENER("broker.ports", broker_ports), &value_port_map, NULL,
 	    "ports for brokers, in place of port + 1 + N", .flag = "broker-ports"},
+	{LISTENER("retry.match", retry_match), &value_choice, "timestamp",
+	    "what makes a record a retry", .flag = "retry-match", .choices = match_level_names},
+	{LISTENER("dedup", dedup), &value_choice, "on",
+	    "observe writes retries all the same, and only logs them",
+	    .flag = "dedup", .choices = dedup_names},
+
+	{TOPIC("retry.match", retry_match), &value_choice, NULL,
+	    "as in [listener]; only the first [topic] that matches counts",
+	    .choices = match_level_names},
+	{TOPIC("dedup", dedup), &value_choice, NULL, "as in [listener]", .choices = dedup_names},
 };
 /* clang-format on */
 
@@ -167,8 +188,11 @@ void options_set_defaults(enum section_kind kind, struct section *section)
 	struct reason why;
 
 	for (const struct option_row *row = option_rows; row < option_rows + option_count; row++) {
-		if (row->section == kind && row->initial &&
-		    !option_set(row, section, row->initial, &why))
+		if (row->section != kind)
+			continue;
+		if (row->choices)
+			*(int *)value_in(row, section) = INHERITED;
+		if (row->initial && !option_set(row, section, row->initial, &why))
 			abort();
 	}
 	section->given = 0;

@@ -2,8 +2,8 @@
  * A producer as the proxy knows it, over any number of connections. Like all that it is made of,
  * it does no I/O and reads no clock.
  *
- *   Produce request --> ticket --a share per partition--> writer --> broker
- *   answer          <-- ticket <---------- outcomes ------------+
+ *   Produce request --> ticket --a share per partition--> queue --> ledger --> journal --> broker
+ *   answer          <-- ticket <------------------ outcomes -------+-----------------------+
  *
  * The writer keeps going when a ticket times out or its connection closes.
  */
@@ -12,6 +12,7 @@
 
 #include "proxy/config/config.h"
 #include "proxy/produce/writer.h"
+#include "proxy/retry/match.h"
 
 #define PARTITIONS_PER_REQUEST_MAX 65536
 
@@ -21,6 +22,10 @@ struct client_reports {
 	void (*failed)(void *self, struct span topic, int32_t partition,
 	               const struct outcome *outcome);
 	void (*degraded)(void *self, const struct place *place, const char *why);
+	/* `rule.match` is the one that matched. With `rule.observe` the records are written anyway.
+	 */
+	void (*absorbed)(void *self, const struct place *place, struct retry_rules rule,
+	                 const struct absorbed *absorbed);
 };
 
 struct client_setup {
@@ -28,20 +33,34 @@ struct client_setup {
 	const struct writer_io *io;
 	const struct client_reports *reports;
 	void *self; /* for `io` and `reports` */
+	struct span name;
+	struct shelf *shelf;
+	struct journal *journal; /* may be NULL */
 };
 
 struct client {
 	struct client_setup setup;
 	struct writer writer;
+	struct ledger ledger;
+	size_t journal_blocks;
+	bool closing;
 	size_t backlog; /* bytes of requests that the writer still works on */
 	unsigned origins;
+};
+
+struct origin_setup {
+	const struct listener_config *listener;
+	int64_t id; /* higher for a connection that was opened later */
+	msec opened;
+	void (*wake)(void *owner); /* a ticket has settled */
+	void *owner;
 };
 
 /* One connection of a client. */
 struct origin {
 	struct client *client;
-	void (*wake)(void *owner); /* a ticket has settled; NULL once the origin is closed */
-	void *owner;
+	struct origin_setup setup;
+	struct contact *contact; /* NULL once the origin is closed */
 	size_t backlog;
 	unsigned tickets;
 };
@@ -58,10 +77,12 @@ struct ticket {
 };
 
 void client_init(struct client *client, struct client_setup setup);
-/* All origins must be closed. */
+/* All origins must be closed. Flights that are still open stay in the journal. */
 void client_free(struct client *client, msec now);
 
-struct origin *origin_open(struct client *client, void (*wake)(void *), void *owner);
+struct origin *origin_open(struct client *client, const struct origin_setup *setup, msec now);
+/* No answer can reach the client any more, though requests may still come. */
+void origin_lose(struct origin *origin);
 /* Its tickets must have been released. It is freed when the last of them has settled. */
 void origin_close(struct origin *origin);
 /* Whether the connection should bring no more requests for now. */
@@ -74,7 +95,8 @@ struct ticket *ticket_open(struct origin *origin, const struct produce_request *
 bool ticket_is_due(const struct ticket *ticket, msec now);
 /* Call this just before the answer leaves. The answer lasts until the ticket is released. */
 const struct produce_response *ticket_conclude(struct ticket *ticket, msec now);
-/* Without ticket_conclude(), this says that no answer will reach the client. */
+/* Without ticket_conclude(), this says that no answer will reach the client, or that it wants none.
+ */
 void ticket_release(struct ticket *ticket, msec now);
 
 #endif

@@ -10,6 +10,7 @@
 #define INIT_PRODUCER_ID_VERSION 1
 #define LINKS_LINGER (5 * SECOND)
 #define CLIENT_IDLE (10 * MINUTE)
+#define EVICTION_REPORTS (10 * MINUTE)
 #define CLIENTS_MAX 100000
 /* The hash tables and events that a courier has besides its own struct. */
 #define COURIER_OVERHEAD (2 * KIB)
@@ -183,8 +184,19 @@ static void report_degraded(void *self, const struct place *place, const char *w
 	log_warning("%s: degraded on %s-%d: %s", WHO(courier), place->topic, place->partition, why);
 }
 
+static void report_absorbed(void *self, const struct place *place, struct retry_rules rule,
+                            const struct absorbed *absorbed)
+{
+	const struct courier *courier = self;
+
+	log_info("%s: %s %d duplicate%s in %s-%d by rule %s, first offset %lld", WHO(courier),
+	         rule.observe ? "observed" : "absorbed", absorbed->count,
+	         absorbed->count == 1 ? "" : "s", place->topic, place->partition,
+	         match_level_names[rule.match], (long long)absorbed->first_offset);
+}
+
 static const struct writer_io io = {find_leader, note_retry, ask_for_producer_id, send_flights};
-static const struct client_reports reports = {report_failure, report_degraded};
+static const struct client_reports reports = {report_failure, report_degraded, report_absorbed};
 
 static void step(void *argument)
 {
@@ -219,6 +231,9 @@ static size_t courier_size(const struct courier *courier)
 static void courier_free(struct depot *depot, struct courier *courier)
 {
 	HASH_DEL(depot->couriers, courier);
+	if (writer_busy(&courier->client.writer))
+		log_warning("%s: stopping with unconfirmed writes%s", WHO(courier),
+		            depot->journal ? "; those that were sent stay in the journal" : "");
 	hang_up(courier);
 	client_free(&courier->client, clock_now());
 	alarm_free(&courier->alarm);
@@ -240,8 +255,10 @@ static void make_room(struct depot *depot)
 		return;
 	while (courier && in_use(courier))
 		courier = courier->hh.next;
-	if (courier)
-		courier_free(depot, courier);
+	if (!courier)
+		return;
+	depot->shelf.evicted_answered += courier->client.ledger.entries;
+	courier_free(depot, courier);
 }
 
 struct client *depot_client(struct depot *depot, struct span name)
@@ -256,7 +273,8 @@ struct client *depot_client(struct depot *depot, struct span name)
 		courier->name = (struct span){memcpy(courier + 1, name.data, name.len), name.len};
 		memory_charge(POOL_TABLES, courier_size(courier));
 		client_init(&courier->client,
-		            (struct client_setup){depot->upstream->config, &io, &reports, courier});
+		            (struct client_setup){depot->upstream->config, &io, &reports, courier,
+		                                  courier->name, &depot->shelf, depot->journal});
 		alarm_init(&courier->alarm, depot->upstream->loop, step, courier);
 		HASH_ADD_KEYPTR(hh, depot->couriers, courier->name.data, (unsigned)name.len,
 		                courier);
@@ -266,16 +284,35 @@ struct client *depot_client(struct depot *depot, struct span name)
 	return &courier->client;
 }
 
+static void report_evictions(struct depot *depot, msec now)
+{
+	struct shelf *shelf = &depot->shelf;
+
+	if (now < depot->next_report || shelf->evicted_answered + shelf->evicted_credits == 0)
+		return;
+	log_write(
+	    NULL, shelf->evicted_credits ? LOG_WARNING : LOG_INFO,
+	    "forgot %llu unacknowledged and %llu answered records before the end of retry.window, "
+	    "so their retries would be written again; a higher memory.limit keeps more",
+	    (unsigned long long)shelf->evicted_credits,
+	    (unsigned long long)shelf->evicted_answered);
+	shelf->evicted_answered = shelf->evicted_credits = 0;
+	depot->next_report = now + EVICTION_REPORTS;
+}
+
 static void sweep(void *argument)
 {
 	struct depot *depot = argument;
 	struct courier *courier, *next;
 	msec now = clock_now();
 
+	shelf_tidy(&depot->shelf, now);
+	report_evictions(depot, now);
 	HASH_ITER(hh, depot->couriers, courier, next) {
+		ledger_tidy(&courier->client.ledger, now);
 		if (in_use(courier))
 			courier->used_at = now;
-		else if (now - courier->used_at > CLIENT_IDLE)
+		else if (now - courier->used_at > CLIENT_IDLE && !courier->client.ledger.runs)
 			courier_free(depot, courier);
 		else if (now - courier->used_at > LINKS_LINGER)
 			hang_up(courier);
@@ -303,9 +340,11 @@ bool depot_busy(const struct depot *depot)
 	return false;
 }
 
-void depot_init(struct depot *depot, struct upstream *upstream)
+void depot_init(struct depot *depot, struct upstream *upstream, struct journal *journal)
 {
-	*depot = (struct depot){.upstream = upstream};
+	*depot = (struct depot){.upstream = upstream, .journal = journal};
+	shelf_init(&depot->shelf, &upstream->config->proxy,
+	           journal ? journal->identity.seed : random_seed());
 	alarm_init(&depot->sweep, upstream->loop, sweep, depot);
 }
 

@@ -11,10 +11,14 @@
 struct depot {
 	struct upstream *upstream;
 	struct courier *couriers;
+	struct shelf shelf;
+	struct journal *journal;
 	struct alarm sweep;
+	msec next_report;
 };
 
-void depot_init(struct depot *depot, struct upstream *upstream);
+/* `journal` may be NULL. */
+void depot_init(struct depot *depot, struct upstream *upstream, struct journal *journal);
 /* All origins must be closed. */
 void depot_free(struct depot *depot);
 

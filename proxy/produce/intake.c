@@ -6,14 +6,6 @@
 
 #define BATCH_LIMITS_PER_REQUEST 4
 
-struct intake intake_begin(struct buffer *frame, size_t batch_limit, msec wall)
-{
-	return (struct intake){.frame = frame,
-	                       .wall = wall,
-	                       .batch_limit = batch_limit,
-	                       .budget = batch_limit * BATCH_LIMITS_PER_REQUEST};
-}
-
 static int16_t complain(struct intake *intake, int16_t error, const char *complaint)
 {
 	intake->complaint = complaint;
@@ -31,16 +23,15 @@ static bool is_topic_name(struct span name)
 	return name.len > 0 && name.len <= TOPIC_MAX_LEN;
 }
 
-int16_t intake_place(struct intake *intake, struct span topic, int32_t partition,
-                     struct place *place)
+int16_t intake_place(struct intake *intake, struct span topic, int32_t partition)
 {
 	if (!is_topic_name(topic))
 		return complain(intake, ERR_INVALID_TOPIC, "that is not a valid topic name");
 	if (partition < 0)
 		return complain(intake, ERR_UNKNOWN_TOPIC_OR_PARTITION,
 		                "the partition is negative");
-	place->partition = partition;
-	*(char *)mempcpy(place->topic, topic.data, topic.len) = '\0';
+	intake->place.partition = partition;
+	*(char *)mempcpy(intake->place.topic, topic.data, topic.len) = '\0';
 	return ERR_NONE;
 }
 
@@ -67,18 +58,32 @@ static int16_t check_header(struct intake *intake, struct span records, struct b
 	if (batch->count <= 0 || batch->last_offset_delta != batch->count - 1)
 		return complain(intake, ERR_INVALID_RECORD,
 		                "the batch's count of records is wrong");
-	if (batch->count > RECORDS_PER_BATCH_MAX)
-		return complain(intake, ERR_MESSAGE_TOO_LARGE,
-		                "the batch has over 1,000,000 records");
 	if (batch->attributes & (BATCH_TRANSACTIONAL | BATCH_CONTROL))
 		return complain(intake, ERR_INVALID_RECORD,
 		                "the batch is part of a transaction, but has no producer ID");
 	return ERR_NONE;
 }
 
+/* Keeps a request of many small bombs from taking more time and memory than a few large ones. */
+static size_t allowance(const struct intake *intake)
+{
+	size_t budget = intake->batch_limit * BATCH_LIMITS_PER_REQUEST;
+
+	return MIN(intake->batch_limit, budget - MIN(budget, intake->spent));
+}
+
+static int16_t begin_run(struct intake *intake, int32_t count, struct run **run)
+{
+	if (count > RECORDS_PER_BATCH_MAX || run_size(count) > allowance(intake) * 2)
+		return complain(intake, ERR_MESSAGE_TOO_LARGE, "the batch has too many records");
+	intake->spent += run_size(count) / 2;
+	*run = run_new(intake->ledger, intake->contact, &intake->place, count, intake->now);
+	return ERR_NONE;
+}
+
 static int16_t check_inflation(struct intake *intake, enum inflated result, size_t inflated)
 {
-	intake->budget -= MIN(intake->budget, inflated);
+	intake->spent += inflated;
 	if (result == INFLATE_TOO_LARGE)
 		return complain(intake, ERR_MESSAGE_TOO_LARGE,
 		                "the records decompress to more than batch.max.bytes allows");
@@ -90,12 +95,7 @@ static int16_t check_inflation(struct intake *intake, enum inflated result, size
 static int16_t adopt_built(struct intake *intake, struct batch_builder *builder, enum codec codec,
                            struct part *part)
 {
-	part->count = builder->count;
-	part->attributes = (int16_t)codec;
-	part->plain_len = builder->out.len - BATCH_HEADER_SIZE;
-
-	struct sink batch = batch_builder_finish(builder, codec);
-	if (!payload_adopt(&part->payload, &batch))
+	if (!part_adopt(part, builder, codec))
 		return complain(intake, ERR_NOT_LEADER_OR_FOLLOWER, "the proxy is out of memory");
 	return ERR_NONE;
 }
@@ -114,15 +114,17 @@ static int16_t add_timestamps(struct intake *intake, struct batch_reader reader,
 }
 
 static int16_t take_records(struct intake *intake, const struct batch_reader *opened,
-                            struct part *part)
+                            struct part *part, struct run *run)
 {
 	const struct batch *batch = &opened->batch;
 	struct batch_reader reader = *opened;
 	struct record record;
 	bool undated = false;
 
-	while (batch_reader_next(&reader, &record))
+	for (int32_t i = 0; batch_reader_next(&reader, &record); i++) {
+		run_record(run, i, &record);
 		undated |= record.timestamp == NO_TIMESTAMP;
+	}
 	if (reader.in.error)
 		return complain(intake, ERR_INVALID_RECORD, reader.in.error);
 	if (undated)
@@ -136,7 +138,8 @@ static int16_t take_records(struct intake *intake, const struct batch_reader *op
 	return ERR_NONE;
 }
 
-int16_t intake_part(struct intake *intake, struct span records, struct part *part)
+static int16_t take_batch(struct intake *intake, struct span records, struct part *part,
+                          struct run **run)
 {
 	struct batch_reader reader;
 	struct batch batch;
@@ -144,11 +147,26 @@ int16_t intake_part(struct intake *intake, struct span records, struct part *par
 
 	if (error)
 		return error;
-	enum inflated result =
-	    batch_reader_open(&reader, &batch, MIN(intake->batch_limit, intake->budget));
+	enum inflated result = batch_reader_open(&reader, &batch, allowance(intake));
 	error = check_inflation(intake, result, reader.inflated.len);
+	if (!error && (size_t)batch.count > cursor_left(&reader.in))
+		error =
+		    complain(intake, ERR_INVALID_RECORD, "the batch's count of records is wrong");
 	if (!error)
-		error = take_records(intake, &reader, part);
+		error = begin_run(intake, batch.count, run);
+	if (!error)
+		error = take_records(intake, &reader, part, *run);
 	batch_reader_close(&reader);
+	return error;
+}
+
+int16_t intake_part(struct intake *intake, struct span records, struct part *part, struct run **run)
+{
+	int16_t error = take_batch(intake, records, part, run);
+
+	if (error && *run) {
+		run_discard(*run);
+		*run = NULL;
+	}
 	return error;
 }

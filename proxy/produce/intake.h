@@ -1,26 +1,29 @@
-/* Checks the records that a client sent for one partition, and makes a part of them. */
+/* Checks the records that a client sent for one partition, and makes a part and a run of them. */
 #ifndef PROXY_PRODUCE_INTAKE_H
 #define PROXY_PRODUCE_INTAKE_H
 
-#include "proxy/produce/part.h"
+#include "proxy/retry/ledger.h"
 
 #define RECORDS_PER_BATCH_MAX 1000000
 
 /* For one request. */
 struct intake {
-	struct buffer *frame;  /* which the records lie in */
-	msec wall;             /* for records without a timestamp */
-	size_t batch_limit;    /* of one batch, decompressed */
-	size_t budget;         /* what all its batches may still decompress to */
+	struct buffer *frame; /* which the records lie in */
+	struct ledger *ledger;
+	struct contact *contact;
+	msec now;
+	msec wall;          /* for records without a timestamp */
+	size_t batch_limit; /* of one batch, decompressed */
+
+	size_t spent; /* on all batches so far */
+	struct place place;
 	const char *complaint; /* set with every error */
 };
 
-struct intake intake_begin(struct buffer *frame, size_t batch_limit, msec wall);
-
 /* These return a Kafka error. A part that is made holds a reference on its payload. */
-int16_t intake_place(struct intake *intake, struct span topic, int32_t partition,
-                     struct place *place);
-int16_t intake_part(struct intake *intake, struct span records, struct part *part);
+int16_t intake_place(struct intake *intake, struct span topic, int32_t partition);
+int16_t intake_part(struct intake *intake, struct span records, struct part *part,
+                    struct run **run);
 
 /* Whether the records carry a producer ID of their own. */
 bool records_are_stamped(struct span records);

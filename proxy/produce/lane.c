@@ -70,6 +70,15 @@ void lane_retire(struct lane *lane)
 		identity->first_epoch = lane->stamp.epoch;
 }
 
+void lane_inherit(struct lane *lane, const struct flight *flight, struct stamp stamp)
+{
+	lane->flight = *flight;
+	lane->flight.stamped = lane->flight.unknown = lane->flight.held = lane->flight.inherited =
+	    true;
+	lane->stamp = stamp;
+	lane->old_stamp = true;
+}
+
 static void count_in(struct lane *lane, const struct part *part)
 {
 	lane->queued_parts++;
@@ -108,8 +117,18 @@ static void settle(struct lane *lane, struct part *part, const struct outcome *o
 	lane->context->hooks->settled(lane->context->owner, part, outcome, now);
 }
 
+static void let_go(struct lane *lane)
+{
+	if (lane->flight.held)
+		lane->context->hooks->release(lane->context->owner, lane);
+	if (lane->old_stamp)
+		lane->stamp = NO_STAMP;
+	lane->flight.held = lane->old_stamp = false;
+}
+
 static void end_flight(struct lane *lane)
 {
+	let_go(lane);
 	payload_release(&lane->flight.payload);
 	lane->flight = (struct flight){0};
 }
@@ -146,6 +165,7 @@ static void give_up_stamp(struct lane *lane)
 	if (lane->flight.unknown)
 		next_epoch(lane);
 	lane->flight.stamped = lane->flight.unknown = false;
+	let_go(lane);
 }
 
 void lane_expire(struct lane *lane, msec now)
@@ -188,12 +208,36 @@ static bool may_join(const struct lane *lane, const struct part *part, size_t le
 	       !(part->attributes & ~BATCH_CODEC_MASK);
 }
 
-static void board(struct lane *lane)
+/* Whether the queue starts with a part that can join a flight of `len` bytes now. */
+static bool screen_front(struct lane *lane, size_t len, msec now)
+{
+	struct outcome nothing_to_write = outcome_of(ERR_NONE);
+
+	while (lane->queue && may_join(lane, lane->queue, len)) {
+		struct part *part = dequeue(lane);
+		enum screening screening =
+		    lane->context->hooks->screen(lane->context->owner, part, now);
+
+		if (screening != SCREEN_DONE) {
+			lane_prepend(lane, part);
+			return screening == SCREEN_WRITE;
+		}
+		settle(lane, part, &nothing_to_write, now);
+	}
+	return false;
+}
+
+bool lane_screen(struct lane *lane, msec now)
+{
+	return lane->flight.parts || screen_front(lane, BATCH_HEADER_SIZE, now);
+}
+
+static void board(struct lane *lane, msec now)
 {
 	struct flight *flight = &lane->flight;
 	size_t len = BATCH_HEADER_SIZE;
 
-	while (lane->queue && may_join(lane, lane->queue, len)) {
+	while (screen_front(lane, len, now)) {
 		struct part *part = dequeue(lane);
 
 		DL_APPEND(flight->parts, part);
@@ -223,11 +267,11 @@ static bool merge(struct flight *flight)
 	return payload_adopt(&flight->payload, &batch);
 }
 
-static bool build_flight(struct lane *lane)
+static bool build_flight(struct lane *lane, msec now)
 {
 	struct flight *flight = &lane->flight;
 
-	board(lane);
+	board(lane, now);
 	if (flight->part_count == 1)
 		flight->payload = payload_share(&flight->parts->payload);
 	else if (flight->part_count > 1 && !merge(flight))
@@ -246,7 +290,7 @@ bool lane_prepare(struct lane *lane, msec now)
 	const struct identity *identity = &lane->context->identity;
 	struct flight *flight = &lane->flight;
 
-	if (lane_needs_identity(lane) || (!flight->parts && !build_flight(lane)))
+	if (lane_needs_identity(lane) || (!flight->parts && !build_flight(lane, now)))
 		return false;
 	if (!flight->stamped) {
 		if (!lane->plain && lane->stamp.producer_id == NO_PRODUCER_ID)
@@ -256,8 +300,9 @@ bool lane_prepare(struct lane *lane, msec now)
 		            lane->plain ? NO_STAMP : lane->stamp);
 		flight->stamped = true;
 	}
+	flight->held = flight->held || lane->context->hooks->hold(lane->context->owner, lane);
 	flight->sent_at = now;
-	return true;
+	return flight->held;
 }
 
 static void succeed(struct lane *lane, struct outcome outcome, msec now)
@@ -281,7 +326,7 @@ static void refuse(struct lane *lane, const struct outcome *outcome, msec now)
 	const struct flight *flight = &lane->flight;
 
 	give_up_stamp(lane);
-	if (flight->part_count == 1) {
+	if (flight->part_count == 1 || flight->inherited) {
 		settle_flight(lane, *outcome, now);
 		return;
 	}

@@ -7,14 +7,18 @@
 
 #include <uthash.h>
 
+#include "proxy/journal/journal.h"
 #include "proxy/produce/part.h"
 
 struct flight {
 	struct payload payload; /* no buffer while there is no flight */
 	struct part *parts;
 	int32_t part_count, count;
-	bool stamped; /* its bytes are final, and must go again as they are */
-	bool unknown; /* some attempt under this stamp may have been stored */
+	bool stamped;   /* its bytes are final, and must go again as they are */
+	bool unknown;   /* some attempt under this stamp may have been stored */
+	bool held;      /* the journal has it under this stamp */
+	bool inherited; /* from an earlier process; its parts have no payloads of their own */
+	struct journal_hold hold;
 	msec newest_arrival, sent_at;
 	int failures;
 };
@@ -26,7 +30,22 @@ struct identity {
 	int16_t first_epoch;
 };
 
+enum screening {
+	SCREEN_WRITE, /* perhaps with fewer records than it had */
+	SCREEN_WAIT,
+	SCREEN_DONE, /* nothing of it needs writing */
+};
+
+struct lane;
+
 struct lane_hooks {
+	/* Sees parts in order, just before they would join a flight, and perhaps more than once. */
+	enum screening (*screen)(void *owner, struct part *part, msec now);
+	/* Journals a flight that has a new stamp. False if that has to wait. */
+	bool (*hold)(void *owner, struct lane *lane);
+	/* The flight will not go again under that stamp. If it was stored, its parts have settled.
+	 */
+	void (*release)(void *owner, struct lane *lane);
 	/* The lane is done with the part. This may put parts at the front of the same lane. */
 	void (*settled)(void *owner, struct part *part, const struct outcome *outcome, msec now);
 	/* The partition takes no producer ID, so retries can repeat records there. */
@@ -48,6 +67,7 @@ struct lane {
 	size_t queued_bytes;
 	struct flight flight;
 	struct stamp stamp; /* of the flight, or else of the next one */
+	bool old_stamp;     /* an earlier process chose it, and may have gone on further */
 	bool plain;         /* the topic's format has no producer IDs */
 
 	/* Limits of a merge, lowered when one is refused. */
@@ -66,6 +86,9 @@ void lane_init(struct lane *lane, struct lane_context *context, const struct pla
 /* For a lane without work that is about to be freed. */
 void lane_retire(struct lane *lane);
 
+/* Gives a new lane the unsettled flight of an earlier process, to send ahead of all else. */
+void lane_inherit(struct lane *lane, const struct flight *flight, struct stamp stamp);
+
 void lane_append(struct lane *lane, struct part *part);
 void lane_prepend(struct lane *lane, struct part *part);
 bool lane_has_work(const struct lane *lane);
@@ -74,6 +97,9 @@ bool lane_has_work(const struct lane *lane);
 void lane_expire(struct lane *lane, msec now);
 /* Fails all its work, which no broker would take. Not for a lane whose flight is on the wire. */
 void lane_fail(struct lane *lane, const struct outcome *outcome, msec now);
+
+/* Settles parts at the front that need no broker. True if something can be sent now. */
+bool lane_screen(struct lane *lane, msec now);
 
 /* Whether lane_prepare() would need a producer ID that the writer does not have. */
 bool lane_needs_identity(const struct lane *lane);

@@ -3,7 +3,6 @@
 #include <assert.h>
 #include <stdio.h>
 #include <string.h>
-#include <xxhash.h>
 
 #define ID_SHOWN 128
 
@@ -30,6 +29,13 @@ struct span client_name_id(struct span name)
 	return cursor_rest(&in);
 }
 
+bool client_name_is_valid(struct span name)
+{
+	struct span id = client_name_id(name);
+
+	return id.data && id.len <= CLIENT_ID_MAX_LEN;
+}
+
 struct client_text client_name_format(struct span name)
 {
 	struct span id = client_name_id(name);
@@ -41,9 +47,4 @@ struct client_text client_name_format(struct span name)
 	snprintf(out.text, sizeof(out.text), "client %s \"%.*s\"", ip_format(&ip).text,
 	         SPAN_ARGS(id));
 	return out;
-}
-
-size_t client_name_home(struct span name, size_t workers)
-{
-	return XXH3_64bits(name.data, name.len) % workers;
 }

@@ -20,9 +20,8 @@ struct span client_name_make(struct client_name *name, const struct in6_addr *ip
                              const char *principal, struct span client_id);
 
 /* These take the bytes of a name. */
+bool client_name_is_valid(struct span name);
 struct span client_name_id(struct span name);
 struct client_text client_name_format(struct span name);
-/* The worker on which all connections of this client meet. */
-size_t client_name_home(struct span name, size_t workers);
 
 #endif

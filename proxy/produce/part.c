@@ -42,3 +42,30 @@ bool payload_open(const struct payload *payload, struct batch_reader *reader)
 	batch_reader_close(reader);
 	return false;
 }
+
+bool part_adopt(struct part *part, struct batch_builder *builder, enum codec codec)
+{
+	part->count = builder->count;
+	part->attributes = (int16_t)codec;
+	part->plain_len = builder->out.len - BATCH_HEADER_SIZE;
+
+	struct sink batch = batch_builder_finish(builder, codec);
+	return payload_adopt(&part->payload, &batch);
+}
+
+bool part_select(const struct part *from, bool (*wanted)(const void *context, int32_t index),
+                 const void *context, struct part *part)
+{
+	struct batch_builder builder = {0};
+	struct batch_reader reader;
+	struct record record;
+
+	if (!payload_open(&from->payload, &reader))
+		return false;
+	for (int32_t i = 0; batch_reader_next(&reader, &record); i++) {
+		if (wanted(context, i))
+			batch_builder_add(&builder, record.timestamp, record.content);
+	}
+	batch_reader_close(&reader);
+	return part_adopt(part, &builder, batch_codec(&reader.batch));
+}

@@ -58,6 +58,13 @@ struct payload payload_share(const struct payload *payload);
 void payload_release(struct payload *payload);
 struct batch payload_batch(const struct payload *payload);
 
+/* These give `part` a new payload, and fail only for lack of memory. The first empties `builder`.
+ */
+MUST_CHECK bool part_adopt(struct part *part, struct batch_builder *builder, enum codec codec);
+MUST_CHECK bool part_select(const struct part *from,
+                            bool (*wanted)(const void *context, int32_t index), const void *context,
+                            struct part *part);
+
 /* Opens a reader on a batch that was checked on arrival. False if memory ran out. */
 MUST_CHECK bool payload_open(const struct payload *payload, struct batch_reader *reader);
 

@@ -9,7 +9,7 @@
 #define BACKOFF_FIRST ((msec)10)
 #define BACKOFF_DOUBLINGS 6
 #define LOOKUP_RETRY ((msec)100)
-#define BLOCKED_RETRY ((msec)2)
+#define BLOCKED_RETRY ((msec)10)
 #define REFILL_WAIT_MAX ((msec)5)
 #define THROTTLE_MAX (5 * MINUTE)
 #define LANE_IDLE (10 * MINUTE)
@@ -145,9 +145,13 @@ static void route(struct writer *writer, struct lane *lane, msec now)
 static void examine(struct writer *writer, struct lane *lane, msec now)
 {
 	lane_expire(lane, now);
+
+	bool sendable = lane_screen(lane, now);
 	if (!lane_has_work(lane)) {
 		lane->idle_since = now;
 		move(writer, lane, &writer->idle);
+	} else if (!sendable) {
+		rest(writer, lane, now + BLOCKED_RETRY);
 	} else if (now < lane->not_before && !refilled(lane)) {
 		rest(writer, lane, lane->not_before);
 	} else {

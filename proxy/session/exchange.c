@@ -44,7 +44,9 @@ bool exchange_begin(struct exchange *exchange, msec now)
 {
 	if (exchange->header.key == API_PRODUCE)
 		return producing_begin(exchange, now);
-	if (exchange->header.key == API_VERSIONS)
+	if (exchange->session->state != SESSION_OPEN)
+		exchange->unanswered = true;
+	else if (exchange->header.key == API_VERSIONS)
 		versions_answer(exchange);
 	else
 		forward_begin(exchange, now);

@@ -25,14 +25,17 @@ static bool join_client(struct session *session, struct span client_id, msec now
 
 	struct span name =
 	    client_name_make(&storage, &session->peer.ip, crew->principal->name, client_id);
-	struct worker *home =
-	    &crew->workers.items[client_name_home(name, (size_t)crew->workers.count)];
+	struct worker *home = crew_home(crew, name);
 	if (home != worker)
 		session->destination = home;
 	if (home != worker || (session->origin && session->exchanges))
 		return false;
 	producing_end(session, now);
-	session->origin = origin_open(depot_client(&worker->depot, name), session_kick, session);
+	session->origin =
+	    origin_open(depot_client(&worker->depot, name),
+	                &(struct origin_setup){session->listener, session->id, session->opened,
+	                                       session_kick, session},
+	                now);
 	session->client_id = (struct span){(uint8_t *)xspandup(client_id), client_id.len};
 	return true;
 }
@@ -76,8 +79,6 @@ static void open_ticket(struct exchange *exchange, const struct produce_request 
 	buffer_release(exchange->request);
 	exchange->request = NULL;
 	exchange->header.client_id = (struct span){0};
-	if (request->acks == 0)
-		ticket_conclude(ticket, now);
 	exchange->unanswered = request->acks == 0 || session->peer_gone;
 	if (exchange->unanswered)
 		ticket_release(ticket, now);
@@ -101,7 +102,9 @@ static bool within_caps(struct exchange *exchange, const struct produce_request 
 
 static bool take(struct exchange *exchange, struct produce_request *request, msec now)
 {
-	if (has_own_producer_id(request)) {
+	if (exchange->session->state != SESSION_OPEN && request->acks != 0) {
+		exchange->unanswered = true;
+	} else if (has_own_producer_id(request)) {
 		pass_through(exchange, request, now);
 	} else if (within_caps(exchange, request)) {
 		if (!join_client(exchange->session, exchange->header.client_id, now))

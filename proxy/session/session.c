@@ -34,6 +34,7 @@ static const struct proxy_config *settings(const struct session *session)
 
 void session_close(struct session *session)
 {
+	session->salvaging = false;
 	if (session->state == SESSION_OPEN) {
 		session->state = SESSION_CLOSING;
 		session->close_by = clock_now() + settings(session)->answer_timeout + LINGER;
@@ -88,6 +89,8 @@ static void lose_peer(struct session *session, msec now)
 	if (session->peer_gone)
 		return;
 	session->peer_gone = true;
+	if (session->origin)
+		origin_lose(session->origin);
 	DL_FOREACH_SAFE(session->exchanges, exchange, next) {
 		if (exchange->ticket)
 			remove_exchange(session, exchange, now);
@@ -135,9 +138,19 @@ static bool has_room(const struct session *session)
 	       !forward_is_full(session) && !(session->origin && origin_is_full(session->origin));
 }
 
+static bool is_listening(const struct session *session)
+{
+	return session->state == SESSION_OPEN || session->salvaging;
+}
+
 static bool wants_requests(const struct session *session)
 {
-	return session->state == SESSION_OPEN && has_room(session);
+	return is_listening(session) && has_room(session);
+}
+
+static bool may_resume(const struct session *session)
+{
+	return session->held && !session->exchanges && is_listening(session);
 }
 
 static void begin(struct session *session, struct exchange *exchange, msec now)
@@ -162,7 +175,7 @@ static void end_input(struct session *session, msec now)
 
 static void take_requests(struct session *session, msec now)
 {
-	if (session->held && !session->exchanges && session->state == SESSION_OPEN)
+	if (may_resume(session))
 		begin(session, session->held, now);
 
 	for (int i = 0; i < REQUESTS_PER_TURN && wants_requests(session); i++) {
@@ -217,14 +230,20 @@ static bool owes_nothing(const struct session *session)
 /* Returns false when the session is over. */
 static bool wind_down(struct session *session, msec now)
 {
-	if (session->worker->draining && !session->held && !stream_mid_frame(&session->stream))
+	if (session->worker->draining && session->state == SESSION_OPEN && !session->held) {
 		session_close(session);
+		session->salvaging = true;
+	}
+	if (session->worker->draining && session->input_ended)
+		session->close_by = MIN(session->close_by, now + LINGER);
+	if (session->salvaging && (session->stream.last_read == now || !has_room(session)))
+		session->close_by = MAX(session->close_by, now + LINGER);
 	if (session->state == SESSION_CLOSING && owes_nothing(session)) {
 		session->stream.transport.ops->finish(&session->stream.transport);
 		session->state = SESSION_LINGERING;
 		session->close_by = now + LINGER;
 	}
-	if (session->state == SESSION_LINGERING &&
+	if (session->state == SESSION_LINGERING && !session->salvaging &&
 	    (session->input_ended || !stream_discard(&session->stream)))
 		return false;
 	return session->state == SESSION_OPEN || now < session->close_by;
@@ -238,7 +257,8 @@ static bool input_is_backed_up(const struct session *session)
 
 static void plan(struct session *session, msec now)
 {
-	bool reading = wants_requests(session) || session->state == SESSION_LINGERING;
+	bool reading =
+	    wants_requests(session) || (session->state == SESSION_LINGERING && !session->salvaging);
 	const struct exchange *first = session->exchanges;
 
 	stream_want_input(&session->stream, reading, now);
@@ -284,7 +304,7 @@ static void step(void *argument)
 	take_requests(session, now);
 	forward_retry(session, now);
 	give_answers(session, now);
-	if (session->held && !session->exchanges && session->state == SESSION_OPEN) {
+	if (may_resume(session)) {
 		if (session->destination) {
 			move(session, now);
 			return;
@@ -308,6 +328,7 @@ void session_accept(struct worker *worker, const struct arrival *arrival)
 	session->worker = worker;
 	session->listener = arrival->listener;
 	session->id = ++crew->last_session_id;
+	session->opened = clock_now();
 	session->peer = arrival->peer;
 	session->broker = arrival->broker;
 	stream_init(&session->stream, transport_plain(arrival->fd), limits);

@@ -42,11 +42,15 @@ struct session {
 	struct worker *worker;
 	const struct listener_config *listener;
 	int64_t id;
+	msec opened;
 	struct endpoint peer;
 	int32_t broker;
 	struct ip_text local_host; /* what answers point to, on a wildcard listener */
 
 	enum session_state state;
+	/* In a drain, acks=0 writes are taken to the last, since their sender will never retry
+	 * them. */
+	bool salvaging;
 	bool input_ended;
 	bool peer_gone; /* no answer can reach it, though requests may still be unread */
 	msec close_by;

@@ -4,6 +4,11 @@
 #include "proxy/cluster/topology.h"
 #include "proxy/session/session.h"
 
+struct worker *crew_home(const struct crew *crew, struct span name)
+{
+	return &crew->workers.items[XXH3_64bits(name.data, name.len) % (size_t)crew->workers.count];
+}
+
 static void on_topology_news(void *owner, const char *error)
 {
 	struct worker *worker = owner;
@@ -31,7 +36,7 @@ bool worker_init(struct worker *worker, struct crew *crew, struct reason *why)
 		return false;
 	worker->upstream = (struct upstream){&worker->loop, crew->config, crew->principal};
 	worker->upstream.topology = topology_new(&worker->upstream, on_topology_news, worker);
-	depot_init(&worker->depot, &worker->upstream);
+	depot_init(&worker->depot, &worker->upstream, crew->journal);
 	alarm_init(&worker->drain_check, &worker->loop, check_drained, worker);
 	return true;
 }

@@ -12,6 +12,7 @@ struct crew {
 	const struct config *config;
 	struct principal *principal;
 	struct ports *ports;
+	struct journal *journal; /* may be NULL */
 	ARRAY_OF(struct worker) workers;
 	atomic_int_fast64_t connections;
 	atomic_int_fast64_t last_session_id;
@@ -28,6 +29,9 @@ struct worker {
 	atomic_bool draining, drained;
 	bool stopped;
 };
+
+/* The worker on which all connections of the client with that name meet. */
+struct worker *crew_home(const struct crew *crew, struct span name);
 
 MUST_CHECK bool worker_init(struct worker *worker, struct crew *crew, struct reason *why);
 void worker_start(struct worker *worker);

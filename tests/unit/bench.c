@@ -1,5 +1,8 @@
 #include "tests/unit/bench.h"
 
+#include "proxy/config/options.h"
+#include "proxy/produce/name.h"
+
 struct bench bench;
 
 static int32_t find_leader(void *self, const struct place *place, int16_t *error)
@@ -40,12 +43,84 @@ static void report_degraded(void *self, const struct place *place, const char *w
 	bench.degraded++;
 }
 
+static void report_absorbed(void *self, const struct place *place, struct retry_rules rule,
+                            const struct absorbed *absorbed)
+{
+	bench.absorbed[rule.match] += absorbed->count;
+}
+
 static void ignore(void *owner)
 {
 }
 
 static const struct writer_io io = {find_leader, note_retry, want_producer_id, send_flights};
-static const struct client_reports reports = {report_failure, report_degraded};
+static const struct client_reports reports = {report_failure, report_degraded, report_absorbed};
+
+struct origin *new_origin(void)
+{
+	struct origin_setup setup = {bench.config->listeners.items, ++bench.origins_opened,
+	                             bench.now, ignore};
+
+	return origin_open(&bench.client, &setup, bench.now);
+}
+
+void reconnect(void)
+{
+	origin_close(bench.origin);
+	bench.origin = new_origin();
+}
+
+static struct client *the_client(void *owner, struct span name)
+{
+	assert_span(name, bench.client.setup.name);
+	return &bench.client;
+}
+
+void start_process(const char *boot)
+{
+	static struct client_name storage;
+	struct span name = client_name_make(&storage, &in6addr_loopback, "", LITERAL("bench"));
+	struct journal_identity identity = {.seed = 7};
+	struct journal_survey survey;
+
+	snprintf(identity.boot, sizeof(identity.boot), "%s", boot);
+	journal_survey((struct span){bench.image, sizeof(bench.image)}, boot,
+	               bench.now - bench.config->proxy.retry_window, &survey);
+	bench.condition = survey.condition;
+	if (survey.condition == JOURNAL_SOUND)
+		journal_resume(&bench.journal, bench.image, sizeof(bench.image), &survey);
+	else
+		journal_create(&bench.journal, bench.image, sizeof(bench.image), &identity);
+	shelf_init(&bench.shelf, &bench.config->proxy, identity.seed);
+	client_init(&bench.client, (struct client_setup){bench.config, &io, &reports, NULL, name,
+	                                                 &bench.shelf, &bench.journal});
+	bench.recovered = recover(&bench.journal, &survey, the_client, NULL, bench.now);
+	journal_survey_free(&survey);
+	bench.origin = new_origin();
+	step();
+}
+
+void kill_process(void)
+{
+	origin_close(bench.origin);
+	client_free(&bench.client, bench.now);
+	journal_close(&bench.journal);
+	memset(bench.in_flight, 0, sizeof(bench.in_flight));
+}
+
+void restart(void)
+{
+	kill_process();
+	start_process(THIS_BOOT);
+}
+
+void configure(enum section_kind kind, const char *name, const char *key, const char *value)
+{
+	struct reason why;
+
+	cr_assert(option_set(option_find(kind, key, &why), config_section(bench.config, kind, name),
+	                     value, &why));
+}
 
 void bench_start(void)
 {
@@ -54,14 +129,13 @@ void bench_start(void)
 	                       .acks = ACKS_ALL,
 	                       .timestamp = SOME_TIME,
 	                       .log_append_time = -1};
-	client_init(&bench.client, (struct client_setup){bench.config, &io, &reports});
-	bench.origin = origin_open(&bench.client, ignore, NULL);
+	config_section(bench.config, SECTION_LISTENER, "main");
+	start_process(THIS_BOOT);
 }
 
 void bench_stop(void)
 {
-	origin_close(bench.origin);
-	client_free(&bench.client, bench.now);
+	kill_process();
 	config_free(bench.config);
 	for (enum pool pool = 0; pool < POOL_COUNT; pool++) {
 		if (memory_used(pool) != 0)
@@ -105,10 +179,25 @@ struct ticket *produce(const char *words)
 	return ticket;
 }
 
+void send_and_forget(const char *words)
+{
+	bench.acks = 0;
+	ticket_release(produce(words), bench.now);
+	bench.acks = ACKS_ALL;
+}
+
 void wait_for(msec duration)
 {
 	bench.now += duration;
 	step();
+}
+
+static void append_to_log(const struct lane *lane)
+{
+	size_t len = strlen(bench.log);
+
+	snprintf(bench.log + len, sizeof(bench.log) - len, "%s%s", len ? " " : "",
+	         words_in(payload_batch(&lane->flight.payload).bytes).text);
 }
 
 void answer(int16_t error)
@@ -125,6 +214,8 @@ void answer(int16_t error)
 		results[topic.partitions.count++] = (struct produced_partition){
 		    lane->place.partition, error, *end, bench.log_append_time};
 		*end += error ? 0 : lane->flight.count;
+		if (!error)
+			append_to_log(lane);
 	}
 	bench.in_flight[bench.last.broker] = NULL;
 	writer_answered(&bench.client.writer, bench.last.broker,
@@ -146,4 +237,28 @@ struct produced_partition reply(struct ticket *ticket)
 	    *ticket_conclude(ticket, bench.now)->topics.items->partitions.items;
 	ticket_release(ticket, bench.now);
 	return result;
+}
+
+void settle_all(void)
+{
+	step();
+	while (bench.in_flight[bench.last.broker])
+		answer(ERR_NONE);
+}
+
+struct produced_partition write_and_reply(const char *words)
+{
+	struct ticket *ticket = queue(words);
+
+	settle_all();
+	return reply(ticket);
+}
+
+void write_unanswered(const char *words)
+{
+	struct ticket *ticket = queue(words);
+
+	settle_all();
+	ticket_release(ticket, bench.now);
+	reconnect();
 }

@@ -3,12 +3,13 @@
 #define TESTS_UNIT_BENCH_H
 
 #include "protocol/errors.h"
-#include "proxy/produce/client.h"
+#include "proxy/produce/recovery.h"
 #include "tests/unit/support.h"
 
 #define BENCH_PARTITIONS 4
 #define BENCH_BROKERS 3
 #define FIRST_PRODUCER_ID 100
+#define THIS_BOOT "first boot"
 
 struct sent {
 	int32_t broker;
@@ -22,6 +23,10 @@ struct bench {
 	struct config *config;
 	struct client client;
 	struct origin *origin;
+	struct shelf shelf;
+	struct journal journal;
+	_Alignas(uint64_t) uint8_t image[JOURNAL_MIN_SIZE];
+	int64_t origins_opened;
 	msec now;
 
 	/* How the next request is made. */
@@ -41,18 +46,34 @@ struct bench {
 	struct sent last;
 	bool wants_producer_id;
 	int requests, producer_ids, failures, abandoned, degraded;
+	int absorbed[MATCH_LEVELS];
+	enum journal_condition condition;
+	struct recovered recovered;
+	char log[1024]; /* the words of all partitions, as far as they fit */
 };
 
 extern struct bench bench;
 
 void bench_start(void);
 void bench_stop(void);
+void configure(enum section_kind kind, const char *name, const char *key, const char *value);
+
+/* The journal's image stays. No ticket may be open. */
+void kill_process(void);
+void start_process(const char *boot);
+void restart(void);
+
+struct origin *new_origin(void);
+/* Replaces bench.origin. */
+void reconnect(void);
 
 /* Queues a request on bench.origin, as batch_of() builds it. Nothing is sent until a step. */
 struct ticket *queue(const char *words);
 void step(void);
 /* Both of those. */
 struct ticket *produce(const char *words);
+/* The same with acks=0. */
+void send_and_forget(const char *words);
 void wait_for(msec duration);
 
 /* The broker of bench.last answers for all that it was sent; ERR_NETWORK_EXCEPTION cuts the link.
@@ -63,6 +84,14 @@ void answer_and_wait(int16_t error);
 
 /* Gives the ticket's answer, which must be due, to the client. */
 struct produced_partition reply(struct ticket *ticket);
+
+/* The broker stores all that there is to write. */
+void settle_all(void);
+/* A request that is stored and answered; and one whose connection closes before the answer. */
+struct produced_partition write_and_reply(const char *words);
+void write_unanswered(const char *words);
+
+#define assert_log(expected) cr_assert_str_eq(bench.log, expected)
 
 #define assert_sent(expected_words, expected_epoch, expected_sequence)                             \
 	do {                                                                                       \

@@ -7,6 +7,9 @@
 #include "tests/random.h"
 
 #define LITERAL(text) ((struct span){(const uint8_t *)(text), sizeof(text) - 1})
+#ifndef FIXTURES
+#define FIXTURES "tests/fixtures"
+#endif
 #define SOME_TIME ((msec)1700000000123)
 
 #define assert_span(actual, expected) cr_assert(span_equal(actual, expected))

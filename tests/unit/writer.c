@@ -2,15 +2,6 @@
 
 TestSuite(writer, .init = bench_start, .fini = bench_stop);
 
-/* For a request whose answer does not matter to the test. */
-static void send_and_forget(const char *words)
-{
-	struct ticket *ticket = produce(words);
-
-	ticket_conclude(ticket, bench.now);
-	ticket_release(ticket, bench.now);
-}
-
 Test(writer, one_batch_is_in_flight_and_what_waits_is_merged)
 {
 	struct ticket *first = produce("a b"), *second = produce("c"), *third = produce("k=d e");

@@ -1,0 +1,208 @@
+#include "proxy/produce/recovery.h"
+
+#include <utlist.h>
+
+#include "proxy/produce/logbook.h"
+#include "proxy/produce/share.h"
+
+#define SERIALS_PER_MS_BITS 20
+
+/* A run from a note. It is retired only at the end, since later notes may refer to it. */
+struct noted {
+	uint64_t serial;
+	struct run *run;
+	UT_hash_handle hh;
+};
+
+struct recovery {
+	struct journal *journal;
+	recovery_client *client_named;
+	void *owner;
+	bool sound;
+	msec now;
+	struct noted *noted;
+	struct recovered recovered;
+};
+
+static struct run *find_noted(const struct recovery *recovery, uint64_t serial)
+{
+	struct noted *noted;
+
+	HASH_FIND(hh, recovery->noted, &serial, sizeof(serial), noted);
+	return noted ? noted->run : NULL;
+}
+
+/* Reads an item through, so that nothing has to be undone later. Returns its records in flight. */
+static int64_t check_item(struct logged_item *item)
+{
+	struct logged_run run;
+	struct source source;
+	struct entry entry;
+	int64_t written = 0;
+
+	for (int32_t r = 0; r < item->run_count && !item->in.error; r++) {
+		logbook_read_run(item, &run);
+		written += run.written;
+		for (int32_t i = 0; i < run.count && !item->in.error; i++)
+			logbook_read_entry(item, &entry, &source);
+	}
+	return written;
+}
+
+/* Without the run that an entry came from, what happened to its key in between is unknown. */
+static void replay_move(struct recovery *recovery, struct entry *entry, struct source source)
+{
+	struct run *from = find_noted(recovery, source.serial);
+
+	if (!from || source.index < 0 || source.index >= from->count) {
+		entry->flags |= ENTRY_SUPERSEDED;
+		return;
+	}
+	entry->flags |= from->entries[source.index].flags & ENTRY_SUPERSEDED;
+	run_drop_entry(from, source.index);
+}
+
+static struct run *read_run(struct recovery *recovery, struct client *client,
+                            struct logged_item *item, const struct logged_run *logged, msec time)
+{
+	struct run *run =
+	    run_new(&client->ledger, NULL, &item->place, logged->count, MIN(time, recovery->now));
+
+	run->serial = logged->serial;
+	run->answer = logged->acknowledged ? ANSWER_SUCCESS : ANSWER_NEVER;
+	recovery->journal->last_serial = MAX(recovery->journal->last_serial, run->serial);
+	for (int32_t i = 0; i < run->count; i++) {
+		struct entry *entry = &run->entries[i];
+		struct source source;
+
+		logbook_read_entry(item, entry, &source);
+		if (entry->flags & ENTRY_MOVED) {
+			if (!run->sources)
+				run->sources = xcalloc((size_t)run->count, sizeof(*run->sources));
+			run->sources[i] = source;
+			replay_move(recovery, entry, source);
+		}
+		if (entry->flags & ENTRY_GONE)
+			run->live--;
+		if (entry->flags & ENTRY_DATED)
+			run->newest_timestamp = MAX(run->newest_timestamp, entry->timestamp);
+	}
+	return run;
+}
+
+static bool restore_note(struct recovery *recovery, const struct journal_item *note)
+{
+	struct logged_item item, checked;
+	struct logged_run logged;
+
+	logbook_read_item(note->body, &item);
+	checked = item;
+	check_item(&checked);
+	logbook_read_run(&item, &logged);
+	if (checked.in.error || logged.count == 0 || find_noted(recovery, logged.serial))
+		return false;
+	logged.acknowledged = note->marked || !recovery->sound;
+
+	struct noted *noted = xcalloc(1, sizeof(*noted));
+	noted->serial = logged.serial;
+	noted->run = read_run(recovery, recovery->client_named(recovery->owner, item.client), &item,
+	                      &logged, note->time);
+	run_failed(noted->run); /* publishes it; whatever was stored has its offset already */
+	HASH_ADD(hh, recovery->noted, serial, sizeof(noted->serial), noted);
+	return true;
+}
+
+static struct part *restore_part(struct recovery *recovery, struct client *client,
+                                 struct logged_item *item, const struct lane *lane, msec time)
+{
+	struct share *share = xcalloc(1, sizeof(*share));
+	struct logged_run logged;
+	struct source source;
+	struct entry entry;
+
+	logbook_read_run(item, &logged);
+	*share = (struct share){.part = {.count = logged.written, .arrived = time},
+	                        .topic = span_of(lane->place.topic),
+	                        .partition = lane->place.partition,
+	                        .screened = true};
+	/* The process may have died between noting a flight's runs and releasing it. */
+	if (logged.count > 0 && !find_noted(recovery, logged.serial)) {
+		share->run = read_run(recovery, client, item, &logged, time);
+		run_publish(share->run);
+		return &share->part;
+	}
+	for (int32_t i = 0; i < logged.count; i++)
+		logbook_read_entry(item, &entry, &source);
+	return &share->part;
+}
+
+static bool restore_flight(struct recovery *recovery, const struct journal_item *held)
+{
+	struct flight flight = {.newest_arrival = MIN(held->time, recovery->now),
+	                        .hold = held->hold};
+	struct logged_item item, checked;
+	struct sink bytes = {0};
+	struct batch batch;
+
+	logbook_read_item(held->body, &item);
+	checked = item;
+	int64_t written = check_item(&checked);
+	if (!batch_read(&checked.in, &batch) || !batch_crc_ok(&batch) || batch.count != written)
+		return false;
+
+	struct client *client = recovery->client_named(recovery->owner, item.client);
+	struct lane *lane = writer_lane(&client->writer, &item.place);
+	if (!lane || lane_has_work(lane))
+		return false;
+	sink_put(&bytes, batch.bytes.data, batch.bytes.len);
+	if (!payload_adopt(&flight.payload, &bytes))
+		return false;
+	for (; flight.part_count < item.run_count; flight.part_count++) {
+		struct part *part =
+		    restore_part(recovery, client, &item, lane, flight.newest_arrival);
+
+		DL_APPEND(flight.parts, part);
+	}
+	flight.count = batch.count;
+	client->journal_blocks += held->hold.count;
+	lane_inherit(lane, &flight, batch.stamp);
+	recovery->recovered.flights++;
+	return true;
+}
+
+static void retire_noted(struct recovery *recovery)
+{
+	struct noted *noted = recovery->noted, *next;
+
+	HASH_CLEAR(hh, recovery->noted);
+	for (; noted; noted = next) {
+		struct run *run = noted->run;
+
+		next = noted->hh.next;
+		free(noted);
+		*(run->answer == ANSWER_SUCCESS ? &recovery->recovered.answered
+		                                : &recovery->recovered.credits) +=
+		    (size_t)run->live;
+		run_retire(run, run->arrived);
+	}
+}
+
+struct recovered recover(struct journal *journal, const struct journal_survey *survey,
+                         recovery_client *client_named, void *owner, msec now)
+{
+	struct recovery recovery = {journal, client_named, owner,
+	                            survey->condition == JOURNAL_SOUND, now};
+
+	/* Notes too old to be read still have serials, which a new run must not take. */
+	journal->last_serial = (uint64_t)now << SERIALS_PER_MS_BITS;
+	EACH(note, survey->notes)
+		recovery.recovered.malformed += !restore_note(&recovery, note);
+	EACH(flight, survey->flights) {
+		if (recovery.sound && !restore_flight(&recovery, flight)) {
+			journal_release(journal, flight->hold);
+			recovery.recovered.malformed++;
+		}
+	}
+	retire_noted(&recovery);
+	return recovery.recovered;
+}

@@ -1,0 +1,132 @@
+#include "proxy/produce/share.h"
+
+#include "protocol/errors.h"
+#include "proxy/produce/logbook.h"
+#include "proxy/retry/match.h"
+
+static void report_absorbed(const struct client *client, const struct run *run,
+                            const struct absorbed absorbed[MATCH_LEVELS])
+{
+	for (enum match_level rule = 0; rule < MATCH_LEVELS; rule++) {
+		if (absorbed[rule].count > 0)
+			client->setup.reports->absorbed(
+			    client->setup.self, &run->track->place,
+			    (struct retry_rules){rule, run->rules.observe}, &absorbed[rule]);
+	}
+}
+
+static int32_t count_new(const struct run *run)
+{
+	int32_t count = 0;
+
+	for (int32_t i = 0; i < run->count; i++)
+		count += !(run->entries[i].flags & ENTRY_ABSORBED);
+	return count;
+}
+
+static bool is_new(const void *run, int32_t index)
+{
+	return !(((const struct run *)run)->entries[index].flags & ENTRY_ABSORBED);
+}
+
+static enum screening screen(void *owner, struct part *part, msec now)
+{
+	struct share *share = CONTAINER_OF(part, struct share, part);
+	struct absorbed absorbed[MATCH_LEVELS] = {0};
+
+	if (share->screened)
+		return SCREEN_WRITE;
+	bool judged = ledger_judge(share->run, now, absorbed);
+	report_absorbed(owner, share->run, absorbed);
+	if (!judged)
+		return SCREEN_WAIT;
+
+	int32_t count = count_new(share->run);
+	if (count == 0)
+		return SCREEN_DONE;
+	if (count < part->count) {
+		struct part rest = *part;
+
+		if (!part_select(part, is_new, share->run, &rest))
+			return SCREEN_WAIT;
+		payload_release(&part->payload);
+		*part = rest;
+	}
+	share->screened = true;
+	return SCREEN_WRITE;
+}
+
+static void degraded(void *owner, const struct place *place)
+{
+	const struct client_setup *setup = &((struct client *)owner)->setup;
+
+	setup->reports->degraded(
+	    setup->self, place,
+	    "the topic's message format has no producer IDs, so a retry can repeat records");
+}
+
+static bool hold(void *owner, struct lane *lane)
+{
+	struct client *client = owner;
+	enum logged logged = logbook_hold_flight(client, lane);
+
+	if (logged == LOGGED_TOO_LARGE)
+		client->setup.reports->degraded(client->setup.self, &lane->place,
+		                                "a batch is too large for the journal, so a crash "
+		                                "can repeat it; raise journal.size");
+	return logged != LOGGED_NOT_YET;
+}
+
+static void release(void *owner, struct lane *lane)
+{
+	logbook_release_flight(owner, lane);
+}
+
+static void retire_if_done(struct share *share, msec now)
+{
+	if (share->run && share->settled && share->run->answer != ANSWER_OPEN) {
+		run_retire(share->run, now);
+		share->run = NULL;
+	}
+}
+
+static void settled(void *owner, struct part *part, const struct outcome *written, msec now)
+{
+	struct client *client = owner;
+	struct share *share = CONTAINER_OF(part, struct share, part);
+	struct outcome outcome = *written;
+
+	payload_release(&part->payload);
+	share->settled = true;
+
+	if (outcome.error && !client->closing)
+		client->setup.reports->failed(client->setup.self, share->topic, share->partition,
+		                              &outcome);
+	if (share->run && outcome.error == ERR_NONE) {
+		run_stored(share->run, outcome.base_offset);
+		outcome.base_offset = run_base_offset(share->run);
+	} else if (share->run) {
+		run_failed(share->run);
+	}
+	if (share->run)
+		logbook_note_run(client, share->run, now);
+	retire_if_done(share, now);
+	if (share->ticket)
+		ticket_share_settled(share, &outcome);
+	else
+		free(share);
+}
+
+void share_answered(struct client *client, struct share *share, bool delivered, msec now)
+{
+	bool success = delivered && share->result->error == ERR_NONE;
+
+	if (!share->run)
+		return;
+	if (success)
+		logbook_mark_run(client, share->run);
+	run_answered(share->run, success ? ANSWER_SUCCESS : ANSWER_NEVER, delivered, now);
+	retire_if_done(share, now);
+}
+
+const struct lane_hooks share_hooks = {screen, hold, release, settled, degraded};

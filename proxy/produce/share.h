@@ -1,0 +1,32 @@
+/*
+ * A part on its way through ledger, journal and writer. The order of those steps is what makes a
+ * crash safe: a flight is journalled before it is sent, its runs are noted before it is released,
+ * and a run is marked before its success leaves.
+ */
+#ifndef PROXY_PRODUCE_SHARE_H
+#define PROXY_PRODUCE_SHARE_H
+
+#include "proxy/produce/client.h"
+
+struct share {
+	struct part part;
+	struct run *run;       /* NULL once it is retired, or if the records were refused */
+	struct ticket *ticket; /* NULL for one from the journal, which frees itself */
+	struct span topic;
+	int32_t partition;
+	struct produced_partition *result;
+	char *message;
+	bool screened, settled;
+	struct share *prev, *next;
+};
+
+extern const struct lane_hooks share_hooks;
+
+/* The share's answer is about to leave or, without `delivered`, never will. */
+void share_answered(struct client *client, struct share *share, bool delivered, msec now);
+
+/* Between client.c, ticket.c and share.c. The second may free the share. */
+void origin_free_if_done(struct origin *origin);
+void ticket_share_settled(struct share *share, const struct outcome *outcome);
+
+#endif

@@ -1,0 +1,25 @@
+/*
+ * What has been written to a credit's key since. A client that sends on, off, on, and hears nothing
+ * of the first, means the third as news: absorbing it would leave the key at off.
+ *
+ * This is a summary per track, of the keys that have credits. It is made when it is first needed,
+ * and thrown away whenever new credits appear.
+ */
+#ifndef PROXY_RETRY_LATEST_H
+#define PROXY_RETRY_LATEST_H
+
+#include "proxy/retry/ledger.h"
+
+/* `judging` is the run that is being judged, whose decided entries count too. */
+bool latest_supersedes(const struct run *judging, const struct entry *credit);
+/* Takes in an entry of the run that is being judged. */
+void latest_note(const struct run *run, const struct entry *entry);
+void latest_forget(struct track *track);
+
+/* An entry's place in the order of the log; last of all if that is not known. */
+static inline int64_t latest_position(const struct entry *entry)
+{
+	return entry->offset == OFFSET_UNKNOWN ? OFFSET_PENDING : entry->offset;
+}
+
+#endif

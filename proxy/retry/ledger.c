@@ -1,0 +1,467 @@
+#include "proxy/retry/ledger.h"
+
+#include <assert.h>
+#include <utlist.h>
+
+#include "proxy/retry/latest.h"
+
+#define CLOCK_TOLERANCE (10 * MINUTE)
+#define RECONNECT_LASTS SECOND
+#define INDEX_IDLE (10 * SECOND)
+/* An entry is charged for its place in the indexes from the start, so that a lookup always fits. */
+#define INDEXED_ENTRY_SIZE (sizeof(struct entry) + sizeof(struct slot) + 2 * sizeof(struct slot *))
+
+size_t run_size(int32_t count)
+{
+	return sizeof(struct run) + (size_t)count * INDEXED_ENTRY_SIZE;
+}
+
+/* --- Contacts and tracks --- */
+
+static struct contact *contact_new(int64_t id, msec opened)
+{
+	struct contact *contact = xcalloc(1, sizeof(*contact));
+
+	*contact = (struct contact){.id = id, .opened = opened, .references = 1};
+	memory_charge(POOL_TABLES, sizeof(*contact));
+	return contact;
+}
+
+static void contact_release(struct contact *contact)
+{
+	if (--contact->references > 0)
+		return;
+	memory_refund(POOL_TABLES, sizeof(*contact));
+	free(contact);
+}
+
+struct contact *contact_open(struct ledger *ledger, int64_t id, msec opened, msec now)
+{
+	ledger->reconnect_ends = now + RECONNECT_LASTS;
+	ledger->doubted_timestamp = ledger->newest_timestamp;
+	return contact_new(id, opened);
+}
+
+void contact_end(struct contact *contact)
+{
+	contact->ended = true;
+}
+
+void contact_close(struct contact *contact)
+{
+	contact_end(contact);
+	contact_release(contact);
+}
+
+static struct contact *contact_before_restart(struct ledger *ledger)
+{
+	if (!ledger->before_restart) {
+		ledger->before_restart = contact_new(-1, 0);
+		ledger->before_restart->ended = ledger->before_restart->broken = true;
+	}
+	return ledger->before_restart;
+}
+
+static struct track *track_hold(struct ledger *ledger, const struct place *place)
+{
+	struct track *track;
+
+	HASH_FIND(hh, ledger->tracks, place, place_size(place), track);
+	if (!track) {
+		track = xcalloc(1, sizeof(*track));
+		track->place = *place;
+		track->seed =
+		    XXH3_64bits_withSeed(place->topic, strlen(place->topic), ledger->shelf->seed);
+		track->salt = XXH3_64bits(place, place_size(place));
+		track->forgotten_offset = OFFSET_UNKNOWN;
+		memory_charge(POOL_TABLES, sizeof(*track));
+		HASH_ADD(hh, ledger->tracks, place, place_size(place), track);
+	}
+	track->runs++;
+	return track;
+}
+
+static void track_release(struct ledger *ledger, struct track *track)
+{
+	if (--track->runs > 0)
+		return;
+	latest_forget(track);
+	HASH_DEL(ledger->tracks, track);
+	memory_refund(POOL_TABLES, sizeof(*track));
+	free(track);
+}
+
+/* --- The indexes --- */
+
+static void index_credits(struct run *run)
+{
+	run->credit_slots = xcalloc((size_t)run->count, sizeof(struct slot));
+	for (int32_t i = 0; i < run->count; i++) {
+		run->credit_slots[i].run = run;
+		if (entry_is_credit(run, &run->entries[i]))
+			index_add(&run->ledger->credits, &run->credit_slots[i],
+			          credit_hash(run->track, &run->entries[i]));
+	}
+}
+
+static void index_run(struct run *run)
+{
+	run->content_slots = xcalloc((size_t)run->count, sizeof(struct slot));
+	for (int32_t i = 0; i < run->count; i++) {
+		run->content_slots[i].run = run;
+		if (!(run->entries[i].flags & ENTRY_GONE))
+			index_add(&run->ledger->contents, &run->content_slots[i],
+			          run->entries[i].content.low64);
+	}
+	if (run->answer == ANSWER_NEVER)
+		index_credits(run);
+}
+
+static void unindex_entry(struct run *run, int32_t index)
+{
+	const struct entry *entry = &run->entries[index];
+
+	if (run->content_slots)
+		index_remove(&run->ledger->contents, &run->content_slots[index],
+		             entry->content.low64);
+	if (run->credit_slots)
+		index_remove(&run->ledger->credits, &run->credit_slots[index],
+		             credit_hash(run->track, entry));
+}
+
+static void free_slots(struct run *run)
+{
+	free(run->content_slots);
+	free(run->credit_slots);
+	run->content_slots = run->credit_slots = NULL;
+}
+
+static void drop_indexes(struct ledger *ledger)
+{
+	for (struct run *run = ledger->runs; run != ledger->first_unindexed; run = run->next)
+		free_slots(run);
+	ledger->first_unindexed = ledger->runs;
+	index_free(&ledger->contents);
+	index_free(&ledger->credits);
+}
+
+void ledger_index(struct ledger *ledger, msec now)
+{
+	ledger->last_lookup = now;
+	if (ledger->entries >= ledger->contents.size * 4) {
+		drop_indexes(ledger);
+		index_init(&ledger->contents, ledger->entries / 2);
+		index_init(&ledger->credits, ledger->entries / 2);
+	}
+	for (; ledger->first_unindexed; ledger->first_unindexed = ledger->first_unindexed->next)
+		index_run(ledger->first_unindexed);
+}
+
+void ledger_tidy(struct ledger *ledger, msec now)
+{
+	if (ledger->contents.chains && now - ledger->last_lookup > INDEX_IDLE)
+		drop_indexes(ledger);
+}
+
+/* --- Forgetting --- */
+
+static void count_credits(struct run *run, int sign)
+{
+	if (!run->judged || run->answer != ANSWER_NEVER)
+		return;
+	for (int32_t i = 0; i < run->count; i++) {
+		if (entry_is_credit(run, &run->entries[i]))
+			run->track->credits += (size_t)sign;
+	}
+	latest_forget(run->track);
+}
+
+static void unpublish(struct run *run)
+{
+	struct ledger *ledger = run->ledger;
+	struct track *track = run->track;
+
+	count_credits(run, -1);
+	for (int32_t i = 0; i < run->count; i++) {
+		const struct entry *entry = &run->entries[i];
+
+		unindex_entry(run, i);
+		if (entry->key && !(entry->flags & ENTRY_GONE) && !entry_is_credit(run, entry))
+			track->forgotten_offset =
+			    MAX(track->forgotten_offset, latest_position(entry));
+	}
+	free_slots(run);
+	if (ledger->first_unindexed == run)
+		ledger->first_unindexed = run->next;
+	ledger->entries -= (size_t)run->count;
+	DL_DELETE(ledger->runs, run);
+}
+
+static void unshelve(struct run *run)
+{
+	struct shelf *shelf = run->ledger->shelf;
+
+	if (run->answer == ANSWER_SUCCESS) {
+		DL_DELETE2(shelf->answered, run, shelf_prev, shelf_next);
+		DL_DELETE2(run->contact->answered, run, contact_prev, contact_next);
+		run->contact->answered_records -= (size_t)run->count;
+	} else {
+		DL_DELETE2(shelf->unanswered, run, shelf_prev, shelf_next);
+	}
+	shelf->size -= run_size(run->count);
+}
+
+void run_discard(struct run *run)
+{
+	if (run->judged)
+		unpublish(run);
+	if (run->retired)
+		unshelve(run);
+	memory_refund(run->retired ? POOL_TABLES : POOL_REQUESTS, run_size(run->count));
+	track_release(run->ledger, run->track);
+	contact_release(run->contact);
+	free(run->sources);
+	free(run);
+}
+
+static void drop_entry(struct run *run, int32_t index)
+{
+	struct entry *entry = &run->entries[index];
+
+	if (entry->flags & ENTRY_GONE)
+		return;
+	if (run->judged && entry_is_credit(run, entry))
+		run->track->credits--;
+	unindex_entry(run, index);
+	entry->flags |= ENTRY_GONE;
+	run->live--;
+}
+
+void run_drop_entry(struct run *run, int32_t index)
+{
+	drop_entry(run, index);
+	if (run->retired && run->live == 0)
+		run_discard(run);
+}
+
+static bool shelf_is_over(const struct shelf *shelf)
+{
+	return shelf->size > shelf->fair_size &&
+	       !memory_has_room(POOL_TABLES, memory_size(POOL_TABLES) / 8);
+}
+
+void shelf_tidy(struct shelf *shelf, msec now)
+{
+	while (shelf->answered && now - shelf->answered->retired_at > shelf->window)
+		run_discard(shelf->answered);
+	while (shelf->unanswered && now - shelf->unanswered->retired_at > shelf->window)
+		run_discard(shelf->unanswered);
+	/* A credit is nearly sure to be asked for, and an answered record nearly sure not to be. */
+	while (shelf_is_over(shelf)) {
+		struct run *oldest = shelf->answered ? shelf->answered : shelf->unanswered;
+
+		*(shelf->answered ? &shelf->evicted_answered : &shelf->evicted_credits) +=
+		    (uint64_t)oldest->live;
+		run_discard(oldest);
+	}
+}
+
+void shelf_init(struct shelf *shelf, const struct proxy_config *config, uint64_t seed)
+{
+	*shelf = (struct shelf){.window = config->retry_window,
+	                        .seed = seed,
+	                        .fair_size =
+	                            memory_size(POOL_TABLES) / 2 / (size_t)MAX(config->threads, 1)};
+}
+
+void ledger_init(struct ledger *ledger, struct shelf *shelf)
+{
+	*ledger = (struct ledger){.shelf = shelf};
+}
+
+void ledger_free(struct ledger *ledger)
+{
+	drop_indexes(ledger);
+	while (ledger->runs)
+		run_discard(ledger->runs);
+	if (ledger->before_restart)
+		contact_release(ledger->before_restart);
+	assert(!ledger->tracks);
+}
+
+/* --- The life of a run --- */
+
+struct run *run_new(struct ledger *ledger, struct contact *contact, const struct place *place,
+                    int32_t count, msec now)
+{
+	struct run *run = must(malloc(sizeof(*run) + (size_t)count * sizeof(struct entry)));
+
+	*run = (struct run){.ledger = ledger,
+	                    .track = track_hold(ledger, place),
+	                    .contact = contact ? contact : contact_before_restart(ledger),
+	                    .count = count,
+	                    .live = count,
+	                    .arrived = now,
+	                    .refused_at = NEVER,
+	                    .oldest_timestamp = INT64_MAX};
+	run->contact->references++;
+	memory_charge(POOL_REQUESTS, run_size(count));
+	return run;
+}
+
+void run_record(struct run *run, int32_t index, const struct record *record)
+{
+	uint64_t seed = run->track->seed, key = 0;
+
+	if (record->key.data)
+		key = XXH3_64bits_withSeed(record->key.data, record->key.len, seed) | 1;
+	run->entries[index] = (struct entry){
+	    .content = XXH3_128bits_withSeed(record->content.data, record->content.len, seed),
+	    .timestamp = record->timestamp,
+	    .offset = OFFSET_PENDING,
+	    .key = key & ENTRY_KEY_MASK};
+}
+
+/* A timestamp tells two records apart only if it is fine, and not one that the app made up. */
+static void mark_dated(struct run *run, msec wall)
+{
+	struct contact *contact = run->contact;
+
+	for (int32_t i = 0; i < run->count; i++) {
+		int64_t timestamp = run->entries[i].timestamp;
+
+		if (timestamp > wall - CLOCK_TOLERANCE && timestamp < wall + CLOCK_TOLERANCE) {
+			run->entries[i].flags |= ENTRY_DATED;
+			run->oldest_timestamp = MIN(run->oldest_timestamp, timestamp);
+			run->newest_timestamp = MAX(run->newest_timestamp, timestamp);
+			contact->stamps_milliseconds =
+			    contact->stamps_milliseconds || timestamp % SECOND != 0;
+		}
+	}
+	for (int32_t i = 0; i < run->count && !contact->stamps_milliseconds; i++)
+		run->entries[i].flags = 0;
+}
+
+void run_open(struct run *run, struct retry_rules rules, int16_t acks, msec wall)
+{
+	struct ledger *ledger = run->ledger;
+
+	run->rules = rules;
+	run->contact->last_request = run->arrived;
+	if (acks == 0)
+		run->answer = ANSWER_SUCCESS;
+	else
+		mark_dated(run, wall);
+	ledger->newest_timestamp = MAX(ledger->newest_timestamp, run->newest_timestamp);
+	if (run->arrived < ledger->reconnect_ends)
+		ledger->doubted_timestamp = ledger->newest_timestamp;
+}
+
+static void note_timestamps(struct track *track, const struct run *run)
+{
+	if (run->contact->id == track->newest_contact) {
+		track->newest_timestamp = MAX(track->newest_timestamp, run->newest_timestamp);
+	} else if (run->newest_timestamp > track->newest_timestamp) {
+		track->runner_up_timestamp = track->newest_timestamp;
+		track->newest_timestamp = run->newest_timestamp;
+		track->newest_contact = run->contact->id;
+	} else {
+		track->runner_up_timestamp = MAX(track->runner_up_timestamp, run->newest_timestamp);
+	}
+}
+
+void run_publish(struct run *run)
+{
+	struct ledger *ledger = run->ledger;
+
+	run->judged = true;
+	run->decided = run->count;
+	DL_APPEND(ledger->runs, run);
+	if (!ledger->first_unindexed)
+		ledger->first_unindexed = run;
+	ledger->entries += (size_t)run->count;
+	ledger->newest_timestamp = MAX(ledger->newest_timestamp, run->newest_timestamp);
+	note_timestamps(run->track, run);
+	count_credits(run, +1);
+}
+
+void run_stored(struct run *run, int64_t base_offset)
+{
+	for (int32_t i = 0; i < run->count; i++) {
+		if (run->entries[i].offset == OFFSET_PENDING)
+			run->entries[i].offset = base_offset < 0 ? OFFSET_UNKNOWN : base_offset++;
+	}
+	run->settled = true;
+	if (run->answer == ANSWER_NEVER)
+		latest_forget(run->track);
+}
+
+/* What it took over from earlier runs is in the log all the same, and stays known. */
+void run_failed(struct run *run)
+{
+	for (int32_t i = 0; i < run->count; i++) {
+		if (run->entries[i].offset == OFFSET_PENDING)
+			drop_entry(run, i);
+	}
+	if (!run->judged)
+		run_publish(run);
+	run->settled = true;
+	latest_forget(run->track);
+}
+
+int64_t run_base_offset(const struct run *run)
+{
+	int64_t base = run->entries[0].offset;
+
+	for (int32_t i = 1; i < run->count && base >= 0; i++) {
+		if (run->entries[i].offset != base + i)
+			return OFFSET_UNKNOWN;
+	}
+	return base;
+}
+
+void run_answered(struct run *run, enum answer_state answer, bool error_left, msec now)
+{
+	if (run->answer != ANSWER_OPEN)
+		return;
+	run->answer = answer;
+	if (answer == ANSWER_SUCCESS)
+		return;
+	if (error_left)
+		run->refused_at = now;
+	else
+		run->contact->ended = run->contact->broken = true;
+	count_credits(run, +1);
+	if (run->content_slots)
+		index_credits(run);
+}
+
+void run_retire(struct run *run, msec now)
+{
+	struct shelf *shelf = run->ledger->shelf;
+	struct contact *contact = run->contact;
+
+	assert(run->settled && run->answer != ANSWER_OPEN);
+	if (run->live == 0) {
+		run_discard(run);
+		return;
+	}
+	run->retired = true;
+	run->retired_at = now;
+	free(run->sources);
+	run->sources = NULL;
+	memory_refund(POOL_REQUESTS, run_size(run->count));
+	memory_charge(POOL_TABLES, run_size(run->count));
+	shelf->size += run_size(run->count);
+	if (run->answer == ANSWER_SUCCESS) {
+		DL_APPEND2(shelf->answered, run, shelf_prev, shelf_next);
+		DL_APPEND2(contact->answered, run, contact_prev, contact_next);
+		contact->answered_records += (size_t)run->count;
+	} else {
+		DL_APPEND2(shelf->unanswered, run, shelf_prev, shelf_next);
+	}
+	while (contact->answered && contact != run->ledger->before_restart &&
+	       contact->answered_records - (size_t)contact->answered->count >= ANSWERED_PER_CONTACT)
+		run_discard(contact->answered);
+	shelf_tidy(shelf, now);
+}

@@ -1,0 +1,129 @@
+/*
+ * One client's recent records, by which its retries are recognised. It does no I/O and reads no
+ * clock. This is the bookkeeping; the rules are in match.c.
+ *
+ *   run_new --> run_record --> run_open --> ledger_judge --> run_stored or run_failed --+
+ *                                 +-------> run_answered, at any time ------------------+-->
+ * retired
+ *
+ * Until it is retired, a run belongs to its caller. Then it is the ledger's, which forgets it after
+ * retry.window, or sooner for lack of room. Forgetting can cost a duplicate, never a record.
+ *
+ * Records are indexed only once something has to be looked up, which on a good day is never.
+ */
+#ifndef PROXY_RETRY_LEDGER_H
+#define PROXY_RETRY_LEDGER_H
+
+#include <uthash.h>
+
+#include "proxy/retry/index.h"
+
+/* librdkafka's queue holds 100,000 records by default, and all of them can be in doubt. */
+#define ANSWERED_PER_CONTACT 131072
+
+/* The retired runs of all ledgers on one thread, oldest first. */
+struct shelf {
+	struct run *answered, *unanswered;
+	size_t size;
+	size_t fair_size; /* what it may keep when the pool is full */
+	msec window;
+	uint64_t seed;
+	/* Records forgotten for lack of memory. */
+	uint64_t evicted_answered, evicted_credits;
+};
+
+/* A connection, as long as it or one of its runs lasts. */
+struct contact {
+	int64_t id; /* higher for one that was opened later */
+	msec opened, last_request;
+	bool ended;
+	bool broken; /* it ended with a request unanswered */
+	bool stamps_milliseconds;
+	struct run *answered;
+	size_t answered_records;
+	unsigned references;
+};
+
+/* A partition, as long as one of its runs lasts. */
+struct track {
+	uint64_t seed; /* for contents; the same for all partitions of a topic */
+	uint64_t salt; /* for credits; this partition's own */
+	unsigned runs;
+	size_t credits;
+	/* The newest DATED timestamp, its contact's ID, and the newest from any other contact. */
+	int64_t newest_timestamp, newest_contact, runner_up_timestamp;
+	int64_t forgotten_offset; /* no acknowledged record with a key was forgotten above this */
+	struct latest *latest;    /* see latest.h */
+	bool latest_known;
+	UT_hash_handle hh;
+	struct place place;
+};
+
+struct ledger {
+	struct shelf *shelf;
+	struct track *tracks;
+	struct run *runs; /* the judged ones, in that order */
+	size_t entries;   /* in those */
+
+	struct index contents, credits;
+	struct run *first_unindexed;
+	msec last_lookup;
+
+	/* A retry by timestamp comes soon after a new connection, or is no newer than those that
+	 * do. */
+	msec reconnect_ends;
+	int64_t newest_timestamp, doubted_timestamp;
+
+	struct contact *before_restart; /* stands for all connections of earlier processes */
+};
+
+void shelf_init(struct shelf *shelf, const struct proxy_config *config, uint64_t seed);
+/* Forgets what is too old or does not fit. */
+void shelf_tidy(struct shelf *shelf, msec now);
+
+void ledger_init(struct ledger *ledger, struct shelf *shelf);
+/* All runs must be retired, and all contacts closed. */
+void ledger_free(struct ledger *ledger);
+/* Gives back the memory of an index that is no longer used. */
+void ledger_tidy(struct ledger *ledger, msec now);
+
+struct contact *contact_open(struct ledger *ledger, int64_t id, msec opened, msec now);
+/* Says that no answer can reach the client any more. Requests may still come. */
+void contact_end(struct contact *contact);
+void contact_close(struct contact *contact);
+
+/* `contact` is NULL for a run from the journal. The run is charged to POOL_REQUESTS at first. */
+struct run *run_new(struct ledger *ledger, struct contact *contact, const struct place *place,
+                    int32_t count, msec now);
+size_t run_size(int32_t count);
+void run_record(struct run *run, int32_t index, const struct record *record);
+/* Called when all records are in. A run with `acks` of 0 is answered by this. */
+void run_open(struct run *run, struct retry_rules rules, int16_t acks, msec wall);
+/* For a run that was never opened. */
+void run_discard(struct run *run);
+
+/* Makes a run's entries known to later lookups. ledger_judge() does this when it is through. */
+void run_publish(struct run *run);
+/* Entries that were pending now start at `base_offset`, which may be OFFSET_UNKNOWN. */
+void run_stored(struct run *run, int64_t base_offset);
+void run_failed(struct run *run);
+/* Of the first record, if all are contiguous in the log; else OFFSET_UNKNOWN. */
+int64_t run_base_offset(const struct run *run);
+
+/* `error_left` tells an error answer, after which a retry may use the same connection, from none.
+ */
+void run_answered(struct run *run, enum answer_state answer, bool error_left, msec now);
+/* Hands over a run that is settled and answered. It may be freed at once, and so may others. */
+void run_retire(struct run *run, msec now);
+
+/* For match.c and for recovery. */
+void ledger_index(struct ledger *ledger, msec now);
+/* Marks an entry GONE. This frees a retired run that has no other. */
+void run_drop_entry(struct run *run, int32_t index);
+
+static inline uint64_t credit_hash(const struct track *track, const struct entry *entry)
+{
+	return entry->content.high64 ^ track->salt;
+}
+
+#endif

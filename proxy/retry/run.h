@@ -1,0 +1,86 @@
+/* What the ledger remembers of records. A run is the records of one part, and outlives its payload.
+ */
+#ifndef PROXY_RETRY_RUN_H
+#define PROXY_RETRY_RUN_H
+
+#include <xxhash.h>
+
+#include "proxy/config/config.h"
+#include "proxy/produce/part.h"
+
+#define OFFSET_UNKNOWN (-1)
+/* Still to be written, and so later than every record that is stored. */
+#define OFFSET_PENDING INT64_MAX
+
+#define ENTRY_KEY_MASK ((UINT64_C(1) << 56) - 1)
+
+/* These are stored in the journal. */
+enum {
+	/* It stands for no record: the write failed, or a later copy has taken its place. */
+	ENTRY_GONE = 0x01,
+	/* It took the place of an earlier entry. */
+	ENTRY_MOVED = 0x02,
+	/* It may have backed a success before it moved here, so it is never a credit. */
+	ENTRY_SPENT = 0x04,
+	/* The client's clock gave its timestamp, to the millisecond. */
+	ENTRY_DATED = 0x08,
+	/* What was written to its key since is not known. */
+	ENTRY_SUPERSEDED = 0x10,
+	/* This run does not write it. */
+	ENTRY_ABSORBED = 0x20,
+};
+
+/* Each record in the log has at most one entry that is not GONE. */
+struct entry {
+	XXH128_hash_t content; /* of topic, key, value and headers */
+	int64_t timestamp;     /* the client's */
+	int64_t offset;
+	uint64_t key : 56; /* a hash; 0 for the null key */
+	uint64_t flags : 8;
+};
+
+/* Where a MOVED entry came from, for the journal. */
+struct source {
+	uint64_t serial;
+	int32_t index;
+};
+
+enum answer_state {
+	ANSWER_OPEN,
+	ANSWER_SUCCESS, /* it has left, or the request had acks=0 */
+	ANSWER_NEVER,   /* an error has left, or the connection has closed */
+};
+
+struct run {
+	struct ledger *ledger;
+	struct track *track;
+	struct contact *contact;
+	struct retry_rules rules;
+	enum answer_state answer;
+	bool judged, settled, retired;
+	int32_t count;
+	int32_t decided; /* how many entries have been looked up */
+	int32_t live;    /* entries that are not GONE */
+	msec arrived;
+	msec refused_at; /* when an error left for it; NEVER if none did */
+	msec retired_at;
+	int64_t oldest_timestamp, newest_timestamp; /* of DATED entries */
+
+	/* For the journal. */
+	uint64_t serial, position;
+	struct source *sources;
+
+	struct slot *content_slots, *credit_slots; /* while it is indexed */
+	struct run *prev, *next;                   /* in its ledger, once judged */
+	struct run *contact_prev, *contact_next;   /* once retired with a success */
+	struct run *shelf_prev, *shelf_next;       /* once retired */
+	struct entry entries[];
+};
+
+/* A record that was written, or is about to be, and for which no success has left or can leave. */
+static inline bool entry_is_credit(const struct run *run, const struct entry *entry)
+{
+	return run->answer == ANSWER_NEVER && !(entry->flags & (ENTRY_GONE | ENTRY_SPENT));
+}
+
+#endif

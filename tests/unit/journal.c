@@ -1,0 +1,232 @@
+#include "proxy/journal/layout.h"
+#include "tests/unit/bench.h"
+
+TestSuite(journal, .init = bench_start, .fini = bench_stop);
+
+static void crash_with_in_flight(const char *words)
+{
+	ticket_release(produce(words), bench.now);
+	restart();
+}
+
+Test(journal, an_open_batch_goes_again_as_it_was_and_ahead_of_news)
+{
+	write_and_reply("first");
+	crash_with_in_flight("a b");
+	assert_sent("a b", 0, 1);
+	cr_assert_eq(bench.last.stamp.producer_id, FIRST_PRODUCER_ID);
+
+	bench.timestamp++;
+	cr_assert_eq(write_and_reply("a b c").base_offset, 1);
+	assert_log("first a b c");
+	cr_assert_eq(bench.last.stamp.producer_id, FIRST_PRODUCER_ID + 1);
+	cr_assert_eq(bench.last.stamp.sequence, 0);
+}
+
+Test(journal, an_open_batch_survives_crash_after_crash)
+{
+	crash_with_in_flight("a");
+	restart();
+	answer_and_wait(ERR_OUT_OF_ORDER_SEQUENCE_NUMBER);
+	restart();
+	assert_sent("a", 0, 0);
+	cr_assert_eq(bench.last.stamp.producer_id, FIRST_PRODUCER_ID + 1);
+	answer(ERR_NONE);
+	restart();
+	cr_assert(bench.recovered.flights == 0 && bench.recovered.credits == 1);
+}
+
+Test(journal, nothing_is_resent_past_delivery_timeout)
+{
+	ticket_release(produce("a"), bench.now);
+	kill_process();
+	bench.now += bench.config->proxy.delivery_timeout;
+	start_process(THIS_BOOT);
+	cr_assert(bench.requests == 1 && bench.abandoned == 1);
+}
+
+Test(journal, credits_come_back_and_spent_ones_do_not)
+{
+	write_unanswered("a b");
+	bench.timestamp++;
+	write_and_reply("a acknowledged");
+	restart();
+	cr_assert_eq(bench.recovered.credits, 1);
+	bench.timestamp++;
+	write_and_reply("a b acknowledged");
+	assert_log("a b acknowledged a acknowledged");
+}
+
+Test(journal, an_answer_that_died_with_the_process_is_covered_by_its_timestamp)
+{
+	write_and_reply("a");
+	restart();
+	cr_assert_eq(write_and_reply("a").base_offset, 0);
+	restart();
+	cr_assert_eq(write_and_reply("a").base_offset, 0);
+}
+
+Test(journal, after_a_reboot_there_is_no_credit_and_no_resend)
+{
+	write_unanswered("a b");
+	ticket_release(produce("open"), bench.now);
+	kill_process();
+	start_process("second boot");
+	cr_assert_eq(bench.condition, JOURNAL_REBOOTED);
+	cr_assert(bench.recovered.flights == 0 && bench.recovered.credits == 0);
+	write_and_reply("a");
+	bench.timestamp++;
+	write_and_reply("b");
+	assert_log("a b b");
+}
+
+Test(journal, the_ring_wraps_around_a_stuck_flight)
+{
+	bench.leaders[1] = 1;
+	bench.partition = 1;
+	ticket_release(produce("stuck"), bench.now);
+	reconnect();
+	bench.partition = 0;
+	for (int i = 0; i < 1000; i++) {
+		write_and_reply(i % 3 ? "some words" : "and a few words more");
+		if (i % 37 == 0) {
+			restart();
+			cr_assert(bench.condition == JOURNAL_SOUND && bench.recovered.flights == 1);
+		}
+	}
+	cr_assert_gt(bench.recovered.answered, 100);
+}
+
+Test(journal, a_full_one_slows_only_who_fills_it)
+{
+	struct journal_hold holds[JOURNAL_MIN_SIZE / JOURNAL_BLOCK], other;
+	size_t held = 0;
+
+	while (journal_hold(&bench.journal, 0, LITERAL("x"), LITERAL("y"), held, &holds[held]))
+		held++;
+	cr_assert_lt(held, bench.journal.block_count);
+	cr_assert_eq(write_and_reply("healthy").error, ERR_NONE);
+
+	while (journal_hold(&bench.journal, 0, LITERAL("x"), LITERAL("y"), 0, &other))
+		holds[held++] = other;
+	send_and_forget("waits");
+	cr_assert_null(bench.in_flight[0], "a batch is in the journal before it is sent");
+	for (size_t i = 0; i < held; i++)
+		journal_release(&bench.journal, holds[i * 7 % held]);
+	wait_for(100);
+	assert_sent("waits", 0, 1);
+}
+
+Test(journal, a_batch_that_is_too_large_is_written_without_it_and_reported)
+{
+	char words[JOURNAL_MIN_SIZE / 4] = "";
+
+	write_unanswered("k=on");
+	for (size_t i = 0; i < 200; i++)
+		memcpy(words + i * 6, "k=off ", 7);
+	cr_assert_eq(write_and_reply(words).error, ERR_NONE);
+	cr_assert_eq(bench.degraded, 1);
+	restart();
+	cr_assert_eq(bench.recovered.credits, 0, "a credit must not outlive the news of its key");
+}
+
+/* What a damaged journal must never do is bring back the credits that these retries have spent. */
+static void write_history(void)
+{
+	write_unanswered("a b");
+	bench.timestamp++;
+	write_and_reply("a");
+	write_and_reply("b c");
+	ticket_release(produce("open"), bench.now);
+	kill_process();
+}
+
+static struct client *the_client(void *owner, struct span name)
+{
+	return &bench.client;
+}
+
+/* Returns whether the damage was noticed. */
+static bool check_damaged(struct span image)
+{
+	struct journal_survey survey;
+	struct journal journal = {0};
+
+	journal_survey(image, THIS_BOOT, 0, &survey);
+	client_init(&bench.client, bench.client.setup);
+
+	struct recovered found = recover(&journal, &survey, the_client, NULL, bench.now);
+	bool noticed = survey.condition == JOURNAL_DAMAGED;
+	if (found.credits > 0 || found.flights != !noticed || (!noticed && found.answered != 3))
+		cr_assert_fail("%zu credits, %zu flights, %zu answered", found.credits,
+		               found.flights, found.answered);
+	client_free(&bench.client, bench.now);
+	journal_survey_free(&survey);
+	return noticed;
+}
+
+Test(journal, damage_at_any_offset_is_noticed_or_harmless)
+{
+	size_t noticed = 0;
+
+	write_history();
+	for (size_t at = 0; at < sizeof(bench.image); at++) {
+		uint8_t was = bench.image[at];
+
+		bench.image[at] = (uint8_t)(was ^ (was ? 1U << at % 8 : 0xff));
+		noticed += check_damaged((struct span){bench.image, sizeof(bench.image)});
+		bench.image[at] = was;
+	}
+	cr_assert_gt(noticed, HEADER_SIZE);
+	start_process(THIS_BOOT);
+}
+
+Test(journal, a_cut_at_any_offset_is_noticed)
+{
+	size_t noticed = 0;
+
+	write_history();
+	for (size_t len = 0; len < sizeof(bench.image); len++) {
+		uint8_t *cut = must(malloc(len + 1)); /* so that ASan sees a read past it */
+
+		noticed += check_damaged((struct span){memcpy(cut, bench.image, len), len});
+		free(cut);
+	}
+	cr_assert_eq(noticed, sizeof(bench.image));
+	start_process(THIS_BOOT);
+}
+
+Test(journal, a_newer_format_is_told_from_damage)
+{
+	struct journal_survey survey;
+
+	store_int32(bench.image + AT_FORMAT, JOURNAL_FORMAT + 1);
+	store_int32(bench.image + AT_PREAMBLE_CRC,
+	            (int32_t)journal_crc(bench.image, AT_PREAMBLE_CRC));
+	journal_survey((struct span){bench.image, sizeof(bench.image)}, THIS_BOOT, 0, &survey);
+	cr_assert_eq(survey.condition, JOURNAL_TOO_NEW);
+}
+
+/*
+ * The fixture was written on this bench: "done" was answered, "k=lost spent" was not, "spent" was
+ * retried and answered, and "open" was in flight. Every later release must read it like this.
+ */
+Test(journal, format_1_opens_whole)
+{
+	FILE *file = fopen(FIXTURES "/journal-format-1", "rb");
+
+	kill_process();
+	cr_assert_not_null(file);
+	cr_assert_eq(fread(bench.image, 1, sizeof(bench.image), file), sizeof(bench.image));
+	fclose(file);
+	bench.log_end[0] = 3;
+	start_process(THIS_BOOT);
+	cr_assert_eq(bench.condition, JOURNAL_SOUND);
+	assert_sent("open", 0, 3);
+
+	cr_assert_eq(write_and_reply("done").base_offset, 0);
+	bench.timestamp++;
+	cr_assert_eq(write_and_reply("k=lost").base_offset, 1);
+	cr_assert_eq(write_and_reply("open").base_offset, 3);
+	cr_assert_eq(write_and_reply("spent").base_offset, 4);
+}

@@ -1,0 +1,367 @@
+#include "tests/unit/bench.h"
+
+TestSuite(credits, .init = bench_start, .fini = bench_stop);
+TestSuite(timestamps, .init = bench_start, .fini = bench_stop);
+TestSuite(contents, .init = bench_start, .fini = bench_stop);
+
+/* As a client that stamps its records anew at each attempt. */
+static void restamp(void)
+{
+	bench.timestamp++;
+}
+
+static void switch_to(struct origin *origin, struct origin **other)
+{
+	*other = bench.origin;
+	bench.origin = origin;
+}
+
+Test(credits, a_retry_gets_the_offset_of_its_original)
+{
+	write_and_reply("before");
+	write_unanswered("a b");
+	restamp();
+	cr_assert_eq(write_and_reply("a b").base_offset, 1);
+	assert_log("before a b");
+	cr_assert_eq(bench.absorbed[MATCH_UNACKNOWLEDGED], 2);
+}
+
+Test(credits, a_credit_is_spent_once)
+{
+	write_unanswered("same same");
+	restamp();
+	write_and_reply("same same same");
+	write_and_reply("same");
+	assert_log("same same same same");
+}
+
+Test(credits, a_retry_may_be_split_reordered_and_merged_with_news)
+{
+	bench.codec = CODEC_SNAPPY;
+	write_unanswered("a b c d");
+	cr_assert_eq(write_and_reply("d e").base_offset, 3);
+	cr_assert_eq(write_and_reply("b f a").base_offset, -1);
+	cr_assert_eq(write_and_reply("c").base_offset, 2);
+	assert_log("a b c d e f");
+	cr_assert_eq(bench.last.codec, CODEC_SNAPPY);
+}
+
+Test(credits, retries_stacked_in_an_outage_are_written_once)
+{
+	bench.leaders[0] = -1;
+	for (int attempt = 0; attempt < 3; attempt++) {
+		struct ticket *ticket = produce("same same");
+
+		wait_for(bench.config->proxy.answer_timeout);
+		cr_assert_eq(reply(ticket).error, ERR_NOT_LEADER_OR_FOLLOWER);
+		restamp();
+	}
+	bench.leaders[0] = 0;
+	wait_for(SECOND);
+	cr_assert_eq(write_and_reply("same same").base_offset, 0);
+	assert_log("same same");
+}
+
+Test(credits, a_copy_waits_for_its_original_and_is_written_if_that_fails)
+{
+	ticket_release(produce("a"), bench.now);
+	reconnect();
+
+	struct ticket *copy = produce("a");
+	cr_assert_not(ticket_is_due(copy, bench.now));
+	answer(ERR_INVALID_TIMESTAMP);
+	answer(ERR_NONE);
+	cr_assert_eq(reply(copy).error, ERR_NONE);
+	assert_log("a");
+}
+
+Test(credits, an_abandoned_original_gives_none)
+{
+	ticket_release(produce("a"), bench.now);
+	reconnect();
+	wait_for(bench.config->proxy.delivery_timeout);
+	answer_and_wait(ERR_NETWORK_EXCEPTION);
+	cr_assert_eq(bench.abandoned, 1);
+	write_and_reply("a");
+	assert_log("a");
+}
+
+Test(credits, equal_records_of_one_connection_are_no_retries_of_each_other)
+{
+	struct ticket *first = queue("same"), *second = queue("same");
+
+	ticket_release(first, bench.now);
+	ticket_release(second, bench.now);
+	settle_all();
+	assert_log("same same");
+}
+
+Test(credits, acks_0_gives_none)
+{
+	send_and_forget("a");
+	reconnect();
+	write_and_reply("a");
+	assert_log("a a");
+}
+
+Test(credits, key_value_and_partition_must_all_match)
+{
+	write_unanswered("k=v");
+	write_and_reply("k=w j=v v kv");
+	bench.partition = 1;
+	write_and_reply("k=v");
+	assert_log("k=v k=w j=v v kv k=v");
+}
+
+Test(credits, a_credit_lasts_retry_window_from_the_last_attempt)
+{
+	msec window = bench.config->proxy.retry_window;
+
+	write_unanswered("a b");
+	wait_for(window);
+	write_unanswered("a");
+	wait_for(1);
+	shelf_tidy(&bench.shelf, bench.now);
+	write_and_reply("a b");
+	assert_log("a b b");
+}
+
+Test(credits, on_off_on_ends_as_on)
+{
+	write_unanswered("k=on");
+	restamp();
+	write_and_reply("k=off");
+	write_and_reply("k=on");
+	assert_log("k=on k=off k=on");
+}
+
+Test(credits, on_off_on_ends_as_on_within_one_batch)
+{
+	write_unanswered("k=on");
+	restamp();
+	write_and_reply("k=off k=on");
+	assert_log("k=on k=off k=on");
+}
+
+Test(credits, on_off_on_ends_as_on_even_when_the_off_is_forgotten)
+{
+	write_unanswered("k=on");
+	restamp();
+	write_and_reply("k=off");
+	run_discard(bench.shelf.answered);
+	write_and_reply("k=on");
+	assert_log("k=on k=off k=on");
+}
+
+Test(credits, a_retry_with_the_same_timestamp_may_come_after_a_newer_value)
+{
+	write_unanswered("k=on");
+	restamp();
+	write_and_reply("k=off");
+	bench.timestamp--;
+	write_and_reply("k=on");
+	assert_log("k=on k=off");
+}
+
+Test(credits, a_restamped_series_of_updates_is_absorbed_whole)
+{
+	write_and_reply("k=off");
+	write_unanswered("k=on k=off k=on");
+	restamp();
+	write_and_reply("k=on k=off k=on");
+	assert_log("k=off k=on k=off k=on");
+}
+
+Test(credits, an_original_that_comes_after_its_retry_is_dropped)
+{
+	struct origin *old, *young;
+
+	switch_to(new_origin(), &old);
+	write_and_reply("a");
+	switch_to(old, &young);
+	restamp();
+	ticket_release(queue("a b"), bench.now);
+	settle_all();
+	assert_log("a b");
+	origin_close(young);
+}
+
+Test(credits, eviction_takes_answered_records_first_and_is_counted)
+{
+	memory_set_limit(MIB);
+	restart();
+	write_unanswered("credit");
+	while (bench.shelf.evicted_answered == 0)
+		write_and_reply("filler filler filler");
+	cr_assert_leq(memory_used(POOL_TABLES), memory_size(POOL_TABLES));
+	cr_assert_eq(write_and_reply("credit").base_offset, 0);
+}
+
+Test(credits, observe_counts_and_writes)
+{
+	configure(SECTION_LISTENER, "main", "dedup", "observe");
+	write_unanswered("a b");
+	cr_assert_eq(write_and_reply("a b").base_offset, 2);
+	write_and_reply("a");
+	assert_log("a b a b a");
+	cr_assert_eq(bench.absorbed[MATCH_UNACKNOWLEDGED], 2);
+}
+
+/* Returns whether "a" is absorbed when it comes again on a new connection. */
+static bool absorbed_after_reconnect(void)
+{
+	int64_t end = bench.log_end[0];
+
+	wait_for(1);
+	reconnect();
+	write_and_reply("a");
+	return bench.log_end[0] == end;
+}
+
+Test(timestamps, a_lost_answer_can_be_lost_again)
+{
+	write_and_reply("a");
+	for (int i = 0; i < 3; i++)
+		cr_assert(absorbed_after_reconnect());
+	cr_assert_eq(bench.absorbed[MATCH_TIMESTAMP], 3);
+}
+
+Test(timestamps, the_rule_can_be_turned_off)
+{
+	configure(SECTION_LISTENER, "main", "retry.match", "unacknowledged");
+	write_and_reply("a");
+	cr_assert_not(absorbed_after_reconnect());
+}
+
+Test(timestamps, another_timestamp_is_another_record)
+{
+	write_and_reply("a");
+	restamp();
+	cr_assert_not(absorbed_after_reconnect());
+}
+
+Test(timestamps, whole_seconds_prove_nothing)
+{
+	bench.timestamp -= bench.timestamp % SECOND;
+	write_and_reply("a");
+	cr_assert_not(absorbed_after_reconnect());
+}
+
+Test(timestamps, a_fine_clock_may_hit_a_whole_second)
+{
+	write_and_reply("earlier");
+	bench.timestamp += SECOND - bench.timestamp % SECOND;
+	write_and_reply("a");
+	cr_assert(absorbed_after_reconnect());
+	cr_assert(absorbed_after_reconnect());
+}
+
+Test(timestamps, one_far_from_the_clock_proves_nothing)
+{
+	bench.timestamp -= HOUR;
+	write_and_reply("a");
+	cr_assert_not(absorbed_after_reconnect());
+}
+
+Test(timestamps, content_that_the_client_repeats_anywhere_proves_nothing)
+{
+	bench.partition = 1;
+	write_and_reply("a");
+	bench.partition = 0;
+	restamp();
+	write_and_reply("a");
+	cr_assert_not(absorbed_after_reconnect());
+}
+
+Test(timestamps, acks_0_had_no_answer_to_lose)
+{
+	send_and_forget("a");
+	settle_all();
+	cr_assert_not(absorbed_after_reconnect());
+}
+
+Test(timestamps, a_connection_that_is_still_open_must_have_been_silent)
+{
+	struct origin *old;
+
+	write_and_reply("a b");
+	wait_for(1);
+	switch_to(new_origin(), &old);
+
+	struct ticket *twin = produce("a");
+	wait_for(SECOND);
+	settle_all();
+	reply(twin);
+	write_and_reply("b");
+	assert_log("a b a");
+	origin_close(old);
+}
+
+Test(timestamps, a_connection_that_was_there_before_brings_no_retry)
+{
+	struct origin *sibling = new_origin();
+
+	wait_for(1);
+	write_and_reply("a");
+	origin_close(bench.origin);
+	bench.origin = sibling;
+	write_and_reply("a");
+	assert_log("a a");
+}
+
+Test(timestamps, a_retry_that_races_the_end_of_its_old_connection_waits_for_it)
+{
+	struct origin *old, *young = new_origin();
+
+	wait_for(1);
+	write_and_reply("a");
+
+	struct ticket *last = queue("b");
+	switch_to(young, &old);
+	struct ticket *retry = queue("a b");
+	settle_all();
+	ticket_release(last, bench.now);
+	origin_close(old);
+	wait_for(100);
+	cr_assert_eq(reply(retry).base_offset, 0);
+	assert_log("a b");
+}
+
+Test(timestamps, a_connection_remembers_a_bounded_number_of_answers)
+{
+	write_and_reply("a");
+	for (int i = 0; i < ANSWERED_PER_CONTACT / 32; i++)
+		write_and_reply("0 1 2 3 4 5 6 7 8 9 A B C D E F G H I J K L M N O P Q R S T U V");
+	cr_assert_eq(bench.client.ledger.entries, ANSWERED_PER_CONTACT);
+	cr_assert_not(absorbed_after_reconnect());
+}
+
+Test(contents, a_copy_is_absorbed_on_any_partition_and_connection)
+{
+	configure(SECTION_TOPIC, "other*", "retry.match", "unacknowledged");
+	configure(SECTION_TOPIC, "top*", "retry.match", "content");
+	configure(SECTION_TOPIC, "*", "dedup", "observe");
+	write_and_reply("a b");
+	restamp();
+	cr_assert_eq(write_and_reply("b").base_offset, 1);
+	bench.partition = 1;
+	cr_assert_eq(write_and_reply("a").base_offset, -1);
+	assert_log("a b");
+	cr_assert_eq(bench.absorbed[MATCH_CONTENT], 2);
+}
+
+Test(contents, a_copy_on_another_partition_waits_for_its_original)
+{
+	configure(SECTION_LISTENER, "main", "retry.match", "content");
+	bench.leaders[1] = 1;
+
+	struct ticket *original = produce("a");
+	bench.partition = 1;
+	struct ticket *copy = produce("a");
+	cr_assert_eq(bench.requests, 1);
+	answer_and_wait(ERR_INVALID_RECORD);
+	settle_all();
+	cr_assert_eq(reply(original).error, ERR_INVALID_RECORD);
+	cr_assert_eq(reply(copy).error, ERR_NONE);
+	assert_log("a");
+}
