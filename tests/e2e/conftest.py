@@ -57,7 +57,7 @@ def measured(request: pytest.FixtureRequest) -> Callable[[str, object], None]:
     """Adds a labelled figure to the summary at the end of the run."""
     lines = request.config.stash[MEASUREMENTS]
     lines.append(request.node.name)
-    return lambda label, figure: lines.append(f"  {label:<24} {figure}")
+    return lambda label, figure: lines.append(f"  {label:<32} {figure}")
 
 
 @pytest.fixture(scope="session")

@@ -8,8 +8,6 @@ from rig.net import LOOPBACK, Address, has_ipv6, reserve_ports
 from rig.process import Server, run
 from rig.relay import Relay
 
-CLUSTER_ID = "b25jZWdhdGUtdGVzdC1yaQ"
-
 # Quick failover, quick groups and a small footprint.
 _SETTINGS = {
     "auto.create.topics.enable": "false",
@@ -35,8 +33,9 @@ _SETTINGS = {
 class Broker:
     """A client that enters by `direct`, `relayed` or `ipv6` is told addresses of the same kind."""
 
-    def __init__(self, node_id: int, version: str, folder: Path, relay: Relay):
+    def __init__(self, node_id: int, cluster_id: str, version: str, folder: Path, relay: Relay):
         self.id = node_id
+        self._cluster_id = cluster_id
         self.settings: dict[str, object] = {}
         self._classpath = artifacts.broker_classpath(version)
         self._folder = folder
@@ -56,7 +55,7 @@ class Broker:
         properties = self._write_properties()
         if "process.roles" in self.settings and not (self._folder / "data").exists():
             storage = artifacts.java(self._classpath, "kafka.tools.StorageTool")
-            run([*storage, "format", "-t", CLUSTER_ID, "-c", properties])
+            run([*storage, "format", "-t", self._cluster_id, "-c", properties])
         kafka = artifacts.java(self._classpath, "kafka.Kafka")
         self._server = Server([*kafka, properties], self._folder / "broker.log")
 

@@ -62,20 +62,36 @@ class Verdict:
     def is_exactly_once(self) -> bool:
         return not (self.lost or self.duplicated or self.reordered or self.misplaced)
 
+    def since(self, earlier: "Verdict") -> "Verdict":
+        return Verdict(*(count - getattr(earlier, name) for name, count in vars(self).items()))
+
     def __str__(self) -> str:
         return ", ".join(f"{count:,} {name}" for name, count in vars(self).items())
 
 
-def read_log(cluster: Cluster, topic: str) -> Log:
+def read_log(cluster: Cluster, topic: str, known: Log | None = None) -> Log:
+    """What is `known` from an earlier reading is not fetched again."""
+
     def read() -> Log | None:
         metadata = cluster.metadata(topic)
         partitions = {}
         for index in sorted(metadata.topics[topic]):
             with Connection(metadata.leader(topic, index)) as leader:
-                partitions[index] = _read_partition(leader, topic, index)
+                start = known.partitions[index] if known else []
+                partitions[index] = _read_partition(leader, topic, index, start)
         return Log(partitions) if partitions else None
 
     return cluster.retry(f"the log of {topic}", read)
+
+
+def count_records(cluster: Cluster, topic: str) -> int:
+    """Needs only the end offsets, so it suits a long log."""
+    metadata = cluster.metadata(topic)
+    total = 0
+    for index in metadata.topics[topic]:
+        with Connection(metadata.leader(topic, index)) as leader:
+            total += api.end_offset(leader, topic, index)
+    return total
 
 
 def judge(log: Log, producer: Producer) -> Verdict:
@@ -93,9 +109,11 @@ def judge(log: Log, producer: Producer) -> Verdict:
     return Verdict(acknowledged, failed, copies, lost, duplicated, reordered, misplaced)
 
 
-def _read_partition(leader: Connection, topic: str, partition: int) -> list[Batch]:
+def _read_partition(
+    leader: Connection, topic: str, partition: int, start: list[Batch]
+) -> list[Batch]:
     end = api.end_offset(leader, topic, partition)
-    batches: list[Batch] = []
+    batches = list(start)
     while (offset := batches[-1].next_offset if batches else 0) < end:
         batches += api.fetch(leader, topic, partition, offset)
     return batches

@@ -17,6 +17,8 @@ class Client:
     codecs: tuple[str, ...] = ALL_CODECS
     # The Kafka release whose protocol the library is told to speak, if it is not to find out.
     protocol: str = ""
+    # Whether it leaves a connection on which a request has timed out, or retries on the same.
+    hangs_up: bool = True
 
 
 def python_driver(library: str) -> list[str]:
@@ -43,7 +45,7 @@ CLIENTS = {
         # Its default protocol is too old for zstd.
         Client("sarama", partial(go_driver, "sarama"), codecs=ALL_CODECS[:-1]),
         Client("kafka-go", partial(go_driver, "kafka-go")),
-        Client("kafkajs", partial(node_driver, "kafkajs"), codecs=("none", "gzip")),
+        Client("kafkajs", partial(node_driver, "kafkajs"), codecs=("none", "gzip"), hangs_up=False),
         Client("java", partial(java_driver, artifacts.NEWEST_KAFKA)),
     )
 }

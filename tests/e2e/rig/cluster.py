@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import base64
 import itertools
+import os
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -35,6 +37,8 @@ class Cluster:
         self.version = version
         self.relay = Relay()
         self.brokers: dict[int, Broker] = {}
+        # 16 bytes in Base64, as Kafka wants. A leading letter keeps it from looking like a flag.
+        self._id = base64.urlsafe_b64encode(b"o" + os.urandom(15)).decode().rstrip("=")
         self._folder = folder
         self._extra_settings = settings or {}
         self._topic_numbers = itertools.count(1)
@@ -174,7 +178,7 @@ class Cluster:
     def _new_broker(self) -> Broker:
         node_id = next(self._broker_numbers)
         folder = self._folder / f"broker-{node_id}"
-        self.brokers[node_id] = Broker(node_id, self.version, folder, self.relay)
+        self.brokers[node_id] = Broker(node_id, self._id, self.version, folder, self.relay)
         return self.brokers[node_id]
 
     def _settings_for(self, broker: Broker) -> dict[str, object]:

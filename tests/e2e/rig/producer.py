@@ -29,6 +29,7 @@ class Workload:
 
     count: int = 1000
     rate: int | None = None  # records a second
+    interval: float = _TICK  # seconds between the bursts that make up the rate
     acks: int = -1
     retries: int = 100
     request_timeout_ms: int = 30_000
@@ -67,6 +68,7 @@ class Producer:
         client_id: str | None = None,
         held: bool = False,
     ):
+        self.client = client
         self.topic = topic
         self.workload = workload
         self.client_id = topic if client_id is None else client_id
@@ -145,7 +147,7 @@ class Producer:
     def _feed(self) -> None:
         assert self._process.stdin
         rate = self.workload.rate
-        burst = max(1, round(rate * _TICK)) if rate else _MAX_BURST
+        burst = max(1, round(rate * self.workload.interval)) if rate else _MAX_BURST
         sent = 0
         with contextlib.suppress(BrokenPipeError), self._process.stdin as orders:
             while sent < self.workload.count and self._process.poll() is None:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import os
 import re
+import shutil
 import signal
 from collections.abc import Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 from rig.net import LOOPBACK, Address, reserve_ports
-from rig.process import Server
+from rig.process import Command, Server
 from rig.relay import Relay
 
 BINARY = Path(os.environ.get("ONCEGATE") or Path(__file__).resolve().parents[3] / "proxy/oncegate")
@@ -18,13 +20,20 @@ LISTENER = "listener main"
 # The front relay has the proxy's port numbers, on another loopback address.
 _RELAY_HOST = "127.0.0.2"
 _SANITIZER_REPORT = re.compile(r"Sanitizer|runtime error:")
+_RECOVERED = r"journal \S+: (\d+) batches to resend, (\d+) unacknowledged and (\d+) answered"
 
 # Sections of the INI file. A value of None removes a key that the rig would set.
 Config = Mapping[str, Mapping[str, object]]
 
 
+class Recovered(NamedTuple):
+    batches: int
+    unacknowledged: int
+    answered: int
+
+
 class Proxy:
-    """Keeps its ports and its state folder across restarts. Leaving a `with` block closes it.
+    """Keeps its ports and its state folder until it is closed, as leaving a `with` block does.
 
     With `relayed`, it advertises a fault relay that stands between it and its clients.
     """
@@ -42,6 +51,7 @@ class Proxy:
         self.listen = Address(host, ports[0])
         self.address = Address(_RELAY_HOST, ports[0]) if relayed else self.listen
         self.state_dir = folder / "state"
+        self.journal_path = self.state_dir / "journal"
         self.config_path = folder / "oncegate.ini"
         self.log_path = folder / "oncegate.log"
         self.config: dict[str, dict[str, object]] = {
@@ -75,15 +85,27 @@ class Proxy:
         """The log of all runs."""
         return self.log_path.read_text(errors="replace")
 
+    @property
+    def current_log(self) -> str:
+        return self._current.log
+
     def broker_address(self, node_id: int) -> Address:
         """Where clients should be told to find that broker."""
         return Address(self.address.host, self.address.port + 1 + node_id)
 
     def start(self, *, wait_for: str = r"\bready$") -> None:
-        assert not self._server, "already started"
-        self.config_path.write_text(render_ini(self.config))
-        self._server = Server([BINARY, "--config", self.config_path], self.log_path)
+        self._launch()
         self.wait_for_log(wait_for)
+
+    def refusal(self, *, wrapper: Command = ()) -> str:
+        """Runs a proxy that must exit with status 1, and returns the log of that run."""
+        server = self._launch(wrapper)
+        assert self.wait() == 1, server.log
+        return server.log
+
+    def recovered(self) -> Recovered:
+        """What the current run says that it found in the journal."""
+        return Recovered(*map(int, self.wait_for_log(_RECOVERED).groups()))
 
     def wait_for_log(self, pattern: str) -> re.Match[str]:
         """Waits for a match in the log of the current run."""
@@ -124,6 +146,14 @@ class Proxy:
         finally:
             if self._relay:
                 self._relay.close()
+            # pytest keeps the folders of past runs, and a journal is large.
+            shutil.rmtree(self.state_dir, ignore_errors=True)
+
+    def _launch(self, wrapper: Command = ()) -> Server:
+        assert not self._server, "already started"
+        self.config_path.write_text(render_ini(self.config))
+        self._server = Server([*wrapper, BINARY, "--config", self.config_path], self.log_path)
+        return self._server
 
     @property
     def _current(self) -> Server:

@@ -23,6 +23,11 @@ def now_ms() -> int:
     return time.time_ns() // 1_000_000
 
 
+def fine_timestamp() -> int:
+    """About now, but never a whole second, which the proxy would take for a coarse clock."""
+    return now_ms() | 1
+
+
 @dataclass(frozen=True, slots=True)
 class Record:
     value: bytes | None

@@ -33,10 +33,12 @@ class Fault(Enum):
     DROP_AND_CLOSE = "answer dropped, then close"
     DROP_AND_RESET = "answer dropped, then reset"
     DROP_AND_SILENCE = "answer dropped, then silence"
+    DROP_REQUEST = "request dropped, then reset"
     STALL_REQUESTS = "requests stalled"
     STALL_ANSWERS = "answers stalled"
     DELAY = "answers delayed"
     CUT = "link cut"
+    HANG_UP = "hang-up before the answer"  # the sender's doing, which the relay only counts
 
 
 DROPS = (Fault.DROP_AND_CLOSE, Fault.DROP_AND_RESET, Fault.DROP_AND_SILENCE)
@@ -90,6 +92,10 @@ class Relay:
         """
         assert fault in DROPS
         self._rules.append(_Rule(fault, client_id, Api.PRODUCE))
+
+    def drop_request(self, client_id: str | None = None) -> None:
+        """Drops the next Produce request, and resets its connection."""
+        self._rules.append(_Rule(Fault.DROP_REQUEST, client_id, Api.PRODUCE))
 
     def stall_requests(self, client_id: str | None = None, api: int | None = None) -> _Scope:
         """Holds requests back. They are delivered afterwards even if their sender has gone."""
@@ -229,6 +235,8 @@ class _Link:
     async def _read_requests(self, backlog: _Backlog) -> None:
         while data := await _read_frame(self._from_client):
             await backlog.put(_Frame(data, self._note_request(data), time.monotonic()))
+        if Api.PRODUCE in self._api_by_correlation_id.values():
+            self.count(Fault.HANG_UP)
         await backlog.put(None)
 
     async def _read_answers(self, reader: asyncio.StreamReader, backlog: _Backlog) -> None:
@@ -240,6 +248,8 @@ class _Link:
     async def _write_requests(self, backlog: _Backlog, to_server: asyncio.StreamWriter) -> None:
         while frame := await backlog.get():
             await self._stall(Fault.STALL_REQUESTS, frame)
+            if drop := self._rule_for(frame, Fault.DROP_REQUEST):
+                self._drop(drop)
             await _write(to_server, frame)
         # Only half closed, so that the server still works through what it was sent.
         with contextlib.suppress(OSError, RuntimeError):
@@ -267,7 +277,7 @@ class _Link:
         self._relay._withdraw(rule)
         self.count(rule.fault)
         self._silent = True
-        if rule.fault is Fault.DROP_AND_RESET:
+        if rule.fault in (Fault.DROP_AND_RESET, Fault.DROP_REQUEST):
             self.reset()
         elif rule.fault is Fault.DROP_AND_CLOSE:
             # A full close with unread requests would reach the peer as a reset.
