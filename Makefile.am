@@ -76,7 +76,7 @@ proxy_libproxy_a_SOURCES = \
 dist_doc_DATA = README.md LICENSE conf/oncegate.ini
 
 if HAVE_CRITERION
-check_PROGRAMS = tests/unit/unit
+check_PROGRAMS = tests/unit/unit tests/sim/sim
 TESTS = $(check_PROGRAMS)
 else
 check-local:
@@ -97,3 +97,16 @@ tests_unit_unit_SOURCES = \
 	tests/unit/support.c tests/unit/support.h \
 	tests/unit/wire.c \
 	tests/unit/writer.c
+
+# The wrappers let the simulator kill the proxy between any two writes to the journal.
+tests_sim_sim_LDFLAGS = \
+	-Wl,--wrap=journal_hold,--wrap=journal_release,--wrap=journal_append,--wrap=journal_mark
+tests_sim_sim_SOURCES = \
+	tests/sim/app.c \
+	tests/sim/cluster.c \
+	tests/sim/faults.c \
+	tests/sim/gate.c \
+	tests/sim/main.c \
+	tests/sim/promises.c \
+	tests/sim/sim.h \
+	tests/sim/world.c

@@ -117,7 +117,7 @@ void alarm_set(struct alarm *alarm, msec due)
 	if (due >= alarm->due)
 		return;
 
-	msec wait = MAX(due - clock_now(), 0);
+	msec now = clock_now(), wait = MAX(due - now, 0);
 	struct timeval timeout = {wait / SECOND, wait % SECOND * 1000};
 	alarm->due = due;
 	evtimer_add(alarm->event, &timeout);

@@ -155,11 +155,28 @@ void logbook_read_entry(struct logged_item *item, struct entry *entry, struct so
 	entry->offset = cursor_int64(in);
 
 	uint64_t word = (uint64_t)cursor_int64(in);
-	entry->key = (word >> FLAG_BITS) & ENTRY_KEY_MASK;
+	uint64_t key = word >> FLAG_BITS;
+	entry->key = key & ENTRY_KEY_MASK;
 	entry->flags = (uint8_t)word;
 	*source = (struct source){0};
 	if (entry->flags & ENTRY_MOVED) {
 		source->serial = (uint64_t)cursor_int64(in);
 		source->index = cursor_int32(in);
 	}
+}
+
+int64_t logbook_skip_runs(struct logged_item *item)
+{
+	struct logged_run run;
+	struct source source;
+	struct entry entry;
+	int64_t written = 0;
+
+	for (int32_t r = 0; r < item->run_count && !item->in.error; r++) {
+		logbook_read_run(item, &run);
+		written += run.written;
+		for (int32_t i = 0; i < run.count && !item->in.error; i++)
+			logbook_read_entry(item, &entry, &source);
+	}
+	return written;
 }

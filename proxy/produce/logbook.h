@@ -35,5 +35,7 @@ struct logged_run {
 void logbook_read_item(struct span body, struct logged_item *item);
 void logbook_read_run(struct logged_item *item, struct logged_run *run);
 void logbook_read_entry(struct logged_item *item, struct entry *entry, struct source *source);
+/* Reads all runs through, which checks them. Returns how many records they have in the flight. */
+int64_t logbook_skip_runs(struct logged_item *item);
 
 #endif

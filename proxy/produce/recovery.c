@@ -32,23 +32,6 @@ static struct run *find_noted(const struct recovery *recovery, uint64_t serial)
 	return noted ? noted->run : NULL;
 }
 
-/* Reads an item through, so that nothing has to be undone later. Returns its records in flight. */
-static int64_t check_item(struct logged_item *item)
-{
-	struct logged_run run;
-	struct source source;
-	struct entry entry;
-	int64_t written = 0;
-
-	for (int32_t r = 0; r < item->run_count && !item->in.error; r++) {
-		logbook_read_run(item, &run);
-		written += run.written;
-		for (int32_t i = 0; i < run.count && !item->in.error; i++)
-			logbook_read_entry(item, &entry, &source);
-	}
-	return written;
-}
-
 /* Without the run that an entry came from, what happened to its key in between is unknown. */
 static void replay_move(struct recovery *recovery, struct entry *entry, struct source source)
 {
@@ -58,7 +41,8 @@ static void replay_move(struct recovery *recovery, struct entry *entry, struct s
 		entry->flags |= ENTRY_SUPERSEDED;
 		return;
 	}
-	entry->flags |= from->entries[source.index].flags & ENTRY_SUPERSEDED;
+	/* If it is GONE, a later run has taken it from this one while this one was in flight. */
+	entry->flags |= from->entries[source.index].flags & (ENTRY_SUPERSEDED | ENTRY_GONE);
 	run_drop_entry(from, source.index);
 }
 
@@ -97,7 +81,7 @@ static bool restore_note(struct recovery *recovery, const struct journal_item *n
 
 	logbook_read_item(note->body, &item);
 	checked = item;
-	check_item(&checked);
+	logbook_skip_runs(&checked);
 	logbook_read_run(&item, &logged);
 	if (checked.in.error || logged.count == 0 || find_noted(recovery, logged.serial))
 		return false;
@@ -146,7 +130,7 @@ static bool restore_flight(struct recovery *recovery, const struct journal_item 
 
 	logbook_read_item(held->body, &item);
 	checked = item;
-	int64_t written = check_item(&checked);
+	int64_t written = logbook_skip_runs(&checked);
 	if (!batch_read(&checked.in, &batch) || !batch_crc_ok(&batch) || batch.count != written)
 		return false;
 

@@ -1,12 +1,35 @@
 #include "proxy/retry/latest.h"
 
-/* Of a key's records that are no credits: the last, and the last with another content. */
-struct latest {
-	uint64_t key;
+/* Of some records: the last, and the last with another content. */
+struct recent {
 	uint64_t content;
 	int64_t position, other_position;
+};
+
+struct latest {
+	uint64_t key;
+	struct recent credits, others;
 	UT_hash_handle hh;
 };
+
+static void recent_add(struct recent *recent, const struct entry *entry)
+{
+	int64_t position = latest_position(entry);
+
+	if (entry->content.low64 == recent->content) {
+		recent->position = MAX(recent->position, position);
+	} else if (position >= recent->position) {
+		*recent = (struct recent){entry->content.low64, position, recent->position};
+	} else {
+		recent->other_position = MAX(recent->other_position, position);
+	}
+}
+
+static bool recent_follows(const struct recent *recent, const struct entry *credit)
+{
+	return credit->offset < (recent->content == credit->content.low64 ? recent->other_position
+	                                                                  : recent->position);
+}
 
 static struct latest *find(const struct track *track, uint64_t key)
 {
@@ -31,22 +54,10 @@ void latest_forget(struct track *track)
 
 void latest_note(const struct run *run, const struct entry *entry)
 {
-	if (!entry->key || (entry->flags & ENTRY_GONE) || entry_is_credit(run, entry))
-		return;
-
 	struct latest *latest = find(run->track, entry->key);
-	int64_t position = latest_position(entry);
-	if (!latest)
-		return;
-	if (entry->content.low64 == latest->content) {
-		latest->position = MAX(latest->position, position);
-	} else if (position >= latest->position) {
-		latest->other_position = latest->position;
-		latest->position = position;
-		latest->content = entry->content.low64;
-	} else {
-		latest->other_position = MAX(latest->other_position, position);
-	}
+
+	if (latest && !(entry->flags & ENTRY_GONE))
+		recent_add(entry_is_credit(run, entry) ? &latest->credits : &latest->others, entry);
 }
 
 static void add_key(const struct run *run, const struct entry *entry)
@@ -55,7 +66,7 @@ static void add_key(const struct run *run, const struct entry *entry)
 		return;
 
 	struct latest *latest = xcalloc(1, sizeof(*latest));
-	*latest = (struct latest){.key = entry->key, .position = -1, .other_position = -1};
+	latest->key = entry->key;
 	memory_charge(POOL_TABLES, sizeof(*latest));
 	HASH_ADD(hh, run->track->latest, key, sizeof(latest->key), latest);
 }
@@ -71,15 +82,15 @@ static void visit_track(const struct run *judging,
 		visit(judging, &judging->entries[i]);
 }
 
-bool latest_supersedes(const struct run *judging, const struct entry *credit)
+enum news latest_news(const struct run *judging, const struct entry *credit)
 {
 	struct track *track = judging->track;
 
 	if (!credit->key)
-		return false;
+		return NEWS_NONE;
 	if ((credit->flags & ENTRY_SUPERSEDED) || credit->offset < 0 ||
 	    credit->offset < track->forgotten_offset)
-		return true;
+		return NEWS_ACKNOWLEDGED;
 	if (!track->latest_known) {
 		visit_track(judging, add_key);
 		visit_track(judging, latest_note);
@@ -87,6 +98,7 @@ bool latest_supersedes(const struct run *judging, const struct entry *credit)
 	}
 
 	const struct latest *latest = find(track, credit->key);
-	return credit->offset < (latest->content == credit->content.low64 ? latest->other_position
-	                                                                  : latest->position);
+	if (recent_follows(&latest->others, credit))
+		return NEWS_ACKNOWLEDGED;
+	return recent_follows(&latest->credits, credit) ? NEWS_UNACKNOWLEDGED : NEWS_NONE;
 }

@@ -10,8 +10,14 @@
 
 #include "proxy/retry/ledger.h"
 
+enum news {
+	NEWS_NONE,
+	NEWS_UNACKNOWLEDGED, /* another value follows, but its own retry may be on the way */
+	NEWS_ACKNOWLEDGED,   /* another value follows that has had a success, or may get one */
+};
+
 /* `judging` is the run that is being judged, whose decided entries count too. */
-bool latest_supersedes(const struct run *judging, const struct entry *credit);
+enum news latest_news(const struct run *judging, const struct entry *credit);
 /* Takes in an entry of the run that is being judged. */
 void latest_note(const struct run *run, const struct entry *entry);
 void latest_forget(struct track *track);

@@ -37,7 +37,8 @@ static void contact_release(struct contact *contact)
 
 struct contact *contact_open(struct ledger *ledger, int64_t id, msec opened, msec now)
 {
-	ledger->reconnect_ends = now + RECONNECT_LASTS;
+	ledger->last_connect = now;
+	ledger->newest_contact = MAX(ledger->newest_contact, id);
 	ledger->doubted_timestamp = ledger->newest_timestamp;
 	return contact_new(id, opened);
 }
@@ -73,7 +74,7 @@ static struct track *track_hold(struct ledger *ledger, const struct place *place
 		track->seed =
 		    XXH3_64bits_withSeed(place->topic, strlen(place->topic), ledger->shelf->seed);
 		track->salt = XXH3_64bits(place, place_size(place));
-		track->forgotten_offset = OFFSET_UNKNOWN;
+		track->forgotten_offset = track->last_spent = OFFSET_UNKNOWN;
 		memory_charge(POOL_TABLES, sizeof(*track));
 		HASH_ADD(hh, ledger->tracks, place, place_size(place), track);
 	}
@@ -98,7 +99,7 @@ static void index_credits(struct run *run)
 	run->credit_slots = xcalloc((size_t)run->count, sizeof(struct slot));
 	for (int32_t i = 0; i < run->count; i++) {
 		run->credit_slots[i].run = run;
-		if (entry_is_credit(run, &run->entries[i]))
+		if (entry_awaits_retry(run, &run->entries[i]))
 			index_add(&run->ledger->credits, &run->credit_slots[i],
 			          credit_hash(run->track, &run->entries[i]));
 	}
@@ -170,7 +171,7 @@ static void count_credits(struct run *run, int sign)
 	if (!run->judged || run->answer != ANSWER_NEVER)
 		return;
 	for (int32_t i = 0; i < run->count; i++) {
-		if (entry_is_credit(run, &run->entries[i]))
+		if (entry_awaits_retry(run, &run->entries[i]))
 			run->track->credits += (size_t)sign;
 	}
 	latest_forget(run->track);
@@ -230,7 +231,7 @@ static void drop_entry(struct run *run, int32_t index)
 
 	if (entry->flags & ENTRY_GONE)
 		return;
-	if (run->judged && entry_is_credit(run, entry))
+	if (run->judged && entry_awaits_retry(run, entry))
 		run->track->credits--;
 	unindex_entry(run, index);
 	entry->flags |= ENTRY_GONE;
@@ -345,15 +346,23 @@ static void mark_dated(struct run *run, msec wall)
 void run_open(struct run *run, struct retry_rules rules, int16_t acks, msec wall)
 {
 	struct ledger *ledger = run->ledger;
+	msec last_sign = MAX(run->contact->last_request, run->contact->opened);
 
 	run->rules = rules;
+	if (run->track->last_queued)
+		run->track->last_queued->follower = run;
+	run->track->last_queued = run;
+	if (run->arrived - last_sign >= SILENCE && ledger->last_connect >= last_sign &&
+	    ledger->newest_contact > run->contact->id)
+		run->contact->resumed = run->arrived;
+	run->belated = run->arrived - run->contact->resumed < SILENCE;
 	run->contact->last_request = run->arrived;
 	if (acks == 0)
 		run->answer = ANSWER_SUCCESS;
 	else
 		mark_dated(run, wall);
 	ledger->newest_timestamp = MAX(ledger->newest_timestamp, run->newest_timestamp);
-	if (run->arrived < ledger->reconnect_ends)
+	if (run->arrived - ledger->last_connect < RECONNECT_LASTS)
 		ledger->doubted_timestamp = ledger->newest_timestamp;
 }
 
@@ -375,6 +384,8 @@ void run_publish(struct run *run)
 	struct ledger *ledger = run->ledger;
 
 	run->judged = true;
+	if (run->track->last_queued == run)
+		run->track->last_queued = NULL;
 	run->decided = run->count;
 	DL_APPEND(ledger->runs, run);
 	if (!ledger->first_unindexed)

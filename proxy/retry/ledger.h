@@ -21,6 +21,9 @@
 /* librdkafka's queue holds 100,000 records by default, and all of them can be in doubt. */
 #define ANSWERED_PER_CONTACT 131072
 
+/* No client gives up on a connection faster than this. */
+#define SILENCE SECOND
+
 /* The retired runs of all ledgers on one thread, oldest first. */
 struct shelf {
 	struct run *answered, *unanswered;
@@ -36,6 +39,7 @@ struct shelf {
 struct contact {
 	int64_t id; /* higher for one that was opened later */
 	msec opened, last_request;
+	msec resumed; /* when it last spoke after a silence in which the client connected anew */
 	bool ended;
 	bool broken; /* it ended with a request unanswered */
 	bool stamps_milliseconds;
@@ -49,7 +53,9 @@ struct track {
 	uint64_t seed; /* for contents; the same for all partitions of a topic */
 	uint64_t salt; /* for credits; this partition's own */
 	unsigned runs;
-	size_t credits;
+	struct run *last_queued; /* while it is not judged */
+	size_t credits;          /* entries that await a retry, SPENT ones included */
+	int64_t last_spent;      /* the offset of the record judged last, if that was absorbed */
 	/* The newest DATED timestamp, its contact's ID, and the newest from any other contact. */
 	int64_t newest_timestamp, newest_contact, runner_up_timestamp;
 	int64_t forgotten_offset; /* no acknowledged record with a key was forgotten above this */
@@ -71,7 +77,8 @@ struct ledger {
 
 	/* A retry by timestamp comes soon after a new connection, or is no newer than those that
 	 * do. */
-	msec reconnect_ends;
+	msec last_connect;
+	int64_t newest_contact;
 	int64_t newest_timestamp, doubted_timestamp;
 
 	struct contact *before_restart; /* stands for all connections of earlier processes */

@@ -11,7 +11,8 @@
 
 #include "proxy/retry/latest.h"
 
-#define SILENCE SECOND
+/* How far a close can lag behind the last request on its connection. */
+#define CLOSE_LAG ((msec)100)
 /* How many equal entries are looked at before a record counts as new. */
 #define CANDIDATES_MAX 64
 
@@ -50,24 +51,79 @@ static bool may_be_retry_of(const struct run *copy, const struct run *original)
 	return copy->contact != original->contact || original->refused_at <= copy->arrived;
 }
 
-static struct finding find_credit(const struct run *run, const struct entry *entry)
+static const struct entry *credit_in(const struct slot *slot)
+{
+	return &slot->run->entries[slot - slot->run->credit_slots];
+}
+
+/* The next credit with the entry's content, oldest first; `after` is NULL at the start. */
+static const struct slot *next_credit(const struct run *run, const struct entry *entry,
+                                      const struct slot *after)
 {
 	const struct slot *slot =
-	    index_chain(&run->ledger->credits, credit_hash(run->track, entry));
+	    after ? after->next
+	          : index_chain(&run->ledger->credits, credit_hash(run->track, entry));
 
-	for (int seen = 0; slot && seen < CANDIDATES_MAX; slot = slot->next) {
-		int32_t index = (int32_t)(slot - slot->run->credit_slots);
-		const struct entry *credit = &slot->run->entries[index];
+	while (slot && (slot->run->track != run->track || !same_content(credit_in(slot), entry)))
+		slot = slot->next;
+	return slot;
+}
 
-		if (slot->run->track != run->track || !same_content(credit, entry))
-			continue;
-		seen++;
-		if (!may_be_retry_of(run, slot->run))
-			continue;
-		if (credit->offset == OFFSET_PENDING ||
-		    (credit->timestamp == entry->timestamp && (credit->flags & ENTRY_DATED)) ||
-		    !latest_supersedes(run, credit))
-			return found(VERDICT_RETRY, MATCH_UNACKNOWLEDGED, slot->run, index);
+/*
+ * The credit's key has another value after it, which is unacknowledged too. A client that retries
+ * sends that as well, so the records around this one must match the credits around that one.
+ */
+static enum verdict judge_series(const struct run *run, const struct entry *credit, msec now)
+{
+	const struct entry *next = NULL;
+
+	if (run->answer == ANSWER_NEVER ||
+	    (run->track->last_spent >= 0 && run->track->last_spent < credit->offset))
+		return VERDICT_RETRY;
+	if (run->decided + 1 < run->count)
+		next = &run->entries[run->decided + 1];
+	else if (run->follower)
+		next = run->follower->entries;
+	else
+		return now - run->arrived < SILENCE ? VERDICT_WAIT : VERDICT_NEW;
+
+	const struct slot *slot = next_credit(run, next, NULL);
+	return slot && credit_in(slot)->offset > credit->offset ? VERDICT_RETRY : VERDICT_NEW;
+}
+
+static enum verdict judge_credit(const struct run *run, const struct entry *entry,
+                                 const struct entry *credit, msec now)
+{
+	bool same_time = credit->timestamp == entry->timestamp && (credit->flags & ENTRY_DATED);
+
+	/* The timestamp rule has matched it once already, and that answer failed too. */
+	if (credit->flags & ENTRY_SPENT)
+		return same_time && run->rules.match >= MATCH_TIMESTAMP ? VERDICT_RETRY
+		                                                        : VERDICT_NEW;
+	if (credit->offset == OFFSET_PENDING || same_time || run->rules.match == MATCH_CONTENT)
+		return VERDICT_RETRY;
+
+	enum news news = latest_news(run, credit);
+	if (news == NEWS_UNACKNOWLEDGED)
+		return judge_series(run, credit, now);
+	return news == NEWS_NONE ? VERDICT_RETRY : VERDICT_NEW;
+}
+
+static struct finding find_credit(const struct run *run, const struct entry *entry, msec now)
+{
+	const struct slot *slot = NULL;
+
+	for (int seen = 0; seen < CANDIDATES_MAX && (slot = next_credit(run, entry, slot));
+	     seen++) {
+		enum verdict verdict = VERDICT_NEW;
+
+		if (may_be_retry_of(run, slot->run))
+			verdict = judge_credit(run, entry, credit_in(slot), now);
+		if (verdict != VERDICT_NEW)
+			return found(verdict,
+			             credit_in(slot)->flags & ENTRY_SPENT ? MATCH_TIMESTAMP
+			                                                  : MATCH_UNACKNOWLEDGED,
+			             slot->run, (int32_t)(slot - slot->run->credit_slots));
 	}
 	return nothing;
 }
@@ -106,6 +162,13 @@ static bool is_orphan(const struct run *run)
 	return run->answer == ANSWER_NEVER && run->contact->ended;
 }
 
+/* Whether the run may be about to become an orphan. */
+static bool close_may_follow(const struct run *run, msec now)
+{
+	return run->belated && run->answer == ANSWER_OPEN && now - run->arrived < SILENCE &&
+	       now - run->contact->last_request < CLOSE_LAG;
+}
+
 /* No success can leave for an orphan, so dropping it in favour of its retry breaks no promise. */
 static struct finding find_overtaker(const struct run *run, const struct entry *entry)
 {
@@ -113,8 +176,8 @@ static struct finding find_overtaker(const struct run *run, const struct entry *
 
 	for (int seen = 0; seen < CANDIDATES_MAX && next_twin(&twins); seen++) {
 		if (twins.run->track == run->track && twins.run->contact->id > run->contact->id)
-			return found(VERDICT_OVERTAKEN, MATCH_UNACKNOWLEDGED, twins.run,
-			             twins.index);
+			return found(is_orphan(run) ? VERDICT_OVERTAKEN : VERDICT_WAIT,
+			             MATCH_UNACKNOWLEDGED, twins.run, twins.index);
 	}
 	return nothing;
 }
@@ -180,14 +243,23 @@ static struct finding find(const struct run *run, const struct entry *entry, mse
 	struct finding finding = nothing;
 
 	if (run->track->credits > 0)
-		finding = find_credit(run, entry);
-	if (finding.verdict == VERDICT_NEW && is_orphan(run))
+		finding = find_credit(run, entry, now);
+	if (finding.verdict == VERDICT_NEW && (is_orphan(run) || close_may_follow(run, now)))
 		finding = find_overtaker(run, entry);
 	if (finding.verdict == VERDICT_NEW && run->rules.match == MATCH_CONTENT)
 		finding = find_by_content(run, entry);
 	if (finding.verdict == VERDICT_NEW && timestamps_in_doubt(run))
 		finding = find_by_timestamp(run, entry, now);
 	return finding;
+}
+
+/* The journal has a run only once it is settled. Until then, it knows an entry by where it was. */
+static struct source hand_over(struct run *from, int32_t index)
+{
+	if (from->settled)
+		return (struct source){from->serial, index};
+	from->entries[index].flags &= (uint8_t)~ENTRY_MOVED;
+	return from->sources[index];
 }
 
 static void take_place(struct run *run, int32_t index, const struct finding *finding)
@@ -205,7 +277,7 @@ static void take_place(struct run *run, int32_t index, const struct finding *fin
 	}
 	if (!run->sources)
 		run->sources = xcalloc((size_t)run->count, sizeof(*run->sources));
-	run->sources[index] = (struct source){finding->run->serial, finding->index};
+	run->sources[index] = hand_over(finding->run, finding->index);
 	run_drop_entry(finding->run, finding->index);
 }
 
@@ -229,29 +301,53 @@ static void absorb(struct run *run, int32_t index, const struct finding *finding
 
 static bool needs_lookups(const struct run *run)
 {
-	return run->decided > 0 || run->track->credits > 0 || is_orphan(run) ||
+	return run->decided > 0 || run->track->credits > 0 || is_orphan(run) || run->belated ||
 	       run->rules.match == MATCH_CONTENT || timestamps_in_doubt(run);
+}
+
+/*
+ * Other partitions cannot see a run until it is judged in full. Where their records can match it,
+ * it must not stop halfway with entries that it has taken over.
+ */
+static bool must_wait_whole(const struct run *run, msec now)
+{
+	for (int32_t i = run->decided; run->rules.match == MATCH_CONTENT && i < run->count; i++) {
+		if (find(run, &run->entries[i], now).verdict == VERDICT_WAIT)
+			return true;
+	}
+	return false;
+}
+
+static bool look_up(struct run *run, msec now, struct absorbed absorbed[MATCH_LEVELS])
+{
+	ledger_index(run->ledger, now);
+	if (must_wait_whole(run, now))
+		return false;
+	for (; run->decided < run->count; run->decided++) {
+		const struct entry *entry = &run->entries[run->decided];
+		struct finding finding = find(run, entry, now);
+
+		if (finding.verdict == VERDICT_WAIT)
+			return false;
+		if (finding.verdict != VERDICT_NEW)
+			absorb(run, run->decided, &finding, &absorbed[finding.rule]);
+		latest_note(run, entry);
+		run->track->last_spent =
+		    entry->flags & ENTRY_ABSORBED ? entry->offset : OFFSET_UNKNOWN;
+	}
+	return true;
 }
 
 bool ledger_judge(struct run *run, msec now, struct absorbed absorbed[MATCH_LEVELS])
 {
 	if (run->judged)
 		return true;
-	if (needs_lookups(run)) {
-		ledger_index(run->ledger, now);
-		for (; run->decided < run->count; run->decided++) {
-			const struct entry *entry = &run->entries[run->decided];
-			struct finding finding = find(run, entry, now);
-
-			if (finding.verdict == VERDICT_WAIT)
-				return false;
-			if (finding.verdict != VERDICT_NEW)
-				absorb(run, run->decided, &finding, &absorbed[finding.rule]);
-			latest_note(run, entry);
-		}
-	}
-	if (run->track->credits == 0)
+	if (needs_lookups(run) && !look_up(run, now, absorbed))
+		return false;
+	if (run->track->credits == 0) {
 		latest_forget(run->track);
+		run->track->last_spent = OFFSET_UNKNOWN;
+	}
 	run_publish(run);
 	return true;
 }

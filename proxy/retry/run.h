@@ -57,10 +57,12 @@ struct run {
 	struct contact *contact;
 	struct retry_rules rules;
 	enum answer_state answer;
+	bool belated; /* it came just after its contact resumed */
 	bool judged, settled, retired;
 	int32_t count;
-	int32_t decided; /* how many entries have been looked up */
-	int32_t live;    /* entries that are not GONE */
+	int32_t decided;      /* how many entries have been looked up */
+	int32_t live;         /* entries that are not GONE */
+	struct run *follower; /* the next for its partition; valid until this one is judged */
 	msec arrived;
 	msec refused_at; /* when an error left for it; NEVER if none did */
 	msec retired_at;
@@ -77,10 +79,16 @@ struct run {
 	struct entry entries[];
 };
 
+/* Its request has failed, so a retry is to be expected. */
+static inline bool entry_awaits_retry(const struct run *run, const struct entry *entry)
+{
+	return run->answer == ANSWER_NEVER && !(entry->flags & ENTRY_GONE);
+}
+
 /* A record that was written, or is about to be, and for which no success has left or can leave. */
 static inline bool entry_is_credit(const struct run *run, const struct entry *entry)
 {
-	return run->answer == ANSWER_NEVER && !(entry->flags & (ENTRY_GONE | ENTRY_SPENT));
+	return entry_awaits_retry(run, entry) && !(entry->flags & ENTRY_SPENT);
 }
 
 #endif

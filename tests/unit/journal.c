@@ -57,6 +57,20 @@ Test(journal, credits_come_back_and_spent_ones_do_not)
 	assert_log("a b acknowledged a acknowledged");
 }
 
+Test(journal, a_credit_that_changes_hands_twice_in_one_merge_is_still_one_credit)
+{
+	write_unanswered("a");
+	ticket_release(queue("a new"), bench.now);
+	reconnect();
+
+	struct ticket *ticket = produce("a");
+	cr_assert_eq(reply(ticket).base_offset, 0);
+	restart();
+	bench.timestamp++;
+	write_and_reply("a");
+	assert_log("a new a");
+}
+
 Test(journal, an_answer_that_died_with_the_process_is_covered_by_its_timestamp)
 {
 	write_and_reply("a");

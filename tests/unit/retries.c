@@ -153,6 +153,32 @@ Test(credits, on_off_on_ends_as_on_even_when_the_off_is_forgotten)
 	assert_log("k=on k=off k=on");
 }
 
+Test(credits, on_off_on_ends_as_on_when_the_off_failed_too)
+{
+	write_unanswered("k=on");
+	write_unanswered("k=off");
+	restamp();
+
+	struct ticket *ticket = produce("k=on");
+	wait_for(SECOND);
+	settle_all();
+	reply(ticket);
+	assert_log("k=on k=off k=on");
+}
+
+Test(credits, a_restamped_series_may_come_back_in_pieces)
+{
+	write_unanswered("k=1 k=2 k=3");
+	restamp();
+
+	struct ticket *first = produce("k=1"), *second = produce("k=2");
+	wait_for(100);
+	cr_assert_eq(reply(first).base_offset, 0);
+	cr_assert_eq(reply(second).base_offset, 1);
+	write_and_reply("k=3");
+	assert_log("k=1 k=2 k=3");
+}
+
 Test(credits, a_retry_with_the_same_timestamp_may_come_after_a_newer_value)
 {
 	write_unanswered("k=on");

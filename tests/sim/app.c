@@ -1,0 +1,318 @@
+/* Producers, each with the habits of one client library. */
+#include <stdio.h>
+#include <utlist.h>
+
+#include "tests/sim/sim.h"
+
+#define FOR_EVER 1000
+#define BACKOFF 100
+#define BATCH_MAX 6
+
+static const struct style styles[] = {
+    {"Java and kafka-python", 5, FOR_EVER, .reverses = true},
+    {"Java without retries", 5, 0},
+    {"librdkafka", 100, FOR_EVER, .rebuilds = true},
+    {"sarama", 5, 3, .rebuilds = true, .restamps = true},
+    {"kafka-go", 1, 10, .restamps = true},
+    {"kafka-go 0.3", 1, 10, .rebuilds = true, .restamps = true, .repartitions = true},
+    {"aiokafka and ruby-kafka", 1, FOR_EVER},
+    {"pykafka", 1, 3, .rebuilds = true, .undated = true, .goes_last = true},
+    {"kafkajs", 100, 5, .restamps = true, .repartitions = true, .keeps_connection = true},
+    {"kafka-node", 100, 0, .restamps = true, .keeps_connection = true},
+    {"no-kafka", 100, 2, .undated = true, .goes_last = true, .never_times_out = true},
+    {"lua-resty-kafka", 1, 0, .undated = true},
+    {"Scala", 1, 0, .undated = true, .no_acks = true},
+};
+
+static void tick(void *argument);
+
+static void tick_at(struct app *app, msec at)
+{
+	if (at >= app->tick_at)
+		return;
+	app->tick_at = at;
+	schedule(at, tick, app);
+}
+
+void app_init(struct app *app, int id)
+{
+	*app = (struct app){.id = id, .tick_at = NEVER};
+	app->style = &styles[between(0, COUNT_OF(styles) - 1)];
+	app->payload = chance(60) ? PAYLOAD_UNIQUE : chance(50) ? PAYLOAD_CONSTANT : PAYLOAD_TOGGLE;
+	app->level = between(MATCH_UNACKNOWLEDGED,
+	                     app->payload == PAYLOAD_UNIQUE ? MATCH_CONTENT : MATCH_TIMESTAMP);
+	app->codec = chance(96) ? CODEC_NONE : chance(50) ? CODEC_SNAPPY : CODEC_LZ4;
+	app->keyed = app->payload == PAYLOAD_TOGGLE || chance(30);
+	app->backdated = chance(3);
+	/* Twins to the millisecond are the one thing that the timestamp rule may drop. */
+	app->fixed_timestamp =
+	    app->level == MATCH_UNACKNOWLEDGED && app->payload == PAYLOAD_CONSTANT && chance(30);
+	app->timeout = chance(50) ? 1500 : 4000;
+	app->total = chance(20) ? between(1, 4) : between(1, RECORDS_MAX);
+	app->connection_count = between(1, world.partition_count);
+	app->next_record_at = world.now + between(1, 100);
+	trace("app %d is like %s: payload %d, level %s, keyed %d, %d records", id, app->style->name,
+	      app->payload, match_level_names[app->level], app->keyed, app->total);
+	tick_at(app, app->next_record_at);
+}
+
+int app_value(const struct app *app, int record)
+{
+	if (app->payload == PAYLOAD_UNIQUE)
+		return record;
+	return app->payload == PAYLOAD_TOGGLE ? record % 2 : 0;
+}
+
+/* The value is three bytes: the app, the number, and whether brokers refuse it. */
+void app_content(const struct app *app, int value, struct sink *out)
+{
+	uint8_t key = (uint8_t)(app->payload == PAYLOAD_UNIQUE ? value % 3 : 0);
+	uint8_t bytes[] = {(uint8_t)app->id, (uint8_t)value, app->records[value].poison};
+
+	record_content_write((struct span){app->keyed ? &key : NULL, app->keyed},
+	                     (struct span){bytes, sizeof(bytes)}, out);
+}
+
+static msec stamp(const struct app *app)
+{
+	if (app->style->undated)
+		return NO_TIMESTAMP;
+	if (app->fixed_timestamp)
+		return START_TIME + 1;
+	return world.now - (app->backdated ? 48 * HOUR : 0);
+}
+
+/* An app that switches one key waits for each outcome, or it could not know the key's state. */
+static bool may_make_record(const struct app *app)
+{
+	return app->made < app->total && (app->payload != PAYLOAD_TOGGLE || app->made == 0 ||
+	                                  app->records[app->made - 1].state >= RECORD_ACKNOWLEDGED);
+}
+
+static void make_record(struct app *app)
+{
+	app->records[app->made++] = (struct app_record){
+	    .partition = app->payload == PAYLOAD_TOGGLE ? 0 : between(0, world.partition_count - 1),
+	    .rank = ++app->ranks,
+	    .poison = app->payload == PAYLOAD_UNIQUE && between(0, 299) == 0,
+	    .timestamp = stamp(app),
+	    .not_before = world.now + (chance(50) ? between(0, 20) : 0),
+	    .offset = -1};
+	app->next_record_at = world.now + (chance(75) ? between(1, 5) : between(1, 1200));
+	tallies[TALLY_RECORDS]++;
+}
+
+static void requeue(struct app *app, struct app_record *record, bool retriable)
+{
+	const struct style *style = app->style;
+
+	record->state =
+	    retriable && record->attempts <= style->retries ? RECORD_QUEUED : RECORD_FAILED;
+	record->not_before = world.now + BACKOFF;
+	tick_at(app, record->not_before);
+	if (style->goes_last)
+		record->rank = ++app->ranks;
+	if (style->reverses)
+		record->rank = (int)(record - app->records) - record->batch * RECORDS_MAX;
+	if (style->rebuilds || style->repartitions)
+		record->batch = 0;
+	if (style->repartitions && !app->keyed && record->state == RECORD_QUEUED)
+		record->partition = between(0, world.partition_count - 1);
+}
+
+static void give_up(struct request *request)
+{
+	struct app *app = request->connection->app;
+
+	LL_DELETE2(request->connection->awaited, request, next_at_app);
+	request->given_up = true;
+	for (int i = 0; i < request->count; i++)
+		requeue(app, &app->records[request->records[i]], true);
+}
+
+static msec upstream_arrival(struct connection *connection)
+{
+	return delay(&connection->up_clear_at, between(1, 3));
+}
+
+void app_sees_close(void *argument)
+{
+	struct connection *connection = argument;
+	struct app *app = connection->app;
+
+	if (connection->app_closed)
+		return;
+	trace("app %d closes connection %d", app->id, (int)connection->id);
+	connection->app_closed = true;
+	app->overtaken |= connection->up_clear_at > world.now + 3 ||
+	                  (connection->severed && world.now - connection->last_read < SECOND);
+	while (connection->awaited) {
+		/* Until the close comes, the proxy has every reason to think that its answer will
+		 * be read. */
+		app->close_unseen |=
+		    connection->severed ||
+		    connection->up_clear_at > MAX(connection->awaited->arrives, world.now) + 20;
+		give_up(connection->awaited);
+	}
+	for (int i = 0; i < app->connection_count; i++) {
+		if (app->connections[i] == connection)
+			app->connections[i] = NULL;
+	}
+	schedule(upstream_arrival(connection), gate_sees_close, connection);
+	tick_at(app, world.now + BACKOFF);
+}
+
+void app_answered(void *argument)
+{
+	struct request *request = argument;
+	struct app *app = request->connection->app;
+	bool lost = request->given_up || request->connection->deaf;
+
+	for (int i = 0; i < request->count; i++) {
+		struct app_record *record = &app->records[request->records[i]];
+		struct produced_partition *result = &request->results[request->partitions[i]];
+
+		if (lost) {
+			app->lost_answer |= result->error == ERR_NONE;
+		} else if (result->error == ERR_NONE) {
+			record->state = RECORD_ACKNOWLEDGED;
+			record->offset = result->base_offset < 0 ? -1 : result->base_offset++;
+		} else {
+			requeue(app, record, result->error == ERR_NOT_LEADER_OR_FOLLOWER);
+		}
+	}
+	trace("app %d %s the answer to its request of %d", app->id, lost ? "misses" : "gets",
+	      (int)(request->sent_at - START_TIME));
+	if (!lost)
+		LL_DELETE2(request->connection->awaited, request, next_at_app);
+	tick_at(app, world.now);
+}
+
+/* The first in the partition's queue, if it may go now. */
+static struct app_record *next_to_send(struct app *app, int partition)
+{
+	struct app_record *first = NULL;
+
+	for (struct app_record *record = app->records; record < app->records + app->made;
+	     record++) {
+		if (record->state == RECORD_QUEUED && record->partition == partition &&
+		    (!first || record->rank < first->rank))
+			first = record;
+	}
+	if (first && first->not_before > world.now)
+		tick_at(app, first->not_before);
+	return first && first->not_before <= world.now ? first : NULL;
+}
+
+static void fill_batch(struct app *app, struct request *request, int partition)
+{
+	struct app_record *record = next_to_send(app, partition);
+	struct batch_builder builder = {0};
+	int sealed = record ? record->batch : 0, room = sealed ? BATCH_MAX : between(1, BATCH_MAX);
+
+	app->batches++;
+	for (; record && record->batch == sealed && builder.count < room;
+	     record = next_to_send(app, partition)) {
+		struct sink content = {0};
+		int index = (int)(record - app->records);
+
+		record->state = RECORD_SENT;
+		record->attempts++;
+		record->batch = sealed ? sealed : app->batches;
+		if (app->style->restamps)
+			record->timestamp = stamp(app);
+		app_content(app, app_value(app, index), &content);
+		batch_builder_add(&builder, record->timestamp, sink_span(&content));
+		sink_free(&content);
+		request->partitions[request->count] = partition;
+		request->records[request->count++] = index;
+		trace("app %d sends record %d to partition %d", app->id, index, partition);
+	}
+	if (builder.count > 0)
+		request->batches[partition] = batch_builder_finish(&builder, app->codec);
+}
+
+static struct connection *connect_to_gate(struct app *app)
+{
+	struct connection *connection = xcalloc(1, sizeof(*connection));
+
+	connection->app = app;
+	connection->id = ++world.connections_made;
+	LL_PREPEND2(world.connections, connection, next_made);
+	schedule(upstream_arrival(connection), gate_accept, connection);
+	trace("app %d opens connection %d", app->id, (int)connection->id);
+	return connection;
+}
+
+static bool send_request(struct app *app, int slot)
+{
+	struct connection **connection = &app->connections[slot];
+	struct request draft = {.sent_at = world.now}, *request;
+	int open = 0;
+
+	if (*connection)
+		LL_COUNT2((*connection)->awaited, request, open, next_at_app);
+	for (int p = slot; p < world.partition_count && open < app->style->in_flight;
+	     p += app->connection_count)
+		fill_batch(app, &draft, p);
+	if (draft.count == 0)
+		return false;
+	if (!*connection)
+		*connection = connect_to_gate(app);
+	draft.connection = *connection;
+	request = memcpy(xcalloc(1, sizeof(draft)), &draft, sizeof(draft));
+	LL_PREPEND2(world.requests, request, next_made);
+	request->arrives = upstream_arrival(*connection);
+	schedule(request->arrives, gate_request, request);
+	for (int i = 0; app->style->no_acks && i < request->count; i++)
+		app->records[request->records[i]].state = RECORD_ACKNOWLEDGED;
+	if (!app->style->no_acks)
+		LL_APPEND2((*connection)->awaited, request, next_at_app);
+	return true;
+}
+
+static void watch_timeouts(struct app *app, struct connection *connection)
+{
+	/* Even a client without a timeout has an operator, who restarts it in the end. */
+	msec timeout = app->style->never_times_out ? 20 * SECOND : app->timeout;
+
+	while (connection && connection->awaited) {
+		if (world.now < connection->awaited->sent_at + timeout) {
+			tick_at(app, connection->awaited->sent_at + timeout);
+			return;
+		}
+		app->retried_while_open |= app->style->keeps_connection;
+		if (app->style->keeps_connection)
+			give_up(connection->awaited);
+		else
+			app_sees_close(connection);
+	}
+}
+
+static void tick(void *argument)
+{
+	struct app *app = argument;
+
+	if (app->tick_at != world.now)
+		return;
+	app->tick_at = NEVER;
+	if (world.now >= app->next_record_at && may_make_record(app))
+		make_record(app);
+	for (int slot = 0; slot < app->connection_count; slot++) {
+		watch_timeouts(app, app->connections[slot]);
+		while (send_request(app, slot))
+			continue;
+		watch_timeouts(app, app->connections[slot]);
+	}
+	if (may_make_record(app))
+		tick_at(app, MAX(app->next_record_at, world.now + 1));
+}
+
+bool app_is_done(const struct app *app)
+{
+	for (int i = 0; i < app->made; i++) {
+		if (app->records[i].state < RECORD_ACKNOWLEDGED)
+			return false;
+	}
+	return app->made == app->total;
+}

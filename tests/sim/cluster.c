@@ -1,0 +1,175 @@
+/* Brokers that check sequences as Kafka does, and fail as it does. */
+#include "tests/sim/sim.h"
+
+#define STATE_EXPIRY (24 * HOUR)
+
+struct partition partitions[PARTITIONS_MAX];
+
+void cluster_init(void)
+{
+	for (int i = 0; i < world.partition_count; i++) {
+		partitions[i].leader = between(0, BROKERS - 1);
+		partitions[i].length = partitions[i].producer_count = 0;
+		partitions[i].denied_until = 0;
+	}
+}
+
+void cluster_restart(struct partition *partition)
+{
+	for (int i = 0; i < partition->producer_count; i++)
+		partition->producers[i].remembered = 1;
+}
+
+/* It goes by the records' own timestamps, not by when they came. */
+void cluster_expire_state(void)
+{
+	for (struct partition *partition = partitions;
+	     partition < partitions + world.partition_count; partition++) {
+		for (int i = partition->producer_count - 1; i >= 0; i--) {
+			if (world.now - partition->producers[i].timestamp >= STATE_EXPIRY)
+				partition->producers[i] =
+				    partition->producers[--partition->producer_count];
+		}
+	}
+	world.state_expired = true;
+}
+
+static struct producer_state *state_of(struct partition *partition, int64_t producer_id)
+{
+	for (int i = 0; i < partition->producer_count; i++) {
+		if (partition->producers[i].last.producer_id == producer_id)
+			return &partition->producers[i];
+	}
+	return NULL;
+}
+
+static bool has_poison(const struct batch *batch)
+{
+	struct batch_reader reader;
+	struct record record;
+	bool poison = batch_reader_open(&reader, batch, MIB) != INFLATED;
+
+	while (batch_reader_next(&reader, &record))
+		poison |= record.value.data[2];
+	batch_reader_close(&reader);
+	return poison;
+}
+
+static void append_records(struct partition *partition, const struct batch *batch)
+{
+	struct batch_reader reader;
+	struct record record;
+	int index = (int)(partition - partitions);
+
+	if (batch_reader_open(&reader, batch, MIB) != INFLATED ||
+	    partition->length + batch->count > LOG_MAX)
+		abort();
+	while (batch_reader_next(&reader, &record)) {
+		struct log_entry entry = {&world.apps[record.value.data[0]], record.value.data[1]};
+
+		trace("partition %d offset %d: app %d value %d", index, partition->length,
+		      entry.app->id, entry.value);
+		promises_check_append(index, batch, &record, entry);
+		partition->log[partition->length++] = entry;
+	}
+	batch_reader_close(&reader);
+}
+
+static int64_t append(struct partition *partition, struct producer_state *state,
+                      const struct batch *batch)
+{
+	if (!state)
+		state =
+		    memset(&partition->producers[partition->producer_count++], 0, sizeof(*state));
+	if (state->last.epoch != batch->stamp.epoch)
+		state->remembered = 0;
+	memmove(state->batches + 1, state->batches,
+	        sizeof(state->batches) - sizeof(state->batches[0]));
+	state->remembered = MIN(state->remembered + 1, (int)COUNT_OF(state->batches));
+	state->batches[0].sequence = batch->stamp.sequence;
+	state->batches[0].count = batch->count;
+	state->batches[0].offset = partition->length;
+	state->last = batch->stamp;
+	state->last.sequence = sequence_after(batch->stamp.sequence, batch->count);
+	state->timestamp = batch->max_timestamp;
+	append_records(partition, batch);
+	return state->batches[0].offset;
+}
+
+/* Without state for the producer, any sequence goes. With it, content is never compared. */
+static int16_t check_and_append(struct partition *partition, const struct batch *batch,
+                                int64_t *offset)
+{
+	struct producer_state *state = state_of(partition, batch->stamp.producer_id);
+	struct stamp stamp = batch->stamp;
+
+	if (state && stamp.epoch < state->last.epoch)
+		return ERR_INVALID_PRODUCER_EPOCH;
+	for (int i = 0; state && stamp.epoch == state->last.epoch && i < state->remembered; i++) {
+		if (state->batches[i].sequence == stamp.sequence &&
+		    state->batches[i].count == batch->count) {
+			*offset = state->batches[i].offset;
+			tallies[TALLY_REPEATS_RECOGNISED]++;
+			return ERR_NONE;
+		}
+	}
+	if (state && stamp.sequence != (stamp.epoch > state->last.epoch ? 0 : state->last.sequence))
+		return ERR_OUT_OF_ORDER_SEQUENCE_NUMBER;
+	*offset = append(partition, state, batch);
+	return ERR_NONE;
+}
+
+static int16_t produce(int broker, struct span bytes, struct produced_partition *result)
+{
+	static const int16_t after_append[] = {ERR_UNKNOWN_SERVER_ERROR,
+	                                       ERR_UNKNOWN_TOPIC_OR_PARTITION,
+	                                       ERR_NOT_LEADER_OR_FOLLOWER,
+	                                       ERR_REQUEST_TIMED_OUT,
+	                                       ERR_NOT_ENOUGH_REPLICAS_AFTER_APPEND,
+	                                       ERR_KAFKA_STORAGE_ERROR};
+	struct partition *partition = &partitions[result->index];
+	struct cursor in = cursor_over(bytes);
+	struct batch batch;
+
+	if (!batch_read(&in, &batch) || !batch_crc_ok(&batch) || batch.stamp.producer_id < 0) {
+		broken("a batch is malformed, or has no producer ID");
+		return ERR_CORRUPT_MESSAGE;
+	}
+	if (world.now < partition->denied_until)
+		return ERR_TOPIC_AUTHORIZATION_FAILED;
+	if (partition->leader != broker)
+		return ERR_NOT_LEADER_OR_FOLLOWER;
+	if (fault_strikes(world.error_rate / 2))
+		return ERR_NOT_ENOUGH_REPLICAS;
+	if (has_poison(&batch))
+		return ERR_INVALID_RECORD;
+
+	int16_t error = check_and_append(partition, &batch, &result->base_offset);
+	if (error == ERR_NONE && fault_strikes(world.error_rate))
+		return after_append[between(0, COUNT_OF(after_append) - 1)];
+	return error;
+}
+
+void cluster_receive(void *argument)
+{
+	struct shipment *shipment = argument;
+
+	if (world.now < world.stalled_until[shipment->broker]) {
+		/* Requests of several connections resume in any order. */
+		schedule(world.stalled_until[shipment->broker] + between(0, 20), cluster_receive,
+		         shipment);
+		return;
+	}
+	for (int i = 0; i < shipment->count; i++) {
+		struct produced_partition *result = &shipment->results[i];
+
+		result->error = produce(shipment->broker, sink_span(&shipment->batches[i]), result);
+		shipment->app->write_refused |= result->error == ERR_TOPIC_AUTHORIZATION_FAILED;
+		trace("broker %d answers %d for partition %d", shipment->broker, result->error,
+		      result->index);
+	}
+	if (!fault_strikes(world.link_fault_rate))
+		schedule(world.now + between(1, 12), gate_shipment_answered, shipment);
+	else if (chance(70))
+		schedule(world.now + between(1, 12), gate_shipment_failed, shipment);
+}

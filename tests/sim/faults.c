@@ -1,0 +1,115 @@
+/* Each seed picks some kinds of fault, so that most runs leave the strictest promises in force. */
+#include "tests/sim/sim.h"
+
+static struct partition *some_partition(void)
+{
+	return &partitions[between(0, world.partition_count - 1)];
+}
+
+static struct connection *some_connection(void)
+{
+	const struct app *app = &world.apps[between(0, world.app_count - 1)];
+
+	return app->connections[between(0, app->connection_count - 1)];
+}
+
+static void elect_leader(void *partition)
+{
+	((struct partition *)partition)->leader = between(0, BROKERS - 1);
+}
+
+static void restart_leader(void *unused)
+{
+	struct partition *partition = some_partition();
+
+	trace("fault: the leader of partition %d restarts", (int)(partition - partitions));
+	partition->leader = -1;
+	cluster_restart(partition);
+	cluster_expire_state();
+	schedule(world.now + (chance(70) ? between(0, 500) : between(0, 9000)), elect_leader,
+	         partition);
+}
+
+static void stall_broker(void *unused)
+{
+	trace("fault: a broker stalls");
+	world.stalled_until[between(0, BROKERS - 1)] = world.now + between(100, 9000);
+}
+
+static void stall_broker_for_long(void *unused)
+{
+	trace("fault: a broker stalls past delivery.timeout");
+	world.stalled_until[between(0, BROKERS - 1)] = world.now + between(14000, 25000);
+}
+
+static void deny_topic(void *unused)
+{
+	trace("fault: an ACL is withdrawn for a while");
+	some_partition()->denied_until = world.now + between(1, 1500);
+}
+
+static void reset_connection(void *unused)
+{
+	struct connection *connection = some_connection();
+
+	if (!connection)
+		return;
+	trace("fault: connection %d is reset", (int)connection->id);
+	connection->deaf = true;
+	schedule(world.now + between(0, 10), app_sees_close, connection);
+}
+
+static void silence_connection(void *unused)
+{
+	struct connection *connection = some_connection();
+
+	if (!connection || connection->app->style->keeps_connection ||
+	    connection->app->style->no_acks)
+		return;
+	connection->deaf = true;
+	connection->severed = chance(50);
+	trace("fault: connection %d falls silent%s", (int)connection->id,
+	      connection->severed ? " both ways" : "");
+}
+
+static void delay_requests(void *unused)
+{
+	struct connection *connection = some_connection();
+
+	if (!connection)
+		return;
+	trace("fault: the requests of connection %d are delayed", (int)connection->id);
+	delay(&connection->up_clear_at, between(1000, 6000));
+}
+
+static void kill_gate(void *unused)
+{
+	gate_kill(chance(30) ? 0 : between(1, 12), false);
+}
+
+static void kill_gate_and_journal(void *unused)
+{
+	gate_kill(chance(30) ? 0 : between(1, 12), true);
+}
+
+void faults_plan(void)
+{
+	static const struct {
+		void (*strike)(void *);
+		int percent; /* of seeds */
+	} kinds[] = {
+	    {restart_leader, 50}, {stall_broker, 50},     {stall_broker_for_long, 8},
+	    {deny_topic, 10},     {reset_connection, 35}, {silence_connection, 25},
+	    {delay_requests, 25}, {kill_gate, 45},        {kill_gate_and_journal, 10},
+	};
+	int span = chance(50) ? 1500 : 8000;
+
+	world.faults_end = world.now + span;
+	world.link_fault_rate = chance(50) ? between(0, 30) : 0;
+	world.error_rate = chance(50) ? between(0, 30) : 0;
+	for (size_t i = 0; i < COUNT_OF(kinds); i++) {
+		for (int left = chance(kinds[i].percent) ? between(1, 4) : 0; left > 0; left--)
+			schedule(world.now + between(0, span), kinds[i].strike, NULL);
+	}
+	schedule(world.faults_end + 30 * SECOND, gate_spare, NULL);
+}

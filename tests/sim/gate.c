@@ -1,0 +1,489 @@
+/* Stands in for sessions and couriers around the production client, and dies on command. */
+#include <stdio.h>
+#include <utlist.h>
+
+#include "proxy/produce/name.h"
+#include "proxy/produce/recovery.h"
+#include "tests/sim/sim.h"
+
+#define JOURNAL_MAX_SIZE (128 * KIB)
+#define REQUEST_TIMEOUT SECOND
+
+struct seat {
+	struct app *app;
+	struct client client;
+	struct client_name storage;
+	struct span name;
+	int leaders[PARTITIONS_MAX]; /* as far as it knows */
+	bool asking_for_id;
+	msec step_at;
+};
+
+static struct {
+	struct config *config;
+	int process, boots;
+	bool running, dying, spoil_journal;
+	int writes_to_live;
+	struct app *answering;
+	struct seat seats[APPS_MAX];
+	struct shelf shelf;
+	struct journal journal;
+	size_t journal_size;
+	_Alignas(uint64_t) uint8_t image[JOURNAL_MAX_SIZE];
+	uint8_t image_at_death[JOURNAL_MAX_SIZE];
+} gate;
+
+/* --- Dying. The code runs on to the end of the event, but nothing that it does gets out. --- */
+
+static void die(void)
+{
+	if (!gate.dying)
+		memcpy(gate.image_at_death, gate.image, gate.journal_size);
+	gate.dying = true;
+}
+
+static void count_write(void)
+{
+	if (gate.writes_to_live > 0 && --gate.writes_to_live == 0)
+		die();
+}
+
+void gate_kill(int writes, bool spoil_journal)
+{
+	if (!gate.running)
+		return;
+	gate.spoil_journal = spoil_journal;
+	gate.writes_to_live = writes;
+	if (writes == 0)
+		die();
+}
+
+void gate_spare(void *unused)
+{
+	gate.writes_to_live = 0;
+}
+
+__typeof__(journal_hold) __real_journal_hold, __wrap_journal_hold;
+__typeof__(journal_release) __real_journal_release, __wrap_journal_release;
+__typeof__(journal_append) __real_journal_append, __wrap_journal_append;
+__typeof__(journal_mark) __real_journal_mark, __wrap_journal_mark;
+
+bool __wrap_journal_hold(struct journal *journal, msec time, struct span first, struct span second,
+                         size_t blocks_held, struct journal_hold *hold)
+{
+	bool held = __real_journal_hold(journal, time, first, second, blocks_held, hold);
+
+	count_write();
+	return held;
+}
+
+void __wrap_journal_release(struct journal *journal, struct journal_hold hold)
+{
+	__real_journal_release(journal, hold);
+	count_write();
+}
+
+uint64_t __wrap_journal_append(struct journal *journal, msec time, struct span body, bool marked)
+{
+	uint64_t position = __real_journal_append(journal, time, body, marked);
+
+	count_write();
+	return position;
+}
+
+void __wrap_journal_mark(struct journal *journal, uint64_t position)
+{
+	/* A success that is marked and never leaves is as good as lost on its way. */
+	gate.answering->lost_answer |= gate.writes_to_live > 0 && !gate.dying;
+	__real_journal_mark(journal, position);
+	count_write();
+}
+
+/* --- The broker side --- */
+
+static void wake(void *unused)
+{
+}
+
+static void refresh_leaders(void *argument)
+{
+	struct seat *seat = argument;
+
+	for (int i = 0; i < world.partition_count; i++)
+		seat->leaders[i] = partitions[i].leader;
+}
+
+static int32_t find_leader(void *self, const struct place *place, int16_t *error)
+{
+	struct seat *seat = self;
+
+	if (seat->leaders[place->partition] < 0)
+		refresh_leaders(seat);
+	return seat->leaders[place->partition];
+}
+
+static void note_retry(void *self, const struct place *place, int16_t error)
+{
+	schedule(world.now + between(1, 30), refresh_leaders, self);
+}
+
+static void give_producer_id(void *argument)
+{
+	struct seat *seat = argument;
+
+	if (gate.running && seat->asking_for_id)
+		writer_set_producer_id(&seat->client.writer, ++world.next_producer_id);
+	seat->asking_for_id = false;
+}
+
+static void want_producer_id(void *self)
+{
+	struct seat *seat = self;
+
+	if (!seat->asking_for_id)
+		schedule(world.now + between(1, 30), give_producer_id, seat);
+	seat->asking_for_id = true;
+}
+
+static void send_flights(void *self, int32_t broker, const struct lane *lanes)
+{
+	if (gate.dying)
+		return;
+
+	struct shipment *shipment = xcalloc(1, sizeof(*shipment));
+	*shipment = (struct shipment){
+	    .app = ((struct seat *)self)->app, .broker = broker, .process = gate.process};
+	LL_PREPEND2(world.shipments, shipment, next_made);
+	for (const struct lane *lane = lanes; lane; lane = lane->next) {
+		shipment->results[shipment->count] =
+		    (struct produced_partition){lane->place.partition, .log_append_time = -1};
+		sink_put(&shipment->batches[shipment->count++], lane->flight.payload.bytes,
+		         lane->flight.payload.len);
+		trace("gate sends %d records of app %d for partition %d as %d/%d/%d",
+		      lane->flight.count, shipment->app->id, lane->place.partition,
+		      (int)lane->stamp.producer_id, lane->stamp.epoch, lane->stamp.sequence);
+	}
+	schedule(world.now + REQUEST_TIMEOUT, gate_shipment_failed, shipment);
+	/* A request on a link that fails may be lost, or land long after its own retry. */
+	if (!fault_strikes(world.link_fault_rate / 2))
+		schedule(world.now + between(1, 12), cluster_receive, shipment);
+	else if (chance(50))
+		schedule(world.now + between(1, 4000), cluster_receive, shipment);
+}
+
+static void end_shipment(struct shipment *shipment, const struct produce_response *response)
+{
+	if (!shipment->over && gate.running && shipment->process == gate.process)
+		writer_answered(&gate.seats[shipment->app->id].client.writer, shipment->broker,
+		                response, world.now);
+	shipment->over = true;
+}
+
+void gate_shipment_answered(void *argument)
+{
+	struct shipment *shipment = argument;
+	struct produced_topic topic = {span_of(TOPIC), {shipment->results, shipment->count}};
+
+	end_shipment(shipment, &(struct produce_response){{&topic, 1}, fault_strikes(1) ? 200 : 0});
+}
+
+void gate_shipment_failed(void *shipment)
+{
+	end_shipment(shipment, NULL);
+}
+
+static void report_failure(void *self, struct span topic, int32_t partition,
+                           const struct outcome *outcome)
+{
+	struct app *app = ((struct seat *)self)->app;
+
+	trace("gate fails a write of app %d with %d%s", app->id, outcome->error,
+	      outcome->abandoned ? ", abandoned" : "");
+	app->abandoned |= outcome->abandoned;
+	app->write_failed = true;
+	tallies[TALLY_ABANDONED] += outcome->abandoned;
+}
+
+static void report_degraded(void *self, const struct place *place, const char *why)
+{
+	world.forgot = true;
+}
+
+static void report_absorbed(void *self, const struct place *place, struct retry_rules rule,
+                            const struct absorbed *absorbed)
+{
+	trace("gate absorbs %d records from offset %d by %s", absorbed->count,
+	      (int)absorbed->first_offset, match_level_names[rule.match]);
+	tallies[TALLY_BY_CREDIT + rule.match] += (uint64_t)absorbed->count;
+}
+
+static const struct writer_io io = {find_leader, note_retry, want_producer_id, send_flights};
+static const struct client_reports reports = {report_failure, report_degraded, report_absorbed};
+
+/* --- The client side --- */
+
+static msec downstream_arrival(struct connection *connection)
+{
+	return delay(&connection->down_clear_at, between(1, 3));
+}
+
+static void close_connection(struct connection *connection)
+{
+	for (const struct request *request = connection->at_gate; request;
+	     request = request->next_at_gate)
+		ticket_release(request->ticket, world.now);
+	if (connection->origin)
+		origin_close(connection->origin);
+	connection->at_gate = NULL;
+	connection->origin = NULL;
+}
+
+void gate_accept(void *argument)
+{
+	struct connection *connection = argument;
+	struct app *app = connection->app;
+	struct origin_setup setup = {&gate.config->listeners.items[app->id], connection->id,
+	                             world.now, wake};
+
+	if (gate.running)
+		connection->origin = origin_open(&gate.seats[app->id].client, &setup, world.now);
+	else
+		schedule(downstream_arrival(connection), app_sees_close, connection);
+}
+
+void gate_sees_close(void *argument)
+{
+	struct connection *connection = argument;
+
+	if (connection->origin && !connection->severed) {
+		trace("gate sees connection %d close", (int)connection->id);
+		close_connection(connection);
+	}
+}
+
+static struct ticket *open_ticket(const struct request *request)
+{
+	struct produce_partition entries[PARTITIONS_MAX];
+	struct produce_topic topic = {span_of(TOPIC), {entries, 0}};
+	struct produce_request produce = {
+	    .acks = request->connection->app->style->no_acks ? 0 : ACKS_ALL, .topics = {&topic, 1}};
+	size_t len = 0;
+
+	for (int i = 0; i < PARTITIONS_MAX; i++)
+		len += request->batches[i].len;
+
+	struct buffer *frame = must(buffer_new(POOL_REQUESTS, len));
+	uint8_t *at = frame->data;
+	for (int i = 0; i < PARTITIONS_MAX; i++) {
+		if (request->batches[i].len == 0)
+			continue;
+		entries[topic.partitions.count++] =
+		    (struct produce_partition){i, {at, request->batches[i].len}};
+		at = mempcpy(at, request->batches[i].data, request->batches[i].len);
+	}
+
+	struct ticket *ticket =
+	    ticket_open(request->connection->origin, &produce, frame, world.now, world.now);
+	buffer_release(frame);
+	return ticket;
+}
+
+void gate_request(void *argument)
+{
+	struct request *request = argument;
+	struct connection *connection = request->connection;
+	struct app *app = connection->app;
+
+	if (!connection->origin || connection->severed) {
+		app->dropped_unread = true;
+		return;
+	}
+	trace("gate reads the request of %d on connection %d", (int)(request->sent_at - START_TIME),
+	      (int)connection->id);
+	for (int i = 0; i < request->count; i++) {
+		struct app_record *record = &app->records[request->records[i]];
+
+		record->arrival = record->arrival ? record->arrival : ++world.arrivals;
+	}
+	connection->last_read = world.now;
+	request->ticket = open_ticket(request);
+	if (app->style->no_acks) {
+		ticket_release(request->ticket, world.now);
+		return;
+	}
+	LL_APPEND2(connection->at_gate, request, next_at_gate);
+	schedule(request->ticket->deadline, wake, NULL);
+}
+
+static void give_answers(struct connection *connection)
+{
+	struct request *request;
+
+	gate.answering = connection->app;
+	while ((request = connection->at_gate) && ticket_is_due(request->ticket, world.now) &&
+	       !gate.dying) {
+		EACH(result, ticket_conclude(request->ticket, world.now)->topics.items->partitions)
+			request->results[result->index] = *result;
+		ticket_release(request->ticket, world.now);
+		connection->at_gate = request->next_at_gate;
+		if (!gate.dying)
+			schedule(downstream_arrival(connection), app_answered, request);
+	}
+}
+
+/* --- The process --- */
+
+void gate_configure(void)
+{
+	struct proxy_config *proxy;
+
+	gate.config = config_new();
+	gate.boots = gate.process = 0;
+	gate.journal_size = chance(30) ? JOURNAL_MIN_SIZE : JOURNAL_MAX_SIZE;
+	memset(gate.image, 0, KIB);
+	memory_set_limit(chance(5) ? 48 * KIB : 256 * MIB);
+	proxy = &gate.config->proxy;
+	proxy->answer_timeout = 2500;
+	proxy->delivery_timeout = 15 * SECOND;
+	proxy->retry_window = 2 * MINUTE;
+	for (int i = 0; i < world.app_count; i++) {
+		const char name[] = {(char)('a' + i), '\0'};
+
+		config_section(gate.config, SECTION_LISTENER, name);
+		gate.config->listeners.items[i].retry_match = (int)world.apps[i].level;
+	}
+}
+
+static struct client *client_named(void *owner, struct span name)
+{
+	return &gate.seats[client_name_id(name).data[0] - 'a'].client;
+}
+
+static void seat_apps(void)
+{
+	for (int i = 0; i < world.app_count; i++) {
+		struct seat *seat = &gate.seats[i];
+		struct span id = span_of(gate.config->listeners.items[i].section.name);
+
+		*seat = (struct seat){.app = &world.apps[i], .step_at = NEVER};
+		seat->name = client_name_make(&seat->storage, &in6addr_loopback, "", id);
+		refresh_leaders(seat);
+		client_init(&seat->client,
+		            (struct client_setup){gate.config, &io, &reports, seat, seat->name,
+		                                  &gate.shelf, &gate.journal});
+	}
+}
+
+void gate_start(void *unused)
+{
+	struct journal_identity identity = {.seed = world.seed};
+	struct journal_survey survey;
+
+	snprintf(identity.boot, sizeof(identity.boot), "boot %d", gate.boots);
+	journal_survey((struct span){gate.image, gate.journal_size}, identity.boot,
+	               world.now - gate.config->proxy.retry_window, &survey);
+	if (survey.condition == JOURNAL_SOUND)
+		journal_resume(&gate.journal, gate.image, gate.journal_size, &survey);
+	else
+		journal_create(&gate.journal, gate.image, gate.journal_size, &identity);
+	if (survey.condition != JOURNAL_SOUND && world.crashed && !world.forgot)
+		broken("a kill has damaged the journal: %s", survey.problem.text);
+	shelf_init(&gate.shelf, &gate.config->proxy, identity.seed);
+	seat_apps();
+
+	struct recovered found = recover(&gate.journal, &survey, client_named, NULL, world.now);
+	trace("gate starts with %zu flights, %zu credits, %zu answered", found.flights,
+	      found.credits, found.answered);
+	tallies[TALLY_RESENT] += found.flights;
+	journal_survey_free(&survey);
+	gate.process++;
+	gate.running = true;
+}
+
+static void stop(void)
+{
+	for (struct connection *connection = world.connections; connection;
+	     connection = connection->next_made) {
+		if (connection->origin && !connection->severed)
+			schedule(downstream_arrival(connection), app_sees_close, connection);
+		close_connection(connection);
+	}
+	for (int i = 0; i < world.app_count; i++)
+		client_free(&gate.seats[i].client, world.now);
+	journal_close(&gate.journal);
+	gate.running = gate.dying = false;
+	gate.writes_to_live = 0;
+}
+
+/* A reboot brings back an older state of the file; other damage hits a byte that is in use. */
+static void spoil_journal(size_t ring_at, size_t ring_used)
+{
+	world.forgot = true;
+	if (chance(50)) {
+		gate.boots++;
+		for (size_t at = ring_at; at < ring_at + ring_used; at += sizeof(uint32_t)) {
+			if (memcmp(gate.image + at, "done", sizeof(uint32_t)) == 0 && chance(50))
+				mempcpy(gate.image + at, "open", sizeof(uint32_t));
+		}
+	} else {
+		gate.image[ring_at + (size_t)between(0, (int)ring_used)] ^=
+		    (uint8_t)between(1, UINT8_MAX);
+	}
+}
+
+static void crash(void)
+{
+	size_t ring_at = (size_t)(gate.journal.ring - gate.image);
+	size_t ring_used =
+	    MIN(gate.journal.head - gate.journal.ring_size, gate.journal.ring_size - 1);
+
+	trace("gate is killed%s", gate.spoil_journal ? ", and its journal spoilt" : "");
+	world.crashed = true;
+	world.forgot |= gate.journal.tail != gate.journal.ring_size;
+	tallies[TALLY_CRASHES]++;
+	stop();
+	memcpy(gate.image, gate.image_at_death, gate.journal_size);
+	if (gate.spoil_journal)
+		spoil_journal(ring_at, ring_used);
+	promises_note_crash((struct span){gate.image, gate.journal_size});
+	schedule(world.now + between(1, 1500), gate_start, NULL);
+}
+
+void gate_after_event(void)
+{
+	if (!gate.running)
+		return;
+	for (struct seat *seat = gate.seats; seat < gate.seats + world.app_count; seat++) {
+		msec due = writer_step(&seat->client.writer, world.now);
+
+		if (due < seat->step_at || seat->step_at <= world.now) {
+			seat->step_at = due;
+			schedule(due, wake, NULL);
+		}
+	}
+	for (struct connection *connection = world.connections; connection;
+	     connection = connection->next_made)
+		give_answers(connection);
+	world.forgot |= gate.shelf.evicted_answered + gate.shelf.evicted_credits > 0;
+	if (gate.shelf.size > memory_size(POOL_TABLES))
+		broken("bounds: the ledger holds %zu bytes", gate.shelf.size);
+	if (gate.dying)
+		crash();
+}
+
+void gate_finish(void)
+{
+	if (!gate.running)
+		abort();
+	shelf_tidy(&gate.shelf, world.now + gate.config->proxy.retry_window + 1);
+	for (const struct seat *seat = gate.seats; seat < gate.seats + world.app_count; seat++) {
+		if (writer_busy(&seat->client.writer) || seat->client.ledger.runs ||
+		    gate.journal.blocks_used)
+			broken("settling: the gate still holds work or records of app %d",
+			       seat->app->id);
+	}
+	stop();
+	config_free(gate.config);
+	if (memory_used(POOL_REQUESTS) + memory_used(POOL_TABLES) > 0)
+		broken("bounds: memory is still charged after everything was freed");
+}

@@ -1,0 +1,172 @@
+/* The promises of docs/guarantees.md, each with exactly the limits that the manual admits. */
+#include "proxy/produce/logbook.h"
+#include "tests/sim/sim.h"
+
+static void check_transparency(const struct batch *batch, const struct record *record,
+                               struct log_entry entry)
+{
+	const struct app *app = entry.app;
+	struct sink content = {0};
+
+	app_content(app, entry.value, &content);
+	if (!span_equal(record->content, sink_span(&content)) || batch_codec(batch) != app->codec)
+		broken("transparency: a record of app %d was changed", app->id);
+	if (app->payload == PAYLOAD_UNIQUE && !app->style->undated && !app->style->restamps &&
+	    record->timestamp != app->records[entry.value].timestamp)
+		broken("transparency: record %d of app %d has another timestamp", entry.value,
+		       app->id);
+	sink_free(&content);
+}
+
+/* A record whose write failed starts anew when it comes again; so does one that changes partition.
+ */
+static void check_order(int partition, struct app *app, const struct app_record *record)
+{
+	if (record->copies > 1 || app->write_failed || app->style->repartitions || world.forgot ||
+	    (app->backdated && world.state_expired))
+		return;
+	if (record->arrival < app->newest_arrival[partition])
+		broken("order: record %d of app %d was overtaken", (int)(record - app->records),
+		       app->id);
+	app->newest_arrival[partition] = record->arrival;
+}
+
+void promises_check_append(int partition, const struct batch *batch, const struct record *record,
+                           struct log_entry entry)
+{
+	struct app_record *sent = &entry.app->records[entry.value];
+
+	sent->copies++;
+	check_transparency(batch, record, entry);
+	if (entry.app->payload == PAYLOAD_UNIQUE)
+		check_order(partition, entry.app, sent);
+}
+
+static void mark_journalled(const struct journal_item *flight)
+{
+	struct batch_reader reader;
+	struct logged_item item;
+	struct record record;
+	struct batch batch;
+
+	logbook_read_item(flight->body, &item);
+	logbook_skip_runs(&item);
+	if (!batch_read(&item.in, &batch) || batch_reader_open(&reader, &batch, MIB) != INFLATED)
+		abort();
+	while (batch_reader_next(&reader, &record))
+		world.apps[record.value.data[0]].records[record.value.data[1]].journalled = true;
+	batch_reader_close(&reader);
+}
+
+/* What was only queued has never reached the next process. */
+void promises_note_crash(struct span journal)
+{
+	struct journal_survey survey;
+
+	journal_survey(journal, "", NEVER, &survey);
+	EACH(flight, survey.flights)
+		mark_journalled(flight);
+	journal_survey_free(&survey);
+	for (struct app *app = world.apps; app < world.apps + world.app_count; app++) {
+		for (struct app_record *record = app->records; record < app->records + app->made;
+		     record++) {
+			record->arrival = record->journalled ? record->arrival : 0;
+			record->journalled = false;
+		}
+	}
+}
+
+static void check_offsets(const struct app *app)
+{
+	for (int i = 0; i < app->made; i++) {
+		const struct app_record *record = &app->records[i];
+		const struct partition *partition = &partitions[record->partition];
+
+		if (record->state != RECORD_ACKNOWLEDGED || record->offset < 0)
+			continue;
+		if (record->offset >= partition->length ||
+		    partition->log[record->offset].app != app ||
+		    partition->log[record->offset].value != app_value(app, i))
+			broken("loss: record %d of app %d is not at its offset %d", i, app->id,
+			       (int)record->offset);
+	}
+}
+
+/* Nothing was promised for acks=0 but that a proxy which has it, and lives, writes it. */
+static bool may_lose(const struct app *app)
+{
+	return app->style->no_acks && (world.crashed || app->dropped_unread || app->write_failed);
+}
+
+static bool may_duplicate(const struct app *app)
+{
+	const struct style *style = app->style;
+	bool dated = !style->undated && !style->restamps && !app->backdated;
+
+	if (world.forgot || app->abandoned || app->write_refused ||
+	    (app->backdated && world.state_expired))
+		return true;
+	if (app->level == MATCH_CONTENT)
+		return false;
+	if (app->retried_while_open || (style->repartitions && !app->keyed))
+		return true;
+	/* A retry that is not known by its timestamp yields to any later value of its key. */
+	if (app->keyed && app->payload != PAYLOAD_CONSTANT &&
+	    (!dated || app->payload == PAYLOAD_TOGGLE))
+		return true;
+	if (app->close_unseen && app->overtaken)
+		return true;
+	return (app->lost_answer || app->close_unseen) &&
+	       !(app->level == MATCH_TIMESTAMP && dated && app->payload == PAYLOAD_UNIQUE);
+}
+
+static void check_counts(const struct app *app, int value)
+{
+	int sent = 0, acknowledged = 0, copies = app->records[value].copies;
+
+	for (int i = 0; i < app->made; i++) {
+		sent += app_value(app, i) == value;
+		acknowledged +=
+		    app_value(app, i) == value && app->records[i].state == RECORD_ACKNOWLEDGED;
+	}
+	if (copies < acknowledged && !may_lose(app))
+		broken("loss: app %d had %d successes for value %d, and the log has %d", app->id,
+		       acknowledged, value, copies);
+	if (copies > sent && !may_duplicate(app))
+		broken("duplicate: app %d sent value %d %d times, and the log has %d", app->id,
+		       value, sent, copies);
+}
+
+/* With three or more failures, new values can look just like the retry of a series. */
+static void check_last_value(const struct app *app)
+{
+	const struct partition *partition = &partitions[0];
+	int last = partition->length - 1, failures = 0;
+
+	for (int i = 0; i < app->made; i++)
+		failures += app->records[i].state == RECORD_FAILED;
+	if (app->records[app->made - 1].state != RECORD_ACKNOWLEDGED || failures > 2 ||
+	    app->overtaken || app->retried_while_open || app->style->no_acks || world.forgot ||
+	    app->write_refused || app->abandoned || (app->backdated && world.state_expired))
+		return;
+	while (last >= 0 && partition->log[last].app != app)
+		last--;
+	if (last < 0 || partition->log[last].value != app_value(app, app->made - 1))
+		broken("loss: the key of app %d does not end at its last acknowledged value",
+		       app->id);
+}
+
+void promises_check_app(const struct app *app)
+{
+	if (!app_is_done(app)) {
+		broken("settling: app %d still waits", app->id);
+		return;
+	}
+	tallies[TALLY_APPS]++;
+	tallies[TALLY_APPS_EXACT] += !may_duplicate(app);
+	check_offsets(app);
+	for (int value = 0; value < app->made; value++)
+		check_counts(app, value);
+	if (app->payload == PAYLOAD_TOGGLE)
+		check_last_value(app);
+}
