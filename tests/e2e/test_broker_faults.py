@@ -2,7 +2,7 @@
 
 import pytest
 
-from rig import faults
+from rig import faults, guarantees
 from rig.broker import Broker
 from rig.checker import judge
 from rig.clients import CLIENTS
@@ -55,6 +55,7 @@ def test_every_client_writes_once_and_in_order_through_faults(lab, cluster, meas
     harm = judge_controls(lab, controls, measured)
     assert all(verdict.duplicated > 0 for verdict in harm.values()), harm
     assert_all_stored_once(lab, proxied, measured)
+    assert all(guarantees.holds_by_default(client, "Broker fails") for client in CLIENTS)
 
 
 def test_a_producer_without_retries_sees_no_error_when_its_leader_restarts(

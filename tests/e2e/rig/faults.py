@@ -1,7 +1,7 @@
 """Steps of a fault schedule.
 
 Each step lets held producers send a further share of their records into one fault, proves that
-the fault happened, and returns once every one of those records has an outcome.
+the fault happened, and as a rule returns once every one of those records has an outcome.
 """
 
 import time
@@ -100,16 +100,16 @@ def kill_with_answers_on_their_way(
     _settle(producers)
 
 
-def kill_under_load(proxy: Proxy, producers: Sequence[Producer], share: float, kills: int) -> None:
-    """Kills the proxy whenever all producers are writing again, and waits for no backlog."""
-    for _ in range(kills):
+def kill_under_load(proxy: Proxy, producers: Sequence[Producer], share: float) -> None:
+    """Kills the proxy in the middle of every producer's stream. Leaves their retries open."""
+    # The quick run dry while the slow reconnect after an earlier kill, so all get a second helping.
+    for _ in range(2):
         reported = [producer.reported for producer in producers]
-        _release(producers, share / kills)
+        _release(producers, share / 2)
         for producer, count in zip(producers, reported, strict=True):
             producer.wait_for_reports(count + 1)
-        proxy.kill()
-        proxy.start()
-    _settle(producers)
+    proxy.kill()
+    proxy.start()
 
 
 def cut_links(relay: Relay, producers: Sequence[Producer], share: float) -> None:

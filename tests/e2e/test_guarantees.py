@@ -1,0 +1,175 @@
+"""Six clients through the failures of docs/guarantees.md, whose table says what to expect."""
+
+import pytest
+
+from rig import faults, guarantees
+from rig.clients import CLIENTS
+from rig.fleet import ROUTE_SETTINGS, Fleet, Route
+from rig.lab import Lab
+from rig.producer import Workload
+from rig.relay import Fault
+
+TIMEOUT_MS = 4000
+STREAM = Workload(count=100_000, rate=500, interval=0.1, request_timeout_ms=TIMEOUT_MS)
+LOST_ANSWERS = {
+    "Close": Fault.DROP_AND_CLOSE,
+    "Reset": Fault.DROP_AND_RESET,
+    "Silence": Fault.DROP_AND_SILENCE,
+}
+
+
+def members(*routes):
+    """Each client on each route, and with `content` where the manual recommends that."""
+    in_need = [client for client in CLIENTS if not all(guarantees.table()[client].values())]
+    everyone = [(client, route) for route in routes for client in CLIENTS]
+    return everyone + [(client, Route.CONTENT) for client in in_need]
+
+
+@pytest.fixture(scope="module")
+def lab(shared_cluster, tmp_path_factory):
+    """One for all these tests, because starting the fleet costs more than most faults do."""
+    shared_cluster.relay.heal()
+    shared_cluster.start()
+    with Lab(shared_cluster, tmp_path_factory.mktemp("guarantees")) as lab:
+        yield lab
+
+
+@pytest.fixture(scope="module")
+def proxy(lab):
+    return lab.proxy(ROUTE_SETTINGS, relayed=True)
+
+
+@pytest.fixture(scope="module")
+def shared_fleet(lab, proxy):
+    everyone = members(Route.DEFAULT, Route.CONTROL, Route.CONSTANT)
+    return Fleet(lab, proxy, everyone, STREAM, partitions=3)
+
+
+@pytest.fixture
+def fleet(shared_fleet):
+    """Connected and writing, with nothing on its record."""
+    faults.send_undisturbed(shared_fleet.producers, 0.002)
+    shared_fleet.verdicts()
+    return shared_fleet
+
+
+def is_as_promised(client, route, failure, verdict):
+    if verdict.lost or not verdict.acknowledged:
+        return False
+    if route is Route.CONSTANT:
+        return True
+    if route is Route.CONTROL:
+        return verdict.duplicated > 0
+    is_covered = route is Route.CONTENT or guarantees.holds_by_default(client, failure)
+    return is_covered == (verdict.duplicated == 0)
+
+
+def assert_as_promised(failure, verdicts, measured):
+    broken = []
+    for (client, route), verdict in verdicts.items():
+        measured(f"{client} {route.value}", verdict)
+        if not is_as_promised(client, route, failure, verdict):
+            broken.append(f"{client} {route.value}: {verdict}")
+    assert not broken, "\n".join(broken)
+
+
+def test_the_table_has_a_row_for_each_client_and_no_untested_column():
+    tested = ["Broker fails", "Timeout", *LOST_ANSWERS, "Kill in flight", "Kill at any time"]
+
+    columns = {client: list(row) for client, row in guarantees.table().items()}
+
+    assert columns == dict.fromkeys(CLIENTS, tested)
+
+
+@pytest.mark.parametrize("failure", LOST_ANSWERS)
+def test_the_answer_to_a_single_record_is_lost(lab, proxy, measured, failure):
+    workload = Workload(count=1, request_timeout_ms=TIMEOUT_MS)
+    fleet = Fleet(lab, proxy, members(Route.DEFAULT, Route.CONTROL), workload, partitions=1)
+
+    faults.lose_an_answer_to_clients(proxy, LOST_ANSWERS[failure], fleet.producers, 1)
+
+    verdicts = fleet.verdicts()
+    for client in CLIENTS:
+        # One time in a thousand, a lone record looks like that of a client that stamps seconds.
+        if fleet.logs[client, Route.DEFAULT].records[0].timestamp % 1000 == 0:
+            assert verdicts.pop((client, Route.DEFAULT)).lost == 0
+    assert_as_promised(failure, verdicts, measured)
+
+
+def test_the_brokers_stall_past_the_clients_timeout(lab, proxy, fleet, measured):
+    faults.stall_brokers(lab.cluster, fleet.producers, 0.01, front=proxy.relay)
+
+    assert_as_promised("Timeout", fleet.verdicts(), measured)
+
+
+@pytest.mark.parametrize("failure", LOST_ANSWERS)
+def test_an_answer_in_a_stream_is_lost(proxy, fleet, measured, failure):
+    faults.lose_an_answer_to_clients(proxy, LOST_ANSWERS[failure], fleet.producers, 0.025)
+
+    assert_as_promised(failure, fleet.verdicts(), measured)
+
+
+def test_the_proxy_is_killed_with_batches_in_flight(lab, proxy, fleet, measured):
+    resent = []
+    for _ in range(3):
+        faults.kill_before_the_answer(lab.cluster, proxy, fleet.producers, 0.002)
+        resent.append(proxy.recovered().batches)
+
+    measured("batches resent", resent)
+    assert min(resent) >= len(fleet.producers)
+    assert_as_promised("Kill in flight", fleet.verdicts(), measured)
+
+
+def test_the_proxy_is_killed_with_answers_on_their_way(proxy, fleet, measured):
+    faults.kill_with_answers_on_their_way(proxy, fleet.producers, 0.002)
+
+    assert_as_promised("Kill at any time", fleet.verdicts(), measured)
+
+
+def test_the_proxy_is_killed_twenty_times_under_load(lab, proxy, fleet, measured):
+    resent = []
+    # Slow brokers, so that most kills find each client with a batch in flight.
+    with lab.cluster.relay.delay(0.05):
+        for _ in range(20):
+            faults.kill_under_load(proxy, fleet.producers, 0.004)
+            resent.append(proxy.recovered().batches)
+    faults.send_undisturbed(fleet.producers, 0.002)
+
+    measured("batches resent", resent)
+    assert sum(resent) > 0
+    verdicts = fleet.verdicts()
+    for client in CLIENTS:
+        # Only by chance does such a kill lose an answer, which these would duplicate.
+        if not guarantees.holds_by_default(client, "Kill at any time"):
+            measured(f"{client} default", uncovered := verdicts.pop((client, Route.DEFAULT)))
+            assert uncovered.lost == 0
+    assert_as_promised("Kill at any time", verdicts, measured)
+
+
+def test_a_silent_link_leaves_tens_of_thousands_of_records_in_doubt(lab, proxy, measured):
+    """librdkafka goes on sending until its first request times out."""
+    workload = Workload(count=30_000, rate=5000, interval=0.1, request_timeout_ms=6000)
+    pair = [("librdkafka", Route.DEFAULT), ("librdkafka", Route.CONTROL)]
+    fleet = Fleet(lab, proxy, pair, workload, partitions=1)
+
+    faults.lose_an_answer_to_clients(proxy, Fault.DROP_AND_SILENCE, fleet.producers, 1)
+
+    assert_as_promised("Silence", fleet.verdicts(), measured)
+
+
+@pytest.mark.parametrize("route", ["direct", "proxied"])
+def test_kafkajs_itself_loses_keyless_records_when_a_connection_fails(lab, proxy, measured, route):
+    """Its retry deals the records out anew, and then skips the brokers that have answered."""
+    bootstrap = proxy.address if route == "proxied" else lab.cluster.relayed
+    relay = proxy.relay if route == "proxied" else lab.cluster.relay
+    keyless, keyed = (
+        lab.producer("kafkajs", bootstrap, Workload(1000, keys=keys), held=True) for keys in (0, 16)
+    )
+
+    # More than once, since it takes the other brokers' answers to come before the retry.
+    for _ in range(10):
+        faults.lose_a_request(relay, [keyless, keyed], 0.1)
+
+    measured("keyless", harm := lab.verdict(keyless))
+    assert harm.lost > 0
+    assert lab.verdict(keyed).lost == 0
