@@ -1,4 +1,4 @@
-"""Runs one legacy producer through the same faults directly and through oncegate."""
+"""Runs legacy producers through the same faults directly and through oncegate."""
 
 import argparse
 import contextlib
@@ -17,18 +17,19 @@ from rig.producer import Producer, Workload
 from rig.proxy import Proxy
 from rig.relay import Fault
 
-CLIENT = "kafka-python"
 ROWS = ("acknowledged", "failed", "stored", "lost", "duplicated", "reordered")
 
 
 @dataclass(frozen=True)
 class Scene:
     title: str
+    client: str
     workload: Workload
-    play: Callable[[Lab, Sequence[Producer]], None]
+    # Takes the direct producer, and then the proxied one.
+    play: Callable[[Lab, Proxy, Sequence[Producer]], None]
 
 
-def lose_answers(lab: Lab, producers: Sequence[Producer]) -> None:
+def lose_answers(lab: Lab, _: Proxy, producers: Sequence[Producer]) -> None:
     for fault in (Fault.DROP_AND_CLOSE, Fault.DROP_AND_RESET):
         progress(fault.value)
         faults.lose_an_answer(lab.cluster.relay, fault, producers, 0.25)
@@ -36,19 +37,43 @@ def lose_answers(lab: Lab, producers: Sequence[Producer]) -> None:
     faults.cut_links(lab.cluster.relay, producers, 0.25)
 
 
-def kill_broker(lab: Lab, producers: Sequence[Producer]) -> None:
+def kill_broker(lab: Lab, _: Proxy, producers: Sequence[Producer]) -> None:
     progress("link cut with a write in flight")
     faults.cut_links(lab.cluster.relay, producers, 0.25)
     progress("kill -9 and restart")
     faults.restart_leader(lab.cluster, producers, 0.5)
 
 
+def stall_broker(lab: Lab, proxy: Proxy, producers: Sequence[Producer]) -> None:
+    progress("no write gets through for longer than the producer waits")
+    for producer, front in zip(producers, (lab.cluster.relay, proxy.relay), strict=True):
+        faults.stall_brokers(lab.cluster, [producer], 0.25, front=front)
+
+
+def kill_proxy(lab: Lab, proxy: Proxy, producers: Sequence[Producer]) -> None:
+    direct, proxied = producers
+    progress("kill -9 and restart with a write in flight; the direct link is cut instead")
+    faults.kill_before_the_answer(lab.cluster, proxy, [proxied], 0.25)
+    faults.cut_links(lab.cluster.relay, [direct], 0.25)
+
+
 SCENES = (
     Scene(
-        "The broker's answers get lost, and the producer retries", Workload(10_000), lose_answers
+        "The broker's answers get lost, and the producer retries",
+        "kafka-python",
+        Workload(10_000),
+        lose_answers,
     ),
     Scene(
+        "The broker stalls, and the producer times out and retries",
+        "librdkafka",
+        Workload(4000, request_timeout_ms=2000),
+        stall_broker,
+    ),
+    Scene("oncegate is killed, and the producer retries", "librdkafka", Workload(4000), kill_proxy),
+    Scene(
         "The broker dies, and the producer does not retry",
+        "kafka-python",
         Workload(4000, acks=1, retries=0),
         kill_broker,
     ),
@@ -63,12 +88,12 @@ def perform(scene: Scene, lab: Lab, proxy: Proxy) -> bool:
     """Returns whether the proxied producer had each of its records stored exactly once."""
     print(f"\n{scene.title}")
     producers = [
-        lab.producer(CLIENT, bootstrap, scene.workload, held=True)
+        lab.producer(scene.client, bootstrap, scene.workload, held=True)
         for bootstrap in (lab.cluster.relayed, proxy.address)
     ]
-    progress(f"{CLIENT} sends {scene.workload.count:,} records on each route")
+    progress(f"{scene.client} sends {scene.workload.count:,} records on each route")
     faults.send_undisturbed(producers, 0.1)
-    scene.play(lab, producers)
+    scene.play(lab, proxy, producers)
     direct, proxied = (lab.verdict(producer) for producer in producers)
     print_side_by_side(direct, proxied)
     return proxied.is_exactly_once and proxied.stored == scene.workload.count
@@ -98,10 +123,11 @@ def run_demo(folder: Path, *, keep: bool) -> bool:
     cluster = Cluster(folder, size=1, settings={"auto.create.topics.enable": "true"})
     print(f"Starting a throwaway Kafka {cluster.version}, and oncegate in front of it", flush=True)
     with cluster, Lab(cluster, folder) as lab:
-        proxy = lab.proxy()
+        proxy = lab.proxy(relayed=True)
         outcomes = [perform(scene, lab, proxy) for scene in SCENES]
         if keep:
-            keep_running(cluster, proxy)
+            proxy.stop()
+            keep_running(cluster, lab.proxy())
     return all(outcomes)
 
 
