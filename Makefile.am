@@ -26,6 +26,7 @@ proxy_libproxy_a_SOURCES = \
 	proxy/base/clock.c proxy/base/clock.h \
 	proxy/base/log.c proxy/base/log.h \
 	proxy/base/memory.c proxy/base/memory.h \
+	proxy/base/table.h \
 	proxy/base/util.c proxy/base/util.h \
 	proxy/cluster/directory.c proxy/cluster/directory.h \
 	proxy/cluster/link.c proxy/cluster/link.h \

@@ -20,8 +20,7 @@
 	}
 
 #define EACH(item, array)                                                                          \
-	for (__typeof__(*(array).items) *item =                                                    \
-	         (array).items; /* NOLINT(bugprone-macro-parentheses) */                           \
+	for (__typeof__(*(array).items) *(item) = (array).items;                                   \
 	     (item) && (item) < (array).items + (array).count; (item)++)
 
 /* Gives `array` room for `n` zeroed items; false if the arena is full. */

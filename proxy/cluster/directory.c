@@ -1,9 +1,9 @@
 #include "proxy/cluster/directory.h"
 
 #include <stdio.h>
-#include <uthash.h>
 
 #include "proxy/base/log.h"
+#include "proxy/base/table.h"
 
 struct broker {
 	int32_t id;
@@ -23,13 +23,7 @@ void directory_init(struct directory *directory, const address_list *bootstrap,
 
 void directory_free(struct directory *directory)
 {
-	struct broker *broker = directory->brokers, *next;
-
-	HASH_CLEAR(hh, directory->brokers);
-	for (; broker; broker = next) {
-		next = broker->hh.next;
-		free(broker);
-	}
+	HASH_DESTROY(directory->brokers, free);
 	free(directory->cluster_id);
 	sink_free(&directory->features);
 	pthread_mutex_destroy(&directory->lock);

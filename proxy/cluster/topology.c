@@ -1,8 +1,7 @@
 #include "proxy/cluster/topology.h"
 
-#include <uthash.h>
-
 #include "protocol/errors.h"
+#include "proxy/base/table.h"
 #include "proxy/cluster/link.h"
 
 #define METADATA_VERSION 8
@@ -10,8 +9,7 @@
 #define ASK_INTERVAL_MAX SECOND
 #define DOUBT_LASTS SECOND
 #define LINK_IDLE (5 * SECOND)
-#define TOPIC_IDLE (10 * MINUTE)
-#define TOPICS_MAX 65536
+#define TOPICS_MAX 16384
 
 struct topic {
 	char *name;
@@ -19,7 +17,7 @@ struct topic {
 	int32_t partitions;
 	int16_t error;
 	bool doubted;
-	msec doubted_at, answered_at, used_at;
+	msec doubted_at, answered_at;
 	UT_hash_handle hh;
 };
 
@@ -41,13 +39,18 @@ static size_t topic_size(const struct topic *topic)
 	return sizeof(*topic) + strlen(topic->name) + sizeof(int32_t) * (size_t)topic->partitions;
 }
 
-static void topic_free(struct topology *topology, struct topic *topic)
+static void topic_free(struct topic *topic)
 {
-	HASH_DEL(topology->topics, topic);
 	memory_refund(POOL_TABLES, topic_size(topic));
 	free(topic->name);
 	free(topic->leaders);
 	free(topic);
+}
+
+/* It is only a cache, so the simplest way to make room will do. */
+static void forget_topics(struct topology *topology)
+{
+	HASH_DESTROY(topology->topics, topic_free);
 }
 
 static struct topic *topic_find(const struct topology *topology, struct span name)
@@ -65,7 +68,7 @@ static struct topic *topic_get(struct topology *topology, const char *name)
 	if (topic)
 		return topic;
 	if (HASH_COUNT(topology->topics) >= TOPICS_MAX)
-		topic_free(topology, topology->topics);
+		forget_topics(topology);
 	topic = xcalloc(1, sizeof(*topic));
 	topic->name = xstrdup(name);
 	memory_charge(POOL_TABLES, topic_size(topic));
@@ -84,7 +87,7 @@ static void doubt(struct topology *topology, struct topic *topic, msec now)
 	if (topic->doubted)
 		return;
 	topic->doubted = true;
-	topic->doubted_at = topic->used_at = now;
+	topic->doubted_at = now;
 	topology_refresh(topology);
 }
 
@@ -99,10 +102,8 @@ int32_t topology_leader(struct topology *topology, const char *topic, int32_t pa
 	struct topic *known = topic_get(topology, topic);
 	int32_t leader = partition < known->partitions ? known->leaders[partition] : NO_LEADER;
 	msec now = clock_now();
-
 	bool fresh = now - known->answered_at < ASK_INTERVAL * 2;
 
-	known->used_at = now;
 	*error = (int16_t)(fresh ? known->error : ERR_NONE);
 	if (leader < 0 && !fresh)
 		doubt(topology, known, now);
@@ -183,13 +184,10 @@ static void on_link_failed(void *self, struct link *link, const char *why)
 static void ask(struct topology *topology, msec now)
 {
 	struct metadata_request request = {.allow_auto_create = false};
-	struct topic *topic, *next;
 
 	request.topics.items = xcalloc(HASH_COUNT(topology->topics), sizeof(*request.topics.items));
-	HASH_ITER(hh, topology->topics, topic, next) {
-		if (now - topic->used_at > TOPIC_IDLE)
-			topic_free(topology, topic);
-		else if (topic->doubted)
+	for (const struct topic *topic = topology->topics; topic; topic = topic->hh.next) {
+		if (topic->doubted)
 			request.topics.items[request.topics.count++].name = span_of(topic->name);
 	}
 	if (!topology->link)
@@ -237,10 +235,7 @@ struct topology *topology_new(struct upstream *upstream, topology_news *news, vo
 
 void topology_free(struct topology *topology)
 {
-	struct topic *topic, *next;
-
-	HASH_ITER(hh, topology->topics, topic, next)
-		topic_free(topology, topic);
+	forget_topics(topology);
 	link_close(topology->link);
 	alarm_free(&topology->alarm);
 	free(topology);

@@ -135,12 +135,12 @@ static void read_notes(struct scan *scan, msec notes_since)
 		return;
 	}
 	while (place != head) {
-		size_t size =
-		    read_note(scan, place, (head + ring_size - place) % ring_size, notes_since);
+		size_t size = read_note(scan, place, head + (head < place ? ring_size : 0) - place,
+		                        notes_since);
 
 		if (size == 0)
 			return;
-		place = (place + size) % ring_size;
+		place = place + size < ring_size ? place + size : 0;
 	}
 }
 

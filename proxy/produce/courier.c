@@ -228,17 +228,24 @@ static size_t courier_size(const struct courier *courier)
 	return sizeof(*courier) + courier->name.len + COURIER_OVERHEAD;
 }
 
-static void courier_free(struct depot *depot, struct courier *courier)
+static void courier_free(struct courier *courier)
 {
-	HASH_DEL(depot->couriers, courier);
 	if (writer_busy(&courier->client.writer))
 		log_warning("%s: stopping with unconfirmed writes%s", WHO(courier),
-		            depot->journal ? "; those that were sent stay in the journal" : "");
+		            courier->depot->journal ? "; those that were sent stay in the journal"
+		                                    : "");
 	hang_up(courier);
 	client_free(&courier->client, clock_now());
 	alarm_free(&courier->alarm);
 	memory_refund(POOL_TABLES, courier_size(courier));
 	free(courier);
+}
+
+static void dismiss(struct depot *depot, struct courier *courier)
+{
+	/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it cannot know that the head has no prev */
+	HASH_DEL(depot->couriers, courier);
+	courier_free(courier);
 }
 
 static bool in_use(const struct courier *courier)
@@ -258,7 +265,7 @@ static void make_room(struct depot *depot)
 	if (!courier)
 		return;
 	depot->shelf.evicted_answered += courier->client.ledger.entries;
-	courier_free(depot, courier);
+	dismiss(depot, courier);
 }
 
 struct client *depot_client(struct depot *depot, struct span name)
@@ -313,7 +320,7 @@ static void sweep(void *argument)
 		if (in_use(courier))
 			courier->used_at = now;
 		else if (now - courier->used_at > CLIENT_IDLE && !courier->client.ledger.runs)
-			courier_free(depot, courier);
+			dismiss(depot, courier);
 		else if (now - courier->used_at > LINKS_LINGER)
 			hang_up(courier);
 	}
@@ -350,9 +357,6 @@ void depot_init(struct depot *depot, struct upstream *upstream, struct journal *
 
 void depot_free(struct depot *depot)
 {
-	struct courier *courier, *next;
-
-	HASH_ITER(hh, depot->couriers, courier, next)
-		courier_free(depot, courier);
+	HASH_DESTROY(depot->couriers, courier_free);
 	alarm_free(&depot->sweep);
 }

@@ -150,12 +150,10 @@ static void settle_flight(struct lane *lane, struct outcome outcome, msec now)
 /* Puts the flight's parts back at the front of the queue. */
 static void dissolve_flight(struct lane *lane)
 {
-	while (lane->flight.parts) {
-		struct part *last = lane->flight.parts->prev;
-
-		DL_DELETE(lane->flight.parts, last);
-		lane_prepend(lane, last);
-	}
+	for (const struct part *part = lane->flight.parts; part; part = part->next)
+		count_in(lane, part);
+	DL_CONCAT(lane->flight.parts, lane->queue);
+	lane->queue = lane->flight.parts;
 	end_flight(lane);
 }
 
@@ -253,6 +251,7 @@ static bool merge(struct flight *flight)
 	struct batch_builder builder = {0};
 	struct batch_reader reader;
 	struct record record;
+	enum codec codec = flight->parts->attributes & BATCH_CODEC_MASK;
 
 	for (const struct part *part = flight->parts; part && !builder.out.failed;
 	     part = part->next) {
@@ -262,8 +261,7 @@ static bool merge(struct flight *flight)
 		batch_reader_close(&reader);
 	}
 
-	struct sink batch =
-	    batch_builder_finish(&builder, flight->parts->attributes & BATCH_CODEC_MASK);
+	struct sink batch = batch_builder_finish(&builder, codec);
 	return payload_adopt(&flight->payload, &batch);
 }
 
@@ -272,9 +270,11 @@ static bool build_flight(struct lane *lane, msec now)
 	struct flight *flight = &lane->flight;
 
 	board(lane, now);
+	if (!flight->parts)
+		return false;
 	if (flight->part_count == 1)
 		flight->payload = payload_share(&flight->parts->payload);
-	else if (flight->part_count > 1 && !merge(flight))
+	else if (!merge(flight))
 		dissolve_flight(lane);
 	return flight->parts;
 }

@@ -5,8 +5,7 @@
 #ifndef PROXY_PRODUCE_LANE_H
 #define PROXY_PRODUCE_LANE_H
 
-#include <uthash.h>
-
+#include "proxy/base/table.h"
 #include "proxy/journal/journal.h"
 #include "proxy/produce/part.h"
 

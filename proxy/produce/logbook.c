@@ -35,7 +35,7 @@ static void write_entries(const struct run *run, struct sink *out)
 		store_int64(at + 24, entry->offset);
 		store_int64(at + 32, (int64_t)((uint64_t)entry->key << FLAG_BITS | entry->flags));
 		at += ENTRY_SIZE;
-		if (entry->flags & ENTRY_MOVED) {
+		if (run->sources && (entry->flags & ENTRY_MOVED)) {
 			store_int64(at, (int64_t)run->sources[i].serial);
 			store_int32(at + 8, run->sources[i].index);
 			at += SOURCE_SIZE;

@@ -41,14 +41,8 @@ static struct latest *find(const struct track *track, uint64_t key)
 
 void latest_forget(struct track *track)
 {
-	struct latest *latest = track->latest, *next;
-
-	HASH_CLEAR(hh, track->latest);
-	for (; latest; latest = next) {
-		next = latest->hh.next;
-		memory_refund(POOL_TABLES, sizeof(*latest));
-		free(latest);
-	}
+	memory_refund(POOL_TABLES, HASH_COUNT(track->latest) * sizeof(struct latest));
+	HASH_DESTROY(track->latest, free);
 	track->latest_known = false;
 }
 

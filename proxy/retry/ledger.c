@@ -251,20 +251,27 @@ static bool shelf_is_over(const struct shelf *shelf)
 	       !memory_has_room(POOL_TABLES, memory_size(POOL_TABLES) / 8);
 }
 
+/* Returns how many records went for lack of room. */
+static uint64_t tidy_list(struct shelf *shelf, struct run *oldest, msec now)
+{
+	uint64_t evicted = 0;
+
+	while (oldest && (now - oldest->retired_at > shelf->window || shelf_is_over(shelf))) {
+		struct run *next = oldest->shelf_next;
+
+		if (now - oldest->retired_at <= shelf->window)
+			evicted += (uint64_t)oldest->live;
+		run_discard(oldest);
+		oldest = next;
+	}
+	return evicted;
+}
+
+/* A credit is nearly sure to be asked for, and an answered record nearly sure not to be. */
 void shelf_tidy(struct shelf *shelf, msec now)
 {
-	while (shelf->answered && now - shelf->answered->retired_at > shelf->window)
-		run_discard(shelf->answered);
-	while (shelf->unanswered && now - shelf->unanswered->retired_at > shelf->window)
-		run_discard(shelf->unanswered);
-	/* A credit is nearly sure to be asked for, and an answered record nearly sure not to be. */
-	while (shelf_is_over(shelf)) {
-		struct run *oldest = shelf->answered ? shelf->answered : shelf->unanswered;
-
-		*(shelf->answered ? &shelf->evicted_answered : &shelf->evicted_credits) +=
-		    (uint64_t)oldest->live;
-		run_discard(oldest);
-	}
+	shelf->evicted_answered += tidy_list(shelf, shelf->answered, now);
+	shelf->evicted_credits += tidy_list(shelf, shelf->unanswered, now);
 }
 
 void shelf_init(struct shelf *shelf, const struct proxy_config *config, uint64_t seed)
@@ -282,9 +289,11 @@ void ledger_init(struct ledger *ledger, struct shelf *shelf)
 
 void ledger_free(struct ledger *ledger)
 {
+	struct run *run, *next;
+
 	drop_indexes(ledger);
-	while (ledger->runs)
-		run_discard(ledger->runs);
+	DL_FOREACH_SAFE(ledger->runs, run, next)
+		run_discard(run);
 	if (ledger->before_restart)
 		contact_release(ledger->before_restart);
 	assert(!ledger->tracks);
@@ -447,6 +456,19 @@ void run_answered(struct run *run, enum answer_state answer, bool error_left, ms
 		index_credits(run);
 }
 
+static void trim_contact(struct contact *contact)
+{
+	size_t kept = contact->answered_records;
+	struct run *run, *next;
+
+	DL_FOREACH_SAFE2(contact->answered, run, next, contact_next) {
+		kept -= (size_t)run->count;
+		if (kept < ANSWERED_PER_CONTACT)
+			return;
+		run_discard(run);
+	}
+}
+
 void run_retire(struct run *run, msec now)
 {
 	struct shelf *shelf = run->ledger->shelf;
@@ -471,8 +493,7 @@ void run_retire(struct run *run, msec now)
 	} else {
 		DL_APPEND2(shelf->unanswered, run, shelf_prev, shelf_next);
 	}
-	while (contact->answered && contact != run->ledger->before_restart &&
-	       contact->answered_records - (size_t)contact->answered->count >= ANSWERED_PER_CONTACT)
-		run_discard(contact->answered);
+	if (contact != run->ledger->before_restart)
+		trim_contact(contact);
 	shelf_tidy(shelf, now);
 }

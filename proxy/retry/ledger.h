@@ -14,8 +14,7 @@
 #ifndef PROXY_RETRY_LEDGER_H
 #define PROXY_RETRY_LEDGER_H
 
-#include <uthash.h>
-
+#include "proxy/base/table.h"
 #include "proxy/retry/index.h"
 
 /* librdkafka's queue holds 100,000 records by default, and all of them can be in doubt. */

@@ -4,9 +4,9 @@
 #include <event2/event.h>
 #include <netdb.h>
 #include <unistd.h>
-#include <uthash.h>
 
 #include "proxy/base/log.h"
+#include "proxy/base/table.h"
 #include "proxy/cluster/directory.h"
 
 #define ACCEPTS_PER_TURN 64
@@ -245,15 +245,8 @@ void ports_stop(struct ports *ports)
 
 void ports_free(struct ports *ports)
 {
-	EACH(listener, ports->listeners) {
-		struct port *port = listener->by_broker, *next;
-
-		HASH_CLEAR(hh, listener->by_broker);
-		for (; port; port = next) {
-			next = port->hh.next;
-			free(port);
-		}
-	}
+	EACH(listener, ports->listeners)
+		HASH_DESTROY(listener->by_broker, free);
 	pthread_mutex_destroy(&ports->lock);
 	free(ports->listeners.items);
 	free(ports);

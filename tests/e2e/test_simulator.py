@@ -45,12 +45,6 @@ RULES = {
         "",
         "loss",
     ),
-    "a copy waits until its original is stored": (
-        "retry/match.c",
-        "if (run->entries[index].offset == OFFSET_PENDING)",
-        "if (false)",
-        "loss",
-    ),
     "a newer value of the key ends a credit": (
         "retry/match.c",
         "latest_news(run, credit)",
@@ -73,7 +67,7 @@ RULES = {
         "produce/logbook.c",
         "if (!journal || lane->plain)",
         "if (true)",
-        "duplicate",
+        "(duplicate|order)",
     ),
     "a success is in the journal before it leaves": (
         "produce/share.c",

@@ -191,8 +191,8 @@ void broken(const char *format, ...) PRINTF(1);
 void app_init(struct app *app, int id);
 int app_value(const struct app *app, int record);
 void app_content(const struct app *app, int value, struct sink *out);
-void app_answered(void *request);
-void app_sees_close(void *connection);
+void app_answered(void *argument);   /* a request */
+void app_sees_close(void *argument); /* a connection */
 bool app_is_done(const struct app *app);
 
 /* gate.c */
@@ -204,15 +204,15 @@ void gate_kill(int writes, bool spoil_journal);
 void gate_spare(void *unused);
 void gate_after_event(void);
 void gate_finish(void);
-void gate_accept(void *connection);
-void gate_request(void *request);
-void gate_sees_close(void *connection);
-void gate_shipment_answered(void *shipment);
+void gate_accept(void *argument);            /* a connection */
+void gate_request(void *argument);           /* a request */
+void gate_sees_close(void *argument);        /* a connection */
+void gate_shipment_answered(void *argument); /* a shipment */
 void gate_shipment_failed(void *shipment);
 
 /* cluster.c */
 void cluster_init(void);
-void cluster_receive(void *shipment);
+void cluster_receive(void *argument); /* a shipment */
 void cluster_restart(struct partition *partition);
 void cluster_expire_state(void);
 
