@@ -16,9 +16,14 @@ protocol_libprotocol_a_SOURCES = \
 	protocol/batch.c protocol/batch.h \
 	protocol/codec.c protocol/codec.h \
 	protocol/errors.c protocol/errors.h \
+	protocol/message_set.c protocol/message_set.h \
 	protocol/messages/admin.c protocol/messages/admin.h \
 	protocol/messages/discovery.c protocol/messages/discovery.h \
+	protocol/messages/fetch.c protocol/messages/fetch.h \
+	protocol/messages/membership.c protocol/messages/membership.h \
+	protocol/messages/offsets.c protocol/messages/offsets.h \
 	protocol/messages/produce.c protocol/messages/produce.h \
+	protocol/messages/topics.c protocol/messages/topics.h \
 	protocol/schema.c protocol/schema.h \
 	protocol/wire.c protocol/wire.h
 
@@ -28,6 +33,7 @@ proxy_libproxy_a_SOURCES = \
 	proxy/base/memory.c proxy/base/memory.h \
 	proxy/base/table.h \
 	proxy/base/util.c proxy/base/util.h \
+	proxy/cluster/coordinator.c proxy/cluster/coordinator.h \
 	proxy/cluster/directory.c proxy/cluster/directory.h \
 	proxy/cluster/link.c proxy/cluster/link.h \
 	proxy/cluster/topology.c proxy/cluster/topology.h \
@@ -37,6 +43,9 @@ proxy_libproxy_a_SOURCES = \
 	proxy/config/file.c proxy/config/file.h \
 	proxy/config/options.c proxy/config/options.h \
 	proxy/config/values.c proxy/config/values.h \
+	proxy/fetch/finder.c proxy/fetch/finder.h \
+	proxy/fetch/reading.c proxy/fetch/reading.h \
+	proxy/fetch/sieve.c proxy/fetch/sieve.h \
 	proxy/journal/journal.c proxy/journal/journal.h \
 	proxy/journal/layout.c proxy/journal/layout.h \
 	proxy/journal/store.c proxy/journal/store.h \
@@ -57,6 +66,7 @@ proxy_libproxy_a_SOURCES = \
 	proxy/produce/recovery.c proxy/produce/recovery.h \
 	proxy/produce/share.c proxy/produce/share.h \
 	proxy/produce/shipment.c proxy/produce/shipment.h \
+	proxy/produce/slices.c proxy/produce/slices.h \
 	proxy/produce/ticket.c \
 	proxy/produce/writer.c proxy/produce/writer.h \
 	proxy/retry/index.c proxy/retry/index.h \
@@ -67,7 +77,10 @@ proxy_libproxy_a_SOURCES = \
 	proxy/server.c proxy/server.h \
 	proxy/session/addresses.c proxy/session/addresses.h \
 	proxy/session/exchange.c \
+	proxy/session/fetching.c proxy/session/fetching.h \
 	proxy/session/forward.c proxy/session/forward.h \
+	proxy/session/listing.c proxy/session/listing.h \
+	proxy/session/old_requests.c proxy/session/old_requests.h \
 	proxy/session/ports.c proxy/session/ports.h \
 	proxy/session/producing.c proxy/session/producing.h \
 	proxy/session/session.c proxy/session/session.h \
@@ -92,7 +105,9 @@ tests_unit_unit_SOURCES = \
 	tests/random.h \
 	tests/unit/batch.c \
 	tests/unit/bench.c tests/unit/bench.h \
+	tests/unit/fetch.c \
 	tests/unit/journal.c \
+	tests/unit/message_set.c \
 	tests/unit/messages.c \
 	tests/unit/retries.c \
 	tests/unit/support.c tests/unit/support.h \

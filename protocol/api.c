@@ -1,8 +1,13 @@
 #include "protocol/api.h"
 
+#include "protocol/errors.h"
 #include "protocol/messages/admin.h"
 #include "protocol/messages/discovery.h"
+#include "protocol/messages/fetch.h"
+#include "protocol/messages/membership.h"
+#include "protocol/messages/offsets.h"
 #include "protocol/messages/produce.h"
+#include "protocol/messages/topics.h"
 
 #define NEVER INT16_MAX
 #define DESCRIBED(stem) &stem##_request_schema, &stem##_response_schema
@@ -14,25 +19,26 @@
  * ShareAcknowledge carry addresses in every version, so share groups are left out.
  */
 static const struct api apis[API_KEY_COUNT] = {
-    [API_PRODUCE] = {"Produce", 12, 9, DESCRIBED(produce)},
-    [API_FETCH] = {"Fetch", 15, 12},
-    [API_LIST_OFFSETS] = {"ListOffsets", 11, 6},
+    [API_PRODUCE] = {"Produce", 12, 9, DESCRIBED(produce), .modern_since = 3},
+    [API_FETCH] = {"Fetch", 15, 12, DESCRIBED(fetch), .modern_since = 4},
+    [API_LIST_OFFSETS] = {"ListOffsets", 11, 6, DESCRIBED(list_offsets), .modern_since = 1},
     [API_METADATA] = {"Metadata", 13, 9, DESCRIBED(metadata)},
-    [API_OFFSET_COMMIT] = {"OffsetCommit", 9, 8},
-    [API_OFFSET_FETCH] = {"OffsetFetch", 9, 6},
+    [API_OFFSET_COMMIT] = {"OffsetCommit", 9, 8, DESCRIBED(offset_commit), .modern_since = 2},
+    [API_OFFSET_FETCH] = {"OffsetFetch", 9, 6, DESCRIBED(offset_fetch), .modern_since = 1},
     [API_FIND_COORDINATOR] = {"FindCoordinator", 6, 3, DESCRIBED(find_coordinator)},
-    [API_JOIN_GROUP] = {"JoinGroup", 9, 6},
+    [API_JOIN_GROUP] = {"JoinGroup", 9, 6, DESCRIBED(join_group), .modern_since = 2},
     [12] = {"Heartbeat", 4, 4},
     [13] = {"LeaveGroup", 5, 4},
     [14] = {"SyncGroup", 5, 4},
     [15] = {"DescribeGroups", 6, 5},
     [16] = {"ListGroups", 5, 3},
     [API_VERSIONS] = {"ApiVersions", 4, 3, DESCRIBED(api_versions)},
-    [API_CREATE_TOPICS] = {"CreateTopics", 7, 5},
-    [API_DELETE_TOPICS] = {"DeleteTopics", 6, 4},
+    [API_CREATE_TOPICS] = {"CreateTopics", 7, 5, DESCRIBED(create_topics), .modern_since = 2},
+    [API_DELETE_TOPICS] = {"DeleteTopics", 6, 4, DESCRIBED(delete_topics), .modern_since = 1},
     [21] = {"DeleteRecords", 2, 2},
     [API_INIT_PRODUCER_ID] = {"InitProducerId", 5, 2, DESCRIBED(init_producer_id)},
-    [API_OFFSET_FOR_LEADER_EPOCH] = {"OffsetForLeaderEpoch", 4, 4},
+    [API_OFFSET_FOR_LEADER_EPOCH] = {"OffsetForLeaderEpoch", 4, 4, DESCRIBED(epoch_end),
+                                     .modern_since = 2},
     [24] = {"AddPartitionsToTxn", 3, 3},
     [25] = {"AddOffsetsToTxn", 4, 3},
     [26] = {"EndTxn", 5, 3},
@@ -41,7 +47,8 @@ static const struct api apis[API_KEY_COUNT] = {
     [29] = {"DescribeAcls", 3, 2},
     [30] = {"CreateAcls", 3, 2},
     [31] = {"DeleteAcls", 3, 2},
-    [API_DESCRIBE_CONFIGS] = {"DescribeConfigs", 4, 4, DESCRIBED(describe_configs)},
+    [API_DESCRIBE_CONFIGS] = {"DescribeConfigs", 4, 4, DESCRIBED(describe_configs),
+                              .modern_since = 1},
     [33] = {"AlterConfigs", 2, 2},
     [34] = {"AlterReplicaLogDirs", 2, 2},
     [35] = {"DescribeLogDirs", 5, 2},
@@ -100,7 +107,7 @@ void request_header_write(const struct request_header *header, struct sink *out)
 	sink_int16(out, header->key);
 	sink_int16(out, header->version);
 	sink_int32(out, header->correlation_id);
-	sink_int16(out, (int16_t)(header->client_id.data ? (int)header->client_id.len : -1));
+	sink_int16(out, (int16_t)span_length(header->client_id));
 	sink_put(out, header->client_id.data, header->client_id.len);
 	if (api_dialect(header->key, header->version).flexible)
 		sink_uvarint(out, 0);
@@ -141,6 +148,17 @@ bool response_read(int16_t key, int16_t version, struct cursor *in, struct arena
 {
 	schema_read(apis[key].response, api_dialect(key, version), in, arena, response);
 	return !in->error;
+}
+
+static void age_error(int16_t *error, void *context)
+{
+	*error = error_for_old_clients(*error);
+}
+
+void response_age_errors(int16_t key, int16_t version, void *response)
+{
+	if (version < apis[key].modern_since)
+		schema_visit_errors(apis[key].response, response, age_error, NULL);
 }
 
 void request_write(const struct request_header *header, const void *request, struct sink *out,

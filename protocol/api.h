@@ -30,6 +30,8 @@ struct api {
 	int16_t flexible_since;
 	/* NULL where oncegate never looks inside. */
 	const struct schema *request, *response;
+	/* Some release of Kafka 4 refuses the versions below this, and oncegate translates them. */
+	int16_t modern_since;
 };
 
 /* NULL for a key that is not on the list. */
@@ -56,6 +58,9 @@ MUST_CHECK bool request_read(int16_t key, int16_t version, struct cursor *in, st
                              void *request);
 MUST_CHECK bool response_read(int16_t key, int16_t version, struct cursor *in, struct arena *arena,
                               void *response);
+
+/* Replaces error codes that a version below `modern_since` does not know. */
+void response_age_errors(int16_t key, int16_t version, void *response);
 
 /* Header and body. */
 void request_write(const struct request_header *header, const void *request, struct sink *out,

@@ -1,6 +1,7 @@
 #include "protocol/batch.h"
 
 #include <isa-l/crc.h>
+#include <sys/param.h>
 
 #define MAGIC 2
 
@@ -26,14 +27,22 @@ int records_magic(struct span records)
 	return records.len > AT_MAGIC ? records.data[AT_MAGIC] : -1;
 }
 
-bool batch_read(struct cursor *in, struct batch *batch)
+struct span records_next(struct cursor *in)
 {
 	const uint8_t *start = in->at;
 
-	batch->base_offset = cursor_int64(in);
-	struct cursor header = cursor_over(cursor_nullable(in, cursor_int32(in)));
-	batch->bytes = (struct span){start, (size_t)(in->at - start)};
-	cursor_int32(&header); /* the leader epoch */
+	cursor_int64(in);
+	cursor_nullable(in, cursor_int32(in));
+	return in->error ? (struct span){0} : (struct span){start, (size_t)(in->at - start)};
+}
+
+bool batch_read(struct cursor *in, struct batch *batch)
+{
+	batch->bytes = records_next(in);
+
+	struct cursor header = cursor_over(batch->bytes);
+	batch->base_offset = cursor_int64(&header);
+	cursor_take(&header, AT_MAGIC - AT_LENGTH); /* the length and the leader epoch */
 	if (cursor_int8(&header) != MAGIC)
 		cursor_fail(&header, "a batch is not in format 2");
 	batch->crc = (uint32_t)cursor_int32(&header);
@@ -67,6 +76,11 @@ enum codec batch_codec(const struct batch *batch)
 	return (enum codec)(batch->attributes & BATCH_CODEC_MASK);
 }
 
+int64_t batch_end_offset(const struct batch *batch)
+{
+	return wrapping_add(batch->base_offset, (int64_t)batch->last_offset_delta + 1);
+}
+
 void batch_stamp(uint8_t *bytes, size_t len, struct stamp stamp)
 {
 	store_int64(bytes + AT_PRODUCER_ID, stamp.producer_id);
@@ -92,12 +106,6 @@ enum inflated batch_reader_open(struct batch_reader *reader, const struct batch 
 	    codec_inflate(batch_codec(batch), batch->body, limit, &reader->inflated);
 	reader->in = cursor_over(sink_span(&reader->inflated));
 	return result;
-}
-
-/* A peer chooses both terms, so their sum must be free to wrap. */
-static int64_t wrapping_add(int64_t a, int64_t b)
-{
-	return (int64_t)((uint64_t)a + (uint64_t)b);
 }
 
 static void skip_headers(struct cursor *in)
@@ -137,7 +145,8 @@ bool batch_reader_next(struct batch_reader *reader, struct record *record)
 	record->content.len = (size_t)(in->at - record->content.data);
 	if (in->at - start != len)
 		cursor_fail(in, "a record's length does not match its fields");
-	if (batch->attributes & BATCH_LOG_APPEND_TIME)
+	record->append_time = batch->attributes & BATCH_LOG_APPEND_TIME;
+	if (record->append_time)
 		record->timestamp = batch->max_timestamp;
 	return !in->error;
 }
@@ -153,7 +162,7 @@ static void leave_room_for_header(struct sink *out)
 		out->len += BATCH_HEADER_SIZE;
 }
 
-void batch_builder_add(struct batch_builder *builder, int64_t timestamp, struct span content)
+static void begin_record(struct batch_builder *builder, int64_t timestamp, size_t content_len)
 {
 	struct sink *out = &builder->out;
 
@@ -164,13 +173,43 @@ void batch_builder_add(struct batch_builder *builder, int64_t timestamp, struct 
 	if (timestamp > builder->max_timestamp)
 		builder->max_timestamp = timestamp;
 
-	int64_t delta = (int64_t)((uint64_t)timestamp - (uint64_t)builder->first_timestamp);
+	int64_t delta = wrapping_subtract(timestamp, builder->first_timestamp);
 	sink_varint(out,
-	            (int64_t)(1 + varint_size(delta) + varint_size(builder->count) + content.len));
+	            (int64_t)(1 + varint_size(delta) + varint_size(builder->count) + content_len));
 	sink_int8(out, 0);
 	sink_varint(out, delta);
 	sink_varint(out, builder->count++);
-	sink_put(out, content.data, content.len);
+}
+
+void batch_builder_add(struct batch_builder *builder, int64_t timestamp, struct span content)
+{
+	begin_record(builder, timestamp, content.len);
+	sink_put(&builder->out, content.data, content.len);
+}
+
+void batch_builder_add_plain(struct batch_builder *builder, int64_t timestamp, struct span key,
+                             struct span value)
+{
+	struct sink *out = &builder->out;
+
+	begin_record(builder, timestamp,
+	             varint_size(span_length(key)) + key.len + varint_size(span_length(value)) +
+	                 value.len + 1);
+	sink_varint(out, span_length(key));
+	sink_put(out, key.data, key.len);
+	sink_varint(out, span_length(value));
+	sink_put(out, value.data, value.len);
+	sink_varint(out, 0);
+}
+
+struct batch_reader batch_builder_reader(const struct batch_builder *builder)
+{
+	struct batch_reader reader = {.batch.first_timestamp = builder->first_timestamp,
+	                              .in = cursor_over(sink_span(&builder->out)),
+	                              .left = builder->count};
+
+	cursor_take(&reader.in, BATCH_HEADER_SIZE);
+	return reader;
 }
 
 static struct sink compress_body(struct sink *plain, enum codec codec)
@@ -185,38 +224,47 @@ static struct sink compress_body(struct sink *plain, enum codec codec)
 	return out;
 }
 
+static void write_header(uint8_t *bytes, size_t len, const struct batch *batch)
+{
+	store_int64(bytes + AT_BASE_OFFSET, batch->base_offset);
+	store_int32(bytes + AT_LENGTH, (int32_t)(len - AT_LEADER_EPOCH));
+	store_int32(bytes + AT_LEADER_EPOCH, -1);
+	bytes[AT_MAGIC] = MAGIC;
+	store_int16(bytes + AT_ATTRIBUTES, batch->attributes);
+	store_int32(bytes + AT_LAST_OFFSET_DELTA, batch->last_offset_delta);
+	store_int64(bytes + AT_FIRST_TIMESTAMP, batch->first_timestamp);
+	store_int64(bytes + AT_MAX_TIMESTAMP, batch->max_timestamp);
+	store_int32(bytes + AT_COUNT, batch->count);
+	batch_stamp(bytes, len, NO_STAMP);
+}
+
 struct sink batch_builder_finish(struct batch_builder *builder, enum codec codec)
 {
+	struct batch header = {.attributes = (int16_t)codec,
+	                       .last_offset_delta = builder->count - 1,
+	                       .first_timestamp = builder->first_timestamp,
+	                       .max_timestamp = builder->max_timestamp,
+	                       .count = builder->count};
 	struct sink out = builder->out;
 
 	out.failed |= builder->count == 0;
 	if (codec != CODEC_NONE && !out.failed)
 		out = compress_body(&out, codec);
-	if (!out.failed) {
-		store_int64(out.data + AT_BASE_OFFSET, 0);
-		sink_close_length(&out, AT_LENGTH);
-		store_int32(out.data + AT_LEADER_EPOCH, -1);
-		out.data[AT_MAGIC] = MAGIC;
-		store_int16(out.data + AT_ATTRIBUTES, (int16_t)codec);
-		store_int32(out.data + AT_LAST_OFFSET_DELTA, builder->count - 1);
-		store_int64(out.data + AT_FIRST_TIMESTAMP, builder->first_timestamp);
-		store_int64(out.data + AT_MAX_TIMESTAMP, builder->max_timestamp);
-		store_int32(out.data + AT_COUNT, builder->count);
-		batch_stamp(out.data, out.len, NO_STAMP);
-	}
+	if (!out.failed)
+		write_header(out.data, out.len, &header);
 	*builder = (struct batch_builder){0};
 	return out;
 }
 
-static void write_nullable(struct span bytes, struct sink *out)
+void batch_write_empty(int64_t offset, int64_t end, struct sink *out)
 {
-	sink_varint(out, bytes.data ? (int64_t)bytes.len : -1);
-	sink_put(out, bytes.data, bytes.len);
-}
+	struct batch header = {.base_offset = offset,
+	                       .last_offset_delta =
+	                           (int32_t)MIN((uint64_t)end - (uint64_t)offset - 1, INT32_MAX),
+	                       .first_timestamp = NO_TIMESTAMP,
+	                       .max_timestamp = NO_TIMESTAMP};
+	uint8_t bytes[BATCH_HEADER_SIZE];
 
-void record_content_write(struct span key, struct span value, struct sink *out)
-{
-	write_nullable(key, out);
-	write_nullable(value, out);
-	sink_varint(out, 0);
+	write_header(bytes, sizeof(bytes), &header);
+	sink_put(out, bytes, sizeof(bytes));
 }

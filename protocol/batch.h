@@ -39,16 +39,22 @@ struct batch {
 struct record {
 	int64_t offset, timestamp;
 	struct span key, value;
-	struct span content; /* key, value and headers as encoded, each led by its length */
+	struct span content; /* key, value and headers as format 2 encodes them; null in others */
+	bool append_time;    /* the broker chose the timestamp */
 };
 
 /* The format of the first batch or message, which all formats keep in one place; or -1. */
 int records_magic(struct span records);
 
+/* Steps over a batch or message of any format. Null at the end, where a broker may have cut one. */
+struct span records_next(struct cursor *in);
+
 /* Reads a header and steps over the batch. A failure leaves its reason in the cursor. */
 MUST_CHECK bool batch_read(struct cursor *in, struct batch *batch);
 bool batch_crc_ok(const struct batch *batch);
 enum codec batch_codec(const struct batch *batch);
+/* The offset that follows the batch, even if compaction has taken its last records. */
+int64_t batch_end_offset(const struct batch *batch);
 
 /* Gives a batch a stamp and a new CRC. The old CRC must have been checked. */
 void batch_stamp(uint8_t *bytes, size_t len, struct stamp stamp);
@@ -79,10 +85,16 @@ struct batch_builder {
 
 void batch_builder_add(struct batch_builder *builder, int64_t timestamp, struct span content);
 
+/* For a record without headers. */
+void batch_builder_add_plain(struct batch_builder *builder, int64_t timestamp, struct span key,
+                             struct span value);
+/* Reads what has been added. The reader needs no closing, and lasts until the builder changes. */
+struct batch_reader batch_builder_reader(const struct batch_builder *builder);
+
 /* Returns the batch, unstamped, in a sink that the caller owns, and leaves the builder empty. */
 struct sink batch_builder_finish(struct batch_builder *builder, enum codec codec);
 
-/* Encodes the content of a record that has no headers. */
-void record_content_write(struct span key, struct span value, struct sink *out);
+/* A batch without records, such as compaction leaves. It moves a consumer on to `end`. */
+void batch_write_empty(int64_t offset, int64_t end, struct sink *out);
 
 #endif

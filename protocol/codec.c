@@ -6,11 +6,13 @@
 #include <snappy-c.h>
 #include <string.h>
 #include <sys/param.h>
+#include <xxhash.h>
 #include <zlib.h>
 #include <zstd.h>
 
 #define GZIP_WINDOW (MAX_WBITS + 16)
 #define GZIP_MEMORY_LEVEL 8
+#define LZ4_MAGIC_SIZE 4
 #define XERIAL_MAGIC_SIZE 8
 #define XERIAL_BLOCK_SIZE ((size_t)32 << 10)
 
@@ -162,6 +164,24 @@ static enum inflated lz4_inflate(struct span in, size_t limit, struct sink *out)
 		return INFLATE_TOO_LARGE;
 	enum inflated result = inflate_stream(lz4_step, state, in, limit, out);
 	LZ4F_freeDecompressionContext(state);
+	return result;
+}
+
+enum inflated codec_inflate_old_lz4(struct span in, size_t limit, struct sink *out)
+{
+	size_t header_len = LZ4F_headerSize(in.data, in.len);
+	struct sink mended = {0};
+
+	if (LZ4F_isError(header_len) || header_len > in.len)
+		return INFLATE_CORRUPT;
+	sink_put(&mended, in.data, in.len);
+	if (mended.failed)
+		return INFLATE_TOO_LARGE;
+	mended.data[header_len - 1] =
+	    (uint8_t)(XXH32(in.data + LZ4_MAGIC_SIZE, header_len - LZ4_MAGIC_SIZE - 1, 0) >> 8);
+
+	enum inflated result = lz4_inflate(sink_span(&mended), limit, out);
+	sink_free(&mended);
 	return result;
 }
 

@@ -23,6 +23,9 @@ enum inflated {
 MUST_CHECK enum inflated codec_inflate(enum codec codec, struct span in, size_t limit,
                                        struct sink *out);
 
+/* The same for lz4 in message format 0, where most writers get the header's checksum wrong. */
+MUST_CHECK enum inflated codec_inflate_old_lz4(struct span in, size_t limit, struct sink *out);
+
 /* Appends to `out`, in a form that every client reads. Failure shows in out->failed. */
 void codec_deflate(enum codec codec, struct span in, struct sink *out);
 

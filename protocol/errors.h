@@ -23,19 +23,32 @@
 	X(NOT_ENOUGH_REPLICAS, 19)                                                                 \
 	X(NOT_ENOUGH_REPLICAS_AFTER_APPEND, 20)                                                    \
 	X(INVALID_REQUIRED_ACKS, 21)                                                               \
+	X(ILLEGAL_GENERATION, 22)                                                                  \
+	X(UNKNOWN_MEMBER_ID, 25)                                                                   \
 	X(TOPIC_AUTHORIZATION_FAILED, 29)                                                          \
 	X(CLUSTER_AUTHORIZATION_FAILED, 31)                                                        \
 	X(INVALID_TIMESTAMP, 32)                                                                   \
 	X(UNSUPPORTED_VERSION, 35)                                                                 \
+	X(INVALID_REQUEST, 42)                                                                     \
 	X(UNSUPPORTED_FOR_MESSAGE_FORMAT, 43)                                                      \
+	X(POLICY_VIOLATION, 44)                                                                    \
 	X(OUT_OF_ORDER_SEQUENCE_NUMBER, 45)                                                        \
 	X(DUPLICATE_SEQUENCE_NUMBER, 46)                                                           \
 	X(INVALID_PRODUCER_EPOCH, 47)                                                              \
 	X(KAFKA_STORAGE_ERROR, 56)                                                                 \
 	X(UNKNOWN_PRODUCER_ID, 59)                                                                 \
+	X(GROUP_ID_NOT_FOUND, 69)                                                                  \
+	X(FETCH_SESSION_ID_NOT_FOUND, 70)                                                          \
+	X(TOPIC_DELETION_DISABLED, 73)                                                             \
+	X(FENCED_LEADER_EPOCH, 74)                                                                 \
+	X(UNKNOWN_LEADER_EPOCH, 75)                                                                \
 	X(UNSUPPORTED_COMPRESSION_TYPE, 76)                                                        \
+	X(OFFSET_NOT_AVAILABLE, 78)                                                                \
+	X(FENCED_INSTANCE_ID, 82)                                                                  \
 	X(INVALID_RECORD, 87)                                                                      \
-	X(UNKNOWN_TOPIC_ID, 100)
+	X(UNSTABLE_OFFSET_COMMIT, 88)                                                              \
+	X(UNKNOWN_TOPIC_ID, 100)                                                                   \
+	X(STALE_MEMBER_EPOCH, 113)
 
 enum {
 #define X(name, code) ERR_##name = (code),
@@ -44,5 +57,8 @@ enum {
 };
 
 const char *error_name(int16_t code);
+
+/* The nearest code that Kafka 0.10 had. One that means "try again" stays one. */
+int16_t error_for_old_clients(int16_t code);
 
 #endif

@@ -155,7 +155,7 @@ static void write_length(const struct field *field, struct dialect dialect, int6
 static void write_span(const struct field *field, struct dialect dialect, const struct span *span,
                        struct sink *out, struct gaps *gaps)
 {
-	write_length(field, dialect, span->data ? (int64_t)span->len : -1, out);
+	write_length(field, dialect, span_length(*span), out);
 	if (!span->data)
 		return;
 	if (gaps && field->type == FIELD_BYTES)
@@ -228,4 +228,23 @@ void schema_write(const struct schema *schema, struct dialect dialect, const voi
 	}
 	if (ends_in_unkept_tags(schema, dialect))
 		sink_uvarint(out, 0);
+}
+
+void schema_visit_errors(const struct schema *schema, void *value,
+                         void (*visit)(int16_t *error, void *context), void *context)
+{
+	for (const struct field *field = schema->fields; field < schema->fields + schema->count;
+	     field++) {
+		void *member = (uint8_t *)value + field->offset;
+		any_array array = {0};
+
+		if (field->is_error && *(int16_t *)member != 0)
+			visit(member, context);
+		if (field->type == FIELD_ARRAY && !field->element->bare)
+			memcpy(&array, member, sizeof(array));
+		for (int32_t i = 0; i < array.count; i++)
+			schema_visit_errors(field->element,
+			                    array.items + (size_t)i * field->element->size, visit,
+			                    context);
+	}
 }

@@ -23,11 +23,10 @@
 	for (__typeof__(*(array).items) *(item) = (array).items;                                   \
 	     (item) && (item) < (array).items + (array).count; (item)++)
 
-/* Gives `array` room for `n` zeroed items; false if the arena is full. */
-#define ARRAY_ALLOC(array, n, arena)                                                               \
-	((array).count = (int32_t)(n),                                                             \
-	 ((array).items = arena_alloc(arena, (size_t)(array).count, sizeof(*(array).items))) !=    \
-	     NULL)
+/* Makes `array` empty, with zeroed room for `n` items; false if the arena is full. */
+#define ARRAY_RESERVE(array, n, arena)                                                             \
+	((array).count = 0,                                                                        \
+	 ((array).items = arena_alloc(arena, (size_t)(n), sizeof(*(array).items))) != NULL)
 
 struct uuid {
 	uint8_t bytes[16];
@@ -52,6 +51,7 @@ struct field {
 	int16_t since;  /* the first version that has it */
 	int16_t before; /* the first version that no longer has it; 0 if all do */
 	bool nullable;
+	bool is_error;
 	int64_t absent; /* an integer's value in a version that lacks it */
 	const struct schema *element;
 };
@@ -70,6 +70,7 @@ struct schema {
 	bool: FIELD_BOOL, int8_t: FIELD_INT8, int16_t: FIELD_INT16, int32_t: FIELD_INT32, \
 	int64_t: FIELD_INT64, struct uuid: FIELD_UUID, struct span: FIELD_STRING), member)
 #define BYTES(member) MEMBER(FIELD_BYTES, member)
+#define ERROR(member) FIELD(member), .is_error = true
 #define TAGS(member) MEMBER(FIELD_TAGS, member)
 #define ARRAY(member, of) MEMBER(FIELD_ARRAY, member), .element = &(of)
 #define SCHEMA(...) { \
@@ -103,5 +104,9 @@ struct gaps {
 /* With `gaps`, the contents of BYTES fields are left out and noted there. */
 void schema_write(const struct schema *schema, struct dialect dialect, const void *value,
                   struct sink *out, struct gaps *gaps);
+
+/* Calls `visit` on each error code in `value` that is not 0. */
+void schema_visit_errors(const struct schema *schema, void *value,
+                         void (*visit)(int16_t *error, void *context), void *context);
 
 #endif

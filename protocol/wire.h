@@ -11,11 +11,28 @@
 #define MUST_CHECK __attribute__((warn_unused_result))
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 
+/* For terms that a peer has chosen, whose sum must be free to wrap. */
+static inline int64_t wrapping_add(int64_t a, int64_t b)
+{
+	return (int64_t)((uint64_t)a + (uint64_t)b);
+}
+
+static inline int64_t wrapping_subtract(int64_t a, int64_t b)
+{
+	return (int64_t)((uint64_t)a - (uint64_t)b);
+}
+
 /* Borrowed bytes. Kafka's null has no data; an empty value has data and no length. */
 struct span {
 	const uint8_t *data;
 	size_t len;
 };
+
+/* As the wire has it: -1 for null. */
+static inline int32_t span_length(struct span span)
+{
+	return span.data ? (int32_t)span.len : -1;
+}
 
 struct span span_of(const char *text);
 bool span_equal(struct span a, struct span b);

@@ -37,7 +37,7 @@ static const struct schema config_entry_schema = SCHEMA(
 
 #define STRUCT struct described_resource
 static const struct schema described_resource_schema = SCHEMA(
-	{FIELD(error)},
+	{ERROR(error)},
 	{FIELD(error_message), .nullable = true},
 	{FIELD(type)},
 	{FIELD(name)},

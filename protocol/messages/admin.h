@@ -5,6 +5,7 @@
 #include "protocol/schema.h"
 
 #define RESOURCE_BROKER 4
+#define CONFIG_SOURCE_DEFAULT 5
 
 struct config_resource {
 	int8_t type;

@@ -16,7 +16,7 @@ static const struct schema api_range_schema = SCHEMA(
 
 #define STRUCT struct api_versions_response
 const struct schema api_versions_response_schema = SCHEMA(
-	{FIELD(error)},
+	{ERROR(error)},
 	{ARRAY(apis, api_range_schema)},
 	{FIELD(throttle_ms), .since = 1},
 	{TAGS(features), .since = 3});
@@ -46,7 +46,7 @@ static const struct schema metadata_broker_schema = SCHEMA(
 
 #define STRUCT struct metadata_partition
 static const struct schema metadata_partition_schema = SCHEMA(
-	{FIELD(error)},
+	{ERROR(error)},
 	{FIELD(index)},
 	{FIELD(leader)},
 	{FIELD(leader_epoch), .since = 7, .absent = -1},
@@ -57,7 +57,7 @@ static const struct schema metadata_partition_schema = SCHEMA(
 
 #define STRUCT struct metadata_topic
 static const struct schema metadata_topic_schema = SCHEMA(
-	{FIELD(error)},
+	{ERROR(error)},
 	{FIELD(name), .nullable = true},
 	{FIELD(id), .since = 10},
 	{FIELD(internal), .since = 1},
@@ -73,7 +73,7 @@ const struct schema metadata_response_schema = SCHEMA(
 	{FIELD(controller), .since = 1, .absent = -1},
 	{ARRAY(topics, metadata_topic_schema)},
 	{FIELD(operations), .since = 8, .before = 11, .absent = INT32_MIN},
-	{FIELD(error), .since = 13});
+	{ERROR(error), .since = 13});
 #undef STRUCT
 
 #define STRUCT struct find_coordinator_request
@@ -89,7 +89,7 @@ static const struct schema coordinator_schema = SCHEMA(
 	{FIELD(node.id)},
 	{FIELD(node.host)},
 	{FIELD(node.port)},
-	{FIELD(error)},
+	{ERROR(error)},
 	{FIELD(error_message), .nullable = true});
 #undef STRUCT
 
@@ -123,7 +123,7 @@ static const struct schema described_broker_schema = SCHEMA(
 #define STRUCT struct describe_cluster_response
 const struct schema describe_cluster_response_schema = SCHEMA(
 	{FIELD(throttle_ms)},
-	{FIELD(error)},
+	{ERROR(error)},
 	{FIELD(error_message), .nullable = true},
 	{FIELD(endpoint_type), .since = 1, .absent = 1},
 	{FIELD(cluster_id)},

@@ -30,7 +30,7 @@ static const struct schema record_error_schema = SCHEMA(
 #define STRUCT struct produced_partition
 static const struct schema produced_partition_schema = SCHEMA(
 	{FIELD(index)},
-	{FIELD(error)},
+	{ERROR(error)},
 	{FIELD(base_offset)},
 	{FIELD(log_append_time), .since = 2, .absent = -1},
 	{FIELD(log_start_offset), .since = 5, .absent = -1},
@@ -61,7 +61,7 @@ const struct schema init_producer_id_request_schema = SCHEMA(
 #define STRUCT struct init_producer_id_response
 const struct schema init_producer_id_response_schema = SCHEMA(
 	{FIELD(throttle_ms)},
-	{FIELD(error)},
+	{ERROR(error)},
 	{FIELD(producer_id)},
 	{FIELD(producer_epoch)});
 #undef STRUCT

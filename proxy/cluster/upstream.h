@@ -16,6 +16,7 @@ struct upstream {
 	const struct config *config;
 	struct principal *principal;
 	struct topology *topology;
+	struct coordinator_line *coordinators;
 };
 
 #endif

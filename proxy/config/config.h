@@ -74,6 +74,7 @@ struct listener_config {
 	int64_t advertised_port;
 	port_map broker_ports;
 	int retry_match, dedup;
+	int isolation;
 };
 
 struct topic_config {

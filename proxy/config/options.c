@@ -81,6 +81,9 @@ const struct option_row option_rows[] = {
 	{LISTENER("dedup", dedup), &value_choice, "on",
 	    "observe writes retries all the same, and only logs them",
 	    .flag = "dedup", .choices = dedup_names},
+	{LISTENER("isolation.level", isolation), &value_choice, "read_uncommitted",
+	    "read_committed hides open and aborted transactions from every consumer",
+	    .flag = "isolation-level", CHOICES("read_uncommitted", "read_committed")},
 
 	{TOPIC("retry.match", retry_match), &value_choice, NULL,
 	    "as in [listener]; only the first [topic] that matches counts",

@@ -1,7 +1,5 @@
 #include "proxy/net/output.h"
 
-#define COPY_BELOW (4 * KIB)
-
 void output_length(struct evbuffer *out, size_t frame_len)
 {
 	uint8_t prefix[sizeof(int32_t)];
@@ -22,7 +20,7 @@ static void release_owner(const void *data, size_t len, void *owner)
 
 void output_share(struct evbuffer *out, struct buffer *owner, struct span bytes)
 {
-	if (bytes.len < COPY_BELOW) {
+	if (bytes.len < OUTPUT_COPIES_BELOW) {
 		output_copy(out, bytes);
 		return;
 	}

@@ -6,6 +6,8 @@
 
 #include "proxy/base/memory.h"
 
+#define OUTPUT_COPIES_BELOW (4 * KIB)
+
 void output_length(struct evbuffer *out, size_t frame_len);
 void output_copy(struct evbuffer *out, struct span bytes);
 

@@ -2,12 +2,16 @@
 
 #include <errno.h>
 #include <event2/event.h>
+#include <stdatomic.h>
 #include <string.h>
 
 #define INBOX_SIZE (64 * KIB)
 #define LENGTH_SIZE sizeof(int32_t)
 #define MEMORY_RETRY ((msec)10)
 #define WRITE_PIECES 64
+
+/* Those of requests, on all threads. */
+static _Atomic size_t inbox_bytes;
 
 void stream_init(struct stream *stream, struct transport transport, struct stream_limits limits)
 {
@@ -46,12 +50,20 @@ void stream_detach(struct stream *stream)
 	stream->watching = false;
 }
 
+static void drop_inbox(struct stream *stream)
+{
+	if (stream->inbox && stream->limits.pool == POOL_REQUESTS)
+		atomic_fetch_sub_explicit(&inbox_bytes, INBOX_SIZE, memory_order_relaxed);
+	buffer_release(stream->inbox);
+	stream->inbox = NULL;
+	stream->inbox_from = stream->inbox_to = 0;
+}
+
 static void drop_input(struct stream *stream)
 {
-	buffer_release(stream->inbox);
+	drop_inbox(stream);
 	buffer_release(stream->large);
-	stream->inbox = stream->large = NULL;
-	stream->inbox_from = stream->inbox_to = 0;
+	stream->large = NULL;
 }
 
 void stream_close(struct stream *stream)
@@ -97,10 +109,21 @@ static bool inbox_allowed(enum pool pool)
 	return pool == POOL_ANSWERS || memory_has_room(pool, memory_size(pool) / 8);
 }
 
-/* An answer may be larger than its whole pool. It is then read when the pool is nearly empty. */
+/*
+ * An answer may be larger than its whole pool, and is then read when the pool is nearly empty.
+ * Inboxes alone can leave a request no room, and then one must go over, or all would wait for ever.
+ */
 static bool large_allowed(enum pool pool, size_t len)
 {
+	if (pool == POOL_REQUESTS && memory_used(pool) < inbox_bytes + memory_size(pool) / 8)
+		return true;
 	return memory_has_room(pool, MIN(len, memory_size(pool) / 4 * 3));
+}
+
+/* A small request can inflate, so none is begun while the pool is overdrawn. */
+static bool small_allowed(enum pool pool)
+{
+	return pool == POOL_ANSWERS || memory_has_room(pool, 0);
 }
 
 /* Returns FRAME if bytes were added to `*filled`. */
@@ -128,11 +151,14 @@ static enum stream_status fill_inbox(struct stream *stream, msec now, struct rea
 {
 	if (!stream->readable)
 		return STREAM_WAIT;
-	if (!stream->inbox)
+	if (!stream->inbox) {
 		stream->inbox =
 		    allocate(stream, INBOX_SIZE, inbox_allowed(stream->limits.pool), now);
-	if (!stream->inbox)
-		return STREAM_WAIT;
+		if (!stream->inbox)
+			return STREAM_WAIT;
+		if (stream->limits.pool == POOL_REQUESTS)
+			atomic_fetch_add_explicit(&inbox_bytes, INBOX_SIZE, memory_order_relaxed);
+	}
 	memmove(stream->inbox->data, stream->inbox->data + stream->inbox_from, inbox_len(stream));
 	stream->inbox_to = inbox_len(stream);
 	stream->inbox_from = 0;
@@ -182,8 +208,10 @@ static bool promote(struct stream *stream, size_t len, msec now)
 {
 	size_t have = MIN(len, inbox_len(stream) - LENGTH_SIZE);
 
-	stream->large =
-	    allocate(stream, len, have == len || large_allowed(stream->limits.pool, len), now);
+	stream->large = allocate(stream, len,
+	                         have == len ? small_allowed(stream->limits.pool)
+	                                     : large_allowed(stream->limits.pool, len),
+	                         now);
 	if (!stream->large)
 		return false;
 	memcpy(stream->large->data, stream->inbox->data + stream->inbox_from + LENGTH_SIZE, have);
@@ -240,11 +268,8 @@ void stream_want_input(struct stream *stream, bool wanted, msec now)
 {
 	bool watch = wanted && !stream->short_of_memory;
 
-	if (stream->inbox && inbox_len(stream) == 0) {
-		buffer_release(stream->inbox);
-		stream->inbox = NULL;
-		stream->inbox_from = stream->inbox_to = 0;
-	}
+	if (inbox_len(stream) == 0)
+		drop_inbox(stream);
 	if (watch && !stream->watching) {
 		event_add(stream->read_event, NULL);
 		stream->last_read = now; /* the pause was ours, not the peer's */

@@ -66,3 +66,11 @@ bool origin_is_full(const struct origin *origin)
 	return origin->backlog > quarter || (origin->client->backlog > MODEST_BACKLOG &&
 	                                     !memory_has_room(POOL_REQUESTS, quarter));
 }
+
+/* A connection's first request is read before anyone knows whose it is, and so cannot be held back.
+ */
+bool origin_is_swamped(const struct origin *origin)
+{
+	return origin->requests == 1 && origin->client->backlog > memory_size(POOL_REQUESTS) / 2 &&
+	       origin_is_full(origin);
+}

@@ -62,7 +62,9 @@ struct origin {
 	struct origin_setup setup;
 	struct contact *contact; /* NULL once the origin is closed */
 	size_t backlog;
+	uint64_t requests;
 	unsigned tickets;
+	bool has_absorbed; /* for the owner to clear */
 };
 
 /* One Produce request. */
@@ -94,7 +96,7 @@ struct ticket *ticket_open(struct origin *origin, const struct produce_request *
 /* Whether all its records have settled, or answer.timeout has passed. */
 bool ticket_is_due(const struct ticket *ticket, msec now);
 /* Call this just before the answer leaves. The answer lasts until the ticket is released. */
-const struct produce_response *ticket_conclude(struct ticket *ticket, msec now);
+struct produce_response *ticket_conclude(struct ticket *ticket, msec now);
 /* Without ticket_conclude(), this says that no answer will reach the client, or that it wants none.
  */
 void ticket_release(struct ticket *ticket, msec now);

@@ -12,6 +12,8 @@
 #define CLIENT_IDLE (10 * MINUTE)
 #define EVICTION_REPORTS (10 * MINUTE)
 #define CLIENTS_MAX 100000
+/* However full other workers have made the tables. */
+#define CLIENTS_ALWAYS_ADMITTED 256
 /* The hash tables and events that a courier has besides its own struct. */
 #define COURIER_OVERHEAD (2 * KIB)
 
@@ -243,7 +245,7 @@ static void courier_free(struct courier *courier)
 
 static void dismiss(struct depot *depot, struct courier *courier)
 {
-	/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it cannot know that the head has no prev */
+	/* NOLINTNEXTLINE(clang-analyzer-*): it cannot know that the head has no prev */
 	HASH_DEL(depot->couriers, courier);
 	courier_free(courier);
 }
@@ -253,28 +255,52 @@ static bool in_use(const struct courier *courier)
 	return courier->client.origins > 0 || writer_busy(&courier->client.writer);
 }
 
-static void make_room(struct depot *depot)
+/* The oldest idle one, and if possible one without credits, whose retries are nearly sure to come.
+ */
+static struct courier *choose_victim(const struct depot *depot)
 {
-	struct courier *courier = depot->couriers;
+	struct courier *victim = NULL;
 
-	if (HASH_COUNT(depot->couriers) < CLIENTS_MAX &&
-	    memory_has_room(POOL_TABLES, COURIER_OVERHEAD))
-		return;
-	while (courier && in_use(courier))
-		courier = courier->hh.next;
-	if (!courier)
-		return;
-	depot->shelf.evicted_answered += courier->client.ledger.entries;
-	dismiss(depot, courier);
+	for (struct courier *courier = depot->couriers; courier; courier = courier->hh.next) {
+		if (in_use(courier))
+			continue;
+		if (ledger_credits(&courier->client.ledger) == 0)
+			return courier;
+		victim = victim ? victim : courier;
+	}
+	return victim;
 }
 
-struct client *depot_client(struct depot *depot, struct span name)
+static struct courier *find(const struct depot *depot, struct span name)
 {
 	struct courier *courier;
 
 	HASH_FIND(hh, depot->couriers, name.data, (unsigned)name.len, courier);
+	return courier;
+}
+
+bool depot_admits(struct depot *depot, struct span name)
+{
+	if (find(depot, name) || (HASH_COUNT(depot->couriers) < CLIENTS_MAX &&
+	                          memory_has_room(POOL_TABLES, COURIER_OVERHEAD)))
+		return true;
+
+	struct courier *victim = choose_victim(depot);
+	if (!victim)
+		return HASH_COUNT(depot->couriers) < CLIENTS_ALWAYS_ADMITTED;
+
+	size_t credits = ledger_credits(&victim->client.ledger);
+	depot->shelf.evicted_credits += credits;
+	depot->shelf.evicted_answered += victim->client.ledger.entries - credits;
+	dismiss(depot, victim);
+	return true;
+}
+
+struct client *depot_client(struct depot *depot, struct span name)
+{
+	struct courier *courier = find(depot, name);
+
 	if (!courier) {
-		make_room(depot);
 		courier = xcalloc(1, sizeof(*courier) + name.len);
 		courier->depot = depot;
 		courier->name = (struct span){memcpy(courier + 1, name.data, name.len), name.len};

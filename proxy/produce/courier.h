@@ -22,6 +22,8 @@ void depot_init(struct depot *depot, struct upstream *upstream, struct journal *
 /* All origins must be closed. */
 void depot_free(struct depot *depot);
 
+/* Whether the client is known or there is room for it, for which an idle one may have to go. */
+MUST_CHECK bool depot_admits(struct depot *depot, struct span name);
 /* Finds or makes the client. It lasts while it has an origin. */
 struct client *depot_client(struct depot *depot, struct span name);
 /* Tells the writers that the leaders have changed. */

@@ -3,6 +3,7 @@
 #include <ctype.h>
 
 #include "protocol/errors.h"
+#include "protocol/message_set.h"
 
 #define BATCH_LIMITS_PER_REQUEST 4
 
@@ -72,11 +73,13 @@ static size_t allowance(const struct intake *intake)
 	return MIN(intake->batch_limit, budget - MIN(budget, intake->spent));
 }
 
+/* A few compressed bytes can stand for many records, each of which the ledger has to hold. */
 static int16_t begin_run(struct intake *intake, int32_t count, struct run **run)
 {
-	if (count > RECORDS_PER_BATCH_MAX || run_size(count) > allowance(intake) * 2)
-		return complain(intake, ERR_MESSAGE_TOO_LARGE, "the batch has too many records");
-	intake->spent += run_size(count) / 2;
+	if (intake->held + run_size(count) > memory_size(POOL_REQUESTS) / 2)
+		return complain(intake, ERR_MESSAGE_TOO_LARGE,
+		                "the request has more records than memory.limit allows");
+	intake->held += run_size(count);
 	*run = run_new(intake->ledger, intake->contact, &intake->place, count, intake->now);
 	return ERR_NONE;
 }
@@ -160,9 +163,67 @@ static int16_t take_batch(struct intake *intake, struct span records, struct par
 	return error;
 }
 
+static int16_t convert_set(struct intake *intake, struct set_reader *reader,
+                           struct batch_builder *builder, bool *undated)
+{
+	struct record record;
+
+	while (set_reader_next(reader, &record)) {
+		*undated |= record.timestamp == NO_TIMESTAMP;
+		batch_builder_add_plain(
+		    builder, record.timestamp == NO_TIMESTAMP ? intake->wall : record.timestamp,
+		    record.key, record.value);
+	}
+
+	int16_t error = check_inflation(intake, reader->too_large ? INFLATE_TOO_LARGE : INFLATED,
+	                                reader->spent);
+	if (!error && reader->in.error)
+		return complain(intake, ERR_CORRUPT_MESSAGE, reader->in.error);
+	return error;
+}
+
+/* The arrival time is ours, and must not pass for a timestamp that a retry would repeat. */
+static void record_converted(const struct intake *intake, const struct batch_builder *builder,
+                             bool undated, struct run *run)
+{
+	struct batch_reader reader = batch_builder_reader(builder);
+	struct record record;
+
+	for (int32_t i = 0; batch_reader_next(&reader, &record); i++) {
+		if (undated && record.timestamp == intake->wall)
+			record.timestamp = NO_TIMESTAMP;
+		run_record(run, i, &record);
+	}
+}
+
+/* A set becomes one batch, so that it succeeds or fails as a whole, as it did on an old broker. */
+static int16_t take_set(struct intake *intake, struct span records, struct part *part,
+                        struct run **run)
+{
+	struct batch_builder builder = {0};
+	struct set_reader reader;
+	bool undated = false;
+
+	sink_room(&builder.out, BATCH_HEADER_SIZE + records.len);
+	set_reader_open(&reader, records, allowance(intake));
+	int16_t error = convert_set(intake, &reader, &builder, &undated);
+	set_reader_close(&reader);
+	if (!error)
+		error = begin_run(intake, builder.count, run);
+	if (!error) {
+		record_converted(intake, &builder, undated, *run);
+		error = adopt_built(intake, &builder, reader.codec, part);
+	}
+	sink_free(&builder.out);
+	part->outgrown = part->payload.len > reader.largest;
+	return error;
+}
+
 int16_t intake_part(struct intake *intake, struct span records, struct part *part, struct run **run)
 {
-	int16_t error = take_batch(intake, records, part, run);
+	int magic = records_magic(records);
+	int16_t error = magic == 0 || magic == 1 ? take_set(intake, records, part, run)
+	                                         : take_batch(intake, records, part, run);
 
 	if (error && *run) {
 		run_discard(*run);

@@ -4,8 +4,6 @@
 
 #include "proxy/retry/ledger.h"
 
-#define RECORDS_PER_BATCH_MAX 1000000
-
 /* For one request. */
 struct intake {
 	struct buffer *frame; /* which the records lie in */
@@ -15,7 +13,7 @@ struct intake {
 	msec wall;          /* for records without a timestamp */
 	size_t batch_limit; /* of one batch, decompressed */
 
-	size_t spent; /* on all batches so far */
+	size_t spent, held; /* by all batches so far: bytes inflated, and bytes of runs */
 	struct place place;
 	const char *complaint; /* set with every error */
 };

@@ -10,8 +10,6 @@
 
 #include "protocol/errors.h"
 
-/* Just under Kafka's default max.message.bytes. */
-#define MERGE_BYTES ((size_t)1000000)
 #define MERGE_PARTS 65536
 /* What a record's deltas can grow by when it is renumbered, if its timestamp is near the others. */
 #define MERGE_GROWTH_PER_RECORD 4
@@ -200,7 +198,7 @@ static bool may_join(const struct lane *lane, const struct part *part, size_t le
 
 	if (!flight->parts)
 		return true;
-	return flight->part_count < lane->merge_parts &&
+	return !flight->parts->alone && flight->part_count < lane->merge_parts &&
 	       len + merged_len(part) <= lane->merge_bytes &&
 	       part->attributes == flight->parts->attributes &&
 	       !(part->attributes & ~BATCH_CODEC_MASK);

@@ -9,6 +9,9 @@
 #include "proxy/journal/journal.h"
 #include "proxy/produce/part.h"
 
+/* Just under Kafka's default max.message.bytes. */
+#define MERGE_BYTES ((size_t)1000000)
+
 struct flight {
 	struct payload payload; /* no buffer while there is no flight */
 	struct part *parts;

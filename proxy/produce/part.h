@@ -33,6 +33,8 @@ struct part {
 	int32_t count;
 	int16_t attributes;
 	size_t plain_len; /* of the records, uncompressed */
+	bool outgrown;    /* it was a message set, and is larger than any message in that */
+	bool alone;       /* it shares a batch with no other part */
 	msec arrived;
 	struct part *prev, *next;
 };

@@ -10,6 +10,7 @@
 /* A run from a note. It is retired only at the end, since later notes may refer to it. */
 struct noted {
 	uint64_t serial;
+
 	struct run *run;
 	UT_hash_handle hh;
 };

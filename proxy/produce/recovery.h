@@ -10,7 +10,7 @@ struct recovered {
 	size_t malformed;         /* items */
 };
 
-/* Returns the client of that name, which has no connection yet. */
+/* Returns the client of that name, which has no connection yet. It must evict no other. */
 typedef struct client *recovery_client(void *owner, struct span name);
 
 /*

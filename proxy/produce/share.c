@@ -2,6 +2,7 @@
 
 #include "protocol/errors.h"
 #include "proxy/produce/logbook.h"
+#include "proxy/produce/slices.h"
 #include "proxy/retry/match.h"
 
 static void report_absorbed(const struct client *client, const struct run *run,
@@ -42,6 +43,7 @@ static enum screening screen(void *owner, struct part *part, msec now)
 		return SCREEN_WAIT;
 
 	int32_t count = count_new(share->run);
+	share->ticket->origin->has_absorbed |= count < part->count;
 	if (count == 0)
 		return SCREEN_DONE;
 	if (count < part->count) {
@@ -90,16 +92,15 @@ static void retire_if_done(struct share *share, msec now)
 	}
 }
 
-static void settled(void *owner, struct part *part, const struct outcome *written, msec now)
+void share_settle(struct client *client, struct share *share, const struct outcome *written,
+                  msec now)
 {
-	struct client *client = owner;
-	struct share *share = CONTAINER_OF(part, struct share, part);
 	struct outcome outcome = *written;
 
-	payload_release(&part->payload);
+	payload_release(&share->part.payload);
 	share->settled = true;
 
-	if (outcome.error && !client->closing)
+	if (outcome.error && !client->closing && !share->whole)
 		client->setup.reports->failed(client->setup.self, share->topic, share->partition,
 		                              &outcome);
 	if (share->run && outcome.error == ERR_NONE) {
@@ -111,10 +112,20 @@ static void settled(void *owner, struct part *part, const struct outcome *writte
 	if (share->run)
 		logbook_note_run(client, share->run, now);
 	retire_if_done(share, now);
-	if (share->ticket)
+	if (share->whole)
+		slices_continue(client, share, &outcome, now);
+	else if (share->ticket)
 		ticket_share_settled(share, &outcome);
 	else
 		free(share);
+}
+
+static void settled(void *owner, struct part *part, const struct outcome *outcome, msec now)
+{
+	struct share *share = CONTAINER_OF(part, struct share, part);
+
+	if (!slices_begin(owner, share, outcome, now))
+		share_settle(owner, share, outcome, now);
 }
 
 void share_answered(struct client *client, struct share *share, bool delivered, msec now)

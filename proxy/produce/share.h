@@ -17,16 +17,24 @@ struct share {
 	struct produced_partition *result;
 	char *message;
 	bool screened, settled;
+	struct slices *slices; /* while it goes in slices */
+	struct share *whole;   /* of a slice, whose result it shares */
 	struct share *prev, *next;
 };
 
 extern const struct lane_hooks share_hooks;
 
+/* May free the share. */
+void share_settle(struct client *client, struct share *share, const struct outcome *written,
+                  msec now);
 /* The share's answer is about to leave or, without `delivered`, never will. */
 void share_answered(struct client *client, struct share *share, bool delivered, msec now);
 
-/* Between client.c, ticket.c and share.c. The second may free the share. */
+/* For the modules of a client alone. The last may free the share. */
+bool origin_is_swamped(const struct origin *origin);
 void origin_free_if_done(struct origin *origin);
+struct share *ticket_add_share(struct ticket *ticket, struct span topic,
+                               struct produced_partition *result);
 void ticket_share_settled(struct share *share, const struct outcome *outcome);
 
 #endif

@@ -75,7 +75,7 @@ static struct ticket *ticket_new(const struct produce_request *request)
 	struct produced_partition *results = (struct produced_partition *)(answer + topics);
 	uint8_t *name = (uint8_t *)(results + partitions);
 
-	ticket->size = size + partitions * sizeof(struct share);
+	ticket->size = size;
 	ticket->response.topics.items = answer;
 	ticket->response.topics.count = request->topics.count;
 	EACH(topic, request->topics) {
@@ -96,6 +96,10 @@ static int16_t submit(struct share *share, struct intake *intake, struct span re
 
 	if (error)
 		return error;
+	if (origin_is_swamped(origin)) {
+		intake->complaint = "the client's open writes fill the proxy's memory";
+		return ERR_NOT_LEADER_OR_FOLLOWER;
+	}
 	struct lane *lane = writer_lane(&client->writer, &intake->place);
 	if (!lane) {
 		intake->complaint = "the client writes to too many partitions at once";
@@ -115,25 +119,33 @@ static int16_t submit(struct share *share, struct intake *intake, struct span re
 	return ERR_NONE;
 }
 
+struct share *ticket_add_share(struct ticket *ticket, struct span topic,
+                               struct produced_partition *result)
+{
+	struct share *share = xcalloc(1, sizeof(*share));
+
+	*share = (struct share){
+	    .ticket = ticket, .topic = topic, .partition = result->index, .result = result};
+	DL_APPEND(ticket->shares, share);
+	ticket->size += sizeof(*share);
+	memory_charge(POOL_REQUESTS, sizeof(*share));
+	return share;
+}
+
 static void open_share(struct ticket *ticket, struct span topic, struct produced_partition *result,
                        struct intake *intake, struct span records, int16_t acks)
 {
-	struct share *share = xcalloc(1, sizeof(*share));
+	struct share *share = ticket_add_share(ticket, topic, result);
 	struct outcome outcome = outcome_of(ERR_INVALID_REQUIRED_ACKS);
 
-	*share = (struct share){.part.arrived = intake->now,
-	                        .ticket = ticket,
-	                        .topic = topic,
-	                        .partition = result->index,
-	                        .result = result};
-	DL_APPEND(ticket->shares, share);
+	share->part.arrived = intake->now;
 	ticket->unsettled++;
 	intake->complaint = "acks must be 0, 1 or -1";
 	if (acks >= ACKS_ALL && acks <= 1)
 		outcome.error = submit(share, intake, records, acks);
 	if (outcome.error) {
 		outcome.message = span_of(intake->complaint);
-		share_hooks.settled(ticket->origin->client, &share->part, &outcome, intake->now);
+		share_settle(ticket->origin->client, share, &outcome, intake->now);
 	}
 }
 
@@ -151,8 +163,9 @@ struct ticket *ticket_open(struct origin *origin, const struct produce_request *
 
 	ticket->origin = origin;
 	ticket->deadline = now + config->answer_timeout;
-	ticket->weight = frame->len + ticket->size;
+
 	ticket->unsettled = 1; /* until all shares are open */
+	origin->requests++;
 	origin->tickets++;
 	memory_charge(POOL_REQUESTS, ticket->size);
 
@@ -164,6 +177,7 @@ struct ticket *ticket_open(struct origin *origin, const struct produce_request *
 			open_share(ticket, answer->name, &answer->partitions.items[p], &intake,
 			           topic->partitions.items[p].records, request->acks);
 	}
+	ticket->weight += frame->len + ticket->size;
 	origin->backlog += ticket->weight;
 	origin->client->backlog += ticket->weight;
 	ticket_settle_one(ticket);
@@ -190,7 +204,7 @@ static void conclude(struct ticket *ticket, bool delivered, msec now)
 		share_answered(ticket->origin->client, share, delivered, now);
 }
 
-const struct produce_response *ticket_conclude(struct ticket *ticket, msec now)
+struct produce_response *ticket_conclude(struct ticket *ticket, msec now)
 {
 	conclude(ticket, true, now);
 	return &ticket->response;

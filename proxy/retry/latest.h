@@ -3,7 +3,7 @@
  * of the first, means the third as news: absorbing it would leave the key at off.
  *
  * This is a summary per track, of the keys that have credits. It is made when it is first needed,
- * and thrown away whenever new credits appear.
+ * and thrown away whenever stored records become credits, or credits are stored.
  */
 #ifndef PROXY_RETRY_LATEST_H
 #define PROXY_RETRY_LATEST_H

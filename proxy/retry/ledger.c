@@ -166,15 +166,16 @@ void ledger_tidy(struct ledger *ledger, msec now)
 
 /* --- Forgetting --- */
 
-static void count_credits(struct run *run, int sign)
+/* Returns whether the run has any. */
+static bool count_credits(struct run *run, int sign)
 {
-	if (!run->judged || run->answer != ANSWER_NEVER)
-		return;
-	for (int32_t i = 0; i < run->count; i++) {
+	size_t before = run->track->credits;
+
+	for (int32_t i = 0; run->judged && run->answer == ANSWER_NEVER && i < run->count; i++) {
 		if (entry_awaits_retry(run, &run->entries[i]))
 			run->track->credits += (size_t)sign;
 	}
-	latest_forget(run->track);
+	return run->track->credits != before;
 }
 
 static void unpublish(struct run *run)
@@ -182,7 +183,8 @@ static void unpublish(struct run *run)
 	struct ledger *ledger = run->ledger;
 	struct track *track = run->track;
 
-	count_credits(run, -1);
+	if (count_credits(run, -1))
+		latest_forget(track);
 	for (int32_t i = 0; i < run->count; i++) {
 		const struct entry *entry = &run->entries[i];
 
@@ -285,6 +287,15 @@ void shelf_init(struct shelf *shelf, const struct proxy_config *config, uint64_t
 void ledger_init(struct ledger *ledger, struct shelf *shelf)
 {
 	*ledger = (struct ledger){.shelf = shelf};
+}
+
+size_t ledger_credits(const struct ledger *ledger)
+{
+	size_t credits = 0;
+
+	for (const struct track *track = ledger->tracks; track; track = track->hh.next)
+		credits += track->credits;
+	return credits;
 }
 
 void ledger_free(struct ledger *ledger)
@@ -405,14 +416,48 @@ void run_publish(struct run *run)
 	count_credits(run, +1);
 }
 
+struct run *run_copy_pending(const struct run *run, int32_t from, int32_t count)
+{
+	struct run *copy =
+	    run_new(run->ledger, run->contact, &run->track->place, count, run->arrived);
+
+	copy->answer = run->answer;
+	copy->refused_at = run->refused_at;
+	copy->newest_timestamp = run->newest_timestamp;
+	for (int32_t i = 0; i < count; from++) {
+		if (run->entries[from].offset != OFFSET_PENDING)
+			continue;
+		copy->entries[i] = run->entries[from];
+		copy->entries[i++].flags &= (uint8_t)~ENTRY_MOVED;
+	}
+	run_publish(copy);
+	return copy;
+}
+
+int32_t run_drop_pending(struct run *run, int32_t from, int32_t count)
+{
+	for (; count > 0; from++) {
+		if (run->entries[from].offset == OFFSET_PENDING) {
+			drop_entry(run, from);
+			count--;
+		}
+	}
+	latest_forget(run->track);
+	return from;
+}
+
 void run_stored(struct run *run, int64_t base_offset)
 {
+	bool wrote = false;
+
 	for (int32_t i = 0; i < run->count; i++) {
-		if (run->entries[i].offset == OFFSET_PENDING)
-			run->entries[i].offset = base_offset < 0 ? OFFSET_UNKNOWN : base_offset++;
+		if (run->entries[i].offset != OFFSET_PENDING)
+			continue;
+		run->entries[i].offset = base_offset < 0 ? OFFSET_UNKNOWN : base_offset++;
+		wrote = true;
 	}
 	run->settled = true;
-	if (run->answer == ANSWER_NEVER)
+	if (wrote && run->answer == ANSWER_NEVER)
 		latest_forget(run->track);
 }
 
@@ -451,7 +496,8 @@ void run_answered(struct run *run, enum answer_state answer, bool error_left, ms
 		run->refused_at = now;
 	else
 		run->contact->ended = run->contact->broken = true;
-	count_credits(run, +1);
+	if (count_credits(run, +1))
+		latest_forget(run->track);
 	if (run->content_slots)
 		index_credits(run);
 }

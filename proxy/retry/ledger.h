@@ -90,6 +90,7 @@ void shelf_tidy(struct shelf *shelf, msec now);
 void ledger_init(struct ledger *ledger, struct shelf *shelf);
 /* All runs must be retired, and all contacts closed. */
 void ledger_free(struct ledger *ledger);
+size_t ledger_credits(const struct ledger *ledger);
 /* Gives back the memory of an index that is no longer used. */
 void ledger_tidy(struct ledger *ledger, msec now);
 
@@ -110,6 +111,13 @@ void run_discard(struct run *run);
 
 /* Makes a run's entries known to later lookups. ledger_judge() does this when it is through. */
 void run_publish(struct run *run);
+/*
+ * For a judged run that is written in slices. The first makes a judged run of `count` pending
+ * entries, from index `from` on. Once that is stored, the second drops them here, and returns the
+ * next index.
+ */
+struct run *run_copy_pending(const struct run *run, int32_t from, int32_t count);
+int32_t run_drop_pending(struct run *run, int32_t from, int32_t count);
 /* Entries that were pending now start at `base_offset`, which may be OFFSET_UNKNOWN. */
 void run_stored(struct run *run, int64_t base_offset);
 void run_failed(struct run *run);

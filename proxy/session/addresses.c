@@ -3,6 +3,7 @@
 #include <sys/socket.h>
 
 #include "protocol/messages/admin.h"
+#include "proxy/session/old_requests.h"
 
 /* Broker settings whose values name brokers, controllers or ZooKeeper. */
 static const char *const address_settings[] = {
@@ -54,34 +55,51 @@ static void replace(struct session *session, struct node *node)
 		node->port += (int32_t)listener->advertised_port - listener->listen.port;
 }
 
-bool addresses_in_metadata(struct session *session, void *response)
+static void edit_metadata(struct exchange *exchange, void *response)
 {
 	struct metadata_response *metadata = response;
 
-	if (!directory_learn_cluster(directory_of(session), metadata))
-		return false;
+	if (!directory_learn_cluster(directory_of(exchange->session), metadata)) {
+		exchange_fail(exchange, "the broker belongs to another cluster");
+		return;
+	}
 	EACH(broker, metadata->brokers)
-		replace(session, &broker->node);
-	return true;
+		replace(exchange->session, &broker->node);
+	exchange_answer(exchange, response);
 }
 
-bool addresses_in_coordinators(struct session *session, void *response)
+void addresses_metadata(struct exchange *exchange)
+{
+	forward_as_is(exchange, edit_metadata);
+}
+
+static void edit_coordinators(struct exchange *exchange, void *response)
 {
 	struct find_coordinator_response *found = response;
 
-	replace(session, &found->only.node);
+	replace(exchange->session, &found->only.node);
 	EACH(coordinator, found->coordinators)
-		replace(session, &coordinator->node);
-	return true;
+		replace(exchange->session, &coordinator->node);
+	exchange_answer(exchange, response);
 }
 
-bool addresses_in_cluster(struct session *session, void *response)
+void addresses_find_coordinator(struct exchange *exchange)
+{
+	forward_as_is(exchange, edit_coordinators);
+}
+
+static void edit_cluster(struct exchange *exchange, void *response)
 {
 	struct describe_cluster_response *cluster = response;
 
 	EACH(broker, cluster->brokers)
-		replace(session, &broker->node);
-	return true;
+		replace(exchange->session, &broker->node);
+	exchange_answer(exchange, response);
+}
+
+void addresses_describe_cluster(struct exchange *exchange)
+{
+	forward_as_is(exchange, edit_cluster);
 }
 
 static bool names_addresses(struct span setting)
@@ -94,12 +112,13 @@ static bool names_addresses(struct span setting)
 }
 
 /* They are shown as Kafka shows a password, so that no tool writes an invented value back. */
-bool addresses_in_configs(struct session *session, void *response)
+static void edit_configs(struct exchange *exchange, void *response)
 {
 	struct describe_configs_response *configs = response;
 
 	EACH(resource, configs->resources) {
 		EACH(entry, resource->entries) {
+			entry->is_default = entry->source == CONFIG_SOURCE_DEFAULT;
 			if (resource->type != RESOURCE_BROKER || !names_addresses(entry->name))
 				continue;
 			entry->sensitive = true;
@@ -108,5 +127,10 @@ bool addresses_in_configs(struct session *session, void *response)
 				synonym->value = (struct span){0};
 		}
 	}
-	return true;
+	exchange_answer(exchange, response);
+}
+
+void addresses_describe_configs(struct exchange *exchange)
+{
+	old_request_forward_then(exchange, edit_configs);
 }

@@ -1,15 +1,12 @@
-/*
- * Editors that take brokers' real addresses out of answers. They return false for an answer
- * from another cluster.
- */
+/* Handlers that take brokers' real addresses out of answers. */
 #ifndef PROXY_SESSION_ADDRESSES_H
 #define PROXY_SESSION_ADDRESSES_H
 
 #include "proxy/session/session.h"
 
-bool addresses_in_metadata(struct session *session, void *response);
-bool addresses_in_coordinators(struct session *session, void *response);
-bool addresses_in_cluster(struct session *session, void *response);
-bool addresses_in_configs(struct session *session, void *response);
+void addresses_metadata(struct exchange *exchange);
+void addresses_find_coordinator(struct exchange *exchange);
+void addresses_describe_cluster(struct exchange *exchange);
+void addresses_describe_configs(struct exchange *exchange);
 
 #endif

@@ -2,7 +2,11 @@
 #include <stdio.h>
 
 #include "proxy/base/log.h"
+#include "proxy/session/addresses.h"
+#include "proxy/session/fetching.h"
 #include "proxy/session/forward.h"
+#include "proxy/session/listing.h"
+#include "proxy/session/old_requests.h"
 #include "proxy/session/producing.h"
 #include "proxy/session/versions.h"
 
@@ -16,7 +20,7 @@ static bool check_header(const struct request_header *header, const struct curso
 	if (!api)
 		return fail(why, "unknown or unsupported API key %d", header->key);
 	/* A client learns that its ApiVersions is too new from the answer to it. */
-	if (api && header->key != API_VERSIONS &&
+	if (header->key != API_VERSIONS &&
 	    (header->version < 0 || header->version > api->max_version))
 		return fail(why, "unsupported version %d of %s", header->version, api->name);
 	return !in->error || fail(why, "malformed request header: %s", in->error);
@@ -40,17 +44,70 @@ struct exchange *exchange_new(struct session *session, struct buffer *frame, str
 	return exchange;
 }
 
+/* APIs that need more than old_request_forward(). */
+static void (*const handlers[API_KEY_COUNT])(struct exchange *exchange) = {
+    [API_FETCH] = fetching_begin,
+    [API_LIST_OFFSETS] = listing_begin,
+    [API_METADATA] = addresses_metadata,
+    [API_OFFSET_COMMIT] = old_offset_commit,
+    [API_OFFSET_FETCH] = old_offset_fetch,
+    [API_FIND_COORDINATOR] = addresses_find_coordinator,
+    [API_JOIN_GROUP] = old_join_group,
+    [API_VERSIONS] = versions_answer,
+    [API_DESCRIBE_CONFIGS] = addresses_describe_configs,
+    [API_DESCRIBE_CLUSTER] = addresses_describe_cluster,
+};
+
+/* It moves before anything is forwarded, since a parked Fetch would hold up the move, and so a
+ * write. */
+static bool settle_in(struct exchange *exchange)
+{
+	struct session *session = exchange->session;
+	struct client_name storage;
+
+	if (!session->at_home)
+		session->at_home = session_is_home(
+		    session, session_client_name(session, exchange->header.client_id, &storage));
+	return session->at_home;
+}
+
 bool exchange_begin(struct exchange *exchange, msec now)
 {
-	if (exchange->header.key == API_PRODUCE)
+	int16_t key = exchange->header.key;
+
+	if (key != API_VERSIONS && !settle_in(exchange))
+		return false;
+	if (key == API_PRODUCE)
 		return producing_begin(exchange, now);
 	if (exchange->session->state != SESSION_OPEN)
 		exchange->unanswered = true;
-	else if (exchange->header.key == API_VERSIONS)
-		versions_answer(exchange);
 	else
-		forward_begin(exchange, now);
+		(handlers[key] ? handlers[key] : old_request_forward)(exchange);
 	return true;
+}
+
+void *exchange_decode(struct exchange *exchange)
+{
+	const struct request_header *header = &exchange->header;
+	struct cursor in = exchange->body;
+
+	if (exchange->decoded)
+		return exchange->decoded;
+
+	void *request =
+	    must(arena_alloc(&exchange->arena, 1, api_find(header->key)->request->size));
+	if (request_read(header->key, header->version, &in, &exchange->arena, request))
+		exchange->decoded = request;
+	else
+		exchange_malformed(exchange, &in);
+	exchange_charge(exchange);
+	return exchange->decoded;
+}
+
+void exchange_charge(struct exchange *exchange)
+{
+	memory_charge(POOL_REQUESTS, exchange->arena.size - exchange->arena_charged);
+	exchange->arena_charged = exchange->arena.size;
 }
 
 void exchange_free(struct exchange *exchange, msec now)
@@ -62,7 +119,8 @@ void exchange_free(struct exchange *exchange, msec now)
 	forward_cancel(exchange);
 	buffer_release(exchange->answer);
 	buffer_release(exchange->request);
-	memory_refund(POOL_REQUESTS, sizeof(*exchange));
+	memory_refund(POOL_REQUESTS, sizeof(*exchange) + exchange->arena_charged);
+	arena_free(&exchange->arena);
 	free(exchange);
 }
 
@@ -95,10 +153,11 @@ void exchange_answer_with(struct exchange *exchange, struct buffer *frame)
 	session_kick(exchange->session);
 }
 
-void exchange_answer(struct exchange *exchange, const void *response)
+void exchange_answer(struct exchange *exchange, void *response)
 {
 	struct sink out = {0};
 
+	response_age_errors(exchange->header.key, exchange->header.version, response);
 	response_write(&exchange->header, response, &out);
 	struct buffer *frame = buffer_adopt(POOL_ANSWERS, &out);
 	if (frame)

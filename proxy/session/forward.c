@@ -1,7 +1,7 @@
 #include "proxy/session/forward.h"
 
 #include "proxy/base/log.h"
-#include "proxy/session/addresses.h"
+#include "proxy/cluster/coordinator.h"
 
 #define FORWARDED_BYTES_MAX (8 * MIB)
 #define FORWARDED_COUNT_MAX 1024
@@ -11,31 +11,19 @@
 struct forwarding {
 	struct call call;
 	struct exchange *exchange;
-	struct buffer *frame; /* as the broker gets it */
-	struct link *link;    /* NULL while it waits to be asked again */
+	forward_then *then;
+	size_t weight;
+	struct errand *errand; /* or else: */
+	struct buffer *frame;  /* as the broker gets it */
+	struct link *link;     /* NULL while it waits to be asked again */
 	int attempts;
 	msec give_up_at;
 };
 
-struct route {
-	bool any_broker;
-	/* Answers are decoded and encoded again from this version on, which drops tagged fields. */
-	int16_t edited_since;
-	bool (*edit)(struct session *session, void *response);
-};
-
-static bool keep(struct session *session, void *response)
+static bool any_broker_knows(int16_t key)
 {
-	return true;
+	return key == API_METADATA || key == API_FIND_COORDINATOR || key == API_DESCRIBE_CLUSTER;
 }
-
-static const struct route routes[API_KEY_COUNT] = {
-    [API_PRODUCE] = {.edit = keep, .edited_since = 10},
-    [API_METADATA] = {.edit = addresses_in_metadata, .any_broker = true},
-    [API_FIND_COORDINATOR] = {.edit = addresses_in_coordinators, .any_broker = true},
-    [API_DESCRIBE_CLUSTER] = {.edit = addresses_in_cluster, .any_broker = true},
-    [API_DESCRIBE_CONFIGS] = {.edit = addresses_in_configs},
-};
 
 void forward_cancel(struct exchange *exchange)
 {
@@ -43,40 +31,52 @@ void forward_cancel(struct exchange *exchange)
 
 	if (!forwarding)
 		return;
-	exchange->session->forwarded_bytes -= forwarding->frame->len;
+	exchange->session->forwarded_bytes -= forwarding->weight;
 	exchange->session->forwarded_count--;
+	errand_cancel(forwarding->errand);
 	buffer_release(forwarding->frame);
 	free(forwarding);
 	exchange->forwarding = NULL;
 }
 
-static void edit_answer(struct exchange *exchange, const struct call *call, struct cursor *body)
+static void decode_answer(struct exchange *exchange, int16_t version, struct cursor *body,
+                          forward_then *then)
 {
-	const struct api *api = api_find(call->key);
+	const struct api *api = api_find(exchange->header.key);
 	struct arena arena = {0};
 	void *response = must(arena_alloc(&arena, 1, api->response->size));
 
-	if (!response_read(call->key, call->version, body, &arena, response))
+	if (response_read(exchange->header.key, version, body, &arena, response))
+		then(exchange, response);
+	else
 		exchange_fail(exchange, "the broker's %s answer is malformed: %s", api->name,
 		              body->error);
-	else if (!routes[call->key].edit(exchange->session, response))
-		exchange_fail(exchange, "the broker belongs to another cluster");
-	else
-		exchange_answer(exchange, response);
 	arena_free(&arena);
 }
 
 static void on_answer(struct call *call, struct buffer *frame, struct cursor *body)
 {
-	struct exchange *exchange = CONTAINER_OF(call, struct forwarding, call)->exchange;
-	const struct route *route = &routes[call->key];
+	struct forwarding done = *CONTAINER_OF(call, struct forwarding, call);
 
-	if (route->edit && call->version >= route->edited_since)
-		edit_answer(exchange, call, body);
+	forward_cancel(done.exchange);
+	if (done.then)
+		decode_answer(done.exchange, done.call.version, body, done.then);
 	else
-		exchange_answer_with(exchange, buffer_hold(frame));
+		exchange_answer_with(done.exchange, buffer_hold(frame));
+	forward_pace(done.exchange->session, false);
+}
+
+static void on_errand_done(void *owner, void *response, const char *why)
+{
+	struct exchange *exchange = owner;
+	forward_then *then = exchange->forwarding->then;
+
 	forward_cancel(exchange);
-	forward_pace(exchange->session, false);
+	if (response)
+		then(exchange, response);
+	else
+		exchange_fail(exchange, "its %s request reached no coordinator: %s",
+		              api_find(exchange->header.key)->name, why);
 }
 
 static void on_link_failed(void *self, struct link *link, const char *why)
@@ -91,7 +91,7 @@ static void on_link_failed(void *self, struct link *link, const char *why)
 		if (!forwarding || forwarding->link != link)
 			continue;
 		forwarding->link = NULL;
-		if (!routes[forwarding->call.key].any_broker || now >= forwarding->give_up_at) {
+		if (!any_broker_knows(forwarding->call.key) || now >= forwarding->give_up_at) {
 			exchange_fail(exchange, "its %s request failed: %s",
 			              api_find(forwarding->call.key)->name, why);
 			continue;
@@ -106,7 +106,7 @@ static struct link *choose_link(struct session *session, const struct forwarding
 {
 	struct upstream *upstream = &session->worker->upstream;
 	struct link_owner owner = {on_link_failed, session, .for_client = true};
-	bool elsewhere = routes[forwarding->call.key].any_broker && session->broker != ANY_BROKER &&
+	bool elsewhere = any_broker_knows(forwarding->call.key) && session->broker != ANY_BROKER &&
 	                 (forwarding->attempts > 0 ||
 	                  !directory_is_live(&upstream->principal->directory, session->broker));
 	struct link **link = elsewhere ? &session->spare_link : &session->own_link;
@@ -126,57 +126,65 @@ static void attempt(struct session *session, struct forwarding *forwarding)
 	output_frame(link_call(forwarding->link, &forwarding->call), forwarding->frame);
 }
 
-/* Takes over the reference on `frame`. */
-static void start(struct exchange *exchange, struct buffer *frame, msec now)
+static struct forwarding *forwarding_new(struct exchange *exchange, size_t len, forward_then *then)
 {
-	struct session *session = exchange->session;
-	const struct request_header *header = &exchange->header;
 	struct forwarding *forwarding = xcalloc(1, sizeof(*forwarding));
 
-	forwarding->call = (struct call){.key = header->key,
-	                                 .version = header->version,
-	                                 .correlation_id = header->correlation_id,
-	                                 .impatient = routes[header->key].any_broker,
-	                                 .answered = on_answer};
-	forwarding->exchange = exchange;
+	*forwarding = (struct forwarding){
+	    .exchange = exchange, .then = then, .weight = len + exchange->arena.size};
+	exchange->session->forwarded_bytes += forwarding->weight;
+	exchange->session->forwarded_count++;
+	exchange_charge(exchange);
+	return exchange->forwarding = forwarding;
+}
+
+/* Takes over the reference on `frame`. */
+static void start(struct exchange *exchange, int16_t version, struct buffer *frame,
+                  forward_then *then)
+{
+	const struct request_header *header = &exchange->header;
+	struct forwarding *forwarding = forwarding_new(exchange, frame->len, then);
+
+	forwarding->call =
+	    (struct call){header->key, version, header->correlation_id,
+	                  .impatient = any_broker_knows(header->key), .answered = on_answer};
 	forwarding->frame = frame;
-	forwarding->give_up_at = now + session->worker->crew->config->proxy.answer_timeout;
-	exchange->forwarding = forwarding;
-	session->forwarded_bytes += frame->len;
-	session->forwarded_count++;
-	attempt(session, forwarding);
+	forwarding->give_up_at =
+	    clock_now() + exchange->session->worker->crew->config->proxy.answer_timeout;
+	attempt(exchange->session, forwarding);
 }
 
 /* A broker closes the link on a malformed request, which must not send us round the cluster. */
-static bool is_well_formed(struct exchange *exchange)
+void forward_as_is(struct exchange *exchange, forward_then *then)
 {
-	const struct request_header *header = &exchange->header;
-	struct cursor in = exchange->body;
-	struct arena arena = {0};
-	void *request = must(arena_alloc(&arena, 1, api_find(header->key)->request->size));
-
-	if (!request_read(header->key, header->version, &in, &arena, request))
-		exchange_malformed(exchange, &in);
-	arena_free(&arena);
-	return !exchange->failed;
+	if (!any_broker_knows(exchange->header.key) || exchange_decode(exchange))
+		start(exchange, exchange->header.version, buffer_hold(exchange->request), then);
 }
 
-void forward_begin(struct exchange *exchange, msec now)
+void forward_changed(struct exchange *exchange, int16_t version, const void *request,
+                     forward_then *then)
 {
-	if (!routes[exchange->header.key].any_broker || is_well_formed(exchange))
-		start(exchange, buffer_hold(exchange->request), now);
-}
-
-void forward_changed(struct exchange *exchange, const void *request, msec now)
-{
+	struct request_header header = exchange->header;
 	struct sink out = {0};
 
-	request_write(&exchange->header, request, &out, NULL);
+	header.version = version;
+	request_write(&header, request, &out, NULL);
 	struct buffer *frame = buffer_adopt(POOL_REQUESTS, &out);
 	if (frame)
-		start(exchange, frame, now);
+		start(exchange, version, frame, then);
 	else
 		exchange_fail(exchange, "out of memory for a request");
+}
+
+void forward_to_coordinator(struct exchange *exchange, struct span group, int16_t version,
+                            const void *request, forward_then *then)
+{
+	struct request_header header = exchange->header;
+
+	header.version = version;
+	forwarding_new(exchange, exchange->request->len, then)->errand =
+	    errand_start(&exchange->session->worker->upstream, group, &header, request,
+	                 on_errand_done, exchange);
 }
 
 void forward_retry(struct session *session, msec now)
@@ -189,8 +197,10 @@ void forward_retry(struct session *session, msec now)
 	}
 	session->retry_at = 0;
 	for (struct exchange *exchange = session->exchanges; exchange; exchange = exchange->next) {
-		if (exchange->forwarding && !exchange->forwarding->link && !exchange->failed)
-			attempt(session, exchange->forwarding);
+		struct forwarding *forwarding = exchange->forwarding;
+
+		if (forwarding && forwarding->frame && !forwarding->link && !exchange->failed)
+			attempt(session, forwarding);
 	}
 }
 

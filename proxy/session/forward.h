@@ -1,6 +1,5 @@
 /*
- * Carries requests to the session's broker, over a link that is opened at the first need. An answer
- * is passed on as it came, uncopied, unless its API has an editor.
+ * Carries requests to the session's broker, over a link that is opened at the first need.
  *
  * When the link fails, the connection closes as a direct one would. Questions that any broker can
  * answer are asked elsewhere instead: they may stand in line with writes that are still going well.
@@ -10,9 +9,20 @@
 
 #include "proxy/session/session.h"
 
-void forward_begin(struct exchange *exchange, msec now);
-/* Sends `request` in place of what the client sent. */
-void forward_changed(struct exchange *exchange, const void *request, msec now);
+/*
+ * Takes the broker's answer, decoded and without its tagged fields. It answers or fails the
+ * exchange, or forwards it again. Where it is NULL, the client gets the answer as it came,
+ * uncopied.
+ */
+typedef void forward_then(struct exchange *exchange, void *response);
+
+/* These send the request as it came; `request` in its place; and that to the group's coordinator.
+ */
+void forward_as_is(struct exchange *exchange, forward_then *then);
+void forward_changed(struct exchange *exchange, int16_t version, const void *request,
+                     forward_then *then);
+void forward_to_coordinator(struct exchange *exchange, struct span group, int16_t version,
+                            const void *request, forward_then *then);
 /* For an exchange that is being freed; its link must be closed or done with it. */
 void forward_cancel(struct exchange *exchange);
 

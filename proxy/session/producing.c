@@ -2,7 +2,10 @@
 
 #include "proxy/base/log.h"
 #include "proxy/produce/intake.h"
-#include "proxy/session/forward.h"
+#include "proxy/session/old_requests.h"
+
+/* From here on, an answer can name brokers in its tagged fields, which decoding drops. */
+#define FIRST_WITH_ADDRESSES 10
 
 void producing_end(struct session *session, msec now)
 {
@@ -13,26 +16,27 @@ void producing_end(struct session *session, msec now)
 	session->client_id = (struct span){0};
 }
 
-/* Binds the session to the client that the request names. False if that has to wait. */
-static bool join_client(struct session *session, struct span client_id, msec now)
+/* Binds the session to the client that the request names. False if that has to wait, or has failed.
+ */
+static bool join_client(struct exchange *exchange, msec now)
 {
-	struct worker *worker = session->worker;
-	const struct crew *crew = worker->crew;
+	struct session *session = exchange->session;
+	struct span client_id = exchange->header.client_id;
 	struct client_name storage;
 
 	if (session->origin && span_equal(session->client_id, client_id))
 		return true;
 
-	struct span name =
-	    client_name_make(&storage, &session->peer.ip, crew->principal->name, client_id);
-	struct worker *home = crew_home(crew, name);
-	if (home != worker)
-		session->destination = home;
-	if (home != worker || (session->origin && session->exchanges))
+	struct span name = session_client_name(session, client_id, &storage);
+	if (!session_is_home(session, name) || (session->origin && session->exchanges))
 		return false;
 	producing_end(session, now);
+	if (!depot_admits(&session->worker->depot, name)) {
+		exchange_fail(exchange, "too many clients have open writes; see memory.limit");
+		return false;
+	}
 	session->origin =
-	    origin_open(depot_client(&worker->depot, name),
+	    origin_open(depot_client(&session->worker->depot, name),
 	                &(struct origin_setup){session->listener, session->id, session->opened,
 	                                       session_kick, session},
 	                now);
@@ -51,8 +55,9 @@ static bool has_own_producer_id(const struct produce_request *request)
 	return false;
 }
 
-static void pass_through(struct exchange *exchange, struct produce_request *request, msec now)
+static void pass_through(struct exchange *exchange, struct produce_request *request)
 {
+	int16_t version = exchange->header.version;
 	struct session *session = exchange->session;
 
 	if (!session->passes_through)
@@ -60,13 +65,15 @@ static void pass_through(struct exchange *exchange, struct produce_request *requ
 		         session_format(session).text, SPAN_ARGS(exchange->header.client_id));
 	session->passes_through = true;
 	if (request->acks != 0) {
-		forward_begin(exchange, now);
+		old_request_forward_then(exchange,
+		                         version < FIRST_WITH_ADDRESSES ? NULL : exchange_answer);
 		return;
 	}
 	/* Only an answer tells when the link may be closed behind a client that has left. */
 	request->acks = ACKS_ALL;
 	exchange->unanswered = true;
-	forward_changed(exchange, request, now);
+	forward_changed(exchange, (int16_t)MAX(version, api_find(API_PRODUCE)->modern_since),
+	                request, NULL);
 }
 
 static void open_ticket(struct exchange *exchange, const struct produce_request *request, msec now)
@@ -105,10 +112,10 @@ static bool take(struct exchange *exchange, struct produce_request *request, mse
 	if (exchange->session->state != SESSION_OPEN && request->acks != 0) {
 		exchange->unanswered = true;
 	} else if (has_own_producer_id(request)) {
-		pass_through(exchange, request, now);
+		pass_through(exchange, request);
 	} else if (within_caps(exchange, request)) {
-		if (!join_client(exchange->session, exchange->header.client_id, now))
-			return false;
+		if (!join_client(exchange, now))
+			return exchange->failed;
 		open_ticket(exchange, request, now);
 	}
 	return true;

@@ -32,6 +32,23 @@ static const struct proxy_config *settings(const struct session *session)
 	return &session->worker->crew->config->proxy;
 }
 
+struct span session_client_name(const struct session *session, struct span client_id,
+                                struct client_name *storage)
+{
+	client_id.len = MIN(client_id.len, CLIENT_ID_MAX_LEN);
+	return client_name_make(storage, &session->peer.ip, session->worker->crew->principal->name,
+	                        client_id);
+}
+
+bool session_is_home(struct session *session, struct span client_name)
+{
+	struct worker *home = crew_home(session->worker->crew, client_name);
+
+	if (home != session->worker)
+		session->destination = home;
+	return home == session->worker;
+}
+
 void session_close(struct session *session)
 {
 	session->salvaging = false;
@@ -74,6 +91,8 @@ void session_free(struct session *session)
 	if (session->held)
 		exchange_free(session->held, now);
 	stream_close(&session->stream);
+	memory_refund(POOL_ANSWERS, session->copied_unsent);
+	bookmarks_free(&session->bookmarks);
 	session->worker->crew->connections--;
 	free(session);
 }
@@ -104,8 +123,18 @@ static bool is_due(const struct exchange *exchange, msec now)
 	       (exchange->ticket && ticket_is_due(exchange->ticket, now));
 }
 
+static void charge_copies(struct session *session, size_t copied)
+{
+	copied = MIN(copied, stream_unsent(&session->stream));
+	if (copied == session->copied_unsent)
+		return;
+	memory_refund(POOL_ANSWERS, session->copied_unsent);
+	memory_charge(POOL_ANSWERS, session->copied_unsent = copied);
+}
+
 static void give_answers(struct session *session, msec now)
 {
+	size_t copied = session->copied_unsent;
 	struct exchange *exchange;
 
 	while ((exchange = session->exchanges) && is_due(exchange, now)) {
@@ -119,17 +148,21 @@ static void give_answers(struct session *session, msec now)
 			if (stream_unsent(&session->stream) == 0)
 				session->stream.last_write = now;
 			output_frame(session->stream.output, exchange->answer);
+			copied +=
+			    exchange->answer->len < OUTPUT_COPIES_BELOW ? exchange->answer->len : 0;
 		}
 		remove_exchange(session, exchange, now);
 	}
 	stream_flush(&session->stream, now);
+	charge_copies(session, copied);
 	if (session->stream.write_error)
 		lose_peer(session, now);
 }
 
 static bool is_behind(const struct session *session)
 {
-	return stream_unsent(&session->stream) > UNSENT_MAX;
+	return stream_unsent(&session->stream) > UNSENT_MAX ||
+	       (session->copied_unsent > 0 && !memory_has_room(POOL_ANSWERS, 0));
 }
 
 static bool has_room(const struct session *session)
@@ -210,7 +243,8 @@ static void evict_if_hoarding(struct session *session, msec now)
 	    memory_contended(POOL_REQUESTS, now))
 		why = "it has stopped in the middle of a request";
 	if (owed_answers && now - stream->last_write > patience &&
-	    memory_contended(POOL_ANSWERS, now))
+	    (memory_contended(POOL_ANSWERS, now) ||
+	     (session->copied_unsent > 0 && !memory_has_room(POOL_ANSWERS, 0))))
 		why = "it does not read its answers";
 	if (why) {
 		log_warning("closing %s: memory is short and %s", session_format(session).text,
@@ -249,10 +283,20 @@ static bool wind_down(struct session *session, msec now)
 	return session->state == SESSION_OPEN || now < session->close_by;
 }
 
-/* Whether requests may be waiting that hide the end of the input. */
-static bool input_is_backed_up(const struct session *session)
+/*
+ * Waiting requests can hide the end of the input. So can the lack of a turn of the loop, since a
+ * retry is absorbed at once: its success would spend the credit on a client that has left.
+ */
+static void look_for_close(struct session *session, msec now)
 {
-	return !session->stream.watching || session->stream.readable;
+	struct origin *origin = session->origin;
+
+	if (!origin || session->peer_gone)
+		return;
+	if ((!session->stream.watching || session->stream.readable || origin->has_absorbed) &&
+	    transport_peer_closed(&session->stream.transport))
+		lose_peer(session, now);
+	origin->has_absorbed = false;
 }
 
 static void plan(struct session *session, msec now)
@@ -298,9 +342,7 @@ static void step(void *argument)
 	struct session *session = argument;
 	msec now = clock_now();
 
-	if (!session->peer_gone && session->origin && input_is_backed_up(session) &&
-	    transport_peer_closed(&session->stream.transport))
-		lose_peer(session, now);
+	look_for_close(session, now);
 	take_requests(session, now);
 	forward_retry(session, now);
 	give_answers(session, now);

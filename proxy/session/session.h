@@ -4,7 +4,8 @@
  *
  *                +--> ApiVersions: answered at once (versions.c) -----------------+
  *   request -----+--> Produce without a producer ID: a ticket (producing.c) ------+--> answer
- *                +--> all else: over the session's own link (forward.c) ----------+
+ *                +--> all else: over the session's own link (forward.c), ---------+
+ *                     as it came or through the handler in exchange.c's table
  *
  * Callbacks only change state and kick the session. All reading, writing and freeing happens in
  * its step, in session.c.
@@ -12,6 +13,7 @@
 #ifndef PROXY_SESSION_SESSION_H
 #define PROXY_SESSION_SESSION_H
 
+#include "proxy/fetch/reading.h"
 #include "proxy/net/stream.h"
 #include "proxy/session/worker.h"
 
@@ -20,6 +22,9 @@ struct exchange {
 	struct request_header header; /* its client ID lies in `request` */
 	struct buffer *request;
 	struct cursor body;
+	struct arena arena; /* the decoded request, and whatever else lasts until the answer */
+	size_t arena_charged;
+	void *decoded, *state;
 
 	/* At most one of these is set; neither while a broker is being asked. */
 	struct ticket *ticket;
@@ -55,18 +60,22 @@ struct session {
 	bool peer_gone; /* no answer can reach it, though requests may still be unread */
 	msec close_by;
 	struct stream stream;
+	size_t copied_unsent; /* answers that are charged here, having no buffer of their own */
 	struct alarm alarm;
 
 	struct exchange *exchanges;
 	unsigned exchange_count;
 	struct exchange *held;      /* read, but it must wait until the others are answered */
 	struct worker *destination; /* where it must move before `held` can go on */
+	bool at_home;               /* it has been on the worker of its first client.id */
 
 	/* For forward.c. */
 	struct link *own_link, *spare_link;
 	size_t forwarded_bytes, answer_bytes;
 	unsigned forwarded_count;
 	msec retry_at;
+
+	struct bookmarks bookmarks; /* for fetching.c */
 
 	/* For producing.c. */
 	struct origin *origin;
@@ -88,6 +97,12 @@ void session_accept(struct worker *worker, const struct arrival *arrival);
 void session_free(struct session *session);
 void session_kick(void *session);
 
+/* The name of the client that a request with this client.id comes from. */
+struct span session_client_name(const struct session *session, struct span client_id,
+                                struct client_name *storage);
+/* False, with the destination set, if the session is not on that client's worker. */
+bool session_is_home(struct session *session, struct span client_name);
+
 /* Takes no more requests. The connection closes once the answers that it owes have left. */
 void session_close(struct session *session);
 
@@ -101,8 +116,13 @@ void exchange_free(struct exchange *exchange, msec now);
 void exchange_fail(struct exchange *exchange, const char *format, ...) PRINTF(2);
 /* For a request that the cursor could not read. */
 void exchange_malformed(struct exchange *exchange, const struct cursor *in);
-/* Encodes the answer at the request's version. */
-void exchange_answer(struct exchange *exchange, const void *response);
+/* Sets and returns exchange->decoded. NULL if the request is malformed, which fails the exchange.
+ */
+void *exchange_decode(struct exchange *exchange);
+/* Charges what the arena has grown by, for an exchange that will wait. */
+void exchange_charge(struct exchange *exchange);
+/* Encodes the answer at the request's version, with error codes that it knows. */
+void exchange_answer(struct exchange *exchange, void *response);
 /* The frame is ready as it is. Takes over the reference. */
 void exchange_answer_with(struct exchange *exchange, struct buffer *frame);
 

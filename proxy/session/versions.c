@@ -10,6 +10,8 @@ static void list_apis(const struct versions *broker, struct api_versions_respons
 
 		if (!api || range.max < 0 || range.min > api->max_version)
 			continue;
+		if (range.min <= api->modern_since)
+			range.min = 0;
 		if (range.max > api->max_version || key == API_VERSIONS)
 			range.max = api->max_version;
 		response->apis.items[response->apis.count++] = range;

@@ -1,6 +1,7 @@
 #include "proxy/session/worker.h"
 
 #include "proxy/base/log.h"
+#include "proxy/cluster/coordinator.h"
 #include "proxy/cluster/topology.h"
 #include "proxy/session/session.h"
 
@@ -91,6 +92,7 @@ void worker_free(struct worker *worker)
 		session_free(worker->sessions);
 	depot_free(&worker->depot);
 	alarm_free(&worker->drain_check);
+	coordinators_free(&worker->upstream);
 	topology_free(worker->upstream.topology);
 	loop_free(&worker->loop);
 }

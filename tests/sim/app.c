@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <utlist.h>
 
+#include "protocol/message_set.h"
 #include "tests/sim/sim.h"
 
 #define FOR_EVER 1000
@@ -42,6 +43,8 @@ void app_init(struct app *app, int id)
 	app->level = between(MATCH_UNACKNOWLEDGED,
 	                     app->payload == PAYLOAD_UNIQUE ? MATCH_CONTENT : MATCH_TIMESTAMP);
 	app->codec = chance(96) ? CODEC_NONE : chance(50) ? CODEC_SNAPPY : CODEC_LZ4;
+	app->sends_sets = app->codec == CODEC_NONE && chance(30);
+	app->slice_max = app->sends_sets && chance(60) ? between(1, 3) : LOG_MAX;
 	app->keyed = app->payload == PAYLOAD_TOGGLE || chance(30);
 	app->backdated = chance(3);
 	/* Twins to the millisecond are the one thing that the timestamp rule may drop. */
@@ -64,13 +67,13 @@ int app_value(const struct app *app, int record)
 }
 
 /* The value is three bytes: the app, the number, and whether brokers refuse it. */
-void app_content(const struct app *app, int value, struct sink *out)
+struct record app_record(const struct app *app, int value, struct record_bytes *bytes)
 {
-	uint8_t key = (uint8_t)(app->payload == PAYLOAD_UNIQUE ? value % 3 : 0);
-	uint8_t bytes[] = {(uint8_t)app->id, (uint8_t)value, app->records[value].poison};
-
-	record_content_write((struct span){app->keyed ? &key : NULL, app->keyed},
-	                     (struct span){bytes, sizeof(bytes)}, out);
+	*bytes =
+	    (struct record_bytes){(uint8_t)(app->payload == PAYLOAD_UNIQUE ? value % 3 : 0),
+	                          {(uint8_t)app->id, (uint8_t)value, app->records[value].poison}};
+	return (struct record){.key = {app->keyed ? &bytes->key : NULL, app->keyed},
+	                       .value = {bytes->value, sizeof(bytes->value)}};
 }
 
 static msec stamp(const struct app *app)
@@ -204,6 +207,19 @@ static struct app_record *next_to_send(struct app *app, int partition)
 	return first && first->not_before <= world.now ? first : NULL;
 }
 
+static void encode(const struct app *app, int index, struct batch_builder *builder,
+                   struct sink *set)
+{
+	struct record_bytes bytes;
+	struct record record = app_record(app, app_value(app, index), &bytes);
+
+	record.timestamp = app->records[index].timestamp;
+	if (app->sends_sets)
+		message_write(app->style->undated ? 0 : 1, &record, set);
+	else
+		batch_builder_add_plain(builder, record.timestamp, record.key, record.value);
+}
+
 static void fill_batch(struct app *app, struct request *request, int partition)
 {
 	struct app_record *record = next_to_send(app, partition);
@@ -211,9 +227,8 @@ static void fill_batch(struct app *app, struct request *request, int partition)
 	int sealed = record ? record->batch : 0, room = sealed ? BATCH_MAX : between(1, BATCH_MAX);
 
 	app->batches++;
-	for (; record && record->batch == sealed && builder.count < room;
+	for (; record && record->batch == sealed && room-- > 0;
 	     record = next_to_send(app, partition)) {
-		struct sink content = {0};
 		int index = (int)(record - app->records);
 
 		record->state = RECORD_SENT;
@@ -221,9 +236,7 @@ static void fill_batch(struct app *app, struct request *request, int partition)
 		record->batch = sealed ? sealed : app->batches;
 		if (app->style->restamps)
 			record->timestamp = stamp(app);
-		app_content(app, app_value(app, index), &content);
-		batch_builder_add(&builder, record->timestamp, sink_span(&content));
-		sink_free(&content);
+		encode(app, index, &builder, &request->batches[partition]);
 		request->partitions[request->count] = partition;
 		request->records[request->count++] = index;
 		trace("app %d sends record %d to partition %d", app->id, index, partition);

@@ -119,7 +119,8 @@ static int16_t check_and_append(struct partition *partition, const struct batch 
 	return ERR_NONE;
 }
 
-static int16_t produce(int broker, struct span bytes, struct produced_partition *result)
+static int16_t produce(const struct shipment *shipment, struct span bytes,
+                       struct produced_partition *result)
 {
 	static const int16_t after_append[] = {ERR_UNKNOWN_SERVER_ERROR,
 	                                       ERR_UNKNOWN_TOPIC_OR_PARTITION,
@@ -137,10 +138,12 @@ static int16_t produce(int broker, struct span bytes, struct produced_partition 
 	}
 	if (world.now < partition->denied_until)
 		return ERR_TOPIC_AUTHORIZATION_FAILED;
-	if (partition->leader != broker)
+	if (partition->leader != shipment->broker)
 		return ERR_NOT_LEADER_OR_FOLLOWER;
 	if (fault_strikes(world.error_rate / 2))
 		return ERR_NOT_ENOUGH_REPLICAS;
+	if (batch.count > shipment->app->slice_max)
+		return ERR_MESSAGE_TOO_LARGE;
 	if (has_poison(&batch))
 		return ERR_INVALID_RECORD;
 
@@ -163,7 +166,7 @@ void cluster_receive(void *argument)
 	for (int i = 0; i < shipment->count; i++) {
 		struct produced_partition *result = &shipment->results[i];
 
-		result->error = produce(shipment->broker, sink_span(&shipment->batches[i]), result);
+		result->error = produce(shipment, sink_span(&shipment->batches[i]), result);
 		shipment->app->write_refused |= result->error == ERR_TOPIC_AUTHORIZATION_FAILED;
 		trace("broker %d answers %d for partition %d", shipment->broker, result->error,
 		      result->index);

@@ -6,16 +6,16 @@ static void check_transparency(const struct batch *batch, const struct record *r
                                struct log_entry entry)
 {
 	const struct app *app = entry.app;
-	struct sink content = {0};
+	struct record_bytes bytes;
+	struct record sent = app_record(app, entry.value, &bytes);
 
-	app_content(app, entry.value, &content);
-	if (!span_equal(record->content, sink_span(&content)) || batch_codec(batch) != app->codec)
+	if (!span_equal(record->key, sent.key) || !record->key.data != !sent.key.data ||
+	    !span_equal(record->value, sent.value) || batch_codec(batch) != app->codec)
 		broken("transparency: a record of app %d was changed", app->id);
 	if (app->payload == PAYLOAD_UNIQUE && !app->style->undated && !app->style->restamps &&
 	    record->timestamp != app->records[entry.value].timestamp)
 		broken("transparency: record %d of app %d has another timestamp", entry.value,
 		       app->id);
-	sink_free(&content);
 }
 
 /* A record whose write failed starts anew when it comes again; so does one that changes partition.

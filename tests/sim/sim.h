@@ -59,6 +59,10 @@ struct app_record {
 	int copies;
 };
 
+struct record_bytes {
+	uint8_t key, value[3];
+};
+
 struct app {
 	int id;
 	const struct style *style;
@@ -66,6 +70,8 @@ struct app {
 	enum match_level level;
 	enum codec codec;
 	bool keyed, backdated, fixed_timestamp;
+	bool sends_sets;
+	int slice_max; /* brokers find a batch of more of its records too large */
 	msec timeout, next_record_at, tick_at;
 	int total, made, ranks, batches;
 	struct app_record records[RECORDS_MAX];
@@ -190,7 +196,7 @@ void broken(const char *format, ...) PRINTF(1);
 /* app.c */
 void app_init(struct app *app, int id);
 int app_value(const struct app *app, int record);
-void app_content(const struct app *app, int value, struct sink *out);
+struct record app_record(const struct app *app, int value, struct record_bytes *bytes);
 void app_answered(void *argument);   /* a request */
 void app_sees_close(void *argument); /* a connection */
 bool app_is_done(const struct app *app);

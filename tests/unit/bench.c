@@ -127,6 +127,7 @@ void bench_start(void)
 	bench = (struct bench){.config = config_new(),
 	                       .now = SOME_TIME,
 	                       .acks = ACKS_ALL,
+	                       .format = 2,
 	                       .timestamp = SOME_TIME,
 	                       .log_append_time = -1};
 	config_section(bench.config, SECTION_LISTENER, "main");
@@ -145,7 +146,8 @@ void bench_stop(void)
 
 struct ticket *queue(const char *words)
 {
-	struct sink batch = batch_of(words, bench.timestamp, bench.codec);
+	struct sink batch = bench.format == 2 ? batch_of(words, bench.timestamp, bench.codec)
+	                                      : set_of(words, bench.format, 0, bench.codec);
 	struct buffer *frame = must(buffer_adopt(POOL_REQUESTS, &batch));
 	struct produce_partition partition = {bench.partition, buffer_span(frame)};
 	struct produce_topic topic = {LITERAL("topic"), {&partition, 1}};

@@ -32,6 +32,7 @@ struct bench {
 	/* How the next request is made. */
 	int32_t partition;
 	int16_t acks;
+	int8_t format;
 	int64_t timestamp;
 	enum codec codec;
 

@@ -202,3 +202,20 @@ Test(messages, tiny_elements_cannot_fill_memory)
 	    "it has too many elements");
 	sink_free(&bytes);
 }
+
+Test(messages, an_old_version_gets_only_error_codes_that_it_knows)
+{
+	static const int16_t cases[][2] = {{56, 6},  {87, 2},  {100, 6},
+	                                   {29, 29}, {-1, -1}, {999, -1}};
+
+	for (size_t i = 0; i < COUNT_OF(cases); i++) {
+		struct produced_partition result = {.error = cases[i][0]};
+		struct produced_topic topic = {.partitions = {&result, 1}};
+		struct produce_response response = {{&topic, 1}};
+
+		response_age_errors(API_PRODUCE, 3, &response);
+		cr_assert_eq(result.error, cases[i][0]);
+		response_age_errors(API_PRODUCE, 2, &response);
+		cr_assert_eq(result.error, cases[i][1]);
+	}
+}

@@ -1,26 +1,85 @@
 #include "tests/unit/support.h"
 
+#include <isa-l/crc.h>
 #include <stdio.h>
+
+#include "protocol/message_set.h"
+
+static bool next_word(const char **words, struct record *record)
+{
+	size_t len = strcspn(*words, " "), key_len = strcspn(*words, "= ");
+	const uint8_t *word = (const uint8_t *)*words;
+
+	record->key = key_len < len ? (struct span){word, key_len} : (struct span){0};
+	record->value = key_len < len ? (struct span){word + key_len + 1, len - key_len - 1}
+	                              : (struct span){word, len};
+	*words += len + strspn(*words + len, " ");
+	return len > 0;
+}
 
 struct sink batch_of(const char *words, int64_t timestamp, enum codec codec)
 {
 	struct batch_builder builder = {0};
+	struct record record;
 
-	while (*words) {
-		size_t len = strcspn(words, " "), key_len = strcspn(words, "= ");
-		struct span key = {0}, value = {(const uint8_t *)words, len};
-		struct sink content = {0};
-
-		if (key_len < len) {
-			key = (struct span){value.data, key_len};
-			value = (struct span){value.data + key_len + 1, len - key_len - 1};
-		}
-		record_content_write(key, value, &content);
-		batch_builder_add(&builder, timestamp, sink_span(&content));
-		sink_free(&content);
-		words += len + strspn(words + len, " ");
-	}
+	while (next_word(&words, &record))
+		batch_builder_add_plain(&builder, timestamp, record.key, record.value);
 	return batch_builder_finish(&builder, codec);
+}
+
+void wrap(struct span inner, int8_t magic, int64_t offset, enum codec codec, struct sink *out)
+{
+	struct sink packed = {0};
+	size_t start = out->len;
+
+	codec_deflate(codec, inner, &packed);
+	message_write(magic, &(struct record){offset, SOME_TIME, .value = sink_span(&packed)}, out);
+	out->data[start + 17] = (uint8_t)codec;
+	store_int32(out->data + start + 12,
+	            (int32_t)crc32_gzip_refl(0, out->data + start + 16, out->len - start - 16));
+	sink_free(&packed);
+}
+
+struct sink set_of(const char *words, int8_t magic, int64_t offset, enum codec codec)
+{
+	int64_t base = magic == 1 && codec != CODEC_NONE ? offset : 0;
+	struct record record = {.offset = offset - base, .timestamp = SOME_TIME};
+	struct sink plain = {0}, wrapped = {0};
+
+	for (; next_word(&words, &record); record.offset++)
+		message_write(magic, &record, &plain);
+	if (codec == CODEC_NONE)
+		return plain;
+	wrap(sink_span(&plain), magic, base + record.offset - 1, codec, &wrapped);
+	sink_free(&plain);
+	return wrapped;
+}
+
+static void add_word(struct words *words, const char *prefix, const struct record *record)
+{
+	size_t len = strlen(words->text);
+
+	snprintf(words->text + len, sizeof(words->text) - len, "%s%s%.*s%s%.*s", len ? " " : "",
+	         prefix, SPAN_ARGS(record->key), record->key.data ? "=" : "",
+	         SPAN_ARGS(record->value));
+}
+
+struct words words_in_set(struct span set)
+{
+	struct set_reader reader;
+	struct record record;
+	struct words words = {""};
+	char prefix[32];
+
+	set_reader_open(&reader, set, MIB);
+	while (set_reader_next(&reader, &record)) {
+		snprintf(prefix, sizeof(prefix), "%lld:", (long long)record.offset);
+		add_word(&words, prefix, &record);
+	}
+	if (reader.in.error)
+		add_word(&words, "!", &(struct record){.value = span_of(reader.in.error)});
+	set_reader_close(&reader);
+	return words;
 }
 
 struct words words_in(struct span batch)
@@ -35,12 +94,8 @@ struct words words_in(struct span batch)
 	cr_assert(batch_read(&in, &header) && batch_crc_ok(&header));
 	cr_assert_eq(batch_reader_open(&reader, &header, GIB), INFLATED);
 	while (batch_reader_next(&reader, &record)) {
-		size_t len = strlen(words.text);
-
 		cr_assert_eq(record.offset, header.base_offset + index++);
-		snprintf(words.text + len, sizeof(words.text) - len, "%s%.*s%s%.*s", len ? " " : "",
-		         SPAN_ARGS(record.key), record.key.data ? "=" : "",
-		         SPAN_ARGS(record.value));
+		add_word(&words, "", &record);
 	}
 	cr_assert_null(reader.in.error);
 	batch_reader_close(&reader);

@@ -17,11 +17,18 @@
 /* A batch with a record for each word of `words`; "k=v" has the key k. */
 struct sink batch_of(const char *words, int64_t timestamp, enum codec codec);
 
+/* The same as a message set, numbered from `offset`, in one wrapper unless the codec is none. */
+struct sink set_of(const char *words, int8_t magic, int64_t offset, enum codec codec);
+/* Appends a wrapper around any bytes. */
+void wrap(struct span inner, int8_t magic, int64_t offset, enum codec codec, struct sink *out);
+
 struct words {
 	char text[512];
 };
 
 /* The opposite of batch_of(). It also checks the CRC and the numbering. */
 struct words words_in(struct span batch);
+/* Each record as "OFFSET:word", and then "!" and the reason if reading stopped early. */
+struct words words_in_set(struct span set);
 
 #endif

@@ -1,0 +1,23 @@
+/*
+ * Takes requests to a group's coordinator, wherever that is, and tries again when it moves. One
+ * group's errands go one at a time and in order, so that a retry cannot undo a later commit.
+ */
+#ifndef PROXY_CLUSTER_COORDINATOR_H
+#define PROXY_CLUSTER_COORDINATOR_H
+
+#include "proxy/cluster/link.h"
+
+/* `response` is NULL, and `why` set, if no coordinator has answered within answer.timeout. */
+typedef void errand_done(void *owner, void *response, const char *why);
+
+/* `done` is never called from inside this. The errand is gone once it has been. */
+struct errand *errand_start(struct upstream *upstream, struct span group,
+                            const struct request_header *header, const void *request,
+                            errand_done *done, void *owner);
+/* The request may be carried out all the same. Accepts NULL. */
+void errand_cancel(struct errand *errand);
+
+/* All errands must be done or cancelled. */
+void coordinators_free(struct upstream *upstream);
+
+#endif
