@@ -8,6 +8,8 @@
 #define FIRST_WITH_TIMESTAMPS 2
 #define FIRST_WITH_SOFT_LIMITS 3
 #define FIRST_WITH_BATCHES 4
+/* kafka-python 2.0, which speaks version 4, raises IndexError on a batch without records. */
+#define FIRST_WITH_EMPTY_BATCHES 5
 /* The first to take zstd, and the last that cannot send a consumer off to a follower. */
 #define OLD_CONSUMERS_VERSION 10
 /* How long even a consumer that will not wait is kept while the proxy steps over records. */
@@ -206,7 +208,7 @@ static void deliver_nothing(struct reading *reading, struct want *want, int64_t 
 	if (reached > want->offset) {
 		move_to(reading->setup.bookmarks, want, reached);
 		round->moved = true;
-		if (reading->setup.version >= FIRST_WITH_BATCHES)
+		if (reading->setup.version >= FIRST_WITH_EMPTY_BATCHES)
 			batch_write_empty(want->asked->offset, reached, round->records);
 	} else {
 		note_if_starved(reading, want, round);

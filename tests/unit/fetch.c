@@ -282,3 +282,11 @@ Test(fetch, a_current_consumer_is_moved_on_by_an_empty_batch)
 	cr_assert(batch_read(&in, &batch) && batch_crc_ok(&batch));
 	cr_assert(batch.count == 0 && batch.base_offset == 4 && batch_end_offset(&batch) == 7);
 }
+
+Test(fetch, a_consumer_of_version_4_is_spared_the_empty_batch)
+{
+	put(0, marker(0, 1));
+	begin(4);
+	cr_assert_not(respond());
+	cr_assert_eq(first_sent()->offset, 1);
+}
