@@ -1,5 +1,7 @@
 """Fixtures and options of the end-to-end tests."""
 
+import contextlib
+import functools
 import shutil
 from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
@@ -9,6 +11,7 @@ import pytest
 from rig.cluster import VERSIONS, Cluster
 from rig.lab import Lab
 from rig.proxy import BINARY, Proxy
+from rig.site import Site
 
 MEASUREMENTS = pytest.StashKey[list[str]]()
 
@@ -37,7 +40,8 @@ def pytest_runtest_makereport(
     item: pytest.Function,
 ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     report = yield
-    lab = item.funcargs.get("lab")
+    site = item.funcargs.get("site")
+    lab = site.lab if isinstance(site, Site) else item.funcargs.get("lab")
     if report.failed and isinstance(lab, Lab):
         for proxy in (proxy for proxy in lab.proxies if proxy.log_path.exists()):
             report.sections.append((str(proxy.log_path), proxy.log[-8000:]))
@@ -60,16 +64,35 @@ def measured(request: pytest.FixtureRequest) -> Callable[[str, object], None]:
     return lambda label, figure: lines.append(f"  {label:<32} {figure}")
 
 
+@contextlib.contextmanager
+def running_cluster(folder: Path, version: str, size: int) -> Iterator[Cluster]:
+    with Cluster(folder, version=version, size=size) as cluster:
+        yield cluster
+    # pytest keeps the folders of past runs. The brokers' logs are worth that; their data is not.
+    for data in folder.glob("*/data"):
+        shutil.rmtree(data)
+
+
 @pytest.fixture(scope="session")
 def shared_cluster(
     pytestconfig: pytest.Config, tmp_path_factory: pytest.TempPathFactory
 ) -> Iterator[Cluster]:
     folder = tmp_path_factory.mktemp("kafka")
-    with Cluster(folder, version=pytestconfig.getoption("kafka")) as cluster:
+    with running_cluster(folder, pytestconfig.getoption("kafka"), size=3) as cluster:
         yield cluster
-    # pytest keeps the folders of past runs. The brokers' logs are worth that; their data is not.
-    for data in folder.glob("*/data"):
-        shutil.rmtree(data)
+
+
+@pytest.fixture(scope="session")
+def older_cluster(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Callable[[str], Cluster]]:
+    """Gives one broker of a release, which starts on first use and serves the rest of the run."""
+
+    @functools.cache
+    def start(version: str) -> Cluster:
+        folder = tmp_path_factory.mktemp(f"kafka-{version}-")
+        return started.enter_context(running_cluster(folder, version, size=1))
+
+    with contextlib.ExitStack() as started:
+        yield start
 
 
 @pytest.fixture
@@ -90,3 +113,27 @@ def lab(cluster: Cluster, tmp_path: Path) -> Iterator[Lab]:
 def proxy(lab: Lab) -> Proxy:
     """A running proxy with the default settings."""
     return lab.proxy()
+
+
+@pytest.fixture
+def older_lab(
+    older_cluster: Callable[[str], Cluster], tmp_path_factory: pytest.TempPathFactory
+) -> Iterator[Callable[[str], Lab]]:
+    with contextlib.ExitStack() as labs:
+        yield lambda version: labs.enter_context(
+            Lab(older_cluster(version), tmp_path_factory.mktemp("lab"))
+        )
+
+
+@pytest.fixture
+def reference(older_lab: Callable[[str], Lab]) -> Site:
+    """Kafka 3.9, the last release to speak the old protocol, with no proxy."""
+    return Site(older_lab("3.9.2"), proxied=False)
+
+
+@pytest.fixture
+def site(request: pytest.FixtureRequest, older_lab: Callable[[str], Lab]) -> Site:
+    """A proxy before the run's brokers, or what a parameter such as "direct-3.9.2" asks for."""
+    route, _, version = getattr(request, "param", "proxied").partition("-")
+    lab = older_lab(version) if version else request.getfixturevalue("lab")
+    return Site(lab, proxied=route == "proxied")

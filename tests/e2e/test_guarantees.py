@@ -5,17 +5,13 @@ import pytest
 from rig import faults, guarantees
 from rig.clients import CLIENTS
 from rig.fleet import ROUTE_SETTINGS, Fleet, Route
+from rig.guarantees import LOST_ANSWERS, assert_as_promised
 from rig.lab import Lab
 from rig.producer import Workload
 from rig.relay import Fault
 
 TIMEOUT_MS = 4000
 STREAM = Workload(count=100_000, rate=500, interval=0.1, request_timeout_ms=TIMEOUT_MS)
-LOST_ANSWERS = {
-    "Close": Fault.DROP_AND_CLOSE,
-    "Reset": Fault.DROP_AND_RESET,
-    "Silence": Fault.DROP_AND_SILENCE,
-}
 
 
 def members(*routes):
@@ -51,26 +47,6 @@ def fleet(shared_fleet):
     faults.send_undisturbed(shared_fleet.producers, 0.002)
     shared_fleet.verdicts()
     return shared_fleet
-
-
-def is_as_promised(client, route, failure, verdict):
-    if verdict.lost or not verdict.acknowledged:
-        return False
-    if route is Route.CONSTANT:
-        return True
-    if route is Route.CONTROL:
-        return verdict.duplicated > 0
-    is_covered = route is Route.CONTENT or guarantees.holds_by_default(client, failure)
-    return is_covered == (verdict.duplicated == 0)
-
-
-def assert_as_promised(failure, verdicts, measured):
-    broken = []
-    for (client, route), verdict in verdicts.items():
-        measured(f"{client} {route.value}", verdict)
-        if not is_as_promised(client, route, failure, verdict):
-            broken.append(f"{client} {route.value}: {verdict}")
-    assert not broken, "\n".join(broken)
 
 
 def test_the_table_has_a_row_for_each_client_and_no_untested_column():

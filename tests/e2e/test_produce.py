@@ -1,6 +1,5 @@
 """What is written through the proxy is what a direct connection would have written."""
 
-import random
 import time
 
 import pytest
@@ -11,25 +10,13 @@ from rig.checker import judge
 from rig.clients import CLIENTS
 from rig.compression import CODECS
 from rig.producer import Workload
-from rig.records import Batch, Record, now_ms
+from rig.records import Batch, Record, awkward_records, now_ms
 from rig.relay import Fault
 from rig.wait import wait_for
 from rig.wire import Api, Connection
 
 # Long enough for pipelined requests to queue behind the first, and be merged.
 LINK_DELAY = 0.1
-
-
-def awkward_records():
-    now = now_ms()
-    return [
-        Record(b"plain", b"key", timestamp=now),
-        Record(None, b"tombstone", timestamp=now - 86_000),
-        Record(b"", b"", timestamp=now + 1),
-        Record(None, None, timestamp=now),
-        Record(b"headers", headers=((b"a", b"1"), (b"a", None), (b"", b"")), timestamp=now - 1),
-        Record(random.randbytes(70_000), bytes(range(256)), timestamp=now + 5000),
-    ]
 
 
 def pipeline(bootstrap, topic, batches):

@@ -16,13 +16,21 @@ _DEBUGGING_REPLICA = -2
 
 
 class Error(IntEnum):
+    UNKNOWN_SERVER_ERROR = -1
     NONE = 0
+    OFFSET_OUT_OF_RANGE = 1
     CORRUPT_MESSAGE = 2
     UNKNOWN_TOPIC_OR_PARTITION = 3
     NOT_LEADER = 6
     MESSAGE_TOO_LARGE = 10
+    NOT_COORDINATOR = 16
+    UNKNOWN_MEMBER_ID = 25
+    INVALID_SESSION_TIMEOUT = 26
+    INVALID_TIMESTAMP = 32
+    UNSUPPORTED_VERSION = 35
     TOPIC_ALREADY_EXISTS = 36
     OUT_OF_ORDER_SEQUENCE = 45
+    UNSUPPORTED_COMPRESSION_TYPE = 76
     INVALID_RECORD = 87
 
 
@@ -109,13 +117,13 @@ def send_produce(
     connection: Connection, topic: str, batch: Batch | bytes, *, partition: int = 0, acks: int = -1
 ) -> None:
     request = Writer().string(None).int16(acks).int32(_BROKER_TIMEOUT_MS)
-    _one_partition(request, topic, partition)
+    one_partition(request, topic, partition)
     request.blob(batch.encode() if isinstance(batch, Batch) else batch)
     connection.send(Api.PRODUCE, _PRODUCE_VERSION, request, answered=acks != 0)
 
 
 def receive_produced(connection: Connection) -> Produced:
-    answer = _skip_to_partition(connection.receive())
+    answer = skip_to_partition(connection.receive())
     error, offset = answer.int16(), answer.int64()
     answer.raw(16)  # append time, log start offset
     return Produced(error, offset, throttle_ms=answer.int32())
@@ -127,22 +135,32 @@ def fetch(
     request = Writer().int32(-1).int32(wait_ms)  # as a consumer
     request.int32(1).int32(_FETCH_BYTES).int8(0)  # least and most bytes, read_uncommitted
     request.int32(0).int32(-1)  # no fetch session
-    _one_partition(request, topic, partition)
+    one_partition(request, topic, partition)
     request.int32(-1).int64(offset).int64(-1).int32(_FETCH_BYTES).count(0)
     answer = connection.call(Api.FETCH, 10, request)
     answer.raw(10)  # throttle time, session error, session ID
-    check(_skip_to_partition(answer).int16())
+    check(skip_to_partition(answer).int16())
     answer.raw(24)  # high watermark, last stable offset, log start offset
     answer.array(lambda: answer.raw(16))  # aborted transactions
     return list(decode_batches(answer.blob() or b""))
 
 
-def end_offset(connection: Connection, topic: str, partition: int) -> int:
-    request = _one_partition(Writer().int32(_DEBUGGING_REPLICA), topic, partition).int64(-1)
-    answer = _skip_to_partition(connection.call(Api.LIST_OFFSETS, 1, request))
+def end_offset(
+    connection: Connection, topic: str, partition: int, *, replica: int = _DEBUGGING_REPLICA
+) -> int:
+    request = one_partition(Writer().int32(replica), topic, partition).int64(-1)
+    answer = skip_to_partition(connection.call(Api.LIST_OFFSETS, 1, request))
     check(answer.int16())
     answer.int64()  # timestamp
     return answer.int64()
+
+
+def coordinator(address: Address, group: str) -> Address:
+    with Connection(address) as connection:
+        answer = connection.call(Api.FIND_COORDINATOR, 0, Writer().string(group))
+    check(answer.int16())
+    answer.int32()  # node ID
+    return Address(answer.string(), answer.int32())
 
 
 def create_topic(
@@ -163,6 +181,14 @@ def create_topic(
     return answer.int16()
 
 
+def delete_records(connection: Connection, topic: str, *, before: int) -> None:
+    request = one_partition(Writer(), topic, 0).int64(before).int32(_BROKER_TIMEOUT_MS)
+    answer = connection.call(Api.DELETE_RECORDS, 0, request)
+    answer.int32()  # throttle time
+    skip_to_partition(answer).int64()  # log start offset
+    check(answer.int16())
+
+
 def delete_topic(connection: Connection, topic: str) -> None:
     request = Writer().count(1).string(topic).int32(_BROKER_TIMEOUT_MS)
     answer = connection.call(Api.DELETE_TOPICS, 1, request)
@@ -179,11 +205,11 @@ def set_produce_quota(connection: Connection, client_id: str, bytes_per_second: 
     check(answer.int16())
 
 
-def _one_partition(request: Writer, topic: str, partition: int) -> Writer:
+def one_partition(request: Writer, topic: str, partition: int) -> Writer:
     return request.count(1).string(topic).count(1).int32(partition)
 
 
-def _skip_to_partition(answer: Reader) -> Reader:
+def skip_to_partition(answer: Reader) -> Reader:
     topics, _, partitions, _ = answer.count(), answer.string(), answer.count(), answer.int32()
     assert (topics, partitions) == (1, 1), "the answer must be about the one partition asked for"
     return answer

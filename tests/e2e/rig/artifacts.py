@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from rig.process import run
+from rig.process import Command, run
 
 CLIENTS = Path(__file__).resolve().parents[1] / "clients"
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "oncegate"
@@ -45,16 +45,21 @@ def kafka_classpath(version: str, *artifacts: str) -> str:
 
 
 def java_program(main_class: str, version: str = NEWEST_KAFKA) -> list[str]:
-    """The command for a program in clients/java, on the given version of the client jar."""
-    newest = kafka_classpath(NEWEST_KAFKA, "kafka-streams")
-    sources = CLIENTS / "java"
+    """The command for a program in clients/java, on the given version of the client jar.
+
+    Those in per-jar make calls whose signatures have changed, so they are built for each jar.
+    """
+    shared, per_jar = CLIENTS / "java", CLIENTS / "java/per-jar"
+    is_per_jar = (per_jar / f"{main_class}.java").exists()
+    sources, target = (per_jar, version) if is_per_jar else (shared, NEWEST_KAFKA)
 
     def compile_all(folder: Path) -> None:
-        run(["javac", "-cp", newest, "-d", folder, *sources.glob("*.java")])
+        paths: Command = ["-cp", _client_classpath(target), "-sourcepath", shared, "-d", folder]
+        run(["javac", *paths, *sources.glob("*.java")])
 
-    classes = _cached("java-drivers", _contents(sources), compile_all)
-    jars = newest if version == NEWEST_KAFKA else kafka_classpath(version, "kafka-clients")
-    return java(f"{classes}:{jars}", main_class)
+    inputs = _contents(shared) + _contents(per_jar)
+    classes = _cached(f"{sources.name}-drivers-{target}", inputs, compile_all)
+    return java(f"{classes}:{_client_classpath(version)}", main_class)
 
 
 def go_program() -> list[str]:
@@ -74,6 +79,10 @@ def node_program(script: str) -> list[str]:
         shutil.copy(manifest, folder)
         command = ["npm", "install", "--ignore-scripts", "--no-audit", "--no-fund"]
         run(command, cwd=folder, timeout=_DOWNLOAD_TIMEOUT)
+        # snappy is native code. Build it with this Node's own headers, and download nothing.
+        prefix = Path(run(["node", "-p", "process.execPath"]).strip()).parents[1]
+        settings = [f"npm_config_nodedir={prefix}", "npm_config_build_from_source=true", "JOBS=max"]
+        run(["env", *settings, "npm", "rebuild", "snappy"], cwd=folder, timeout=_DOWNLOAD_TIMEOUT)
 
     modules = _cached("node-modules", manifest.read_bytes(), install) / "node_modules"
     return ["env", f"NODE_PATH={modules}", "node", str(CLIENTS / "node" / script)]
@@ -81,6 +90,26 @@ def node_program(script: str) -> list[str]:
 
 def python_program(script: str) -> list[str]:
     return [sys.executable, str(CLIENTS / "python" / script)]
+
+
+def nginx_program(script: str) -> list[str]:
+    """The packages are unpacked, not installed, which would start a system nginx on port 80."""
+    packages = ["nginx", "libnginx-mod-http-ndk", "libnginx-mod-http-lua", "lua-nginx-kafka"]
+
+    def unpack(folder: Path) -> None:
+        (folder / "partial").mkdir()
+        command = ["apt-get", "install", "--download-only", "--reinstall", "-y", *packages]
+        options = [f"-oDir::Cache::Archives={folder}", "-oDebug::NoLocking=true"]
+        run([*command, "--no-install-recommends", *options], timeout=_DOWNLOAD_TIMEOUT)
+        for package in folder.glob("*.deb"):
+            run(["dpkg", "--extract", package, folder])
+
+    root = _cached("nginx", " ".join(packages).encode(), unpack)
+    return [str(CLIENTS / "lua/run-in-nginx"), str(root), str(CLIENTS / "lua" / script)]
+
+
+def _client_classpath(version: str) -> str:
+    return kafka_classpath(version, "kafka-streams" if version == NEWEST_KAFKA else "kafka-clients")
 
 
 def _cached(name: str, inputs: bytes, fill: Callable[[Path], None]) -> Path:

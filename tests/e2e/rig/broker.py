@@ -20,6 +20,7 @@ _SETTINGS = {
     "listener.security.protocol.map": ",".join(
         f"{name}:PLAINTEXT" for name in ("DIRECT", "RELAYED", "IPV6", "CONTROLLER")
     ),
+    "log.cleaner.backoff.ms": 1000,
     "log.cleaner.dedupe.buffer.size": 8 << 20,
     "num.io.threads": 4,
     "num.network.threads": 1,

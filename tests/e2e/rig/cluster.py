@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
 
-from rig import api, artifacts
+from rig import api, artifacts, old_api
 from rig.broker import Broker
 from rig.net import Address, unused_address
 from rig.process import Server, run
@@ -43,7 +43,7 @@ class Cluster:
         self._extra_settings = settings or {}
         self._topic_numbers = itertools.count(1)
         self._broker_numbers = itertools.count(1)
-        self._zookeeper_address = unused_address() if version.startswith("2.") else None
+        self.zookeeper_address = unused_address() if version.startswith("2.") else None
         self._zookeeper: Server | None = None
         self._founders = [self._new_broker() for _ in range(size)]
         for broker in self._founders:
@@ -78,8 +78,8 @@ class Cluster:
 
     def start(self) -> None:
         """Starts every broker that is not running, and waits until they all know each other."""
-        if self._zookeeper_address and not self._zookeeper:
-            self._zookeeper = self._start_zookeeper(self._zookeeper_address)
+        if self.zookeeper_address and not self._zookeeper:
+            self._zookeeper = self._start_zookeeper(self.zookeeper_address)
         stopped = [broker for broker in self.brokers.values() if not broker.running]
         with ThreadPoolExecutor() as pool:
             list(pool.map(Broker.launch, stopped))
@@ -144,6 +144,15 @@ class Cluster:
     def leader(self, topic: str, partition: int = 0) -> Broker:
         return self.brokers[self.metadata(topic).topics[topic][partition].leader]
 
+    def coordinator(self, group: str) -> Broker:
+        """Waits until the group's coordinator is ready for it."""
+        address = self.retry(f"the coordinator of {group}", lambda: self._ready_coordinator(group))
+        return next(broker for broker in self.brokers.values() if broker.direct == address)
+
+    def committed(self, group: str, topic: str, partition: int = 0) -> int:
+        with Connection(self.coordinator(group).direct) as connection:
+            return old_api.fetch_offset(connection, 1, group, topic, partition).offset
+
     def wait_until_in_sync(self, topic: str) -> None:
         """Waits until all brokers see every replica in sync, and every leader knows its role."""
 
@@ -192,10 +201,10 @@ class Cluster:
         }
 
     def _quorum_settings_for(self, broker: Broker) -> dict[str, object]:
-        if self._zookeeper_address:
+        if self.zookeeper_address:
             return {
                 "broker.id": broker.id,
-                "zookeeper.connect": self._zookeeper_address,
+                "zookeeper.connect": self.zookeeper_address,
                 "zookeeper.session.timeout.ms": 4000,
                 "zookeeper.connection.timeout.ms": 60_000,
             }
@@ -222,6 +231,12 @@ class Cluster:
             f"brokers {list(expected)} to know each other",
             lambda: all(api.metadata(each).brokers == expected for each in expected.values()),
         )
+
+    def _ready_coordinator(self, group: str) -> Address:
+        address = api.coordinator(self.direct, group)
+        with Connection(address) as connection:
+            api.check(old_api.fetch_offset(connection, 1, group, "any").error)
+        return address
 
     def _connect_to_controller(self) -> Connection:
         metadata = self.metadata()

@@ -1,7 +1,19 @@
 """Reads the table of clients against failures in the manual, which the tests are held to."""
 
+from collections.abc import Callable, Mapping
 from functools import cache
 from pathlib import Path
+
+from rig.checker import Verdict
+from rig.clients import OLD_CLIENTS
+from rig.fleet import Member, Route
+from rig.relay import Fault
+
+LOST_ANSWERS = {
+    "Close": Fault.DROP_AND_CLOSE,
+    "Reset": Fault.DROP_AND_RESET,
+    "Silence": Fault.DROP_AND_SILENCE,
+}
 
 _PAGE = Path(__file__).resolve().parents[3] / "docs/guarantees.md"
 _HOLDS_BY_DEFAULT = {"once": True, "`content`": False}
@@ -20,4 +32,33 @@ def table() -> dict[str, dict[str, bool]]:
 
 
 def holds_by_default(client: str, failure: str) -> bool:
-    return table()[client][failure]
+    return table()[_row(client)][failure]
+
+
+def assert_as_promised(
+    failure: str, verdicts: Mapping[Member, Verdict], measured: Callable[[str, object], None]
+) -> None:
+    broken = []
+    for (client, route), verdict in verdicts.items():
+        measured(f"{client} {route.value}", verdict)
+        if not _is_as_promised(client, route, failure, verdict):
+            broken.append(f"{client} {route.value}: {verdict}")
+    assert not broken, "\n".join(broken)
+
+
+def _row(client: str) -> str:
+    """An old client has its library's row, but without timestamps that of one that stamps anew."""
+    if client not in OLD_CLIENTS:
+        return client
+    return client.rpartition("-")[0] if OLD_CLIENTS[client].format else "sarama"
+
+
+def _is_as_promised(client: str, route: Route, failure: str, verdict: Verdict) -> bool:
+    if verdict.lost or not verdict.acknowledged:
+        return False
+    if route is Route.CONSTANT:
+        return True
+    if route is Route.CONTROL:
+        return verdict.duplicated > 0
+    is_covered = route is Route.CONTENT or holds_by_default(client, failure)
+    return is_covered == (verdict.duplicated == 0)

@@ -1,13 +1,15 @@
-"""Starts proxies and producers against one cluster, and ends them all together."""
+"""Starts proxies, producers and consumers against one cluster, and ends them all together."""
 
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Mapping
 from pathlib import Path
 
 from rig.checker import Log, Verdict, judge, read_log
-from rig.clients import CLIENTS
+from rig.clients import ALL_CLIENTS
 from rig.cluster import Cluster
+from rig.consumer import Consumer
 from rig.net import LOOPBACK, Address
 from rig.producer import Producer, Workload
 from rig.proxy import Config, Proxy
@@ -55,7 +57,7 @@ class Lab:
     ) -> Producer:
         """By default it has a new topic of three partitions, whose name is also its client.id."""
         producer = Producer(
-            CLIENTS[client],
+            ALL_CLIENTS[client],
             bootstrap,
             topic or self.cluster.create_topic(client, partitions=3),
             workload,
@@ -63,7 +65,24 @@ class Lab:
             client_id=client_id,
             held=held,
         )
-        return self._started.enter_context(producer)
+        self._started.callback(producer.kill)
+        return producer
+
+    def consumer(
+        self,
+        client: str,
+        bootstrap: str | Address,
+        topic: str,
+        settings: Mapping[str, str] | None = None,
+        *,
+        group: str | None = None,
+    ) -> Consumer:
+        """The group, by default named as the topic, is also its client.id."""
+        consumer = Consumer(
+            ALL_CLIENTS[client], bootstrap, topic, group or topic, settings or {}, self.folder
+        )
+        self._started.callback(consumer.kill)
+        return consumer
 
     def log(self, topic: str) -> Log:
         return read_log(self.cluster, topic)

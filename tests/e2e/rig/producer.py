@@ -1,23 +1,20 @@
 """Runs a producer driver and collects its report.
 
-A driver takes every option as --name=value, where an empty value means the library's default.
-Each line of its input is a number of further records to send; at the end of its input it
+Each line of the driver's input is a number of further records to send; at the end of its input it
 flushes and exits. It prints "ack INDEX PARTITION OFFSET" or "fail INDEX REASON" for each record.
 """
 
 from __future__ import annotations
 
 import contextlib
-import subprocess
-import threading
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 from rig.clients import Client
+from rig.driver import Driver
 from rig.net import Address
-from rig.wait import PATIENCE, wait_for
 
 _TICK = 0.01
 _MAX_BURST = 500
@@ -39,14 +36,19 @@ class Workload:
     payload: str = ""
     timestamp: int | None = None
     headers: bool = False  # record i has the header index=i
+    blanks: bool = False  # for i mod 5 = 1 to 4: empty key, null key, empty value, null value
     protocol: str = ""  # overrides the client's own pin
     settings: dict[str, str] = field(default_factory=dict)  # Java and librdkafka properties
 
-    def value(self, client_id: str, index: int) -> bytes:
-        return (self.payload or f"{client_id}:{index}:".ljust(self.size, ".")).encode()
+    def value(self, client_id: str, index: int) -> bytes | None:
+        value = self.payload or f"{client_id}:{index}:".ljust(self.size, ".")
+        return self._or_blank(value.encode(), index % 5 - 2)
 
     def key(self, index: int) -> bytes | None:
-        return f"key-{index % self.keys}".encode() if self.keys else None
+        return self._or_blank(f"key-{index % self.keys}".encode() if self.keys else None, index % 5)
+
+    def _or_blank(self, data: bytes | None, turn: int) -> bytes | None:
+        return {1: b"", 2: None}.get(turn, data) if self.blanks else data
 
 
 class Position(NamedTuple):
@@ -54,7 +56,7 @@ class Position(NamedTuple):
     offset: int  # negative if the client was not told
 
 
-class Producer:
+class Producer(Driver):
     """A running driver. With `held`, it sends only the records that `release` lets go."""
 
     def __init__(
@@ -75,23 +77,9 @@ class Producer:
         self.acknowledged: dict[int, Position] = {}
         self.failed: dict[int, str] = {}
         self._released = 0 if held else workload.count
-        self._log_path = folder / f"{client.name}-{topic}.log"
-        command = [*client.producer(), *self._options(client, bootstrap)]
-        with self._log_path.open("ab") as log:
-            self._process = subprocess.Popen(
-                command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log, text=True
-            )
-        self._threads = [
-            threading.Thread(target=work, daemon=True) for work in (self._feed, self._collect)
-        ]
-        for thread in self._threads:
-            thread.start()
-
-    def __enter__(self) -> Producer:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.kill()
+        log_path = folder / f"{client.name}-{topic}.log"
+        super().__init__(client.producer(), self._options(client, bootstrap), log_path)
+        self._spawn(self._feed)
 
     @property
     def reported(self) -> int:
@@ -103,30 +91,18 @@ class Producer:
     def wait_for_reports(self, count: int | None = None) -> None:
         """Waits for the outcome of `count` records; by default, of all that were released."""
         target = self._released if count is None else count
-
-        def has_reported() -> bool:
-            was_collecting = self._threads[1].is_alive()
-            assert was_collecting or self.reported >= target, self._describe()
-            return self.reported >= target
-
-        wait_for(f"{target} reports from {self.client_id} (see {self._log_path})", has_reported)
+        self.wait_for(f"{target} reports", lambda: self.reported >= target)
 
     def finish(self) -> Producer:
         """Sends the remaining records, and waits until the driver has reported all and exited."""
         self.release(self.workload.count)
         self.wait_for_reports()
-        assert self._process.wait(PATIENCE) == 0, self._describe()
+        self._wait_for_exit()
         return self
 
-    def kill(self) -> None:
-        self._process.kill()
-        self._process.wait()
-        for thread in self._threads:
-            thread.join()
-
-    def _options(self, client: Client, bootstrap: str | Address) -> list[str]:
+    def _options(self, client: Client, bootstrap: str | Address) -> dict[str, object]:
         workload = self.workload
-        options = {
+        return {
             "bootstrap": bootstrap,
             "topic": self.topic,
             "client-id": self.client_id,
@@ -138,11 +114,11 @@ class Producer:
             "size": workload.size,
             "payload": workload.payload,
             "timestamp": workload.timestamp or 0,
-            "headers": str(workload.headers).lower(),
+            "headers": workload.headers,
+            "blanks": workload.blanks,
             "protocol": workload.protocol or client.protocol,
-            "settings": ",".join(f"{key}={value}" for key, value in workload.settings.items()),
+            "settings": workload.settings,
         }
-        return [f"--{name}={value}" for name, value in options.items()]
 
     def _feed(self) -> None:
         assert self._process.stdin
@@ -159,16 +135,9 @@ class Producer:
                 sent += count
                 time.sleep(count / rate if rate else 0)
 
-    def _collect(self) -> None:
-        assert self._process.stdout
-        with self._process.stdout as report:
-            for line in report:
-                match line.split():
-                    case ["ack", index, partition, offset]:
-                        self.acknowledged[int(index)] = Position(int(partition), int(offset))
-                    case ["fail", index, *reason]:
-                        self.failed[int(index)] = " ".join(reason)
-
-    def _describe(self) -> str:
-        log = self._log_path.read_text(errors="replace")[-3000:]
-        return f"{self.client_id}: status {self._process.poll()}, {self.reported} reports\n{log}"
+    def _take(self, words: list[str]) -> None:
+        match words:
+            case ["ack", index, partition, offset]:
+                self.acknowledged[int(index)] = Position(int(partition), int(offset))
+            case ["fail", index, *reason]:
+                self.failed[int(index)] = " ".join(reason)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import random
 import struct
 import time
 from collections.abc import Iterator
@@ -84,6 +85,19 @@ class Batch:
         covered = _HEADER.pack(*header) + codec.compress(bytes(plain.data))
         length = _PREFIX.size - _UNCOUNTED + len(covered)
         return _PREFIX.pack(0, length, -1, _MAGIC, crc32c(covered)) + covered
+
+
+def awkward_records() -> list[Record]:
+    """Nulls beside empties, timestamps out of order, and more than a codec's block of bytes."""
+    now = now_ms()
+    return [
+        Record(b"plain", b"key", timestamp=now),
+        Record(None, b"tombstone", timestamp=now - 86_000),
+        Record(b"", b"", timestamp=now + 1),
+        Record(None, None, timestamp=now),
+        Record(b"headers", headers=((b"a", b"1"), (b"a", None), (b"", b"")), timestamp=now - 1),
+        Record(random.randbytes(70_000), bytes(range(256)), timestamp=now + 5000),
+    ]
 
 
 def decode_batches(data: bytes) -> Iterator[Batch]:

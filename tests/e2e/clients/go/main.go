@@ -1,4 +1,4 @@
-// Producer driver for sarama and kafka-go. rig/producer.py describes the interface.
+// Drivers for sarama and kafka-go. rig/producer.py and rig/consumer.py describe the interfaces.
 package main
 
 import (
@@ -11,9 +11,10 @@ import (
 )
 
 var (
-	library   = flag.String("library", "", "sarama or kafka-go")
+	library   = flag.String("library", "", "sarama, sarama-consumer or kafka-go")
 	bootstrap = flag.String("bootstrap", "", "comma-separated broker addresses")
-	topic     = flag.String("topic", "", "the topic to write to")
+	topic     = flag.String("topic", "", "the topic to write to or read")
+	group     = flag.String("group", "", "the consumer group")
 	clientID  = flag.String("client-id", "", "client.id, and the start of each value")
 	acks      = flag.Int("acks", -1, "0, 1 or -1")
 	retries   = flag.Int("retries", 0, "attempts after the first")
@@ -24,6 +25,7 @@ var (
 	payload   = flag.String("payload", "", "one value for all records")
 	timestamp = flag.Int64("timestamp", 0, "one timestamp for all records")
 	headers   = flag.Bool("headers", false, "add the header index=INDEX")
+	blanks    = flag.Bool("blanks", false, "make some keys and values empty or null")
 	protocol  = flag.String("protocol", "", "the Kafka release whose protocol sarama speaks")
 	_         = flag.String("settings", "", "unused: these libraries take no properties")
 )
@@ -41,6 +43,8 @@ func main() {
 	switch *library {
 	case "sarama":
 		produceWithSarama()
+	case "sarama-consumer":
+		consumeWithSarama()
 	case "kafka-go":
 		produceWithKafkaGo()
 	default:
@@ -71,6 +75,7 @@ func newMessage(index int) message {
 	if *keys > 0 {
 		m.key = []byte(fmt.Sprintf("key-%d", index%*keys))
 	}
+	m.key, m.value = orBlank(m.key, index%5), orBlank(m.value, index%5-2)
 	if *headers {
 		m.header = []byte(strconv.Itoa(index))
 	}
@@ -78,6 +83,16 @@ func newMessage(index int) message {
 		m.timestamp = time.UnixMilli(*timestamp)
 	}
 	return m
+}
+
+func orBlank(data []byte, turn int) []byte {
+	switch {
+	case *blanks && turn == 1:
+		return []byte{}
+	case *blanks && turn == 2:
+		return nil
+	}
+	return data
 }
 
 func brokers() []string {

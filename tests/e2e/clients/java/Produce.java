@@ -3,8 +3,6 @@ import static java.nio.charset.StandardCharsets.UTF_8;
 import java.io.BufferedReader;
 import java.io.IOException;
 import java.io.InputStreamReader;
-import java.util.HashMap;
-import java.util.Map;
 import java.util.Properties;
 import org.apache.kafka.clients.producer.KafkaProducer;
 import org.apache.kafka.clients.producer.ProducerRecord;
@@ -16,17 +14,14 @@ import org.apache.kafka.common.serialization.StringSerializer;
  * version of the jar, because it calls newer methods only when an option asks for them.
  */
 public class Produce {
-    private final Map<String, String> options = new HashMap<>();
+    private final Options options;
 
     public static void main(String[] arguments) throws IOException {
         new Produce(arguments).run();
     }
 
     private Produce(String[] arguments) {
-        for (String argument : arguments) {
-            String[] pair = argument.substring("--".length()).split("=", 2);
-            options.put(pair[0], pair[1]);
-        }
+        options = new Options(arguments);
     }
 
     private void run() throws IOException {
@@ -44,8 +39,6 @@ public class Produce {
 
     private Properties settings() {
         var settings = new Properties();
-        settings.put("bootstrap.servers", options.get("bootstrap"));
-        settings.put("client.id", options.get("client-id"));
         settings.put("enable.idempotence", "false");
         settings.put("acks", options.get("acks"));
         settings.put("retries", options.get("retries"));
@@ -53,23 +46,18 @@ public class Produce {
         settings.put("compression.type", options.get("codec"));
         settings.put("key.serializer", StringSerializer.class.getName());
         settings.put("value.serializer", StringSerializer.class.getName());
-        for (String setting : options.get("settings").split(",")) {
-            String[] pair = setting.split("=", 2);
-            if (pair.length == 2) {
-                settings.put(pair[0], pair[1]);
-            }
-        }
-        return settings;
+        return options.applyTo(settings);
     }
 
     private ProducerRecord<String, String> record(int index) {
         String topic = options.get("topic");
         int keys = Integer.parseInt(options.get("keys"));
-        String key = keys == 0 ? null : "key-" + index % keys;
+        String key = orBlank(keys == 0 ? null : "key-" + index % keys, index % 5);
+        String value = orBlank(value(index), index % 5 - 2);
         long timestamp = Long.parseLong(options.get("timestamp"));
         ProducerRecord<String, String> record = timestamp == 0
-                ? new ProducerRecord<>(topic, key, value(index))
-                : new ProducerRecord<>(topic, null, timestamp, key, value(index));
+                ? new ProducerRecord<>(topic, key, value)
+                : new ProducerRecord<>(topic, null, timestamp, key, value);
         if (Boolean.parseBoolean(options.get("headers"))) {
             record.headers().add("index", Integer.toString(index).getBytes(UTF_8));
         }
@@ -83,6 +71,13 @@ public class Produce {
         String label = options.get("client-id") + ":" + index + ":";
         int padding = Integer.parseInt(options.get("size")) - label.length();
         return label + ".".repeat(Math.max(0, padding));
+    }
+
+    private String orBlank(String text, int turn) {
+        if (!Boolean.parseBoolean(options.get("blanks"))) {
+            return text;
+        }
+        return turn == 1 ? "" : turn == 2 ? null : text;
     }
 
     private static void report(int index, RecordMetadata stored, Exception error) {

@@ -1,4 +1,4 @@
-"""Producer driver for librdkafka and kafka-python. rig/producer.py describes the interface."""
+"""Producer driver for the Python libraries. rig/producer.py describes the interface."""
 
 import argparse
 import itertools
@@ -8,44 +8,50 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
+import driver
+from driver import report
+
 
 class Message(NamedTuple):
     number: int
     key: bytes | None
-    value: bytes
+    value: bytes | None
     headers: list[tuple[str, Any]]
 
 
 def parse_options() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--library", choices=LIBRARIES, required=True)
-    for name in ("bootstrap", "topic", "client-id", "codec", "payload", "protocol", "settings"):
-        parser.add_argument(f"--{name}", required=True)
+    parser = driver.option_parser(LIBRARIES, "codec", "payload")
     for name in ("acks", "retries", "request-timeout-ms", "keys", "size", "timestamp"):
         parser.add_argument(f"--{name}", type=int, required=True)
-    parser.add_argument("--headers", type=lambda text: text == "true", required=True)
+    for name in ("headers", "blanks"):
+        parser.add_argument(f"--{name}", type=lambda text: text == "true", required=True)
     return parser.parse_args()
 
 
-def messages(options: argparse.Namespace) -> Iterator[Message]:
+def new_message(options: argparse.Namespace, index: int) -> Message:
+    def or_blank(data: bytes | None, turn: int) -> bytes | None:
+        return {1: b"", 2: None}.get(turn, data) if options.blanks else data
+
+    key = f"key-{index % options.keys}".encode() if options.keys else None
+    value = options.payload or f"{options.client_id}:{index}:".ljust(options.size, ".")
+    headers = [("index", str(index).encode())] if options.headers else []
+    return Message(
+        index, or_blank(key, index % 5), or_blank(value.encode(), index % 5 - 2), headers
+    )
+
+
+def bursts(options: argparse.Namespace) -> Iterator[list[Message]]:
     indexes = itertools.count()
     for line in sys.stdin:
-        for index in itertools.islice(indexes, int(line)):
-            key = f"key-{index % options.keys}".encode() if options.keys else None
-            value = options.payload or f"{options.client_id}:{index}:".ljust(options.size, ".")
-            headers = [("index", str(index).encode())] if options.headers else []
-            yield Message(index, key, value.encode(), headers)
+        yield [new_message(options, index) for index in itertools.islice(indexes, int(line))]
 
 
-def report(line: str) -> None:
-    sys.stdout.write(line + "\n")
-    sys.stdout.flush()
+def messages(options: argparse.Namespace) -> Iterator[Message]:
+    return itertools.chain.from_iterable(bursts(options))
 
 
 def librdkafka_settings(options: argparse.Namespace) -> dict[str, Any]:
     settings = {
-        "bootstrap.servers": options.bootstrap,
-        "client.id": options.client_id,
         "enable.idempotence": False,
         "acks": options.acks,
         "retries": options.retries,
@@ -55,9 +61,7 @@ def librdkafka_settings(options: argparse.Namespace) -> dict[str, Any]:
         "queue.buffering.max.messages": 0,
         "reconnect.backoff.max.ms": 500,
     }
-    if options.protocol:
-        settings |= {"api.version.request": False, "broker.version.fallback": options.protocol}
-    return settings | dict(pair.split("=", 1) for pair in options.settings.split(",") if pair)
+    return settings | driver.librdkafka_settings(options)
 
 
 def produce_with_librdkafka(options: argparse.Namespace) -> None:
@@ -92,16 +96,6 @@ def produce_with_librdkafka(options: argparse.Namespace) -> None:
     reporter.join()
 
 
-def import_kafka_python() -> Any:
-    import six
-
-    # The copy of six inside kafka-python 2.0.2 cannot be imported from Python 3.12 on.
-    sys.modules["kafka.vendor.six.moves"] = six.moves
-    import kafka
-
-    return kafka
-
-
 def produce_with_kafka_python(options: argparse.Namespace) -> None:
     def on_success(index: int, stored: Any) -> None:
         report(f"ack {index} {stored.partition} {stored.offset}")
@@ -109,15 +103,12 @@ def produce_with_kafka_python(options: argparse.Namespace) -> None:
     def on_failure(index: int, error: Exception) -> None:
         report(f"fail {index} {type(error).__name__}")
 
-    producer = import_kafka_python().KafkaProducer(
-        bootstrap_servers=options.bootstrap.split(","),
-        client_id=options.client_id,
+    producer = driver.import_kafka_python().KafkaProducer(
+        **driver.kafka_python_settings(options),
         acks=options.acks,
         retries=options.retries,
         request_timeout_ms=options.request_timeout_ms,
         compression_type=None if options.codec == "none" else options.codec,
-        api_version=tuple(map(int, options.protocol.split("."))) if options.protocol else None,
-        api_version_auto_timeout_ms=30_000,
     )
     for message in messages(options):
         future = producer.send(
@@ -132,7 +123,35 @@ def produce_with_kafka_python(options: argparse.Namespace) -> None:
     producer.close()
 
 
-LIBRARIES = {"librdkafka": produce_with_librdkafka, "kafka-python": produce_with_kafka_python}
+def produce_with_pykafka(options: argparse.Namespace) -> None:
+    from pykafka.common import CompressionType
+
+    client = driver.pykafka_client(options)
+    producer = client.topics[options.topic].get_producer(
+        compression=getattr(CompressionType, options.codec.upper()),
+        required_acks=options.acks,
+        max_retries=options.retries,
+        linger_ms=10,
+        delivery_reports=True,
+    )
+    # Only the thread that sent a record can get its report.
+    for burst in bursts(options):
+        numbers = {
+            id(producer.produce(each.value, each.key, options.timestamp or None)): each.number
+            for each in burst
+        }
+        for _ in burst:
+            sent, error = producer.get_delivery_report()
+            outcome = repr(error) if error else f"{sent.partition_id} {sent.offset}"
+            report(f"{'fail' if error else 'ack'} {numbers[id(sent)]} {outcome}")
+    producer.stop()
+
+
+LIBRARIES = {
+    "librdkafka": produce_with_librdkafka,
+    "kafka-python": produce_with_kafka_python,
+    "pykafka": produce_with_pykafka,
+}
 
 if __name__ == "__main__":
     arguments = parse_options()
