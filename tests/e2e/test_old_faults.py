@@ -1,5 +1,7 @@
 """Producers of formats 0 and 1 through the failures of docs/guarantees.md."""
 
+from dataclasses import replace
+
 import pytest
 
 from rig import faults
@@ -11,14 +13,20 @@ from rig.relay import Fault
 
 QUICK = ["librdkafka-0.9", "kafka-python-0.10"]
 OTHERS = ["java-0.10", "kafka-python-0.9", "sarama-0.8", "sarama-0.10"]
-SLOW = pytest.param(OTHERS, marks=pytest.mark.long, id="others")
+STREAM = Workload(count=10_000, rate=500, interval=0.1, request_timeout_ms=4000)
 
 
-@pytest.mark.parametrize("clients", [pytest.param(QUICK, id="quick"), SLOW])
-def test_timeouts_lost_answers_and_kills_of_the_proxy(lab, measured, clients):
+@pytest.mark.parametrize(
+    ("clients", "workload"),
+    [
+        pytest.param(QUICK, STREAM, id="quick"),
+        # Each key once, for the reason that the next test shows.
+        pytest.param(OTHERS, replace(STREAM, keys=10_000), marks=pytest.mark.long, id="others"),
+    ],
+)
+def test_timeouts_lost_answers_and_kills_of_the_proxy(lab, measured, clients, workload):
     proxy = lab.proxy(ROUTE_SETTINGS, relayed=True)
     routes = Route.DEFAULT, Route.CONTENT, Route.CONTROL
-    workload = Workload(count=10_000, rate=500, interval=0.1, request_timeout_ms=4000)
     fleet = Fleet(lab, proxy, [(c, r) for c in clients for r in routes], workload, partitions=3)
     producers = fleet.producers
     assert {OLD_CLIENTS[client].format for client in clients} == {0, 1}
@@ -39,6 +47,23 @@ def test_timeouts_lost_answers_and_kills_of_the_proxy(lab, measured, clients):
     faults.send_undisturbed(producers, 0.02)
     faults.kill_with_answers_on_their_way(proxy, producers, 0.02)
     check("Kill at any time")
+
+
+@pytest.mark.long
+def test_format_0_needs_content_if_keys_repeat_and_retries_come_in_reverse(lab, measured):
+    """Without timestamps, a key's older value after its newer one looks like a change back."""
+    proxy = lab.proxy(ROUTE_SETTINGS, relayed=True)
+    members = [("kafka-python-0.9", route) for route in (Route.DEFAULT, Route.CONTENT)]
+    fleet = Fleet(lab, proxy, members, STREAM, partitions=3)
+
+    faults.send_undisturbed(fleet.producers, 0.02)
+    faults.stall_brokers(lab.cluster, fleet.producers, 0.05, front=proxy.relay)
+
+    default, content = fleet.verdicts().values()
+    measured("default", default)
+    measured("content", content)
+    assert default.duplicated > 0
+    assert (default.lost, content.lost, content.duplicated) == (0, 0, 0)
 
 
 @pytest.mark.parametrize(
