@@ -31,6 +31,7 @@ proxy_libproxy_a_SOURCES = \
 	proxy/base/clock.c proxy/base/clock.h \
 	proxy/base/log.c proxy/base/log.h \
 	proxy/base/memory.c proxy/base/memory.h \
+	proxy/base/state.c proxy/base/state.h \
 	proxy/base/table.h \
 	proxy/base/util.c proxy/base/util.h \
 	proxy/cluster/coordinator.c proxy/cluster/coordinator.h \
@@ -41,11 +42,19 @@ proxy_libproxy_a_SOURCES = \
 	proxy/config/arguments.c proxy/config/arguments.h \
 	proxy/config/config.c proxy/config/config.h \
 	proxy/config/file.c proxy/config/file.h \
+	proxy/config/groups.c proxy/config/groups.h \
 	proxy/config/options.c proxy/config/options.h \
 	proxy/config/values.c proxy/config/values.h \
 	proxy/fetch/finder.c proxy/fetch/finder.h \
 	proxy/fetch/reading.c proxy/fetch/reading.h \
 	proxy/fetch/sieve.c proxy/fetch/sieve.h \
+	proxy/group/gate.c proxy/group/gate.h \
+	proxy/group/handle.c proxy/group/handle.h \
+	proxy/group/inputs.c proxy/group/inputs.h \
+	proxy/group/keeper.c proxy/group/keeper.h \
+	proxy/group/roster.c proxy/group/roster.h \
+	proxy/group/transaction.c proxy/group/transaction.h \
+	proxy/group/transactor.c proxy/group/transactor.h \
 	proxy/journal/journal.c proxy/journal/journal.h \
 	proxy/journal/layout.c proxy/journal/layout.h \
 	proxy/journal/store.c proxy/journal/store.h \
@@ -76,9 +85,11 @@ proxy_libproxy_a_SOURCES = \
 	proxy/retry/run.h \
 	proxy/server.c proxy/server.h \
 	proxy/session/addresses.c proxy/session/addresses.h \
+	proxy/session/committing.c proxy/session/committing.h \
 	proxy/session/exchange.c \
 	proxy/session/fetching.c proxy/session/fetching.h \
 	proxy/session/forward.c proxy/session/forward.h \
+	proxy/session/linking.c proxy/session/linking.h \
 	proxy/session/listing.c proxy/session/listing.h \
 	proxy/session/old_requests.c proxy/session/old_requests.h \
 	proxy/session/ports.c proxy/session/ports.h \

@@ -141,7 +141,9 @@ bool batch_reader_next(struct batch_reader *reader, struct record *record)
 	record->content.data = in->at;
 	record->key = cursor_nullable(in, cursor_varint(in));
 	record->value = cursor_nullable(in, cursor_varint(in));
+	record->headers.data = in->at;
 	skip_headers(in);
+	record->headers.len = (size_t)(in->at - record->headers.data);
 	record->content.len = (size_t)(in->at - record->content.data);
 	if (in->at - start != len)
 		cursor_fail(in, "a record's length does not match its fields");

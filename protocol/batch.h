@@ -40,6 +40,7 @@ struct record {
 	int64_t offset, timestamp;
 	struct span key, value;
 	struct span content; /* key, value and headers as format 2 encodes them; null in others */
+	struct span headers; /* the end of that: their count, and each name and value */
 	bool append_time;    /* the broker chose the timestamp */
 };
 

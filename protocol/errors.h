@@ -24,6 +24,7 @@
 	X(NOT_ENOUGH_REPLICAS_AFTER_APPEND, 20)                                                    \
 	X(INVALID_REQUIRED_ACKS, 21)                                                               \
 	X(ILLEGAL_GENERATION, 22)                                                                  \
+	X(INCONSISTENT_GROUP_PROTOCOL, 23)                                                         \
 	X(UNKNOWN_MEMBER_ID, 25)                                                                   \
 	X(TOPIC_AUTHORIZATION_FAILED, 29)                                                          \
 	X(CLUSTER_AUTHORIZATION_FAILED, 31)                                                        \

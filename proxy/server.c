@@ -210,6 +210,13 @@ static void dismiss_workers(struct server *server)
 		if (server->workers_running)
 			worker_stop(worker);
 	}
+	EACH(worker, server->crew.workers) {
+		if (gatehouse_stop(&worker->gatehouse))
+			continue;
+		/* Nothing can be freed under that thread, and the journal needs no closing. */
+		log_notice("stopped, with a transaction's call still open");
+		_exit(server->failed ? EXIT_FAILURE : EXIT_SUCCESS);
+	}
 	EACH(worker, server->crew.workers)
 		worker_free(worker);
 	free(server->crew.workers.items);
@@ -269,6 +276,8 @@ bool server_run(const struct config *config)
 	bool ok = !config->proxy.journal || store_open(&server.store, &config->proxy, &why);
 	if (ok && config->proxy.journal)
 		server.crew.journal = &server.store.journal;
+	ok = ok && (!config->has_links ||
+	            state_instance(config->proxy.state_dir, &server.crew.instance, &why));
 	ok = ok && loop_init(&server.loop, config->proxy.resolv_conf, &why);
 	if (ok) {
 		ok = run_on_loop(&server, &why);

@@ -4,6 +4,8 @@
 
 #include "protocol/schema.h"
 
+#define LAST_FETCH_WITH_NAMES 12
+
 /* As an epoch of a fetch session: none is wanted. An epoch above 0 marks a partial request. */
 #define NO_FETCH_SESSION (-1)
 

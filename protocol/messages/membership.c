@@ -38,4 +38,103 @@ const struct schema join_group_response_schema = SCHEMA(
 	{FIELD(member)},
 	{ARRAY(members, joined_member_schema)});
 #undef STRUCT
+
+#define STRUCT struct member_assignment
+static const struct schema member_assignment_schema = SCHEMA(
+	{FIELD(member)},
+	{BYTES(assignment)});
+#undef STRUCT
+
+#define STRUCT struct sync_group_request
+const struct schema sync_group_request_schema = SCHEMA(
+	{FIELD(group)},
+	{FIELD(generation)},
+	{FIELD(member)},
+	{FIELD(instance), .since = 3, .nullable = true},
+	{FIELD(protocol_type), .since = 5, .nullable = true},
+	{FIELD(protocol), .since = 5, .nullable = true},
+	{ARRAY(assignments, member_assignment_schema)});
+#undef STRUCT
+
+#define STRUCT struct sync_group_response
+const struct schema sync_group_response_schema = SCHEMA(
+	{FIELD(throttle_ms), .since = 1},
+	{ERROR(error)},
+	{FIELD(protocol_type), .since = 5, .nullable = true},
+	{FIELD(protocol), .since = 5, .nullable = true},
+	{BYTES(assignment)});
+#undef STRUCT
+
+#define STRUCT struct heartbeat_request
+const struct schema heartbeat_request_schema = SCHEMA(
+	{FIELD(group)},
+	{FIELD(generation)},
+	{FIELD(member)},
+	{FIELD(instance), .since = 3, .nullable = true});
+#undef STRUCT
+
+#define STRUCT struct heartbeat_response
+const struct schema heartbeat_response_schema = SCHEMA(
+	{FIELD(throttle_ms), .since = 1},
+	{ERROR(error)});
+#undef STRUCT
+
+#define STRUCT struct leaving_member
+static const struct schema leaving_member_schema = SCHEMA(
+	{FIELD(id)},
+	{FIELD(instance), .nullable = true},
+	{FIELD(reason), .since = 5, .nullable = true});
+#undef STRUCT
+
+#define STRUCT struct leave_group_request
+const struct schema leave_group_request_schema = SCHEMA(
+	{FIELD(group)},
+	{FIELD(member), .before = 3},
+	{ARRAY(members, leaving_member_schema), .since = 3});
+#undef STRUCT
+
+#define STRUCT struct left_member
+static const struct schema left_member_schema = SCHEMA(
+	{FIELD(id)},
+	{FIELD(instance), .nullable = true},
+	{ERROR(error)});
+#undef STRUCT
+
+#define STRUCT struct leave_group_response
+const struct schema leave_group_response_schema = SCHEMA(
+	{FIELD(throttle_ms), .since = 1},
+	{ERROR(error)},
+	{ARRAY(members, left_member_schema), .since = 3});
+#undef STRUCT
+
+#define STRUCT struct owned_topic
+static const struct schema owned_topic_schema = SCHEMA(
+	{FIELD(id)},
+	{ARRAY(partitions, int32_schema)});
+#undef STRUCT
+
+#define STRUCT struct consumer_heartbeat_request
+const struct schema consumer_heartbeat_request_schema = SCHEMA(
+	{FIELD(group)},
+	{FIELD(member)},
+	{FIELD(epoch)},
+	{FIELD(instance), .nullable = true},
+	{FIELD(rack), .nullable = true},
+	{FIELD(rebalance_timeout_ms)},
+	{ARRAY(topics, string_schema), .nullable = true},
+	{FIELD(pattern), .since = 1, .nullable = true},
+	{FIELD(assignor), .nullable = true},
+	{ARRAY(owned, owned_topic_schema), .nullable = true});
+#undef STRUCT
+
+#define STRUCT struct consumer_heartbeat_response
+const struct schema consumer_heartbeat_response_schema = SCHEMA(
+	{FIELD(throttle_ms)},
+	{ERROR(error)},
+	{FIELD(error_message), .nullable = true},
+	{FIELD(member), .nullable = true},
+	{FIELD(epoch)},
+	{FIELD(interval_ms)},
+	{FIELD(no_assignment)});
+#undef STRUCT
 /* clang-format on */

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "proxy/config/groups.h"
 #include "proxy/config/options.h"
 
 #define AUTO_THREADS_MAX 8
@@ -26,6 +27,9 @@ void config_free(struct config *config)
 		options_free(SECTION_LISTENER, &listener->section);
 	EACH(topic, config->topics)
 		options_free(SECTION_TOPIC, &topic->section);
+	EACH(group, config->groups)
+		options_free(SECTION_GROUP, &group->section);
+	free(config->groups.items);
 	free(config->listeners.items);
 	free(config->topics.items);
 	free(config);
@@ -39,6 +43,8 @@ void config_print(const struct config *config, FILE *out)
 		options_print(SECTION_LISTENER, &listener->section, out);
 	EACH(topic, config->topics)
 		options_print(SECTION_TOPIC, &topic->section, out);
+	EACH(group, config->groups)
+		options_print(SECTION_GROUP, &group->section, out);
 }
 
 /* Finds or appends a named section in an array whose items each start with a struct section. */
@@ -72,6 +78,8 @@ struct section *config_section(struct config *config, enum section_kind kind, co
 		return NAMED_SECTION(config->listeners, kind, name);
 	if (kind == SECTION_TOPIC)
 		return NAMED_SECTION(config->topics, kind, name);
+	if (kind == SECTION_GROUP)
+		return NAMED_SECTION(config->groups, kind, name);
 	return kind == SECTION_PROXY ? &config->proxy.section : &config->cluster.section;
 }
 
@@ -176,6 +184,11 @@ bool config_finish(struct config *config, const char *file, struct reason *why)
 		listener->wildcard = host_is_wildcard(listener->listen.host);
 		if (!check_listener(config, listener, why))
 			return blame(file, &listener->section, why);
+	}
+	EACH(group, config->groups) {
+		config->has_links |= group->commit != COMMIT_PLAIN;
+		if (!group_check(config, group, why))
+			return blame(file, &group->section, why);
 	}
 	return true;
 }

@@ -15,7 +15,7 @@
 struct section {
 	char *name;     /* the word after the kind, if it takes one */
 	int line;       /* 0 if it is not in the file */
-	uint64_t given; /* a bit per row of the option table */
+	uint64_t given; /* a bit for each of its rows in the option table */
 };
 
 struct broker_port {
@@ -25,6 +25,7 @@ struct broker_port {
 
 typedef ARRAY_OF(struct address) address_list;
 typedef ARRAY_OF(struct broker_port) port_map;
+typedef ARRAY_OF(char *) name_list;
 
 enum match_level {
 	MATCH_UNACKNOWLEDGED,
@@ -82,11 +83,27 @@ struct topic_config {
 	int retry_match, dedup;
 };
 
+enum {
+	COMMIT_PLAIN,
+	COMMIT_TRANSACTION,
+};
+
+struct group_config {
+	struct section section;
+	int commit;
+	name_list outputs;
+	char *listener, *producer_client_id; /* either may be NULL */
+	msec transaction_timeout, rewind_quiet;
+	char *transactional_id_prefix;
+};
+
 struct config {
 	struct proxy_config proxy;
 	struct cluster_config cluster;
 	ARRAY_OF(struct listener_config) listeners;
 	ARRAY_OF(struct topic_config) topics;
+	ARRAY_OF(struct group_config) groups;
+	bool has_links; /* some group's commits are not plain */
 };
 
 enum section_kind {
@@ -94,6 +111,7 @@ enum section_kind {
 	SECTION_CLUSTER,
 	SECTION_LISTENER,
 	SECTION_TOPIC,
+	SECTION_GROUP,
 	SECTION_KINDS,
 };
 

@@ -13,6 +13,7 @@
 #define CLUSTER(key, member) SECTION_CLUSTER, key, offsetof(struct cluster_config, member)
 #define LISTENER(key, member) SECTION_LISTENER, key, offsetof(struct listener_config, member)
 #define TOPIC(key, member) SECTION_TOPIC, key, offsetof(struct topic_config, member)
+#define GROUP(key, member) SECTION_GROUP, key, offsetof(struct group_config, member)
 #define CHOICES(...)                                                                               \
 	.choices = (const char *const[])                                                           \
 	{                                                                                          \
@@ -24,6 +25,7 @@ const struct section_row section_rows[SECTION_KINDS] = {
     [SECTION_CLUSTER] = {"cluster"},
     [SECTION_LISTENER] = {"listener", "NAME"},
     [SECTION_TOPIC] = {"topic", "GLOB"},
+    [SECTION_GROUP] = {"group", "NAME"},
 };
 
 const char *const match_level_names[] = {"unacknowledged", "timestamp", "content", NULL};
@@ -89,12 +91,24 @@ const struct option_row option_rows[] = {
 	    "as in [listener]; only the first [topic] that matches counts",
 	    .choices = match_level_names},
 	{TOPIC("dedup", dedup), &value_choice, NULL, "as in [listener]", .choices = dedup_names},
+
+	{GROUP("commit", commit), &value_choice, NULL,
+	    "transaction joins an app's outputs and its commit", CHOICES("plain", "transaction")},
+	{GROUP("outputs", outputs), &value_names, NULL, "topics that the app writes; globs work"},
+	{GROUP("listener", listener), &value_text, NULL, "the listener that only this app's producer uses"},
+	{GROUP("producer.client.id", producer_client_id), &value_text, NULL,
+	    "a glob that only this app's producer matches"},
+	{GROUP("transaction.timeout", transaction_timeout), &value_duration, "60s",
+	    "outputs are committed alone if no commit comes in this time",
+	    .min = SECOND, .max = 14 * MINUTE},
+	{GROUP("rewind.quiet", rewind_quiet), &value_duration, "15s",
+	    "longest time that the app holds records without writing or committing", .max = HOUR},
+	{GROUP("transactional.id.prefix", transactional_id_prefix), &value_text, "oncegate-",
+	    "start of the transactional IDs, for ACLs"},
 };
 /* clang-format on */
 
 const size_t option_count = COUNT_OF(option_rows);
-
-static_assert(COUNT_OF(option_rows) <= 64, "section.given has one bit per option");
 
 static size_t edit_distance(const char *a, const char *b)
 {
@@ -167,7 +181,12 @@ static void *value_in(const struct option_row *row, struct section *section)
 
 static uint64_t bit_of(const struct option_row *row)
 {
-	return UINT64_C(1) << (row - option_rows);
+	const struct option_row *first = row;
+
+	while (first > option_rows && first[-1].section == row->section)
+		first--;
+	assert(row - first < 64);
+	return UINT64_C(1) << (row - first);
 }
 
 bool option_set(const struct option_row *row, struct section *section, const char *text,

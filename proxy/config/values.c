@@ -7,6 +7,7 @@
 #include <string.h>
 
 #define LIST_SEPARATORS ", \t"
+#define TOPIC_GLOB_LETTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789._-*?[]!"
 
 struct unit {
 	const char *name;
@@ -27,7 +28,7 @@ static const struct unit *best_unit(const struct unit *units, int64_t value)
 	const struct unit *best = units;
 
 	for (const struct unit *unit = units; unit->name; unit++) {
-		if (value % unit->factor == 0)
+		if (value % unit->factor == 0 && (value > 0 || unit->factor == 1))
 			best = unit;
 	}
 	return best;
@@ -52,6 +53,9 @@ static bool parse_scaled(const struct option_row *row, const struct unit *units,
 	suffix += strspn(suffix, " \t");
 	while (unit->name && strcasecmp(unit->name, suffix) != 0)
 		unit++;
+	/* Zero is the same in any unit, and so needs none. */
+	if (!unit->name && number == 0 && !*suffix)
+		unit = units;
 	if (!isdigit((unsigned char)*text) || !unit->name)
 		return fail(why, "\"%s\" is not %s", text, example);
 	if (number > row->max / unit->factor || number * unit->factor < row->min)
@@ -101,13 +105,19 @@ static bool parse_choice(const struct option_row *row, const char *text, void *v
 	return false;
 }
 
+static bool parse_text(const struct option_row *row, const char *text, void *value,
+                       struct reason *why)
+{
+	*(char **)value = xstrdup(text);
+	return true;
+}
+
 static bool parse_path(const struct option_row *row, const char *text, void *value,
                        struct reason *why)
 {
 	if (text[0] == '~')
 		return fail(why, "\"~\" is not expanded here; write ${HOME}");
-	*(char **)value = xstrdup(text);
-	return true;
+	return parse_text(row, text, value, why);
 }
 
 static bool parse_host(const struct option_row *row, const char *text, void *value,
@@ -159,6 +169,24 @@ static bool parse_addresses(const struct option_row *row, const char *text, void
                             struct reason *why)
 {
 	return parse_list(text, value, add_address, why);
+}
+
+static bool add_name(void *value, const char *item, struct reason *why)
+{
+	name_list *list = value;
+
+	if (item[strspn(item, TOPIC_GLOB_LETTERS)])
+		return fail(why, "\"%s\" is not a topic's name, or a glob of one", item);
+	list->items =
+	    must(reallocarray(list->items, (size_t)list->count + 1, sizeof(*list->items)));
+	list->items[list->count++] = xstrdup(item);
+	return true;
+}
+
+static bool parse_names(const struct option_row *row, const char *text, void *value,
+                        struct reason *why)
+{
+	return parse_list(text, value, add_name, why);
 }
 
 static bool add_broker_port(void *value, const char *item, struct reason *why)
@@ -234,6 +262,14 @@ static void format_addresses(const struct option_row *row, const void *value, FI
 	}
 }
 
+static void format_names(const struct option_row *row, const void *value, FILE *out)
+{
+	const name_list *list = value;
+
+	EACH(name, *list)
+		fprintf(out, "%s%s", name == list->items ? "" : ", ", *name);
+}
+
 static void format_port_map(const struct option_row *row, const void *value, FILE *out)
 {
 	const port_map *map = value;
@@ -255,12 +291,24 @@ static void free_addresses(void *value)
 	*(address_list *)value = (address_list){0};
 }
 
+static void free_names(void *value)
+{
+	name_list *list = value;
+
+	EACH(name, *list)
+		free(*name);
+	free(list->items);
+	*list = (name_list){0};
+}
+
 static void free_port_map(void *value)
 {
 	free(((port_map *)value)->items);
 	*(port_map *)value = (port_map){0};
 }
 
+const struct value_type value_text = {"TEXT", parse_text, format_text, free_text};
+const struct value_type value_names = {"TOPIC[,...]", parse_names, format_names, free_names};
 const struct value_type value_path = {"PATH", parse_path, format_text, free_text};
 const struct value_type value_host = {"HOST", parse_host, format_text, free_text};
 const struct value_type value_number = {"N", parse_number, format_number};

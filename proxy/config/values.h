@@ -15,6 +15,8 @@ struct value_type {
 	void (*free)(void *value); /* NULL if it owns nothing */
 };
 
+extern const struct value_type value_text;           /* char * */
+extern const struct value_type value_names;          /* name_list */
 extern const struct value_type value_path;           /* char * */
 extern const struct value_type value_host;           /* char *, never a wildcard */
 extern const struct value_type value_number;         /* int64_t */

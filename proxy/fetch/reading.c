@@ -230,12 +230,22 @@ static void digest_records(struct reading *reading, struct want *want,
 	}
 }
 
+static bool needs_sieve(const struct reading *reading)
+{
+	return reading->setup.committed_only || reading->setup.version < FIRST_WITH_BATCHES;
+}
+
 static void digest_partition(struct reading *reading, struct want *want,
                              struct fetched_partition *fetched, struct round *round)
 {
 	struct fetched_partition *answer = want->answer;
 
 	*answer = *fetched;
+	if (!needs_sieve(reading)) {
+		if (fetched->records.len == 0 && !fetched->error)
+			note_if_starved(reading, want, round);
+		return;
+	}
 	answer->aborted.count = MIN(answer->aborted.count, 0);
 	/* A consumer that did not ask for it would take the rest for records that it has missed. */
 	if (reading->request.isolation != reading->asked->isolation &&
@@ -280,8 +290,10 @@ bool reading_digest(struct reading *reading, struct fetch_response *response, st
 	/* A throttled broker sends no records, which says nothing of whose turn it is. */
 	if (!round.starved && response->throttle_ms == 0)
 		reading->setup.bookmarks->starved = 0;
-	EACH(want, reading->wants)
-		want->answer->records.data = sink_span(records).data + want->records_at;
+	EACH(want, reading->wants) {
+		if (needs_sieve(reading) || !want->answer->records.data)
+			want->answer->records.data = sink_span(records).data + want->records_at;
+	}
 	return records->len > 0 || round.failed || !round.moved ||
 	       now - reading->began >= MAX(reading->asked->max_wait_ms, SKIPPING_LASTS);
 }

@@ -1,5 +1,5 @@
 /*
- * One Fetch whose records go through the sieve. It does no I/O:
+ * One Fetch that the proxy looks into. It does no I/O:
  *
  *   reading_open --> reading_request --> the broker --> reading_digest --> reading->answer
  *                          ^------ only left-out records came ------+
@@ -39,7 +39,7 @@ struct reading {
 	struct reading_setup setup;
 	const struct fetch_request *asked;
 	struct fetch_request request;
-	struct fetch_response answer; /* its records lie in the sink of the last digest */
+	struct fetch_response answer; /* its records lie in the last digest's sink or response */
 	msec began;
 	ARRAY_OF(struct want) wants;
 	struct fetch_partition *partitions; /* of `request` */

@@ -10,27 +10,10 @@
 #include <unistd.h>
 
 #include "proxy/base/log.h"
+#include "proxy/base/state.h"
 
 #define BOOT_ID_PATH "/proc/sys/kernel/random/boot_id"
 #define CURE "; choose another state.dir, or set journal = false"
-
-static bool make_folders(const char *path, struct reason *why)
-{
-	char *prefix = xstrdup(path);
-	bool ok = true;
-
-	for (size_t len = 1; ok && len <= strlen(path); len++) {
-		if (path[len] != '/' && path[len] != '\0')
-			continue;
-		prefix[len] = '\0';
-		if (access(prefix, F_OK) != 0 && mkdir(prefix, S_IRWXU) != 0 && errno != EEXIST)
-			ok = fail(why, "cannot create the folder %s: %s" CURE, prefix,
-			          strerror(errno));
-		prefix[len] = path[len];
-	}
-	free(prefix);
-	return ok;
-}
 
 static bool open_locked(struct store *store, struct reason *why)
 {
@@ -153,8 +136,8 @@ static void release(struct store *store)
 bool store_open(struct store *store, const struct proxy_config *config, struct reason *why)
 {
 	*store = (struct store){.path = xasprintf("%s/journal", config->state_dir), .fd = -1};
-	if (make_folders(config->state_dir, why) && open_locked(store, why) &&
-	    load(store, config, why))
+	if ((state_make_folder(config->state_dir, why) || fail(why, "%s" CURE, why->text)) &&
+	    open_locked(store, why) && load(store, config, why))
 		return true;
 	release(store);
 	return false;

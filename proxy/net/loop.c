@@ -15,7 +15,7 @@ struct letter {
 	struct letter *prev, *next;
 };
 
-static void deliver(struct loop *loop)
+void loop_deliver(struct loop *loop)
 {
 	struct letter *letter, *next;
 
@@ -35,7 +35,7 @@ static void on_doorbell(evutil_socket_t fd, short what, void *loop)
 	eventfd_t count;
 
 	eventfd_read(fd, &count);
-	deliver(loop);
+	loop_deliver(loop);
 }
 
 bool loop_init(struct loop *loop, const char *resolv_conf, struct reason *why)
@@ -68,7 +68,7 @@ void loop_stop(struct loop *loop)
 
 void loop_free(struct loop *loop)
 {
-	deliver(loop);
+	loop_deliver(loop);
 	/* A cancelled lookup frees itself in a callback, which needs one more turn. */
 	event_base_loop(loop->base, EVLOOP_NONBLOCK);
 	evdns_base_free(loop->dns, 0);

@@ -18,7 +18,8 @@ struct loop {
 MUST_CHECK bool loop_init(struct loop *loop, const char *resolv_conf, struct reason *why);
 void loop_run(struct loop *loop);
 void loop_stop(struct loop *loop);
-/* Delivers the mail that is left, so its handlers must cope with a stopped loop. */
+/* These two deliver the mail that is left, so its handlers must cope with a stopped loop. */
+void loop_deliver(struct loop *loop);
 void loop_free(struct loop *loop);
 
 /* The one call that other threads may make: runs `handler` on the loop's thread. */

@@ -54,6 +54,9 @@ struct origin_setup {
 	msec opened;
 	void (*wake)(void *owner); /* a ticket has settled */
 	void *owner;
+	/* The gate that takes this connection's writes to a topic, or NULL. This may be NULL
+	 * itself. */
+	struct gate *(*gate_for)(void *owner, const char *topic, int16_t acks);
 };
 
 /* One connection of a client. */

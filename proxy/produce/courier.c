@@ -5,6 +5,8 @@
 #include "protocol/errors.h"
 #include "proxy/base/log.h"
 #include "proxy/cluster/topology.h"
+#include "proxy/group/keeper.h"
+#include "proxy/produce/share.h"
 #include "proxy/produce/shipment.h"
 
 #define INIT_PRODUCER_ID_VERSION 1
@@ -93,8 +95,14 @@ static struct line *line_to(struct courier *courier, int32_t broker)
 static void send_flights(void *self, int32_t broker, const struct lane *lanes)
 {
 	struct courier *courier = self;
-	struct line *line = line_to(courier, broker);
 
+	if (lane_detour(lanes)) {
+		keeper_deliver(CONTAINER_OF(lanes->flight.parts, struct share, part)->gate,
+		               &courier->client.writer, &courier->alarm, broker, lanes);
+		return;
+	}
+
+	struct line *line = line_to(courier, broker);
 	line->busy = true;
 	shipment_send(line->link, &line->call, client_name_id(courier->name), lanes,
 	              courier->depot->upstream->config->proxy.request_timeout);

@@ -21,18 +21,17 @@ static bool is_topic_name(struct span name)
 		if (!isalnum(c) && c != '.' && c != '_' && c != '-')
 			return false;
 	}
-	return name.len > 0 && name.len <= TOPIC_MAX_LEN;
+	return true;
 }
 
 int16_t intake_place(struct intake *intake, struct span topic, int32_t partition)
 {
-	if (!is_topic_name(topic))
+	if (!is_topic_name(topic) || !place_make(&intake->place, topic, partition))
 		return complain(intake, ERR_INVALID_TOPIC, "that is not a valid topic name");
 	if (partition < 0)
 		return complain(intake, ERR_UNKNOWN_TOPIC_OR_PARTITION,
 		                "the partition is negative");
-	intake->place.partition = partition;
-	*(char *)mempcpy(intake->place.topic, topic.data, topic.len) = '\0';
+
 	return ERR_NONE;
 }
 
@@ -125,7 +124,7 @@ static int16_t take_records(struct intake *intake, const struct batch_reader *op
 	bool undated = false;
 
 	for (int32_t i = 0; batch_reader_next(&reader, &record); i++) {
-		run_record(run, i, &record);
+		run_record(run, i, &record, intake->salt);
 		undated |= record.timestamp == NO_TIMESTAMP;
 	}
 	if (reader.in.error)
@@ -192,7 +191,7 @@ static void record_converted(const struct intake *intake, const struct batch_bui
 	for (int32_t i = 0; batch_reader_next(&reader, &record); i++) {
 		if (undated && record.timestamp == intake->wall)
 			record.timestamp = NO_TIMESTAMP;
-		run_record(run, i, &record);
+		run_record(run, i, &record, intake->salt);
 	}
 }
 

@@ -15,6 +15,7 @@ struct intake {
 
 	size_t spent, held; /* by all batches so far: bytes inflated, and bytes of runs */
 	struct place place;
+	uint64_t salt;         /* records match only those with the same */
 	const char *complaint; /* set with every error */
 };
 

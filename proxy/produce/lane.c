@@ -73,6 +73,7 @@ void lane_inherit(struct lane *lane, const struct flight *flight, struct stamp s
 	lane->flight = *flight;
 	lane->flight.stamped = lane->flight.unknown = lane->flight.held = lane->flight.inherited =
 	    true;
+	lane->flight.len = flight->payload.len;
 	lane->stamp = stamp;
 	lane->old_stamp = true;
 }
@@ -192,7 +193,7 @@ static size_t merged_len(const struct part *part)
 	return part->plain_len + (size_t)part->count * MERGE_GROWTH_PER_RECORD;
 }
 
-static bool may_join(const struct lane *lane, const struct part *part, size_t len)
+static bool has_room_for(const struct lane *lane, const struct part *part, size_t len)
 {
 	const struct flight *flight = &lane->flight;
 
@@ -204,19 +205,24 @@ static bool may_join(const struct lane *lane, const struct part *part, size_t le
 	       !(part->attributes & ~BATCH_CODEC_MASK);
 }
 
+int32_t lane_detour(const struct lane *lane)
+{
+	return (lane->flight.parts ? lane->flight.parts : lane->queue)->detour;
+}
+
 /* Whether the queue starts with a part that can join a flight of `len` bytes now. */
 static bool screen_front(struct lane *lane, size_t len, msec now)
 {
 	struct outcome nothing_to_write = outcome_of(ERR_NONE);
 
-	while (lane->queue && may_join(lane, lane->queue, len)) {
+	while (lane->queue && has_room_for(lane, lane->queue, len)) {
 		struct part *part = dequeue(lane);
 		enum screening screening =
 		    lane->context->hooks->screen(lane->context->owner, part, now);
 
 		if (screening != SCREEN_DONE) {
 			lane_prepend(lane, part);
-			return screening == SCREEN_WRITE;
+			return screening == SCREEN_WRITE && part->detour == lane_detour(lane);
 		}
 		settle(lane, part, &nothing_to_write, now);
 	}
@@ -241,6 +247,7 @@ static void board(struct lane *lane, msec now)
 		flight->count += part->count;
 		flight->newest_arrival = MAX(flight->newest_arrival, part->arrived);
 		len += merged_len(part);
+		flight->len += part->payload.len;
 	}
 }
 
@@ -268,18 +275,20 @@ static bool build_flight(struct lane *lane, msec now)
 	struct flight *flight = &lane->flight;
 
 	board(lane, now);
-	if (!flight->parts)
-		return false;
+	if (!flight->parts || flight->parts->detour)
+		return flight->parts;
 	if (flight->part_count == 1)
 		flight->payload = payload_share(&flight->parts->payload);
 	else if (!merge(flight))
 		dissolve_flight(lane);
+	flight->len = flight->payload.len;
 	return flight->parts;
 }
 
 bool lane_needs_identity(const struct lane *lane)
 {
-	return !lane->plain && lane->stamp.producer_id == NO_PRODUCER_ID &&
+	return !lane->plain && !(lane_has_work(lane) && lane_detour(lane)) &&
+	       lane->stamp.producer_id == NO_PRODUCER_ID &&
 	       lane->context->identity.producer_id == NO_PRODUCER_ID;
 }
 
@@ -290,6 +299,9 @@ bool lane_prepare(struct lane *lane, msec now)
 
 	if (lane_needs_identity(lane) || (!flight->parts && !build_flight(lane, now)))
 		return false;
+	flight->sent_at = now;
+	if (lane_detour(lane))
+		return true;
 	if (!flight->stamped) {
 		if (!lane->plain && lane->stamp.producer_id == NO_PRODUCER_ID)
 			lane->stamp =
@@ -299,7 +311,6 @@ bool lane_prepare(struct lane *lane, msec now)
 		flight->stamped = true;
 	}
 	flight->held = flight->held || lane->context->hooks->hold(lane->context->owner, lane);
-	flight->sent_at = now;
 	return flight->held;
 }
 
@@ -311,7 +322,7 @@ static void succeed(struct lane *lane, struct outcome outcome, msec now)
 	if (flight->unknown &&
 	    outcome.log_append_time == payload_batch(&flight->payload).max_timestamp)
 		outcome.log_append_time = -1;
-	if (!lane->plain)
+	if (flight->stamped && !lane->plain)
 		lane->stamp.sequence = sequence_after(lane->stamp.sequence, flight->count);
 	lane->merge_parts = MIN(lane->merge_parts * 2, MERGE_PARTS);
 	outcome.error = ERR_NONE;
@@ -329,7 +340,7 @@ static void refuse(struct lane *lane, const struct outcome *outcome, msec now)
 		return;
 	}
 	if (outcome->error == ERR_MESSAGE_TOO_LARGE || outcome->error == ERR_RECORD_LIST_TOO_LARGE)
-		lane->merge_bytes = MIN(lane->merge_bytes, flight->payload.len / 2);
+		lane->merge_bytes = MIN(lane->merge_bytes, flight->len / 2);
 	lane->merge_parts = flight->part_count / 2;
 	dissolve_flight(lane);
 }
@@ -345,12 +356,12 @@ bool lane_answered(struct lane *lane, const struct outcome *answer, msec now)
 	struct flight *flight = &lane->flight;
 	int16_t error = answer->error;
 
-	assert(flight->stamped);
+	assert(flight->stamped || lane_detour(lane));
 	if (error == ERR_NONE || error == ERR_DUPLICATE_SEQUENCE_NUMBER) {
 		succeed(lane, *answer, now);
 		return false;
 	}
-	if (error == ERR_UNSUPPORTED_FOR_MESSAGE_FORMAT && !lane->plain) {
+	if (error == ERR_UNSUPPORTED_FOR_MESSAGE_FORMAT && flight->stamped && !lane->plain) {
 		give_up_stamp(lane);
 		lane->plain = true;
 		lane->context->hooks->degraded(lane->context->owner, &lane->place);
@@ -361,7 +372,7 @@ bool lane_answered(struct lane *lane, const struct outcome *answer, msec now)
 		flight->unknown = true;
 		give_up_stamp(lane);
 	} else if (error != ERR_NOT_ENOUGH_REPLICAS && error != ERR_UNKNOWN_TOPIC_ID) {
-		flight->unknown = true;
+		flight->unknown = flight->stamped;
 	}
 	flight->failures++;
 	return true;

@@ -13,7 +13,8 @@
 #define MERGE_BYTES ((size_t)1000000)
 
 struct flight {
-	struct payload payload; /* no buffer while there is no flight */
+	struct payload payload; /* none on a detour, where the parts go as they are */
+	size_t len;
 	struct part *parts;
 	int32_t part_count, count;
 	bool stamped;   /* its bytes are final, and must go again as they are */
@@ -103,6 +104,8 @@ void lane_fail(struct lane *lane, const struct outcome *outcome, msec now);
 /* Settles parts at the front that need no broker. True if something can be sent now. */
 bool lane_screen(struct lane *lane, msec now);
 
+/* That of the part which is next to go. The lane must have work. */
+int32_t lane_detour(const struct lane *lane);
 /* Whether lane_prepare() would need a producer ID that the writer does not have. */
 bool lane_needs_identity(const struct lane *lane);
 /* Makes the flight ready to send. False if that has to wait. */

@@ -15,6 +15,17 @@ struct place {
 	char topic[TOPIC_MAX_LEN + 1];
 };
 
+/* False if no topic can have that name's length. */
+static inline bool place_make(struct place *place, struct span topic, int32_t partition)
+{
+	if (topic.len == 0 || topic.len > TOPIC_MAX_LEN)
+		return false;
+	place->partition = partition;
+	memcpy(place->topic, topic.data, topic.len);
+	place->topic[topic.len] = '\0';
+	return true;
+}
+
 static inline unsigned place_size(const struct place *place)
 {
 	return (unsigned)(offsetof(struct place, topic) + strlen(place->topic));
@@ -35,6 +46,8 @@ struct part {
 	size_t plain_len; /* of the records, uncompressed */
 	bool outgrown;    /* it was a message set, and is larger than any message in that */
 	bool alone;       /* it shares a batch with no other part */
+	int32_t
+	    detour; /* 0, or the negative ID of the outlet that takes it in place of the leader */
 	msec arrived;
 	struct part *prev, *next;
 };

@@ -1,6 +1,7 @@
 #include "proxy/produce/share.h"
 
 #include "protocol/errors.h"
+#include "proxy/group/gate.h"
 #include "proxy/produce/logbook.h"
 #include "proxy/produce/slices.h"
 #include "proxy/retry/match.h"
@@ -30,6 +31,18 @@ static bool is_new(const void *run, int32_t index)
 	return !(((const struct run *)run)->entries[index].flags & ENTRY_ABSORBED);
 }
 
+static bool admit(const struct client *client, struct share *share, msec now)
+{
+	if (!share->gate || share->admitted)
+		return true;
+
+	enum admission admission = gate_admit(share->gate, share->part.arrived, now);
+	if (admission == ADMIT_TO_TRANSACTION)
+		share->part.detour =
+		    -1 - (int32_t)(share->gate->config - client->setup.config->groups.items);
+	return share->admitted = admission != ADMIT_LATER;
+}
+
 static enum screening screen(void *owner, struct part *part, msec now)
 {
 	struct share *share = CONTAINER_OF(part, struct share, part);
@@ -37,6 +50,8 @@ static enum screening screen(void *owner, struct part *part, msec now)
 
 	if (share->screened)
 		return SCREEN_WRITE;
+	if (!admit(owner, share, now))
+		return SCREEN_WAIT;
 	bool judged = ledger_judge(share->run, now, absorbed);
 	report_absorbed(owner, share->run, absorbed);
 	if (!judged)
@@ -109,8 +124,11 @@ void share_settle(struct client *client, struct share *share, const struct outco
 	} else if (share->run) {
 		run_failed(share->run);
 	}
-	if (share->run)
+	/* A crash aborts the transaction, so its records must not be remembered across one. */
+	if (share->run && !share->part.detour)
 		logbook_note_run(client, share->run, now);
+	if (share->gate && !share->whole)
+		gate_output_settled(share->gate, now);
 	retire_if_done(share, now);
 	if (share->whole)
 		slices_continue(client, share, &outcome, now);
@@ -134,7 +152,7 @@ void share_answered(struct client *client, struct share *share, bool delivered, 
 
 	if (!share->run)
 		return;
-	if (success)
+	if (success && !share->part.detour)
 		logbook_mark_run(client, share->run);
 	run_answered(share->run, success ? ANSWER_SUCCESS : ANSWER_NEVER, delivered, now);
 	retire_if_done(share, now);

@@ -16,7 +16,8 @@ struct share {
 	int32_t partition;
 	struct produced_partition *result;
 	char *message;
-	bool screened, settled;
+	struct gate *gate; /* if it is a link's output */
+	bool admitted, screened, settled;
 	struct slices *slices; /* while it goes in slices */
 	struct share *whole;   /* of a slice, whose result it shares */
 	struct share *prev, *next;

@@ -43,7 +43,8 @@ static bool cut(struct slices *slices, struct part *part)
 
 static void send_next(struct client *client, struct share *whole, msec now)
 {
-	struct part part = {.arrived = whole->part.arrived, .alone = true};
+	struct part part = {
+	    .arrived = whole->part.arrived, .alone = true, .detour = whole->part.detour};
 
 	if (!cut(whole->slices, &part)) {
 		finish(client, whole, outcome_of(ERR_NOT_LEADER_OR_FOLLOWER), now);
@@ -53,6 +54,7 @@ static void send_next(struct client *client, struct share *whole, msec now)
 	struct share *slice = ticket_add_share(whole->ticket, whole->topic, whole->result);
 	slice->part = part;
 	slice->whole = whole;
+	slice->gate = whole->gate;
 	slice->screened = true;
 	slice->run = run_copy_pending(whole->run, whole->slices->entry, part.count);
 	lane_prepend(writer_lane(&client->writer, &whole->run->track->place), &slice->part);

@@ -2,6 +2,7 @@
 #include <utlist.h>
 
 #include "protocol/errors.h"
+#include "proxy/group/gate.h"
 #include "proxy/produce/intake.h"
 #include "proxy/produce/share.h"
 
@@ -105,6 +106,10 @@ static int16_t submit(struct share *share, struct intake *intake, struct span re
 		intake->complaint = "the client writes to too many partitions at once";
 		return ERR_NOT_LEADER_OR_FOLLOWER;
 	}
+	if (origin->setup.gate_for)
+		share->gate =
+		    origin->setup.gate_for(origin->setup.owner, intake->place.topic, acks);
+	intake->salt = share->gate ? gate_output_arrived(share->gate) : 0;
 	error = intake_part(intake, records, &share->part, &share->run);
 	if (error)
 		return error;

@@ -154,6 +154,8 @@ static void examine(struct writer *writer, struct lane *lane, msec now)
 		rest(writer, lane, now + BLOCKED_RETRY);
 	} else if (now < lane->not_before && !refilled(lane)) {
 		rest(writer, lane, lane->not_before);
+	} else if (lane_detour(lane)) {
+		move(writer, lane, &outlet_for(writer, lane_detour(lane))->waiting);
 	} else {
 		route(writer, lane, now);
 	}
@@ -169,13 +171,13 @@ static void dispatch(struct writer *writer, struct outlet *outlet, msec now)
 		struct lane *lane = outlet->waiting;
 
 		lane_expire(lane, now);
-		if (lane_prepare(lane, now)) {
-			bytes += lane->flight.payload.len;
-			move(writer, lane, &outlet->sent);
-		} else if (lane_has_work(lane)) {
-			rest(writer, lane, now + BLOCKED_RETRY);
-		} else {
+		if (!lane_screen(lane, now) || lane_detour(lane) != MIN(outlet->broker, 0)) {
 			move(writer, lane, &writer->ready);
+		} else if (lane_prepare(lane, now)) {
+			bytes += lane->flight.len;
+			move(writer, lane, &outlet->sent);
+		} else {
+			rest(writer, lane, now + BLOCKED_RETRY);
 		}
 	}
 	if (outlet->sent)
@@ -252,11 +254,10 @@ static void conclude(struct writer *writer, struct lane *lane, const struct outc
 static void conclude_topic(struct writer *writer, struct outlet *outlet,
                            const struct produced_topic *topic, int32_t throttle_ms, msec now)
 {
-	struct place place = {0};
+	struct place place;
 
-	if (topic->name.len == 0 || topic->name.len > TOPIC_MAX_LEN)
+	if (!place_make(&place, topic->name, 0))
 		return;
-	memcpy(place.topic, topic->name.data, topic->name.len);
 	EACH(result, topic->partitions) {
 		struct outcome answer = {.error = result->error,
 		                         .base_offset = result->error ? -1 : result->base_offset,

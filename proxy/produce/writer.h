@@ -27,7 +27,8 @@ struct writer_io {
 	void (*retrying)(void *self, const struct place *place, int16_t error);
 	/* Called again and again until writer_set_producer_id() or writer_refuse(). */
 	void (*want_producer_id)(void *self);
-	/* Sends the flights of a list of lanes. writer_answered() follows, once. */
+	/* Sends the flights of a list of lanes to a broker or on their detour. writer_answered()
+	 * follows, once. */
 	void (*send)(void *self, int32_t broker, const struct lane *lanes);
 };
 

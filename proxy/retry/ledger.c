@@ -330,9 +330,9 @@ struct run *run_new(struct ledger *ledger, struct contact *contact, const struct
 	return run;
 }
 
-void run_record(struct run *run, int32_t index, const struct record *record)
+void run_record(struct run *run, int32_t index, const struct record *record, uint64_t salt)
 {
-	uint64_t seed = run->track->seed, key = 0;
+	uint64_t seed = run->track->seed ^ salt, key = 0;
 
 	if (record->key.data)
 		key = XXH3_64bits_withSeed(record->key.data, record->key.len, seed) | 1;

@@ -103,7 +103,7 @@ void contact_close(struct contact *contact);
 struct run *run_new(struct ledger *ledger, struct contact *contact, const struct place *place,
                     int32_t count, msec now);
 size_t run_size(int32_t count);
-void run_record(struct run *run, int32_t index, const struct record *record);
+void run_record(struct run *run, int32_t index, const struct record *record, uint64_t salt);
 /* Called when all records are in. A run with `acks` of 0 is answered by this. */
 void run_open(struct run *run, struct retry_rules rules, int16_t acks, msec wall);
 /* For a run that was never opened. */

@@ -3,6 +3,7 @@
 #include <sys/socket.h>
 
 #include "protocol/messages/admin.h"
+#include "proxy/group/transactor.h"
 #include "proxy/session/old_requests.h"
 
 /* Broker settings whose values name brokers, controllers or ZooKeeper. */
@@ -40,8 +41,9 @@ static struct directory *directory_of(const struct session *session)
 	return &session->worker->crew->principal->directory;
 }
 
-static void replace(struct session *session, struct node *node)
+static void replace(struct exchange *exchange, struct node *node)
 {
+	struct session *session = exchange->session;
 	const struct listener_config *listener = session->listener;
 
 	if (node->id < 0) {
@@ -49,6 +51,14 @@ static void replace(struct session *session, struct node *node)
 		return;
 	}
 	directory_learn_node(directory_of(session), node);
+	if (session->internal) {
+		char *host =
+		    must(arena_alloc(&exchange->arena, 1, sizeof(TRANSACTOR_HOST "2147483647")));
+
+		node->host = (struct span){(uint8_t *)host,
+		                           (size_t)sprintf(host, TRANSACTOR_HOST "%d", node->id)};
+		return;
+	}
 	node->host = span_of(advertised_host(session));
 	node->port = ports_lookup(session->worker->crew->ports, listener, node->id);
 	if (listener->advertised_port)
@@ -64,7 +74,7 @@ static void edit_metadata(struct exchange *exchange, void *response)
 		return;
 	}
 	EACH(broker, metadata->brokers)
-		replace(exchange->session, &broker->node);
+		replace(exchange, &broker->node);
 	exchange_answer(exchange, response);
 }
 
@@ -77,9 +87,9 @@ static void edit_coordinators(struct exchange *exchange, void *response)
 {
 	struct find_coordinator_response *found = response;
 
-	replace(exchange->session, &found->only.node);
+	replace(exchange, &found->only.node);
 	EACH(coordinator, found->coordinators)
-		replace(exchange->session, &coordinator->node);
+		replace(exchange, &coordinator->node);
 	exchange_answer(exchange, response);
 }
 
@@ -93,7 +103,7 @@ static void edit_cluster(struct exchange *exchange, void *response)
 	struct describe_cluster_response *cluster = response;
 
 	EACH(broker, cluster->brokers)
-		replace(exchange->session, &broker->node);
+		replace(exchange, &broker->node);
 	exchange_answer(exchange, response);
 }
 

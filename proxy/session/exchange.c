@@ -3,8 +3,10 @@
 
 #include "proxy/base/log.h"
 #include "proxy/session/addresses.h"
+#include "proxy/session/committing.h"
 #include "proxy/session/fetching.h"
 #include "proxy/session/forward.h"
+#include "proxy/session/linking.h"
 #include "proxy/session/listing.h"
 #include "proxy/session/old_requests.h"
 #include "proxy/session/producing.h"
@@ -49,13 +51,17 @@ static void (*const handlers[API_KEY_COUNT])(struct exchange *exchange) = {
     [API_FETCH] = fetching_begin,
     [API_LIST_OFFSETS] = listing_begin,
     [API_METADATA] = addresses_metadata,
-    [API_OFFSET_COMMIT] = old_offset_commit,
-    [API_OFFSET_FETCH] = old_offset_fetch,
+    [API_OFFSET_COMMIT] = committing_commit,
+    [API_OFFSET_FETCH] = committing_fetch,
     [API_FIND_COORDINATOR] = addresses_find_coordinator,
-    [API_JOIN_GROUP] = old_join_group,
+    [API_JOIN_GROUP] = linking_join,
+    [API_HEARTBEAT] = linking_heartbeat,
+    [API_LEAVE_GROUP] = linking_leave,
+    [API_SYNC_GROUP] = linking_sync,
     [API_VERSIONS] = versions_answer,
     [API_DESCRIBE_CONFIGS] = addresses_describe_configs,
     [API_DESCRIBE_CLUSTER] = addresses_describe_cluster,
+    [API_CONSUMER_HEARTBEAT] = linking_consumer_heartbeat,
 };
 
 /* It moves before anything is forwarded, since a parked Fetch would hold up the move, and so a
@@ -75,6 +81,7 @@ bool exchange_begin(struct exchange *exchange, msec now)
 {
 	int16_t key = exchange->header.key;
 
+	exchange->began = now;
 	if (key != API_VERSIONS && !settle_in(exchange))
 		return false;
 	if (key == API_PRODUCE)
@@ -112,6 +119,10 @@ void exchange_charge(struct exchange *exchange)
 
 void exchange_free(struct exchange *exchange, msec now)
 {
+	if (exchange->cancel)
+		exchange->cancel(exchange, now);
+	if (exchange->session->blocking == exchange)
+		exchange->session->blocking = NULL;
 	if (exchange->ticket)
 		ticket_release(exchange->ticket, now);
 	if (exchange->answer)

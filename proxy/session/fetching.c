@@ -1,24 +1,109 @@
 #include "proxy/session/fetching.h"
 
 #include "protocol/errors.h"
-#include "proxy/base/log.h"
 #include "proxy/session/forward.h"
+
+/* Withheld records are asked for again, at first soon and then ever more rarely. */
+#define HELD_RETRY ((msec)10)
+
+/* A gate that the Fetch belongs to, as it was when the Fetch came. */
+struct passage {
+	const struct group_config *group;
+	uint64_t closings;
+};
+
+struct fetching {
+	struct reading *reading;
+	ARRAY_OF(struct passage) passages;
+};
+
+static struct gate *gate_of(const struct exchange *exchange, const struct group_config *group)
+{
+	const struct session *session = exchange->session;
+	struct gate *gate = gatehouse_find(&session->worker->gatehouse, group, &session->peer.ip);
+
+	return gate && roster_has_client(&gate->roster, exchange->header.client_id) ? gate : NULL;
+}
+
+static bool belongs_to_link(const struct exchange *exchange)
+{
+	EACH(group, session_config(exchange->session)->groups) {
+		if (gate_of(exchange, group))
+			return true;
+	}
+	return false;
+}
+
+static void tell_gates(struct exchange *exchange, struct fetching *fetching)
+{
+	const struct fetch_request *request = exchange->decoded;
+
+	EACH(group, session_config(exchange->session)->groups) {
+		struct gate *gate = gate_of(exchange, group);
+
+		if (!gate)
+			continue;
+		fetching->passages.items[fetching->passages.count++] =
+		    (struct passage){group, gate->closings};
+		EACH(topic, request->topics) {
+			EACH(partition, topic->partitions)
+				gate_fetching(gate, topic->name, partition->index,
+				              partition->offset);
+		}
+	}
+}
+
+static bool may_deliver(const struct exchange *exchange, struct span topic, int32_t partition,
+                        msec now)
+{
+	const struct fetching *fetching = exchange->state;
+
+	EACH(passage, fetching->passages) {
+		struct gate *gate = gate_of(exchange, passage->group);
+
+		if (gate && !gate_delivers(gate, topic, partition, passage->closings, now))
+			return false;
+	}
+	return true;
+}
+
+/* Returns whether something was withheld, and nothing is left. */
+static bool withhold(const struct exchange *exchange, struct fetch_response *response, msec now)
+{
+	bool withheld = false, left = false;
+
+	EACH(topic, response->topics) {
+		EACH(partition, topic->partitions) {
+			bool moves_app = partition->records.len > 0 ||
+			                 partition->error == ERR_OFFSET_OUT_OF_RANGE;
+
+			if (moves_app &&
+			    !may_deliver(exchange, topic->name, partition->index, now)) {
+				partition->records.len = 0;
+				partition->error = ERR_NONE;
+				withheld = true;
+			}
+			left |= partition->records.len > 0 || partition->error;
+		}
+	}
+	return withheld && !left;
+}
 
 static void on_fetched(struct exchange *exchange, void *response);
 
 static void ask(struct exchange *exchange)
 {
-	struct reading *reading = exchange->state;
+	struct reading *reading = ((struct fetching *)exchange->state)->reading;
 
 	forward_changed(exchange, reading_version(reading), reading_request(reading, clock_now()),
 	                on_fetched);
 }
 
-static void on_fetched(struct exchange *exchange, void *response)
+static void answer(struct exchange *exchange, struct reading *reading,
+                   struct fetch_response *response, msec now)
 {
-	struct reading *reading = exchange->state;
 	struct sink records = {0};
-	bool done = reading_digest(reading, response, &records, clock_now());
+	bool done = reading_digest(reading, response, &records, now);
 
 	if (reading->complaint)
 		log_error("%s: cannot read a batch of %.*s-%d: %s",
@@ -33,32 +118,59 @@ static void on_fetched(struct exchange *exchange, void *response)
 	sink_free(&records);
 }
 
+/* An empty answer that came at once would only bring the same Fetch again. */
+static void on_fetched(struct exchange *exchange, void *response)
+{
+	struct reading *reading = ((struct fetching *)exchange->state)->reading;
+	msec now = clock_now(), deadline = exchange->began + reading->asked->max_wait_ms;
+
+	if (withhold(exchange, response, now) && now < deadline &&
+	    exchange->session->state == SESSION_OPEN)
+		forward_later(exchange, MIN(now + MAX(now - exchange->began, HELD_RETRY), deadline),
+		              ask);
+	else
+		answer(exchange, reading, response, now);
+}
+
 static void open_reading(struct exchange *exchange, const struct fetch_request *request)
 {
 	struct session *session = exchange->session;
-	struct reading_setup setup = {
-	    .version = exchange->header.version,
-	    .committed_only = session->listener->isolation == READ_COMMITTED,
-	    .answer_limit = memory_size(POOL_ANSWERS) / 4,
-	    .inflate_limit = (size_t)session->worker->crew->config->proxy.batch_max_bytes,
-	    .bookmarks = &session->bookmarks,
-	    .dice = XXH3_64bits(&session->id, sizeof(session->id))};
+	const struct config *config = session_config(session);
+	struct fetching *fetching = arena_alloc(&exchange->arena, 1, sizeof(*fetching));
+	struct reading_setup setup = {.version = exchange->header.version,
+	                              .committed_only =
+	                                  session->listener->isolation == READ_COMMITTED,
+	                              .answer_limit = memory_size(POOL_ANSWERS) / 4,
+	                              .inflate_limit = (size_t)config->proxy.batch_max_bytes,
+	                              .bookmarks = &session->bookmarks,
+	                              .dice = XXH3_64bits(&session->id, sizeof(session->id))};
 
-	exchange->state = reading_open(request, setup, &exchange->arena, clock_now());
-	if (exchange->state)
-		ask(exchange);
-	else
+	if (!fetching ||
+	    !ARRAY_RESERVE(fetching->passages, config->groups.count, &exchange->arena) ||
+	    !(fetching->reading =
+	          reading_open(request, setup, &exchange->arena, exchange->began))) {
 		exchange_fail(exchange, "a Fetch request names more than %d partitions",
 		              PARTITIONS_PER_FETCH_MAX);
+		return;
+	}
+	exchange->state = fetching;
+	tell_gates(exchange, fetching);
+	ask(exchange);
 }
 
 void fetching_begin(struct exchange *exchange)
 {
+	int16_t version = exchange->header.version;
+	bool linked = belongs_to_link(exchange);
 	const struct fetch_request *request;
 
-	if (exchange->header.version >= api_find(API_FETCH)->modern_since &&
+	if (!linked && version >= api_find(API_FETCH)->modern_since &&
 	    exchange->session->listener->isolation == READ_UNCOMMITTED)
 		forward_as_is(exchange, NULL);
+	else if (linked && version > LAST_FETCH_WITH_NAMES)
+		exchange_fail(exchange,
+		              "it sent Fetch v%d, which is not offered beside commit = transaction",
+		              version);
 	else if (!(request = exchange_decode(exchange)))
 		return;
 	else if (request->session_epoch > 0)

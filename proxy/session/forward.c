@@ -13,7 +13,9 @@ struct forwarding {
 	struct exchange *exchange;
 	forward_then *then;
 	size_t weight;
-	struct errand *errand; /* or else: */
+	void (*resume)(struct exchange *exchange);
+	msec resume_at;
+	struct errand *errand; /* if it has neither of these: */
 	struct buffer *frame;  /* as the broker gets it */
 	struct link *link;     /* NULL while it waits to be asked again */
 	int attempts;
@@ -176,15 +178,44 @@ void forward_changed(struct exchange *exchange, int16_t version, const void *req
 		exchange_fail(exchange, "out of memory for a request");
 }
 
-void forward_to_coordinator(struct exchange *exchange, struct span group, int16_t version,
-                            const void *request, forward_then *then)
+void forward_to_coordinator(struct exchange *exchange, struct span group, int16_t key,
+                            int16_t version, const void *request, forward_then *then)
 {
-	struct request_header header = exchange->header;
+	struct request_header header = {key, version, .client_id = exchange->header.client_id};
 
-	header.version = version;
 	forwarding_new(exchange, exchange->request->len, then)->errand =
 	    errand_start(&exchange->session->worker->upstream, group, &header, request,
 	                 on_errand_done, exchange);
+}
+
+static void retry_by(struct session *session, msec when)
+{
+	session->retry_at = session->retry_at ? MIN(session->retry_at, when) : when;
+	session_kick(session);
+}
+
+void forward_later(struct exchange *exchange, msec when, void (*resume)(struct exchange *exchange))
+{
+	struct forwarding *forwarding = forwarding_new(exchange, 0, NULL);
+
+	forwarding->resume = resume;
+	forwarding->resume_at = when;
+	retry_by(exchange->session, when);
+}
+
+static void go_on(struct exchange *exchange, msec now)
+{
+	struct forwarding *forwarding = exchange->forwarding;
+	void (*resume)(struct exchange *) = forwarding->resume;
+
+	if (resume && now < forwarding->resume_at) {
+		retry_by(exchange->session, forwarding->resume_at);
+	} else if (resume) {
+		forward_cancel(exchange);
+		resume(exchange);
+	} else if (forwarding->frame && !forwarding->link) {
+		attempt(exchange->session, forwarding);
+	}
 }
 
 void forward_retry(struct session *session, msec now)
@@ -197,10 +228,8 @@ void forward_retry(struct session *session, msec now)
 	}
 	session->retry_at = 0;
 	for (struct exchange *exchange = session->exchanges; exchange; exchange = exchange->next) {
-		struct forwarding *forwarding = exchange->forwarding;
-
-		if (forwarding && forwarding->frame && !forwarding->link && !exchange->failed)
-			attempt(session, forwarding);
+		if (exchange->forwarding && !exchange->failed)
+			go_on(exchange, now);
 	}
 }
 

@@ -21,8 +21,10 @@ typedef void forward_then(struct exchange *exchange, void *response);
 void forward_as_is(struct exchange *exchange, forward_then *then);
 void forward_changed(struct exchange *exchange, int16_t version, const void *request,
                      forward_then *then);
-void forward_to_coordinator(struct exchange *exchange, struct span group, int16_t version,
-                            const void *request, forward_then *then);
+void forward_to_coordinator(struct exchange *exchange, struct span group, int16_t key,
+                            int16_t version, const void *request, forward_then *then);
+/* Parks the exchange, and then hands it to `resume` as if to a handler. */
+void forward_later(struct exchange *exchange, msec when, void (*resume)(struct exchange *exchange));
 /* For an exchange that is being freed; its link must be closed or done with it. */
 void forward_cancel(struct exchange *exchange);
 

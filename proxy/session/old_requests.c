@@ -24,7 +24,7 @@ void old_request_forward(struct exchange *exchange)
 	old_request_forward_then(exchange, NULL);
 }
 
-void old_join_group(struct exchange *exchange)
+void old_join_group(struct exchange *exchange, forward_then *then)
 {
 	struct join_group_request *request =
 	    exchange->header.version == 0 ? exchange_decode(exchange) : NULL;
@@ -32,7 +32,7 @@ void old_join_group(struct exchange *exchange)
 	if (request)
 		request->rebalance_timeout_ms = request->session_timeout_ms;
 	if (!exchange->failed)
-		old_request_forward(exchange);
+		old_request_forward_then(exchange, then);
 }
 
 /* Version 0 kept offsets in ZooKeeper, so its clients ask any broker, and know of no coordinator.
@@ -44,11 +44,11 @@ void old_offset_commit(struct exchange *exchange)
 	if (exchange->header.version > 0)
 		old_request_forward(exchange);
 	else if ((request = exchange_decode(exchange)))
-		forward_to_coordinator(exchange, request->group, modern_version(exchange), request,
-		                       exchange_answer);
+		forward_to_coordinator(exchange, request->group, API_OFFSET_COMMIT,
+		                       modern_version(exchange), request, exchange_answer);
 }
 
-static void answer_as_zookeeper_did(struct exchange *exchange, void *answer)
+void old_offsets_answer(struct exchange *exchange, void *answer)
 {
 	const struct offset_fetch_request *request = exchange->decoded;
 	struct offset_fetch_response *response = answer;
@@ -76,7 +76,7 @@ void old_offset_fetch(struct exchange *exchange)
 		old_request_forward(exchange);
 	} else if ((request = exchange_decode(exchange))) {
 		request->topics.count = MAX(request->topics.count, 0);
-		forward_to_coordinator(exchange, request->group, modern_version(exchange), request,
-		                       answer_as_zookeeper_did);
+		forward_to_coordinator(exchange, request->group, API_OFFSET_FETCH,
+		                       modern_version(exchange), request, old_offsets_answer);
 	}
 }

@@ -8,8 +8,10 @@
 void old_request_forward_then(struct exchange *exchange, forward_then *then);
 void old_request_forward(struct exchange *exchange);
 
-void old_join_group(struct exchange *exchange);
+void old_join_group(struct exchange *exchange, forward_then *then);
 void old_offset_commit(struct exchange *exchange);
 void old_offset_fetch(struct exchange *exchange);
+/* Answers OffsetFetch 0 as ZooKeeper did. */
+forward_then old_offsets_answer;
 
 #endif

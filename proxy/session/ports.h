@@ -8,8 +8,8 @@
 struct arrival {
 	int fd;
 	struct endpoint peer;
-	const struct listener_config *listener;
-	int32_t broker; /* ANY_BROKER on the bootstrap port */
+	const struct listener_config *listener; /* NULL for a transactor's connection */
+	int32_t broker;                         /* ANY_BROKER on the bootstrap port */
 };
 
 typedef void ports_accepted(void *owner, const struct arrival *arrival);

@@ -1,6 +1,7 @@
 #include "proxy/session/producing.h"
 
 #include "proxy/base/log.h"
+#include "proxy/config/groups.h"
 #include "proxy/produce/intake.h"
 #include "proxy/session/old_requests.h"
 
@@ -14,6 +15,53 @@ void producing_end(struct session *session, msec now)
 	free((void *)session->client_id.data);
 	session->origin = NULL;
 	session->client_id = (struct span){0};
+}
+
+static struct gate *gate_of_output(struct session *session, const char *client_id,
+                                   const char *topic)
+{
+	const struct group_config *group =
+	    group_of_output(session_config(session), session->listener, client_id, topic);
+	struct gate *gate =
+	    group ? gatehouse_get(&session->worker->gatehouse, group, &session->peer.ip) : NULL;
+
+	if (group && !gate)
+		log_warning("%s: outputs of group \"%s\" are written plainly: a thread has more "
+		            "than %d links",
+		            session_format(session).text, group->section.name,
+		            LINKS_PER_WORKER_MAX);
+	return gate;
+}
+
+/* With acks=0 a flush does not wait, so an output could come after the commit that covers it. */
+static struct gate *gate_for(void *owner, const char *topic, int16_t acks)
+{
+	struct session *session = owner;
+	struct gate *gate = gate_of_output(session, (const char *)session->client_id.data, topic);
+
+	if (gate && acks == 0)
+		keeper_note_bypass(gate,
+		                   "outputs with acks=0 cannot join a transaction; use acks=1");
+	return acks == 0 ? NULL : gate;
+}
+
+static void warn_of_own_producer_id(const struct exchange *exchange,
+                                    const struct produce_request *request)
+{
+	char *client_id = xspandup(exchange->header.client_id);
+	struct place place;
+
+	EACH(topic, request->topics) {
+		struct gate *gate = place_make(&place, topic->name, 0)
+		                        ? gate_of_output(exchange->session, client_id, place.topic)
+		                        : NULL;
+
+		if (gate)
+			keeper_note_bypass(
+			    gate, "the producer has its own producer ID, so its outputs cannot "
+			          "join a transaction; set enable.idempotence=false");
+	}
+	free(client_id);
 }
 
 /* Binds the session to the client that the request names. False if that has to wait, or has failed.
@@ -35,11 +83,11 @@ static bool join_client(struct exchange *exchange, msec now)
 		exchange_fail(exchange, "too many clients have open writes; see memory.limit");
 		return false;
 	}
-	session->origin =
-	    origin_open(depot_client(&session->worker->depot, name),
-	                &(struct origin_setup){session->listener, session->id, session->opened,
-	                                       session_kick, session},
-	                now);
+	session->origin = origin_open(
+	    depot_client(&session->worker->depot, name),
+	    &(struct origin_setup){session->listener, session->id, session->opened, session_kick,
+	                           session, session_config(session)->has_links ? gate_for : NULL},
+	    now);
 	session->client_id = (struct span){(uint8_t *)xspandup(client_id), client_id.len};
 	return true;
 }
@@ -60,7 +108,9 @@ static void pass_through(struct exchange *exchange, struct produce_request *requ
 	int16_t version = exchange->header.version;
 	struct session *session = exchange->session;
 
-	if (!session->passes_through)
+	if (session_config(session)->has_links && !session->internal)
+		warn_of_own_producer_id(exchange, request);
+	if (!session->passes_through && !session->internal)
 		log_info("%s (\"%.*s\") has its own producer ID, and passes through",
 		         session_format(session).text, SPAN_ARGS(exchange->header.client_id));
 	session->passes_through = true;

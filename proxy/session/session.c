@@ -18,7 +18,9 @@ struct session_text session_format(const struct session *session)
 	struct session_text out;
 
 	snprintf(out.text, sizeof(out.text), "connection %lld from %.56s", (long long)session->id,
-	         address_format(ip_format(&session->peer.ip).text, session->peer.port).text);
+	         session->internal
+	             ? "the proxy's own producer"
+	             : address_format(ip_format(&session->peer.ip).text, session->peer.port).text);
 	return out;
 }
 
@@ -93,7 +95,7 @@ void session_free(struct session *session)
 	stream_close(&session->stream);
 	memory_refund(POOL_ANSWERS, session->copied_unsent);
 	bookmarks_free(&session->bookmarks);
-	session->worker->crew->connections--;
+	session->worker->crew->connections -= !session->internal;
 	free(session);
 }
 
@@ -167,8 +169,9 @@ static bool is_behind(const struct session *session)
 
 static bool has_room(const struct session *session)
 {
-	return !session->held && session->exchange_count < EXCHANGES_MAX && !is_behind(session) &&
-	       !forward_is_full(session) && !(session->origin && origin_is_full(session->origin));
+	return !session->held && !session->blocking && session->exchange_count < EXCHANGES_MAX &&
+	       !is_behind(session) && !forward_is_full(session) &&
+	       !(session->origin && origin_is_full(session->origin));
 }
 
 static bool is_listening(const struct session *session)
@@ -261,13 +264,23 @@ static bool owes_nothing(const struct session *session)
 	return !session->exchanges && stream_unsent(&session->stream) == 0;
 }
 
+/* An app with an open transaction keeps its connections until it has committed. */
+static void begin_drain(struct session *session, msec now)
+{
+	if (gatehouse_awaits(&session->worker->gatehouse, &session->peer.ip)) {
+		alarm_set(&session->alarm, now + DRAIN_POLL);
+		return;
+	}
+	session_close(session);
+	session->salvaging = true;
+}
+
 /* Returns false when the session is over. */
 static bool wind_down(struct session *session, msec now)
 {
-	if (session->worker->draining && session->state == SESSION_OPEN && !session->held) {
-		session_close(session);
-		session->salvaging = true;
-	}
+	if (session->worker->draining && session->state == SESSION_OPEN && !session->held &&
+	    !session->internal)
+		begin_drain(session, now);
 	if (session->worker->draining && session->input_ended)
 		session->close_by = MIN(session->close_by, now + LINGER);
 	if (session->salvaging && (session->stream.last_read == now || !has_room(session)))
@@ -362,19 +375,23 @@ static void step(void *argument)
 
 void session_accept(struct worker *worker, const struct arrival *arrival)
 {
+	static const struct listener_config no_listener;
 	struct crew *crew = worker->crew;
 	struct session *session = xcalloc(1, sizeof(*session));
 	struct stream_limits limits = {POOL_REQUESTS,
 	                               (size_t)crew->config->proxy.request_max_bytes};
 
 	session->worker = worker;
-	session->listener = arrival->listener;
+	session->internal = session->at_home = limits.never_waits = !arrival->listener;
+	session->listener = session->internal ? &no_listener : arrival->listener;
+	if (session->internal)
+		limits.max_frame = INT32_MAX;
 	session->id = ++crew->last_session_id;
 	session->opened = clock_now();
 	session->peer = arrival->peer;
 	session->broker = arrival->broker;
 	stream_init(&session->stream, transport_plain(arrival->fd), limits);
-	crew->connections++;
+	crew->connections += !session->internal;
 	log_debug("%s is open", session_format(session).text);
 	loop_post(&worker->loop, arrive, session);
 }

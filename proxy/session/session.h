@@ -22,6 +22,7 @@ struct exchange {
 	struct request_header header; /* its client ID lies in `request` */
 	struct buffer *request;
 	struct cursor body;
+	msec began;
 	struct arena arena; /* the decoded request, and whatever else lasts until the answer */
 	size_t arena_charged;
 	void *decoded, *state;
@@ -33,6 +34,9 @@ struct exchange {
 	bool failed;     /* it will get none, and so neither can those after it */
 
 	struct forwarding *forwarding;
+	/* Set by a handler that has something to undo if the exchange is freed before it is
+	 * answered. */
+	void (*cancel)(struct exchange *exchange, msec now);
 	struct exchange *prev, *next;
 };
 
@@ -51,6 +55,7 @@ struct session {
 	struct endpoint peer;
 	int32_t broker;
 	struct ip_text local_host; /* what answers point to, on a wildcard listener */
+	bool internal;             /* a transactor's, which no limit or drain may stop */
 
 	enum session_state state;
 	/* In a drain, acks=0 writes are taken to the last, since their sender will never retry
@@ -67,6 +72,7 @@ struct session {
 	unsigned exchange_count;
 	struct exchange *held;      /* read, but it must wait until the others are answered */
 	struct worker *destination; /* where it must move before `held` can go on */
+	struct exchange *blocking;  /* a commit, which later requests must not overtake */
 	bool at_home;               /* it has been on the worker of its first client.id */
 
 	/* For forward.c. */
@@ -88,6 +94,11 @@ struct session {
 struct session_text {
 	char text[96];
 };
+
+static inline const struct config *session_config(const struct session *session)
+{
+	return session->worker->crew->config;
+}
 
 /* For log lines. */
 struct session_text session_format(const struct session *session);

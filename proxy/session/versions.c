@@ -2,7 +2,15 @@
 
 #include "protocol/errors.h"
 
-static void list_apis(const struct versions *broker, struct api_versions_response *response)
+/* A gate knows its inputs by name, and later versions have only their IDs. */
+static int16_t highest_offered(const struct config *config, int16_t key)
+{
+	return (int16_t)(key == API_FETCH && config->has_links ? LAST_FETCH_WITH_NAMES
+	                                                       : api_find(key)->max_version);
+}
+
+static void list_apis(const struct config *config, const struct versions *broker,
+                      struct api_versions_response *response)
 {
 	for (int key = 0; key < API_KEY_COUNT; key++) {
 		const struct api *api = api_find((int16_t)key);
@@ -12,8 +20,8 @@ static void list_apis(const struct versions *broker, struct api_versions_respons
 			continue;
 		if (range.min <= api->modern_since)
 			range.min = 0;
-		if (range.max > api->max_version || key == API_VERSIONS)
-			range.max = api->max_version;
+		if (range.max > highest_offered(config, range.key) || key == API_VERSIONS)
+			range.max = highest_offered(config, range.key);
 		response->apis.items[response->apis.count++] = range;
 	}
 }
@@ -28,7 +36,7 @@ void versions_answer(struct exchange *exchange)
 
 	directory_versions(&session->worker->crew->principal->directory, session->broker, &broker,
 	                   &features);
-	list_apis(&broker, &response);
+	list_apis(session_config(session), &broker, &response);
 	response.features = sink_span(&features);
 	/* A newer client reads this in version 0, and asks again at the highest that it lists. */
 	if (exchange->header.version < 0 ||

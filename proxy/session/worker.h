@@ -4,6 +4,8 @@
 
 #include <stdatomic.h>
 
+#include "proxy/base/state.h"
+#include "proxy/group/keeper.h"
 #include "proxy/produce/courier.h"
 #include "proxy/session/ports.h"
 
@@ -12,7 +14,8 @@ struct crew {
 	const struct config *config;
 	struct principal *principal;
 	struct ports *ports;
-	struct journal *journal; /* may be NULL */
+	struct journal *journal;  /* may be NULL */
+	struct instance instance; /* if the config has links */
 	ARRAY_OF(struct worker) workers;
 	atomic_int_fast64_t connections;
 	atomic_int_fast64_t last_session_id;
@@ -24,13 +27,14 @@ struct worker {
 	struct loop loop;
 	struct upstream upstream;
 	struct depot depot;
+	struct gatehouse gatehouse;
 	struct session *sessions;
 	struct alarm drain_check;
 	atomic_bool draining, drained;
 	bool stopped;
 };
 
-/* The worker on which all connections of the client with that name meet. */
+/* The worker on which all connections of the client with that name meet, and those of its links. */
 struct worker *crew_home(const struct crew *crew, struct span name);
 
 MUST_CHECK bool worker_init(struct worker *worker, struct crew *crew, struct reason *why);
@@ -42,7 +46,8 @@ void worker_start(struct worker *worker);
 void worker_drain(struct worker *worker);
 /* Ends the thread, whatever it still has to do. */
 void worker_stop(struct worker *worker);
-/* Only once all workers have stopped, since they hand each other connections. */
+/* Only once all workers and their gatehouses have stopped, since they hand each other connections.
+ */
 void worker_free(struct worker *worker);
 
 #endif

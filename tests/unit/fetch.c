@@ -273,6 +273,7 @@ Test(fetch, a_current_consumer_is_moved_on_by_an_empty_batch)
 {
 	struct batch batch;
 
+	scene.setup.committed_only = true;
 	scene.wanted[0].offset = 4;
 	put(0, marker(4, 1));
 	put(0, marker(6, 2));
@@ -285,6 +286,7 @@ Test(fetch, a_current_consumer_is_moved_on_by_an_empty_batch)
 
 Test(fetch, a_consumer_of_version_4_is_spared_the_empty_batch)
 {
+	scene.setup.committed_only = true;
 	put(0, marker(0, 1));
 	begin(4);
 	cr_assert_not(respond());

@@ -1,0 +1,16 @@
+/* Which requests belong to a [group], and whether that can only mean one app's. */
+#ifndef PROXY_CONFIG_GROUPS_H
+#define PROXY_CONFIG_GROUPS_H
+
+#include "proxy/config/config.h"
+
+MUST_CHECK bool group_check(const struct config *config, const struct group_config *group,
+                            struct reason *why);
+
+/* These find only groups whose commits are not plain. */
+const struct group_config *group_named(const struct config *config, struct span name);
+const struct group_config *group_of_output(const struct config *config,
+                                           const struct listener_config *listener,
+                                           const char *client_id, const char *topic);
+
+#endif

@@ -1,0 +1,295 @@
+/* When the gate closes and opens, and what that means for members, fetches and outputs. */
+#include "proxy/group/gate.h"
+
+#include "protocol/errors.h"
+#include "proxy/group/transaction.h"
+
+/* Kafka's default, for a member that joined before the proxy started. */
+#define USUAL_SESSION_TIMEOUT (45 * SECOND)
+
+enum hold {
+	HOLD_NONE,
+	HOLD_REJOIN,
+	HOLD_QUIET,
+	HOLD_ABORT,
+	HOLD_OFFSET,
+	HOLD_DRAIN,
+};
+
+static const char *const hold_texts[] = {
+    [HOLD_REJOIN] = "no member has rejoined yet",
+    [HOLD_QUIET] = "the app may still hold earlier records; waiting for rewind.quiet",
+    [HOLD_ABORT] = "outputs from before the rewind are being aborted",
+    [HOLD_OFFSET] = "the group's committed offset is not settled yet",
+    [HOLD_DRAIN] = "the proxy is stopping",
+};
+
+void gate_init(struct gate *gate, const struct group_config *config, msec answer_timeout,
+               const struct gate_io *io, void *self)
+{
+	*gate = (struct gate){config,
+	                      answer_timeout,
+	                      io,
+	                      self,
+	                      .generation = NO_GENERATION,
+	                      .session_timeout = USUAL_SESSION_TIMEOUT,
+	                      .drain_deadline = NEVER};
+}
+
+void gate_free(struct gate *gate)
+{
+	inputs_free(&gate->inputs);
+	while (gate->roster.members)
+		roster_remove(&gate->roster, gate->roster.members);
+}
+
+static void shut(struct gate *gate, const char *why)
+{
+	if (gate->open)
+		gate->io->report(gate->self, LOG_INFO, "the gate closes", why);
+	gate->open = false;
+	gate->closings++;
+	gate->doomed = gate->in_transaction;
+	gate->holds_reported = 0;
+	inputs_reset(&gate->inputs);
+	gate->io->wake(gate->self);
+}
+
+void gate_close(struct gate *gate, const char *why)
+{
+	shut(gate, why);
+	for (struct member *member = gate->roster.members; member; member = member->next)
+		member->generation = NO_GENERATION;
+}
+
+/* --- Members --- */
+
+static void drop_member(struct gate *gate, struct member *member, const char *why)
+{
+	if (member->generation == gate->generation && member->generation != NO_GENERATION)
+		gate_close(gate, why);
+	inputs_assign(&gate->inputs, member, (struct span){0});
+	roster_remove(&gate->roster, member);
+}
+
+static struct member *hear(struct gate *gate, const struct speaker *speaker, msec now)
+{
+	if (gate->roster.count >= MEMBERS_MAX && !roster_find(&gate->roster, speaker->member))
+		drop_member(gate, gate->roster.members, "it has too many members");
+	if (gate->broken)
+		gate->io->report(gate->self, LOG_INFO, "the link is whole again",
+		                 "its consumer has come");
+	gate->broken = false;
+	gate->heard_at = now;
+	gate->io->wake(gate->self);
+	return roster_hear(&gate->roster, speaker, now);
+}
+
+void gate_join_begins(struct gate *gate, msec session_timeout)
+{
+	gate->joining++;
+	gate->io->wake(gate->self);
+	if (session_timeout > 0)
+		gate->session_timeout = session_timeout;
+}
+
+void gate_join_ends(struct gate *gate, msec now)
+{
+	gate->joining--;
+	gate->heard_at = now;
+	gate->io->wake(gate->self);
+}
+
+void gate_joined(struct gate *gate, const struct speaker *speaker, msec now)
+{
+	struct member *member = hear(gate, speaker, now);
+
+	member->joined_generation = speaker->generation;
+	member->joined_until = now + gate->session_timeout;
+}
+
+/*
+ * A client that rejoins inside poll holds no records then, but goes on from what it has prefetched.
+ * With nothing to abort there is nothing to rewind, and refusing its next commit would only start
+ * another rebalance, which would do the same to the other members.
+ */
+static bool may_carry_on(const struct gate *gate, const struct member *member, int32_t generation)
+{
+	return gate->config->rewind_quiet == 0 && gate->open && !gate_is_busy(gate) &&
+	       member->generation != NO_GENERATION && member->generation == generation - 1;
+}
+
+void gate_synced(struct gate *gate, const struct speaker *speaker, struct span assignment, msec now)
+{
+	struct member *member = hear(gate, speaker, now);
+
+	if (!may_carry_on(gate, member, speaker->generation))
+		shut(gate, "the group has rebalanced");
+	gate->generation = member->generation = speaker->generation;
+	member->joined_until = 0;
+	gate->stirred_at = now;
+	gate->wrote_unasked = false;
+	inputs_assign(&gate->inputs, member, assignment);
+	if (gate->crowded || roster_count_in(&gate->roster, gate->generation) < 2)
+		return;
+	gate->crowded = true;
+	gate->io->report(
+	    gate->self, LOG_WARNING, "degraded to at-least-once",
+	    "several members share this source address, and so one transaction; give each its own");
+}
+
+bool gate_heartbeat(struct gate *gate, const struct speaker *speaker, msec now)
+{
+	bool is_new = !roster_find(&gate->roster, speaker->member);
+	struct member *member = hear(gate, speaker, now);
+
+	if (speaker->generation == member->joined_generation && now < member->joined_until)
+		return true;
+	if (is_new ||
+	    (member->generation != NO_GENERATION && member->generation != speaker->generation))
+		gate_close(gate, "a member is in a generation that this proxy did not see begin");
+	return member->generation != NO_GENERATION;
+}
+
+void gate_left(struct gate *gate, struct span member)
+{
+	struct member *leaving = roster_find(&gate->roster, member);
+
+	if (leaving)
+		drop_member(gate, leaving, "a member has left");
+}
+
+static msec expire_members(struct gate *gate, msec now)
+{
+	while (gate->roster.members &&
+	       now - gate->roster.members->heard_at >= gate->session_timeout)
+		drop_member(gate, gate->roster.members,
+		            "a member has been silent for its session timeout");
+	return gate->roster.members ? gate->roster.members->heard_at + gate->session_timeout
+	                            : NEVER;
+}
+
+/* --- Fetch --- */
+
+void gate_fetching(struct gate *gate, struct span topic, int32_t partition, int64_t offset)
+{
+	struct input *input = inputs_find(&gate->inputs, topic, partition);
+
+	if (!input || !input->owner)
+		return;
+	input_fetched(input, offset);
+	if (!input_is_anchored(input))
+		gate->io->wake(gate->self);
+}
+
+static enum hold reason_to_stay_closed(struct gate *gate, msec now)
+{
+	if (gate->wrote_unasked && gate->config->rewind_quiet == 0)
+		gate_close(gate, "the app holds records from before it rejoined");
+	if (gate->generation == NO_GENERATION ||
+	    roster_count_in(&gate->roster, gate->generation) == 0)
+		return HOLD_REJOIN;
+	if (gate->outputs > 0 || now - gate->stirred_at < gate->config->rewind_quiet)
+		return HOLD_QUIET;
+	gate->doomed = gate->in_transaction;
+	gate->io->wake(gate->self);
+	return gate_is_busy(gate) ? HOLD_ABORT : HOLD_NONE;
+}
+
+static enum hold reason_to_hold(struct gate *gate, const struct input *input, msec now)
+{
+	if (gate->drain_deadline != NEVER)
+		return HOLD_DRAIN;
+	if (!input_is_anchored(input))
+		return HOLD_OFFSET;
+	return gate->open ? HOLD_NONE : reason_to_stay_closed(gate, now);
+}
+
+static void open_up(struct gate *gate, msec now)
+{
+	gate->open = true;
+	gate->salt = XXH3_64bits_withSeed(&now, sizeof(now), gate->closings);
+	gate->io->report(gate->self, LOG_INFO, "the gate opens", "the app has rejoined");
+}
+
+bool gate_delivers(struct gate *gate, struct span topic, int32_t partition, uint64_t closings,
+                   msec now)
+{
+	const struct input *input = inputs_find(&gate->inputs, topic, partition);
+
+	/* Not knowing a member's partitions is one more reason why it has to rejoin. */
+	if (!input || !input->owner)
+		return gate->open || roster_count_in(&gate->roster, NO_GENERATION) == 0;
+	if (closings != gate->closings)
+		return false;
+
+	enum hold hold = reason_to_hold(gate, input, now);
+	if (hold && !(gate->holds_reported & 1U << hold))
+		gate->io->report(gate->self, LOG_INFO, "records are held", hold_texts[hold]);
+	gate->holds_reported |= 1U << hold;
+	if (!hold && !gate->open)
+		open_up(gate, now);
+	return !hold;
+}
+
+/* --- Outputs --- */
+
+uint64_t gate_output_arrived(struct gate *gate)
+{
+	gate->outputs++;
+	gate->wrote_unasked |= !gate->open;
+	return gate->salt ^
+	       XXH3_64bits(gate->config->section.name, strlen(gate->config->section.name));
+}
+
+/* The app may have been waiting in a flush until now, with records in hand. */
+void gate_output_settled(struct gate *gate, msec now)
+{
+	gate->outputs--;
+	gate->stirred_at = now;
+	gate->io->wake(gate->self);
+}
+
+enum admission gate_admit(struct gate *gate, msec arrived, msec now)
+{
+	if (gate->joining > 0 || now - gate->heard_at < gate->session_timeout)
+		return gate->open && gate->poisoned ? ADMIT_PLAINLY : ADMIT_TO_TRANSACTION;
+	if (!gate->broken && now - arrived < CONSUMER_WAIT)
+		return ADMIT_LATER;
+	if (!gate->broken)
+		gate->io->report(gate->self, LOG_WARNING,
+		                 "the link is broken, and outputs are written plainly",
+		                 "no member of the group has come from this address; its consumer "
+		                 "must subscribe through this proxy too");
+	gate->broken = true;
+	return ADMIT_PLAINLY;
+}
+
+/* --- Steps and the end --- */
+
+void gate_drain(struct gate *gate, msec deadline)
+{
+	gate->drain_deadline = deadline;
+	gate->io->wake(gate->self);
+}
+
+bool gate_is_busy(const struct gate *gate)
+{
+	return gate->in_transaction || gate->operation != OPERATION_NONE || gate->outputs > 0;
+}
+
+bool gate_is_unused(const struct gate *gate)
+{
+	return !gate_is_busy(gate) && !gate->tasks && !gate->roster.members && gate->joining == 0;
+}
+
+msec gate_step(struct gate *gate, msec now)
+{
+	msec members_due = expire_members(gate, now);
+
+	if (gate->drain_deadline != NEVER && gate->open && !gate_is_busy(gate) && !gate->tasks)
+		gate_close(gate, "the proxy is stopping");
+
+	msec transaction_due = transaction_step(gate, now);
+	return MIN(members_due, transaction_due);
+}

@@ -1,0 +1,35 @@
+/* The librdkafka calls of a transactor. All block, and all are for its thread alone. */
+#ifndef PROXY_GROUP_HANDLE_H
+#define PROXY_GROUP_HANDLE_H
+
+#include <librdkafka/rdkafka.h>
+#include <stdatomic.h>
+
+#include "proxy/group/transactor.h"
+
+struct handle {
+	struct transactor_setup setup;
+	rd_kafka_t *kafka; /* NULL until it is opened, and after anything that leaves it in doubt */
+	struct handle_topic *topics;
+	bool in_transaction;
+	atomic_uint connections;
+	struct reason why; /* of the last failure */
+};
+
+struct handle_offsets {
+	rd_kafka_topic_partition_list_t *list; /* NULL for none */
+	rd_kafka_consumer_group_metadata_t *member;
+};
+
+/* After a failure, the transaction is aborted, or is left for the next handle_open() to end. */
+MUST_CHECK bool handle_open(struct handle *handle);
+void handle_close(struct handle *handle);
+enum operated handle_produce(struct handle *handle, consignment_list *consignments);
+MUST_CHECK bool handle_commit(struct handle *handle, const struct handle_offsets *offsets);
+void handle_abort(struct handle *handle);
+
+/* These two are for any thread. */
+struct handle_offsets handle_offsets_new(const struct offset_commit_request *commit);
+void handle_offsets_free(struct handle_offsets *offsets);
+
+#endif

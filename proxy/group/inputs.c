@@ -1,0 +1,222 @@
+#include "proxy/group/inputs.h"
+
+#include "protocol/errors.h"
+
+#define EACH_INPUT(input, inputs)                                                                  \
+	for (struct input * (input) = (inputs)->table; (input); (input) = (input)->hh.next)
+
+struct input *inputs_find(const struct inputs *inputs, struct span topic, int32_t partition)
+{
+	struct input *input = NULL;
+	struct place place;
+
+	if (place_make(&place, topic, partition))
+		HASH_FIND(hh, inputs->table, &place, place_size(&place), input);
+	return input;
+}
+
+static void reset(struct input *input)
+{
+	input->known = input->wanted = input->rewound = input->seeded = false;
+	input->position = input->proposed = OFFSET_NONE;
+}
+
+struct input *inputs_get(struct inputs *inputs, struct span topic, int32_t partition)
+{
+	struct input *input = inputs_find(inputs, topic, partition);
+	struct place place;
+
+	if (input || HASH_COUNT(inputs->table) >= INPUTS_MAX ||
+	    !place_make(&place, topic, partition))
+		return input;
+	input = xcalloc(1, sizeof(*input));
+	memory_charge(POOL_TABLES, sizeof(*input));
+	input->place = place;
+	reset(input);
+	HASH_ADD(hh, inputs->table, place, place_size(&place), input);
+	return input;
+}
+
+void inputs_free(struct inputs *inputs)
+{
+	memory_refund(POOL_TABLES, HASH_COUNT(inputs->table) * sizeof(struct input));
+	HASH_DESTROY(inputs->table, free);
+}
+
+void inputs_reset(struct inputs *inputs)
+{
+	struct input *input = inputs->table, *next;
+
+	HASH_CLEAR(hh, inputs->table);
+	for (; input; input = next) {
+		next = input->hh.next;
+		reset(input);
+		if (input->owner) {
+			HASH_ADD(hh, inputs->table, place, place_size(&input->place), input);
+			continue;
+		}
+		memory_refund(POOL_TABLES, sizeof(*input));
+		free(input);
+	}
+}
+
+static void hand_over(struct input *input, const struct member *owner)
+{
+	if (input->owner != owner)
+		reset(input);
+	input->owner = owner;
+	input->wanted = owner && !input->known;
+}
+
+/* Every version of an assignment has a number and then this list. */
+void inputs_assign(struct inputs *inputs, const struct member *owner, struct span assignment)
+{
+	struct cursor in = cursor_over(assignment);
+
+	cursor_int16(&in);
+	for (int32_t topics = cursor_int32(&in); topics > 0 && !in.error; topics--) {
+		struct span topic = cursor_nullable(&in, cursor_int16(&in));
+
+		for (int32_t left = cursor_int32(&in);
+		     left > 0 && cursor_left(&in) >= sizeof(int32_t); left--) {
+			struct input *input = inputs_get(inputs, topic, cursor_int32(&in));
+
+			if (input) {
+				hand_over(input, owner);
+				input->kept = true;
+			}
+		}
+	}
+	EACH_INPUT(input, inputs)
+	{
+		if (input->owner == owner && !input->kept)
+			hand_over(input, NULL);
+		input->kept = false;
+	}
+}
+
+static void note_committed(struct input *input, int64_t offset)
+{
+	input->known = true;
+	input->committed = MAX(offset, OFFSET_NONE);
+	input->rewound = input->position >= 0 && input->position == input->committed;
+}
+
+void input_fetched(struct input *input, int64_t offset)
+{
+	input->position = offset;
+	input->wanted = !input->known;
+	input->rewound |= input->known && offset >= 0 && offset == input->committed;
+}
+
+/* A lower position shows that the first was another consumer's, with the same client.id. */
+static bool needs_seed(const struct input *input)
+{
+	return input->owner && input->known && input->position >= 0 &&
+	       (input->committed == OFFSET_NONE ||
+	        (input->seeded && input->position < input->committed));
+}
+
+bool input_is_anchored(const struct input *input)
+{
+	return input->known && input->committed >= 0 && !needs_seed(input);
+}
+
+/* A broker takes a topic that is named more than once, so each partition brings its own. */
+bool inputs_question(struct inputs *inputs, struct offset_fetch_request *request,
+                     struct arena *arena)
+{
+	EACH_INPUT(input, inputs)
+	{
+		if (!input->wanted)
+			continue;
+		if (!request->topics.items)
+			must(ARRAY_RESERVE(request->topics, HASH_COUNT(inputs->table), arena)
+			         ? arena
+			         : NULL);
+		request->topics.items[request->topics.count++] =
+		    (struct asked_topic){span_of(input->place.topic), {&input->place.partition, 1}};
+		input->wanted = false;
+	}
+	return request->topics.count > 0;
+}
+
+bool inputs_seeds(struct inputs *inputs, struct offset_commit_request *request, struct arena *arena)
+{
+	const struct member *owner = NULL;
+
+	EACH_INPUT(input, inputs)
+	{
+		if (!needs_seed(input) || input->owner->generation == NO_GENERATION ||
+		    (owner && input->owner != owner))
+			continue;
+		if (!owner)
+			must(ARRAY_RESERVE(request->topics, HASH_COUNT(inputs->table), arena)
+			         ? arena
+			         : NULL);
+		owner = input->owner;
+		request->member = owner->id;
+		request->generation = owner->generation;
+
+		struct commit_partition *partition =
+		    must(arena_alloc(arena, 1, sizeof(*partition)));
+		*partition = (struct commit_partition){input->place.partition, input->position, -1,
+		                                       -1, span_of("")};
+		request->topics.items[request->topics.count++] =
+		    (struct commit_topic){span_of(input->place.topic), {partition, 1}};
+		input->proposed = input->position;
+	}
+	return owner;
+}
+
+int16_t inputs_learn(struct inputs *inputs, const struct offset_fetch_response *response)
+{
+	if (!response)
+		return ERR_COORDINATOR_NOT_AVAILABLE;
+
+	int16_t error = response->error;
+	EACH(topic, response->topics) {
+		EACH(partition, topic->partitions) {
+			struct input *input = inputs_find(inputs, topic->name, partition->index);
+
+			if (partition->error)
+				error = partition->error;
+			else if (input && !input->known && !response->error)
+				note_committed(input, partition->offset);
+		}
+	}
+	return error;
+}
+
+int16_t inputs_seeded(struct inputs *inputs, const struct offset_commit_response *response)
+{
+	int16_t error = response ? ERR_NONE : ERR_COORDINATOR_NOT_AVAILABLE;
+
+	for (int32_t i = 0; response && i < response->topics.count; i++) {
+		EACH(result, response->topics.items[i].partitions) {
+			if (result->error)
+				error = result->error;
+		}
+	}
+	EACH_INPUT(input, inputs)
+	{
+		if (input->proposed < 0)
+			continue;
+		note_committed(input, input->proposed);
+		input->seeded = true;
+		input->proposed = OFFSET_NONE;
+		if (error)
+			reset(input);
+	}
+	return error;
+}
+
+void inputs_committed(struct inputs *inputs)
+{
+	EACH_INPUT(input, inputs)
+	{
+		if (input->proposed >= 0)
+			input->committed = input->proposed;
+		input->proposed = OFFSET_NONE;
+	}
+}

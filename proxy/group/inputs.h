@@ -1,0 +1,58 @@
+/* The partitions that a link's members read: whose each is, what is committed, and where it is
+ * read. */
+#ifndef PROXY_GROUP_INPUTS_H
+#define PROXY_GROUP_INPUTS_H
+
+#include "protocol/messages/offsets.h"
+#include "proxy/base/table.h"
+#include "proxy/group/roster.h"
+#include "proxy/produce/part.h"
+
+#define INPUTS_MAX 65536
+#define OFFSET_NONE (-1)
+
+struct input {
+	const struct member *owner; /* may be NULL */
+	bool known, wanted;         /* of `committed` */
+	int64_t committed;
+	int64_t position; /* of the last Fetch */
+	int64_t proposed; /* by a commit that is under way */
+	bool rewound;     /* it has been fetched from its committed offset */
+	bool seeded;      /* that offset is the proxy's own commit of a first position */
+	bool kept;        /* by inputs_assign() */
+	UT_hash_handle hh;
+	struct place place;
+};
+
+/* Empty when zeroed. */
+struct inputs {
+	struct input *table;
+};
+
+struct input *inputs_find(const struct inputs *inputs, struct span topic, int32_t partition);
+/* Adds it if need be. NULL if the name is too long, or the table is full. */
+struct input *inputs_get(struct inputs *inputs, struct span topic, int32_t partition);
+void inputs_free(struct inputs *inputs);
+
+/* Forgets all but their owners. */
+void inputs_reset(struct inputs *inputs);
+/* Takes a consumer's assignment, or null for none. Inputs that change hands are reset. */
+void inputs_assign(struct inputs *inputs, const struct member *owner, struct span assignment);
+
+void input_fetched(struct input *input, int64_t offset);
+/* Whether the app may be given its records: an abort needs an offset to rewind to. */
+bool input_is_anchored(const struct input *input);
+
+/* These fill `topics` from `arena`, and return false if there is nothing to ask or commit. */
+bool inputs_question(struct inputs *inputs, struct offset_fetch_request *request,
+                     struct arena *arena);
+bool inputs_seeds(struct inputs *inputs, struct offset_commit_request *request,
+                  struct arena *arena);
+
+/* These take the answers, or NULL for none, and return the last error. */
+int16_t inputs_learn(struct inputs *inputs, const struct offset_fetch_response *response);
+int16_t inputs_seeded(struct inputs *inputs, const struct offset_commit_response *response);
+/* The proposed offsets are committed. */
+void inputs_committed(struct inputs *inputs);
+
+#endif

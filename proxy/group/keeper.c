@@ -1,0 +1,307 @@
+#include "proxy/group/keeper.h"
+
+#include <utlist.h>
+
+#include "protocol/errors.h"
+#include "proxy/cluster/coordinator.h"
+#include "proxy/group/transactor.h"
+
+#define LINK_IDLE (10 * MINUTE)
+#define STOP_PATIENCE (2 * SECOND)
+/* The first versions with require_stable, and without a timestamp. */
+#define OFFSET_FETCH_VERSION 7
+#define OFFSET_COMMIT_VERSION 2
+
+struct keeper {
+	struct gate gate;
+	struct gatehouse *house;
+	struct in6_addr ip;
+	char *transactional_id;
+	struct transactor *transactor; /* from when a consumer first comes */
+	bool retiring;                 /* its transactor has been told to stop */
+	struct errand *errand;
+	struct alarm alarm;
+	msec used_at;
+	bool bypassed;
+	struct keeper *prev, *next;
+};
+
+/* One request's worth of a writer's flights. */
+struct delivery {
+	struct task task;
+	struct writer *writer;
+	struct alarm *stepper;
+	int32_t outlet;
+	consignment_list consignments;
+};
+
+static void report(void *self, enum log_level level, const char *what, const char *why)
+{
+	const struct keeper *keeper = self;
+
+	LOG_LIMITED(level, "group \"%s\" at %s: %s: %s", keeper->gate.config->section.name,
+	            ip_format(&keeper->ip).text, what, why);
+}
+
+void keeper_note_bypass(struct gate *gate, const char *why)
+{
+	struct keeper *keeper = gate->self;
+
+	if (!keeper->bypassed)
+		report(keeper, LOG_WARNING, "degraded to at-least-once", why);
+	keeper->bypassed = true;
+}
+
+/* --- Outputs --- */
+
+static void delivery_free(struct delivery *delivery)
+{
+	free(delivery->consignments.items);
+	free(delivery);
+}
+
+/* What was not refused for good goes again, into the next transaction. */
+static void on_delivered(struct task *task, int16_t error)
+{
+	struct delivery *delivery = CONTAINER_OF(task, struct delivery, task);
+	size_t count = (size_t)delivery->consignments.count;
+	struct produced_partition *results = xcalloc(count, sizeof(*results));
+	struct produce_response response = {{xcalloc(count, sizeof(struct produced_topic))}};
+
+	EACH(sent, delivery->consignments) {
+		struct produced_partition *result = &results[response.topics.count];
+
+		*result = (struct produced_partition){sent->place->partition, sent->error,
+		                                      sent->base_offset, sent->log_append_time, -1};
+		if (error && !error_is_permanent(sent->error))
+			result->error = ERR_NETWORK_EXCEPTION;
+		response.topics.items[response.topics.count++] =
+		    (struct produced_topic){span_of(sent->place->topic), {result, 1}};
+	}
+	writer_answered(delivery->writer, delivery->outlet, &response, clock_now());
+	alarm_kick(delivery->stepper);
+	free(results);
+	free(response.topics.items);
+	delivery_free(delivery);
+}
+
+void keeper_deliver(struct gate *gate, struct writer *writer, struct alarm *stepper, int32_t outlet,
+                    const struct lane *lanes)
+{
+	struct delivery *delivery = xcalloc(1, sizeof(*delivery));
+	const struct lane *lane;
+	size_t count;
+
+	DL_COUNT(lanes, lane, count);
+	*delivery = (struct delivery){{.done = on_delivered},
+	                              writer,
+	                              stepper,
+	                              outlet,
+	                              {xcalloc(count, sizeof(struct consignment))}};
+	DL_FOREACH(lanes, lane)
+		delivery->consignments.items[delivery->consignments.count++] = (struct consignment){
+		    &lane->place, lane->flight.parts, .base_offset = -1, .log_append_time = -1};
+	gate_produce(gate, &delivery->task);
+}
+
+/* --- The gate's I/O --- */
+
+static void on_connected(void *owner, int fd, int32_t broker)
+{
+	struct gatehouse *house = ((struct keeper *)owner)->house;
+
+	house->connected(house, fd, broker);
+}
+
+static void on_operated(void *owner, enum operated result, const char *why)
+{
+	struct keeper *keeper = owner;
+
+	if (result != OPERATED)
+		report(keeper, LOG_WARNING, "the transaction has failed", why);
+	gate_operated(&keeper->gate, result, clock_now());
+}
+
+static struct transactor *transactor_of(struct keeper *keeper)
+{
+	const struct upstream *upstream = keeper->house->upstream;
+
+	if (!keeper->transactor)
+		keeper->transactor = transactor_new((struct transactor_setup){
+		    upstream->loop, keeper->transactional_id, keeper->gate.config->section.name,
+		    keeper->gate.config->transaction_timeout,
+		    upstream->config->proxy.request_timeout, on_connected, on_operated, keeper});
+	return keeper->transactor;
+}
+
+static void operate(void *self, enum operation operation, struct task *task)
+{
+	struct transactor *transactor = transactor_of(self);
+
+	if (operation == OPERATION_PRODUCE)
+		transactor_produce(transactor,
+		                   &CONTAINER_OF(task, struct delivery, task)->consignments);
+	else if (operation == OPERATION_COMMIT)
+		transactor_commit(transactor, task ? task->commit : NULL);
+	else
+		transactor_abort(transactor);
+}
+
+static void on_errand_done(void *owner, void *response, const char *why)
+{
+	struct keeper *keeper = owner;
+
+	keeper->errand = NULL;
+	gate_answered(&keeper->gate, response, clock_now());
+}
+
+static void ask(void *self, int16_t key, const void *request)
+{
+	struct keeper *keeper = self;
+	struct request_header header = {
+	    key, key == API_OFFSET_FETCH ? OFFSET_FETCH_VERSION : OFFSET_COMMIT_VERSION,
+	    .client_id = span_of(OWN_CLIENT_ID)};
+
+	keeper->errand =
+	    errand_start(keeper->house->upstream, span_of(keeper->gate.config->section.name),
+	                 &header, request, on_errand_done, keeper);
+}
+
+static void wake(void *self)
+{
+	alarm_kick(&((struct keeper *)self)->alarm);
+}
+
+static const struct gate_io io = {operate, ask, wake, report};
+
+/* --- The life of a keeper --- */
+
+static void keeper_free(struct keeper *keeper)
+{
+	struct gate *gate = &keeper->gate;
+	struct task *task, *next;
+
+	if (gate->current)
+		DL_APPEND(gate->tasks, gate->current);
+	DL_FOREACH_SAFE(gate->tasks, task, next)
+		delivery_free(CONTAINER_OF(task, struct delivery, task));
+	DL_DELETE(keeper->house->keepers, keeper);
+	keeper->house->count--;
+	errand_cancel(keeper->errand);
+	alarm_free(&keeper->alarm);
+	gate_free(gate);
+	free(keeper->transactional_id);
+	free(keeper);
+}
+
+static void retire(struct keeper *keeper, msec now)
+{
+	keeper->retiring = true;
+	if (keeper->transactor)
+		transactor_stop(keeper->transactor);
+	if (!keeper->transactor || transactor_free(keeper->transactor, 0))
+		keeper_free(keeper);
+	else
+		alarm_set(&keeper->alarm, now + SECOND);
+}
+
+static void step(void *argument)
+{
+	struct keeper *keeper = argument;
+	struct gate *gate = &keeper->gate;
+	msec now = clock_now();
+
+	if (gate_is_unused(gate) && now - keeper->used_at >= LINK_IDLE) {
+		retire(keeper, now);
+		return;
+	}
+	if (!gate_is_unused(gate))
+		keeper->used_at = now;
+	if (gate->joining > 0 || gate->roster.members)
+		transactor_of(keeper);
+	alarm_set(&keeper->alarm, gate_step(gate, now));
+	alarm_set(&keeper->alarm, keeper->used_at + LINK_IDLE);
+}
+
+struct gate *gatehouse_find(const struct gatehouse *house, const struct group_config *group,
+                            const struct in6_addr *ip)
+{
+	for (struct keeper *keeper = house->keepers; keeper; keeper = keeper->next) {
+		if (keeper->gate.config == group && !keeper->retiring &&
+		    IN6_ARE_ADDR_EQUAL(&keeper->ip, ip))
+			return &keeper->gate;
+	}
+	return NULL;
+}
+
+struct gate *gatehouse_get(struct gatehouse *house, const struct group_config *group,
+                           const struct in6_addr *ip)
+{
+	struct gate *gate = gatehouse_find(house, group, ip);
+
+	if (gate || house->count >= LINKS_PER_WORKER_MAX)
+		return gate;
+
+	struct keeper *keeper = xcalloc(1, sizeof(*keeper));
+	const char *principal = house->upstream->principal->name;
+	*keeper = (struct keeper){.house = house, .ip = *ip, .used_at = clock_now()};
+	keeper->transactional_id =
+	    xasprintf("%s%s-%s-%s%s%s", group->transactional_id_prefix, house->instance,
+	              group->section.name, principal, *principal ? "@" : "", ip_format(ip).text);
+	gate_init(&keeper->gate, group, house->upstream->config->proxy.answer_timeout, &io, keeper);
+	alarm_init(&keeper->alarm, house->upstream->loop, step, keeper);
+	alarm_kick(&keeper->alarm);
+	if (house->drain_deadline)
+		gate_drain(&keeper->gate, house->drain_deadline);
+	DL_APPEND(house->keepers, keeper);
+	house->count++;
+	return &keeper->gate;
+}
+
+void gatehouse_drain(struct gatehouse *house, msec deadline)
+{
+	house->drain_deadline = deadline;
+	for (struct keeper *keeper = house->keepers; keeper; keeper = keeper->next)
+		gate_drain(&keeper->gate, deadline);
+}
+
+bool gatehouse_awaits(const struct gatehouse *house, const struct in6_addr *ip)
+{
+	const struct keeper *keeper = house->keepers;
+
+	while (keeper && !(keeper->gate.open && IN6_ARE_ADDR_EQUAL(&keeper->ip, ip)))
+		keeper = keeper->next;
+	return keeper;
+}
+
+bool gatehouse_busy(const struct gatehouse *house)
+{
+	const struct keeper *keeper = house->keepers;
+
+	while (keeper && !gate_is_busy(&keeper->gate))
+		keeper = keeper->next;
+	return keeper;
+}
+
+bool gatehouse_stop(struct gatehouse *house)
+{
+	struct keeper *keeper;
+
+	DL_FOREACH(house->keepers, keeper) {
+		if (keeper->transactor)
+			transactor_stop(keeper->transactor);
+	}
+	DL_FOREACH(house->keepers, keeper) {
+		if (keeper->transactor && !transactor_free(keeper->transactor, STOP_PATIENCE))
+			return false;
+	}
+	return true;
+}
+
+void gatehouse_free(struct gatehouse *house)
+{
+	struct keeper *keeper, *next;
+
+	DL_FOREACH_SAFE(house->keepers, keeper, next)
+		keeper_free(keeper);
+}

@@ -1,0 +1,156 @@
+#include "proxy/group/transactor.h"
+
+#include <time.h>
+
+#include "proxy/group/handle.h"
+
+struct transactor {
+	struct handle handle;
+	pthread_t thread;
+	pthread_mutex_t lock;
+	pthread_cond_t changed;
+	bool stopping;
+
+	/* The job. The thread owns it from when `operation` is set until `done` is called. */
+	enum operation operation;
+	consignment_list *consignments;
+	struct handle_offsets offsets;
+};
+
+/* It may be delivered after the transactor has gone. */
+struct report {
+	struct transactor_setup setup;
+	enum operated result;
+	struct reason why;
+};
+
+static void deliver(void *argument)
+{
+	struct report *report = argument;
+
+	report->setup.done(report->setup.owner, report->result, report->why.text);
+	free(report);
+}
+
+static void carry_out(struct transactor *transactor, enum operation operation)
+{
+	struct handle *handle = &transactor->handle;
+	struct report *report = xcalloc(1, sizeof(*report));
+
+	if (operation == OPERATION_PRODUCE)
+		report->result = handle_produce(handle, transactor->consignments);
+	else if (operation == OPERATION_ABORT)
+		handle_abort(handle);
+	else if (!handle_commit(handle, &transactor->offsets))
+		report->result = OPERATION_FAILED;
+	handle_offsets_free(&transactor->offsets);
+	report->setup = handle->setup;
+	report->why = handle->why;
+	loop_post(handle->setup.loop, deliver, report);
+}
+
+static struct timespec moment_after(msec wait)
+{
+	msec then = clock_wall() + wait;
+
+	return (struct timespec){then / SECOND, then % SECOND * 1000000};
+}
+
+/* Returns NONE after `patience`, or once it is told to stop. */
+static enum operation next_job(struct transactor *transactor, msec patience, bool *stopping)
+{
+	struct timespec deadline = moment_after(patience);
+
+	pthread_mutex_lock(&transactor->lock);
+	while (!transactor->operation && !transactor->stopping &&
+	       pthread_cond_timedwait(&transactor->changed, &transactor->lock, &deadline) == 0)
+		continue;
+	enum operation operation = transactor->operation;
+	transactor->operation = OPERATION_NONE;
+	*stopping = transactor->stopping;
+	pthread_mutex_unlock(&transactor->lock);
+	return operation;
+}
+
+/* A closed handle is opened without waiting for a job, since only that ends its last transaction.
+ */
+static void *run(void *argument)
+{
+	struct transactor *transactor = argument;
+	struct handle *handle = &transactor->handle;
+	bool stopping = false;
+
+	for (msec patience = 0; !stopping;) {
+		enum operation operation = next_job(transactor, patience, &stopping);
+
+		patience = handle->kafka ? MINUTE : SECOND;
+		if (operation && !stopping) {
+			carry_out(transactor, operation);
+			patience = handle->kafka ? MINUTE : 0;
+		} else if (!stopping && !handle_open(handle)) {
+			log_warning("transactional ID %s: %s", handle->setup.transactional_id,
+			            handle->why.text);
+		} else if (!stopping) {
+			rd_kafka_poll(handle->kafka, 0);
+		}
+	}
+	handle_close(handle);
+	return NULL;
+}
+
+struct transactor *transactor_new(struct transactor_setup setup)
+{
+	struct transactor *transactor = xcalloc(1, sizeof(*transactor));
+
+	transactor->handle.setup = setup;
+	pthread_mutex_init(&transactor->lock, NULL);
+	pthread_cond_init(&transactor->changed, NULL);
+	must(pthread_create(&transactor->thread, NULL, run, transactor) == 0 ? transactor : NULL);
+	pthread_setname_np(transactor->thread, "oncegate-txn");
+	return transactor;
+}
+
+static void tell(struct transactor *transactor, enum operation operation)
+{
+	pthread_mutex_lock(&transactor->lock);
+	transactor->operation = operation;
+	transactor->stopping = operation == OPERATION_NONE;
+	pthread_cond_signal(&transactor->changed);
+	pthread_mutex_unlock(&transactor->lock);
+}
+
+void transactor_stop(struct transactor *transactor)
+{
+	tell(transactor, OPERATION_NONE);
+}
+
+bool transactor_free(struct transactor *transactor, msec patience)
+{
+	struct timespec deadline = moment_after(patience);
+
+	if (pthread_timedjoin_np(transactor->thread, NULL, &deadline) != 0)
+		return false;
+	handle_offsets_free(&transactor->offsets);
+	pthread_cond_destroy(&transactor->changed);
+	pthread_mutex_destroy(&transactor->lock);
+	free(transactor);
+	return true;
+}
+
+void transactor_produce(struct transactor *transactor, consignment_list *consignments)
+{
+	transactor->consignments = consignments;
+	tell(transactor, OPERATION_PRODUCE);
+}
+
+void transactor_commit(struct transactor *transactor, const struct offset_commit_request *commit)
+{
+	if (commit)
+		transactor->offsets = handle_offsets_new(commit);
+	tell(transactor, OPERATION_COMMIT);
+}
+
+void transactor_abort(struct transactor *transactor)
+{
+	tell(transactor, OPERATION_ABORT);
+}
