@@ -101,7 +101,7 @@ proxy_libproxy_a_SOURCES = \
 dist_doc_DATA = README.md LICENSE conf/oncegate.ini
 
 if HAVE_CRITERION
-check_PROGRAMS = tests/unit/unit tests/sim/sim
+check_PROGRAMS = tests/unit/unit tests/sim/writes/sim tests/sim/groups/sim
 TESTS = $(check_PROGRAMS)
 else
 check-local:
@@ -117,6 +117,7 @@ tests_unit_unit_SOURCES = \
 	tests/unit/batch.c \
 	tests/unit/bench.c tests/unit/bench.h \
 	tests/unit/fetch.c \
+	tests/unit/gate.c \
 	tests/unit/journal.c \
 	tests/unit/message_set.c \
 	tests/unit/messages.c \
@@ -125,15 +126,23 @@ tests_unit_unit_SOURCES = \
 	tests/unit/wire.c \
 	tests/unit/writer.c
 
+STAGE = tests/sim/main.c tests/sim/stage.c tests/sim/stage.h
+
+tests_sim_groups_sim_SOURCES = $(STAGE) \
+	tests/sim/groups/app.c \
+	tests/sim/groups/kafka.c \
+	tests/sim/groups/proxy.c \
+	tests/sim/groups/sim.h \
+	tests/sim/groups/world.c
+
 # The wrappers let the simulator kill the proxy between any two writes to the journal.
-tests_sim_sim_LDFLAGS = \
+tests_sim_writes_sim_LDFLAGS = \
 	-Wl,--wrap=journal_hold,--wrap=journal_release,--wrap=journal_append,--wrap=journal_mark
-tests_sim_sim_SOURCES = \
-	tests/sim/app.c \
-	tests/sim/cluster.c \
-	tests/sim/faults.c \
-	tests/sim/gate.c \
-	tests/sim/main.c \
-	tests/sim/promises.c \
-	tests/sim/sim.h \
-	tests/sim/world.c
+tests_sim_writes_sim_SOURCES = $(STAGE) \
+	tests/sim/writes/app.c \
+	tests/sim/writes/cluster.c \
+	tests/sim/writes/faults.c \
+	tests/sim/writes/promises.c \
+	tests/sim/writes/proxy.c \
+	tests/sim/writes/sim.h \
+	tests/sim/writes/world.c

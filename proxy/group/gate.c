@@ -189,7 +189,7 @@ static enum hold reason_to_stay_closed(struct gate *gate, msec now)
 	if (gate->generation == NO_GENERATION ||
 	    roster_count_in(&gate->roster, gate->generation) == 0)
 		return HOLD_REJOIN;
-	if (gate->outputs > 0 || now - gate->stirred_at < gate->config->rewind_quiet)
+	if (gate->outputs > 0 || gate->tasks || now - gate->stirred_at < gate->config->rewind_quiet)
 		return HOLD_QUIET;
 	gate->doomed = gate->in_transaction;
 	gate->io->wake(gate->self);
@@ -217,11 +217,11 @@ bool gate_delivers(struct gate *gate, struct span topic, int32_t partition, uint
 {
 	const struct input *input = inputs_find(&gate->inputs, topic, partition);
 
+	if (closings != gate->closings)
+		return false;
 	/* Not knowing a member's partitions is one more reason why it has to rejoin. */
 	if (!input || !input->owner)
 		return gate->open || roster_count_in(&gate->roster, NO_GENERATION) == 0;
-	if (closings != gate->closings)
-		return false;
 
 	enum hold hold = reason_to_hold(gate, input, now);
 	if (hold && !(gate->holds_reported & 1U << hold))

@@ -34,7 +34,7 @@ struct task {
 	struct offset_commit_request
 	    *commit; /* NULL for outputs. Offsets that are left out become -1 */
 	void (*done)(struct task *task, int16_t error);
-	msec deadline;
+	msec arrived; /* of a commit */
 	struct task *prev, *next;
 };
 
@@ -63,7 +63,7 @@ struct gate {
 
 	bool open;
 	uint64_t closings;
-	msec stirred_at;    /* the last SyncGroup, output or refused commit */
+	msec stirred_at;    /* the last SyncGroup, output, or commit that was no empty one */
 	bool wrote_unasked; /* an output has come since the last SyncGroup, while it was closed */
 	unsigned holds_reported; /* a bit for each reason, since it last closed */
 	uint64_t salt;

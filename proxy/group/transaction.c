@@ -15,16 +15,15 @@ enum judgement {
 	COMMIT_SKIPS, /* it may move an offset past inputs whose outputs were aborted */
 };
 
-static void enqueue(struct gate *gate, struct task *task, msec deadline)
+static void enqueue(struct gate *gate, struct task *task)
 {
-	task->deadline = deadline;
 	DL_APPEND(gate->tasks, task);
 	gate->io->wake(gate->self);
 }
 
 void gate_produce(struct gate *gate, struct task *task)
 {
-	enqueue(gate, task, NEVER);
+	enqueue(gate, task);
 }
 
 void gate_commit(struct gate *gate, struct task *task, struct span client_id, msec now)
@@ -33,7 +32,8 @@ void gate_commit(struct gate *gate, struct task *task, struct span client_id, ms
 
 	/* It counts as a sign of life. Whether it is refused depends on what it would move. */
 	(void)!gate_heartbeat(gate, &speaker, now);
-	enqueue(gate, task, now + gate->answer_timeout);
+	task->arrived = now;
+	enqueue(gate, task);
 }
 
 void gate_cancel(struct gate *gate, struct task *task)
@@ -76,7 +76,6 @@ void gate_operated(struct gate *gate, enum operated result, msec now)
 	gate->poisoned |= result == OPERATION_REFUSED;
 	if (result != OPERATED) {
 		gate->in_transaction = gate->doomed = false;
-		gate->stirred_at = now;
 		if (operation != OPERATION_ABORT)
 			gate_close(gate, "the transaction has failed");
 	} else if (is_commit) {
@@ -85,6 +84,8 @@ void gate_operated(struct gate *gate, enum operated result, msec now)
 		if (gate->drain_deadline != NEVER)
 			gate_close(gate, "the proxy is stopping");
 	}
+	if (gate->current && is_commit)
+		gate->stirred_at = now;
 	if (gate->current)
 		finish(gate, gate->current, result == OPERATED ? ERR_NONE : ERR_ILLEGAL_GENERATION);
 	gate->io->wake(gate->self);
@@ -170,8 +171,10 @@ static bool start_commit(struct gate *gate, struct task *task, msec now)
 	    gate->asking == API_OFFSET_COMMIT ? COMMIT_UNCLEAR : judge(gate, task->commit);
 
 	gate->moving = judgement == COMMIT_MOVES;
-	if (judgement == COMMIT_UNCLEAR && now < task->deadline)
+	if (judgement == COMMIT_UNCLEAR && now < task->arrived + gate->answer_timeout)
 		return false;
+	/* An app that had to wait for this has not had the time to show what else it holds. */
+	gate->stirred_at += MIN(now - task->arrived, now - gate->stirred_at);
 	if (judgement == COMMIT_UNCLEAR) {
 		finish(gate, task, ERR_COORDINATOR_LOAD_IN_PROGRESS);
 	} else if (judgement == COMMIT_SKIPS) {
@@ -272,5 +275,5 @@ msec transaction_step(struct gate *gate, msec now)
 	if (gate->operation != OPERATION_NONE)
 		return due;
 	due = MIN(due, transaction_ends(gate));
-	return gate->tasks ? MIN(due, gate->tasks->deadline) : due;
+	return gate->tasks ? MIN(due, gate->tasks->arrived + gate->answer_timeout) : due;
 }

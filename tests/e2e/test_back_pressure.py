@@ -1,5 +1,6 @@
 """A slow side holds up the fast one, in place of filling the proxy's memory."""
 
+import contextlib
 import socket
 import threading
 
@@ -90,3 +91,68 @@ def test_a_peer_that_stops_in_a_large_frame_is_let_go_when_memory_is_short(lab, 
     assert "stopped in the middle of a request" in proxy.log
     for hoarder in hoarders:
         hoarder.close()
+
+
+def test_peers_that_fill_the_pool_with_unfinished_frames_do_not_block_it_for_ever(lab, cluster):
+    proxy = lab.proxy({"proxy": {"memory.limit": "8MiB"}})
+    topic = cluster.create_topic()
+    peers = [socket.create_connection(proxy.address) for _ in range(70)]
+    for piece in (Writer().int32(900_000).data + bytes(1000), bytes(70_000)):
+        for peer in peers:
+            peer.sendall(piece)
+        wait_until_still(lambda: 0)
+    for peer in peers:
+        peer.close()
+    with Connection(proxy.address) as honest:
+        assert api.produce(honest, topic, BATCH).error == 0
+
+
+def test_a_small_request_cannot_inflate_into_more_records_than_memory_holds(lab, cluster):
+    proxy = lab.proxy(SMALL)
+    topic = cluster.create_topic()
+    with Connection(proxy.address) as connection:
+        bomb, modest = (Batch([Record(b"")] * n, codec="gzip") for n in (60_000, 40_000))
+        assert api.produce(connection, topic, bomb).error == api.Error.MESSAGE_TOO_LARGE
+        assert api.produce(connection, topic, modest).error == 0
+    assert "more records than memory.limit allows" in proxy.log
+
+
+def test_a_stalled_client_cannot_take_all_memory_through_new_connections(lab, cluster):
+    proxy = lab.proxy(SMALL)
+    topic, encoded = cluster.create_topic(), BATCH.encode()
+    with cluster.relay.stall_requests(topic, Api.PRODUCE):
+        for _ in range(30):
+            with Connection(proxy.address, topic) as connection:
+                api.send_produce(connection, topic, encoded)
+        proxy.wait_for_log("open writes fill the proxy's memory")
+        with Connection(proxy.address, "other") as other:
+            assert api.produce(other, cluster.create_topic(), BATCH).error == 0
+
+
+def test_small_answers_that_are_not_read_count_too(lab):
+    proxy = lab.proxy({"proxy": {"memory.limit": "8MiB", "request.timeout": "1s"}})
+    idlers = [Connection(proxy.address) for _ in range(4)]
+
+    def flood(idler):
+        with contextlib.suppress(OSError):
+            while True:
+                api.send_produce(idler, "!" * 3000, b"")
+
+    floods = [threading.Thread(target=flood, args=[idler]) for idler in idlers]
+    for thread in floods:
+        thread.start()
+    proxy.wait_for_log("memory is short and it does not read its answers")
+    proxy.kill()
+    for thread, idler in zip(floods, idlers, strict=True):
+        thread.join()
+        idler.close()
+
+
+def test_more_clients_than_the_tables_hold_survive_a_restart(lab, cluster):
+    proxy = lab.proxy({"proxy": {"memory.limit": "8MiB"}})
+    topic = cluster.create_topic()
+    for number in range(900):
+        with Connection(proxy.address, f"client-{number}") as connection:
+            assert api.produce(connection, topic, Batch([Record(b"one")])).error == 0
+    proxy.restart()
+    assert proxy.recovered().answered == 900

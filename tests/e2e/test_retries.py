@@ -1,6 +1,7 @@
 """Single histories of a client's retries, the settings that judge them, and what is logged."""
 
 import re
+import signal
 import time
 
 import pytest
@@ -14,7 +15,7 @@ from rig.records import Record, fine_timestamp
 from rig.relay import Fault
 from rig.sender import Sender
 from rig.wait import wait_for
-from rig.wire import Api
+from rig.wire import Api, Writer
 
 LINES_PER_SECOND = 20
 
@@ -163,3 +164,33 @@ def test_a_batch_that_is_scattered_in_the_log_has_no_offset(lab, cluster, measur
     measured("wrong offsets", misplaced)
     assert {each.stored for each in verdicts.values()} == {workload.count}
     assert set(misplaced) == {"librdkafka", "sarama", "kafka-go"}
+
+
+def test_a_retry_whose_sender_has_already_left_does_not_spend_the_credit(lab, cluster):
+    proxy = lab.proxy({LISTENER: {"retry.match": "unacknowledged"}})
+    sender = Sender(cluster)
+    with sender.unconfirmed(proxy.address, Record(b"once")) as first:
+        first.close()
+        sender.wait_until_stored(1)
+    sender.produce(proxy.address, Record(b"settled"))
+
+    # The request and the close then wait in the kernel together.
+    proxy.send_signal(signal.SIGSTOP)
+    with sender.connect(proxy.address) as second:
+        sender.send(second, Record(b"once"))
+    proxy.send_signal(signal.SIGCONT)
+    proxy.wait_for_log("absorbed 1 duplicate")
+
+    assert sender.produce(proxy.address, Record(b"once")).offset == 0
+
+
+def test_a_parked_fetch_does_not_hold_up_its_connections_first_write(lab, cluster):
+    proxy = lab.proxy({"proxy": {"threads": 8}})
+    idle = cluster.create_topic(replicas=[1])
+    for _ in range(3):
+        sender = Sender(cluster)
+        with sender.connect(proxy.broker_address(1)) as connection:
+            fetch = Writer().int32(-1).int32(600_000).int32(1).int32(1 << 20).int8(0).count(1)
+            connection.send(Api.FETCH, 4, fetch.string(idle).count(1).int32(0).int64(0).int32(1))
+            sender.send(connection, Record(b"behind"))
+            sender.wait_until_stored(1)

@@ -13,20 +13,21 @@ ROOT = Path(__file__).resolve().parents[2]
 SOURCES = [
     "protocol/**/*.c",
     "proxy/base/*.c",
-    "proxy/config/[cov]*.c",
+    "proxy/config/[cgov]*.c",
+    "proxy/group/*.c",
     "proxy/journal/*.c",
     "proxy/net/address.c",
     "proxy/produce/*.c",
     "proxy/retry/*.c",
-    "tests/sim/*.c",
+    "tests/sim/**/*.c",
 ]
-DO_IO = {"courier.c", "shipment.c", "store.c"}
+DO_IO = {"courier.c", "shipment.c", "store.c", "handle.c", "keeper.c", "transactor.c"}
 LIBRARIES = ["-lisal", "-lxxhash", "-llz4", "-lzstd", "-lz", "-lsnappy", "-pthread"]
 WRAPPED = ["journal_hold", "journal_release", "journal_append", "journal_mark"]
 SEEDS = 100_000
 
 # The rule: its file, the code that keeps it, what is put in its place, and the promise that breaks.
-RULES = {
+WRITE_RULES = {
     "a sequence that may be stored is not used again": (
         "produce/lane.c",
         "if (lane->flight.unknown)",
@@ -82,6 +83,108 @@ RULES = {
         "loss",
     ),
 }
+GATE_RULES = {
+    "a rebalance closes the gate": (
+        "group/gate.c",
+        "if (!may_carry_on(gate, member, speaker->generation))",
+        "if (false)",
+        "(duplicate|loss)",
+    ),
+    "a member that leaves or falls silent closes it": (
+        "group/gate.c",
+        "if (member->generation == gate->generation &&",
+        "if (false &&",
+        "duplicate",
+    ),
+    "it is closed at the start, and by a generation that it did not see begin": (
+        "group/gate.c",
+        "if (is_new ||",
+        "if (is_new) gate->generation = member->generation = speaker->generation; else if (",
+        "\\w+",
+    ),
+    "a failed transaction closes it": (
+        "group/transaction.c",
+        "if (operation != OPERATION_ABORT)",
+        "if (false)",
+        "loss",
+    ),
+    "a refused commit closes it": (
+        "group/transaction.c",
+        'gate_close(gate, "a commit was refused");',
+        "",
+        "\\w+",
+    ),
+    "a member that has to rejoin gets error 22": (
+        "group/gate.c",
+        "return member->generation != NO_GENERATION;",
+        "return true;",
+        "livelock",
+    ),
+    "a commit that moves an offset is refused while it is closed": (
+        "group/transaction.c",
+        "return gate->open && member &&",
+        "return member &&",
+        "\\w+",
+    ),
+    "a commit that moves nothing succeeds": (
+        "group/transaction.c",
+        "input->committed == partition->offset",
+        "gate->open && input->committed == partition->offset",
+        "livelock",
+    ),
+    "fetches are emptied while it is closed": (
+        "group/gate.c",
+        "return !hold;",
+        "return true;",
+        "\\w+",
+    ),
+    "fetches that were in flight are emptied too": (
+        "group/gate.c",
+        "if (closings != gate->closings)",
+        "if (false)",
+        "\\w+",
+    ),
+    "it opens only after a rejoin": ("group/gate.c", "return HOLD_REJOIN;", ";", "rewind"),
+    "it opens only after rewind.quiet": (
+        "group/gate.c",
+        "now - gate->stirred_at < gate->config->rewind_quiet",
+        "false",
+        "(duplicate|loss)",
+    ),
+    "outputs that came while it was closed are aborted first": (
+        "group/gate.c",
+        "gate_is_busy(gate) ? HOLD_ABORT : HOLD_NONE",
+        "(gate->doomed = false)",
+        "duplicate",
+    ),
+    "a partition must have been fetched from its committed offset": (
+        "group/transaction.c",
+        "&& input->rewound",
+        "",
+        "loss",
+    ),
+    "no record leaves before a first position is committed": (
+        "group/gate.c",
+        "return HOLD_OFFSET;",
+        ";",
+        "loss",
+    ),
+    "a closed gate's outputs are not committed at the timeout": (
+        "group/transaction.c",
+        "gate->open ? OPERATION_COMMIT : OPERATION_ABORT",
+        "OPERATION_COMMIT",
+        "duplicate",
+    ),
+    "outputs wait for their consumer": (
+        "group/gate.c",
+        "now - arrived < CONSUMER_WAIT",
+        "false",
+        "duplicate",
+    ),
+}
+RULES = {rule: ("writes", *how) for rule, how in WRITE_RULES.items()} | {
+    rule: ("groups", *how) for rule, how in GATE_RULES.items()
+}
 
 
 def compile_to(source, target):
@@ -89,9 +192,11 @@ def compile_to(source, target):
     return target
 
 
-def simulate(objects, program, first, count):
-    wraps = [f"-Wl,--wrap={name}" for name in WRAPPED]
-    run(["cc", *objects, *wraps, *LIBRARIES, "-o", program])
+def simulate(kind, objects, program, first, count):
+    """Links the simulator of that kind from compiled sources, and runs it."""
+    wraps = [f"-Wl,--wrap={name}" for name in WRAPPED if kind == "writes"]
+    ours = [o for source, o in objects.items() if source.parts[-3] != "sim" or kind in source.parts]
+    run(["cc", *ours, *wraps, *LIBRARIES, "-o", program])
     return subprocess.run([program, str(first), str(count)], capture_output=True, text=True)
 
 
@@ -106,23 +211,24 @@ def objects(tmp_path_factory):
 
 @pytest.mark.parametrize("rule", RULES)
 def test_the_simulator_catches_the_removal_of(rule, objects, tmp_path):
-    name, code, replacement, promise = RULES[rule]
+    kind, name, code, replacement, promise = RULES[rule]
     source = ROOT / "proxy" / name
     assert source.read_text().count(code) == 1
     mutant = tmp_path / source.name
     mutant.write_text(source.read_text().replace(code, replacement))
     mutated = {**objects, source: compile_to(mutant, tmp_path / "mutant.o")}
 
-    output = simulate(mutated.values(), tmp_path / "mutant", 1, SEEDS).stdout
+    output = simulate(kind, mutated, tmp_path / "mutant", 1, SEEDS).stdout
     found = re.search(rf"^seed (\d+) broke a promise: {promise}: .*", output)
     assert found, output
     # The seed replays the failure, and passes with the rule in place.
-    assert found[0] in simulate(mutated.values(), tmp_path / "mutant", found[1], 1).stdout
-    assert simulate(objects.values(), tmp_path / "sound", found[1], 1).returncode == 0
+    assert found[0] in simulate(kind, mutated, tmp_path / "mutant", found[1], 1).stdout
+    assert simulate(kind, objects, tmp_path / "sound", found[1], 1).returncode == 0
 
 
 @pytest.mark.long
-def test_a_million_seeds(objects, tmp_path, measured):
-    result = simulate(objects.values(), tmp_path / "sim", 1, 1_000_000)
+@pytest.mark.parametrize("kind", ["writes", "groups"])
+def test_a_million_seeds(kind, objects, tmp_path, measured):
+    result = simulate(kind, objects, tmp_path / "sim", 1, 1_000_000)
     assert result.returncode == 0, result.stdout
     measured("simulator", result.stdout)

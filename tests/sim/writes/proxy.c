@@ -4,7 +4,7 @@
 
 #include "proxy/produce/name.h"
 #include "proxy/produce/recovery.h"
-#include "tests/sim/sim.h"
+#include "tests/sim/writes/sim.h"
 
 #define JOURNAL_MAX_SIZE (128 * KIB)
 #define REQUEST_TIMEOUT SECOND
@@ -31,36 +31,36 @@ static struct {
 	size_t journal_size;
 	_Alignas(uint64_t) uint8_t image[JOURNAL_MAX_SIZE];
 	uint8_t image_at_death[JOURNAL_MAX_SIZE];
-} gate;
+} proxy;
 
 /* --- Dying. The code runs on to the end of the event, but nothing that it does gets out. --- */
 
 static void die(void)
 {
-	if (!gate.dying)
-		memcpy(gate.image_at_death, gate.image, gate.journal_size);
-	gate.dying = true;
+	if (!proxy.dying)
+		memcpy(proxy.image_at_death, proxy.image, proxy.journal_size);
+	proxy.dying = true;
 }
 
 static void count_write(void)
 {
-	if (gate.writes_to_live > 0 && --gate.writes_to_live == 0)
+	if (proxy.writes_to_live > 0 && --proxy.writes_to_live == 0)
 		die();
 }
 
-void gate_kill(int writes, bool spoil_journal)
+void proxy_kill(int writes, bool spoil_journal)
 {
-	if (!gate.running)
+	if (!proxy.running)
 		return;
-	gate.spoil_journal = spoil_journal;
-	gate.writes_to_live = writes;
+	proxy.spoil_journal = spoil_journal;
+	proxy.writes_to_live = writes;
 	if (writes == 0)
 		die();
 }
 
-void gate_spare(void *unused)
+void proxy_spare(void *unused)
 {
-	gate.writes_to_live = 0;
+	proxy.writes_to_live = 0;
 }
 
 __typeof__(journal_hold) __real_journal_hold, __wrap_journal_hold;
@@ -94,7 +94,7 @@ uint64_t __wrap_journal_append(struct journal *journal, msec time, struct span b
 void __wrap_journal_mark(struct journal *journal, uint64_t position)
 {
 	/* A success that is marked and never leaves is as good as lost on its way. */
-	gate.answering->lost_answer |= gate.writes_to_live > 0 && !gate.dying;
+	proxy.answering->lost_answer |= proxy.writes_to_live > 0 && !proxy.dying;
 	__real_journal_mark(journal, position);
 	count_write();
 }
@@ -124,14 +124,14 @@ static int32_t find_leader(void *self, const struct place *place, int16_t *error
 
 static void note_retry(void *self, const struct place *place, int16_t error)
 {
-	schedule(world.now + between(1, 30), refresh_leaders, self);
+	schedule(stage.now + between(1, 30), refresh_leaders, self);
 }
 
 static void give_producer_id(void *argument)
 {
 	struct seat *seat = argument;
 
-	if (gate.running && seat->asking_for_id)
+	if (proxy.running && seat->asking_for_id)
 		writer_set_producer_id(&seat->client.writer, ++world.next_producer_id);
 	seat->asking_for_id = false;
 }
@@ -141,45 +141,45 @@ static void want_producer_id(void *self)
 	struct seat *seat = self;
 
 	if (!seat->asking_for_id)
-		schedule(world.now + between(1, 30), give_producer_id, seat);
+		schedule(stage.now + between(1, 30), give_producer_id, seat);
 	seat->asking_for_id = true;
 }
 
 static void send_flights(void *self, int32_t broker, const struct lane *lanes)
 {
-	if (gate.dying)
+	if (proxy.dying)
 		return;
 
 	struct shipment *shipment = xcalloc(1, sizeof(*shipment));
 	*shipment = (struct shipment){
-	    .app = ((struct seat *)self)->app, .broker = broker, .process = gate.process};
+	    .app = ((struct seat *)self)->app, .broker = broker, .process = proxy.process};
 	LL_PREPEND2(world.shipments, shipment, next_made);
 	for (const struct lane *lane = lanes; lane; lane = lane->next) {
 		shipment->results[shipment->count] =
 		    (struct produced_partition){lane->place.partition, .log_append_time = -1};
 		sink_put(&shipment->batches[shipment->count++], lane->flight.payload.bytes,
 		         lane->flight.payload.len);
-		trace("gate sends %d records of app %d for partition %d as %d/%d/%d",
+		trace("proxy sends %d records of app %d for partition %d as %d/%d/%d",
 		      lane->flight.count, shipment->app->id, lane->place.partition,
 		      (int)lane->stamp.producer_id, lane->stamp.epoch, lane->stamp.sequence);
 	}
-	schedule(world.now + REQUEST_TIMEOUT, gate_shipment_failed, shipment);
+	schedule(stage.now + REQUEST_TIMEOUT, proxy_shipment_failed, shipment);
 	/* A request on a link that fails may be lost, or land long after its own retry. */
 	if (!fault_strikes(world.link_fault_rate / 2))
-		schedule(world.now + between(1, 12), cluster_receive, shipment);
+		schedule(stage.now + between(1, 12), cluster_receive, shipment);
 	else if (chance(50))
-		schedule(world.now + between(1, 4000), cluster_receive, shipment);
+		schedule(stage.now + between(1, 4000), cluster_receive, shipment);
 }
 
 static void end_shipment(struct shipment *shipment, const struct produce_response *response)
 {
-	if (!shipment->over && gate.running && shipment->process == gate.process)
-		writer_answered(&gate.seats[shipment->app->id].client.writer, shipment->broker,
-		                response, world.now);
+	if (!shipment->over && proxy.running && shipment->process == proxy.process)
+		writer_answered(&proxy.seats[shipment->app->id].client.writer, shipment->broker,
+		                response, stage.now);
 	shipment->over = true;
 }
 
-void gate_shipment_answered(void *argument)
+void proxy_shipment_answered(void *argument)
 {
 	struct shipment *shipment = argument;
 	struct produced_topic topic = {span_of(TOPIC), {shipment->results, shipment->count}};
@@ -187,7 +187,7 @@ void gate_shipment_answered(void *argument)
 	end_shipment(shipment, &(struct produce_response){{&topic, 1}, fault_strikes(1) ? 200 : 0});
 }
 
-void gate_shipment_failed(void *shipment)
+void proxy_shipment_failed(void *shipment)
 {
 	end_shipment(shipment, NULL);
 }
@@ -197,7 +197,7 @@ static void report_failure(void *self, struct span topic, int32_t partition,
 {
 	struct app *app = ((struct seat *)self)->app;
 
-	trace("gate fails a write of app %d with %d%s", app->id, outcome->error,
+	trace("proxy fails a write of app %d with %d%s", app->id, outcome->error,
 	      outcome->abandoned ? ", abandoned" : "");
 	app->abandoned |= outcome->abandoned;
 	app->write_failed = true;
@@ -212,7 +212,7 @@ static void report_degraded(void *self, const struct place *place, const char *w
 static void report_absorbed(void *self, const struct place *place, struct retry_rules rule,
                             const struct absorbed *absorbed)
 {
-	trace("gate absorbs %d records from offset %d by %s", absorbed->count,
+	trace("proxy absorbs %d records from offset %d by %s", absorbed->count,
 	      (int)absorbed->first_offset, match_level_names[rule.match]);
 	tallies[TALLY_BY_CREDIT + rule.match] += (uint64_t)absorbed->count;
 }
@@ -229,34 +229,34 @@ static msec downstream_arrival(struct connection *connection)
 
 static void close_connection(struct connection *connection)
 {
-	for (const struct request *request = connection->at_gate; request;
-	     request = request->next_at_gate)
-		ticket_release(request->ticket, world.now);
+	for (const struct request *request = connection->at_proxy; request;
+	     request = request->next_at_proxy)
+		ticket_release(request->ticket, stage.now);
 	if (connection->origin)
 		origin_close(connection->origin);
-	connection->at_gate = NULL;
+	connection->at_proxy = NULL;
 	connection->origin = NULL;
 }
 
-void gate_accept(void *argument)
+void proxy_accept(void *argument)
 {
 	struct connection *connection = argument;
 	struct app *app = connection->app;
-	struct origin_setup setup = {&gate.config->listeners.items[app->id], connection->id,
-	                             world.now, wake};
+	struct origin_setup setup = {&proxy.config->listeners.items[app->id], connection->id,
+	                             stage.now, wake};
 
-	if (gate.running)
-		connection->origin = origin_open(&gate.seats[app->id].client, &setup, world.now);
+	if (proxy.running)
+		connection->origin = origin_open(&proxy.seats[app->id].client, &setup, stage.now);
 	else
 		schedule(downstream_arrival(connection), app_sees_close, connection);
 }
 
-void gate_sees_close(void *argument)
+void proxy_sees_close(void *argument)
 {
 	struct connection *connection = argument;
 
 	if (connection->origin && !connection->severed) {
-		trace("gate sees connection %d close", (int)connection->id);
+		trace("proxy sees connection %d close", (int)connection->id);
 		close_connection(connection);
 	}
 }
@@ -283,12 +283,12 @@ static struct ticket *open_ticket(const struct request *request)
 	}
 
 	struct ticket *ticket =
-	    ticket_open(request->connection->origin, &produce, frame, world.now, world.now);
+	    ticket_open(request->connection->origin, &produce, frame, stage.now, stage.now);
 	buffer_release(frame);
 	return ticket;
 }
 
-void gate_request(void *argument)
+void proxy_request(void *argument)
 {
 	struct request *request = argument;
 	struct connection *connection = request->connection;
@@ -298,20 +298,20 @@ void gate_request(void *argument)
 		app->dropped_unread = true;
 		return;
 	}
-	trace("gate reads the request of %d on connection %d", (int)(request->sent_at - START_TIME),
-	      (int)connection->id);
+	trace("proxy reads the request of %d on connection %d",
+	      (int)(request->sent_at - START_TIME), (int)connection->id);
 	for (int i = 0; i < request->count; i++) {
 		struct app_record *record = &app->records[request->records[i]];
 
 		record->arrival = record->arrival ? record->arrival : ++world.arrivals;
 	}
-	connection->last_read = world.now;
+	connection->last_read = stage.now;
 	request->ticket = open_ticket(request);
 	if (app->style->no_acks) {
-		ticket_release(request->ticket, world.now);
+		ticket_release(request->ticket, stage.now);
 		return;
 	}
-	LL_APPEND2(connection->at_gate, request, next_at_gate);
+	LL_APPEND2(connection->at_proxy, request, next_at_proxy);
 	schedule(request->ticket->deadline, wake, NULL);
 }
 
@@ -319,85 +319,85 @@ static void give_answers(struct connection *connection)
 {
 	struct request *request;
 
-	gate.answering = connection->app;
-	while ((request = connection->at_gate) && ticket_is_due(request->ticket, world.now) &&
-	       !gate.dying) {
-		EACH(result, ticket_conclude(request->ticket, world.now)->topics.items->partitions)
+	proxy.answering = connection->app;
+	while ((request = connection->at_proxy) && ticket_is_due(request->ticket, stage.now) &&
+	       !proxy.dying) {
+		EACH(result, ticket_conclude(request->ticket, stage.now)->topics.items->partitions)
 			request->results[result->index] = *result;
-		ticket_release(request->ticket, world.now);
-		connection->at_gate = request->next_at_gate;
-		if (!gate.dying)
+		ticket_release(request->ticket, stage.now);
+		connection->at_proxy = request->next_at_proxy;
+		if (!proxy.dying)
 			schedule(downstream_arrival(connection), app_answered, request);
 	}
 }
 
 /* --- The process --- */
 
-void gate_configure(void)
+void proxy_configure(void)
 {
-	struct proxy_config *proxy;
+	struct proxy_config *settings;
 
-	gate.config = config_new();
-	gate.boots = gate.process = 0;
-	gate.journal_size = chance(30) ? JOURNAL_MIN_SIZE : JOURNAL_MAX_SIZE;
-	memset(gate.image, 0, KIB);
+	proxy.config = config_new();
+	proxy.boots = proxy.process = 0;
+	proxy.journal_size = chance(30) ? JOURNAL_MIN_SIZE : JOURNAL_MAX_SIZE;
+	memset(proxy.image, 0, KIB);
 	memory_set_limit(chance(5) ? 48 * KIB : 256 * MIB);
-	proxy = &gate.config->proxy;
-	proxy->answer_timeout = 2500;
-	proxy->delivery_timeout = 15 * SECOND;
-	proxy->retry_window = 2 * MINUTE;
+	settings = &proxy.config->proxy;
+	settings->answer_timeout = 2500;
+	settings->delivery_timeout = 15 * SECOND;
+	settings->retry_window = 2 * MINUTE;
 	for (int i = 0; i < world.app_count; i++) {
 		const char name[] = {(char)('a' + i), '\0'};
 
-		config_section(gate.config, SECTION_LISTENER, name);
-		gate.config->listeners.items[i].retry_match = (int)world.apps[i].level;
+		config_section(proxy.config, SECTION_LISTENER, name);
+		proxy.config->listeners.items[i].retry_match = (int)world.apps[i].level;
 	}
 }
 
 static struct client *client_named(void *owner, struct span name)
 {
-	return &gate.seats[client_name_id(name).data[0] - 'a'].client;
+	return &proxy.seats[client_name_id(name).data[0] - 'a'].client;
 }
 
 static void seat_apps(void)
 {
 	for (int i = 0; i < world.app_count; i++) {
-		struct seat *seat = &gate.seats[i];
-		struct span id = span_of(gate.config->listeners.items[i].section.name);
+		struct seat *seat = &proxy.seats[i];
+		struct span id = span_of(proxy.config->listeners.items[i].section.name);
 
 		*seat = (struct seat){.app = &world.apps[i], .step_at = NEVER};
 		seat->name = client_name_make(&seat->storage, &in6addr_loopback, "", id);
 		refresh_leaders(seat);
 		client_init(&seat->client,
-		            (struct client_setup){gate.config, &io, &reports, seat, seat->name,
-		                                  &gate.shelf, &gate.journal});
+		            (struct client_setup){proxy.config, &io, &reports, seat, seat->name,
+		                                  &proxy.shelf, &proxy.journal});
 	}
 }
 
-void gate_start(void *unused)
+void proxy_start(void *unused)
 {
-	struct journal_identity identity = {.seed = world.seed};
+	struct journal_identity identity = {.seed = stage.seed};
 	struct journal_survey survey;
 
-	snprintf(identity.boot, sizeof(identity.boot), "boot %d", gate.boots);
-	journal_survey((struct span){gate.image, gate.journal_size}, identity.boot,
-	               world.now - gate.config->proxy.retry_window, &survey);
+	snprintf(identity.boot, sizeof(identity.boot), "boot %d", proxy.boots);
+	journal_survey((struct span){proxy.image, proxy.journal_size}, identity.boot,
+	               stage.now - proxy.config->proxy.retry_window, &survey);
 	if (survey.condition == JOURNAL_SOUND)
-		journal_resume(&gate.journal, gate.image, gate.journal_size, &survey);
+		journal_resume(&proxy.journal, proxy.image, proxy.journal_size, &survey);
 	else
-		journal_create(&gate.journal, gate.image, gate.journal_size, &identity);
+		journal_create(&proxy.journal, proxy.image, proxy.journal_size, &identity);
 	if (survey.condition != JOURNAL_SOUND && world.crashed && !world.forgot)
 		broken("a kill has damaged the journal: %s", survey.problem.text);
-	shelf_init(&gate.shelf, &gate.config->proxy, identity.seed);
+	shelf_init(&proxy.shelf, &proxy.config->proxy, identity.seed);
 	seat_apps();
 
-	struct recovered found = recover(&gate.journal, &survey, client_named, NULL, world.now);
-	trace("gate starts with %zu flights, %zu credits, %zu answered", found.flights,
+	struct recovered found = recover(&proxy.journal, &survey, client_named, NULL, stage.now);
+	trace("proxy starts with %zu flights, %zu credits, %zu answered", found.flights,
 	      found.credits, found.answered);
 	tallies[TALLY_RESENT] += found.flights;
 	journal_survey_free(&survey);
-	gate.process++;
-	gate.running = true;
+	proxy.process++;
+	proxy.running = true;
 }
 
 static void stop(void)
@@ -409,10 +409,10 @@ static void stop(void)
 		close_connection(connection);
 	}
 	for (int i = 0; i < world.app_count; i++)
-		client_free(&gate.seats[i].client, world.now);
-	journal_close(&gate.journal);
-	gate.running = gate.dying = false;
-	gate.writes_to_live = 0;
+		client_free(&proxy.seats[i].client, stage.now);
+	journal_close(&proxy.journal);
+	proxy.running = proxy.dying = false;
+	proxy.writes_to_live = 0;
 }
 
 /* A reboot brings back an older state of the file; other damage hits a byte that is in use. */
@@ -420,43 +420,43 @@ static void spoil_journal(size_t ring_at, size_t ring_used)
 {
 	world.forgot = true;
 	if (chance(50)) {
-		gate.boots++;
+		proxy.boots++;
 		for (size_t at = ring_at; at < ring_at + ring_used; at += sizeof(uint32_t)) {
-			if (memcmp(gate.image + at, "done", sizeof(uint32_t)) == 0 && chance(50))
-				mempcpy(gate.image + at, "open", sizeof(uint32_t));
+			if (memcmp(proxy.image + at, "done", sizeof(uint32_t)) == 0 && chance(50))
+				mempcpy(proxy.image + at, "open", sizeof(uint32_t));
 		}
 	} else {
-		gate.image[ring_at + (size_t)between(0, (int)ring_used)] ^=
+		proxy.image[ring_at + (size_t)between(0, (int)ring_used)] ^=
 		    (uint8_t)between(1, UINT8_MAX);
 	}
 }
 
 static void crash(void)
 {
-	size_t ring_at = (size_t)(gate.journal.ring - gate.image);
+	size_t ring_at = (size_t)(proxy.journal.ring - proxy.image);
 	size_t ring_used =
-	    MIN(gate.journal.head - gate.journal.ring_size, gate.journal.ring_size - 1);
+	    MIN(proxy.journal.head - proxy.journal.ring_size, proxy.journal.ring_size - 1);
 
-	trace("gate is killed%s", gate.spoil_journal ? ", and its journal spoilt" : "");
+	trace("proxy is killed%s", proxy.spoil_journal ? ", and its journal spoilt" : "");
 	world.crashed = true;
-	world.forgot |= gate.journal.tail != gate.journal.ring_size;
+	world.forgot |= proxy.journal.tail != proxy.journal.ring_size;
 	tallies[TALLY_CRASHES]++;
 	stop();
-	memcpy(gate.image, gate.image_at_death, gate.journal_size);
-	if (gate.spoil_journal)
+	memcpy(proxy.image, proxy.image_at_death, proxy.journal_size);
+	if (proxy.spoil_journal)
 		spoil_journal(ring_at, ring_used);
-	promises_note_crash((struct span){gate.image, gate.journal_size});
-	schedule(world.now + between(1, 1500), gate_start, NULL);
+	promises_note_crash((struct span){proxy.image, proxy.journal_size});
+	schedule(stage.now + between(1, 1500), proxy_start, NULL);
 }
 
-void gate_after_event(void)
+void proxy_after_event(void)
 {
-	if (!gate.running)
+	if (!proxy.running)
 		return;
-	for (struct seat *seat = gate.seats; seat < gate.seats + world.app_count; seat++) {
-		msec due = writer_step(&seat->client.writer, world.now);
+	for (struct seat *seat = proxy.seats; seat < proxy.seats + world.app_count; seat++) {
+		msec due = writer_step(&seat->client.writer, stage.now);
 
-		if (due < seat->step_at || seat->step_at <= world.now) {
+		if (due < seat->step_at || seat->step_at <= stage.now) {
 			seat->step_at = due;
 			schedule(due, wake, NULL);
 		}
@@ -464,26 +464,26 @@ void gate_after_event(void)
 	for (struct connection *connection = world.connections; connection;
 	     connection = connection->next_made)
 		give_answers(connection);
-	world.forgot |= gate.shelf.evicted_answered + gate.shelf.evicted_credits > 0;
-	if (gate.shelf.size > memory_size(POOL_TABLES))
-		broken("bounds: the ledger holds %zu bytes", gate.shelf.size);
-	if (gate.dying)
+	world.forgot |= proxy.shelf.evicted_answered + proxy.shelf.evicted_credits > 0;
+	if (proxy.shelf.size > memory_size(POOL_TABLES))
+		broken("bounds: the ledger holds %zu bytes", proxy.shelf.size);
+	if (proxy.dying)
 		crash();
 }
 
-void gate_finish(void)
+void proxy_finish(void)
 {
-	if (!gate.running)
+	if (!proxy.running)
 		abort();
-	shelf_tidy(&gate.shelf, world.now + gate.config->proxy.retry_window + 1);
-	for (const struct seat *seat = gate.seats; seat < gate.seats + world.app_count; seat++) {
+	shelf_tidy(&proxy.shelf, stage.now + proxy.config->proxy.retry_window + 1);
+	for (const struct seat *seat = proxy.seats; seat < proxy.seats + world.app_count; seat++) {
 		if (writer_busy(&seat->client.writer) || seat->client.ledger.runs ||
-		    gate.journal.blocks_used)
-			broken("settling: the gate still holds work or records of app %d",
+		    proxy.journal.blocks_used)
+			broken("settling: the proxy still holds work or records of app %d",
 			       seat->app->id);
 	}
 	stop();
-	config_free(gate.config);
+	config_free(proxy.config);
 	if (memory_used(POOL_REQUESTS) + memory_used(POOL_TABLES) > 0)
 		broken("bounds: memory is still charged after everything was freed");
 }

@@ -1,5 +1,5 @@
 /* Each seed picks some kinds of fault, so that most runs leave the strictest promises in force. */
-#include "tests/sim/sim.h"
+#include "tests/sim/writes/sim.h"
 
 static struct partition *some_partition(void)
 {
@@ -26,26 +26,26 @@ static void restart_leader(void *unused)
 	partition->leader = -1;
 	cluster_restart(partition);
 	cluster_expire_state();
-	schedule(world.now + (chance(70) ? between(0, 500) : between(0, 9000)), elect_leader,
+	schedule(stage.now + (chance(70) ? between(0, 500) : between(0, 9000)), elect_leader,
 	         partition);
 }
 
 static void stall_broker(void *unused)
 {
 	trace("fault: a broker stalls");
-	world.stalled_until[between(0, BROKERS - 1)] = world.now + between(100, 9000);
+	world.stalled_until[between(0, BROKERS - 1)] = stage.now + between(100, 9000);
 }
 
 static void stall_broker_for_long(void *unused)
 {
 	trace("fault: a broker stalls past delivery.timeout");
-	world.stalled_until[between(0, BROKERS - 1)] = world.now + between(14000, 25000);
+	world.stalled_until[between(0, BROKERS - 1)] = stage.now + between(14000, 25000);
 }
 
 static void deny_topic(void *unused)
 {
 	trace("fault: an ACL is withdrawn for a while");
-	some_partition()->denied_until = world.now + between(1, 1500);
+	some_partition()->denied_until = stage.now + between(1, 1500);
 }
 
 static void reset_connection(void *unused)
@@ -56,7 +56,7 @@ static void reset_connection(void *unused)
 		return;
 	trace("fault: connection %d is reset", (int)connection->id);
 	connection->deaf = true;
-	schedule(world.now + between(0, 10), app_sees_close, connection);
+	schedule(stage.now + between(0, 10), app_sees_close, connection);
 }
 
 static void silence_connection(void *unused)
@@ -82,14 +82,14 @@ static void delay_requests(void *unused)
 	delay(&connection->up_clear_at, between(1000, 6000));
 }
 
-static void kill_gate(void *unused)
+static void kill_proxy(void *unused)
 {
-	gate_kill(chance(30) ? 0 : between(1, 12), false);
+	proxy_kill(chance(30) ? 0 : between(1, 12), false);
 }
 
-static void kill_gate_and_journal(void *unused)
+static void kill_proxy_and_journal(void *unused)
 {
-	gate_kill(chance(30) ? 0 : between(1, 12), true);
+	proxy_kill(chance(30) ? 0 : between(1, 12), true);
 }
 
 void faults_plan(void)
@@ -100,16 +100,16 @@ void faults_plan(void)
 	} kinds[] = {
 	    {restart_leader, 50}, {stall_broker, 50},     {stall_broker_for_long, 8},
 	    {deny_topic, 10},     {reset_connection, 35}, {silence_connection, 25},
-	    {delay_requests, 25}, {kill_gate, 45},        {kill_gate_and_journal, 10},
+	    {delay_requests, 25}, {kill_proxy, 45},       {kill_proxy_and_journal, 10},
 	};
 	int span = chance(50) ? 1500 : 8000;
 
-	world.faults_end = world.now + span;
+	stage.faults_end = stage.now + span;
 	world.link_fault_rate = chance(50) ? between(0, 30) : 0;
 	world.error_rate = chance(50) ? between(0, 30) : 0;
 	for (size_t i = 0; i < COUNT_OF(kinds); i++) {
 		for (int left = chance(kinds[i].percent) ? between(1, 4) : 0; left > 0; left--)
-			schedule(world.now + between(0, span), kinds[i].strike, NULL);
+			schedule(stage.now + between(0, span), kinds[i].strike, NULL);
 	}
-	schedule(world.faults_end + 30 * SECOND, gate_spare, NULL);
+	schedule(stage.faults_end + 30 * SECOND, proxy_spare, NULL);
 }

@@ -2,15 +2,15 @@
  * A deterministic simulator. The production client (writer, ledger and journal) runs between model
  * apps and a model cluster, on a clock and a network that one seed decides.
  *
- *   app.c --connections--> gate.c, around the production code --links--> cluster.c
+ *   app.c --connections--> proxy.c, around the production code --links--> cluster.c
  *   faults.c disturbs all three for a while; promises.c judges what is left.
  */
-#ifndef TESTS_SIM_SIM_H
-#define TESTS_SIM_SIM_H
+#ifndef TESTS_SIM_WRITES_SIM_H
+#define TESTS_SIM_WRITES_SIM_H
 
 #include "protocol/errors.h"
 #include "proxy/produce/client.h"
-#include "tests/random.h"
+#include "tests/sim/stage.h"
 
 #define APPS_MAX 3
 #define PARTITIONS_MAX 3
@@ -18,7 +18,6 @@
 #define RECORDS_MAX 48
 #define LOG_MAX 8192
 #define TOPIC "topic"
-#define START_TIME ((msec)1700000000000)
 
 /* How a kind of client library retries. */
 struct style {
@@ -92,7 +91,7 @@ struct request {
 	bool given_up;
 	struct ticket *ticket;
 	struct produced_partition results[PARTITIONS_MAX];
-	struct request *next_at_app, *next_at_gate, *next_made;
+	struct request *next_at_app, *next_at_proxy, *next_made;
 };
 
 struct connection {
@@ -102,7 +101,7 @@ struct connection {
 	bool deaf;    /* answers are lost */
 	bool severed; /* nothing more gets through, not even the close */
 	msec up_clear_at, down_clear_at, last_read;
-	struct request *awaited, *at_gate;
+	struct request *awaited, *at_proxy;
 	struct origin *origin;
 	struct connection *next_made;
 };
@@ -142,11 +141,6 @@ struct shipment {
 };
 
 struct world {
-	uint64_t seed;
-	struct random random;
-	bool verbose, failed;
-	msec now, faults_end;
-
 	int app_count, partition_count;
 	struct app apps[APPS_MAX];
 
@@ -180,18 +174,9 @@ enum tally {
 	TALLY_APPS_EXACT,
 	TALLY_COUNT,
 };
-extern uint64_t tallies[TALLY_COUNT];
 
 /* world.c */
-void world_run(uint64_t seed, bool verbose);
-void schedule(msec at, void (*happen)(void *), void *argument);
-/* When something that is sent now arrives, which is never before what was sent earlier. */
-msec delay(msec *clear_at, int latency);
-int between(int low, int high);
-bool chance(int percent);
-bool fault_strikes(int percent);
-void trace(const char *format, ...) PRINTF(1);
-void broken(const char *format, ...) PRINTF(1);
+void world_run(void);
 
 /* app.c */
 void app_init(struct app *app, int id);
@@ -201,20 +186,20 @@ void app_answered(void *argument);   /* a request */
 void app_sees_close(void *argument); /* a connection */
 bool app_is_done(const struct app *app);
 
-/* gate.c */
-void gate_configure(void);
-void gate_start(void *unused);
+/* proxy.c */
+void proxy_configure(void);
+void proxy_start(void *unused);
 /* Kills it now or, with `writes`, after that many more writes to the journal. */
-void gate_kill(int writes, bool spoil_journal);
+void proxy_kill(int writes, bool spoil_journal);
 /* Withdraws a kill that is still waiting for its writes. */
-void gate_spare(void *unused);
-void gate_after_event(void);
-void gate_finish(void);
-void gate_accept(void *argument);            /* a connection */
-void gate_request(void *argument);           /* a request */
-void gate_sees_close(void *argument);        /* a connection */
-void gate_shipment_answered(void *argument); /* a shipment */
-void gate_shipment_failed(void *shipment);
+void proxy_spare(void *unused);
+void proxy_after_event(void);
+void proxy_finish(void);
+void proxy_accept(void *argument);            /* a connection */
+void proxy_request(void *argument);           /* a request */
+void proxy_sees_close(void *argument);        /* a connection */
+void proxy_shipment_answered(void *argument); /* a shipment */
+void proxy_shipment_failed(void *shipment);
 
 /* cluster.c */
 void cluster_init(void);

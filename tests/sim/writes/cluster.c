@@ -1,5 +1,5 @@
 /* Brokers that check sequences as Kafka does, and fail as it does. */
-#include "tests/sim/sim.h"
+#include "tests/sim/writes/sim.h"
 
 #define STATE_EXPIRY (24 * HOUR)
 
@@ -26,7 +26,7 @@ void cluster_expire_state(void)
 	for (struct partition *partition = partitions;
 	     partition < partitions + world.partition_count; partition++) {
 		for (int i = partition->producer_count - 1; i >= 0; i--) {
-			if (world.now - partition->producers[i].timestamp >= STATE_EXPIRY)
+			if (stage.now - partition->producers[i].timestamp >= STATE_EXPIRY)
 				partition->producers[i] =
 				    partition->producers[--partition->producer_count];
 		}
@@ -136,7 +136,7 @@ static int16_t produce(const struct shipment *shipment, struct span bytes,
 		broken("a batch is malformed, or has no producer ID");
 		return ERR_CORRUPT_MESSAGE;
 	}
-	if (world.now < partition->denied_until)
+	if (stage.now < partition->denied_until)
 		return ERR_TOPIC_AUTHORIZATION_FAILED;
 	if (partition->leader != shipment->broker)
 		return ERR_NOT_LEADER_OR_FOLLOWER;
@@ -157,7 +157,7 @@ void cluster_receive(void *argument)
 {
 	struct shipment *shipment = argument;
 
-	if (world.now < world.stalled_until[shipment->broker]) {
+	if (stage.now < world.stalled_until[shipment->broker]) {
 		/* Requests of several connections resume in any order. */
 		schedule(world.stalled_until[shipment->broker] + between(0, 20), cluster_receive,
 		         shipment);
@@ -172,7 +172,7 @@ void cluster_receive(void *argument)
 		      result->index);
 	}
 	if (!fault_strikes(world.link_fault_rate))
-		schedule(world.now + between(1, 12), gate_shipment_answered, shipment);
+		schedule(stage.now + between(1, 12), proxy_shipment_answered, shipment);
 	else if (chance(70))
-		schedule(world.now + between(1, 12), gate_shipment_failed, shipment);
+		schedule(stage.now + between(1, 12), proxy_shipment_failed, shipment);
 }

@@ -3,7 +3,7 @@
 #include <utlist.h>
 
 #include "protocol/message_set.h"
-#include "tests/sim/sim.h"
+#include "tests/sim/writes/sim.h"
 
 #define FOR_EVER 1000
 #define BACKOFF 100
@@ -53,7 +53,7 @@ void app_init(struct app *app, int id)
 	app->timeout = chance(50) ? 1500 : 4000;
 	app->total = chance(20) ? between(1, 4) : between(1, RECORDS_MAX);
 	app->connection_count = between(1, world.partition_count);
-	app->next_record_at = world.now + between(1, 100);
+	app->next_record_at = stage.now + between(1, 100);
 	trace("app %d is like %s: payload %d, level %s, keyed %d, %d records", id, app->style->name,
 	      app->payload, match_level_names[app->level], app->keyed, app->total);
 	tick_at(app, app->next_record_at);
@@ -82,7 +82,7 @@ static msec stamp(const struct app *app)
 		return NO_TIMESTAMP;
 	if (app->fixed_timestamp)
 		return START_TIME + 1;
-	return world.now - (app->backdated ? 48 * HOUR : 0);
+	return stage.now - (app->backdated ? 48 * HOUR : 0);
 }
 
 /* An app that switches one key waits for each outcome, or it could not know the key's state. */
@@ -99,9 +99,9 @@ static void make_record(struct app *app)
 	    .rank = ++app->ranks,
 	    .poison = app->payload == PAYLOAD_UNIQUE && between(0, 299) == 0,
 	    .timestamp = stamp(app),
-	    .not_before = world.now + (chance(50) ? between(0, 20) : 0),
+	    .not_before = stage.now + (chance(50) ? between(0, 20) : 0),
 	    .offset = -1};
-	app->next_record_at = world.now + (chance(75) ? between(1, 5) : between(1, 1200));
+	app->next_record_at = stage.now + (chance(75) ? between(1, 5) : between(1, 1200));
 	tallies[TALLY_RECORDS]++;
 }
 
@@ -111,7 +111,7 @@ static void requeue(struct app *app, struct app_record *record, bool retriable)
 
 	record->state =
 	    retriable && record->attempts <= style->retries ? RECORD_QUEUED : RECORD_FAILED;
-	record->not_before = world.now + BACKOFF;
+	record->not_before = stage.now + BACKOFF;
 	tick_at(app, record->not_before);
 	if (style->goes_last)
 		record->rank = ++app->ranks;
@@ -147,22 +147,22 @@ void app_sees_close(void *argument)
 		return;
 	trace("app %d closes connection %d", app->id, (int)connection->id);
 	connection->app_closed = true;
-	app->overtaken |= connection->up_clear_at > world.now + 3 ||
-	                  (connection->severed && world.now - connection->last_read < SECOND);
+	app->overtaken |= connection->up_clear_at > stage.now + 3 ||
+	                  (connection->severed && stage.now - connection->last_read < SECOND);
 	while (connection->awaited) {
 		/* Until the close comes, the proxy has every reason to think that its answer will
 		 * be read. */
 		app->close_unseen |=
 		    connection->severed ||
-		    connection->up_clear_at > MAX(connection->awaited->arrives, world.now) + 20;
+		    connection->up_clear_at > MAX(connection->awaited->arrives, stage.now) + 20;
 		give_up(connection->awaited);
 	}
 	for (int i = 0; i < app->connection_count; i++) {
 		if (app->connections[i] == connection)
 			app->connections[i] = NULL;
 	}
-	schedule(upstream_arrival(connection), gate_sees_close, connection);
-	tick_at(app, world.now + BACKOFF);
+	schedule(upstream_arrival(connection), proxy_sees_close, connection);
+	tick_at(app, stage.now + BACKOFF);
 }
 
 void app_answered(void *argument)
@@ -188,7 +188,7 @@ void app_answered(void *argument)
 	      (int)(request->sent_at - START_TIME));
 	if (!lost)
 		LL_DELETE2(request->connection->awaited, request, next_at_app);
-	tick_at(app, world.now);
+	tick_at(app, stage.now);
 }
 
 /* The first in the partition's queue, if it may go now. */
@@ -202,9 +202,9 @@ static struct app_record *next_to_send(struct app *app, int partition)
 		    (!first || record->rank < first->rank))
 			first = record;
 	}
-	if (first && first->not_before > world.now)
+	if (first && first->not_before > stage.now)
 		tick_at(app, first->not_before);
-	return first && first->not_before <= world.now ? first : NULL;
+	return first && first->not_before <= stage.now ? first : NULL;
 }
 
 static void encode(const struct app *app, int index, struct batch_builder *builder,
@@ -245,14 +245,14 @@ static void fill_batch(struct app *app, struct request *request, int partition)
 		request->batches[partition] = batch_builder_finish(&builder, app->codec);
 }
 
-static struct connection *connect_to_gate(struct app *app)
+static struct connection *connect_to_proxy(struct app *app)
 {
 	struct connection *connection = xcalloc(1, sizeof(*connection));
 
 	connection->app = app;
 	connection->id = ++world.connections_made;
 	LL_PREPEND2(world.connections, connection, next_made);
-	schedule(upstream_arrival(connection), gate_accept, connection);
+	schedule(upstream_arrival(connection), proxy_accept, connection);
 	trace("app %d opens connection %d", app->id, (int)connection->id);
 	return connection;
 }
@@ -260,7 +260,7 @@ static struct connection *connect_to_gate(struct app *app)
 static bool send_request(struct app *app, int slot)
 {
 	struct connection **connection = &app->connections[slot];
-	struct request draft = {.sent_at = world.now}, *request;
+	struct request draft = {.sent_at = stage.now}, *request;
 	int open = 0;
 
 	if (*connection)
@@ -271,12 +271,12 @@ static bool send_request(struct app *app, int slot)
 	if (draft.count == 0)
 		return false;
 	if (!*connection)
-		*connection = connect_to_gate(app);
+		*connection = connect_to_proxy(app);
 	draft.connection = *connection;
 	request = memcpy(xcalloc(1, sizeof(draft)), &draft, sizeof(draft));
 	LL_PREPEND2(world.requests, request, next_made);
 	request->arrives = upstream_arrival(*connection);
-	schedule(request->arrives, gate_request, request);
+	schedule(request->arrives, proxy_request, request);
 	for (int i = 0; app->style->no_acks && i < request->count; i++)
 		app->records[request->records[i]].state = RECORD_ACKNOWLEDGED;
 	if (!app->style->no_acks)
@@ -290,7 +290,7 @@ static void watch_timeouts(struct app *app, struct connection *connection)
 	msec timeout = app->style->never_times_out ? 20 * SECOND : app->timeout;
 
 	while (connection && connection->awaited) {
-		if (world.now < connection->awaited->sent_at + timeout) {
+		if (stage.now < connection->awaited->sent_at + timeout) {
 			tick_at(app, connection->awaited->sent_at + timeout);
 			return;
 		}
@@ -306,10 +306,10 @@ static void tick(void *argument)
 {
 	struct app *app = argument;
 
-	if (app->tick_at != world.now)
+	if (app->tick_at != stage.now)
 		return;
 	app->tick_at = NEVER;
-	if (world.now >= app->next_record_at && may_make_record(app))
+	if (stage.now >= app->next_record_at && may_make_record(app))
 		make_record(app);
 	for (int slot = 0; slot < app->connection_count; slot++) {
 		watch_timeouts(app, app->connections[slot]);
@@ -318,7 +318,7 @@ static void tick(void *argument)
 		watch_timeouts(app, app->connections[slot]);
 	}
 	if (may_make_record(app))
-		tick_at(app, MAX(app->next_record_at, world.now + 1));
+		tick_at(app, MAX(app->next_record_at, stage.now + 1));
 }
 
 bool app_is_done(const struct app *app)

@@ -1,0 +1,342 @@
+/* A copier that polls, sends, flushes and commits, on a library with one of several habits. */
+#include "tests/sim/groups/sim.h"
+
+#define HEARTBEAT_INTERVAL 700
+#define BACKOFF 100
+
+static void tick(void *argument);
+
+static void tick_at(struct app *app, msec at)
+{
+	if (at < app->tick_at)
+		schedule(app->tick_at = at, tick, app);
+}
+
+/* Whether the moment has come. If not, the app is woken for it. */
+static bool is_time(struct app *app, msec at)
+{
+	if (stage.now < at)
+		tick_at(app, at);
+	return stage.now >= at;
+}
+
+static struct call *send_call(struct app *app, enum call_kind kind)
+{
+	struct call *call = call_new(kind, &world.links[app->proxy][app->host]);
+
+	call->app = app;
+	call->life = app->life;
+	call->member = app->member;
+	call->generation = app->generation;
+	call->epoch = app->epoch;
+	schedule(stage.now + between(1, 8), proxy_receive, call);
+	return call;
+}
+
+/* --- The library --- */
+
+/* Java keeps what it has prefetched, and uses it if it finds itself at that offset again. */
+static void give_up(struct app *app, int partition)
+{
+	app->owns[partition] = false;
+	app->positions[partition] = -1;
+	if (world.style->background)
+		app->buffer_from[partition] = app->buffer_to[partition] = 0;
+}
+
+static void give_up_all(struct app *app)
+{
+	for (int p = 0; p < world.partition_count; p++)
+		give_up(app, p);
+	app->epoch++;
+}
+
+static void take_group_error(struct app *app, const struct call *call)
+{
+	if (call->error == ERR_NETWORK_EXCEPTION ||
+	    call->error == ERR_COORDINATOR_LOAD_IN_PROGRESS ||
+	    call->generation != app->generation || call->member != app->member)
+		return;
+	app->must_join = true;
+	if (call->error == ERR_REBALANCE_IN_PROGRESS)
+		return;
+	app->generation = -1;
+	if (call->error == ERR_UNKNOWN_MEMBER_ID || !world.style->background)
+		app->member = 0;
+}
+
+static void join(struct app *app)
+{
+	if (!app->must_join || app->joining || !is_time(app, app->join_at))
+		return;
+	if (!world.style->cooperative || app->generation < 0)
+		give_up_all(app);
+	trace("app %d joins", app->id);
+	app->must_join = false;
+	app->joining = true;
+	send_call(app, CALL_JOIN);
+}
+
+static void take_offsets(struct app *app, const struct call *call)
+{
+	for (int p = 0; p < world.partition_count; p++) {
+		if (!app->owns[p] || app->positions[p] >= 0)
+			continue;
+		app->positions[p] = call->offsets[p] >= 0    ? call->offsets[p]
+		                    : world.starts_at_latest ? kafka_log_end(p)
+		                                             : 0;
+		trace("app %d resumes partition %d at %d", app->id, p, app->positions[p]);
+	}
+	app->joining = false;
+}
+
+static void go_on_joining(struct app *app, const struct call *call)
+{
+	if (call->error) {
+		app->joining = false;
+		app->must_join = true;
+		app->join_at = stage.now + BACKOFF;
+		if (call->error != ERR_NETWORK_EXCEPTION &&
+		    call->error != ERR_REBALANCE_IN_PROGRESS)
+			app->generation = -1;
+		if (call->error == ERR_UNKNOWN_MEMBER_ID)
+			app->member = 0;
+	} else if (call->kind == CALL_JOIN) {
+		app->member = call->member;
+		app->generation = call->generation;
+		send_call(app, CALL_SYNC);
+	} else if (call->kind == CALL_SYNC) {
+		for (int p = 0; p < world.partition_count; p++) {
+			if (!(app->owns[p] = call->assigned[p]))
+				give_up(app, p);
+		}
+		send_call(app, CALL_OFFSETS);
+	} else {
+		take_offsets(app, call);
+	}
+}
+
+static bool has_buffered(const struct app *app, int p)
+{
+	return app->owns[p] && app->buffer_from[p] == app->positions[p] &&
+	       app->buffer_to[p] > app->buffer_from[p];
+}
+
+/* librdkafka fetches on behind what it has buffered. */
+static int next_fetch(const struct app *app, int p)
+{
+	if (has_buffered(app, p))
+		return world.style->background ? app->buffer_to[p] : -1;
+	return app->owns[p] ? app->positions[p] : -1;
+}
+
+static void fetch(struct app *app)
+{
+	struct call *call = NULL;
+
+	for (int p = 0; !app->fetching && p < world.partition_count; p++) {
+		if (next_fetch(app, p) < 0 || !is_time(app, app->fetch_at))
+			continue;
+		call = call ? call : send_call(app, CALL_FETCH);
+		call->offsets[p] = next_fetch(app, p);
+	}
+	app->fetching |= call != NULL;
+}
+
+static void take_records(struct app *app, const struct call *call)
+{
+	app->fetching = false;
+	app->fetch_at = stage.now + (call->error ? BACKOFF : 0);
+	if (call->error || (world.style->background && call->epoch != app->epoch))
+		return;
+	for (int p = 0; p < world.partition_count; p++) {
+		if (call->ends[p] <= call->offsets[p] || call->offsets[p] < 0 ||
+		    (next_fetch(app, p) != call->offsets[p] && app->positions[p] >= 0))
+			continue;
+		if (!has_buffered(app, p))
+			app->buffer_from[p] = call->offsets[p];
+		app->buffer_to[p] = call->ends[p];
+	}
+}
+
+static void beat(struct app *app)
+{
+	if (app->beating || app->generation < 0 || !is_time(app, app->heartbeat_at))
+		return;
+	app->heartbeat_at = stage.now + HEARTBEAT_INTERVAL;
+	app->beating = true;
+	send_call(app, CALL_HEARTBEAT);
+}
+
+/* --- The app --- */
+
+/* An app that rejoins in the background must not sit on its records for rewind.quiet. */
+static void take_time(struct app *app)
+{
+	app->work_at = stage.now + (chance(80) ? between(0, 30) : between(0, 600));
+	if (!world.style->background && fault_strikes(1))
+		app->work_at += TRANSACTION_TIMEOUT;
+}
+
+static void poll_records(struct app *app)
+{
+	app->held = app->written = app->committed = 0;
+	if (!world.style->background) {
+		join(app);
+		if (app->joining || app->must_join)
+			return;
+	}
+	for (int p = 0; p < world.partition_count; p++) {
+		while (has_buffered(app, p) && app->held < world.hand_size) {
+			app->hand[app->held++] = (struct input_id){p, app->buffer_from[p]++};
+			app->positions[p]++;
+		}
+	}
+	if (!world.style->background)
+		fetch(app);
+	app->must_commit = !world.style->background && app->held == 0 && chance(50);
+	app->work_at = stage.now + 300;
+	if (app->held > 0)
+		take_time(app);
+	tick_at(app, app->work_at + 1);
+}
+
+static void produce(struct app *app)
+{
+	struct call *call = send_call(app, CALL_PRODUCE);
+	int most = MIN(app->held, app->committed + world.commit_every) - app->written;
+
+	call->output_count = chance(50) ? most : between(1, most);
+	memcpy(call->outputs, app->hand + app->written,
+	       (size_t)call->output_count * sizeof(*app->hand));
+	trace("app %d writes %d outputs from %d-%d", app->id, call->output_count,
+	      call->outputs[0].partition, call->outputs[0].offset);
+	app->waiting = true;
+}
+
+static void commit(struct app *app)
+{
+	app->must_commit = false;
+	if (app->generation >= 0) {
+		struct call *call = send_call(app, CALL_COMMIT);
+
+		for (int p = 0; !world.style->background && p < world.partition_count; p++)
+			call->offsets[p] = app->positions[p];
+		for (int i = app->committed; i < app->written; i++)
+			call->offsets[app->hand[i].partition] = app->hand[i].offset + 1;
+		app->waiting = true;
+	}
+	app->committed = app->written;
+	tick_at(app, stage.now + 1);
+}
+
+static void work(struct app *app)
+{
+	if (app->waiting || !is_time(app, app->work_at))
+		return;
+	if (app->must_commit)
+		commit(app);
+	else if (app->written < app->held)
+		produce(app);
+	else
+		poll_records(app);
+}
+
+static void take_acknowledgement(struct app *app, const struct call *call)
+{
+	app->waiting = false;
+	take_time(app);
+	if (call->error == ERR_NETWORK_EXCEPTION)
+		return;
+	app->written += call->output_count;
+	app->must_commit =
+	    app->written == app->held || app->written - app->committed == world.commit_every;
+}
+
+/* A commit that got no answer is tried again, or the last inputs would never be committed. */
+static void take_verdict(struct app *app, const struct call *call)
+{
+	app->waiting = false;
+	take_time(app);
+	if (call->error == ERR_NETWORK_EXCEPTION ||
+	    call->error == ERR_COORDINATOR_LOAD_IN_PROGRESS) {
+		app->must_commit = true;
+		app->committed = MAX(app->written - world.commit_every, 0);
+	} else if (call->error && !world.style->deaf_to_commits) {
+		take_group_error(app, call);
+	}
+}
+
+static void act(struct app *app)
+{
+	if (!app->running || !is_time(app, app->frozen_until))
+		return;
+	beat(app);
+	if (world.style->background) {
+		join(app);
+		fetch(app);
+	}
+	work(app);
+}
+
+static void tick(void *argument)
+{
+	struct app *app = argument;
+
+	if (app->tick_at > stage.now)
+		return;
+	app->tick_at = NEVER;
+	act(app);
+}
+
+void app_answered(void *argument)
+{
+	struct call *call = argument;
+	struct app *app = call->app;
+
+	if (call->life != app->life)
+		return;
+	if (stage.now < app->frozen_until) {
+		schedule(app->frozen_until + between(0, 20), app_answered, call);
+		return;
+	}
+	if (call->kind == CALL_HEARTBEAT) {
+		app->beating = false;
+		if (call->error && !app->joining)
+			take_group_error(app, call);
+	} else if (call->kind == CALL_FETCH) {
+		take_records(app, call);
+	} else if (call->kind == CALL_PRODUCE) {
+		take_acknowledgement(app, call);
+	} else if (call->kind == CALL_COMMIT) {
+		take_verdict(app, call);
+	} else {
+		go_on_joining(app, call);
+	}
+	act(app);
+}
+
+void app_start(void *argument)
+{
+	struct app *app = argument;
+
+	*app = (struct app){
+	    app->id,          app->host,        chance(75) ? app->proxy : between(0, PROXIES - 1),
+	    app->life + 1,    .running = true,  .tick_at = NEVER,
+	    .generation = -1, .must_join = true};
+	trace("app %d starts on proxy %d", app->id, app->proxy);
+	give_up_all(app);
+	act(app);
+}
+
+void app_stop(struct app *app, bool cleanly)
+{
+	if (!app->running || stage.now < app->frozen_until)
+		return;
+	trace("fault: app %d %s", app->id, cleanly ? "leaves" : "is killed");
+	if (cleanly)
+		send_call(app, CALL_LEAVE);
+	app->running = false;
+	app->life++;
+	schedule(stage.now + (chance(70) ? between(50, 1000) : between(50, 20000)), app_start, app);
+}

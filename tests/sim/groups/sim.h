@@ -1,0 +1,179 @@
+/*
+ * The production gate between model apps and a model of Kafka's groups and transactions.
+ *
+ *   app.c --calls--> proxy.c, around a gate for each host --> kafka.c, which also judges
+ */
+#ifndef TESTS_SIM_GROUPS_SIM_H
+#define TESTS_SIM_GROUPS_SIM_H
+
+#include "protocol/errors.h"
+#include "proxy/group/gate.h"
+#include "tests/sim/stage.h"
+
+#define APPS_MAX 2
+#define PROXIES 2
+#define PARTITIONS_MAX 3
+#define INPUTS_PER_PARTITION 24
+#define HAND_MAX 12
+#define SESSION_TIMEOUT (3 * SECOND)
+#define TRANSACTION_TIMEOUT (12 * SECOND)
+#define ERR_REBALANCE_IN_PROGRESS 27
+
+struct input_id {
+	int partition, offset;
+};
+
+enum call_kind {
+	CALL_JOIN,
+	CALL_SYNC,
+	CALL_HEARTBEAT,
+	CALL_LEAVE,
+	CALL_OFFSETS,
+	CALL_COMMIT,
+	CALL_FETCH,
+	CALL_PRODUCE,
+};
+
+/* A request and then its answer. */
+struct call {
+	enum call_kind kind;
+	struct app *app;
+	int life; /* of the app */
+	struct link *link;
+	int process; /* of the proxy, once it has arrived */
+	msec arrived;
+	bool answered;
+
+	int member, generation, epoch;
+	int offsets[PARTITIONS_MAX]; /* -1 for a partition that is left out */
+	int ends[PARTITIONS_MAX];    /* of fetched records */
+	bool assigned[PARTITIONS_MAX];
+	struct input_id outputs[HAND_MAX];
+	int output_count;
+	int16_t error;
+
+	/* For the proxy. */
+	bool linked;
+	uint64_t closings;
+	struct task task;
+	struct offset_commit_request commit;
+	struct commit_topic topic;
+	struct commit_partition partitions[PARTITIONS_MAX];
+	struct call *next_made;
+};
+
+struct style {
+	const char *name;
+	bool background; /* it rejoins while the app goes on with the records that it holds */
+	bool cooperative;
+	bool deaf_to_commits; /* only a Heartbeat makes it rejoin */
+};
+
+struct app {
+	int id, host, proxy, life;
+	bool running;
+	msec frozen_until, work_at, heartbeat_at, fetch_at, join_at, tick_at;
+
+	/* The library. */
+	int member, generation;
+	int epoch; /* rises when it gives up its partitions */
+	bool must_join, joining, beating, fetching;
+	bool owns[PARTITIONS_MAX];
+	int positions[PARTITIONS_MAX]; /* -1 until it has asked for the committed offset */
+	int buffer_from[PARTITIONS_MAX], buffer_to[PARTITIONS_MAX];
+
+	/* The app. */
+	struct input_id hand[HAND_MAX];
+	int held, written, committed; /* counts in `hand` */
+	bool waiting, must_commit;
+};
+
+struct transaction {
+	int serial;
+	bool open, in_doubt;
+	int outputs[PARTITIONS_MAX][INPUTS_PER_PARTITION];
+	int offsets[PARTITIONS_MAX]; /* pending, or -1 */
+};
+
+/* One host on one proxy. */
+struct link {
+	int proxy;
+	bool exists;
+	struct gate gate;
+	uint64_t synced_in; /* the gate's closings at its last SyncGroup */
+	bool awake;
+	msec step_at;
+	msec last_sign; /* when one of its apps last acted as a member */
+	struct transaction transaction;
+};
+
+struct world {
+	const struct style *style;
+	struct group_config config;
+	int app_count, partition_count;
+	bool starts_at_latest;
+	bool leaves_are_lost; /* those that the proxy sends */
+	int hand_size, commit_every;
+	struct input_id poison;
+	int fault_rate;
+
+	struct app apps[APPS_MAX];
+	struct link links[PROXIES][APPS_MAX];
+	int processes[PROXIES];
+	bool running[PROXIES];
+	bool may_duplicate;
+	struct call *calls;
+};
+
+extern struct world world;
+
+enum tally {
+	TALLY_INPUTS,
+	TALLY_COMMITS,
+	TALLY_ABORTS,
+	TALLY_REFUSED,
+	TALLY_FENCED,
+	TALLY_IN_DOUBT,
+	TALLY_SEEDS,
+	TALLY_ALONE,
+	TALLY_PLAIN,
+	TALLY_CRASHES,
+	TALLY_EXACT,
+	TALLY_COUNT,
+};
+
+/* world.c */
+struct call *call_new(enum call_kind kind, struct link *link);
+
+/* app.c */
+void app_start(void *argument); /* an app */
+void app_stop(struct app *app, bool cleanly);
+void app_answered(void *argument); /* a call */
+
+/* proxy.c */
+void proxy_start(void *argument); /* a link, for its proxy */
+void proxy_kill(int proxy);
+void proxy_drain(int proxy);
+void proxy_receive(void *argument); /* a call */
+void proxy_joined(struct call *call);
+void proxy_after_event(void);
+
+/* kafka.c */
+void kafka_init(void);
+void kafka_join(struct call *call);
+/* For SyncGroup and Heartbeat. */
+int16_t kafka_check(struct call *call);
+void kafka_leave(int member);
+bool kafka_is_member(int member, int generation);
+int kafka_log_end(int partition);
+void kafka_note_start(int partition, int offset);
+void kafka_note_stray(int partition);
+/* False while a transaction has one pending. */
+bool kafka_stable_offset(int partition, int *offset);
+void kafka_commit(int partition, int offset);
+void kafka_write(struct input_id input);
+void kafka_end_transaction(struct transaction *transaction, bool commit);
+bool kafka_all_done(void);
+void kafka_judge(void);
+
+#endif

@@ -1,0 +1,140 @@
+/* Sets the scene for one seed, and plans its faults. */
+#include <utlist.h>
+
+#include "tests/sim/groups/sim.h"
+
+#define FAULTS_LAST 15000
+
+static const struct style styles[] = {
+    {"Java and kafka-python"},
+    {"cooperative Java", .cooperative = true},
+    {"librdkafka", .background = true},
+    {"cooperative librdkafka", .background = true, .cooperative = true},
+    {"sarama", .background = true, .deaf_to_commits = true},
+    {"a cooperative client that ignores errors", .cooperative = true, .deaf_to_commits = true},
+};
+
+struct world world;
+
+struct call *call_new(enum call_kind kind, struct link *link)
+{
+	struct call *call = xcalloc(1, sizeof(*call));
+
+	call->kind = kind;
+	call->link = link;
+	memset(call->offsets, -1, sizeof(call->offsets));
+	LL_PREPEND2(world.calls, call, next_made);
+	return call;
+}
+
+static struct app *some_app(void)
+{
+	return &world.apps[between(0, world.app_count - 1)];
+}
+
+static void kill_app(void *unused)
+{
+	app_stop(some_app(), false);
+}
+
+static void close_app(void *unused)
+{
+	app_stop(some_app(), true);
+}
+
+/* A shorter freeze would hold records for rewind.quiet, which is the limit that the manual states.
+ */
+static void freeze_app(void *unused)
+{
+	struct app *app = some_app();
+
+	trace("fault: app %d freezes", app->id);
+	app->frozen_until = MAX(app->frozen_until, stage.now) +
+	                    between(world.style->background ? SESSION_TIMEOUT * 2 : 100, 14000);
+}
+
+static void kill_proxy(void *unused)
+{
+	tallies[TALLY_CRASHES]++;
+	proxy_kill(some_app()->proxy);
+}
+
+static void drain_proxy(void *unused)
+{
+	proxy_drain(some_app()->proxy);
+}
+
+static void plan_faults(void)
+{
+	static void (*const kinds[])(void *) = {kill_app, close_app, freeze_app, kill_proxy,
+	                                        drain_proxy};
+
+	stage.faults_end = stage.now + FAULTS_LAST;
+	world.fault_rate = chance(40) ? between(0, 15) : 0;
+	for (size_t i = 0; i < COUNT_OF(kinds); i++) {
+		for (int left = chance(40) ? between(1, 3) : 0; left > 0; left--)
+			schedule(stage.now + between(0, FAULTS_LAST), kinds[i], NULL);
+	}
+}
+
+static void set_scene(void)
+{
+	static char name[] = "group";
+	const struct style *style = &styles[between(0, COUNT_OF(styles) - 1)];
+
+	world = (struct world){style, {{name}, .transaction_timeout = TRANSACTION_TIMEOUT}};
+	world.config.rewind_quiet = style == styles && chance(70) ? 0 : 2 * SECOND;
+	world.app_count = between(1, APPS_MAX);
+	world.partition_count = between(1, PARTITIONS_MAX);
+	world.starts_at_latest = chance(40);
+	world.leaves_are_lost = chance(15);
+	world.hand_size = between(1, HAND_MAX);
+	world.commit_every = style->background ? between(1, HAND_MAX) : HAND_MAX;
+	world.poison = (struct input_id){0, chance(5) ? between(0, INPUTS_PER_PARTITION - 1) : -1};
+	world.may_duplicate = world.app_count > 1 && chance(20); /* they share a host */
+	trace("%d apps like %s, rewind.quiet %d, one host %d", world.app_count, style->name,
+	      (int)world.config.rewind_quiet, world.may_duplicate);
+	for (int proxy = 0; proxy < PROXIES; proxy++) {
+		for (int host = 0; host < APPS_MAX; host++)
+			world.links[proxy][host].proxy = proxy;
+		proxy_start(world.links[proxy]);
+	}
+	for (int i = 0; i < world.app_count; i++) {
+		world.apps[i] = (struct app){i, world.may_duplicate ? 0 : i};
+		schedule(stage.now + (i == 0 ? 0 : between(0, 8000)), app_start, &world.apps[i]);
+	}
+}
+
+static void run(void)
+{
+	struct call *call, *next;
+
+	set_scene();
+	kafka_init();
+	plan_faults();
+
+	stage_run(proxy_after_event);
+
+	kafka_judge();
+	for (int i = 0; i < PROXIES * APPS_MAX; i++) {
+		if (world.links[i / APPS_MAX][i % APPS_MAX].exists)
+			gate_free(&world.links[i / APPS_MAX][i % APPS_MAX].gate);
+	}
+	LL_FOREACH_SAFE2(world.calls, call, next, next_made)
+		free(call);
+}
+
+const struct simulator simulator = {run, 5000, TALLY_COUNT,
+                                    (const char *const[]){
+                                        [TALLY_INPUTS] = "inputs",
+                                        [TALLY_COMMITS] = "transactions committed",
+                                        [TALLY_ABORTS] = "transactions aborted",
+                                        [TALLY_REFUSED] = "heartbeats and commits refused",
+                                        [TALLY_FENCED] = "commits fenced by the coordinator",
+                                        [TALLY_IN_DOUBT] = "commits of unknown outcome",
+                                        [TALLY_SEEDS] = "first positions committed",
+                                        [TALLY_ALONE] = "transactions committed without offsets",
+                                        [TALLY_PLAIN] = "requests written plainly",
+                                        [TALLY_CRASHES] = "crashes of the proxy",
+                                        [TALLY_EXACT] = "seeds held to no duplicates",
+                                    }};
