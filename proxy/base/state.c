@@ -49,7 +49,8 @@ static bool read_instance(const char *path, struct instance *instance, struct re
 	if (!file)
 		return fail(why, "cannot read %s: %s", path, strerror(errno));
 
-	bool ok = fscanf(file, INSTANCE_HEADING "%16[0-9a-f]", instance->id) == 1;
+	bool ok = fscanf(file, INSTANCE_HEADING "%16[0-9a-f]", instance->id) == 1 &&
+	          strlen(instance->id) == sizeof(instance->id) - 1;
 	fclose(file);
 	return ok || fail(why,
 	                  "%s is damaged, or from a newer oncegate; without it, open transactions "
