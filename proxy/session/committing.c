@@ -77,10 +77,18 @@ static void withdraw(struct exchange *exchange, msec now)
 /* Without a generation the coordinator fences nobody, and nothing can make the app rewind. */
 static void refuse_outsider(struct committing *committing, const struct group_config *group)
 {
-	log_error("%s: a commit to group \"%s\" is refused, since it is not from a member: with "
-	          "commit = transaction the app must subscribe, not assign partitions by hand; "
-	          "reset offsets on the brokers directly",
-	          session_format(committing->exchange->session).text, group->section.name);
+	const struct exchange *exchange = committing->exchange;
+	const struct session *session = exchange->session;
+	const struct gate *gate =
+	    gatehouse_find(&session->worker->gatehouse, group, &session->peer.ip);
+
+	/* A member has no generation either, while it rejoins in the background. */
+	if (!gate || !roster_has_client(&gate->roster, exchange->header.client_id))
+		log_error(
+		    "%s: a commit to group \"%s\" is refused, since it is not from a member: with "
+		    "commit = transaction the app must subscribe, not assign partitions by hand; "
+		    "reset offsets on the brokers directly",
+		    session_format(session).text, group->section.name);
 	fill_response(committing, ERR_ILLEGAL_GENERATION);
 	exchange_answer(committing->exchange, &committing->response);
 }
