@@ -369,7 +369,8 @@ enum operated handle_produce(struct handle *handle, consignment_list *consignmen
 		rd_kafka_flush(handle->kafka, AS_LONG_AS_THE_TRANSACTION);
 	EACH(consignment, *consignments) {
 		ok &= consignment->error == ERR_NONE;
-		refused |= error_is_permanent(consignment->error);
+		/* Batches that were refused together are tried apart, in the next transaction. */
+		refused |= error_is_permanent(consignment->error) && !consignment->parts->next;
 	}
 	if (ok)
 		return OPERATED;

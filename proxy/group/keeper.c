@@ -35,12 +35,14 @@ struct delivery {
 	consignment_list consignments;
 };
 
+/* A busy gate must not use up the rate limit of warnings. */
 static void report(void *self, enum log_level level, const char *what, const char *why)
 {
+	static struct log_site sites[LOG_DEBUG + 1];
 	const struct keeper *keeper = self;
 
-	LOG_LIMITED(level, "group \"%s\" at %s: %s: %s", keeper->gate.config->section.name,
-	            ip_format(&keeper->ip).text, what, why);
+	log_write(&sites[level], level, "group \"%s\" at %s: %s: %s",
+	          keeper->gate.config->section.name, ip_format(&keeper->ip).text, what, why);
 }
 
 void keeper_note_bypass(struct gate *gate, const char *why)
