@@ -152,7 +152,8 @@ int kafka_log_end(int partition)
  * record. */
 void kafka_note_start(int partition, int offset)
 {
-	kafka.starts[partition] = MIN(kafka.starts[partition], offset);
+	if (kafka.committed[partition] < 0)
+		kafka.starts[partition] = MIN(kafka.starts[partition], offset);
 }
 
 /* The manual's limit: a proxy that starts under a running app, on a partition without an offset. */
@@ -178,8 +179,8 @@ bool kafka_stable_offset(int partition, int *offset)
 void kafka_commit(int partition, int offset)
 {
 	trace("partition %d is committed at %d", partition, offset);
-	kafka.committed[partition] = offset;
 	kafka_note_start(partition, offset);
+	kafka.committed[partition] = offset;
 	for (int i = kafka.starts[partition]; i < offset; i++) {
 		if (kafka.copies[partition][i] == 0 &&
 		    (partition != world.poison.partition || i != world.poison.offset))
