@@ -99,6 +99,36 @@ def test_a_wrong_file_gets_file_line_and_cause(check, content, line, cause):
     assert cause in result.stderr
 
 
+def group(name="a", outputs="out", producer="producer.client.id = app"):
+    return f"[group {name}]\ncommit = transaction\noutputs = {outputs}\n{producer}\n"
+
+
+@pytest.mark.parametrize(
+    ("groups", "cause"),
+    [
+        ("[group a]\noutputs = out", 'needs "commit"'),
+        ("[group a]\ncommit = transaction\nlistener = apps", 'needs "outputs"'),
+        (group(outputs="out, *"), "would sweep up every topic"),
+        (group(outputs="?*"), "would sweep up every topic"),
+        (group(producer=""), "set producer.client.id or listener"),
+        (group(producer="producer.client.id = *"), "any app may have by default"),
+        (group(producer="producer.client.id = rdkafka"), "any app may have by default"),
+        (group(producer="producer.client.id = producer-*"), "any app may have by default"),
+        (group(producer="listener = nowhere"), "there is no [listener nowhere]"),
+        (group() + group("b"), 'could belong to group "a" or "b"'),
+        (group(outputs="out-*") + group("b", "*-eu"), 'could belong to group "a" or "b"'),
+        (group() + group("b", producer="listener = apps"), 'could belong to group "a" or "b"'),
+        (group(producer="listener = apps"), None),
+        (group() + group("b", producer="producer.client.id = other"), None),
+        (group(outputs="a-*") + group("b", "b-*"), None),
+    ],
+)
+def test_a_group_that_could_sweep_up_other_writes_is_refused(check, groups, cause):
+    result = check(SAMPLE + groups)
+    assert result.returncode == (2 if cause else 0), result.stderr
+    assert (cause or "") in result.stderr
+
+
 def test_long_lines_and_the_environment(check, monkeypatch):
     servers = ", ".join(f"kafka-{n}.example.com:9092" for n in range(100))
     monkeypatch.setenv("LAST", "last")

@@ -24,12 +24,14 @@ class Error(IntEnum):
     NOT_LEADER = 6
     MESSAGE_TOO_LARGE = 10
     NOT_COORDINATOR = 16
+    ILLEGAL_GENERATION = 22
     UNKNOWN_MEMBER_ID = 25
     INVALID_SESSION_TIMEOUT = 26
     INVALID_TIMESTAMP = 32
     UNSUPPORTED_VERSION = 35
     TOPIC_ALREADY_EXISTS = 36
     OUT_OF_ORDER_SEQUENCE = 45
+    FETCH_SESSION_ID_NOT_FOUND = 70
     UNSUPPORTED_COMPRESSION_TYPE = 76
     INVALID_RECORD = 87
 
@@ -155,10 +157,13 @@ def end_offset(
     return answer.int64()
 
 
-def coordinator(address: Address, group: str) -> Address:
+def coordinator(address: Address, key: str, *, transactional: bool = False) -> Address:
+    """The key is a group, or else a transactional ID."""
     with Connection(address) as connection:
-        answer = connection.call(Api.FIND_COORDINATOR, 0, Writer().string(group))
+        answer = connection.call(Api.FIND_COORDINATOR, 1, Writer().string(key).int8(transactional))
+    answer.int32()  # throttle time
     check(answer.int16())
+    answer.string()  # error message
     answer.int32()  # node ID
     return Address(answer.string(), answer.int32())
 

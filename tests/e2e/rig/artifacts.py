@@ -62,6 +62,17 @@ def java_program(main_class: str, version: str = NEWEST_KAFKA) -> list[str]:
     return java(f"{classes}:{_client_classpath(version)}", main_class)
 
 
+def c_program(name: str) -> list[str]:
+    """It uses the system's librdkafka, as the proxy does."""
+    source = CLIENTS / "c" / f"{name}.c"
+
+    def build(folder: Path) -> None:
+        flags = run(["pkg-config", "--cflags", "--libs", "rdkafka"]).split()
+        run(["cc", "-O2", "-o", folder / name, source, *flags])
+
+    return [str(_cached(f"c-{name}", source.read_bytes(), build) / name)]
+
+
 def go_program() -> list[str]:
     sources = CLIENTS / "go"
 

@@ -10,7 +10,10 @@ from rig.checker import Log, Verdict, judge, read_log
 from rig.clients import ALL_CLIENTS
 from rig.cluster import Cluster
 from rig.consumer import Consumer
+from rig.copier import Copier
+from rig.member import Member
 from rig.net import LOOPBACK, Address
+from rig.pipeline import Pipeline
 from rig.producer import Producer, Workload
 from rig.proxy import Config, Proxy
 
@@ -83,6 +86,23 @@ class Lab:
         )
         self._started.callback(consumer.kill)
         return consumer
+
+    def copier(
+        self,
+        library: str,
+        bootstrap: str | Address,
+        pipeline: Pipeline,
+        settings: Mapping[str, object] | None = None,
+        **options: object,
+    ) -> Copier:
+        copier = Copier(library, bootstrap, pipeline, settings or {}, options, self.folder)
+        self._started.callback(copier.kill)
+        return copier
+
+    def member(self, bootstrap: Address, pipeline: Pipeline) -> Member:
+        member = Member(bootstrap, pipeline)
+        self._started.callback(member.hang_up)
+        return member
 
     def log(self, topic: str) -> Log:
         return read_log(self.cluster, topic)

@@ -93,6 +93,15 @@ class Proxy:
         """Where clients should be told to find that broker."""
         return Address(self.address.host, self.address.port + 1 + node_id)
 
+    def add_entrance(self, host: str) -> Address:
+        """Before the start: a way in for clients that are to have `host` as their address."""
+        ports = reserve_ports()
+        listen = Address(self.listen.host, ports[0])
+        self.config[f"listener from-{host}"] = {"listen": listen, "advertised.host": host}
+        for port in ports:
+            self.relay.route(Address(host, port), Address(listen.host, port), source=host)
+        return Address(host, ports[0])
+
     def start(self, *, wait_for: str = r"\bready$") -> None:
         self._launch()
         self.wait_for_log(wait_for)

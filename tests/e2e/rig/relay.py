@@ -71,9 +71,11 @@ class Relay:
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
 
-    def route(self, listen: Address, target: Address) -> None:
+    def route(self, listen: Address, target: Address, source: str | None = None) -> None:
+        """The target sees its connections come from the host `source`, if that is given."""
+
         async def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-            await _Link(self, reader, writer).serve(target)
+            await _Link(self, reader, writer).serve(target, source)
 
         self._servers.append(self._run(asyncio.start_server(accept, *listen)))
 
@@ -85,13 +87,15 @@ class Relay:
 
     # --- Faults ---
 
-    def drop_answer(self, fault: Fault, client_id: str | None = None) -> None:
-        """Drops the next Produce answer, and ends its connection as `fault`, one of DROPS, says.
+    def drop_answer(
+        self, fault: Fault, client_id: str | None = None, api: int = Api.PRODUCE
+    ) -> None:
+        """Drops the next answer of `api`, and ends its connection as `fault`, one of DROPS, says.
 
         A silent connection still carries requests. Each call is good for one more answer.
         """
         assert fault in DROPS
-        self._rules.append(_Rule(fault, client_id, Api.PRODUCE))
+        self._rules.append(_Rule(fault, client_id, api))
 
     def drop_request(self, client_id: str | None = None) -> None:
         """Drops the next Produce request, and resets its connection."""
@@ -195,10 +199,11 @@ class _Link:
         self._silent = False
         self._ended = asyncio.Event()
 
-    async def serve(self, target: Address) -> None:
+    async def serve(self, target: Address, source: str | None) -> None:
         self._relay._links.add(self)
         with contextlib.suppress(OSError):
-            from_server, to_server = await asyncio.open_connection(*target)
+            local = (source, 0) if source else None
+            from_server, to_server = await asyncio.open_connection(*target, local_addr=local)
             self._writers.append(to_server)
             await self._carry(from_server, to_server)
         self._relay._links.discard(self)

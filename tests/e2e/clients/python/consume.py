@@ -68,16 +68,17 @@ def open_kafka_python(options: argparse.Namespace) -> Reader:
             for m in messages
         ]
 
+    extra = driver.extra_settings(options)
     consumer = driver.import_kafka_python().KafkaConsumer(
         options.topic,
         **driver.kafka_python_settings(options),
         group_id=options.group,
-        auto_offset_reset="earliest",
+        auto_offset_reset=extra.get("auto.offset.reset", "earliest"),
         enable_auto_commit=False,
         heartbeat_interval_ms=HEARTBEAT_MS,
         fetch_max_wait_ms=POLL_MS,
         # Before Kafka 0.10.1 these two were one setting.
-        session_timeout_ms=30_000,
+        session_timeout_ms=int(extra.get("session.timeout.ms", 30_000)),
         max_poll_interval_ms=30_000,
     )
     return Reader(

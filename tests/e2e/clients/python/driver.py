@@ -19,11 +19,15 @@ def report(line: str) -> None:
     sys.stdout.flush()
 
 
+def extra_settings(options: argparse.Namespace) -> dict[str, str]:
+    return dict(pair.split("=", 1) for pair in options.settings.split(",") if pair)
+
+
 def librdkafka_settings(options: argparse.Namespace) -> dict[str, Any]:
     settings = {"bootstrap.servers": options.bootstrap, "client.id": options.client_id}
     if options.protocol:
         settings |= {"api.version.request": False, "broker.version.fallback": options.protocol}
-    return settings | dict(pair.split("=", 1) for pair in options.settings.split(",") if pair)
+    return settings | extra_settings(options)
 
 
 def import_kafka_python() -> Any:

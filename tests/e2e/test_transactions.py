@@ -1,0 +1,400 @@
+"""commit = transaction, one exact history at a time."""
+
+import re
+import signal
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import confluent_kafka
+import pytest
+
+from rig import api, old_api
+from rig.api import Error
+from rig.clients import ALL_CODECS
+from rig.pipeline import Outcome, Outputs, Pipeline
+from rig.proxy import LISTENER
+from rig.records import Batch, Record, awkward_records, fine_timestamp
+from rig.relay import Fault
+from rig.wait import PATIENCE, wait_for
+from rig.wire import Api, Connection, Writer
+
+COUNT = 10
+
+
+@pytest.fixture
+def pipeline(cluster):
+    pipeline = Pipeline(cluster, "steered")
+    pipeline.feed(COUNT)
+    return pipeline
+
+
+@pytest.fixture
+def background():
+    pool = ThreadPoolExecutor(max_workers=16)
+    yield pool.submit
+    pool.shutdown(wait=False)
+
+
+def start(lab, pipeline, config=None, **group_settings):
+    proxy = lab.proxy((config or {}) | pipeline.config(**group_settings))
+    app = lab.member(proxy.address, pipeline)
+    app.join()
+    return proxy, app
+
+
+def rewind_and_finish(app):
+    assert app.heartbeat() == Error.ILLEGAL_GENERATION
+    app.join()
+    app.copy()
+    assert app.commit() == Error.NONE
+    return app.pipeline.outcome()
+
+
+def instance_of(proxy):
+    text = (proxy.state_dir / "instance").read_text()
+    return re.fullmatch(r"oncegate instance, format 1: ([0-9a-f]{16})\n", text)[1]
+
+
+def test_outputs_are_kept_as_they_were_sent(lab, cluster, pipeline):
+    topics = {codec: cluster.create_topic(f"kept-{codec}", partitions=2) for codec in ALL_CODECS}
+    _, app = start(lab, pipeline, outputs="kept-*")
+    records = [*awkward_records(), Record(b"worth compressing" * 1000)]
+    app.poll()
+
+    for codec, topic in topics.items():
+        produced = api.produce(app.producer, topic, Batch(records, codec), partition=1)
+        assert (produced.error, produced.offset) == (Error.NONE, 0)
+    assert app.commit(metadata="note") == Error.NONE
+
+    for codec, topic in topics.items():
+        log = lab.log(topic)
+        assert log.records == records
+        assert {position.partition for position in log.by_position()} == {1}
+        assert {(batch.codec, batch.transactional) for batch in log.batches} == {(codec, True)}
+    committed = old_api.fetch_offset(app.coordinator, 1, pipeline.group, pipeline.input)
+    assert committed == (COUNT, "note", Error.NONE)
+
+
+def fetch_offset(address, version, pipeline):
+    """Does not ask for a stable offset."""
+    request = Writer(flexible=version >= 6).string(pipeline.group)
+    api.one_partition(request, pipeline.input, 0).tags().raw(b"\0" * (version >= 7)).tags()
+    with Connection(api.coordinator(address, pipeline.group), f"{pipeline.group}-{version}") as to:
+        answer = to.call(Api.OFFSET_FETCH, version, request)
+    answer.raw(4 * (version >= 3))  # throttle time
+    return api.skip_to_partition(answer).int64()
+
+
+def test_a_commit_and_offset_fetches_wait_for_the_transaction(lab, cluster, pipeline, background):
+    proxy, app = start(lab, pipeline)
+    records = app.copy()
+    relay, versions = cluster.relay, range(8)
+
+    with relay.stall_requests(pipeline.group, Api.END_TXN):
+        commit = background(app.commit)
+        relay.wait_for_fault(Fault.STALL_REQUESTS, pipeline.group)
+        fetches = [background(fetch_offset, proxy.address, each, pipeline) for each in versions]
+        askers = [f"{pipeline.group}-{version}" for version in versions]
+        wait_for("retries", lambda: all(relay.requests(Api.OFFSET_FETCH, a) > 1 for a in askers))
+        assert fetch_offset(cluster.direct, 1, pipeline) == 0
+        assert pipeline.outputs() == Outputs(open=records)
+        assert not any(call.done() for call in (commit, *fetches))
+
+    assert commit.result() == Error.NONE
+    assert [fetch.result() for fetch in fetches] == [COUNT] * len(versions)
+    assert pipeline.settled_outputs() == Outputs(committed=records)
+
+
+def write_and_hang_up(app, records):
+    """The records are stored, and the app has not heard so."""
+    relay, group = app.pipeline.cluster.relay, app.pipeline.group
+    with relay.stall_answers(group, Api.PRODUCE):
+        api.send_produce(app.producer, app.pipeline.output, Batch(records))
+        relay.wait_for_fault(Fault.STALL_ANSWERS, group)
+        app.connect()
+
+
+def finely_stamped(records):
+    return [replace(record, timestamp=fine_timestamp()) for record in records]
+
+
+@pytest.mark.parametrize(("dedup", "duplicated"), [(None, 0), ("observe", COUNT)])
+def test_a_retry_inside_a_transaction_is_absorbed(lab, pipeline, dedup, duplicated):
+    _, app = start(lab, pipeline, {LISTENER: {"dedup": dedup}})
+    records = finely_stamped(app.poll())
+
+    write_and_hang_up(app, records)
+    assert app.write(records).error == Error.NONE
+    assert app.commit() == Error.NONE
+
+    assert pipeline.outcome() == Outcome(COUNT, lost=0, duplicated=duplicated, aborted=0)
+
+
+@pytest.mark.parametrize("proxy_is_killed", [False, True])
+def test_a_replay_after_an_abort_is_not_absorbed(lab, pipeline, proxy_is_killed):
+    proxy, app = start(lab, pipeline)
+    records = finely_stamped(app.poll())
+    write_and_hang_up(app, records)
+
+    if proxy_is_killed:
+        proxy.kill()
+        proxy.start()
+        app.connect()
+    app.generation += 1
+    assert app.heartbeat() == Error.ILLEGAL_GENERATION
+    app.join()
+    app.poll()
+    assert app.write(records).error == Error.NONE
+    assert app.commit() == Error.NONE
+
+    assert pipeline.settled_outputs() == Outputs(committed=records, aborted=records)
+
+
+@pytest.mark.parametrize("noticed_by", ["commit", "output"])
+def test_a_fenced_link_recovers(lab, cluster, pipeline, noticed_by):
+    proxy, app = start(lab, pipeline)
+    records = app.poll()
+    app.write(records[:4])
+
+    name = f"oncegate-{instance_of(proxy)}-{pipeline.group}-127.0.0.1"
+    rival = {"bootstrap.servers": str(cluster.direct), "transactional.id": name}
+    confluent_kafka.Producer(rival | {"retry.backoff.ms": 10}).init_transactions(PATIENCE)
+    assert pipeline.settled_outputs() == Outputs(aborted=records[:4])
+    if noticed_by == "output":
+        assert app.write(records[4:]).error == Error.NONE
+
+    assert app.commit() == Error.ILLEGAL_GENERATION
+    assert pipeline.committed == 0
+    assert "the transaction has failed" in proxy.log
+    assert rewind_and_finish(app).is_exactly_once
+
+
+def test_a_commit_whose_answer_is_lost_counts_once(lab, cluster, pipeline):
+    _, app = start(lab, pipeline)
+    app.copy()
+
+    cluster.relay.drop_answer(Fault.DROP_AND_RESET, pipeline.group, Api.END_TXN)
+    assert app.commit() == Error.NONE
+    assert cluster.relay.faults(Fault.DROP_AND_RESET, pipeline.group) == 1
+    pipeline.feed(COUNT)
+    app.copy()
+    assert app.commit() == Error.NONE
+
+    assert pipeline.outcome() == Outcome(2 * COUNT, lost=0, duplicated=0, aborted=0)
+    # A stray copy of the first EndTxn cannot end the second transaction.
+    first, second = (batch.epoch for batch in lab.log(pipeline.output).batches)
+    assert second > first
+
+
+def test_a_commit_that_outlives_the_proxy_counts_once(lab, cluster, pipeline, background):
+    proxy, app = start(lab, pipeline)
+    app.copy()
+
+    with cluster.relay.stall_answers(pipeline.group, Api.END_TXN):
+        commit = background(app.commit)
+        cluster.relay.wait_for_fault(Fault.STALL_ANSWERS, pipeline.group)
+        proxy.kill()
+    assert isinstance(commit.exception(), ConnectionError)
+    proxy.start()
+    app.connect()
+    pipeline.feed(COUNT)
+
+    assert rewind_and_finish(app) == Outcome(2 * COUNT, lost=0, duplicated=0, aborted=0)
+
+
+def test_a_member_gets_no_fetch_session(lab, cluster, pipeline):
+    """In a session, a Fetch would not show the position of every partition."""
+
+    def fetch(connection, session, epoch):
+        request = Writer().int32(-1).int32(0).int32(1).int32(1000).int8(0)
+        api.one_partition(request.int32(session).int32(epoch), pipeline.input, 0)
+        answer = connection.call(Api.FETCH, 7, request.int64(0).int64(-1).int32(1000).count(0))
+        answer.int32()  # throttle time
+        return answer.int16(), answer.int32()
+
+    proxy, app = start(lab, pipeline)
+    with api.connect_to_leader(proxy.address, pipeline.input) as bystander:
+        _, session = fetch(bystander, 0, 0)
+        assert session != 0
+        assert fetch(app.consumer, 0, 0) == (Error.NONE, 0)
+        assert fetch(app.consumer, session, 1) == (Error.FETCH_SESSION_ID_NOT_FOUND, 0)
+        assert fetch(bystander, session, 1) == (Error.NONE, session)
+
+
+@pytest.mark.parametrize(
+    ("settings", "cure"),
+    [({"enable.idempotence": True}, "set enable.idempotence=false"), ({"acks": 0}, "use acks=1")],
+    ids=["own-producer-id", "acks-0"],
+)
+def test_outputs_that_cannot_join_get_at_least_once(lab, pipeline, settings, cure):
+    proxy, app = start(lab, pipeline)
+    route = {"bootstrap.servers": str(proxy.address), "client.id": pipeline.output}
+    producer = confluent_kafka.Producer(route | settings)
+    producer.list_topics(pipeline.output, PATIENCE)
+
+    for record in app.poll():
+        producer.produce(pipeline.output, record.value)
+        assert producer.flush(PATIENCE) == 0
+    assert app.commit() == Error.NONE
+
+    wait_for("the outputs", lambda: len(pipeline.outputs().plain) == COUNT)
+    assert pipeline.outcome().is_exactly_once
+    assert proxy.log.count("degraded to at-least-once") == proxy.log.count(cure) == 1
+
+
+def test_a_commit_of_hand_assigned_partitions_is_refused(lab, cluster, pipeline):
+    proxy = lab.proxy(pipeline.config())
+
+    def commit_as(group):
+        settings = {"bootstrap.servers": str(proxy.address), "enable.auto.commit": False}
+        consumer = confluent_kafka.Consumer(settings | {"group.id": group})
+        consumer.assign([confluent_kafka.TopicPartition(pipeline.input, 0, 0)])
+        try:
+            consumer.commit(consumer.poll(PATIENCE), asynchronous=False)
+        finally:
+            consumer.close()
+
+    with pytest.raises(confluent_kafka.KafkaException, match="ILLEGAL_GENERATION"):
+        commit_as(pipeline.group)
+    commit_as(f"{pipeline.group}-control")
+
+    assert "the app must subscribe, not assign partitions by hand" in proxy.log
+    assert cluster.committed(pipeline.group, pipeline.input) == -1
+    assert cluster.committed(f"{pipeline.group}-control", pipeline.input) == 1
+
+
+def test_offsets_are_reset_on_the_brokers_while_the_proxy_runs(lab, cluster, pipeline):
+    _, app = start(lab, pipeline)
+    records = app.copy()
+    assert app.commit() == Error.NONE
+    pipeline.wait_until_committed()
+    app.leave()
+
+    with Connection(cluster.coordinator(pipeline.group).direct) as tool:
+        request = Writer().string(pipeline.group).int32(-1).string("").int64(-1)
+        api.one_partition(request, pipeline.input, 0).int64(4).string("")
+        api.check(api.skip_to_partition(tool.call(Api.OFFSET_COMMIT, 2, request)).int16())
+    app.join()
+
+    assert app.copy() == records[4:]
+    assert app.commit() == Error.NONE
+    assert pipeline.outcome() == Outcome(COUNT, lost=0, duplicated=COUNT - 4, aborted=0)
+
+
+def test_outputs_are_committed_alone_at_the_transaction_timeout(lab, pipeline):
+    proxy, app = start(lab, pipeline, transaction_timeout="1s")
+
+    records = app.copy()
+
+    assert pipeline.settled_outputs() == Outputs(committed=records)
+    assert "no commit came within transaction.timeout" in proxy.log
+    assert pipeline.committed == 0
+    assert app.commit() == Error.NONE
+    assert pipeline.outcome().is_exactly_once
+
+
+def test_outputs_behind_a_closed_gate_are_aborted_at_the_timeout(lab, pipeline):
+    _, app = start(lab, pipeline, transaction_timeout="1s")
+
+    app.write(records := [Record(b"from before the app rejoined")])
+
+    assert pipeline.settled_outputs() == Outputs(aborted=records)
+
+
+def test_a_drain_waits_for_the_next_commit(lab, pipeline):
+    proxy, app = start(lab, pipeline, {"proxy": {"drain.timeout": "5m"}})
+    records = app.copy()
+
+    proxy.send_signal(signal.SIGTERM)
+    pipeline.feed(COUNT)
+    wait_for("an emptied answer", lambda: not api.fetch(app.consumer, pipeline.input, 0, COUNT))
+    assert "records are held: the proxy is stopping" in proxy.log
+    assert app.commit() == Error.NONE
+
+    assert proxy.wait() == 0
+    assert pipeline.settled_outputs() == Outputs(committed=records)
+    wait_for("the offset", lambda: pipeline.committed == COUNT)
+
+
+@pytest.mark.long
+def test_a_drain_that_sees_no_commit_keeps_the_outputs(lab, pipeline):
+    proxy, app = start(lab, pipeline, {"proxy": {"drain.timeout": "3s"}})
+    records = app.copy()
+
+    proxy.stop()
+
+    assert "no commit came within drain.timeout" in proxy.log
+    assert pipeline.settled_outputs() == Outputs(committed=records)
+    assert pipeline.committed == 0
+
+
+def test_an_output_that_is_too_large_does_not_stall_the_link(lab, cluster):
+    pipeline = Pipeline(cluster, "large", output_configs={"max.message.bytes": 10_000})
+    pipeline.feed(COUNT)
+    proxy, app = start(lab, pipeline)
+
+    # The app skips what it cannot write, and meets it again after the rewind.
+    for answer in (Error.ILLEGAL_GENERATION, Error.NONE):
+        first = app.copy()
+        assert app.write([Record(bytes(20_000))]).error == Error.MESSAGE_TOO_LARGE
+        assert app.commit() == answer
+        if answer:
+            app.join()
+    pipeline.feed(COUNT)
+    second = app.copy()
+    assert app.commit() == Error.NONE
+
+    assert pipeline.settled_outputs() == Outputs(plain=first, committed=second, aborted=first)
+    assert proxy.log.count("degraded to at-least-once up to the next commit") == 1
+
+
+def test_batches_that_fit_alone_are_not_refused_together(lab, cluster):
+    pipeline = Pipeline(cluster, "fitting", output_configs={"max.message.bytes": 10_000})
+    pipeline.feed(COUNT, size=6000)
+    proxy, app = start(lab, pipeline)
+
+    def copy_and_commit():
+        records = app.poll()
+        for record in records:
+            api.send_produce(app.producer, pipeline.output, Batch([record]))
+        assert {api.receive_produced(app.producer).error for _ in records} == {Error.NONE}
+        return app.commit()
+
+    with cluster.relay.delay(0.05, pipeline.group):
+        assert copy_and_commit() == Error.ILLEGAL_GENERATION
+    app.join()
+    assert copy_and_commit() == Error.NONE
+
+    assert pipeline.outcome().is_exactly_once
+    assert "degraded" not in proxy.log
+
+
+@pytest.mark.long
+def test_a_link_whose_consumer_never_comes_writes_plainly(lab, pipeline):
+    proxy = lab.proxy(pipeline.config())
+    app = lab.member(proxy.address, pipeline)
+
+    assert app.write(orphans := [Record(b"orphan")]).error == Error.NONE
+    assert pipeline.outputs() == Outputs(plain=orphans)
+    assert proxy.log.count("the link is broken, and outputs are written plainly") == 1
+
+    app.join()
+    records = app.copy()
+    assert app.commit() == Error.NONE
+    assert pipeline.settled_outputs() == Outputs(plain=orphans, committed=records)
+    assert "the link is whole again" in proxy.log
+
+
+def test_the_instance_survives_a_restart_and_a_damaged_one_is_refused(lab, pipeline):
+    proxy = lab.proxy(pipeline.config())
+    instance = instance_of(proxy)
+    proxy.restart()
+    assert instance_of(proxy) == instance
+    proxy.stop()
+
+    path = proxy.state_dir / "instance"
+    whole = path.read_text()
+    for damaged in ("", whole[:-5], whole[:-5] + "zzzz\n", whole.replace("format 1", "format 2")):
+        path.write_text(damaged)
+        assert "instance is damaged, or from a newer oncegate" in proxy.refusal()
+        assert path.read_text() == damaged
