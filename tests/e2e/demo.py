@@ -1,4 +1,4 @@
-"""Runs legacy producers through the same faults directly and through oncegate."""
+"""Runs legacy clients through the same faults directly and through oncegate."""
 
 import argparse
 import contextlib
@@ -12,7 +12,9 @@ from pathlib import Path
 from rig import faults
 from rig.checker import Verdict
 from rig.cluster import Cluster
+from rig.copier import paused
 from rig.lab import Lab
+from rig.pipeline import Outcome, Pipeline
 from rig.producer import Producer, Workload
 from rig.proxy import Proxy
 from rig.relay import Fault
@@ -99,9 +101,28 @@ def perform(scene: Scene, lab: Lab, proxy: Proxy) -> bool:
     return proxied.is_exactly_once and proxied.stored == scene.workload.count
 
 
-def print_side_by_side(direct: Verdict, proxied: Verdict) -> None:
+def perform_copying(lab: Lab) -> bool:
+    """Returns whether each input of the proxied copier has exactly one output."""
+    print("\nAn app reads, writes and commits, and dies before the commit")
+    pipelines = [Pipeline(lab.cluster, "copier") for _ in range(2)]
+    proxy = lab.proxy(pipelines[1].config())
+    routes = zip((lab.cluster.relayed, str(proxy.address)), pipelines, strict=True)
+    copiers = [lab.copier("kafka-python", *route) for route in routes]
+    progress("kafka-python copies 2,000 records on each route; oncegate has commit = transaction")
+    with paused(copiers, 2000):
+        progress("kill -9 and restart between flush and commit")
+        for copier in copiers:
+            copier.restart()
+    direct, proxied = (pipeline.outcome() for pipeline in pipelines)
+    print_side_by_side(direct, proxied, list(vars(proxied)))
+    return proxied.is_exactly_once
+
+
+def print_side_by_side(
+    direct: Verdict | Outcome, proxied: Verdict | Outcome, rows: Sequence[str] = ROWS
+) -> None:
     print(f"\n  {'records':<14}{'direct':>10}{'oncegate':>12}")
-    for row in ROWS:
+    for row in rows:
         print(f"  {row:<14}{getattr(direct, row):>10,}{getattr(proxied, row):>12,}")
 
 
@@ -124,7 +145,7 @@ def run_demo(folder: Path, *, keep: bool) -> bool:
     print(f"Starting a throwaway Kafka {cluster.version}, and oncegate in front of it", flush=True)
     with cluster, Lab(cluster, folder) as lab:
         proxy = lab.proxy(relayed=True)
-        outcomes = [perform(scene, lab, proxy) for scene in SCENES]
+        outcomes = [perform(scene, lab, proxy) for scene in SCENES] + [perform_copying(lab)]
         if keep:
             proxy.stop()
             keep_running(cluster, lab.proxy())
