@@ -23,12 +23,20 @@ protocol_libprotocol_a_SOURCES = \
 	protocol/messages/membership.c protocol/messages/membership.h \
 	protocol/messages/offsets.c protocol/messages/offsets.h \
 	protocol/messages/produce.c protocol/messages/produce.h \
+	protocol/messages/sasl.c protocol/messages/sasl.h \
 	protocol/messages/topics.c protocol/messages/topics.h \
+	protocol/proxy_header.c protocol/proxy_header.h \
 	protocol/schema.c protocol/schema.h \
 	protocol/wire.c protocol/wire.h
 
 proxy_libproxy_a_SOURCES = \
+	proxy/auth/certificates.c proxy/auth/certificates.h \
+	proxy/auth/hasher.c proxy/auth/hasher.h \
+	proxy/auth/keyring.c proxy/auth/keyring.h \
+	proxy/auth/scram.c proxy/auth/scram.h \
+	proxy/auth/users.c proxy/auth/users.h \
 	proxy/base/clock.c proxy/base/clock.h \
+	proxy/base/file.c proxy/base/file.h \
 	proxy/base/log.c proxy/base/log.h \
 	proxy/base/memory.c proxy/base/memory.h \
 	proxy/base/state.c proxy/base/state.h \
@@ -37,13 +45,17 @@ proxy_libproxy_a_SOURCES = \
 	proxy/cluster/coordinator.c proxy/cluster/coordinator.h \
 	proxy/cluster/directory.c proxy/cluster/directory.h \
 	proxy/cluster/link.c proxy/cluster/link.h \
+	proxy/cluster/login.c proxy/cluster/login.h \
 	proxy/cluster/topology.c proxy/cluster/topology.h \
 	proxy/cluster/upstream.h \
+	proxy/commands/add_user.c proxy/commands/add_user.h \
+	proxy/commands/probe.c proxy/commands/probe.h \
 	proxy/config/arguments.c proxy/config/arguments.h \
 	proxy/config/config.c proxy/config/config.h \
 	proxy/config/file.c proxy/config/file.h \
 	proxy/config/groups.c proxy/config/groups.h \
 	proxy/config/options.c proxy/config/options.h \
+	proxy/config/security.c proxy/config/security.h \
 	proxy/config/values.c proxy/config/values.h \
 	proxy/fetch/finder.c proxy/fetch/finder.h \
 	proxy/fetch/reading.c proxy/fetch/reading.h \
@@ -62,8 +74,10 @@ proxy_libproxy_a_SOURCES = \
 	proxy/net/address.c proxy/net/address.h \
 	proxy/net/dial.c proxy/net/dial.h \
 	proxy/net/loop.c proxy/net/loop.h \
+	proxy/net/opening.c proxy/net/opening.h \
 	proxy/net/output.c proxy/net/output.h \
 	proxy/net/stream.c proxy/net/stream.h \
+	proxy/net/tls.c proxy/net/tls.h \
 	proxy/net/transport.c proxy/net/transport.h \
 	proxy/produce/client.c proxy/produce/client.h \
 	proxy/produce/courier.c proxy/produce/courier.h \
@@ -85,7 +99,10 @@ proxy_libproxy_a_SOURCES = \
 	proxy/retry/run.h \
 	proxy/server.c proxy/server.h \
 	proxy/session/addresses.c proxy/session/addresses.h \
+	proxy/session/admission.c proxy/session/admission.h \
+	proxy/session/branch.c proxy/session/branch.h \
 	proxy/session/committing.c proxy/session/committing.h \
+	proxy/session/entrance.c proxy/session/entrance.h \
 	proxy/session/exchange.c \
 	proxy/session/fetching.c proxy/session/fetching.h \
 	proxy/session/forward.c proxy/session/forward.h \
@@ -114,6 +131,7 @@ tests_unit_unit_CPPFLAGS = $(AM_CPPFLAGS) -DFIXTURES='"$(abs_top_srcdir)/tests/f
 tests_unit_unit_LDADD = $(LDADD) $(CRITERION_LIBS)
 tests_unit_unit_SOURCES = \
 	tests/random.h \
+	tests/unit/auth.c \
 	tests/unit/batch.c \
 	tests/unit/bench.c tests/unit/bench.h \
 	tests/unit/fetch.c \

@@ -7,6 +7,7 @@
 #include "protocol/messages/membership.h"
 #include "protocol/messages/offsets.h"
 #include "protocol/messages/produce.h"
+#include "protocol/messages/sasl.h"
 #include "protocol/messages/topics.h"
 
 #define NEVER INT16_MAX
@@ -32,6 +33,7 @@ static const struct api apis[API_KEY_COUNT] = {
     [API_SYNC_GROUP] = {"SyncGroup", 5, 4, DESCRIBED(sync_group)},
     [15] = {"DescribeGroups", 6, 5},
     [16] = {"ListGroups", 5, 3},
+    [API_SASL_HANDSHAKE] = {"SaslHandshake", 1, NEVER, DESCRIBED(sasl_handshake)},
     [API_VERSIONS] = {"ApiVersions", 4, 3, DESCRIBED(api_versions)},
     [API_CREATE_TOPICS] = {"CreateTopics", 7, 5, DESCRIBED(create_topics), .modern_since = 2},
     [API_DELETE_TOPICS] = {"DeleteTopics", 6, 4, DESCRIBED(delete_topics), .modern_since = 1},
@@ -52,6 +54,7 @@ static const struct api apis[API_KEY_COUNT] = {
     [33] = {"AlterConfigs", 2, 2},
     [34] = {"AlterReplicaLogDirs", 2, 2},
     [35] = {"DescribeLogDirs", 5, 2},
+    [API_SASL_AUTHENTICATE] = {"SaslAuthenticate", 2, 2, DESCRIBED(sasl_authenticate)},
     [37] = {"CreatePartitions", 3, 2},
     [42] = {"DeleteGroups", 3, 2},
     [43] = {"ElectLeaders", 2, 2},

@@ -29,6 +29,8 @@
 	X(TOPIC_AUTHORIZATION_FAILED, 29)                                                          \
 	X(CLUSTER_AUTHORIZATION_FAILED, 31)                                                        \
 	X(INVALID_TIMESTAMP, 32)                                                                   \
+	X(UNSUPPORTED_SASL_MECHANISM, 33)                                                          \
+	X(ILLEGAL_SASL_STATE, 34)                                                                  \
 	X(UNSUPPORTED_VERSION, 35)                                                                 \
 	X(INVALID_REQUEST, 42)                                                                     \
 	X(UNSUPPORTED_FOR_MESSAGE_FORMAT, 43)                                                      \
@@ -37,6 +39,7 @@
 	X(DUPLICATE_SEQUENCE_NUMBER, 46)                                                           \
 	X(INVALID_PRODUCER_EPOCH, 47)                                                              \
 	X(KAFKA_STORAGE_ERROR, 56)                                                                 \
+	X(SASL_AUTHENTICATION_FAILED, 58)                                                          \
 	X(UNKNOWN_PRODUCER_ID, 59)                                                                 \
 	X(GROUP_ID_NOT_FOUND, 69)                                                                  \
 	X(FETCH_SESSION_ID_NOT_FOUND, 70)                                                          \

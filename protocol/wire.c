@@ -91,6 +91,15 @@ struct span cursor_rest(struct cursor *in)
 	return cursor_take(in, cursor_left(in));
 }
 
+struct span cursor_until(struct cursor *in, uint8_t end)
+{
+	const uint8_t *found = memchr(in->at, end, cursor_left(in));
+	struct span bytes = cursor_take(in, found ? (size_t)(found - in->at) : cursor_left(in));
+
+	cursor_take(in, found ? 1 : 0);
+	return bytes;
+}
+
 void cursor_skip_tags(struct cursor *in)
 {
 	for (uint64_t left = cursor_uvarint(in); left > 0 && !in->error; left--) {

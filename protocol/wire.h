@@ -94,6 +94,8 @@ int16_t cursor_int16(struct cursor *in);
 int32_t cursor_int32(struct cursor *in);
 int64_t cursor_int64(struct cursor *in);
 struct span cursor_rest(struct cursor *in);
+/* Takes the bytes up to `end` or, without one, the rest. It steps over `end`. */
+struct span cursor_until(struct cursor *in, uint8_t end);
 
 /* Skips the tagged fields that end every structure of a flexible version. */
 void cursor_skip_tags(struct cursor *in);

@@ -1,10 +1,19 @@
 #include <stdlib.h>
 
 #include "config.h"
+#include "proxy/auth/keyring.h"
+#include "proxy/commands/add_user.h"
+#include "proxy/commands/probe.h"
 #include "proxy/config/arguments.h"
 #include "proxy/server.h"
 
 #define EXIT_USAGE 2
+
+static int complain(int status, const struct reason *why)
+{
+	fprintf(stderr, "oncegate: %s\n", why->text);
+	return status;
+}
 
 static int act(enum action action, const struct config *config)
 {
@@ -14,6 +23,9 @@ static int act(enum action action, const struct config *config)
 	case ACTION_CHECK:
 		config_print(config, stdout);
 		break;
+	case ACTION_CONNECT:
+		config_print(config, stdout);
+		return probe_cluster(config) ? EXIT_SUCCESS : EXIT_FAILURE;
 	case ACTION_HELP:
 		arguments_help(stdout);
 		break;
@@ -24,17 +36,28 @@ static int act(enum action action, const struct config *config)
 	return EXIT_SUCCESS;
 }
 
+static int run_add_user(int argc, char **argv)
+{
+	struct reason why = {"usage: oncegate add-user FILE NAME"};
+
+	if (argc != 2)
+		return complain(EXIT_USAGE, &why);
+	return add_user(argv[0], argv[1], &why) ? EXIT_SUCCESS : complain(EXIT_FAILURE, &why);
+}
+
 int main(int argc, char **argv)
 {
+	if (argc > 1 && strcmp(argv[1], "add-user") == 0)
+		return run_add_user(argc - 2, argv + 2);
+
 	struct config *config = config_new();
-	int status = EXIT_USAGE;
 	enum action action;
 	struct reason why;
+	int status = arguments_read(argc, argv, &action, config, &why) && keyring_load(config, &why)
+	                 ? act(action, config)
+	                 : complain(EXIT_USAGE, &why);
 
-	if (arguments_read(argc, argv, &action, config, &why))
-		status = act(action, config);
-	else
-		fprintf(stderr, "oncegate: %s\n", why.text);
+	keyring_free(config);
 	config_free(config);
 	return status;
 }

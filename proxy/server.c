@@ -8,11 +8,12 @@
 #include <unistd.h>
 
 #include "config.h"
+#include "proxy/auth/keyring.h"
 #include "proxy/base/log.h"
 #include "proxy/cluster/topology.h"
 #include "proxy/journal/store.h"
 #include "proxy/produce/recovery.h"
-#include "proxy/session/session.h"
+#include "proxy/session/entrance.h"
 
 #define WATCH_INTERVAL (10 * SECOND)
 #define COMPLAINT_INTERVAL (10 * SECOND)
@@ -23,19 +24,28 @@ enum server_state {
 	SERVER_DRAINING,
 };
 
+/* The main thread's eye on the cluster, as one principal. */
+struct lookout {
+	struct server *server;
+	int index;
+	struct upstream upstream;
+	struct alarm watch;
+	bool reached;
+	msec complained_at;
+};
+
 struct server {
 	struct crew crew;
-	struct principal principal;
 	struct store store; /* if the crew has a journal */
 	struct loop loop;
-	struct upstream upstream;
-	struct alarm watch, drain_check;
+	ARRAY_OF(struct lookout) lookouts;
+	struct alarm drain_check;
 	struct event *signals[2];
 	enum server_state state;
 	bool workers_running;
 	atomic_bool failed;
 	unsigned next_worker;
-	msec complained_at, drain_deadline;
+	msec drain_deadline;
 };
 
 static void on_accepted(void *owner, const struct arrival *arrival)
@@ -49,13 +59,15 @@ static void on_accepted(void *owner, const struct arrival *arrival)
 		close(arrival->fd);
 		return;
 	}
-	session_accept(&crew->workers.items[server->next_worker++ % (unsigned)crew->workers.count],
-	               arrival);
+	entrance_open(&crew->workers.items[server->next_worker++ % (unsigned)crew->workers.count],
+	              arrival);
 }
 
 static void on_broker_found(void *owner, int32_t broker, const struct address *address)
 {
-	ports_serve(((struct server *)owner)->crew.ports, broker, address);
+	const struct lookout *lookout = owner;
+
+	ports_serve(lookout->server->crew.ports, lookout->index, broker, address);
 }
 
 static void stop(void *argument)
@@ -66,7 +78,7 @@ static void stop(void *argument)
 /* Producer IDs mean nothing in another cluster, where they could make a broker drop records. */
 static void on_cluster_changed(void *owner, const char *first, struct span now)
 {
-	struct server *server = owner;
+	struct server *server = ((struct lookout *)owner)->server;
 
 	if (atomic_exchange(&server->failed, true))
 		return;
@@ -78,18 +90,19 @@ static void on_cluster_changed(void *owner, const char *first, struct span now)
 /* The workers have not started yet, so this thread may still reach into them. */
 static struct client *client_named(void *owner, struct span name)
 {
-	struct client *client = depot_client(&crew_home(owner, name)->depot, name);
+	struct client *client = depot_client(
+	    &branch_get(crew_home(owner, name), client_name_principal(name))->depot, name);
 
 	courier_kick(client);
 	return client;
 }
 
-static bool replay_journal(struct server *server)
+static bool replay_journal(struct server *server, const char *cluster)
 {
 	struct store *store = &server->store;
 	struct reason why;
 
-	if (!store_bind(store, server->principal.directory.cluster_id, &why)) {
+	if (!store_bind(store, cluster, &why)) {
 		log_error("%s", why.text);
 		return false;
 	}
@@ -105,43 +118,100 @@ static bool replay_journal(struct server *server)
 	return true;
 }
 
-static void begin_serving(struct server *server)
+/* The first principal that reaches the cluster says which one all of them must reach. */
+static bool begin_serving(struct server *server, const char *cluster)
 {
-	if (server->crew.journal && !replay_journal(server)) {
-		server->failed = true;
-		stop(server);
-		return;
+	if (server->crew.journal && !replay_journal(server, cluster))
+		return false;
+	EACH(principal, server->crew.principals) {
+		if (!principal->directory.cluster_id)
+			principal->directory.cluster_id = xstrdup(cluster);
 	}
 	EACH(worker, server->crew.workers)
 		worker_start(worker);
 	server->workers_running = true;
 	server->state = SERVER_SERVING;
-	ports_start(server->crew.ports);
-	log_notice("cluster %s is reached; ready", server->principal.directory.cluster_id);
+	return true;
+}
+
+static void open_listeners(struct lookout *lookout)
+{
+	struct server *server = lookout->server;
+	const char *cluster = lookout->upstream.principal->directory.cluster_id;
+	bool all = true;
+
+	if (server->state == SERVER_WAITING && !begin_serving(server, cluster)) {
+		server->failed = true;
+		stop(server);
+		return;
+	}
+	lookout->reached = true;
+	ports_start(server->crew.ports, lookout->index);
+	EACH(other, server->lookouts)
+		all &= other->reached;
+	if (all)
+		log_notice("cluster %s is reached; ready", cluster);
 }
 
 static void on_topology_news(void *owner, const char *error)
 {
-	struct server *server = owner;
+	struct lookout *lookout = owner;
 	msec now = clock_now();
 
-	if (error && now - server->complained_at >= COMPLAINT_INTERVAL) {
-		log_warning("cannot reach Kafka, and will keep trying: %s", error);
-		server->complained_at = now;
+	if (error && now - lookout->complained_at >= COMPLAINT_INTERVAL) {
+		log_warning("cannot reach Kafka%s%s, and will keep trying: %s",
+		            *lookout->upstream.name ? " as " : "", lookout->upstream.name, error);
+		lookout->complained_at = now;
 	}
-	if (error)
+	if (error || lookout->server->state == SERVER_DRAINING)
 		return;
-	if (server->state == SERVER_WAITING)
-		begin_serving(server);
-	else if (server->complained_at)
+	if (!lookout->reached)
+		open_listeners(lookout);
+	else if (lookout->complained_at)
 		log_info("Kafka is reached again");
-	server->complained_at = 0;
-	alarm_set(&server->watch, now + WATCH_INTERVAL);
+	lookout->complained_at = 0;
+	alarm_set(&lookout->watch, now + WATCH_INTERVAL);
 }
 
 static void watch(void *argument)
 {
-	topology_refresh(((struct server *)argument)->upstream.topology);
+	topology_refresh(((struct lookout *)argument)->upstream.topology);
+}
+
+static void post_lookouts(struct server *server)
+{
+	struct crew *crew = &server->crew;
+	size_t count = (size_t)crew->config->principals.count;
+
+	server->lookouts.items = xcalloc(count, sizeof(*server->lookouts.items));
+	crew->principals.items = xcalloc(count, sizeof(*crew->principals.items));
+	EACH(config, crew->config->principals) {
+		struct principal *principal = &crew->principals.items[crew->principals.count];
+		struct lookout *lookout = &server->lookouts.items[server->lookouts.count++];
+
+		principal->config = config;
+		directory_init(
+		    &principal->directory, &config->access.bootstrap,
+		    (struct directory_events){on_broker_found, on_cluster_changed, lookout});
+		*lookout = (struct lookout){
+		    server, crew->principals.count++,
+		    upstream_of(principal, crew->config, &server->loop, crew->hasher)};
+		lookout->upstream.topology =
+		    topology_new(&lookout->upstream, on_topology_news, lookout);
+		alarm_init(&lookout->watch, &server->loop, watch, lookout);
+		alarm_kick(&lookout->watch);
+	}
+}
+
+static void recall_lookouts(struct server *server)
+{
+	EACH(lookout, server->lookouts) {
+		alarm_free(&lookout->watch);
+		topology_free(lookout->upstream.topology);
+		directory_free(&lookout->upstream.principal->directory);
+	}
+	free(server->lookouts.items);
+	free(server->crew.principals.items);
 }
 
 static void check_drained(void *argument)
@@ -180,14 +250,17 @@ static void on_signal(evutil_socket_t number, short what, void *argument)
 	alarm_kick(&server->drain_check);
 }
 
-static void prepare_process(const struct proxy_config *config)
+static void prepare_process(const struct config *config)
 {
 	struct rlimit files;
 
+	if (keyring_has_secrets(config))
+		setrlimit(RLIMIT_CORE, &(struct rlimit){0});
+
 	signal(SIGPIPE, SIG_IGN);
 	signal(SIGXFSZ, SIG_IGN);
-	log_set_level((enum log_level)config->log_level);
-	memory_set_limit((size_t)config->memory_limit);
+	log_set_level((enum log_level)config->proxy.log_level);
+	memory_set_limit((size_t)config->proxy.memory_limit);
 	if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
 		files.rlim_cur = files.rlim_max;
 		setrlimit(RLIMIT_NOFILE, &files);
@@ -211,7 +284,7 @@ static void dismiss_workers(struct server *server)
 			worker_stop(worker);
 	}
 	EACH(worker, server->crew.workers) {
-		if (gatehouse_stop(&worker->gatehouse))
+		if (worker_stop_links(worker))
 			continue;
 		/* Nothing can be freed under that thread, and the journal needs no closing. */
 		log_notice("stopped, with a transaction's call still open");
@@ -219,7 +292,6 @@ static void dismiss_workers(struct server *server)
 	}
 	EACH(worker, server->crew.workers)
 		worker_free(worker);
-	free(server->crew.workers.items);
 }
 
 static void serve(struct server *server)
@@ -231,18 +303,11 @@ static void serve(struct server *server)
 		    must(evsignal_new(server->loop.base, stop_signals[i], on_signal, server));
 		evsignal_add(server->signals[i], NULL);
 	}
-	server->upstream =
-	    (struct upstream){&server->loop, server->crew.config, &server->principal};
-	server->upstream.topology = topology_new(&server->upstream, on_topology_news, server);
-	alarm_init(&server->watch, &server->loop, watch, server);
 	alarm_init(&server->drain_check, &server->loop, check_drained, server);
-	alarm_kick(&server->watch);
 
 	loop_run(&server->loop);
 
-	alarm_free(&server->watch);
 	alarm_free(&server->drain_check);
-	topology_free(server->upstream.topology);
 	for (size_t i = 0; i < COUNT_OF(stop_signals); i++)
 		event_free(server->signals[i]);
 }
@@ -254,25 +319,29 @@ static bool run_on_loop(struct server *server, struct reason *why)
 	crew->ports = ports_new(&server->loop, crew->config, on_accepted, server, why);
 	if (!crew->ports)
 		return false;
+	crew->hasher = hasher_new();
+	post_lookouts(server);
+
 	bool hired = hire_workers(crew, why);
 	if (hired)
 		serve(server);
 	ports_stop(crew->ports);
 	dismiss_workers(server);
+	recall_lookouts(server);
+	hasher_free(crew->hasher);
+	EACH(worker, crew->workers)
+		loop_free(&worker->loop);
+	free(crew->workers.items);
 	return hired;
 }
 
 bool server_run(const struct config *config)
 {
-	struct server server = {.crew = {.config = config, .principal = &server.principal}};
+	struct server server = {.crew.config = config};
 	struct reason why;
 
-	prepare_process(&config->proxy);
+	prepare_process(config);
 	log_notice("%s is starting", PACKAGE_STRING);
-	server.principal.name = "";
-	directory_init(&server.principal.directory, &config->cluster.bootstrap,
-	               (struct directory_events){on_broker_found, on_cluster_changed, &server});
-
 	bool ok = !config->proxy.journal || store_open(&server.store, &config->proxy, &why);
 	if (ok && config->proxy.journal)
 		server.crew.journal = &server.store.journal;
@@ -287,7 +356,7 @@ bool server_run(const struct config *config)
 		ports_free(server.crew.ports);
 	if (server.crew.journal)
 		store_close(&server.store);
-	directory_free(&server.principal.directory);
+
 	if (ok)
 		log_notice("stopped");
 	else

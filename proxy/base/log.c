@@ -7,8 +7,6 @@
 #include <time.h>
 
 #define LINES_PER_SECOND 20
-#define MESSAGE_SIZE 1024
-#define ESCAPE_SIZE (sizeof("\\xNN") - 1)
 
 static const char *const level_names[] = {"error", "warning", "info", "debug"};
 static _Atomic enum log_level threshold = LOG_INFO;
@@ -36,20 +34,24 @@ static bool admit(struct log_site *site, unsigned *skipped)
 	return admitted;
 }
 
-static void escape(const char *text, char *to)
+struct log_text log_escape(const char *text)
 {
-	for (const unsigned char *at = (const unsigned char *)text; *at; at++) {
-		if (*at >= ' ' && *at <= '~')
-			*to++ = (char)*at;
+	struct log_text out;
+	char *to = out.text;
+
+	for (size_t i = 0; text[i] && i < LOG_MESSAGE_SIZE; i++) {
+		if (text[i] >= ' ' && text[i] <= '~')
+			*to++ = text[i];
 		else
-			to += snprintf(to, ESCAPE_SIZE + 1, "\\x%02x", *at);
+			to += snprintf(to, sizeof("\\xNN"), "\\x%02x", (unsigned char)text[i]);
 	}
 	*to = '\0';
+	return out;
 }
 
 void log_write(struct log_site *site, enum log_level level, const char *format, ...)
 {
-	char message[MESSAGE_SIZE], escaped[MESSAGE_SIZE * ESCAPE_SIZE], date[32], note[64] = "";
+	char message[LOG_MESSAGE_SIZE], date[32], note[64] = "";
 	unsigned skipped = 0;
 	va_list args;
 	struct tm utc;
@@ -59,7 +61,7 @@ void log_write(struct log_site *site, enum log_level level, const char *format, 
 	va_start(args, format);
 	vsnprintf(message, sizeof(message), format, args);
 	va_end(args);
-	escape(message, escaped);
+
 	if (skipped > 0)
 		snprintf(note, sizeof(note), " (%u lines like this were left out)", skipped);
 
@@ -67,5 +69,5 @@ void log_write(struct log_site *site, enum log_level level, const char *format, 
 	time_t seconds = wall / SECOND;
 	strftime(date, sizeof(date), "%FT%T", gmtime_r(&seconds, &utc));
 	fprintf(stderr, "%s.%03dZ %s: %s%s\n", date, (int)(wall % SECOND), level_names[level],
-	        escaped, note);
+	        log_escape(message).text, note);
 }

@@ -12,11 +12,19 @@ enum log_level {
 	LOG_DEBUG,
 };
 
+#define LOG_MESSAGE_SIZE 1024
+
+struct log_text {
+	char text[LOG_MESSAGE_SIZE * sizeof("\\xNN")];
+};
+
 struct log_site {
 	msec second_began;
 	unsigned lines, suppressed;
 };
 
+/* For a peer's text that is printed outside the log. */
+struct log_text log_escape(const char *text);
 void log_set_level(enum log_level level);
 void log_write(struct log_site *site, enum log_level level, const char *format, ...) PRINTF(3);
 

@@ -7,6 +7,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "proxy/base/file.h"
+
 #define INSTANCE_HEADING "oncegate instance, format 1: "
 
 bool state_make_folder(const char *path, struct reason *why)
@@ -26,19 +28,12 @@ bool state_make_folder(const char *path, struct reason *why)
 	return ok;
 }
 
-/* It appears under its name only when it is whole. */
 static bool create_instance(const char *path, struct reason *why)
 {
-	char *draft = xasprintf("%s.XXXXXX", path);
-	int fd = mkstemp(draft);
-	bool ok = (fd >= 0 && dprintf(fd, INSTANCE_HEADING "%016" PRIx64 "\n", random_seed()) > 0 &&
-	           fsync(fd) == 0 && rename(draft, path) == 0) ||
-	          fail(why, "cannot write %s: %s", path, strerror(errno));
+	char *line = xasprintf(INSTANCE_HEADING "%016" PRIx64 "\n", random_seed());
+	bool ok = file_replace(path, span_of(line), why);
 
-	if (fd >= 0)
-		close(fd);
-	unlink(draft);
-	free(draft);
+	free(line);
 	return ok;
 }
 

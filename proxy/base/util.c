@@ -45,6 +45,13 @@ char *xasprintf(const char *format, ...)
 	return must(len < 0 ? NULL : text);
 }
 
+void free_secret(char *secret)
+{
+	if (secret)
+		explicit_bzero(secret, strlen(secret));
+	free(secret);
+}
+
 uint64_t random_seed(void)
 {
 	uint64_t seed;

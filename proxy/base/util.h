@@ -27,6 +27,9 @@ char *xstrdup(const char *text);
 char *xspandup(struct span text);
 char *xasprintf(const char *format, ...) PRINTF(1);
 
+/* Wipes a password and frees it. Accepts NULL. */
+void free_secret(char *secret);
+
 uint64_t random_seed(void);
 
 /* Why something failed, in words for the operator. */

@@ -6,16 +6,22 @@
 
 #include "config.h"
 #include "protocol/errors.h"
+#include "proxy/cluster/login.h"
 #include "proxy/net/dial.h"
+#include "proxy/net/opening.h"
 #include "proxy/net/stream.h"
 
 #define HANDSHAKE_VERSION 3
 #define ANSWER_MAX_SIZE (256 * MIB)
 #define ANSWERS_PER_TURN 32
+/* How long a request can wait at the broker behind an earlier one, such as a JoinGroup. */
+#define PARKED_MAX (5 * MINUTE)
 
 enum link_state {
 	LINK_DIALING,
+	LINK_SECURING,
 	LINK_GREETING, /* waits for the broker's versions */
+	LINK_LOGGING_IN,
 	LINK_READY,
 };
 
@@ -27,28 +33,47 @@ struct link {
 	struct address address;
 	struct alarm alarm;
 	struct dial *dial;
-	struct stream stream; /* once it is past dialing */
+	struct opening opening;
+	struct stream stream; /* from the greeting on */
 
 	struct call greeting;
-	struct call *calls;
-	struct evbuffer *held; /* frames of the calls that came before it was ready */
+	struct login login;
+	msec login_began, renew_at;
+	struct call *calls;    /* that were sent */
+	struct call *waiting;  /* that were not */
+	struct evbuffer *held; /* the frames of those */
 	msec waiting_since;
 
 	bool paused, stepping, closed;
+	bool refused, has_served;
 	char *failure;
 };
+
+static const struct access *access_of(const struct link *link)
+{
+	return &link->upstream->principal->config->access;
+}
 
 static void link_free(struct link *link)
 {
 	if (link->dial)
 		dial_cancel(link->dial);
-	if (link->state != LINK_DIALING)
+	if (link->state == LINK_SECURING) {
+		opening_cancel(&link->opening);
+		link->opening.transport.ops->close(&link->opening.transport);
+	}
+	if (link->state >= LINK_GREETING)
 		stream_close(&link->stream);
-	if (link->held)
-		evbuffer_free(link->held);
+	login_end(&link->login);
+	evbuffer_free(link->held);
 	alarm_free(&link->alarm);
 	free(link->failure);
 	free(link);
+}
+
+bool link_was_refused(const struct link *link)
+{
+	return link->refused;
 }
 
 void link_close(struct link *link)
@@ -80,13 +105,32 @@ static void write_request(struct link *link, struct evbuffer *to, const struct c
 	sink_free(&out);
 }
 
-struct evbuffer *link_call(struct link *link, struct call *call)
+static void note_sent(struct link *link, struct call *call)
 {
-	if (!link->calls && link->state == LINK_READY)
+	if (!link->calls)
 		link->waiting_since = clock_now();
 	DL_APPEND(link->calls, call);
 	alarm_kick(&link->alarm);
-	return link->held ? link->held : link->stream.output;
+}
+
+/* A broker hangs up if it comes to a request after the login has expired, whenever that was sent.
+ */
+static bool may_send(const struct link *link)
+{
+	return link->state == LINK_READY &&
+	       (link->renew_at == NEVER ||
+	        clock_now() < link->renew_at - (link->calls ? PARKED_MAX : 0));
+}
+
+struct evbuffer *link_call(struct link *link, struct call *call)
+{
+	if (!link->waiting && may_send(link)) {
+		note_sent(link, call);
+		return link->stream.output;
+	}
+	DL_APPEND(link->waiting, call);
+	alarm_kick(&link->alarm);
+	return link->held;
 }
 
 void link_request(struct link *link, struct call *call, struct span client_id, const void *request)
@@ -102,18 +146,57 @@ void link_pause(struct link *link, bool paused)
 	}
 }
 
-static void become_ready(struct link *link)
+static void send_own(void *self, struct call *call, const void *request)
 {
-	link->state = LINK_READY;
-	evbuffer_add_buffer(link->stream.output, link->held);
-	evbuffer_free(link->held);
-	link->held = NULL;
+	struct link *link = self;
+
+	note_sent(link, call);
+	write_request(link, link->stream.output, call, span_of(OWN_CLIENT_ID), request);
 }
 
-/* The step between the greeting and the first call. A plain cluster asks for nothing here. */
+static void on_logged_in(void *self, msec lifetime)
+{
+	struct link *link = self;
+
+	login_end(&link->login);
+	link->state = LINK_READY;
+	link->renew_at =
+	    lifetime > 0 && lifetime < NEVER / 2 ? link->login_began + lifetime / 4 * 3 : NEVER;
+	if (link->owner.ready)
+		link->owner.ready(link->owner.self);
+}
+
+static void on_login_failed(void *self, bool refused, const char *why)
+{
+	((struct link *)self)->refused = refused;
+	link_abort(self, why);
+}
+
 static void log_in(struct link *link)
 {
-	become_ready(link);
+	static const struct login_hooks hooks = {send_own, on_logged_in, on_login_failed};
+
+	link->state = LINK_LOGGING_IN;
+	link->login_began = clock_now();
+	if (access_of(link)->protocol & USES_SASL)
+		login_start(&link->login, link->upstream, &hooks, link);
+	else
+		on_logged_in(link, 0);
+}
+
+static void send_waiting(struct link *link)
+{
+	while (link->waiting && may_send(link)) {
+		struct call *call = link->waiting;
+		uint32_t len = 0;
+
+		DL_DELETE(link->waiting, call);
+		note_sent(link, call);
+		evbuffer_copyout(link->held, &len, sizeof(len));
+		evbuffer_remove_buffer(link->held, link->stream.output, sizeof(len) + be32toh(len));
+	}
+	if (link->waiting && !link->calls && link->state == LINK_READY)
+		log_in(link);
 }
 
 static void learn_versions(struct link *link, const struct api_versions_response *response)
@@ -146,27 +229,56 @@ static void on_greeting(struct call *call, struct buffer *frame, struct cursor *
 	arena_free(&arena);
 }
 
+static void greet(struct link *link, struct transport transport)
+{
+	struct api_versions_request request = {span_of(PACKAGE_NAME), span_of(PACKAGE_VERSION)};
+	struct stream_limits limits = {POOL_ANSWERS, ANSWER_MAX_SIZE, !link->owner.for_client};
+
+	link->state = LINK_GREETING;
+	stream_init(&link->stream, transport, limits);
+	stream_attach(&link->stream, link->upstream->loop, &link->alarm);
+	link->greeting = (struct call){API_VERSIONS, HANDSHAKE_VERSION, .impatient = true,
+	                               .answered = on_greeting};
+	send_own(link, &link->greeting, &request);
+}
+
+static void on_secured(struct opening *opening, enum opened result, const char *why)
+{
+	struct link *link = CONTAINER_OF(opening, struct link, opening);
+
+	if (result == OPENED) {
+		greet(link, opening->transport);
+		return;
+	}
+	opening->transport.ops->close(&opening->transport);
+	link->state = LINK_DIALING;
+	link_abort(link, result == OPENING_FAILED
+	                     ? why
+	                     : "it hung up in the TLS handshake; if it does not speak TLS on that "
+	                       "port, check security.protocol");
+}
+
 static void on_dialed(void *argument, int fd, const char *error)
 {
 	struct link *link = argument;
-	struct api_versions_request request = {span_of(PACKAGE_NAME), span_of(PACKAGE_VERSION)};
-	struct stream_limits limits = {POOL_ANSWERS, ANSWER_MAX_SIZE, !link->owner.for_client};
+	const struct upstream *upstream = link->upstream;
 
 	link->dial = NULL;
 	if (fd < 0) {
 		link_abort(link, error);
-		return;
+	} else if (!upstream->principal->config->tls) {
+		greet(link, transport_plain(fd));
+	} else {
+		link->state = LINK_SECURING;
+		link->opening = (struct opening){
+		    transport_plain(fd),
+		    .tls = upstream->principal->config->tls,
+		    .host = link->address.host,
+		    .verify_host = access_of(link)->tls.verify_host,
+		    .deadline = clock_now() + upstream->config->proxy.request_timeout,
+		    .done = on_secured};
+		opening_start(&link->opening, upstream->loop);
 	}
-	link->state = LINK_GREETING;
-	link->waiting_since = clock_now();
-	stream_init(&link->stream, transport_plain(fd), limits);
-	stream_attach(&link->stream, link->upstream->loop, &link->alarm);
-	link->greeting = (struct call){.key = API_VERSIONS,
-	                               .version = HANDSHAKE_VERSION,
-	                               .impatient = true,
-	                               .answered = on_greeting};
-	DL_PREPEND(link->calls, &link->greeting);
-	write_request(link, link->stream.output, &link->greeting, span_of(OWN_CLIENT_ID), &request);
 }
 
 static void deliver(struct link *link, struct buffer *frame)
@@ -180,6 +292,7 @@ static void deliver(struct link *link, struct buffer *frame)
 		return;
 	}
 	DL_DELETE(link->calls, call);
+	link->has_served |= link->state == LINK_READY;
 	call->answered(call, frame, &in);
 }
 
@@ -198,6 +311,9 @@ static void read_answers(struct link *link, msec now)
 
 		if (status == STREAM_WAIT)
 			return;
+		if (status == STREAM_END && link->state == LINK_READY && !link->has_served &&
+		    link->calls && !(access_of(link)->protocol & USES_SASL))
+			fail(&why, "%s; if it wants SASL, set security.protocol", why.text);
 		if (status != STREAM_FRAME) {
 			link_abort(link, why.text);
 			return;
@@ -246,9 +362,10 @@ static void step(void *argument)
 	msec now = clock_now();
 
 	link->stepping = true;
-	if (link->state != LINK_DIALING)
+	if (link->state >= LINK_GREETING)
 		read_answers(link, now);
-	if (link->state != LINK_DIALING && working(link)) {
+	if (link->state >= LINK_GREETING && working(link)) {
+		send_waiting(link);
 		stream_flush(&link->stream, now);
 		if (link->stream.write_error)
 			link_abort(link, strerror(link->stream.write_error));
@@ -271,7 +388,9 @@ struct link *link_open(struct upstream *upstream, int32_t broker, struct link_ow
 	link->broker = broker;
 	link->held = must(evbuffer_new());
 	alarm_init(&link->alarm, upstream->loop, step, link);
-	if (directory_address(&upstream->principal->directory, broker, &link->address))
+	if (upstream->locked_out)
+		link_abort(link, "its user has to log in first");
+	else if (directory_address(&upstream->principal->directory, broker, &link->address))
 		link->dial = dial_start(upstream->loop, &link->address,
 		                        upstream->config->proxy.request_timeout, on_dialed, link);
 	else

@@ -1,6 +1,7 @@
 /*
- * A connection to one broker. It dials, asks for the broker's versions and logs in; calls that are
- * made meanwhile wait. Answers come in the order of the calls.
+ * A connection to one broker. It dials, sets up TLS, asks for the broker's versions and logs in,
+ * and again before the login expires. Calls that are made meanwhile wait. Answers come in the order
+ * of the calls.
  *
  * Callbacks come only from the event loop, and may close the link.
  */
@@ -28,7 +29,8 @@ struct link_owner {
 	/* The link is freed after this, and its calls are never answered. */
 	void (*failed)(void *self, struct link *link, const char *why);
 	void *self;
-	bool for_client; /* its answers can be large, and wait for memory */
+	bool for_client;           /* its answers can be large, and wait for memory */
+	void (*ready)(void *self); /* it has logged in; may be NULL */
 };
 
 struct link *link_open(struct upstream *upstream, int32_t broker, struct link_owner owner);
@@ -39,6 +41,9 @@ void link_close(struct link *link);
 struct evbuffer *link_call(struct link *link, struct call *call);
 /* Encodes and queues a request that the proxy makes itself. */
 void link_request(struct link *link, struct call *call, struct span client_id, const void *request);
+
+/* For the `failed` callback: whether the broker has refused the name and password. */
+bool link_was_refused(const struct link *link);
 
 /* Makes the link fail, for an answer that makes no sense. */
 void link_abort(struct link *link, const char *why);

@@ -206,7 +206,7 @@ static void step(void *argument)
 	struct topology *topology = argument;
 	msec now = clock_now(), due = topology->next_ask + (topology->wanted ? 0 : LINK_IDLE);
 
-	if (topology->asking)
+	if (topology->asking || topology->upstream->locked_out)
 		return;
 	if (now < due) {
 		alarm_set(&topology->alarm, due);

@@ -11,9 +11,8 @@
 #define HELP_COLUMN 38
 
 static const struct option own_flags[] = {
-    {"config", required_argument, NULL, 'c'},
-    {"check", no_argument, NULL, 't'},
-    {"help", no_argument, NULL, 'h'},
+    {"config", required_argument, NULL, 'c'}, {"check", no_argument, NULL, 't'},
+    {"connect", no_argument, NULL, 'n'},      {"help", no_argument, NULL, 'h'},
     {"version", no_argument, NULL, 'V'},
 };
 
@@ -46,6 +45,8 @@ static bool take_flag(struct command_line *line, int code, const char *word, str
 		line->file = optarg;
 	else if (code == 't')
 		line->action = MAX(line->action, ACTION_CHECK);
+	else if (code == 'n')
+		line->action = MAX(line->action, ACTION_CONNECT);
 	else if (code == 'h' || code == 'V')
 		line->action = code == 'h' ? ACTION_HELP : ACTION_VERSION;
 	else if (code == ':')
@@ -98,7 +99,7 @@ bool arguments_read(int argc, char **argv, enum action *action, struct config *c
 {
 	struct command_line line = {.values = xcalloc(option_count, sizeof(*line.values))};
 	bool ok = scan(argc, argv, &line, why) &&
-	          (line.action > ACTION_CHECK || load(&line, config, why));
+	          (line.action > ACTION_CONNECT || load(&line, config, why));
 
 	*action = line.action;
 	free(line.values);
@@ -123,10 +124,13 @@ void arguments_help(FILE *out)
 {
 	fputs("oncegate gives Kafka clients that cannot be changed idempotent writes.\n\n"
 	      "Usage: oncegate --brokers HOST:PORT[,...] [FLAGS]\n"
-	      "       oncegate --config FILE [FLAGS]\n\n"
+	      "       oncegate --config FILE [FLAGS]\n"
+	      "       oncegate add-user FILE NAME    (reads a password; for sasl.users.file)\n\n"
 	      "Flags, which override the file:\n"
 	      "  --config FILE\n      read settings from an INI file\n"
-	      "  --check\n      check the settings, print them as they were understood, and exit\n",
+	      "  --check\n      check the settings, print them as they were understood, and exit\n"
+	      "  --connect\n      with --check: log in as each principal, and print brokers and "
+	      "ports\n",
 	      out);
 	for (size_t i = 0; i < option_count; i++) {
 		if (option_rows[i].flag)

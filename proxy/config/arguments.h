@@ -9,11 +9,12 @@
 enum action {
 	ACTION_RUN,
 	ACTION_CHECK,
+	ACTION_CONNECT,
 	ACTION_HELP,
 	ACTION_VERSION,
 };
 
-/* For RUN and CHECK, `config` is finished: the file, if there is one, with the flags over it. */
+/* Up to CONNECT, `config` is finished: the file, if there is one, with the flags over it. */
 MUST_CHECK bool arguments_read(int argc, char **argv, enum action *action, struct config *config,
                                struct reason *why);
 

@@ -7,6 +7,7 @@
 
 #include "proxy/config/groups.h"
 #include "proxy/config/options.h"
+#include "proxy/config/security.h"
 
 #define AUTO_THREADS_MAX 8
 
@@ -29,6 +30,7 @@ void config_free(struct config *config)
 		options_free(SECTION_TOPIC, &topic->section);
 	EACH(group, config->groups)
 		options_free(SECTION_GROUP, &group->section);
+	free(config->principals.items);
 	free(config->groups.items);
 	free(config->listeners.items);
 	free(config->topics.items);
@@ -173,17 +175,22 @@ bool config_finish(struct config *config, const char *file, struct reason *why)
 {
 	if (config->listeners.count == 0)
 		config_section(config, SECTION_LISTENER, "default");
-	if (config->cluster.bootstrap.count == 0) {
+	if (config->cluster.access.bootstrap.count == 0) {
 		fail(why,
 		     "no brokers: give --brokers HOST:PORT, or bootstrap.servers in [cluster]");
 		return blame(file, &config->cluster.section, why);
 	}
 	if (!finish_proxy(&config->proxy, why))
 		return blame(file, &config->proxy.section, why);
+	config->principals.items =
+	    xcalloc((size_t)config->listeners.count, sizeof(*config->principals.items));
 	EACH(listener, config->listeners) {
+		const struct section *blamed = &listener->section;
+
 		listener->wildcard = host_is_wildcard(listener->listen.host);
-		if (!check_listener(config, listener, why))
-			return blame(file, &listener->section, why);
+		if (!check_listener(config, listener, why) ||
+		    !security_finish(config, listener, &blamed, why))
+			return blame(file, blamed, why);
 	}
 	EACH(group, config->groups) {
 		config->has_links |= group->commit != COMMIT_PLAIN;

@@ -56,15 +56,65 @@ struct proxy_config {
 	int64_t request_max_bytes, batch_max_bytes;
 	int64_t max_connections;
 	msec request_timeout, answer_timeout, delivery_timeout, drain_timeout;
-	msec retry_window;
+	msec retry_window, login_timeout;
 	int journal;
 	int64_t journal_size;
 	int log_level;
 };
 
+/* The bits of security.protocol. */
+enum {
+	USES_TLS = 1,
+	USES_SASL = 2,
+};
+
+enum mechanism {
+	MECHANISM_PLAIN,
+	MECHANISM_SCRAM_256,
+	MECHANISM_SCRAM_512,
+	MECHANISM_COUNT,
+};
+
+enum client_auth {
+	CLIENT_AUTH_NONE,
+	CLIENT_AUTH_REQUIRED,
+};
+
+/* Paths and the password may be NULL. */
+struct tls_config {
+	char *ca, *certificate, *key, *key_password, *crl;
+	int min_version; /* 0 for TLS 1.0, and so on */
+	int client_auth;
+	int verify_host;
+};
+
+/* How to reach the cluster, and as whom. */
+struct access {
+	address_list bootstrap;
+	int protocol;
+	struct tls_config tls;
+	int mechanism;
+	char *username, *password, *password_file;
+};
+
 struct cluster_config {
 	struct section section;
-	address_list bootstrap;
+	struct access access;
+};
+
+#define PRINCIPAL_NAME_MAX 100
+/* It stands between a principal's name and a user who is passed through. */
+#define PASSTHROUGH_MARK ':'
+
+/* One way to the cluster. Listeners with equal settings share it. */
+struct principal_config {
+	char name[PRINCIPAL_NAME_MAX + 1]; /* as the journal knows it; empty without credentials */
+	const struct listener_config *listener; /* the first that has it */
+	struct access access;                   /* borrowed from that, and from [cluster] */
+
+	/* From keyring_load(). */
+	struct ssl_ctx_st *tls;
+	char *password;
 };
 
 struct listener_config {
@@ -76,6 +126,20 @@ struct listener_config {
 	port_map broker_ports;
 	int retry_match, dedup;
 	int isolation;
+
+	int protocol;
+	struct tls_config tls;
+	char *users_file;
+	int mechanisms; /* a bit for each */
+	int passthrough;
+	range_list allow, balancers;
+	int proxy_protocol;
+	struct access cluster; /* only what it overrides */
+	int principal;         /* an index */
+
+	/* From keyring_load(). */
+	struct ssl_ctx_st *tls_context;
+	struct users *users;
 };
 
 struct topic_config {
@@ -103,6 +167,7 @@ struct config {
 	ARRAY_OF(struct listener_config) listeners;
 	ARRAY_OF(struct topic_config) topics;
 	ARRAY_OF(struct group_config) groups;
+	ARRAY_OF(struct principal_config) principals;
 	bool has_links; /* some group's commits are not plain */
 };
 
@@ -127,7 +192,7 @@ MUST_CHECK bool config_finish(struct config *config, const char *file, struct re
 
 struct retry_rules config_retry_rules(const struct config *config,
                                       const struct listener_config *listener, const char *topic);
-extern const char *const match_level_names[];
+extern const char *const match_level_names[], *const mechanism_names[];
 
 /* The port on which the listener serves a broker, or -1 if there can be none. */
 int listener_broker_port(const struct listener_config *listener, int32_t broker);

@@ -6,10 +6,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "proxy/config/options.h"
+#include "proxy/base/file.h"
+#include "proxy/config/values.h"
 
 #define LINE_MAX_SIZE 16384
-#define UTF8_BOM "\xef\xbb\xbf"
+
 #define BLANKS " \t\r\n"
 
 struct reading {
@@ -119,7 +120,10 @@ static bool expand(const char *text, struct sink *out, struct reason *why)
 {
 	const char *end = text + strlen(text);
 
-	if (end - text >= 2 && strchr("\"'", *text) && end[-1] == *text) {
+	if (*text == '"' || *text == '\'') {
+		if (end - text < 2 || end[-1] != *text)
+			return fail(why, "the quote is not closed; \";\" or \"#\" after a space "
+			                 "starts a comment, even in quotes");
 		text++;
 		end--;
 	}
@@ -153,8 +157,12 @@ static bool set_key(struct reading *reading, const char *key, const char *text)
 	if (option_given(row, reading->section))
 		return fail(why, "%s is set twice in this section", row->key);
 
-	bool ok =
-	    expand(text, &value, why) && option_set(row, reading->section, (char *)value.data, why);
+	bool ok = expand(text, &value, why);
+	/* The name of what looks like a variable may be a piece of the password. */
+	if (!ok && row->type == &value_secret && strstr(text, "${") > text + 1)
+		fail(why, "its \"${\" names no variable that is set; give such a password by a "
+		          "variable or a file");
+	ok = ok && option_set(row, reading->section, (char *)value.data, why);
 	sink_free(&value);
 	return ok || fail(why, "%s: %s", row->key, why->text);
 }

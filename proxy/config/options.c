@@ -29,9 +29,41 @@ const struct section_row section_rows[SECTION_KINDS] = {
 };
 
 const char *const match_level_names[] = {"unacknowledged", "timestamp", "content", NULL};
+const char *const mechanism_names[] = {"PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", NULL};
+static const char *const protocol_names[] = {"PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL",
+                                             NULL};
 static const char *const dedup_names[] = {"on", "observe", NULL};
 
 /* clang-format off */
+/* The keys of [cluster], each of which a listener can override. */
+#define ACCESS_ROWS(AT, DEFAULT, HELP) \
+	{AT("security.protocol", protocol), &value_choice, DEFAULT("PLAINTEXT"), \
+	    HELP("what the brokers' listener speaks"), .choices = protocol_names}, \
+	{AT("ssl.ca.location", tls.ca), &value_path, NULL, \
+	    HELP("CA certificates of the brokers, as PEM; default the system's"), .needs = USES_TLS}, \
+	{AT("ssl.certificate.location", tls.certificate), &value_path, NULL, \
+	    HELP("client certificate and its chain, as PEM"), .needs = USES_TLS}, \
+	{AT("ssl.key.location", tls.key), &value_path, NULL, \
+	    HELP("its key; default the certificate's file"), .needs = USES_TLS}, \
+	{AT("ssl.key.password", tls.key_password), &value_secret, NULL, \
+	    HELP("for an encrypted key"), .needs = USES_TLS}, \
+	{AT("ssl.endpoint.identification.algorithm", tls.verify_host), &value_choice, \
+	    DEFAULT("https"), HELP("none leaves the brokers' names unchecked"), \
+	    CHOICES("none", "https")}, \
+	{AT("sasl.mechanism", mechanism), &value_choice, NULL, \
+	    HELP("how to log in"), .choices = mechanism_names, .needs = USES_SASL}, \
+	{AT("sasl.username", username), &value_text, NULL, \
+	    HELP("who to log in as"), .needs = USES_SASL}, \
+	{AT("sasl.password", password), &value_secret, NULL, \
+	    HELP("best given as ${NAME}"), .needs = USES_SASL}, \
+	{AT("sasl.password.file", password_file), &value_path, NULL, \
+	    HELP("a file whose first line is the password"), .needs = USES_SASL}
+#define IN_CLUSTER(key, member) CLUSTER(key, access.member)
+#define OVERRIDE(key, member) LISTENER(OVERRIDE_PREFIX key, cluster.member)
+#define AS_GIVEN(text) text
+#define NO_DEFAULT(text) NULL
+#define AS_IN_CLUSTER(text) "overrides [cluster] for this listener"
+
 const struct option_row option_rows[] = {
 	{PROXY("state.dir", state_dir), &value_path, NULL,
 	    "folder for the proxy's state; default $XDG_STATE_HOME/oncegate", .flag = "state-dir"},
@@ -54,6 +86,8 @@ const struct option_row option_rows[] = {
 	    "records that no broker took in this time are abandoned", .min = 100, .max = 12 * HOUR},
 	{PROXY("drain.timeout", drain_timeout), &value_duration, "30s",
 	    "longest wait for open work after SIGTERM", .min = 1, .max = HOUR},
+	{PROXY("login.timeout", login_timeout), &value_duration, "10s",
+	    "time that a client has for its PROXY header, TLS and SASL", .min = 100, .max = HOUR},
 	{PROXY("retry.window", retry_window), &value_duration, "5m",
 	    "how long a client's retry is recognised", .min = SECOND, .max = 12 * HOUR},
 	{PROXY("journal", journal), &value_choice, "true",
@@ -65,8 +99,9 @@ const struct option_row option_rows[] = {
 	{PROXY("log.level", log_level), &value_choice, "info",
 	    "how much to log", .flag = "log-level", CHOICES("error", "warning", "info", "debug")},
 
-	{CLUSTER("bootstrap.servers", bootstrap), &value_addresses, NULL,
+	{IN_CLUSTER("bootstrap.servers", bootstrap), &value_addresses, NULL,
 	    "some of the cluster's brokers", .flag = "brokers"},
+	ACCESS_ROWS(IN_CLUSTER, AS_GIVEN, AS_GIVEN),
 
 	{LISTENER("listen", listen), &value_address, "127.0.0.1:19092",
 	    "clients' bootstrap address; broker N is on its port + 1 + N", .flag = "listen"},
@@ -86,6 +121,36 @@ const struct option_row option_rows[] = {
 	{LISTENER("isolation.level", isolation), &value_choice, "read_uncommitted",
 	    "read_committed hides open and aborted transactions from every consumer",
 	    .flag = "isolation-level", CHOICES("read_uncommitted", "read_committed")},
+	{LISTENER("security.protocol", protocol), &value_choice, "PLAINTEXT",
+	    "what clients must speak", .choices = protocol_names},
+	{LISTENER("ssl.certificate.location", tls.certificate), &value_path, NULL,
+	    "the listener's certificate and its chain, as PEM", .needs = USES_TLS},
+	{LISTENER("ssl.key.location", tls.key), &value_path, NULL,
+	    "its key; default the certificate's file", .needs = USES_TLS},
+	{LISTENER("ssl.key.password", tls.key_password), &value_secret, NULL,
+	    "for an encrypted key", .needs = USES_TLS},
+	{LISTENER("ssl.client.auth", tls.client_auth), &value_choice, "none",
+	    "whether clients need a certificate", CHOICES("none", "required")},
+	{LISTENER("ssl.ca.location", tls.ca), &value_path, NULL,
+	    "CA certificates of the clients, as PEM", .needs = USES_TLS},
+	{LISTENER("ssl.crl.location", tls.crl), &value_path, NULL,
+	    "those CAs' revocation lists, as PEM", .needs = USES_TLS},
+	{LISTENER("ssl.min.version", tls.min_version), &value_choice, "TLSv1.2",
+	    "lower it only for old JVMs", CHOICES("TLSv1", "TLSv1.1", "TLSv1.2", "TLSv1.3")},
+	{LISTENER("sasl.users.file", users_file), &value_path, NULL,
+	    "who may log in; see add-user", .needs = USES_SASL},
+	{LISTENER("sasl.enabled.mechanisms", mechanisms), &value_choices, NULL,
+	    "a list; default all", .choices = mechanism_names, .needs = USES_SASL},
+	{LISTENER("sasl.passthrough", passthrough), &value_choice, "false",
+	    "log in to the cluster with each client's PLAIN password", CHOICES("false", "true")},
+	{LISTENER("allow", allow), &value_ranges, NULL,
+	    "addresses that may connect; default all", .flag = "allow"},
+	{LISTENER("proxy.protocol", proxy_protocol), &value_choice, "none",
+	    "load balancers announce their clients' addresses", CHOICES("none", "v2")},
+	{LISTENER("proxy.protocol.from", balancers), &value_ranges, NULL,
+	    "the addresses of those load balancers"},
+	{OVERRIDE("bootstrap.servers", bootstrap), &value_addresses, NULL, AS_IN_CLUSTER()},
+	ACCESS_ROWS(OVERRIDE, NO_DEFAULT, AS_IN_CLUSTER),
 
 	{TOPIC("retry.match", retry_match), &value_choice, NULL,
 	    "as in [listener]; only the first [topic] that matches counts",
@@ -212,7 +277,7 @@ void options_set_defaults(enum section_kind kind, struct section *section)
 	for (const struct option_row *row = option_rows; row < option_rows + option_count; row++) {
 		if (row->section != kind)
 			continue;
-		if (row->choices)
+		if (row->type == &value_choice)
 			*(int *)value_in(row, section) = INHERITED;
 		if (row->initial && !option_set(row, section, row->initial, &why))
 			abort();
@@ -227,7 +292,7 @@ void options_print(enum section_kind kind, const struct section *section, FILE *
 	for (const struct option_row *row = option_rows; row < option_rows + option_count; row++) {
 		if (row->section != kind || !(row->initial || option_given(row, section)))
 			continue;
-		fprintf(out, "%s = ", row->key);
+		fprintf(out, "%s%s = ", row->type == &value_secret ? "; " : "", row->key);
 		row->type->format(row, (const char *)section + row->offset, out);
 		fputc('\n', out);
 	}

@@ -4,6 +4,8 @@
 
 #include "proxy/config/config.h"
 
+#define OVERRIDE_PREFIX "cluster."
+
 struct option_row {
 	enum section_kind section;
 	const char *key;
@@ -14,6 +16,7 @@ struct option_row {
 	const char *flag; /* without dashes; NULL for none */
 	int64_t min, max;
 	const char *const *choices;
+	int needs; /* the bit of security.protocol without which it would be ignored */
 };
 
 struct section_row {

@@ -189,6 +189,43 @@ static bool parse_names(const struct option_row *row, const char *text, void *va
 	return parse_list(text, value, add_name, why);
 }
 
+static bool add_range(void *value, const char *item, struct reason *why)
+{
+	range_list *list = value;
+
+	list->items =
+	    must(reallocarray(list->items, (size_t)list->count + 1, sizeof(*list->items)));
+	return range_parse(item, &list->items[list->count++], why);
+}
+
+static bool parse_ranges(const struct option_row *row, const char *text, void *value,
+                         struct reason *why)
+{
+	return parse_list(text, value, add_range, why);
+}
+
+struct chosen {
+	const struct option_row *row;
+	int *bits;
+};
+
+static bool add_choice(void *value, const char *item, struct reason *why)
+{
+	const struct chosen *chosen = value;
+	int index;
+
+	if (!parse_choice(chosen->row, item, &index, why))
+		return false;
+	*chosen->bits |= 1 << index;
+	return true;
+}
+
+static bool parse_choices(const struct option_row *row, const char *text, void *value,
+                          struct reason *why)
+{
+	return parse_list(text, &(struct chosen){row, value}, add_choice, why);
+}
+
 static bool add_broker_port(void *value, const char *item, struct reason *why)
 {
 	port_map *map = value;
@@ -270,6 +307,29 @@ static void format_names(const struct option_row *row, const void *value, FILE *
 		fprintf(out, "%s%s", name == list->items ? "" : ", ", *name);
 }
 
+static void format_ranges(const struct option_row *row, const void *value, FILE *out)
+{
+	const range_list *list = value;
+
+	EACH(range, *list)
+		fprintf(out, "%s%s", range == list->items ? "" : ", ", range_format(range).text);
+}
+
+static void format_choices(const struct option_row *row, const void *value, FILE *out)
+{
+	int bits = *(const int *)value;
+
+	for (int i = 0; row->choices[i]; i++) {
+		if (bits & 1 << i)
+			fprintf(out, "%s%s", row->choices[i], bits >> i > 1 ? ", " : "");
+	}
+}
+
+static void format_secret(const struct option_row *row, const void *value, FILE *out)
+{
+	fputs("(hidden)", out);
+}
+
 static void format_port_map(const struct option_row *row, const void *value, FILE *out)
 {
 	const port_map *map = value;
@@ -285,10 +345,14 @@ static void free_text(void *value)
 	*(char **)value = NULL;
 }
 
-static void free_addresses(void *value)
+/* For any array whose items own nothing. */
+static void free_list(void *value)
 {
-	free(((address_list *)value)->items);
-	*(address_list *)value = (address_list){0};
+	address_list list;
+
+	memcpy(&list, value, sizeof(list));
+	free(list.items);
+	memset(value, 0, sizeof(list));
 }
 
 static void free_names(void *value)
@@ -301,14 +365,11 @@ static void free_names(void *value)
 	*list = (name_list){0};
 }
 
-static void free_port_map(void *value)
-{
-	free(((port_map *)value)->items);
-	*(port_map *)value = (port_map){0};
-}
-
 const struct value_type value_text = {"TEXT", parse_text, format_text, free_text};
 const struct value_type value_names = {"TOPIC[,...]", parse_names, format_names, free_names};
+const struct value_type value_secret = {"SECRET", parse_text, format_secret, free_text};
+const struct value_type value_ranges = {"RANGE[,...]", parse_ranges, format_ranges, free_list};
+const struct value_type value_choices = {"WORD[,...]", parse_choices, format_choices};
 const struct value_type value_path = {"PATH", parse_path, format_text, free_text};
 const struct value_type value_host = {"HOST", parse_host, format_text, free_text};
 const struct value_type value_number = {"N", parse_number, format_number};
@@ -318,6 +379,6 @@ const struct value_type value_duration = {"DURATION", parse_duration, format_dur
 const struct value_type value_choice = {"WORD", parse_choice, format_choice};
 const struct value_type value_address = {"HOST:PORT", parse_address, format_address};
 const struct value_type value_addresses = {"HOST:PORT[,...]", parse_addresses, format_addresses,
-                                           free_addresses};
+                                           free_list};
 const struct value_type value_port_map = {"BROKER:PORT[,...]", parse_port_map, format_port_map,
-                                          free_port_map};
+                                          free_list};

@@ -245,7 +245,7 @@ struct gate *gatehouse_get(struct gatehouse *house, const struct group_config *g
 		return gate;
 
 	struct keeper *keeper = xcalloc(1, sizeof(*keeper));
-	const char *principal = house->upstream->principal->name;
+	const char *principal = house->upstream->name;
 	*keeper = (struct keeper){.house = house, .ip = *ip, .used_at = clock_now()};
 	keeper->transactional_id =
 	    xasprintf("%s%s-%s-%s%s%s", group->transactional_id_prefix, house->instance,

@@ -7,6 +7,9 @@
 #include <string.h>
 
 #define MAPPED_PREFIX_SIZE 12
+#define IP_BITS 128
+
+static const struct in6_addr any_ipv4 = {.s6_addr = {[10] = 0xff, [11] = 0xff}};
 
 bool address_parse(const char *text, struct address *address, struct reason *why)
 {
@@ -44,16 +47,33 @@ struct address_text address_format(const char *host, int port)
 	return out;
 }
 
-bool host_is_wildcard(const char *host)
+static bool ip_of(const char *host, struct in6_addr *ip)
 {
-	static const struct in6_addr any_ipv4 = {.s6_addr = {[10] = 0xff, [11] = 0xff}};
 	struct addrinfo hints = {.ai_flags = AI_NUMERICHOST}, *found;
 
 	if (getaddrinfo(host, NULL, &hints, &found) != 0)
 		return false;
-	struct in6_addr ip = endpoint_of(found->ai_addr).ip;
+	*ip = endpoint_of(found->ai_addr).ip;
 	freeaddrinfo(found);
-	return IN6_IS_ADDR_UNSPECIFIED(&ip) || IN6_ARE_ADDR_EQUAL(&ip, &any_ipv4);
+	return true;
+}
+
+bool host_is_wildcard(const char *host)
+{
+	struct in6_addr ip;
+
+	return ip_of(host, &ip) &&
+	       (IN6_IS_ADDR_UNSPECIFIED(&ip) || IN6_ARE_ADDR_EQUAL(&ip, &any_ipv4));
+}
+
+bool host_is_loopback(const char *host)
+{
+	struct in6_addr ip;
+
+	if (!ip_of(host, &ip))
+		return strcasecmp(host, "localhost") == 0;
+	return IN6_IS_ADDR_LOOPBACK(&ip) ||
+	       (IN6_IS_ADDR_V4MAPPED(&ip) && ip.s6_addr[MAPPED_PREFIX_SIZE] == IN_LOOPBACKNET);
 }
 
 struct endpoint endpoint_of(const struct sockaddr *socket_address)
@@ -65,7 +85,7 @@ struct endpoint endpoint_of(const struct sockaddr *socket_address)
 	}
 
 	const struct sockaddr_in *four = (const void *)socket_address;
-	struct endpoint endpoint = {{.s6_addr = {[10] = 0xff, [11] = 0xff}}, ntohs(four->sin_port)};
+	struct endpoint endpoint = {any_ipv4, ntohs(four->sin_port)};
 	memcpy(endpoint.ip.s6_addr + MAPPED_PREFIX_SIZE, &four->sin_addr, sizeof(four->sin_addr));
 	return endpoint;
 }
@@ -79,4 +99,44 @@ struct ip_text ip_format(const struct in6_addr *ip)
 	else
 		inet_ntop(AF_INET6, ip, out.text, sizeof(out.text));
 	return out;
+}
+
+/* inet_pton() refuses what other parsers take for octal or for a short form, such as 10.1. */
+bool range_parse(const char *text, struct ip_range *range, struct reason *why)
+{
+	char *copy = xstrdup(text), *bits = copy, *host = strsep(&bits, "/"), *end = NULL;
+	bool six = strchr(host, ':');
+	int first_bit = six ? 0 : MAPPED_PREFIX_SIZE * NBBY;
+	long count = bits ? strtol(bits, &end, 10) : IP_BITS - first_bit;
+
+	range->ip = any_ipv4;
+	bool ok =
+	    inet_pton(six ? AF_INET6 : AF_INET, host, range->ip.s6_addr + first_bit / NBBY) == 1 &&
+	    (!bits || (end != bits && !*end)) && count >= 0 && count <= IP_BITS - first_bit;
+	range->bits = ok ? first_bit + (int)count : 0;
+	free(copy);
+	return ok || fail(why, "\"%s\" is not an address or a range, such as 192.0.2.0/24", text);
+}
+
+struct address_text range_format(const struct ip_range *range)
+{
+	bool four = IN6_IS_ADDR_V4MAPPED(&range->ip);
+	struct address_text out;
+
+	snprintf(out.text, sizeof(out.text), "%s/%d", ip_format(&range->ip).text,
+	         range->bits - (four ? MAPPED_PREFIX_SIZE * NBBY : 0));
+	return out;
+}
+
+bool ranges_contain(const range_list *ranges, const struct in6_addr *ip)
+{
+	EACH(range, *ranges) {
+		int whole = range->bits / NBBY, rest = range->bits % NBBY;
+
+		if (memcmp(ip, &range->ip, (size_t)whole) == 0 &&
+		    (rest == 0 ||
+		     (ip->s6_addr[whole] ^ range->ip.s6_addr[whole]) >> (NBBY - rest) == 0))
+			return true;
+	}
+	return false;
 }

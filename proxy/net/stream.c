@@ -5,6 +5,8 @@
 #include <stdatomic.h>
 #include <string.h>
 
+#include "protocol/proxy_header.h"
+
 #define INBOX_SIZE (64 * KIB)
 #define LENGTH_SIZE sizeof(int32_t)
 #define MEMORY_RETRY ((msec)10)
@@ -15,7 +17,9 @@ static _Atomic size_t inbox_bytes;
 
 void stream_init(struct stream *stream, struct transport transport, struct stream_limits limits)
 {
-	*stream = (struct stream){.transport = transport, .limits = limits};
+	/* A handshake may have read ahead. */
+	*stream =
+	    (struct stream){.transport = transport, .limits = limits, .readable = transport.state};
 	stream->output = must(evbuffer_new());
 	stream->last_read = stream->last_write = clock_now();
 }
@@ -53,7 +57,7 @@ void stream_detach(struct stream *stream)
 static void drop_inbox(struct stream *stream)
 {
 	if (stream->inbox && stream->limits.pool == POOL_REQUESTS)
-		atomic_fetch_sub_explicit(&inbox_bytes, INBOX_SIZE, memory_order_relaxed);
+		atomic_fetch_sub_explicit(&inbox_bytes, stream->inbox->len, memory_order_relaxed);
 	buffer_release(stream->inbox);
 	stream->inbox = NULL;
 	stream->inbox_from = stream->inbox_to = 0;
@@ -135,7 +139,8 @@ static enum stream_status receive(struct stream *stream, struct buffer *into, si
 
 	if (got > 0) {
 		*filled += (size_t)got;
-		stream->readable = (size_t)got == room;
+		stream->readable =
+		    (size_t)got == room || stream->transport.ops->pending(&stream->transport);
 		stream->last_read = now;
 		return STREAM_FRAME;
 	}
@@ -143,8 +148,11 @@ static enum stream_status receive(struct stream *stream, struct buffer *into, si
 		stream->readable = false;
 		return STREAM_WAIT;
 	}
-	fail(why, "%s", got == 0 ? "the connection was closed" : strerror(errno));
-	return STREAM_END;
+	bool is_bad = got < 0 && errno == EPROTO;
+	fail(why, "%s",
+	     got == 0 ? "the connection was closed"
+	              : stream->transport.ops->explain(&stream->transport));
+	return is_bad ? STREAM_BAD : STREAM_END;
 }
 
 static enum stream_status fill_inbox(struct stream *stream, msec now, struct reason *why)
@@ -153,11 +161,13 @@ static enum stream_status fill_inbox(struct stream *stream, msec now, struct rea
 		return STREAM_WAIT;
 	if (!stream->inbox) {
 		stream->inbox =
-		    allocate(stream, INBOX_SIZE, inbox_allowed(stream->limits.pool), now);
+		    allocate(stream, MIN(INBOX_SIZE, stream->limits.max_frame + LENGTH_SIZE),
+		             inbox_allowed(stream->limits.pool), now);
 		if (!stream->inbox)
 			return STREAM_WAIT;
 		if (stream->limits.pool == POOL_REQUESTS)
-			atomic_fetch_add_explicit(&inbox_bytes, INBOX_SIZE, memory_order_relaxed);
+			atomic_fetch_add_explicit(&inbox_bytes, stream->inbox->len,
+			                          memory_order_relaxed);
 	}
 	memmove(stream->inbox->data, stream->inbox->data + stream->inbox_from, inbox_len(stream));
 	stream->inbox_to = inbox_len(stream);
@@ -192,7 +202,14 @@ static bool check_length(const struct stream *stream, int32_t len, struct reason
 	if (len >= 0 && (size_t)len <= stream->limits.max_frame)
 		return true;
 	if ((start[0] == 0x16 || start[0] == 0x15) && start[1] == 0x03)
-		return fail(why, "the peer speaks TLS, and this connection is plain");
+		return fail(
+		    why,
+		    "the peer speaks TLS, and this connection is plain; check security.protocol");
+	if (memcmp(start, PROXY_SIGNATURE, LENGTH_SIZE) == 0 ||
+	    memcmp(start, "PROX", LENGTH_SIZE) == 0)
+		return fail(
+		    why,
+		    "the peer sends a PROXY header, and its address is not in proxy.protocol.from");
 	for (size_t i = 0; i < COUNT_OF(http); i++) {
 		if (memcmp(start, http[i], LENGTH_SIZE) == 0)
 			return fail(why, "the peer speaks HTTP, not the Kafka protocol");
@@ -231,7 +248,7 @@ enum stream_status stream_read(struct stream *stream, msec now, struct buffer **
 		if (!in.error && !check_length(stream, len, why))
 			return STREAM_BAD;
 		if (!in.error &&
-		    ((size_t)len <= cursor_left(&in) || inbox_len(stream) == INBOX_SIZE)) {
+		    ((size_t)len <= cursor_left(&in) || inbox_len(stream) == stream->inbox->len)) {
 			if (!promote(stream, (size_t)len, now))
 				return STREAM_WAIT;
 			break;
@@ -261,7 +278,7 @@ static bool inbox_ready(const struct stream *stream)
 
 	return !in.error &&
 	       ((size_t)len <= cursor_left(&in) || (size_t)len > stream->limits.max_frame ||
-	        inbox_len(stream) == INBOX_SIZE);
+	        inbox_len(stream) == stream->inbox->len);
 }
 
 void stream_want_input(struct stream *stream, bool wanted, msec now)
@@ -280,7 +297,7 @@ void stream_want_input(struct stream *stream, bool wanted, msec now)
 
 	if (wanted && stream->short_of_memory)
 		alarm_set(stream->alarm, now + MEMORY_RETRY);
-	else if (wanted && inbox_ready(stream))
+	else if (wanted && (stream->readable || inbox_ready(stream)))
 		alarm_yield(stream->alarm);
 }
 

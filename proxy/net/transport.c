@@ -1,8 +1,10 @@
 #include "proxy/net/transport.h"
 
+#include <errno.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <poll.h>
+#include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -18,6 +20,16 @@ static ssize_t plain_write(struct transport *transport, const struct iovec *piec
 	return sendmsg(transport->fd, &message, MSG_NOSIGNAL);
 }
 
+static const char *plain_explain(const struct transport *transport)
+{
+	return strerror(errno);
+}
+
+static bool plain_pending(const struct transport *transport)
+{
+	return false;
+}
+
 static void plain_finish(struct transport *transport)
 {
 	shutdown(transport->fd, SHUT_WR);
@@ -28,7 +40,8 @@ static void plain_close(struct transport *transport)
 	close(transport->fd);
 }
 
-static const struct transport_ops plain_ops = {plain_read, plain_write, plain_finish, plain_close};
+static const struct transport_ops plain_ops = {plain_read,    plain_write,  plain_explain,
+                                               plain_pending, plain_finish, plain_close};
 
 struct transport transport_plain(int fd)
 {

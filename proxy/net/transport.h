@@ -9,11 +9,17 @@
 struct transport {
 	const struct transport_ops *ops;
 	int fd;
+	void *state;
 };
 
 struct transport_ops {
 	ssize_t (*read)(struct transport *transport, void *to, size_t len);
 	ssize_t (*write)(struct transport *transport, const struct iovec *pieces, int count);
+	/* Why the last call failed, for any errno but EAGAIN. EPROTO means that the peer is at
+	 * fault. */
+	const char *(*explain)(const struct transport *transport);
+	/* Whether a read would give more, or an error, though the last did not fill its buffer. */
+	bool (*pending)(const struct transport *transport);
 	/* Tells the peer that nothing more will come. */
 	void (*finish)(struct transport *transport);
 	void (*close)(struct transport *transport);

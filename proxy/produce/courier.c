@@ -150,6 +150,9 @@ static void on_producer_id(struct call *call, struct buffer *frame, struct curso
 		log_info("%s writes as producer ID %lld", WHO(courier),
 		         (long long)response.producer_id);
 		writer_set_producer_id(&courier->client.writer, response.producer_id);
+	} else if (response.error == ERR_CLUSTER_AUTHORIZATION_FAILED) {
+		/* The user may write to no topic, and this is what a direct write would be told. */
+		writer_refuse(&courier->client.writer, ERR_TOPIC_AUTHORIZATION_FAILED, clock_now());
 	} else if (error_is_permanent(response.error)) {
 		writer_refuse(&courier->client.writer, response.error, clock_now());
 	}
@@ -181,6 +184,11 @@ static void report_failure(void *self, struct span topic, int32_t partition,
 	if (outcome->abandoned)
 		log_error("%s: abandoned a write to %.*s-%d, which no broker confirmed in time",
 		          WHO(courier), SPAN_ARGS(topic), partition);
+	else if (outcome->error == ERR_TOPIC_AUTHORIZATION_FAILED)
+		log_warning("%s: a write to %.*s-%d failed with error %d (%s): its Kafka user "
+		            "needs the ACL Write on that topic",
+		            WHO(courier), SPAN_ARGS(topic), partition, outcome->error,
+		            error_name(outcome->error));
 	else
 		log_warning("%s: a write to %.*s-%d failed with error %d (%s)%s%.*s", WHO(courier),
 		            SPAN_ARGS(topic), partition, outcome->error, error_name(outcome->error),
@@ -298,8 +306,8 @@ bool depot_admits(struct depot *depot, struct span name)
 		return HASH_COUNT(depot->couriers) < CLIENTS_ALWAYS_ADMITTED;
 
 	size_t credits = ledger_credits(&victim->client.ledger);
-	depot->shelf.evicted_credits += credits;
-	depot->shelf.evicted_answered += victim->client.ledger.entries - credits;
+	depot->shelf->evicted_credits += credits;
+	depot->shelf->evicted_answered += victim->client.ledger.entries - credits;
 	dismiss(depot, victim);
 	return true;
 }
@@ -315,7 +323,7 @@ struct client *depot_client(struct depot *depot, struct span name)
 		memory_charge(POOL_TABLES, courier_size(courier));
 		client_init(&courier->client,
 		            (struct client_setup){depot->upstream->config, &io, &reports, courier,
-		                                  courier->name, &depot->shelf, depot->journal});
+		                                  courier->name, depot->shelf, depot->journal});
 		alarm_init(&courier->alarm, depot->upstream->loop, step, courier);
 		HASH_ADD_KEYPTR(hh, depot->couriers, courier->name.data, (unsigned)name.len,
 		                courier);
@@ -327,7 +335,7 @@ struct client *depot_client(struct depot *depot, struct span name)
 
 static void report_evictions(struct depot *depot, msec now)
 {
-	struct shelf *shelf = &depot->shelf;
+	struct shelf *shelf = depot->shelf;
 
 	if (now < depot->next_report || shelf->evicted_answered + shelf->evicted_credits == 0)
 		return;
@@ -347,7 +355,7 @@ static void sweep(void *argument)
 	struct courier *courier, *next;
 	msec now = clock_now();
 
-	shelf_tidy(&depot->shelf, now);
+	shelf_tidy(depot->shelf, now);
 	report_evictions(depot, now);
 	HASH_ITER(hh, depot->couriers, courier, next) {
 		ledger_tidy(&courier->client.ledger, now);
@@ -381,11 +389,10 @@ bool depot_busy(const struct depot *depot)
 	return false;
 }
 
-void depot_init(struct depot *depot, struct upstream *upstream, struct journal *journal)
+void depot_init(struct depot *depot, struct upstream *upstream, struct shelf *shelf,
+                struct journal *journal)
 {
-	*depot = (struct depot){.upstream = upstream, .journal = journal};
-	shelf_init(&depot->shelf, &upstream->config->proxy,
-	           journal ? journal->identity.seed : random_seed());
+	*depot = (struct depot){.upstream = upstream, .shelf = shelf, .journal = journal};
 	alarm_init(&depot->sweep, upstream->loop, sweep, depot);
 }
 

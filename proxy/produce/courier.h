@@ -11,14 +11,15 @@
 struct depot {
 	struct upstream *upstream;
 	struct courier *couriers;
-	struct shelf shelf;
+	struct shelf *shelf; /* the worker's */
 	struct journal *journal;
 	struct alarm sweep;
 	msec next_report;
 };
 
 /* `journal` may be NULL. */
-void depot_init(struct depot *depot, struct upstream *upstream, struct journal *journal);
+void depot_init(struct depot *depot, struct upstream *upstream, struct shelf *shelf,
+                struct journal *journal);
 /* All origins must be closed. */
 void depot_free(struct depot *depot);
 

@@ -20,6 +20,14 @@ struct span client_name_make(struct client_name *name, const struct in6_addr *ip
 	return (struct span){name->bytes, (size_t)(at - name->bytes)};
 }
 
+struct span client_name_principal(struct span name)
+{
+	struct cursor in = cursor_over(name);
+
+	cursor_take(&in, sizeof(struct in6_addr));
+	return cursor_take(&in, (uint8_t)cursor_int8(&in));
+}
+
 struct span client_name_id(struct span name)
 {
 	struct cursor in = cursor_over(name);
@@ -38,13 +46,13 @@ bool client_name_is_valid(struct span name)
 
 struct client_text client_name_format(struct span name)
 {
-	struct span id = client_name_id(name);
+	struct span id = client_name_id(name), principal = client_name_principal(name);
 	struct client_text out;
 	struct in6_addr ip;
 
 	memcpy(&ip, name.data, sizeof(ip));
 	id.len = MIN(id.len, ID_SHOWN);
-	snprintf(out.text, sizeof(out.text), "client %s \"%.*s\"", ip_format(&ip).text,
-	         SPAN_ARGS(id));
+	snprintf(out.text, sizeof(out.text), "client %s \"%.*s\"%s%.*s", ip_format(&ip).text,
+	         SPAN_ARGS(id), principal.len ? " as " : "", SPAN_ARGS(principal));
 	return out;
 }

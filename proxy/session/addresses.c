@@ -38,7 +38,7 @@ static const char *advertised_host(struct session *session)
 
 static struct directory *directory_of(const struct session *session)
 {
-	return &session->worker->crew->principal->directory;
+	return &session->principal->directory;
 }
 
 static void replace(struct exchange *exchange, struct node *node)

@@ -3,6 +3,7 @@
 
 #include "proxy/base/log.h"
 #include "proxy/session/addresses.h"
+#include "proxy/session/admission.h"
 #include "proxy/session/committing.h"
 #include "proxy/session/fetching.h"
 #include "proxy/session/forward.h"
@@ -12,13 +13,17 @@
 #include "proxy/session/producing.h"
 #include "proxy/session/versions.h"
 
+/* Before Kafka 0.10, a Kerberos client sent its token without a handshake. */
+#define GSSAPI_TOKEN_TAG 0x60
+
 static bool check_header(const struct request_header *header, const struct cursor *in,
                          struct reason *why)
 {
 	const struct api *api = api_find(header->key);
 
-	if (header->key == API_SASL_HANDSHAKE)
-		return fail(why, "the client asks for SASL, and this listener has none");
+	if ((uint16_t)header->key >> 8 == GSSAPI_TOKEN_TAG)
+		return fail(why,
+		            "the client seems to speak GSSAPI (Kerberos), which is not supported");
 	if (!api)
 		return fail(why, "unknown or unsupported API key %d", header->key);
 	/* A client learns that its ApiVersions is too new from the answer to it. */
@@ -31,17 +36,22 @@ static bool check_header(const struct request_header *header, const struct curso
 struct exchange *exchange_new(struct session *session, struct buffer *frame, struct reason *why)
 {
 	struct cursor in = cursor_over(buffer_span(frame));
-	struct request_header header;
+	struct request_header header = {.key = API_SASL_AUTHENTICATE};
+	bool is_token = admission_expects_token(session);
 
-	request_header_read(&in, &header);
+	if (!is_token)
+		request_header_read(&in, &header);
 	if (!check_header(&header, &in, why)) {
 		buffer_release(frame);
 		return NULL;
 	}
 
 	struct exchange *exchange = xcalloc(1, sizeof(*exchange));
-	*exchange =
-	    (struct exchange){.session = session, .header = header, .request = frame, .body = in};
+	*exchange = (struct exchange){.session = session,
+	                              .header = header,
+	                              .request = frame,
+	                              .body = in,
+	                              .is_token = is_token};
 	memory_charge(POOL_REQUESTS, sizeof(*exchange));
 	return exchange;
 }
@@ -71,10 +81,9 @@ static bool settle_in(struct exchange *exchange)
 	struct session *session = exchange->session;
 	struct client_name storage;
 
-	if (!session->at_home)
-		session->at_home = session_is_home(
-		    session, session_client_name(session, exchange->header.client_id, &storage));
-	return session->at_home;
+	return session->branch ||
+	       session_is_home(session,
+	                       session_client_name(session, exchange->header.client_id, &storage));
 }
 
 bool exchange_begin(struct exchange *exchange, msec now)
@@ -82,6 +91,11 @@ bool exchange_begin(struct exchange *exchange, msec now)
 	int16_t key = exchange->header.key;
 
 	exchange->began = now;
+	if (key == API_SASL_HANDSHAKE || key == API_SASL_AUTHENTICATE ||
+	    (exchange->session->admission && key != API_VERSIONS)) {
+		admission_take(exchange);
+		return true;
+	}
 	if (key != API_VERSIONS && !settle_in(exchange))
 		return false;
 	if (key == API_PRODUCE)

@@ -20,7 +20,7 @@ struct fetching {
 static struct gate *gate_of(const struct exchange *exchange, const struct group_config *group)
 {
 	const struct session *session = exchange->session;
-	struct gate *gate = gatehouse_find(&session->worker->gatehouse, group, &session->peer.ip);
+	struct gate *gate = gatehouse_find(&session->branch->gatehouse, group, &session->peer.ip);
 
 	return gate && roster_has_client(&gate->roster, exchange->header.client_id) ? gate : NULL;
 }

@@ -106,7 +106,7 @@ static void on_link_failed(void *self, struct link *link, const char *why)
 
 static struct link *choose_link(struct session *session, const struct forwarding *forwarding)
 {
-	struct upstream *upstream = &session->worker->upstream;
+	struct upstream *upstream = &session->branch->upstream;
 	struct link_owner owner = {on_link_failed, session, .for_client = true};
 	bool elsewhere = any_broker_knows(forwarding->call.key) && session->broker != ANY_BROKER &&
 	                 (forwarding->attempts > 0 ||
@@ -184,7 +184,7 @@ void forward_to_coordinator(struct exchange *exchange, struct span group, int16_
 	struct request_header header = {key, version, .client_id = exchange->header.client_id};
 
 	forwarding_new(exchange, exchange->request->len, then)->errand =
-	    errand_start(&exchange->session->worker->upstream, group, &header, request,
+	    errand_start(&exchange->session->branch->upstream, group, &header, request,
 	                 on_errand_done, exchange);
 }
 

@@ -31,7 +31,7 @@ struct gate *linking_gate(struct exchange *exchange, const struct group_config *
 	struct session *session = exchange->session;
 	struct gate *gate =
 	    exchange->failed ? NULL
-	                     : gatehouse_get(&session->worker->gatehouse, group, &session->peer.ip);
+	                     : gatehouse_get(&session->branch->gatehouse, group, &session->peer.ip);
 
 	if (!gate && !exchange->failed)
 		exchange_fail(exchange, "a thread has more than %d links", LINKS_PER_WORKER_MAX);
@@ -148,7 +148,7 @@ void linking_leave(struct exchange *exchange)
 	const struct group_config *group = linking_group(exchange);
 	const struct leave_group_request *request = exchange->decoded;
 	struct gate *gate =
-	    request ? gatehouse_find(&session->worker->gatehouse, group, &session->peer.ip) : NULL;
+	    request ? gatehouse_find(&session->branch->gatehouse, group, &session->peer.ip) : NULL;
 
 	if (gate) {
 		gate_left(gate, request->member);

@@ -31,6 +31,7 @@ struct listener {
 		struct sockaddr_in6 six;
 	} address;
 	struct port *by_broker;
+	bool started;
 };
 
 struct ports {
@@ -39,7 +40,8 @@ struct ports {
 	void *owner;
 	struct alarm retry;
 	pthread_mutex_t lock; /* for the tables of ports, and `stopped` */
-	bool started, stopped;
+	bool stopped;
+	int64_t last_id;
 	ARRAY_OF(struct listener) listeners;
 };
 
@@ -64,7 +66,8 @@ static void on_acceptable(evutil_socket_t fd, short what, void *argument)
 		}
 		ports->accepted(ports->owner,
 		                &(struct arrival){client, endpoint_of((struct sockaddr *)&peer),
-		                                  port->listener->config, port->broker});
+		                                  port->listener->config, port->broker,
+		                                  ++ports->last_id, clock_now()});
 	}
 }
 
@@ -76,7 +79,7 @@ static void watch_all(void *argument)
 	pthread_mutex_lock(&ports->lock);
 	EACH(listener, ports->listeners) {
 		for (struct port *port = listener->by_broker; port; port = port->hh.next) {
-			if (!ports->started || port->fd < 0)
+			if (!listener->started || port->fd < 0)
 				continue;
 			if (!port->event)
 				port->event =
@@ -146,12 +149,14 @@ static bool open_broker_port(struct ports *ports, struct port *port)
 	return false;
 }
 
-void ports_serve(struct ports *ports, int32_t broker, const struct address *real)
+void ports_serve(struct ports *ports, int principal, int32_t broker, const struct address *real)
 {
 	pthread_mutex_lock(&ports->lock);
 	EACH(listener, ports->listeners) {
 		struct port *port = port_find(listener, broker);
 
+		if (listener->config->principal != principal)
+			continue;
 		if (!port)
 			port = port_add(listener, broker,
 			                listener_broker_port(listener->config, broker));
@@ -219,9 +224,10 @@ struct ports *ports_new(struct loop *loop, const struct config *config, ports_ac
 	return ports;
 }
 
-void ports_start(struct ports *ports)
+void ports_start(struct ports *ports, int principal)
 {
-	ports->started = true;
+	EACH(listener, ports->listeners)
+		listener->started |= listener->config->principal == principal;
 	watch_all(ports);
 }
 

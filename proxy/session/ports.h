@@ -8,8 +8,10 @@
 struct arrival {
 	int fd;
 	struct endpoint peer;
-	const struct listener_config *listener; /* NULL for a transactor's connection */
-	int32_t broker;                         /* ANY_BROKER on the bootstrap port */
+	const struct listener_config *listener;
+	int32_t broker; /* ANY_BROKER on the bootstrap port */
+	int64_t id;     /* higher for a later one */
+	msec time;
 };
 
 typedef void ports_accepted(void *owner, const struct arrival *arrival);
@@ -17,8 +19,8 @@ typedef void ports_accepted(void *owner, const struct arrival *arrival);
 /* Binds the bootstrap ports. `accepted` is called on the thread of `loop`. NULL on failure. */
 struct ports *ports_new(struct loop *loop, const struct config *config, ports_accepted *accepted,
                         void *owner, struct reason *why);
-/* Until this, connections wait in the kernel. */
-void ports_start(struct ports *ports);
+/* Until this, connections to the principal's listeners wait in the kernel. */
+void ports_start(struct ports *ports, int principal);
 /* Closes the sockets for good. */
 void ports_stop(struct ports *ports);
 void ports_free(struct ports *ports);
@@ -27,7 +29,7 @@ void ports_free(struct ports *ports);
  * These two may be called on any thread. A broker's port stays open after the broker has gone,
  * because producers that still use it are served all the same.
  */
-void ports_serve(struct ports *ports, int32_t broker, const struct address *real);
+void ports_serve(struct ports *ports, int principal, int32_t broker, const struct address *real);
 /* The broker's port or, if that cannot be had, the bootstrap port. */
 int ports_lookup(struct ports *ports, const struct listener_config *listener, int32_t broker);
 

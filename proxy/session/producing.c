@@ -23,7 +23,7 @@ static struct gate *gate_of_output(struct session *session, const char *client_i
 	const struct group_config *group =
 	    group_of_output(session_config(session), session->listener, client_id, topic);
 	struct gate *gate =
-	    group ? gatehouse_get(&session->worker->gatehouse, group, &session->peer.ip) : NULL;
+	    group ? gatehouse_get(&session->branch->gatehouse, group, &session->peer.ip) : NULL;
 
 	if (group && !gate)
 		log_warning("%s: outputs of group \"%s\" are written plainly: a thread has more "
@@ -79,12 +79,12 @@ static bool join_client(struct exchange *exchange, msec now)
 	if (!session_is_home(session, name) || (session->origin && session->exchanges))
 		return false;
 	producing_end(session, now);
-	if (!depot_admits(&session->worker->depot, name)) {
+	if (!depot_admits(&session->branch->depot, name)) {
 		exchange_fail(exchange, "too many clients have open writes; see memory.limit");
 		return false;
 	}
 	session->origin = origin_open(
-	    depot_client(&session->worker->depot, name),
+	    depot_client(&session->branch->depot, name),
 	    &(struct origin_setup){session->listener, session->id, session->opened, session_kick,
 	                           session, session_config(session)->has_links ? gate_for : NULL},
 	    now);

@@ -4,6 +4,7 @@
 #include <utlist.h>
 
 #include "proxy/base/log.h"
+#include "proxy/session/admission.h"
 #include "proxy/session/forward.h"
 #include "proxy/session/producing.h"
 
@@ -37,18 +38,31 @@ static const struct proxy_config *settings(const struct session *session)
 struct span session_client_name(const struct session *session, struct span client_id,
                                 struct client_name *storage)
 {
+	char principal[PRINCIPAL_MAX_LEN + 1];
+	int len = snprintf(principal, sizeof(principal), "%s", session->principal->config->name);
+
+	if (session->user)
+		snprintf(principal + len, sizeof(principal) - (size_t)len, "%c%s", PASSTHROUGH_MARK,
+		         session->user);
 	client_id.len = MIN(client_id.len, CLIENT_ID_MAX_LEN);
-	return client_name_make(storage, &session->peer.ip, session->worker->crew->principal->name,
-	                        client_id);
+	return client_name_make(storage, &session->peer.ip, principal, client_id);
 }
 
 bool session_is_home(struct session *session, struct span client_name)
 {
 	struct worker *home = crew_home(session->worker->crew, client_name);
 
-	if (home != session->worker)
+	if (home != session->worker) {
 		session->destination = home;
-	return home == session->worker;
+		return false;
+	}
+	if (session->branch)
+		return true;
+	session->branch = branch_get(home, client_name_principal(client_name));
+	session->branch->sessions++;
+	if (session->password)
+		branch_unlock(session->branch, session->password);
+	return true;
 }
 
 void session_close(struct session *session)
@@ -79,6 +93,9 @@ static void leave_worker(struct session *session, msec now)
 {
 	drop_exchanges(session, now);
 	producing_end(session, now);
+	if (session->branch)
+		session->branch->sessions--;
+	session->branch = NULL;
 	stream_detach(&session->stream);
 	alarm_free(&session->alarm);
 	DL_DELETE(session->worker->sessions, session);
@@ -95,6 +112,9 @@ void session_free(struct session *session)
 	stream_close(&session->stream);
 	memory_refund(POOL_ANSWERS, session->copied_unsent);
 	bookmarks_free(&session->bookmarks);
+	admission_end(session);
+	free(session->user);
+	free_secret(session->password);
 	session->worker->crew->connections -= !session->internal;
 	free(session);
 }
@@ -267,12 +287,12 @@ static bool owes_nothing(const struct session *session)
 /* An app with an open transaction keeps its connections until it has committed. */
 static void begin_drain(struct session *session, msec now)
 {
-	if (gatehouse_awaits(&session->worker->gatehouse, &session->peer.ip)) {
+	if (session->branch && gatehouse_awaits(&session->branch->gatehouse, &session->peer.ip)) {
 		alarm_set(&session->alarm, now + DRAIN_POLL);
 		return;
 	}
 	session_close(session);
-	session->salvaging = true;
+	session->salvaging = !session->admission;
 }
 
 /* Returns false when the session is over. */
@@ -367,31 +387,55 @@ static void step(void *argument)
 		session_kick(session);
 	}
 	evict_if_hoarding(session, now);
+	if (session->admission)
+		admission_watch(session, now);
 	if (wind_down(session, now))
 		plan(session, now);
 	else
 		session_free(session);
 }
 
-void session_accept(struct worker *worker, const struct arrival *arrival)
+static struct session *session_new(struct worker *worker, int32_t broker,
+                                   struct transport transport, struct stream_limits limits)
 {
-	static const struct listener_config no_listener;
-	struct crew *crew = worker->crew;
 	struct session *session = xcalloc(1, sizeof(*session));
-	struct stream_limits limits = {POOL_REQUESTS,
-	                               (size_t)crew->config->proxy.request_max_bytes};
 
 	session->worker = worker;
-	session->internal = session->at_home = limits.never_waits = !arrival->listener;
-	session->listener = session->internal ? &no_listener : arrival->listener;
-	if (session->internal)
-		limits.max_frame = INT32_MAX;
-	session->id = ++crew->last_session_id;
-	session->opened = clock_now();
+	session->broker = broker;
+	stream_init(&session->stream, transport, limits);
+	return session;
+}
+
+void session_accept(struct worker *worker, const struct arrival *arrival,
+                    struct transport transport)
+{
+	const struct crew *crew = worker->crew;
+	struct session *session = session_new(
+	    worker, arrival->broker, transport,
+	    (struct stream_limits){POOL_REQUESTS, (size_t)crew->config->proxy.request_max_bytes});
+
+	session->listener = arrival->listener;
+	session->principal = &crew->principals.items[arrival->listener->principal];
+	session->id = arrival->id;
+	session->opened = arrival->time;
 	session->peer = arrival->peer;
-	session->broker = arrival->broker;
-	stream_init(&session->stream, transport_plain(arrival->fd), limits);
-	crew->connections += !session->internal;
+	if (arrival->listener->protocol & USES_SASL)
+		admission_begin(session);
 	log_debug("%s is open", session_format(session).text);
-	loop_post(&worker->loop, arrive, session);
+	arrive(session);
+}
+
+void session_accept_own(struct branch *branch, int fd, int32_t broker)
+{
+	static const struct listener_config no_listener;
+	struct session *session =
+	    session_new(branch->worker, broker, transport_plain(fd),
+	                (struct stream_limits){POOL_REQUESTS, INT32_MAX, .never_waits = true});
+
+	session->internal = true;
+	session->listener = &no_listener;
+	session->principal = branch->upstream.principal;
+	session->branch = branch;
+	branch->sessions++;
+	loop_post(&branch->worker->loop, arrive, session);
 }

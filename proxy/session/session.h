@@ -30,6 +30,7 @@ struct exchange {
 	/* At most one of these is set; neither while a broker is being asked. */
 	struct ticket *ticket;
 	struct buffer *answer;
+	bool is_token;   /* a bare SASL token, as follows SaslHandshake 0 */
 	bool unanswered; /* the client expects no answer */
 	bool failed;     /* it will get none, and so neither can those after it */
 
@@ -49,7 +50,11 @@ enum session_state {
 
 struct session {
 	struct worker *worker;
+	struct branch *branch; /* once it has logged in and is at home */
 	const struct listener_config *listener;
+	struct principal *principal;
+	struct applicant *admission; /* until it has logged in */
+	char *user, *password;       /* if they are passed through */
 	int64_t id;
 	msec opened;
 	struct endpoint peer;
@@ -72,8 +77,7 @@ struct session {
 	unsigned exchange_count;
 	struct exchange *held;      /* read, but it must wait until the others are answered */
 	struct worker *destination; /* where it must move before `held` can go on */
-	struct exchange *blocking;  /* a commit, which later requests must not overtake */
-	bool at_home;               /* it has been on the worker of its first client.id */
+	struct exchange *blocking; /* a commit or a login, which later requests must not overtake */
 
 	/* For forward.c. */
 	struct link *own_link, *spare_link;
@@ -103,15 +107,18 @@ static inline const struct config *session_config(const struct session *session)
 /* For log lines. */
 struct session_text session_format(const struct session *session);
 
-/* May be called on any thread. */
-void session_accept(struct worker *worker, const struct arrival *arrival);
+/* Takes over the transport, on the worker's thread. */
+void session_accept(struct worker *worker, const struct arrival *arrival,
+                    struct transport transport);
+/* For a transactor's connection. May be called on any thread. */
+void session_accept_own(struct branch *branch, int fd, int32_t broker);
 void session_free(struct session *session);
 void session_kick(void *session);
 
 /* The name of the client that a request with this client.id comes from. */
 struct span session_client_name(const struct session *session, struct span client_id,
                                 struct client_name *storage);
-/* False, with the destination set, if the session is not on that client's worker. */
+/* Joins that client's branch. False, with the destination set, if that is on another worker. */
 bool session_is_home(struct session *session, struct span client_name);
 
 /* Takes no more requests. The connection closes once the answers that it owes have left. */

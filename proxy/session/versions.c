@@ -9,20 +9,33 @@ static int16_t highest_offered(const struct config *config, int16_t key)
 	                                                       : api_find(key)->max_version);
 }
 
-static void list_apis(const struct config *config, const struct versions *broker,
+/* SASL ends at the proxy, so it is offered whatever the broker says. */
+static struct api_range range_for(const struct session *session, const struct versions *broker,
+                                  int16_t key)
+{
+	struct api_range range = {key, broker->api[key].min, broker->api[key].max};
+	int16_t highest = highest_offered(session_config(session), key);
+
+	if (key == API_SASL_HANDSHAKE || key == API_SASL_AUTHENTICATE)
+		return (struct api_range){
+		    key, 0, (int16_t)(session->listener->protocol & USES_SASL ? highest : -1)};
+	if (range.min <= api_find(key)->modern_since)
+		range.min = 0;
+	if (range.max > highest || key == API_VERSIONS)
+		range.max = highest;
+	return range;
+}
+
+static void list_apis(const struct session *session, const struct versions *broker,
                       struct api_versions_response *response)
 {
 	for (int key = 0; key < API_KEY_COUNT; key++) {
-		const struct api *api = api_find((int16_t)key);
-		struct api_range range = {(int16_t)key, broker->api[key].min, broker->api[key].max};
-
-		if (!api || range.max < 0 || range.min > api->max_version)
+		if (!api_find((int16_t)key))
 			continue;
-		if (range.min <= api->modern_since)
-			range.min = 0;
-		if (range.max > highest_offered(config, range.key) || key == API_VERSIONS)
-			range.max = highest_offered(config, range.key);
-		response->apis.items[response->apis.count++] = range;
+
+		struct api_range range = range_for(session, broker, (int16_t)key);
+		if (range.min <= range.max)
+			response->apis.items[response->apis.count++] = range;
 	}
 }
 
@@ -34,9 +47,8 @@ void versions_answer(struct exchange *exchange)
 	struct sink features = {0};
 	struct versions broker;
 
-	directory_versions(&session->worker->crew->principal->directory, session->broker, &broker,
-	                   &features);
-	list_apis(session_config(session), &broker, &response);
+	directory_versions(&session->principal->directory, session->broker, &broker, &features);
+	list_apis(session, &broker, &response);
 	response.features = sink_span(&features);
 	/* A newer client reads this in version 0, and asks again at the highest that it lists. */
 	if (exchange->header.version < 0 ||

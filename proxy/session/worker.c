@@ -1,42 +1,31 @@
 #include "proxy/session/worker.h"
 
-#include "proxy/base/log.h"
-#include "proxy/cluster/coordinator.h"
-#include "proxy/cluster/topology.h"
+#include "proxy/session/entrance.h"
 #include "proxy/session/session.h"
 
+/* A user's next login must reach the worker on which its journal entries wait. */
 struct worker *crew_home(const struct crew *crew, struct span name)
 {
-	if (crew->config->has_links)
+	struct span principal = client_name_principal(name);
+
+	if (memchr(principal.data, PASSTHROUGH_MARK, principal.len))
+		name = principal;
+	else if (crew->config->has_links)
 		name.len -= client_name_id(name).len;
 	return &crew->workers.items[XXH3_64bits(name.data, name.len) % (size_t)crew->workers.count];
-}
-
-static void on_topology_news(void *owner, const char *error)
-{
-	struct worker *worker = owner;
-
-	if (error)
-		log_warning("cannot ask who leads a partition: %s", error);
-	else
-		depot_nudge(&worker->depot);
 }
 
 /* A session that is moving belongs to no worker, so all wait until the last one has closed. */
 static void check_drained(void *argument)
 {
 	struct worker *worker = argument;
+	bool drained = worker->crew->connections == 0;
 
-	worker->drained = worker->crew->connections == 0 && !depot_busy(&worker->depot) &&
-	                  !gatehouse_busy(&worker->gatehouse);
-	if (!worker->drained)
+	for (const struct branch *branch = worker->branches; branch; branch = branch->hh.next)
+		drained = drained && !branch_busy(branch);
+	worker->drained = drained;
+	if (!drained)
 		alarm_set(&worker->drain_check, clock_now() + DRAIN_POLL);
-}
-
-static void on_transactor_connected(struct gatehouse *house, int fd, int32_t broker)
-{
-	session_accept(CONTAINER_OF(house, struct worker, gatehouse),
-	               &(struct arrival){fd, .broker = broker});
 }
 
 bool worker_init(struct worker *worker, struct crew *crew, struct reason *why)
@@ -44,11 +33,8 @@ bool worker_init(struct worker *worker, struct crew *crew, struct reason *why)
 	worker->crew = crew;
 	if (!loop_init(&worker->loop, crew->config->proxy.resolv_conf, why))
 		return false;
-	worker->upstream = (struct upstream){&worker->loop, crew->config, crew->principal};
-	worker->upstream.topology = topology_new(&worker->upstream, on_topology_news, worker);
-	depot_init(&worker->depot, &worker->upstream, crew->journal);
-	worker->gatehouse =
-	    (struct gatehouse){&worker->upstream, crew->instance.id, on_transactor_connected};
+	shelf_init(&worker->shelf, &crew->config->proxy,
+	           crew->journal ? crew->journal->identity.seed : random_seed());
 	alarm_init(&worker->drain_check, &worker->loop, check_drained, worker);
 	return true;
 }
@@ -73,7 +59,10 @@ static void on_drain(void *argument)
 	msec timeout = worker->crew->config->proxy.drain_timeout;
 
 	/* Links give up on their commits early enough to end their transactions. */
-	gatehouse_drain(&worker->gatehouse, clock_now() + timeout - MIN(timeout / 4, 5 * SECOND));
+	worker->links_deadline = clock_now() + timeout - MIN(timeout / 4, 5 * SECOND);
+	for (struct branch *branch = worker->branches; branch; branch = branch->hh.next)
+		gatehouse_drain(&branch->gatehouse, worker->links_deadline);
+	entrances_close(worker);
 	alarm_kick(&worker->drain_check);
 	for (struct session *session = worker->sessions; session; session = session->next)
 		session_kick(session);
@@ -99,16 +88,22 @@ void worker_stop(struct worker *worker)
 	pthread_join(worker->thread, NULL);
 }
 
+bool worker_stop_links(struct worker *worker)
+{
+	struct branch *branch = worker->branches;
+
+	while (branch && gatehouse_stop(&branch->gatehouse))
+		branch = branch->hh.next;
+	return !branch;
+}
+
 void worker_free(struct worker *worker)
 {
 	worker->stopped = true;
 	loop_deliver(&worker->loop);
+	entrances_close(worker);
 	while (worker->sessions)
 		session_free(worker->sessions);
-	depot_free(&worker->depot);
-	gatehouse_free(&worker->gatehouse);
+	HASH_DESTROY(worker->branches, branch_free);
 	alarm_free(&worker->drain_check);
-	coordinators_free(&worker->upstream);
-	topology_free(worker->upstream.topology);
-	loop_free(&worker->loop);
 }

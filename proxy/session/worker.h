@@ -5,29 +5,29 @@
 #include <stdatomic.h>
 
 #include "proxy/base/state.h"
-#include "proxy/group/keeper.h"
-#include "proxy/produce/courier.h"
+#include "proxy/session/branch.h"
 #include "proxy/session/ports.h"
 
 /* What all workers share. */
 struct crew {
 	const struct config *config;
-	struct principal *principal;
+	ARRAY_OF(struct principal) principals; /* as in the config */
+	struct hasher *hasher;
 	struct ports *ports;
 	struct journal *journal;  /* may be NULL */
 	struct instance instance; /* if the config has links */
 	ARRAY_OF(struct worker) workers;
 	atomic_int_fast64_t connections;
-	atomic_int_fast64_t last_session_id;
 };
 
 struct worker {
 	struct crew *crew;
 	pthread_t thread;
 	struct loop loop;
-	struct upstream upstream;
-	struct depot depot;
-	struct gatehouse gatehouse;
+	struct branch *branches;
+	struct shelf shelf;
+	struct entrance *entrances;
+	msec links_deadline; /* 0 until it drains */
 	struct session *sessions;
 	struct alarm drain_check;
 	atomic_bool draining, drained;
@@ -46,8 +46,9 @@ void worker_start(struct worker *worker);
 void worker_drain(struct worker *worker);
 /* Ends the thread, whatever it still has to do. */
 void worker_stop(struct worker *worker);
-/* Only once all workers and their gatehouses have stopped, since they hand each other connections.
- */
+/* False if a transactor is stuck in a call, so that nothing may be freed. */
+MUST_CHECK bool worker_stop_links(struct worker *worker);
+/* Only once all workers have stopped, since they hand each other connections. The loop stays. */
 void worker_free(struct worker *worker);
 
 #endif

@@ -13,7 +13,7 @@ ROOT = Path(__file__).resolve().parents[2]
 SOURCES = [
     "protocol/**/*.c",
     "proxy/base/*.c",
-    "proxy/config/[cgov]*.c",
+    "proxy/config/[cgosv]*.c",
     "proxy/group/*.c",
     "proxy/journal/*.c",
     "proxy/net/address.c",

@@ -1,0 +1,12 @@
+/* Makes TLS contexts of the files that the config names. These return NULL on failure. */
+#ifndef PROXY_AUTH_CERTIFICATES_H
+#define PROXY_AUTH_CERTIFICATES_H
+
+#include <openssl/ssl.h>
+
+#include "proxy/config/config.h"
+
+SSL_CTX *certificates_for_listener(const struct tls_config *config, struct reason *why);
+SSL_CTX *certificates_for_brokers(const struct tls_config *config, struct reason *why);
+
+#endif

@@ -1,0 +1,78 @@
+#include "proxy/auth/keyring.h"
+
+#include "proxy/auth/certificates.h"
+#include "proxy/auth/users.h"
+#include "proxy/base/file.h"
+
+static char *read_password(const char *path, struct reason *why)
+{
+	char *text = file_read_text(path, why);
+	size_t len = text ? strcspn(text, "\r\n") : 0;
+
+	if (len > 0) {
+		explicit_bzero(text + len, strlen(text + len));
+		return text;
+	}
+	if (text)
+		fail(why, "the first line of %s is empty", path);
+	free_secret(text);
+	return NULL;
+}
+
+static bool load_principal(struct principal_config *principal, struct reason *why)
+{
+	const struct access *access = &principal->access;
+
+	if (access->password)
+		principal->password = xstrdup(access->password);
+	if (access->password_file &&
+	    !(principal->password = read_password(access->password_file, why)))
+		return fail(why, "sasl.password.file: %s", why->text);
+	return !(access->protocol & USES_TLS) ||
+	       (principal->tls = certificates_for_brokers(&access->tls, why));
+}
+
+static bool load_listener(struct listener_config *listener, struct reason *why)
+{
+	if (listener->users_file && !(listener->users = users_load(listener->users_file, why)))
+		return fail(why, "sasl.users.file: %s", why->text);
+	return !(listener->protocol & USES_TLS) ||
+	       (listener->tls_context = certificates_for_listener(&listener->tls, why));
+}
+
+bool keyring_load(struct config *config, struct reason *why)
+{
+	EACH(principal, config->principals) {
+		if (!load_principal(principal, why))
+			return fail(why, "the cluster settings of [listener %s]: %s",
+			            principal->listener->section.name, why->text);
+	}
+	EACH(listener, config->listeners) {
+		if (!load_listener(listener, why))
+			return fail(why, "[listener %s]: %s", listener->section.name, why->text);
+	}
+	return true;
+}
+
+void keyring_free(struct config *config)
+{
+	EACH(principal, config->principals) {
+		SSL_CTX_free(principal->tls);
+		free_secret(principal->password);
+	}
+	EACH(listener, config->listeners) {
+		SSL_CTX_free(listener->tls_context);
+		users_free(listener->users);
+	}
+}
+
+bool keyring_has_secrets(const struct config *config)
+{
+	bool any = false;
+
+	EACH(principal, config->principals)
+		any |= principal->password || principal->access.tls.certificate;
+	EACH(listener, config->listeners)
+		any |= listener->protocol != 0;
+	return any;
+}

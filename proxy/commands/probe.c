@@ -1,0 +1,134 @@
+#include "proxy/commands/probe.h"
+
+#include <signal.h>
+#include <stdlib.h>
+
+#include "proxy/base/log.h"
+#include "proxy/cluster/link.h"
+
+#define METADATA_VERSION 8
+
+struct probe {
+	struct principal principal;
+	struct upstream upstream;
+	struct call call;
+	struct link *link;
+	int attempts;
+	bool ok;
+	char *cluster; /* that the first principal has found */
+};
+
+static void print_ports(const struct probe *probe, int32_t broker)
+{
+	const struct config *config = probe->upstream.config;
+
+	EACH(listener, config->listeners) {
+		int port = listener_broker_port(listener, broker);
+
+		if (&config->principals.items[listener->principal] != probe->principal.config)
+			continue;
+		if (port < 0)
+			printf(";     has no port on listener %s; give it one in broker.ports\n",
+			       listener->section.name);
+		else
+			printf(";     is served on %s by listener %s\n",
+			       address_format(listener->listen.host, port).text,
+			       listener->section.name);
+	}
+}
+
+static void print_cluster(struct probe *probe, const struct metadata_response *metadata)
+{
+	char *cluster = xspandup(metadata->cluster_id);
+	const char *name = probe->upstream.name;
+
+	printf("; cluster %s is reached%s%s\n", log_escape(cluster).text, *name ? " as " : "",
+	       name);
+	EACH(broker, metadata->brokers) {
+		char *host = xspandup(broker->node.host);
+
+		printf(";   broker %d at %s\n", broker->node.id,
+		       log_escape(address_format(host, broker->node.port).text).text);
+		print_ports(probe, broker->node.id);
+		free(host);
+	}
+	probe->cluster = probe->cluster ? probe->cluster : xstrdup(cluster);
+	probe->ok = strcmp(cluster, probe->cluster) == 0;
+	if (!probe->ok)
+		fputs(
+		    "oncegate: the listeners lead to different clusters; run one proxy for each\n",
+		    stderr);
+	free(cluster);
+}
+
+static void on_metadata(struct call *call, struct buffer *frame, struct cursor *body)
+{
+	struct probe *probe = CONTAINER_OF(call, struct probe, call);
+	struct metadata_response metadata;
+	struct arena arena = {0};
+
+	if (response_read(call->key, call->version, body, &arena, &metadata)) {
+		print_cluster(probe, &metadata);
+		link_close(probe->link);
+		loop_stop(probe->upstream.loop);
+	} else {
+		link_abort(probe->link, "its Metadata answer is malformed");
+	}
+	arena_free(&arena);
+}
+
+static void attempt(struct probe *probe);
+
+static void on_failed(void *self, struct link *link, const char *why)
+{
+	struct probe *probe = self;
+
+	fprintf(stderr, "oncegate: listener %s cannot reach Kafka: %s\n",
+	        probe->principal.config->listener->section.name, log_escape(why).text);
+	if (probe->attempts < probe->principal.config->access.bootstrap.count &&
+	    !link_was_refused(link))
+		attempt(probe);
+	else
+		loop_stop(probe->upstream.loop);
+}
+
+static void attempt(struct probe *probe)
+{
+	probe->attempts++;
+	probe->call = (struct call){API_METADATA, METADATA_VERSION, .impatient = true,
+	                            .answered = on_metadata};
+	probe->link =
+	    link_open(&probe->upstream, ANY_ADDRESS, (struct link_owner){on_failed, probe});
+	link_request(probe->link, &probe->call, span_of(OWN_CLIENT_ID),
+	             &(struct metadata_request){0});
+}
+
+bool probe_cluster(const struct config *config)
+{
+	struct probe probe = {0};
+	struct loop loop = {0};
+	struct reason why;
+	bool ok = true;
+
+	if (!loop_init(&loop, config->proxy.resolv_conf, &why)) {
+		fprintf(stderr, "oncegate: %s\n", why.text);
+		return false;
+	}
+	signal(SIGPIPE, SIG_IGN);
+
+	struct hasher *hasher = hasher_new();
+	EACH(principal, config->principals) {
+		probe = (struct probe){{principal}, .cluster = probe.cluster};
+		directory_init(&probe.principal.directory, &principal->access.bootstrap,
+		               (struct directory_events){0});
+		probe.upstream = upstream_of(&probe.principal, config, &loop, hasher);
+		attempt(&probe);
+		loop_run(&loop);
+		directory_free(&probe.principal.directory);
+		ok &= probe.ok;
+	}
+	hasher_free(hasher);
+	loop_free(&loop);
+	free(probe.cluster);
+	return ok;
+}

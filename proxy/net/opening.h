@@ -1,0 +1,39 @@
+/* What comes on a new connection before its first frame: a PROXY header, and a TLS handshake. */
+#ifndef PROXY_NET_OPENING_H
+#define PROXY_NET_OPENING_H
+
+#include "proxy/net/address.h"
+#include "proxy/net/loop.h"
+#include "proxy/net/tls.h"
+
+enum opened {
+	OPENED,
+	OPENING_ABANDONED, /* the peer left, or was only a load balancer's probe */
+	OPENING_FAILED,
+};
+
+struct opening {
+	/* The owner sets these. */
+	struct transport transport; /* plain at first */
+	struct endpoint peer;       /* a PROXY header replaces it */
+	bool has_header;
+	const range_list *allowed; /* may be NULL or empty, for all */
+	SSL_CTX *tls;              /* may be NULL */
+	const char *host;
+	bool verify_host;
+	msec deadline;
+	/* The owner gets the transport in every case, and may free the opening. */
+	void (*done)(struct opening *opening, enum opened result, const char *why);
+
+	struct loop *loop;
+	struct event *event;
+	struct sink header;
+	bool admitted;
+};
+
+/* `done` is never called from inside this. */
+void opening_start(struct opening *opening, struct loop *loop);
+/* For an opening that is not done. The transport stays open. */
+void opening_cancel(struct opening *opening);
+
+#endif

@@ -1,0 +1,111 @@
+#include "proxy/session/branch.h"
+
+#include "proxy/cluster/coordinator.h"
+#include "proxy/cluster/topology.h"
+#include "proxy/session/session.h"
+
+#define SWEEP_INTERVAL MINUTE
+
+static void on_topology_news(void *owner, const char *error)
+{
+	struct branch *branch = owner;
+
+	if (error)
+		log_warning("cannot ask who leads a partition: %s", error);
+	else
+		depot_nudge(&branch->depot);
+}
+
+static void on_transactor_connected(struct gatehouse *house, int fd, int32_t broker)
+{
+	session_accept_own(CONTAINER_OF(house, struct branch, gatehouse), fd, broker);
+}
+
+/* A password is kept no longer than it is needed. */
+static void sweep(void *argument)
+{
+	struct branch *branch = argument;
+
+	if (branch->sessions > 0 || branch->depot.couriers || branch->gatehouse.keepers) {
+		alarm_set(&branch->sweep, clock_now() + SWEEP_INTERVAL);
+		return;
+	}
+	HASH_DEL(branch->worker->branches, branch);
+	branch_free(branch);
+}
+
+static struct upstream upstream_for(const struct branch *branch)
+{
+	struct worker *worker = branch->worker;
+	const struct crew *crew = worker->crew;
+	const char *mark = strchrnul(branch->name, PASSTHROUGH_MARK);
+	struct span own_name = {(const uint8_t *)branch->name, (size_t)(mark - branch->name)};
+	struct principal *found = NULL;
+
+	EACH(principal, crew->principals) {
+		if (span_equal(span_of(principal->config->name), own_name))
+			found = principal;
+	}
+
+	struct upstream upstream = upstream_of(found ? found : crew->principals.items, crew->config,
+	                                       &worker->loop, crew->hasher);
+	upstream.name = branch->name;
+	upstream.locked_out = !found || *mark;
+	if (*mark)
+		upstream.username = mark + 1;
+	return upstream;
+}
+
+struct branch *branch_get(struct worker *worker, struct span name)
+{
+	struct branch *branch;
+
+	HASH_FIND(hh, worker->branches, name.data, (unsigned)name.len, branch);
+	if (branch)
+		return branch;
+	branch = xcalloc(1, sizeof(*branch));
+	branch->worker = worker;
+	memcpy(branch->name, name.data, name.len);
+	branch->upstream = upstream_for(branch);
+	branch->upstream.topology = topology_new(&branch->upstream, on_topology_news, branch);
+	depot_init(&branch->depot, &branch->upstream, &worker->shelf, worker->crew->journal);
+	branch->gatehouse =
+	    (struct gatehouse){&branch->upstream, worker->crew->instance.id,
+	                       on_transactor_connected, .drain_deadline = worker->links_deadline};
+	alarm_init(&branch->sweep, &worker->loop, sweep, branch);
+	alarm_set(&branch->sweep, clock_now() + SWEEP_INTERVAL);
+	HASH_ADD(hh, worker->branches, name, (unsigned)name.len, branch);
+	return branch;
+}
+
+void branch_unlock(struct branch *branch, const char *password)
+{
+	struct upstream *upstream = &branch->upstream;
+
+	if (branch->password && strcmp(branch->password, password) == 0)
+		return;
+	free_secret(branch->password);
+	upstream->password = branch->password = xstrdup(password);
+	upstream->derived = (struct scram_secret){0};
+	upstream->locked_out = false;
+	topology_refresh(upstream->topology);
+}
+
+/* What a locked-out user has open stays in the journal, and is nothing to wait for. */
+bool branch_busy(const struct branch *branch)
+{
+	return !branch->upstream.locked_out &&
+	       (depot_busy(&branch->depot) || gatehouse_busy(&branch->gatehouse));
+}
+
+void branch_free(struct branch *branch)
+{
+	depot_free(&branch->depot);
+	gatehouse_free(&branch->gatehouse);
+	coordinators_free(&branch->upstream);
+	topology_free(branch->upstream.topology);
+	alarm_free(&branch->sweep);
+	free_secret(branch->password);
+	explicit_bzero(&branch->upstream.derived, sizeof(branch->upstream.derived));
+	free(branch);
+}

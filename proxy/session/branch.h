@@ -1,0 +1,32 @@
+/* All that one worker holds for one user of the cluster. Nothing in it is shared with another. */
+#ifndef PROXY_SESSION_BRANCH_H
+#define PROXY_SESSION_BRANCH_H
+
+#include "proxy/group/keeper.h"
+#include "proxy/produce/courier.h"
+
+struct branch {
+	struct worker *worker;
+	struct upstream upstream;
+	struct depot depot;
+	struct gatehouse gatehouse;
+	char *password; /* of a user that is passed through */
+	atomic_uint sessions;
+	struct alarm sweep;
+	UT_hash_handle hh;
+	char name[PRINCIPAL_MAX_LEN + 1];
+};
+
+/*
+ * Finds or makes it. The name is a principal's, and for a user that is passed through that is
+ * followed by PASSTHROUGH_MARK and the user's. Any other, from an old journal, gets a branch that
+ * is locked out.
+ */
+struct branch *branch_get(struct worker *worker, struct span name);
+/* Takes a password that the cluster has just accepted. */
+void branch_unlock(struct branch *branch, const char *password);
+bool branch_busy(const struct branch *branch);
+/* Its sessions must be gone, and its gatehouse stopped. */
+void branch_free(struct branch *branch);
+
+#endif
