@@ -175,6 +175,7 @@ def test_version():
 def test_the_manual_has_the_keys_of_help():
     keys = set(re.findall(r"^  ([a-z.]+) = ", oncegate("--help").stdout, re.MULTILINE))
     manual = (ROOT / "docs/configuration.md").read_text()
+    keys = {key.removeprefix("cluster.") for key in keys}
     assert keys == set(re.findall(r"^\| `([a-z.]+)` \|", manual, re.MULTILINE))
 
 
