@@ -127,7 +127,7 @@ void gate_synced(struct gate *gate, const struct speaker *speaker, struct span a
 		shut(gate, "the group has rebalanced");
 	gate->generation = member->generation = speaker->generation;
 	member->joined_until = 0;
-	gate->stirred_at = now;
+	gate->stirred_at = gate->synced_at = now;
 	gate->wrote_unasked = false;
 	inputs_assign(&gate->inputs, member, assignment);
 	if (gate->crowded || roster_count_in(&gate->roster, gate->generation) < 2)
@@ -171,7 +171,8 @@ static msec expire_members(struct gate *gate, msec now)
 
 /* --- Fetch --- */
 
-void gate_fetching(struct gate *gate, struct span topic, int32_t partition, int64_t offset)
+void gate_fetching(struct gate *gate, struct span topic, int32_t partition, int64_t offset,
+                   msec now)
 {
 	struct input *input = inputs_find(&gate->inputs, topic, partition);
 
@@ -180,6 +181,11 @@ void gate_fetching(struct gate *gate, struct span topic, int32_t partition, int6
 	input_fetched(input, offset);
 	if (!input_is_anchored(input))
 		gate->io->wake(gate->self);
+	/* A cooperative member keeps its position, and on an idle partition no commit comes to
+	 * refuse. */
+	else if (!input->rewound && input->owner->generation != NO_GENERATION &&
+	         now - gate->synced_at >= gate->session_timeout)
+		gate_close(gate, "a partition is not read from its committed offset");
 }
 
 static enum hold reason_to_stay_closed(struct gate *gate, msec now)

@@ -57,7 +57,7 @@ struct gate {
 
 	struct roster roster;
 	int32_t generation; /* of the last SyncGroup */
-	msec session_timeout, heard_at;
+	msec session_timeout, heard_at, synced_at;
 	int joining;          /* JoinGroup and SyncGroup requests that are unanswered */
 	bool broken, crowded; /* it has been reported that no consumer came, and that several did */
 
@@ -108,7 +108,8 @@ void gate_cancel(struct gate *gate, struct task *task);
 
 /* --- Fetch --- */
 
-void gate_fetching(struct gate *gate, struct span topic, int32_t partition, int64_t offset);
+void gate_fetching(struct gate *gate, struct span topic, int32_t partition, int64_t offset,
+                   msec now);
 /* Whether records or an out-of-range error may leave. `closings` is from when the Fetch came. */
 MUST_CHECK bool gate_delivers(struct gate *gate, struct span topic, int32_t partition,
                               uint64_t closings, msec now);

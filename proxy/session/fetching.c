@@ -48,7 +48,7 @@ static void tell_gates(struct exchange *exchange, struct fetching *fetching)
 		EACH(topic, request->topics) {
 			EACH(partition, topic->partitions)
 				gate_fetching(gate, topic->name, partition->index,
-				              partition->offset);
+				              partition->offset, exchange->began);
 		}
 	}
 }

@@ -73,7 +73,7 @@ static void rejoin(void)
 
 static bool fetch(int64_t offset)
 {
-	gate_fetching(&gate, TOPIC, 0, offset);
+	gate_fetching(&gate, TOPIC, 0, offset, now);
 	return gate_delivers(&gate, TOPIC, 0, gate.closings, now);
 }
 
@@ -162,4 +162,17 @@ Test(gate, members_are_capped)
 		cr_assert_not(
 		    gate_heartbeat(&gate, &(struct speaker){{(uint8_t *)&i, sizeof(i)}}, now));
 	cr_assert_eq(gate.roster.count, MEMBERS_MAX);
+}
+
+Test(gate, a_member_that_keeps_its_position_on_an_idle_partition_is_made_to_rewind)
+{
+	rejoin();
+	learn(10);
+	for (int i = 0; i < 2; i++) {
+		gate_fetching(&gate, TOPIC, 0, 20, now);
+		cr_assert(gate_heartbeat(&gate, &member, now));
+		pass(gate.session_timeout / 2);
+	}
+	gate_fetching(&gate, TOPIC, 0, 20, now);
+	cr_assert_not(gate_heartbeat(&gate, &member, now));
 }

@@ -386,7 +386,7 @@ static void fetch(struct call *call)
 	call->closings = gate->closings;
 	for (int p = 0; call->linked && p < world.partition_count; p++) {
 		if (call->offsets[p] >= 0)
-			gate_fetching(gate, span_of(TOPIC), p, call->offsets[p]);
+			gate_fetching(gate, span_of(TOPIC), p, call->offsets[p], stage.now);
 	}
 	schedule(stage.now + between(1, 8), on_fetched, call);
 }

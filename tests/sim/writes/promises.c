@@ -22,8 +22,8 @@ static void check_transparency(const struct batch *batch, const struct record *r
  */
 static void check_order(int partition, struct app *app, const struct app_record *record)
 {
-	if (record->copies > 1 || app->write_failed || app->style->repartitions || world.forgot ||
-	    (app->backdated && world.state_expired))
+	if (record->copies > 1 || app->write_failed || app->write_refused ||
+	    app->style->repartitions || world.forgot || (app->backdated && world.state_expired))
 		return;
 	if (record->arrival < app->newest_arrival[partition])
 		broken("order: record %d of app %d was overtaken", (int)(record - app->records),
