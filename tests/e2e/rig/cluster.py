@@ -33,9 +33,10 @@ class Cluster:
         size: int = 3,
         version: str = artifacts.NEWEST_KAFKA,
         settings: Mapping[str, object] | None = None,
+        relay: Relay | None = None,
     ):
         self.version = version
-        self.relay = Relay()
+        self.relay = relay or Relay()
         self.brokers: dict[int, Broker] = {}
         # 16 bytes in Base64, as Kafka wants. A leading letter keeps it from looking like a flag.
         self._id = base64.urlsafe_b64encode(b"o" + os.urandom(15)).decode().rstrip("=")

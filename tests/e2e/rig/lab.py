@@ -16,6 +16,7 @@ from rig.net import LOOPBACK, Address
 from rig.pipeline import Pipeline
 from rig.producer import Producer, Workload
 from rig.proxy import Config, Proxy
+from rig.relay import Tls
 
 
 class Lab:
@@ -37,7 +38,7 @@ class Lab:
         *,
         brokers: str | Address | None = None,
         host: str = LOOPBACK,
-        relayed: bool = False,
+        relayed: bool | Tls = False,
         start: bool = True,
     ) -> Proxy:
         """A proxy that reaches the brokers through the cluster's relay, unless given `brokers`."""

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from rig.net import LOOPBACK, Address, reserve_ports
 from rig.process import Command, Server
-from rig.relay import Relay
+from rig.relay import Relay, Tls
 
 BINARY = Path(os.environ.get("ONCEGATE") or Path(__file__).resolve().parents[3] / "proxy/oncegate")
 LISTENER = "listener main"
@@ -45,7 +45,7 @@ class Proxy:
         config: Config | None = None,
         *,
         host: str = LOOPBACK,
-        relayed: bool = False,
+        relayed: bool | Tls = False,
     ):
         ports = reserve_ports()
         self.listen = Address(host, ports[0])
@@ -62,7 +62,7 @@ class Proxy:
         for section, keys in (config or {}).items():
             self.config.setdefault(section, {}).update(keys)
         self._server: Server | None = None
-        self._relay = _front_relay(host, ports) if relayed else None
+        self._relay = _front_relay(host, ports, relayed) if relayed else None
         folder.mkdir(parents=True, exist_ok=True)
 
     def __enter__(self) -> Proxy:
@@ -178,8 +178,8 @@ def render_ini(config: Config) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _front_relay(host: str, ports: range) -> Relay:
-    relay = Relay()
+def _front_relay(host: str, ports: range, tls: bool | Tls) -> Relay:
+    relay = Relay(tls if isinstance(tls, Tls) else None)
     for port in ports:
         relay.route(Address(_RELAY_HOST, port), Address(host, port))
     return relay

@@ -9,6 +9,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import socket
+import ssl
 import struct
 import threading
 import time
@@ -16,7 +17,7 @@ from collections import Counter
 from collections.abc import Coroutine, Iterator
 from dataclasses import dataclass
 from enum import Enum
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from rig import sockets
 from rig.net import Address
@@ -39,6 +40,7 @@ class Fault(Enum):
     DELAY = "answers delayed"
     CUT = "link cut"
     HANG_UP = "hang-up before the answer"  # the sender's doing, which the relay only counts
+    LOGIN = "SASL login"  # likewise, under the client.id of the request before it
 
 
 DROPS = (Fault.DROP_AND_CLOSE, Fault.DROP_AND_RESET, Fault.DROP_AND_SILENCE)
@@ -59,8 +61,16 @@ class _Frame:
     arrival: float
 
 
+class Tls(NamedTuple):
+    """With these a relay ends TLS and begins it anew, so that it still sees the frames."""
+
+    server: ssl.SSLContext | None = None
+    client: ssl.SSLContext | None = None
+
+
 class Relay:
-    def __init__(self) -> None:
+    def __init__(self, tls: Tls | None = None) -> None:
+        self._tls = tls or Tls()
         self._tally: Counter[tuple[Fault | int | None, str]] = Counter()
         self._rules: list[_Rule] = []
         self._links: set[_Link] = set()
@@ -77,7 +87,7 @@ class Relay:
         async def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
             await _Link(self, reader, writer).serve(target, source)
 
-        self._servers.append(self._run(asyncio.start_server(accept, *listen)))
+        self._servers.append(self._run(asyncio.start_server(accept, *listen, ssl=self._tls.server)))
 
     def close(self) -> None:
         self._run(self._shut_down())
@@ -203,7 +213,9 @@ class _Link:
         self._relay._links.add(self)
         with contextlib.suppress(OSError):
             local = (source, 0) if source else None
-            from_server, to_server = await asyncio.open_connection(*target, local_addr=local)
+            from_server, to_server = await asyncio.open_connection(
+                *target, local_addr=local, ssl=self._relay._tls.client
+            )
             self._writers.append(to_server)
             await self._carry(from_server, to_server)
         self._relay._links.discard(self)
@@ -257,8 +269,7 @@ class _Link:
                 self._drop(drop)
             await _write(to_server, frame)
         # Only half closed, so that the server still works through what it was sent.
-        with contextlib.suppress(OSError, RuntimeError):
-            to_server.write_eof()
+        _end_output(to_server)
 
     async def _write_answers(self, backlog: _Backlog) -> None:
         while frame := await backlog.get():
@@ -286,8 +297,7 @@ class _Link:
             self.reset()
         elif rule.fault is Fault.DROP_AND_CLOSE:
             # A full close with unread requests would reach the peer as a reset.
-            with contextlib.suppress(OSError, RuntimeError):
-                self._to_client.write_eof()
+            _end_output(self._to_client)
 
     def _rule_for(self, frame: _Frame, *faults: Fault) -> _Rule | None:
         for rule in self._relay._rules.copy():
@@ -301,6 +311,8 @@ class _Link:
         try:
             _size, api, _version = header.int32(), header.int16(), header.int16()
             self._api_by_correlation_id[header.int32()] = api
+            if api == Api.SASL_HANDSHAKE:
+                self.count(Fault.LOGIN)
             self.client_id = header.string()
         except ValueError:
             return None
@@ -324,6 +336,14 @@ async def _read_frame(reader: asyncio.StreamReader) -> bytes | None:
         return size + await reader.readexactly(int.from_bytes(size, "big"))
     except (asyncio.IncompleteReadError, OSError):
         return None
+
+
+def _end_output(writer: asyncio.StreamWriter) -> None:
+    with contextlib.suppress(OSError, RuntimeError):
+        if writer.can_write_eof():
+            writer.write_eof()
+        else:
+            writer.close()  # asyncio's TLS has no half close
 
 
 async def _write(writer: asyncio.StreamWriter, frame: _Frame) -> None:

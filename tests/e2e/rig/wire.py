@@ -27,6 +27,7 @@ class Api(IntEnum):
     HEARTBEAT = 12
     LEAVE_GROUP = 13
     SYNC_GROUP = 14
+    SASL_HANDSHAKE = 17
     API_VERSIONS = 18
     CREATE_TOPICS = 19
     DELETE_TOPICS = 20
@@ -35,6 +36,7 @@ class Api(IntEnum):
     OFFSET_FOR_LEADER_EPOCH = 23
     END_TXN = 26
     DESCRIBE_CONFIGS = 32
+    SASL_AUTHENTICATE = 36
     ALTER_CLIENT_QUOTAS = 49
     DESCRIBE_CLUSTER = 60
     CONSUMER_GROUP_HEARTBEAT = 68
@@ -170,8 +172,14 @@ class Reader:
 class Connection:
     """A blocking connection. `send` and `receive` can be called apart, to pipeline requests."""
 
-    def __init__(self, address: Address, client_id: str | None = "rig", timeout: float = PATIENCE):
-        self.socket = socket.create_connection(address, timeout)
+    def __init__(
+        self,
+        address: Address,
+        client_id: str | None = "rig",
+        timeout: float = PATIENCE,
+        source: str | None = None,
+    ):
+        self.socket = socket.create_connection(address, timeout, (source, 0) if source else None)
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._client_id = client_id
         self._correlation_id = 0

@@ -41,7 +41,9 @@ def import_kafka_python() -> Any:
 
 
 def kafka_python_settings(options: argparse.Namespace) -> dict[str, Any]:
+    """Of --settings it takes those that are spelt in its own way, without dots."""
     return {
+        **{name: value for name, value in extra_settings(options).items() if "." not in name},
         "bootstrap_servers": options.bootstrap.split(","),
         "client_id": options.client_id,
         "api_version": tuple(map(int, options.protocol.split("."))) if options.protocol else None,
