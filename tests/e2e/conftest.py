@@ -10,7 +10,9 @@ import pytest
 
 from rig.cluster import VERSIONS, Cluster
 from rig.lab import Lab
+from rig.pki import Pki
 from rig.proxy import BINARY, Proxy
+from rig.secured import SecuredCluster, SecuredLab
 from rig.site import Site
 
 MEASUREMENTS = pytest.StashKey[list[str]]()
@@ -42,6 +44,7 @@ def pytest_runtest_makereport(
     report = yield
     site = item.funcargs.get("site")
     lab = site.lab if isinstance(site, Site) else item.funcargs.get("lab")
+    lab = item.funcargs.get("secured", lab)
     if report.failed and isinstance(lab, Lab):
         for proxy in (proxy for proxy in lab.proxies if proxy.log_path.exists()):
             report.sections.append((str(proxy.log_path), proxy.log[-8000:]))
@@ -65,8 +68,8 @@ def measured(request: pytest.FixtureRequest) -> Callable[[str, object], None]:
 
 
 @contextlib.contextmanager
-def running_cluster(folder: Path, version: str, size: int) -> Iterator[Cluster]:
-    with Cluster(folder, version=version, size=size) as cluster:
+def running(cluster: Cluster, folder: Path) -> Iterator[Cluster]:
+    with cluster:
         yield cluster
     # pytest keeps the folders of past runs. The brokers' logs are worth that; their data is not.
     for data in folder.glob("*/data"):
@@ -78,7 +81,7 @@ def shared_cluster(
     pytestconfig: pytest.Config, tmp_path_factory: pytest.TempPathFactory
 ) -> Iterator[Cluster]:
     folder = tmp_path_factory.mktemp("kafka")
-    with running_cluster(folder, pytestconfig.getoption("kafka"), size=3) as cluster:
+    with running(Cluster(folder, version=pytestconfig.getoption("kafka")), folder) as cluster:
         yield cluster
 
 
@@ -89,7 +92,7 @@ def older_cluster(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Callable
     @functools.cache
     def start(version: str) -> Cluster:
         folder = tmp_path_factory.mktemp(f"kafka-{version}-")
-        return started.enter_context(running_cluster(folder, version, size=1))
+        return started.enter_context(running(Cluster(folder, version=version, size=1), folder))
 
     with contextlib.ExitStack() as started:
         yield start
@@ -137,3 +140,23 @@ def site(request: pytest.FixtureRequest, older_lab: Callable[[str], Lab]) -> Sit
     route, _, version = getattr(request, "param", "proxied").partition("-")
     lab = older_lab(version) if version else request.getfixturevalue("lab")
     return Site(lab, proxied=route == "proxied")
+
+
+@pytest.fixture(scope="session")
+def pki(tmp_path_factory: pytest.TempPathFactory) -> Pki:
+    return Pki(tmp_path_factory.mktemp("pki"))
+
+
+@pytest.fixture(scope="session")
+def secured_cluster(pki: Pki, tmp_path_factory: pytest.TempPathFactory) -> Iterator[Cluster]:
+    folder = tmp_path_factory.mktemp("kafka-secured")
+    with running(SecuredCluster(folder, pki), folder) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def secured(secured_cluster: SecuredCluster, tmp_path: Path) -> Iterator[Lab]:
+    """A lab whose one broker has SASL_SSL and ACLs."""
+    secured_cluster.relay.heal()
+    with SecuredLab(secured_cluster, tmp_path) as lab:
+        yield lab
