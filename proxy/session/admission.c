@@ -68,11 +68,14 @@ void admission_watch(struct session *session, msec now)
 {
 	msec deadline = session->opened + session_config(session)->proxy.login_timeout;
 
-	if (now < deadline) {
+	/* Nothing is read while a password is tried, and nobody should hash for one who has left.
+	 */
+	if (now < deadline &&
+	    !(session->blocking && transport_peer_closed(&session->stream.transport))) {
 		alarm_set(&session->alarm, deadline);
 		return;
 	}
-	if (session->state == SESSION_OPEN)
+	if (now >= deadline && session->state == SESSION_OPEN)
 		log_warning("closing %s: it has not logged in within login.timeout",
 		            session_format(session).text);
 	session_close(session);
