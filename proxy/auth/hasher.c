@@ -12,13 +12,18 @@ struct hashing {
 	uint8_t password[];
 };
 
-struct hasher {
+struct line {
 	pthread_t thread;
 	pthread_mutex_t lock;
 	pthread_cond_t changed;
 	struct hashing *queue;
 	int count;
 	bool stopping;
+};
+
+/* A hashing cannot be interrupted, so the urgent ones have a thread to themselves. */
+struct hasher {
+	struct line ordinary, urgent;
 };
 
 static void deliver(void *argument)
@@ -32,24 +37,24 @@ static void deliver(void *argument)
 }
 
 /* NULL once it is stopping and none is left. */
-static struct hashing *next_hashing(struct hasher *hasher)
+static struct hashing *next_hashing(struct line *line)
 {
-	pthread_mutex_lock(&hasher->lock);
-	while (!hasher->queue && !hasher->stopping)
-		pthread_cond_wait(&hasher->changed, &hasher->lock);
+	pthread_mutex_lock(&line->lock);
+	while (!line->queue && !line->stopping)
+		pthread_cond_wait(&line->changed, &line->lock);
 
-	struct hashing *hashing = hasher->queue;
+	struct hashing *hashing = line->queue;
 	if (hashing) {
-		DL_DELETE(hasher->queue, hashing);
-		hasher->count--;
+		DL_DELETE(line->queue, hashing);
+		line->count--;
 	}
-	pthread_mutex_unlock(&hasher->lock);
+	pthread_mutex_unlock(&line->lock);
 	return hashing;
 }
 
-static void *run(void *hasher)
+static void *run(void *line)
 {
-	for (struct hashing *hashing; (hashing = next_hashing(hasher));) {
+	for (struct hashing *hashing; (hashing = next_hashing(line));) {
 		if (!hashing->cancelled)
 			scram_derive(&hashing->secret, hashing->request.password);
 		loop_post(hashing->request.loop, deliver, hashing);
@@ -57,48 +62,58 @@ static void *run(void *hasher)
 	return NULL;
 }
 
+static void line_open(struct line *line)
+{
+	pthread_mutex_init(&line->lock, NULL);
+	pthread_cond_init(&line->changed, NULL);
+	must(pthread_create(&line->thread, NULL, run, line) == 0 ? line : NULL);
+	pthread_setname_np(line->thread, "oncegate-hasher");
+}
+
+static void line_close(struct line *line)
+{
+	pthread_mutex_lock(&line->lock);
+	line->stopping = true;
+	pthread_cond_signal(&line->changed);
+	pthread_mutex_unlock(&line->lock);
+	pthread_join(line->thread, NULL);
+	pthread_cond_destroy(&line->changed);
+	pthread_mutex_destroy(&line->lock);
+}
+
 struct hasher *hasher_new(void)
 {
 	struct hasher *hasher = xcalloc(1, sizeof(*hasher));
 
-	pthread_mutex_init(&hasher->lock, NULL);
-	pthread_cond_init(&hasher->changed, NULL);
-	must(pthread_create(&hasher->thread, NULL, run, hasher) == 0 ? hasher : NULL);
-	pthread_setname_np(hasher->thread, "oncegate-hasher");
+	line_open(&hasher->ordinary);
+	line_open(&hasher->urgent);
 	return hasher;
 }
 
 void hasher_free(struct hasher *hasher)
 {
-	pthread_mutex_lock(&hasher->lock);
-	hasher->stopping = true;
-	pthread_cond_signal(&hasher->changed);
-	pthread_mutex_unlock(&hasher->lock);
-	pthread_join(hasher->thread, NULL);
-	pthread_cond_destroy(&hasher->changed);
-	pthread_mutex_destroy(&hasher->lock);
+	line_close(&hasher->ordinary);
+	line_close(&hasher->urgent);
 	free(hasher);
 }
 
 struct hashing *hashing_start(struct hasher *hasher, struct hashing_request request)
 {
+	struct line *line = request.urgent ? &hasher->urgent : &hasher->ordinary;
 	struct hashing *hashing = NULL;
 
-	pthread_mutex_lock(&hasher->lock);
-	if (request.urgent || hasher->count < HASHINGS_MAX) {
+	pthread_mutex_lock(&line->lock);
+	if (request.urgent || line->count < HASHINGS_MAX) {
 		hashing = xcalloc(1, sizeof(*hashing) + request.password.len);
 		request.password.data =
 		    memcpy(hashing->password, request.password.data, request.password.len);
 		hashing->request = request;
 		hashing->secret.salt = *request.salt;
-		if (request.urgent)
-			DL_PREPEND(hasher->queue, hashing);
-		else
-			DL_APPEND(hasher->queue, hashing);
-		hasher->count++;
-		pthread_cond_signal(&hasher->changed);
+		DL_APPEND(line->queue, hashing);
+		line->count++;
+		pthread_cond_signal(&line->changed);
 	}
-	pthread_mutex_unlock(&hasher->lock);
+	pthread_mutex_unlock(&line->lock);
 	return hashing;
 }
 

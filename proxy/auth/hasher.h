@@ -1,11 +1,11 @@
-/* A thread that hashes passwords, which takes milliseconds that no worker can spare. */
+/* Threads that hash passwords, which takes milliseconds that no worker can spare. */
 #ifndef PROXY_AUTH_HASHER_H
 #define PROXY_AUTH_HASHER_H
 
 #include "proxy/auth/scram.h"
 #include "proxy/net/loop.h"
 
-/* Of clients that are not logged in. The proxy's own logins go ahead of those. */
+/* Of clients that are not logged in. The proxy's own logins never wait for those. */
 #define HASHINGS_MAX 4096
 
 /* Called on the thread of the loop that asked. The hashing is gone afterwards. */

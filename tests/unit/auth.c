@@ -1,5 +1,5 @@
 #include "protocol/proxy_header.h"
-#include "proxy/auth/scram.h"
+#include "proxy/auth/hasher.h"
 #include "tests/unit/support.h"
 
 /* The example of RFC 7677: "user" with the password "pencil". */
@@ -180,4 +180,43 @@ Test(auth, a_proxy_header_gives_its_source_and_its_size)
 	cr_assert_not_null(read_header(LITERAL(PROXY_SIGNATURE "\x21\x21\0\1x"), &header));
 	cr_assert_not_null(read_header(LITERAL(PROXY_SIGNATURE "\x21\x11\x10\0"), &header));
 	cr_assert_not_null(read_header(LITERAL("PROXY TCP4 192.0.2.7"), &header));
+}
+
+static struct loop loop;
+static struct hasher *hasher;
+static struct sink order;
+
+static void on_hashed(void *name, const struct scram_keys *keys);
+
+static void hash(const char *name, int iterations, bool urgent)
+{
+	struct scram_salt salt = {MECHANISM_SCRAM_256, iterations, 1};
+
+	cr_assert(hashing_start(hasher, (struct hashing_request){&loop, &salt, span_of("pencil"),
+	                                                         urgent, on_hashed, (void *)name}));
+}
+
+static void on_hashed(void *name, const struct scram_keys *keys)
+{
+	put(&order, name);
+	if (order.len == strlen("first "))
+		hash("urgent ", SCRAM_ITERATIONS_MIN, true);
+	if (order.len == strlen("first urgent slow "))
+		loop_stop(&loop);
+}
+
+Test(auth, an_urgent_hashing_overtakes_one_that_has_begun)
+{
+	struct reason why;
+
+	cr_assert(loop_init(&loop, "/dev/null", &why), "%s", why.text);
+	hasher = hasher_new();
+	hash("first ", SCRAM_ITERATIONS_MIN, false);
+	hash("slow ", SCRAM_ITERATIONS_MAX, false);
+	loop_run(&loop);
+	hasher_free(hasher);
+	loop_free(&loop);
+
+	cr_assert(span_equal(sink_span(&order), span_of("first urgent slow ")));
+	sink_free(&order);
 }
