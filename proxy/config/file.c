@@ -149,6 +149,9 @@ static bool set_key(struct reading *reading, const char *key, const char *text)
 	struct reason *why = reading->why;
 	struct sink value = {0};
 
+	/* It is not quoted, since it may hold a password that has an "=" in it. */
+	if (strpbrk(key, BLANKS))
+		return fail(why, "expected \"key = value\", and a key is one word");
 	if (!reading->section)
 		return fail(why, "\"%s\" stands before any [section]", key);
 	const struct option_row *row = option_find(reading->kind, key, why);
