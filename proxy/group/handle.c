@@ -154,6 +154,10 @@ static bool succeeded(struct handle *handle, const char *step, rd_kafka_error_t 
 	if (!error)
 		return true;
 	fail(&handle->why, "cannot %s: %s", step, rd_kafka_error_string(error));
+	if (rd_kafka_error_code(error) == RD_KAFKA_RESP_ERR_TRANSACTIONAL_ID_AUTHORIZATION_FAILED)
+		fail(&handle->why,
+		     "cannot %s: its Kafka user needs the ACL Write on the transactional ID %s",
+		     step, handle->setup.transactional_id);
 	if (rd_kafka_error_txn_requires_abort(error))
 		handle_abort(handle);
 	else
