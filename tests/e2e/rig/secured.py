@@ -45,6 +45,7 @@ _KAFKA_PYTHON_NAMES = {
     "security.protocol": "security_protocol",
     "ssl.ca.location": "ssl_cafile",
     "ssl.certificate.location": "ssl_certfile",
+    "ssl.key.location": "ssl_keyfile",
     "sasl.mechanism": "sasl_mechanism",
     "sasl.username": "sasl_plain_username",
     "sasl.password": "sasl_plain_password",
@@ -194,7 +195,7 @@ class SecuredLab(Lab):
         self, listener: Keys | None = None, config: Config | None = None, **options: Any
     ) -> Proxy:
         """A proxy that logs in as "gate", unless `config` has other keys for [cluster]."""
-        sections = {
+        sections: dict[str, Keys] = {
             "proxy": {"log.level": "debug", "journal.size": "8MiB"},
             "cluster": self.login(),
             LISTENER: listener or {},
@@ -216,9 +217,7 @@ class SecuredLab(Lab):
         assert "Sanitizer" not in result.stderr, result.stderr
         return result
 
-    def guest(
-        self, address: Address, client_id: str = "guest", source: str | None = None
-    ) -> Guest:
+    def guest(self, address: Address, client_id: str = "guest", source: str | None = None) -> Guest:
         guest = Guest(address, client_id, source=source)
         self._started.callback(guest.close)
         return guest
