@@ -3,11 +3,13 @@
 import re
 import socket
 import subprocess
+from fnmatch import fnmatch
 from pathlib import Path
 
 import pytest
 
 from rig.net import unused_address
+from rig.pki import KEY_PASSWORD, SECRET
 from rig.proxy import BINARY
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -19,8 +21,9 @@ SAMPLE = (
 )
 
 
-def oncegate(*arguments):
-    return subprocess.run([BINARY, *arguments], capture_output=True, text=True, timeout=60)
+def oncegate(*arguments, stdin=""):
+    command = [BINARY, *arguments]
+    return subprocess.run(command, input=stdin, capture_output=True, text=True, timeout=60)
 
 
 @pytest.fixture
@@ -179,9 +182,132 @@ def test_the_manual_has_the_keys_of_help():
     assert keys == set(re.findall(r"^\| `([a-z.]+)` \|", manual, re.MULTILINE))
 
 
-def test_every_example_passes_check(check):
+def test_every_example_passes_check(check, pki, tmp_path, monkeypatch):
+    (tmp_path / "password").write_text(SECRET)
+    assert oncegate("add-user", tmp_path / "users", "app", stdin=SECRET).returncode == 0
+    stand_ins = {
+        "*ca.pem": pki.ca,
+        "*.pem": pki["server.pem"],
+        "*.key": pki["server.key"],
+        "*.crl": pki.crl,
+        "*password": tmp_path / "password",
+        "users": tmp_path / "users",
+    }
+
+    def stand_in(match):
+        return next(str(path) for glob, path in stand_ins.items() if fnmatch(match[1], glob))
+
     pages = "".join(path.read_text() for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")])
-    examples = re.findall(r"```ini\n(.*?)```", pages, re.DOTALL)
-    for example in [*examples, (ROOT / "conf/oncegate.ini").read_text()]:
-        result = check(example, "--brokers=kafka:9092")
+    sample = (ROOT / "conf/oncegate.ini").read_text()
+    uncommented = re.sub(r"^; (?=[a-z.]+ = )", "", sample, flags=re.MULTILINE)
+    for example in [*re.findall(r"```ini\n(.*?)```", pages, re.DOTALL), sample, uncommented]:
+        for variable in re.findall(r"\$\{(\w+)}", example):
+            monkeypatch.setenv(variable, SECRET)
+        result = check(re.sub(r"/etc/oncegate/(\S+)", stand_in, example), "--brokers=kafka:9092")
         assert result.returncode == 0, result.stderr
+        assert not pki.leaks(result.stdout)
+
+
+# --- Security. Nothing here listens, since --check exits first. ---
+
+LOGIN = (
+    f"{CLUSTER}security.protocol = SASL_PLAINTEXT\nsasl.mechanism = PLAIN\n"
+    f"sasl.username = gate\nsasl.password = {SECRET}\n"
+)
+CERTIFIED = f"{CLUSTER}security.protocol = SSL\nssl.certificate.location = PKI/client.pem\n"
+OPEN = "[listener a]\nlisten = 0.0.0.0:9092\n"
+TLS = "security.protocol = SSL\nssl.certificate.location = PKI/server.pem\n"
+SASL = "security.protocol = SASL_PLAINTEXT\n"
+LOCKED = f"{CLUSTER}{OPEN}{TLS}ssl.key.location = PKI/server-encrypted.key\n"
+LENDS = "would lend its Kafka credentials to anyone who can reach it; set allow"
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (LOGIN + OPEN, LENDS),
+        (CERTIFIED + OPEN, LENDS),
+        (LOGIN + OPEN + TLS, LENDS),
+        (LOGIN + "[listener a]\nlisten = gate.example.com:9092", LENDS),
+        (LOGIN + "[listener a]\nproxy.protocol = v2\nproxy.protocol.from = ::1", LENDS),
+        (LOGIN, None),
+        (CLUSTER + OPEN, None),
+        (LOGIN + OPEN + "allow = 192.0.2.0/24", None),
+        (LOGIN + OPEN + SASL + "sasl.passthrough = true", None),
+        (LOGIN + OPEN + TLS + "ssl.client.auth = required\nssl.ca.location = PKI/ca.crt", None),
+        (CLUSTER + OPEN + "proxy.protocol = v2", "proxy.protocol.from go together"),
+        (CLUSTER + "sasl.username = gate", "has no effect unless security.protocol"),
+        (CLUSTER + OPEN + TLS + "ssl.ca.location = PKI/ca.crt", "without ssl.client.auth"),
+        (CLUSTER + OPEN + SASL, "needs either sasl.users.file or sasl.passthrough"),
+        (CLUSTER + OPEN + SASL + "sasl.passthrough = true", "needs SASL on the listener and to"),
+        (LOGIN.replace("= PLAIN", "= GSSAPI"), '"GSSAPI" is not one of PLAIN, SCRAM'),
+        (LOGIN.replace("= PLAIN", "= OAUTHBEARER"), '"OAUTHBEARER" is not one of PLAIN, SCRAM'),
+        (CERTIFIED + "ssl.key.location = PKI/server.key", "does not match the certificate"),
+        (CERTIFIED + "ssl.ca.location = PKI/none", "cannot read .*none: No such file"),
+        (CERTIFIED + "ssl.ca.location = PKI/ca.key", "does not hold certificates in PEM"),
+        (LOCKED, "is encrypted, and ssl.key.password is not set"),
+        (f"{LOCKED}ssl.key.password = {SECRET}", "is encrypted, and ssl.key.password is wrong"),
+        (f"{LOCKED}ssl.key.password = {KEY_PASSWORD}", None),
+        (f"{CLUSTER}sasl.password {SECRET}==", 'gate.ini:3: expected "key = value"'),
+        (f"{CLUSTER}sasl.password = '{SECRET} #1'", "the quote is not closed"),
+        (f"{CLUSTER}sasl.password = an${{{SECRET}}}", "names no variable that is set"),
+        (f"{CLUSTER}sasl.pasword = {SECRET}", 'the nearest is "sasl.password"'),
+    ],
+    ids=lambda value: str(value)[-24:],
+)
+def test_settings_that_are_unsafe_or_cannot_work_are_refused(check, pki, content, cause):
+    result = check(content.replace("PKI", str(pki.folder)))
+
+    assert result.returncode == (2 if cause else 0), result.stderr
+    assert re.search(cause or "^$", result.stderr)
+    assert not pki.leaks(result.stdout + result.stderr)
+
+
+def test_an_expired_certificate_of_its_own_gets_a_warning(check, pki):
+    result = check(CERTIFIED.replace("PKI/client.pem", str(pki["expired.pem"])))
+
+    assert "expired.pem has expired, so peers will refuse it; renew it" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda text: text[:-20], ":2: that is not a password hash"),
+        (lambda text: f"{text}bob {SECRET}", ":3: that is not a password hash"),
+        (lambda text: f"{text}\nbob", ":4: expected a name and its password hashes"),
+        (lambda text: text * 2, ":4: the name is too long, or is there twice"),
+        (lambda text: text.replace("format 1", "format 2"), ":1: the file is from a newer"),
+    ],
+)
+def test_a_damaged_users_file_gets_file_and_line_and_is_left_alone(check, tmp_path, damage, cause):
+    path = tmp_path / "users"
+    oncegate("add-user", path, "app", stdin=SECRET)
+    path.write_text(damaged := damage(path.read_text()))
+
+    checked = check(f"{CLUSTER}{OPEN}{SASL}sasl.users.file = {path}")
+    added = oncegate("add-user", path, "other", stdin=SECRET)
+
+    assert (checked.returncode, added.returncode) == (2, 1)
+    for result in (checked, added):
+        assert f"{path}{cause}" in result.stderr
+        assert SECRET not in result.stderr
+    assert path.read_text() == damaged
+
+
+@pytest.mark.parametrize(
+    ("name", "password", "cause"),
+    [
+        ("two words", SECRET, "a name has 1 to 128 bytes"),
+        ("x" * 129, SECRET, "a name has 1 to 128 bytes"),
+        ("app", "", "no password was given"),
+        ("app", "\n", "a password has 1 to 1000 bytes"),
+        ("app", "x" * 1001, "a password has 1 to 1000 bytes"),
+    ],
+    ids=["blank", "long name", "no input", "empty password", "long password"],
+)
+def test_add_user_refuses_what_could_not_log_in(tmp_path, name, password, cause):
+    result = oncegate("add-user", tmp_path / "users", name, stdin=password)
+
+    assert result.returncode == 1
+    assert cause in result.stderr
+    assert not list(tmp_path.iterdir())
