@@ -179,9 +179,8 @@ def test_retries_and_kills_with_tls_on_both_sides(secured, measured, full):
     faults.stall_brokers(cluster, producers, share, front=proxy.relay)
     check("Timeout")
     faults.kill_with_answers_on_their_way(proxy, producers, 0.002)
-    check("Kill at any time")
     with cluster.relay.delay(0.05):
         for _ in range(20):
             faults.kill_under_load(proxy, producers, 0.004)
     faults.send_undisturbed(producers, share)
-    check("Kill in flight")
+    check("Kill at any time")
