@@ -256,9 +256,10 @@ void gate_output_settled(struct gate *gate, msec now)
 	gate->io->wake(gate->self);
 }
 
+/* An output may have waited long behind others, with its app in a flush and so silent. */
 enum admission gate_admit(struct gate *gate, msec arrived, msec now)
 {
-	if (gate->joining > 0 || now - gate->heard_at < gate->session_timeout)
+	if (gate->joining > 0 || arrived - gate->heard_at < gate->session_timeout)
 		return gate->open && gate->poisoned ? ADMIT_PLAINLY : ADMIT_TO_TRANSACTION;
 	if (!gate->broken && now - arrived < CONSUMER_WAIT)
 		return ADMIT_LATER;

@@ -202,6 +202,23 @@ def test_a_commit_that_outlives_the_proxy_counts_once(lab, cluster, pipeline, ba
     assert rewind_and_finish(app) == Outcome(2 * COUNT, lost=0, duplicated=0, aborted=0)
 
 
+@pytest.mark.long
+def test_an_output_that_is_held_up_past_the_session_is_not_written_plainly(lab, cluster, pipeline):
+    proxy = lab.proxy(pipeline.config())
+    app = lab.member(proxy.address, pipeline)
+    app.join(session_timeout_ms=4000)
+    records = app.poll()
+
+    with cluster.relay.stall_answers(pipeline.group, Api.PRODUCE):
+        for part in (records[:1], records[1:]):
+            api.send_produce(app.producer, pipeline.output, Batch(part))
+            cluster.relay.wait_for_fault(Fault.STALL_ANSWERS, pipeline.group)
+        proxy.wait_for_log("silent for its session timeout")
+    assert {api.receive_produced(app.producer).error for _ in range(2)} == {Error.NONE}
+
+    assert rewind_and_finish(app) == Outcome(COUNT, lost=0, duplicated=0, aborted=COUNT)
+
+
 def test_a_member_gets_no_fetch_session(lab, cluster, pipeline):
     """In a session, a Fetch would not show the position of every partition."""
 
