@@ -18,6 +18,10 @@ from rig.wire import Api
 
 LIBRARIES = ("kafka-python", "librdkafka", "java-0.10")
 HOSTS = ("127.0.0.3", "127.0.0.4")
+COOPERATIVE = {
+    "librdkafka": "cooperative-sticky",
+    "java": "org.apache.kafka.clients.consumer.CooperativeStickyAssignor",
+}
 LATEST = {"auto.offset.reset": "latest"}
 PATIENT = {"session.timeout.ms": 6000}
 
@@ -31,10 +35,10 @@ def make_pipelines(cluster, names, partitions=4):
 
 
 def config_of(pipelines):
-    """Without a little quiet, Java 0.10 can have dozens of commits refused after one rewind."""
+    """Without a little quiet, kafka-python and Java can have dozens of commits refused in a row."""
     config = {}
     for each in pipelines:
-        config |= each.config(rewind_quiet="500ms" if "java-0.10" in each.group else "0s")
+        config |= each.config(rewind_quiet="0s" if "librdkafka" in each.group else "500ms")
     return config
 
 
@@ -260,28 +264,15 @@ def test_an_app_moves_to_another_proxy_and_back(lab, cluster, measured):
     assert all("outputs are aborted" in proxy.log for proxy in (home, other))
 
 
-@pytest.mark.parametrize(
-    ("library", "strategy", "quiet"),
-    [
-        ("librdkafka", "cooperative-sticky", "0s"),
-        pytest.param("librdkafka", "cooperative-sticky", "2s", marks=pytest.mark.long),
-        *(
-            pytest.param(
-                "java",
-                "org.apache.kafka.clients.consumer.CooperativeStickyAssignor",
-                quiet,
-                marks=pytest.mark.long,
-            )
-            for quiet in ("0s", "2s")
-        ),
-    ],
-)
-def test_cooperative_rebalancing_converges(lab, cluster, measured, library, strategy, quiet):
+@pytest.mark.long
+@pytest.mark.parametrize("quiet", ["0s", "2s"])
+@pytest.mark.parametrize("library", COOPERATIVE)
+def test_cooperative_rebalancing_converges(lab, cluster, measured, library, quiet):
     pipeline = Pipeline(cluster, "cooperative", partitions=4)
     proxy = lab.proxy(pipeline.config(rewind_quiet=quiet), relayed=True, start=False)
     entrances = [proxy.add_entrance(host) for host in HOSTS]
     proxy.start()
-    settings = {"partition.assignment.strategy": strategy}
+    settings = {"partition.assignment.strategy": COOPERATIVE[library]}
 
     first = lab.copier(library, entrances[0], pipeline, settings)
     with paused([first], 5000):

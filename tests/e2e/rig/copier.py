@@ -80,7 +80,14 @@ class Copier(Driver):
         self._pause_after: str | None = step
 
     def wait_until_paused(self) -> None:
-        self.wait_for(f"{self.pipeline.group} to pause", lambda: self._paused)
+        """Adds inputs if another member has taken them all, as it can during a rebalance."""
+
+        def is_paused() -> bool:
+            if not self._paused and self.pipeline.committed == len(self.pipeline.inputs):
+                self.pipeline.feed(len(self.pipeline.partitions))
+            return self._paused
+
+        self.wait_for(f"{self.pipeline.group} to pause", is_paused)
 
     def resume(self) -> None:
         with self._lock:
