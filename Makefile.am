@@ -60,13 +60,22 @@ proxy_libproxy_a_SOURCES = \
 	proxy/fetch/finder.c proxy/fetch/finder.h \
 	proxy/fetch/reading.c proxy/fetch/reading.h \
 	proxy/fetch/sieve.c proxy/fetch/sieve.h \
+	proxy/group/berth.c proxy/group/berth.h \
 	proxy/group/gate.c proxy/group/gate.h \
+	proxy/group/halves.h \
 	proxy/group/handle.c proxy/group/handle.h \
+	proxy/group/holder.c proxy/group/holder.h \
 	proxy/group/inputs.c proxy/group/inputs.h \
 	proxy/group/keeper.c proxy/group/keeper.h \
+	proxy/group/questions.c \
 	proxy/group/roster.c proxy/group/roster.h \
-	proxy/group/transaction.c proxy/group/transaction.h \
+	proxy/group/trace.c proxy/group/trace.h \
+	proxy/group/transaction.c \
 	proxy/group/transactor.c proxy/group/transactor.h \
+	proxy/ids/archive.c proxy/ids/archive.h \
+	proxy/ids/locator.c proxy/ids/locator.h \
+	proxy/ids/registry.c proxy/ids/registry.h \
+	proxy/ids/table.c proxy/ids/table.h \
 	proxy/journal/journal.c proxy/journal/journal.h \
 	proxy/journal/layout.c proxy/journal/layout.h \
 	proxy/journal/store.c proxy/journal/store.h \
@@ -81,6 +90,7 @@ proxy_libproxy_a_SOURCES = \
 	proxy/net/transport.c proxy/net/transport.h \
 	proxy/produce/client.c proxy/produce/client.h \
 	proxy/produce/courier.c proxy/produce/courier.h \
+	proxy/produce/identify.c proxy/produce/identify.h \
 	proxy/produce/intake.c proxy/produce/intake.h \
 	proxy/produce/lane.c proxy/produce/lane.h \
 	proxy/produce/logbook.c proxy/produce/logbook.h \
@@ -125,7 +135,7 @@ check-local:
 	@echo "make check needs Criterion (libcriterion-dev); install it and configure again" >&2; false
 endif
 
-EXTRA_DIST = tests/fixtures/journal-format-1
+EXTRA_DIST = tests/fixtures/journal-format-1 tests/fixtures/ids-format-1
 
 tests_unit_unit_CPPFLAGS = $(AM_CPPFLAGS) -DFIXTURES='"$(abs_top_srcdir)/tests/fixtures"'
 tests_unit_unit_LDADD = $(LDADD) $(CRITERION_LIBS)
@@ -136,6 +146,9 @@ tests_unit_unit_SOURCES = \
 	tests/unit/bench.c tests/unit/bench.h \
 	tests/unit/fetch.c \
 	tests/unit/gate.c \
+	tests/unit/gate_bench.c tests/unit/gate_bench.h \
+	tests/unit/held_commits.c \
+	tests/unit/ids.c \
 	tests/unit/journal.c \
 	tests/unit/message_set.c \
 	tests/unit/messages.c \
@@ -151,6 +164,7 @@ tests_sim_groups_sim_SOURCES = $(STAGE) \
 	tests/sim/groups/kafka.c \
 	tests/sim/groups/proxy.c \
 	tests/sim/groups/sim.h \
+	tests/sim/groups/transformer.c \
 	tests/sim/groups/world.c
 
 # The wrappers let the simulator kill the proxy between any two writes to the journal.

@@ -158,6 +158,22 @@ void batch_reader_close(struct batch_reader *reader)
 	sink_free(&reader->inflated);
 }
 
+bool record_header(const struct record *record, struct span name, struct span *value)
+{
+	struct cursor in = cursor_over(record->headers);
+	bool found = false;
+
+	for (int64_t left = cursor_varint(&in); left > 0; left--) {
+		bool is_it = span_equal(cursor_nullable(&in, cursor_varint(&in)), name);
+		struct span its_value = cursor_nullable(&in, cursor_varint(&in));
+
+		if (is_it)
+			*value = its_value;
+		found |= is_it;
+	}
+	return found;
+}
+
 static void leave_room_for_header(struct sink *out)
 {
 	if (sink_room(out, BATCH_HEADER_SIZE))
@@ -189,19 +205,42 @@ void batch_builder_add(struct batch_builder *builder, int64_t timestamp, struct 
 	sink_put(&builder->out, content.data, content.len);
 }
 
+static size_t field_size(struct span bytes)
+{
+	return varint_size(span_length(bytes)) + bytes.len;
+}
+
+static void put_field(struct sink *out, struct span bytes)
+{
+	sink_varint(out, span_length(bytes));
+	sink_put(out, bytes.data, bytes.len);
+}
+
+void batch_builder_add_headed(struct batch_builder *builder, const struct record *record,
+                              struct span name, struct span value)
+{
+	struct cursor headers = cursor_over(record->headers);
+	int64_t count = cursor_varint(&headers) + 1;
+	size_t kept = record->content.len - record->headers.len;
+	struct sink *out = &builder->out;
+
+	begin_record(builder, record->timestamp,
+	             kept + varint_size(count) + cursor_left(&headers) + field_size(name) +
+	                 field_size(value));
+	sink_put(out, record->content.data, kept);
+	sink_varint(out, count);
+	sink_put(out, headers.at, cursor_left(&headers));
+	put_field(out, name);
+	put_field(out, value);
+}
+
 void batch_builder_add_plain(struct batch_builder *builder, int64_t timestamp, struct span key,
                              struct span value)
 {
-	struct sink *out = &builder->out;
-
-	begin_record(builder, timestamp,
-	             varint_size(span_length(key)) + key.len + varint_size(span_length(value)) +
-	                 value.len + 1);
-	sink_varint(out, span_length(key));
-	sink_put(out, key.data, key.len);
-	sink_varint(out, span_length(value));
-	sink_put(out, value.data, value.len);
-	sink_varint(out, 0);
+	begin_record(builder, timestamp, field_size(key) + field_size(value) + 1);
+	put_field(&builder->out, key);
+	put_field(&builder->out, value);
+	sink_varint(&builder->out, 0);
 }
 
 struct batch_reader batch_builder_reader(const struct batch_builder *builder)

@@ -77,6 +77,9 @@ MUST_CHECK enum inflated batch_reader_open(struct batch_reader *reader, const st
 bool batch_reader_next(struct batch_reader *reader, struct record *record);
 void batch_reader_close(struct batch_reader *reader);
 
+/* The value of the last header with that name. False if there is none. */
+bool record_header(const struct record *record, struct span name, struct span *value);
+
 /* Empty when zeroed. Records are numbered from 0, in the order in which they are added. */
 struct batch_builder {
 	struct sink out;
@@ -86,6 +89,9 @@ struct batch_builder {
 
 void batch_builder_add(struct batch_builder *builder, int64_t timestamp, struct span content);
 
+/* For a record of a batch, with one more header at the end. */
+void batch_builder_add_headed(struct batch_builder *builder, const struct record *record,
+                              struct span name, struct span value);
 /* For a record without headers. */
 void batch_builder_add_plain(struct batch_builder *builder, int64_t timestamp, struct span key,
                              struct span value);

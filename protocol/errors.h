@@ -14,6 +14,7 @@
 	X(NOT_LEADER_OR_FOLLOWER, 6)                                                               \
 	X(REQUEST_TIMED_OUT, 7)                                                                    \
 	X(MESSAGE_TOO_LARGE, 10)                                                                   \
+	X(OFFSET_METADATA_TOO_LARGE, 12)                                                           \
 	X(NETWORK_EXCEPTION, 13)                                                                   \
 	X(COORDINATOR_LOAD_IN_PROGRESS, 14)                                                        \
 	X(COORDINATOR_NOT_AVAILABLE, 15)                                                           \
@@ -26,7 +27,9 @@
 	X(ILLEGAL_GENERATION, 22)                                                                  \
 	X(INCONSISTENT_GROUP_PROTOCOL, 23)                                                         \
 	X(UNKNOWN_MEMBER_ID, 25)                                                                   \
+	X(REBALANCE_IN_PROGRESS, 27)                                                               \
 	X(TOPIC_AUTHORIZATION_FAILED, 29)                                                          \
+	X(GROUP_AUTHORIZATION_FAILED, 30)                                                          \
 	X(CLUSTER_AUTHORIZATION_FAILED, 31)                                                        \
 	X(INVALID_TIMESTAMP, 32)                                                                   \
 	X(UNSUPPORTED_SASL_MECHANISM, 33)                                                          \

@@ -11,6 +11,7 @@
 #include "proxy/auth/keyring.h"
 #include "proxy/base/log.h"
 #include "proxy/cluster/topology.h"
+#include "proxy/ids/archive.h"
 #include "proxy/journal/store.h"
 #include "proxy/produce/recovery.h"
 #include "proxy/session/entrance.h"
@@ -36,10 +37,11 @@ struct lookout {
 
 struct server {
 	struct crew crew;
-	struct store store; /* if the crew has a journal */
+	struct store store;     /* if the crew has a journal */
+	struct archive archive; /* if it has a registry */
 	struct loop loop;
 	ARRAY_OF(struct lookout) lookouts;
-	struct alarm drain_check;
+	struct alarm drain_check, report;
 	struct event *signals[2];
 	enum server_state state;
 	bool workers_running;
@@ -121,6 +123,10 @@ static bool replay_journal(struct server *server, const char *cluster)
 /* The first principal that reaches the cluster says which one all of them must reach. */
 static bool begin_serving(struct server *server, const char *cluster)
 {
+	if (server->crew.registry) {
+		archive_bind(&server->archive, cluster);
+		alarm_kick(&server->report);
+	}
 	if (server->crew.journal && !replay_journal(server, cluster))
 		return false;
 	EACH(principal, server->crew.principals) {
@@ -214,6 +220,14 @@ static void recall_lookouts(struct server *server)
 	free(server->crew.principals.items);
 }
 
+static void report(void *argument)
+{
+	struct server *server = argument;
+
+	archive_report(&server->archive);
+	alarm_set(&server->report, clock_now() + MINUTE);
+}
+
 static void check_drained(void *argument)
 {
 	struct server *server = argument;
@@ -303,10 +317,12 @@ static void serve(struct server *server)
 		    must(evsignal_new(server->loop.base, stop_signals[i], on_signal, server));
 		evsignal_add(server->signals[i], NULL);
 	}
+	alarm_init(&server->report, &server->loop, report, server);
 	alarm_init(&server->drain_check, &server->loop, check_drained, server);
 
 	loop_run(&server->loop);
 
+	alarm_free(&server->report);
 	alarm_free(&server->drain_check);
 	for (size_t i = 0; i < COUNT_OF(stop_signals); i++)
 		event_free(server->signals[i]);
@@ -335,6 +351,21 @@ static bool run_on_loop(struct server *server, struct reason *why)
 	return hired;
 }
 
+static bool open_state(struct server *server, struct reason *why)
+{
+	struct crew *crew = &server->crew;
+	const struct proxy_config *settings = &crew->config->proxy;
+
+	if (settings->journal && !store_open(&server->store, settings, why))
+		return false;
+	crew->journal = settings->journal ? &server->store.journal : NULL;
+	if (crew->config->has_ids && !archive_open(&server->archive, settings, why))
+		return false;
+	crew->registry = crew->config->has_ids ? &server->archive.registry : NULL;
+	return !crew->config->has_links ||
+	       state_instance(settings->state_dir, &crew->instance, why);
+}
+
 bool server_run(const struct config *config)
 {
 	struct server server = {.crew.config = config};
@@ -342,21 +373,19 @@ bool server_run(const struct config *config)
 
 	prepare_process(config);
 	log_notice("%s is starting", PACKAGE_STRING);
-	bool ok = !config->proxy.journal || store_open(&server.store, &config->proxy, &why);
-	if (ok && config->proxy.journal)
-		server.crew.journal = &server.store.journal;
-	ok = ok && (!config->has_links ||
-	            state_instance(config->proxy.state_dir, &server.crew.instance, &why));
-	ok = ok && loop_init(&server.loop, config->proxy.resolv_conf, &why);
+
+	bool ok =
+	    open_state(&server, &why) && loop_init(&server.loop, config->proxy.resolv_conf, &why);
 	if (ok) {
 		ok = run_on_loop(&server, &why);
 		loop_free(&server.loop);
 	}
 	if (server.crew.ports)
 		ports_free(server.crew.ports);
+	if (server.crew.registry)
+		archive_close(&server.archive);
 	if (server.crew.journal)
 		store_close(&server.store);
-
 	if (ok)
 		log_notice("stopped");
 	else

@@ -4,6 +4,7 @@
 
 #include "protocol/schema.h"
 
+#define RESOURCE_TOPIC 2
 #define RESOURCE_BROKER 4
 #define CONFIG_SOURCE_DEFAULT 5
 

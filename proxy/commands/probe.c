@@ -3,10 +3,13 @@
 #include <signal.h>
 #include <stdlib.h>
 
+#include "protocol/errors.h"
+#include "protocol/messages/admin.h"
 #include "proxy/base/log.h"
 #include "proxy/cluster/link.h"
 
 #define METADATA_VERSION 8
+#define DESCRIBE_CONFIGS_VERSION 1
 
 struct probe {
 	struct principal principal;
@@ -61,6 +64,69 @@ static void print_cluster(struct probe *probe, const struct metadata_response *m
 	free(cluster);
 }
 
+static void finish(struct probe *probe)
+{
+	link_close(probe->link);
+	loop_stop(probe->upstream.loop);
+}
+
+static void on_policies(struct call *call, struct buffer *frame, struct cursor *body)
+{
+	struct describe_configs_response response;
+	struct arena arena = {0};
+
+	if (!response_read(call->key, call->version, body, &arena, &response))
+		response.resources.count = 0;
+	EACH(topic, response.resources) {
+		char *name = xspandup(topic->name);
+
+		if (topic->error)
+			log_warning("cannot tell whether %s is compacted, which message.id = key "
+			            "does not suit: %s",
+			            name, error_name(topic->error));
+		EACH(entry, topic->entries) {
+			if (entry->value.data && memmem(entry->value.data, entry->value.len,
+			                                "compact", strlen("compact")))
+				log_warning("%s is compacted, so its keys are meant to repeat, and "
+				            "message.id = key would drop every update within "
+				            "message.id.window",
+				            name);
+		}
+		free(name);
+	}
+	arena_free(&arena);
+	finish(CONTAINER_OF(call, struct probe, call));
+}
+
+static bool is_keyed_by_id(const struct config *config, struct span topic)
+{
+	char *name = xspandup(topic);
+	const struct topic_config *rules = config_topic(config, name);
+
+	free(name);
+	return rules && rules->id.kind == ID_KEY;
+}
+
+static void check_topics(struct probe *probe, const struct metadata_response *metadata)
+{
+	struct describe_configs_request request = {
+	    {xcalloc((size_t)metadata->topics.count, sizeof(struct config_resource))}};
+	struct span policy = span_of("cleanup.policy");
+
+	EACH(topic, metadata->topics) {
+		if (is_keyed_by_id(probe->upstream.config, topic->name))
+			request.resources.items[request.resources.count++] =
+			    (struct config_resource){RESOURCE_TOPIC, topic->name, {&policy, 1}};
+	}
+	probe->call = (struct call){API_DESCRIBE_CONFIGS, DESCRIBE_CONFIGS_VERSION,
+	                            .impatient = true, .answered = on_policies};
+	if (request.resources.count > 0)
+		link_request(probe->link, &probe->call, span_of(OWN_CLIENT_ID), &request);
+	else
+		finish(probe);
+	free(request.resources.items);
+}
+
 static void on_metadata(struct call *call, struct buffer *frame, struct cursor *body)
 {
 	struct probe *probe = CONTAINER_OF(call, struct probe, call);
@@ -69,8 +135,7 @@ static void on_metadata(struct call *call, struct buffer *frame, struct cursor *
 
 	if (response_read(call->key, call->version, body, &arena, &metadata)) {
 		print_cluster(probe, &metadata);
-		link_close(probe->link);
-		loop_stop(probe->upstream.loop);
+		check_topics(probe, &metadata);
 	} else {
 		link_abort(probe->link, "its Metadata answer is malformed");
 	}
@@ -99,8 +164,9 @@ static void attempt(struct probe *probe)
 	                            .answered = on_metadata};
 	probe->link =
 	    link_open(&probe->upstream, ANY_ADDRESS, (struct link_owner){on_failed, probe});
-	link_request(probe->link, &probe->call, span_of(OWN_CLIENT_ID),
-	             &(struct metadata_request){0});
+	link_request(
+	    probe->link, &probe->call, span_of(OWN_CLIENT_ID),
+	    &(struct metadata_request){.topics.count = probe->upstream.config->has_ids ? -1 : 0});
 }
 
 bool probe_cluster(const struct config *config)

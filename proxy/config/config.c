@@ -85,18 +85,22 @@ struct section *config_section(struct config *config, enum section_kind kind, co
 	return kind == SECTION_PROXY ? &config->proxy.section : &config->cluster.section;
 }
 
+const struct topic_config *config_topic(const struct config *config, const char *topic)
+{
+	EACH(section, config->topics) {
+		if (fnmatch(section->section.name, topic, 0) == 0)
+			return section;
+	}
+	return NULL;
+}
+
 struct retry_rules config_retry_rules(const struct config *config,
                                       const struct listener_config *listener, const char *topic)
 {
-	int match = listener->retry_match, dedup = listener->dedup;
+	const struct topic_config *own = config_topic(config, topic);
+	int match = own && own->retry_match != INHERITED ? own->retry_match : listener->retry_match;
+	int dedup = own && own->dedup != INHERITED ? own->dedup : listener->dedup;
 
-	EACH(section, config->topics) {
-		if (fnmatch(section->section.name, topic, 0) == 0) {
-			match = section->retry_match == INHERITED ? match : section->retry_match;
-			dedup = section->dedup == INHERITED ? dedup : section->dedup;
-			break;
-		}
-	}
 	return (struct retry_rules){(enum match_level)match, dedup == DEDUP_OBSERVE};
 }
 
@@ -192,6 +196,8 @@ bool config_finish(struct config *config, const char *file, struct reason *why)
 		    !security_finish(config, listener, &blamed, why))
 			return blame(file, blamed, why);
 	}
+	EACH(topic, config->topics)
+		config->has_ids |= topic->id.kind != ID_NONE;
 	EACH(group, config->groups) {
 		config->has_links |= group->commit != COMMIT_PLAIN;
 		if (!group_check(config, group, why))

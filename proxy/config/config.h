@@ -59,6 +59,7 @@ struct proxy_config {
 	msec retry_window, login_timeout;
 	int journal;
 	int64_t journal_size;
+	int64_t id_capacity;
 	int log_level;
 };
 
@@ -142,15 +143,33 @@ struct listener_config {
 	struct users *users;
 };
 
+/* Where a record has its ID. */
+struct id_source {
+	enum {
+		ID_NONE,
+		ID_KEY,
+		ID_HEADER,
+		ID_JSON,
+	} kind;
+	char *name; /* of the header, or the field's dotted path */
+};
+
 struct topic_config {
 	struct section section;
 	int retry_match, dedup;
+	struct id_source id;
+	msec id_window;
+	char *stamp;
 };
 
 enum {
 	COMMIT_PLAIN,
 	COMMIT_TRANSACTION,
+	COMMIT_DELAY,
+	COMMIT_TRACE,
 };
+
+#define TRACED_OUTPUTS_MAX 16
 
 struct group_config {
 	struct section section;
@@ -159,6 +178,9 @@ struct group_config {
 	char *listener, *producer_client_id; /* either may be NULL */
 	msec transaction_timeout, rewind_quiet;
 	char *transactional_id_prefix;
+	msec delay;
+	int on_leave;
+	struct id_source trace_id;
 };
 
 struct config {
@@ -168,6 +190,7 @@ struct config {
 	ARRAY_OF(struct topic_config) topics;
 	ARRAY_OF(struct group_config) groups;
 	ARRAY_OF(struct principal_config) principals;
+	bool has_ids;   /* some topic has message.id */
 	bool has_links; /* some group's commits are not plain */
 };
 
@@ -190,6 +213,8 @@ struct section *config_section(struct config *config, enum section_kind kind, co
 /* Fills in what depends on other settings, and checks those that must agree. `file` may be NULL. */
 MUST_CHECK bool config_finish(struct config *config, const char *file, struct reason *why);
 
+/* The first section that matches, or NULL. */
+const struct topic_config *config_topic(const struct config *config, const char *topic);
 struct retry_rules config_retry_rules(const struct config *config,
                                       const struct listener_config *listener, const char *topic);
 extern const char *const match_level_names[], *const mechanism_names[];

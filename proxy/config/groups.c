@@ -19,6 +19,12 @@ static const char *const library_client_ids[] = {
     "aiokafka-producer-1",
 };
 
+/* With commit = delay they only say which writes a release waits for, and too many do no harm. */
+static bool claims_outputs(const struct group_config *group)
+{
+	return group->commit == COMMIT_TRANSACTION || group->commit == COMMIT_TRACE;
+}
+
 static bool matches(const char *glob, const char *text)
 {
 	return fnmatch(glob, text, 0) == 0;
@@ -57,10 +63,11 @@ static const char *contested_output(const struct group_config *a, const struct g
 static bool check_producer(const struct config *config, const struct group_config *group,
                            struct reason *why)
 {
-	if (!group->listener && !group->producer_client_id)
+	if (claims_outputs(group) && !group->listener && !group->producer_client_id)
 		return fail(why, "set producer.client.id or listener, or the writes of every app "
-		                 "on a consumer's host would join its transaction");
-	for (size_t i = 0; !group->listener && i < COUNT_OF(library_client_ids); i++) {
+		                 "on a consumer's host would count as its outputs");
+	for (size_t i = 0;
+	     claims_outputs(group) && !group->listener && i < COUNT_OF(library_client_ids); i++) {
 		if (matches(group->producer_client_id, library_client_ids[i]))
 			return fail(why,
 			            "producer.client.id matches \"%s\", which any app may have by "
@@ -74,12 +81,26 @@ static bool check_producer(const struct config *config, const struct group_confi
 	return fail(why, "there is no [listener %s]", group->listener);
 }
 
+static bool check_trace(const struct group_config *group, struct reason *why)
+{
+	if (!group->trace_id.kind)
+		return fail(why, "commit = trace needs trace.id");
+	EACH(output, group->outputs) {
+		if (strpbrk(*output, WILDCARDS) || group->outputs.count > TRACED_OUTPUTS_MAX)
+			return fail(why, "commit = trace takes up to %d outputs, and no globs",
+			            TRACED_OUTPUTS_MAX);
+	}
+	return true;
+}
+
 bool group_check(const struct config *config, const struct group_config *group, struct reason *why)
 {
 	if (group->commit == INHERITED)
 		return fail(why, "[group %s] needs \"commit\"", group->section.name);
-	if (group->commit == COMMIT_PLAIN)
-		return true;
+	if (!claims_outputs(group))
+		return check_producer(config, group, why);
+	if (group->commit == COMMIT_TRACE && !check_trace(group, why))
+		return false;
 	if (group->outputs.count == 0)
 		return fail(why, "[group %s] needs \"outputs\": the topics that its app writes",
 		            group->section.name);
@@ -90,8 +111,7 @@ bool group_check(const struct config *config, const struct group_config *group, 
 			            *output);
 	}
 	for (const struct group_config *other = config->groups.items; other < group; other++) {
-		const char *output =
-		    other->commit == COMMIT_PLAIN ? NULL : contested_output(group, other);
+		const char *output = claims_outputs(other) ? contested_output(group, other) : NULL;
 
 		if (output)
 			return fail(why,
@@ -111,19 +131,26 @@ const struct group_config *group_named(const struct config *config, struct span 
 	return NULL;
 }
 
+bool group_may_write(const struct group_config *group, const char *client_id, const char *topic)
+{
+	if (group->producer_client_id && !matches(group->producer_client_id, client_id))
+		return false;
+	EACH(output, group->outputs) {
+		if (!topic || matches(*output, topic))
+			return true;
+	}
+	return group->outputs.count == 0;
+}
+
 const struct group_config *group_of_output(const struct config *config,
                                            const struct listener_config *listener,
                                            const char *client_id, const char *topic)
 {
 	EACH(group, config->groups) {
-		if (group->commit == COMMIT_PLAIN ||
-		    (group->listener && strcmp(group->listener, listener->section.name) != 0) ||
-		    (group->producer_client_id && !matches(group->producer_client_id, client_id)))
-			continue;
-		EACH(output, group->outputs) {
-			if (matches(*output, topic))
-				return group;
-		}
+		if (claims_outputs(group) &&
+		    (!group->listener || strcmp(group->listener, listener->section.name) == 0) &&
+		    group_may_write(group, client_id, topic))
+			return group;
 	}
 	return NULL;
 }

@@ -120,6 +120,38 @@ static bool parse_path(const struct option_row *row, const char *text, void *val
 	return parse_text(row, text, value, why);
 }
 
+static const char *const id_prefixes[] = {
+    [ID_KEY] = "key", [ID_HEADER] = "header:", [ID_JSON] = "json:"};
+
+static bool parse_id_source(const struct option_row *row, const char *text, void *value,
+                            struct reason *why)
+{
+	struct id_source *source = value;
+	const char *name = text + strcspn(text, ":");
+
+	name += *name == ':';
+	source->kind = ID_NONE;
+	for (unsigned kind = ID_KEY; kind <= ID_JSON; kind++) {
+		if (strncasecmp(text, id_prefixes[kind], strlen(id_prefixes[kind])) == 0)
+			source->kind = kind;
+	}
+	source->name = xstrdup(name += strspn(name, " \t"));
+	if (source->kind == ID_KEY ? strcasecmp(text, id_prefixes[ID_KEY]) != 0
+	                           : !source->kind || !*name)
+		return fail(why, "\"%s\" is not key, header:NAME or json:FIELD.FIELD", text);
+	if (source->kind == ID_JSON && (strchr("$.", *name) || strchr(name, '[') ||
+	                                strstr(name, "..") || name[strlen(name) - 1] == '.'))
+		return fail(why, "\"%s\" is not a path of fields, such as order.id", name);
+	return true;
+}
+
+static void format_id_source(const struct option_row *row, const void *value, FILE *out)
+{
+	const struct id_source *source = value;
+
+	fprintf(out, "%s%s", id_prefixes[source->kind], source->name);
+}
+
 static bool parse_host(const struct option_row *row, const char *text, void *value,
                        struct reason *why)
 {
@@ -355,6 +387,11 @@ static void free_list(void *value)
 	memset(value, 0, sizeof(list));
 }
 
+static void free_id_source(void *value)
+{
+	free_text(&((struct id_source *)value)->name);
+}
+
 static void free_names(void *value)
 {
 	name_list *list = value;
@@ -370,6 +407,8 @@ const struct value_type value_names = {"TOPIC[,...]", parse_names, format_names,
 const struct value_type value_secret = {"SECRET", parse_text, format_secret, free_text};
 const struct value_type value_ranges = {"RANGE[,...]", parse_ranges, format_ranges, free_list};
 const struct value_type value_choices = {"WORD[,...]", parse_choices, format_choices};
+const struct value_type value_id_source = {"key|header:NAME|json:PATH", parse_id_source,
+                                           format_id_source, free_id_source};
 const struct value_type value_path = {"PATH", parse_path, format_text, free_text};
 const struct value_type value_host = {"HOST", parse_host, format_text, free_text};
 const struct value_type value_number = {"N", parse_number, format_number};

@@ -20,6 +20,7 @@ extern const struct value_type value_names;          /* name_list */
 extern const struct value_type value_secret;         /* char *, never shown */
 extern const struct value_type value_ranges;         /* range_list */
 extern const struct value_type value_choices;        /* int: a bit for each of the row's choices */
+extern const struct value_type value_id_source;      /* struct id_source */
 extern const struct value_type value_path;           /* char * */
 extern const struct value_type value_host;           /* char *, never a wildcard */
 extern const struct value_type value_number;         /* int64_t */

@@ -160,6 +160,14 @@ const struct fetch_request *reading_request(struct reading *reading, msec now)
 	return request;
 }
 
+int64_t reading_offset(const struct reading *reading, struct span topic, int32_t partition)
+{
+	const struct want *want =
+	    finder_get(&reading->by_key, partition_key(topic, NULL, partition));
+
+	return want ? want->offset : -1;
+}
+
 static struct sieve sieve_for(const struct reading *reading, const struct want *want, size_t filled)
 {
 	int16_t version = reading->setup.version;

@@ -57,6 +57,8 @@ struct reading *reading_open(const struct fetch_request *asked, struct reading_s
 /* The version in which the broker is asked. */
 int16_t reading_version(const struct reading *reading);
 const struct fetch_request *reading_request(struct reading *reading, msec now);
+/* The offset from which the broker was asked, or -1. */
+int64_t reading_offset(const struct reading *reading, struct span topic, int32_t partition);
 /* Fills in the answer, with its records in `records`. False if the broker should be asked again. */
 MUST_CHECK bool reading_digest(struct reading *reading, struct fetch_response *response,
                                struct sink *records, msec now);

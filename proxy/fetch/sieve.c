@@ -69,6 +69,10 @@ static void deliver(struct sieve *sieve, const struct record *record, bool was_c
 
 	if (record->offset < sieve->offset)
 		return;
+	if (sieve->visit) {
+		sieve->visit(sieve->visitor, record);
+		return;
+	}
 	sieve->full = size > sieve->room - sieve->delivered;
 	if (!sieve->full) {
 		message_write(sieve->format, record, out);

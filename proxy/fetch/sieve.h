@@ -5,6 +5,7 @@
 #ifndef PROXY_FETCH_SIEVE_H
 #define PROXY_FETCH_SIEVE_H
 
+#include "protocol/batch.h"
 #include "protocol/messages/fetch.h"
 
 #define FORMAT_BATCHES 2
@@ -21,6 +22,9 @@ struct sieve {
 	size_t room; /* for messages; batches have been measured by the broker */
 	enum oversize oversize;
 	size_t inflate_limit;
+	/* If this is set, it gets each record, and nothing is delivered. */
+	void (*visit)(void *visitor, const struct record *record);
+	void *visitor;
 
 	/* Where the consumer stands. If nothing is delivered, it ends up past all that was left
 	 * out. */

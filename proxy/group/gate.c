@@ -2,7 +2,8 @@
 #include "proxy/group/gate.h"
 
 #include "protocol/errors.h"
-#include "proxy/group/transaction.h"
+#include "proxy/group/halves.h"
+#include "proxy/group/holder.h"
 
 /* Kafka's default, for a member that joined before the proxy started. */
 #define USUAL_SESSION_TIMEOUT (45 * SECOND)
@@ -11,6 +12,7 @@ enum hold {
 	HOLD_NONE,
 	HOLD_REJOIN,
 	HOLD_QUIET,
+	HOLD_FETCH,
 	HOLD_ABORT,
 	HOLD_OFFSET,
 	HOLD_DRAIN,
@@ -19,6 +21,7 @@ enum hold {
 static const char *const hold_texts[] = {
     [HOLD_REJOIN] = "no member has rejoined yet",
     [HOLD_QUIET] = "the app may still hold earlier records; waiting for rewind.quiet",
+    [HOLD_FETCH] = "the app has not asked for all its partitions yet",
     [HOLD_ABORT] = "outputs from before the rewind are being aborted",
     [HOLD_OFFSET] = "the group's committed offset is not settled yet",
     [HOLD_DRAIN] = "the proxy is stopping",
@@ -34,10 +37,14 @@ void gate_init(struct gate *gate, const struct group_config *config, msec answer
 	                      .generation = NO_GENERATION,
 	                      .session_timeout = USUAL_SESSION_TIMEOUT,
 	                      .drain_deadline = NEVER};
+	if (config->commit == COMMIT_DELAY || config->commit == COMMIT_TRACE)
+		gate->holder = holder_new(config);
 }
 
 void gate_free(struct gate *gate)
 {
+	holder_free(gate->holder);
+	transaction_end_claims(gate, false, 0);
 	inputs_free(&gate->inputs);
 	while (gate->roster.members)
 		roster_remove(&gate->roster, gate->roster.members);
@@ -64,9 +71,11 @@ void gate_close(struct gate *gate, const char *why)
 
 /* --- Members --- */
 
-static void drop_member(struct gate *gate, struct member *member, const char *why)
+static void drop_member(struct gate *gate, struct member *member, const char *why, msec now)
 {
-	if (member->generation == gate->generation && member->generation != NO_GENERATION)
+	if (gate->holder)
+		holder_forget(gate, member, false, now);
+	else if (member->generation == gate->generation && member->generation != NO_GENERATION)
 		gate_close(gate, why);
 	inputs_assign(&gate->inputs, member, (struct span){0});
 	roster_remove(&gate->roster, member);
@@ -75,7 +84,7 @@ static void drop_member(struct gate *gate, struct member *member, const char *wh
 static struct member *hear(struct gate *gate, const struct speaker *speaker, msec now)
 {
 	if (gate->roster.count >= MEMBERS_MAX && !roster_find(&gate->roster, speaker->member))
-		drop_member(gate, gate->roster.members, "it has too many members");
+		drop_member(gate, gate->roster.members, "it has too many members", now);
 	if (gate->broken)
 		gate->io->report(gate->self, LOG_INFO, "the link is whole again",
 		                 "its consumer has come");
@@ -123,6 +132,8 @@ void gate_synced(struct gate *gate, const struct speaker *speaker, struct span a
 {
 	struct member *member = hear(gate, speaker, now);
 
+	if (gate->holder)
+		holder_forget(gate, member, true, now);
 	if (!may_carry_on(gate, member, speaker->generation))
 		shut(gate, "the group has rebalanced");
 	gate->generation = member->generation = speaker->generation;
@@ -130,7 +141,7 @@ void gate_synced(struct gate *gate, const struct speaker *speaker, struct span a
 	gate->stirred_at = gate->synced_at = now;
 	gate->wrote_unasked = false;
 	inputs_assign(&gate->inputs, member, assignment);
-	if (gate->crowded || roster_count_in(&gate->roster, gate->generation) < 2)
+	if (gate->holder || gate->crowded || roster_count_in(&gate->roster, gate->generation) < 2)
 		return;
 	gate->crowded = true;
 	gate->io->report(
@@ -138,25 +149,45 @@ void gate_synced(struct gate *gate, const struct speaker *speaker, struct span a
 	    "several members share this source address, and so one transaction; give each its own");
 }
 
-bool gate_heartbeat(struct gate *gate, const struct speaker *speaker, msec now)
+/* Where nothing is ever aborted, nothing speaks against taking a member as it comes. */
+static void meet_stranger(struct gate *gate, struct member *member, int32_t generation, msec now)
+{
+	if (gate->holder) {
+		member->generation = generation;
+		holder_meet_stranger(gate, member, now);
+	} else {
+		gate_close(gate, "a member is in a generation that this proxy did not see begin");
+	}
+}
+
+struct member *gate_hear(struct gate *gate, const struct speaker *speaker, msec now)
 {
 	bool is_new = !roster_find(&gate->roster, speaker->member);
 	struct member *member = hear(gate, speaker, now);
 
 	if (speaker->generation == member->joined_generation && now < member->joined_until)
-		return true;
+		return member;
 	if (is_new ||
 	    (member->generation != NO_GENERATION && member->generation != speaker->generation))
-		gate_close(gate, "a member is in a generation that this proxy did not see begin");
-	return member->generation != NO_GENERATION;
+		meet_stranger(gate, member, speaker->generation, now);
+	return member->generation != NO_GENERATION ? member : NULL;
 }
 
-void gate_left(struct gate *gate, struct span member)
+bool gate_heartbeat(struct gate *gate, const struct speaker *speaker, msec now)
+{
+	const struct member *member = gate_hear(gate, speaker, now);
+
+	if (member && gate->holder)
+		holder_heartbeat(gate, member, now);
+	return member;
+}
+
+void gate_left(struct gate *gate, struct span member, msec now)
 {
 	struct member *leaving = roster_find(&gate->roster, member);
 
 	if (leaving)
-		drop_member(gate, leaving, "a member has left");
+		drop_member(gate, leaving, "a member has left", now);
 }
 
 static msec expire_members(struct gate *gate, msec now)
@@ -164,7 +195,7 @@ static msec expire_members(struct gate *gate, msec now)
 	while (gate->roster.members &&
 	       now - gate->roster.members->heard_at >= gate->session_timeout)
 		drop_member(gate, gate->roster.members,
-		            "a member has been silent for its session timeout");
+		            "a member has been silent for its session timeout", now);
 	return gate->roster.members ? gate->roster.members->heard_at + gate->session_timeout
 	                            : NEVER;
 }
@@ -183,7 +214,7 @@ void gate_fetching(struct gate *gate, struct span topic, int32_t partition, int6
 		gate->io->wake(gate->self);
 	/* A cooperative member keeps its position, and on an idle partition no commit comes to
 	 * refuse. */
-	else if (!input->rewound && input->owner->generation != NO_GENERATION &&
+	else if (!gate->holder && !input->rewound && input->owner->generation != NO_GENERATION &&
 	         now - gate->synced_at >= gate->session_timeout)
 		gate_close(gate, "a partition is not read from its committed offset");
 }
@@ -197,6 +228,11 @@ static enum hold reason_to_stay_closed(struct gate *gate, msec now)
 		return HOLD_REJOIN;
 	if (gate->outputs > 0 || gate->tasks || now - gate->stirred_at < gate->config->rewind_quiet)
 		return HOLD_QUIET;
+	/* Java 0.10 keeps what it has prefetched. New records would give it more for the next
+	 * round. */
+	if (!inputs_all_fetched(&gate->inputs, gate->generation) &&
+	    now - gate->synced_at < gate->session_timeout)
+		return HOLD_FETCH;
 	gate->doomed = gate->in_transaction;
 	gate->io->wake(gate->self);
 	return gate_is_busy(gate) ? HOLD_ABORT : HOLD_NONE;
@@ -225,6 +261,8 @@ bool gate_delivers(struct gate *gate, struct span topic, int32_t partition, uint
 
 	if (closings != gate->closings)
 		return false;
+	if (gate->holder)
+		return !input || !input->owner || input_is_anchored(input);
 	/* Not knowing a member's partitions is one more reason why it has to rejoin. */
 	if (!input || !input->owner)
 		return gate->open || roster_count_in(&gate->roster, NO_GENERATION) == 0;
@@ -244,6 +282,8 @@ uint64_t gate_output_arrived(struct gate *gate)
 {
 	gate->outputs++;
 	gate->wrote_unasked |= !gate->open;
+	if (gate->holder)
+		return 0;
 	return gate->salt ^
 	       XXH3_64bits(gate->config->section.name, strlen(gate->config->section.name));
 }
@@ -259,6 +299,8 @@ void gate_output_settled(struct gate *gate, msec now)
 /* An output may have waited long behind others, with its app in a flush and so silent. */
 enum admission gate_admit(struct gate *gate, msec arrived, msec now)
 {
+	if (gate->holder)
+		return ADMIT_PLAINLY;
 	if (gate->joining > 0 || arrived - gate->heard_at < gate->session_timeout)
 		return gate->open && gate->poisoned ? ADMIT_PLAINLY : ADMIT_TO_TRANSACTION;
 	if (!gate->broken && now - arrived < CONSUMER_WAIT)
@@ -297,6 +339,6 @@ msec gate_step(struct gate *gate, msec now)
 	if (gate->drain_deadline != NEVER && gate->open && !gate_is_busy(gate) && !gate->tasks)
 		gate_close(gate, "the proxy is stopping");
 
-	msec transaction_due = transaction_step(gate, now);
-	return MIN(members_due, transaction_due);
+	msec tasks_due = gate->holder ? holder_step(gate, now) : transaction_step(gate, now);
+	return MIN(members_due, tasks_due);
 }

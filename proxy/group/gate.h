@@ -18,6 +18,7 @@
 #include "proxy/base/log.h"
 #include "proxy/config/config.h"
 #include "proxy/group/inputs.h"
+#include "proxy/ids/registry.h"
 
 /* How long outputs wait for a consumer that has not shown itself. */
 #define CONSUMER_WAIT (15 * SECOND)
@@ -29,13 +30,22 @@ enum operation {
 	OPERATION_ABORT,
 };
 
-/* Outputs to produce, or an app's commit. The caller keeps it until it is done or cancelled. */
+/* Outputs, a commit, or a departure (see holder.h). The caller keeps it until it is done or
+ * cancelled. */
 struct task {
-	struct offset_commit_request
-	    *commit; /* NULL for outputs. Offsets that are left out become -1 */
+	/* Offsets that are left out become -1. */
+	struct offset_commit_request *commit;
 	void (*done)(struct task *task, int16_t error);
-	msec arrived; /* of a commit */
+	msec arrived;
+	struct span member; /* who departs */
+	bool leaving;
 	struct task *prev, *next;
+};
+
+/* Of the app's producer. */
+struct open_writes {
+	msec oldest;       /* when it arrived; NEVER if there is none */
+	msec abandoned_at; /* 0 if none ever was */
 };
 
 /* None of these may call back into the gate. */
@@ -47,6 +57,7 @@ struct gate_io {
 	void (*ask)(void *self, int16_t key, const void *request);
 	void (*wake)(void *self); /* gate_step() is due */
 	void (*report)(void *self, enum log_level level, const char *what, const char *why);
+	struct open_writes (*open_writes)(void *self);
 };
 
 struct gate {
@@ -55,6 +66,7 @@ struct gate {
 	const struct gate_io *io;
 	void *self;
 
+	struct holder *holder; /* if it holds commits back, in place of making transactions */
 	struct roster roster;
 	int32_t generation; /* of the last SyncGroup */
 	msec session_timeout, heard_at, synced_at;
@@ -73,6 +85,7 @@ struct gate {
 	struct task *tasks, *current;
 	enum operation operation; /* that is under way */
 	bool in_transaction, doomed;
+	struct claims *claims; /* to the message IDs in the transaction */
 	bool poisoned; /* a broker refuses an output, so they are written plainly up to the next
 	                  commit */
 	bool moving;   /* the commit that is under way moves an offset */
@@ -81,6 +94,7 @@ struct gate {
 
 	int16_t asking;    /* the API key, or 0 */
 	uint64_t asked_in; /* `closings` at that time */
+	bool releasing;    /* it is a held commit */
 	msec next_ask;
 };
 
@@ -102,7 +116,7 @@ void gate_synced(struct gate *gate, const struct speaker *speaker, struct span a
                  msec now);
 /* False if the member has to rejoin, and so must get error 22. */
 MUST_CHECK bool gate_heartbeat(struct gate *gate, const struct speaker *speaker, msec now);
-void gate_left(struct gate *gate, struct span member);
+void gate_left(struct gate *gate, struct span member, msec now);
 void gate_commit(struct gate *gate, struct task *task, struct span client_id, msec now);
 void gate_cancel(struct gate *gate, struct task *task);
 
@@ -127,6 +141,8 @@ enum admission {
 uint64_t gate_output_arrived(struct gate *gate);
 enum admission gate_admit(struct gate *gate, msec arrived, msec now);
 void gate_produce(struct gate *gate, struct task *task);
+/* Takes over those of outputs that are in the transaction. */
+void gate_adopt_claims(struct gate *gate, struct claims *claims, msec now);
 void gate_output_settled(struct gate *gate, msec now);
 
 /* --- What gate_io has brought about --- */

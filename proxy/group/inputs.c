@@ -87,8 +87,7 @@ void inputs_assign(struct inputs *inputs, const struct member *owner, struct spa
 			}
 		}
 	}
-	EACH_INPUT(input, inputs)
-	{
+	EACH_INPUT(input, inputs) {
 		if (input->owner == owner && !input->kept)
 			hand_over(input, NULL);
 		input->kept = false;
@@ -109,6 +108,15 @@ void input_fetched(struct input *input, int64_t offset)
 	input->rewound |= input->known && offset >= 0 && offset == input->committed;
 }
 
+bool inputs_all_fetched(const struct inputs *inputs, int32_t generation)
+{
+	EACH_INPUT(input, inputs) {
+		if (input->owner && input->owner->generation == generation && input->position < 0)
+			return false;
+	}
+	return true;
+}
+
 /* A lower position shows that the first was another consumer's, with the same client.id. */
 static bool needs_seed(const struct input *input)
 {
@@ -126,8 +134,7 @@ bool input_is_anchored(const struct input *input)
 bool inputs_question(struct inputs *inputs, struct offset_fetch_request *request,
                      struct arena *arena)
 {
-	EACH_INPUT(input, inputs)
-	{
+	EACH_INPUT(input, inputs) {
 		if (!input->wanted)
 			continue;
 		if (!request->topics.items)
@@ -141,30 +148,46 @@ bool inputs_question(struct inputs *inputs, struct offset_fetch_request *request
 	return request->topics.count > 0;
 }
 
+void commit_add(struct offset_commit_request *request, const struct member *member,
+                const struct place *place, int64_t offset, struct span metadata, size_t most,
+                struct arena *arena)
+{
+	struct commit_partition *partition = must(arena_alloc(arena, 1, sizeof(*partition)));
+
+	if (!request->topics.items)
+		must(ARRAY_RESERVE(request->topics, most, arena) ? arena : NULL);
+	request->member = member->id;
+	request->generation = member->generation;
+	*partition = (struct commit_partition){place->partition, offset, -1, -1, metadata};
+	request->topics.items[request->topics.count++] =
+	    (struct commit_topic){span_of(place->topic), {partition, 1}};
+}
+
+int16_t commit_error(const struct offset_commit_response *response)
+{
+	int16_t error = response ? ERR_NONE : ERR_COORDINATOR_NOT_AVAILABLE;
+
+	for (int32_t i = 0; response && i < response->topics.count; i++) {
+		EACH(result, response->topics.items[i].partitions) {
+			if (result->error)
+				error = result->error;
+		}
+	}
+	return error;
+}
+
 bool inputs_seeds(struct inputs *inputs, struct offset_commit_request *request, struct arena *arena)
 {
 	const struct member *owner = NULL;
 
-	EACH_INPUT(input, inputs)
-	{
+	EACH_INPUT(input, inputs) {
 		if (!needs_seed(input) || input->owner->generation == NO_GENERATION ||
 		    (owner && input->owner != owner))
 			continue;
-		if (!owner)
-			must(ARRAY_RESERVE(request->topics, HASH_COUNT(inputs->table), arena)
-			         ? arena
-			         : NULL);
 		owner = input->owner;
-		request->member = owner->id;
-		request->generation = owner->generation;
-
-		struct commit_partition *partition =
-		    must(arena_alloc(arena, 1, sizeof(*partition)));
-		*partition = (struct commit_partition){input->place.partition, input->position, -1,
-		                                       -1, span_of("")};
-		request->topics.items[request->topics.count++] =
-		    (struct commit_topic){span_of(input->place.topic), {partition, 1}};
 		input->proposed = input->position;
+		commit_add(request, owner, &input->place, input->position, span_of(""),
+		           HASH_COUNT(inputs->table), arena);
 	}
 	return owner;
 }
@@ -190,16 +213,9 @@ int16_t inputs_learn(struct inputs *inputs, const struct offset_fetch_response *
 
 int16_t inputs_seeded(struct inputs *inputs, const struct offset_commit_response *response)
 {
-	int16_t error = response ? ERR_NONE : ERR_COORDINATOR_NOT_AVAILABLE;
+	int16_t error = commit_error(response);
 
-	for (int32_t i = 0; response && i < response->topics.count; i++) {
-		EACH(result, response->topics.items[i].partitions) {
-			if (result->error)
-				error = result->error;
-		}
-	}
-	EACH_INPUT(input, inputs)
-	{
+	EACH_INPUT(input, inputs) {
 		if (input->proposed < 0)
 			continue;
 		note_committed(input, input->proposed);
@@ -213,8 +229,7 @@ int16_t inputs_seeded(struct inputs *inputs, const struct offset_commit_response
 
 void inputs_committed(struct inputs *inputs)
 {
-	EACH_INPUT(input, inputs)
-	{
+	EACH_INPUT(input, inputs) {
 		if (input->proposed >= 0)
 			input->committed = input->proposed;
 		input->proposed = OFFSET_NONE;

@@ -15,11 +15,12 @@ struct input {
 	const struct member *owner; /* may be NULL */
 	bool known, wanted;         /* of `committed` */
 	int64_t committed;
-	int64_t position; /* of the last Fetch */
-	int64_t proposed; /* by a commit that is under way */
-	bool rewound;     /* it has been fetched from its committed offset */
-	bool seeded;      /* that offset is the proxy's own commit of a first position */
-	bool kept;        /* by inputs_assign() */
+	int64_t position;   /* of the last Fetch */
+	int64_t proposed;   /* by a commit that is under way */
+	bool rewound;       /* it has been fetched from its committed offset */
+	bool seeded;        /* that offset is the proxy's own commit of a first position */
+	msec rewound_after; /* the last abandoned write that a rewind has made up for */
+	bool kept;          /* by inputs_assign() */
 	UT_hash_handle hh;
 	struct place place;
 };
@@ -34,11 +35,14 @@ struct input *inputs_find(const struct inputs *inputs, struct span topic, int32_
 struct input *inputs_get(struct inputs *inputs, struct span topic, int32_t partition);
 void inputs_free(struct inputs *inputs);
 
-/* Forgets all but their owners. */
+/* Forgets their offsets and positions, and those that have no owner. */
 void inputs_reset(struct inputs *inputs);
+
 /* Takes a consumer's assignment, or null for none. Inputs that change hands are reset. */
 void inputs_assign(struct inputs *inputs, const struct member *owner, struct span assignment);
 
+/* Of those that belong to members of that generation. */
+bool inputs_all_fetched(const struct inputs *inputs, int32_t generation);
 void input_fetched(struct input *input, int64_t offset);
 /* Whether the app may be given its records: an abort needs an offset to rewind to. */
 bool input_is_anchored(const struct input *input);
@@ -48,6 +52,12 @@ bool inputs_question(struct inputs *inputs, struct offset_fetch_request *request
                      struct arena *arena);
 bool inputs_seeds(struct inputs *inputs, struct offset_commit_request *request,
                   struct arena *arena);
+
+/* Adds a partition to a commit of the proxy's own, which will have at most `most`. */
+void commit_add(struct offset_commit_request *request, const struct member *member,
+                const struct place *place, int64_t offset, struct span metadata, size_t most,
+                struct arena *arena);
+int16_t commit_error(const struct offset_commit_response *response);
 
 /* These take the answers, or NULL for none, and return the last error. */
 int16_t inputs_learn(struct inputs *inputs, const struct offset_fetch_response *response);

@@ -50,7 +50,10 @@ void keeper_note_bypass(struct gate *gate, const char *why)
 	struct keeper *keeper = gate->self;
 
 	if (!keeper->bypassed)
-		report(keeper, LOG_WARNING, "degraded to at-least-once", why);
+		report(keeper, LOG_WARNING,
+		       gate->holder ? "only commit.delay releases commits"
+		                    : "degraded to at-least-once",
+		       why);
 	keeper->bypassed = true;
 }
 
@@ -174,7 +177,14 @@ static void wake(void *self)
 	alarm_kick(&((struct keeper *)self)->alarm);
 }
 
-static const struct gate_io io = {operate, ask, wake, report};
+static struct open_writes open_writes(void *self)
+{
+	struct keeper *keeper = self;
+
+	return keeper->house->open_writes(keeper->house, keeper->gate.config, &keeper->ip);
+}
+
+static const struct gate_io io = {operate, ask, wake, report, open_writes};
 
 /* --- The life of a keeper --- */
 
@@ -219,7 +229,7 @@ static void step(void *argument)
 	}
 	if (!gate_is_unused(gate))
 		keeper->used_at = now;
-	if (gate->joining > 0 || gate->roster.members)
+	if (!gate->holder && (gate->joining > 0 || gate->roster.members))
 		transactor_of(keeper);
 	alarm_set(&keeper->alarm, gate_step(gate, now));
 	alarm_set(&keeper->alarm, keeper->used_at + LINK_IDLE);

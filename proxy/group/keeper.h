@@ -15,6 +15,8 @@ struct gatehouse {
 	const char *instance;
 	/* Takes over a transactor's connection. Called on any thread. */
 	void (*connected)(struct gatehouse *house, int fd, int32_t broker);
+	struct open_writes (*open_writes)(struct gatehouse *house, const struct group_config *group,
+	                                  const struct in6_addr *ip);
 	struct keeper *keepers;
 	int count;
 	msec drain_deadline; /* 0 until it drains */

@@ -1,12 +1,9 @@
-#include "proxy/group/transaction.h"
-
+/* The half of a gate that runs its tasks and ends its transactions. */
 #include <utlist.h>
 
 #include "protocol/api.h"
 #include "protocol/errors.h"
-
-#define ASK_AGAIN_SOON ((msec)20)
-#define ASK_AGAIN ((msec)250)
+#include "proxy/group/halves.h"
 
 enum judgement {
 	COMMIT_UNCLEAR, /* some committed offset is not known yet */
@@ -31,7 +28,7 @@ void gate_commit(struct gate *gate, struct task *task, struct span client_id, ms
 	struct speaker speaker = {task->commit->member, client_id, task->commit->generation};
 
 	/* It counts as a sign of life. Whether it is refused depends on what it would move. */
-	(void)!gate_heartbeat(gate, &speaker, now);
+	gate_hear(gate, &speaker, now);
 	task->arrived = now;
 	enqueue(gate, task);
 }
@@ -44,7 +41,7 @@ void gate_cancel(struct gate *gate, struct task *task)
 		DL_DELETE(gate->tasks, task);
 }
 
-static void finish(struct gate *gate, struct task *task, int16_t error)
+void gate_finish(struct gate *gate, struct task *task, int16_t error)
 {
 	gate_cancel(gate, task);
 	task->done(task, error);
@@ -63,6 +60,26 @@ static void operate(struct gate *gate, enum operation operation, struct task *ta
 	gate->io->operate(gate->self, operation, task);
 }
 
+void transaction_end_claims(struct gate *gate, bool committed, msec now)
+{
+	struct claims *claims, *next;
+
+	LL_FOREACH_SAFE(gate->claims, claims, next)
+		claims_settle(claims, committed, now);
+	gate->claims = NULL;
+}
+
+/* A part that was absorbed whole has joined no transaction, and has claimed nothing. */
+void gate_adopt_claims(struct gate *gate, struct claims *claims, msec now)
+{
+	if (claims->counts.repeats == (uint64_t)claims->count) {
+		claims_settle(claims, false, now);
+		return;
+	}
+	claims_produced(claims);
+	LL_PREPEND(gate->claims, claims);
+}
+
 void gate_operated(struct gate *gate, enum operated result, msec now)
 {
 	enum operation operation = gate->operation;
@@ -74,6 +91,8 @@ void gate_operated(struct gate *gate, enum operated result, msec now)
 		    gate->self, LOG_WARNING, "degraded to at-least-once up to the next commit",
 		    "a broker refuses an output, which fails every transaction that it is in");
 	gate->poisoned |= result == OPERATION_REFUSED;
+	if (operation != OPERATION_PRODUCE || result != OPERATED)
+		transaction_end_claims(gate, is_commit && result == OPERATED, now);
 	if (result != OPERATED) {
 		gate->in_transaction = gate->doomed = false;
 		if (operation != OPERATION_ABORT)
@@ -87,7 +106,8 @@ void gate_operated(struct gate *gate, enum operated result, msec now)
 	if (gate->current && is_commit)
 		gate->stirred_at = now;
 	if (gate->current)
-		finish(gate, gate->current, result == OPERATED ? ERR_NONE : ERR_ILLEGAL_GENERATION);
+		gate_finish(gate, gate->current,
+		            result == OPERATED ? ERR_NONE : ERR_ILLEGAL_GENERATION);
 	gate->io->wake(gate->self);
 }
 
@@ -161,7 +181,7 @@ static void refuse(struct gate *gate, struct task *task, msec now)
 	                            : "the gate is closed, so the app has to rewind");
 	gate->stirred_at = now;
 	gate_close(gate, "a commit was refused");
-	finish(gate, task, ERR_ILLEGAL_GENERATION);
+	gate_finish(gate, task, ERR_ILLEGAL_GENERATION);
 }
 
 /* False if it has to wait. */
@@ -176,51 +196,16 @@ static bool start_commit(struct gate *gate, struct task *task, msec now)
 	/* An app that had to wait for this has not had the time to show what else it holds. */
 	gate->stirred_at += MIN(now - task->arrived, now - gate->stirred_at);
 	if (judgement == COMMIT_UNCLEAR) {
-		finish(gate, task, ERR_COORDINATOR_LOAD_IN_PROGRESS);
+		gate_finish(gate, task, ERR_COORDINATOR_LOAD_IN_PROGRESS);
 	} else if (judgement == COMMIT_SKIPS) {
 		refuse(gate, task, now);
 	} else if (propose(gate, task->commit) || gate->moving) {
 		operate(gate, OPERATION_COMMIT, task, now);
 	} else {
 		inputs_committed(&gate->inputs);
-		finish(gate, task, ERR_NONE);
+		gate_finish(gate, task, ERR_NONE);
 	}
 	return true;
-}
-
-/* --- Questions to the coordinator --- */
-
-static void ask(struct gate *gate)
-{
-	struct span group = span_of(gate->config->section.name);
-	struct offset_fetch_request question = {group, .require_stable = true};
-	struct offset_commit_request seeds = {group, .retention_ms = -1};
-	struct arena arena = {0};
-
-	gate->asked_in = gate->closings;
-	if (inputs_question(&gate->inputs, &question, &arena))
-		gate->io->ask(gate->self, gate->asking = API_OFFSET_FETCH, &question);
-	else if (inputs_seeds(&gate->inputs, &seeds, &arena))
-		gate->io->ask(gate->self, gate->asking = API_OFFSET_COMMIT, &seeds);
-	arena_free(&arena);
-}
-
-void gate_answered(struct gate *gate, const void *response, msec now)
-{
-	int16_t error = ERR_NONE;
-
-	if (gate->asked_in == gate->closings && gate->asking == API_OFFSET_FETCH)
-		error = inputs_learn(&gate->inputs, response);
-	else if (gate->asked_in == gate->closings)
-		error = inputs_seeded(&gate->inputs, response);
-	if (error && error != ERR_UNSTABLE_OFFSET_COMMIT)
-		gate->io->report(gate->self, LOG_INFO,
-		                 "the committed offsets cannot be settled yet", error_name(error));
-	if (error)
-		gate->next_ask =
-		    now + (error == ERR_UNSTABLE_OFFSET_COMMIT ? ASK_AGAIN_SOON : ASK_AGAIN);
-	gate->asking = 0;
-	gate->io->wake(gate->self);
 }
 
 /* --- Steps --- */
@@ -268,10 +253,7 @@ msec transaction_step(struct gate *gate, msec now)
 	while (gate->operation == OPERATION_NONE && start_next(gate, now))
 		continue;
 	/* A commit that is under way would make an answer stale before it came. */
-	if (!gate->asking && gate->operation != OPERATION_COMMIT && now >= gate->next_ask)
-		ask(gate);
-
-	msec due = gate->next_ask > now ? gate->next_ask : NEVER;
+	msec due = gate->operation == OPERATION_COMMIT ? NEVER : gate_ask(gate, false, now);
 	if (gate->operation != OPERATION_NONE)
 		return due;
 	due = MIN(due, transaction_ends(gate));

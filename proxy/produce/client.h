@@ -11,6 +11,7 @@
 #define PROXY_PRODUCE_CLIENT_H
 
 #include "proxy/config/config.h"
+#include "proxy/ids/registry.h"
 #include "proxy/produce/writer.h"
 #include "proxy/retry/match.h"
 
@@ -26,6 +27,9 @@ struct client_reports {
 	 */
 	void (*absorbed)(void *self, const struct place *place, struct retry_rules rule,
 	                 const struct absorbed *absorbed);
+	/* For each part of a topic with message.id. */
+	void (*identified)(void *self, const struct place *place, bool observed,
+	                   const struct id_counts *counts);
 };
 
 struct client_setup {
@@ -35,7 +39,8 @@ struct client_setup {
 	void *self; /* for `io` and `reports` */
 	struct span name;
 	struct shelf *shelf;
-	struct journal *journal; /* may be NULL */
+	struct journal *journal;   /* may be NULL */
+	struct registry *registry; /* if a topic has message.id */
 };
 
 struct client {

@@ -5,6 +5,7 @@
 #include "protocol/errors.h"
 #include "proxy/base/log.h"
 #include "proxy/cluster/topology.h"
+#include "proxy/config/groups.h"
 #include "proxy/group/keeper.h"
 #include "proxy/produce/share.h"
 #include "proxy/produce/shipment.h"
@@ -36,7 +37,8 @@ struct courier {
 	struct line *lines;
 	struct link *id_link; /* while it asks for a producer ID */
 	struct call id_call;
-	msec used_at;
+	msec used_at, next_id_warning;
+	msec abandoned_at; /* when it last gave up a write */
 	UT_hash_handle hh;
 	struct span name; /* its bytes follow the struct */
 };
@@ -178,9 +180,11 @@ static void ask_for_producer_id(void *self)
 static void report_failure(void *self, struct span topic, int32_t partition,
                            const struct outcome *outcome)
 {
-	const struct courier *courier = self;
+	struct courier *courier = self;
 
 	topic.len = MIN(topic.len, TOPIC_MAX_LEN);
+	if (outcome->abandoned)
+		courier->abandoned_at = clock_now();
 	if (outcome->abandoned)
 		log_error("%s: abandoned a write to %.*s-%d, which no broker confirmed in time",
 		          WHO(courier), SPAN_ARGS(topic), partition);
@@ -213,8 +217,30 @@ static void report_absorbed(void *self, const struct place *place, struct retry_
 	         match_level_names[rule.match], (long long)absorbed->first_offset);
 }
 
+static void report_identified(void *self, const struct place *place, bool observed,
+                              const struct id_counts *counts)
+{
+	struct courier *courier = self;
+	msec now = clock_now();
+
+	if (counts->repeats > 0)
+		log_info("%s: %s %llu duplicate%s in %s-%d by rule message.id", WHO(courier),
+		         observed ? "observed" : "absorbed", (unsigned long long)counts->repeats,
+		         counts->repeats == 1 ? "" : "s", place->topic, place->partition);
+	if (counts->differing + counts->missing + counts->bad_json == 0 ||
+	    now < courier->next_id_warning)
+		return;
+	courier->next_id_warning = now + MINUTE;
+	log_warning("%s: a record for %s %s", WHO(courier), place->topic,
+	            counts->differing ? "repeats a message ID with another value; if that is no "
+	                                "retry, the ID is not unique"
+	            : counts->missing ? "has no message ID, and is written"
+	                              : "is not valid JSON, and is written");
+}
+
 static const struct writer_io io = {find_leader, note_retry, ask_for_producer_id, send_flights};
-static const struct client_reports reports = {report_failure, report_degraded, report_absorbed};
+static const struct client_reports reports = {report_failure, report_degraded, report_absorbed,
+                                              report_identified};
 
 static void step(void *argument)
 {
@@ -323,7 +349,8 @@ struct client *depot_client(struct depot *depot, struct span name)
 		memory_charge(POOL_TABLES, courier_size(courier));
 		client_init(&courier->client,
 		            (struct client_setup){depot->upstream->config, &io, &reports, courier,
-		                                  courier->name, depot->shelf, depot->journal});
+		                                  courier->name, depot->shelf, depot->journal,
+		                                  depot->registry});
 		alarm_init(&courier->alarm, depot->upstream->loop, step, courier);
 		HASH_ADD_KEYPTR(hh, depot->couriers, courier->name.data, (unsigned)name.len,
 		                courier);
@@ -389,10 +416,37 @@ bool depot_busy(const struct depot *depot)
 	return false;
 }
 
-void depot_init(struct depot *depot, struct upstream *upstream, struct shelf *shelf,
-                struct journal *journal)
+static void survey_courier(const struct courier *courier, const struct group_config *group,
+                           struct open_writes *writes)
 {
-	*depot = (struct depot){.upstream = upstream, .shelf = shelf, .journal = journal};
+	char *client_id = xspandup(client_name_id(courier->name));
+
+	if (group_may_write(group, client_id, NULL))
+		writes->abandoned_at = MAX(writes->abandoned_at, courier->abandoned_at);
+	for (const struct lane *lane = courier->client.writer.lanes; lane; lane = lane->hh.next) {
+		if (lane_has_work(lane) && group_may_write(group, client_id, lane->place.topic))
+			writes->oldest = MIN(writes->oldest, lane_front(lane)->arrived);
+	}
+	free(client_id);
+}
+
+struct open_writes depot_open_writes(const struct depot *depot, const struct group_config *group,
+                                     const struct in6_addr *ip)
+{
+	struct open_writes writes = {NEVER};
+
+	for (const struct courier *courier = depot->couriers; courier; courier = courier->hh.next) {
+		if (client_name_is_at(courier->name, ip))
+			survey_courier(courier, group, &writes);
+	}
+	return writes;
+}
+
+void depot_init(struct depot *depot, struct upstream *upstream, struct shelf *shelf,
+                struct journal *journal, struct registry *registry)
+{
+	*depot = (struct depot){
+	    .upstream = upstream, .shelf = shelf, .journal = journal, .registry = registry};
 	alarm_init(&depot->sweep, upstream->loop, sweep, depot);
 }
 

@@ -4,6 +4,7 @@
 #define PROXY_PRODUCE_COURIER_H
 
 #include "proxy/cluster/link.h"
+#include "proxy/group/gate.h"
 #include "proxy/produce/client.h"
 #include "proxy/produce/name.h"
 
@@ -13,13 +14,14 @@ struct depot {
 	struct courier *couriers;
 	struct shelf *shelf; /* the worker's */
 	struct journal *journal;
+	struct registry *registry;
 	struct alarm sweep;
 	msec next_report;
 };
 
-/* `journal` may be NULL. */
+/* The last two may be NULL. */
 void depot_init(struct depot *depot, struct upstream *upstream, struct shelf *shelf,
-                struct journal *journal);
+                struct journal *journal, struct registry *registry);
 /* All origins must be closed. */
 void depot_free(struct depot *depot);
 
@@ -30,6 +32,9 @@ struct client *depot_client(struct depot *depot, struct span name);
 /* Tells the writers that the leaders have changed. */
 void depot_nudge(struct depot *depot);
 bool depot_busy(const struct depot *depot);
+/* Of the clients at that address, as far as they may be the group's. */
+struct open_writes depot_open_writes(const struct depot *depot, const struct group_config *group,
+                                     const struct in6_addr *ip);
 
 /* Has the client's writer stepped once the events at hand are through, so that parts can merge. */
 void courier_kick(struct client *client);

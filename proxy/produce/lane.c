@@ -205,9 +205,14 @@ static bool has_room_for(const struct lane *lane, const struct part *part, size_
 	       !(part->attributes & ~BATCH_CODEC_MASK);
 }
 
+const struct part *lane_front(const struct lane *lane)
+{
+	return lane->flight.parts ? lane->flight.parts : lane->queue;
+}
+
 int32_t lane_detour(const struct lane *lane)
 {
-	return (lane->flight.parts ? lane->flight.parts : lane->queue)->detour;
+	return lane_front(lane)->detour;
 }
 
 /* Whether the queue starts with a part that can join a flight of `len` bytes now. */

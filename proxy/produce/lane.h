@@ -104,7 +104,8 @@ void lane_fail(struct lane *lane, const struct outcome *outcome, msec now);
 /* Settles parts at the front that need no broker. True if something can be sent now. */
 bool lane_screen(struct lane *lane, msec now);
 
-/* That of the part which is next to go. The lane must have work. */
+/* The part that is next to go, and its detour. The lane must have work. */
+const struct part *lane_front(const struct lane *lane);
 int32_t lane_detour(const struct lane *lane);
 /* Whether lane_prepare() would need a producer ID that the writer does not have. */
 bool lane_needs_identity(const struct lane *lane);

@@ -20,6 +20,11 @@ struct span client_name_make(struct client_name *name, const struct in6_addr *ip
 	return (struct span){name->bytes, (size_t)(at - name->bytes)};
 }
 
+bool client_name_is_at(struct span name, const struct in6_addr *ip)
+{
+	return memcmp(name.data, ip, sizeof(*ip)) == 0;
+}
+
 struct span client_name_principal(struct span name)
 {
 	struct cursor in = cursor_over(name);

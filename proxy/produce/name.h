@@ -21,6 +21,7 @@ struct span client_name_make(struct client_name *name, const struct in6_addr *ip
 
 /* These take the bytes of a name. */
 bool client_name_is_valid(struct span name);
+bool client_name_is_at(struct span name, const struct in6_addr *ip);
 struct span client_name_principal(struct span name);
 struct span client_name_id(struct span name);
 struct client_text client_name_format(struct span name);

@@ -45,22 +45,28 @@ bool payload_open(const struct payload *payload, struct batch_reader *reader)
 
 bool part_adopt(struct part *part, struct batch_builder *builder, enum codec codec)
 {
-	part->count = builder->count;
-	part->attributes = (int16_t)codec;
-	part->plain_len = builder->out.len - BATCH_HEADER_SIZE;
+	struct part new = *part;
+
+	new.count = builder->count;
+	new.attributes = (int16_t)codec;
+	new.plain_len = builder->out.len - BATCH_HEADER_SIZE;
 
 	struct sink batch = batch_builder_finish(builder, codec);
-	return payload_adopt(&part->payload, &batch);
+	if (!payload_adopt(&new.payload, &batch))
+		return false;
+	payload_release(&part->payload);
+	*part = new;
+	return true;
 }
 
-bool part_select(const struct part *from, bool (*wanted)(const void *context, int32_t index),
-                 const void *context, struct part *part)
+bool part_select(struct part *part, bool (*wanted)(const void *context, int32_t index),
+                 const void *context)
 {
 	struct batch_builder builder = {0};
 	struct batch_reader reader;
 	struct record record;
 
-	if (!payload_open(&from->payload, &reader))
+	if (!payload_open(&part->payload, &reader))
 		return false;
 	for (int32_t i = 0; batch_reader_next(&reader, &record); i++) {
 		if (wanted(context, i))

@@ -44,7 +44,7 @@ struct part {
 	int32_t count;
 	int16_t attributes;
 	size_t plain_len; /* of the records, uncompressed */
-	bool outgrown;    /* it was a message set, and is larger than any message in that */
+	bool outgrown;    /* the proxy has made it larger than a broker would have seen it */
 	bool alone;       /* it shares a batch with no other part */
 	int32_t
 	    detour; /* 0, or the negative ID of the outlet that takes it in place of the leader */
@@ -73,12 +73,10 @@ struct payload payload_share(const struct payload *payload);
 void payload_release(struct payload *payload);
 struct batch payload_batch(const struct payload *payload);
 
-/* These give `part` a new payload, and fail only for lack of memory. The first empties `builder`.
- */
+/* These replace the part's payload, unless memory has run out. The first empties `builder`. */
 MUST_CHECK bool part_adopt(struct part *part, struct batch_builder *builder, enum codec codec);
-MUST_CHECK bool part_select(const struct part *from,
-                            bool (*wanted)(const void *context, int32_t index), const void *context,
-                            struct part *part);
+MUST_CHECK bool part_select(struct part *part, bool (*wanted)(const void *context, int32_t index),
+                            const void *context);
 
 /* Opens a reader on a batch that was checked on arrival. False if memory ran out. */
 MUST_CHECK bool payload_open(const struct payload *payload, struct batch_reader *reader);

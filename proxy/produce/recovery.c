@@ -2,8 +2,8 @@
 
 #include <utlist.h>
 
+#include "proxy/produce/identify.h"
 #include "proxy/produce/logbook.h"
-#include "proxy/produce/share.h"
 
 #define SERIALS_PER_MS_BITS 20
 
@@ -109,6 +109,7 @@ static struct part *restore_part(struct recovery *recovery, struct client *clien
 	*share = (struct share){.part = {.count = logged.written, .arrived = time},
 	                        .topic = span_of(lane->place.topic),
 	                        .partition = lane->place.partition,
+	                        .rules = config_topic(client->setup.config, lane->place.topic),
 	                        .screened = true};
 	/* The process may have died between noting a flight's runs and releasing it. */
 	if (logged.count > 0 && !find_noted(recovery, logged.serial)) {
@@ -148,6 +149,8 @@ static bool restore_flight(struct recovery *recovery, const struct journal_item 
 
 		DL_APPEND(flight.parts, part);
 	}
+	identify_flight(client, CONTAINER_OF(flight.parts, struct share, part), &flight.payload,
+	                recovery->now);
 	flight.count = batch.count;
 	client->journal_blocks += held->hold.count;
 	lane_inherit(lane, &flight, batch.stamp);

@@ -2,6 +2,7 @@
 
 #include "protocol/errors.h"
 #include "proxy/group/gate.h"
+#include "proxy/produce/identify.h"
 #include "proxy/produce/logbook.h"
 #include "proxy/produce/slices.h"
 #include "proxy/retry/match.h"
@@ -54,21 +55,16 @@ static enum screening screen(void *owner, struct part *part, msec now)
 		return SCREEN_WAIT;
 	bool judged = ledger_judge(share->run, now, absorbed);
 	report_absorbed(owner, share->run, absorbed);
-	if (!judged)
+	if (!judged || !identify_share(owner, share, now))
 		return SCREEN_WAIT;
 
 	int32_t count = count_new(share->run);
 	share->ticket->origin->has_absorbed |= count < part->count;
 	if (count == 0)
 		return SCREEN_DONE;
-	if (count < part->count) {
-		struct part rest = *part;
-
-		if (!part_select(part, is_new, share->run, &rest))
-			return SCREEN_WAIT;
-		payload_release(&part->payload);
-		*part = rest;
-	}
+	if ((count < part->count && !part_select(part, is_new, share->run)) ||
+	    (share->rules && share->rules->stamp && !stamp_part(part, share->rules->stamp)))
+		return SCREEN_WAIT;
 	share->screened = true;
 	return SCREEN_WRITE;
 }
@@ -124,6 +120,7 @@ void share_settle(struct client *client, struct share *share, const struct outco
 	} else if (share->run) {
 		run_failed(share->run);
 	}
+	identify_settled(share, outcome.error == ERR_NONE, now);
 	/* A crash aborts the transaction, so its records must not be remembered across one. */
 	if (share->run && !share->part.detour)
 		logbook_note_run(client, share->run, now);

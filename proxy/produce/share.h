@@ -16,8 +16,11 @@ struct share {
 	int32_t partition;
 	struct produced_partition *result;
 	char *message;
-	struct gate *gate; /* if it is a link's output */
-	bool admitted, screened, settled;
+	struct gate *gate;                /* if it is a link's output */
+	const struct topic_config *rules; /* may be NULL */
+	struct claims *claims;
+	ARRAY_OF(uint64_t) traced;
+	bool admitted, identified, screened, settled;
 	struct slices *slices; /* while it goes in slices */
 	struct share *whole;   /* of a slice, whose result it shares */
 	struct share *prev, *next;

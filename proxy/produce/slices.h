@@ -1,8 +1,8 @@
 /*
  * An old broker's size limit applied to each message, and today's applies to the batch. So a
- * message set that is refused as too large goes again in slices, one after another, each halved
- * until it fits. The first failure ends it: what was stored by then is a credit for the client's
- * retry.
+ * message set that is refused as too large goes again in slices, as does a batch that stamped IDs
+ * have enlarged. They go one after another, each halved until it fits. The first failure ends it:
+ * what was stored by then is a credit for the client's retry.
  *
  * A slice is a share with a run of its own, so the journal and the ledger need not know of this.
  */

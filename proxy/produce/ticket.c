@@ -106,6 +106,7 @@ static int16_t submit(struct share *share, struct intake *intake, struct span re
 		intake->complaint = "the client writes to too many partitions at once";
 		return ERR_NOT_LEADER_OR_FOLLOWER;
 	}
+	share->rules = config_topic(client->setup.config, intake->place.topic);
 	if (origin->setup.gate_for)
 		share->gate =
 		    origin->setup.gate_for(origin->setup.owner, intake->place.topic, acks);

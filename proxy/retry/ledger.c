@@ -416,6 +416,13 @@ void run_publish(struct run *run)
 	count_credits(run, +1);
 }
 
+void run_skip_entry(struct run *run, int32_t index)
+{
+	drop_entry(run, index);
+	run->entries[index].flags |= ENTRY_ABSORBED;
+	run->entries[index].offset = OFFSET_UNKNOWN;
+}
+
 struct run *run_copy_pending(const struct run *run, int32_t from, int32_t count)
 {
 	struct run *copy =

@@ -118,6 +118,8 @@ void run_publish(struct run *run);
  */
 struct run *run_copy_pending(const struct run *run, int32_t from, int32_t count);
 int32_t run_drop_pending(struct run *run, int32_t from, int32_t count);
+/* For a pending entry of a judged run, whose record will not be written after all. */
+void run_skip_entry(struct run *run, int32_t index);
 /* Entries that were pending now start at `base_offset`, which may be OFFSET_UNKNOWN. */
 void run_stored(struct run *run, int64_t base_offset);
 void run_failed(struct run *run);

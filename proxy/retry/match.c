@@ -287,6 +287,7 @@ static void absorb(struct run *run, int32_t index, const struct finding *finding
 	struct entry *entry = &run->entries[index];
 	int64_t offset = finding->run->entries[finding->index].offset;
 
+	run->newest_original = MAX(run->newest_original, finding->run->arrived);
 	if (tally->count++ == 0)
 		tally->first_offset = offset;
 	if (!run->rules.observe) {

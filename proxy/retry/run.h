@@ -66,6 +66,7 @@ struct run {
 	msec arrived;
 	msec refused_at; /* when an error left for it; NEVER if none did */
 	msec retired_at;
+	msec newest_original; /* when the last came of those that it repeats */
 	int64_t oldest_timestamp, newest_timestamp; /* of DATED entries */
 
 	/* For the journal. */

@@ -21,6 +21,12 @@ static void on_transactor_connected(struct gatehouse *house, int fd, int32_t bro
 	session_accept_own(CONTAINER_OF(house, struct branch, gatehouse), fd, broker);
 }
 
+static struct open_writes open_writes(struct gatehouse *house, const struct group_config *group,
+                                      const struct in6_addr *ip)
+{
+	return depot_open_writes(&CONTAINER_OF(house, struct branch, gatehouse)->depot, group, ip);
+}
+
 /* A password is kept no longer than it is needed. */
 static void sweep(void *argument)
 {
@@ -68,10 +74,11 @@ struct branch *branch_get(struct worker *worker, struct span name)
 	memcpy(branch->name, name.data, name.len);
 	branch->upstream = upstream_for(branch);
 	branch->upstream.topology = topology_new(&branch->upstream, on_topology_news, branch);
-	depot_init(&branch->depot, &branch->upstream, &worker->shelf, worker->crew->journal);
-	branch->gatehouse =
-	    (struct gatehouse){&branch->upstream, worker->crew->instance.id,
-	                       on_transactor_connected, .drain_deadline = worker->links_deadline};
+	depot_init(&branch->depot, &branch->upstream, &worker->shelf, worker->crew->journal,
+	           worker->crew->registry);
+	branch->gatehouse = (struct gatehouse){&branch->upstream, worker->crew->instance.id,
+	                                       on_transactor_connected, open_writes,
+	                                       .drain_deadline = worker->links_deadline};
 	alarm_init(&branch->sweep, &worker->loop, sweep, branch);
 	alarm_set(&branch->sweep, clock_now() + SWEEP_INTERVAL);
 	HASH_ADD(hh, worker->branches, name, (unsigned)name.len, branch);

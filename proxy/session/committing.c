@@ -86,7 +86,7 @@ static void refuse_outsider(struct committing *committing, const struct group_co
 	if (!gate || !roster_has_client(&gate->roster, exchange->header.client_id))
 		log_error(
 		    "%s: a commit to group \"%s\" is refused, since it is not from a member: with "
-		    "commit = transaction the app must subscribe, not assign partitions by hand; "
+		    "its [group] section the app must subscribe, not assign partitions by hand; "
 		    "reset offsets on the brokers directly",
 		    session_format(session).text, group->section.name);
 	fill_response(committing, ERR_ILLEGAL_GENERATION);

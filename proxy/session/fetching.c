@@ -1,6 +1,7 @@
 #include "proxy/session/fetching.h"
 
 #include "protocol/errors.h"
+#include "proxy/group/holder.h"
 #include "proxy/session/forward.h"
 
 /* Withheld records are asked for again, at first soon and then ever more rarely. */
@@ -67,6 +68,23 @@ static bool may_deliver(const struct exchange *exchange, struct span topic, int3
 	return true;
 }
 
+static void trace(const struct exchange *exchange, struct span topic,
+                  const struct fetched_partition *partition, msec now)
+{
+	const struct fetching *fetching = exchange->state;
+
+	EACH(passage, fetching->passages) {
+		struct gate *gate = passage->group->commit == COMMIT_TRACE
+		                        ? gate_of(exchange, passage->group)
+		                        : NULL;
+
+		if (gate && gate->closings == passage->closings)
+			holder_delivered(gate, topic, partition,
+			                 reading_offset(fetching->reading, topic, partition->index),
+			                 fetching->reading->setup.inflate_limit, now);
+	}
+}
+
 /* Returns whether something was withheld, and nothing is left. */
 static bool withhold(const struct exchange *exchange, struct fetch_response *response, msec now)
 {
@@ -83,6 +101,8 @@ static bool withhold(const struct exchange *exchange, struct fetch_response *res
 				partition->error = ERR_NONE;
 				withheld = true;
 			}
+			if (!partition->error)
+				trace(exchange, topic->name, partition, now);
 			left |= partition->records.len > 0 || partition->error;
 		}
 	}
@@ -168,8 +188,7 @@ void fetching_begin(struct exchange *exchange)
 	    exchange->session->listener->isolation == READ_UNCOMMITTED)
 		forward_as_is(exchange, NULL);
 	else if (linked && version > LAST_FETCH_WITH_NAMES)
-		exchange_fail(exchange,
-		              "it sent Fetch v%d, which is not offered beside commit = transaction",
+		exchange_fail(exchange, "it sent Fetch v%d, which is not offered beside a [group]",
 		              version);
 	else if (!(request = exchange_decode(exchange)))
 		return;

@@ -3,11 +3,11 @@
 #include "protocol/errors.h"
 #include "protocol/messages/membership.h"
 #include "proxy/config/groups.h"
+#include "proxy/group/holder.h"
 #include "proxy/session/old_requests.h"
 
 #define LEAVE_GROUP_VERSION 1
-#define USE_CLASSIC                                                                                \
-	"commit = transaction needs the classic group protocol; set group.protocol=classic"
+#define USE_CLASSIC "oncegate needs the classic protocol for this group; set group.protocol=classic"
 
 const struct group_config *linking_group(struct exchange *exchange)
 {
@@ -51,20 +51,71 @@ void linking_expel(struct exchange *exchange, struct span group, struct span mem
 	                       &(struct leave_group_request){group, member}, on_expelled);
 }
 
+struct departure {
+	struct task task;
+	struct gate *gate; /* while the task is open */
+	const struct group_config *group;
+	struct exchange *exchange;
+	void (*then)(struct exchange *exchange, struct gate *gate);
+};
+
+static void withdraw(struct exchange *exchange, msec now)
+{
+	struct departure *departure = exchange->state;
+
+	gate_cancel(departure->gate, &departure->task);
+}
+
+static void go_ahead(struct exchange *exchange)
+{
+	const struct departure *departure = exchange->state;
+	struct gate *gate = linking_gate(exchange, departure->group);
+
+	exchange->session->blocking = NULL;
+	if (gate)
+		departure->then(exchange, gate);
+}
+
+/* Going on from here would call back into the gate. */
+static void on_departed(struct task *task, int16_t error)
+{
+	struct exchange *exchange = CONTAINER_OF(task, struct departure, task)->exchange;
+
+	exchange->cancel = NULL;
+	forward_later(exchange, clock_now(), go_ahead);
+}
+
+/* Held commits must reach the coordinator before the request that ends the member's right to make
+ * them. */
+static void after_departure(struct exchange *exchange, struct gate *gate, struct span member,
+                            void (*then)(struct exchange *, struct gate *))
+{
+	struct departure *departure =
+	    gate->holder ? arena_alloc(&exchange->arena, 1, sizeof(*departure)) : NULL;
+
+	if (!departure) {
+		then(exchange, gate);
+		return;
+	}
+	*departure = (struct departure){{.done = on_departed}, gate, gate->config, exchange, then};
+	exchange->state = departure;
+	exchange->cancel = withdraw;
+	exchange->session->blocking = exchange;
+	holder_depart(gate, &departure->task, member, exchange->header.key == API_LEAVE_GROUP,
+	              clock_now());
+}
+
 static void end_join(struct exchange *exchange, msec now)
 {
 	exchange->cancel = NULL;
 	gate_join_ends(exchange->state, now);
 }
 
-static bool begin_join(struct exchange *exchange, const struct group_config *group,
-                       msec session_timeout)
+static void begin_join(struct exchange *exchange, struct gate *gate, msec session_timeout)
 {
-	if (!(exchange->state = linking_gate(exchange, group)))
-		return false;
+	exchange->state = gate;
 	exchange->cancel = end_join;
-	gate_join_begins(exchange->state, session_timeout);
-	return true;
+	gate_join_begins(gate, session_timeout);
 }
 
 static void on_joined(struct exchange *exchange, void *answer)
@@ -81,22 +132,30 @@ static void on_joined(struct exchange *exchange, void *answer)
 	exchange_answer(exchange, answer);
 }
 
+static void join(struct exchange *exchange, struct gate *gate)
+{
+	begin_join(exchange, gate,
+	           ((const struct join_group_request *)exchange->decoded)->session_timeout_ms);
+	old_join_group(exchange, on_joined);
+}
+
 void linking_join(struct exchange *exchange)
 {
+	struct gate *gate;
 	const struct group_config *group = linking_group(exchange);
 	const struct join_group_request *request = exchange->decoded;
 
 	if (!group) {
 		old_join_group(exchange, NULL);
 	} else if (request && !span_equal(request->protocol_type, span_of("consumer"))) {
-		log_error("%s: group \"%s\" is refused: commit = transaction is only for consumers",
+		log_error("%s: group \"%s\" is refused: a [group] section is only for consumers",
 		          session_format(exchange->session).text, group->section.name);
 		exchange_answer(exchange, &(struct join_group_response){
 		                              .error = ERR_INCONSISTENT_GROUP_PROTOCOL,
 		                              .generation = NO_GENERATION,
 		                              .protocol = span_of("")});
-	} else if (request && begin_join(exchange, group, request->session_timeout_ms)) {
-		old_join_group(exchange, on_joined);
+	} else if (request && (gate = linking_gate(exchange, group))) {
+		after_departure(exchange, gate, request->member, join);
 	}
 }
 
@@ -118,11 +177,12 @@ static void on_synced(struct exchange *exchange, void *answer)
 void linking_sync(struct exchange *exchange)
 {
 	const struct group_config *group = linking_group(exchange);
+	struct gate *gate = group ? linking_gate(exchange, group) : NULL;
 
-	if (!group)
-		forward_as_is(exchange, NULL);
-	else if (begin_join(exchange, group, 0))
-		forward_as_is(exchange, on_synced);
+	if (gate)
+		begin_join(exchange, gate, 0);
+	if (!exchange->failed)
+		forward_as_is(exchange, gate ? on_synced : NULL);
 }
 
 void linking_heartbeat(struct exchange *exchange)
@@ -142,6 +202,17 @@ void linking_heartbeat(struct exchange *exchange)
 		forward_as_is(exchange, NULL);
 }
 
+static void leave(struct exchange *exchange, struct gate *gate)
+{
+	const struct leave_group_request *request = exchange->decoded;
+	msec now = clock_now();
+
+	gate_left(gate, request->member, now);
+	EACH(member, request->members)
+		gate_left(gate, member->id, now);
+	forward_as_is(exchange, NULL);
+}
+
 void linking_leave(struct exchange *exchange)
 {
 	const struct session *session = exchange->session;
@@ -150,12 +221,12 @@ void linking_leave(struct exchange *exchange)
 	struct gate *gate =
 	    request ? gatehouse_find(&session->branch->gatehouse, group, &session->peer.ip) : NULL;
 
-	if (gate) {
-		gate_left(gate, request->member);
-		EACH(member, request->members)
-			gate_left(gate, member->id);
-	}
-	if (!exchange->failed)
+	if (gate)
+		after_departure(exchange, gate,
+		                request->members.count > 0 ? request->members.items->id
+		                                           : request->member,
+		                leave);
+	else if (!exchange->failed)
 		forward_as_is(exchange, NULL);
 }
 

@@ -39,10 +39,10 @@ static struct gate *gate_for(void *owner, const char *topic, int16_t acks)
 	struct session *session = owner;
 	struct gate *gate = gate_of_output(session, (const char *)session->client_id.data, topic);
 
-	if (gate && acks == 0)
-		keeper_note_bypass(gate,
-		                   "outputs with acks=0 cannot join a transaction; use acks=1");
-	return acks == 0 ? NULL : gate;
+	if (!gate || acks != 0 || gate->holder)
+		return gate;
+	keeper_note_bypass(gate, "outputs with acks=0 cannot join a transaction; use acks=1");
+	return NULL;
 }
 
 static void warn_of_own_producer_id(const struct exchange *exchange,
@@ -58,7 +58,11 @@ static void warn_of_own_producer_id(const struct exchange *exchange,
 
 		if (gate)
 			keeper_note_bypass(
-			    gate, "the producer has its own producer ID, so its outputs cannot "
+			    gate,
+			    gate->holder
+			        ? "the producer has its own producer ID, so its outputs cannot be "
+			          "traced; set enable.idempotence=false"
+			        : "the producer has its own producer ID, so its outputs cannot "
 			          "join a transaction; set enable.idempotence=false");
 	}
 	free(client_id);

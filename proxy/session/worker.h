@@ -14,8 +14,9 @@ struct crew {
 	ARRAY_OF(struct principal) principals; /* as in the config */
 	struct hasher *hasher;
 	struct ports *ports;
-	struct journal *journal;  /* may be NULL */
-	struct instance instance; /* if the config has links */
+	struct journal *journal;   /* may be NULL */
+	struct registry *registry; /* likewise */
+	struct instance instance;  /* if the config has links */
 	ARRAY_OF(struct worker) workers;
 	atomic_int_fast64_t connections;
 };

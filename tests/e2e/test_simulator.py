@@ -14,15 +14,17 @@ SOURCES = [
     "protocol/**/*.c",
     "proxy/base/*.c",
     "proxy/config/[cgosv]*.c",
+    "proxy/fetch/*.c",
     "proxy/group/*.c",
+    "proxy/ids/*.c",
     "proxy/journal/*.c",
     "proxy/net/address.c",
     "proxy/produce/*.c",
     "proxy/retry/*.c",
     "tests/sim/**/*.c",
 ]
-DO_IO = {"courier.c", "shipment.c", "store.c", "handle.c", "keeper.c", "transactor.c"}
-LIBRARIES = ["-lisal", "-lxxhash", "-llz4", "-lzstd", "-lz", "-lsnappy", "-pthread"]
+DO_IO = {"courier.c", "shipment.c", "store.c", "handle.c", "keeper.c", "transactor.c", "archive.c"}
+LIBRARIES = ["-lisal", "-lxxhash", "-llz4", "-lzstd", "-lz", "-lsnappy", "-lyajl", "-pthread"]
 WRAPPED = ["journal_hold", "journal_release", "journal_append", "journal_mark"]
 SEEDS = 100_000
 
@@ -116,8 +118,8 @@ GATE_RULES = {
     ),
     "a member that has to rejoin gets error 22": (
         "group/gate.c",
-        "return member->generation != NO_GENERATION;",
-        "return true;",
+        "return member->generation != NO_GENERATION ? member : NULL;",
+        "return member;",
         "livelock",
     ),
     "a commit that moves an offset is refused while it is closed": (
@@ -182,8 +184,47 @@ GATE_RULES = {
         "duplicate",
     ),
 }
+HOLDING_RULES = {
+    "a commit is held for commit.delay": (
+        "group/holder.c",
+        "now - gate->config->delay, now",
+        "now, now",
+        "loss",
+    ),
+    "a release waits for the writes that were sent by then": (
+        "group/holder.c",
+        "&& berth->writes_until < writes.oldest",
+        "",
+        "loss",
+    ),
+    "a leave drops what is held": ("group/holder.c", "&& gate->config->on_leave", "", "loss"),
+    "an abandoned write makes the app rewind": (
+        "group/holder.c",
+        "writes.abandoned_at > holder->abandoned_at",
+        "false",
+        "loss",
+    ),
+    "a member that keeps its position after that is refused": (
+        "group/holder.c",
+        "if (is_suspect(gate->holder, input))",
+        "if (false)",
+        "loss",
+    ),
+    "records wait for the first position where commits are held": (
+        "group/gate.c",
+        "!input || !input->owner || input_is_anchored(input)",
+        "true",
+        "loss",
+    ),
+    "inputs that share an ID need as many outputs": (
+        "group/trace.c",
+        "bundle->outputs[topic] < bundle->inputs",
+        "bundle->outputs[topic] < 1",
+        "loss",
+    ),
+}
 RULES = {rule: ("writes", *how) for rule, how in WRITE_RULES.items()} | {
-    rule: ("groups", *how) for rule, how in GATE_RULES.items()
+    rule: ("groups", *how) for rule, how in (GATE_RULES | HOLDING_RULES).items()
 }
 
 

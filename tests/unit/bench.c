@@ -20,6 +20,22 @@ static void want_producer_id(void *self)
 	bench.wants_producer_id = true;
 }
 
+static void note_stamps(const struct payload *payload)
+{
+	struct batch_reader reader;
+	struct record record;
+	struct span id;
+
+	cr_assert(payload_open(payload, &reader));
+	for (size_t i = 0; i < COUNT_OF(bench.last.stamps) && batch_reader_next(&reader, &record);
+	     i++) {
+		if (record_header(&record, LITERAL("id"), &id))
+			snprintf(bench.last.stamps[i], sizeof(*bench.last.stamps), "%.*s",
+			         SPAN_ARGS(id));
+	}
+	batch_reader_close(&reader);
+}
+
 static void send_flights(void *self, int32_t broker, const struct lane *lanes)
 {
 	struct batch batch = payload_batch(&lanes->flight.payload);
@@ -29,6 +45,7 @@ static void send_flights(void *self, int32_t broker, const struct lane *lanes)
 	bench.requests++;
 	bench.last = (struct sent){broker, batch.stamp, batch.max_timestamp, batch_codec(&batch),
 	                           words_in(batch.bytes)};
+	note_stamps(&lanes->flight.payload);
 }
 
 static void report_failure(void *self, struct span topic, int32_t partition,
@@ -49,12 +66,18 @@ static void report_absorbed(void *self, const struct place *place, struct retry_
 	bench.absorbed[rule.match] += absorbed->count;
 }
 
+static void report_identified(void *self, const struct place *place, bool observed,
+                              const struct id_counts *counts)
+{
+}
+
 static void ignore(void *owner)
 {
 }
 
 static const struct writer_io io = {find_leader, note_retry, want_producer_id, send_flights};
-static const struct client_reports reports = {report_failure, report_degraded, report_absorbed};
+static const struct client_reports reports = {report_failure, report_degraded, report_absorbed,
+                                              report_identified};
 
 struct origin *new_origin(void)
 {
@@ -82,6 +105,7 @@ void start_process(const char *boot)
 	struct span name = client_name_make(&storage, &in6addr_loopback, "", LITERAL("bench"));
 	struct journal_identity identity = {.seed = 7};
 	struct journal_survey survey;
+	struct id_table table;
 
 	snprintf(identity.boot, sizeof(identity.boot), "%s", boot);
 	journal_survey((struct span){bench.image, sizeof(bench.image)}, boot,
@@ -91,9 +115,13 @@ void start_process(const char *boot)
 		journal_resume(&bench.journal, bench.image, sizeof(bench.image), &survey);
 	else
 		journal_create(&bench.journal, bench.image, sizeof(bench.image), &identity);
+	if (id_table_open(&table, bench.ids, sizeof(bench.ids)) != ID_IMAGE_SOUND)
+		id_table_create(&table, bench.ids, sizeof(bench.ids), identity.seed);
+	registry_init(&bench.registry, table);
 	shelf_init(&bench.shelf, &bench.config->proxy, identity.seed);
-	client_init(&bench.client, (struct client_setup){bench.config, &io, &reports, NULL, name,
-	                                                 &bench.shelf, &bench.journal});
+	client_init(&bench.client,
+	            (struct client_setup){bench.config, &io, &reports, NULL, name, &bench.shelf,
+	                                  &bench.journal, &bench.registry});
 	bench.recovered = recover(&bench.journal, &survey, the_client, NULL, bench.now);
 	journal_survey_free(&survey);
 	bench.origin = new_origin();
@@ -105,6 +133,7 @@ void kill_process(void)
 	origin_close(bench.origin);
 	client_free(&bench.client, bench.now);
 	journal_close(&bench.journal);
+	registry_free(&bench.registry);
 	memset(bench.in_flight, 0, sizeof(bench.in_flight));
 }
 

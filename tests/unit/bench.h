@@ -17,6 +17,7 @@ struct sent {
 	int64_t max_timestamp;
 	enum codec codec;
 	struct words words;
+	char stamps[4][40]; /* the header "id" of its first records */
 };
 
 struct bench {
@@ -26,6 +27,8 @@ struct bench {
 	struct shelf shelf;
 	struct journal journal;
 	_Alignas(uint64_t) uint8_t image[JOURNAL_MIN_SIZE];
+	struct registry registry;
+	_Alignas(uint64_t) uint8_t ids[2 * 4096];
 	int64_t origins_opened;
 	msec now;
 
@@ -59,7 +62,7 @@ void bench_start(void);
 void bench_stop(void);
 void configure(enum section_kind kind, const char *name, const char *key, const char *value);
 
-/* The journal's image stays. No ticket may be open. */
+/* The images of the journal and the IDs stay. No ticket may be open. */
 void kill_process(void);
 void start_process(const char *boot);
 void restart(void);

@@ -227,12 +227,8 @@ Test(journal, a_newer_format_is_told_from_damage)
  */
 Test(journal, format_1_opens_whole)
 {
-	FILE *file = fopen(FIXTURES "/journal-format-1", "rb");
-
 	kill_process();
-	cr_assert_not_null(file);
-	cr_assert_eq(fread(bench.image, 1, sizeof(bench.image), file), sizeof(bench.image));
-	fclose(file);
+	load_fixture(FIXTURES "/journal-format-1", bench.image, sizeof(bench.image));
 	bench.log_end[0] = 3;
 	start_process(THIS_BOOT);
 	cr_assert_eq(bench.condition, JOURNAL_SOUND);

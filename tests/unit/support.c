@@ -5,6 +5,15 @@
 
 #include "protocol/message_set.h"
 
+void load_fixture(const char *path, uint8_t *image, size_t size)
+{
+	FILE *file = fopen(path, "rb");
+
+	cr_assert_not_null(file);
+	cr_assert_eq(fread(image, 1, size, file), size);
+	fclose(file);
+}
+
 static bool next_word(const char **words, struct record *record)
 {
 	size_t len = strcspn(*words, " "), key_len = strcspn(*words, "= ");

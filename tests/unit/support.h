@@ -14,6 +14,8 @@
 
 #define assert_span(actual, expected) cr_assert(span_equal(actual, expected))
 
+void load_fixture(const char *path, uint8_t *image, size_t size);
+
 /* A batch with a record for each word of `words`; "k=v" has the key k. */
 struct sink batch_of(const char *words, int64_t timestamp, enum codec codec);
 

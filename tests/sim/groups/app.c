@@ -13,14 +13,14 @@ static void tick_at(struct app *app, msec at)
 }
 
 /* Whether the moment has come. If not, the app is woken for it. */
-static bool is_time(struct app *app, msec at)
+bool app_is_time(struct app *app, msec at)
 {
 	if (stage.now < at)
 		tick_at(app, at);
 	return stage.now >= at;
 }
 
-static struct call *send_call(struct app *app, enum call_kind kind)
+struct call *app_call(struct app *app, enum call_kind kind)
 {
 	struct call *call = call_new(kind, &world.links[app->proxy][app->host]);
 
@@ -67,14 +67,14 @@ static void take_group_error(struct app *app, const struct call *call)
 
 static void join(struct app *app)
 {
-	if (!app->must_join || app->joining || !is_time(app, app->join_at))
+	if (!app->must_join || app->joining || !app_is_time(app, app->join_at))
 		return;
 	if (!world.style->cooperative || app->generation < 0)
 		give_up_all(app);
 	trace("app %d joins", app->id);
 	app->must_join = false;
 	app->joining = true;
-	send_call(app, CALL_JOIN);
+	app_call(app, CALL_JOIN);
 }
 
 static void take_offsets(struct app *app, const struct call *call)
@@ -104,13 +104,13 @@ static void go_on_joining(struct app *app, const struct call *call)
 	} else if (call->kind == CALL_JOIN) {
 		app->member = call->member;
 		app->generation = call->generation;
-		send_call(app, CALL_SYNC);
+		app_call(app, CALL_SYNC);
 	} else if (call->kind == CALL_SYNC) {
 		for (int p = 0; p < world.partition_count; p++) {
 			if (!(app->owns[p] = call->assigned[p]))
 				give_up(app, p);
 		}
-		send_call(app, CALL_OFFSETS);
+		app_call(app, CALL_OFFSETS);
 	} else {
 		take_offsets(app, call);
 	}
@@ -120,6 +120,15 @@ static bool has_buffered(const struct app *app, int p)
 {
 	return app->owns[p] && app->buffer_from[p] == app->positions[p] &&
 	       app->buffer_to[p] > app->buffer_from[p];
+}
+
+bool app_take(struct app *app, int partition, struct input_id *input)
+{
+	if (!has_buffered(app, partition))
+		return false;
+	*input = (struct input_id){partition, app->positions[partition]++};
+	app->buffer_from[partition]++;
+	return true;
 }
 
 /* librdkafka fetches on behind what it has buffered. */
@@ -135,9 +144,9 @@ static void fetch(struct app *app)
 	struct call *call = NULL;
 
 	for (int p = 0; !app->fetching && p < world.partition_count; p++) {
-		if (next_fetch(app, p) < 0 || !is_time(app, app->fetch_at))
+		if (next_fetch(app, p) < 0 || !app_is_time(app, app->fetch_at))
 			continue;
-		call = call ? call : send_call(app, CALL_FETCH);
+		call = call ? call : app_call(app, CALL_FETCH);
 		call->offsets[p] = next_fetch(app, p);
 	}
 	app->fetching |= call != NULL;
@@ -161,11 +170,11 @@ static void take_records(struct app *app, const struct call *call)
 
 static void beat(struct app *app)
 {
-	if (app->beating || app->generation < 0 || !is_time(app, app->heartbeat_at))
+	if (app->beating || app->generation < 0 || !app_is_time(app, app->heartbeat_at))
 		return;
 	app->heartbeat_at = stage.now + HEARTBEAT_INTERVAL;
 	app->beating = true;
-	send_call(app, CALL_HEARTBEAT);
+	app_call(app, CALL_HEARTBEAT);
 }
 
 /* --- The app --- */
@@ -187,10 +196,8 @@ static void poll_records(struct app *app)
 			return;
 	}
 	for (int p = 0; p < world.partition_count; p++) {
-		while (has_buffered(app, p) && app->held < world.hand_size) {
-			app->hand[app->held++] = (struct input_id){p, app->buffer_from[p]++};
-			app->positions[p]++;
-		}
+		while (app->held < world.hand_size && app_take(app, p, &app->hand[app->held]))
+			app->held++;
 	}
 	if (!world.style->background)
 		fetch(app);
@@ -203,7 +210,7 @@ static void poll_records(struct app *app)
 
 static void produce(struct app *app)
 {
-	struct call *call = send_call(app, CALL_PRODUCE);
+	struct call *call = app_call(app, CALL_PRODUCE);
 	int most = MIN(app->held, app->committed + world.commit_every) - app->written;
 
 	call->output_count = chance(50) ? most : between(1, most);
@@ -218,7 +225,7 @@ static void commit(struct app *app)
 {
 	app->must_commit = false;
 	if (app->generation >= 0) {
-		struct call *call = send_call(app, CALL_COMMIT);
+		struct call *call = app_call(app, CALL_COMMIT);
 
 		for (int p = 0; !world.style->background && p < world.partition_count; p++)
 			call->offsets[p] = app->positions[p];
@@ -232,7 +239,7 @@ static void commit(struct app *app)
 
 static void work(struct app *app)
 {
-	if (app->waiting || !is_time(app, app->work_at))
+	if (app->waiting || !app_is_time(app, app->work_at))
 		return;
 	if (app->must_commit)
 		commit(app);
@@ -269,14 +276,14 @@ static void take_verdict(struct app *app, const struct call *call)
 
 static void act(struct app *app)
 {
-	if (!app->running || !is_time(app, app->frozen_until))
+	if (!app->running || !app_is_time(app, app->frozen_until))
 		return;
 	beat(app);
 	if (world.style->background) {
 		join(app);
 		fetch(app);
 	}
-	work(app);
+	(holds_commits() ? transformer_work : work)(app);
 }
 
 static void tick(void *argument)
@@ -307,7 +314,10 @@ void app_answered(void *argument)
 	} else if (call->kind == CALL_FETCH) {
 		take_records(app, call);
 	} else if (call->kind == CALL_PRODUCE) {
-		take_acknowledgement(app, call);
+		(holds_commits() ? transformer_acknowledged : take_acknowledgement)(app, call);
+	} else if (call->kind == CALL_COMMIT && holds_commits()) {
+		if (call->error)
+			take_group_error(app, call);
 	} else if (call->kind == CALL_COMMIT) {
 		take_verdict(app, call);
 	} else {
@@ -334,8 +344,10 @@ void app_stop(struct app *app, bool cleanly)
 	if (!app->running || stage.now < app->frozen_until)
 		return;
 	trace("fault: app %d %s", app->id, cleanly ? "leaves" : "is killed");
+	if (cleanly && holds_commits())
+		transformer_commit(app);
 	if (cleanly)
-		send_call(app, CALL_LEAVE);
+		app_call(app, CALL_LEAVE);
 	app->running = false;
 	app->life++;
 	schedule(stage.now + (chance(70) ? between(50, 1000) : between(50, 20000)), app_start, app);

@@ -193,6 +193,11 @@ void kafka_write(struct input_id input)
 	kafka.copies[input.partition][input.offset]++;
 }
 
+void kafka_excuse(struct input_id input)
+{
+	kafka.copies[input.partition][input.offset] = 1;
+}
+
 void kafka_end_transaction(struct transaction *transaction, bool commit)
 {
 	for (int p = 0; commit && transaction->open && p < world.partition_count; p++) {

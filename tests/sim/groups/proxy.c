@@ -1,6 +1,8 @@
 /* Stands in for sessions, keepers and librdkafka around the production gate. */
 
 #include "protocol/api.h"
+#include "protocol/batch.h"
+#include "proxy/group/holder.h"
 #include "tests/sim/groups/sim.h"
 
 #define TOPIC "in"
@@ -185,7 +187,7 @@ static void operate(void *self, enum operation operation, struct task *task)
 	} else {
 		/* That is the price of an app that is slow, and is not to be paid for one that is
 		 * gone. */
-		world.may_duplicate |= stage.now - link->last_sign <= SESSION_TIMEOUT;
+		world.may_duplicate |= stage.now - link->last_sign <= link->gate.session_timeout;
 		tallies[TALLY_ALONE]++;
 		errand(link, CALL_COMMIT, on_offsets_sent);
 	}
@@ -229,7 +231,9 @@ static void on_asked(void *argument)
 		if (job->kind == CALL_OFFSETS) {
 			job->ends[p] = kafka_stable_offset(p, &job->offsets[p]);
 		} else if (!job->error && job->offsets[p] >= 0) {
-			tallies[TALLY_SEEDS]++;
+			tallies[!job->linked                          ? TALLY_SEEDS
+			        : world.config.commit == COMMIT_TRACE ? TALLY_TRACED
+			                                              : TALLY_DELAYED]++;
 			kafka_commit(p, job->offsets[p]);
 		}
 	}
@@ -244,6 +248,7 @@ static void ask(void *self, int16_t key, const void *request)
 
 	if (key == API_OFFSET_COMMIT) {
 		copy_commit(job, request);
+		job->linked = job->link->gate.releasing;
 		return;
 	}
 	EACH(topic, ((const struct offset_fetch_request *)request)->topics)
@@ -260,7 +265,18 @@ static void report(void *self, enum log_level level, const char *what, const cha
 	trace("gate %d: %s: %s", (int)((struct link *)self - world.links[0]), what, why);
 }
 
-static const struct gate_io io = {operate, ask, wake, report};
+static struct open_writes open_writes(void *self)
+{
+	struct open_writes writes = {NEVER, ((struct link *)self)->abandoned_at};
+
+	for (const struct call *call = world.calls; call; call = call->next_made) {
+		if (call->open_write && call->link == self && is_live(call))
+			writes.oldest = MIN(writes.oldest, call->arrived);
+	}
+	return writes;
+}
+
+static const struct gate_io io = {operate, ask, wake, report, open_writes};
 
 /* --- The apps' calls --- */
 
@@ -350,6 +366,36 @@ static void commit(struct call *call)
 	gate_commit(gate_of(call->link), &call->task, span_of("app"), stage.now);
 }
 
+static void trace_records(const struct call *call, int partition)
+{
+	struct batch_builder builder = {0};
+	uint8_t id;
+
+	if (!call->linked || world.config.commit != COMMIT_TRACE ||
+	    call->closings != call->link->gate.closings)
+		return;
+	for (int offset = call->offsets[partition]; offset < call->ends[partition]; offset++)
+		batch_builder_add_plain(&builder, stage.now,
+		                        transformer_id((struct input_id){partition, offset}, &id),
+		                        span_of(""));
+
+	struct sink batch =
+	    builder.count > 0 ? batch_builder_finish(&builder, CODEC_NONE) : builder.out;
+	if (batch.len > 0)
+		store_int64(batch.data, call->offsets[partition]);
+	holder_delivered(&call->link->gate, span_of(TOPIC),
+	                 &(struct fetched_partition){partition, .records = sink_span(&batch)},
+	                 call->offsets[partition], MIB, stage.now);
+	sink_free(&batch);
+}
+
+static bool is_owned(const struct link *link, int partition)
+{
+	const struct input *input = inputs_find(&link->gate.inputs, span_of(TOPIC), partition);
+
+	return input && input->owner;
+}
+
 static void on_fetched(void *argument)
 {
 	struct call *call = argument;
@@ -361,15 +407,19 @@ static void on_fetched(void *argument)
 	for (int p = 0; p < world.partition_count; p++) {
 		int most = call->offsets[p] + between(1, 8);
 
+		if (call->offsets[p] >= kafka_log_end(p))
+			trace_records(call, p);
+
 		if (call->offsets[p] < 0 || call->offsets[p] >= kafka_log_end(p) ||
 		    (call->linked && !gate_delivers(&call->link->gate, span_of(TOPIC), p,
 		                                    call->closings, stage.now)))
 			continue;
 		call->ends[p] = MIN(most, kafka_log_end(p));
 		any = true;
-		if (!call->linked)
+		trace_records(call, p);
+		if (!call->linked || (holds_commits() && !is_owned(call->link, p)))
 			kafka_note_stray(p);
-		else if (call->app->owns[p])
+		else if (call->app->owns[p] && call->life == call->app->life)
 			kafka_note_start(p, call->offsets[p]);
 	}
 	if (any || stage.now - call->arrived >= FETCH_WAIT)
@@ -430,6 +480,55 @@ static void admit(void *argument)
 	}
 }
 
+static void on_written(void *argument)
+{
+	struct call *call = argument;
+	uint8_t room;
+	struct span id = transformer_id(call->outputs[0], &room);
+
+	if (!is_live(call))
+		return;
+	call->open_write = false;
+	if (fault_strikes(world.fault_rate / 4)) {
+		trace("a write is abandoned");
+		call->link->abandoned_at = stage.now;
+		call->abandoned = true;
+	} else {
+		kafka_write(call->outputs[0]);
+		if (world.config.commit == COMMIT_TRACE)
+			holder_outputs_stored(&call->link->gate, span_of(OUTPUT),
+			                      &(uint64_t){XXH3_128bits(id.data, id.len).low64}, 1,
+			                      call->arrived);
+	}
+	on_output_done(&call->task, ERR_NONE);
+}
+
+static void write_plainly(struct call *call)
+{
+	call->open_write = true;
+	schedule(MAX(stage.now, world.writes_stall_until) + between(1, 30), on_written, call);
+}
+
+static void depart(void *argument)
+{
+	struct call *call = argument;
+
+	if (!is_live(call))
+		return;
+	if (call->kind == CALL_JOIN) {
+		gate_join_begins(&call->link->gate, SESSION_TIMEOUT);
+		kafka_join(call);
+	} else {
+		gate_left(&call->link->gate, member_id(&call->member), stage.now);
+		kafka_leave(call->member);
+	}
+}
+
+static void on_departed(struct task *task, int16_t error)
+{
+	schedule(stage.now, depart, CONTAINER_OF(task, struct call, task));
+}
+
 static void take_group_call(struct call *call, struct gate *gate)
 {
 	struct speaker speaker = speaker_of(call);
@@ -439,16 +538,16 @@ static void take_group_call(struct call *call, struct gate *gate)
 	else if (kafka_is_member(call->member, call->generation) &&
 	         call->generation == gate->generation)
 		call->link->last_sign = 0;
-	if (call->kind == CALL_JOIN) {
-		gate_join_begins(gate, SESSION_TIMEOUT);
-		kafka_join(call);
+	if ((call->kind == CALL_JOIN || call->kind == CALL_LEAVE) && gate->holder) {
+		call->task.done = on_departed;
+		holder_depart(gate, &call->task, speaker.member, call->kind == CALL_LEAVE,
+		              stage.now);
+	} else if (call->kind == CALL_JOIN || call->kind == CALL_LEAVE) {
+		depart(call);
 	} else if (call->kind == CALL_SYNC) {
 		gate_join_begins(gate, 0);
 		schedule(stage.now + (chance(90) ? between(1, 20) : between(1, 1500)), on_synced,
 		         call);
-	} else if (call->kind == CALL_LEAVE) {
-		gate_left(gate, speaker.member);
-		kafka_leave(call->member);
 	} else if (call->kind == CALL_COMMIT) {
 		commit(call);
 	} else if (gate_heartbeat(gate, &speaker, stage.now)) {
@@ -472,7 +571,10 @@ void proxy_receive(void *argument)
 		read_offsets(call);
 	} else if (call->kind == CALL_PRODUCE) {
 		gate_output_arrived(gate_of(call->link));
-		admit(call);
+		if (holds_commits())
+			write_plainly(call);
+		else
+			admit(call);
 	} else {
 		take_group_call(call, gate_of(call->link));
 	}
@@ -496,6 +598,9 @@ void proxy_kill(int proxy)
 	for (struct call *call = world.calls; call; call = call->next_made) {
 		if (call->app && call->link->proxy == proxy && call->arrived && is_live(call))
 			answer(call, ERR_NETWORK_EXCEPTION);
+		/* The manual's limit: the next process does not know of it. */
+		if (call->abandoned && call->link->proxy == proxy)
+			kafka_excuse(call->outputs[0]);
 	}
 	for (struct link *link = world.links[proxy]; link < world.links[proxy] + APPS_MAX; link++) {
 		struct call *timeout = call_new(CALL_COMMIT, link);

@@ -1,6 +1,8 @@
 /*
  * The production gate between model apps and a model of Kafka's groups and transactions.
  *
+ * transformer.c stands in for app.c's copier where commits are held.
+ *
  *   app.c --calls--> proxy.c, around a gate for each host --> kafka.c, which also judges
  */
 #ifndef TESTS_SIM_GROUPS_SIM_H
@@ -10,14 +12,15 @@
 #include "proxy/group/gate.h"
 #include "tests/sim/stage.h"
 
+#define OUTPUT "out"
 #define APPS_MAX 2
 #define PROXIES 2
 #define PARTITIONS_MAX 3
 #define INPUTS_PER_PARTITION 24
 #define HAND_MAX 12
 #define SESSION_TIMEOUT (3 * SECOND)
+#define COMMIT_DELAY_TIME (4 * SECOND)
 #define TRANSACTION_TIMEOUT (12 * SECOND)
-#define ERR_REBALANCE_IN_PROGRESS 27
 
 struct input_id {
 	int partition, offset;
@@ -42,7 +45,7 @@ struct call {
 	struct link *link;
 	int process; /* of the proxy, once it has arrived */
 	msec arrived;
-	bool answered;
+	bool answered, open_write, abandoned;
 
 	int member, generation, epoch;
 	int offsets[PARTITIONS_MAX]; /* -1 for a partition that is left out */
@@ -86,6 +89,9 @@ struct app {
 	struct input_id hand[HAND_MAX];
 	int held, written, committed; /* counts in `hand` */
 	bool waiting, must_commit;
+
+	/* A transformer keeps `hand` as a buffer instead. */
+	msec done_at[HAND_MAX], commit_at;
 };
 
 struct transaction {
@@ -104,6 +110,7 @@ struct link {
 	bool awake;
 	msec step_at;
 	msec last_sign; /* when one of its apps last acted as a member */
+	msec abandoned_at;
 	struct transaction transaction;
 };
 
@@ -115,6 +122,8 @@ struct world {
 	bool leaves_are_lost; /* those that the proxy sends */
 	int hand_size, commit_every;
 	struct input_id poison;
+	int filter_percent, id_count; /* of a transformer's inputs */
+	msec writes_stall_until;
 	int fault_rate;
 
 	struct app apps[APPS_MAX];
@@ -126,6 +135,11 @@ struct world {
 };
 
 extern struct world world;
+
+static inline bool holds_commits(void)
+{
+	return world.config.commit != COMMIT_TRANSACTION;
+}
 
 enum tally {
 	TALLY_INPUTS,
@@ -139,6 +153,8 @@ enum tally {
 	TALLY_PLAIN,
 	TALLY_CRASHES,
 	TALLY_EXACT,
+	TALLY_DELAYED,
+	TALLY_TRACED,
 	TALLY_COUNT,
 };
 
@@ -149,6 +165,16 @@ struct call *call_new(enum call_kind kind, struct link *link);
 void app_start(void *argument); /* an app */
 void app_stop(struct app *app, bool cleanly);
 void app_answered(void *argument); /* a call */
+struct call *app_call(struct app *app, enum call_kind kind);
+bool app_is_time(struct app *app, msec at);
+/* Hands over the partition's next record, if the library has it. */
+bool app_take(struct app *app, int partition, struct input_id *input);
+
+/* transformer.c */
+void transformer_work(struct app *app);
+void transformer_commit(struct app *app);
+void transformer_acknowledged(struct app *app, const struct call *call);
+struct span transformer_id(struct input_id input, uint8_t *room);
 
 /* proxy.c */
 void proxy_start(void *argument); /* a link, for its proxy */
@@ -172,6 +198,8 @@ void kafka_note_stray(int partition);
 bool kafka_stable_offset(int partition, int *offset);
 void kafka_commit(int partition, int offset);
 void kafka_write(struct input_id input);
+/* For an input that needs no output. */
+void kafka_excuse(struct input_id input);
 void kafka_end_transaction(struct transaction *transaction, bool commit);
 bool kafka_all_done(void);
 void kafka_judge(void);

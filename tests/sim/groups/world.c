@@ -48,6 +48,12 @@ static void freeze_app(void *unused)
 {
 	struct app *app = some_app();
 
+	/* A frozen transformer would take longer than commit.delay, so its writes stall instead. */
+	if (holds_commits()) {
+		world.writes_stall_until = stage.now + between(100, 12000);
+		trace("fault: writes stall");
+		return;
+	}
 	trace("fault: app %d freezes", app->id);
 	app->frozen_until = MAX(app->frozen_until, stage.now) +
 	                    between(world.style->background ? SESSION_TIMEOUT * 2 : 100, 14000);
@@ -77,12 +83,29 @@ static void plan_faults(void)
 	}
 }
 
+static void hold_commits(void)
+{
+	static char output[] = OUTPUT, *outputs[] = {output};
+
+	world.config.commit = chance(50) ? COMMIT_DELAY : COMMIT_TRACE;
+	world.config.delay = COMMIT_DELAY_TIME;
+	world.config.outputs = (name_list){outputs, 1};
+	world.config.trace_id.kind = ID_KEY;
+	world.filter_percent = chance(50) ? between(0, 60) : 0;
+	world.id_count = chance(70) ? PARTITIONS_MAX * INPUTS_PER_PARTITION : between(1, 9);
+	world.may_duplicate = true;
+	trace("commit %d, %d%% filtered, %d IDs", world.config.commit, world.filter_percent,
+	      world.id_count);
+}
+
 static void set_scene(void)
 {
 	static char name[] = "group";
+	bool one_host = chance(15);
 	const struct style *style = &styles[between(0, COUNT_OF(styles) - 1)];
 
-	world = (struct world){style, {{name}, .transaction_timeout = TRANSACTION_TIMEOUT}};
+	world = (struct world){
+	    style, {{name}, COMMIT_TRANSACTION, .transaction_timeout = TRANSACTION_TIMEOUT}};
 	world.config.rewind_quiet = style == styles && chance(70) ? 0 : 2 * SECOND;
 	world.app_count = between(1, APPS_MAX);
 	world.partition_count = between(1, PARTITIONS_MAX);
@@ -91,16 +114,18 @@ static void set_scene(void)
 	world.hand_size = between(1, HAND_MAX);
 	world.commit_every = style->background ? between(1, HAND_MAX) : HAND_MAX;
 	world.poison = (struct input_id){0, chance(5) ? between(0, INPUTS_PER_PARTITION - 1) : -1};
-	world.may_duplicate = world.app_count > 1 && chance(20); /* they share a host */
+	world.may_duplicate = one_host;
 	trace("%d apps like %s, rewind.quiet %d, one host %d", world.app_count, style->name,
 	      (int)world.config.rewind_quiet, world.may_duplicate);
+	if (style->background && chance(40))
+		hold_commits();
 	for (int proxy = 0; proxy < PROXIES; proxy++) {
 		for (int host = 0; host < APPS_MAX; host++)
 			world.links[proxy][host].proxy = proxy;
 		proxy_start(world.links[proxy]);
 	}
 	for (int i = 0; i < world.app_count; i++) {
-		world.apps[i] = (struct app){i, world.may_duplicate ? 0 : i};
+		world.apps[i] = (struct app){i, one_host ? 0 : i};
 		schedule(stage.now + (i == 0 ? 0 : between(0, 8000)), app_start, &world.apps[i]);
 	}
 }
@@ -137,4 +162,6 @@ const struct simulator simulator = {run, 5000, TALLY_COUNT,
                                         [TALLY_PLAIN] = "requests written plainly",
                                         [TALLY_CRASHES] = "crashes of the proxy",
                                         [TALLY_EXACT] = "seeds held to no duplicates",
+                                        [TALLY_DELAYED] = "offsets released with commit = delay",
+                                        [TALLY_TRACED] = "offsets released with commit = trace",
                                     }};

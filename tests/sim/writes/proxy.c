@@ -305,6 +305,9 @@ void proxy_request(void *argument)
 
 		record->arrival = record->arrival ? record->arrival : ++world.arrivals;
 	}
+	/* The proxy waits for the close behind a late original only after a second of silence. */
+	app->close_unseen |= connection->app_closed && stage.now > connection->last_read &&
+	                     stage.now - connection->last_read < SILENCE;
 	connection->last_read = stage.now;
 	request->ticket = open_ticket(request);
 	if (app->style->no_acks) {

@@ -1,0 +1,18 @@
+/* What gate.c, questions.c, transaction.c and holder.c need of each other. */
+#ifndef PROXY_GROUP_HALVES_H
+#define PROXY_GROUP_HALVES_H
+
+#include "proxy/group/gate.h"
+
+msec transaction_step(struct gate *gate, msec now);
+void transaction_end_claims(struct gate *gate, bool committed, msec now);
+
+/* Takes note of a member and its generation. NULL if it has to rejoin. */
+struct member *gate_hear(struct gate *gate, const struct speaker *speaker, msec now);
+/* Dooms the open transaction, and has every member rejoin. */
+void gate_close(struct gate *gate, const char *why);
+void gate_finish(struct gate *gate, struct task *task, int16_t error);
+/* Puts the next question to the coordinator, if one may go. Returns when to try again. */
+msec gate_ask(struct gate *gate, bool may_release, msec now);
+
+#endif

@@ -1,0 +1,166 @@
+#include "proxy/produce/identify.h"
+
+#include "proxy/group/holder.h"
+#include "proxy/ids/locator.h"
+#include "proxy/produce/name.h"
+
+#define UUID_TEXT_SIZE 36
+
+/* An ID counts within one topic and one principal. */
+static uint64_t seed_for(const struct client *client, struct span topic)
+{
+	struct span principal = client_name_principal(client->setup.name);
+
+	return XXH3_64bits_withSeed(
+	    topic.data, topic.len,
+	    XXH3_64bits_withSeed(principal.data, principal.len, client->setup.registry->seed));
+}
+
+static void add_claim(struct claims *claims, const struct id_source *source, uint64_t seed,
+                      const struct record *record, int32_t index)
+{
+	struct claim *claim = &claims->items[claims->count];
+	enum located located = locate_id(source, record, seed, &claim->entry.id);
+
+	claims->counts.missing += located == ID_MISSING;
+	claims->counts.bad_json += located == ID_BAD_JSON;
+	if (located != LOCATED)
+		return;
+	claim->entry.value = (uint32_t)XXH3_64bits(record->value.data, record->value.len);
+	claim->index = index;
+	claims->count++;
+}
+
+/* `run` is NULL if all records are to be written. Tombstones always pass. */
+static struct claims *read_claims(const struct client *client, const struct share *share,
+                                  const struct payload *batch, const struct run *run)
+{
+	uint64_t seed = seed_for(client, share->topic);
+	struct batch_reader reader;
+	struct record record;
+
+	if (!payload_open(batch, &reader))
+		return NULL;
+
+	struct claims *claims =
+	    claims_new(client->setup.registry, reader.left, share->rules->id_window);
+	for (int32_t i = 0; batch_reader_next(&reader, &record); i++) {
+		if (record.value.data && !(run && (run->entries[i].flags & ENTRY_ABSORBED)))
+			add_claim(claims, &share->rules->id, seed, &record, i);
+	}
+	batch_reader_close(&reader);
+	claims->transaction = share->part.detour ? share->gate : NULL;
+	return claims;
+}
+
+static bool has_ids(const struct share *share)
+{
+	return share->rules && share->rules->id.kind;
+}
+
+/* A client's retry has been counted once already, unless that was before the member's time. */
+static bool read_traced(struct share *share)
+{
+	const struct run *run = share->run;
+	bool retries_count = run->newest_original < share->gate->synced_at;
+	struct batch_reader reader;
+	struct record record;
+	XXH128_hash_t id;
+
+	if (!payload_open(&share->part.payload, &reader))
+		return false;
+	share->traced.items = xcalloc((size_t)run->count, sizeof(*share->traced.items));
+	for (int32_t i = 0; batch_reader_next(&reader, &record); i++) {
+		if ((retries_count || !(run->entries[i].flags & (ENTRY_MOVED | ENTRY_ABSORBED))) &&
+		    locate_id(&share->gate->config->trace_id, &record, 0, &id) == LOCATED)
+			share->traced.items[share->traced.count++] = id.low64;
+	}
+	batch_reader_close(&reader);
+	return true;
+}
+
+bool identify_share(struct client *client, struct share *share, msec now)
+{
+	struct run *run = share->run;
+
+	if (share->gate && share->gate->holder && !share->traced.items && !read_traced(share))
+		return false;
+	if (!has_ids(share) || share->identified)
+		return true;
+	if (!share->claims)
+		share->claims = read_claims(client, share, &share->part.payload, run);
+	if (!share->claims || !claims_stake(share->claims, !run->rules.observe, now))
+		return false;
+	for (int32_t i = 0; i < share->claims->count && !run->rules.observe; i++) {
+		if (share->claims->items[i].is_repeat)
+			run_skip_entry(run, share->claims->items[i].index);
+	}
+	client->setup.reports->identified(client->setup.self, &run->track->place,
+	                                  run->rules.observe, &share->claims->counts);
+	return share->identified = true;
+}
+
+void identify_flight(struct client *client, struct share *share, const struct payload *batch,
+                     msec now)
+{
+	share->claims = has_ids(share) ? read_claims(client, share, batch, NULL) : NULL;
+	if (share->claims)
+		share->identified = claims_stake(share->claims, false, now);
+}
+
+void identify_settled(struct share *share, bool stored, msec now)
+{
+	if (stored && share->traced.count > 0)
+		holder_outputs_stored(share->gate, share->topic, share->traced.items,
+		                      share->traced.count, share->part.arrived);
+	if (stored && share->claims && share->part.detour)
+		gate_adopt_claims(share->gate, share->claims, now);
+	else
+		claims_settle(share->claims, stored, now);
+	free(share->traced.items);
+	share->traced.items = NULL;
+	share->claims = NULL;
+}
+
+/* Version 7: the time in milliseconds, and then 74 random bits. */
+static struct span make_uuid(msec time, uint64_t dice, int32_t index, char text[UUID_TEXT_SIZE + 1])
+{
+	XXH128_hash_t bits = XXH3_128bits_withSeed(&index, sizeof(index), dice);
+
+	snprintf(text, UUID_TEXT_SIZE + 1, "%08x-%04x-7%03x-%04x-%012llx", (uint32_t)(time >> 16),
+	         (uint16_t)time, (unsigned)(bits.high64 & 0xfff),
+	         (unsigned)(0x8000 | (bits.high64 >> 12 & 0x3fff)),
+	         (unsigned long long)(bits.low64 >> 16));
+	return (struct span){(const uint8_t *)text, UUID_TEXT_SIZE};
+}
+
+bool stamp_part(struct part *part, const char *header)
+{
+	struct batch_builder builder = {0};
+	struct batch_reader reader;
+	struct record record;
+	struct span name = span_of(header), value;
+	char uuid[UUID_TEXT_SIZE + 1];
+	uint64_t dice = random_seed();
+	bool any = false;
+
+	if (!payload_open(&part->payload, &reader))
+		return false;
+	while (batch_reader_next(&reader, &record)) {
+		bool has_one = record_header(&record, name, &value) && value.len > 0;
+
+		if (has_one)
+			batch_builder_add(&builder, record.timestamp, record.content);
+		else
+			batch_builder_add_headed(
+			    &builder, &record, name,
+			    make_uuid(part->arrived, dice, builder.count, uuid));
+		any |= !has_one;
+	}
+	batch_reader_close(&reader);
+	part->outgrown |= any;
+
+	bool ok = !any || part_adopt(part, &builder, batch_codec(&reader.batch));
+	sink_free(&builder.out);
+	return ok;
+}

@@ -1,0 +1,104 @@
+#include "tests/unit/gate_bench.h"
+
+static char name[] = "group";
+struct group_config config = {{name}, .transaction_timeout = MINUTE, .rewind_quiet = QUIET};
+struct gate gate;
+struct speaker member;
+msec now = SOME_TIME;
+struct open_writes open_writes = {NEVER};
+struct commit_partition partition;
+struct task task;
+int16_t verdict;
+int64_t released = OFFSET_NONE;
+const char *warning;
+
+static struct commit_topic topic = {.partitions = {&partition, 1}};
+static struct offset_commit_request request = {.topics = {&topic, 1}};
+
+static struct open_writes tell_open_writes(void *self)
+{
+	return open_writes;
+}
+
+static void operate(void *self, enum operation operation, struct task *started)
+{
+}
+
+static void ask(void *self, int16_t key, const void *question)
+{
+	const struct offset_commit_request *sent = question;
+
+	if (key == API_OFFSET_COMMIT)
+		released = sent->topics.items->partitions.items->offset;
+}
+
+static void wake(void *self)
+{
+}
+
+static void report(void *self, enum log_level level, const char *what, const char *why)
+{
+	if (level == LOG_WARNING)
+		warning = what;
+}
+
+void on_done(struct task *done, int16_t error)
+{
+	verdict = error;
+}
+
+void pass(msec time)
+{
+	gate_step(&gate, now += time);
+}
+
+void learn(int64_t committed)
+{
+	struct committed_partition found = {0, committed};
+	struct committed_topic found_topic = {TOPIC, {&found, 1}};
+
+	cr_assert_eq(gate.asking, API_OFFSET_FETCH);
+	gate_answered(&gate, &(struct offset_fetch_response){.topics = {&found_topic, 1}}, now);
+	pass(0);
+}
+
+void rejoin(void)
+{
+	member.generation++;
+	gate_synced(&gate, &member, ASSIGNMENT, now);
+	pass(0);
+}
+
+bool fetch(int64_t offset)
+{
+	gate_fetching(&gate, TOPIC, 0, offset, now);
+	return gate_delivers(&gate, TOPIC, 0, gate.closings, now);
+}
+
+void commit(int64_t offset)
+{
+	partition.offset = offset;
+	request.generation = member.generation;
+	task = (struct task){&request, on_done};
+	verdict = UNDECIDED;
+	gate_commit(&gate, &task, member.client_id, now);
+	pass(0);
+}
+
+void open_at_10(void)
+{
+	static const struct gate_io io = {operate, ask, wake, report, tell_open_writes};
+
+	member = (struct speaker){request.member = LITERAL("member"), LITERAL("app")};
+	topic.name = TOPIC;
+	gate_init(&gate, &config, 25 * SECOND, &io, NULL);
+	rejoin();
+	learn(10);
+	pass(QUIET);
+	cr_assert(fetch(10));
+}
+
+void tear_down(void)
+{
+	gate_free(&gate);
+}

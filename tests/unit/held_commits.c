@@ -1,0 +1,251 @@
+#include "proxy/group/berth.h"
+#include "proxy/group/holder.h"
+#include "tests/unit/gate_bench.h"
+
+#define DELAY (8 * SECOND)
+
+static void start_delay(void)
+{
+	config.commit = COMMIT_DELAY;
+	config.delay = DELAY;
+	open_at_10();
+}
+
+static void start_trace(void)
+{
+	static char first[] = "out", second[] = "audit", *outputs[] = {first, second};
+
+	config.outputs = (name_list){outputs, 2};
+	config.trace_id.kind = ID_KEY;
+	config.commit = COMMIT_TRACE;
+	config.delay = DELAY;
+	open_at_10();
+}
+
+/* Lets the coordinator accept whatever is released by then. */
+static int64_t released_after(msec time)
+{
+	pass(time);
+	if (gate.releasing)
+		gate_answered(&gate, &(struct offset_commit_response){0}, now);
+	return released;
+}
+
+static int64_t released_at_heartbeat(msec time)
+{
+	cr_assert(gate_heartbeat(&gate, &member, now += time));
+	return released_after(0);
+}
+
+static void depart(bool leaving)
+{
+	task = (struct task){.done = on_done};
+	verdict = UNDECIDED;
+	holder_depart(&gate, &task, member.member, leaving, now);
+	released_after(0);
+	pass(0);
+}
+
+TestSuite(delay, .init = start_delay, .fini = tear_down);
+
+Test(delay, a_commit_is_answered_at_once_and_released_at_a_heartbeat_after_the_delay)
+{
+	commit(20);
+	cr_assert_eq(verdict, ERR_NONE);
+	cr_assert_eq(released_at_heartbeat(DELAY - 1), OFFSET_NONE);
+	commit(30);
+	cr_assert_eq(released_after(SECOND), OFFSET_NONE, "a dead app sends no heartbeat");
+	cr_assert_eq(released_at_heartbeat(0), 20);
+	cr_assert_eq(released_at_heartbeat(DELAY), 30);
+}
+
+Test(delay, it_waits_for_the_writes_that_were_sent_by_then_and_for_no_later_one)
+{
+	commit(20);
+	open_writes.oldest = now + DELAY;
+	cr_assert_eq(released_at_heartbeat(DELAY), OFFSET_NONE);
+	cr_assert_eq(released_at_heartbeat(DELAY), OFFSET_NONE);
+	open_writes.oldest++;
+	cr_assert_eq(released_after(SECOND), 20);
+}
+
+Test(delay, a_rebalance_drops_what_is_held)
+{
+	commit(20);
+	depart(false);
+	cr_assert_eq(verdict, ERR_NONE);
+	rejoin();
+	learn(10);
+	cr_assert_eq(released_at_heartbeat(2 * DELAY), OFFSET_NONE);
+}
+
+Test(delay, a_leave_drops_what_is_held_and_says_why_nothing_moves)
+{
+	commit(20);
+	depart(true);
+	cr_assert_eq(verdict, ERR_NONE);
+	cr_assert_eq(released, OFFSET_NONE);
+	cr_assert_str_eq(warning, "its offsets stand still");
+}
+
+Test(delay, commit_on_leave_releases_it_before_the_member_goes)
+{
+	config.on_leave = true;
+	commit(20);
+	open_writes.oldest = now;
+	depart(true);
+	cr_assert_eq(verdict, UNDECIDED);
+	open_writes.oldest = NEVER;
+	cr_assert_eq(released_after(SECOND), 20);
+	pass(0);
+	cr_assert_eq(verdict, ERR_NONE);
+}
+
+Test(delay, a_drain_releases_nothing_early)
+{
+	commit(20);
+	gate_drain(&gate, now + SECOND);
+	cr_assert_eq(released_at_heartbeat(SECOND), OFFSET_NONE);
+	cr_assert_not(gate_is_busy(&gate));
+}
+
+Test(delay, after_an_abandoned_write_only_a_rewound_partition_moves)
+{
+	commit(20);
+	open_writes.abandoned_at = now;
+	cr_assert_eq(released_at_heartbeat(DELAY), OFFSET_NONE);
+	cr_assert_not(gate_heartbeat(&gate, &member, now));
+	rejoin();
+	learn(10);
+	cr_assert(fetch(25));
+	commit(30);
+	cr_assert_eq(verdict, ERR_ILLEGAL_GENERATION);
+	rejoin();
+	learn(10);
+	cr_assert(fetch(10));
+	commit(30);
+	cr_assert_eq(released_at_heartbeat(DELAY), 30);
+}
+
+Test(delay, a_commit_that_goes_back_takes_the_later_ones_with_it)
+{
+	commit(50);
+	pass(SECOND);
+	commit(20);
+	cr_assert_eq(released_at_heartbeat(DELAY - SECOND), OFFSET_NONE);
+	cr_assert_eq(released_at_heartbeat(SECOND), 20);
+}
+
+Test(delay, any_number_of_commits_takes_bounded_memory_and_none_is_released_early)
+{
+	size_t before = memory_used(POOL_TABLES);
+
+	for (int64_t offset = 11; offset < 20000; offset++) {
+		now++;
+		commit(offset);
+	}
+	cr_assert_lt(memory_used(POOL_TABLES) - before, sizeof(struct berth) + MARKS_MAX * 64);
+	cr_assert_leq(released_at_heartbeat(0), 19999 - DELAY);
+	cr_assert_geq(released, 19999 - DELAY - DELAY / MARKS_PER_DELAY);
+}
+
+Test(delay, metadata_is_capped_as_by_a_broker)
+{
+	static const uint8_t text[COMMIT_METADATA_MAX + 1];
+
+	partition.metadata = (struct span){text, sizeof(text)};
+	commit(20);
+	cr_assert_eq(verdict, ERR_OFFSET_METADATA_TOO_LARGE);
+}
+
+static void deliver(int64_t offset, const char *words)
+{
+	struct sink batch = batch_of(words, now, CODEC_LZ4);
+
+	store_int64(batch.data, offset);
+	holder_delivered(&gate, TOPIC, &(struct fetched_partition){.records = sink_span(&batch)},
+	                 offset, MIB, now);
+	sink_free(&batch);
+}
+
+static void store_in(struct span topic, const char *key)
+{
+	holder_outputs_stored(&gate, topic, &(uint64_t){XXH3_128bits(key, strlen(key)).low64}, 1,
+	                      now);
+}
+
+static int64_t released_after_outputs(const char *key)
+{
+	store_in(LITERAL("out"), key);
+	store_in(LITERAL("audit"), key);
+	return released_after(SECOND / 4);
+}
+
+TestSuite(trace, .init = start_trace, .fini = tear_down);
+
+Test(trace, it_commits_the_unbroken_run_of_done_inputs_up_to_the_commit_of_the_app)
+{
+	deliver(10, "a=1 b=1 c=1 d=1");
+	commit(13);
+	cr_assert_eq(released_after_outputs("b"), 10);
+	cr_assert_eq(released_after_outputs("d"), 10);
+	cr_assert_eq(released_after_outputs("a"), 12);
+	cr_assert_eq(released_after_outputs("c"), 13);
+	commit(14);
+	cr_assert_eq(released_after(SECOND), 14);
+}
+
+Test(trace, an_input_needs_an_output_in_each_topic)
+{
+	deliver(10, "a=1");
+	commit(11);
+	store_in(LITERAL("out"), "a");
+	store_in(LITERAL("out"), "a");
+	cr_assert_eq(released_after(SECOND), 10);
+	store_in(LITERAL("audit"), "a");
+	cr_assert_eq(released_after(SECOND), 11);
+}
+
+Test(trace, inputs_that_share_an_id_are_done_together)
+{
+	deliver(10, "a=1 a=2");
+	commit(12);
+	cr_assert_eq(released_after_outputs("a"), 10);
+	cr_assert_eq(released_after_outputs("a"), 12);
+}
+
+Test(trace, an_input_without_outputs_waits_for_the_delay_counted_from_its_commit)
+{
+	deliver(10, "a=1 keyless c=1");
+	cr_assert_eq(released_at_heartbeat(2 * DELAY), OFFSET_NONE);
+	commit(12);
+	cr_assert_eq(released_after_outputs("c"), 10);
+	cr_assert_eq(released_at_heartbeat(DELAY), 12);
+	commit(13);
+	cr_assert_eq(released_after(SECOND), 13);
+}
+
+Test(trace, no_output_counts_while_the_app_may_hold_records_that_the_trace_has_not_seen)
+{
+	deliver(15, "a=1");
+	commit(15);
+	released_after_outputs("a");
+	cr_assert_eq(released_at_heartbeat(DELAY), 15);
+	commit(16);
+	cr_assert_eq(released_after(SECOND), 15);
+	cr_assert_eq(released_after_outputs("a"), 16);
+}
+
+Test(trace, inputs_beyond_the_cap_wait_for_the_delay)
+{
+	struct trace trace = {1, DELAY, .count = TRACED_INPUTS_MAX - 1};
+	struct trail trail = {0};
+
+	trail_resume(&trace, &trail, 0, 0);
+	for (uint64_t id = 0; id < 100; id++)
+		trail_add(&trace, &trail, (int64_t)id, &id, now);
+	cr_assert_eq(trace.count, TRACED_INPUTS_MAX + 1);
+	cr_assert_lt(trail_frontier(&trace, &trail), 1);
+	trail_cover(&trace, &trail, 100);
+	cr_assert_eq(trail_frontier(&trace, &trail), 100);
+}
