@@ -160,7 +160,8 @@ static void take_records(struct app *app, const struct call *call)
 		return;
 	for (int p = 0; p < world.partition_count; p++) {
 		if (call->ends[p] <= call->offsets[p] || call->offsets[p] < 0 ||
-		    (next_fetch(app, p) != call->offsets[p] && app->positions[p] >= 0))
+		    (next_fetch(app, p) != call->offsets[p] &&
+		     (world.style->background || app->positions[p] >= 0)))
 			continue;
 		if (!has_buffered(app, p))
 			app->buffer_from[p] = call->offsets[p];
