@@ -125,7 +125,9 @@ proxy_libproxy_a_SOURCES = \
 	proxy/session/versions.c proxy/session/versions.h \
 	proxy/session/worker.c proxy/session/worker.h
 
-dist_doc_DATA = README.md LICENSE conf/oncegate.ini
+EXTRA_DIST = tests/fixtures/journal-format-1 tests/fixtures/ids-format-1
+
+include packaging/local.mk
 
 if HAVE_CRITERION
 check_PROGRAMS = tests/unit/unit tests/sim/writes/sim tests/sim/groups/sim
@@ -134,8 +136,6 @@ else
 check-local:
 	@echo "make check needs Criterion (libcriterion-dev); install it and configure again" >&2; false
 endif
-
-EXTRA_DIST = tests/fixtures/journal-format-1 tests/fixtures/ids-format-1
 
 tests_unit_unit_CPPFLAGS = $(AM_CPPFLAGS) -DFIXTURES='"$(abs_top_srcdir)/tests/fixtures"'
 tests_unit_unit_LDADD = $(LDADD) $(CRITERION_LIBS)
