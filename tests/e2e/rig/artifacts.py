@@ -104,8 +104,12 @@ def python_program(script: str) -> list[str]:
 
 
 def nginx_program(script: str) -> list[str]:
-    """The packages are unpacked, not installed, which would start a system nginx on port 80."""
-    packages = ["nginx", "libnginx-mod-http-ndk", "libnginx-mod-http-lua", "lua-nginx-kafka"]
+    root = unpacked("nginx", "libnginx-mod-http-ndk", "libnginx-mod-http-lua", "lua-nginx-kafka")
+    return [str(CLIENTS / "lua/run-in-nginx"), str(root), str(CLIENTS / "lua" / script)]
+
+
+def unpacked(*packages: str) -> Path:
+    """A root with these Debian packages in it. Installing them would start their servers."""
 
     def unpack(folder: Path) -> None:
         (folder / "partial").mkdir()
@@ -115,8 +119,7 @@ def nginx_program(script: str) -> list[str]:
         for package in folder.glob("*.deb"):
             run(["dpkg", "--extract", package, folder])
 
-    root = _cached("nginx", " ".join(packages).encode(), unpack)
-    return [str(CLIENTS / "lua/run-in-nginx"), str(root), str(CLIENTS / "lua" / script)]
+    return _cached(packages[0], " ".join(packages).encode(), unpack)
 
 
 def _client_classpath(version: str) -> str:
