@@ -1,0 +1,329 @@
+/*
+ * Input: steps that write to a journal or damage it. A process then starts on that journal, sends
+ * what it finds there, and takes a client's retry.
+ */
+#include <stdlib.h>
+
+#include "protocol/errors.h"
+#include "proxy/config/options.h"
+#include "proxy/journal/layout.h"
+#include "proxy/produce/name.h"
+#include "proxy/produce/recovery.h"
+#include "tests/fuzz/samples.h"
+
+#define BOOT "boot"
+#define ROUNDS_MAX 100
+
+/* Each is followed by a 16-bit number, a 16-bit length, and that many bytes. */
+enum step {
+	ADD_NOTE,   /* the number is its age in seconds, and says whether it is marked */
+	ADD_FLIGHT, /* likewise its age */
+	ADD_FILLER, /* an old note as long as the number, to make the ring wrap */
+	OVERWRITE,  /* at that offset */
+	CUT,        /* to that size */
+	STEP_COUNT,
+};
+
+struct process {
+	struct journal journal;
+	struct shelf shelf;
+	struct registry registry;
+	_Alignas(uint64_t) uint8_t ids[8 * KIB];
+	struct client client;
+	const struct lane *sent;
+	bool wants_producer_id;
+};
+
+static const struct journal_identity identity = {7, BOOT};
+
+/* --- The broker, which stores all that it is sent --- */
+
+static int32_t find_leader(void *self, const struct place *place, int16_t *error)
+{
+	return 0;
+}
+
+static void want_producer_id(void *self)
+{
+	((struct process *)self)->wants_producer_id = true;
+}
+
+static void send_flights(void *self, int32_t broker, const struct lane *lanes)
+{
+	((struct process *)self)->sent = lanes;
+}
+
+static void answer(struct process *process)
+{
+	struct produced_partition results[JOURNAL_MIN_SIZE / JOURNAL_BLOCK];
+	struct produced_topic topics[COUNT_OF(results)];
+	struct produce_response response = {{topics, 0}};
+
+	for (const struct lane *lane = process->sent; lane; lane = lane->next) {
+		int32_t i = response.topics.count++;
+
+		results[i] = (struct produced_partition){lane->place.partition, ERR_NONE, 100, -1};
+		topics[i] = (struct produced_topic){span_of(lane->place.topic), {&results[i], 1}};
+	}
+	process->sent = NULL;
+	writer_answered(&process->client.writer, 0, &response, SOME_TIME);
+}
+
+static void settle(struct process *process)
+{
+	struct writer *writer = &process->client.writer;
+
+	for (int round = 0; writer_busy(writer); round++) {
+		assert(round < ROUNDS_MAX);
+		writer_step(writer, SOME_TIME);
+		if (process->wants_producer_id)
+			writer_set_producer_id(writer, 1);
+		process->wants_producer_id = false;
+		if (process->sent)
+			answer(process);
+	}
+}
+
+/* --- The proxy --- */
+
+static void on_retry(void *self, const struct place *place, int16_t error)
+{
+}
+
+static void on_failed(void *self, struct span topic, int32_t partition,
+                      const struct outcome *outcome)
+{
+}
+
+static void on_degraded(void *self, const struct place *place, const char *why)
+{
+}
+
+static void on_absorbed(void *self, const struct place *place, struct retry_rules rule,
+                        const struct absorbed *absorbed)
+{
+}
+
+static void on_identified(void *self, const struct place *place, bool observed,
+                          const struct id_counts *counts)
+{
+}
+
+static void on_wake(void *owner)
+{
+}
+
+static const struct config *the_config(void)
+{
+	static struct config *config;
+	struct reason why;
+
+	if (config)
+		return config;
+	config = config_new();
+	config_section(config, SECTION_LISTENER, "main");
+	assert(option_set(option_find(SECTION_TOPIC, "message.id", &why),
+	                  config_section(config, SECTION_TOPIC, "b"), "key", &why));
+	return config;
+}
+
+static struct client *the_client(void *owner, struct span name)
+{
+	assert(client_name_format(name).text[0]);
+	return &((struct process *)owner)->client;
+}
+
+static void start(struct process *process)
+{
+	static const struct writer_io io = {find_leader, on_retry, want_producer_id, send_flights};
+	static const struct client_reports reports = {on_failed, on_degraded, on_absorbed,
+	                                              on_identified};
+	static struct client_name storage;
+	struct span name = client_name_make(&storage, &in6addr_loopback, "", LITERAL("app"));
+	struct id_table table;
+
+	id_table_create(&table, process->ids, sizeof(process->ids), identity.seed);
+	registry_init(&process->registry, table);
+	shelf_init(&process->shelf, &the_config()->proxy, identity.seed);
+	client_init(&process->client,
+	            (struct client_setup){the_config(), &io, &reports, process, name,
+	                                  &process->shelf, &process->journal, &process->registry});
+}
+
+static void stop(struct process *process)
+{
+	client_free(&process->client, SOME_TIME);
+	registry_free(&process->registry);
+	journal_close(&process->journal);
+	assert(memory_used(POOL_REQUESTS) == 0 && memory_used(POOL_TABLES) == 0);
+}
+
+enum ending {
+	ANSWERED,
+	UNANSWERED,
+	LEFT_IN_FLIGHT,
+};
+
+static void produce(struct process *process, const char *topic_name, enum ending ending)
+{
+	static int64_t connections;
+	struct origin_setup setup = {the_config()->listeners.items, ++connections, SOME_TIME,
+	                             on_wake};
+	struct origin *origin = origin_open(&process->client, &setup, SOME_TIME);
+	struct sink batch = sample_records(2);
+	struct buffer *frame = must(buffer_adopt(POOL_REQUESTS, &batch));
+	struct produce_topic topic = {span_of(topic_name),
+	                              {&(struct produce_partition){0, buffer_span(frame)}, 1}};
+	struct ticket *ticket =
+	    ticket_open(origin, &(struct produce_request){.acks = ACKS_ALL, .topics = {&topic, 1}},
+	                frame, SOME_TIME, SOME_TIME);
+
+	if (ending == LEFT_IN_FLIGHT)
+		writer_step(&process->client.writer, SOME_TIME);
+	else
+		settle(process);
+	if (ending == ANSWERED)
+		assert(ticket_conclude(ticket, SOME_TIME)->topics.items->partitions.items->error ==
+		       0);
+	ticket_release(ticket, SOME_TIME);
+	buffer_release(frame);
+	origin_close(origin);
+}
+
+/* --- The journal --- */
+
+struct history {
+	uint8_t *image;
+	size_t size;
+	bool damaged;
+	struct span last_note;
+	int32_t flights;
+};
+
+static void take_step(struct history *history, struct journal *journal, struct cursor *input)
+{
+	static const uint8_t filler[JOURNAL_MIN_SIZE / 8];
+	enum step step = choose(input, STEP_COUNT);
+	size_t number = (uint16_t)cursor_int16(input) % JOURNAL_MIN_SIZE;
+	struct span bytes = cursor_take(input, (uint16_t)cursor_int16(input));
+	msec time = SOME_TIME - (msec)number * SECOND;
+	struct journal_hold hold;
+
+	/* Nothing is written to a damaged journal, which the proxy would have started anew. */
+	if (input->error || (history->damaged && step < OVERWRITE))
+		return;
+	if (step == ADD_FILLER)
+		bytes = (struct span){filler, number % sizeof(filler)};
+	if (step == ADD_NOTE || step == ADD_FILLER)
+		history->last_note =
+		    journal_append(journal, time, bytes, number % 2) ? bytes : (struct span){0};
+	else if (step == ADD_FLIGHT)
+		history->flights += journal_hold(journal, time, bytes, (struct span){0}, 0, &hold);
+	else if (step == OVERWRITE)
+		memcpy(history->image + number, bytes.data,
+		       MIN(bytes.len, JOURNAL_MIN_SIZE - number));
+	else
+		history->size = number + 1;
+	history->damaged |= step >= OVERWRITE;
+}
+
+static void check_undamaged(const struct history *history, const struct journal_survey *survey)
+{
+	int32_t notes = survey->notes.count;
+
+	assert(survey->condition == JOURNAL_SOUND && survey->flights.count == history->flights);
+	assert(same_span(notes > 0 ? survey->notes.items[notes - 1].body : (struct span){0},
+	                 history->last_note));
+}
+
+/* Whatever it started from, a process settles all its writes and leaves a sound journal. */
+static void run_process(uint8_t *image, struct journal_survey *survey)
+{
+	struct process process = {0};
+
+	if (survey->condition == JOURNAL_SOUND)
+		journal_resume(&process.journal, image, JOURNAL_MIN_SIZE, survey);
+	else
+		journal_create(&process.journal, image, JOURNAL_MIN_SIZE, &identity);
+	start(&process);
+	recover(&process.journal, survey, the_client, &process, SOME_TIME);
+	journal_survey_free(survey);
+	produce(&process, "a", ANSWERED);
+	produce(&process, "b", ANSWERED);
+	stop(&process);
+	journal_survey((struct span){image, JOURNAL_MIN_SIZE}, BOOT, 0, survey);
+	assert(survey->condition == JOURNAL_SOUND && survey->flights.count == 0);
+}
+
+void fuzz(struct cursor *input)
+{
+	struct history history = {xcalloc(1, JOURNAL_MIN_SIZE), JOURNAL_MIN_SIZE};
+	struct journal_survey survey;
+	struct journal journal;
+
+	journal_create(&journal, history.image, history.size, &identity);
+	while (cursor_left(input) > 0)
+		take_step(&history, &journal, input);
+	journal_close(&journal);
+
+	/* A copy of its true size, so that ASan sees a read past a cut. */
+	uint8_t *file = memcpy(must(malloc(history.size)), history.image, history.size);
+	journal_survey((struct span){file, history.size}, BOOT, 0, &survey);
+	free(file);
+	if (!history.damaged)
+		check_undamaged(&history, &survey);
+	if (survey.condition != JOURNAL_TOO_NEW)
+		run_process(history.image, &survey);
+	journal_survey_free(&survey);
+	free(history.image);
+}
+
+static void put_step(enum step step, int number, struct span bytes, struct sink *steps)
+{
+	sink_int8(steps, (int8_t)step);
+	sink_int16(steps, (int16_t)number);
+	sink_int16(steps, (int16_t)bytes.len);
+	sink_put(steps, bytes.data, bytes.len);
+}
+
+/* Steps that write what a real client has left. */
+static struct sink record_steps(const char *open_topic)
+{
+	uint8_t *image = xcalloc(1, JOURNAL_MIN_SIZE);
+	struct journal_survey survey;
+	struct process process = {0};
+	struct sink steps = {0};
+
+	journal_create(&process.journal, image, JOURNAL_MIN_SIZE, &identity);
+	start(&process);
+	produce(&process, "a", UNANSWERED);
+	produce(&process, "a", ANSWERED);
+	produce(&process, open_topic, LEFT_IN_FLIGHT);
+	stop(&process);
+	journal_survey((struct span){image, JOURNAL_MIN_SIZE}, BOOT, 0, &survey);
+	assert(survey.flights.count == 1 && survey.notes.count == 2);
+	EACH(note, survey.notes)
+		put_step(ADD_NOTE, note->marked, note->body, &steps);
+	put_step(ADD_FLIGHT, 0, survey.flights.items->body, &steps);
+	journal_survey_free(&survey);
+	free(image);
+	return steps;
+}
+
+void make_seeds(void)
+{
+	struct layout layout = layout_of(JOURNAL_MIN_SIZE);
+	const size_t places[] = {AT_FORMAT,        AT_SIZE + 4,    AT_BOOT,
+	                         AT_TAIL,          AT_HEAD,        layout.directory_at,
+	                         layout.blocks_at, layout.ring_at, layout.ring_at + ITEM_TIME};
+	struct sink steps = record_steps("b");
+
+	add_seed(OPTIONS(ADD_FILLER, 13, 0, 0, 0), &steps);
+	steps = record_steps("c");
+	add_seed((struct span){0}, &steps);
+	for (size_t i = 0; i < COUNT_OF(places); i++) {
+		steps = record_steps("b");
+		put_step(OVERWRITE, (int)places[i], LITERAL("\0\0\0\10"), &steps);
+		add_seed((struct span){0}, &steps);
+	}
+}
