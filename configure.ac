@@ -21,6 +21,9 @@ AC_CHECK_DECL([ini_max_line], [],
 PKG_CHECK_MODULES([CRITERION], [criterion], [have_criterion=yes], [have_criterion=no])
 AM_CONDITIONAL([HAVE_CRITERION], [test "$have_criterion" = yes])
 
+AC_CHECK_PROG([SCDOC], [scdoc], [scdoc])
+AM_CONDITIONAL([HAVE_SCDOC], [test -n "$SCDOC"])
+
 AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat warnings as errors])])
 AS_IF([test "$enable_werror" = yes], [EXTRA_CFLAGS="-Werror"])
 
