@@ -8,6 +8,10 @@ LDADD = proxy/libproxy.a protocol/libprotocol.a $(DEPS_LIBS)
 bin_PROGRAMS = proxy/oncegate
 proxy_oncegate_SOURCES = proxy/main.c
 
+# Writes the references of the manual from the tables in the code.
+noinst_PROGRAMS = tools/reference
+tools_reference_SOURCES = tools/reference.c
+
 noinst_LIBRARIES = protocol/libprotocol.a proxy/libproxy.a
 
 protocol_libprotocol_a_SOURCES = \
@@ -54,6 +58,7 @@ proxy_libproxy_a_SOURCES = \
 	proxy/config/config.c proxy/config/config.h \
 	proxy/config/file.c proxy/config/file.h \
 	proxy/config/groups.c proxy/config/groups.h \
+	proxy/config/help.c proxy/config/help.h \
 	proxy/config/options.c proxy/config/options.h \
 	proxy/config/security.c proxy/config/security.h \
 	proxy/config/values.c proxy/config/values.h \
@@ -124,6 +129,15 @@ proxy_libproxy_a_SOURCES = \
 	proxy/session/session.c proxy/session/session.h \
 	proxy/session/versions.c proxy/session/versions.h \
 	proxy/session/worker.c proxy/session/worker.h
+
+GENERATED_PAGES = docs/configuration.md
+
+.PHONY: references
+references: tools/reference$(EXEEXT)
+	for page in $(GENERATED_PAGES); do \
+		tools/reference markdown <$(srcdir)/$$page >page.tmp && \
+		mv page.tmp $(srcdir)/$$page || exit; \
+	done
 
 EXTRA_DIST = tests/fixtures/journal-format-1 tests/fixtures/ids-format-1
 

@@ -5,6 +5,7 @@
 #include "proxy/commands/add_user.h"
 #include "proxy/commands/probe.h"
 #include "proxy/config/arguments.h"
+#include "proxy/config/help.h"
 #include "proxy/server.h"
 
 #define EXIT_USAGE 2
@@ -27,7 +28,7 @@ static int act(enum action action, const struct config *config)
 		config_print(config, stdout);
 		return probe_cluster(config) ? EXIT_SUCCESS : EXIT_FAILURE;
 	case ACTION_HELP:
-		arguments_help(stdout);
+		help_print(stdout);
 		break;
 	case ACTION_VERSION:
 		puts(PACKAGE_STRING);

@@ -5,10 +5,9 @@
 #include <string.h>
 
 #include "proxy/config/file.h"
-#include "proxy/config/values.h"
+#include "proxy/config/options.h"
 
 #define FIRST_ROW_CODE 256
-#define HELP_COLUMN 38
 
 static const struct option own_flags[] = {
     {"config", required_argument, NULL, 'c'}, {"check", no_argument, NULL, 't'},
@@ -104,48 +103,4 @@ bool arguments_read(int argc, char **argv, enum action *action, struct config *c
 	*action = line.action;
 	free(line.values);
 	return ok;
-}
-
-static void help_row(FILE *out, const struct option_row *row, bool as_flag)
-{
-	int width =
-	    as_flag ? fprintf(out, "  --%s ", row->flag) : fprintf(out, "  %s = ", row->key);
-
-	if (!row->choices)
-		width += fprintf(out, "%s", row->type->placeholder);
-	for (size_t i = 0; row->choices && row->choices[i]; i++)
-		width += fprintf(out, "%s%s", i > 0 ? "|" : "", row->choices[i]);
-	if (row->initial)
-		fprintf(out, "%*s default %s", MAX(HELP_COLUMN - width, 0), "", row->initial);
-	fprintf(out, "\n      %s\n", row->help);
-}
-
-void arguments_help(FILE *out)
-{
-	fputs("oncegate gives Kafka clients that cannot be changed idempotent writes.\n\n"
-	      "Usage: oncegate --brokers HOST:PORT[,...] [FLAGS]\n"
-	      "       oncegate --config FILE [FLAGS]\n"
-	      "       oncegate add-user FILE NAME    (reads a password; for sasl.users.file)\n\n"
-	      "Flags, which override the file:\n"
-	      "  --config FILE\n      read settings from an INI file\n"
-	      "  --check\n      check the settings, print them as they were understood, and exit\n"
-	      "  --connect\n      with --check: log in as each principal, and print brokers and "
-	      "ports\n",
-	      out);
-	for (size_t i = 0; i < option_count; i++) {
-		if (option_rows[i].flag)
-			help_row(out, &option_rows[i], true);
-	}
-	fputs("  --help, --version\n\nKeys of the file:\n", out);
-	for (size_t i = 0; i < option_count; i++) {
-		const struct section_row *section = &section_rows[option_rows[i].section];
-
-		if (i == 0 || option_rows[i].section != option_rows[i - 1].section)
-			fprintf(out, "[%s%s%s]\n", section->word,
-			        section->name_placeholder ? " " : "",
-			        section->name_placeholder ? section->name_placeholder : "");
-		help_row(out, &option_rows[i], false);
-	}
-	fputs("\nExit status: 0, 1 for a failure at run time, 2 for wrong flags or settings.\n",
-	      out);
 }

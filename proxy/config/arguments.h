@@ -2,8 +2,6 @@
 #ifndef PROXY_CONFIG_ARGUMENTS_H
 #define PROXY_CONFIG_ARGUMENTS_H
 
-#include <stdio.h>
-
 #include "proxy/config/config.h"
 
 enum action {
@@ -17,7 +15,5 @@ enum action {
 /* Up to CONNECT, `config` is finished: the file, if there is one, with the flags over it. */
 MUST_CHECK bool arguments_read(int argc, char **argv, enum action *action, struct config *config,
                                struct reason *why);
-
-void arguments_help(FILE *out);
 
 #endif

@@ -50,6 +50,7 @@ struct retry_rules {
 struct proxy_config {
 	struct section section;
 	char *state_dir;
+	struct address admin; /* port 0 for none */
 	char *resolv_conf;
 	int64_t threads; /* 0 for one per processor */
 	int64_t memory_limit;
@@ -60,7 +61,8 @@ struct proxy_config {
 	int journal;
 	int64_t journal_size;
 	int64_t id_capacity;
-	int log_level;
+	int log_level, log_format;
+	int64_t log_rate;
 };
 
 /* The bits of security.protocol. */

@@ -36,155 +36,189 @@ static const char *const dedup_names[] = {"on", "observe", NULL};
 
 /* clang-format off */
 /* The keys of [cluster], each of which a listener can override. */
-#define ACCESS_ROWS(AT, DEFAULT, HELP) \
+#define ACCESS_ROWS(AT, DEFAULT) \
 	{AT("security.protocol", protocol), &value_choice, DEFAULT("PLAINTEXT"), \
-	    HELP("what the brokers' listener speaks"), .choices = protocol_names}, \
+	    "What the brokers' listener speaks.", .choices = protocol_names, .see = "security"}, \
 	{AT("ssl.ca.location", tls.ca), &value_path, NULL, \
-	    HELP("CA certificates of the brokers, as PEM; default the system's"), .needs = USES_TLS}, \
+	    "The brokers' CA certificates, as PEM.", \
+	    .unset = "the system's", .needs = USES_TLS, RELOADS}, \
 	{AT("ssl.certificate.location", tls.certificate), &value_path, NULL, \
-	    HELP("client certificate and its chain, as PEM"), .needs = USES_TLS}, \
+	    "A client certificate and its chain, as PEM.", .needs = USES_TLS, RELOADS}, \
 	{AT("ssl.key.location", tls.key), &value_path, NULL, \
-	    HELP("its key; default the certificate's file"), .needs = USES_TLS}, \
+	    "Its key.", .unset = "the certificate's file", .needs = USES_TLS, RELOADS}, \
 	{AT("ssl.key.password", tls.key_password), &value_secret, NULL, \
-	    HELP("for an encrypted key"), .needs = USES_TLS}, \
+	    "For an encrypted key.", .needs = USES_TLS, RELOADS}, \
 	{AT("ssl.endpoint.identification.algorithm", tls.verify_host), &value_choice, \
-	    DEFAULT("https"), HELP("none leaves the brokers' names unchecked"), \
+	    DEFAULT("https"), "`none` leaves the names in the brokers' certificates unchecked.", \
 	    CHOICES("none", "https")}, \
 	{AT("sasl.mechanism", mechanism), &value_choice, NULL, \
-	    HELP("how to log in"), .choices = mechanism_names, .needs = USES_SASL}, \
+	    "How to log in.", .choices = mechanism_names, .needs = USES_SASL}, \
 	{AT("sasl.username", username), &value_text, NULL, \
-	    HELP("who to log in as"), .needs = USES_SASL}, \
+	    "Who to log in as.", .needs = USES_SASL}, \
 	{AT("sasl.password", password), &value_secret, NULL, \
-	    HELP("best given as ${NAME}"), .needs = USES_SASL}, \
+	    "Best given as `${NAME}`.", .needs = USES_SASL, RELOADS}, \
 	{AT("sasl.password.file", password_file), &value_path, NULL, \
-	    HELP("a file whose first line is the password"), .needs = USES_SASL}
+	    "A file whose first line is the password.", .needs = USES_SASL, RELOADS}
 #define IN_CLUSTER(key, member) CLUSTER(key, access.member)
 #define OVERRIDE(key, member) LISTENER(OVERRIDE_PREFIX key, cluster.member)
 #define AS_GIVEN(text) text
 #define NO_DEFAULT(text) NULL
-#define AS_IN_CLUSTER(text) "overrides [cluster] for this listener"
+#define RELOADS .reloads = true
 
 const struct option_row option_rows[] = {
 	{PROXY("state.dir", state_dir), &value_path, NULL,
-	    "folder for the proxy's state; default $XDG_STATE_HOME/oncegate", .flag = "state-dir"},
+	    "Folder for the proxy's state.",
+	    .unset = "`$XDG_STATE_HOME/oncegate`", .flag = "state-dir"},
+	{PROXY("admin.listen", admin), &value_address, NULL,
+	    "Where `/metrics`, `/healthz`, `/readyz` and `/status` are served, without a login.",
+	    .unset = "off", .flag = "admin-listen", .see = "operations"},
 	{PROXY("threads", threads), &value_number_or_auto, "auto",
-	    "worker threads; auto is one per processor, up to 8", .min = 1, .max = 256},
+	    "Worker threads; `auto` is one per processor, up to 8.", .min = 1, .max = 256},
 	{PROXY("memory.limit", memory_limit), &value_size, "256MiB",
-	    "all buffers and tables together", .min = 8 * MIB, .max = 1024 * GIB},
+	    "All buffers and tables together.", .min = 8 * MIB, .max = 1024 * GIB},
 	{PROXY("request.max.bytes", request_max_bytes), &value_size, "100MiB",
-	    "largest request; at most a quarter of memory.limit", .min = KIB, .max = 256 * MIB},
+	    "Largest request. It is lowered to a quarter of `memory.limit`.",
+	    .min = KIB, .max = 256 * MIB},
 	{PROXY("batch.max.bytes", batch_max_bytes), &value_size, "100MiB",
-	    "largest batch once decompressed; at most a quarter of memory.limit",
+	    "Largest batch once decompressed. It is lowered to a quarter of `memory.limit`.",
 	    .min = KIB, .max = GIB},
 	{PROXY("max.connections", max_connections), &value_number, "50000",
-	    "most client connections at a time", .min = 1, .max = 10000000},
+	    "Client connections at a time.", .min = 1, .max = 10000000, RELOADS},
 	{PROXY("request.timeout", request_timeout), &value_duration, "10s",
-	    "a broker link that is silent this long is replaced", .min = 100, .max = HOUR},
+	    "A link that a broker leaves silent this long is replaced.", .min = 100, .max = HOUR},
 	{PROXY("answer.timeout", answer_timeout), &value_duration, "25s",
-	    "a producer is told to retry after this long", .min = 100, .max = HOUR},
+	    "A producer then gets error 6, and the proxy keeps trying. "
+	    "Keep it below the clients' own timeout.", .min = 100, .max = HOUR},
 	{PROXY("delivery.timeout", delivery_timeout), &value_duration, "5m",
-	    "records that no broker took in this time are abandoned", .min = 100, .max = 12 * HOUR},
+	    "Records that no broker has confirmed by then are abandoned.",
+	    .min = 100, .max = 12 * HOUR},
 	{PROXY("drain.timeout", drain_timeout), &value_duration, "30s",
-	    "longest wait for open work after SIGTERM", .min = 1, .max = HOUR},
+	    "Longest wait for open work after SIGTERM or SIGINT.", .min = 1, .max = HOUR, RELOADS},
 	{PROXY("login.timeout", login_timeout), &value_duration, "10s",
-	    "time that a client has for its PROXY header, TLS and SASL", .min = 100, .max = HOUR},
+	    "Time that a client has for its PROXY header, TLS handshake and SASL login.",
+	    .min = 100, .max = HOUR},
 	{PROXY("retry.window", retry_window), &value_duration, "5m",
-	    "how long a client's retry is recognised", .min = SECOND, .max = 12 * HOUR},
+	    "How long a client's retry is recognised.", .min = SECOND, .max = 12 * HOUR},
 	{PROXY("journal", journal), &value_choice, "true",
-	    "keep open writes and recent records across a crash", CHOICES("false", "true")},
+	    "Keep open writes and recent records across a crash.",
+	    CHOICES("false", "true"), .see = "journal"},
 	{PROXY("journal.size", journal_size), &value_size, "64MiB",
-	    "size of the journal's file in state.dir", .min = 32 * KIB, .max = 2 * GIB},
+	    "Size of the journal's file.", .min = 32 * KIB, .max = 2 * GIB},
 	{PROXY("message.id.capacity", id_capacity), &value_number, "4000000",
-	    "IDs that the index holds, at 43 bytes each", .min = 100, .max = 2000000000},
+	    "IDs that the index holds, at 43 bytes each. "
+	    "Its file is made only if a topic has `message.id`.", .min = 100, .max = 2000000000},
 	{PROXY("resolv.conf", resolv_conf), &value_path, "/etc/resolv.conf",
-	    "names the DNS servers that resolve brokers"},
+	    "Names the DNS servers for brokers' names. It and `/etc/hosts` are read at start."},
 	{PROXY("log.level", log_level), &value_choice, "info",
-	    "how much to log", .flag = "log-level", CHOICES("error", "warning", "info", "debug")},
+	    "How much to log.",
+	    .flag = "log-level", CHOICES("error", "warning", "info", "debug"), RELOADS},
+	{PROXY("log.format", log_format), &value_choice, "text",
+	    "With `json`, each line is an object.",
+	    .flag = "log-format", CHOICES("text", "json"), RELOADS},
+	{PROXY("log.rate", log_rate), &value_number, "20",
+	    "Lines of one kind a second. The rest are left out, and counted.",
+	    .min = 1, .max = 1000000, RELOADS},
 
 	{IN_CLUSTER("bootstrap.servers", bootstrap), &value_addresses, NULL,
-	    "some of the cluster's brokers", .flag = "brokers"},
-	ACCESS_ROWS(IN_CLUSTER, AS_GIVEN, AS_GIVEN),
+	    "Some of the brokers, of Kafka 2.8 or later.", .flag = "brokers"},
+	ACCESS_ROWS(IN_CLUSTER, AS_GIVEN),
 
 	{LISTENER("listen", listen), &value_address, "127.0.0.1:19092",
-	    "clients' bootstrap address; broker N is on its port + 1 + N", .flag = "listen"},
+	    "Clients' bootstrap address. Broker N is served on its port + 1 + N.", .flag = "listen"},
 	{LISTENER("advertised.host", advertised_host), &value_host, NULL,
-	    "host given to clients; default the address that each one connected to",
-	    .flag = "advertised-host"},
+	    "The host given to clients. With a wildcard in `listen`, "
+	    "each is by default given the address that it connected to.",
+	    .unset = "the host of `listen`", .flag = "advertised-host"},
 	{LISTENER("advertised.port", advertised_port), &value_number, NULL,
-	    "the bootstrap port as clients see it; brokers' ports shift with it",
-	    .min = 1, .max = UINT16_MAX},
+	    "The bootstrap port as clients see it behind a port mapping. "
+	    "The brokers' ports shift by the same amount.",
+	    .unset = "the port of `listen`", .min = 1, .max = UINT16_MAX},
 	{LISTENER("broker.ports", broker_ports), &value_port_map, NULL,
-	    "ports for brokers, in place of port + 1 + N", .flag = "broker-ports"},
+	    "Ports in place of port + 1 + N, for broker IDs that are large.", .flag = "broker-ports"},
 	{LISTENER("retry.match", retry_match), &value_choice, "timestamp",
-	    "what makes a record a retry", .flag = "retry-match", .choices = match_level_names},
+	    "What makes a record a retry.",
+	    .flag = "retry-match", .choices = match_level_names, .see = "guarantees", RELOADS},
 	{LISTENER("dedup", dedup), &value_choice, "on",
-	    "observe writes retries all the same, and only logs them",
-	    .flag = "dedup", .choices = dedup_names},
+	    "With `observe`, retries are written all the same, and only counted and logged.",
+	    .flag = "dedup", .choices = dedup_names, RELOADS},
 	{LISTENER("isolation.level", isolation), &value_choice, "read_uncommitted",
-	    "read_committed hides open and aborted transactions from every consumer",
-	    .flag = "isolation-level", CHOICES("read_uncommitted", "read_committed")},
+	    "With `read_committed`, no consumer on the listener sees an aborted record "
+	    "or an open transaction.",
+	    .flag = "isolation-level", CHOICES("read_uncommitted", "read_committed"), .see = "clients"},
 	{LISTENER("security.protocol", protocol), &value_choice, "PLAINTEXT",
-	    "what clients must speak", .choices = protocol_names},
+	    "What clients must speak.", .choices = protocol_names, .see = "security"},
 	{LISTENER("ssl.certificate.location", tls.certificate), &value_path, NULL,
-	    "the listener's certificate and its chain, as PEM", .needs = USES_TLS},
+	    "The listener's certificate and its chain, as PEM.", .needs = USES_TLS, RELOADS},
 	{LISTENER("ssl.key.location", tls.key), &value_path, NULL,
-	    "its key; default the certificate's file", .needs = USES_TLS},
+	    "Its key.", .unset = "the certificate's file", .needs = USES_TLS, RELOADS},
 	{LISTENER("ssl.key.password", tls.key_password), &value_secret, NULL,
-	    "for an encrypted key", .needs = USES_TLS},
+	    "For an encrypted key.", .needs = USES_TLS, RELOADS},
 	{LISTENER("ssl.client.auth", tls.client_auth), &value_choice, "none",
-	    "whether clients need a certificate", CHOICES("none", "required")},
+	    "With `required`, clients need a certificate.", CHOICES("none", "required"), RELOADS},
 	{LISTENER("ssl.ca.location", tls.ca), &value_path, NULL,
-	    "CA certificates of the clients, as PEM", .needs = USES_TLS},
+	    "The clients' CA certificates, as PEM.", .needs = USES_TLS, RELOADS},
 	{LISTENER("ssl.crl.location", tls.crl), &value_path, NULL,
-	    "those CAs' revocation lists, as PEM", .needs = USES_TLS},
+	    "Those CAs' revocation lists, as PEM.", .needs = USES_TLS, RELOADS},
 	{LISTENER("ssl.min.version", tls.min_version), &value_choice, "TLSv1.2",
-	    "lower it only for old JVMs", CHOICES("TLSv1", "TLSv1.1", "TLSv1.2", "TLSv1.3")},
+	    "`TLSv1` and `TLSv1.1` also let in weak ciphers and keys, for old JVMs.",
+	    CHOICES("TLSv1", "TLSv1.1", "TLSv1.2", "TLSv1.3"), RELOADS},
 	{LISTENER("sasl.users.file", users_file), &value_path, NULL,
-	    "who may log in; see add-user", .needs = USES_SASL},
+	    "Who may log in. `oncegate add-user FILE NAME` writes it.", .needs = USES_SASL, RELOADS},
 	{LISTENER("sasl.enabled.mechanisms", mechanisms), &value_choices, NULL,
-	    "a list; default all", .choices = mechanism_names, .needs = USES_SASL},
+	    "A list of those that clients may use.",
+	    .unset = "all", .choices = mechanism_names, .needs = USES_SASL, RELOADS},
 	{LISTENER("sasl.passthrough", passthrough), &value_choice, "false",
-	    "log in to the cluster with each client's PLAIN password", CHOICES("false", "true")},
+	    "Log in to the cluster with each client's PLAIN name and password.",
+	    CHOICES("false", "true")},
 	{LISTENER("allow", allow), &value_ranges, NULL,
-	    "addresses that may connect; default all", .flag = "allow"},
+	    "Addresses and ranges that may connect, such as `192.0.2.0/24, 2001:db8::/32`.",
+	    .unset = "all", .flag = "allow", RELOADS},
 	{LISTENER("proxy.protocol", proxy_protocol), &value_choice, "none",
-	    "load balancers announce their clients' addresses", CHOICES("none", "v2")},
+	    "With `v2`, load balancers announce their clients' addresses.", CHOICES("none", "v2")},
 	{LISTENER("proxy.protocol.from", balancers), &value_ranges, NULL,
-	    "the addresses of those load balancers"},
-	{OVERRIDE("bootstrap.servers", bootstrap), &value_addresses, NULL, AS_IN_CLUSTER()},
-	ACCESS_ROWS(OVERRIDE, NO_DEFAULT, AS_IN_CLUSTER),
+	    "The addresses and ranges of those load balancers.", RELOADS},
+	{OVERRIDE("bootstrap.servers", bootstrap), &value_addresses},
+	ACCESS_ROWS(OVERRIDE, NO_DEFAULT),
 
 	{TOPIC("retry.match", retry_match), &value_choice, NULL,
-	    "as in [listener]; only the first [topic] that matches counts",
-	    .choices = match_level_names},
-	{TOPIC("dedup", dedup), &value_choice, NULL, "as in [listener]", .choices = dedup_names},
-	{TOPIC("message.id", id), &value_id_source, NULL, "the topic takes each such ID once"},
+	    "What makes a record a retry.",
+	    .unset = "the listener's", .choices = match_level_names, RELOADS},
+	{TOPIC("dedup", dedup), &value_choice, NULL,
+	    "As for a listener. It applies to message IDs too.",
+	    .unset = "the listener's", .choices = dedup_names, RELOADS},
+	{TOPIC("message.id", id), &value_id_source, NULL,
+	    "`key`, `header:NAME` or `json:FIELD.FIELD`. The topic takes each such ID once.", RELOADS},
 	{TOPIC("message.id.window", id_window), &value_duration, "1h",
-	    "how long a stored ID is remembered", .min = SECOND, .max = 8760 * HOUR},
+	    "How long a stored ID is remembered.", .min = SECOND, .max = 8760 * HOUR, RELOADS},
 	{TOPIC("message.id.stamp", stamp), &value_text, NULL,
-	    "a header that is given a UUID where a record lacks it"},
+	    "A header that is given a UUID wherever a record lacks it.", RELOADS},
 
 	{GROUP("commit", commit), &value_choice, NULL,
-	    "transaction joins outputs and commit; delay and trace hold commits back",
+	    "`transaction` makes the app's outputs and its commit one transaction. "
+	    "`delay` and `trace` hold its commits back. `plain` turns the section off.",
 	    CHOICES("plain", "transaction", "delay", "trace")},
-	{GROUP("outputs", outputs), &value_names, NULL, "topics that the app writes; globs work"},
-	{GROUP("listener", listener), &value_text, NULL, "the listener that only this app's producer uses"},
+	{GROUP("outputs", outputs), &value_names, NULL,
+	    "The topics that the app writes, or globs of them."},
 	{GROUP("producer.client.id", producer_client_id), &value_text, NULL,
-	    "a glob that only this app's producer matches"},
+	    "A glob that only this app's producer matches."},
+	{GROUP("listener", listener), &value_text, NULL,
+	    "A listener that only this app's producer uses. `transaction` and `trace` need "
+	    "`outputs` and one of these two; with both, both must match."},
 	{GROUP("transaction.timeout", transaction_timeout), &value_duration, "60s",
-	    "outputs are committed alone if no commit comes in this time",
+	    "If no commit comes in this time, open outputs are committed alone. At most `14m`.",
 	    .min = SECOND, .max = 14 * MINUTE},
 	{GROUP("rewind.quiet", rewind_quiet), &value_duration, "15s",
-	    "longest time that the app holds records without writing or committing", .max = HOUR},
+	    "The longest time that the app holds records without writing or committing.",
+	    .max = HOUR},
 	{GROUP("transactional.id.prefix", transactional_id_prefix), &value_text, "oncegate-",
-	    "start of the transactional IDs, for ACLs"},
+	    "How the transactional IDs begin, for ACLs."},
 	{GROUP("commit.delay", delay), &value_duration, "1m",
-	    "longest time from a commit until the app has finished its records",
+	    "The longest time from a commit until the app has finished the records that it covers.",
 	    .min = 100, .max = 24 * HOUR},
 	{GROUP("commit.on.leave", on_leave), &value_choice, "false",
-	    "release held commits when the member leaves", CHOICES("false", "true")},
+	    "Release held commits when the member leaves its group.", CHOICES("false", "true")},
 	{GROUP("trace.id", trace_id), &value_id_source, NULL,
-	    "where an input and its outputs have the same ID"},
+	    "Where an input and its outputs have the same ID, written as for `message.id`."},
 };
 /* clang-format on */
 
@@ -280,6 +314,11 @@ bool option_set(const struct option_row *row, struct section *section, const cha
 	return row->type->parse(row, text, value_in(row, section), why);
 }
 
+bool option_is_override(const struct option_row *row)
+{
+	return strncmp(row->key, OVERRIDE_PREFIX, strlen(OVERRIDE_PREFIX)) == 0;
+}
+
 bool option_given(const struct option_row *row, const struct section *section)
 {
 	return section->given & bit_of(row);
@@ -311,6 +350,29 @@ void options_print(enum section_kind kind, const struct section *section, FILE *
 		row->type->format(row, (const char *)section + row->offset, out);
 		fputc('\n', out);
 	}
+}
+
+/* As a user would write it; empty if it has no value. The caller frees it. */
+static char *value_as_text(const struct option_row *row, const struct section *section)
+{
+	char *text;
+	size_t len;
+	FILE *out = must(open_memstream(&text, &len));
+
+	if (row->initial || option_given(row, section))
+		row->type->format(row, (const char *)section + row->offset, out);
+	fclose(out);
+	return must(text);
+}
+
+bool option_differs(const struct option_row *row, const struct section *a, const struct section *b)
+{
+	char *first = value_as_text(row, a), *second = value_as_text(row, b);
+	bool differs = strcmp(first, second) != 0;
+
+	free(first);
+	free(second);
+	return differs;
 }
 
 void options_free(enum section_kind kind, struct section *section)

@@ -1,4 +1,4 @@
-/* The one table of options. The file, the flags, the defaults and --help all come from it. */
+/* The one table of options. The file, the flags, --help and the manual all come from it. */
 #ifndef PROXY_CONFIG_OPTIONS_H
 #define PROXY_CONFIG_OPTIONS_H
 
@@ -12,8 +12,11 @@ struct option_row {
 	size_t offset; /* in the section's struct */
 	const struct value_type *type;
 	const char *initial; /* the default, written as a user would; NULL for none */
-	const char *help;
-	const char *flag; /* without dashes; NULL for none */
+	const char *help;    /* sentences, with `backticks` around what is typed as it stands */
+	const char *unset;   /* in words, what holds without a value; may be NULL */
+	const char *see;     /* a page of the manual; may be NULL */
+	bool reloads;        /* if so, it must be read through config_latest() */
+	const char *flag;    /* without dashes; NULL for none */
 	int64_t min, max;
 	const char *const *choices;
 	int needs; /* the bit of security.protocol without which it would be ignored */
@@ -35,6 +38,10 @@ MUST_CHECK bool section_kind_find(const char *word, enum section_kind *kind, str
 MUST_CHECK bool option_set(const struct option_row *row, struct section *section, const char *text,
                            struct reason *why);
 bool option_given(const struct option_row *row, const struct section *section);
+/* Whether it is a key of [cluster], repeated for a listener. */
+bool option_is_override(const struct option_row *row);
+/* Secrets are not compared. */
+bool option_differs(const struct option_row *row, const struct section *a, const struct section *b);
 
 void options_set_defaults(enum section_kind kind, struct section *section);
 /* Prints the section as a file would have it, with every key that has a value. */

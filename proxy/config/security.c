@@ -4,17 +4,12 @@
 
 #include "proxy/config/options.h"
 
-static bool is_override(const struct option_row *row)
-{
-	return strncmp(row->key, OVERRIDE_PREFIX, strlen(OVERRIDE_PREFIX)) == 0;
-}
-
 /* A key that would be ignored is someone's belief that a connection is protected. */
 static bool check_keys_apply(enum section_kind kind, const struct section *section, bool overrides,
                              int protocol, struct reason *why)
 {
 	for (const struct option_row *row = option_rows; row < option_rows + option_count; row++) {
-		if (row->section == kind && is_override(row) == overrides &&
+		if (row->section == kind && option_is_override(row) == overrides &&
 		    (row->needs & ~protocol) && option_given(row, section))
 			return fail(why,
 			            "%s has no effect unless %ssecurity.protocol is %s or SASL_SSL",

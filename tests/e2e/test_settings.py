@@ -10,6 +10,7 @@ import pytest
 
 from rig.net import unused_address
 from rig.pki import KEY_PASSWORD, SECRET
+from rig.process import run
 from rig.proxy import BINARY
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -28,12 +29,12 @@ def oncegate(*arguments, stdin=""):
 
 @pytest.fixture
 def check(tmp_path):
-    def run(content, *flags):
+    def run_check(content, *flags):
         path = tmp_path / "gate.ini"
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
         return oncegate("--config", path, "--check", *flags)
 
-    return run
+    return run_check
 
 
 def test_check_prints_what_it_understood(check):
@@ -175,11 +176,30 @@ def test_version():
     assert re.fullmatch(r"oncegate \d+\.\d+\.\d+\n", oncegate("--version").stdout)
 
 
-def test_the_manual_has_the_keys_of_help():
-    keys = set(re.findall(r"^  ([a-z.]+) = ", oncegate("--help").stdout, re.MULTILINE))
-    manual = (ROOT / "docs/configuration.md").read_text()
-    keys = {key.removeprefix("cluster.") for key in keys}
-    assert keys == set(re.findall(r"^\| `([a-z.]+)` \|", manual, re.MULTILINE))
+def reference(mode, page):
+    """The generator lies in the binary's build tree or, for its copy, in the release one."""
+    trees = [BINARY.resolve().parents[1], ROOT / "build/release"]
+    program = next(path for tree in trees if (path := tree / "tools/reference").exists())
+    return run([program, mode], stdin=page)
+
+
+@pytest.mark.parametrize("name", ["configuration.md"])
+def test_the_generated_tables_are_not_stale(name):
+    page = (ROOT / "docs" / name).read_text()
+    emptied = re.sub(r"^\| `.*\n(?=(\|.*\n)*<!-- end)", "", page, flags=re.MULTILINE)
+
+    assert emptied != page
+    assert reference("markdown", emptied) == page, "run `make references` in a build tree"
+
+
+def test_help_the_manual_and_the_man_page_have_the_same_keys():
+    def keys(pattern, text):
+        return re.findall(pattern, text, re.MULTILINE)
+
+    helped = keys(r"^  ([a-z.]+) = ", oncegate("--help").stdout)
+    assert "admin.listen" in helped
+    assert helped == keys(r"^\| `([a-z.]+)` \|", (ROOT / "docs/configuration.md").read_text())
+    assert helped == keys(r"^\*([a-z.]+)\* = ", reference("scdoc", "@KEYS@\n"))
 
 
 def test_every_example_passes_check(check, pki, tmp_path, monkeypatch):
