@@ -1,0 +1,1 @@
+"""What the benchmarks share, on top of the rig of the end-to-end tests."""

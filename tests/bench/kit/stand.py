@@ -1,0 +1,154 @@
+"""Three brokers, and the ways to reach them: direct, through HAProxy and through oncegate."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import resource
+import socket
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from rig import artifacts
+from rig.cluster import Cluster
+from rig.net import Address
+from rig.pki import Pki
+from rig.process import Server, run
+from rig.proxy import LISTENER, Config, Proxy
+from rig.relay import Relay
+
+DIRECT, HAPROXY, ONCEGATE = "direct", "HAProxy", "oncegate"
+LOAD_SOURCE = Path(__file__).with_name("load.c")
+
+_BROKER_SETTINGS = {
+    "log.initial.task.delay.ms": 0,
+    "log.retention.check.interval.ms": 500,
+    "log.segment.delete.delay.ms": 0,
+    "socket.listen.backlog.size": 4096,
+}
+_SHORT_LIVED = {"segment.bytes": 128 << 20, "retention.bytes": 1}
+_HAPROXY_DEFAULTS = """\
+defaults
+    mode tcp
+    timeout connect 10s
+    timeout client 10m
+    timeout server 10m
+"""
+
+
+class Route(NamedTuple):
+    name: str
+    address: Address
+    pid: int | None = None  # of the proxy on it
+
+
+class _Vacancy(Relay):
+    """Leaves the brokers' second addresses free, for HAProxy and a real relay to take in turn."""
+
+    def route(self, listen: Address, target: Address, source: str | None = None) -> None:
+        pass
+
+
+class Stand:
+    def __init__(self, folder: Path, cluster: Cluster):
+        self.cluster = cluster
+        self.pki = Pki(folder)
+        self.direct = Route(DIRECT, cluster.direct)
+        self.load_program = folder / "load"
+        self._folder = folder
+        self._numbers = itertools.count()
+        flags = run(["pkg-config", "--cflags", "--libs", "rdkafka"]).split()
+        run(["cc", "-O2", "-o", self.load_program, LOAD_SOURCE, *flags])
+
+    @contextmanager
+    def topic(self, partitions: int = 1, replicas: int = 1, *, keep: bool = False) -> Iterator[str]:
+        """Unless it is to `keep` them, its records go as soon as their segment is full."""
+        topic = self.cluster.create_topic(
+            partitions=partitions,
+            replicas=list(range(1, replicas + 1)),
+            configs={} if keep else _SHORT_LIVED,
+        )
+        yield topic
+        self.cluster.delete_topic(topic)
+
+    @contextmanager
+    def proxy(
+        self, config: Config | None = None, brokers: Address | None = None
+    ) -> Iterator[Proxy]:
+        folder = self._folder / f"proxy-{next(self._numbers)}"
+        with Proxy(folder, brokers or self.cluster.direct, config) as proxy:
+            proxy.start()
+            yield proxy
+
+    @contextmanager
+    def oncegate(
+        self, config: Config | None = None, brokers: Address | None = None, name: str = ONCEGATE
+    ) -> Iterator[Route]:
+        with self.proxy(config, brokers) as proxy:
+            yield Route(name, proxy.address, proxy.pid)
+
+    @contextmanager
+    def haproxy(self, *, tls: bool = False) -> Iterator[Route]:
+        options = f" ssl crt {self.pki['server.pem']}" if tls else ""
+        path = self._folder / "haproxy.cfg"
+        path.write_text(
+            _HAPROXY_DEFAULTS
+            + "".join(
+                f"listen b{b.id}\n    bind {b.relayed}{options}\n    server b {b.behind_relay}\n"
+                for b in self.cluster.brokers.values()
+            )
+        )
+        root = artifacts.unpacked("haproxy")
+        libraries = os.pathsep.join(map(str, root.glob("usr/lib/*-linux-*")))
+        command = [root / "usr/sbin/haproxy", "-f", path]
+        server = Server(command, self._folder / "haproxy.log", {"LD_LIBRARY_PATH": libraries})
+        try:
+            address = self.cluster.brokers[1].relayed
+            self.cluster.retry("HAProxy", lambda: _accepts(address))
+            yield Route(HAPROXY, address, server.pid)
+        finally:
+            server.kill()
+
+    @contextmanager
+    def routes(self, *, tls: bool = False) -> Iterator[list[Route]]:
+        """With `tls` both proxies end it, and there is no direct route."""
+        secured: Mapping[str, object] = {
+            "security.protocol": "SSL",
+            "ssl.certificate.location": self.pki["server.pem"],
+        }
+        config = {LISTENER: secured} if tls else None
+        with self.haproxy(tls=tls) as haproxy, self.oncegate(config) as oncegate:
+            yield [haproxy, oncegate] if tls else [self.direct, haproxy, oncegate]
+
+    @contextmanager
+    def relay(self) -> Iterator[tuple[Relay, Address]]:
+        relay = Relay()
+        try:
+            for broker in self.cluster.brokers.values():
+                relay.route(broker.relayed, broker.behind_relay)
+            yield relay, self.cluster.brokers[1].relayed
+        finally:
+            relay.close()
+
+
+def _accepts(address: Address) -> bool:
+    socket.create_connection(address).close()
+    return True
+
+
+@contextmanager
+def open_stand() -> Iterator[Stand]:
+    """The brokers get the full compiler and 2 GB each, in place of the rig's frugal flags."""
+    os.environ["_JAVA_OPTIONS"] = "-Xmx2g -XX:TieredStopAtLevel=4"
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    # The logs are in memory, so that no disk's write-back falls on one route and spares another.
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        tempfile.TemporaryDirectory(dir="/dev/shm") as logs,
+        Cluster(Path(logs), settings=_BROKER_SETTINGS, relay=_Vacancy()) as cluster,
+    ):
+        yield Stand(Path(folder), cluster)

@@ -1,0 +1,261 @@
+"""oncegate against a direct connection and HAProxy, interleaved, on three real brokers."""
+
+import argparse
+import random
+import statistics
+import time
+import timeit
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from kit import meter
+from kit.loads import Bulk, Sample, crowd, percentile, time_one_write
+from kit.report import Finding, chart, summary, table
+from kit.stand import DIRECT, HAPROXY, ONCEGATE, Route, Stand, open_stand
+
+from rig import api
+from rig.compression import CODECS
+from rig.proxy import Config
+from rig.wait import wait_for
+from rig.wire import Api, Connection, Writer
+
+KIB = 1024
+RATE, CPU = "records/s", "CPU ns/record"
+OLD_FORMATS = {"Format 0": "0.9.0", "Format 1": "0.10.0"}
+Findings = Iterator[Finding]
+
+
+class Results(dict[str, list[Sample]]):
+    def rates(self, case: str) -> list[float]:
+        return [sample.rate for sample in self[case]]
+
+    def cpu(self, case: str) -> list[float]:
+        return [sample.cpu for sample in self[case]]
+
+    def faster(self, name: str, yardstick: str, target: float) -> Finding:
+        label = f"{name} against {yardstick}"
+        return Finding(label, RATE, self.rates(ONCEGATE), self.rates(yardstick), at_least=target)
+
+    def cheaper(self, name: str, yardstick: str, target: float, case: str = ONCEGATE) -> Finding:
+        label = f"{name} against {yardstick}"
+        return Finding(label, CPU, self.cpu(case), self.cpu(yardstick), at_most=target)
+
+
+class Workloads:
+    """Each public method is one, and gives its findings."""
+
+    def __init__(self, stand: Stand, rounds: int):
+        self._stand = stand
+        self._rounds = rounds
+
+    def produce(self) -> Findings:
+        for name, size, records in (("1 KiB", KIB, 800_000), ("100 bytes", 100, 3_000_000)):
+            with self._stand.topic() as topic, self._stand.routes() as routes:
+                results = self._compare(Bulk(self._stand, topic, records, size), routes)
+            yield results.faster(f"Produce, {name},", HAPROXY, 0.9)
+            yield results.cheaper(f"Produce, {name},", HAPROXY, 1.8)
+
+    def compressed(self) -> Findings:
+        with self._stand.topic() as topic, self._stand.oncegate() as route:
+            plain = Bulk(self._stand, topic, 200_000, KIB)
+            codecs = ("none", "lz4", "zstd")
+            results = self._interleave(
+                {c: partial(plain.but({"compression.codec": c}), route) for c in codecs}
+            )
+        for codec in codecs[1:]:
+            once = self._decompression(codec)
+            floor = [cpu + once for cpu in results.cpu("none")]
+            name = f"Produce, {codec}, against uncompressed and decompressing once"
+            yield Finding(name, CPU, results.cpu(codec), floor, at_most=1.3)
+
+    def consume(self) -> Findings:
+        with self._stand.topic(keep=True) as topic, self._stand.routes() as routes:
+            load = Bulk(self._stand, topic, 1_000_000, KIB)
+            load(self._stand.direct)
+            results = self._compare(replace(load, mode="consume"), routes)
+        yield results.faster("Consume", HAPROXY, 0.9)
+        yield results.cheaper("Consume", HAPROXY, 0.6)
+
+    def chatty(self) -> Findings:
+        settings = {"batch.num.messages": 1, "linger.ms": 0, "acks": "all"}
+        with self._stand.topic(replicas=3) as topic, self._stand.routes() as routes:
+            short = Bulk(self._stand, topic, 8000, 100, settings)
+            loads = {DIRECT: short, HAPROXY: short, ONCEGATE: replace(short, records=300_000)}
+            results = self._compare(lambda route: loads[route.name](route), routes)
+        yield results.faster("One record a request", DIRECT, 20)
+
+    def connections(self) -> Findings:
+        with self._stand.topic(replicas=3) as topic, self._stand.routes() as routes:
+            results = self._compare(lambda r: crowd(r, topic, ["pool"] * 200, 30_000), routes)
+        yield results.faster("200 waiting connections", DIRECT, 2)
+
+    def latency(self) -> Findings:
+        with self._stand.topic() as topic, self._stand.routes() as routes:
+            rounds = [_latencies(routes, topic) for _ in range(self._rounds + 1)][1:]
+        for rank in (50, 99):
+            ranks = [{name: percentile(each[name], rank) for name in each} for each in rounds]
+            print(f"  direct p{rank}: {summary([each[DIRECT] for each in ranks])} µs")
+            ours, theirs = ([r[name] - r[DIRECT] for r in ranks] for name in (ONCEGATE, HAPROXY))
+            yield Finding(f"Added latency, p{rank}, against HAProxy", "µs", ours, theirs, 0, 1.5)
+
+    def distance(self) -> Findings:
+        settings = {"batch.size": 16 * KIB, "max.in.flight": 5}
+        with (
+            self._stand.topic() as topic,
+            self._stand.relay() as (relay, address),
+            relay.delay(0.020),
+            self._stand.oncegate(brokers=address) as oncegate,
+        ):
+            load = Bulk(self._stand, topic, 6000, KIB, settings)
+            results = self._compare(load, [Route(DIRECT, address), oncegate])
+        yield results.faster("20 ms to the broker", DIRECT, 0.8)
+
+    def formats(self) -> Findings:
+        yardstick = "a format 2 produce"
+        with (
+            self._stand.topic() as topic,
+            self._stand.topic(keep=True) as stored,
+            self._stand.oncegate() as route,
+        ):
+            write = Bulk(self._stand, topic, 1_000_000, 100)
+            replace(write, topic=stored)(self._stand.direct)
+            loads = {yardstick: write}
+            for name, release in OLD_FORMATS.items():
+                old = {"api.version.request": "false", "broker.version.fallback": release}
+                loads[f"{name} produce"] = write.but(old)
+                loads[f"{name} fetch"] = replace(write.but(old), topic=stored, mode="consume")
+            results = self._interleave({name: partial(loads[name], route) for name in loads})
+        for name in list(loads)[1:]:
+            yield results.cheaper(name, yardstick, 2, name)
+
+    def tls(self) -> Findings:
+        settings = {"security.protocol": "SSL", "ssl.ca.location": self._stand.pki.ca}
+        with self._stand.topic(keep=True) as stored, self._stand.topic() as topic:
+            write = Bulk(self._stand, topic, 400_000, KIB)
+            replace(write, topic=stored)(self._stand.direct)
+            read = replace(write, topic=stored, mode="consume")
+            for name, load in (("TLS produce", write), ("TLS consume", read)):
+                with self._stand.routes(tls=True) as routes:
+                    yield self._compare(load.but(settings), routes).cheaper(name, HAPROXY, 1.5)
+
+    def idle(self) -> Findings:
+        count = 10_000
+        with self._stand.proxy() as proxy, ExitStack() as stack:
+            empty = meter.resident(proxy.pid)
+            for _ in range(count):
+                connection = stack.enter_context(Connection(proxy.address))
+                connection.call(Api.METADATA, 1, Writer().count(0))
+            wait_for("idle links to close", lambda: meter.descriptors(proxy.pid) < count + 100)
+            each = (meter.resident(proxy.pid) - empty) / count
+        yield Finding("Resident with no connection", "MiB", [empty / meter.MIB], None, 0, 15)
+        yield Finding("Each of 10,000 idle connections", "KiB", [each / KIB], None, 0, 8)
+
+    def partitions(self) -> Findings:
+        """Both write batches of 100 records, so that only the number of partitions differs."""
+        settings = {
+            "batch.num.messages": 100,
+            "linger.ms": 1000,
+            "queue.buffering.max.messages": 1_000_000,
+        }
+        with self._stand.topic(5000) as topic, ExitStack() as stack:
+            cases = {
+                f"{count:,} partitions": partial(
+                    Bulk(self._stand, topic, 2_000_000, 100, settings, count),
+                    stack.enter_context(self._stand.oncegate()),
+                )
+                for count in (500, 5000)
+            }
+            yield self._scaling(cases)
+
+    def clients(self) -> Findings:
+        with self._stand.topic() as topic, ExitStack() as stack:
+            cases = {}
+            for count in (100, 1000):
+                route = stack.enter_context(self._stand.oncegate())
+                names = [f"client-{number}" for number in range(count)]
+                cases[f"{count:,} clients"] = partial(crowd, route, topic, names, 20_000, 10)
+            yield self._scaling(cases)
+
+    def ids(self) -> Findings:
+        with self._stand.topic() as topic, ExitStack() as stack:
+            load = Bulk(self._stand, topic, 200_000, 100, mode="keyed")
+            cases = {}
+            for count in (1_000_000, 10_000_000):
+                capacity = count + load.records * (self._rounds + 1)
+                config: Config = {
+                    "proxy": {"message.id.capacity": capacity},
+                    f"topic {topic}": {"message.id": "key"},
+                }
+                route = stack.enter_context(self._stand.oncegate(config))
+                replace(load, records=count)(route)
+                cases[f"{count:,} IDs"] = partial(load, route)
+            yield self._scaling(cases)
+
+    def _interleave(self, cases: Mapping[str, Callable[[], Sample]]) -> Results:
+        """The first round warms up, and each round starts with another case."""
+        names, results = list(cases), Results({name: [] for name in cases})
+        for turn in range(self._rounds + 1):
+            for name in names[turn % len(names) :] + names[: turn % len(names)]:
+                results[name] += [cases[name]()][: bool(turn)]
+        for name in names:
+            rate, cpu = summary(results.rates(name)), summary(results.cpu(name))
+            print(f"  {name:<20} {rate:>16} {RATE} {cpu:>14} {CPU}", flush=True)
+        return results
+
+    def _compare(self, load: Callable[[Route], Sample], routes: list[Route]) -> Results:
+        return self._interleave({route.name: partial(load, route) for route in routes})
+
+    def _scaling(self, cases: Mapping[str, Callable[[], Sample]]) -> Finding:
+        few, many = cases
+        return self._interleave(cases).cheaper(many, few, 1.3, many)
+
+    def _decompression(self, codec: str) -> float:
+        """Nanoseconds a record for the load's own batches, in the codec's reference library."""
+        with self._stand.topic(keep=True) as topic:
+            Bulk(self._stand, topic, 5000, KIB, {"compression.codec": codec})(self._stand.direct)
+            with Connection(self._stand.direct.address) as connection:
+                batch = max(api.fetch(connection, topic, 0, 1), key=lambda b: len(b.records))
+        packed = CODECS[codec].compress(b"".join(r.value or b"" for r in batch.records))
+        unpack = partial(CODECS[codec].decompress, packed)
+        runs = timeit.repeat(unpack, timer=time.process_time_ns, repeat=50, number=1)
+        return statistics.median(runs) / len(batch.records)
+
+
+def _latencies(routes: list[Route], topic: str) -> dict[str, list[float]]:
+    """The routes take turns write by write, with a pause in which everything goes to sleep."""
+    seen: dict[str, list[float]] = {route.name: [] for route in routes}
+    with ExitStack() as stack:
+        turns = [
+            (r.name, stack.enter_context(api.connect_to_leader(r.address, topic))) for r in routes
+        ]
+        for _ in range(2000):
+            for name, connection in random.sample(turns, len(turns)):
+                time.sleep(0.0005)
+                seen[name].append(time_one_write(connection, topic))
+    return seen
+
+
+def main() -> None:
+    known = [name for name in vars(Workloads) if not name.startswith("_")]
+    parser = argparse.ArgumentParser(prog="./dev bench speed", description=__doc__)
+    parser.add_argument("workloads", nargs="*", help=f"default: {' '.join(known)}")
+    parser.add_argument("--rounds", type=int, default=5, help="default: 5, after a warm-up")
+    parser.add_argument("--chart", type=Path, default=Path("build/speed.svg"))
+    options = parser.parse_args()
+    if unknown := set(options.workloads) - set(known):
+        parser.error(f"no such workload: {' '.join(unknown)}")
+    findings: list[Finding] = []
+    with open_stand() as stand:
+        print(f"Kafka {stand.cluster.version}, three brokers, {meter.hardware()}")
+        for name in options.workloads or known:
+            print(name, flush=True)
+            findings += getattr(Workloads(stand, options.rounds), name)()
+    print(f"\n{table(findings)}\n\nThe chart is {options.chart}.")
+    options.chart.write_text(chart(findings))
+
+
+if __name__ == "__main__":
+    main()
