@@ -50,7 +50,7 @@ void fuzz(struct cursor *input)
 
 void make_seeds(void)
 {
-	for (uint8_t framing = 1; framing <= OLD_LZ4; framing++) {
+	for (unsigned framing = 1; framing <= OLD_LZ4; framing++) {
 		struct sink packed = {0};
 
 		deflate(framing, LITERAL("again and again and again and again"), &packed);

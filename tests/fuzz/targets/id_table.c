@@ -44,7 +44,7 @@ void fuzz(struct cursor *input)
 	struct span header = cursor_take(input, HEADER), page = cursor_rest(input);
 	struct id_table table;
 
-	if (input->error || size == 0)
+	if (!header.data || !page.data || size == 0)
 		return;
 
 	uint8_t *image = xcalloc(1, size);

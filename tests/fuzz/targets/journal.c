@@ -210,7 +210,7 @@ static void take_step(struct history *history, struct journal *journal, struct c
 	struct journal_hold hold;
 
 	/* Nothing is written to a damaged journal, which the proxy would have started anew. */
-	if (input->error || (history->damaged && step < OVERWRITE))
+	if (!bytes.data || (history->damaged && step < OVERWRITE))
 		return;
 	if (step == ADD_FILLER)
 		bytes = (struct span){filler, number % sizeof(filler)};

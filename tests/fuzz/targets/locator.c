@@ -61,7 +61,7 @@ void make_seeds(void)
 	    "{\"a\":[{\"id\":1}],\"id\":[2],\"b\":{\"id\":null}}",
 	    "{\"a\":{\"a\":{\"id\":\"\\n\"},\"id\":\"\"},\"a\":true,\"id\":1,\"id\":{}}"};
 
-	for (uint8_t seed = 0; seed < COUNT_OF(paths) * COUNT_OF(documents); seed++) {
+	for (size_t seed = 0; seed < COUNT_OF(paths) * COUNT_OF(documents); seed++) {
 		const char *document = documents[seed / COUNT_OF(paths)];
 		struct sink value = {0};
 

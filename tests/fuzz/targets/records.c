@@ -99,7 +99,7 @@ void fuzz(struct cursor *input)
 void make_seeds(void)
 {
 	for (int8_t format = 0; format <= 2; format++) {
-		for (uint8_t codec = 0; codec < CODEC_COUNT; codec++) {
+		for (enum codec codec = 0; codec < CODEC_COUNT; codec++) {
 			struct sink plain = sample_records(format);
 			struct sink packed = pack_records(sink_span(&plain), codec);
 

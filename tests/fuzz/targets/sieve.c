@@ -130,7 +130,7 @@ static void put_sample(int8_t format, enum codec codec, struct sink *out)
 
 void make_seeds(void)
 {
-	for (uint8_t seed = 0; seed < 3 * 3 * CODEC_COUNT; seed++) {
+	for (int seed = 0; seed < 3 * 3 * CODEC_COUNT; seed++) {
 		uint8_t wanted = seed % 3, codec = seed / 9;
 		int8_t stored = (int8_t)(seed / 3 % 3);
 		struct sink records = {0};
