@@ -25,10 +25,9 @@ enum step {
 };
 
 struct process {
+	msec now;
 	struct journal journal;
 	struct shelf shelf;
-	struct registry registry;
-	_Alignas(uint64_t) uint8_t ids[8 * KIB];
 	struct client client;
 	const struct lane *sent;
 	bool wants_producer_id;
@@ -66,7 +65,7 @@ static void answer(struct process *process)
 		topics[i] = (struct produced_topic){span_of(lane->place.topic), {&results[i], 1}};
 	}
 	process->sent = NULL;
-	writer_answered(&process->client.writer, 0, &response, SOME_TIME);
+	writer_answered(&process->client.writer, 0, &response, process->now);
 }
 
 static void settle(struct process *process)
@@ -75,12 +74,14 @@ static void settle(struct process *process)
 
 	for (int round = 0; writer_busy(writer); round++) {
 		assert(round < ROUNDS_MAX);
-		writer_step(writer, SOME_TIME);
+		writer_step(writer, process->now);
 		if (process->wants_producer_id)
 			writer_set_producer_id(writer, 1);
 		process->wants_producer_id = false;
 		if (process->sent)
 			answer(process);
+		else
+			process->now += SECOND / 4;
 	}
 }
 
@@ -127,6 +128,18 @@ static const struct config *the_config(void)
 	return config;
 }
 
+/* Making a new one would take most of each run's time. */
+static struct registry *empty_registry(void)
+{
+	static _Alignas(uint64_t) uint8_t ids[8 * KIB];
+	static struct registry registry;
+
+	id_table_create(&registry.table, memset(ids, 0, sizeof(ids)), sizeof(ids), identity.seed);
+	if (!registry.chains)
+		registry_init(&registry, registry.table);
+	return &registry;
+}
+
 static struct client *the_client(void *owner, struct span name)
 {
 	assert(client_name_format(name).text[0]);
@@ -140,20 +153,16 @@ static void start(struct process *process)
 	                                              on_identified};
 	static struct client_name storage;
 	struct span name = client_name_make(&storage, &in6addr_loopback, "", LITERAL("app"));
-	struct id_table table;
 
-	id_table_create(&table, process->ids, sizeof(process->ids), identity.seed);
-	registry_init(&process->registry, table);
 	shelf_init(&process->shelf, &the_config()->proxy, identity.seed);
 	client_init(&process->client,
 	            (struct client_setup){the_config(), &io, &reports, process, name,
-	                                  &process->shelf, &process->journal, &process->registry});
+	                                  &process->shelf, &process->journal, empty_registry()});
 }
 
 static void stop(struct process *process)
 {
-	client_free(&process->client, SOME_TIME);
-	registry_free(&process->registry);
+	client_free(&process->client, process->now);
 	journal_close(&process->journal);
 	assert(memory_used(POOL_REQUESTS) == 0 && memory_used(POOL_TABLES) == 0);
 }
@@ -167,25 +176,26 @@ enum ending {
 static void produce(struct process *process, const char *topic_name, enum ending ending)
 {
 	static int64_t connections;
-	struct origin_setup setup = {the_config()->listeners.items, ++connections, SOME_TIME,
+	struct origin_setup setup = {the_config()->listeners.items, ++connections, process->now,
 	                             on_wake};
-	struct origin *origin = origin_open(&process->client, &setup, SOME_TIME);
+	struct origin *origin = origin_open(&process->client, &setup, process->now);
 	struct sink batch = sample_records(2);
 	struct buffer *frame = must(buffer_adopt(POOL_REQUESTS, &batch));
 	struct produce_topic topic = {span_of(topic_name),
 	                              {&(struct produce_partition){0, buffer_span(frame)}, 1}};
 	struct ticket *ticket =
 	    ticket_open(origin, &(struct produce_request){.acks = ACKS_ALL, .topics = {&topic, 1}},
-	                frame, SOME_TIME, SOME_TIME);
+	                frame, process->now, process->now);
 
 	if (ending == LEFT_IN_FLIGHT)
-		writer_step(&process->client.writer, SOME_TIME);
+		writer_step(&process->client.writer, process->now);
 	else
 		settle(process);
 	if (ending == ANSWERED)
-		assert(ticket_conclude(ticket, SOME_TIME)->topics.items->partitions.items->error ==
-		       0);
-	ticket_release(ticket, SOME_TIME);
+		assert(
+		    ticket_conclude(ticket, process->now)->topics.items->partitions.items->error ==
+		    0);
+	ticket_release(ticket, process->now);
 	buffer_release(frame);
 	origin_close(origin);
 }
@@ -239,7 +249,7 @@ static void check_undamaged(const struct history *history, const struct journal_
 /* Whatever it started from, a process settles all its writes and leaves a sound journal. */
 static void run_process(uint8_t *image, struct journal_survey *survey)
 {
-	struct process process = {0};
+	struct process process = {SOME_TIME};
 
 	if (survey->condition == JOURNAL_SOUND)
 		journal_resume(&process.journal, image, JOURNAL_MIN_SIZE, survey);
@@ -291,7 +301,7 @@ static struct sink record_steps(const char *open_topic)
 {
 	uint8_t *image = xcalloc(1, JOURNAL_MIN_SIZE);
 	struct journal_survey survey;
-	struct process process = {0};
+	struct process process = {SOME_TIME};
 	struct sink steps = {0};
 
 	journal_create(&process.journal, image, JOURNAL_MIN_SIZE, &identity);
@@ -313,9 +323,16 @@ static struct sink record_steps(const char *open_topic)
 void make_seeds(void)
 {
 	struct layout layout = layout_of(JOURNAL_MIN_SIZE);
-	const size_t places[] = {AT_FORMAT,        AT_SIZE + 4,    AT_BOOT,
-	                         AT_TAIL,          AT_HEAD,        layout.directory_at,
-	                         layout.blocks_at, layout.ring_at, layout.ring_at + ITEM_TIME};
+	const size_t places[] = {AT_FORMAT,
+	                         AT_SIZE + 4,
+	                         AT_BOOT,
+	                         AT_TAIL,
+	                         AT_HEAD,
+	                         layout.directory_at,
+	                         layout.blocks_at,
+	                         layout.ring_at,
+	                         layout.ring_at + ITEM_TIME,
+	                         layout.blocks_at + ITEM_TIME};
 	struct sink steps = record_steps("b");
 
 	add_seed(OPTIONS(ADD_FILLER, 13, 0, 0, 0), &steps);
