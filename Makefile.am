@@ -159,6 +159,7 @@ tests_unit_unit_SOURCES = \
 	tests/unit/batch.c \
 	tests/unit/bench.c tests/unit/bench.h \
 	tests/unit/fetch.c \
+	tests/unit/forgeries.c \
 	tests/unit/gate.c \
 	tests/unit/gate_bench.c tests/unit/gate_bench.h \
 	tests/unit/held_commits.c \

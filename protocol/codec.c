@@ -13,6 +13,8 @@
 #define GZIP_WINDOW (MAX_WBITS + 16)
 #define GZIP_MEMORY_LEVEL 8
 #define LZ4_MAGIC_SIZE 4
+/* Its longest copy is 64 bytes, and takes 3. */
+#define SNAPPY_MAX_RATIO 22
 #define XERIAL_MAGIC_SIZE 8
 #define XERIAL_BLOCK_SIZE ((size_t)32 << 10)
 
@@ -99,7 +101,8 @@ static enum inflated snappy_inflate_block(struct span in, size_t limit, struct s
 	size_t len;
 
 	if (!in.data ||
-	    snappy_uncompressed_length((const char *)in.data, in.len, &len) != SNAPPY_OK)
+	    snappy_uncompressed_length((const char *)in.data, in.len, &len) != SNAPPY_OK ||
+	    len > in.len * SNAPPY_MAX_RATIO)
 		return INFLATE_CORRUPT;
 	char *room = len <= limit - out->len ? (char *)sink_room(out, len) : NULL;
 	if (!room)

@@ -70,8 +70,9 @@ static bool read_item(struct scan *scan, size_t at, size_t end, struct journal_i
 		return damaged(scan, "an entry with a wrong length", at);
 	*item = (struct journal_item){.time = load_int64(bytes + ITEM_TIME),
 	                              .body = {bytes + ITEM_BODY, load_uint32(bytes + ITEM_LEN)}};
-	return load_uint32(bytes + ITEM_CRC) == item_crc(bytes, item->body.len) ||
-	       damaged(scan, "an entry with a wrong checksum", at);
+	if (load_uint32(bytes + ITEM_CRC) != item_crc(bytes, item->body.len))
+		return damaged(scan, "an entry with a wrong checksum", at);
+	return item->time >= 0 || damaged(scan, "an entry with a negative time", at);
 }
 
 static void keep(struct journal_item **items, int32_t *count, struct journal_item item)

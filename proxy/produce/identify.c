@@ -42,8 +42,8 @@ static struct claims *read_claims(const struct client *client, const struct shar
 	if (!payload_open(batch, &reader))
 		return NULL;
 
-	struct claims *claims =
-	    claims_new(client->setup.registry, reader.left, share->rules->id_window);
+	int32_t most = (int32_t)MIN((size_t)reader.left, cursor_left(&reader.in));
+	struct claims *claims = claims_new(client->setup.registry, most, share->rules->id_window);
 	for (int32_t i = 0; batch_reader_next(&reader, &record); i++) {
 		if (record.value.data && !(run && (run->entries[i].flags & ENTRY_ABSORBED)))
 			add_claim(claims, &share->rules->id, seed, &record, i);

@@ -127,7 +127,7 @@ void logbook_read_item(struct span body, struct logged_item *item)
 	item->place.partition = cursor_int32(in);
 	item->run_count = cursor_int32(in);
 	if (!client_name_is_valid(item->client) || topic.len == 0 || topic.len > TOPIC_MAX_LEN ||
-	    item->place.partition < 0 || item->run_count < 1)
+	    memchr(topic.data, '\0', topic.len) || item->place.partition < 0 || item->run_count < 1)
 		cursor_fail(in, "its heading is malformed");
 	else
 		memcpy(item->place.topic, topic.data, topic.len);

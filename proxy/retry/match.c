@@ -259,7 +259,7 @@ static struct source hand_over(struct run *from, int32_t index)
 	if (from->settled)
 		return (struct source){from->serial, index};
 	from->entries[index].flags &= (uint8_t)~ENTRY_MOVED;
-	return from->sources[index];
+	return from->sources ? from->sources[index] : (struct source){0};
 }
 
 static void take_place(struct run *run, int32_t index, const struct finding *finding)

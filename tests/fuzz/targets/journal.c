@@ -125,6 +125,8 @@ static const struct config *the_config(void)
 	config_section(config, SECTION_LISTENER, "main");
 	assert(option_set(option_find(SECTION_TOPIC, "message.id", &why),
 	                  config_section(config, SECTION_TOPIC, "b"), "key", &why));
+	assert(option_set(option_find(SECTION_TOPIC, "retry.match", &why),
+	                  &config->topics.items->section, "content", &why));
 	return config;
 }
 
@@ -258,8 +260,8 @@ static void run_process(uint8_t *image, struct journal_survey *survey)
 	start(&process);
 	recover(&process.journal, survey, the_client, &process, SOME_TIME);
 	journal_survey_free(survey);
-	produce(&process, "a", ANSWERED);
 	produce(&process, "b", ANSWERED);
+	produce(&process, "a", ANSWERED);
 	stop(&process);
 	journal_survey((struct span){image, JOURNAL_MIN_SIZE}, BOOT, 0, survey);
 	assert(survey->condition == JOURNAL_SOUND && survey->flights.count == 0);

@@ -1,0 +1,95 @@
+/* Input whose checksum holds, but which no honest writer makes. */
+#include <snappy-c.h>
+
+#include "proxy/journal/layout.h"
+#include "tests/unit/bench.h"
+
+TestSuite(forgeries, .init = bench_start, .fini = bench_stop);
+
+/* Where the bench's client has things in a flight of one record. */
+enum {
+	AT_TOPIC = ITEM_BODY + 2 + 22 + 2,
+	AT_RUN = AT_TOPIC + 5 + 8,
+	AT_WRITTEN = AT_RUN + 8,
+	AT_OFFSET = AT_RUN + 17 + 24,
+	AT_BATCH = AT_RUN + 17 + 40,
+	AT_COUNT = AT_BATCH + BATCH_HEADER_SIZE - 4,
+};
+
+static uint8_t *leave_a_flight(void)
+{
+	uint8_t *flight = bench.image + layout_of(sizeof(bench.image)).blocks_at;
+
+	ticket_release(produce("k=v"), bench.now);
+	kill_process();
+	cr_assert_arr_eq(flight + AT_TOPIC, "topic", 5);
+	return flight;
+}
+
+static void seal_and_start(uint8_t *flight)
+{
+	store_int32(flight + ITEM_CRC, (int32_t)item_crc(flight, load_uint32(flight + ITEM_LEN)));
+	start_process(THIS_BOOT);
+}
+
+Test(forgeries, a_negative_time_is_damage)
+{
+	uint8_t *flight = leave_a_flight();
+
+	store_int64(flight + ITEM_TIME, INT64_MIN);
+	seal_and_start(flight);
+	cr_assert_eq(bench.condition, JOURNAL_DAMAGED);
+}
+
+Test(forgeries, a_topic_with_a_zero_byte_is_left_out)
+{
+	uint8_t *flight = leave_a_flight();
+
+	flight[AT_TOPIC] = '\0';
+	seal_and_start(flight);
+	cr_assert(bench.recovered.malformed == 1 && bench.recovered.flights == 0);
+}
+
+Test(forgeries, a_count_of_records_reserves_no_more_than_its_bytes_can_hold)
+{
+	configure(SECTION_TOPIC, "topic", "message.id", "key");
+
+	uint8_t *flight = leave_a_flight();
+	store_int32(flight + AT_WRITTEN, INT32_MAX);
+	store_int32(flight + AT_COUNT, INT32_MAX);
+	batch_stamp(flight + AT_BATCH, ITEM_BODY + load_uint32(flight + ITEM_LEN) - AT_BATCH,
+	            bench.last.stamp);
+	bench.leaders[0] = -1; /* the bench would refuse to send it */
+	seal_and_start(flight);
+	cr_assert_eq(bench.recovered.flights, 1);
+	cr_assert_lt(memory_used(POOL_REQUESTS), MIB);
+}
+
+Test(forgeries, an_open_record_with_an_offset_can_be_matched)
+{
+	configure(SECTION_TOPIC, "topic", "retry.match", "content");
+
+	uint8_t *flight = leave_a_flight();
+	store_int64(flight + AT_OFFSET, 5);
+	seal_and_start(flight);
+	bench.partition = 1;
+	cr_assert_eq(reply(produce("k=v")).error, ERR_NONE);
+	cr_assert_eq(bench.absorbed[MATCH_CONTENT], 1);
+}
+
+Test(forgeries, a_snappy_length_reserves_no_more_than_its_bytes_can_hold)
+{
+	static const char zeros[64 * KIB];
+	char packed[2 * sizeof(zeros)];
+	size_t len = sizeof(packed);
+	struct sink out = {0};
+
+	cr_assert_eq(codec_inflate(CODEC_SNAPPY, LITERAL("\xff\xff\xff\x7f"), GIB, &out),
+	             INFLATE_CORRUPT);
+	cr_assert_eq(out.capacity, 0);
+
+	cr_assert_eq(snappy_compress(zeros, sizeof(zeros), packed, &len), SNAPPY_OK);
+	cr_assert_eq(codec_inflate(CODEC_SNAPPY, (struct span){(uint8_t *)packed, len}, GIB, &out),
+	             INFLATED, "the best ratio that snappy has must still pass");
+	sink_free(&out);
+}
