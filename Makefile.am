@@ -86,6 +86,7 @@ proxy_libproxy_a_SOURCES = \
 	proxy/journal/store.c proxy/journal/store.h \
 	proxy/journal/survey.c \
 	proxy/net/address.c proxy/net/address.h \
+	proxy/net/conduit.c proxy/net/conduit.h \
 	proxy/net/dial.c proxy/net/dial.h \
 	proxy/net/loop.c proxy/net/loop.h \
 	proxy/net/opening.c proxy/net/opening.h \

@@ -121,20 +121,11 @@ static void skip_headers(struct cursor *in)
 	}
 }
 
-bool batch_reader_next(struct batch_reader *reader, struct record *record)
+static void read_record(struct cursor *in, const struct batch *batch, struct record *record)
 {
-	const struct batch *batch = &reader->batch;
-	struct cursor *in = &reader->in;
-
-	if (reader->left <= 0) {
-		if (cursor_left(in) > 0)
-			cursor_fail(in, "a batch holds more than its count of records");
-		return false;
-	}
-	reader->left--;
-
 	int64_t len = cursor_varint(in);
 	const uint8_t *start = in->at;
+
 	cursor_take(in, 1); /* attributes, of which none is defined */
 	record->timestamp = wrapping_add(batch->first_timestamp, cursor_varint(in));
 	record->offset = wrapping_add(batch->base_offset, cursor_varint(in));
@@ -150,7 +141,23 @@ bool batch_reader_next(struct batch_reader *reader, struct record *record)
 	record->append_time = batch->attributes & BATCH_LOG_APPEND_TIME;
 	if (record->append_time)
 		record->timestamp = batch->max_timestamp;
-	return !in->error;
+}
+
+/* This is the proxy's innermost loop, in which a local cursor is much the faster. */
+__attribute__((flatten)) bool batch_reader_next(struct batch_reader *reader, struct record *record)
+{
+	struct cursor in = reader->in;
+
+	if (reader->left <= 0) {
+		if (cursor_left(&in) > 0)
+			cursor_fail(&reader->in, "a batch holds more than its count of records");
+		return false;
+	}
+	reader->left--;
+	read_record(&in, &reader->batch, record);
+	reader->in.at = in.at;
+	reader->in.error = in.error;
+	return !in.error;
 }
 
 void batch_reader_close(struct batch_reader *reader)

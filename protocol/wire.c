@@ -23,12 +23,6 @@ struct cursor cursor_over(struct span bytes)
 	return (struct cursor){.start = start, .at = start, .end = start + bytes.len};
 }
 
-void cursor_fail(struct cursor *in, const char *why)
-{
-	if (!in->error)
-		in->error = why;
-}
-
 static void cursor_copy(struct cursor *in, void *to, size_t len)
 {
 	struct span bytes = cursor_take(in, len);

@@ -47,7 +47,12 @@ struct cursor {
 };
 
 struct cursor cursor_over(struct span bytes);
-void cursor_fail(struct cursor *in, const char *why);
+
+static inline void cursor_fail(struct cursor *in, const char *why)
+{
+	if (!in->error)
+		in->error = why;
+}
 
 static inline size_t cursor_left(const struct cursor *in)
 {
@@ -66,12 +71,23 @@ static inline struct span cursor_take(struct cursor *in, size_t len)
 
 uint64_t cursor_long_uvarint(struct cursor *in);
 
-/* Records are mostly varints of one byte, which is worth keeping inline. */
+/* Records are mostly varints of one or two bytes, which are worth keeping inline. */
 static inline uint64_t cursor_uvarint(struct cursor *in)
 {
-	if (!in->error && in->at < in->end && *in->at < 0x80)
+	const uint8_t *at = in->at;
+
+	if (cursor_left(in) >= 1 && at[0] < 0x80)
 		return *in->at++;
-	return cursor_long_uvarint(in);
+	if (cursor_left(in) >= 2 && at[1] < 0x80) {
+		in->at += 2;
+		return (uint64_t)(at[0] & 0x7f) | (uint64_t)at[1] << 7;
+	}
+
+	/* A copy, so that the caller's cursor can stay in registers. */
+	struct cursor rest = *in;
+	uint64_t value = cursor_long_uvarint(&rest);
+	*in = rest;
+	return value;
 }
 
 static inline int64_t cursor_varint(struct cursor *in)

@@ -1,9 +1,11 @@
 #include "proxy/base/memory.h"
 
 #include <assert.h>
+#include <malloc.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 
+#define REUSED_UP_TO (4 * MIB)
 #define CONTENTION_LASTS (2 * SECOND)
 
 static size_t total_limit = SIZE_MAX;
@@ -13,6 +15,9 @@ static _Atomic msec last_wait[POOL_COUNT];
 void memory_set_limit(size_t limit)
 {
 	total_limit = limit;
+	/* Batches come and go all the time, and would each be mapped and faulted in anew. */
+	mallopt(M_MMAP_THRESHOLD, (int)REUSED_UP_TO);
+	mallopt(M_TRIM_THRESHOLD, (int)(2 * REUSED_UP_TO));
 }
 
 size_t memory_size(enum pool pool)

@@ -7,6 +7,7 @@
 #include "config.h"
 #include "protocol/errors.h"
 #include "proxy/cluster/login.h"
+#include "proxy/net/conduit.h"
 #include "proxy/net/dial.h"
 #include "proxy/net/opening.h"
 #include "proxy/net/stream.h"
@@ -35,6 +36,8 @@ struct link {
 	struct dial *dial;
 	struct opening opening;
 	struct stream stream; /* from the greeting on */
+
+	struct stream *receiver; /* while an answer is passing to it */
 
 	struct call greeting;
 	struct login login;
@@ -138,8 +141,14 @@ void link_request(struct link *link, struct call *call, struct span client_id, c
 	write_request(link, link_call(link, call), call, client_id, request);
 }
 
+static bool receiver_is_behind(const struct link *link)
+{
+	return link->receiver && stream_unsent(link->receiver) > 0;
+}
+
 void link_pause(struct link *link, bool paused)
 {
+	paused |= link && receiver_is_behind(link);
 	if (link && link->paused != paused) {
 		link->paused = paused;
 		alarm_kick(&link->alarm);
@@ -281,19 +290,64 @@ static void on_dialed(void *argument, int fd, const char *error)
 	}
 }
 
+static bool read_header(struct link *link, struct cursor *in)
+{
+	const struct call *call = link->calls;
+
+	if (call && response_header_read(in, call->key, call->version) == call->correlation_id &&
+	    !in->error)
+		return true;
+	link_abort(link, "it sent an answer that matches no request");
+	return false;
+}
+
+/* `frame` is NULL if it has been passed on. */
 static void deliver(struct link *link, struct buffer *frame)
 {
-	struct cursor in = cursor_over(buffer_span(frame));
+	struct cursor in = cursor_over(frame ? buffer_span(frame) : (struct span){0});
 	struct call *call = link->calls;
 
-	if (!call || response_header_read(&in, call->key, call->version) != call->correlation_id ||
-	    in.error) {
-		link_abort(link, "it sent an answer that matches no request");
+	if (frame && !read_header(link, &in))
 		return;
-	}
 	DL_DELETE(link->calls, call);
 	link->has_served |= link->state == LINK_READY;
 	call->answered(call, frame, &in);
+}
+
+static struct stream *receiver_of(const struct link *link)
+{
+	struct call *call = link->calls;
+	struct stream *to = call && call->receiver ? call->receiver(call) : NULL;
+
+	return to && transport_is_plain(&to->transport) &&
+	               transport_is_plain(&link->stream.transport)
+	           ? to
+	           : NULL;
+}
+
+static enum stream_status read_answer(struct link *link, msec now, struct buffer **frame,
+                                      struct reason *why)
+{
+	if (!link->receiver) {
+		link->stream.stops_at_large = receiver_of(link);
+
+		enum stream_status status = stream_read(&link->stream, now, frame, why);
+		if (status != STREAM_LARGE)
+			return status;
+
+		struct cursor head = stream_peek(&link->stream);
+		if (!read_header(link, &head))
+			return STREAM_WAIT;
+		link->receiver = receiver_of(link);
+		stream_hand_over(&link->stream, link->receiver->output);
+	}
+
+	enum stream_status status =
+	    conduit_pump(&link->stream, link->receiver, link->upstream->loop, now, why);
+	if (status == STREAM_FRAME)
+		link->receiver = NULL;
+	link->paused = receiver_is_behind(link);
+	return status;
 }
 
 static bool working(const struct link *link)
@@ -306,8 +360,8 @@ static void read_answers(struct link *link, msec now)
 	struct reason why;
 
 	for (int i = 0; i < ANSWERS_PER_TURN && working(link) && !link->paused; i++) {
-		struct buffer *frame;
-		enum stream_status status = stream_read(&link->stream, now, &frame, &why);
+		struct buffer *frame = NULL;
+		enum stream_status status = read_answer(link, now, &frame, &why);
 
 		if (status == STREAM_WAIT)
 			return;
@@ -320,6 +374,8 @@ static void read_answers(struct link *link, msec now)
 		}
 		deliver(link, frame);
 		buffer_release(frame);
+		if (clock_now() - now >= LOOP_TURN)
+			return;
 	}
 }
 

@@ -14,6 +14,7 @@
 #define OWN_CLIENT_ID "oncegate"
 
 struct link;
+struct stream;
 
 /* The caller owns a call, and keeps it until it is answered or the link is gone. */
 struct call {
@@ -22,6 +23,11 @@ struct call {
 	bool impatient; /* the link fails if the broker is silent for request.timeout */
 	/* `body` lies in `frame`, which the callee must hold if it wants to keep it. */
 	void (*answered)(struct call *call, struct buffer *frame, struct cursor *body);
+	/*
+	 * May be NULL. It can name a stream that a large answer is passed on to as it comes, and
+	 * `answered` then gets no frame.
+	 */
+	struct stream *(*receiver)(struct call *call);
 	struct call *prev, *next;
 };
 

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <event2/dns.h>
 #include <event2/event.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
@@ -42,8 +43,11 @@ bool loop_init(struct loop *loop, const char *resolv_conf, struct reason *why)
 {
 	int fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
 
-	if (fd < 0 || !(loop->base = event_base_new()))
+	if (fd < 0 || pipe2(loop->pipe, O_NONBLOCK | O_CLOEXEC) != 0 ||
+	    !(loop->base = event_base_new()))
 		return fail(why, "cannot start an event loop: %s", strerror(errno));
+	/* Where this is refused, it only takes more calls. */
+	fcntl(loop->pipe[0], F_SETPIPE_SZ, (int)LOOP_PIPE_SIZE);
 	pthread_mutex_init(&loop->lock, NULL);
 	loop->doorbell = must(event_new(loop->base, fd, EV_READ | EV_PERSIST, on_doorbell, loop));
 	event_add(loop->doorbell, NULL);
@@ -75,6 +79,8 @@ void loop_free(struct loop *loop)
 	int fd = event_get_fd(loop->doorbell);
 	event_free(loop->doorbell);
 	close(fd);
+	close(loop->pipe[0]);
+	close(loop->pipe[1]);
 	event_base_free(loop->base);
 	pthread_mutex_destroy(&loop->lock);
 }

@@ -7,12 +7,17 @@
 #include "proxy/base/clock.h"
 #include "proxy/base/util.h"
 
+#define LOOP_PIPE_SIZE (256 * KIB)
+/* Whoever has more to do after this long lets the others have their turn. */
+#define LOOP_TURN ((msec)2)
+
 struct loop {
 	struct event_base *base;
 	struct evdns_base *dns;
 	struct event *doorbell;
 	pthread_mutex_t lock;
 	struct letter *letters;
+	int pipe[2]; /* for conduits; empty between calls */
 };
 
 MUST_CHECK bool loop_init(struct loop *loop, const char *resolv_conf, struct reason *why);

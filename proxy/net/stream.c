@@ -4,10 +4,12 @@
 #include <event2/event.h>
 #include <stdatomic.h>
 #include <string.h>
+#include <sys/socket.h>
 
 #include "protocol/proxy_header.h"
 
 #define INBOX_SIZE (64 * KIB)
+#define WAKEUP_BYTES (256 * KIB)
 #define LENGTH_SIZE sizeof(int32_t)
 #define MEMORY_RETRY ((msec)10)
 #define WRITE_PIECES 64
@@ -249,6 +251,8 @@ enum stream_status stream_read(struct stream *stream, msec now, struct buffer **
 			return STREAM_BAD;
 		if (!in.error &&
 		    ((size_t)len <= cursor_left(&in) || inbox_len(stream) == stream->inbox->len)) {
+			if (stream->stops_at_large && (size_t)len > cursor_left(&in))
+				return STREAM_LARGE;
 			if (!promote(stream, (size_t)len, now))
 				return STREAM_WAIT;
 			break;
@@ -258,6 +262,23 @@ enum stream_status stream_read(struct stream *stream, msec now, struct buffer **
 			return status;
 	}
 	return fill_large(stream, now, frame, why);
+}
+
+struct cursor stream_peek(const struct stream *stream)
+{
+	struct cursor in = inbox_cursor(stream);
+
+	cursor_take(&in, LENGTH_SIZE);
+	return in;
+}
+
+void stream_hand_over(struct stream *stream, struct evbuffer *out)
+{
+	struct cursor in = inbox_cursor(stream);
+
+	stream->passing = LENGTH_SIZE + (size_t)cursor_int32(&in) - inbox_len(stream);
+	output_share(out, stream->inbox, buffer_span(stream->inbox));
+	drop_inbox(stream);
 }
 
 bool stream_discard(struct stream *stream)
@@ -281,12 +302,26 @@ static bool inbox_ready(const struct stream *stream)
 	        inbox_len(stream) == stream->inbox->len);
 }
 
+/* A large frame comes in many small pieces, and to wake for each would cost more than to read it.
+ */
+static void set_wakeup(struct stream *stream)
+{
+	size_t missing =
+	    stream->large ? stream->large->len - stream->large_filled : stream->passing;
+	int bytes = (int)MAX(MIN(missing, WAKEUP_BYTES), 1);
+
+	if (bytes - 1 != stream->wakes_at && transport_is_plain(&stream->transport))
+		setsockopt(stream->transport.fd, SOL_SOCKET, SO_RCVLOWAT, &bytes, sizeof(bytes));
+	stream->wakes_at = bytes - 1;
+}
+
 void stream_want_input(struct stream *stream, bool wanted, msec now)
 {
 	bool watch = wanted && !stream->short_of_memory;
 
 	if (inbox_len(stream) == 0)
 		drop_inbox(stream);
+	set_wakeup(stream);
 	if (watch && !stream->watching) {
 		event_add(stream->read_event, NULL);
 		stream->last_read = now; /* the pause was ours, not the peer's */

@@ -31,10 +31,13 @@ struct stream {
 	size_t inbox_from, inbox_to;
 	struct buffer *large;
 	size_t large_filled;
+	size_t passing; /* what a conduit has yet to take of a frame */
+	int wakes_at;   /* SO_RCVLOWAT, less 1 */
 
 	bool readable; /* the socket may hold more than was read */
 	bool watching; /* read_event is on */
 	bool short_of_memory;
+	bool stops_at_large; /* for the owner to set; see STREAM_LARGE */
 	int write_error;
 	msec last_read, last_write; /* when bytes last moved */
 };
@@ -42,8 +45,9 @@ struct stream {
 enum stream_status {
 	STREAM_FRAME,
 	STREAM_WAIT,
-	STREAM_END, /* the peer closed or reset */
-	STREAM_BAD, /* the peer does not speak Kafka, or sent too much */
+	STREAM_LARGE, /* the next frame outgrows the inbox, and nothing of it is taken yet */
+	STREAM_END,   /* the peer closed or reset */
+	STREAM_BAD,   /* the peer does not speak Kafka, or sent too much */
 };
 
 void stream_init(struct stream *stream, struct transport transport, struct stream_limits limits);
@@ -57,6 +61,10 @@ void stream_close(struct stream *stream);
 /* The caller owns the frame, which is without its length. END and BAD set `why`. */
 MUST_CHECK enum stream_status stream_read(struct stream *stream, msec now, struct buffer **frame,
                                           struct reason *why);
+/* These follow STREAM_LARGE. The second queues the frame's start, and sets `passing`.
+ */
+struct cursor stream_peek(const struct stream *stream);
+void stream_hand_over(struct stream *stream, struct evbuffer *out);
 /* Throws input away. False once the peer has closed. */
 bool stream_discard(struct stream *stream);
 /* Ends the owner's turn. If more input is wanted and at hand, the alarm rings again. */

@@ -28,6 +28,11 @@ struct transport_ops {
 /* Takes over a connected, non-blocking TCP socket. */
 struct transport transport_plain(int fd);
 
+static inline bool transport_is_plain(const struct transport *transport)
+{
+	return !transport->state;
+}
+
 /* Whether the peer has closed or reset, even behind data that is still unread. */
 bool transport_peer_closed(const struct transport *transport);
 

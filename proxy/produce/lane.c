@@ -11,6 +11,9 @@
 #include "protocol/errors.h"
 
 #define MERGE_PARTS 65536
+/* To copy one of these, let alone compress it again, costs more than a short round trip does. */
+#define LARGE_PART (128 * KIB)
+#define SHORT_ROUND_TRIP ((msec)8)
 /* What a record's deltas can grow by when it is renumbered, if its timestamp is near the others. */
 #define MERGE_GROWTH_PER_RECORD 4
 
@@ -199,6 +202,8 @@ static bool has_room_for(const struct lane *lane, const struct part *part, size_
 
 	if (!flight->parts)
 		return true;
+	if (lane->nearby && MAX(part->plain_len, flight->parts->plain_len) >= LARGE_PART)
+		return false;
 	return !flight->parts->alone && flight->part_count < lane->merge_parts &&
 	       len + merged_len(part) <= lane->merge_bytes &&
 	       part->attributes == flight->parts->attributes &&
@@ -262,6 +267,8 @@ static bool merge(struct flight *flight)
 	struct batch_reader reader;
 	struct record record;
 	enum codec codec = flight->parts->attributes & BATCH_CODEC_MASK;
+
+	sink_room(&builder.out, flight->len);
 
 	for (const struct part *part = flight->parts; part && !builder.out.failed;
 	     part = part->next) {
@@ -329,6 +336,7 @@ static void succeed(struct lane *lane, struct outcome outcome, msec now)
 		outcome.log_append_time = -1;
 	if (flight->stamped && !lane->plain)
 		lane->stamp.sequence = sequence_after(lane->stamp.sequence, flight->count);
+	lane->nearby = now - flight->sent_at < SHORT_ROUND_TRIP;
 	lane->merge_parts = MIN(lane->merge_parts * 2, MERGE_PARTS);
 	outcome.error = ERR_NONE;
 	settle_flight(lane, outcome, now);

@@ -73,6 +73,8 @@ struct lane {
 	bool old_stamp;     /* an earlier process chose it, and may have gone on further */
 	bool plain;         /* the topic's format has no producer IDs */
 
+	bool nearby; /* its last round trip was short */
+
 	/* Limits of a merge, lowered when one is refused. */
 	int32_t merge_parts;
 	size_t merge_bytes;

@@ -23,25 +23,28 @@ static void write_heading(const struct client *client, const struct place *place
 
 static void write_entries(const struct run *run, struct sink *out)
 {
-	uint8_t *at =
-	    sink_room(out, (size_t)run->count * (ENTRY_SIZE + (run->sources ? SOURCE_SIZE : 0)));
+	const struct source *sources = run->sources;
+	int32_t count = run->count;
+	uint8_t *at = sink_room(out, (size_t)count * (ENTRY_SIZE + (sources ? SOURCE_SIZE : 0)));
 
-	for (int32_t i = 0; at && i < run->count; i++) {
-		const struct entry *entry = &run->entries[i];
+	if (!at)
+		return;
+	for (int32_t i = 0; i < count; i++) {
+		struct entry entry = run->entries[i];
 
-		store_int64(at, (int64_t)entry->content.high64);
-		store_int64(at + 8, (int64_t)entry->content.low64);
-		store_int64(at + 16, entry->timestamp);
-		store_int64(at + 24, entry->offset);
-		store_int64(at + 32, (int64_t)((uint64_t)entry->key << FLAG_BITS | entry->flags));
+		store_int64(at, (int64_t)entry.content.high64);
+		store_int64(at + 8, (int64_t)entry.content.low64);
+		store_int64(at + 16, entry.timestamp);
+		store_int64(at + 24, entry.offset);
+		store_int64(at + 32, (int64_t)((uint64_t)entry.key << FLAG_BITS | entry.flags));
 		at += ENTRY_SIZE;
-		if (run->sources && (entry->flags & ENTRY_MOVED)) {
-			store_int64(at, (int64_t)run->sources[i].serial);
-			store_int32(at + 8, run->sources[i].index);
+		if (sources && (entry.flags & ENTRY_MOVED)) {
+			store_int64(at, (int64_t)sources[i].serial);
+			store_int32(at + 8, sources[i].index);
 			at += SOURCE_SIZE;
 		}
-		out->len = (size_t)(at - out->data);
 	}
+	out->len = (size_t)(at - out->data);
 }
 
 /* `run` is NULL for records of a flight whose run has been noted already. */

@@ -18,15 +18,6 @@ static void report_absorbed(const struct client *client, const struct run *run,
 	}
 }
 
-static int32_t count_new(const struct run *run)
-{
-	int32_t count = 0;
-
-	for (int32_t i = 0; i < run->count; i++)
-		count += !(run->entries[i].flags & ENTRY_ABSORBED);
-	return count;
-}
-
 static bool is_new(const void *run, int32_t index)
 {
 	return !(((const struct run *)run)->entries[index].flags & ENTRY_ABSORBED);
@@ -58,7 +49,7 @@ static enum screening screen(void *owner, struct part *part, msec now)
 	if (!judged || !identify_share(owner, share, now))
 		return SCREEN_WAIT;
 
-	int32_t count = count_new(share->run);
+	int32_t count = share->run->count - share->run->absorbed;
 	share->ticket->origin->has_absorbed |= count < part->count;
 	if (count == 0)
 		return SCREEN_DONE;

@@ -2,6 +2,10 @@
 
 #include <assert.h>
 #include <utlist.h>
+/* The same hashes, with the widest vectors that the processor has. */
+#if __has_include(<xxh_x86dispatch.h>)
+#include <xxh_x86dispatch.h>
+#endif
 
 #include "proxy/retry/latest.h"
 
@@ -185,7 +189,8 @@ static void unpublish(struct run *run)
 
 	if (count_credits(run, -1))
 		latest_forget(track);
-	for (int32_t i = 0; i < run->count; i++) {
+	/* The entries have long left the cache, and as a rule need not come back. */
+	for (int32_t i = 0; (run->content_slots || !run->keyless) && i < run->count; i++) {
 		const struct entry *entry = &run->entries[i];
 
 		unindex_entry(run, i);
@@ -334,6 +339,7 @@ void run_record(struct run *run, int32_t index, const struct record *record, uin
 {
 	uint64_t seed = run->track->seed ^ salt, key = 0;
 
+	run->keyless = (index == 0 || run->keyless) && !record->key.data;
 	if (record->key.data)
 		key = XXH3_64bits_withSeed(record->key.data, record->key.len, seed) | 1;
 	run->entries[index] = (struct entry){
@@ -347,18 +353,21 @@ void run_record(struct run *run, int32_t index, const struct record *record, uin
 static void mark_dated(struct run *run, msec wall)
 {
 	struct contact *contact = run->contact;
+	int64_t oldest = INT64_MAX, newest = 0;
 
 	for (int32_t i = 0; i < run->count; i++) {
 		int64_t timestamp = run->entries[i].timestamp;
 
 		if (timestamp > wall - CLOCK_TOLERANCE && timestamp < wall + CLOCK_TOLERANCE) {
 			run->entries[i].flags |= ENTRY_DATED;
-			run->oldest_timestamp = MIN(run->oldest_timestamp, timestamp);
-			run->newest_timestamp = MAX(run->newest_timestamp, timestamp);
+			oldest = MIN(oldest, timestamp);
+			newest = MAX(newest, timestamp);
 			contact->stamps_milliseconds =
 			    contact->stamps_milliseconds || timestamp % SECOND != 0;
 		}
 	}
+	run->oldest_timestamp = oldest;
+	run->newest_timestamp = newest;
 	for (int32_t i = 0; i < run->count && !contact->stamps_milliseconds; i++)
 		run->entries[i].flags = 0;
 }
@@ -419,6 +428,7 @@ void run_publish(struct run *run)
 void run_skip_entry(struct run *run, int32_t index)
 {
 	drop_entry(run, index);
+	run->absorbed++;
 	run->entries[index].flags |= ENTRY_ABSORBED;
 	run->entries[index].offset = OFFSET_UNKNOWN;
 }

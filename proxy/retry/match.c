@@ -291,6 +291,7 @@ static void absorb(struct run *run, int32_t index, const struct finding *finding
 	if (tally->count++ == 0)
 		tally->first_offset = offset;
 	if (!run->rules.observe) {
+		run->absorbed++;
 		entry->flags |= ENTRY_ABSORBED;
 		entry->offset = finding->run->track == run->track ? offset : OFFSET_UNKNOWN;
 	}

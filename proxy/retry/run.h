@@ -58,9 +58,11 @@ struct run {
 	struct retry_rules rules;
 	enum answer_state answer;
 	bool belated; /* it came just after its contact resumed */
+	bool keyless; /* it is known that no record has a key */
 	bool judged, settled, retired;
 	int32_t count;
 	int32_t decided;      /* how many entries have been looked up */
+	int32_t absorbed;     /* entries with that flag; not kept for a run from the journal */
 	int32_t live;         /* entries that are not GONE */
 	struct run *follower; /* the next for its partition; valid until this one is judged */
 	msec arrived;

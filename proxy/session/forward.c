@@ -63,9 +63,25 @@ static void on_answer(struct call *call, struct buffer *frame, struct cursor *bo
 	forward_cancel(done.exchange);
 	if (done.then)
 		decode_answer(done.exchange, done.call.version, body, done.then);
-	else
+	else if (frame)
 		exchange_answer_with(done.exchange, buffer_hold(frame));
+	else
+		done.exchange->unanswered = true;
+	session_kick(done.exchange->session);
 	forward_pace(done.exchange->session, false);
+}
+
+/* An answer that needs no change can leave as it comes, if it is the next that the client is owed.
+ */
+static struct stream *receiver(struct call *call)
+{
+	const struct forwarding *forwarding = CONTAINER_OF(call, struct forwarding, call);
+	const struct exchange *exchange = forwarding->exchange;
+	struct session *session = exchange->session;
+
+	return !forwarding->then && !exchange->unanswered && exchange == session->exchanges
+	           ? &session->stream
+	           : NULL;
 }
 
 static void on_errand_done(void *owner, void *response, const char *why)
@@ -147,9 +163,12 @@ static void start(struct exchange *exchange, int16_t version, struct buffer *fra
 	const struct request_header *header = &exchange->header;
 	struct forwarding *forwarding = forwarding_new(exchange, frame->len, then);
 
-	forwarding->call =
-	    (struct call){header->key, version, header->correlation_id,
-	                  .impatient = any_broker_knows(header->key), .answered = on_answer};
+	forwarding->call = (struct call){header->key,
+	                                 version,
+	                                 header->correlation_id,
+	                                 .impatient = any_broker_knows(header->key),
+	                                 .answered = on_answer,
+	                                 .receiver = receiver};
 	forwarding->frame = frame;
 	forwarding->give_up_at =
 	    clock_now() + exchange->session->worker->crew->config->proxy.answer_timeout;

@@ -9,6 +9,8 @@
 #include "proxy/session/producing.h"
 
 #define REQUESTS_PER_TURN 256
+#define HEAVY_TURN ((msec)10)
+#define REST_MAX ((msec)20)
 #define EXCHANGES_MAX 65536
 #define UNSENT_MAX MIB
 #define PAUSE_POLL ((msec)20)
@@ -189,9 +191,9 @@ static bool is_behind(const struct session *session)
 
 static bool has_room(const struct session *session)
 {
-	return !session->held && !session->blocking && session->exchange_count < EXCHANGES_MAX &&
-	       !is_behind(session) && !forward_is_full(session) &&
-	       !(session->origin && origin_is_full(session->origin));
+	return !session->held && !session->blocking && !session->rests_until &&
+	       session->exchange_count < EXCHANGES_MAX && !is_behind(session) &&
+	       !forward_is_full(session) && !(session->origin && origin_is_full(session->origin));
 }
 
 static bool is_listening(const struct session *session)
@@ -229,8 +231,20 @@ static void end_input(struct session *session, msec now)
 	session->close_by = MIN(session->close_by, now + settings(session)->request_timeout);
 }
 
+/* One request can take long to decompress, and the others then need more than one turn. */
+static bool turn_is_over(struct session *session, msec began)
+{
+	msec now = clock_now();
+
+	if (now - began >= HEAVY_TURN)
+		session->rests_until = now + MIN((now - began) / 2, REST_MAX);
+	return now - began >= LOOP_TURN;
+}
+
 static void take_requests(struct session *session, msec now)
 {
+	if (now >= session->rests_until)
+		session->rests_until = 0;
 	if (may_resume(session))
 		begin(session, session->held, now);
 
@@ -251,6 +265,8 @@ static void take_requests(struct session *session, msec now)
 			log_warning("closing %s: %s", session_format(session).text, why.text);
 			session_close(session);
 		}
+		if (turn_is_over(session, now))
+			return;
 	}
 }
 
@@ -341,7 +357,8 @@ static void plan(struct session *session, msec now)
 	stream_want_input(&session->stream, reading, now);
 	forward_pace(session, is_behind(session));
 	if (!reading)
-		alarm_set(&session->alarm, now + PAUSE_POLL);
+		alarm_set(&session->alarm,
+		          session->rests_until ? session->rests_until : now + PAUSE_POLL);
 	if (first && first->ticket)
 		alarm_set(&session->alarm, first->ticket->deadline);
 	if (session->state != SESSION_OPEN)

@@ -31,7 +31,7 @@ struct exchange {
 	struct ticket *ticket;
 	struct buffer *answer;
 	bool is_token;   /* a bare SASL token, as follows SaslHandshake 0 */
-	bool unanswered; /* the client expects no answer */
+	bool unanswered; /* the client expects no answer, or has had it through a conduit */
 	bool failed;     /* it will get none, and so neither can those after it */
 
 	struct forwarding *forwarding;
@@ -69,6 +69,7 @@ struct session {
 	bool input_ended;
 	bool peer_gone; /* no answer can reach it, though requests may still be unread */
 	msec close_by;
+	msec rests_until; /* after a long turn; or 0 */
 	struct stream stream;
 	size_t copied_unsent; /* answers that are charged here, having no buffer of their own */
 	struct alarm alarm;

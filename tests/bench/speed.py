@@ -12,14 +12,13 @@ from functools import partial
 from pathlib import Path
 
 from kit import meter
-from kit.loads import Bulk, Sample, crowd, percentile, time_one_write
+from kit.loads import Bulk, Sample, crowd, percentile, time_one_write, unique_batch
 from kit.report import Finding, chart, summary, table
 from kit.stand import DIRECT, HAPROXY, ONCEGATE, Route, Stand, open_stand
 
 from rig import api
 from rig.compression import CODECS
 from rig.proxy import Config
-from rig.wait import wait_for
 from rig.wire import Api, Connection, Writer
 
 KIB = 1024
@@ -142,16 +141,13 @@ class Workloads:
                     yield self._compare(load.but(settings), routes).cheaper(name, HAPROXY, 1.5)
 
     def idle(self) -> Findings:
-        count = 10_000
-        with self._stand.proxy() as proxy, ExitStack() as stack:
-            empty = meter.resident(proxy.pid)
-            for _ in range(count):
-                connection = stack.enter_context(Connection(proxy.address))
-                connection.call(Api.METADATA, 1, Writer().count(0))
-            wait_for("idle links to close", lambda: meter.descriptors(proxy.pid) < count + 100)
-            each = (meter.resident(proxy.pid) - empty) / count
-        yield Finding("Resident with no connection", "MiB", [empty / meter.MIB], None, 0, 15)
-        yield Finding("Each of 10,000 idle connections", "KiB", [each / KIB], None, 0, 8)
+        """A connection that has asked a broker anything keeps a second one, to that broker."""
+        with self._stand.topic() as topic:
+            empty, writer = self._idle(10_000, lambda c: api.produce(c, topic, unique_batch()))
+        _, asker = self._idle(5000, lambda c: c.call(Api.METADATA, 1, Writer().count(0)))
+        yield Finding("Resident with no connection", "MiB", [empty], None, at_most=15)
+        yield Finding("Each of 10,000 idle connections", "KiB", [writer], None, at_most=8)
+        yield Finding("Each of 5,000 with a link to a broker", "KiB", [asker], None, at_most=8)
 
     def partitions(self) -> Findings:
         """Both write batches of 100 records, so that only the number of partitions differs."""
@@ -211,6 +207,13 @@ class Workloads:
     def _scaling(self, cases: Mapping[str, Callable[[], Sample]]) -> Finding:
         few, many = cases
         return self._interleave(cases).cheaper(many, few, 1.3, many)
+
+    def _idle(self, count: int, use: Callable[[Connection], object]) -> tuple[float, float]:
+        with self._stand.proxy() as proxy, ExitStack() as stack:
+            empty = meter.resident(proxy.pid)
+            for number in range(count):
+                use(stack.enter_context(Connection(proxy.address, f"client-{number % 100}")))
+            return empty / meter.MIB, (meter.resident(proxy.pid) - empty) / count / KIB
 
     def _decompression(self, codec: str) -> float:
         """Nanoseconds a record for the load's own batches, in the codec's reference library."""

@@ -1,8 +1,11 @@
 """A slow side holds up the fast one, in place of filling the proxy's memory."""
 
 import contextlib
+import random
 import socket
 import threading
+
+import pytest
 
 from rig import api
 from rig.records import Batch, Record
@@ -156,3 +159,35 @@ def test_more_clients_than_the_tables_hold_survive_a_restart(lab, cluster):
             assert api.produce(connection, topic, Batch([Record(b"one")])).error == 0
     proxy.restart()
     assert proxy.recovered().answered == 900
+
+
+def test_large_answers_reach_a_slow_reader_whole_and_in_order(lab, cluster):
+    proxy = lab.proxy(SMALL)
+    topic = cluster.create_topic(replicas=[1])
+    noise = random.Random(1).randbytes(900_000)
+    with Connection(proxy.broker_address(1)) as reader:
+        assert api.produce(reader, topic, Batch([Record(noise)])).error == 0
+        reader.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 65536)
+        for _ in range(20):
+            reader.send(Api.FETCH, 4, fetch_request(topic))
+            api.send_produce(reader, topic, Batch([Record(b"between")]))
+        for offset in range(1, 21):
+            answer = reader.receive()
+            assert noise in answer.raw(answer.remaining)
+            assert api.receive_produced(reader).offset == offset
+
+
+def test_a_broker_that_dies_in_a_large_answer_closes_only_that_connection(lab, cluster):
+    proxy = lab.proxy(SMALL)
+    topic = cluster.create_topic(replicas=[1])
+    with Connection(proxy.broker_address(1), topic) as reader:
+        assert api.produce(reader, topic, BATCH).error == 0
+        for _ in range(BATCHES):
+            reader.send(Api.FETCH, 4, fetch_request(topic))
+        wait_until_still(lambda: cluster.relay.requests(Api.FETCH, topic))
+        cluster.relay.cut(topic)
+        with pytest.raises(ConnectionError):
+            [reader.receive() for _ in range(BATCHES)]
+    proxy.wait_for_log("its Fetch request failed")
+    with Connection(proxy.broker_address(1)) as other:
+        assert len(api.fetch(other, topic, 0, 0)) == 1

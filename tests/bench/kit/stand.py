@@ -7,7 +7,7 @@ import os
 import resource
 import socket
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -21,6 +21,7 @@ from rig.proxy import LISTENER, Config, Proxy
 from rig.relay import Relay
 
 DIRECT, HAPROXY, ONCEGATE = "direct", "HAProxy", "oncegate"
+BROKERS = (1, 2, 3)
 LOAD_SOURCE = Path(__file__).with_name("load.c")
 
 _BROKER_SETTINGS = {
@@ -91,14 +92,14 @@ class Stand:
             yield Route(name, proxy.address, proxy.pid)
 
     @contextmanager
-    def haproxy(self, *, tls: bool = False) -> Iterator[Route]:
+    def haproxy(self, *, tls: bool = False, only: Sequence[int] = BROKERS) -> Iterator[Route]:
         options = f" ssl crt {self.pki['server.pem']}" if tls else ""
         path = self._folder / "haproxy.cfg"
         path.write_text(
             _HAPROXY_DEFAULTS
             + "".join(
                 f"listen b{b.id}\n    bind {b.relayed}{options}\n    server b {b.behind_relay}\n"
-                for b in self.cluster.brokers.values()
+                for b in map(self.cluster.brokers.__getitem__, only)
             )
         )
         root = artifacts.unpacked("haproxy")
@@ -106,7 +107,7 @@ class Stand:
         command = [root / "usr/sbin/haproxy", "-f", path]
         server = Server(command, self._folder / "haproxy.log", {"LD_LIBRARY_PATH": libraries})
         try:
-            address = self.cluster.brokers[1].relayed
+            address = self.cluster.brokers[only[0]].relayed
             self.cluster.retry("HAProxy", lambda: _accepts(address))
             yield Route(HAPROXY, address, server.pid)
         finally:
@@ -124,12 +125,12 @@ class Stand:
             yield [haproxy, oncegate] if tls else [self.direct, haproxy, oncegate]
 
     @contextmanager
-    def relay(self) -> Iterator[tuple[Relay, Address]]:
+    def relay(self, only: Sequence[int] = BROKERS) -> Iterator[tuple[Relay, Address]]:
         relay = Relay()
         try:
-            for broker in self.cluster.brokers.values():
+            for broker in map(self.cluster.brokers.__getitem__, only):
                 relay.route(broker.relayed, broker.behind_relay)
-            yield relay, self.cluster.brokers[1].relayed
+            yield relay, self.cluster.brokers[only[0]].relayed
         finally:
             relay.close()
 

@@ -345,6 +345,8 @@ static void on_commit_done(struct task *task, int16_t error)
 {
 	struct call *call = CONTAINER_OF(task, struct call, task);
 
+	if (error == ERR_ILLEGAL_GENERATION && call->link->gate.open)
+		broken("rewind: a commit is refused, and the gate stays open");
 	if (error == ERR_ILLEGAL_GENERATION)
 		expel(call);
 	else
@@ -414,6 +416,8 @@ static void on_fetched(void *argument)
 		    (call->linked && !gate_delivers(&call->link->gate, span_of(TOPIC), p,
 		                                    call->closings, stage.now)))
 			continue;
+		if (call->linked && call->closings != call->link->gate.closings)
+			broken("rewind: a Fetch from before the gate closed brings records");
 		call->ends[p] = MIN(most, kafka_log_end(p));
 		any = true;
 		trace_records(call, p);
