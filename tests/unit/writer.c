@@ -33,6 +33,33 @@ Test(writer, a_merge_keeps_the_codec_and_never_mixes_two)
 	cr_assert_eq(bench.last.codec, CODEC_GZIP);
 }
 
+static const struct flight *flight_after_two_large_batches(msec round_trip)
+{
+	static char large[200000];
+
+	memset(large, 'x', sizeof(large) - 1);
+	bench.codec = CODEC_ZSTD;
+	send_and_forget("a");
+	send_and_forget(large);
+	send_and_forget(large);
+	wait_for(round_trip);
+	answer_and_wait(ERR_NONE);
+	return &bench.in_flight[bench.last.broker]->flight;
+}
+
+Test(writer, a_large_batch_goes_alone_and_is_not_compressed_again)
+{
+	const struct flight *flight = flight_after_two_large_batches(1);
+
+	cr_assert_eq(flight->part_count, 1);
+	cr_assert_eq(flight->payload.bytes, flight->parts->payload.bytes);
+}
+
+Test(writer, large_batches_are_merged_for_a_distant_broker)
+{
+	cr_assert_eq(flight_after_two_large_batches(20)->part_count, 2);
+}
+
 Test(writer, partitions_of_one_broker_share_a_request)
 {
 	struct ticket *tickets[3];
