@@ -34,10 +34,14 @@ def judge_controls(lab, controls, measured):
     return verdicts
 
 
-@pytest.mark.parametrize("rounds", [1, pytest.param(5, marks=pytest.mark.long)])
-def test_every_client_writes_once_and_in_order_through_faults(lab, cluster, measured, rounds):
+@pytest.mark.parametrize(
+    ("count", "rounds"), [(10_000, 1), pytest.param(100_000, 5, marks=pytest.mark.long)]
+)
+def test_every_client_writes_once_and_in_order_through_faults(
+    lab, cluster, measured, count, rounds
+):
     proxy = lab.proxy(IMPATIENT)
-    proxied = [lab.producer(c, proxy.address, Workload(100_000), held=True) for c in CLIENTS]
+    proxied = [lab.producer(c, proxy.address, Workload(count), held=True) for c in CLIENTS]
     controls = [lab.producer(c, cluster.relayed, Workload(5_000), held=True) for c in CLIENTS]
     everyone = proxied + controls
     share = 0.15 / rounds
@@ -49,8 +53,7 @@ def test_every_client_writes_once_and_in_order_through_faults(lab, cluster, meas
         # Not the controls: kafkajs would retry on the silent connection for ever.
         faults.lose_an_answer(cluster.relay, Fault.DROP_AND_SILENCE, proxied, share)
         faults.cut_links(cluster.relay, everyone, share)
-        faults.restart_leader(cluster, everyone, share)
-        faults.restart_leader(cluster, everyone, share)
+        faults.restart_leader(cluster, everyone, 2 * share)
 
     harm = judge_controls(lab, controls, measured)
     assert all(verdict.duplicated > 0 for verdict in harm.values()), harm

@@ -102,11 +102,12 @@ def test_the_proxy_is_killed_with_answers_on_their_way(proxy, fleet, measured):
     assert_as_promised("Kill at any time", fleet.verdicts(), measured)
 
 
-def test_the_proxy_is_killed_twenty_times_under_load(lab, proxy, fleet, measured):
+@pytest.mark.parametrize("kills", [8, pytest.param(20, marks=pytest.mark.long)])
+def test_the_proxy_is_killed_under_load(lab, proxy, fleet, measured, kills):
     resent = []
     # Slow brokers, so that most kills find each client with a batch in flight.
     with lab.cluster.relay.delay(0.05):
-        for _ in range(20):
+        for _ in range(kills):
             faults.kill_under_load(proxy, fleet.producers, 0.004)
             resent.append(proxy.recovered().batches)
     faults.send_undisturbed(fleet.producers, 0.002)

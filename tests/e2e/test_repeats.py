@@ -41,8 +41,9 @@ def kcat(proxy, topic, *arguments, stdin=""):
     run(["kcat", "-P", "-b", str(proxy.address), "-t", topic, *arguments], stdin=stdin)
 
 
-def test_one_payload_100_000_times(lab, cluster, proxy, measured):
-    workload = Workload(count=100_000, payload="heartbeat", keys=0)
+@pytest.mark.parametrize("count", [20_000, pytest.param(100_000, marks=pytest.mark.long)])
+def test_one_payload_again_and_again(lab, cluster, proxy, measured, count):
+    workload = Workload(count=count, payload="heartbeat", keys=0)
     producers = [lab.producer(client, proxy.address, workload) for client in CLIENTS]
     control_topic = cluster.create_topic("content")
     control = lab.producer("librdkafka", proxy.address, workload, topic=control_topic)
