@@ -34,6 +34,14 @@ protocol_libprotocol_a_SOURCES = \
 	protocol/wire.c protocol/wire.h
 
 proxy_libproxy_a_SOURCES = \
+	proxy/admin/admin.c proxy/admin/admin.h \
+	proxy/admin/census.c proxy/admin/census.h \
+	proxy/admin/fleet.c proxy/admin/fleet.h \
+	proxy/admin/metrics.c proxy/admin/metrics.h \
+	proxy/admin/overview.c proxy/admin/overview.h \
+	proxy/admin/roll_call.c proxy/admin/roll_call.h \
+	proxy/admin/status.c proxy/admin/status.h \
+	proxy/admin/tally.c proxy/admin/tally.h \
 	proxy/auth/certificates.c proxy/auth/certificates.h \
 	proxy/auth/hasher.c proxy/auth/hasher.h \
 	proxy/auth/keyring.c proxy/auth/keyring.h \
@@ -54,8 +62,12 @@ proxy_libproxy_a_SOURCES = \
 	proxy/cluster/upstream.h \
 	proxy/commands/add_user.c proxy/commands/add_user.h \
 	proxy/commands/probe.c proxy/commands/probe.h \
+	proxy/commands/status.c proxy/commands/status.h \
+	proxy/commands/tables.c proxy/commands/tables.h \
 	proxy/config/arguments.c proxy/config/arguments.h \
+	proxy/config/changes.c proxy/config/changes.h \
 	proxy/config/config.c proxy/config/config.h \
+	proxy/config/edition.c proxy/config/edition.h \
 	proxy/config/file.c proxy/config/file.h \
 	proxy/config/groups.c proxy/config/groups.h \
 	proxy/config/help.c proxy/config/help.h \
@@ -91,9 +103,11 @@ proxy_libproxy_a_SOURCES = \
 	proxy/net/loop.c proxy/net/loop.h \
 	proxy/net/opening.c proxy/net/opening.h \
 	proxy/net/output.c proxy/net/output.h \
+	proxy/net/sockets.c proxy/net/sockets.h \
 	proxy/net/stream.c proxy/net/stream.h \
 	proxy/net/tls.c proxy/net/tls.h \
 	proxy/net/transport.c proxy/net/transport.h \
+	proxy/produce/accounts.c proxy/produce/accounts.h \
 	proxy/produce/client.c proxy/produce/client.h \
 	proxy/produce/courier.c proxy/produce/courier.h \
 	proxy/produce/identify.c proxy/produce/identify.h \
@@ -113,7 +127,11 @@ proxy_libproxy_a_SOURCES = \
 	proxy/retry/ledger.c proxy/retry/ledger.h \
 	proxy/retry/match.c proxy/retry/match.h \
 	proxy/retry/run.h \
-	proxy/server.c proxy/server.h \
+	proxy/server/holdings.c proxy/server/holdings.h \
+	proxy/server/lookout.c proxy/server/lookout.h \
+	proxy/server/process.c proxy/server/process.h \
+	proxy/server/reload.c proxy/server/reload.h \
+	proxy/server/server.c proxy/server/server.h \
 	proxy/session/addresses.c proxy/session/addresses.h \
 	proxy/session/admission.c proxy/session/admission.h \
 	proxy/session/branch.c proxy/session/branch.h \
@@ -122,6 +140,7 @@ proxy_libproxy_a_SOURCES = \
 	proxy/session/exchange.c \
 	proxy/session/fetching.c proxy/session/fetching.h \
 	proxy/session/forward.c proxy/session/forward.h \
+	proxy/session/inventory.c proxy/session/inventory.h \
 	proxy/session/linking.c proxy/session/linking.h \
 	proxy/session/listing.c proxy/session/listing.h \
 	proxy/session/old_requests.c proxy/session/old_requests.h \

@@ -10,7 +10,7 @@ AM_PROG_AR
 AC_PROG_RANLIB
 
 PKG_CHECK_MODULES([DEPS],
-    [libevent_core >= 2.1 libevent_extra libisal libxxhash inih liblz4 libzstd zlib
+    [libevent_core >= 2.1 libevent_extra libisal libsystemd libxxhash inih liblz4 libzstd zlib
      rdkafka >= 2.0.2 openssl >= 3.0 yajl >= 2])
 AC_CHECK_LIB([snappy], [snappy_compress], [], [AC_MSG_ERROR([libsnappy is missing])])
 AC_CHECK_HEADER([uthash.h], [], [AC_MSG_ERROR([uthash is missing])])

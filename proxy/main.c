@@ -4,9 +4,10 @@
 #include "proxy/auth/keyring.h"
 #include "proxy/commands/add_user.h"
 #include "proxy/commands/probe.h"
+#include "proxy/commands/status.h"
 #include "proxy/config/arguments.h"
 #include "proxy/config/help.h"
-#include "proxy/server.h"
+#include "proxy/server/server.h"
 
 #define EXIT_USAGE 2
 
@@ -16,11 +17,11 @@ static int complain(int status, const struct reason *why)
 	return status;
 }
 
-static int act(enum action action, const struct config *config)
+static int act(enum action action, struct config *config, int argc, char **argv)
 {
 	switch (action) {
 	case ACTION_RUN:
-		return server_run(config) ? EXIT_SUCCESS : EXIT_FAILURE;
+		return server_run(config, argc, argv) ? EXIT_SUCCESS : EXIT_FAILURE;
 	case ACTION_CHECK:
 		config_print(config, stdout);
 		break;
@@ -46,16 +47,28 @@ static int run_add_user(int argc, char **argv)
 	return add_user(argv[0], argv[1], &why) ? EXIT_SUCCESS : complain(EXIT_FAILURE, &why);
 }
 
+static int run_status(int argc, char **argv)
+{
+	struct status_order order;
+	struct reason why;
+
+	if (!status_read_arguments(argc, argv, &order, &why))
+		return complain(EXIT_USAGE, &why);
+	return status_show(&order, &why) ? EXIT_SUCCESS : complain(EXIT_FAILURE, &why);
+}
+
 int main(int argc, char **argv)
 {
 	if (argc > 1 && strcmp(argv[1], "add-user") == 0)
 		return run_add_user(argc - 2, argv + 2);
+	if (argc > 1 && strcmp(argv[1], "status") == 0)
+		return run_status(argc - 2, argv + 2);
 
 	struct config *config = config_new();
 	enum action action;
 	struct reason why;
 	int status = arguments_read(argc, argv, &action, config, &why) && keyring_load(config, &why)
-	                 ? act(action, config)
+	                 ? act(action, config, argc, argv)
 	                 : complain(EXIT_USAGE, &why);
 
 	keyring_free(config);

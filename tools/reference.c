@@ -7,6 +7,7 @@
  */
 #include <stdlib.h>
 
+#include "proxy/admin/metrics.h"
 #include "proxy/config/help.h"
 #include "proxy/config/values.h"
 
@@ -31,15 +32,43 @@ static void markdown_key(const struct option_row *row)
 	puts(" |");
 }
 
+static void markdown_metrics(void)
+{
+	puts("| Name | Type | Labels | Meaning |\n|---|---|---|---|");
+	for (const struct metric *metric = metrics; metric < metrics + metric_count; metric++) {
+		printf("| `" METRIC_PREFIX "%s` | %s | ", metric->name, metric->type);
+		for (size_t i = 0; i < LABELS_MAX && metric->labels[i]; i++)
+			printf("%s`%s`", i > 0 ? ", " : "", metric->labels[i]);
+		printf(" | %s |\n", metric->help);
+	}
+}
+
+static void markdown_lapses(void)
+{
+	puts("| Reason | Meaning |\n|---|---|");
+	for (enum lapse lapse = 0; lapse < LAPSE_COUNT; lapse++)
+		printf("| `%s` | %s |\n", lapse_words[lapse].name, lapse_words[lapse].meaning);
+}
+
+static void markdown_keys(enum section_kind kind)
+{
+	puts("| Key | Default | Reloads | Meaning |\n|---|---|---|---|");
+	for (const struct option_row *row = NULL; (row = help_next_row(kind, row));)
+		markdown_key(row);
+}
+
 static bool markdown_table(const char *name, struct reason *why)
 {
 	enum section_kind kind;
 
-	if (!section_kind_find(name, &kind, why))
+	if (strcmp(name, "metrics") == 0)
+		markdown_metrics();
+	else if (strcmp(name, "reasons") == 0)
+		markdown_lapses();
+	else if (section_kind_find(name, &kind, why))
+		markdown_keys(kind);
+	else
 		return false;
-	puts("| Key | Default | Reloads | Meaning |\n|---|---|---|---|");
-	for (const struct option_row *row = NULL; (row = help_next_row(kind, row));)
-		markdown_key(row);
 	return true;
 }
 

@@ -140,3 +140,26 @@ SSL_CTX *certificates_for_brokers(const struct tls_config *config, struct reason
 	                   (!config->certificate || load_identity(context, config, why)),
 	               context);
 }
+
+static msec expiry_of(const X509 *certificate)
+{
+	struct tm utc;
+
+	if (!certificate || !ASN1_TIME_to_tm(X509_get0_notAfter(certificate), &utc))
+		return NEVER;
+	return timegm(&utc) * SECOND;
+}
+
+msec certificates_expiry(SSL_CTX *context)
+{
+	STACK_OF(X509) *chain = NULL;
+
+	if (!context)
+		return NEVER;
+
+	msec expiry = expiry_of(SSL_CTX_get0_certificate(context));
+	SSL_CTX_get0_chain_certs(context, &chain);
+	for (int i = 0; i < sk_X509_num(chain); i++)
+		expiry = MIN(expiry, expiry_of(sk_X509_value(chain, i)));
+	return expiry;
+}

@@ -1,5 +1,8 @@
 #include "proxy/auth/keyring.h"
 
+#include <sys/prctl.h>
+#include <sys/resource.h>
+
 #include "proxy/auth/certificates.h"
 #include "proxy/auth/users.h"
 #include "proxy/base/file.h"
@@ -40,8 +43,28 @@ static bool load_listener(struct listener_config *listener, struct reason *why)
 	       (listener->tls_context = certificates_for_listener(&listener->tls, why));
 }
 
+static bool has_secrets(const struct config *config)
+{
+	bool any = false;
+
+	EACH(principal, config->principals)
+		any |= principal->access.username || principal->access.tls.certificate;
+	EACH(listener, config->listeners)
+		any |= listener->protocol != 0;
+	return any;
+}
+
+/* The limit alone does not stop a dump that the kernel pipes to a program. */
+static void forbid_core_dumps(void)
+{
+	setrlimit(RLIMIT_CORE, &(struct rlimit){0});
+	prctl(PR_SET_DUMPABLE, 0);
+}
+
 bool keyring_load(struct config *config, struct reason *why)
 {
+	if (has_secrets(config))
+		forbid_core_dumps();
 	EACH(principal, config->principals) {
 		if (!load_principal(principal, why))
 			return fail(why, "the cluster settings of [listener %s]: %s",
@@ -59,20 +82,13 @@ void keyring_free(struct config *config)
 	EACH(principal, config->principals) {
 		SSL_CTX_free(principal->tls);
 		free_secret(principal->password);
+		principal->tls = NULL;
+		principal->password = NULL;
 	}
 	EACH(listener, config->listeners) {
 		SSL_CTX_free(listener->tls_context);
 		users_free(listener->users);
+		listener->tls_context = NULL;
+		listener->users = NULL;
 	}
-}
-
-bool keyring_has_secrets(const struct config *config)
-{
-	bool any = false;
-
-	EACH(principal, config->principals)
-		any |= principal->password || principal->access.tls.certificate;
-	EACH(listener, config->listeners)
-		any |= listener->protocol != 0;
-	return any;
 }

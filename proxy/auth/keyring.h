@@ -5,10 +5,9 @@
 
 #include "proxy/config/config.h"
 
+/* If there is a password or a private key among them, this first turns core dumps off. */
 MUST_CHECK bool keyring_load(struct config *config, struct reason *why);
-/* Also after a failure. */
+/* Also after a failure, and more than once. */
 void keyring_free(struct config *config);
-/* Whether the process will hold a password or a private key. */
-bool keyring_has_secrets(const struct config *config);
 
 #endif

@@ -25,7 +25,12 @@ struct log_site {
 
 /* For a peer's text that is printed outside the log. */
 struct log_text log_escape(const char *text);
+/* Likewise. Both cut it off at LOG_MESSAGE_SIZE bytes. */
+struct log_text log_escape_span(struct span text);
 void log_set_level(enum log_level level);
+void log_set_style(bool as_json, unsigned lines_per_second);
+/* How many lines the rate limits have left out. */
+int64_t log_suppressed(void);
 void log_write(struct log_site *site, enum log_level level, const char *format, ...) PRINTF(3);
 
 /* Each place in the code has its own rate limit, so that one noisy peer hides nothing else. */

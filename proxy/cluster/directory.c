@@ -149,6 +149,23 @@ bool directory_address(struct directory *directory, int32_t broker, struct addre
 	return known || broker < 0;
 }
 
+static int by_id(const void *a, const void *b)
+{
+	return ((const struct known_broker *)a)->id - ((const struct known_broker *)b)->id;
+}
+
+known_broker_list directory_list(struct directory *directory)
+{
+	pthread_mutex_lock(&directory->lock);
+	known_broker_list list = {xcalloc(HASH_COUNT(directory->brokers), sizeof(*list.items))};
+	for (const struct broker *broker = directory->brokers; broker; broker = broker->hh.next)
+		list.items[list.count++] =
+		    (struct known_broker){broker->id, broker->address, broker->live};
+	pthread_mutex_unlock(&directory->lock);
+	qsort(list.items, (size_t)list.count, sizeof(*list.items), by_id);
+	return list;
+}
+
 bool directory_is_live(struct directory *directory, int32_t broker)
 {
 	pthread_mutex_lock(&directory->lock);

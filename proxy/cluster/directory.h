@@ -29,6 +29,14 @@ struct directory_events {
 	void *owner;
 };
 
+struct known_broker {
+	int32_t id;
+	struct address address;
+	bool live;
+};
+
+typedef ARRAY_OF(struct known_broker) known_broker_list;
+
 struct directory {
 	pthread_mutex_t lock;
 	const address_list *bootstrap;
@@ -54,6 +62,8 @@ void directory_learn_versions(struct directory *directory, int32_t broker,
 /* False if the broker is unknown. */
 MUST_CHECK bool directory_address(struct directory *directory, int32_t broker,
                                   struct address *address);
+/* All that it has heard of, by ID. The caller frees the items. */
+known_broker_list directory_list(struct directory *directory);
 bool directory_is_live(struct directory *directory, int32_t broker);
 
 /* Appends the cluster's feature flags, as tagged fields, to `features`. */

@@ -275,13 +275,13 @@ static void on_dialed(void *argument, int fd, const char *error)
 	link->dial = NULL;
 	if (fd < 0) {
 		link_abort(link, error);
-	} else if (!upstream->principal->config->tls) {
+	} else if (!upstream_keys(upstream)->tls) {
 		greet(link, transport_plain(fd));
 	} else {
 		link->state = LINK_SECURING;
 		link->opening = (struct opening){
 		    transport_plain(fd),
-		    .tls = upstream->principal->config->tls,
+		    .tls = upstream_keys(upstream)->tls,
 		    .host = link->address.host,
 		    .verify_host = access_of(link)->tls.verify_host,
 		    .deadline = clock_now() + upstream->config->proxy.request_timeout,

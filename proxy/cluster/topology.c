@@ -31,6 +31,7 @@ struct topology {
 	struct call call;
 	bool wanted, asking;
 	int failures;
+	struct reason failure; /* the last */
 	msec next_ask;
 };
 
@@ -113,6 +114,25 @@ int32_t topology_leader(struct topology *topology, const char *topic, int32_t pa
 	return leader;
 }
 
+int32_t topology_known_leader(const struct topology *topology, const char *topic, int32_t partition,
+                              struct reason *why)
+{
+	const struct topic *known = topic_find(topology, span_of(topic));
+
+	if (known && partition < known->partitions && known->leaders[partition] >= 0)
+		return known->leaders[partition];
+	if (topology->upstream->locked_out)
+		fail(why, "its user has not logged in since the start");
+	else if (topology->failures > 0)
+		*why = topology->failure;
+	else if (known && known->error)
+		fail(why, "error %d (%s)", known->error, error_name(known->error));
+	else if (known && known->answered_at)
+		fail(why, partition < known->partitions ? "the partition is offline"
+		                                        : "the topic has no such partition");
+	return NO_LEADER;
+}
+
 static void learn_topic(struct topic *topic, const struct metadata_topic *answer, msec now)
 {
 	memory_refund(POOL_TABLES, topic_size(topic));
@@ -177,6 +197,7 @@ static void on_link_failed(void *self, struct link *link, const char *why)
 	topology->asking = false;
 	topology->next_ask = clock_now() + MIN(ASK_INTERVAL * topology->failures, ASK_INTERVAL_MAX);
 	topology->failures++;
+	fail(&topology->failure, "%s", why);
 	topology_refresh(topology);
 	topology->news(topology->owner, why);
 }

@@ -19,6 +19,10 @@ void topology_free(struct topology *topology);
 int32_t topology_leader(struct topology *topology, const char *topic, int32_t partition,
                         int16_t *error);
 
+/* The same without asking the cluster. If something stands in the way, that goes into `why`. */
+int32_t topology_known_leader(const struct topology *topology, const char *topic, int32_t partition,
+                              struct reason *why);
+
 /* Notes that a topic's leaders may have changed. */
 void topology_doubt(struct topology *topology, const char *topic);
 

@@ -28,13 +28,30 @@ struct upstream {
 	struct coordinator_line *coordinators;
 };
 
+/* Its keyring, which a reload replaces. It lasts as config_latest() does. */
+static inline const struct principal_config *upstream_keys(const struct upstream *upstream)
+{
+	ptrdiff_t index = upstream->principal->config - upstream->config->principals.items;
+
+	return &config_latest(upstream->config)->principals.items[index];
+}
+
+/* One that logs in as the principal itself must have this called after each reload. */
+static inline void upstream_renew(struct upstream *upstream)
+{
+	upstream->password = upstream_keys(upstream)->password;
+	upstream->derived = (struct scram_secret){0};
+}
+
 static inline struct upstream upstream_of(struct principal *principal, const struct config *config,
                                           struct loop *loop, struct hasher *hasher)
 {
 	const struct principal_config *own = principal->config;
+	struct upstream upstream = {loop,   config,    principal,
+	                            hasher, own->name, own->access.username};
 
-	return (struct upstream){
-	    loop, config, principal, hasher, own->name, own->access.username, own->password};
+	upstream_renew(&upstream);
+	return upstream;
 }
 
 #endif

@@ -15,9 +15,26 @@ struct config *config_new(void)
 {
 	struct config *config = xcalloc(1, sizeof(*config));
 
+	config->holds = 1;
 	options_set_defaults(SECTION_PROXY, &config->proxy.section);
 	options_set_defaults(SECTION_CLUSTER, &config->cluster.section);
 	return config;
+}
+
+static void free_topics(struct config *config)
+{
+	if (config->borrows_topics)
+		return;
+	EACH(topic, config->topics)
+		options_free(SECTION_TOPIC, &topic->section);
+	free(config->topics.items);
+}
+
+void config_borrow_topics(struct config *config, const struct config *lender)
+{
+	free_topics(config);
+	config->topics = lender->topics;
+	config->borrows_topics = true;
 }
 
 void config_free(struct config *config)
@@ -26,14 +43,12 @@ void config_free(struct config *config)
 	options_free(SECTION_CLUSTER, &config->cluster.section);
 	EACH(listener, config->listeners)
 		options_free(SECTION_LISTENER, &listener->section);
-	EACH(topic, config->topics)
-		options_free(SECTION_TOPIC, &topic->section);
+	free_topics(config);
 	EACH(group, config->groups)
 		options_free(SECTION_GROUP, &group->section);
 	free(config->principals.items);
 	free(config->groups.items);
 	free(config->listeners.items);
-	free(config->topics.items);
 	free(config);
 }
 
@@ -85,7 +100,7 @@ struct section *config_section(struct config *config, enum section_kind kind, co
 	return kind == SECTION_PROXY ? &config->proxy.section : &config->cluster.section;
 }
 
-const struct topic_config *config_topic(const struct config *config, const char *topic)
+static const struct topic_config *find_topic(const struct config *config, const char *topic)
 {
 	EACH(section, config->topics) {
 		if (fnmatch(section->section.name, topic, 0) == 0)
@@ -94,10 +109,19 @@ const struct topic_config *config_topic(const struct config *config, const char 
 	return NULL;
 }
 
+const struct topic_config *config_topic(const struct config *config, const char *topic)
+{
+	return find_topic(config_latest(config), topic);
+}
+
 struct retry_rules config_retry_rules(const struct config *config,
                                       const struct listener_config *listener, const char *topic)
 {
-	const struct topic_config *own = config_topic(config, topic);
+	const struct config *latest = config_latest(config);
+	const struct topic_config *own = find_topic(latest, topic);
+
+	if (latest != config)
+		listener = &latest->listeners.items[listener->index];
 	int match = own && own->retry_match != INHERITED ? own->retry_match : listener->retry_match;
 	int dedup = own && own->dedup != INHERITED ? own->dedup : listener->dedup;
 
@@ -119,13 +143,17 @@ int listener_broker_port(const struct listener_config *listener, int32_t broker)
 	return broker >= 0 && port <= UINT16_MAX ? (int)port : -1;
 }
 
+/* It is found once, so that a reload sees no change when the processors have changed. */
 static int64_t automatic_threads(void)
 {
+	static int64_t found;
 	cpu_set_t allowed;
 
-	if (sched_getaffinity(0, sizeof(allowed), &allowed) != 0)
-		return 1;
-	return MIN(CPU_COUNT(&allowed), AUTO_THREADS_MAX);
+	if (!found)
+		found = sched_getaffinity(0, sizeof(allowed), &allowed) == 0
+		            ? MIN(CPU_COUNT(&allowed), AUTO_THREADS_MAX)
+		            : 1;
+	return found;
 }
 
 static char *default_state_dir(void)
@@ -191,6 +219,7 @@ bool config_finish(struct config *config, const char *file, struct reason *why)
 	EACH(listener, config->listeners) {
 		const struct section *blamed = &listener->section;
 
+		listener->index = (int)(listener - config->listeners.items);
 		listener->wildcard = host_is_wildcard(listener->listen.host);
 		if (!check_listener(config, listener, why) ||
 		    !security_finish(config, listener, &blamed, why))

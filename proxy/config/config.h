@@ -1,10 +1,11 @@
 /*
  * The settings. A config is built whole, checked, and never changed afterwards. Nothing is global:
- * code reads the config that it was handed.
+ * code reads the config that it was handed or, for keys that reload, the config_latest() of that.
  */
 #ifndef PROXY_CONFIG_CONFIG_H
 #define PROXY_CONFIG_CONFIG_H
 
+#include <stdatomic.h>
 #include <stdio.h>
 
 #include "protocol/schema.h"
@@ -42,6 +43,11 @@ enum {
 struct retry_rules {
 	enum match_level match;
 	bool observe;
+};
+
+enum {
+	LOG_FORMAT_TEXT,
+	LOG_FORMAT_JSON,
 };
 
 /* A choice that a [topic] leaves to the listener. */
@@ -122,6 +128,7 @@ struct principal_config {
 
 struct listener_config {
 	struct section section;
+	int index; /* among the listeners */
 	struct address listen;
 	bool wildcard;
 	char *advertised_host;
@@ -194,7 +201,31 @@ struct config {
 	ARRAY_OF(struct principal_config) principals;
 	bool has_ids;   /* some topic has message.id */
 	bool has_links; /* some group's commits are not plain */
+
+	/* See server/reload.h. */
+	const struct config *_Atomic latest; /* set only in the first, and only by a reload */
+	atomic_int holds;
+	bool borrows_topics;
 };
+
+/*
+ * Without a hold of their own, these last only until the calling thread next returns to its loop.
+ * [topic] sections last for good.
+ */
+static inline const struct config *config_latest(const struct config *config)
+{
+	const struct config *latest = config->latest;
+
+	return latest ? latest : config;
+}
+
+static inline const struct listener_config *listener_latest(const struct config *config,
+                                                            const struct listener_config *listener)
+{
+	const struct config *latest = config->latest;
+
+	return latest ? &latest->listeners.items[listener->index] : listener;
+}
 
 enum section_kind {
 	SECTION_PROXY,
@@ -215,11 +246,14 @@ struct section *config_section(struct config *config, enum section_kind kind, co
 /* Fills in what depends on other settings, and checks those that must agree. `file` may be NULL. */
 MUST_CHECK bool config_finish(struct config *config, const char *file, struct reason *why);
 
-/* The first section that matches, or NULL. */
+/* Gives up its own [topic] sections for the equal ones of an older config. */
+void config_borrow_topics(struct config *config, const struct config *lender);
+
+/* The first section that matches, or NULL. These two go by the latest config. */
 const struct topic_config *config_topic(const struct config *config, const char *topic);
 struct retry_rules config_retry_rules(const struct config *config,
                                       const struct listener_config *listener, const char *topic);
-extern const char *const match_level_names[], *const mechanism_names[];
+extern const char *const match_level_names[], *const mechanism_names[], *const commit_names[];
 
 /* The port on which the listener serves a broker, or -1 if there can be none. */
 int listener_broker_port(const struct listener_config *listener, int32_t broker);

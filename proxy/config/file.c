@@ -15,6 +15,7 @@
 
 struct reading {
 	struct config *config;
+	const char *only_key; /* NULL for all */
 	FILE *file;
 	int line;
 	enum section_kind kind;
@@ -174,14 +175,16 @@ static int on_key(void *argument, const char *section, const char *key, const ch
 {
 	struct reading *reading = argument;
 
+	if (reading->only_key && strcasecmp(key, reading->only_key) != 0)
+		return true;
 	reading->failed = !set_key(reading, key, value);
 	return !reading->failed;
 }
 
-bool config_read_file(struct config *config, const char *path, struct reason *why)
+bool config_read_key(struct config *config, const char *path, const char *key, struct reason *why)
 {
 	static char comment_marks[] = ";#";
-	struct reading reading = {.config = config, .file = fopen(path, "re"), .why = why};
+	struct reading reading = {config, key, .file = fopen(path, "re"), .why = why};
 
 	if (!reading.file)
 		return fail(why, "%s: %s", path, strerror(errno));
@@ -200,4 +203,9 @@ bool config_read_file(struct config *config, const char *path, struct reason *wh
 		     "expected \"key = value\", a [section], or a comment after \";\" or \"#\"");
 	return !(bad_line || reading.failed) ||
 	       fail(why, "%s:%d: %s", path, reading.line, why->text);
+}
+
+bool config_read_file(struct config *config, const char *path, struct reason *why)
+{
+	return config_read_key(config, path, NULL, why);
 }

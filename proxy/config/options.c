@@ -30,6 +30,7 @@ const struct section_row section_rows[SECTION_KINDS] = {
 
 const char *const match_level_names[] = {"unacknowledged", "timestamp", "content", NULL};
 const char *const mechanism_names[] = {"PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", NULL};
+const char *const commit_names[] = {"plain", "transaction", "delay", "trace", NULL};
 static const char *const protocol_names[] = {"PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL",
                                              NULL};
 static const char *const dedup_names[] = {"on", "observe", NULL};
@@ -196,7 +197,7 @@ const struct option_row option_rows[] = {
 	{GROUP("commit", commit), &value_choice, NULL,
 	    "`transaction` makes the app's outputs and its commit one transaction. "
 	    "`delay` and `trace` hold its commits back. `plain` turns the section off.",
-	    CHOICES("plain", "transaction", "delay", "trace")},
+	    .choices = commit_names},
 	{GROUP("outputs", outputs), &value_names, NULL,
 	    "The topics that the app writes, or globs of them."},
 	{GROUP("producer.client.id", producer_client_id), &value_text, NULL,

@@ -131,6 +131,11 @@ void berth_advance(struct berth *berth, int64_t frontier)
 		free_up_to(berth, MIN(frontier, berth->asked));
 }
 
+msec berth_held_since(const struct berth *berth)
+{
+	return berth->marks ? berth->marks->opened : NEVER;
+}
+
 bool berth_has_news(const struct berth *berth)
 {
 	return berth->ready != berth->released;

@@ -39,6 +39,8 @@ void berth_ripen_all(struct berth *berth, msec now);
 int64_t berth_free_due(struct berth *berth);
 /* Makes all below `frontier` ready, as far as the app has committed it. */
 void berth_advance(struct berth *berth, int64_t frontier);
+/* When its oldest commit came; NEVER if it holds none. */
+msec berth_held_since(const struct berth *berth);
 bool berth_has_news(const struct berth *berth);
 
 #endif

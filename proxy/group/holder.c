@@ -52,6 +52,15 @@ void holder_free(struct holder *holder)
 	free(holder);
 }
 
+msec holder_held_since(const struct holder *holder)
+{
+	msec since = NEVER;
+
+	EACH_BERTH(berth, holder)
+		since = MIN(since, berth_held_since(berth));
+	return since;
+}
+
 void holder_forget(struct gate *gate, const struct member *member, bool lives_on, msec now)
 {
 	struct berth *berth, *next;

@@ -27,6 +27,8 @@ void holder_delivered(struct gate *gate, struct span topic, const struct fetched
                       int64_t offset, size_t inflate_limit, msec now);
 void holder_outputs_stored(struct gate *gate, struct span topic, const uint64_t *ids, int32_t count,
                            msec arrived);
+/* When its oldest commit came; NEVER if it holds none. */
+msec holder_held_since(const struct holder *holder);
 
 /* The rest is for the gate. */
 struct holder *holder_new(const struct group_config *config);

@@ -4,6 +4,7 @@
 
 #include "protocol/errors.h"
 #include "proxy/cluster/coordinator.h"
+#include "proxy/group/holder.h"
 #include "proxy/group/transactor.h"
 
 #define LINK_IDLE (10 * MINUTE)
@@ -23,6 +24,9 @@ struct keeper {
 	struct alarm alarm;
 	msec used_at;
 	bool bypassed;
+	enum ending ending; /* if the operation that is under way succeeds; else ENDING_COUNT */
+	msec operated_at;
+	struct reason last_event;
 	struct keeper *prev, *next;
 };
 
@@ -39,10 +43,11 @@ struct delivery {
 static void report(void *self, enum log_level level, const char *what, const char *why)
 {
 	static struct log_site sites[LOG_DEBUG + 1];
-	const struct keeper *keeper = self;
+	struct keeper *keeper = self;
 
-	log_write(&sites[level], level, "group \"%s\" at %s: %s: %s",
-	          keeper->gate.config->section.name, ip_format(&keeper->ip).text, what, why);
+	fail(&keeper->last_event, "%s: %s", what, why);
+	log_write(&sites[level], level, "group \"%s\" at %s: %s", keeper->gate.config->section.name,
+	          ip_format(&keeper->ip).text, keeper->last_event.text);
 }
 
 void keeper_note_bypass(struct gate *gate, const char *why)
@@ -118,12 +123,29 @@ static void on_connected(void *owner, int fd, int32_t broker)
 	house->connected(house, fd, broker);
 }
 
+static void count_ending(const struct keeper *keeper, enum operated result, msec now)
+{
+	struct tally *tally = keeper->house->tally;
+	ptrdiff_t group = keeper->gate.config - keeper->house->upstream->config->groups.items;
+	enum ending ending = result == OPERATED ? keeper->ending : ENDING_FAILED;
+
+	if (ending != ENDING_COUNT)
+		tally->groups.items[group].endings[ending]++;
+	if (ending == ENDING_COMMITTED || ending == ENDING_COMMITTED_ALONE)
+		histogram_add(&tally->figures.commit_time, now - keeper->operated_at);
+	if (ending == ENDING_COMMITTED_ALONE)
+		tally_lapse(tally, LAPSE_COMMIT_MISSING, now + LAPSE_LASTS);
+	if (result == OPERATION_REFUSED)
+		tally_lapse(tally, LAPSE_OUTPUT_REFUSED, now + LAPSE_LASTS);
+}
+
 static void on_operated(void *owner, enum operated result, const char *why)
 {
 	struct keeper *keeper = owner;
 
 	if (result != OPERATED)
 		report(keeper, LOG_WARNING, "the transaction has failed", why);
+	count_ending(keeper, result, clock_now());
 	gate_operated(&keeper->gate, result, clock_now());
 }
 
@@ -139,10 +161,20 @@ static struct transactor *transactor_of(struct keeper *keeper)
 	return keeper->transactor;
 }
 
+static enum ending ending_of(enum operation operation, const struct task *task)
+{
+	if (operation == OPERATION_COMMIT)
+		return task ? ENDING_COMMITTED : ENDING_COMMITTED_ALONE;
+	return operation == OPERATION_ABORT ? ENDING_ABORTED : ENDING_COUNT;
+}
+
 static void operate(void *self, enum operation operation, struct task *task)
 {
-	struct transactor *transactor = transactor_of(self);
+	struct keeper *keeper = self;
+	struct transactor *transactor = transactor_of(keeper);
 
+	keeper->ending = ending_of(operation, task);
+	keeper->operated_at = clock_now();
 	if (operation == OPERATION_PRODUCE)
 		transactor_produce(transactor,
 		                   &CONTAINER_OF(task, struct delivery, task)->consignments);
@@ -293,6 +325,47 @@ bool gatehouse_busy(const struct gatehouse *house)
 	while (keeper && !gate_is_busy(&keeper->gate))
 		keeper = keeper->next;
 	return keeper;
+}
+
+static enum gate_state state_of(const struct gate *gate)
+{
+	if (gate->broken)
+		return GATE_BROKEN;
+	if (gate->holder)
+		return GATE_HOLDING;
+	return gate->open ? GATE_OPEN : GATE_CLOSED;
+}
+
+static void summarise(const struct keeper *keeper, struct gate_summary *summary, msec now)
+{
+	const struct gate *gate = &keeper->gate;
+	msec held_since = gate->holder ? holder_held_since(gate->holder) : NEVER;
+
+	*summary = (struct gate_summary){
+	    .group = gate->config,
+	    .ip = keeper->ip,
+	    .state = state_of(gate),
+	    .members = gate->roster.count,
+	    .transaction_age = gate->in_transaction ? MAX(now - gate->began_at, 1) : 0,
+	    .held_age = held_since == NEVER ? 0 : MAX(now - held_since, 1),
+	    .last_event = keeper->last_event};
+	snprintf(summary->principal, sizeof(summary->principal), "%s",
+	         keeper->house->upstream->name);
+}
+
+void gatehouse_survey(const struct gatehouse *house, struct census *census)
+{
+	census_note_lapse(census, LAPSE_TOO_MANY_LINKS, house->count >= LINKS_PER_WORKER_MAX);
+	for (const struct keeper *keeper = house->keepers; keeper; keeper = keeper->next) {
+		const struct gate *gate = &keeper->gate;
+
+		summarise(keeper, census_add_gate(census), census->taken_at);
+		census_note_lapse(census, LAPSE_LINK_BROKEN, gate->broken);
+		census_note_lapse(census, LAPSE_LINK_SHARED,
+		                  gate->crowded && gate->roster.count > 1);
+		census_note_lapse(census, LAPSE_LINK_BYPASSED, keeper->bypassed);
+		census_note_lapse(census, LAPSE_OUTPUT_REFUSED, gate->poisoned);
+	}
 }
 
 bool gatehouse_stop(struct gatehouse *house)

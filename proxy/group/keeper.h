@@ -2,6 +2,7 @@
 #ifndef PROXY_GROUP_KEEPER_H
 #define PROXY_GROUP_KEEPER_H
 
+#include "proxy/admin/census.h"
 #include "proxy/cluster/upstream.h"
 #include "proxy/group/gate.h"
 #include "proxy/produce/writer.h"
@@ -17,6 +18,7 @@ struct gatehouse {
 	void (*connected)(struct gatehouse *house, int fd, int32_t broker);
 	struct open_writes (*open_writes)(struct gatehouse *house, const struct group_config *group,
 	                                  const struct in6_addr *ip);
+	struct tally *tally; /* the worker's */
 	struct keeper *keepers;
 	int count;
 	msec drain_deadline; /* 0 until it drains */
@@ -33,6 +35,7 @@ void gatehouse_drain(struct gatehouse *house, msec deadline);
 /* Whether a drain still waits for a commit from that address. */
 bool gatehouse_awaits(const struct gatehouse *house, const struct in6_addr *ip);
 bool gatehouse_busy(const struct gatehouse *house);
+void gatehouse_survey(const struct gatehouse *house, struct census *census);
 
 /* Ends the transactors. False if one is stuck in a call, and so may still use the clients' buffers.
  */

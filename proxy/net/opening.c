@@ -9,6 +9,7 @@ void opening_cancel(struct opening *opening)
 {
 	event_free(opening->event);
 	sink_free(&opening->header);
+	SSL_CTX_free(opening->tls);
 }
 
 /* It takes no byte beyond the header, since those belong to TLS or to the first frame. */
@@ -91,6 +92,8 @@ static void step(evutil_socket_t fd, short what, void *argument)
 void opening_start(struct opening *opening, struct loop *loop)
 {
 	opening->loop = loop;
+	if (opening->tls)
+		SSL_CTX_up_ref(opening->tls);
 	opening->event = must(event_new(loop->base, opening->transport.fd, EV_READ, step, opening));
 	event_active(opening->event, EV_READ, 0);
 }

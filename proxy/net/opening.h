@@ -18,7 +18,7 @@ struct opening {
 	struct endpoint peer;       /* a PROXY header replaces it */
 	bool has_header;
 	const range_list *allowed; /* may be NULL or empty, for all */
-	SSL_CTX *tls;              /* may be NULL */
+	SSL_CTX *tls;              /* may be NULL; the opening takes its own reference */
 	const char *host;
 	bool verify_host;
 	msec deadline;

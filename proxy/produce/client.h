@@ -17,6 +17,8 @@
 
 #define PARTITIONS_PER_REQUEST_MAX 65536
 
+struct share;
+
 /* What the operator should hear of. */
 struct client_reports {
 	/* Records were not written, or may not have been. `topic` is whatever the client sent. */
@@ -30,6 +32,8 @@ struct client_reports {
 	/* For each part of a topic with message.id. */
 	void (*identified)(void *self, const struct place *place, bool observed,
 	                   const struct id_counts *counts);
+	/* For each share that succeeds, before its run hears of it. This may be NULL. */
+	void (*stored)(void *self, const struct share *share, msec now);
 };
 
 struct client_setup {

@@ -7,6 +7,7 @@
 #include "proxy/cluster/topology.h"
 #include "proxy/config/groups.h"
 #include "proxy/group/keeper.h"
+#include "proxy/produce/accounts.h"
 #include "proxy/produce/share.h"
 #include "proxy/produce/shipment.h"
 
@@ -27,12 +28,14 @@ struct line {
 	struct link *link;
 	struct call call;
 	bool busy;
+	msec sent_at;
 	struct line *next;
 };
 
 struct courier {
 	struct client client;
 	struct depot *depot;
+	struct accounts accounts;
 	struct alarm alarm;
 	struct line *lines;
 	struct link *id_link; /* while it asks for a producer ID */
@@ -54,6 +57,7 @@ static void on_line_failed(void *self, struct link *link, const char *why)
 	if (!line->busy)
 		return;
 	log_warning("%s: retrying a write: %s", WHO(courier), why);
+	accounts_link_failed(&courier->accounts, why, clock_now());
 	line->busy = false;
 	writer_answered(&courier->client.writer, line->broker, NULL, clock_now());
 	alarm_kick(&courier->alarm);
@@ -66,10 +70,13 @@ static void on_produced(struct call *call, struct buffer *frame, struct cursor *
 	struct arena arena = {0};
 
 	if (response_read(call->key, call->version, body, &arena, &response)) {
+		msec now = clock_now();
+
 		line->busy = false;
+		histogram_add(&line->courier->depot->tally->figures.round_trip,
+		              now - line->sent_at);
 		alarm_kick(&line->courier->alarm);
-		writer_answered(&line->courier->client.writer, line->broker, &response,
-		                clock_now());
+		writer_answered(&line->courier->client.writer, line->broker, &response, now);
 	} else {
 		link_abort(line->link, "its Produce answer is malformed");
 	}
@@ -106,6 +113,7 @@ static void send_flights(void *self, int32_t broker, const struct lane *lanes)
 
 	struct line *line = line_to(courier, broker);
 	line->busy = true;
+	line->sent_at = lanes->flight.sent_at;
 	shipment_send(line->link, &line->call, client_name_id(courier->name), lanes,
 	              courier->depot->upstream->config->proxy.request_timeout);
 }
@@ -120,8 +128,9 @@ static int32_t find_leader(void *self, const struct place *place, int16_t *error
 
 static void note_retry(void *self, const struct place *place, int16_t error)
 {
-	const struct courier *courier = self;
+	struct courier *courier = self;
 
+	accounts_retry(&courier->accounts, error);
 	if (error != ERR_NETWORK_EXCEPTION)
 		log_info("%s: retrying a write to %s-%d after error %d (%s)", WHO(courier),
 		         place->topic, place->partition, error, error_name(error));
@@ -133,6 +142,7 @@ static void on_id_link_failed(void *self, struct link *link, const char *why)
 	struct courier *courier = self;
 
 	log_warning("%s: cannot get a producer ID yet: %s", WHO(courier), why);
+	accounts_link_failed(&courier->accounts, why, clock_now());
 	courier->id_link = NULL;
 }
 
@@ -183,6 +193,7 @@ static void report_failure(void *self, struct span topic, int32_t partition,
 	struct courier *courier = self;
 
 	topic.len = MIN(topic.len, TOPIC_MAX_LEN);
+	accounts_failure(&courier->accounts, outcome, clock_now());
 	if (outcome->abandoned)
 		courier->abandoned_at = clock_now();
 	if (outcome->abandoned)
@@ -201,16 +212,19 @@ static void report_failure(void *self, struct span topic, int32_t partition,
 
 static void report_degraded(void *self, const struct place *place, const char *why)
 {
-	const struct courier *courier = self;
+	struct courier *courier = self;
 
+	accounts_degraded(&courier->accounts, &courier->client, place, clock_now());
 	log_warning("%s: degraded on %s-%d: %s", WHO(courier), place->topic, place->partition, why);
 }
 
 static void report_absorbed(void *self, const struct place *place, struct retry_rules rule,
                             const struct absorbed *absorbed)
 {
-	const struct courier *courier = self;
+	struct courier *courier = self;
 
+	accounts_duplicates(&courier->accounts, place, (int)rule.match, rule.observe,
+	                    absorbed->count);
 	log_info("%s: %s %d duplicate%s in %s-%d by rule %s, first offset %lld", WHO(courier),
 	         rule.observe ? "observed" : "absorbed", absorbed->count,
 	         absorbed->count == 1 ? "" : "s", place->topic, place->partition,
@@ -223,10 +237,15 @@ static void report_identified(void *self, const struct place *place, bool observ
 	struct courier *courier = self;
 	msec now = clock_now();
 
-	if (counts->repeats > 0)
+	if (counts->missing + counts->bad_json > 0)
+		tally_lapse(courier->depot->tally, LAPSE_ID_MISSING, now + LAPSE_LASTS);
+	if (counts->repeats > 0) {
+		accounts_duplicates(&courier->accounts, place, RULE_MESSAGE_ID, observed,
+		                    (int64_t)counts->repeats);
 		log_info("%s: %s %llu duplicate%s in %s-%d by rule message.id", WHO(courier),
 		         observed ? "observed" : "absorbed", (unsigned long long)counts->repeats,
 		         counts->repeats == 1 ? "" : "s", place->topic, place->partition);
+	}
 	if (counts->differing + counts->missing + counts->bad_json == 0 ||
 	    now < courier->next_id_warning)
 		return;
@@ -238,9 +257,16 @@ static void report_identified(void *self, const struct place *place, bool observ
 	                              : "is not valid JSON, and is written");
 }
 
+static void report_stored(void *self, const struct share *share, msec now)
+{
+	struct courier *courier = self;
+
+	accounts_stored(&courier->accounts, &courier->client, share, now);
+}
+
 static const struct writer_io io = {find_leader, note_retry, ask_for_producer_id, send_flights};
 static const struct client_reports reports = {report_failure, report_degraded, report_absorbed,
-                                              report_identified};
+                                              report_identified, report_stored};
 
 static void step(void *argument)
 {
@@ -280,6 +306,8 @@ static void courier_free(struct courier *courier)
 		                                    : "");
 	hang_up(courier);
 	client_free(&courier->client, clock_now());
+	fleet_release(courier->depot->fleet, courier->accounts.profile);
+	free(courier->accounts.link_error);
 	alarm_free(&courier->alarm);
 	memory_refund(POOL_TABLES, courier_size(courier));
 	free(courier);
@@ -346,6 +374,7 @@ struct client *depot_client(struct depot *depot, struct span name)
 		courier = xcalloc(1, sizeof(*courier) + name.len);
 		courier->depot = depot;
 		courier->name = (struct span){memcpy(courier + 1, name.data, name.len), name.len};
+		courier->accounts = (struct accounts){depot->tally, fleet_hold(depot->fleet, name)};
 		memory_charge(POOL_TABLES, courier_size(courier));
 		client_init(&courier->client,
 		            (struct client_setup){depot->upstream->config, &io, &reports, courier,
@@ -360,19 +389,33 @@ struct client *depot_client(struct depot *depot, struct span name)
 	return &courier->client;
 }
 
-static void report_evictions(struct depot *depot, msec now)
+static void count_evictions(struct depot *depot, msec now)
 {
 	struct shelf *shelf = depot->shelf;
+	struct tally *tally = depot->tally;
 
-	if (now < depot->next_report || shelf->evicted_answered + shelf->evicted_credits == 0)
+	if (shelf->evicted_answered > 0)
+		tally_lapse(tally, LAPSE_ANSWERED_EVICTED, now + LAPSE_LASTS);
+	if (shelf->evicted_credits > 0)
+		tally_lapse(tally, LAPSE_CREDITS_EVICTED, now + LAPSE_LASTS);
+	tally->figures.evicted[false] += (int64_t)shelf->evicted_answered;
+	tally->figures.evicted[true] += (int64_t)shelf->evicted_credits;
+	depot->evicted_answered += shelf->evicted_answered;
+	depot->evicted_credits += shelf->evicted_credits;
+	shelf->evicted_answered = shelf->evicted_credits = 0;
+}
+
+static void report_evictions(struct depot *depot, msec now)
+{
+	if (now < depot->next_report || depot->evicted_answered + depot->evicted_credits == 0)
 		return;
 	log_write(
-	    NULL, shelf->evicted_credits ? LOG_WARNING : LOG_INFO,
+	    NULL, depot->evicted_credits ? LOG_WARNING : LOG_INFO,
 	    "forgot %llu unacknowledged and %llu answered records before the end of retry.window, "
 	    "so their retries would be written again; a higher memory.limit keeps more",
-	    (unsigned long long)shelf->evicted_credits,
-	    (unsigned long long)shelf->evicted_answered);
-	shelf->evicted_answered = shelf->evicted_credits = 0;
+	    (unsigned long long)depot->evicted_credits,
+	    (unsigned long long)depot->evicted_answered);
+	depot->evicted_answered = depot->evicted_credits = 0;
 	depot->next_report = now + EVICTION_REPORTS;
 }
 
@@ -383,6 +426,7 @@ static void sweep(void *argument)
 	msec now = clock_now();
 
 	shelf_tidy(depot->shelf, now);
+	count_evictions(depot, now);
 	report_evictions(depot, now);
 	HASH_ITER(hh, depot->couriers, courier, next) {
 		ledger_tidy(&courier->client.ledger, now);
@@ -442,12 +486,16 @@ struct open_writes depot_open_writes(const struct depot *depot, const struct gro
 	return writes;
 }
 
-void depot_init(struct depot *depot, struct upstream *upstream, struct shelf *shelf,
-                struct journal *journal, struct registry *registry)
+void depot_survey(const struct depot *depot, struct census *census)
 {
-	*depot = (struct depot){
-	    .upstream = upstream, .shelf = shelf, .journal = journal, .registry = registry};
-	alarm_init(&depot->sweep, upstream->loop, sweep, depot);
+	for (const struct courier *courier = depot->couriers; courier; courier = courier->hh.next)
+		accounts_survey(&courier->accounts, &courier->client, depot->upstream->topology,
+		                census);
+}
+
+void depot_init(struct depot *depot)
+{
+	alarm_init(&depot->sweep, depot->upstream->loop, sweep, depot);
 }
 
 void depot_free(struct depot *depot)

@@ -3,6 +3,7 @@
 #ifndef PROXY_PRODUCE_COURIER_H
 #define PROXY_PRODUCE_COURIER_H
 
+#include "proxy/admin/census.h"
 #include "proxy/cluster/link.h"
 #include "proxy/group/gate.h"
 #include "proxy/produce/client.h"
@@ -10,18 +11,21 @@
 
 /* The couriers of one principal on one worker. */
 struct depot {
+	/* The owner sets these. The journal and the registry may be NULL. */
 	struct upstream *upstream;
-	struct courier *couriers;
 	struct shelf *shelf; /* the worker's */
 	struct journal *journal;
 	struct registry *registry;
+	struct tally *tally; /* the worker's, as is the fleet */
+	struct fleet *fleet;
+
+	struct courier *couriers;
 	struct alarm sweep;
+	uint64_t evicted_answered, evicted_credits; /* since the last report */
 	msec next_report;
 };
 
-/* The last two may be NULL. */
-void depot_init(struct depot *depot, struct upstream *upstream, struct shelf *shelf,
-                struct journal *journal, struct registry *registry);
+void depot_init(struct depot *depot);
 /* All origins must be closed. */
 void depot_free(struct depot *depot);
 
@@ -32,6 +36,7 @@ struct client *depot_client(struct depot *depot, struct span name);
 /* Tells the writers that the leaders have changed. */
 void depot_nudge(struct depot *depot);
 bool depot_busy(const struct depot *depot);
+void depot_survey(const struct depot *depot, struct census *census);
 /* Of the clients at that address, as far as they may be the group's. */
 struct open_writes depot_open_writes(const struct depot *depot, const struct group_config *group,
                                      const struct in6_addr *ip);

@@ -83,6 +83,7 @@ struct lane {
 	struct lane **list, *prev, *next;
 	msec not_before, wake_at, idle_since;
 	int32_t refill_parts;
+	int16_t last_error; /* for the operator */
 	UT_hash_handle hh;
 	struct place place;
 };

@@ -105,6 +105,8 @@ void share_settle(struct client *client, struct share *share, const struct outco
 	if (outcome.error && !client->closing && !share->whole)
 		client->setup.reports->failed(client->setup.self, share->topic, share->partition,
 		                              &outcome);
+	if (!outcome.error && !share->whole && client->setup.reports->stored)
+		client->setup.reports->stored(client->setup.self, share, now);
 	if (share->run && outcome.error == ERR_NONE) {
 		run_stored(share->run, outcome.base_offset);
 		outcome.base_offset = run_base_offset(share->run);

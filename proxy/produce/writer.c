@@ -240,6 +240,7 @@ static void conclude(struct writer *writer, struct lane *lane, const struct outc
 
 	lane->refill_parts = 0;
 	lane->not_before = now;
+	lane->last_error = answer->error;
 	if (lane_answered(lane, answer, now)) {
 		lane->not_before += BACKOFF_FIRST
 		                    << MIN(lane->flight.failures - 1, BACKOFF_DOUBLINGS);

@@ -29,6 +29,11 @@ struct applicant {
 	char *password;
 };
 
+static const struct listener_config *rules_of(const struct session *session)
+{
+	return listener_latest(session_config(session), session->listener);
+}
+
 void admission_begin(struct session *session)
 {
 	session->admission = xcalloc(1, sizeof(*session->admission));
@@ -107,6 +112,7 @@ static void let_in(struct exchange *exchange, struct sink *token)
 	if (session->listener->passthrough) {
 		session->user = xstrdup(admission->user);
 		session->password = xstrdup(admission->password);
+		session->logged_in_at = clock_now();
 	}
 	session->stream.limits.max_frame = (size_t)session_config(session)->proxy.request_max_bytes;
 	send_token(exchange, token);
@@ -122,6 +128,7 @@ static void refuse(struct exchange *exchange, const char *why)
 	log_warning("closing %s: its %s login as \"%s\" is refused: %s",
 	            session_format(session).text, mechanism_names[admission->mechanism],
 	            admission->user, why);
+	session->worker->tally.figures.refused_logins++;
 	if (exchange->is_token)
 		exchange->failed = true;
 	else
@@ -153,7 +160,7 @@ static void try_on_file(struct exchange *exchange)
 	struct applicant *admission = session->admission;
 	struct scram_secret *secret = &admission->scram.secret;
 
-	*secret = users_secret(session->listener->users, admission->user, MECHANISM_PLAIN);
+	*secret = users_secret(rules_of(session)->users, admission->user, MECHANISM_PLAIN);
 	admission->hashing = hashing_start(
 	    session->worker->crew->hasher,
 	    (struct hashing_request){&session->worker->loop, &secret->salt,
@@ -229,7 +236,7 @@ static void take_greeting(struct exchange *exchange, struct span token)
 		return;
 	}
 	admission->scram.secret =
-	    users_secret(exchange->session->listener->users, admission->user, admission->mechanism);
+	    users_secret(rules_of(exchange->session)->users, admission->user, admission->mechanism);
 	admission->step = AWAITS_PROOF;
 	scram_server_challenge(&admission->scram, &challenge);
 	send_token(exchange, &challenge);
@@ -255,13 +262,13 @@ static void take_handshake(struct exchange *exchange, const struct sasl_handshak
 	struct sasl_handshake_response response = {ERR_NONE, {names, 0}};
 
 	for (int i = 0; i < MECHANISM_COUNT; i++) {
-		if (session->listener->mechanisms & 1 << i)
+		if (rules_of(session)->mechanisms & 1 << i)
 			names[response.mechanisms.count++] = span_of(mechanism_names[i]);
 	}
 	admission->mechanism = mechanism_named(request->mechanism);
 	admission->bare_tokens = exchange->header.version == 0;
 	admission->step = AWAITS_FIRST_TOKEN;
-	if (!(session->listener->mechanisms & 1 << admission->mechanism)) {
+	if (!(rules_of(session)->mechanisms & 1 << admission->mechanism)) {
 		log_warning("closing %s: it asks for the SASL mechanism %.*s, which %s",
 		            session_format(session).text, SPAN_ARGS(request->mechanism),
 		            admission->mechanism == MECHANISM_COUNT

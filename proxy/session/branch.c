@@ -57,8 +57,10 @@ static struct upstream upstream_for(const struct branch *branch)
 	                                       &worker->loop, crew->hasher);
 	upstream.name = branch->name;
 	upstream.locked_out = !found || *mark;
-	if (*mark)
+	if (*mark) {
 		upstream.username = mark + 1;
+		upstream.password = NULL;
+	}
 	return upstream;
 }
 
@@ -74,21 +76,27 @@ struct branch *branch_get(struct worker *worker, struct span name)
 	memcpy(branch->name, name.data, name.len);
 	branch->upstream = upstream_for(branch);
 	branch->upstream.topology = topology_new(&branch->upstream, on_topology_news, branch);
-	depot_init(&branch->depot, &branch->upstream, &worker->shelf, worker->crew->journal,
-	           worker->crew->registry);
-	branch->gatehouse = (struct gatehouse){&branch->upstream, worker->crew->instance.id,
-	                                       on_transactor_connected, open_writes,
-	                                       .drain_deadline = worker->links_deadline};
+	branch->depot =
+	    (struct depot){&branch->upstream,      &worker->shelf, worker->crew->journal,
+	                   worker->crew->registry, &worker->tally, &worker->fleet};
+	depot_init(&branch->depot);
+	branch->gatehouse =
+	    (struct gatehouse){&branch->upstream,       worker->crew->instance.id,
+	                       on_transactor_connected, open_writes,
+	                       &worker->tally,          .drain_deadline = worker->links_deadline};
 	alarm_init(&branch->sweep, &worker->loop, sweep, branch);
 	alarm_set(&branch->sweep, clock_now() + SWEEP_INTERVAL);
 	HASH_ADD(hh, worker->branches, name, (unsigned)name.len, branch);
 	return branch;
 }
 
-void branch_unlock(struct branch *branch, const char *password)
+void branch_unlock(struct branch *branch, const char *password, msec accepted_at)
 {
 	struct upstream *upstream = &branch->upstream;
 
+	if (accepted_at < branch->password_accepted_at)
+		return;
+	branch->password_accepted_at = accepted_at;
 	if (branch->password && strcmp(branch->password, password) == 0)
 		return;
 	free_secret(branch->password);
@@ -96,6 +104,12 @@ void branch_unlock(struct branch *branch, const char *password)
 	upstream->derived = (struct scram_secret){0};
 	upstream->locked_out = false;
 	topology_refresh(upstream->topology);
+}
+
+void branch_renew(struct branch *branch)
+{
+	if (!strchr(branch->name, PASSTHROUGH_MARK))
+		upstream_renew(&branch->upstream);
 }
 
 /* What a locked-out user has open stays in the journal, and is nothing to wait for. */

@@ -11,6 +11,7 @@ struct branch {
 	struct depot depot;
 	struct gatehouse gatehouse;
 	char *password; /* of a user that is passed through */
+	msec password_accepted_at;
 	atomic_uint sessions;
 	struct alarm sweep;
 	UT_hash_handle hh;
@@ -23,8 +24,10 @@ struct branch {
  * is locked out.
  */
 struct branch *branch_get(struct worker *worker, struct span name);
-/* Takes a password that the cluster has just accepted. */
-void branch_unlock(struct branch *branch, const char *password);
+/* Takes a password that the cluster has accepted, unless it has accepted another since. */
+void branch_unlock(struct branch *branch, const char *password, msec accepted_at);
+/* After a reload. */
+void branch_renew(struct branch *branch);
 bool branch_busy(const struct branch *branch);
 /* Its sessions must be gone, and its gatehouse stopped. */
 void branch_free(struct branch *branch);

@@ -2,6 +2,7 @@
 
 #include <utlist.h>
 
+#include "proxy/config/edition.h"
 #include "proxy/net/opening.h"
 #include "proxy/session/session.h"
 
@@ -9,12 +10,14 @@ struct entrance {
 	struct opening opening;
 	struct worker *worker;
 	struct arrival arrival;
+	const struct config *edition; /* held, since the opening points into it */
 	struct entrance *prev, *next;
 };
 
 static void leave(struct entrance *entrance)
 {
 	DL_DELETE(entrance->worker->entrances, entrance);
+	edition_release(entrance->edition);
 	free(entrance);
 }
 
@@ -35,6 +38,7 @@ static void on_opened(struct opening *opening, enum opened result, const char *w
 		    "refusing a connection from %s to listener \"%s\": %s",
 		    address_format(ip_format(&opening->peer.ip).text, opening->peer.port).text,
 		    entrance->arrival.listener->section.name, why);
+		entrance->worker->tally.figures.refused_openings += result == OPENING_FAILED;
 		turn_away(entrance);
 		return;
 	}
@@ -54,7 +58,9 @@ static void begin(void *argument)
 
 void entrance_open(struct worker *worker, const struct arrival *arrival)
 {
-	const struct listener_config *listener = arrival->listener;
+	const struct config *edition = edition_hold(config_latest(worker->crew->config));
+	const struct listener_config *listener =
+	    &edition->listeners.items[arrival->listener->index];
 	struct entrance *entrance = xcalloc(1, sizeof(*entrance));
 
 	*entrance = (struct entrance){
@@ -64,7 +70,8 @@ void entrance_open(struct worker *worker, const struct arrival *arrival)
 	     .deadline = arrival->time + worker->crew->config->proxy.login_timeout,
 	     .done = on_opened},
 	    worker,
-	    *arrival};
+	    *arrival,
+	    edition};
 	worker->crew->connections++;
 	loop_post(&worker->loop, begin, entrance);
 }

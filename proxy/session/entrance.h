@@ -5,7 +5,7 @@
 
 #include "proxy/session/worker.h"
 
-/* May be called on any thread. From here on the connection counts in crew->connections. */
+/* For the main thread. From here on the connection counts in crew->connections. */
 void entrance_open(struct worker *worker, const struct arrival *arrival);
 void entrances_close(struct worker *worker);
 

@@ -7,6 +7,7 @@
 #include "proxy/session/committing.h"
 #include "proxy/session/fetching.h"
 #include "proxy/session/forward.h"
+#include "proxy/session/inventory.h"
 #include "proxy/session/linking.h"
 #include "proxy/session/listing.h"
 #include "proxy/session/old_requests.h"
@@ -98,6 +99,7 @@ bool exchange_begin(struct exchange *exchange, msec now)
 	}
 	if (key != API_VERSIONS && !settle_in(exchange))
 		return false;
+	inventory_note_request(exchange->session, &exchange->header, now);
 	if (key == API_PRODUCE)
 		return producing_begin(exchange, now);
 	if (exchange->session->state != SESSION_OPEN)

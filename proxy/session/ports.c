@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <event2/event.h>
-#include <netdb.h>
 #include <unistd.h>
 
 #include "proxy/base/log.h"
@@ -25,21 +24,18 @@ struct port {
 struct listener {
 	struct ports *ports;
 	const struct listener_config *config;
-	union {
-		struct sockaddr any;
-		struct sockaddr_in four;
-		struct sockaddr_in6 six;
-	} address;
+	struct site site;
 	struct port *by_broker;
 	bool started;
 };
 
 struct ports {
 	struct loop *loop;
+	struct sockets *sockets;
 	ports_accepted *accepted;
 	void *owner;
 	struct alarm retry;
-	pthread_mutex_t lock; /* for the tables of ports, and `stopped` */
+	pthread_mutex_t lock; /* for the tables of ports, `sockets` and `stopped` */
 	bool stopped;
 	int64_t last_id;
 	ARRAY_OF(struct listener) listeners;
@@ -93,25 +89,10 @@ static void watch_all(void *argument)
 
 static bool bind_port(struct port *port, struct reason *why)
 {
-	__typeof__(port->listener->address) address = port->listener->address;
-	bool six = address.any.sa_family == AF_INET6;
-	int fd = socket(address.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-	int on = 1, off = 0;
+	struct listener *listener = port->listener;
 
-	*(six ? &address.six.sin6_port : &address.four.sin_port) = htons((uint16_t)port->number);
-	if (fd >= 0 && setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on)) == 0 &&
-	    (!six || setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &off, sizeof(off)) == 0) &&
-	    bind(fd, &address.any, six ? sizeof(address.six) : sizeof(address.four)) == 0 &&
-	    listen(fd, SOMAXCONN) == 0) {
-		port->fd = fd;
-		return true;
-	}
-	fail(why, "cannot listen on %s: %s",
-	     address_format(port->listener->config->listen.host, port->number).text,
-	     strerror(errno));
-	if (fd >= 0)
-		close(fd);
-	return false;
+	port->fd = sockets_listen(listener->ports->sockets, &listener->site, port->number, why);
+	return port->fd >= 0;
 }
 
 static struct port *port_find(const struct listener *listener, int32_t broker)
@@ -171,10 +152,8 @@ void ports_serve(struct ports *ports, int principal, int32_t broker, const struc
 
 int ports_lookup(struct ports *ports, const struct listener_config *listener, int32_t broker)
 {
-	const struct listener *found = ports->listeners.items;
+	const struct listener *found = &ports->listeners.items[listener->index];
 
-	while (found->config != listener)
-		found++;
 	pthread_mutex_lock(&ports->lock);
 	struct port *port = port_find(found, broker);
 	bool served = port && (ports->stopped ? port->number > 0 : open_broker_port(ports, port));
@@ -182,29 +161,68 @@ int ports_lookup(struct ports *ports, const struct listener_config *listener, in
 	return served ? port->number : listener->listen.port;
 }
 
-/* Of a name's addresses it takes an IPv4 one, since old clients try only that. */
-static bool resolve(struct listener *listener, struct reason *why)
+int ports_number(struct ports *ports, const struct listener_config *listener, int32_t broker)
 {
-	const char *host = listener->config->listen.host;
-	struct addrinfo hints = {.ai_socktype = SOCK_STREAM}, *found;
-	int error = getaddrinfo(host, NULL, &hints, &found);
-
-	if (error)
-		return fail(why, "cannot listen on %s: %s", host, gai_strerror(error));
-	const struct addrinfo *chosen = found;
-	while (chosen->ai_family != AF_INET && chosen->ai_next)
-		chosen = chosen->ai_next;
-	memcpy(&listener->address, chosen->ai_addr, chosen->ai_addrlen);
-	freeaddrinfo(found);
-	return true;
+	pthread_mutex_lock(&ports->lock);
+	const struct port *port = port_find(&ports->listeners.items[listener->index], broker);
+	int number = port && (port->fd >= 0 || ports->stopped) ? port->number : -1;
+	pthread_mutex_unlock(&ports->lock);
+	return number;
 }
 
-struct ports *ports_new(struct loop *loop, const struct config *config, ports_accepted *accepted,
-                        void *owner, struct reason *why)
+/* The broker that the listener would serve on that socket, or ANY_BROKER. */
+static int32_t broker_at(const struct listener *listener, const struct inherited_socket *socket)
+{
+	int32_t broker = socket->at.port - listener->config->listen.port - 1;
+
+	EACH(mapped, listener->config->broker_ports) {
+		if (mapped->port == socket->at.port)
+			broker = mapped->broker;
+	}
+	return site_has(&listener->site, socket) && !port_find(listener, broker) &&
+	               listener_broker_port(listener->config, broker) == socket->at.port
+	           ? broker
+	           : ANY_BROKER;
+}
+
+/* A guess between two listeners could let a client past the stricter one. */
+static void take_leftover(struct ports *ports, const struct inherited_socket *socket)
+{
+	struct listener *owner = NULL;
+	int candidates = 0;
+
+	EACH(listener, ports->listeners) {
+		if (broker_at(listener, socket) == ANY_BROKER)
+			continue;
+		owner = listener;
+		candidates++;
+	}
+	if (candidates == 1)
+		open_broker_port(ports, port_add(owner, broker_at(owner, socket), socket->at.port));
+	else
+		log_write(
+		    NULL, LOG_WARNING, "the service manager's socket %s is not served: it is %s",
+		    address_format(ip_format(&socket->at.ip).text, socket->at.port).text,
+		    candidates ? "not clear to which listener it belongs, until its broker is seen"
+		               : "no port of any listener");
+}
+
+void ports_take_leftovers(struct ports *ports)
+{
+	pthread_mutex_lock(&ports->lock);
+	EACH(socket, ports->sockets->inherited) {
+		if (socket->fd >= 0)
+			take_leftover(ports, socket);
+	}
+	pthread_mutex_unlock(&ports->lock);
+}
+
+struct ports *ports_new(struct loop *loop, const struct config *config, struct sockets *sockets,
+                        ports_accepted *accepted, void *owner, struct reason *why)
 {
 	struct ports *ports = xcalloc(1, sizeof(*ports));
 
-	*ports = (struct ports){.loop = loop, .accepted = accepted, .owner = owner};
+	*ports = (struct ports){loop, sockets, accepted, owner};
 	pthread_mutex_init(&ports->lock, NULL);
 	alarm_init(&ports->retry, loop, watch_all, ports);
 	ports->listeners.items = xcalloc((size_t)config->listeners.count, sizeof(struct listener));
@@ -212,7 +230,7 @@ struct ports *ports_new(struct loop *loop, const struct config *config, ports_ac
 		struct listener *listener = &ports->listeners.items[ports->listeners.count++];
 
 		*listener = (struct listener){.ports = ports, .config = settings};
-		if (!resolve(listener, why) ||
+		if (!site_resolve(&listener->site, settings->listen.host, why) ||
 		    !bind_port(port_add(listener, ANY_BROKER, settings->listen.port), why)) {
 			ports_stop(ports);
 			ports_free(ports);

@@ -4,6 +4,7 @@
 
 #include "proxy/config/config.h"
 #include "proxy/net/loop.h"
+#include "proxy/net/sockets.h"
 
 struct arrival {
 	int fd;
@@ -17,20 +18,27 @@ struct arrival {
 typedef void ports_accepted(void *owner, const struct arrival *arrival);
 
 /* Binds the bootstrap ports. `accepted` is called on the thread of `loop`. NULL on failure. */
-struct ports *ports_new(struct loop *loop, const struct config *config, ports_accepted *accepted,
-                        void *owner, struct reason *why);
+struct ports *ports_new(struct loop *loop, const struct config *config, struct sockets *sockets,
+                        ports_accepted *accepted, void *owner, struct reason *why);
 /* Until this, connections to the principal's listeners wait in the kernel. */
 void ports_start(struct ports *ports, int principal);
+/*
+ * Serves the inherited sockets of brokers that have not been seen. A client can connect to those,
+ * and what it wrote with acks=0 would else be lost.
+ */
+void ports_take_leftovers(struct ports *ports);
 /* Closes the sockets for good. */
 void ports_stop(struct ports *ports);
 void ports_free(struct ports *ports);
 
 /*
- * These two may be called on any thread. A broker's port stays open after the broker has gone,
+ * These may be called on any thread. A broker's port stays open after the broker has gone,
  * because producers that still use it are served all the same.
  */
 void ports_serve(struct ports *ports, int principal, int32_t broker, const struct address *real);
 /* The broker's port or, if that cannot be had, the bootstrap port. */
 int ports_lookup(struct ports *ports, const struct listener_config *listener, int32_t broker);
+/* The broker's port, or -1. It opens none. */
+int ports_number(struct ports *ports, const struct listener_config *listener, int32_t broker);
 
 #endif

@@ -3,6 +3,7 @@
 #include "proxy/base/log.h"
 #include "proxy/config/groups.h"
 #include "proxy/produce/intake.h"
+#include "proxy/session/inventory.h"
 #include "proxy/session/old_requests.h"
 
 /* From here on, an answer can name brokers in its tagged fields, which decoding drops. */
@@ -118,6 +119,7 @@ static void pass_through(struct exchange *exchange, struct produce_request *requ
 		log_info("%s (\"%.*s\") has its own producer ID, and passes through",
 		         session_format(session).text, SPAN_ARGS(exchange->header.client_id));
 	session->passes_through = true;
+	inventory_note_passing_through(session);
 	if (request->acks != 0) {
 		old_request_forward_then(exchange,
 		                         version < FIRST_WITH_ADDRESSES ? NULL : exchange_answer);
@@ -163,6 +165,7 @@ static bool within_caps(struct exchange *exchange, const struct produce_request 
 
 static bool take(struct exchange *exchange, struct produce_request *request, msec now)
 {
+	inventory_note_produce(exchange->session, request);
 	if (exchange->session->state != SESSION_OPEN && request->acks != 0) {
 		exchange->unanswered = true;
 	} else if (has_own_producer_id(request)) {

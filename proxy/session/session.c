@@ -6,6 +6,7 @@
 #include "proxy/base/log.h"
 #include "proxy/session/admission.h"
 #include "proxy/session/forward.h"
+#include "proxy/session/inventory.h"
 #include "proxy/session/producing.h"
 
 #define REQUESTS_PER_TURN 256
@@ -63,7 +64,7 @@ bool session_is_home(struct session *session, struct span client_name)
 	session->branch = branch_get(home, client_name_principal(client_name));
 	session->branch->sessions++;
 	if (session->password)
-		branch_unlock(session->branch, session->password);
+		branch_unlock(session->branch, session->password, session->logged_in_at);
 	return true;
 }
 
@@ -95,6 +96,7 @@ static void leave_worker(struct session *session, msec now)
 {
 	drop_exchanges(session, now);
 	producing_end(session, now);
+	inventory_leave(session);
 	if (session->branch)
 		session->branch->sessions--;
 	session->branch = NULL;

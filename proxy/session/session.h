@@ -55,6 +55,8 @@ struct session {
 	struct principal *principal;
 	struct applicant *admission; /* until it has logged in */
 	char *user, *password;       /* if they are passed through */
+	msec logged_in_at;
+	struct profile *profile; /* for inventory.c */
 	int64_t id;
 	msec opened;
 	struct endpoint peer;

@@ -1,5 +1,6 @@
 #include "proxy/session/worker.h"
 
+#include "proxy/config/edition.h"
 #include "proxy/session/entrance.h"
 #include "proxy/session/session.h"
 
@@ -35,6 +36,9 @@ bool worker_init(struct worker *worker, struct crew *crew, struct reason *why)
 		return false;
 	shelf_init(&worker->shelf, &crew->config->proxy,
 	           crew->journal ? crew->journal->identity.seed : random_seed());
+	tally_init(&worker->tally, crew->config->groups.count);
+	fleet_init(&worker->fleet, &crew->config->proxy);
+	edition_hold(crew->config);
 	alarm_init(&worker->drain_check, &worker->loop, check_drained, worker);
 	return true;
 }
@@ -49,14 +53,71 @@ static void *run(void *argument)
 
 void worker_start(struct worker *worker)
 {
+	worker->started = true;
 	must(pthread_create(&worker->thread, NULL, run, worker) == 0 ? worker : NULL);
 	pthread_setname_np(worker->thread, "oncegate-worker");
+}
+
+static void count_ids(struct tally *tally, struct registry *registry, msec now)
+{
+	struct id_counts counts = registry_counts(registry);
+
+	if (counts.evicted > tally->ids.evicted)
+		tally_lapse(tally, LAPSE_IDS_EVICTED, now + LAPSE_LASTS);
+	tally->ids = counts;
+}
+
+/* What a locked-out user has in the journal may wait for good, and must not hold up readiness. */
+struct census *worker_census(struct worker *worker, bool list_clients)
+{
+	msec now = clock_now();
+
+	if (worker->crew->registry)
+		count_ids(&worker->tally, worker->crew->registry, now);
+	fleet_tidy(&worker->fleet, now);
+
+	struct census *census = census_new(&worker->tally, now);
+	census_count_fleet(census, &worker->fleet, list_clients);
+	for (const struct branch *branch = worker->branches; branch; branch = branch->hh.next) {
+		int64_t inherited = census->tally.figures.inherited;
+
+		depot_survey(&branch->depot, census);
+		gatehouse_survey(&branch->gatehouse, census);
+		if (branch->upstream.locked_out)
+			census->tally.figures.inherited = inherited;
+	}
+	return census;
+}
+
+struct renewal {
+	struct worker *worker;
+	const struct config *old;
+};
+
+static void on_renew(void *argument)
+{
+	struct renewal *renewal = argument;
+	struct worker *worker = renewal->worker;
+
+	for (struct branch *branch = worker->branches; branch; branch = branch->hh.next)
+		branch_renew(branch);
+	fleet_outdate(&worker->fleet);
+	edition_release(renewal->old);
+	free(renewal);
+}
+
+void worker_renew(struct worker *worker, const struct config *old)
+{
+	struct renewal *renewal = xcalloc(1, sizeof(*renewal));
+
+	*renewal = (struct renewal){worker, old};
+	loop_post(&worker->loop, on_renew, renewal);
 }
 
 static void on_drain(void *argument)
 {
 	struct worker *worker = argument;
-	msec timeout = worker->crew->config->proxy.drain_timeout;
+	msec timeout = config_latest(worker->crew->config)->proxy.drain_timeout;
 
 	/* Links give up on their commits early enough to end their transactions. */
 	worker->links_deadline = clock_now() + timeout - MIN(timeout / 4, 5 * SECOND);
@@ -106,4 +167,7 @@ void worker_free(struct worker *worker)
 		session_free(worker->sessions);
 	HASH_DESTROY(worker->branches, branch_free);
 	alarm_free(&worker->drain_check);
+	fleet_free(&worker->fleet);
+	tally_free(&worker->tally);
+	edition_release(config_latest(worker->crew->config));
 }

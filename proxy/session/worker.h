@@ -10,7 +10,7 @@
 
 /* What all workers share. */
 struct crew {
-	const struct config *config;
+	const struct config *config;           /* the first */
 	ARRAY_OF(struct principal) principals; /* as in the config */
 	struct hasher *hasher;
 	struct ports *ports;
@@ -27,11 +27,14 @@ struct worker {
 	struct loop loop;
 	struct branch *branches;
 	struct shelf shelf;
+	struct tally tally;
+	struct fleet fleet;
 	struct entrance *entrances;
 	msec links_deadline; /* 0 until it drains */
 	struct session *sessions;
 	struct alarm drain_check;
 	atomic_bool draining, drained;
+	bool started; /* for the main thread */
 	bool stopped;
 };
 
@@ -41,10 +44,15 @@ struct worker *crew_home(const struct crew *crew, struct span name);
 MUST_CHECK bool worker_init(struct worker *worker, struct crew *crew, struct reason *why);
 void worker_start(struct worker *worker);
 
+/* On the worker's own thread. The caller frees it. */
+struct census *worker_census(struct worker *worker, bool list_clients);
+
 #define DRAIN_POLL ((msec)10)
 
 /* These are for the main thread. The first sets `drained` once the work is done. */
 void worker_drain(struct worker *worker);
+/* Has it change over to the latest config, and then release the one before. */
+void worker_renew(struct worker *worker, const struct config *old);
 /* Ends the thread, whatever it still has to do. */
 void worker_stop(struct worker *worker);
 /* False if a transactor is stuck in a call, so that nothing may be freed. */

@@ -1,0 +1,12 @@
+/* The HTTP server of admin.listen. It lives on the main thread, and never waits for a worker. */
+#ifndef PROXY_ADMIN_ADMIN_H
+#define PROXY_ADMIN_ADMIN_H
+
+#include "proxy/admin/overview.h"
+
+/* Takes over the listening socket. */
+struct admin *admin_new(int fd, struct loop *loop, struct crew *crew, const struct vitals *vitals);
+/* Only once the workers have been freed. Accepts NULL. */
+void admin_free(struct admin *admin);
+
+#endif

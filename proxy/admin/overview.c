@@ -1,0 +1,115 @@
+#include "proxy/admin/overview.h"
+
+/* One broker's failure is no outage: the next attempt goes to another. */
+#define OUTAGE_AFTER (3 * SECOND)
+
+const struct lapse_words lapse_words[LAPSE_COUNT] = {
+    [LAPSE_OBSERVE] = {"observe", "Some listener or topic has dedup = observe."},
+    [LAPSE_JOURNAL_OFF] = {"journal_off", "The journal is off, so a crash can repeat records."},
+    [LAPSE_JOURNAL_LOST] = {"journal_lost",
+                            "The journal was damaged, or from before a reboot, so retries of "
+                            "writes from before the start are not recognised."},
+    [LAPSE_BATCH_TOO_LARGE] = {"batch_too_large",
+                               "A batch did not fit into the journal; raise journal.size."},
+    [LAPSE_TOPIC_FORMAT] = {"topic_format",
+                            "A topic's message format has no producer IDs; upgrade it to 2."},
+    [LAPSE_WRITE_ABANDONED] = {"write_abandoned",
+                               "No broker confirmed a write within delivery.timeout."},
+    [LAPSE_CREDITS_EVICTED] = {"unacknowledged_forgotten",
+                               "Unacknowledged records were forgotten before their retries came; "
+                               "raise memory.limit."},
+    [LAPSE_ANSWERED_EVICTED] = {"answered_forgotten",
+                                "Answered records were forgotten within retry.window, so an answer "
+                                "that was lost long ago can cost a duplicate."},
+    [LAPSE_IDS_EVICTED] = {"ids_forgotten", "The ID index is full; raise message.id.capacity."},
+    [LAPSE_ID_MISSING] = {"id_missing", "A record had no message ID, and was written unchecked."},
+    [LAPSE_LINK_BROKEN] = {"link_broken",
+                           "A group's outputs come without its consumer, and are written plainly."},
+    [LAPSE_LINK_SHARED] = {"link_shared", "Several members of a group share one source address."},
+    [LAPSE_LINK_BYPASSED] = {"link_bypassed",
+                             "A group's producer has acks=0, or a producer ID of its own."},
+    [LAPSE_TOO_MANY_LINKS] = {"too_many_links", "A thread has no room for another group's link."},
+    [LAPSE_OUTPUT_REFUSED] = {"output_refused",
+                              "A broker refused an output, so those up to the next commit were "
+                              "written plainly."},
+    [LAPSE_COMMIT_MISSING] = {"commit_missing",
+                              "Outputs were committed alone, since no commit came in time."},
+};
+
+const char *const gate_state_names[GATE_STATES] = {"open", "closed", "holding", "broken"};
+
+bool overview_reaches(const struct overview *view, int principal)
+{
+	const struct reach *reach = &view->vitals->reaches.items[principal];
+
+	return reach->ever &&
+	       (!reach->failing_since || view->now - reach->failing_since < OUTAGE_AFTER);
+}
+
+static bool journal_is_settled(const struct overview *view)
+{
+	EACH(respondent, view->call->respondents) {
+		if (!respondent->census)
+			return false;
+	}
+	return view->call->total.figures.inherited == 0;
+}
+
+const char *overview_unready(const struct overview *view)
+{
+	if (view->vitals->draining)
+		return "draining";
+	for (int principal = 0; principal < view->vitals->reaches.count; principal++) {
+		if (!overview_reaches(view, principal))
+			return "the cluster is not reached";
+	}
+	return journal_is_settled(view) ? NULL : "the journal is not settled";
+}
+
+static bool observes(const struct config *config)
+{
+	bool any = false;
+
+	EACH(listener, config->listeners)
+		any |= listener->dedup == DEDUP_OBSERVE;
+	EACH(topic, config->topics)
+		any |= topic->dedup == DEDUP_OBSERVE;
+	return any;
+}
+
+bool overview_has_lapse(const struct overview *view, enum lapse lapse)
+{
+	const struct config *config = config_latest(view->crew->config);
+
+	switch (lapse) {
+	case LAPSE_OBSERVE:
+		return observes(config);
+	case LAPSE_JOURNAL_OFF:
+		return !config->proxy.journal;
+	case LAPSE_JOURNAL_LOST:
+		return view->vitals->journal_lost &&
+		       view->now - view->vitals->started_at < config->proxy.retry_window;
+	default:
+		return view->now < view->call->total.lapsed_until[lapse];
+	}
+}
+
+served_broker_list overview_brokers(const struct overview *view)
+{
+	const struct crew *crew = view->crew;
+	served_broker_list served = {0};
+
+	EACH(listener, crew->config->listeners) {
+		known_broker_list brokers =
+		    directory_list(&crew->principals.items[listener->principal].directory);
+
+		served.items = must(reallocarray(served.items,
+		                                 (size_t)served.count + (size_t)brokers.count + 1,
+		                                 sizeof(*served.items)));
+		EACH(broker, brokers)
+			served.items[served.count++] = (struct served_broker){
+			    listener, *broker, ports_number(crew->ports, listener, broker->id)};
+		free(brokers.items);
+	}
+	return served;
+}

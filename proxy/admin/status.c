@@ -1,0 +1,294 @@
+#include "proxy/admin/status.h"
+
+#include <yajl/yajl_gen.h>
+
+#include "config.h"
+#include "proxy/base/log.h"
+
+/* --- Values --- */
+
+static void put_span(yajl_gen json, struct span text)
+{
+	struct log_text printable = log_escape_span(text);
+
+	yajl_gen_string(json, (const uint8_t *)printable.text, strlen(printable.text));
+}
+
+static void put_text(yajl_gen json, const char *text)
+{
+	if (text)
+		put_span(json, span_of(text));
+	else
+		yajl_gen_null(json);
+}
+
+static void text_field(yajl_gen json, const char *name, const char *text)
+{
+	put_text(json, name);
+	put_text(json, text);
+}
+
+static void reason_field(yajl_gen json, const char *name, const struct reason *why)
+{
+	text_field(json, name, *why->text ? why->text : NULL);
+}
+
+static void number_field(yajl_gen json, const char *name, int64_t number)
+{
+	put_text(json, name);
+	yajl_gen_integer(json, number);
+}
+
+static void flag_field(yajl_gen json, const char *name, bool flag)
+{
+	put_text(json, name);
+	yajl_gen_bool(json, flag);
+}
+
+static void open_list(yajl_gen json, const char *name)
+{
+	put_text(json, name);
+	yajl_gen_array_open(json);
+}
+
+/* The numbers of the bits that are set, counted from `first`. */
+static void bits_field(yajl_gen json, const char *name, unsigned bits, int first)
+{
+	open_list(json, name);
+	for (int number = first; bits; bits >>= 1, number++) {
+		if (bits & 1)
+			yajl_gen_integer(json, number);
+	}
+	yajl_gen_array_close(json);
+}
+
+static void name_fields(yajl_gen json, struct span name)
+{
+	struct in6_addr ip;
+
+	memcpy(&ip, name.data, sizeof(ip));
+	text_field(json, "address", ip_format(&ip).text);
+	put_text(json, "client_id");
+	put_span(json, client_name_id(name));
+	put_text(json, "principal");
+	put_span(json, client_name_principal(name));
+}
+
+/* --- Lists --- */
+
+static void write_lapses(yajl_gen json, const struct overview *view)
+{
+	for (enum lapse lapse = 0; lapse < LAPSE_COUNT; lapse++) {
+		if (!overview_has_lapse(view, lapse))
+			continue;
+		yajl_gen_map_open(json);
+		text_field(json, "reason", lapse_words[lapse].name);
+		text_field(json, "meaning", lapse_words[lapse].meaning);
+		yajl_gen_map_close(json);
+	}
+}
+
+static void write_listeners(yajl_gen json, const struct overview *view)
+{
+	EACH(listener, view->crew->config->listeners) {
+		yajl_gen_map_open(json);
+		text_field(json, "name", listener->section.name);
+		text_field(json, "listen",
+		           address_format(listener->listen.host, listener->listen.port).text);
+		text_field(json, "principal",
+		           view->crew->config->principals.items[listener->principal].name);
+		flag_field(json, "reaches_cluster", overview_reaches(view, listener->principal));
+		reason_field(json, "last_error",
+		             &view->vitals->reaches.items[listener->principal].error);
+		yajl_gen_map_close(json);
+	}
+}
+
+static void write_brokers(yajl_gen json, const struct overview *view)
+{
+	served_broker_list brokers = overview_brokers(view);
+
+	EACH(broker, brokers) {
+		const struct address *real = &broker->known.address;
+		struct address_text own =
+		    address_format(broker->listener->listen.host, broker->port);
+
+		yajl_gen_map_open(json);
+		number_field(json, "id", broker->known.id);
+		text_field(json, "address", address_format(real->host, real->port).text);
+		flag_field(json, "live", broker->known.live);
+		text_field(json, "listener", broker->listener->section.name);
+		text_field(json, "served_on", broker->port < 0 ? NULL : own.text);
+		yajl_gen_map_close(json);
+	}
+	free(brokers.items);
+}
+
+static void write_stuck(yajl_gen json, const struct overview *view)
+{
+	EACH_CENSUS(census, view) {
+		EACH(stuck, census->stuck) {
+			yajl_gen_map_open(json);
+			text_field(json, "topic", stuck->place.topic);
+			number_field(json, "partition", stuck->place.partition);
+			name_fields(json, stuck->client->name);
+			number_field(json, "age_ms", stuck->age);
+			number_field(json, "batches", stuck->batches);
+			reason_field(json, "waits_for", &stuck->waits_for);
+			reason_field(json, "last_error", &stuck->last_error);
+			yajl_gen_map_close(json);
+		}
+	}
+}
+
+static void write_gates(yajl_gen json, const struct overview *view)
+{
+	EACH_CENSUS(census, view) {
+		EACH(gate, census->gates) {
+			yajl_gen_map_open(json);
+			text_field(json, "group", gate->group->section.name);
+			text_field(json, "commit", commit_names[gate->group->commit]);
+			text_field(json, "address", ip_format(&gate->ip).text);
+			text_field(json, "principal", gate->principal);
+			text_field(json, "state", gate_state_names[gate->state]);
+			number_field(json, "members", gate->members);
+			number_field(json, "transaction_age_ms", gate->transaction_age);
+			number_field(json, "held_commit_age_ms", gate->held_age);
+			reason_field(json, "last_event", &gate->last_event);
+			yajl_gen_map_close(json);
+		}
+	}
+}
+
+/* --- The inventory --- */
+
+static void write_versions(yajl_gen json, const struct profile *client)
+{
+	put_text(json, "versions");
+	yajl_gen_map_open(json);
+	for (int16_t key = 0; key < API_KEY_COUNT; key++) {
+		if (client->versions[key])
+			bits_field(json, api_find(key)->name, client->versions[key], 0);
+	}
+	yajl_gen_map_close(json);
+}
+
+static void put_lowest(yajl_gen json, const char *what, const char *mark, unsigned bits)
+{
+	char text[64];
+
+	if (!bits)
+		return;
+	snprintf(text, sizeof(text), "%s %s%d", what, mark, __builtin_ctz(bits));
+	put_text(json, text);
+}
+
+static void write_obstacles(yajl_gen json, const struct profile *client)
+{
+	open_list(json, "kafka4_refuses");
+	for (int16_t key = 0; key < API_KEY_COUNT; key++) {
+		if (client->versions[key])
+			put_lowest(json, api_find(key)->name, "v",
+			           profile_refused_versions(client, key));
+	}
+	put_lowest(json, "format", "", profile_refused_formats(client));
+	yajl_gen_array_close(json);
+}
+
+static void write_client(yajl_gen json, const struct profile *client, msec now)
+{
+	yajl_gen_map_open(json);
+	name_fields(json, client->name);
+	number_field(json, "connections", client->connections);
+	number_field(json, "idle_ms", MAX(now - client->seen_at, 0));
+	write_versions(json, client);
+	bits_field(json, "formats", client->formats, 0);
+	bits_field(json, "acks", client->acks, ACKS_ALL);
+	flag_field(json, "kafka4_direct", !profile_needs_proxy(client));
+	write_obstacles(json, client);
+	open_list(json, "protection");
+	for (enum protection protection = 0; protection < PROTECTION_COUNT; protection++) {
+		if (client->protections & 1U << protection)
+			put_text(json, protection_name(protection));
+	}
+	yajl_gen_array_close(json);
+	number_field(json, "records", client->records);
+	number_field(json, "duplicates_absorbed", client->duplicates[false]);
+	number_field(json, "duplicates_observed", client->duplicates[true]);
+	yajl_gen_map_close(json);
+}
+
+static int by_name(const void *a, const void *b)
+{
+	struct span first = (*(const struct profile *const *)a)->name,
+	            second = (*(const struct profile *const *)b)->name;
+	int order = memcmp(first.data, second.data, MIN(first.len, second.len));
+
+	return order ? order : (int)first.len - (int)second.len;
+}
+
+static void write_clients(yajl_gen json, const struct overview *view)
+{
+	size_t count = 0;
+
+	EACH_CENSUS(census, view)
+		count += (size_t)census->clients.count;
+
+	const struct profile **sorted = xcalloc(count, sizeof(*sorted)), **next = sorted;
+	EACH_CENSUS(census, view) {
+		EACH(client, census->clients)
+			*next++ = *client;
+	}
+	qsort(sorted, count, sizeof(*sorted), by_name);
+	for (size_t i = 0; i < count; i++)
+		write_client(json, sorted[i], view->now);
+	free(sorted);
+}
+
+/* --- The whole --- */
+
+static void write_summary(yajl_gen json, const struct overview *view)
+{
+	const struct figures *figures = &view->call->total.figures;
+	int64_t unlisted = 0;
+
+	EACH_CENSUS(census, view)
+		unlisted += census->unlisted_connections;
+	text_field(json, "version", PACKAGE_VERSION);
+	number_field(json, "uptime_ms", view->now - view->vitals->started_at);
+	flag_field(json, "ready", !overview_unready(view));
+	text_field(json, "not_ready", overview_unready(view));
+	reason_field(json, "reload_error", &view->vitals->reload_error);
+	number_field(json, "connections", view->crew->connections);
+	number_field(json, "unlisted_connections", unlisted);
+	number_field(json, "stuck_partitions", figures->stuck);
+	number_field(json, "busy_workers", view->call->busy);
+}
+
+static void print(void *out, const char *text, size_t len)
+{
+	fwrite(text, 1, len, out);
+}
+
+void status_write(const struct overview *view, FILE *out)
+{
+	static const struct {
+		const char *name;
+		void (*write)(yajl_gen json, const struct overview *view);
+	} lists[] = {{"degraded", write_lapses}, {"listeners", write_listeners},
+	             {"brokers", write_brokers}, {"stuck", write_stuck},
+	             {"gates", write_gates},     {"clients", write_clients}};
+	yajl_gen json = must(yajl_gen_alloc(NULL));
+
+	yajl_gen_config(json, yajl_gen_print_callback, print, out);
+	yajl_gen_map_open(json);
+	write_summary(json, view);
+	for (size_t i = 0; i < COUNT_OF(lists); i++) {
+		open_list(json, lists[i].name);
+		lists[i].write(json, view);
+		yajl_gen_array_close(json);
+	}
+	yajl_gen_map_close(json);
+	yajl_gen_free(json);
+	fputc('\n', out);
+}

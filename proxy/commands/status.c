@@ -1,0 +1,130 @@
+#include "proxy/commands/status.h"
+
+#include <event2/buffer.h>
+#include <event2/event.h>
+#include <event2/http.h>
+#include <signal.h>
+#include <stdlib.h>
+
+#include "proxy/commands/tables.h"
+#include "proxy/config/file.h"
+
+#define USAGE "usage: oncegate status [HOST:PORT | --config FILE] [--json]"
+#define USUAL_ADDRESS "127.0.0.1:19404"
+#define TIMEOUT_SECONDS 10
+#define ANSWER_MAX GIB
+
+struct inquiry {
+	struct event_base *base;
+	int status; /* 0 if no answer came */
+	char *body;
+};
+
+static bool address_from_file(const char *path, struct address *address, struct reason *why)
+{
+	struct config *config = config_new();
+	bool ok = config_read_key(config, path, "admin.listen", why);
+
+	*address = config->proxy.admin;
+	config_free(config);
+	if (host_is_wildcard(address->host))
+		snprintf(address->host, sizeof(address->host), "127.0.0.1");
+	return ok && (address->port > 0 || fail(why, "%s has no admin.listen in [proxy]", path));
+}
+
+bool status_read_arguments(int argc, char **argv, struct status_order *order, struct reason *why)
+{
+	const char *file = NULL, *address = NULL;
+
+	*order = (struct status_order){0};
+	for (int i = 0; i < argc; i++) {
+		bool is_first = !file && !address;
+
+		if (strcmp(argv[i], "--json") == 0)
+			order->as_json = true;
+		else if (is_first && i + 1 < argc &&
+		         (strcmp(argv[i], "--config") == 0 || strcmp(argv[i], "-c") == 0))
+			file = argv[++i];
+		else if (is_first && strncmp(argv[i], "--config=", strlen("--config=")) == 0)
+			file = argv[i] + strlen("--config=");
+		else if (is_first && argv[i][0] != '-')
+			address = argv[i];
+		else
+			return fail(why, USAGE);
+	}
+	return file ? address_from_file(file, &order->admin, why)
+	            : address_parse(address ? address : USUAL_ADDRESS, &order->admin, why);
+}
+
+static void on_answer(struct evhttp_request *request, void *argument)
+{
+	struct inquiry *inquiry = argument;
+
+	event_base_loopexit(inquiry->base, NULL);
+	if (!request || !(inquiry->status = evhttp_request_get_response_code(request)))
+		return;
+
+	struct evbuffer *body = evhttp_request_get_input_buffer(request);
+	inquiry->body = xcalloc(1, evbuffer_get_length(body) + 1);
+	evbuffer_remove(body, inquiry->body, evbuffer_get_length(body));
+}
+
+static void be_silent(int severity, const char *message)
+{
+}
+
+static struct inquiry inquire(const struct address *admin)
+{
+	struct inquiry inquiry = {must(event_base_new())};
+	struct evhttp_connection *connection =
+	    must(evhttp_connection_base_new(inquiry.base, NULL, admin->host, admin->port));
+	struct evhttp_request *request = must(evhttp_request_new(on_answer, &inquiry));
+
+	signal(SIGPIPE, SIG_IGN);
+	event_set_log_callback(be_silent);
+	evhttp_connection_set_timeout(connection, TIMEOUT_SECONDS);
+	evhttp_connection_set_max_headers_size(connection, 64 * KIB);
+	evhttp_connection_set_max_body_size(connection, ANSWER_MAX);
+	evhttp_add_header(evhttp_request_get_output_headers(request), "Host",
+	                  address_format(admin->host, admin->port).text);
+	if (evhttp_make_request(connection, request, EVHTTP_REQ_GET, "/status") == 0)
+		event_base_dispatch(inquiry.base);
+	evhttp_connection_free(connection);
+	event_base_free(inquiry.base);
+	signal(SIGPIPE, SIG_DFL);
+	return inquiry;
+}
+
+/* oncegate's own answer is one line of this, and anything else could steer the terminal. */
+static bool is_printable_line(const char *text)
+{
+	while (*text >= ' ' && *text <= '~')
+		text++;
+	return strcmp(text, "\n") == 0;
+}
+
+bool status_show(const struct status_order *order, struct reason *why)
+{
+	struct address_text where = address_format(order->admin.host, order->admin.port);
+	struct inquiry inquiry = inquire(&order->admin);
+
+	if (!inquiry.status)
+		return fail(
+		    why,
+		    "no HTTP answer from %s; is the proxy running, and is that its admin.listen?",
+		    where.text);
+
+	yajl_val status = inquiry.status == HTTP_OK && is_printable_line(inquiry.body)
+	                      ? yajl_tree_parse(inquiry.body, NULL, 0)
+	                      : NULL;
+	bool ok = tables_can_show(status) ||
+	          fail(why, "%s answered with HTTP %d, and not with oncegate's status", where.text,
+	               inquiry.status);
+	if (ok && order->as_json)
+		fputs(inquiry.body, stdout);
+	else if (ok)
+		tables_show(status, stdout);
+	yajl_tree_free(status);
+	free(inquiry.body);
+	return ok;
+}

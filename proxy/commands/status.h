@@ -1,0 +1,17 @@
+/* `oncegate status`: asks a running proxy, and prints its answer as tables. */
+#ifndef PROXY_COMMANDS_STATUS_H
+#define PROXY_COMMANDS_STATUS_H
+
+#include "proxy/net/address.h"
+
+struct status_order {
+	struct address admin;
+	bool as_json;
+};
+
+/* Takes the arguments that follow the word "status". */
+MUST_CHECK bool status_read_arguments(int argc, char **argv, struct status_order *order,
+                                      struct reason *why);
+MUST_CHECK bool status_show(const struct status_order *order, struct reason *why);
+
+#endif

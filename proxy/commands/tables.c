@@ -1,0 +1,235 @@
+#include "proxy/commands/tables.h"
+
+#include <stdlib.h>
+
+#include "proxy/base/log.h"
+
+#define COLUMNS_MAX 12
+/* A longer cell shifts the rest of its own row, and no other. */
+#define WIDTH_MAX 48
+#define NOTHING "-"
+
+typedef void cell_writer(yajl_val value, FILE *out);
+
+struct column {
+	const char *heading, *field;
+	cell_writer *write;
+	bool optional; /* left out if no row has anything in it */
+};
+
+struct table {
+	const char *title, *field;
+	struct column columns[COLUMNS_MAX];
+};
+
+static yajl_val field_of(yajl_val object, const char *name)
+{
+	return object ? yajl_tree_get(object, (const char *[]){name, NULL}, yajl_t_any) : NULL;
+}
+
+static long long number_of(yajl_val value)
+{
+	return YAJL_IS_INTEGER(value) ? YAJL_GET_INTEGER(value) : 0;
+}
+
+static size_t length_of(yajl_val list)
+{
+	return YAJL_IS_ARRAY(list) ? list->u.array.len : 0;
+}
+
+/* --- Cells --- */
+
+static void plain(yajl_val value, FILE *out)
+{
+	if (YAJL_IS_STRING(value))
+		fputs(log_escape(value->u.string).text, out);
+	else if (YAJL_IS_NUMBER(value))
+		fprintf(out, "%lld", number_of(value));
+	else if (YAJL_IS_TRUE(value) || YAJL_IS_FALSE(value))
+		fputs(YAJL_IS_TRUE(value) ? "yes" : "no", out);
+	for (size_t i = 0; i < length_of(value); i++) {
+		fputs(i > 0 ? "," : "", out);
+		plain(value->u.array.values[i], out);
+	}
+}
+
+static void unless_zero(yajl_val value, FILE *out)
+{
+	if (number_of(value) != 0)
+		plain(value, out);
+}
+
+static void duration(yajl_val value, FILE *out)
+{
+	msec time = number_of(value);
+
+	if (time >= 48 * HOUR)
+		fprintf(out, "%lldd", (long long)(time / (24 * HOUR)));
+	else if (time >= 2 * HOUR)
+		fprintf(out, "%lldh", (long long)(time / HOUR));
+	else if (time >= 2 * MINUTE)
+		fprintf(out, "%lldm", (long long)(time / MINUTE));
+	else if (time > 0)
+		fprintf(out, "%llds", (long long)(time / SECOND));
+}
+
+static void acks(yajl_val list, FILE *out)
+{
+	for (size_t i = 0; i < length_of(list); i++) {
+		long long number = number_of(list->u.array.values[i]);
+
+		fputs(i > 0 ? "," : "", out);
+		fprintf(out, number < 0 ? "all" : "%lld", number);
+	}
+}
+
+static void produce_versions(yajl_val versions, FILE *out)
+{
+	plain(field_of(versions, "Produce"), out);
+}
+
+static void fetch_versions(yajl_val versions, FILE *out)
+{
+	plain(field_of(versions, "Fetch"), out);
+}
+
+static void verdict(yajl_val refusals, FILE *out)
+{
+	fputs(length_of(refusals) > 0 ? "no:" : "yes", out);
+	for (size_t i = 0; i < length_of(refusals); i++) {
+		fputs(i > 0 ? ", " : " ", out);
+		plain(refusals->u.array.values[i], out);
+	}
+}
+
+/* clang-format off */
+static const struct table tables[] = {
+	{"Degraded", "degraded", {{"REASON", "reason", plain}, {"MEANING", "meaning", plain}}},
+	{"Listeners", "listeners", {
+		{"NAME", "name", plain}, {"LISTEN", "listen", plain},
+		{"PRINCIPAL", "principal", plain, true}, {"REACHES KAFKA", "reaches_cluster", plain},
+		{"LAST ERROR", "last_error", plain, true}}},
+	{"Brokers", "brokers", {
+		{"ID", "id", plain}, {"ADDRESS", "address", plain}, {"LIVE", "live", plain},
+		{"LISTENER", "listener", plain}, {"SERVED ON", "served_on", plain}}},
+	{"Stuck partitions", "stuck", {
+		{"TOPIC", "topic", plain}, {"PARTITION", "partition", plain},
+		{"ADDRESS", "address", plain}, {"CLIENT.ID", "client_id", plain},
+		{"AGE", "age_ms", duration}, {"BATCHES", "batches", plain},
+		{"WAITS FOR", "waits_for", plain}, {"LAST ERROR", "last_error", plain}}},
+	{"Groups", "gates", {
+		{"GROUP", "group", plain}, {"COMMIT", "commit", plain}, {"ADDRESS", "address", plain},
+		{"PRINCIPAL", "principal", plain, true}, {"GATE", "state", plain},
+		{"MEMBERS", "members", plain}, {"TRANSACTION", "transaction_age_ms", duration, true},
+		{"HELD", "held_commit_age_ms", duration, true}, {"LAST EVENT", "last_event", plain}}},
+	{"Clients", "clients", {
+		{"ADDRESS", "address", plain}, {"CLIENT.ID", "client_id", plain},
+		{"PRINCIPAL", "principal", plain, true}, {"IDLE", "idle_ms", duration},
+		{"PRODUCE", "versions", produce_versions}, {"FETCH", "versions", fetch_versions},
+		{"FORMAT", "formats", plain}, {"ACKS", "acks", acks},
+		{"PROTECTION", "protection", plain}, {"ABSORBED", "duplicates_absorbed", plain},
+		{"OBSERVED", "duplicates_observed", unless_zero, true},
+		{"KAFKA 4 DIRECT", "kafka4_refuses", verdict}}},
+};
+/* clang-format on */
+
+/* --- Tables --- */
+
+/* The caller frees it. */
+static char *cell_text(const struct column *column, yajl_val row)
+{
+	char *text;
+	size_t len;
+	FILE *out = must(open_memstream(&text, &len));
+
+	column->write(field_of(row, column->field), out);
+	fclose(out);
+	return must(text);
+}
+
+/* 0 for a column that is left out. */
+static int column_width(const struct column *column, yajl_val rows)
+{
+	size_t width = 0;
+
+	for (size_t i = 0; column->heading && i < length_of(rows); i++) {
+		char *text = cell_text(column, rows->u.array.values[i]);
+
+		width = MAX(width, MIN(strlen(text), WIDTH_MAX));
+		free(text);
+	}
+	if (!column->heading || (column->optional && width == 0))
+		return 0;
+	return (int)MAX(width, strlen(column->heading));
+}
+
+/* Without a row, the headings. */
+static void print_row(const struct table *table, const int *widths, yajl_val row, FILE *out)
+{
+	int padding = 0;
+
+	for (size_t i = 0; i < COLUMNS_MAX; i++) {
+		const struct column *column = &table->columns[i];
+
+		if (widths[i] == 0)
+			continue;
+
+		char *text = row ? cell_text(column, row) : xstrdup(column->heading);
+		fprintf(out, "%*s", padding + 2, "");
+		padding = widths[i] - fprintf(out, "%s", *text ? text : NOTHING);
+		padding = MAX(padding, 0);
+		free(text);
+	}
+	fputc('\n', out);
+}
+
+static void print_table(const struct table *table, yajl_val rows, FILE *out)
+{
+	int widths[COLUMNS_MAX];
+
+	fprintf(out, "\n%s:%s\n", table->title, length_of(rows) > 0 ? "" : " none");
+	if (length_of(rows) == 0)
+		return;
+	for (size_t i = 0; i < COLUMNS_MAX; i++)
+		widths[i] = column_width(&table->columns[i], rows);
+	print_row(table, widths, NULL, out);
+	for (size_t i = 0; i < length_of(rows); i++)
+		print_row(table, widths, rows->u.array.values[i], out);
+}
+
+/* Prints nothing for a value that is null or 0. */
+static void print_remark(const char *label, yajl_val value, FILE *out)
+{
+	if (!YAJL_IS_STRING(value) && number_of(value) == 0)
+		return;
+	fprintf(out, "%s: ", label);
+	plain(value, out);
+	fputc('\n', out);
+}
+
+bool tables_can_show(yajl_val status)
+{
+	yajl_val version = field_of(status, "version"), clients = field_of(status, "clients");
+
+	return YAJL_IS_STRING(version) && YAJL_IS_ARRAY(clients);
+}
+
+void tables_show(yajl_val status, FILE *out)
+{
+	yajl_val ready = field_of(status, "ready");
+
+	fputs("oncegate ", out);
+	plain(field_of(status, "version"), out);
+	fputs(YAJL_IS_TRUE(ready) ? " is ready, up " : " is NOT ready, up ", out);
+	duration(field_of(status, "uptime_ms"), out);
+	fprintf(out, ", connections: %lld\n", number_of(field_of(status, "connections")));
+	print_remark("Not ready", field_of(status, "not_ready"), out);
+	print_remark("The last reload was refused", field_of(status, "reload_error"), out);
+	print_remark("Busy threads, whose rows may be old or missing",
+	             field_of(status, "busy_workers"), out);
+	print_remark("Stuck partitions in all", field_of(status, "stuck_partitions"), out);
+	print_remark("Connections of clients for which the inventory has no room",
+	             field_of(status, "unlisted_connections"), out);
+	for (size_t i = 0; i < COUNT_OF(tables); i++)
+		print_table(&tables[i], field_of(status, tables[i].field), out);
+}

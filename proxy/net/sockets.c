@@ -1,0 +1,109 @@
+#include "proxy/net/sockets.h"
+
+#include <errno.h>
+#include <event2/util.h>
+#include <netdb.h>
+#include <stdlib.h>
+#include <systemd/sd-daemon.h>
+#include <unistd.h>
+
+/* Of a name's addresses it takes an IPv4 one, since old clients try only that. */
+bool site_resolve(struct site *site, const char *host, struct reason *why)
+{
+	struct addrinfo hints = {.ai_socktype = SOCK_STREAM}, *found;
+	int error = getaddrinfo(host, NULL, &hints, &found);
+
+	if (error)
+		return fail(why, "cannot listen on %s: %s", host, gai_strerror(error));
+	const struct addrinfo *chosen = found;
+	while (chosen->ai_family != AF_INET && chosen->ai_next)
+		chosen = chosen->ai_next;
+	site->host = host;
+	memcpy(&site->address, chosen->ai_addr, chosen->ai_addrlen);
+	freeaddrinfo(found);
+	return true;
+}
+
+/* A wider socket must not stand in, since the settings were checked for who can reach them. */
+bool site_has(const struct site *site, const struct inherited_socket *socket)
+{
+	struct endpoint own = endpoint_of(&site->address.any);
+
+	return IN6_ARE_ADDR_EQUAL(&own.ip, &socket->at.ip) ||
+	       (host_is_wildcard(site->host) && host_is_wildcard(ip_format(&socket->at.ip).text));
+}
+
+bool sockets_inherit(struct sockets *sockets, struct reason *why)
+{
+	int count = sd_listen_fds(true);
+
+	if (count < 0)
+		return fail(why, "cannot take the service manager's sockets: %s", strerror(-count));
+	sockets->inherited.items = xcalloc((size_t)count, sizeof(*sockets->inherited.items));
+	for (int fd = SD_LISTEN_FDS_START; fd < SD_LISTEN_FDS_START + count; fd++) {
+		struct sockaddr_in6 address = {0};
+		socklen_t len = sizeof(address);
+
+		if (sd_is_socket_inet(fd, AF_UNSPEC, SOCK_STREAM, true, 0) <= 0 ||
+		    getsockname(fd, (struct sockaddr *)&address, &len) != 0 ||
+		    evutil_make_socket_nonblocking(fd) != 0)
+			return fail(
+			    why,
+			    "descriptor %d from the service manager is no listening TCP socket; "
+			    "use ListenStream= with a port, and Accept=no",
+			    fd);
+		sockets->inherited.items[sockets->inherited.count++] =
+		    (struct inherited_socket){fd, endpoint_of((struct sockaddr *)&address)};
+	}
+	return true;
+}
+
+void sockets_free(struct sockets *sockets)
+{
+	EACH(socket, sockets->inherited) {
+		if (socket->fd >= 0)
+			close(socket->fd);
+	}
+	free(sockets->inherited.items);
+}
+
+static int bind_anew(const struct site *site, int port, struct reason *why)
+{
+	union socket_address address = site->address;
+	bool six = address.any.sa_family == AF_INET6;
+	int fd = socket(address.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+	int on = 1, off = 0;
+
+	*(six ? &address.six.sin6_port : &address.four.sin_port) = htons((uint16_t)port);
+	if (fd >= 0 && setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on)) == 0 &&
+	    (!six || setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &off, sizeof(off)) == 0) &&
+	    bind(fd, &address.any, six ? sizeof(address.six) : sizeof(address.four)) == 0 &&
+	    listen(fd, SOMAXCONN) == 0)
+		return fd;
+	fail(why, "cannot listen on %s: %s", address_format(site->host, port).text,
+	     strerror(errno));
+	if (fd >= 0)
+		close(fd);
+	return -1;
+}
+
+int sockets_listen(struct sockets *sockets, const struct site *site, int port, struct reason *why)
+{
+	const struct inherited_socket *elsewhere = NULL;
+	int fd;
+
+	EACH(socket, sockets->inherited) {
+		if (socket->fd < 0 || socket->at.port != port)
+			continue;
+		if (site_has(site, socket)) {
+			fd = socket->fd;
+			socket->fd = -1;
+			return fd;
+		}
+		elsewhere = socket;
+	}
+	if ((fd = bind_anew(site, port, why)) < 0 && elsewhere)
+		fail(why, "%s; the service manager holds that port on %s, which is another address",
+		     why->text, ip_format(&elsewhere->at.ip).text);
+	return fd;
+}

@@ -1,0 +1,23 @@
+/* The files in state.dir that the crew works with: the journal, the ID index and the instance ID.
+ */
+#ifndef PROXY_SERVER_HOLDINGS_H
+#define PROXY_SERVER_HOLDINGS_H
+
+#include "proxy/ids/archive.h"
+#include "proxy/journal/store.h"
+#include "proxy/session/worker.h"
+
+struct holdings {
+	struct store store;     /* if the crew has a journal */
+	struct archive archive; /* if it has a registry */
+};
+
+/* Opens those that the config calls for, and gives them to the crew. */
+MUST_CHECK bool holdings_open(struct holdings *holdings, struct crew *crew, struct reason *why);
+/* Ties them to the cluster, and hands the journal's contents to workers that have not started. */
+MUST_CHECK bool holdings_bind(struct holdings *holdings, struct crew *crew, const char *cluster,
+                              struct reason *why);
+/* Also after a failure. */
+void holdings_close(struct holdings *holdings, const struct crew *crew);
+
+#endif

@@ -1,0 +1,118 @@
+#include "proxy/server/lookout.h"
+
+#include "proxy/base/log.h"
+#include "proxy/cluster/topology.h"
+
+#define LOOK_INTERVAL (10 * SECOND)
+#define COMPLAINT_INTERVAL (10 * SECOND)
+
+struct lookout {
+	struct watch *watch;
+	int index;
+	struct upstream upstream;
+	struct alarm alarm;
+	msec complained_at;
+};
+
+static void on_broker_found(void *owner, int32_t broker, const struct address *address)
+{
+	const struct lookout *lookout = owner;
+
+	ports_serve(lookout->watch->crew->ports, lookout->index, broker, address);
+}
+
+static void on_cluster_changed(void *owner, const char *first, struct span now)
+{
+	const struct lookout_events *events = &((struct lookout *)owner)->watch->events;
+
+	events->cluster_changed(events->owner, first, now);
+}
+
+static void note_failure(struct lookout *lookout, struct reach *reach, const char *error, msec now)
+{
+	const char *name = lookout->upstream.name;
+
+	fail(&reach->error, "%s", error);
+	reach->failing_since = reach->failing_since ? reach->failing_since : now;
+	if (now - lookout->complained_at < COMPLAINT_INTERVAL)
+		return;
+	log_warning("cannot reach Kafka%s%s, and will keep trying: %s", *name ? " as " : "", name,
+	            error);
+	lookout->complained_at = now;
+}
+
+static void on_topology_news(void *owner, const char *error)
+{
+	struct lookout *lookout = owner;
+	const struct watch *watch = lookout->watch;
+	struct reach *reach = &watch->vitals->reaches.items[lookout->index];
+	bool is_first = !reach->ever;
+	msec now = clock_now();
+
+	if (error)
+		note_failure(lookout, reach, error, now);
+	if (error || watch->vitals->draining)
+		return;
+	*reach = (struct reach){.ever = true};
+	if (is_first)
+		watch->events.reached(watch->events.owner, lookout->index,
+		                      lookout->upstream.principal->directory.cluster_id);
+	else if (lookout->complained_at)
+		log_info("Kafka is reached again");
+	lookout->complained_at = 0;
+	alarm_set(&lookout->alarm, now + LOOK_INTERVAL);
+}
+
+static void look(void *argument)
+{
+	topology_refresh(((struct lookout *)argument)->upstream.topology);
+}
+
+static void post(struct watch *watch, struct loop *loop, int index)
+{
+	struct crew *crew = watch->crew;
+	struct principal *principal = &crew->principals.items[index];
+	struct lookout *lookout = &watch->lookouts.items[index];
+
+	principal->config = &crew->config->principals.items[index];
+	directory_init(&principal->directory, &principal->config->access.bootstrap,
+	               (struct directory_events){on_broker_found, on_cluster_changed, lookout});
+	*lookout = (struct lookout){watch, index,
+	                            upstream_of(principal, crew->config, loop, crew->hasher)};
+	lookout->upstream.topology = topology_new(&lookout->upstream, on_topology_news, lookout);
+	alarm_init(&lookout->alarm, loop, look, lookout);
+	alarm_kick(&lookout->alarm);
+}
+
+void watch_begin(struct watch *watch, struct loop *loop)
+{
+	struct crew *crew = watch->crew;
+	int32_t count = crew->config->principals.count;
+
+	watch->lookouts.items = xcalloc((size_t)count, sizeof(struct lookout));
+	crew->principals.items = xcalloc((size_t)count, sizeof(struct principal));
+	watch->vitals->reaches.items = xcalloc((size_t)count, sizeof(struct reach));
+	watch->lookouts.count = crew->principals.count = watch->vitals->reaches.count = count;
+	for (int index = 0; index < count; index++)
+		post(watch, loop, index);
+}
+
+void watch_renew(struct watch *watch)
+{
+	EACH(lookout, watch->lookouts) {
+		upstream_renew(&lookout->upstream);
+		alarm_kick(&lookout->alarm);
+	}
+}
+
+void watch_end(struct watch *watch)
+{
+	EACH(lookout, watch->lookouts) {
+		alarm_free(&lookout->alarm);
+		topology_free(lookout->upstream.topology);
+		directory_free(&lookout->upstream.principal->directory);
+	}
+	free(watch->lookouts.items);
+	free(watch->crew->principals.items);
+	free(watch->vitals->reaches.items);
+}

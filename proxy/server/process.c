@@ -1,0 +1,84 @@
+#include "proxy/server/process.h"
+
+#include <event2/event.h>
+#include <signal.h>
+#include <stdarg.h>
+#include <sys/resource.h>
+#include <systemd/sd-daemon.h>
+#include <time.h>
+
+#include "proxy/base/log.h"
+#include "proxy/base/memory.h"
+
+void process_set_log(const struct config *config)
+{
+	log_set_level((enum log_level)config->proxy.log_level);
+	log_set_style(config->proxy.log_format == LOG_FORMAT_JSON,
+	              (unsigned)config->proxy.log_rate);
+}
+
+static void on_libevent_message(int severity, const char *message)
+{
+	LOG_LIMITED(severity >= EVENT_LOG_WARN ? LOG_WARNING : LOG_DEBUG, "libevent: %s", message);
+}
+
+void process_prepare(const struct config *config)
+{
+	struct rlimit files;
+
+	signal(SIGPIPE, SIG_IGN);
+	signal(SIGXFSZ, SIG_IGN);
+	process_set_log(config);
+	event_set_log_callback(on_libevent_message);
+	memory_set_limit((size_t)config->proxy.memory_limit);
+	if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
+		files.rlim_cur = files.rlim_max;
+		setrlimit(RLIMIT_NOFILE, &files);
+	}
+}
+
+void process_tell_ready(void)
+{
+	sd_notify(0, "READY=1");
+}
+
+void process_tell_reloading(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	sd_notifyf(0, "RELOADING=1\nMONOTONIC_USEC=%lld",
+	           now.tv_sec * 1000000LL + now.tv_nsec / 1000);
+}
+
+void process_tell_stopping(void)
+{
+	sd_notify(0, "STOPPING=1\nSTATUS=draining");
+}
+
+void process_tell_status(const char *format, ...)
+{
+	char status[LOG_MESSAGE_SIZE];
+	va_list args;
+
+	va_start(args, format);
+	vsnprintf(status, sizeof(status), format, args);
+	va_end(args);
+	sd_notifyf(0, "STATUS=%s", log_escape(status).text);
+}
+
+static void feed(void *alarm)
+{
+	uint64_t microseconds;
+
+	if (sd_watchdog_enabled(0, &microseconds) <= 0)
+		return;
+	sd_notify(0, "WATCHDOG=1");
+	alarm_set(alarm, clock_now() + (msec)(microseconds / 1000 / 2) + 1);
+}
+
+void process_feed_watchdog(struct alarm *alarm, struct loop *loop)
+{
+	alarm_init(alarm, loop, feed, alarm);
+	alarm_kick(alarm);
+}

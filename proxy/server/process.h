@@ -1,0 +1,20 @@
+/* The process's own settings, and what it tells a service manager, if it has one. */
+#ifndef PROXY_SERVER_PROCESS_H
+#define PROXY_SERVER_PROCESS_H
+
+#include "proxy/config/config.h"
+#include "proxy/net/loop.h"
+
+void process_prepare(const struct config *config);
+void process_set_log(const struct config *config);
+
+/* Ready means listening: a start must not fail because Kafka is down. */
+void process_tell_ready(void);
+void process_tell_reloading(void);
+void process_tell_stopping(void);
+/* A line for `systemctl status`. */
+void process_tell_status(const char *format, ...) PRINTF(1);
+/* With WatchdogSec=, shows for as long as the alarm lasts that the loop is turning. */
+void process_feed_watchdog(struct alarm *alarm, struct loop *loop);
+
+#endif

@@ -1,0 +1,336 @@
+/* The main thread: it starts and stops all else, accepts connections, and takes signals. */
+#include "proxy/server/server.h"
+
+#include <event2/event.h>
+#include <signal.h>
+#include <unistd.h>
+
+#include "config.h"
+#include "proxy/admin/admin.h"
+#include "proxy/base/log.h"
+#include "proxy/config/edition.h"
+#include "proxy/net/sockets.h"
+#include "proxy/server/holdings.h"
+#include "proxy/server/lookout.h"
+#include "proxy/server/process.h"
+#include "proxy/server/reload.h"
+#include "proxy/session/entrance.h"
+
+struct server {
+	struct crew crew;
+	struct holdings holdings;
+	struct reloader reloader;
+	struct loop loop;
+	struct sockets sockets;
+	struct watch watch;
+	struct vitals vitals;
+	struct admin *admin; /* may be NULL */
+	struct alarm drain_check, report, watchdog;
+	bool serving; /* from the first answer of the cluster on, when the workers start */
+	atomic_bool failed;
+	unsigned next_worker;
+	msec drain_deadline;
+};
+
+static const struct proxy_config *latest_settings(const struct server *server)
+{
+	return &config_latest(server->crew.config)->proxy;
+}
+
+static void on_accepted(void *owner, const struct arrival *arrival)
+{
+	struct server *server = owner;
+	struct crew *crew = &server->crew;
+
+	if (crew->connections >= latest_settings(server)->max_connections) {
+		log_warning("refusing a connection from %s: max.connections are open",
+		            ip_format(&arrival->peer.ip).text);
+		server->vitals.refused++;
+		close(arrival->fd);
+		return;
+	}
+	entrance_open(&crew->workers.items[server->next_worker++ % (unsigned)crew->workers.count],
+	              arrival);
+}
+
+/* --- The cluster --- */
+
+static void stop(void *argument)
+{
+	loop_stop(&((struct server *)argument)->loop);
+}
+
+/* Producer IDs mean nothing in another cluster, where they could make a broker drop records. */
+static void on_cluster_changed(void *owner, const char *first, struct span now)
+{
+	struct server *server = owner;
+
+	if (atomic_exchange(&server->failed, true))
+		return;
+	log_error("stopping: a broker answered for cluster %.*s, and this proxy serves cluster %s",
+	          SPAN_ARGS(now), first);
+	loop_post(&server->loop, stop, server);
+}
+
+/* The first principal that reaches the cluster says which one all of them must reach. */
+static bool begin_serving(struct server *server, const char *cluster, struct reason *why)
+{
+	if (!holdings_bind(&server->holdings, &server->crew, cluster, why))
+		return false;
+	if (server->crew.registry)
+		alarm_kick(&server->report);
+	EACH(principal, server->crew.principals) {
+		if (!principal->directory.cluster_id)
+			principal->directory.cluster_id = xstrdup(cluster);
+	}
+	EACH(worker, server->crew.workers)
+		worker_start(worker);
+	return server->serving = true;
+}
+
+static void on_reached(void *owner, int principal, const char *cluster)
+{
+	struct server *server = owner;
+	struct reason why;
+
+	if (!server->serving && !begin_serving(server, cluster, &why)) {
+		log_error("%s", why.text);
+		server->failed = true;
+		stop(server);
+		return;
+	}
+	ports_start(server->crew.ports, principal);
+	EACH(reach, server->vitals.reaches) {
+		if (!reach->ever)
+			return;
+	}
+	ports_take_leftovers(server->crew.ports);
+	log_notice("cluster %s is reached; ready", cluster);
+	process_tell_status("serving cluster %s", cluster);
+}
+
+static void report(void *argument)
+{
+	struct server *server = argument;
+
+	archive_report(&server->holdings.archive);
+	alarm_set(&server->report, clock_now() + MINUTE);
+}
+
+/* --- Signals --- */
+
+static void check_drained(void *argument)
+{
+	struct server *server = argument;
+	bool drained = true;
+
+	EACH(worker, server->crew.workers)
+		drained &= worker->drained || !worker->started;
+	if (!drained && clock_now() < server->drain_deadline) {
+		alarm_set(&server->drain_check, clock_now() + DRAIN_POLL);
+		return;
+	}
+	if (!drained)
+		log_warning("drain.timeout has passed, and some work is still open");
+	loop_stop(&server->loop);
+}
+
+static void on_stop_signal(evutil_socket_t number, short what, void *argument)
+{
+	struct server *server = argument;
+
+	if (server->vitals.draining) {
+		log_notice("stopping at once on a second signal");
+		loop_stop(&server->loop);
+		return;
+	}
+	log_notice("draining on %s", number == SIGTERM ? "SIGTERM" : "SIGINT");
+	process_tell_stopping();
+	server->vitals.draining = true;
+	server->drain_deadline = clock_now() + latest_settings(server)->drain_timeout;
+	ports_stop(server->crew.ports);
+	EACH(worker, server->crew.workers) {
+		if (worker->started)
+			worker_drain(worker);
+	}
+	alarm_kick(&server->drain_check);
+}
+
+static bool reload(struct server *server, struct reason *why)
+{
+	const struct config *old = config_latest(server->crew.config);
+
+	if (!reloader_publish(&server->reloader, server->crew.workers.count, why))
+		return false;
+	EACH(worker, server->crew.workers)
+		worker_renew(worker, old);
+	watch_renew(&server->watch);
+	process_set_log(config_latest(server->crew.config));
+	edition_release(old);
+	return true;
+}
+
+static void on_reload_signal(evutil_socket_t number, short what, void *argument)
+{
+	struct server *server = argument;
+	struct reason why;
+
+	if (server->vitals.draining) {
+		log_notice("not reloading in a drain");
+		return;
+	}
+	process_tell_reloading();
+
+	bool ok = reload(server, &why);
+	server->vitals.reloads[!ok]++;
+	server->vitals.reload_error = ok ? (struct reason){""} : why;
+	if (ok)
+		log_notice("the settings are reloaded");
+	else
+		log_write(NULL, LOG_ERROR, "the reload is refused, and nothing has changed: %s",
+		          why.text);
+	process_tell_ready();
+}
+
+static void mask_reload_signal(int how)
+{
+	sigset_t signals;
+
+	sigemptyset(&signals);
+	sigaddset(&signals, SIGHUP);
+	pthread_sigmask(how, &signals, NULL);
+}
+
+/* --- Start and end --- */
+
+static void serve(struct server *server)
+{
+	struct event_base *base = server->loop.base;
+	struct event *signals[] = {must(evsignal_new(base, SIGTERM, on_stop_signal, server)),
+	                           must(evsignal_new(base, SIGINT, on_stop_signal, server)),
+	                           must(evsignal_new(base, SIGHUP, on_reload_signal, server))};
+
+	for (size_t i = 0; i < COUNT_OF(signals); i++)
+		evsignal_add(signals[i], NULL);
+	mask_reload_signal(SIG_UNBLOCK);
+	alarm_init(&server->report, &server->loop, report, server);
+	alarm_init(&server->drain_check, &server->loop, check_drained, server);
+	process_feed_watchdog(&server->watchdog, &server->loop);
+	process_tell_status("waiting for Kafka");
+	process_tell_ready();
+
+	loop_run(&server->loop);
+
+	alarm_free(&server->watchdog);
+	alarm_free(&server->report);
+	alarm_free(&server->drain_check);
+	for (size_t i = 0; i < COUNT_OF(signals); i++)
+		event_free(signals[i]);
+	signal(SIGHUP, SIG_IGN);
+}
+
+static bool hire_workers(struct crew *crew, struct reason *why)
+{
+	crew->workers.items = xcalloc((size_t)crew->config->proxy.threads, sizeof(struct worker));
+	for (; crew->workers.count < crew->config->proxy.threads; crew->workers.count++) {
+		if (!worker_init(&crew->workers.items[crew->workers.count], crew, why))
+			return false;
+	}
+	return true;
+}
+
+static void dismiss_workers(struct server *server)
+{
+	EACH(worker, server->crew.workers) {
+		if (worker->started)
+			worker_stop(worker);
+	}
+	EACH(worker, server->crew.workers) {
+		if (worker_stop_links(worker))
+			continue;
+		/* Nothing can be freed under that thread, and the journal needs no closing. */
+		log_notice("stopped, with a transaction's call still open");
+		_exit(server->failed ? EXIT_FAILURE : EXIT_SUCCESS);
+	}
+	EACH(worker, server->crew.workers)
+		worker_free(worker);
+}
+
+static bool open_admin(struct server *server, struct reason *why)
+{
+	const struct address *address = &server->crew.config->proxy.admin;
+	struct site site;
+
+	if (address->port == 0)
+		return true;
+
+	int fd = site_resolve(&site, address->host, why)
+	             ? sockets_listen(&server->sockets, &site, address->port, why)
+	             : -1;
+	if (fd < 0)
+		return fail(why, "admin.listen: %s", why->text);
+	server->admin = admin_new(fd, &server->loop, &server->crew, &server->vitals);
+	log_notice("the admin routes are on %s", address_format(address->host, address->port).text);
+	return true;
+}
+
+static bool run_on_loop(struct server *server, struct reason *why)
+{
+	struct crew *crew = &server->crew;
+
+	crew->ports =
+	    ports_new(&server->loop, crew->config, &server->sockets, on_accepted, server, why);
+	if (!crew->ports)
+		return false;
+	crew->hasher = hasher_new();
+	server->watch =
+	    (struct watch){crew, &server->vitals, {on_reached, on_cluster_changed, server}};
+	watch_begin(&server->watch, &server->loop);
+
+	bool ok = hire_workers(crew, why) && open_admin(server, why);
+	if (ok)
+		serve(server);
+	ports_stop(crew->ports);
+	dismiss_workers(server);
+	admin_free(server->admin);
+	watch_end(&server->watch);
+	hasher_free(crew->hasher);
+	EACH(worker, crew->workers)
+		loop_free(&worker->loop);
+	free(crew->workers.items);
+	return ok;
+}
+
+bool server_run(struct config *config, int argc, char **argv)
+{
+	struct server server = {.crew.config = config,
+	                        .reloader = {config, argc, argv},
+	                        .vitals.started_at = clock_now()};
+	struct reason why;
+
+	/* Opening a large journal takes a while, and a reload meanwhile must not end the process.
+	 */
+	mask_reload_signal(SIG_BLOCK);
+	process_prepare(config);
+	log_notice("%s is starting", PACKAGE_STRING);
+
+	bool ok = sockets_inherit(&server.sockets, &why) &&
+	          holdings_open(&server.holdings, &server.crew, &why) &&
+	          loop_init(&server.loop, config->proxy.resolv_conf, &why);
+	if (ok) {
+		server.vitals.journal_lost =
+		    server.holdings.store.survey.condition != JOURNAL_SOUND;
+		ok = run_on_loop(&server, &why);
+		loop_free(&server.loop);
+	}
+	if (server.crew.ports)
+		ports_free(server.crew.ports);
+	sockets_free(&server.sockets);
+	holdings_close(&server.holdings, &server.crew);
+	reloader_free(&server.reloader);
+	if (ok)
+		log_notice("stopped");
+	else
+		log_error("%s", why.text);
+	return ok && !server.failed;
+}

@@ -1,0 +1,13 @@
+/* Keeps the profile of a session's client up to date. The proxy's own sessions have none. */
+#ifndef PROXY_SESSION_INVENTORY_H
+#define PROXY_SESSION_INVENTORY_H
+
+#include "proxy/session/session.h"
+
+/* For a session that is at home. The next two are for the same request. */
+void inventory_note_request(struct session *session, const struct request_header *header, msec now);
+void inventory_note_produce(struct session *session, const struct produce_request *request);
+void inventory_note_passing_through(struct session *session);
+void inventory_leave(struct session *session);
+
+#endif
