@@ -11,7 +11,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 
 from kit import meter
-from kit.loads import Bulk, percentile, time_one_write, unique_batch
+from kit.loads import Bulk, caller, percentile, unique_batch
 from kit.report import Finding, table
 from kit.stand import ONCEGATE, Route, Stand, open_stand
 
@@ -164,7 +164,7 @@ def beside_a_hog(
     with (
         stand.topic() as own,
         stand.proxy({"proxy": {"threads": 1}}) as proxy,
-        api.connect_to_leader(proxy.address, own) as neighbour,
+        caller(proxy.address, own) as neighbour,
     ):
         served = []
 
@@ -173,12 +173,12 @@ def beside_a_hog(
                 send(connection)
             served.extend(connection.receive().remaining for _ in range(HOG_DEPTH))
 
-        time_one_write(neighbour, own)
+        neighbour.time_one_write()
         began = time.perf_counter()
         with _repeating(hog, [api.connect_to_leader(proxy.address, topic, client_id=CULPRIT)]):
             waits = []
             while len(served) < 4 * HOG_DEPTH:
-                waits.append(time_one_write(neighbour, own) / 1000)
+                waits.append(neighbour.time_one_write() / 1000)
                 time.sleep(0.002)
             each = (time.perf_counter() - began) * 1000 / len(served)
     label = f"{name}: a neighbour's p99 write against one of its requests"

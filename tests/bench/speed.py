@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 
 from kit import meter
-from kit.loads import Bulk, Sample, crowd, percentile, time_one_write, unique_batch
+from kit.loads import Bulk, Sample, caller, crowd, percentile, unique_batch
 from kit.report import Finding, chart, summary, table
 from kit.stand import DIRECT, HAPROXY, ONCEGATE, Route, Stand, open_stand
 
@@ -231,13 +231,11 @@ def _latencies(routes: list[Route], topic: str) -> dict[str, list[float]]:
     """The routes take turns write by write, with a pause in which everything goes to sleep."""
     seen: dict[str, list[float]] = {route.name: [] for route in routes}
     with ExitStack() as stack:
-        turns = [
-            (r.name, stack.enter_context(api.connect_to_leader(r.address, topic))) for r in routes
-        ]
+        turns = [(r.name, stack.enter_context(caller(r.address, topic))) for r in routes]
         for _ in range(2000):
-            for name, connection in random.sample(turns, len(turns)):
+            for name, each in random.sample(turns, len(turns)):
                 time.sleep(0.0005)
-                seen[name].append(time_one_write(connection, topic))
+                seen[name].append(each.time_one_write())
     return seen
 
 

@@ -1,21 +1,25 @@
 """Loads, each of which runs once over one route."""
 
-import selectors
+import select
+import socket
 import statistics
 import time
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from kit.meter import cpu_seconds
 from kit.stand import Route, Stand
 from rig import api
+from rig.net import Address
 from rig.process import run
 from rig.records import Batch, Record
-from rig.wire import Connection
+from rig.wire import Api, Writer
 
+_PRODUCE_VERSION = 7
+_ANSWER_TAIL = 30  # error, offset, append time, log start offset and throttle time
 _ALWAYS = {
     "socket.nagle.disable": "true",
     "delivery.report.only.error": "true",
@@ -68,6 +72,40 @@ def unique_batch(count: int = 1, size: int = 100) -> bytes:
     return Batch([Record(b"%0*d" % (size, first + n)) for n in range(count)]).encode()
 
 
+class Caller:
+    """Writes and waits for the answer, at as little cost to the machine as Python allows."""
+
+    def __init__(self, leader: Address, topic: str, client_id: str):
+        self.socket = socket.create_connection(leader)
+        self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        head = Writer().int16(Api.PRODUCE).int16(_PRODUCE_VERSION).int32(0).string(client_id)
+        self._head = api.one_partition(head.string(None).int16(-1).int32(30_000), topic, 0).data
+        self._error_at = 8 + len(api.one_partition(Writer(), topic, 0).data)
+
+    def close(self) -> None:
+        self.socket.close()
+
+    def send(self, batch: bytes) -> None:
+        size = (len(self._head) + 4 + len(batch)).to_bytes(4, "big")
+        self.socket.sendall(size + self._head + len(batch).to_bytes(4, "big") + batch)
+
+    def receive(self) -> None:
+        answer = self.socket.recv(self._error_at + _ANSWER_TAIL, socket.MSG_WAITALL)
+        assert answer[self._error_at : self._error_at + 2] == bytes(2), answer
+
+    def time_one_write(self) -> float:
+        """In microseconds."""
+        batch = unique_batch()
+        began = time.perf_counter()
+        self.send(batch)
+        self.receive()
+        return (time.perf_counter() - began) * 1e6
+
+
+def caller(address: Address, topic: str, client_id: str = "bench") -> closing[Caller]:
+    return closing(Caller(api.metadata(address, topic).leader(topic), topic, client_id))
+
+
 def crowd(
     route: Route, topic: str, client_ids: Sequence[str], requests: int, records_each: int = 1
 ) -> Sample:
@@ -75,34 +113,26 @@ def crowd(
     leader = api.metadata(route.address, topic).leader(topic)
     batches = deque(unique_batch(records_each) for _ in range(requests + len(client_ids)))
 
-    def send_all(left: int) -> float:
-        began, awaited = time.perf_counter(), left
-        for connection in connections:
-            api.send_produce(connection, topic, batches.popleft())
-        left -= len(connections)
-        while awaited:
-            for ready, _ in selector.select():
-                api.check(api.receive_produced(ready.data).error)
-                awaited -= 1
-                if left:
-                    api.send_produce(ready.data, topic, batches.popleft())
-                    left -= 1
+    def send_all(count: int) -> float:
+        began, unsent, unanswered = time.perf_counter(), count - len(callers), count
+        for each in callers.values():
+            each.send(batches.popleft())
+        while unanswered:
+            for descriptor, _ in poller.poll():
+                callers[descriptor].receive()
+                unanswered -= 1
+                if unsent:
+                    callers[descriptor].send(batches.popleft())
+                    unsent -= 1
         return time.perf_counter() - began
 
-    with ExitStack() as stack, selectors.DefaultSelector() as selector:
-        connections = [stack.enter_context(Connection(leader, name)) for name in client_ids]
-        for connection in connections:
-            selector.register(connection.socket, selectors.EVENT_READ, connection)
-        send_all(len(connections))
+    with ExitStack() as stack, select.epoll() as poller:
+        opened = (stack.enter_context(closing(Caller(leader, topic, name))) for name in client_ids)
+        callers = {each.socket.fileno(): each for each in opened}
+        for descriptor in callers:
+            poller.register(descriptor, select.EPOLLIN)
+        send_all(len(callers))
         return sample(route, requests * records_each, lambda: send_all(requests))
-
-
-def time_one_write(connection: Connection, topic: str) -> float:
-    """In microseconds."""
-    batch = unique_batch()
-    began = time.perf_counter()
-    api.check(api.produce(connection, topic, batch).error)
-    return (time.perf_counter() - began) * 1e6
 
 
 def percentile(values: Sequence[float], rank: int) -> float:
