@@ -10,6 +10,8 @@ oncegate - Kafka proxy that gives legacy clients idempotent writes
 
 *oncegate* *--config* _FILE_ [*--check* [*--connect*]] [_FLAGS_]
 
+*oncegate status* [*--json*] [_HOST:PORT_ | *--config* _FILE_]
+
 *oncegate add-user* _FILE_ _NAME_
 
 # DESCRIPTION
@@ -61,6 +63,12 @@ The proxy stays in the foreground, and logs to standard error.
 
 # COMMANDS
 
+*status* [*--json*] [_HOST:PORT_ | *--config* _FILE_]
+	Show a running proxy's brokers, stuck partitions, groups and clients. It
+	asks the address of *admin.listen*: the one given, the one in _FILE_, or
+	127.0.0.1:19404. That address also serves _/metrics_, _/healthz_ and
+	_/readyz_.
+
 *add-user* _FILE_ _NAME_
 	Read a password, and add the user to _FILE_ or change the password there.
 	_FILE_ is what *sasl.users.file* names.
@@ -83,8 +91,8 @@ The proxy stays in the foreground, and logs to standard error.
 	The default state folder is _oncegate_ in it, or else in
 	_~/.local/state_.
 
-*NOTIFY_SOCKET*, *LISTEN_FDS*, *LISTEN_PID*
-	Set by systemd, for readiness and socket activation.
+*NOTIFY_SOCKET*, *LISTEN_FDS*, *LISTEN_PID*, *WATCHDOG_USEC*
+	Set by systemd, for readiness, socket activation and its watchdog.
 
 # FILES
 
