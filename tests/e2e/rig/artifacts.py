@@ -11,6 +11,7 @@ from pathlib import Path
 from rig.process import Command, run
 
 CLIENTS = Path(__file__).resolve().parents[1] / "clients"
+EXAMPLES = Path(__file__).resolve().parents[3] / "examples"
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "oncegate"
 NEWEST_KAFKA = "4.4.0"
 
@@ -101,6 +102,18 @@ def node_program(script: str) -> list[str]:
 
 def python_program(script: str) -> list[str]:
     return [sys.executable, str(CLIENTS / "python" / script)]
+
+
+def example_program(name: str, script: str) -> list[str]:
+    """It runs on the packages of its own requirements.txt."""
+    requirements = EXAMPLES / name / "requirements.txt"
+
+    def install(folder: Path) -> None:
+        options: Command = ["--target", folder, "--requirement", requirements]
+        run([sys.executable, "-m", "pip", "install", *options], timeout=_DOWNLOAD_TIMEOUT)
+
+    packages = _cached(name, requirements.read_bytes() + sys.version.encode(), install)
+    return ["env", f"PYTHONPATH={packages}", sys.executable, "-S", str(EXAMPLES / name / script)]
 
 
 def nginx_program(script: str) -> list[str]:

@@ -44,6 +44,7 @@ class Copier(Driver):
     ):
         self.pipeline = pipeline
         self.records: Counter[str] = Counter()  # by step, over all its runs
+        self.refusals = 0
         self.first_polled_at = self.last_committed_at = 0.0
         self._program = _PROGRAMS[library]()
         self._log_path = folder / f"{pipeline.group}-copier.log"
@@ -126,6 +127,7 @@ class Copier(Driver):
         if step == "committed":
             self.last_committed_at = time.monotonic()
         self.records[step] += count
+        self.refusals += step == "refused"
         with self._lock:
             if count and step == self._pause_after:
                 self._paused = True

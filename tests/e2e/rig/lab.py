@@ -14,9 +14,11 @@ from rig.copier import Copier
 from rig.member import Member
 from rig.net import LOOPBACK, Address
 from rig.pipeline import Pipeline
+from rig.process import Command, Server
 from rig.producer import Producer, Workload
 from rig.proxy import Config, Proxy
 from rig.relay import Tls
+from rig.transformer import Habits, Transformer
 
 
 class Lab:
@@ -100,10 +102,22 @@ class Lab:
         self._started.callback(copier.kill)
         return copier
 
+    def transformer(
+        self, bootstrap: str | Address, pipeline: Pipeline, habits: Habits
+    ) -> Transformer:
+        transformer = Transformer(bootstrap, pipeline, habits, self.folder)
+        self._started.callback(transformer.kill)
+        return transformer
+
     def member(self, bootstrap: Address, pipeline: Pipeline) -> Member:
         member = Member(bootstrap, pipeline)
         self._started.callback(member.hang_up)
         return member
+
+    def server(self, command: Command, log_name: str) -> Server:
+        server = Server(command, self.folder / log_name)
+        self._started.callback(server.kill)
+        return server
 
     def log(self, topic: str) -> Log:
         return read_log(self.cluster, topic)

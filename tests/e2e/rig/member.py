@@ -33,11 +33,12 @@ class Member:
         for connection in self._connections:
             connection.close()
 
-    def join(self, session_timeout_ms: int = _SESSION_TIMEOUT_MS) -> None:
-        """As a new member, which then goes to the committed offset."""
+    def join(self, session_timeout_ms: int = _SESSION_TIMEOUT_MS, *, rejoin: bool = False) -> None:
+        """As a new member, unless it is to `rejoin`. It then goes to the committed offset."""
         group, topic = self.pipeline.group, self.pipeline.input
         subscription = Writer().int16(0).count(1).string(topic).blob(None)
-        request = Writer().string(group).int32(session_timeout_ms).string("").string("consumer")
+        request = Writer().string(group).int32(session_timeout_ms)
+        request.string(self.id if rejoin else "").string("consumer")
         request.count(1).string("range").blob(bytes(subscription.data))
         answer = self.coordinator.call(Api.JOIN_GROUP, 0, request)
         api.check(answer.int16())

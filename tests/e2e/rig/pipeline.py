@@ -49,9 +49,11 @@ class Pipeline:
         name: str,
         *,
         partitions: int = 1,
+        keyed: bool = False,
         output_configs: Mapping[str, object] | None = None,
     ):
         self.cluster = cluster
+        self.keyed = keyed
         self.partitions = range(partitions)
         self.input = cluster.create_topic(f"{name}-in", partitions=partitions)
         self.output = cluster.create_topic(
@@ -71,12 +73,18 @@ class Pipeline:
         }
         return {f"group {self.group}": keys | {k.replace("_", "."): v for k, v in settings.items()}}
 
+    def holding(self, mode: str, delay: str, **settings: object) -> Config:
+        """The same for commit = delay or trace."""
+        keys = {"rewind_quiet": None, "trace_id": "key" if mode == "trace" else None}
+        return self.config(commit=mode, commit_delay=delay, **keys | settings)
+
     def feed(self, count: int, size: int = 0) -> None:
-        """Spreads further inputs over the partitions. Each has another value."""
+        """Spreads further inputs over the partitions. Each has another value, and key if any."""
         values = [b"%*d" % (size, len(self.inputs) + n) for n in range(count)]
         self.inputs += values
         for index in self.partitions:
-            records = [Record(value) for value in values[index :: len(self.partitions)]]
+            share = values[index :: len(self.partitions)]
+            records = [Record(value, value if self.keyed else None) for value in share]
             with api.connect_to_leader(self.cluster.direct, self.input, index) as leader:
                 for start in range(0, len(records), _BATCH_RECORDS):
                     batch = Batch(records[start : start + _BATCH_RECORDS])

@@ -1,0 +1,95 @@
+"""Runs a transformer driver: an app that polls into a buffer, and leaves commits to auto-commit.
+
+Workers copy each record from the buffer to the output topic. The driver prints "took" for each
+record that it has polled, "finished" for each that is written or filtered, and "committed" for each
+commit that was accepted. A line of input wakes the worker that hangs.
+"""
+
+import contextlib
+from collections import Counter
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+from rig.clients import python_driver
+from rig.copier import SESSION_TIMEOUT_MS
+from rig.driver import Driver
+from rig.net import Address
+from rig.pipeline import Outcome, Pipeline
+from rig.wait import PATIENCE
+
+
+@dataclass(frozen=True)
+class Habits:
+    """The three that end in _at count the records of one run, from 1."""
+
+    buffer: int = 100
+    workers: int = 1
+    work_ms: int = 2  # on average, so that several workers finish out of order
+    keep_every: int = 1  # the other inputs are filtered
+    hang_at: int = 0
+    throw_at: int = 0  # it closes its consumer, and exits with 1
+    stop_at: int = 0  # it finishes its work, closes its consumer, and exits
+    commit_ms: int | None = 200  # None is the library's default
+
+
+class Transformer(Driver):
+    def __init__(self, bootstrap: str | Address, pipeline: Pipeline, habits: Habits, folder: Path):
+        self.pipeline = pipeline
+        self.habits = habits
+        self.bootstrap = bootstrap
+        self._log_path = folder / f"{pipeline.group}-transformer.log"
+        self._start()
+
+    @property
+    def in_hand(self) -> int:
+        return self.events["took"] - self.events["finished"]
+
+    def restart(self, **habits: int) -> None:
+        """kill -9, unless it has exited, and a new process."""
+        self.kill()
+        self.habits = replace(self.habits, **habits)
+        self._start()
+
+    def kill(self) -> None:
+        super().kill()
+        assert self._process.stdin
+        with contextlib.suppress(BrokenPipeError):
+            self._process.stdin.close()
+
+    def unhang(self) -> None:
+        print(file=self._process.stdin, flush=True)
+
+    def exit_status(self) -> int:
+        status = self._process.wait(PATIENCE)
+        self._threads[0].join()
+        return status
+
+    def outcome(self) -> Outcome:
+        """Auto-commit can reach the end before the work does."""
+        self.pipeline.wait_until_committed()
+        self.wait_for("an empty buffer", lambda: self.in_hand == 0)
+        return self.pipeline.outcome()
+
+    def _start(self) -> None:
+        self.events: Counter[str] = Counter()  # of this run
+        habits = {name.replace("_", "-"): value for name, value in asdict(self.habits).items()}
+        settings = {
+            "session.timeout.ms": SESSION_TIMEOUT_MS,
+            "heartbeat.interval.ms": 200,
+            "fetch.wait.max.ms": 100,
+            "auto.commit.interval.ms": habits.pop("commit-ms"),
+        }
+        options = {
+            "bootstrap": self.bootstrap,
+            "topic": self.pipeline.input,
+            "output": self.pipeline.output,
+            "group": self.pipeline.group,
+            "client-id": self.pipeline.input,
+            "protocol": "",
+            "settings": {name: value for name, value in settings.items() if value},
+        }
+        program = python_driver("librdkafka", "transform")
+        super().__init__(program, options | habits, self._log_path)
+
+    def _take(self, words: list[str]) -> None:
+        self.events.update(words)

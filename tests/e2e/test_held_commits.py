@@ -1,0 +1,218 @@
+"""commit = delay and commit = trace, one exact history at a time."""
+
+import contextlib
+import time
+
+import confluent_kafka
+import pytest
+
+from rig import api, old_api
+from rig.api import Error
+from rig.clients import ALL_CLIENTS
+from rig.pipeline import Pipeline
+from rig.records import Batch
+from rig.relay import Fault
+from rig.wait import PATIENCE, wait_for
+from rig.wire import Api
+
+COUNT = 10
+DELAY = 0.3
+BRIEF, FOREVER = f"{DELAY * 1000:.0f}ms", "1h"
+
+
+@pytest.fixture
+def pipeline(cluster):
+    pipeline = Pipeline(cluster, "held", keyed=True)
+    pipeline.feed(COUNT)
+    return pipeline
+
+
+def start(lab, pipeline, mode, delay, config=None, **settings):
+    proxy = lab.proxy((config or {}) | pipeline.holding(mode, delay, **settings))
+    app = lab.member(proxy.address, pipeline)
+    app.join()
+    return proxy, app
+
+
+def beat_until_committed(app, offset):
+    def is_there():
+        assert app.heartbeat() == Error.NONE
+        return app.pipeline.committed == offset
+
+    wait_for(f"the release of offset {offset}", is_there)
+
+
+def outlast_the_delay(app):
+    """Enough for a release, if nothing else stood in its way."""
+    time.sleep(DELAY)
+    assert app.heartbeat() == Error.NONE
+    time.sleep(DELAY)
+
+
+def test_a_commit_is_released_by_a_heartbeat_after_the_delay(lab, pipeline):
+    _, app = start(lab, pipeline, "delay", BRIEF)
+    app.copy()
+
+    assert app.commit(metadata="note") == Error.NONE
+    time.sleep(2 * DELAY)
+    assert pipeline.cluster.committed(pipeline.group, pipeline.input) == 0
+
+    beat_until_committed(app, COUNT)
+    committed = old_api.fetch_offset(app.coordinator, 1, pipeline.group, pipeline.input)
+    assert committed == (COUNT, "note", Error.NONE)
+
+
+@pytest.mark.parametrize("names_outputs", [True, pytest.param(False, marks=pytest.mark.long)])
+def test_a_release_waits_for_open_writes(lab, cluster, pipeline, names_outputs):
+    unnamed = {} if names_outputs else {"outputs": None, "producer_client_id": None}
+    _, app = start(lab, pipeline, "delay", BRIEF, **unnamed)
+
+    with cluster.relay.stall_requests(pipeline.output, Api.PRODUCE):
+        api.send_produce(app.producer, pipeline.output, Batch(app.poll()))
+        cluster.relay.wait_for_fault(Fault.STALL_REQUESTS, pipeline.output)
+        assert app.commit() == Error.NONE
+        outlast_the_delay(app)
+        assert pipeline.committed == 0
+
+    beat_until_committed(app, COUNT)
+
+
+@pytest.mark.long
+def test_an_abandoned_write_forces_a_rewind(lab, cluster, pipeline):
+    limits = {"request.timeout": "1s", "answer.timeout": "1s", "delivery.timeout": "1s"}
+    proxy, app = start(lab, pipeline, "delay", BRIEF, {"proxy": limits})
+
+    with cluster.relay.stall_requests(pipeline.output, Api.PRODUCE):
+        assert app.write(app.poll()).error != Error.NONE
+        assert app.commit() == Error.NONE
+        wait_for("error 22", lambda: app.heartbeat() == Error.ILLEGAL_GENERATION)
+
+    assert "a write was abandoned" in proxy.log
+    app.join()
+    assert len(app.copy()) == COUNT
+    assert app.commit() == Error.NONE
+    beat_until_committed(app, COUNT)
+
+
+def rebalance(proxy, app):
+    app.join(rejoin=True)
+
+
+def leave(proxy, app):
+    app.leave()
+    app.join()
+
+
+def drain(proxy, app):
+    proxy.restart()
+    app.connect()
+
+
+def crash(proxy, app):
+    proxy.kill()
+    drain(proxy, app)
+
+
+@pytest.mark.parametrize(
+    "event", [rebalance, leave, crash, pytest.param(drain, marks=pytest.mark.long)]
+)
+def test_what_is_held_is_dropped(lab, pipeline, event):
+    """Without the event, this heartbeat would release it. A later commit is released as ever."""
+    proxy, app = start(lab, pipeline, "delay", BRIEF)
+    app.poll()
+    assert app.commit() == Error.NONE
+
+    event(proxy, app)
+
+    outlast_the_delay(app)
+    assert pipeline.cluster.committed(pipeline.group, pipeline.input) == 0
+    pipeline.feed(1)
+    app.copy()
+    assert app.commit() == Error.NONE
+    beat_until_committed(app, COUNT + 1)
+
+
+@pytest.mark.parametrize("event", [rebalance, leave])
+def test_a_trace_releases_what_is_done_before_the_member_goes(lab, pipeline, event):
+    proxy, app = start(lab, pipeline, "trace", FOREVER)
+    records = app.poll()
+    assert app.commit() == Error.NONE
+
+    api.check(app.write(records[:4] + records[5:]).error)
+    event(proxy, app)
+
+    assert app.position == 4
+
+
+def test_a_trace_needs_each_output_and_the_apps_own_commit(lab, cluster, pipeline):
+    audit = cluster.create_topic("audit")
+    _, app = start(lab, pipeline, "trace", FOREVER, outputs=f"{pipeline.output}, {audit}")
+    records = app.copy()
+    api.check(api.produce(app.producer, audit, Batch(records[:7])).error)
+
+    for asked, released in ((3, 3), (COUNT, 7)):
+        app.position = asked
+        assert app.commit() == Error.NONE
+        beat_until_committed(app, released)
+
+
+def test_a_trace_waits_for_the_delay_after_a_crash_of_the_proxy(lab, pipeline):
+    """The app may hold inputs that the new process has not seen, and outputs could be theirs."""
+    proxy, app = start(lab, pipeline, "trace", FOREVER)
+    app.copy()
+    assert app.commit() == Error.NONE
+    beat_until_committed(app, COUNT)
+
+    crash(proxy, app)
+    assert app.heartbeat() == Error.NONE
+    pipeline.feed(COUNT)
+    app.copy()
+    assert app.commit() == Error.NONE
+    app.leave()
+
+    assert pipeline.committed == COUNT
+
+
+def test_the_first_position_is_committed_before_any_record_is_delivered(lab, pipeline):
+    _, app = start(lab, pipeline, "delay", FOREVER)
+    app.position = 4
+
+    assert len(app.poll()) == COUNT - 4
+    assert pipeline.committed == 4
+
+
+@pytest.mark.parametrize("mode", ["delay", pytest.param("trace", marks=pytest.mark.long)])
+def test_what_cannot_be_held_is_refused(lab, cluster, pipeline, mode):
+    proxy, app = start(lab, pipeline, mode, BRIEF)
+    app.position = COUNT
+    assert app.commit(metadata="." * 4097) == Error.OFFSET_METADATA_TOO_LARGE
+    app.leave()
+
+    app.id, app.generation = "", -1
+    assert app.commit() == Error.ILLEGAL_GENERATION
+    assert "the app must subscribe" in proxy.log
+
+    settings = {"group.id": pipeline.group, "group.protocol": "consumer"}
+    consumer = confluent_kafka.Consumer({"bootstrap.servers": str(proxy.address), **settings})
+    with contextlib.closing(consumer):
+        consumer.subscribe([pipeline.input])
+        assert consumer.poll(PATIENCE).error()
+    assert "set group.protocol=classic" in proxy.log
+    assert cluster.committed(pipeline.group, pipeline.input) == -1
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    "client", [name for name, each in ALL_CLIENTS.items() if each.consumer and each.rebalances]
+)
+def test_each_consumer_has_its_commits_held_and_released(lab, pipeline, client):
+    proxy = lab.proxy(pipeline.holding("delay", "2s"))
+    consumer = lab.consumer(client, proxy.address, pipeline.input, group=pipeline.group)
+    pipeline.wait_until_committed()
+
+    began = time.monotonic()
+    pipeline.feed(COUNT)
+    pipeline.wait_until_committed()
+
+    assert time.monotonic() - began >= 2
+    assert consumer.values == pipeline.inputs
