@@ -15,6 +15,8 @@ from rig.wait import wait_for
 
 # No release in a test can be owed to this delay.
 FOREVER = "1h"
+# Inputs enough to outlast a slow turn of the loop that feeds them.
+RESERVE = 250
 SMALL = Habits()
 FULL = Habits(buffer=1000, work_ms=3, commit_ms=None)
 
@@ -64,7 +66,7 @@ def keep_busy_until(what, apps, condition):
         for app in apps:
             assert app.running
             left = len(app.pipeline.inputs) - began_at[app] - app.events["took"]
-            if left < app.habits.buffer:
+            if left < max(app.habits.buffer, RESERVE):
                 app.pipeline.feed(app.habits.buffer)
         return all(
             app.in_hand >= app.habits.buffer // 2 and condition(app, began_at[app]) for app in apps
