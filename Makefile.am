@@ -150,7 +150,7 @@ proxy_libproxy_a_SOURCES = \
 	proxy/session/versions.c proxy/session/versions.h \
 	proxy/session/worker.c proxy/session/worker.h
 
-GENERATED_PAGES = docs/configuration.md
+GENERATED_PAGES = docs/configuration.md docs/metrics.md
 
 .PHONY: references
 references: tools/reference$(EXEEXT)
@@ -159,7 +159,7 @@ references: tools/reference$(EXEEXT)
 		mv page.tmp $(srcdir)/$$page || exit; \
 	done
 
-EXTRA_DIST = tests/fixtures/journal-format-1 tests/fixtures/ids-format-1
+EXTRA_DIST = tests/fixtures/alerts-test.yml tests/fixtures/journal-format-1 tests/fixtures/ids-format-1
 
 include packaging/local.mk
 
@@ -189,6 +189,7 @@ tests_unit_unit_SOURCES = \
 	tests/unit/messages.c \
 	tests/unit/retries.c \
 	tests/unit/support.c tests/unit/support.h \
+	tests/unit/tallies.c \
 	tests/unit/wire.c \
 	tests/unit/writer.c
 

@@ -41,11 +41,9 @@ packaging/oncegate.ini.5: packaging/oncegate.ini.5.scd
 	$(MAN_FROM_SCD)
 
 # The option table takes the place of the line @KEYS@.
-packaging/oncegate.ini.5.scd: packaging/oncegate.ini.5.scd.in proxy/oncegate$(EXEEXT)
-	$(AM_V_GEN)$(MKDIR_P) packaging && { \
-		sed '/^@KEYS@$$/,$$d' $(srcdir)/packaging/oncegate.ini.5.scd.in && echo '```' && \
-		proxy/oncegate --help | sed -n '/^\[proxy\]$$/,/^$$/p' && echo '```' && \
-		sed '1,/^@KEYS@$$/d' $(srcdir)/packaging/oncegate.ini.5.scd.in; } >$@.tmp && mv $@.tmp $@
+packaging/oncegate.ini.5.scd: packaging/oncegate.ini.5.scd.in tools/reference$(EXEEXT)
+	$(AM_V_GEN)$(MKDIR_P) packaging && \
+		tools/reference scdoc <$(srcdir)/packaging/oncegate.ini.5.scd.in >$@.tmp && mv $@.tmp $@
 
 # --- systemd ---
 

@@ -196,6 +196,14 @@ static bool check_listener(const struct config *config, const struct listener_co
 	return true;
 }
 
+static bool check_topic(const struct topic_config *topic, struct reason *why)
+{
+	const struct option_row *window = option_find(SECTION_TOPIC, "message.id.window", why);
+
+	return topic->id.kind || option_is_default(window, &topic->section) ||
+	       fail(why, "message.id.window has no effect without message.id");
+}
+
 static bool blame(const char *file, const struct section *section, struct reason *why)
 {
 	if (file && section->line > 0)
@@ -225,8 +233,11 @@ bool config_finish(struct config *config, const char *file, struct reason *why)
 		    !security_finish(config, listener, &blamed, why))
 			return blame(file, blamed, why);
 	}
-	EACH(topic, config->topics)
+	EACH(topic, config->topics) {
 		config->has_ids |= topic->id.kind != ID_NONE;
+		if (!check_topic(topic, why))
+			return blame(file, &topic->section, why);
+	}
 	EACH(group, config->groups) {
 		config->has_links |= group->commit != COMMIT_PLAIN;
 		if (!group_check(config, group, why))

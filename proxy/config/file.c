@@ -69,6 +69,35 @@ static bool open_section(struct reading *reading, char *header)
 	return true;
 }
 
+static size_t length_before_comment(const char *line)
+{
+	size_t len = 0;
+
+	while (line[len] &&
+	       !(strchr(";#", line[len]) && (len == 0 || strchr(BLANKS, line[len - 1]))))
+		len++;
+	return len;
+}
+
+/* They come with text that was copied from a web page, and would become part of a name or path. */
+static bool check_spaces(const char *line, struct reason *why)
+{
+	static const char *const unseen[] = {"\u00a0", "\u2002", "\u2003", "\u2007",
+	                                     "\u2009", "\u200b", "\u200e", "\u202f",
+	                                     "\u2060", "\u3000", UTF8_BOM};
+
+	for (size_t i = 0; i < COUNT_OF(unseen); i++) {
+		const char *found = strstr(line, unseen[i]);
+
+		if (found && found < line + length_before_comment(line))
+			return fail(why,
+			            "byte %td is a no-break space or another invisible character; "
+			            "type a plain space, or none",
+			            found - line + 1);
+	}
+	return true;
+}
+
 static bool check_line(struct reading *reading, char *line, size_t len)
 {
 	if (strlen(line) != len)
@@ -79,7 +108,7 @@ static bool check_line(struct reading *reading, char *line, size_t len)
 		memset(line, ' ', strlen(UTF8_BOM));
 	if (strchr(trim(line), '\r'))
 		return fail(reading->why, "lines end in a bare CR; save the file with LF or CRLF");
-	return true;
+	return check_spaces(line, reading->why);
 }
 
 /* Feeds inih a line at a time, so that the line's number is known when a key is handled. */

@@ -366,8 +366,21 @@ static char *value_as_text(const struct option_row *row, const struct section *s
 	return must(text);
 }
 
+bool option_is_default(const struct option_row *row, const struct section *section)
+{
+	char *text = value_as_text(row, section);
+	bool same = strcmp(text, row->initial ? row->initial : "") == 0;
+
+	free(text);
+	return same;
+}
+
 bool option_differs(const struct option_row *row, const struct section *a, const struct section *b)
 {
+	/* Defaults can differ only by following another key. */
+	if (!option_given(row, a) && !option_given(row, b))
+		return false;
+
 	char *first = value_as_text(row, a), *second = value_as_text(row, b);
 	bool differs = strcmp(first, second) != 0;
 

@@ -6,14 +6,18 @@
 
 #define UUID_TEXT_SIZE 36
 
-/* An ID counts within one topic and one principal. */
-static uint64_t seed_for(const struct client *client, struct span topic)
+/* An ID counts within one topic, one principal and one setting of message.id. */
+static uint64_t seed_for(const struct client *client, const struct share *share)
 {
+	const struct id_source *source = &share->rules->id;
 	struct span principal = client_name_principal(client->setup.name);
+	uint64_t seed = client->setup.registry->seed;
 
-	return XXH3_64bits_withSeed(
-	    topic.data, topic.len,
-	    XXH3_64bits_withSeed(principal.data, principal.len, client->setup.registry->seed));
+	if (source->kind != ID_KEY)
+		seed =
+		    XXH3_64bits_withSeed(source->name, strlen(source->name), seed + source->kind);
+	seed = XXH3_64bits_withSeed(principal.data, principal.len, seed);
+	return XXH3_64bits_withSeed(share->topic.data, share->topic.len, seed);
 }
 
 static void add_claim(struct claims *claims, const struct id_source *source, uint64_t seed,
@@ -35,7 +39,7 @@ static void add_claim(struct claims *claims, const struct id_source *source, uin
 static struct claims *read_claims(const struct client *client, const struct share *share,
                                   const struct payload *batch, const struct run *run)
 {
-	uint64_t seed = seed_for(client, share->topic);
+	uint64_t seed = seed_for(client, share);
 	struct batch_reader reader;
 	struct record record;
 

@@ -19,6 +19,7 @@ SAMPLE = (
     "[proxy]\nmemory.limit = 64MiB\nanswer.timeout = 90s\n"
     "[cluster]\nbootstrap.servers = a:1, [::1]:2\n"
     "[listener apps]\nlisten = 0.0.0.0:9092\nbroker.ports = 1001:9093, 1002:9094\n"
+    "[topic clicks.*]\ndedup = observe\n"
 )
 
 
@@ -54,7 +55,7 @@ def test_check_prints_what_it_understood(check):
         SAMPLE.replace("[proxy]\nmemory.limit", "[Proxy]\nMEMORY.LIMIT").replace("MiB", "mib"),
         SAMPLE.replace("\n", " \t\n  ").replace("[listener apps]", "[ listener   apps ]"),
         SAMPLE.replace(" = ", "=").rstrip(),
-        SAMPLE.replace("\n", " ; note\n# note\n\n"),
+        SAMPLE.replace("\n", " ; a\xa0note\n#\xa0note\n\n"),
         SAMPLE.replace("64MiB", '"64 MiB"').replace("90s", "90000ms"),
     ],
     ids=["crlf", "bom", "case", "spaces", "tight", "comments", "spellings"],
@@ -91,6 +92,10 @@ def test_a_file_as_people_save_it_means_the_same(check, saved):
         ("[listener a]\nbroker.ports = 1:5, 2:5", 2, "repeats"),
         (CLUSTER + "[listener a]\n[listener b]", 4, "the same"),
         ("[proxy]\nstate.dir = " + "x" * 20_000, 2, "longer than"),
+        ("[proxy]\nstate.dir = \xa0/var/lib/oncegate", 2, "byte 13 is a no-break space"),
+        ("[topic a]\nmessage.id = header:id\xa0;\xa0note", 2, "no-break space"),
+        ("[topic a\u200b]", 1, "invisible character"),
+        (CLUSTER + "[topic a]\nmessage.id.window = 2h", 3, "no effect without message.id"),
         (CLUSTER.encode("utf-16"), 1, "save it as UTF-8"),
         (CLUSTER.replace("\n", "\r"), 1, "bare CR"),
     ],
@@ -183,7 +188,7 @@ def reference(mode, page):
     return run([program, mode], stdin=page)
 
 
-@pytest.mark.parametrize("name", ["configuration.md"])
+@pytest.mark.parametrize("name", ["configuration.md", "metrics.md"])
 def test_the_generated_tables_are_not_stale(name):
     page = (ROOT / "docs" / name).read_text()
     emptied = re.sub(r"^\| `.*\n(?=(\|.*\n)*<!-- end)", "", page, flags=re.MULTILINE)
@@ -331,3 +336,16 @@ def test_add_user_refuses_what_could_not_log_in(tmp_path, name, password, cause)
     assert result.returncode == 1
     assert cause in result.stderr
     assert not list(tmp_path.iterdir())
+
+
+def test_the_messages_and_alerts_of_the_troubleshooting_page_exist():
+    page = (ROOT / "docs/troubleshooting.md").read_text()
+    code = "".join(path.read_text() for path in ROOT.glob("proxy/**/*.c"))
+    code = re.sub(r'"\s*"', "", code)
+    messages = re.findall(r"^\| `([^`]+)` \|", page.partition("## Starting")[2], re.MULTILINE)
+    pieces = {piece.strip() for message in messages for piece in message.split("…")}
+    alerts = re.findall(r"alert: (\w+)", (ROOT / "conf/alerts.yml").read_text())
+
+    assert len(pieces) > 50
+    assert [piece for piece in pieces if piece not in code] == []
+    assert set(re.findall(r"`(Oncegate\w+)`", page)) == set(alerts)
