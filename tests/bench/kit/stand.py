@@ -9,16 +9,18 @@ import socket
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from rig import artifacts
+from rig import api, artifacts
 from rig.cluster import Cluster
 from rig.net import Address
 from rig.pki import Pki
 from rig.process import Server, run
 from rig.proxy import LISTENER, Config, Proxy
 from rig.relay import Relay
+from rig.wire import Connection
 
 DIRECT, HAPROXY, ONCEGATE = "direct", "HAProxy", "oncegate"
 BROKERS = (1, 2, 3)
@@ -67,11 +69,11 @@ class Stand:
     @contextmanager
     def topic(self, partitions: int = 1, replicas: int = 1, *, keep: bool = False) -> Iterator[str]:
         """Unless it is to `keep` them, its records go as soon as their segment is full."""
-        topic = self.cluster.create_topic(
-            partitions=partitions,
-            replicas=list(range(1, replicas + 1)),
-            configs={} if keep else _SHORT_LIVED,
-        )
+        topic, layout = f"bench-{next(self._numbers)}", [list(BROKERS[:replicas])] * partitions
+        with Connection(self.cluster.direct) as connection:
+            api.check(api.create_topic(connection, topic, layout, {} if keep else _SHORT_LIVED))
+            for index in range(partitions):
+                self.cluster.retry(topic, partial(_is_empty, connection, topic, index))
         yield topic
         self.cluster.delete_topic(topic)
 
@@ -133,6 +135,10 @@ class Stand:
             yield relay, self.cluster.brokers[only[0]].relayed
         finally:
             relay.close()
+
+
+def _is_empty(connection: Connection, topic: str, partition: int) -> bool:
+    return api.end_offset(connection, topic, partition) == 0
 
 
 def _accepts(address: Address) -> bool:
