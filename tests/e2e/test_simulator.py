@@ -229,7 +229,8 @@ RULES = {rule: ("writes", *how) for rule, how in WRITE_RULES.items()} | {
 
 
 def compile_to(source, target):
-    run(["cc", "-std=c11", "-D_GNU_SOURCE", "-O1", f"-I{ROOT}", "-c", source, "-o", target])
+    flags = ["-std=c11", "-D_GNU_SOURCE", "-O1", "-ffunction-sections", "-fdata-sections"]
+    run(["cc", *flags, f"-I{ROOT}", "-c", source, "-o", target])
     return target
 
 
@@ -237,7 +238,8 @@ def simulate(kind, objects, program, first, count):
     """Links the simulator of that kind from compiled sources, and runs it."""
     wraps = [f"-Wl,--wrap={name}" for name in WRAPPED if kind == "writes"]
     ours = [o for source, o in objects.items() if source.parts[-3] != "sim" or kind in source.parts]
-    run(["cc", *ours, *wraps, *LIBRARIES, "-o", program])
+    # Some of the sources have callers of I/O in them, which no simulator reaches.
+    run(["cc", "-Wl,--gc-sections", *ours, *wraps, *LIBRARIES, "-o", program])
     return subprocess.run([program, str(first), str(count)], capture_output=True, text=True)
 
 
