@@ -89,14 +89,17 @@ def test_a_killed_transformer_loses_nothing(lab, measured, habits, kills, durati
     parallel = replace(habits, workers=8, work_ms=8 * habits.work_ms)
     proxy, apps = start(lab, groups, habits, inputs=3 * habits.buffer, tracing_habits=parallel)
     tracers = [app for name, app in apps.items() if name.startswith("trace")]
+    control = apps["direct"]
 
     for turn in range(1, kills + 1):
         if turn % 2:
             keep_busy_until("a release", apps.values(), lambda app, at: app.pipeline.committed > at)
         else:
             keep_busy_until("commits", apps.values(), lambda app, _: app.events["committed"] >= 3)
-        for app in apps.values():
+        for app in (app for app in apps.values() if app is not control):
             app.restart(hang_at=50 if app in tracers and turn % 2 and turn < kills else 0)
+        keep_busy_until("a commit of unfinished work", [control], lambda app, _: app.at_risk > 30)
+        control.restart()
 
     outcomes = outcomes_of(apps, measured)
     assert outcomes.pop("direct").lost > 0

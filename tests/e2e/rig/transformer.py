@@ -1,8 +1,8 @@
 """Runs a transformer driver: an app that polls into a buffer, and leaves commits to auto-commit.
 
 Workers copy each record from the buffer to the output topic. The driver prints "took" for each
-record that it has polled, "finished" for each that is written or filtered, and "committed" for each
-commit that was accepted. A line of input wakes the worker that hangs.
+record that it has polled, "began" when a worker gets it, "finished" when it is written or filtered,
+and "committed" for each commit that was accepted. A line of input wakes the worker that hangs.
 """
 
 import contextlib
@@ -44,6 +44,11 @@ class Transformer(Driver):
     def in_hand(self) -> int:
         return self.events["took"] - self.events["finished"]
 
+    @property
+    def at_risk(self) -> int:
+        """Records that are committed, and that no worker has begun."""
+        return self.pipeline.committed - self._first_offset - self.events["began"]
+
     def restart(self, **habits: int) -> None:
         """kill -9, unless it has exited, and a new process."""
         self.kill()
@@ -72,6 +77,7 @@ class Transformer(Driver):
 
     def _start(self) -> None:
         self.events: Counter[str] = Counter()  # of this run
+        self._first_offset = self.pipeline.committed
         habits = {name.replace("_", "-"): value for name, value in asdict(self.habits).items()}
         settings = {
             "session.timeout.ms": SESSION_TIMEOUT_MS,

@@ -67,6 +67,7 @@ class App:
     def work(self) -> None:
         while not self.thrown.is_set():
             number, message = self.buffer.get()
+            report("began")
             time.sleep(random.uniform(0, 2 * self.options.work_ms / 1000))
             if number == self.options.hang_at:
                 self.unhung.wait()
