@@ -1,7 +1,7 @@
 # What `make install` and `make dist` carry besides the program.
 
 # Folders go in whole, so that no new page, example or test is forgotten.
-EXTRA_DIST += conf dev docs packaging/debian pyproject.toml tests/bench tests/e2e tests/fuzz \
+EXTRA_DIST += conf dev docs examples packaging/debian pyproject.toml tests/bench tests/e2e tests/fuzz \
 	packaging/Dockerfile packaging/Dockerfile.dockerignore \
 	packaging/oncegate.8.scd packaging/oncegate.ini.5.scd.in \
 	packaging/oncegate.service.in

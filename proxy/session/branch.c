@@ -2,6 +2,7 @@
 
 #include "proxy/cluster/coordinator.h"
 #include "proxy/cluster/topology.h"
+#include "proxy/session/producing.h"
 #include "proxy/session/session.h"
 
 #define SWEEP_INTERVAL MINUTE
@@ -24,7 +25,12 @@ static void on_transactor_connected(struct gatehouse *house, int fd, int32_t bro
 static struct open_writes open_writes(struct gatehouse *house, const struct group_config *group,
                                       const struct in6_addr *ip)
 {
-	return depot_open_writes(&CONTAINER_OF(house, struct branch, gatehouse)->depot, group, ip);
+	const struct branch *branch = CONTAINER_OF(house, struct branch, gatehouse);
+	struct open_writes writes = depot_open_writes(&branch->depot, group, ip);
+	msec passing = producing_oldest_passing(branch->worker, ip);
+
+	writes.oldest = MIN(writes.oldest, passing);
+	return writes;
 }
 
 /* A password is kept no longer than it is needed. */

@@ -108,6 +108,40 @@ static bool has_own_producer_id(const struct produce_request *request)
 	return false;
 }
 
+static void warn_of_unused_ids(struct session *session, const struct produce_request *request)
+{
+	struct place place;
+
+	EACH(topic, request->topics) {
+		const struct topic_config *rules =
+		    place_make(&place, topic->name, 0)
+		        ? config_topic(session_config(session), place.topic)
+		        : NULL;
+
+		if (session->warned_of_ids || !rules || (!rules->id.kind && !rules->stamp))
+			continue;
+		session->warned_of_ids = true;
+		log_warning("%s: message IDs are neither checked nor stamped in %s, since the "
+		            "producer has its own producer ID; set enable.idempotence=false",
+		            session_format(session).text, place.topic);
+	}
+}
+
+msec producing_oldest_passing(const struct worker *worker, const struct in6_addr *ip)
+{
+	msec oldest = NEVER;
+
+	for (const struct session *session = worker->sessions; session; session = session->next) {
+		if (!session->passes_through || !IN6_ARE_ADDR_EQUAL(&session->peer.ip, ip))
+			continue;
+		for (const struct exchange *open = session->exchanges; open; open = open->next) {
+			if (open->header.key == API_PRODUCE && open->forwarding)
+				oldest = MIN(oldest, open->began);
+		}
+	}
+	return oldest;
+}
+
 static void pass_through(struct exchange *exchange, struct produce_request *request)
 {
 	int16_t version = exchange->header.version;
@@ -115,6 +149,8 @@ static void pass_through(struct exchange *exchange, struct produce_request *requ
 
 	if (session_config(session)->has_links && !session->internal)
 		warn_of_own_producer_id(exchange, request);
+	if (!session->internal)
+		warn_of_unused_ids(session, request);
 	if (!session->passes_through && !session->internal)
 		log_info("%s (\"%.*s\") has its own producer ID, and passes through",
 		         session_format(session).text, SPAN_ARGS(exchange->header.client_id));

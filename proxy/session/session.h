@@ -93,7 +93,7 @@ struct session {
 	/* For producing.c. */
 	struct origin *origin;
 	struct span client_id; /* of the origin */
-	bool passes_through;
+	bool passes_through, warned_of_ids;
 
 	struct session *prev, *next;
 };

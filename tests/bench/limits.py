@@ -166,7 +166,7 @@ def beside_a_hog(
         stand.proxy({"proxy": {"threads": 1}}) as proxy,
         caller(proxy.address, own) as neighbour,
     ):
-        served = []
+        served: list[int] = []
 
         def hog(connection: Connection) -> None:
             for _ in range(HOG_DEPTH):

@@ -71,7 +71,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench soak", description=__doc__)
     parser.add_argument("--minutes", type=float, default=20, help="default: 20")
     end = time.monotonic() + parser.parse_args().minutes * 60
-    heap, descriptors, stored = [], [], 0
+    heap: list[float] = []
+    descriptors, stored = [], 0
     with (
         tempfile.TemporaryDirectory() as name,
         Cluster(Path(name)) as cluster,

@@ -35,10 +35,9 @@ def make_pipelines(cluster, names, partitions=4):
 
 
 def config_of(pipelines):
-    """Without a little quiet, kafka-python and Java can have dozens of commits refused in a row."""
     config = {}
     for each in pipelines:
-        config |= each.config(rewind_quiet="0s" if "librdkafka" in each.group else "500ms")
+        config |= each.config(rewind_quiet="0s")
     return config
 
 

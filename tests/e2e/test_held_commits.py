@@ -62,13 +62,21 @@ def test_a_commit_is_released_by_a_heartbeat_after_the_delay(lab, pipeline):
     assert committed == (COUNT, "note", Error.NONE)
 
 
-@pytest.mark.parametrize("names_outputs", [True, pytest.param(False, marks=pytest.mark.long)])
-def test_a_release_waits_for_open_writes(lab, cluster, pipeline, names_outputs):
+@pytest.mark.parametrize(
+    ("names_outputs", "own_id"),
+    [
+        (True, False),
+        pytest.param(False, False, marks=pytest.mark.long),
+        pytest.param(True, True, marks=pytest.mark.long),
+    ],
+)
+def test_a_release_waits_for_open_writes(lab, cluster, pipeline, names_outputs, own_id):
     unnamed = {} if names_outputs else {"outputs": None, "producer_client_id": None}
     _, app = start(lab, pipeline, "delay", BRIEF, **unnamed)
 
     with cluster.relay.stall_requests(pipeline.output, Api.PRODUCE):
-        api.send_produce(app.producer, pipeline.output, Batch(app.poll()))
+        stamp = {"producer_id": 7, "epoch": 0, "sequence": 0} if own_id else {}
+        api.send_produce(app.producer, pipeline.output, Batch(app.poll(), **stamp))
         cluster.relay.wait_for_fault(Fault.STALL_REQUESTS, pipeline.output)
         assert app.commit() == Error.NONE
         outlast_the_delay(app)

@@ -193,7 +193,7 @@ def test_a_producer_with_its_own_producer_id_is_neither_checked_nor_stamped(lab,
     lab.producer("librdkafka", proxy.address, workload, topic=topic).finish()
 
     assert [record.headers for record in lab.log(topic).records] == [()] * 10
-    assert "has its own producer ID, and passes through" in proxy.log
+    assert f"message IDs are neither checked nor stamped in {topic}" in proxy.log
 
 
 def test_principals_do_not_share_ids(secured):

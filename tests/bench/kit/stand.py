@@ -17,7 +17,7 @@ from rig import api, artifacts
 from rig.cluster import Cluster
 from rig.net import Address
 from rig.pki import Pki
-from rig.process import Server, run
+from rig.process import Command, Server, run
 from rig.proxy import LISTENER, Config, Proxy
 from rig.relay import Relay
 from rig.wire import Connection
@@ -106,7 +106,7 @@ class Stand:
         )
         root = artifacts.unpacked("haproxy")
         libraries = os.pathsep.join(map(str, root.glob("usr/lib/*-linux-*")))
-        command = [root / "usr/sbin/haproxy", "-f", path]
+        command: Command = [root / "usr/sbin/haproxy", "-f", path]
         server = Server(command, self._folder / "haproxy.log", {"LD_LIBRARY_PATH": libraries})
         try:
             address = self.cluster.brokers[only[0]].relayed
