@@ -1,7 +1,8 @@
 # What `make install` and `make dist` carry besides the program.
 
 # Folders go in whole, so that no new page, example or test is forgotten.
-EXTRA_DIST += conf dev docs examples packaging/debian pyproject.toml tests/bench tests/e2e tests/fuzz \
+EXTRA_DIST += conf dev docs examples packaging/debian pyproject.toml \
+	tests/bench tests/e2e tests/fuzz \
 	packaging/Dockerfile packaging/Dockerfile.dockerignore \
 	packaging/oncegate.8.scd packaging/oncegate.ini.5.scd.in \
 	packaging/oncegate.service.in
@@ -12,10 +13,12 @@ dist-hook:
 
 # --- The manual and the examples ---
 
+SINK = examples/postgres-sink
 manualdir = $(docdir)/docs
 examplesdir = $(docdir)/examples
 dist_doc_DATA = README.md LICENSE
 dist_examples_DATA = packaging/sidecar.yaml
+nobase_doc_DATA = $(SINK)/README.md $(SINK)/oncegate.ini $(SINK)/requirements.txt $(SINK)/sink.py
 
 install-data-local:
 	$(MKDIR_P) '$(DESTDIR)$(manualdir)' '$(DESTDIR)$(examplesdir)'
