@@ -337,7 +337,11 @@ void make_seeds(void)
 	                         layout.blocks_at + ITEM_TIME};
 	struct sink steps = record_steps("b");
 
-	add_seed(OPTIONS(ADD_FILLER, 13, 0, 0, 0), &steps);
+	for (int i = 0; i < 8; i++)
+		put_step(ADD_FILLER, 2500, LITERAL(""), &steps);
+	add_seed((struct span){0}, &steps);
+	steps = record_steps("b");
+	add_seed((struct span){0}, &steps);
 	steps = record_steps("c");
 	add_seed((struct span){0}, &steps);
 	for (size_t i = 0; i < COUNT_OF(places); i++) {

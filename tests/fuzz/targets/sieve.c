@@ -9,6 +9,7 @@
 struct model {
 	int8_t format;
 	int64_t offset;
+	bool visiting;
 	struct aborted_transaction aborted[ABORTED_MAX];
 	int32_t aborted_count;
 	struct sink expected;
@@ -56,9 +57,17 @@ static bool expect_entry(struct model *model, struct span entry)
 		sink_put(&model->expected, entry.data, entry.len);
 	else if (shown && !each_record(entry, expect_record, model))
 		return false;
-	if (is_batch && model->expected.len == 0)
+	if (is_batch && (model->visiting || model->expected.len == 0))
 		model->offset = MAX(model->offset, batch_end_offset(&batch));
 	return true;
+}
+
+static void expect_entries(struct model *model, struct span records)
+{
+	struct cursor in = cursor_over(records);
+
+	for (struct span entry; (entry = records_next(&in)).data && expect_entry(model, entry);)
+		continue;
 }
 
 static void ignore(void *context, const struct record *record)
@@ -81,6 +90,31 @@ static void check(const struct sieve *sieve, int16_t error, struct span delivere
 		return;
 	assert(span_equal(delivered, (struct span){expected.data, delivered.len}));
 	assert(sieve->format == FORMAT_BATCHES || each_record(delivered, ignore, NULL));
+}
+
+static void write_visited(void *out, const struct record *record)
+{
+	message_write(1, record, out);
+}
+
+/* A visitor gets the same records, whatever the room. */
+static void check_visits(struct model model, struct fetched_partition fetched)
+{
+	struct aborted_transaction aborted[ABORTED_MAX];
+	struct sink visited = {0};
+	struct sieve sieve = {.inflate_limit = INFLATE_LIMIT,
+	                      .visit = write_visited,
+	                      .visitor = &visited,
+	                      .offset = model.offset};
+
+	fetched.aborted.items = memcpy(aborted, model.aborted, sizeof(aborted));
+	sieve_run(&sieve, &fetched, NULL);
+	model.format = 1;
+	model.visiting = true;
+	expect_entries(&model, fetched.records);
+	assert(span_equal(sink_span(&visited), sink_span(&model.expected)));
+	sink_free(&visited);
+	sink_free(&model.expected);
 }
 
 void fuzz(struct cursor *input)
@@ -106,11 +140,10 @@ void fuzz(struct cursor *input)
 	struct sink records = pack_records(cursor_rest(input), codec);
 	struct fetched_partition fetched = {.aborted = {aborted, model.aborted_count},
 	                                    .records = sink_span(&records)};
-	struct cursor in = cursor_over(fetched.records);
-	int16_t error = sieve_run(&sieve, &fetched, &out);
+	check_visits(model, fetched);
 
-	for (struct span entry; (entry = records_next(&in)).data && expect_entry(&model, entry);)
-		continue;
+	int16_t error = sieve_run(&sieve, &fetched, &out);
+	expect_entries(&model, fetched.records);
 	check(&sieve, error, sink_span(&out), sink_span(&model.expected));
 	/* A consumer that got nothing must not be moved past a record. */
 	assert(sieve.delivered > 0 || sieve.offset == model.offset);
