@@ -136,7 +136,7 @@ bool profile_needs_proxy(const struct profile *profile)
 {
 	unsigned refused = profile_refused_formats(profile);
 
-	for (int16_t key = 0; key < API_KEY_COUNT; key++)
+	for (int16_t key = 0; key < (int16_t)API_KEY_COUNT; key++)
 		refused |= profile_refused_versions(profile, key);
 	return refused;
 }

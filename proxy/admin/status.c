@@ -166,7 +166,7 @@ static void write_versions(yajl_gen json, const struct profile *client)
 {
 	put_text(json, "versions");
 	yajl_gen_map_open(json);
-	for (int16_t key = 0; key < API_KEY_COUNT; key++) {
+	for (int16_t key = 0; key < (int16_t)API_KEY_COUNT; key++) {
 		if (client->versions[key])
 			bits_field(json, api_find(key)->name, client->versions[key], 0);
 	}
@@ -186,7 +186,7 @@ static void put_lowest(yajl_gen json, const char *what, const char *mark, unsign
 static void write_obstacles(yajl_gen json, const struct profile *client)
 {
 	open_list(json, "kafka4_refuses");
-	for (int16_t key = 0; key < API_KEY_COUNT; key++) {
+	for (int16_t key = 0; key < (int16_t)API_KEY_COUNT; key++) {
 		if (client->versions[key])
 			put_lowest(json, api_find(key)->name, "v",
 			           profile_refused_versions(client, key));

@@ -15,11 +15,11 @@ struct option_row {
 	const char *help;    /* sentences, with `backticks` around what is typed as it stands */
 	const char *unset;   /* in words, what holds without a value; may be NULL */
 	const char *see;     /* a page of the manual; may be NULL */
-	bool reloads;        /* if so, it must be read through config_latest() */
 	const char *flag;    /* without dashes; NULL for none */
 	int64_t min, max;
 	const char *const *choices;
-	int needs; /* the bit of security.protocol without which it would be ignored */
+	int needs;    /* the bit of security.protocol without which it would be ignored */
+	bool reloads; /* if so, it must be read through config_latest() */
 };
 
 struct section_row {

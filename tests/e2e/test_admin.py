@@ -275,6 +275,54 @@ def test_transactions_gates_and_held_commits_show(lab, cluster):
     promtool("check", "metrics", stdin=admin.get("/metrics").text)
 
 
+def test_degradations_of_the_journal_the_id_index_and_a_link_show(lab, cluster):
+    sender, pipeline = Sender(cluster), Pipeline(cluster, "hasty")
+    small = {"journal.size": "32KiB", "message.id.capacity": 100}
+    rules = {"proxy": small, f"topic {sender.topic}": {"message.id": "key"}, **pipeline.config()}
+    proxy, admin = start(lab, rules)
+    assert not admin.degraded()
+
+    sender.produce(proxy.address, *(Record(bytes(100), b"%d" % key) for key in range(1000)))
+    assert admin.degraded() == {"batch_too_large", "ids_forgotten"}
+
+    proxy.stop()
+    proxy.journal_path.write_bytes(b"?" * proxy.journal_path.stat().st_size)
+    proxy.start()
+    assert admin.degraded() == {"journal_lost"}
+
+    with Connection(proxy.address, pipeline.output) as producer:
+        api.send_produce(producer, pipeline.output, Batch([Record(b"x")]), acks=0)
+    wait_for("the bypass", lambda: admin.degraded() == {"journal_lost", "link_bypassed"})
+
+
+@pytest.mark.long
+def test_a_link_without_its_consumer_and_forgotten_records_show(lab, cluster):
+    pipeline = Pipeline(cluster, "alone")
+    proxy, admin = start(lab, {"proxy": {"memory.limit": "8MiB"}, **pipeline.config()})
+
+    with Connection(proxy.address, pipeline.output) as producer:
+        api.check(api.produce(producer, pipeline.output, Batch([Record(b"x")])).error)
+    assert admin.degraded() == {"link_broken"}
+    assert admin.row(pipeline.group)[3] == "broken"
+
+    lab.producer("librdkafka", proxy.address, Workload(60_000)).finish()
+    wait_for("the sweep", lambda: "answered_forgotten" in admin.degraded())
+    assert admin.metrics()("records_forgotten_total", state="answered") > 0
+
+
+@pytest.mark.long
+def test_a_topic_of_an_old_format_shows_as_degraded(older_lab):
+    lab = older_lab("2.8.2")
+    proxy, admin = start(lab)
+    topic = lab.cluster.create_topic(configs={"message.format.version": "0.10.2"})
+
+    with Connection(proxy.address, "writer") as writer:
+        api.check(api.produce(writer, topic, Batch([Record(b"x")])).error)
+
+    assert admin.degraded() == {"topic_format"}
+    assert "degraded" in admin.client("writer")["protection"]
+
+
 # --- oncegate status ---
 
 

@@ -1,5 +1,6 @@
 """Flags and the config file. None of this needs Kafka."""
 
+import os
 import re
 import socket
 import subprocess
@@ -239,6 +240,7 @@ LOGIN = (
     f"{CLUSTER}security.protocol = SASL_PLAINTEXT\nsasl.mechanism = PLAIN\n"
     f"sasl.username = gate\nsasl.password = {SECRET}\n"
 )
+NOGROUP = 65534
 CERTIFIED = f"{CLUSTER}security.protocol = SSL\nssl.certificate.location = PKI/client.pem\n"
 OPEN = "[listener a]\nlisten = 0.0.0.0:9092\n"
 TLS = "security.protocol = SSL\nssl.certificate.location = PKI/server.pem\n"
@@ -286,6 +288,29 @@ def test_settings_that_are_unsafe_or_cannot_work_are_refused(check, pki, content
     assert result.returncode == (2 if cause else 0), result.stderr
     assert re.search(cause or "^$", result.stderr)
     assert not pki.leaks(result.stdout + result.stderr)
+
+
+@pytest.mark.parametrize("flags", [["--check", "--connect"], []], ids=["check", "run"])
+@pytest.mark.parametrize("has_secret", [True, False])
+def test_a_process_with_a_secret_cannot_be_dumped(tmp_path, flags, has_secret):
+    """The kernel gives the /proc files of such a process to root's user and group."""
+    path, broker = tmp_path / "gate.ini", unused_address()
+    path.write_text(f"[proxy]\njournal = false\n{LOGIN if has_secret else CLUSTER}")
+    places = [f"--brokers={broker}", f"--listen={unused_address()}", f"--state-dir={tmp_path}"]
+    group = os.getgid() or NOGROUP
+
+    with (
+        socket.create_server(broker) as silent,
+        subprocess.Popen([BINARY, "--config", path, *places, *flags], group=group) as process,
+    ):
+        try:
+            silent.settimeout(60)
+            with silent.accept()[0]:
+                owner = Path(f"/proc/{process.pid}/environ").stat().st_gid
+        finally:
+            process.kill()
+
+    assert (owner != group) == has_secret
 
 
 def test_an_expired_certificate_of_its_own_gets_a_warning(check, pki):
