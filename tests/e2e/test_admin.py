@@ -104,6 +104,7 @@ def a_worker_held_up(proxy):
         ptrace(detach, thread, None, None)
 
 
+@pytest.mark.long
 def test_a_busy_worker_holds_up_no_route_and_no_counter_falls(lab, cluster):
     proxy, admin = start(lab, {"proxy": {"threads": 1}})
     Sender(cluster).produce(proxy.address, Record(b"counted"))
@@ -171,7 +172,8 @@ def test_readiness_follows_an_outage_and_an_abandoned_write_is_a_degradation(lab
 # --- Counting ---
 
 
-def test_the_absorbed_counter_equals_the_duplicates_that_the_relay_caused(lab, cluster, measured):
+@pytest.mark.parametrize("mode", ["on", pytest.param("observe", marks=pytest.mark.long)])
+def test_the_absorbed_counter_equals_the_duplicates_that_the_relay_caused(lab, measured, mode):
     """With one record in each request, and one request at a time, the relay can count records."""
     one_by_one = {
         "batch.num.messages": "1",
@@ -179,27 +181,24 @@ def test_the_absorbed_counter_equals_the_duplicates_that_the_relay_caused(lab, c
         "reconnect.backoff.max.ms": "100",
     }
     workload = Workload(120, settings=one_by_one)
-    sites = {
-        mode: start(lab, {LISTENER: {"dedup": mode}}, relayed=True) for mode in ("on", "observe")
-    }
-    for mode, (proxy, admin) in sites.items():
-        producer = lab.producer("librdkafka", proxy.address, workload, held=True)
-        for _ in range(4):
-            faults.lose_an_answer_to_clients(proxy, Fault.DROP_AND_CLOSE, [producer], share=0.2)
-        verdict, metrics = lab.verdict(producer), admin.metrics()
-        caused = proxy.relay.requests(Api.PRODUCE, producer.client_id) - workload.count
-        counted = [
-            metrics(f"duplicates_{what}_total", topic=producer.topic)
-            for what in ("absorbed", "observed")
-        ]
-        measured(f"dedup = {mode}", f"{caused} caused, {counted} counted; {verdict}")
+    proxy, admin = start(lab, {LISTENER: {"dedup": mode}}, relayed=True)
+    producer = lab.producer("librdkafka", proxy.address, workload, held=True)
+    for _ in range(4):
+        faults.lose_an_answer_to_clients(proxy, Fault.DROP_AND_CLOSE, [producer], share=0.2)
+    verdict, metrics = lab.verdict(producer), admin.metrics()
+    caused = proxy.relay.requests(Api.PRODUCE, producer.client_id) - workload.count
+    counted = [
+        metrics(f"duplicates_{what}_total", topic=producer.topic)
+        for what in ("absorbed", "observed")
+    ]
+    measured(f"dedup = {mode}", f"{caused} caused, {counted} counted; {verdict}")
 
-        assert caused >= 4
-        assert counted == ([caused, 0] if mode == "on" else [0, caused])
-        assert (verdict.lost, verdict.duplicated) == (0, counted[1])
-        assert metrics("records_written_total") == workload.count + counted[1]
-        assert admin.client(producer.client_id)["duplicates_absorbed"] == counted[0]
-        assert admin.degraded() == {mode} - {"on"}
+    assert caused >= 4
+    assert counted == ([caused, 0] if mode == "on" else [0, caused])
+    assert (verdict.lost, verdict.duplicated) == (0, counted[1])
+    assert metrics("records_written_total") == workload.count + counted[1]
+    assert admin.client(producer.client_id)["duplicates_absorbed"] == counted[0]
+    assert admin.degraded() == {mode} - {"on"}
 
 
 def test_each_rule_counts_its_own_duplicates(lab, cluster):
@@ -246,6 +245,7 @@ def test_each_rule_counts_its_own_duplicates(lab, cluster):
     promtool("check", "metrics", stdin=admin.get("/metrics").text)
 
 
+@pytest.mark.long
 def test_transactions_gates_and_held_commits_show(lab, cluster):
     atomic, held = Pipeline(cluster, "atomic"), Pipeline(cluster, "held")
     delayed = {f"group {held.group}": {"commit": "delay", "commit.delay": "1h"}}

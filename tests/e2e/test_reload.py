@@ -56,14 +56,14 @@ def managed(lab, config=None):
 
 
 @pytest.mark.parametrize(
-    "clients",
+    ("clients", "restarts"),
     [
-        ["kafka-python"],
-        pytest.param(["java", "librdkafka", "kafka-python"], marks=pytest.mark.long),
+        (["kafka-python"], 3),
+        pytest.param(["java", "librdkafka", "kafka-python"], 10, marks=pytest.mark.long),
     ],
-    ids=["one client", "three"],
+    ids=["brief", "full"],
 )
-def test_ten_reloads_and_ten_restarts_lose_and_repeat_nothing(secured, pki, measured, clients):
+def test_reloads_and_restarts_lose_and_repeat_nothing(secured, pki, measured, clients, restarts):
     certificate = shutil.copy(pki["server.pem"], secured.folder / "gate.pem")
     listener = {"security.protocol": "SSL", "ssl.certificate.location": certificate}
     settings = {"log.level": "debug", "log.rate": 100_000, "journal.size": "8MiB"}
@@ -77,7 +77,11 @@ def test_ten_reloads_and_ten_restarts_lose_and_repeat_nothing(secured, pki, meas
             secured.producer(
                 client,
                 proxy.address,
-                Workload(22 * STEP, rate=1000, settings=secured.tls() | SETTINGS.get(client, {})),
+                Workload(
+                    (12 + restarts) * STEP,
+                    rate=1000,
+                    settings=secured.tls() | SETTINGS.get(client, {}),
+                ),
                 held=True,
             )
             for client in clients
@@ -111,7 +115,7 @@ def test_ten_reloads_and_ten_restarts_lose_and_repeat_nothing(secured, pki, meas
         assert certificate_shown(proxy.address, pki) == "client"
         assert admin.metrics().nonzero("reloads_total", "result") == {"applied": 9, "refused": 1}
 
-        for _ in range(10):
+        for _ in range(restarts):
             keep_busy()
             proxy.stop()
             waiting = [Guest(address) for address in held]
