@@ -28,7 +28,7 @@ struct question {
 
 struct visitor {
 	struct bufferevent *connection; /* a reference of our own, or NULL */
-	msec came_at;
+	uint64_t serial;                /* 0 for none */
 };
 
 struct admin {
@@ -38,6 +38,7 @@ struct admin {
 	struct evconnlistener *listener;
 	struct alarm tick;
 	struct visitor visitors[CONNECTIONS_MAX];
+	uint64_t arrivals;
 
 	/* The first `called` came before the roll call that is under way; the rest need the next.
 	 */
@@ -179,11 +180,11 @@ static struct bufferevent *on_connection(struct event_base *base, void *argument
 	for (struct visitor *other = place; other < admin->visitors + CONNECTIONS_MAX; other++) {
 		if (!is_open(other))
 			show_out(other);
-		if (other->came_at < place->came_at)
+		if (other->serial < place->serial)
 			place = other;
 	}
 	show_out(place);
-	*place = (struct visitor){must(bufferevent_socket_new(base, -1, 0)), clock_now()};
+	*place = (struct visitor){must(bufferevent_socket_new(base, -1, 0)), ++admin->arrivals};
 	bufferevent_incref(place->connection);
 	return place->connection;
 }

@@ -84,7 +84,9 @@ def test_bad_requests_and_idle_connections_keep_no_probe_out(lonely):
         idle = [stack.enter_context(Connection(admin.address)) for _ in range(40)]
 
         assert admin.get("/healthz").status == admin.get("/metrics").status == 200
-        assert idle[0].is_closed_by_peer()
+        for oldest in idle[:8]:
+            oldest.socket.settimeout(60)  # less than the proxy allows an idle one
+            assert oldest.is_closed_by_peer()
 
 
 @contextlib.contextmanager
