@@ -141,6 +141,12 @@ void link_request(struct link *link, struct call *call, struct span client_id, c
 	write_request(link, link_call(link, call), call, client_id, request);
 }
 
+void link_flush(struct link *link)
+{
+	if (link->state == LINK_READY)
+		stream_flush(&link->stream, clock_now());
+}
+
 static bool receiver_is_behind(const struct link *link)
 {
 	return link->receiver && stream_unsent(link->receiver) > 0;

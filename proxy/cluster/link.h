@@ -48,6 +48,9 @@ struct evbuffer *link_call(struct link *link, struct call *call);
 /* Encodes and queues a request that the proxy makes itself. */
 void link_request(struct link *link, struct call *call, struct span client_id, const void *request);
 
+/* Sends what is queued at once, and not after the other work that is due. */
+void link_flush(struct link *link);
+
 /* For the `failed` callback: whether the broker has refused the name and password. */
 bool link_was_refused(const struct link *link);
 

@@ -94,6 +94,8 @@ void shipment_send(struct link *link, struct call *call, struct span client_id,
 		link_abort(link, "out of memory");
 	else
 		queue(&shipment, sink_span(&encoded), link_call(link, call));
+	/* The broker idles until it has this. */
+	link_flush(link);
 	sink_free(&encoded);
 	arena_free(&shipment.arena);
 }
