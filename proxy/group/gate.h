@@ -74,18 +74,18 @@ struct gate {
 	bool broken, crowded; /* it has been reported that no consumer came, and that several did */
 
 	bool open;
-	uint64_t closings;
-	msec stirred_at;    /* the last SyncGroup, output, or commit that was no empty one */
 	bool wrote_unasked; /* an output has come since the last SyncGroup, while it was closed */
 	unsigned holds_reported; /* a bit for each reason, since it last closed */
+	uint64_t closings;
+	msec stirred_at; /* the last SyncGroup, output, or commit that was no empty one */
 	uint64_t salt;
 	struct inputs inputs;
 
-	int outputs; /* that have arrived and not settled */
 	struct task *tasks, *current;
 	enum operation operation; /* that is under way */
+	int outputs;              /* that have arrived and not settled */
+	struct claims *claims;    /* to the message IDs in the transaction */
 	bool in_transaction, doomed;
-	struct claims *claims; /* to the message IDs in the transaction */
 	bool poisoned; /* a broker refuses an output, so they are written plainly up to the next
 	                  commit */
 	bool moving;   /* the commit that is under way moves an offset */
@@ -93,8 +93,8 @@ struct gate {
 	msec drain_deadline;
 
 	int16_t asking;    /* the API key, or 0 */
-	uint64_t asked_in; /* `closings` at that time */
 	bool releasing;    /* it is a held commit */
+	uint64_t asked_in; /* `closings` at that time */
 	msec next_ask;
 };
 
