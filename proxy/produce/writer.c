@@ -252,6 +252,12 @@ static void conclude(struct writer *writer, struct lane *lane, const struct outc
 	move(writer, lane, &writer->ready);
 }
 
+/* No log is so long, and counting the batch's records on from there would overflow. */
+static int64_t credible_offset(const struct produced_partition *result)
+{
+	return result->error || result->base_offset > INT64_MAX / 2 ? -1 : result->base_offset;
+}
+
 static void conclude_topic(struct writer *writer, struct outlet *outlet,
                            const struct produced_topic *topic, int32_t throttle_ms, msec now)
 {
@@ -261,7 +267,7 @@ static void conclude_topic(struct writer *writer, struct outlet *outlet,
 		return;
 	EACH(result, topic->partitions) {
 		struct outcome answer = {.error = result->error,
-		                         .base_offset = result->error ? -1 : result->base_offset,
+		                         .base_offset = credible_offset(result),
 		                         .log_append_time = result->log_append_time,
 		                         .log_start_offset = result->log_start_offset,
 		                         .throttle_ms = throttle_ms,

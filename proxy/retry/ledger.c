@@ -496,7 +496,7 @@ int64_t run_base_offset(const struct run *run)
 	int64_t base = run->entries[0].offset;
 
 	for (int32_t i = 1; i < run->count && base >= 0; i++) {
-		if (run->entries[i].offset != base + i)
+		if (run->entries[i].offset != wrapping_add(base, i))
 			return OFFSET_UNKNOWN;
 	}
 	return base;

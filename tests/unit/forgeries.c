@@ -77,6 +77,20 @@ Test(forgeries, an_open_record_with_an_offset_can_be_matched)
 	cr_assert_eq(bench.absorbed[MATCH_CONTENT], 1);
 }
 
+Test(forgeries, an_offset_at_the_end_of_the_range_is_a_success_at_an_unknown_offset)
+{
+	struct produced_partition stored = {.base_offset = INT64_MAX};
+	struct produced_topic topic = {LITERAL("topic"), {&stored, 1}};
+	struct ticket *ticket = produce("a b");
+
+	writer_answered(&bench.client.writer, bench.last.broker,
+	                &(struct produce_response){.topics = {&topic, 1}}, bench.now);
+	bench.in_flight[bench.last.broker] = NULL;
+
+	struct produced_partition result = reply(ticket);
+	cr_assert(result.error == ERR_NONE && result.base_offset == -1);
+}
+
 Test(forgeries, a_snappy_length_reserves_no_more_than_its_bytes_can_hold)
 {
 	static const char zeros[64 * KIB];
