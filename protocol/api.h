@@ -29,6 +29,7 @@ enum {
 	API_KEY_COUNT = 90,
 };
 
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): rows leave out the last fields */
 struct api {
 	const char *name;
 	int16_t max_version;

@@ -14,7 +14,7 @@ static void read_source(struct cursor *in, size_t ip_size, struct proxy_header *
 	cursor_take(in, ip_size);
 	header->port = (uint16_t)cursor_int16(in);
 	cursor_int16(in);
-	if (in->error)
+	if (in->error || !source.data)
 		return;
 	header->has_source = true;
 	header->ip.s6_addr[10] = header->ip.s6_addr[11] = 0xff;

@@ -134,9 +134,10 @@ static int16_t take_entry(struct sieve *sieve, const struct fetched_partition *f
 	} else if (sieve->format == FORMAT_BATCHES) {
 		sink_put(out, entry.data, entry.len);
 		sieve->delivered += entry.len;
+	} else if (is_batch) {
+		error = convert_batch(sieve, &batch, out);
 	} else {
-		error = is_batch ? convert_batch(sieve, &batch, out)
-		                 : convert_message(sieve, entry, out);
+		error = convert_message(sieve, entry, out);
 	}
 	if (is_batch && !error && !sieve->full && sieve->delivered == 0)
 		sieve->offset = MAX(sieve->offset, batch_end_offset(&batch));

@@ -65,6 +65,7 @@ static struct mark *add_mark(struct berth *berth, int64_t offset, struct span me
 	if (metadata.len > 0)
 		memcpy(mark->metadata, metadata.data, metadata.len);
 	memory_charge(POOL_TABLES, size);
+	/* NOLINTNEXTLINE(clang-analyzer-*): it cannot know that the head has a prev */
 	DL_APPEND(berth->marks, mark);
 	berth->mark_count++;
 	return mark;

@@ -100,10 +100,10 @@ static struct footstep *add_step(struct trace *trace, struct trail *trail, int64
 
 static void add_gap(struct trace *trace, struct trail *trail, int64_t last_offset)
 {
-	struct footstep *last = trail->steps ? trail->steps->prev : NULL;
+	bool ends_in_gap = trail->steps && trail->steps->prev->is_gap;
+	struct footstep *last =
+	    ends_in_gap ? trail->steps->prev : add_step(trace, trail, last_offset);
 
-	if (!last || !last->is_gap)
-		last = add_step(trace, trail, last_offset);
 	trace->gaps += !last->is_gap;
 	last->is_gap = true;
 	last->offset = last_offset;

@@ -297,7 +297,7 @@ static bool inbox_ready(const struct stream *stream)
 	struct cursor in = inbox_cursor(stream);
 	int32_t len = cursor_int32(&in);
 
-	return !in.error &&
+	return stream->inbox && !in.error &&
 	       ((size_t)len <= cursor_left(&in) || (size_t)len > stream->limits.max_frame ||
 	        inbox_len(stream) == stream->inbox->len);
 }

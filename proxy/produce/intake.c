@@ -221,9 +221,12 @@ static int16_t take_set(struct intake *intake, struct span records, struct part 
 int16_t intake_part(struct intake *intake, struct span records, struct part *part, struct run **run)
 {
 	int magic = records_magic(records);
-	int16_t error = magic == 0 || magic == 1 ? take_set(intake, records, part, run)
-	                                         : take_batch(intake, records, part, run);
+	int16_t error;
 
+	if (magic == 0 || magic == 1)
+		error = take_set(intake, records, part, run);
+	else
+		error = take_batch(intake, records, part, run);
 	if (error && *run) {
 		run_discard(*run);
 		*run = NULL;

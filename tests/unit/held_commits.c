@@ -144,7 +144,8 @@ Test(delay, any_number_of_commits_takes_bounded_memory_and_none_is_released_earl
 		now++;
 		commit(offset);
 	}
-	cr_assert_lt(memory_used(POOL_TABLES) - before, sizeof(struct berth) + MARKS_MAX * 64);
+	cr_assert_lt(memory_used(POOL_TABLES) - before,
+	             sizeof(struct berth) + (size_t)(MARKS_MAX * 64));
 	cr_assert_leq(released_at_heartbeat(0), 19999 - DELAY);
 	cr_assert_geq(released, 19999 - DELAY - DELAY / MARKS_PER_DELAY);
 }

@@ -177,7 +177,7 @@ Test(sets, a_retry_is_recognised_in_both_formats)
 		write_unanswered(bench.format ? "c d" : "a b");
 		wait_for(SECOND);
 		cr_assert_eq(write_and_reply(bench.format ? "c d" : "a b").base_offset,
-		             bench.format * 2);
+		             bench.format ? 2 : 0);
 	}
 	assert_log("a b c d");
 }
