@@ -2,7 +2,7 @@
 
 # Folders go in whole, so that no new page, example or test is forgotten.
 EXTRA_DIST += conf dev docs examples packaging/debian pyproject.toml \
-	tests/bench tests/e2e tests/fuzz \
+	tests/bench tests/e2e tests/fuzz tests/tsan \
 	packaging/Dockerfile packaging/Dockerfile.dockerignore \
 	packaging/oncegate.8.scd packaging/oncegate.ini.5.scd.in \
 	packaging/oncegate.service.in
@@ -22,11 +22,11 @@ nobase_doc_DATA = $(SINK)/README.md $(SINK)/oncegate.ini $(SINK)/requirements.tx
 
 install-data-local:
 	$(MKDIR_P) '$(DESTDIR)$(manualdir)' '$(DESTDIR)$(examplesdir)'
-	$(INSTALL_DATA) $(srcdir)/docs/*.md '$(DESTDIR)$(manualdir)'
+	$(INSTALL_DATA) $(srcdir)/docs/*.* '$(DESTDIR)$(manualdir)'
 	$(INSTALL_DATA) $(srcdir)/conf/*.* '$(DESTDIR)$(examplesdir)'
 
 uninstall-local:
-	for file in $(srcdir)/docs/*.md; do rm -f '$(DESTDIR)$(manualdir)'/$${file##*/}; done
+	for file in $(srcdir)/docs/*.*; do rm -f '$(DESTDIR)$(manualdir)'/$${file##*/}; done
 	for file in $(srcdir)/conf/*.*; do rm -f '$(DESTDIR)$(examplesdir)'/$${file##*/}; done
 
 # --- Man pages ---
