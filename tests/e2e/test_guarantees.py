@@ -3,6 +3,7 @@
 import pytest
 
 from rig import faults, guarantees
+from rig.checker import judge
 from rig.clients import CLIENTS
 from rig.fleet import ROUTE_SETTINGS, Fleet, Route
 from rig.guarantees import LOST_ANSWERS, assert_as_promised
@@ -121,6 +122,27 @@ def test_the_proxy_is_killed_under_load(lab, proxy, fleet, measured, kills):
             measured(f"{client} default", uncovered := verdicts.pop((client, Route.DEFAULT)))
             assert uncovered.lost == 0
     assert_as_promised("Kill at any time", verdicts, measured)
+
+
+@pytest.mark.long
+def test_sarama_needs_content_if_keys_repeat(lab, proxy, measured):
+    """Whether it shuffles its retries is a race, so it gets 300 chances on each route."""
+
+    def enlist(route):
+        topic = lab.cluster.create_topic(f"{route.value}-shuffled", partitions=3)
+        return lab.producer("sarama", proxy.address, STREAM, topic=topic, held=True)
+
+    default, content = ([enlist(r) for _ in range(10)] for r in (Route.DEFAULT, Route.CONTENT))
+
+    faults.send_undisturbed(default + content, 0.002)
+    for _ in range(30):
+        faults.kill_before_the_answer(lab.cluster, proxy, default + content, 0.002)
+
+    harm, cured = ([judge(lab.log(p.topic), p) for p in each] for each in (default, content))
+    measured("duplicated by default", [verdict.duplicated for verdict in harm])
+    assert any(verdict.duplicated for verdict in harm)
+    assert not any(verdict.duplicated for verdict in cured)
+    assert not any(verdict.lost for verdict in harm + cured)
 
 
 def test_a_silent_link_leaves_tens_of_thousands_of_records_in_doubt(lab, proxy, measured):

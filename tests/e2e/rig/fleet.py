@@ -29,6 +29,15 @@ ROUTE_SETTINGS = {
 Member = tuple[str, Route]
 
 
+def _workload_of(client: str, route: Route, workload: Workload) -> Workload:
+    if route is Route.CONSTANT:
+        return replace(workload, payload="heartbeat", keys=1)
+    # Now and then its retries are shuffled, which by default is safe only if no key repeats.
+    if route is Route.DEFAULT and client.startswith("sarama"):
+        return replace(workload, keys=workload.count)
+    return workload
+
+
 class Fleet:
     """Held producers, each with a topic of its own. The proxy must have ROUTE_SETTINGS."""
 
@@ -37,8 +46,7 @@ class Fleet:
     ):
         def enlist(client: str, route: Route) -> Producer:
             topic = lab.cluster.create_topic(f"{route.value}-{client}", partitions=partitions)
-            constant = replace(workload, payload="heartbeat", keys=1)
-            own = constant if route is Route.CONSTANT else workload
+            own = _workload_of(client, route, workload)
             return lab.producer(client, proxy.address, own, topic=topic, held=True)
 
         with ThreadPoolExecutor(4) as pool:

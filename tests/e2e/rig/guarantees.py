@@ -16,7 +16,7 @@ LOST_ANSWERS = {
 }
 
 _PAGE = Path(__file__).resolve().parents[3] / "docs/guarantees.md"
-_HOLDS_BY_DEFAULT = {"once": True, "`content`": False}
+_HOLDS_BY_DEFAULT = {"once": True, "once¹": True, "`content`": False}
 
 
 @cache
