@@ -2,10 +2,6 @@
 
 #include <assert.h>
 #include <utlist.h>
-/* The same hashes, with the widest vectors that the processor has. */
-#if __has_include(<xxh_x86dispatch.h>)
-#include <xxh_x86dispatch.h>
-#endif
 
 #include "proxy/retry/latest.h"
 
