@@ -101,6 +101,7 @@ class Workloads:
             yield Finding(f"Added latency, p{rank}, against HAProxy", "µs", ours, theirs, 0, 1.5)
 
     def distance(self) -> Findings:
+        """Batches of 1 MB cannot be merged. They have no target, and are only printed."""
         settings = {"batch.size": 16 * KIB, "max.in.flight": 5}
         with (
             self._stand.topic() as topic,
@@ -109,7 +110,10 @@ class Workloads:
             self._stand.oncegate(brokers=address) as oncegate,
         ):
             load = Bulk(self._stand, topic, 6000, KIB, settings)
-            results = self._compare(load, [Route(DIRECT, address), oncegate])
+            routes = [Route(DIRECT, address), oncegate]
+            results = self._compare(load, routes)
+            print("  with batches of 1 MB")
+            self._compare(replace(load, records=100_000).but({"batch.size": 1_000_000}), routes)
         yield results.faster("20 ms to the broker", DIRECT, 0.8)
 
     def formats(self) -> Findings:
