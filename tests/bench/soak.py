@@ -30,6 +30,8 @@ WORKLOADS = {
 }
 CONSUMERS = {"librdkafka": "librdkafka", "sarama": "sarama-0.10"}
 STEP = 1 / 10
+# Most of the heap is fingerprints of the last `retry.window`, so it is only level at a level rate.
+ROUND_SECONDS = 25
 
 
 def suffer(cluster: Cluster, proxy: Proxy, producers: Sequence[Producer], turn: int) -> None:
@@ -80,6 +82,7 @@ def main() -> None:
     ):
         proxy = lab.proxy(CONFIG, relayed=True)
         while time.monotonic() < end or len(heap) < 2:
+            next_round = time.monotonic() + ROUND_SECONDS
             stored += one_round(cluster, proxy, lab.folder, len(heap))
             heap.append(meter.resident(proxy.pid, "RssAnon") / meter.MIB)
             descriptors.append(meter.descriptors(proxy.pid))
@@ -87,6 +90,7 @@ def main() -> None:
                 f"{stored:>10,} records {heap[-1]:>6.1f} MiB {descriptors[-1]:>4} descriptors",
                 flush=True,
             )
+            time.sleep(max(next_round - time.monotonic(), 0))
     findings = [flatness("Heap", "MiB", heap), flatness("Descriptors", "count", descriptors)]
     print(f"\n{len(heap)} rounds, nothing lost or duplicated\n\n{table(findings)}")
     sys.exit(any(finding.margin < 1 for finding in findings))
