@@ -145,6 +145,7 @@ def test_sarama_needs_content_if_keys_repeat(lab, proxy, measured):
     assert not any(verdict.lost for verdict in harm + cured)
 
 
+@pytest.mark.long
 def test_a_silent_link_leaves_tens_of_thousands_of_records_in_doubt(lab, proxy, measured):
     """librdkafka goes on sending until its first request times out."""
     workload = Workload(count=30_000, rate=5000, interval=0.1, request_timeout_ms=6000)

@@ -94,6 +94,7 @@ def test_kcat(lab, cluster, proxy, bootstrap):
     assert not lab.log(topic).sequence_breaks()
 
 
+@pytest.mark.long
 def test_topic_and_config_tools(cluster, tool):
     topic = "made-by-the-topic-tool"
     entity = f"--entity-type topics --entity-name {topic}"

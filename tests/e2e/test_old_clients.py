@@ -4,6 +4,8 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
+import pytest
+
 from rig.clients import ALL_CODECS, OLD_CLIENTS
 from rig.messages import as_seen_in
 from rig.producer import Workload
@@ -138,6 +140,7 @@ def test_each_consumer_reads_commits_rebalances_and_resumes(site, measured):
     check_each(CONSUMERS, check, measured)
 
 
+@pytest.mark.long
 def test_without_the_proxy_no_old_client_writes_or_reads(lab, cluster):
     empty, full = cluster.create_topic("unwritten"), {}
     workload = Workload(count=1, retries=0)

@@ -85,6 +85,10 @@ def go_program() -> list[str]:
 
 
 def node_program(script: str) -> list[str]:
+    return ["env", f"NODE_PATH={node_modules()}", "node", str(CLIENTS / "node" / script)]
+
+
+def node_modules() -> Path:
     manifest = CLIENTS / "node" / "package.json"
 
     def install(folder: Path) -> None:
@@ -96,8 +100,7 @@ def node_program(script: str) -> list[str]:
         settings = [f"npm_config_nodedir={prefix}", "npm_config_build_from_source=true", "JOBS=max"]
         run(["env", *settings, "npm", "rebuild", "snappy"], cwd=folder, timeout=_DOWNLOAD_TIMEOUT)
 
-    modules = _cached("node-modules", manifest.read_bytes(), install) / "node_modules"
-    return ["env", f"NODE_PATH={modules}", "node", str(CLIENTS / "node" / script)]
+    return _cached("node-modules", manifest.read_bytes(), install) / "node_modules"
 
 
 def python_program(script: str) -> list[str]:

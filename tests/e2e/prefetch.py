@@ -1,0 +1,20 @@
+"""Fills the cache with what takes longest to fetch, so that no test has to wait for it."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+from rig import artifacts
+
+
+def main() -> None:
+    with ThreadPoolExecutor() as pool:
+        go, node = pool.submit(artifacts.go_program), pool.submit(artifacts.node_modules)
+        # These take turns, because they share Maven's local repository.
+        artifacts.broker_classpath(artifacts.NEWEST_KAFKA)
+        artifacts.broker_classpath("3.9.2")
+        artifacts.kafka_classpath(artifacts.NEWEST_KAFKA, "kafka-streams")
+    go.result()
+    node.result()
+
+
+if __name__ == "__main__":
+    main()
