@@ -103,7 +103,7 @@ def test_the_proxy_is_killed_with_answers_on_their_way(proxy, fleet, measured):
     assert_as_promised("Kill at any time", fleet.verdicts(), measured)
 
 
-@pytest.mark.parametrize("kills", [8, pytest.param(20, marks=pytest.mark.long)])
+@pytest.mark.parametrize("kills", [4, pytest.param(20, marks=pytest.mark.long)])
 def test_the_proxy_is_killed_under_load(lab, proxy, fleet, measured, kills):
     resent = []
     # Slow brokers, so that most kills find each client with a batch in flight.

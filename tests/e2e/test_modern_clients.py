@@ -62,6 +62,7 @@ def test_transactional_java_producer(lab, cluster, bootstrap):
     assert all(batch.transactional for batch in log.batches)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("protocol", "joins_with"),
     [("classic", Api.JOIN_GROUP), ("consumer", Api.CONSUMER_GROUP_HEARTBEAT)],

@@ -45,13 +45,10 @@ def assert_stored_as_sent(producer, log, arrival):
             assert record.timestamp in arrival
 
 
+@pytest.mark.long
 @on_every_site
-def test_each_codec_of_each_producer_is_stored_intact(site, measured, pytestconfig):
-    """Without --long the clients share the codecs out, one each."""
-
+def test_each_codec_of_each_producer_is_stored_intact(site, measured):
     def check(client):
-        turn = list(OLD_CLIENTS).index(client.name) % min(3, len(client.codecs))
-        codecs = client.codecs if pytestconfig.getoption("long") else [client.codecs[-1 - turn]]
         topic = site.cluster.create_topic(client.name, partitions=len(PARTITIONS))
         start = now_ms()
         timestamp = start - 12_345 if client.format else None
@@ -60,7 +57,7 @@ def test_each_codec_of_each_producer_is_stored_intact(site, measured, pytestconf
             site.lab.producer(
                 client.name, site.address, replace(workload, codec=c), topic=topic, client_id=c
             )
-            for c in codecs
+            for c in client.codecs
         ]
         for producer in producers:
             producer.finish()
@@ -71,9 +68,9 @@ def test_each_codec_of_each_producer_is_stored_intact(site, measured, pytestconf
         for producer in producers:
             assert_stored_as_sent(producer, log, arrival)
         assert len(log.records) == workload.count * len(producers)
-        assert {batch.codec for batch in log.batches} == set(codecs)
+        assert {batch.codec for batch in log.batches} == set(client.codecs)
         assert not site.lab.proxies or not log.sequence_breaks()
-        return f"{len(log.records)} records intact: {', '.join(codecs)}"
+        return f"{len(log.records)} records intact: {', '.join(client.codecs)}"
 
     check_each(OLD_CLIENTS.values(), check, measured)
 
