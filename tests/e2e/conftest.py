@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from rig.artifacts import REFERENCE_KAFKA
 from rig.cluster import VERSIONS, Cluster
 from rig.lab import Lab
 from rig.pki import Pki
@@ -131,7 +132,7 @@ def older_lab(
 @pytest.fixture
 def reference(older_lab: Callable[[str], Lab]) -> Site:
     """Kafka 3.9, the last release to speak the old protocol, with no proxy."""
-    return Site(older_lab("3.9.2"), proxied=False)
+    return Site(older_lab(REFERENCE_KAFKA), proxied=False)
 
 
 @pytest.fixture

@@ -10,8 +10,8 @@ def main() -> None:
         go, node = pool.submit(artifacts.go_program), pool.submit(artifacts.node_modules)
         # These take turns, because they share Maven's local repository.
         artifacts.broker_classpath(artifacts.NEWEST_KAFKA)
-        artifacts.broker_classpath("3.9.2")
-        artifacts.kafka_classpath(artifacts.NEWEST_KAFKA, "kafka-streams")
+        artifacts.broker_classpath(artifacts.REFERENCE_KAFKA)
+        artifacts.client_classpath(artifacts.NEWEST_KAFKA)
     go.result()
     node.result()
 

@@ -14,6 +14,7 @@ CLIENTS = Path(__file__).resolve().parents[1] / "clients"
 EXAMPLES = Path(__file__).resolve().parents[3] / "examples"
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "oncegate"
 NEWEST_KAFKA = "4.4.0"
+REFERENCE_KAFKA = "3.9.2"
 
 _DOWNLOAD_TIMEOUT = 900
 _COPY_DEPENDENCIES = "org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies"
@@ -55,12 +56,12 @@ def java_program(main_class: str, version: str = NEWEST_KAFKA) -> list[str]:
     sources, target = (per_jar, version) if is_per_jar else (shared, NEWEST_KAFKA)
 
     def compile_all(folder: Path) -> None:
-        paths: Command = ["-cp", _client_classpath(target), "-sourcepath", shared, "-d", folder]
+        paths: Command = ["-cp", client_classpath(target), "-sourcepath", shared, "-d", folder]
         run(["javac", *paths, *sources.glob("*.java")])
 
     inputs = _contents(shared) + _contents(per_jar)
     classes = _cached(f"{sources.name}-drivers-{target}", inputs, compile_all)
-    return java(f"{classes}:{_client_classpath(version)}", main_class)
+    return java(f"{classes}:{client_classpath(version)}", main_class)
 
 
 def c_program(name: str) -> list[str]:
@@ -138,7 +139,7 @@ def unpacked(*packages: str) -> Path:
     return _cached(packages[0], " ".join(packages).encode(), unpack)
 
 
-def _client_classpath(version: str) -> str:
+def client_classpath(version: str) -> str:
     return kafka_classpath(version, "kafka-streams" if version == NEWEST_KAFKA else "kafka-clients")
 
 

@@ -20,7 +20,7 @@ from rig.wire import Connection
 
 T = TypeVar("T")
 
-VERSIONS = (artifacts.NEWEST_KAFKA, "3.9.2", "2.8.2")
+VERSIONS = (artifacts.NEWEST_KAFKA, artifacts.REFERENCE_KAFKA, "2.8.2")
 
 
 class Cluster:
