@@ -33,122 +33,22 @@ protocol_libprotocol_a_SOURCES = \
 	protocol/schema.c protocol/schema.h \
 	protocol/wire.c protocol/wire.h
 
-proxy_libproxy_a_SOURCES = \
-	proxy/admin/admin.c proxy/admin/admin.h \
-	proxy/admin/census.c proxy/admin/census.h \
-	proxy/admin/fleet.c proxy/admin/fleet.h \
-	proxy/admin/metrics.c proxy/admin/metrics.h \
-	proxy/admin/overview.c proxy/admin/overview.h \
-	proxy/admin/roll_call.c proxy/admin/roll_call.h \
-	proxy/admin/status.c proxy/admin/status.h \
-	proxy/admin/tally.c proxy/admin/tally.h \
-	proxy/auth/certificates.c proxy/auth/certificates.h \
-	proxy/auth/hasher.c proxy/auth/hasher.h \
-	proxy/auth/keyring.c proxy/auth/keyring.h \
-	proxy/auth/scram.c proxy/auth/scram.h \
-	proxy/auth/users.c proxy/auth/users.h \
-	proxy/base/clock.c proxy/base/clock.h \
-	proxy/base/file.c proxy/base/file.h \
-	proxy/base/log.c proxy/base/log.h \
-	proxy/base/memory.c proxy/base/memory.h \
-	proxy/base/state.c proxy/base/state.h \
-	proxy/base/table.h \
-	proxy/base/util.c proxy/base/util.h \
-	proxy/cluster/coordinator.c proxy/cluster/coordinator.h \
-	proxy/cluster/directory.c proxy/cluster/directory.h \
-	proxy/cluster/link.c proxy/cluster/link.h \
-	proxy/cluster/login.c proxy/cluster/login.h \
-	proxy/cluster/topology.c proxy/cluster/topology.h \
-	proxy/cluster/upstream.h \
-	proxy/commands/add_user.c proxy/commands/add_user.h \
-	proxy/commands/probe.c proxy/commands/probe.h \
-	proxy/commands/status.c proxy/commands/status.h \
-	proxy/commands/tables.c proxy/commands/tables.h \
-	proxy/config/arguments.c proxy/config/arguments.h \
-	proxy/config/changes.c proxy/config/changes.h \
-	proxy/config/config.c proxy/config/config.h \
-	proxy/config/edition.c proxy/config/edition.h \
-	proxy/config/file.c proxy/config/file.h \
-	proxy/config/groups.c proxy/config/groups.h \
-	proxy/config/help.c proxy/config/help.h \
-	proxy/config/options.c proxy/config/options.h \
-	proxy/config/security.c proxy/config/security.h \
-	proxy/config/values.c proxy/config/values.h \
-	proxy/fetch/finder.c proxy/fetch/finder.h \
-	proxy/fetch/reading.c proxy/fetch/reading.h \
-	proxy/fetch/sieve.c proxy/fetch/sieve.h \
-	proxy/group/berth.c proxy/group/berth.h \
-	proxy/group/gate.c proxy/group/gate.h \
-	proxy/group/halves.h \
-	proxy/group/handle.c proxy/group/handle.h \
-	proxy/group/holder.c proxy/group/holder.h \
-	proxy/group/inputs.c proxy/group/inputs.h \
-	proxy/group/keeper.c proxy/group/keeper.h \
-	proxy/group/questions.c \
-	proxy/group/roster.c proxy/group/roster.h \
-	proxy/group/trace.c proxy/group/trace.h \
-	proxy/group/transaction.c \
-	proxy/group/transactor.c proxy/group/transactor.h \
-	proxy/ids/archive.c proxy/ids/archive.h \
-	proxy/ids/locator.c proxy/ids/locator.h \
-	proxy/ids/registry.c proxy/ids/registry.h \
-	proxy/ids/table.c proxy/ids/table.h \
-	proxy/journal/journal.c proxy/journal/journal.h \
-	proxy/journal/layout.c proxy/journal/layout.h \
-	proxy/journal/store.c proxy/journal/store.h \
-	proxy/journal/survey.c \
-	proxy/net/address.c proxy/net/address.h \
-	proxy/net/conduit.c proxy/net/conduit.h \
-	proxy/net/dial.c proxy/net/dial.h \
-	proxy/net/loop.c proxy/net/loop.h \
-	proxy/net/opening.c proxy/net/opening.h \
-	proxy/net/output.c proxy/net/output.h \
-	proxy/net/sockets.c proxy/net/sockets.h \
-	proxy/net/stream.c proxy/net/stream.h \
-	proxy/net/tls.c proxy/net/tls.h \
-	proxy/net/transport.c proxy/net/transport.h \
-	proxy/produce/accounts.c proxy/produce/accounts.h \
-	proxy/produce/client.c proxy/produce/client.h \
-	proxy/produce/courier.c proxy/produce/courier.h \
-	proxy/produce/identify.c proxy/produce/identify.h \
-	proxy/produce/intake.c proxy/produce/intake.h \
-	proxy/produce/lane.c proxy/produce/lane.h \
-	proxy/produce/logbook.c proxy/produce/logbook.h \
-	proxy/produce/name.c proxy/produce/name.h \
-	proxy/produce/part.c proxy/produce/part.h \
-	proxy/produce/recovery.c proxy/produce/recovery.h \
-	proxy/produce/share.c proxy/produce/share.h \
-	proxy/produce/shipment.c proxy/produce/shipment.h \
-	proxy/produce/slices.c proxy/produce/slices.h \
-	proxy/produce/ticket.c \
-	proxy/produce/writer.c proxy/produce/writer.h \
-	proxy/retry/index.c proxy/retry/index.h \
-	proxy/retry/latest.c proxy/retry/latest.h \
-	proxy/retry/ledger.c proxy/retry/ledger.h \
-	proxy/retry/match.c proxy/retry/match.h \
-	proxy/retry/run.h \
-	proxy/server/holdings.c proxy/server/holdings.h \
-	proxy/server/lookout.c proxy/server/lookout.h \
-	proxy/server/process.c proxy/server/process.h \
-	proxy/server/reload.c proxy/server/reload.h \
-	proxy/server/server.c proxy/server/server.h \
-	proxy/session/addresses.c proxy/session/addresses.h \
-	proxy/session/admission.c proxy/session/admission.h \
-	proxy/session/branch.c proxy/session/branch.h \
-	proxy/session/committing.c proxy/session/committing.h \
-	proxy/session/entrance.c proxy/session/entrance.h \
-	proxy/session/exchange.c \
-	proxy/session/fetching.c proxy/session/fetching.h \
-	proxy/session/forward.c proxy/session/forward.h \
-	proxy/session/inventory.c proxy/session/inventory.h \
-	proxy/session/linking.c proxy/session/linking.h \
-	proxy/session/listing.c proxy/session/listing.h \
-	proxy/session/old_requests.c proxy/session/old_requests.h \
-	proxy/session/ports.c proxy/session/ports.h \
-	proxy/session/producing.c proxy/session/producing.h \
-	proxy/session/session.c proxy/session/session.h \
-	proxy/session/versions.c proxy/session/versions.h \
-	proxy/session/worker.c proxy/session/worker.h
+proxy_libproxy_a_SOURCES =
+include proxy/admin/local.mk
+include proxy/auth/local.mk
+include proxy/base/local.mk
+include proxy/cluster/local.mk
+include proxy/commands/local.mk
+include proxy/config/local.mk
+include proxy/fetch/local.mk
+include proxy/group/local.mk
+include proxy/ids/local.mk
+include proxy/journal/local.mk
+include proxy/net/local.mk
+include proxy/produce/local.mk
+include proxy/retry/local.mk
+include proxy/server/local.mk
+include proxy/session/local.mk
 
 GENERATED_PAGES = docs/configuration.md docs/metrics.md
 
@@ -195,22 +95,5 @@ tests_unit_unit_SOURCES = \
 
 STAGE = tests/sim/main.c tests/sim/stage.c tests/sim/stage.h
 
-tests_sim_groups_sim_SOURCES = $(STAGE) \
-	tests/sim/groups/app.c \
-	tests/sim/groups/kafka.c \
-	tests/sim/groups/proxy.c \
-	tests/sim/groups/sim.h \
-	tests/sim/groups/transformer.c \
-	tests/sim/groups/world.c
-
-# The wrappers let the simulator kill the proxy between any two writes to the journal.
-tests_sim_writes_sim_LDFLAGS = \
-	-Wl,--wrap=journal_hold,--wrap=journal_release,--wrap=journal_append,--wrap=journal_mark
-tests_sim_writes_sim_SOURCES = $(STAGE) \
-	tests/sim/writes/app.c \
-	tests/sim/writes/cluster.c \
-	tests/sim/writes/faults.c \
-	tests/sim/writes/promises.c \
-	tests/sim/writes/proxy.c \
-	tests/sim/writes/sim.h \
-	tests/sim/writes/world.c
+include tests/sim/groups/local.mk
+include tests/sim/writes/local.mk
