@@ -126,6 +126,10 @@ void archive_report(struct archive *archive)
 		           " missing, %" PRIu64 " in bad JSON, %" PRIu64 " evicted",
 		           counts.stored, counts.repeats, counts.differing, counts.missing,
 		           counts.bad_json, counts.evicted);
+	if (counts.rewritten > archive->reported.rewritten)
+		log_notice("%" PRIu64 " records with known message IDs were written again, so that "
+		           "their keys end with the right value",
+		           counts.rewritten - archive->reported.rewritten);
 	archive->reported = counts;
 }
 

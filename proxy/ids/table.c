@@ -9,13 +9,16 @@
 #define SLOTS 21
 /* At this many, an ID all but never finds both of its buckets full. */
 #define USUAL_SLOTS 12
+/* The top 32 bits of a marker's hash: "mark". */
+#define MARKER_PREFIX UINT64_C(0x6d61726b)
 
 /* A disk writes a bucket whole or not at all, so no crash can pair one ID with another's expiry. */
 struct bucket {
 	uint64_t high[SLOTS], low[SLOTS];
 	uint32_t value[SLOTS];
-	uint32_t expiry[SLOTS]; /* in seconds; it is written last, and cleared first */
-	uint8_t unused[8];
+	uint32_t expiry[SLOTS];  /* in seconds; it is written last, and cleared first */
+	uint32_t evicted_marker; /* the latest expiry of a marker that was evicted from here */
+	uint8_t unused[4];
 };
 
 struct id_page {
@@ -98,7 +101,7 @@ static msec expiry_of(const struct bucket *bucket, int slot)
 	return le32toh(bucket->expiry[slot]) * SECOND;
 }
 
-bool id_table_find(const struct id_table *table, struct id_entry *entry, msec window, msec now)
+msec id_table_find(const struct id_table *table, struct id_entry *entry)
 {
 	struct choices choices = choices_of(table, entry->id);
 
@@ -106,13 +109,28 @@ bool id_table_find(const struct id_table *table, struct id_entry *entry, msec wi
 		const struct bucket *bucket = choices.buckets[i];
 		int slot = slot_of(bucket, entry->id);
 
-		if (slot >= 0 && expiry_of(bucket, slot) > now &&
-		    expiry_of(bucket, slot) <= now + window + 2 * SECOND) {
+		if (slot >= 0) {
 			entry->value = le32toh(bucket->value[slot]);
-			return true;
+			return expiry_of(bucket, slot);
 		}
 	}
-	return false;
+	return 0;
+}
+
+static bool is_marker(const struct bucket *bucket, int slot)
+{
+	return le64toh(bucket->high[slot]) >> 32 == MARKER_PREFIX;
+}
+
+static msec evicted_marker_of(const struct bucket *bucket)
+{
+	return le32toh(bucket->evicted_marker) * SECOND;
+}
+
+static void note_evicted_marker(struct bucket *bucket, msec expiry)
+{
+	if (expiry > evicted_marker_of(bucket))
+		bucket->evicted_marker = htole32((uint32_t)(expiry / SECOND));
 }
 
 struct place_in_bucket {
@@ -143,40 +161,129 @@ static bool is_better(struct place_in_bucket a, struct place_in_bucket b)
 	                        : expiry_of(a.bucket, a.slot) <= expiry_of(b.bucket, b.slot);
 }
 
+/* Both buckets are full. The ID that expires first goes, and a marker only if there is no ID. */
+static struct place_in_bucket evict(struct choices choices, struct place_in_bucket place)
+{
+	for (size_t i = 0; i < COUNT_OF(choices.buckets) * SLOTS; i++) {
+		struct place_in_bucket other = {choices.buckets[i / SLOTS], (int)(i % SLOTS),
+		                                .live = SLOTS};
+
+		if (!is_marker(other.bucket, other.slot) &&
+		    (is_marker(place.bucket, place.slot) || !is_better(place, other)))
+			place = other;
+	}
+	if (is_marker(place.bucket, place.slot))
+		note_evicted_marker(place.bucket, expiry_of(place.bucket, place.slot));
+	return place;
+}
+
+static void fill(struct bucket *bucket, int slot, const struct id_entry *entry, msec expiry)
+{
+	atomic_signal_fence(memory_order_seq_cst);
+	bucket->high[slot] = htole64(entry->id.high64);
+	bucket->low[slot] = htole64(entry->id.low64);
+	bucket->value[slot] = htole32(entry->value);
+	atomic_signal_fence(memory_order_seq_cst);
+	bucket->expiry[slot] = htole32((uint32_t)howmany(expiry, SECOND));
+}
+
 bool id_table_put(struct id_table *table, const struct id_entry *entry, msec expiry, msec now)
 {
 	struct choices choices = choices_of(table, entry->id);
 	struct place_in_bucket first = look_into(choices.buckets[0], entry->id, now),
 	                       second = look_into(choices.buckets[1], entry->id, now);
 	struct place_in_bucket place = is_better(first, second) ? first : second;
-	struct bucket *bucket = place.bucket;
 
-	bucket->expiry[place.slot] = 0;
+	if (place.live == SLOTS && expiry <= now)
+		return true;
+	if (place.live == SLOTS)
+		place = evict(choices, place);
 	atomic_signal_fence(memory_order_seq_cst);
-	bucket->high[place.slot] = htole64(entry->id.high64);
-	bucket->low[place.slot] = htole64(entry->id.low64);
-	bucket->value[place.slot] = htole32(entry->value);
-	atomic_signal_fence(memory_order_seq_cst);
-	bucket->expiry[place.slot] = htole32((uint32_t)howmany(expiry, SECOND));
+	/* A kill must not find a marker gone while it is renewed. */
+	if (!place.is_own)
+		place.bucket->expiry[place.slot] = 0;
+	fill(place.bucket, place.slot, entry, expiry);
 	return place.live < SLOTS;
+}
+
+/* --- Markers --- */
+
+static XXH128_hash_t marker_id(uint64_t hash)
+{
+	return (XXH128_hash_t){.low64 = hash, .high64 = MARKER_PREFIX << 32 | hash >> 32};
+}
+
+void id_table_prefetch_marker(const struct id_table *table, uint64_t hash)
+{
+	id_table_prefetch(table, marker_id(hash));
+}
+
+msec id_table_find_marker(const struct id_table *table, uint64_t hash, uint32_t *value)
+{
+	struct id_entry marker = {marker_id(hash)};
+	struct choices choices = choices_of(table, marker.id);
+	msec expiry = id_table_find(table, &marker);
+	msec evicted =
+	    MAX(evicted_marker_of(choices.buckets[0]), evicted_marker_of(choices.buckets[1]));
+
+	*value = expiry >= evicted ? marker.value : 0;
+	return MAX(expiry, evicted);
+}
+
+bool id_table_put_marker(struct id_table *table, uint64_t hash, uint32_t value, msec expiry,
+                         msec now)
+{
+	struct id_entry marker = {marker_id(hash)};
+	msec before = id_table_find(table, &marker);
+
+	marker.value = value;
+	return id_table_put(table, &marker, MAX(before, expiry), now);
+}
+
+void id_table_remove_marker(struct id_table *table, uint64_t hash)
+{
+	struct choices choices = choices_of(table, marker_id(hash));
+
+	for (size_t i = 0; i < COUNT_OF(choices.buckets); i++) {
+		int slot = slot_of(choices.buckets[i], marker_id(hash));
+
+		if (slot >= 0)
+			choices.buckets[i]->expiry[slot] = 0;
+	}
+}
+
+/* --- Resizing --- */
+
+static struct bucket *bucket_at(const struct id_table *table, uint64_t index)
+{
+	return &table->pages[index / BUCKETS_PER_PAGE].buckets[index % BUCKETS_PER_PAGE];
+}
+
+static uint64_t copy_bucket(struct id_table *to, const struct bucket *bucket, msec now)
+{
+	uint64_t lost = 0;
+
+	for (int slot = 0; slot < SLOTS; slot++) {
+		struct id_entry entry = {{le64toh(bucket->low[slot]), le64toh(bucket->high[slot])},
+		                         le32toh(bucket->value[slot])};
+
+		if (expiry_of(bucket, slot) > 0)
+			lost += !id_table_put(to, &entry, expiry_of(bucket, slot), now);
+	}
+	return lost;
 }
 
 uint64_t id_table_copy(struct id_table *to, const struct id_table *from, msec now)
 {
 	uint64_t lost = 0;
+	msec evicted = 0;
 
 	for (uint64_t i = 0; i < from->page_count * BUCKETS_PER_PAGE; i++) {
-		const struct bucket *bucket =
-		    &from->pages[i / BUCKETS_PER_PAGE].buckets[i % BUCKETS_PER_PAGE];
-
-		for (int slot = 0; slot < SLOTS; slot++) {
-			struct id_entry entry = {
-			    {le64toh(bucket->low[slot]), le64toh(bucket->high[slot])},
-			    le32toh(bucket->value[slot])};
-
-			if (expiry_of(bucket, slot) > now)
-				lost += !id_table_put(to, &entry, expiry_of(bucket, slot), now);
-		}
+		lost += copy_bucket(to, bucket_at(from, i), now);
+		evicted = MAX(evicted, evicted_marker_of(bucket_at(from, i)));
 	}
+	/* An evicted marker could belong to any of the new buckets. */
+	for (uint64_t i = 0; evicted > now && i < to->page_count * BUCKETS_PER_PAGE; i++)
+		note_evicted_marker(bucket_at(to, i), evicted);
 	return lost;
 }

@@ -1,7 +1,8 @@
 /*
  * The IDs that were stored, in a block of memory that the caller has mapped from a file. It is a
  * hash table of fixed size, in which an entry's place is free again once it has expired, so there
- * is nothing to load, sweep or compact. docs/message-ids.md has the layout.
+ * is nothing to load, sweep or compact. It also holds the markers of keys.h, which it evicts last.
+ * docs/message-ids.md has the layout.
  */
 #ifndef PROXY_IDS_TABLE_H
 #define PROXY_IDS_TABLE_H
@@ -39,10 +40,19 @@ uint64_t id_table_copy(struct id_table *to, const struct id_table *from, msec no
 
 /* Starts to bring in what the two below will read. */
 void id_table_prefetch(const struct id_table *table, XXH128_hash_t id);
-/* Sets entry->value if it is there. One that would outlast `window` is from other settings, and is
- * not. */
-bool id_table_find(const struct id_table *table, struct id_entry *entry, msec window, msec now);
-/* False if another had to make room before its time. */
+/* Sets entry->value and returns the expiry, which may have passed. Returns 0 if it is not there. */
+msec id_table_find(const struct id_table *table, struct id_entry *entry);
+/* False if another had to make room before its time. None has to for an entry that has expired. */
 bool id_table_put(struct id_table *table, const struct id_entry *entry, msec expiry, msec now);
+
+/*
+ * The same for markers. A marker's expiry never moves back. If one may have been evicted, it is
+ * found all the same, with a value of 0.
+ */
+void id_table_prefetch_marker(const struct id_table *table, uint64_t hash);
+msec id_table_find_marker(const struct id_table *table, uint64_t hash, uint32_t *value);
+bool id_table_put_marker(struct id_table *table, uint64_t hash, uint32_t value, msec expiry,
+                         msec now);
+void id_table_remove_marker(struct id_table *table, uint64_t hash);
 
 #endif

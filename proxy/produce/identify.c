@@ -20,22 +20,47 @@ static uint64_t seed_for(const struct client *client, const struct share *share)
 	return XXH3_64bits_withSeed(share->topic.data, share->topic.len, seed);
 }
 
+static bool read_id(struct claims *claims, const struct id_source *source, uint64_t seed,
+                    const struct record *record, XXH128_hash_t *id)
+{
+	enum located located = locate_id(source, record, seed, id);
+
+	if (!record->value.data) {
+		*id = tombstone_id(*id);
+		return located == LOCATED && source->kind == ID_HEADER;
+	}
+	claims->counts.missing += located == ID_MISSING;
+	claims->counts.bad_json += located == ID_BAD_JSON;
+	return located == LOCATED;
+}
+
 static void add_claim(struct claims *claims, const struct id_source *source, uint64_t seed,
                       const struct record *record, int32_t index)
 {
-	struct claim *claim = &claims->items[claims->count];
-	enum located located = locate_id(source, record, seed, &claim->entry.id);
+	struct claim claim = {.index = index, .is_tombstone = !record->value.data};
 
-	claims->counts.missing += located == ID_MISSING;
-	claims->counts.bad_json += located == ID_BAD_JSON;
-	if (located != LOCATED)
-		return;
-	claim->entry.value = (uint32_t)XXH3_64bits(record->value.data, record->value.len);
-	claim->index = index;
-	claims->count++;
+	claim.lacks_id = !read_id(claims, source, seed, record, &claim.entry.id);
+	claim.entry.value = (uint32_t)XXH3_64bits(record->value.data, record->value.len);
+	if (record->key.data)
+		claim.key = XXH3_64bits_withSeed(record->key.data, record->key.len, ~seed);
+	if (claim.key || !claim.lacks_id)
+		claims->items[claims->count++] = claim;
 }
 
-/* `run` is NULL if all records are to be written. Tombstones always pass. */
+/* `run` is NULL for a batch from the journal. */
+static void describe_part(struct claims *claims, const struct share *share, const struct run *run)
+{
+	claims->id_is_key = share->rules->id.kind == ID_KEY;
+	claims->transaction = share->part.detour ? share->gate : NULL;
+	claims->is_resent = !run;
+	if (run) {
+		claims->queue = run->track;
+		claims->connection = run->contact->id;
+		claims->connected_at = run->contact->opened;
+	}
+}
+
+/* `run` is NULL if all records are to be written. */
 static struct claims *read_claims(const struct client *client, const struct share *share,
                                   const struct payload *batch, const struct run *run)
 {
@@ -49,11 +74,12 @@ static struct claims *read_claims(const struct client *client, const struct shar
 	int32_t most = (int32_t)MIN((size_t)reader.left, cursor_left(&reader.in));
 	struct claims *claims = claims_new(client->setup.registry, most, share->rules->id_window);
 	for (int32_t i = 0; batch_reader_next(&reader, &record); i++) {
-		if (record.value.data && !(run && (run->entries[i].flags & ENTRY_ABSORBED)))
+		if (!(run && (run->entries[i].flags & ENTRY_ABSORBED)))
 			add_claim(claims, &share->rules->id, seed, &record, i);
 	}
 	batch_reader_close(&reader);
-	claims->transaction = share->part.detour ? share->gate : NULL;
+	claims->topic = seed;
+	describe_part(claims, share, run);
 	return claims;
 }
 
@@ -112,8 +138,18 @@ void identify_flight(struct client *client, struct share *share, const struct pa
 		share->identified = claims_stake(share->claims, false, now);
 }
 
+/* The IDs of records that failed while they were queued must be remembered as failed too. */
+static void read_unscreened(struct share *share)
+{
+	if (has_ids(share) && share->ticket && share->run && share->part.payload.bytes)
+		share->claims = read_claims(share->ticket->origin->client, share,
+		                            &share->part.payload, share->run);
+}
+
 void identify_settled(struct share *share, bool stored, msec now)
 {
+	if (!stored && !share->claims)
+		read_unscreened(share);
 	if (stored && share->traced.count > 0)
 		holder_outputs_stored(share->gate, share->topic, share->traced.items,
 		                      share->traced.count, share->part.arrived);

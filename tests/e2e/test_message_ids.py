@@ -52,14 +52,14 @@ def test_records_sent_three_times_are_stored_once(lab, cluster, measured, count)
     rules = {"message.id": "header:index"}
     proxy = lab.proxy({f"topic {topic}": rules, f"topic {control}": rules | {"dedup": "observe"}})
 
-    def start(client, keys):
-        workload = Workload(count=count, headers=True, keys=keys)
+    def start(client):
+        workload = Workload(count=count, headers=True, keys=0)
         return [
             lab.producer(client, proxy.address, workload, topic=t, client_id=client + t, held=True)
             for t in (topic, control)
         ]
 
-    rivals = [*start("librdkafka", keys=16), *start("kafka-go", keys=7)]
+    rivals = [*start("librdkafka"), *start("kafka-go")]
     for producer in rivals:
         producer.release(count // 3)
     for producer in rivals:
@@ -81,7 +81,7 @@ def test_records_sent_three_times_are_stored_once(lab, cluster, measured, count)
         producer.finish()
     proxy.kill()
     proxy.start()
-    producers = [*rivals, *(producer.finish() for producer in start("kafka-python", keys=5))]
+    producers = [*rivals, *(producer.finish() for producer in start("kafka-python"))]
 
     assert all(len(producer.acknowledged) == count for producer in producers)
     places = [{p.acknowledged[n].partition for p in producers[::2]} for n in range(count)]
@@ -165,9 +165,9 @@ def test_each_source_of_ids(lab, cluster, source, record_with):
     proxy = lab.proxy(by_key(message_id=source))
     sender, neighbour = Sender(cluster), Sender(cluster)
     first, second, altered = record_with(b"a", 1), record_with(b"b", 1), record_with(b"a", 2)
-    nameless, tombstone = record_with(b"", 1), replace(first, value=None)
+    nameless = replace(record_with(b"", 1), key=None)
     bad_json = [Record(b'{"a": {"id": "a"}')] * source.startswith("json")
-    always = [nameless, tombstone, *bad_json]
+    always = [nameless, *bad_json]
 
     write(proxy, sender, first, first, *always)
     write(proxy, sender, altered, second, *always)
@@ -250,6 +250,125 @@ def test_an_outsiders_copy_is_written_if_the_transaction_aborts(lab, cluster):
 
     outputs = pipeline.settled_outputs()
     assert (outputs.aborted, outputs.plain) == (records, records)
+
+
+# --- A key's last value ---
+
+BY_HEADER = "header:id"
+
+
+def row(value, id):
+    """A change to one row. Its ID is in a header, and in the value if it has one."""
+    text = value and b'{"id": "%s", "value": "%s"}' % (id, value)
+    return Record(text, b"row", ((b"id", id),))
+
+
+def write_each(address, sender, records):
+    with sender.connect(address) as connection:
+        for record in records:
+            sender.send(connection, record)
+            api.check(api.receive_produced(connection).error)
+
+
+@pytest.fixture
+def last_values(lab, cluster):
+    """Plays a history directly and through a proxy, and gives the row's last value for both."""
+
+    def play(history, source=BY_HEADER):
+        proxy = lab.proxy(by_key(message_id=source))
+        control, sender = Sender(cluster), Sender(cluster)
+        history(cluster.leader(control.topic).relayed, control, lambda: None)
+        history(proxy.address, sender, lambda: (proxy.kill(), proxy.start()))
+        values = [lab.log(each.topic).values[-1] for each in (control, sender)]
+        proxy.stop()
+        logged = "so that their keys end with the right value" in proxy.log
+        assert logged or values[0] != values[1]
+        return values
+
+    return play
+
+
+def test_a_replayed_tombstone_with_its_own_id_is_absorbed(lab, cluster):
+    proxy = lab.proxy(by_key(message_id=BY_HEADER))
+    control, sender = Sender(cluster), Sender(cluster)
+    changes = [row(b"old", b"1"), row(None, b"2"), row(b"new", b"3")]
+
+    for _ in range(2):
+        write_each(cluster.leader(control.topic).relayed, control, changes)
+        write_each(proxy.address, sender, changes)
+
+    assert lab.log(control.topic).records == changes * 2
+    assert lab.log(sender.topic).records == changes
+
+
+@pytest.mark.parametrize("source", ["key", BY_HEADER, "json:id"])
+def test_a_row_outlives_its_replayed_tombstone_and_a_kill(last_values, source):
+    changes = [row(b"old", b"1"), row(None, b"1"), row(b"new", b"2")]
+
+    def history(address, sender, kill):
+        write_each(address, sender, changes)
+        write_each(address, sender, changes[:2])
+        kill()
+        write_each(address, sender, changes[2:])
+
+    assert last_values(history, source) == [changes[-1].value] * 2
+
+
+def test_a_row_outlives_a_replayed_record_without_an_id(last_values):
+    changes = [row(b"old", b""), row(b"new", b"1")]
+
+    def history(address, sender, _):
+        write_each(address, sender, changes * 2)
+
+    assert last_values(history) == [changes[-1].value] * 2
+
+
+def test_a_row_outlives_a_replayed_record_that_was_refused(last_values):
+    changes = [row(b"old", b"1"), row(b"new", b"2")]
+
+    def history(address, sender, _):
+        refused = sender.produce(address, changes[0], Record(bytes(2 << 20)))
+        assert refused.error == Error.MESSAGE_TOO_LARGE
+        for change in [changes[1], *changes]:
+            write_each(address, sender, [change])
+
+    assert last_values(history) == [changes[-1].value] * 2
+
+
+def test_a_row_outlives_a_replayed_record_that_never_arrived(last_values):
+    changes = [row(b"old", b"1"), row(b"new", b"2")]
+
+    def history(address, sender, _):
+        write_each(address, sender, changes[1:])
+        write_each(address, sender, changes)
+
+    assert last_values(history) == [changes[-1].value] * 2
+
+
+def test_a_row_outlives_a_replayed_record_whose_id_has_expired(lab, cluster):
+    proxy, sender = lab.proxy(by_key(message_id=BY_HEADER, message_id_window="1s")), Sender(cluster)
+    old, new, probe = row(b"old", b"1"), row(b"new", b"2"), replace(row(b"x", b"3"), key=None)
+    control = Sender(cluster)
+
+    write(proxy, sender, old, probe)
+    wait_for("the IDs to expire", lambda: write(proxy, sender, probe) or sender.stored == 3)
+    write_each(proxy.address, sender, [new, old, new])
+    write_each(cluster.leader(control.topic).relayed, control, [old, new, old, new])
+
+    assert [lab.log(each.topic).values[-1] for each in (control, sender)] == [new.value] * 2
+
+
+def test_a_plain_replay_of_keys_that_repeat_writes_nothing(lab, cluster):
+    proxy, sender = lab.proxy(by_key(message_id=BY_HEADER)), Sender(cluster)
+    changes = [row(b"value", b"%d" % number) for number in range(8)]
+
+    write_each(proxy.address, sender, changes[:4] * 2)
+    write_each(proxy.address, sender, changes[:2] + changes * 2)
+    proxy.kill()
+    proxy.start()
+    write(proxy, sender, *changes[3:], *changes)
+
+    assert lab.log(sender.topic).records == changes
 
 
 # --- The index ---

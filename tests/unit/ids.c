@@ -92,7 +92,7 @@ static struct claims *claim_in(const void *transaction)
 {
 	struct claims *claims = claims_new(&bench.registry, 1, WINDOW);
 
-	claims->items[claims->count++].entry.id = XXH3_128bits("a", 1);
+	claims->items[claims->count++].entry = (struct id_entry){XXH3_128bits("a", 1), 1};
 	claims->transaction = transaction;
 	return claims;
 }
@@ -189,6 +189,502 @@ Test(ids, no_retry_gives_a_record_another_stamp)
 	cr_assert_str_eq(bench.last.stamps[0], first.stamps[0]);
 	write_and_reply("x");
 	assert_log("x");
+}
+
+/* --- A key's last value --- */
+
+static void start_by_header(void)
+{
+	start();
+	configure(SECTION_TOPIC, "topic", "message.id", "header:id");
+}
+
+TestSuite(keys, .init = start_by_header, .fini = bench_stop);
+
+/* Gives what the request adds to the log. */
+static const char *written_of(const char *words)
+{
+	bench.log[0] = '\0';
+	cr_assert_eq(write_and_reply(words).error, ERR_NONE);
+	return bench.log;
+}
+
+#define assert_writes(words, expected)                                                             \
+	do {                                                                                       \
+		const char *written = written_of(words);                                           \
+		cr_assert_str_eq(written, expected);                                               \
+	} while (0)
+
+static void refuse(const char *words)
+{
+	struct ticket *ticket = produce(words);
+
+	answer(ERR_MESSAGE_TOO_LARGE);
+	cr_assert_eq(reply(ticket).error, ERR_MESSAGE_TOO_LARGE);
+}
+
+Test(keys, a_tombstone_with_its_own_id_is_an_event)
+{
+	assert_writes("k=a@1 k=~@2 k=b@3", "k=a k=~ k=b");
+	assert_writes("k=a@1 k=~@2 k=b@3", "");
+}
+
+Test(keys, a_tombstone_that_shares_an_id_is_written_and_absorbs_no_value)
+{
+	assert_writes("k=a@1 k=~@1 j=b@2", "k=a k=~ j=b");
+	assert_writes("j=~@2", "j=~");
+	assert_writes("j=~@2", "j=~");
+	assert_writes("i=~@3", "i=~");
+	assert_writes("i=c@3", "i=c");
+	cr_assert_eq(bench.registry.counts.missing, 0);
+}
+
+Test(keys, with_the_key_as_id_a_tombstone_lets_one_value_in)
+{
+	configure(SECTION_TOPIC, "topic", "message.id", "key");
+	assert_writes("k=a k=~ k=b", "k=a k=~ k=b");
+	assert_writes("k=b k=c", "");
+	assert_writes("k=~", "k=~");
+	assert_writes("k=b", "k=b");
+}
+
+Test(keys, repeats_are_written_from_a_record_without_id_up_to_a_new_id)
+{
+	write_and_reply("k=a k=b@1 k=c@2 j=d@3");
+	assert_writes("k=a", "k=a");
+	restart();
+	assert_writes("k=b@1 j=d@3", "k=b");
+	assert_writes("k=c@2", "k=c");
+	cr_assert_eq(bench.registry.counts.rewritten, 2);
+	cr_assert_eq(bench.registry.counts.repeats, 1);
+
+	assert_writes("k=e@4", "k=e");
+	reconnect();
+	assert_writes("k=b@1 k=c@2 k=e@4", "");
+}
+
+Test(keys, a_repeat_of_the_last_record_is_absorbed)
+{
+	write_and_reply("k=a@1");
+	assert_writes("k=~ k=a@1 k=a@1", "k=~ k=a");
+	restart();
+	assert_writes("k=a@1", "");
+}
+
+Test(keys, null_keys_need_no_repeats)
+{
+	assert_writes("a@1 b a@1", "a b");
+}
+
+Test(keys, an_expired_id_may_begin_a_replay)
+{
+	write_and_reply("k=a@1");
+	bench.now += WINDOW + SECOND;
+	write_and_reply("k=b@2");
+	assert_writes("k=a@1", "k=a");
+	assert_writes("k=b@2", "k=b");
+}
+
+Test(keys, a_failed_id_may_begin_a_replay_and_is_never_a_repeat)
+{
+	refuse("k=a@1");
+	kill_process();
+	bench.now -= MINUTE;
+	start_process(THIS_BOOT);
+	write_and_reply("k=b@2");
+	assert_writes("k=a@1", "k=a");
+	assert_writes("k=b@2", "k=b");
+}
+
+Test(keys, a_failed_write_neither_clears_a_marker_nor_is_the_last)
+{
+	write_and_reply("k=a@1 k=~");
+	refuse("k=b@2");
+	refuse("k=a@1");
+	assert_writes("k=a@1", "k=a");
+}
+
+Test(keys, a_marker_is_there_before_its_record_is_sent)
+{
+	write_and_reply("k=a@1");
+	ticket_release(produce("k=~"), bench.now);
+	kill_process();
+	memset(bench.image, 0, sizeof(bench.image));
+	start_process(THIS_BOOT);
+	assert_writes("k=a@1", "k=a");
+}
+
+Test(keys, a_batch_from_the_journal_clears_no_marker)
+{
+	write_and_reply("k=a@1 k=~");
+	ticket_release(produce("k=b@2"), bench.now);
+	restart();
+	settle_all();
+	assert_writes("k=a@1", "k=a");
+}
+
+Test(keys, a_batch_from_the_journal_is_never_taken_for_absorbed)
+{
+	write_and_reply("k=a@1 k=b@2");
+	configure(SECTION_TOPIC, "topic", "dedup", "observe");
+	ticket_release(produce("k=a@1"), bench.now);
+	configure(SECTION_TOPIC, "topic", "dedup", "on");
+	restart();
+	settle_all();
+	assert_writes("k=b@2", "k=b");
+}
+
+Test(keys, a_connection_that_began_with_an_unseen_record_gets_its_repeats)
+{
+	write_and_reply("k=b@2 k=c@3 j=d@4");
+	reconnect();
+	assert_writes("k=a@1", "k=a");
+	assert_writes("k=b@2 j=d@4", "k=b");
+	reconnect();
+	assert_writes("k=c@3", "k=c");
+}
+
+Test(keys, a_rewind_over_what_the_connection_carried_writes_nothing)
+{
+	write_and_reply("k=a@1");
+	reconnect();
+	assert_writes("k=a@1 k=b@2", "k=b");
+	bench.now += MINUTE;
+	assert_writes("k=c@3", "k=c");
+	assert_writes("k=a@1 k=b@2 k=c@3", "");
+}
+
+Test(keys, two_writers_of_one_stream_write_it_once)
+{
+	struct origin *first = bench.origin, *second = new_origin();
+
+	write_and_reply("k=a@1");
+	bench.origin = second;
+	assert_writes("k=a@1 k=b@2", "k=b");
+	bench.origin = first;
+	assert_writes("k=b@2 k=c@3", "k=c");
+	origin_close(second);
+}
+
+/* Stakes a record of one key; an `id` of 0 is none. */
+static struct claims *stake_record(int id, const void *queue, const void *transaction)
+{
+	struct claims *claims = claims_new(&bench.registry, 1, WINDOW);
+
+	claims->items[claims->count++] =
+	    (struct claim){{XXH3_128bits(&id, sizeof(id)), 1}, .key = 1, .lacks_id = id == 0};
+	claims->queue = queue;
+	claims->transaction = transaction;
+	cr_assert(claims_stake(claims, true, bench.now));
+	return claims;
+}
+
+static bool store_record(int id)
+{
+	struct claims *claims = stake_record(id, NULL, NULL);
+	bool is_written = !claims->items->is_repeat;
+
+	claims_settle(claims, true, bench.now);
+	return is_written;
+}
+
+Test(keys, writes_that_race_leave_the_last_record_unknown)
+{
+	store_record(1);
+	store_record(2);
+	store_record(0);
+
+	struct claims *first = stake_record(1, &first, NULL),
+	              *second = stake_record(2, &second, NULL);
+	claims_settle(first, true, bench.now);
+	claims_settle(second, true, bench.now);
+	cr_assert(store_record(2));
+}
+
+Test(keys, a_new_id_does_not_clear_the_marker_of_a_later_write)
+{
+	store_record(0);
+
+	struct claims *value = stake_record(1, NULL, NULL),
+	              *tombstone = stake_record(0, NULL, NULL);
+	claims_settle(tombstone, true, bench.now);
+	claims_settle(value, true, bench.now);
+	cr_assert(store_record(1));
+}
+
+Test(keys, a_transaction_that_outlasts_the_window_and_aborts_keeps_its_marker)
+{
+	struct claims *value = stake_record(1, NULL, &bench), *tombstone, *repeat;
+
+	claims_produced(value);
+	claims_produced(tombstone = stake_record(0, NULL, &bench));
+	bench.now += 2 * WINDOW;
+	repeat = stake_record(1, NULL, &bench);
+	cr_assert_not(repeat->items->is_repeat);
+	claims_settle(repeat, false, 0);
+	claims_settle(tombstone, false, 0);
+	claims_settle(value, false, 0);
+	cr_assert(store_record(1));
+}
+
+static void write_numbered(const char *prefix, const char *suffix, int count)
+{
+	char word[32];
+
+	for (int i = 0; i < count; i++, bench.now += SECOND) {
+		snprintf(word, sizeof(word), "%s%d%s", prefix, i, suffix);
+		write_and_reply(word);
+	}
+}
+
+Test(keys, a_full_table_evicts_ids_before_markers)
+{
+	write_and_reply("k=~");
+	write_numbered("x@", "", 400);
+	assert_writes("x@399", "");
+	assert_writes("j=x@399", "");
+	assert_writes("k=x@399", "k=x");
+}
+
+Test(keys, an_evicted_marker_is_still_found_also_in_a_copy)
+{
+	_Alignas(uint64_t) static uint8_t image[5 * 4096];
+	struct id_table *table = &bench.registry.table, larger;
+	uint32_t value;
+
+	for (uint64_t i = 0; i < 400; i++)
+		id_table_put_marker(table, XXH3_64bits(&i, sizeof(i)), 1, bench.now + WINDOW,
+		                    bench.now);
+	id_table_create(&larger, image, sizeof(image), table->seed);
+	id_table_copy(&larger, table, bench.now);
+	for (uint64_t i = 0; i < 400; i++) {
+		uint64_t hash = XXH3_64bits(&i, sizeof(i));
+
+		cr_assert_geq(id_table_find_marker(table, hash, &value), bench.now + WINDOW);
+		cr_assert_geq(id_table_find_marker(&larger, hash, &value), bench.now + WINDOW);
+	}
+}
+
+Test(keys, a_copy_of_the_table_keeps_markers_and_expired_ids)
+{
+	_Alignas(uint64_t) static uint8_t image[5 * 4096];
+	struct id_table larger;
+
+	refuse("k=a@1");
+	write_and_reply("k=b@2 j=c@3 j=~");
+	id_table_create(&larger, image, sizeof(image), bench.registry.table.seed);
+	id_table_copy(&larger, &bench.registry.table, bench.now);
+	bench.registry.table = larger;
+	assert_writes("k=a@1 k=b@2 j=c@3", "k=a k=b j=c");
+}
+
+/* --- Random histories --- */
+
+#define SEEDS 300
+#define KEYS 3
+#define EVENTS 24
+#define WORD_SIZE 48
+
+static const char *const id_sources[] = {"key", "header:id", "json:id"};
+
+enum fault {
+	NO_FAULT,
+	REFUSED,
+	KILLED,
+	NEVER_SENT,
+};
+
+struct app {
+	struct random random;
+	int source;
+	bool is_plain; /* every record has an ID of its own, and nothing fails or expires */
+	int count, written;
+	char events[EVENTS][WORD_SIZE];
+	int last_event[KEYS];
+	char last_stored[KEYS][WORD_SIZE];
+};
+
+/* Where the key is the ID, an app can change a value only by way of a tombstone. */
+static void add_event(struct app *app)
+{
+	int key = random_below(&app->random, KEYS), id = app->count + 1;
+	int before = app->last_event[key];
+	bool by_key = app->source == 0, by_header = app->source == 1;
+	bool deletes = (by_header || !app->is_plain) && random_percent(&app->random, 25);
+	bool lacks_id = !app->is_plain && random_percent(&app->random, 15);
+	char value[WORD_SIZE / 2] = "~", header[WORD_SIZE / 3] = "";
+
+	if (!deletes)
+		snprintf(value, sizeof(value), "{\"%s\":%d}", lacks_id ? "n" : "id", id);
+	else if (!app->is_plain && before >= 0 && !strchr(app->events[before], '~') &&
+	         random_percent(&app->random, 50))
+		id = before + 1;
+	if (by_header && !lacks_id)
+		snprintf(header, sizeof(header), "@%d", id);
+	if (by_key && !deletes && before >= 0 && !strchr(app->events[before], '~'))
+		memcpy(app->events[app->count], app->events[before], WORD_SIZE);
+	else
+		snprintf(app->events[app->count], WORD_SIZE, "%c=%s%s", 'a' + key, value, header);
+	app->last_event[key] = app->count++;
+}
+
+static void read_log(struct app *app)
+{
+	char *rest = bench.log;
+
+	for (const char *word; (word = strsep(&rest, " ")) && *word; app->written++)
+		snprintf(app->last_stored[*word - 'a'], WORD_SIZE, "%s", word);
+	bench.log[0] = '\0';
+}
+
+static struct ticket *queue_events(const struct app *app, int from, int to)
+{
+	char words[EVENTS * WORD_SIZE] = "", *end = words;
+
+	for (; from < to; from++)
+		end = stpcpy(stpcpy(end, app->events[from]), " ");
+	bench.timestamp = ++bench.now;
+	return queue(words);
+}
+
+/*
+ * Sends them in one request or two, and returns whether all were acknowledged. A second request
+ * could still be queued at a kill, which is the fault NEVER_SENT.
+ */
+static bool send_events(struct app *app, int from, int to, enum fault fault)
+{
+	int middle = fault == KILLED ? to : random_between(&app->random, from + 1, to);
+	int count = middle < to ? 2 : 1;
+	struct ticket *tickets[2] = {queue_events(app, from, middle),
+	                             count == 2 ? queue_events(app, middle, to) : NULL};
+	bool acknowledged = fault != KILLED;
+
+	step();
+	for (int i = 0; fault == REFUSED && i < count && bench.in_flight[0]; i++)
+		answer(ERR_MESSAGE_TOO_LARGE);
+	if (fault == KILLED) {
+		ticket_release(tickets[0], bench.now);
+		restart();
+	}
+	settle_all();
+	wait_for(SECOND);
+	settle_all();
+	for (int i = 0; i < count && fault != KILLED; i++)
+		acknowledged &= reply(tickets[i]).error == ERR_NONE;
+	read_log(app);
+	return acknowledged;
+}
+
+static enum fault pick_fault(struct app *app, enum fault worst)
+{
+	if (app->is_plain || random_percent(&app->random, 75))
+		return NO_FAULT;
+	return random_between(&app->random, REFUSED, (int)worst);
+}
+
+static void disturb(struct app *app)
+{
+	if (random_percent(&app->random, 15))
+		reconnect();
+	if (random_percent(&app->random, 3))
+		restart();
+}
+
+/* Returns the first event that was lost on the client's side, or else the last event. */
+static int send_new_events(struct app *app, int total)
+{
+	int first_lost = total - 1;
+
+	while (app->count < total) {
+		int from = app->count;
+		enum fault fault = pick_fault(app, NEVER_SENT);
+
+		do
+			add_event(app);
+		while (app->count < total && random_percent(&app->random, 60));
+		if (fault == NEVER_SENT)
+			first_lost = MIN(first_lost, from);
+		else
+			send_events(app, from, app->count, fault);
+		if (!app->is_plain && random_percent(&app->random, 30))
+			wait_for(WINDOW / 2);
+	}
+	return first_lost;
+}
+
+/* One that is not `unbroken` has faults, and goes back now and then. Returns where it got back to.
+ */
+static int replay(struct app *app, int from, bool unbroken)
+{
+	for (int at = from; at < app->count;) {
+		int to = at + random_between(&app->random, 1, MIN(5, app->count - at));
+		bool acknowledged =
+		    send_events(app, at, to, unbroken ? NO_FAULT : pick_fault(app, KILLED));
+
+		if (!acknowledged || (!unbroken && random_percent(&app->random, 5)))
+			to = random_between(&app->random, 0, at);
+		if (!unbroken)
+			disturb(app);
+		at = to;
+		from = MIN(from, at);
+	}
+	return from;
+}
+
+static void check_last_values(const struct app *app, int from)
+{
+	for (int key = 0; key < KEYS; key++) {
+		char expected[WORD_SIZE];
+
+		if (app->last_event[key] < from)
+			continue;
+		memcpy(expected, app->events[app->last_event[key]], WORD_SIZE);
+		expected[strcspn(expected, "@")] = '\0';
+		cr_assert_str_eq(app->last_stored[key], expected, "seed %d: %s, not %s",
+		                 (int)app->random.seed, app->last_stored[key], expected);
+	}
+}
+
+static struct app start_app(int seed, bool is_plain)
+{
+	struct app app = {{(uint64_t)seed}, seed % 3, is_plain, .last_event = {-1, -1, -1}};
+
+	bench_stop();
+	start();
+	configure(SECTION_TOPIC, "topic", "message.id", id_sources[app.source]);
+	return app;
+}
+
+/* A record that the proxy never saw can be told only on one new connection, as the manual says. */
+Test(keys, after_any_replay_each_key_has_the_apps_last_record)
+{
+	for (int seed = 0; seed < SEEDS; seed++) {
+		struct app app = start_app(seed, false);
+
+		for (int total = EVENTS / 4; total <= EVENTS; total += EVENTS / 4) {
+			int first_lost = send_new_events(&app, total);
+			bool unbroken = first_lost < total - 1;
+
+			if (unbroken)
+				reconnect();
+			int from = random_between(&app.random, 0, first_lost);
+			check_last_values(&app, replay(&app, from, unbroken));
+		}
+	}
+}
+
+Test(keys, no_plain_replay_writes_anything)
+{
+	for (int seed = 0; seed < SEEDS / 3; seed++) {
+		struct app app = start_app(seed, true);
+
+		send_new_events(&app, EVENTS);
+		app.written = 0;
+		for (int i = 0; i < 3; i++)
+			check_last_values(&app,
+			                  replay(&app, random_below(&app.random, EVENTS), false));
+		cr_assert_eq(app.written, 0, "seed %d", seed);
+	}
 }
 
 static enum located in_json(const char *json, XXH128_hash_t *id)

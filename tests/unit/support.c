@@ -26,13 +26,37 @@ static bool next_word(const char **words, struct record *record)
 	return len > 0;
 }
 
+static void add_with_id(struct batch_builder *builder, struct record record, struct span id)
+{
+	struct batch_builder plain = {0};
+
+	batch_builder_add_plain(&plain, record.timestamp, record.key, record.value);
+
+	struct batch_reader reader = batch_builder_reader(&plain);
+	cr_assert(batch_reader_next(&reader, &record));
+	batch_builder_add_headed(builder, &record, LITERAL("id"), id);
+	sink_free(&plain.out);
+}
+
 struct sink batch_of(const char *words, int64_t timestamp, enum codec codec)
 {
 	struct batch_builder builder = {0};
-	struct record record;
+	struct record record = {.timestamp = timestamp};
 
-	while (next_word(&words, &record))
-		batch_builder_add_plain(&builder, timestamp, record.key, record.value);
+	while (next_word(&words, &record)) {
+		const uint8_t *at = memchr(record.value.data, '@', record.value.len),
+		              *end = record.value.data + record.value.len;
+
+		if (at)
+			record.value.len = (size_t)(at - record.value.data);
+		if (span_equal(record.value, LITERAL("~")))
+			record.value = (struct span){0};
+		if (at)
+			add_with_id(&builder, record,
+			            (struct span){at + 1, (size_t)(end - at - 1)});
+		else
+			batch_builder_add_plain(&builder, timestamp, record.key, record.value);
+	}
 	return batch_builder_finish(&builder, codec);
 }
 
@@ -67,10 +91,10 @@ struct sink set_of(const char *words, int8_t magic, int64_t offset, enum codec c
 static void add_word(struct words *words, const char *prefix, const struct record *record)
 {
 	size_t len = strlen(words->text);
+	struct span value = record->value.data ? record->value : LITERAL("~");
 
 	snprintf(words->text + len, sizeof(words->text) - len, "%s%s%.*s%s%.*s", len ? " " : "",
-	         prefix, SPAN_ARGS(record->key), record->key.data ? "=" : "",
-	         SPAN_ARGS(record->value));
+	         prefix, SPAN_ARGS(record->key), record->key.data ? "=" : "", SPAN_ARGS(value));
 }
 
 struct words words_in_set(struct span set)

@@ -16,7 +16,10 @@
 
 void load_fixture(const char *path, uint8_t *image, size_t size);
 
-/* A batch with a record for each word of `words`; "k=v" has the key k. */
+/*
+ * A batch with a record for each word of `words`; "k=v" has the key k, "k=~" is a
+ * tombstone, and "k=v@1" has 1 in the header "id".
+ */
 struct sink batch_of(const char *words, int64_t timestamp, enum codec codec);
 
 /* The same as a message set, numbered from `offset`, in one wrapper unless the codec is none. */

@@ -19,7 +19,7 @@ static bool holds(const struct id_table *table, struct id_entry entry)
 {
 	struct id_entry found = {entry.id};
 
-	return id_table_find(table, &found, WINDOW, SOME_TIME) && found.value == entry.value;
+	return id_table_find(table, &found) > SOME_TIME && found.value == entry.value;
 }
 
 /* Whatever the file held, an ID that is put in is found, there and in a copy of another size. */
