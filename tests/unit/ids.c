@@ -223,6 +223,16 @@ static void refuse(const char *words)
 	cr_assert_eq(reply(ticket).error, ERR_MESSAGE_TOO_LARGE);
 }
 
+/* kill_process() fails the open writes first, which leaves traces that a real kill does not. */
+static void kill_at_once(void)
+{
+	uint8_t ids[sizeof(bench.ids)];
+
+	memcpy(ids, bench.ids, sizeof(ids));
+	kill_process();
+	memcpy(bench.ids, ids, sizeof(ids));
+}
+
 Test(keys, a_tombstone_with_its_own_id_is_an_event)
 {
 	assert_writes("k=a@1 k=~@2 k=b@3", "k=a k=~ k=b");
@@ -285,15 +295,21 @@ Test(keys, an_expired_id_may_begin_a_replay)
 	assert_writes("k=b@2", "k=b");
 }
 
-Test(keys, a_failed_id_may_begin_a_replay_and_is_never_a_repeat)
+Test(keys, a_failed_id_may_begin_a_replay)
+{
+	refuse("k=a@1");
+	write_and_reply("k=b@2");
+	assert_writes("k=a@1", "k=a");
+	assert_writes("k=b@2", "k=b");
+}
+
+Test(keys, a_failed_id_is_no_repeat_even_if_the_clock_is_set_back)
 {
 	refuse("k=a@1");
 	kill_process();
 	bench.now -= MINUTE;
 	start_process(THIS_BOOT);
-	write_and_reply("k=b@2");
 	assert_writes("k=a@1", "k=a");
-	assert_writes("k=b@2", "k=b");
 }
 
 Test(keys, a_failed_write_neither_clears_a_marker_nor_is_the_last)
@@ -308,7 +324,7 @@ Test(keys, a_marker_is_there_before_its_record_is_sent)
 {
 	write_and_reply("k=a@1");
 	ticket_release(produce("k=~"), bench.now);
-	kill_process();
+	kill_at_once();
 	memset(bench.image, 0, sizeof(bench.image));
 	start_process(THIS_BOOT);
 	assert_writes("k=a@1", "k=a");
@@ -318,7 +334,8 @@ Test(keys, a_batch_from_the_journal_clears_no_marker)
 {
 	write_and_reply("k=a@1 k=~");
 	ticket_release(produce("k=b@2"), bench.now);
-	restart();
+	kill_at_once();
+	start_process(THIS_BOOT);
 	settle_all();
 	assert_writes("k=a@1", "k=a");
 }
@@ -394,11 +411,22 @@ Test(keys, writes_that_race_leave_the_last_record_unknown)
 	store_record(2);
 	store_record(0);
 
-	struct claims *first = stake_record(1, &first, NULL),
-	              *second = stake_record(2, &second, NULL);
+	struct claims *first = stake_record(1, "one queue", NULL),
+	              *second = stake_record(2, "another queue", NULL);
 	claims_settle(first, true, bench.now);
 	claims_settle(second, true, bench.now);
 	cr_assert(store_record(2));
+}
+
+Test(keys, a_write_that_outlasts_its_rival_races_with_the_next)
+{
+	struct claims *slow = stake_record(0, "another queue", NULL), *next;
+
+	store_record(0);
+	next = stake_record(1, NULL, NULL);
+	claims_settle(slow, true, bench.now);
+	claims_settle(next, true, bench.now);
+	cr_assert(store_record(1));
 }
 
 Test(keys, a_new_id_does_not_clear_the_marker_of_a_later_write)
@@ -425,14 +453,15 @@ Test(keys, a_transaction_that_outlasts_the_window_and_aborts_keeps_its_marker)
 	claims_settle(tombstone, false, 0);
 	claims_settle(value, false, 0);
 	cr_assert(store_record(1));
+	cr_assert_gt(id_table_find_marker(&bench.registry.table, 1, &(uint32_t){0}), bench.now);
 }
 
-static void write_numbered(const char *prefix, const char *suffix, int count)
+static void overfill_table(void)
 {
 	char word[32];
 
-	for (int i = 0; i < count; i++, bench.now += SECOND) {
-		snprintf(word, sizeof(word), "%s%d%s", prefix, i, suffix);
+	for (int i = 0; i < 400; i++, bench.now += SECOND) {
+		snprintf(word, sizeof(word), "x@%d", i);
 		write_and_reply(word);
 	}
 }
@@ -440,10 +469,21 @@ static void write_numbered(const char *prefix, const char *suffix, int count)
 Test(keys, a_full_table_evicts_ids_before_markers)
 {
 	write_and_reply("k=~");
-	write_numbered("x@", "", 400);
+	overfill_table();
 	assert_writes("x@399", "");
 	assert_writes("j=x@399", "");
 	assert_writes("k=x@399", "k=x");
+}
+
+Test(keys, a_failed_id_evicts_nothing)
+{
+	overfill_table();
+
+	uint8_t before[sizeof(bench.ids)];
+	memcpy(before, bench.ids, sizeof(before));
+	refuse("k=a@new");
+	claims_settle(stake_record(1, NULL, &bench), false, 0);
+	cr_assert_arr_eq(bench.ids, before, sizeof(before));
 }
 
 Test(keys, an_evicted_marker_is_still_found_also_in_a_copy)
@@ -564,7 +604,8 @@ static bool send_events(struct app *app, int from, int to, enum fault fault)
 		answer(ERR_MESSAGE_TOO_LARGE);
 	if (fault == KILLED) {
 		ticket_release(tickets[0], bench.now);
-		restart();
+		kill_at_once();
+		start_process(THIS_BOOT);
 	}
 	settle_all();
 	wait_for(SECOND);
