@@ -9,6 +9,8 @@
 #ifndef PROTOCOL_SCHEMA_H
 #define PROTOCOL_SCHEMA_H
 
+#include <string.h>
+
 #include "protocol/arena.h"
 #include "protocol/wire.h"
 
@@ -31,6 +33,17 @@
 struct uuid {
 	uint8_t bytes[16];
 };
+
+static inline bool uuid_equal(struct uuid a, struct uuid b)
+{
+	return memcmp(a.bytes, b.bytes, sizeof(a.bytes)) == 0;
+}
+
+/* Kafka's way to say that there is none. */
+static inline bool uuid_is_zero(struct uuid id)
+{
+	return uuid_equal(id, (struct uuid){0});
+}
 
 enum field_type {
 	FIELD_BOOL,

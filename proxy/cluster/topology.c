@@ -4,7 +4,8 @@
 #include "proxy/base/table.h"
 #include "proxy/cluster/link.h"
 
-#define METADATA_VERSION 8
+/* The first version with topic IDs, which came with Kafka 2.8. */
+#define METADATA_VERSION 10
 #define ASK_INTERVAL ((msec)50)
 #define ASK_INTERVAL_MAX SECOND
 #define DOUBT_LASTS SECOND
@@ -13,11 +14,13 @@
 
 struct topic {
 	char *name;
+	struct uuid id;
 	int32_t *leaders;
 	int32_t partitions;
 	int16_t error;
-	bool doubted;
-	msec doubted_at, answered_at;
+	bool doubted; /* its leaders, so that all its writers wait */
+	bool stale;   /* its ID is too old for some writer */
+	msec doubted_at, stale_at, answered_at;
 	UT_hash_handle hh;
 };
 
@@ -32,7 +35,7 @@ struct topology {
 	bool wanted, asking;
 	int failures;
 	struct reason failure; /* the last */
-	msec next_ask;
+	msec asked_at, next_ask;
 };
 
 static size_t topic_size(const struct topic *topic)
@@ -114,6 +117,41 @@ int32_t topology_leader(struct topology *topology, const char *topic, int32_t pa
 	return leader;
 }
 
+int32_t topology_last_leader(const struct topology *topology, const char *topic, int32_t partition)
+{
+	const struct topic *known = topic_find(topology, span_of(topic));
+
+	return known && partition < known->partitions ? known->leaders[partition] : NO_LEADER;
+}
+
+/* One broker that hangs must not stop the writes to the others. */
+static bool is_stalled(const struct topology *topology, msec now)
+{
+	return topology->asking && now - topology->asked_at >= DOUBT_LASTS;
+}
+
+bool topology_topic_id(struct topology *topology, const char *topic,
+                       struct topic_freshness freshness, struct uuid *id)
+{
+	struct topic *known = topic_get(topology, topic);
+	bool too_old = known->answered_at < freshness.required;
+
+	*id = known->id;
+	if (!too_old && known->answered_at >= freshness.wanted)
+		return true;
+
+	msec now = clock_now();
+	if (!known->stale) {
+		known->stale = true;
+		known->stale_at = now;
+		/* A write waits for this, and nothing has failed that would be worth a pause. */
+		if (known->answered_at && !known->error && topology->failures == 0)
+			topology->next_ask = MIN(topology->next_ask, now);
+		topology_refresh(topology);
+	}
+	return too_old ? is_stalled(topology, now) : now - known->stale_at >= DOUBT_LASTS;
+}
+
 int32_t topology_known_leader(const struct topology *topology, const char *topic, int32_t partition,
                               struct reason *why)
 {
@@ -147,9 +185,18 @@ static void learn_topic(struct topic *topic, const struct metadata_topic *answer
 		if (partition->index >= 0 && partition->index < topic->partitions)
 			topic->leaders[partition->index] = partition->leader;
 	}
+	topic->id = answer->id;
 	topic->error = answer->error;
 	topic->answered_at = now;
-	topic->doubted = false;
+	topic->doubted = topic->stale = false;
+}
+
+static void announce_id(const struct topology *topology, const struct topic *topic, struct uuid id)
+{
+	const struct directory_events *events = &topology->upstream->principal->directory.events;
+
+	if (events->topic_found && !uuid_is_zero(id) && !uuid_equal(id, topic->id))
+		events->topic_found(events->owner, topic->name, id);
 }
 
 static void learn(struct topology *topology, const struct metadata_response *metadata)
@@ -159,11 +206,13 @@ static void learn(struct topology *topology, const struct metadata_response *met
 	EACH(answer, metadata->topics) {
 		struct topic *topic = answer->name.data ? topic_find(topology, answer->name) : NULL;
 
-		if (topic)
-			learn_topic(topic, answer, now);
+		if (!topic)
+			continue;
+		announce_id(topology, topic, answer->id);
+		learn_topic(topic, answer, now);
 	}
 	for (const struct topic *topic = topology->topics; topic; topic = topic->hh.next)
-		topology->wanted |= topic->doubted;
+		topology->wanted |= topic->doubted || topic->stale;
 	topology->asking = false;
 	topology->failures = 0;
 	alarm_kick(&topology->alarm);
@@ -208,7 +257,7 @@ static void ask(struct topology *topology, msec now)
 
 	request.topics.items = xcalloc(HASH_COUNT(topology->topics), sizeof(*request.topics.items));
 	for (const struct topic *topic = topology->topics; topic; topic = topic->hh.next) {
-		if (topic->doubted)
+		if (topic->doubted || topic->stale)
 			request.topics.items[request.topics.count++].name = span_of(topic->name);
 	}
 	if (!topology->link)
@@ -219,6 +268,7 @@ static void ask(struct topology *topology, msec now)
 	free(request.topics.items);
 	topology->wanted = false;
 	topology->asking = true;
+	topology->asked_at = now;
 	topology->next_ask = now + ASK_INTERVAL;
 }
 

@@ -23,6 +23,19 @@ int32_t topology_leader(struct topology *topology, const char *topic, int32_t pa
 int32_t topology_known_leader(const struct topology *topology, const char *topic, int32_t partition,
                               struct reason *why);
 
+/* The leader that the cluster last named, however long ago. */
+int32_t topology_last_leader(const struct topology *topology, const char *topic, int32_t partition);
+
+/* The earliest moments at which the cluster may have last spoken of a topic. */
+struct topic_freshness {
+	msec required; /* is waited for even while no broker can be reached */
+	msec wanted;   /* is waited for briefly */
+};
+
+/* Gives the topic's ID, or zero if it has none. False means "ask again after the next news". */
+MUST_CHECK bool topology_topic_id(struct topology *topology, const char *topic,
+                                  struct topic_freshness freshness, struct uuid *id);
+
 /* Notes that a topic's leaders may have changed. */
 void topology_doubt(struct topology *topology, const char *topic);
 

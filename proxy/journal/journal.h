@@ -71,6 +71,10 @@ struct journal_survey {
 	bool identified;
 	struct journal_identity identity;
 	ARRAY_OF(struct journal_item) notes, flights; /* notes are oldest first */
+
+	/* Whoever keeps the IDs of the items' topics may set these; see topic_ids_get(). */
+	struct uuid (*topic_id)(void *keeper, const char *topic, msec *since);
+	void *keeper;
 };
 
 /* Reads any bytes at all. Notes from before `notes_since` are left out. */

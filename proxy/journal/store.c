@@ -125,6 +125,25 @@ static bool load(struct store *store, const struct proxy_config *config, struct 
 	return true;
 }
 
+static struct uuid topic_id(void *ids, const char *topic, msec *since)
+{
+	return topic_ids_get(ids, topic, since);
+}
+
+static bool load_with_topic_ids(struct store *store, const struct proxy_config *config,
+                                struct reason *why)
+{
+	if (!topic_ids_open(&store->topic_ids, config->state_dir, why))
+		return fail(why, "%s" CURE, why->text);
+	if (!load(store, config, why)) {
+		topic_ids_close(&store->topic_ids);
+		return false;
+	}
+	store->survey.topic_id = topic_id;
+	store->survey.keeper = &store->topic_ids;
+	return true;
+}
+
 static void release(struct store *store)
 {
 	journal_survey_free(&store->survey);
@@ -137,7 +156,7 @@ bool store_open(struct store *store, const struct proxy_config *config, struct r
 {
 	*store = (struct store){.path = xasprintf("%s/journal", config->state_dir), .fd = -1};
 	if ((state_make_folder(config->state_dir, why) || fail(why, "%s" CURE, why->text)) &&
-	    open_locked(store, why) && load(store, config, why))
+	    open_locked(store, why) && load_with_topic_ids(store, config, why))
 		return true;
 	release(store);
 	return false;
@@ -170,6 +189,7 @@ bool store_bind(struct store *store, const char *cluster, struct reason *why)
 void store_close(struct store *store)
 {
 	journal_close(&store->journal);
+	topic_ids_close(&store->topic_ids);
 	munmap(store->journal.image, store->journal.size);
 	release(store);
 }

@@ -4,11 +4,13 @@
 
 #include "proxy/config/config.h"
 #include "proxy/journal/journal.h"
+#include "proxy/journal/topic_ids.h"
 
 struct store {
 	char *path;
 	int fd;
 	struct journal journal;
+	struct topic_ids topic_ids;
 	struct journal_survey survey; /* of what the last process left, until the caller frees it */
 };
 

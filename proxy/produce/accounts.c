@@ -109,7 +109,7 @@ static void explain(struct stuck_partition *stuck, const struct accounts *accoun
 	                                                           lane->place.partition, error);
 	if (lane_detour(lane))
 		fail(&stuck->waits_for, "its transaction");
-	else if (leader < 0)
+	else if (leader < 0 || (lane->awaits_topic_id && !lane->flight.parts))
 		fail(&stuck->waits_for, "a leader");
 	else if (lane_needs_identity(lane))
 		fail(&stuck->waits_for, "a producer ID");

@@ -21,14 +21,19 @@
 /* The hash tables and events that a courier has besides its own struct. */
 #define COURIER_OVERHEAD (2 * KIB)
 
+/* How old the word on a topic's ID may be when a connection begins. No wipe is over so soon. */
+#define TOPIC_ID_FRESH SECOND
+
+static struct producer_ids producer_ids = {PTHREAD_MUTEX_INITIALIZER};
+
 /* A link to one broker. Each client has its own, since a broker throttles by muting one. */
 struct line {
 	struct courier *courier;
 	int32_t broker;
 	struct link *link;
-	struct call call;
+	struct call call, log_ends_call;
 	bool busy;
-	msec sent_at;
+	msec opened_at, sent_at;
 	struct line *next;
 };
 
@@ -42,6 +47,7 @@ struct courier {
 	struct call id_call;
 	msec used_at, next_id_warning;
 	msec abandoned_at; /* when it last gave up a write */
+	msec doubts_since; /* it wants topic IDs that are no older than this */
 	UT_hash_handle hh;
 	struct span name; /* its bytes follow the struct */
 };
@@ -54,6 +60,7 @@ static void on_line_failed(void *self, struct link *link, const char *why)
 	struct courier *courier = line->courier;
 
 	line->link = NULL;
+	courier->doubts_since = clock_now();
 	if (!line->busy)
 		return;
 	log_warning("%s: retrying a write: %s", WHO(courier), why);
@@ -83,6 +90,14 @@ static void on_produced(struct call *call, struct buffer *frame, struct cursor *
 	arena_free(&arena);
 }
 
+static void on_log_ends(struct call *call, struct buffer *frame, struct cursor *body)
+{
+	struct line *line = CONTAINER_OF(call, struct line, log_ends_call);
+
+	if (!shipment_read_log_ends(call, body, &line->courier->client.writer, clock_now()))
+		link_abort(line->link, "its ListOffsets answer is malformed");
+}
+
 static struct line *line_to(struct courier *courier, int32_t broker)
 {
 	struct line *line;
@@ -93,11 +108,14 @@ static struct line *line_to(struct courier *courier, int32_t broker)
 		line->courier = courier;
 		line->broker = broker;
 		line->call = (struct call){.impatient = true, .answered = on_produced};
+		line->log_ends_call = (struct call){.impatient = true, .answered = on_log_ends};
 		LL_PREPEND(courier->lines, line);
 	}
-	if (!line->link)
+	if (!line->link) {
 		line->link = link_open(courier->depot->upstream, broker,
 		                       (struct link_owner){on_line_failed, line});
+		line->opened_at = clock_now();
+	}
 	return line;
 }
 
@@ -114,6 +132,8 @@ static void send_flights(void *self, int32_t broker, const struct lane *lanes)
 	struct line *line = line_to(courier, broker);
 	line->busy = true;
 	line->sent_at = lanes->flight.sent_at;
+	shipment_ask_log_ends(line->link, &line->log_ends_call, client_name_id(courier->name),
+	                      lanes);
 	shipment_send(line->link, &line->call, client_name_id(courier->name), lanes,
 	              courier->depot->upstream->config->proxy.request_timeout);
 }
@@ -126,12 +146,35 @@ static int32_t find_leader(void *self, const struct place *place, int16_t *error
 	                       error);
 }
 
+/*
+ * A wipe ends every connection. So an ID is good for as long as the line to the leader is the one
+ * that was open when the cluster gave it.
+ */
+static bool find_topic_id(void *self, const struct place *place, msec since, struct uuid *id)
+{
+	const struct courier *courier = self;
+	struct topology *topology = courier->depot->upstream->topology;
+	int32_t leader = topology_last_leader(topology, place->topic, place->partition);
+	const struct line *line;
+
+	LL_SEARCH_SCALAR(courier->lines, line, broker, leader);
+	struct topic_freshness freshness = {
+	    .required = (line && line->link ? line->opened_at : clock_now()) - TOPIC_ID_FRESH,
+	    .wanted = MAX(since, courier->doubts_since)};
+	return topology_topic_id(topology, place->topic, freshness, id);
+}
+
 static void note_retry(void *self, const struct place *place, int16_t error)
 {
 	struct courier *courier = self;
 
 	accounts_retry(&courier->accounts, error);
-	if (error != ERR_NETWORK_EXCEPTION)
+	courier->doubts_since = clock_now();
+	if (error == ERR_DUPLICATE_SEQUENCE_NUMBER)
+		log_warning("%s: another producer uses its producer ID on %s-%d, so the batch goes "
+		            "again under a new one",
+		            WHO(courier), place->topic, place->partition);
+	else if (error != ERR_NETWORK_EXCEPTION)
 		log_info("%s: retrying a write to %s-%d after error %d (%s)", WHO(courier),
 		         place->topic, place->partition, error, error_name(error));
 	topology_doubt(courier->depot->upstream->topology, place->topic);
@@ -146,6 +189,13 @@ static void on_id_link_failed(void *self, struct link *link, const char *why)
 	courier->id_link = NULL;
 }
 
+static void request_producer_id(struct courier *courier)
+{
+	struct init_producer_id_request request = {.transaction_timeout_ms = INT32_MAX};
+
+	link_request(courier->id_link, &courier->id_call, client_name_id(courier->name), &request);
+}
+
 /* After an error that may pass, the writer asks again by itself. */
 static void on_producer_id(struct call *call, struct buffer *frame, struct cursor *body)
 {
@@ -156,12 +206,18 @@ static void on_producer_id(struct call *call, struct buffer *frame, struct curso
 		link_abort(courier->id_link, "its InitProducerId answer is malformed");
 		return;
 	}
+	if (!response.error &&
+	    !writer_set_producer_id(&courier->client.writer, response.producer_id)) {
+		log_info("%s: producer ID %lld is still in use, so it asks for another",
+		         WHO(courier), (long long)response.producer_id);
+		request_producer_id(courier);
+		return;
+	}
 	link_close(courier->id_link);
 	courier->id_link = NULL;
 	if (response.error == ERR_NONE) {
 		log_info("%s writes as producer ID %lld", WHO(courier),
 		         (long long)response.producer_id);
-		writer_set_producer_id(&courier->client.writer, response.producer_id);
 	} else if (response.error == ERR_CLUSTER_AUTHORIZATION_FAILED) {
 		/* The user may write to no topic, and this is what a direct write would be told. */
 		writer_refuse(&courier->client.writer, ERR_TOPIC_AUTHORIZATION_FAILED, clock_now());
@@ -174,7 +230,6 @@ static void on_producer_id(struct call *call, struct buffer *frame, struct curso
 static void ask_for_producer_id(void *self)
 {
 	struct courier *courier = self;
-	struct init_producer_id_request request = {.transaction_timeout_ms = INT32_MAX};
 
 	if (courier->id_link)
 		return;
@@ -184,7 +239,7 @@ static void ask_for_producer_id(void *self)
 	                                 .version = INIT_PRODUCER_ID_VERSION,
 	                                 .impatient = true,
 	                                 .answered = on_producer_id};
-	link_request(courier->id_link, &courier->id_call, client_name_id(courier->name), &request);
+	request_producer_id(courier);
 }
 
 static void report_failure(void *self, struct span topic, int32_t partition,
@@ -264,7 +319,8 @@ static void report_stored(void *self, const struct share *share, msec now)
 	accounts_stored(&courier->accounts, &courier->client, share, now);
 }
 
-static const struct writer_io io = {find_leader, note_retry, ask_for_producer_id, send_flights};
+static const struct writer_io io = {find_leader, note_retry, ask_for_producer_id, send_flights,
+                                    find_topic_id};
 static const struct client_reports reports = {report_failure, report_degraded, report_absorbed,
                                               report_identified, report_stored};
 
@@ -366,25 +422,37 @@ bool depot_admits(struct depot *depot, struct span name)
 	return true;
 }
 
+static struct courier *courier_new(struct depot *depot, struct span name)
+{
+	struct courier *courier = xcalloc(1, sizeof(*courier) + name.len);
+	struct writer *writer = &courier->client.writer;
+
+	courier->depot = depot;
+	courier->name = (struct span){memcpy(courier + 1, name.data, name.len), name.len};
+	courier->accounts = (struct accounts){depot->tally, fleet_hold(depot->fleet, name)};
+	memory_charge(POOL_TABLES, courier_size(courier));
+	client_init(&courier->client, (struct client_setup){depot->upstream->config, &io, &reports,
+	                                                    courier, courier->name, depot->shelf,
+	                                                    depot->journal, depot->registry});
+	writer->context.producer_ids = &producer_ids;
+	/* The ledger's records are true only of the topic whose ID the lane has. */
+	writer->lane_idle = MAX(writer->lane_idle, 2 * depot->upstream->config->proxy.retry_window);
+	alarm_init(&courier->alarm, depot->upstream->loop, step, courier);
+	HASH_ADD_KEYPTR(hh, depot->couriers, courier->name.data, (unsigned)name.len, courier);
+	return courier;
+}
+
 struct client *depot_client(struct depot *depot, struct span name)
 {
 	struct courier *courier = find(depot, name);
 
-	if (!courier) {
-		courier = xcalloc(1, sizeof(*courier) + name.len);
-		courier->depot = depot;
-		courier->name = (struct span){memcpy(courier + 1, name.data, name.len), name.len};
-		courier->accounts = (struct accounts){depot->tally, fleet_hold(depot->fleet, name)};
-		memory_charge(POOL_TABLES, courier_size(courier));
-		client_init(&courier->client,
-		            (struct client_setup){depot->upstream->config, &io, &reports, courier,
-		                                  courier->name, depot->shelf, depot->journal,
-		                                  depot->registry});
-		alarm_init(&courier->alarm, depot->upstream->loop, step, courier);
-		HASH_ADD_KEYPTR(hh, depot->couriers, courier->name.data, (unsigned)name.len,
-		                courier);
-	}
+	if (!courier)
+		courier = courier_new(depot, name);
 	courier->used_at = clock_now();
+	/* A new connection may bring retries, which a topic that was made again does not hold. */
+	if (courier->client.ledger.runs)
+		courier->doubts_since =
+		    MAX(courier->doubts_since, courier->used_at - TOPIC_ID_FRESH);
 	alarm_set(&depot->sweep, courier->used_at + SECOND);
 	return &courier->client;
 }

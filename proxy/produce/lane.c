@@ -2,6 +2,7 @@
  * A broker recognises a repeated batch by its stamp alone, and never by its content. So a stamp
  * that a broker may have stored is never given to other records, which would be dropped in silence.
  * Wherever that is in doubt, the lane moves to the next epoch, in which all sequences are new.
+ * Where another producer may have the same ID, and so the same epochs, it moves to a new ID.
  */
 #include "proxy/produce/lane.h"
 
@@ -9,6 +10,7 @@
 #include <utlist.h>
 
 #include "protocol/errors.h"
+#include "proxy/produce/collision.h"
 
 #define MERGE_PARTS 65536
 /* To copy one of these, let alone compress it again, costs more than a short round trip does. */
@@ -46,18 +48,33 @@ void lane_init(struct lane *lane, struct lane_context *context, const struct pla
 	                      .place = *place};
 }
 
+void identity_drop(struct lane_context *context)
+{
+	producer_ids_unref(context->producer_ids, context->identity.producer_id);
+	context->identity.producer_id = NO_PRODUCER_ID;
+}
+
+static void set_stamp(struct lane *lane, struct stamp stamp)
+{
+	producer_ids_ref(lane->context->producer_ids, stamp.producer_id);
+	producer_ids_unref(lane->context->producer_ids, lane->stamp.producer_id);
+	lane->stamp = stamp;
+}
+
+static void drop_producer_id(struct lane *lane)
+{
+	if (lane->context->identity.producer_id == lane->stamp.producer_id)
+		identity_drop(lane->context);
+	set_stamp(lane, NO_STAMP);
+}
+
 static void next_epoch(struct lane *lane)
 {
-	struct identity *identity = &lane->context->identity;
-
 	if (lane->stamp.producer_id == NO_PRODUCER_ID)
 		return;
 	lane->stamp.sequence = 0;
-	if (++lane->stamp.epoch < INT16_MAX)
-		return;
-	if (identity->producer_id == lane->stamp.producer_id)
-		identity->producer_id = NO_PRODUCER_ID;
-	lane->stamp = NO_STAMP;
+	if (++lane->stamp.epoch == INT16_MAX)
+		drop_producer_id(lane);
 }
 
 void lane_retire(struct lane *lane)
@@ -69,6 +86,7 @@ void lane_retire(struct lane *lane)
 	if (lane->stamp.producer_id == identity->producer_id &&
 	    lane->stamp.epoch > identity->first_epoch)
 		identity->first_epoch = lane->stamp.epoch;
+	set_stamp(lane, NO_STAMP);
 }
 
 void lane_inherit(struct lane *lane, const struct flight *flight, struct stamp stamp)
@@ -77,7 +95,7 @@ void lane_inherit(struct lane *lane, const struct flight *flight, struct stamp s
 	lane->flight.stamped = lane->flight.unknown = lane->flight.held = lane->flight.inherited =
 	    true;
 	lane->flight.len = flight->payload.len;
-	lane->stamp = stamp;
+	set_stamp(lane, stamp);
 	lane->old_stamp = true;
 }
 
@@ -124,7 +142,7 @@ static void let_go(struct lane *lane)
 	if (lane->flight.held)
 		lane->context->hooks->release(lane->context->owner, lane);
 	if (lane->old_stamp)
-		lane->stamp = NO_STAMP;
+		set_stamp(lane, NO_STAMP);
 	lane->flight.held = lane->old_stamp = false;
 }
 
@@ -165,7 +183,39 @@ static void give_up_stamp(struct lane *lane)
 	if (lane->flight.unknown)
 		next_epoch(lane);
 	lane->flight.stamped = lane->flight.unknown = false;
+	lane->flight.log_end = 0;
 	let_go(lane);
+}
+
+/* A higher epoch would fence the ID's other user, who would then take the one after it. */
+static void give_up_producer_id(struct lane *lane)
+{
+	drop_producer_id(lane);
+	give_up_stamp(lane);
+}
+
+/* The whole cluster may be new, and then hands out the lane's producer ID a second time. */
+void lane_set_topic_id(struct lane *lane, struct uuid topic_id)
+{
+	const struct lane_context *context = lane->context;
+
+	if (uuid_is_zero(topic_id) || uuid_equal(topic_id, lane->topic_id))
+		return;
+	if (!uuid_is_zero(lane->topic_id)) {
+		give_up_producer_id(lane);
+		lane->plain = lane->create_time = false;
+		lane->next_offset = 0;
+		if (context->hooks->recreated)
+			context->hooks->recreated(context->owner, &lane->place);
+	}
+	lane->topic_id = topic_id;
+}
+
+void lane_set_log_end(struct lane *lane, int64_t log_end, msec now)
+{
+	if (!lane->flight.unknown)
+		lane->flight.log_end = log_end;
+	lane->log_end_at = now;
 }
 
 void lane_expire(struct lane *lane, msec now)
@@ -297,11 +347,17 @@ static bool build_flight(struct lane *lane, msec now)
 	return flight->parts;
 }
 
+bool lane_takes_identity(const struct lane *lane)
+{
+	if (lane->plain || lane->flight.stamped || (lane_has_work(lane) && lane_detour(lane)))
+		return false;
+	return lane->stamp.producer_id == NO_PRODUCER_ID ||
+	       lane->stamp.producer_id != lane->context->identity.producer_id;
+}
+
 bool lane_needs_identity(const struct lane *lane)
 {
-	return !lane->plain && !(lane_has_work(lane) && lane_detour(lane)) &&
-	       lane->stamp.producer_id == NO_PRODUCER_ID &&
-	       lane->context->identity.producer_id == NO_PRODUCER_ID;
+	return lane->context->identity.producer_id == NO_PRODUCER_ID && lane_takes_identity(lane);
 }
 
 bool lane_prepare(struct lane *lane, msec now)
@@ -315,9 +371,9 @@ bool lane_prepare(struct lane *lane, msec now)
 	if (lane_detour(lane))
 		return true;
 	if (!flight->stamped) {
-		if (!lane->plain && lane->stamp.producer_id == NO_PRODUCER_ID)
-			lane->stamp =
-			    (struct stamp){identity->producer_id, identity->first_epoch, 0};
+		if (lane_takes_identity(lane))
+			set_stamp(lane,
+			          (struct stamp){identity->producer_id, identity->first_epoch, 0});
 		batch_stamp(flight->payload.bytes, flight->payload.len,
 		            lane->plain ? NO_STAMP : lane->stamp);
 		flight->stamped = true;
@@ -326,10 +382,22 @@ bool lane_prepare(struct lane *lane, msec now)
 	return flight->held;
 }
 
+/* A topic can be deleted and made again between two batches, with no error to show it. */
+static void learn_from_success(struct lane *lane, const struct outcome *success, msec now)
+{
+	if (!lane->flight.stamped || success->base_offset < 0)
+		return;
+	if (success->base_offset < lane->next_offset)
+		lane->shrank_at = now;
+	lane->next_offset = success->base_offset + lane->flight.count;
+	lane->create_time |= success->log_append_time == NO_TIMESTAMP;
+}
+
 static void succeed(struct lane *lane, struct outcome outcome, msec now)
 {
 	const struct flight *flight = &lane->flight;
 
+	learn_from_success(lane, &outcome, now);
 	/* A recognised repeat has its own newest timestamp here, even on a CreateTime topic. */
 	if (flight->unknown &&
 	    outcome.log_append_time == payload_batch(&flight->payload).max_timestamp)
@@ -358,30 +426,38 @@ static void refuse(struct lane *lane, const struct outcome *outcome, msec now)
 	dissolve_flight(lane);
 }
 
-static bool error_rejects_stamp(int16_t error)
+/* The broker has other sequences or epochs for this producer ID than the lane has sent. */
+static bool error_rejects_producer_id(int16_t error)
 {
-	return error == ERR_OUT_OF_ORDER_SEQUENCE_NUMBER || error == ERR_INVALID_PRODUCER_EPOCH ||
-	       error == ERR_UNKNOWN_PRODUCER_ID;
+	return error == ERR_OUT_OF_ORDER_SEQUENCE_NUMBER || error == ERR_INVALID_PRODUCER_EPOCH;
 }
 
-bool lane_answered(struct lane *lane, const struct outcome *answer, msec now)
+bool lane_answered(struct lane *lane, struct outcome *answer, msec now)
 {
 	struct flight *flight = &lane->flight;
 	int16_t error = answer->error;
+	bool says_stored = error == ERR_NONE || error == ERR_DUPLICATE_SEQUENCE_NUMBER;
 
 	assert(flight->stamped || lane_detour(lane));
-	if (error == ERR_NONE || error == ERR_DUPLICATE_SEQUENCE_NUMBER) {
+	if (says_stored && !collision_explains(lane, answer)) {
 		succeed(lane, *answer, now);
 		return false;
 	}
-	if (error == ERR_UNSUPPORTED_FOR_MESSAGE_FORMAT && flight->stamped && !lane->plain) {
+	if (says_stored) {
+		answer->error = ERR_DUPLICATE_SEQUENCE_NUMBER;
+		/* A topic that was changed to LogAppendTime gives the same answer. */
+		lane->create_time = false;
+		give_up_producer_id(lane);
+	} else if (error == ERR_UNSUPPORTED_FOR_MESSAGE_FORMAT && flight->stamped && !lane->plain) {
 		give_up_stamp(lane);
 		lane->plain = true;
 		lane->context->hooks->degraded(lane->context->owner, &lane->place);
 	} else if (error_is_permanent(error)) {
 		refuse(lane, answer, now);
 		return false;
-	} else if (error_rejects_stamp(error)) {
+	} else if (error_rejects_producer_id(error)) {
+		give_up_producer_id(lane);
+	} else if (error == ERR_UNKNOWN_PRODUCER_ID) {
 		flight->unknown = true;
 		give_up_stamp(lane);
 	} else if (error != ERR_NOT_ENOUGH_REPLICAS && error != ERR_UNKNOWN_TOPIC_ID) {

@@ -8,6 +8,7 @@
 #include "proxy/base/table.h"
 #include "proxy/journal/journal.h"
 #include "proxy/produce/part.h"
+#include "proxy/produce/producer_ids.h"
 
 /* Just under Kafka's default max.message.bytes. */
 #define MERGE_BYTES ((size_t)1000000)
@@ -24,6 +25,7 @@ struct flight {
 	struct journal_hold hold;
 	msec newest_arrival, sent_at;
 	int failures;
+	int64_t log_end; /* before its first attempt under this stamp; 0 if unknown */
 };
 
 /* The producer ID from which a writer's lanes take their stamps. */
@@ -53,6 +55,11 @@ struct lane_hooks {
 	void (*settled)(void *owner, struct part *part, const struct outcome *outcome, msec now);
 	/* The partition takes no producer ID, so retries can repeat records there. */
 	void (*degraded)(void *owner, const struct place *place);
+	/*
+	 * The topic's ID has changed, so what was stored in the partition is gone. This comes
+	 * before the lane screens another part. It may be NULL.
+	 */
+	void (*recreated)(void *owner, const struct place *place);
 };
 
 /* What a writer's lanes have in common. */
@@ -61,6 +68,7 @@ struct lane_context {
 	msec delivery_timeout;
 	const struct lane_hooks *hooks;
 	void *owner;
+	struct producer_ids *producer_ids; /* shared with other writers; may be NULL */
 };
 
 struct lane {
@@ -73,6 +81,13 @@ struct lane {
 	bool old_stamp;     /* an earlier process chose it, and may have gone on further */
 	bool plain;         /* the topic's format has no producer IDs */
 
+	/* What it knows of its partition. */
+	struct uuid topic_id; /* zero if unknown */
+	bool create_time;     /* an append was answered without a log append time */
+	int64_t next_offset;  /* after its last batch */
+	msec log_end_at;      /* when it was last told the log's end */
+	msec shrank_at;       /* when a batch last landed before an earlier one */
+
 	bool nearby; /* its last round trip was short */
 
 	/* Limits of a merge, lowered when one is refused. */
@@ -83,10 +98,14 @@ struct lane {
 	struct lane **list, *prev, *next;
 	msec not_before, wake_at, idle_since;
 	int32_t refill_parts;
-	int16_t last_error; /* for the operator */
+	int16_t last_error;   /* for the operator */
+	bool awaits_topic_id; /* likewise */
 	UT_hash_handle hh;
 	struct place place;
 };
+
+/* The lanes keep the stamps of their flights, and take a new producer ID for the next ones. */
+void identity_drop(struct lane_context *context);
 
 void lane_init(struct lane *lane, struct lane_context *context, const struct place *place);
 /* For a lane without work that is about to be freed. */
@@ -94,6 +113,11 @@ void lane_retire(struct lane *lane);
 
 /* Gives a new lane the unsettled flight of an earlier process, to send ahead of all else. */
 void lane_inherit(struct lane *lane, const struct flight *flight, struct stamp stamp);
+
+/* Takes the ID that the topic has now. Not for a lane whose flight is on the wire. */
+void lane_set_topic_id(struct lane *lane, struct uuid topic_id);
+/* Takes the answer to the question of collision_needs_log_end(). */
+void lane_set_log_end(struct lane *lane, int64_t log_end, msec now);
 
 void lane_append(struct lane *lane, struct part *part);
 void lane_prepend(struct lane *lane, struct part *part);
@@ -110,13 +134,18 @@ bool lane_screen(struct lane *lane, msec now);
 /* The part that is next to go, and its detour. The lane must have work. */
 const struct part *lane_front(const struct lane *lane);
 int32_t lane_detour(const struct lane *lane);
+/* Whether lane_prepare() would stamp with a producer ID that the lane has not used yet. */
+bool lane_takes_identity(const struct lane *lane);
 /* Whether lane_prepare() would need a producer ID that the writer does not have. */
 bool lane_needs_identity(const struct lane *lane);
 /* Makes the flight ready to send. False if that has to wait. */
 MUST_CHECK bool lane_prepare(struct lane *lane, msec now);
 
-/* Takes the broker's answer; a broken link is ERR_NETWORK_EXCEPTION. True if it must go again. */
-bool lane_answered(struct lane *lane, const struct outcome *answer, msec now);
+/*
+ * Takes the broker's answer; a broken link is ERR_NETWORK_EXCEPTION. True if it must go again.
+ * A success that speaks of another producer's batch becomes ERR_DUPLICATE_SEQUENCE_NUMBER.
+ */
+bool lane_answered(struct lane *lane, struct outcome *answer, msec now);
 
 bool error_is_permanent(int16_t error);
 

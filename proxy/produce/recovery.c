@@ -7,6 +7,9 @@
 
 #define SERIALS_PER_MS_BITS 20
 
+/* Kafka reserves this ID, so it differs from that of every topic. */
+static const struct uuid deleted_topic = {.bytes[15] = 1};
+
 /* A run from a note. It is retired only at the end, since later notes may refer to it. */
 struct noted {
 	uint64_t serial;
@@ -17,6 +20,7 @@ struct noted {
 
 struct recovery {
 	struct journal *journal;
+	const struct journal_survey *survey;
 	recovery_client *client_named;
 	void *owner;
 	bool sound;
@@ -75,6 +79,29 @@ static struct run *read_run(struct recovery *recovery, struct client *client,
 	return run;
 }
 
+/* The ID that the topic had at the time of an item; zero if unknown. */
+static struct uuid topic_id_at(const struct recovery *recovery, const struct place *place,
+                               msec time)
+{
+	const struct journal_survey *survey = recovery->survey;
+	msec since;
+
+	if (!survey->topic_id)
+		return (struct uuid){0};
+
+	struct uuid id = survey->topic_id(survey->keeper, place->topic, &since);
+	return time < since ? deleted_topic : id;
+}
+
+/* The lane compares this ID with the cluster's before the note's records can absorb any. */
+static void restore_topic_id(struct client *client, const struct place *place, struct uuid id)
+{
+	struct lane *lane = uuid_is_zero(id) ? NULL : writer_lane(&client->writer, place);
+
+	if (lane)
+		lane->topic_id = id;
+}
+
 static bool restore_note(struct recovery *recovery, const struct journal_item *note)
 {
 	struct logged_item item, checked;
@@ -88,10 +115,15 @@ static bool restore_note(struct recovery *recovery, const struct journal_item *n
 		return false;
 	logged.acknowledged = note->marked || !recovery->sound;
 
+	struct uuid topic_id = topic_id_at(recovery, &item.place, note->time);
+	if (uuid_equal(topic_id, deleted_topic))
+		return true;
+
+	struct client *client = recovery->client_named(recovery->owner, item.client);
 	struct noted *noted = xcalloc(1, sizeof(*noted));
+	restore_topic_id(client, &item.place, topic_id);
 	noted->serial = logged.serial;
-	noted->run = read_run(recovery, recovery->client_named(recovery->owner, item.client), &item,
-	                      &logged, note->time);
+	noted->run = read_run(recovery, client, &item, &logged, note->time);
 	run_failed(noted->run); /* publishes it; whatever was stored has its offset already */
 	HASH_ADD(hh, recovery->noted, serial, sizeof(noted->serial), noted);
 	return true;
@@ -153,6 +185,7 @@ static bool restore_flight(struct recovery *recovery, const struct journal_item 
 	                recovery->now);
 	flight.count = batch.count;
 	client->journal_blocks += held->hold.count;
+	lane->topic_id = topic_id_at(recovery, &item.place, held->time);
 	lane_inherit(lane, &flight, batch.stamp);
 	recovery->recovered.flights++;
 	return true;
@@ -178,8 +211,8 @@ static void retire_noted(struct recovery *recovery)
 struct recovered recover(struct journal *journal, const struct journal_survey *survey,
                          recovery_client *client_named, void *owner, msec now)
 {
-	struct recovery recovery = {journal, client_named, owner,
-	                            survey->condition == JOURNAL_SOUND, now};
+	struct recovery recovery = {
+	    journal, survey, client_named, owner, survey->condition == JOURNAL_SOUND, now};
 
 	/* Notes too old to be read still have serials, which a new run must not take. */
 	journal->last_serial = (uint64_t)now << SERIALS_PER_MS_BITS;

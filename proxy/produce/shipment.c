@@ -1,9 +1,15 @@
 #include "proxy/produce/shipment.h"
 
+#include "protocol/messages/fetch.h"
 #include "protocol/messages/produce.h"
+#include "proxy/produce/collision.h"
 
 /* The first version with the broker's error messages; every broker since 2.4 has it. */
 #define PRODUCE_VERSION 8
+#define LIST_OFFSETS_VERSION 4
+#define CONSUMER_REPLICA (-1)
+#define LATEST_OFFSET (-1)
+#define NO_LEADER_EPOCH (-1)
 
 struct shipment {
 	const struct lane **lanes;
@@ -98,4 +104,73 @@ void shipment_send(struct link *link, struct call *call, struct span client_id,
 	link_flush(link);
 	sink_free(&encoded);
 	arena_free(&shipment.arena);
+}
+
+static void describe_log_ends(struct shipment *shipment, struct list_offsets_request *request)
+{
+	struct offset_query *query =
+	    must(arena_alloc(&shipment->arena, shipment->count, sizeof(*query)));
+	struct offset_query_topic *topic = NULL;
+
+	request->topics.items =
+	    must(arena_alloc(&shipment->arena, shipment->count, sizeof(*topic)));
+	for (size_t i = 0; i < shipment->count; i++) {
+		const struct lane *lane = shipment->lanes[i];
+
+		if (!collision_needs_log_end(lane, lane->flight.sent_at))
+			continue;
+		if (!topic || !span_equal(topic->name, span_of(lane->place.topic))) {
+			topic = &request->topics.items[request->topics.count++];
+			topic->name = span_of(lane->place.topic);
+			topic->partitions.items = query;
+		}
+		topic->partitions.count++;
+		*query++ =
+		    (struct offset_query){lane->place.partition, NO_LEADER_EPOCH, LATEST_OFFSET};
+	}
+}
+
+/* The right to write to a topic includes the right to ask this. */
+void shipment_ask_log_ends(struct link *link, struct call *call, struct span client_id,
+                           const struct lane *lanes)
+{
+	struct list_offsets_request request = {.replica = CONSUMER_REPLICA};
+	struct shipment shipment = {0};
+	const struct lane *asker = lanes;
+
+	while (asker && !collision_needs_log_end(asker, asker->flight.sent_at))
+		asker = asker->next;
+	if (!asker)
+		return;
+	call->key = API_LIST_OFFSETS;
+	call->version = LIST_OFFSETS_VERSION;
+	gather(&shipment, asker);
+	describe_log_ends(&shipment, &request);
+	link_request(link, call, client_id, &request);
+	arena_free(&shipment.arena);
+}
+
+static void set_log_ends(struct writer *writer, const struct listed_topic *topic, msec now)
+{
+	struct place place;
+
+	EACH(listed, topic->partitions) {
+		if (place_make(&place, topic->name, listed->index))
+			writer_set_log_end(writer, &place, listed->error ? 0 : listed->offset, now);
+	}
+}
+
+bool shipment_read_log_ends(const struct call *call, struct cursor *body, struct writer *writer,
+                            msec now)
+{
+	struct list_offsets_response response;
+	struct arena arena = {0};
+	bool readable = response_read(call->key, call->version, body, &arena, &response);
+
+	if (readable) {
+		EACH(topic, response.topics)
+			set_log_ends(writer, topic, now);
+	}
+	arena_free(&arena);
+	return readable;
 }

@@ -41,8 +41,11 @@ static void rest(struct writer *writer, struct lane *lane, msec until)
 void writer_init(struct writer *writer, struct lane_context context, const struct writer_io *io,
                  void *io_self)
 {
-	*writer =
-	    (struct writer){.context = context, .io = io, .io_self = io_self, .wake_at = NEVER};
+	*writer = (struct writer){.context = context,
+	                          .io = io,
+	                          .io_self = io_self,
+	                          .wake_at = NEVER,
+	                          .lane_idle = LANE_IDLE};
 	writer->context.identity.producer_id = NO_PRODUCER_ID;
 }
 
@@ -68,6 +71,7 @@ void writer_free(struct writer *writer, msec now)
 	}
 	LL_FOREACH_SAFE(writer->outlets, outlet, next_outlet)
 		free(outlet);
+	identity_drop(&writer->context);
 }
 
 static struct lane *find_lane(const struct writer *writer, const struct place *place)
@@ -124,13 +128,49 @@ static struct outlet *outlet_for(struct writer *writer, int32_t broker)
 	return outlet;
 }
 
+/* False if the lane has to wait, since its topic may not be the one that it knows. */
+static bool check_topic_id(struct writer *writer, struct lane *lane)
+{
+	struct uuid id;
+
+	if (!writer->io->topic_id || !lane_has_work(lane))
+		return true;
+	lane->awaits_topic_id =
+	    !writer->io->topic_id(writer->io_self, &lane->place, lane->shrank_at, &id);
+	if (!lane->awaits_topic_id)
+		lane_set_topic_id(lane, id);
+	return !lane->awaits_topic_id;
+}
+
+/* The same for the producer ID. A lane that is new cannot tell a wipe from its own topic. */
+static bool check_identity(struct writer *writer, const struct lane *lane)
+{
+	struct uuid id;
+
+	if (!writer->io->topic_id || !lane_takes_identity(lane) || lane_needs_identity(lane))
+		return true;
+	if (!writer->io->topic_id(writer->io_self, &writer->older_topic.place, 0, &id))
+		return false;
+	if (!uuid_equal(id, writer->older_topic.id))
+		identity_drop(&writer->context);
+	return true;
+}
+
+static void want_producer_id(struct writer *writer, const struct lane *lane)
+{
+	if (!writer->wants_producer_id)
+		writer->older_topic = (struct known_topic){lane->place, lane->topic_id};
+	writer->wants_producer_id = true;
+	writer->io->want_producer_id(writer->io_self);
+}
+
 static void route(struct writer *writer, struct lane *lane, msec now)
 {
 	int16_t error = ERR_NONE;
 	int32_t broker = writer->io->leader(writer->io_self, &lane->place, &error);
 
-	if (lane_needs_identity(lane))
-		writer->io->want_producer_id(writer->io_self);
+	if (broker >= 0 && lane_needs_identity(lane))
+		want_producer_id(writer, lane);
 	if (broker < 0 && error_is_permanent(error)) {
 		struct outcome outcome = outcome_of(error);
 
@@ -145,6 +185,10 @@ static void route(struct writer *writer, struct lane *lane, msec now)
 static void examine(struct writer *writer, struct lane *lane, msec now)
 {
 	lane_expire(lane, now);
+	if (!check_topic_id(writer, lane)) {
+		rest(writer, lane, now + LOOKUP_RETRY);
+		return;
+	}
 
 	bool sendable = lane_screen(lane, now);
 	if (!lane_has_work(lane)) {
@@ -171,9 +215,10 @@ static void dispatch(struct writer *writer, struct outlet *outlet, msec now)
 		struct lane *lane = outlet->waiting;
 
 		lane_expire(lane, now);
-		if (!lane_screen(lane, now) || lane_detour(lane) != MIN(outlet->broker, 0)) {
+		if (!check_topic_id(writer, lane) || !lane_screen(lane, now) ||
+		    lane_detour(lane) != MIN(outlet->broker, 0)) {
 			move(writer, lane, &writer->ready);
-		} else if (lane_prepare(lane, now)) {
+		} else if (check_identity(writer, lane) && lane_prepare(lane, now)) {
 			bytes += lane->flight.len;
 			move(writer, lane, &outlet->sent);
 		} else {
@@ -210,7 +255,7 @@ static msec next_step(const struct writer *writer)
 		if (outlet->waiting && !outlet->sent)
 			due = MIN(due, outlet->muted_until);
 	}
-	return writer->idle ? MIN(due, writer->idle->idle_since + LANE_IDLE) : due;
+	return writer->idle ? MIN(due, writer->idle->idle_since + writer->lane_idle) : due;
 }
 
 msec writer_step(struct writer *writer, msec now)
@@ -223,7 +268,7 @@ msec writer_step(struct writer *writer, msec now)
 		for (struct outlet *outlet = writer->outlets; outlet; outlet = outlet->next)
 			dispatch(writer, outlet, now);
 	} while (writer->ready);
-	while (writer->idle && now - writer->idle->idle_since >= LANE_IDLE)
+	while (writer->idle && now - writer->idle->idle_since >= writer->lane_idle)
 		drop_lane(writer, writer->idle);
 	return next_step(writer);
 }
@@ -232,20 +277,21 @@ msec writer_step(struct writer *writer, msec now)
  * A client that pipelines answers each acknowledgement with a new request. Sending at once would
  * split its window into two batches that take turns, and halve its rate on a long link.
  */
-static void conclude(struct writer *writer, struct lane *lane, const struct outcome *answer,
-                     msec now)
+static void conclude(struct writer *writer, struct lane *lane, struct outcome answer, msec now)
 {
 	int32_t window = lane->flight.part_count + lane->queued_parts;
 	msec round_trip = now - lane->flight.sent_at;
 
 	lane->refill_parts = 0;
 	lane->not_before = now;
-	lane->last_error = answer->error;
-	if (lane_answered(lane, answer, now)) {
+
+	bool again = lane_answered(lane, &answer, now);
+	lane->last_error = answer.error;
+	if (again) {
 		lane->not_before += BACKOFF_FIRST
 		                    << MIN(lane->flight.failures - 1, BACKOFF_DOUBLINGS);
-		writer->io->retrying(writer->io_self, &lane->place, answer->error);
-	} else if (answer->error == ERR_NONE) {
+		writer->io->retrying(writer->io_self, &lane->place, answer.error);
+	} else if (answer.error == ERR_NONE) {
 		lane->refill_parts = window;
 		lane->not_before += MIN(round_trip / 8, REFILL_WAIT_MAX);
 	}
@@ -276,7 +322,7 @@ static void conclude_topic(struct writer *writer, struct outlet *outlet,
 		place.partition = result->index;
 		struct lane *lane = find_lane(writer, &place);
 		if (lane && lane->list == &outlet->sent)
-			conclude(writer, lane, &answer, now);
+			conclude(writer, lane, answer, now);
 	}
 }
 
@@ -293,7 +339,7 @@ void writer_answered(struct writer *writer, int32_t broker, const struct produce
 			conclude_topic(writer, outlet, topic, response->throttle_ms, now);
 	}
 	while (outlet->sent)
-		conclude(writer, outlet->sent, &silence, now);
+		conclude(writer, outlet->sent, silence, now);
 	/* Those that queued up behind a failure would only meet the same one. */
 	while (!response && outlet->waiting) {
 		writer->io->retrying(writer->io_self, &outlet->waiting->place, silence.error);
@@ -301,10 +347,23 @@ void writer_answered(struct writer *writer, int32_t broker, const struct produce
 	}
 }
 
-void writer_set_producer_id(struct writer *writer, int64_t producer_id)
+void writer_set_log_end(struct writer *writer, const struct place *place, int64_t log_end, msec now)
 {
+	struct lane *lane = find_lane(writer, place);
+
+	if (lane && lane->flight.stamped)
+		lane_set_log_end(lane, log_end, now);
+}
+
+bool writer_set_producer_id(struct writer *writer, int64_t producer_id)
+{
+	if (!producer_ids_reserve(writer->context.producer_ids, producer_id))
+		return false;
+	identity_drop(&writer->context);
 	writer->context.identity = (struct identity){.producer_id = producer_id};
+	writer->wants_producer_id = false;
 	writer_nudge(writer);
+	return true;
 }
 
 void writer_refuse(struct writer *writer, int16_t error, msec now)

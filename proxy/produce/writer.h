@@ -30,6 +30,18 @@ struct writer_io {
 	/* Sends the flights of a list of lanes to a broker or on their detour. writer_answered()
 	 * follows, once. */
 	void (*send)(void *self, int32_t broker, const struct lane *lanes);
+	/*
+	 * Gives the topic's ID, which is zero if it has none, as of `since` or later. False if the
+	 * cluster has to be asked first. This may be NULL.
+	 */
+	bool (*topic_id)(void *self, const struct place *place, msec since, struct uuid *id);
+};
+
+/* A topic that existed before the writer's producer ID. While it lasts, the cluster was not wiped.
+ */
+struct known_topic {
+	struct place place;
+	struct uuid id;
 };
 
 struct writer {
@@ -41,6 +53,9 @@ struct writer {
 	struct outlet *outlets;
 	unsigned idle_count;
 	msec wake_at;
+	msec lane_idle; /* a lane without work lasts so long, and with it the ID of its topic */
+	bool wants_producer_id;
+	struct known_topic older_topic;
 };
 
 void writer_init(struct writer *writer, struct lane_context context, const struct writer_io *io,
@@ -55,7 +70,11 @@ void writer_submit(struct writer *writer, struct lane *lane, struct part *part);
 /* `response` is NULL if the link broke or fell silent. */
 void writer_answered(struct writer *writer, int32_t broker, const struct produce_response *response,
                      msec now);
-void writer_set_producer_id(struct writer *writer, int64_t producer_id);
+/* The leader's answer to collision_needs_log_end(), which comes before writer_answered(). */
+void writer_set_log_end(struct writer *writer, const struct place *place, int64_t log_end,
+                        msec now);
+/* False if another writer uses that ID, so that this one still wants one. */
+bool writer_set_producer_id(struct writer *writer, int64_t producer_id);
 /* The cluster will not give a producer ID: fails the parts that wait for one. */
 void writer_refuse(struct writer *writer, int16_t error, msec now);
 /* Has lanes that lack a leader look again. */

@@ -2,6 +2,7 @@
 
 #include "proxy/base/log.h"
 #include "proxy/cluster/topology.h"
+#include "proxy/journal/store.h"
 
 #define LOOK_INTERVAL (10 * SECOND)
 #define COMPLAINT_INTERVAL (10 * SECOND)
@@ -26,6 +27,15 @@ static void on_cluster_changed(void *owner, const char *first, struct span now)
 	const struct lookout_events *events = &((struct lookout *)owner)->watch->events;
 
 	events->cluster_changed(events->owner, first, now);
+}
+
+static void on_topic_found(void *owner, const char *topic, struct uuid id)
+{
+	struct journal *journal = ((struct lookout *)owner)->watch->crew->journal;
+
+	if (journal)
+		topic_ids_set(&CONTAINER_OF(journal, struct store, journal)->topic_ids, topic, id,
+		              clock_now());
 }
 
 static void note_failure(struct lookout *lookout, struct reach *reach, const char *error, msec now)
@@ -76,7 +86,8 @@ static void post(struct watch *watch, struct loop *loop, int index)
 
 	principal->config = &crew->config->principals.items[index];
 	directory_init(&principal->directory, &principal->config->access.bootstrap,
-	               (struct directory_events){on_broker_found, on_cluster_changed, lookout});
+	               (struct directory_events){on_broker_found, on_cluster_changed, lookout,
+	                                         on_topic_found});
 	*lookout = (struct lookout){watch, index,
 	                            upstream_of(principal, crew->config, loop, crew->hasher)};
 	lookout->upstream.topology = topology_new(&lookout->upstream, on_topology_news, lookout);

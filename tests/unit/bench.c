@@ -20,6 +20,12 @@ static void want_producer_id(void *self)
 	bench.wants_producer_id = true;
 }
 
+static bool find_topic_id(void *self, const struct place *place, msec since, struct uuid *id)
+{
+	*id = bench.topic_id;
+	return !bench.topic_id_is_late;
+}
+
 static void note_stamps(const struct payload *payload)
 {
 	struct batch_reader reader;
@@ -75,7 +81,8 @@ static void ignore(void *owner)
 {
 }
 
-static const struct writer_io io = {find_leader, note_retry, want_producer_id, send_flights};
+static const struct writer_io io = {find_leader, note_retry, want_producer_id, send_flights,
+                                    find_topic_id};
 static const struct client_reports reports = {report_failure, report_degraded, report_absorbed,
                                               report_identified};
 

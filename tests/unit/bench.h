@@ -43,6 +43,8 @@ struct bench {
 	int32_t leaders[BENCH_PARTITIONS];
 	int16_t topic_error, producer_id_error;
 	int32_t throttle_ms;
+	struct uuid topic_id;
+	bool topic_id_is_late;
 	int64_t log_append_time, log_end[BENCH_PARTITIONS];
 
 	/* What the client did. */

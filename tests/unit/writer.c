@@ -1,3 +1,4 @@
+#include "proxy/produce/collision.h"
 #include "tests/unit/bench.h"
 
 TestSuite(writer, .init = bench_start, .fini = bench_stop);
@@ -102,25 +103,152 @@ Test(writer, a_retry_is_the_same_batch_at_the_new_leader)
 	assert_sent("later", 0, 1);
 }
 
-Test(writer, a_refused_stamp_goes_again_under_the_next_epoch)
+Test(writer, a_refused_stamp_goes_again_under_a_new_producer_id)
 {
 	static const int16_t errors[] = {ERR_OUT_OF_ORDER_SEQUENCE_NUMBER,
-	                                 ERR_INVALID_PRODUCER_EPOCH, ERR_UNKNOWN_PRODUCER_ID};
+	                                 ERR_INVALID_PRODUCER_EPOCH, ERR_DUPLICATE_SEQUENCE_NUMBER};
 
 	send_and_forget("a");
 	answer(ERR_NONE);
 	send_and_forget("b");
 	for (int i = 0; i < 3; i++) {
 		answer_and_wait(errors[i]);
-		assert_sent("b", i + 1, 0);
+		assert_sent("b", 0, 0);
+		cr_assert_eq(bench.last.stamp.producer_id, FIRST_PRODUCER_ID + i + 1);
 	}
+}
+
+Test(writer, a_forgotten_producer_goes_on_under_the_next_epoch)
+{
+	write_and_reply("a");
+	send_and_forget("b");
+	answer_and_wait(ERR_UNKNOWN_PRODUCER_ID);
+	assert_sent("b", 1, 0);
+	cr_assert_eq(bench.last.stamp.producer_id, FIRST_PRODUCER_ID);
+}
+
+static void assert_sent_under_second_id(const char *words)
+{
+	assert_sent(words, 0, 0);
+	cr_assert_eq(bench.last.stamp.producer_id, FIRST_PRODUCER_ID + 1);
+}
+
+static int recreations;
+
+static void count_recreation(void *owner, const struct place *place)
+{
+	recreations++;
+}
+
+Test(writer, a_new_topic_id_is_reported_before_any_screening_and_ends_the_producer_id)
+{
+	static struct lane_hooks hooks;
+
+	hooks = *bench.client.writer.context.hooks;
+	hooks.recreated = count_recreation;
+	bench.client.writer.context.hooks = &hooks;
+	bench.topic_id.bytes[0] = 1;
+	write_unanswered("a");
+
+	bench.topic_id_is_late = true;
+	struct ticket *retry = produce("a");
+	cr_assert_not(ticket_is_due(retry, bench.now));
+	cr_assert_eq(recreations, 0);
+	bench.topic_id.bytes[0] = 2;
+	bench.topic_id_is_late = false;
+	wait_for(SECOND);
+	cr_assert_eq(recreations, 1);
+	settle_all();
+	ticket_release(retry, bench.now);
+	write_and_reply("b");
+	cr_assert_eq(bench.last.stamp.producer_id, FIRST_PRODUCER_ID + 1);
+}
+
+Test(writer, an_open_batch_gets_a_new_stamp_for_a_new_topic_and_not_for_a_missing_one)
+{
+	bench.topic_id.bytes[0] = 1;
+	write_and_reply("a");
+	send_and_forget("b");
+	bench.topic_id.bytes[0] = 0;
+	answer_and_wait(ERR_UNKNOWN_TOPIC_OR_PARTITION);
+	assert_sent("b", 0, 1);
+	bench.topic_id.bytes[0] = 2;
+	answer_and_wait(ERR_UNKNOWN_TOPIC_OR_PARTITION);
+	assert_sent_under_second_id("b");
+}
+
+Test(writer, a_new_lane_takes_no_producer_id_from_before_a_wipe)
+{
+	bench.topic_id.bytes[0] = 1;
+	write_and_reply("a");
+	bench.topic_id.bytes[0] = 2;
+	bench.partition = 1;
+	send_and_forget("b");
+	wait_for(SECOND);
+	assert_sent_under_second_id("b");
+}
+
+Test(writer, a_producer_id_that_is_in_use_is_refused)
+{
+	static struct producer_ids ids = {PTHREAD_MUTEX_INITIALIZER};
+
+	bench.client.writer.context.producer_ids = &ids;
+	producer_ids_ref(&ids, FIRST_PRODUCER_ID);
+	send_and_forget("a");
+	wait_for(SECOND);
+	assert_sent_under_second_id("a");
+	cr_assert_not(producer_ids_reserve(&ids, FIRST_PRODUCER_ID + 1));
+	producer_ids_unref(&ids, FIRST_PRODUCER_ID);
+	restart();
+	cr_assert_null(ids.used);
+}
+
+Test(writer, a_first_attempt_that_lands_below_the_logs_end_is_no_success)
+{
+	send_and_forget("a");
+
+	const struct lane *lane = bench.in_flight[0];
+	cr_assert(collision_needs_log_end(lane, bench.now));
+	writer_set_log_end(&bench.client.writer, &lane->place, 1, bench.now);
+	answer_and_wait(ERR_NONE);
+	assert_sent_under_second_id("a");
+	answer(ERR_NONE);
+	send_and_forget("b");
+	cr_assert_not(collision_needs_log_end(lane, bench.now + HOUR), "it is a CreateTime topic");
+}
+
+Test(writer, a_first_attempt_with_an_append_time_on_a_create_time_topic_is_no_success)
+{
+	write_and_reply("a");
+	send_and_forget("b");
+	bench.log_append_time = bench.timestamp;
+	answer_and_wait(ERR_NONE);
+	assert_sent_under_second_id("b");
+	answer(ERR_NONE);
+	assert_idle();
+}
+
+Test(writer, a_retry_is_a_repeat_only_of_a_batch_with_its_own_timestamp)
+{
+	write_and_reply("a");
+	send_and_forget("b");
+	answer_and_wait(ERR_NETWORK_EXCEPTION);
+	bench.log_append_time = bench.timestamp;
+	answer(ERR_NONE);
+	assert_idle();
+
+	send_and_forget("c");
+	answer_and_wait(ERR_NETWORK_EXCEPTION);
+	bench.log_append_time = bench.timestamp + 1;
+	answer_and_wait(ERR_NONE);
+	assert_sent_under_second_id("c");
 }
 
 Test(writer, the_last_epoch_leads_to_a_new_producer_id)
 {
 	send_and_forget("a");
 	bench.client.writer.lanes->stamp.epoch = INT16_MAX - 1;
-	answer_and_wait(ERR_INVALID_PRODUCER_EPOCH);
+	answer_and_wait(ERR_UNKNOWN_PRODUCER_ID);
 	assert_sent("a", 0, 0);
 	cr_assert_eq(bench.last.stamp.producer_id, FIRST_PRODUCER_ID + 1);
 }

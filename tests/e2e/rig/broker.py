@@ -1,5 +1,6 @@
 """One Apache Kafka broker process."""
 
+import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -74,6 +75,11 @@ class Broker:
         if self._server:
             self._server.kill()
         self._server = None
+
+    def wipe(self) -> None:
+        """Kills the broker, which will be formatted anew when it starts again."""
+        self.kill()
+        shutil.rmtree(self._folder / "data")
 
     def move(self) -> None:
         """Stops the broker, which will have new ports when it starts again."""

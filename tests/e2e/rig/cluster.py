@@ -93,6 +93,13 @@ class Cluster:
             self._zookeeper.kill()
         self.relay.close()
 
+    def wipe(self) -> None:
+        """Formats the cluster anew with the same ID, and starts it."""
+        assert not self.zookeeper_address
+        for broker in self.brokers.values():
+            broker.wipe()
+        self.start()
+
     def add_broker(self) -> Broker:
         broker = self._new_broker()
         broker.settings = self._settings_for(broker)
@@ -118,17 +125,20 @@ class Cluster:
         partitions: int = 1,
         configs: Mapping[str, object] | None = None,
         replicas: list[int] | None = None,
+        name: str | None = None,
     ) -> str:
         """Returns a new topic's name once it takes writes. The replicas take turns to lead."""
-        topic = f"{prefix}-{next(self._topic_numbers)}"
+        topic = name or f"{prefix}-{next(self._topic_numbers)}"
         ids = replicas or [broker.id for broker in self._founders]
         layout = [ids[n % len(ids) :] + ids[: n % len(ids)] for n in range(partitions)]
 
         def create() -> bool:
             with self._connect_to_controller() as connection:
                 error = api.create_topic(connection, topic, layout, configs or {})
-            if error != api.Error.TOPIC_ALREADY_EXISTS:
-                api.check(error)
+            if error == api.Error.TOPIC_ALREADY_EXISTS:
+                # With ZooKeeper, a topic that is still being deleted gets this answer too.
+                return bool(self.metadata(topic).topics[topic])
+            api.check(error)
             return True
 
         self.retry(f"the creation of {topic}", create)
@@ -138,6 +148,19 @@ class Cluster:
     def delete_topic(self, topic: str) -> None:
         with self._connect_to_controller() as connection:
             api.delete_topic(connection, topic)
+
+    def recreate_topic(self, topic: str) -> None:
+        self.delete_topic(topic)
+        self.retry(
+            f"{topic} to go",
+            lambda: (
+                not any(
+                    api.metadata(broker.direct, topic).topics[topic]
+                    for broker in self.running_brokers
+                )
+            ),
+        )
+        self.create_topic(name=topic)
 
     def metadata(self, *topics: str) -> api.Metadata:
         return api.metadata(self.direct, *topics)
