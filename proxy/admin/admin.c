@@ -12,6 +12,7 @@
 #define CONNECTIONS_MAX 32
 #define WAITING_MAX 64
 #define HEADERS_MAX (8 * KIB)
+#define INPUT_MAX (4 * HEADERS_MAX)
 #define TIMEOUT_SECONDS 75 /* longer than a scraper's usual interval */
 #define PLAIN_TEXT "text/plain; charset=utf-8"
 
@@ -152,6 +153,19 @@ static void on_request(struct evhttp_request *request, void *argument)
 
 /* --- Connections, which libevent 2.1 neither counts nor caps --- */
 
+/*
+ * A connection goes on reading for as long as a visitor refers to it, even after evhttp has closed
+ * it. So it must own its descriptor, or it would read from the next socket to get that number.
+ */
+static struct bufferevent *connection_new(struct event_base *base)
+{
+	struct bufferevent *connection =
+	    must(bufferevent_socket_new(base, -1, BEV_OPT_CLOSE_ON_FREE));
+
+	bufferevent_setwatermark(connection, EV_READ, 0, INPUT_MAX);
+	return connection;
+}
+
 /* evhttp takes its callbacks off a connection when it closes it. */
 static bool is_open(const struct visitor *visitor)
 {
@@ -171,20 +185,27 @@ static void show_out(struct visitor *visitor)
 	*visitor = (struct visitor){0};
 }
 
+static void free_closed(struct admin *admin)
+{
+	for (size_t i = 0; i < CONNECTIONS_MAX; i++) {
+		if (!is_open(&admin->visitors[i]))
+			show_out(&admin->visitors[i]);
+	}
+}
+
 /* The oldest makes room, so that idle connections cannot keep a probe out. */
 static struct bufferevent *on_connection(struct event_base *base, void *argument)
 {
 	struct admin *admin = argument;
 	struct visitor *place = admin->visitors;
 
+	free_closed(admin);
 	for (struct visitor *other = place; other < admin->visitors + CONNECTIONS_MAX; other++) {
-		if (!is_open(other))
-			show_out(other);
 		if (other->serial < place->serial)
 			place = other;
 	}
 	show_out(place);
-	*place = (struct visitor){must(bufferevent_socket_new(base, -1, 0)), ++admin->arrivals};
+	*place = (struct visitor){connection_new(base), ++admin->arrivals};
 	bufferevent_incref(place->connection);
 	return place->connection;
 }
@@ -195,10 +216,11 @@ static void on_accept_failed(struct evconnlistener *listener, void *http)
 	evconnlistener_disable(listener);
 }
 
-static void resume_accepting(void *argument)
+static void on_tick(void *argument)
 {
 	struct admin *admin = argument;
 
+	free_closed(admin);
 	evconnlistener_enable(admin->listener);
 	alarm_set(&admin->tick, clock_now() + SECOND);
 }
@@ -220,7 +242,7 @@ struct admin *admin_new(int fd, struct loop *loop, struct crew *crew, const stru
 	    loop->base, NULL, NULL, LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC, 0, fd));
 	must(evhttp_bind_listener(admin->http, admin->listener));
 	evconnlistener_set_error_cb(admin->listener, on_accept_failed);
-	alarm_init(&admin->tick, loop, resume_accepting, admin);
+	alarm_init(&admin->tick, loop, on_tick, admin);
 	alarm_kick(&admin->tick);
 	return admin;
 }
