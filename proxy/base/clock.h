@@ -11,10 +11,21 @@ typedef int64_t msec;
 #define HOUR (60 * MINUTE)
 #define NEVER INT64_MAX
 
-/* Never jumps: the wall clock at the first call, plus the time that has passed since. */
+/*
+ * Never jumps: the wall clock at the first call, or what clock_set() was given, plus the time that
+ * has passed since. So it can be far from the wall clock.
+ */
 msec clock_now(void);
+/* Only for the start of the process, before it has other threads or keeps any time. */
+void clock_set(msec now, msec uptime);
+
+/* The time since the system's boot, and what clock_now() says at such a time. */
+msec clock_uptime(void);
+msec clock_at_uptime(msec uptime);
 
 /* For timestamps that other programs read. */
 msec clock_wall(void);
+/* The same for a moment of clock_now(). */
+msec clock_to_wall(msec moment);
 
 #endif

@@ -5,6 +5,7 @@
 #include "proxy/base/util.h"
 
 #define UTF8_BOM "\xef\xbb\xbf"
+#define BOOT_ID_PATH "/proc/sys/kernel/random/boot_id"
 
 /* Returns a string that the caller frees, without a BOM; or NULL. */
 char *file_read_text(const char *path, struct reason *why);

@@ -9,10 +9,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "proxy/base/file.h"
 #include "proxy/base/log.h"
 #include "proxy/base/state.h"
 
-#define BOOT_ID_PATH "/proc/sys/kernel/random/boot_id"
 #define CURE "; choose another state.dir, or set journal = false"
 
 static bool open_locked(struct store *store, struct reason *why)

@@ -7,6 +7,7 @@
 
 #include "config.h"
 #include "proxy/admin/admin.h"
+#include "proxy/base/clock_file.h"
 #include "proxy/base/log.h"
 #include "proxy/config/edition.h"
 #include "proxy/net/sockets.h"
@@ -16,16 +17,20 @@
 #include "proxy/server/reload.h"
 #include "proxy/session/entrance.h"
 
+/* After a reboot, a step of the wall clock that was not saved counts as time that has passed. */
+#define CLOCK_SAVE_INTERVAL (10 * SECOND)
+
 struct server {
 	struct crew crew;
 	struct holdings holdings;
+	struct clock_file clock_file;
 	struct reloader reloader;
 	struct loop loop;
 	struct sockets sockets;
 	struct watch watch;
 	struct vitals vitals;
 	struct admin *admin; /* may be NULL */
-	struct alarm drain_check, report, watchdog;
+	struct alarm drain_check, report, watchdog, clock_save;
 	bool serving; /* from the first answer of the cluster on, when the workers start */
 	atomic_bool failed;
 	unsigned next_worker;
@@ -115,6 +120,21 @@ static void report(void *argument)
 
 	archive_report(&server->holdings.archive);
 	alarm_set(&server->report, clock_now() + MINUTE);
+}
+
+/* --- The clock --- */
+
+static bool keeps_times(const struct config *config)
+{
+	return config->proxy.journal || config->has_ids;
+}
+
+static void save_clock(void *argument)
+{
+	struct server *server = argument;
+
+	clock_file_save(&server->clock_file);
+	alarm_set(&server->clock_save, clock_now() + CLOCK_SAVE_INTERVAL);
 }
 
 /* --- Signals --- */
@@ -215,12 +235,16 @@ static void serve(struct server *server)
 	mask_reload_signal(SIG_UNBLOCK);
 	alarm_init(&server->report, &server->loop, report, server);
 	alarm_init(&server->drain_check, &server->loop, check_drained, server);
+	alarm_init(&server->clock_save, &server->loop, save_clock, server);
+	alarm_set(&server->clock_save, clock_now() + CLOCK_SAVE_INTERVAL);
 	process_feed_watchdog(&server->watchdog, &server->loop);
 	process_tell_status("waiting for Kafka");
 	process_tell_ready();
 
 	loop_run(&server->loop);
 
+	clock_file_save(&server->clock_file);
+	alarm_free(&server->clock_save);
 	alarm_free(&server->watchdog);
 	alarm_free(&server->report);
 	alarm_free(&server->drain_check);
@@ -303,10 +327,14 @@ static bool run_on_loop(struct server *server, struct reason *why)
 
 bool server_run(struct config *config, int argc, char **argv)
 {
-	struct server server = {.crew.config = config,
-	                        .reloader = {config, argc, argv},
-	                        .vitals.started_at = clock_now()};
+	struct server server = {
+	    .crew.config = config, .clock_file.fd = -1, .reloader = {config, argc, argv}};
+	const char *folder = config->proxy.state_dir;
 	struct reason why;
+
+	if (keeps_times(config))
+		clock_file_load(&server.clock_file, folder);
+	server.vitals.started_at = clock_now();
 
 	/* Opening a large journal takes a while, and a reload meanwhile must not end the process.
 	 */
@@ -316,6 +344,7 @@ bool server_run(struct config *config, int argc, char **argv)
 
 	bool ok = sockets_inherit(&server.sockets, &why) &&
 	          holdings_open(&server.holdings, &server.crew, &why) &&
+	          (!keeps_times(config) || clock_file_open(&server.clock_file, folder, &why)) &&
 	          loop_init(&server.loop, config->proxy.resolv_conf, &why);
 	if (ok) {
 		server.vitals.journal_lost =
@@ -326,6 +355,7 @@ bool server_run(struct config *config, int argc, char **argv)
 	if (server.crew.ports)
 		ports_free(server.crew.ports);
 	sockets_free(&server.sockets);
+	clock_file_close(&server.clock_file);
 	holdings_close(&server.holdings, &server.crew);
 	reloader_free(&server.reloader);
 	if (ok)

@@ -1,3 +1,4 @@
+#include "proxy/base/clock_file.h"
 #include "proxy/journal/layout.h"
 #include "tests/unit/bench.h"
 
@@ -239,4 +240,26 @@ Test(journal, format_1_opens_whole)
 	cr_assert_eq(write_and_reply("k=lost").base_offset, 1);
 	cr_assert_eq(write_and_reply("open").base_offset, 3);
 	cr_assert_eq(write_and_reply("spent").base_offset, 4);
+}
+
+static msec time_passed(const char *boot, msec uptime, msec wall)
+{
+	struct clock_reading saved = {THIS_BOOT, HOUR, SOME_TIME, SOME_TIME - 5 * HOUR};
+	struct clock_reading current = {.uptime = uptime, .wall = wall};
+
+	snprintf(current.boot, sizeof(current.boot), "%s", boot);
+	return clock_continued(&saved, &current) - saved.now;
+}
+
+Test(clock, within_one_boot_only_the_uptime_counts)
+{
+	cr_assert_eq(time_passed(THIS_BOOT, HOUR + SECOND, SOME_TIME + HOUR), SECOND);
+	cr_assert_eq(time_passed(THIS_BOOT, HOUR + SECOND, SOME_TIME - HOUR), SECOND);
+}
+
+Test(clock, across_a_reboot_the_wall_clock_counts_but_never_backwards)
+{
+	cr_assert_eq(time_passed("next boot", 2 * HOUR, SOME_TIME + MINUTE), MINUTE);
+	cr_assert_eq(time_passed("next boot", 2 * HOUR, SOME_TIME - MINUTE), 0);
+	cr_assert_eq(time_passed(THIS_BOOT, SECOND, SOME_TIME + MINUTE), MINUTE, "the uptime fell");
 }
