@@ -150,11 +150,11 @@ static enum stream_status receive(struct stream *stream, struct buffer *into, si
 		stream->readable = false;
 		return STREAM_WAIT;
 	}
-	bool is_bad = got < 0 && errno == EPROTO;
+	stream->read_error = got < 0 ? errno : 0;
 	fail(why, "%s",
 	     got == 0 ? "the connection was closed"
 	              : stream->transport.ops->explain(&stream->transport));
-	return is_bad ? STREAM_BAD : STREAM_END;
+	return stream->read_error == EPROTO ? STREAM_BAD : STREAM_END;
 }
 
 static enum stream_status fill_inbox(struct stream *stream, msec now, struct reason *why)

@@ -38,7 +38,7 @@ struct stream {
 	bool watching; /* read_event is on */
 	bool short_of_memory;
 	bool stops_at_large; /* for the owner to set; see STREAM_LARGE */
-	int write_error;
+	int read_error, write_error;
 	msec last_read, last_write; /* when bytes last moved */
 };
 

@@ -1,10 +1,12 @@
 #include "proxy/net/transport.h"
 
 #include <errno.h>
+#include <linux/sockios.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <poll.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -57,4 +59,19 @@ bool transport_peer_closed(const struct transport *transport)
 	struct pollfd question = {.fd = transport->fd, .events = POLLRDHUP};
 
 	return poll(&question, 1, 0) > 0;
+}
+
+int transport_take_error(const struct transport *transport)
+{
+	int error = 0;
+
+	getsockopt(transport->fd, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){sizeof(error)});
+	return error;
+}
+
+bool transport_has_unacked(const struct transport *transport)
+{
+	int bytes = 0;
+
+	return ioctl(transport->fd, SIOCOUTQ, &bytes) == 0 && bytes > 0;
 }

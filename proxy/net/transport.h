@@ -35,5 +35,9 @@ static inline bool transport_is_plain(const struct transport *transport)
 
 /* Whether the peer has closed or reset, even behind data that is still unread. */
 bool transport_peer_closed(const struct transport *transport);
+/* Takes the socket's pending errno, which a read or write then no longer gets; or 0. */
+int transport_take_error(const struct transport *transport);
+/* Whether bytes have been written that the peer's TCP has not acknowledged. */
+bool transport_has_unacked(const struct transport *transport);
 
 #endif

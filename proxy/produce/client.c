@@ -2,6 +2,7 @@
 
 #include <assert.h>
 
+#include "proxy/produce/logbook.h"
 #include "proxy/produce/share.h"
 
 /* What a client may still have waiting when memory is short. */
@@ -33,14 +34,31 @@ struct origin *origin_open(struct client *client, const struct origin_setup *set
 
 	origin->client = client;
 	origin->setup = *setup;
-	origin->contact = contact_open(&client->ledger, setup->id, setup->opened, now);
+	origin->contact = contact_open(
+	    &client->ledger,
+	    &(struct contact_setup){setup->id, setup->opened, setup->tcp_ack, setup->owner}, now);
 	client->origins++;
 	return origin;
 }
 
-void origin_lose(struct origin *origin)
+void origin_lose(struct origin *origin, enum close_kind close, msec now)
 {
-	contact_end(origin->contact);
+	struct contact *contact = origin->contact;
+
+	if (contact->ended)
+		return;
+	contact_end(contact, close, now);
+	if (contact->close == CLOSE_ORDERLY)
+		logbook_note_orderly_close(origin->client, contact, now);
+}
+
+/* A client that has given up a connection opens another, so without one there is no hurry. */
+void origin_set_close_may_hide(struct origin *origin, bool may_hide)
+{
+	struct contact *contact = origin->contact;
+
+	contact_set_close_may_hide(
+	    contact, may_hide && contact->ledger->last_connect - contact->opened >= SILENCE);
 }
 
 void origin_free_if_done(struct origin *origin)
@@ -53,7 +71,8 @@ void origin_free_if_done(struct origin *origin)
 
 void origin_close(struct origin *origin)
 {
-	contact_close(origin->contact);
+	origin_lose(origin, CLOSE_ORDERLY, origin->contact->last_request);
+	contact_release(origin->contact);
 	origin->contact = NULL;
 	origin_free_if_done(origin);
 }

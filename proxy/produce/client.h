@@ -66,6 +66,7 @@ struct origin_setup {
 	/* The gate that takes this connection's writes to a topic, or NULL. This may be NULL
 	 * itself. */
 	struct gate *(*gate_for)(void *owner, const char *topic, int16_t acks);
+	enum tcp_ack (*tcp_ack)(void *owner, msec now); /* may be NULL */
 };
 
 /* One connection of a client. */
@@ -96,8 +97,13 @@ void client_free(struct client *client, msec now);
 
 struct origin *origin_open(struct client *client, const struct origin_setup *setup, msec now);
 /* No answer can reach the client any more, though requests may still come. */
-void origin_lose(struct origin *origin);
-/* Its tickets must have been released. It is freed when the last of them has settled. */
+void origin_lose(struct origin *origin, enum close_kind close, msec now);
+/* Whether the connection may have closed unseen, behind input that the proxy has not read. */
+void origin_set_close_may_hide(struct origin *origin, bool may_hide);
+/*
+ * Its tickets must have been released. It is freed when the last of them has settled. Without
+ * origin_lose(), it counts as closed in good order after its last request.
+ */
 void origin_close(struct origin *origin);
 /* Whether the connection should bring no more requests for now. */
 bool origin_is_full(const struct origin *origin);

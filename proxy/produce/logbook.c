@@ -119,6 +119,29 @@ void logbook_mark_run(struct client *client, const struct run *run)
 		journal_mark(client->setup.journal, run->position);
 }
 
+/* A note cannot be changed, so a new one takes over its entries. */
+static void note_as_first(struct client *client, struct run *run, msec now)
+{
+	run->sources = xcalloc((size_t)run->count, sizeof(*run->sources));
+	for (int32_t i = 0; i < run->count; i++) {
+		run->sources[i] = (struct source){run->serial, i};
+		run->entries[i].flags |= ENTRY_MOVED | ENTRY_FIRST;
+	}
+	run->serial = 0;
+	logbook_note_run(client, run, now);
+	free(run->sources);
+	run->sources = NULL;
+}
+
+void logbook_note_orderly_close(struct client *client, const struct contact *contact, msec now)
+{
+	for (struct run *run = contact->answered;
+	     run && run->arrived - contact->first_request < SILENCE; run = run->contact_next) {
+		if (run->is_first && run->position && run->newest_timestamp)
+			note_as_first(client, run, now);
+	}
+}
+
 void logbook_read_item(struct span body, struct logged_item *item)
 {
 	struct cursor *in = &item->in;

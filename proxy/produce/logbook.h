@@ -15,6 +15,8 @@ enum logged logbook_hold_flight(struct client *client, struct lane *lane);
 void logbook_release_flight(struct client *client, struct lane *lane);
 void logbook_note_run(struct client *client, struct run *run, msec now);
 void logbook_mark_run(struct client *client, const struct run *run);
+/* Flags the contact's first records, by which the next process knows a job that runs again. */
+void logbook_note_orderly_close(struct client *client, const struct contact *contact, msec now);
 
 /* What a journal item says. Its spans lie in the item. */
 struct logged_item {

@@ -1,18 +1,14 @@
 #include "proxy/retry/latest.h"
 
-/* Of some records: the last, and the last with another content. */
-struct recent {
-	uint64_t content;
-	int64_t position, other_position;
-};
-
 struct latest {
 	uint64_t key;
 	struct recent credits, others;
+	struct entry last;                  /* a copy, with its position for an offset */
+	const struct contact *last_contact; /* only to compare */
 	UT_hash_handle hh;
 };
 
-static void recent_add(struct recent *recent, const struct entry *entry)
+void recent_add(struct recent *recent, const struct entry *entry)
 {
 	int64_t position = latest_position(entry);
 
@@ -25,7 +21,7 @@ static void recent_add(struct recent *recent, const struct entry *entry)
 	}
 }
 
-static bool recent_follows(const struct recent *recent, const struct entry *credit)
+bool recent_follows(const struct recent *recent, const struct entry *credit)
 {
 	return credit->offset < (recent->content == credit->content.low64 ? recent->other_position
 	                                                                  : recent->position);
@@ -46,17 +42,24 @@ void latest_forget(struct track *track)
 	track->latest_known = false;
 }
 
-void latest_note(const struct run *run, const struct entry *entry)
+static void note(const struct run *run, const struct entry *entry)
 {
 	struct latest *latest = find(run->track, entry->key);
 
-	if (latest && !(entry->flags & ENTRY_GONE))
-		recent_add(entry_is_credit(run, entry) ? &latest->credits : &latest->others, entry);
+	if (!latest || (entry->flags & ENTRY_GONE))
+		return;
+	recent_add(entry_is_credit(run, entry) ? &latest->credits : &latest->others, entry);
+	if (latest_position(entry) >= latest->last.offset) {
+		latest->last = *entry;
+		latest->last.offset = latest_position(entry);
+		latest->last_contact = run->contact;
+	}
 }
 
 static void add_key(const struct run *run, const struct entry *entry)
 {
-	if (!entry->key || !entry_is_credit(run, entry) || find(run->track, entry->key))
+	if (!entry->key || !(entry_is_credit(run, entry) || (entry->flags & ENTRY_LATE)) ||
+	    find(run->track, entry->key))
 		return;
 
 	struct latest *latest = xcalloc(1, sizeof(*latest));
@@ -65,15 +68,45 @@ static void add_key(const struct run *run, const struct entry *entry)
 	HASH_ADD(hh, run->track->latest, key, sizeof(latest->key), latest);
 }
 
+void latest_note(const struct run *run, const struct entry *entry)
+{
+	if (run->track->latest_known && (entry->flags & ENTRY_LATE))
+		add_key(run, entry);
+	note(run, entry);
+}
+
 static void visit_track(const struct run *judging,
                         void (*visit)(const struct run *, const struct entry *))
 {
-	for (const struct run *run = judging->ledger->runs; run; run = run->next) {
-		for (int32_t i = 0; run->track == judging->track && i < run->count; i++)
+	for (const struct run *run = judging->track->judged; run; run = run->track_next) {
+		for (int32_t i = 0; i < run->count; i++)
 			visit(run, &run->entries[i]);
 	}
 	for (int32_t i = 0; i < judging->decided; i++)
 		visit(judging, &judging->entries[i]);
+}
+
+static const struct latest *look_up(const struct run *judging, uint64_t key)
+{
+	if (!judging->track->latest_known) {
+		visit_track(judging, add_key);
+		visit_track(judging, note);
+		judging->track->latest_known = true;
+	}
+	return find(judging->track, key);
+}
+
+bool latest_is_older(const struct run *judging, const struct run *original,
+                     const struct entry *entry)
+{
+	const struct latest *latest =
+	    entry->key && judging->track->has_late ? look_up(judging, entry->key) : NULL;
+
+	return latest && (latest->last.flags & ENTRY_LATE) && latest->last.offset > entry->offset &&
+	       latest->last.timestamp <= entry->timestamp &&
+	       latest->last.content.low64 != entry->content.low64 &&
+	       (latest->last_contact != original->contact ||
+	        original->contact == judging->ledger->before_restart);
 }
 
 enum news latest_news(const struct run *judging, const struct entry *credit)
@@ -85,13 +118,8 @@ enum news latest_news(const struct run *judging, const struct entry *credit)
 	if ((credit->flags & ENTRY_SUPERSEDED) || credit->offset < 0 ||
 	    credit->offset < track->forgotten_offset)
 		return NEWS_ACKNOWLEDGED;
-	if (!track->latest_known) {
-		visit_track(judging, add_key);
-		visit_track(judging, latest_note);
-		track->latest_known = true;
-	}
 
-	const struct latest *latest = find(track, credit->key);
+	const struct latest *latest = look_up(judging, credit->key);
 	if (recent_follows(&latest->others, credit))
 		return NEWS_ACKNOWLEDGED;
 	return recent_follows(&latest->credits, credit) ? NEWS_UNACKNOWLEDGED : NEWS_NONE;

@@ -1,9 +1,9 @@
 /*
- * What has been written to a credit's key since. A client that sends on, off, on, and hears nothing
- * of the first, means the third as news: absorbing it would leave the key at off.
+ * What its own client has written to a credit's key since. One that sends on, off, on, and hears
+ * nothing of the first, means the third as news: absorbing it would leave the key at off.
  *
- * This is a summary per track, of the keys that have credits. It is made when it is first needed,
- * and thrown away whenever stored records become credits, or credits are stored.
+ * This is a summary per track, of the keys that have credits or late entries. It is made when it is
+ * first needed, and thrown away whenever stored records become credits, or credits are stored.
  */
 #ifndef PROXY_RETRY_LATEST_H
 #define PROXY_RETRY_LATEST_H
@@ -16,8 +16,24 @@ enum news {
 	NEWS_ACKNOWLEDGED,   /* another value follows that has had a success, or may get one */
 };
 
+/* Of some records with one key: the last, and the last with another content. */
+struct recent {
+	uint64_t content;
+	int64_t position, other_position;
+};
+
+void recent_add(struct recent *recent, const struct entry *entry);
+/* Whether one of them has another content than the credit, and stands after it. */
+bool recent_follows(const struct recent *recent, const struct entry *credit);
+
 /* `judging` is the run that is being judged, whose decided entries count too. */
 enum news latest_news(const struct run *judging, const struct entry *credit);
+/*
+ * Whether the key of the original's entry now ends with an older value, because the retry of that
+ * went unrecognised. The entry's own retry then has to be written too.
+ */
+bool latest_is_older(const struct run *judging, const struct run *original,
+                     const struct entry *entry);
 /* Takes in an entry of the run that is being judged. */
 void latest_note(const struct run *run, const struct entry *entry);
 void latest_forget(struct track *track);

@@ -16,58 +16,20 @@ size_t run_size(int32_t count)
 	return sizeof(struct run) + (size_t)count * INDEXED_ENTRY_SIZE;
 }
 
-/* --- Contacts and tracks --- */
+/* --- Tracks --- */
 
-static struct contact *contact_new(int64_t id, msec opened)
-{
-	struct contact *contact = xcalloc(1, sizeof(*contact));
-
-	*contact = (struct contact){.id = id, .opened = opened, .references = 1};
-	memory_charge(POOL_TABLES, sizeof(*contact));
-	return contact;
-}
-
-static void contact_release(struct contact *contact)
-{
-	if (--contact->references > 0)
-		return;
-	memory_refund(POOL_TABLES, sizeof(*contact));
-	free(contact);
-}
-
-struct contact *contact_open(struct ledger *ledger, int64_t id, msec opened, msec now)
-{
-	ledger->last_connect = now;
-	ledger->newest_contact = MAX(ledger->newest_contact, id);
-	ledger->doubted_timestamp = ledger->newest_timestamp;
-	return contact_new(id, opened);
-}
-
-void contact_end(struct contact *contact)
-{
-	contact->ended = true;
-}
-
-void contact_close(struct contact *contact)
-{
-	contact_end(contact);
-	contact_release(contact);
-}
-
-static struct contact *contact_before_restart(struct ledger *ledger)
-{
-	if (!ledger->before_restart) {
-		ledger->before_restart = contact_new(-1, 0);
-		ledger->before_restart->ended = ledger->before_restart->broken = true;
-	}
-	return ledger->before_restart;
-}
-
-static struct track *track_hold(struct ledger *ledger, const struct place *place)
+struct track *ledger_track(const struct ledger *ledger, const struct place *place)
 {
 	struct track *track;
 
 	HASH_FIND(hh, ledger->tracks, place, place_size(place), track);
+	return track;
+}
+
+static struct track *track_hold(struct ledger *ledger, const struct place *place)
+{
+	struct track *track = ledger_track(ledger, place);
+
 	if (!track) {
 		track = xcalloc(1, sizeof(*track));
 		track->place = *place;
@@ -87,6 +49,8 @@ static void track_release(struct ledger *ledger, struct track *track)
 	if (--track->runs > 0)
 		return;
 	latest_forget(track);
+	if (track->open_check)
+		DL_DELETE2(ledger->shelf->checked, track, check_prev, check_next);
 	HASH_DEL(ledger->tracks, track);
 	memory_refund(POOL_TABLES, sizeof(*track));
 	free(track);
@@ -199,6 +163,7 @@ static void unpublish(struct run *run)
 		ledger->first_unindexed = run->next;
 	ledger->entries -= (size_t)run->count;
 	DL_DELETE(ledger->runs, run);
+	DL_DELETE2(track->judged, run, track_prev, track_next);
 }
 
 static void unshelve(struct run *run)
@@ -222,6 +187,7 @@ void run_discard(struct run *run)
 	if (run->retired)
 		unshelve(run);
 	memory_refund(run->retired ? POOL_TABLES : POOL_REQUESTS, run_size(run->count));
+	contact_remove_run(run);
 	track_release(run->ledger, run->track);
 	contact_release(run->contact);
 	free(run->sources);
@@ -288,6 +254,7 @@ void shelf_init(struct shelf *shelf, const struct proxy_config *config, uint64_t
 void ledger_init(struct ledger *ledger, struct shelf *shelf)
 {
 	*ledger = (struct ledger){.shelf = shelf};
+	DL_APPEND(shelf->ledgers, ledger);
 }
 
 size_t ledger_credits(const struct ledger *ledger)
@@ -309,6 +276,7 @@ void ledger_free(struct ledger *ledger)
 	if (ledger->before_restart)
 		contact_release(ledger->before_restart);
 	assert(!ledger->tracks);
+	DL_DELETE(ledger->shelf->ledgers, ledger);
 }
 
 /* --- The life of a run --- */
@@ -333,16 +301,9 @@ struct run *run_new(struct ledger *ledger, struct contact *contact, const struct
 
 void run_record(struct run *run, int32_t index, const struct record *record, uint64_t salt)
 {
-	uint64_t seed = run->track->seed ^ salt, key = 0;
-
+	run->salt = salt;
 	run->keyless = (index == 0 || run->keyless) && !record->key.data;
-	if (record->key.data)
-		key = XXH3_64bits_withSeed(record->key.data, record->key.len, seed) | 1;
-	run->entries[index] = (struct entry){
-	    .content = XXH3_128bits_withSeed(record->content.data, record->content.len, seed),
-	    .timestamp = record->timestamp,
-	    .offset = OFFSET_PENDING,
-	    .key = key & ENTRY_KEY_MASK};
+	run->entries[index] = entry_of(record, run->track->seed ^ salt);
 }
 
 /* A timestamp tells two records apart only if it is fine, and not one that the app made up. */
@@ -371,21 +332,17 @@ static void mark_dated(struct run *run, msec wall)
 void run_open(struct run *run, struct retry_rules rules, int16_t acks, msec wall)
 {
 	struct ledger *ledger = run->ledger;
-	msec last_sign = MAX(run->contact->last_request, run->contact->opened);
 
 	run->rules = rules;
+	run->checks_before = ledger->shelf->checks;
 	if (run->track->last_queued)
 		run->track->last_queued->follower = run;
 	run->track->last_queued = run;
-	if (run->arrived - last_sign >= SILENCE && ledger->last_connect >= last_sign &&
-	    ledger->newest_contact > run->contact->id)
-		run->contact->resumed = run->arrived;
-	run->belated = run->arrived - run->contact->resumed < SILENCE;
-	run->contact->last_request = run->arrived;
 	if (acks == 0)
 		run->answer = ANSWER_SUCCESS;
 	else
 		mark_dated(run, wall);
+	contact_add_run(run);
 	ledger->newest_timestamp = MAX(ledger->newest_timestamp, run->newest_timestamp);
 	if (run->arrived - ledger->last_connect < RECONNECT_LASTS)
 		ledger->doubted_timestamp = ledger->newest_timestamp;
@@ -404,6 +361,15 @@ static void note_timestamps(struct track *track, const struct run *run)
 	}
 }
 
+int64_t run_doubted_timestamp(const struct run *run)
+{
+	const struct track *track = run->track;
+	int64_t elsewhere = track->newest_contact == run->contact->id ? track->runner_up_timestamp
+	                                                              : track->newest_timestamp;
+
+	return MIN(elsewhere, run->ledger->doubted_timestamp);
+}
+
 void run_publish(struct run *run)
 {
 	struct ledger *ledger = run->ledger;
@@ -413,11 +379,14 @@ void run_publish(struct run *run)
 		run->track->last_queued = NULL;
 	run->decided = run->count;
 	DL_APPEND(ledger->runs, run);
+	DL_APPEND2(run->track->judged, run, track_prev, track_next);
 	if (!ledger->first_unindexed)
 		ledger->first_unindexed = run;
 	ledger->entries += (size_t)run->count;
 	ledger->newest_timestamp = MAX(ledger->newest_timestamp, run->newest_timestamp);
 	note_timestamps(run->track, run);
+	/* Only the entries say whether a run from the journal has late ones. */
+	run->track->has_late |= run->contact == ledger->before_restart;
 	count_credits(run, +1);
 }
 
@@ -435,6 +404,7 @@ struct run *run_copy_pending(const struct run *run, int32_t from, int32_t count)
 	    run_new(run->ledger, run->contact, &run->track->place, count, run->arrived);
 
 	copy->answer = run->answer;
+	copy->salt = run->salt;
 	copy->refused_at = run->refused_at;
 	copy->newest_timestamp = run->newest_timestamp;
 	for (int32_t i = 0; i < count; from++) {
@@ -443,6 +413,7 @@ struct run *run_copy_pending(const struct run *run, int32_t from, int32_t count)
 		copy->entries[i] = run->entries[from];
 		copy->entries[i++].flags &= (uint8_t)~ENTRY_MOVED;
 	}
+	contact_add_slice(copy, run);
 	run_publish(copy);
 	return copy;
 }
@@ -470,7 +441,7 @@ void run_stored(struct run *run, int64_t base_offset)
 		wrote = true;
 	}
 	run->settled = true;
-	if (wrote && run->answer == ANSWER_NEVER)
+	if (wrote && (run->answer == ANSWER_NEVER || run->track->has_late))
 		latest_forget(run->track);
 }
 
@@ -503,12 +474,11 @@ void run_answered(struct run *run, enum answer_state answer, bool error_left, ms
 	if (run->answer != ANSWER_OPEN)
 		return;
 	run->answer = answer;
+	contact_note_answer(run, error_left, now);
 	if (answer == ANSWER_SUCCESS)
 		return;
 	if (error_left)
 		run->refused_at = now;
-	else
-		run->contact->ended = run->contact->broken = true;
 	if (count_credits(run, +1))
 		latest_forget(run->track);
 	if (run->content_slots)

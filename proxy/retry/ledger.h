@@ -14,37 +14,29 @@
 #ifndef PROXY_RETRY_LEDGER_H
 #define PROXY_RETRY_LEDGER_H
 
-#include "proxy/base/table.h"
+#include "proxy/retry/contact.h"
 #include "proxy/retry/index.h"
 
 /* librdkafka's queue holds 100,000 records by default, and all of them can be in doubt. */
 #define ANSWERED_PER_CONTACT 131072
 
-/* No client gives up on a connection faster than this. */
-#define SILENCE SECOND
+struct key_check;
 
-/* The retired runs of all ledgers on one thread, oldest first. */
+/* What all ledgers on one thread share. */
 struct shelf {
-	struct run *answered, *unanswered;
+	struct ledger *ledgers;
+	struct run *answered, *unanswered; /* the retired runs, oldest first */
 	size_t size;
 	size_t fair_size; /* what it may keep when the pool is full */
 	msec window;
 	uint64_t seed;
 	/* Records forgotten for lack of memory. */
 	uint64_t evicted_answered, evicted_credits;
-};
 
-/* A connection, as long as it or one of its runs lasts. */
-struct contact {
-	int64_t id; /* higher for one that was opened later */
-	msec opened, last_request;
-	msec resumed; /* when it last spoke after a silence in which the client connected anew */
-	bool ended;
-	bool broken; /* it ended with a request unanswered */
-	bool stamps_milliseconds;
-	struct run *answered;
-	size_t answered_records;
-	unsigned references;
+	/* The owner sets this, unless no topic has a second writer. key_check_finish() follows. */
+	void (*check_keys)(struct ledger *ledger, struct key_check *check);
+	uint64_t checks;       /* how many have begun */
+	struct track *checked; /* those with an open one */
 };
 
 /* A partition, as long as one of its runs lasts. */
@@ -52,6 +44,7 @@ struct track {
 	uint64_t seed; /* for contents; the same for all partitions of a topic */
 	uint64_t salt; /* for credits; this partition's own */
 	unsigned runs;
+	struct run *judged;      /* in that order */
 	struct run *last_queued; /* while it is not judged */
 	size_t credits;          /* entries that await a retry, SPENT ones included */
 	int64_t last_spent;      /* the offset of the record judged last, if that was absorbed */
@@ -60,6 +53,9 @@ struct track {
 	int64_t forgotten_offset; /* no acknowledged record with a key was forgotten above this */
 	struct latest *latest;    /* see latest.h */
 	bool latest_known;
+	bool has_late;       /* some entry has had ENTRY_LATE */
+	uint64_t open_check; /* its serial, or 0 */
+	struct track *check_prev, *check_next;
 	UT_hash_handle hh;
 	struct place place;
 };
@@ -74,13 +70,16 @@ struct ledger {
 	struct run *first_unindexed;
 	msec last_lookup;
 
-	/* A retry by timestamp comes soon after a new connection, or is no newer than those that
-	 * do. */
+	/* Only records from around a reconnect can be retries by timestamp, so those that are newer
+	 * than doubted_timestamp need no lookup. */
 	msec last_connect;
 	int64_t newest_contact;
 	int64_t newest_timestamp, doubted_timestamp;
 
-	struct contact *before_restart; /* stands for all connections of earlier processes */
+	struct contact *before_restart;
+	struct closes closes[CLOSE_BROKEN]; /* by kind */
+	int hidden_closes;                  /* contacts with close_may_hide */
+	struct ledger *prev, *next;         /* on its shelf */
 };
 
 void shelf_init(struct shelf *shelf, const struct proxy_config *config, uint64_t seed);
@@ -90,14 +89,11 @@ void shelf_tidy(struct shelf *shelf, msec now);
 void ledger_init(struct ledger *ledger, struct shelf *shelf);
 /* All runs must be retired, and all contacts closed. */
 void ledger_free(struct ledger *ledger);
+/* NULL if it has no run for that partition. */
+struct track *ledger_track(const struct ledger *ledger, const struct place *place);
 size_t ledger_credits(const struct ledger *ledger);
 /* Gives back the memory of an index that is no longer used. */
 void ledger_tidy(struct ledger *ledger, msec now);
-
-struct contact *contact_open(struct ledger *ledger, int64_t id, msec opened, msec now);
-/* Says that no answer can reach the client any more. Requests may still come. */
-void contact_end(struct contact *contact);
-void contact_close(struct contact *contact);
 
 /* `contact` is NULL for a run from the journal. The run is charged to POOL_REQUESTS at first. */
 struct run *run_new(struct ledger *ledger, struct contact *contact, const struct place *place,
@@ -133,6 +129,8 @@ void run_answered(struct run *run, enum answer_state answer, bool error_left, ms
 void run_retire(struct run *run, msec now);
 
 /* For match.c and for recovery. */
+/* No record that is newer can repeat one that another contact has brought. */
+int64_t run_doubted_timestamp(const struct run *run);
 void ledger_index(struct ledger *ledger, msec now);
 /* Marks an entry GONE. This frees a retired run that has no other. */
 void run_drop_entry(struct run *run, int32_t index);

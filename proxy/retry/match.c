@@ -4,24 +4,15 @@
  * The `unacknowledged` rules are safe by counting: each record in the log backs at most one
  * success. If a record that spends a credit was no retry, the real retry finds none and is written.
  *
- * The `timestamp` rule lets a record back a second success, in the belief that the first was lost
- * on its way. Each of its guards rules out one way in which an app makes equal records.
+ * The `timestamp` rule lets a record back a second success; lost_answer.c has its guards.
  */
 #include "proxy/retry/match.h"
 
-#include "proxy/retry/latest.h"
+#include "proxy/retry/key_check.h"
+#include "proxy/retry/lost_answer.h"
 
 /* How far a close can lag behind the last request on its connection. */
 #define CLOSE_LAG ((msec)100)
-/* How many equal entries are looked at before a record counts as new. */
-#define CANDIDATES_MAX 64
-
-enum verdict {
-	VERDICT_NEW,
-	VERDICT_WAIT,
-	VERDICT_RETRY,     /* it takes the place of the entry that was found */
-	VERDICT_OVERTAKEN, /* the entry that was found is its retry, and stays */
-};
 
 struct finding {
 	enum verdict verdict;
@@ -38,11 +29,6 @@ static struct finding found(enum verdict verdict, enum match_level rule, struct 
 	if (run->entries[index].offset == OFFSET_PENDING)
 		verdict = VERDICT_WAIT;
 	return (struct finding){verdict, rule, run, index};
-}
-
-static bool same_content(const struct entry *a, const struct entry *b)
-{
-	return a->content.low64 == b->content.low64 && a->content.high64 == b->content.high64;
 }
 
 /* On one connection, a client can retry only what it has been refused. */
@@ -91,22 +77,33 @@ static enum verdict judge_series(const struct run *run, const struct entry *cred
 	return slot && credit_in(slot)->offset > credit->offset ? VERDICT_RETRY : VERDICT_NEW;
 }
 
-static enum verdict judge_credit(const struct run *run, const struct entry *entry,
-                                 const struct entry *credit, msec now)
+static enum verdict judge_key(const struct run *run, const struct slot *slot, msec now)
 {
+	const struct entry *credit = credit_in(slot);
+	enum news news = latest_news(run, credit);
+
+	if (news == NEWS_ACKNOWLEDGED)
+		return VERDICT_NEW;
+	if (credit->key && !key_check_is_done(run, slot->run))
+		return VERDICT_WAIT;
+	return news == NEWS_NONE ? VERDICT_RETRY : judge_series(run, credit, now);
+}
+
+static enum verdict judge_credit(const struct run *run, const struct entry *entry,
+                                 const struct slot *slot, msec now)
+{
+	const struct entry *credit = credit_in(slot);
 	bool same_time = credit->timestamp == entry->timestamp && (credit->flags & ENTRY_DATED);
 
+	if (same_time && latest_is_older(run, slot->run, credit))
+		return VERDICT_NEW;
 	/* The timestamp rule has matched it once already, and that answer failed too. */
 	if (credit->flags & ENTRY_SPENT)
 		return same_time && run->rules.match >= MATCH_TIMESTAMP ? VERDICT_RETRY
 		                                                        : VERDICT_NEW;
 	if (credit->offset == OFFSET_PENDING || same_time || run->rules.match == MATCH_CONTENT)
 		return VERDICT_RETRY;
-
-	enum news news = latest_news(run, credit);
-	if (news == NEWS_UNACKNOWLEDGED)
-		return judge_series(run, credit, now);
-	return news == NEWS_NONE ? VERDICT_RETRY : VERDICT_NEW;
+	return judge_key(run, slot, now);
 }
 
 static struct finding find_credit(const struct run *run, const struct entry *entry, msec now)
@@ -118,7 +115,7 @@ static struct finding find_credit(const struct run *run, const struct entry *ent
 		enum verdict verdict = VERDICT_NEW;
 
 		if (may_be_retry_of(run, slot->run))
-			verdict = judge_credit(run, entry, credit_in(slot), now);
+			verdict = judge_credit(run, entry, slot, now);
 		if (verdict != VERDICT_NEW)
 			return found(verdict,
 			             credit_in(slot)->flags & ENTRY_SPENT ? MATCH_TIMESTAMP
@@ -126,35 +123,6 @@ static struct finding find_credit(const struct run *run, const struct entry *ent
 			             slot->run, (int32_t)(slot - slot->run->credit_slots));
 	}
 	return nothing;
-}
-
-/* Walks the remembered entries that have the content of `entry`, newest first. */
-struct twins {
-	const struct entry *entry;
-	const struct slot *first, *at;
-	struct run *run;
-	int32_t index;
-};
-
-static struct twins twins_of(const struct run *run, const struct entry *entry)
-{
-	return (struct twins){entry, index_chain(&run->ledger->contents, entry->content.low64)};
-}
-
-static bool next_twin(struct twins *twins)
-{
-	while (twins->at != twins->first) {
-		twins->at = (twins->at ? twins->at : twins->first)->prev;
-
-		struct run *run = twins->at->run;
-		int32_t index = (int32_t)(twins->at - run->content_slots);
-		if (same_content(&run->entries[index], twins->entry)) {
-			twins->run = run;
-			twins->index = index;
-			return true;
-		}
-	}
-	return false;
 }
 
 static bool is_orphan(const struct run *run)
@@ -165,8 +133,11 @@ static bool is_orphan(const struct run *run)
 /* Whether the run may be about to become an orphan. */
 static bool close_may_follow(const struct run *run, msec now)
 {
-	return run->belated && run->answer == ANSWER_OPEN && now - run->arrived < SILENCE &&
-	       now - run->contact->last_request < CLOSE_LAG;
+	const struct contact *contact = run->contact;
+
+	return run->answer == ANSWER_OPEN && now - run->arrived < SILENCE &&
+	       (contact->close_may_hide ||
+	        (run->belated && now - contact->last_request < CLOSE_LAG));
 }
 
 /* No success can leave for an orphan, so dropping it in favour of its retry breaks no promise. */
@@ -174,7 +145,7 @@ static struct finding find_overtaker(const struct run *run, const struct entry *
 {
 	struct twins twins = twins_of(run, entry);
 
-	for (int seen = 0; seen < CANDIDATES_MAX && next_twin(&twins); seen++) {
+	while (next_twin(&twins)) {
 		if (twins.run->track == run->track && twins.run->contact->id > run->contact->id)
 			return found(is_orphan(run) ? VERDICT_OVERTAKEN : VERDICT_WAIT,
 			             MATCH_UNACKNOWLEDGED, twins.run, twins.index);
@@ -182,42 +153,32 @@ static struct finding find_overtaker(const struct run *run, const struct entry *
 	return nothing;
 }
 
-/* Whether the client seems to have left the original's connection for that of the copy. */
-static bool was_given_up(const struct contact *old, const struct run *copy)
-{
-	if (copy->contact->id <= old->id)
-		return false;
-	/* What was on its way over a connection that broke can arrive after the next one has
-	 * opened. */
-	if (old->broken)
-		return true;
-	return old->last_request <= copy->contact->opened &&
-	       (old->ended || copy->arrived - old->last_request >= SILENCE);
-}
-
-static struct finding find_by_timestamp(const struct run *run, const struct entry *entry, msec now)
+/* Whether the record has a twin that becomes a credit if its connection turns out to be closed. */
+static bool credit_may_follow(const struct run *run, const struct entry *entry)
 {
 	struct twins twins = twins_of(run, entry);
 
-	if (!next_twin(&twins))
-		return nothing;
+	while (next_twin(&twins)) {
+		const struct run *other = twins.run;
 
-	struct run *other = twins.run;
-	int32_t index = twins.index;
-	const struct entry *twin = &other->entries[index];
-	bool repeated = next_twin(&twins);
-	if (repeated || other->track != run->track || other->contact == run->contact ||
-	    !(twin->flags & ENTRY_DATED) || twin->timestamp != entry->timestamp)
-		return nothing;
-	if (was_given_up(other->contact, run))
-		return found(VERDICT_RETRY, MATCH_TIMESTAMP, other, index);
+		if (other->track == run->track && other->answer == ANSWER_OPEN &&
+		    other->contact->close_may_hide && other->contact->id < run->contact->id)
+			return true;
+	}
+	return false;
+}
 
-	/* If the client has closed the older connection, the news is right behind its last request.
-	 */
-	const struct contact *older =
-	    other->contact->id < run->contact->id ? other->contact : run->contact;
-	return !older->ended && now - run->arrived < SILENCE ? (struct finding){VERDICT_WAIT}
-	                                                     : nothing;
+static struct finding find_by_timestamp(struct run *run, const struct entry *entry, msec now)
+{
+	struct twins original;
+	enum verdict verdict = lost_answer_judge(run, entry, now, &original);
+
+	if (verdict == VERDICT_RETRY &&
+	    latest_is_older(run, original.run, &original.run->entries[original.index]))
+		return nothing;
+	return verdict == VERDICT_NEW
+	           ? nothing
+	           : found(verdict, MATCH_TIMESTAMP, original.run, original.index);
 }
 
 static struct finding find_by_content(const struct run *run, const struct entry *entry)
@@ -228,27 +189,20 @@ static struct finding find_by_content(const struct run *run, const struct entry 
 	                         : nothing;
 }
 
-static bool timestamps_in_doubt(const struct run *run)
-{
-	const struct track *track = run->track;
-	int64_t elsewhere = track->newest_contact == run->contact->id ? track->runner_up_timestamp
-	                                                              : track->newest_timestamp;
-
-	return run->rules.match >= MATCH_TIMESTAMP &&
-	       run->oldest_timestamp <= MIN(elsewhere, run->ledger->doubted_timestamp);
-}
-
-static struct finding find(const struct run *run, const struct entry *entry, msec now)
+static struct finding find(struct run *run, const struct entry *entry, msec now)
 {
 	struct finding finding = nothing;
 
 	if (run->track->credits > 0)
 		finding = find_credit(run, entry, now);
+	if (finding.verdict == VERDICT_NEW && run->ledger->hidden_closes > 0 &&
+	    credit_may_follow(run, entry))
+		finding.verdict = VERDICT_WAIT;
 	if (finding.verdict == VERDICT_NEW && (is_orphan(run) || close_may_follow(run, now)))
 		finding = find_overtaker(run, entry);
 	if (finding.verdict == VERDICT_NEW && run->rules.match == MATCH_CONTENT)
 		finding = find_by_content(run, entry);
-	if (finding.verdict == VERDICT_NEW && timestamps_in_doubt(run))
+	if (finding.verdict == VERDICT_NEW && lost_answer_is_possible(run))
 		finding = find_by_timestamp(run, entry, now);
 	return finding;
 }
@@ -269,7 +223,7 @@ static void take_place(struct run *run, int32_t index, const struct finding *fin
 
 	entry->flags |= ENTRY_MOVED;
 	if (!run->rules.observe) {
-		entry->flags |= original->flags & ENTRY_SUPERSEDED;
+		entry->flags |= original->flags & (ENTRY_SUPERSEDED | ENTRY_LATE);
 		if (!entry_is_credit(finding->run, original))
 			entry->flags |= ENTRY_SPENT;
 		if (entry->timestamp == original->timestamp && run->answer != ANSWER_SUCCESS)
@@ -287,6 +241,7 @@ static void absorb(struct run *run, int32_t index, const struct finding *finding
 	struct entry *entry = &run->entries[index];
 	int64_t offset = finding->run->entries[finding->index].offset;
 
+	run->has_copies |= finding->run->contact != run->contact || finding->run->has_copies;
 	run->newest_original = MAX(run->newest_original, finding->run->arrived);
 	if (tally->count++ == 0)
 		tally->first_offset = offset;
@@ -304,14 +259,15 @@ static void absorb(struct run *run, int32_t index, const struct finding *finding
 static bool needs_lookups(const struct run *run)
 {
 	return run->decided > 0 || run->track->credits > 0 || is_orphan(run) || run->belated ||
-	       run->rules.match == MATCH_CONTENT || timestamps_in_doubt(run);
+	       run->ledger->hidden_closes > 0 || run->rules.match == MATCH_CONTENT ||
+	       run->oldest_timestamp <= run_doubted_timestamp(run);
 }
 
 /*
  * Other partitions cannot see a run until it is judged in full. Where their records can match it,
  * it must not stop halfway with entries that it has taken over.
  */
-static bool must_wait_whole(const struct run *run, msec now)
+static bool must_wait_whole(struct run *run, msec now)
 {
 	for (int32_t i = run->decided; run->rules.match == MATCH_CONTENT && i < run->count; i++) {
 		if (find(run, &run->entries[i], now).verdict == VERDICT_WAIT)
@@ -320,19 +276,30 @@ static bool must_wait_whole(const struct run *run, msec now)
 	return false;
 }
 
+static void note_if_late(const struct run *run, struct entry *entry)
+{
+	if (!entry->key || !(entry->flags & ENTRY_DATED) ||
+	    entry->timestamp > run_doubted_timestamp(run))
+		return;
+	entry->flags |= ENTRY_LATE;
+	run->track->has_late = true;
+}
+
 static bool look_up(struct run *run, msec now, struct absorbed absorbed[MATCH_LEVELS])
 {
 	ledger_index(run->ledger, now);
 	if (must_wait_whole(run, now))
 		return false;
 	for (; run->decided < run->count; run->decided++) {
-		const struct entry *entry = &run->entries[run->decided];
+		struct entry *entry = &run->entries[run->decided];
 		struct finding finding = find(run, entry, now);
 
 		if (finding.verdict == VERDICT_WAIT)
 			return false;
 		if (finding.verdict != VERDICT_NEW)
 			absorb(run, run->decided, &finding, &absorbed[finding.rule]);
+		else
+			note_if_late(run, entry);
 		latest_note(run, entry);
 		run->track->last_spent =
 		    entry->flags & ENTRY_ABSORBED ? entry->offset : OFFSET_UNKNOWN;
@@ -344,12 +311,13 @@ bool ledger_judge(struct run *run, msec now, struct absorbed absorbed[MATCH_LEVE
 {
 	if (run->judged)
 		return true;
-	if (needs_lookups(run) && !look_up(run, now, absorbed))
-		return false;
-	if (run->track->credits == 0) {
+	if (!needs_lookups(run))
 		latest_forget(run->track);
+	else if (!look_up(run, now, absorbed))
+		return false;
+	if (run->track->credits == 0)
 		run->track->last_spent = OFFSET_UNKNOWN;
-	}
+	lost_answer_note_run(run);
 	run_publish(run);
 	return true;
 }

@@ -24,10 +24,14 @@ enum {
 	ENTRY_SPENT = 0x04,
 	/* The client's clock gave its timestamp, to the millisecond. */
 	ENTRY_DATED = 0x08,
-	/* What was written to its key since is not known. */
+	/* Another writer has given its key a new value since, or may have. */
 	ENTRY_SUPERSEDED = 0x10,
 	/* This run does not write it. */
 	ENTRY_ABSORBED = 0x20,
+	/* It came in the first request of a connection that has closed in good order. */
+	ENTRY_FIRST = 0x40,
+	/* It was written after records of another connection that are no older. */
+	ENTRY_LATE = 0x80,
 };
 
 /* Each record in the log has at most one entry that is not GONE. */
@@ -55,10 +59,13 @@ struct run {
 	struct ledger *ledger;
 	struct track *track;
 	struct contact *contact;
+	struct carried *carried; /* NULL for a run from the journal */
 	struct retry_rules rules;
 	enum answer_state answer;
-	bool belated; /* it came just after its contact resumed */
-	bool keyless; /* it is known that no record has a key */
+	bool belated;    /* it came just after its contact resumed */
+	bool is_first;   /* for its partition, right at the start of its contact */
+	bool has_copies; /* some record is a retry from another contact, or may be */
+	bool keyless;    /* it is known that no record has a key */
 	bool judged, settled, retired;
 	int32_t count;
 	int32_t decided;      /* how many entries have been looked up */
@@ -70,6 +77,12 @@ struct run {
 	msec retired_at;
 	msec newest_original; /* when the last came of those that it repeats */
 	int64_t oldest_timestamp, newest_timestamp; /* of DATED entries */
+	int64_t oldest_new_before; /* its contact's oldest_answered_new when it came */
+
+	/* For key_check.c. A check's serial is above those of all that began earlier. */
+	uint64_t salt;
+	uint64_t checks_before, open_check, last_check;
+	int64_t checked_until;
 
 	/* For the journal. */
 	uint64_t serial, position;
@@ -77,10 +90,24 @@ struct run {
 
 	struct slot *content_slots, *credit_slots; /* while it is indexed */
 	struct run *prev, *next;                   /* in its ledger, once judged */
+	struct run *track_prev, *track_next;       /* in its track, likewise */
 	struct run *contact_prev, *contact_next;   /* once retired with a success */
 	struct run *shelf_prev, *shelf_next;       /* once retired */
 	struct entry entries[];
 };
+
+static inline struct entry entry_of(const struct record *record, uint64_t seed)
+{
+	uint64_t key = record->key.data
+	                   ? XXH3_64bits_withSeed(record->key.data, record->key.len, seed) | 1
+	                   : 0;
+
+	return (struct entry){
+	    .content = XXH3_128bits_withSeed(record->content.data, record->content.len, seed),
+	    .timestamp = record->timestamp,
+	    .offset = OFFSET_PENDING,
+	    .key = key & ENTRY_KEY_MASK};
+}
 
 /* Its request has failed, so a retry is to be expected. */
 static inline bool entry_awaits_retry(const struct run *run, const struct entry *entry)

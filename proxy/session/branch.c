@@ -86,6 +86,7 @@ struct branch *branch_get(struct worker *worker, struct span name)
 	    (struct depot){&branch->upstream,      &worker->shelf, worker->crew->journal,
 	                   worker->crew->registry, &worker->tally, &worker->fleet};
 	depot_init(&branch->depot);
+	key_reader_init(branch);
 	branch->gatehouse =
 	    (struct gatehouse){&branch->upstream,       worker->crew->instance.id,
 	                       on_transactor_connected, open_writes,
@@ -128,6 +129,7 @@ bool branch_busy(const struct branch *branch)
 void branch_free(struct branch *branch)
 {
 	depot_free(&branch->depot);
+	key_reader_free(branch);
 	gatehouse_free(&branch->gatehouse);
 	coordinators_free(&branch->upstream);
 	topology_free(branch->upstream.topology);

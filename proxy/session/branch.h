@@ -4,11 +4,13 @@
 
 #include "proxy/group/keeper.h"
 #include "proxy/produce/courier.h"
+#include "proxy/session/key_reader.h"
 
 struct branch {
 	struct worker *worker;
 	struct upstream upstream;
 	struct depot depot;
+	struct key_reader key_reader;
 	struct gatehouse gatehouse;
 	char *password; /* of a user that is passed through */
 	msec password_accepted_at;

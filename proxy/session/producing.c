@@ -88,11 +88,12 @@ static bool join_client(struct exchange *exchange, msec now)
 		exchange_fail(exchange, "too many clients have open writes; see memory.limit");
 		return false;
 	}
-	session->origin = origin_open(
-	    depot_client(&session->branch->depot, name),
-	    &(struct origin_setup){session->listener, session->id, session->opened, session_kick,
-	                           session, session_config(session)->has_links ? gate_for : NULL},
-	    now);
+	session->origin =
+	    origin_open(depot_client(&session->branch->depot, name),
+	                &(struct origin_setup){
+	                    session->listener, session->id, session->opened, session_kick, session,
+	                    session_config(session)->has_links ? gate_for : NULL, peer_tcp_ack},
+	                now);
 	session->client_id = (struct span){(uint8_t *)xspandup(client_id), client_id.len};
 	return true;
 }

@@ -94,6 +94,7 @@ static void drop_exchanges(struct session *session, msec now)
 
 static void leave_worker(struct session *session, msec now)
 {
+	peer_end(session, now);
 	drop_exchanges(session, now);
 	producing_end(session, now);
 	inventory_leave(session);
@@ -134,8 +135,7 @@ static void lose_peer(struct session *session, msec now)
 	if (session->peer_gone)
 		return;
 	session->peer_gone = true;
-	if (session->origin)
-		origin_lose(session->origin);
+	peer_end(session, now);
 	DL_FOREACH_SAFE(session->exchanges, exchange, next) {
 		if (exchange->ticket)
 			remove_exchange(session, exchange, now);
@@ -164,6 +164,8 @@ static void give_answers(struct session *session, msec now)
 	struct exchange *exchange;
 
 	while ((exchange = session->exchanges) && is_due(exchange, now)) {
+		if (exchange->ticket && !peer_is_confirmed(session, now))
+			break;
 		if (exchange->ticket)
 			exchange_answer(exchange, ticket_conclude(exchange->ticket, now));
 		if (exchange->failed) {
@@ -171,9 +173,7 @@ static void give_answers(struct session *session, msec now)
 			break;
 		}
 		if (!exchange->unanswered && !session->peer_gone) {
-			if (stream_unsent(&session->stream) == 0)
-				session->stream.last_write = now;
-			output_frame(session->stream.output, exchange->answer);
+			peer_answer(session, exchange, now);
 			copied +=
 			    exchange->answer->len < OUTPUT_COPIES_BELOW ? exchange->answer->len : 0;
 		}
@@ -344,7 +344,8 @@ static void look_for_close(struct session *session, msec now)
 
 	if (!origin || session->peer_gone)
 		return;
-	if ((!session->stream.watching || session->stream.readable || origin->has_absorbed) &&
+	if ((!session->stream.watching || session->stream.readable || origin->has_absorbed ||
+	     session->peer_watch.probing) &&
 	    transport_peer_closed(&session->stream.transport))
 		lose_peer(session, now);
 	origin->has_absorbed = false;
@@ -357,11 +358,12 @@ static void plan(struct session *session, msec now)
 	const struct exchange *first = session->exchanges;
 
 	stream_want_input(&session->stream, reading, now);
+	peer_note_reading(session, now);
 	forward_pace(session, is_behind(session));
 	if (!reading)
 		alarm_set(&session->alarm,
 		          session->rests_until ? session->rests_until : now + PAUSE_POLL);
-	if (first && first->ticket)
+	if (first && first->ticket && !session->peer_watch.probing)
 		alarm_set(&session->alarm, first->ticket->deadline);
 	if (session->state != SESSION_OPEN)
 		alarm_set(&session->alarm, session->close_by);
@@ -397,6 +399,7 @@ static void step(void *argument)
 	look_for_close(session, now);
 	take_requests(session, now);
 	forward_retry(session, now);
+	peer_watch(session, now);
 	give_answers(session, now);
 	if (may_resume(session)) {
 		if (session->destination) {

@@ -15,6 +15,7 @@
 
 #include "proxy/fetch/reading.h"
 #include "proxy/net/stream.h"
+#include "proxy/session/peer.h"
 #include "proxy/session/worker.h"
 
 struct exchange {
@@ -88,7 +89,8 @@ struct session {
 	unsigned forwarded_count;
 	msec retry_at;
 
-	struct bookmarks bookmarks; /* for fetching.c */
+	struct peer_watch peer_watch; /* for peer.c */
+	struct bookmarks bookmarks;   /* for fetching.c */
 
 	/* For producing.c. */
 	struct origin *origin;

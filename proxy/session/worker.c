@@ -29,13 +29,23 @@ static void check_drained(void *argument)
 		alarm_set(&worker->drain_check, clock_now() + DRAIN_POLL);
 }
 
+/* All workers have the same, since a key check compares their clients' keys. */
+static uint64_t fingerprint_seed(const struct worker *worker)
+{
+	const struct crew *crew = worker->crew;
+
+	if (worker != crew->workers.items)
+		return crew->workers.items->shelf.seed;
+	return crew->journal ? crew->journal->identity.seed : random_seed();
+}
+
 bool worker_init(struct worker *worker, struct crew *crew, struct reason *why)
 {
 	worker->crew = crew;
 	if (!loop_init(&worker->loop, crew->config->proxy.resolv_conf, why))
 		return false;
-	shelf_init(&worker->shelf, &crew->config->proxy,
-	           crew->journal ? crew->journal->identity.seed : random_seed());
+	shelf_init(&worker->shelf, &crew->config->proxy, fingerprint_seed(worker));
+	worker->shelf.check_keys = key_reader_begin;
 	tally_init(&worker->tally, crew->config->groups.count);
 	fleet_init(&worker->fleet, &crew->config->proxy);
 	edition_hold(crew->config);

@@ -4,12 +4,16 @@ import contextlib
 import random
 import socket
 import threading
+import time
+from dataclasses import replace
 
 import pytest
 
-from rig import api
+from rig import api, faults
+from rig.producer import Workload
 from rig.records import Batch, Record
 from rig.relay import Fault
+from rig.sender import Sender
 from rig.wait import wait_for
 from rig.wire import Api, Connection, Writer
 
@@ -192,3 +196,48 @@ def test_a_broker_that_dies_in_a_large_answer_closes_only_that_connection(lab, c
     proxy.wait_for_log("its Fetch request failed")
     with Connection(proxy.broker_address(1)) as other:
         assert len(api.fetch(other, topic, 0, 0)) == 1
+
+
+@pytest.mark.parametrize("client", ["librdkafka", pytest.param("sarama", marks=pytest.mark.long)])
+def test_producers_give_up_connections_that_the_proxy_is_not_reading(
+    lab, cluster, measured, client
+):
+    """Their closes wait behind the bytes that they could not send, where the proxy sees none."""
+    proxy = lab.proxy()
+    workload = Workload(count=60_000, size=1000, keys=0, request_timeout_ms=3000)
+
+    def enlist(bootstrap, workload):
+        topic = cluster.create_topic(client, replicas=[1])
+        return lab.producer(client, bootstrap, workload, topic=topic, held=True)
+
+    proxied = [enlist(proxy.address, workload) for _ in range(3)]
+    control = enlist(cluster.relayed, replace(workload, count=1000))
+    faults.send_undisturbed([*proxied, control], 0.001)
+
+    with cluster.relay.stall_requests(api=Api.PRODUCE):
+        for producer in [*proxied, control]:
+            producer.release(workload.count)
+        time.sleep(16)
+    verdicts = [lab.verdict(producer) for producer in proxied]
+
+    measured("duplicated of 180,000", [verdict.duplicated for verdict in verdicts])
+    assert lab.verdict(control).duplicated > 0
+    assert not any(verdict.lost or verdict.duplicated for verdict in verdicts)
+
+
+@pytest.mark.parametrize("has_left", [True, False], ids=["left", "control: stayed"])
+def test_no_success_leaves_for_a_client_whose_close_is_hidden(lab, cluster, has_left):
+    """Only a record that has had no success takes a copy with a new timestamp for its retry."""
+    proxy = lab.proxy(SMALL)
+    sender = Sender(cluster)
+
+    with sender.unconfirmed(proxy.address, Record(b"first")) as first:
+        first.socket.settimeout(1.5)
+        with pytest.raises(TimeoutError):
+            [api.send_produce(first, sender.topic, BATCH) for _ in range(BATCHES)]
+        stayer = None if has_left else first.socket.dup()
+        first.close()
+        second = sender.connect(proxy.address)
+        sender.send(second, Record(b"first"))
+    with second, stayer or contextlib.nullcontext():
+        assert (api.receive_produced(second).offset == 0) == has_left

@@ -60,16 +60,23 @@ def test_the_table_has_a_row_for_each_client_and_no_untested_column():
 
 @pytest.mark.parametrize("failure", LOST_ANSWERS)
 def test_the_answer_to_a_single_record_is_lost(lab, proxy, measured, failure):
-    workload = Workload(count=1, request_timeout_ms=TIMEOUT_MS)
+    """The relay is a balancer, so the first answer is covered only if it passes on a reset."""
+    workload = Workload(count=2, request_timeout_ms=TIMEOUT_MS)
     fleet = Fleet(lab, proxy, members(Route.DEFAULT, Route.CONTROL), workload, partitions=1)
 
-    faults.lose_an_answer_to_clients(proxy, LOST_ANSWERS[failure], fleet.producers, 1)
+    faults.lose_an_answer_to_clients(proxy, LOST_ANSWERS[failure], fleet.producers, 0.5)
+    first = fleet.verdicts()
+    faults.lose_an_answer_to_clients(proxy, LOST_ANSWERS[failure], fleet.producers, 0.5)
 
     verdicts = fleet.verdicts()
     for client in CLIENTS:
+        member = client, Route.DEFAULT
         # One time in a thousand, a lone record looks like that of a client that stamps seconds.
-        if fleet.logs[client, Route.DEFAULT].records[0].timestamp % 1000 == 0:
-            assert verdicts.pop((client, Route.DEFAULT)).lost == 0
+        if fleet.logs[member].records[0].timestamp % 1000 == 0:
+            assert first.pop(member).lost == verdicts.pop(member).lost == 0
+        elif guarantees.misses_the_first_answer(client, failure):
+            assert first.pop(member).duplicated == 1
+    assert_as_promised(failure, first, measured)
     assert_as_promised(failure, verdicts, measured)
 
 

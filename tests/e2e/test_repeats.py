@@ -5,6 +5,7 @@ import socket
 
 import pytest
 
+from rig import api
 from rig.checker import count_records
 from rig.clients import CLIENTS
 from rig.process import run
@@ -113,15 +114,19 @@ def test_repeats_without_acks_are_all_written(cluster, proxy):
 
 @pytest.mark.parametrize(("match", "copies"), [(None, 1), ("unacknowledged", 2)])
 def test_the_one_repeat_that_the_default_drops_and_its_off_switch(lab, cluster, match, copies):
-    """A job that runs again with the same recent timestamps cannot be told from a retry."""
+    """A twin of a connection's last record, right after its close, cannot be told from a retry."""
     proxy = lab.proxy({LISTENER: {"retry.match": match}})
-    topic = cluster.create_topic()
-    workload = Workload(count=1000, timestamp=fine_timestamp())
+    sender = Sender(cluster)
+    twin = Record(b"twin", timestamp=fine_timestamp())
 
-    for _ in range(2):
-        assert not lab.producer("sarama", proxy.address, workload, topic=topic).finish().failed
+    with sender.connect(proxy.address) as connection:
+        for record in (Record(b"first"), twin):
+            sender.send(connection, record)
+            api.receive_produced(connection)
+        connection.socket.shutdown(socket.SHUT_WR)
+        assert connection.is_closed_by_peer()
 
-    assert count_records(cluster, topic) == copies * workload.count
+    assert sender.produce(proxy.address, twin).offset == copies
 
 
 def test_the_repeat_of_a_client_that_left_before_its_answer_counts_as_a_retry(lab, cluster):

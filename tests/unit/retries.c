@@ -1,7 +1,10 @@
+#include "proxy/retry/key_check.h"
 #include "tests/unit/bench.h"
 
 TestSuite(credits, .init = bench_start, .fini = bench_stop);
 TestSuite(timestamps, .init = bench_start, .fini = bench_stop);
+TestSuite(closes, .init = bench_start, .fini = bench_stop);
+TestSuite(key_checks, .init = bench_start, .fini = bench_stop);
 TestSuite(contents, .init = bench_start, .fini = bench_stop);
 
 /* As a client that stamps its records anew at each attempt. */
@@ -189,6 +192,17 @@ Test(credits, a_retry_with_the_same_timestamp_may_come_after_a_newer_value)
 	assert_log("k=on k=off");
 }
 
+Test(credits, a_retry_is_written_after_an_older_value_that_was_written_again)
+{
+	configure(SECTION_LISTENER, "main", "retry.match", "unacknowledged");
+	write_and_reply("k=old");
+	write_unanswered("k=new j=1");
+	write_and_reply("k=old");
+	restart();
+	write_and_reply("k=new j=1");
+	assert_log("k=old k=new j=1 k=old k=new");
+}
+
 Test(credits, a_restamped_series_of_updates_is_absorbed_whole)
 {
 	write_and_reply("k=off");
@@ -233,13 +247,19 @@ Test(credits, observe_counts_and_writes)
 	cr_assert_eq(bench.absorbed[MATCH_UNACKNOWLEDGED], 2);
 }
 
-/* Returns whether "a" is absorbed when it comes again on a new connection. */
+static void reset_and_reconnect(void)
+{
+	origin_lose(bench.origin, CLOSE_RESET, bench.now);
+	reconnect();
+}
+
+/* Returns whether "a" is absorbed when it comes again after a reset. */
 static bool absorbed_after_reconnect(void)
 {
 	int64_t end = bench.log_end[0];
 
 	wait_for(1);
-	reconnect();
+	reset_and_reconnect();
 	write_and_reply("a");
 	return bench.log_end[0] == end;
 }
@@ -306,23 +326,6 @@ Test(timestamps, acks_0_had_no_answer_to_lose)
 	cr_assert_not(absorbed_after_reconnect());
 }
 
-Test(timestamps, a_connection_that_is_still_open_must_have_been_silent)
-{
-	struct origin *old;
-
-	write_and_reply("a b");
-	wait_for(1);
-	switch_to(new_origin(), &old);
-
-	struct ticket *twin = produce("a");
-	wait_for(SECOND);
-	settle_all();
-	reply(twin);
-	write_and_reply("b");
-	assert_log("a b a");
-	origin_close(old);
-}
-
 Test(timestamps, a_connection_that_was_there_before_brings_no_retry)
 {
 	struct origin *sibling = new_origin();
@@ -360,6 +363,286 @@ Test(timestamps, a_connection_remembers_a_bounded_number_of_answers)
 		write_and_reply("0 1 2 3 4 5 6 7 8 9 A B C D E F G H I J K L M N O P Q R S T U V");
 	cr_assert_eq(bench.client.ledger.entries, ANSWERED_PER_CONTACT);
 	cr_assert_not(absorbed_after_reconnect());
+}
+
+/* --- After an orderly close, or silence --- */
+
+/* Each word has its own timestamp, which a copy keeps. */
+static struct ticket *queue_event(const char *word)
+{
+	bench.timestamp = SOME_TIME + word[0];
+	return queue(word);
+}
+
+/* One request for each letter, and the next only after its answer. */
+static void write_events(const char *letters)
+{
+	for (; *letters; letters++) {
+		struct ticket *ticket = queue_event((const char[]){*letters, '\0'});
+
+		for (settle_all(); !ticket_is_due(ticket, bench.now); settle_all())
+			wait_for(10);
+		reply(ticket);
+		wait_for(1);
+	}
+}
+
+static void close_and_reconnect(msec pause)
+{
+	origin_lose(bench.origin, CLOSE_ORDERLY, bench.now);
+	wait_for(pause);
+	reconnect();
+}
+
+Test(closes, the_last_request_comes_again)
+{
+	write_events("ab");
+	close_and_reconnect(100);
+	write_events("bc");
+	assert_log("a b c");
+}
+
+Test(closes, a_copy_of_the_first_request_marks_a_rerun)
+{
+	write_events("ab");
+	close_and_reconnect(100);
+	write_events("ab");
+	assert_log("a b a b");
+}
+
+Test(closes, a_rerun_may_begin_with_another_partition)
+{
+	write_events("a");
+	bench.partition = 1;
+	write_events("b");
+	close_and_reconnect(100);
+	write_events("b");
+	assert_log("a b b");
+}
+
+Test(closes, a_partition_that_is_first_written_much_later_has_no_first_request)
+{
+	write_events("a");
+	wait_for(SECOND);
+	bench.partition = 1;
+	write_events("b");
+	close_and_reconnect(100);
+	write_events("b");
+	assert_log("a b");
+}
+
+Test(closes, a_retry_reaches_the_end)
+{
+	write_events("abc");
+	close_and_reconnect(100);
+	write_events("bc");
+	assert_log("a b c b c");
+}
+
+Test(closes, open_requests_may_come_again_in_any_order)
+{
+	write_events("abc");
+	close_and_reconnect(100);
+
+	/* The last was lost on its way. */
+	struct ticket *tickets[] = {queue_event("d"), queue_event("b"), queue_event("c")};
+	settle_all();
+	for (size_t i = 0; i < COUNT_OF(tickets); i++)
+		reply(tickets[i]);
+	assert_log("a b c d");
+}
+
+Test(closes, no_retry_follows_an_older_new_record)
+{
+	write_events("bc");
+	close_and_reconnect(100);
+	write_events("ac");
+	assert_log("b c a c");
+}
+
+Test(closes, no_retry_follows_many_new_requests)
+{
+	write_events("ab");
+	close_and_reconnect(100);
+	write_events("vwxyzb");
+	assert_log("a b v w x y z b");
+}
+
+Test(closes, a_retry_comes_soon)
+{
+	write_events("ab");
+	close_and_reconnect(16 * SECOND);
+	write_events("b");
+	assert_log("a b b");
+}
+
+Test(closes, closes_that_retries_follow_make_no_pool)
+{
+	for (const char *pair = "abbccddeeffg"; *pair; pair += 2) {
+		write_events((const char[]){pair[0], pair[1], '\0'});
+		close_and_reconnect(100);
+	}
+	assert_log("a b c d e f g");
+}
+
+Test(closes, a_pool_is_forgotten_after_retry_window)
+{
+	for (const char *letter = "abcde"; *letter; letter++) {
+		write_events((const char[]){*letter, '\0'});
+		close_and_reconnect(100);
+	}
+	write_events("fg");
+	close_and_reconnect(100);
+	write_events("g");
+	wait_for(bench.config->proxy.retry_window);
+	write_events("h");
+	close_and_reconnect(100);
+	write_events("h");
+	assert_log("a b c d e f g g h");
+}
+
+static enum tcp_ack scripted_ack;
+
+static enum tcp_ack give_scripted_ack(void *owner, msec now)
+{
+	return scripted_ack;
+}
+
+/* Leaves the first connection open, and returns how many records are written on the second. */
+static int64_t written_after_silence(const char *first, msec silence, const char *second)
+{
+	struct origin *old;
+
+	bench.origin->contact->tcp_ack = give_scripted_ack;
+	write_events(first);
+	wait_for(silence);
+	switch_to(new_origin(), &old);
+	write_events(second);
+	origin_close(old);
+	return bench.log_end[0] - (int64_t)strlen(first);
+}
+
+Test(closes, a_connection_that_is_busy_has_not_been_given_up)
+{
+	cr_assert_eq(written_after_silence("ab", 500, "b"), 1);
+}
+
+Test(closes, one_that_is_silent_may_have_been)
+{
+	cr_assert_eq(written_after_silence("ab", SECOND, "b"), 0);
+}
+
+Test(closes, silence_does_not_cover_the_first_answer)
+{
+	cr_assert_eq(written_after_silence("a", SECOND, "a"), 1);
+}
+
+Test(closes, unless_tcp_never_had_it_acknowledged)
+{
+	scripted_ack = TCP_ACK_OVERDUE;
+	cr_assert_eq(written_after_silence("a", SECOND, "a"), 0);
+}
+
+/* --- Other writers --- */
+
+static struct key_check *open_check;
+
+static void take_check(struct ledger *ledger, struct key_check *check)
+{
+	cr_assert_null(open_check);
+	open_check = check;
+}
+
+/* Sends the words again, stamped anew, after other writers have added that many records. */
+static struct ticket *retry_after_others(const char *words, int64_t others)
+{
+	bench.shelf.check_keys = take_check;
+	write_unanswered(words);
+	bench.log_end[0] += others;
+	restamp();
+
+	struct ticket *ticket = produce(words);
+	cr_assert_not_null(open_check);
+	cr_assert_not(ticket_is_due(ticket, bench.now));
+	open_check->end = bench.log_end[0];
+	return ticket;
+}
+
+static void show_check(const char *word)
+{
+	struct sink bytes = batch_of(word, SOME_TIME, CODEC_NONE);
+	struct payload payload = {NULL, bytes.data, bytes.len};
+	struct batch_reader reader;
+	struct record record;
+
+	cr_assert(payload_open(&payload, &reader) && batch_reader_next(&reader, &record));
+	record.offset = key_check_next(open_check);
+	key_check_record(open_check, &record);
+	batch_reader_close(&reader);
+	sink_free(&bytes);
+}
+
+static void finish_check(struct ticket *ticket)
+{
+	key_check_finish(open_check);
+	open_check = NULL;
+	wait_for(10);
+	settle_all();
+	reply(ticket);
+}
+
+Test(key_checks, nothing_is_read_if_nobody_else_has_written)
+{
+	struct ticket *ticket = retry_after_others("k=1 j=1 k=2", 0);
+
+	cr_assert_eq(key_check_next(open_check), open_check->end);
+	finish_check(ticket);
+	assert_log("k=1 j=1 k=2");
+}
+
+Test(key_checks, only_the_key_that_has_changed_is_written_again)
+{
+	struct ticket *ticket = retry_after_others("k=on j=on i=on", 3);
+
+	show_check("k=off");
+	show_check("j=on");
+	show_check("keyless");
+	finish_check(ticket);
+	assert_log("k=on j=on i=on k=on");
+}
+
+Test(key_checks, an_offset_that_stays_unknown_has_changed_every_key)
+{
+	struct ticket *ticket = retry_after_others("k=on keyless", 2);
+
+	show_check("j=off");
+	finish_check(ticket);
+	assert_log("k=on keyless k=on");
+}
+
+Test(key_checks, a_credit_past_the_end_is_no_longer_in_the_log)
+{
+	struct ticket *ticket = retry_after_others("j=on k=on", 0);
+
+	open_check->end = 1;
+	finish_check(ticket);
+	assert_log("j=on k=on k=on");
+}
+
+Test(key_checks, one_that_began_before_a_copy_came_does_not_cover_it)
+{
+	bench.shelf.check_keys = take_check;
+	write_unanswered("j=on k=on");
+	restamp();
+
+	struct ticket *first = produce("j=on"), *second = produce("k=on");
+	open_check->end = bench.log_end[0]++;
+	finish_check(first);
+	cr_assert_not_null(open_check);
+	open_check->end = bench.log_end[0];
+	show_check("k=off");
+	finish_check(second);
+	assert_log("j=on k=on k=on");
 }
 
 Test(contents, a_copy_is_absorbed_on_any_partition_and_connection)

@@ -16,23 +16,31 @@ LOST_ANSWERS = {
 }
 
 _PAGE = Path(__file__).resolve().parents[3] / "docs/guarantees.md"
-_HOLDS_BY_DEFAULT = {"once": True, "once¹": True, "`content`": False}
+_HOLDS_BY_DEFAULT = {"once": True, "once¹": True, "once²": True, "`content`": False}
 
 
 @cache
-def table() -> dict[str, dict[str, bool]]:
-    """By client and failure: true if the default suffices, false if it takes `content`."""
+def _cells() -> dict[str, dict[str, str]]:
     text = _PAGE.read_text()
     lines = text[text.index("| Client |") :].partition("\n\n")[0].splitlines()
     (_, *failures), _, *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in lines)
+    return {client: dict(zip(failures, cells, strict=True)) for client, *cells in rows}
+
+
+def table() -> dict[str, dict[str, bool]]:
+    """By client and failure: true if the default suffices, false if it takes `content`."""
     return {
-        client: dict(zip(failures, (_HOLDS_BY_DEFAULT[cell] for cell in cells), strict=True))
-        for client, *cells in rows
+        client: {failure: _HOLDS_BY_DEFAULT[cell] for failure, cell in row.items()}
+        for client, row in _cells().items()
     }
 
 
 def holds_by_default(client: str, failure: str) -> bool:
     return table()[_row(client)][failure]
+
+
+def misses_the_first_answer(client: str, failure: str) -> bool:
+    return _cells()[_row(client)][failure] == "once²"
 
 
 def assert_as_promised(

@@ -29,7 +29,7 @@ Keys = dict[str, object]
 
 # On the relayed listener, a login with this mechanism expires after five seconds.
 BRIEF_MECHANISM = "SCRAM-SHA-256"
-USERS = ("gate", "alice", "bob", "nobody")
+USERS = ("gate", "alice", "bob", "writer", "nobody")
 
 # As docs/security.md lists them. A name that ends in "-" is a prefix.
 _READS = [("READ", "TOPIC", "*"), ("READ", "GROUP", "*")]
@@ -38,6 +38,7 @@ _ACLS = {
     "gate": [*_READS, *_WRITES, ("WRITE", "TRANSACTIONAL_ID", "oncegate-")],
     "alice": [*_READS, *_WRITES],
     "bob": [*_READS, ("WRITE", "TOPIC", "bob-")],
+    "writer": _WRITES,
     "CN=client": _WRITES,
 }
 

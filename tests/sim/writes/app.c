@@ -8,11 +8,12 @@
 #define FOR_EVER 1000
 #define BACKOFF 100
 #define BATCH_MAX 6
+#define LIBRDKAFKA 2
 
 static const struct style styles[] = {
     {"Java and kafka-python", 5, FOR_EVER, .reverses = true},
     {"Java without retries", 5, 0},
-    {"librdkafka", 100, FOR_EVER, .rebuilds = true},
+    [LIBRDKAFKA] = {"librdkafka", 100, FOR_EVER, .rebuilds = true},
     {"sarama", 5, 3, .rebuilds = true, .restamps = true},
     {"kafka-go", 1, 10, .restamps = true},
     {"kafka-go 0.3", 1, 10, .rebuilds = true, .restamps = true, .repartitions = true},
@@ -37,7 +38,7 @@ static void tick_at(struct app *app, msec at)
 
 void app_init(struct app *app, int id)
 {
-	*app = (struct app){.id = id, .tick_at = NEVER};
+	*app = (struct app){.id = id, .client = id, .tick_at = NEVER};
 	app->style = &styles[between(0, COUNT_OF(styles) - 1)];
 	app->payload = chance(60) ? PAYLOAD_UNIQUE : chance(50) ? PAYLOAD_CONSTANT : PAYLOAD_TOGGLE;
 	app->level = between(MATCH_UNACKNOWLEDGED,
@@ -46,6 +47,9 @@ void app_init(struct app *app, int id)
 	app->sends_sets = app->codec == CODEC_NONE && chance(30);
 	app->slice_max = app->sends_sets && chance(60) ? between(1, 3) : LOG_MAX;
 	app->keyed = app->payload == PAYLOAD_TOGGLE || chance(30);
+	app->own_keys = chance(50);
+	/* An app that switches one key could not know the key's state otherwise. */
+	app->waits = app->payload == PAYLOAD_TOGGLE;
 	app->backdated = chance(3);
 	/* Twins to the millisecond are the one thing that the timestamp rule may drop. */
 	app->fixed_timestamp =
@@ -59,25 +63,51 @@ void app_init(struct app *app, int id)
 	tick_at(app, app->next_record_at);
 }
 
+void app_init_process(struct app *app, int id, int client)
+{
+	*app = (struct app){.id = id,
+	                    .client = client,
+	                    .style = &styles[LIBRDKAFKA],
+	                    .payload = PAYLOAD_EVENTS,
+	                    .level = MATCH_TIMESTAMP,
+	                    .waits = true,
+	                    .slice_max = LOG_MAX,
+	                    .timeout = 4000,
+	                    .tick_at = NEVER,
+	                    .start_delay = between(10, 2000),
+	                    .connection_count = 1};
+}
+
+void app_start(struct app *app)
+{
+	app->next_record_at = stage.now + app->start_delay;
+	tick_at(app, app->next_record_at);
+}
+
 int app_value(const struct app *app, int record)
 {
+	if (app->payload == PAYLOAD_EVENTS)
+		return app->values[record];
 	if (app->payload == PAYLOAD_UNIQUE)
 		return record;
 	return app->payload == PAYLOAD_TOGGLE ? record % 2 : 0;
 }
 
-/* The value is three bytes: the app, the number, and whether brokers refuse it. */
+/* The value is three bytes: the client, the number, and whether brokers refuse it. */
 struct record app_record(const struct app *app, int value, struct record_bytes *bytes)
 {
-	*bytes =
-	    (struct record_bytes){(uint8_t)(app->payload == PAYLOAD_UNIQUE ? value % 3 : 0),
-	                          {(uint8_t)app->id, (uint8_t)value, app->records[value].poison}};
+	*bytes = (struct record_bytes){
+	    (uint8_t)((app->payload == PAYLOAD_UNIQUE ? value % 3 : 0) +
+	              (app->own_keys ? 3 * (app->id + 1) : 0)),
+	    {(uint8_t)app->client, (uint8_t)value, app->records[value].poison}};
 	return (struct record){.key = {app->keyed ? &bytes->key : NULL, app->keyed},
 	                       .value = {bytes->value, sizeof(bytes->value)}};
 }
 
 static msec stamp(const struct app *app)
 {
+	if (app->payload == PAYLOAD_EVENTS)
+		return START_TIME + 1 + app_value(app, app->made);
 	if (app->style->undated)
 		return NO_TIMESTAMP;
 	if (app->fixed_timestamp)
@@ -85,23 +115,33 @@ static msec stamp(const struct app *app)
 	return stage.now - (app->backdated ? 48 * HOUR : 0);
 }
 
-/* An app that switches one key waits for each outcome, or it could not know the key's state. */
 static bool may_make_record(const struct app *app)
 {
-	return app->made < app->total && (app->payload != PAYLOAD_TOGGLE || app->made == 0 ||
+	return app->made < app->total && (!app->waits || app->made == 0 ||
 	                                  app->records[app->made - 1].state >= RECORD_ACKNOWLEDGED);
+}
+
+static int choose_partition(const struct app *app)
+{
+	if (app->payload == PAYLOAD_EVENTS)
+		return pool_partition(app_value(app, app->made));
+	return app->payload == PAYLOAD_TOGGLE ? 0 : between(0, world.partition_count - 1);
 }
 
 static void make_record(struct app *app)
 {
-	app->records[app->made++] = (struct app_record){
-	    .partition = app->payload == PAYLOAD_TOGGLE ? 0 : between(0, world.partition_count - 1),
-	    .rank = ++app->ranks,
-	    .poison = app->payload == PAYLOAD_UNIQUE && between(0, 299) == 0,
-	    .timestamp = stamp(app),
-	    .not_before = stage.now + (chance(50) ? between(0, 20) : 0),
-	    .offset = -1};
-	app->next_record_at = stage.now + (chance(75) ? between(1, 5) : between(1, 1200));
+	bool pauses = app->payload != PAYLOAD_EVENTS && chance(25);
+
+	app->records[app->made] =
+	    (struct app_record){.copies = app->records[app->made].copies,
+	                        .partition = choose_partition(app),
+	                        .rank = ++app->ranks,
+	                        .poison = app->payload == PAYLOAD_UNIQUE && between(0, 299) == 0,
+	                        .timestamp = stamp(app),
+	                        .not_before = stage.now + (chance(50) ? between(0, 20) : 0),
+	                        .offset = -1};
+	app->made++;
+	app->next_record_at = stage.now + between(1, pauses ? 1200 : 5);
 	tallies[TALLY_RECORDS]++;
 }
 
@@ -147,6 +187,9 @@ void app_sees_close(void *argument)
 		return;
 	trace("app %d closes connection %d", app->id, (int)connection->id);
 	connection->app_closed = true;
+	connection->closed_at = stage.now;
+	world.apps[app->client].hung_up |= connection->awaited || connection->deaf || !app->done;
+	app->retry_in_doubt |= connection->severed && stage.now - connection->last_answer < SECOND;
 	app->overtaken |= connection->up_clear_at > stage.now + 3 ||
 	                  (connection->severed && stage.now - connection->last_read < SECOND);
 	while (connection->awaited) {
@@ -177,9 +220,14 @@ void app_answered(void *argument)
 
 		if (lost) {
 			app->lost_answer |= result->error == ERR_NONE;
+			app->retry_in_doubt |=
+			    result->error == ERR_NONE &&
+			    (request->is_first ||
+			     (request->given_up && request->connection->severed));
 		} else if (result->error == ERR_NONE) {
 			record->state = RECORD_ACKNOWLEDGED;
 			record->offset = result->base_offset < 0 ? -1 : result->base_offset++;
+			promises_check_success(app, request->records[i]);
 		} else {
 			requeue(app, record, result->error == ERR_NOT_LEADER_OR_FOLLOWER);
 		}
@@ -232,7 +280,8 @@ static void fill_batch(struct app *app, struct request *request, int partition)
 		int index = (int)(record - app->records);
 
 		record->state = RECORD_SENT;
-		record->attempts++;
+		if (record->attempts++ == 0)
+			record->first_sent = stage.now;
 		record->batch = sealed ? sealed : app->batches;
 		if (app->style->restamps)
 			record->timestamp = stamp(app);
@@ -257,6 +306,16 @@ static struct connection *connect_to_proxy(struct app *app)
 	return connection;
 }
 
+static bool is_first_for_a_partition(const struct request *request)
+{
+	struct connection *connection = request->connection;
+	unsigned before = connection->partitions_sent;
+
+	for (int i = 0; i < request->count; i++)
+		connection->partitions_sent |= 1U << request->partitions[i];
+	return connection->partitions_sent != before;
+}
+
 static bool send_request(struct app *app, int slot)
 {
 	struct connection **connection = &app->connections[slot];
@@ -273,6 +332,11 @@ static bool send_request(struct app *app, int slot)
 	if (!*connection)
 		*connection = connect_to_proxy(app);
 	draft.connection = *connection;
+	for (int i = 0; i < draft.count; i++) {
+		app->records[draft.records[i]].connection = draft.connection->id;
+		app->records[draft.records[i]].attempt_number = ++app->attempts;
+	}
+	draft.is_first = is_first_for_a_partition(&draft);
 	request = memcpy(xcalloc(1, sizeof(draft)), &draft, sizeof(draft));
 	LL_PREPEND2(world.requests, request, next_made);
 	request->arrives = upstream_arrival(*connection);
@@ -302,6 +366,16 @@ static void watch_timeouts(struct app *app, struct connection *connection)
 	}
 }
 
+/* A process closes in good order once it has read all its answers. */
+static void end_process(struct app *app)
+{
+	app->done = true;
+	if (app->connections[0])
+		schedule(stage.now + app->lingers, app_sees_close, app->connections[0]);
+	if (app->successor)
+		app_start(app->successor);
+}
+
 static void tick(void *argument)
 {
 	struct app *app = argument;
@@ -319,6 +393,8 @@ static void tick(void *argument)
 	}
 	if (may_make_record(app))
 		tick_at(app, MAX(app->next_record_at, stage.now + 1));
+	if (app->payload == PAYLOAD_EVENTS && !app->done && app_is_done(app))
+		end_process(app);
 }
 
 bool app_is_done(const struct app *app)

@@ -55,6 +55,19 @@ static bool has_poison(const struct batch *batch)
 	return poison;
 }
 
+static void append_record(struct partition *partition, const struct record *record)
+{
+	struct log_entry *entry = &partition->log[partition->length];
+
+	trace("partition %d offset %d: app %d value %d", (int)(partition - partitions),
+	      partition->length, record->value.data[0], record->value.data[1]);
+	*entry = (struct log_entry){.bytes.key = record->key.data ? *record->key.data : 0,
+	                            .keyed = record->key.data,
+	                            .appended = stage.now};
+	memcpy(entry->bytes.value, record->value.data, sizeof(entry->bytes.value));
+	partition->length++;
+}
+
 static void append_records(struct partition *partition, const struct batch *batch)
 {
 	struct batch_reader reader;
@@ -65,14 +78,37 @@ static void append_records(struct partition *partition, const struct batch *batc
 	    partition->length + batch->count > LOG_MAX)
 		abort();
 	while (batch_reader_next(&reader, &record)) {
-		struct log_entry entry = {&world.apps[record.value.data[0]], record.value.data[1]};
-
-		trace("partition %d offset %d: app %d value %d", index, partition->length,
-		      entry.app->id, entry.value);
-		promises_check_append(index, batch, &record, entry);
-		partition->log[partition->length++] = entry;
+		promises_check_append(index, batch, &record);
+		append_record(partition, &record);
 	}
 	batch_reader_close(&reader);
+}
+
+void cluster_append_outsider(struct partition *partition, uint8_t key)
+{
+	const uint8_t value[] = {OUTSIDER, 0, 0};
+
+	world.bypassed = true;
+	append_record(partition,
+	              &(struct record){.key = {&key, 1}, .value = {value, sizeof(value)}});
+}
+
+struct record cluster_fetch(const struct partition *partition, int64_t offset,
+                            struct batch_builder *storage)
+{
+	const struct log_entry *entry = &partition->log[offset];
+	struct record record;
+
+	batch_builder_add_plain(
+	    storage, entry->appended,
+	    (struct span){entry->keyed ? &entry->bytes.key : NULL, entry->keyed},
+	    (struct span){entry->bytes.value, sizeof(entry->bytes.value)});
+
+	struct batch_reader reader = batch_builder_reader(storage);
+	if (!batch_reader_next(&reader, &record))
+		abort();
+	record.offset = offset;
+	return record;
 }
 
 static int64_t append(struct partition *partition, struct producer_state *state,

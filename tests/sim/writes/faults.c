@@ -55,7 +55,7 @@ static void reset_connection(void *unused)
 	if (!connection)
 		return;
 	trace("fault: connection %d is reset", (int)connection->id);
-	connection->deaf = true;
+	connection->deaf = connection->reset = true;
 	schedule(stage.now + between(0, 10), app_sees_close, connection);
 }
 
@@ -82,6 +82,19 @@ static void delay_requests(void *unused)
 	delay(&connection->up_clear_at, between(1000, 6000));
 }
 
+static void stop_reading(void *unused)
+{
+	struct connection *connection = some_connection();
+
+	if (connection)
+		connection->unread = true;
+}
+
+static void write_past_the_proxy(void *unused)
+{
+	cluster_append_outsider(some_partition(), (uint8_t)between(0, 1));
+}
+
 static void kill_proxy(void *unused)
 {
 	proxy_kill(chance(30) ? 0 : between(1, 12), false);
@@ -98,9 +111,10 @@ void faults_plan(void)
 		void (*strike)(void *);
 		int percent; /* of seeds */
 	} kinds[] = {
-	    {restart_leader, 50}, {stall_broker, 50},     {stall_broker_for_long, 8},
-	    {deny_topic, 10},     {reset_connection, 35}, {silence_connection, 25},
-	    {delay_requests, 25}, {kill_proxy, 45},       {kill_proxy_and_journal, 10},
+	    {restart_leader, 50}, {stall_broker, 50},         {stall_broker_for_long, 8},
+	    {deny_topic, 10},     {reset_connection, 35},     {silence_connection, 25},
+	    {delay_requests, 25}, {kill_proxy, 45},           {kill_proxy_and_journal, 10},
+	    {stop_reading, 40},   {write_past_the_proxy, 30},
 	};
 	int span = chance(50) ? 1500 : 8000;
 

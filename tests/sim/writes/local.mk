@@ -5,6 +5,7 @@ tests_sim_writes_sim_SOURCES = $(STAGE) \
 	tests/sim/writes/app.c \
 	tests/sim/writes/cluster.c \
 	tests/sim/writes/faults.c \
+	tests/sim/writes/pool.c \
 	tests/sim/writes/promises.c \
 	tests/sim/writes/proxy.c \
 	tests/sim/writes/sim.h \

@@ -3,19 +3,17 @@
 #include "tests/sim/writes/sim.h"
 
 static void check_transparency(const struct batch *batch, const struct record *record,
-                               struct log_entry entry)
+                               const struct app *app, int value)
 {
-	const struct app *app = entry.app;
 	struct record_bytes bytes;
-	struct record sent = app_record(app, entry.value, &bytes);
+	struct record sent = app_record(app, value, &bytes);
 
 	if (!span_equal(record->key, sent.key) || !record->key.data != !sent.key.data ||
 	    !span_equal(record->value, sent.value) || batch_codec(batch) != app->codec)
 		broken("transparency: a record of app %d was changed", app->id);
 	if (app->payload == PAYLOAD_UNIQUE && !app->style->undated && !app->style->restamps &&
-	    record->timestamp != app->records[entry.value].timestamp)
-		broken("transparency: record %d of app %d has another timestamp", entry.value,
-		       app->id);
+	    record->timestamp != app->records[value].timestamp)
+		broken("transparency: record %d of app %d has another timestamp", value, app->id);
 }
 
 /* A record whose write failed starts anew when it comes again; so does one that changes partition.
@@ -31,15 +29,15 @@ static void check_order(int partition, struct app *app, const struct app_record 
 	app->newest_arrival[partition] = record->arrival;
 }
 
-void promises_check_append(int partition, const struct batch *batch, const struct record *record,
-                           struct log_entry entry)
+void promises_check_append(int partition, const struct batch *batch, const struct record *record)
 {
-	struct app_record *sent = &entry.app->records[entry.value];
+	struct app *app = &world.apps[record->value.data[0]];
+	int value = record->value.data[1];
 
-	sent->copies++;
-	check_transparency(batch, record, entry);
-	if (entry.app->payload == PAYLOAD_UNIQUE)
-		check_order(partition, entry.app, sent);
+	app->records[value].copies++;
+	check_transparency(batch, record, app, value);
+	if (app->payload == PAYLOAD_UNIQUE)
+		check_order(partition, app, &app->records[value]);
 }
 
 static void mark_journalled(const struct journal_item *flight)
@@ -76,6 +74,52 @@ void promises_note_crash(struct span journal)
 	}
 }
 
+static bool is_record(const struct log_entry *entry, const struct app *app, int index)
+{
+	return entry->bytes.value[0] == app->client &&
+	       entry->bytes.value[1] == app_value(app, index);
+}
+
+static const struct log_entry *last_of_key(const struct app *app, int index)
+{
+	const struct partition *partition = &partitions[app->records[index].partition];
+	struct record_bytes bytes;
+
+	app_record(app, app_value(app, index), &bytes);
+	for (int offset = partition->length - 1; offset >= 0; offset--) {
+		if (partition->log[offset].keyed && partition->log[offset].bytes.key == bytes.key)
+			return &partition->log[offset];
+	}
+	return NULL;
+}
+
+static int failures_of(const struct app *app)
+{
+	int failures = 0;
+
+	for (int i = 0; i < app->made; i++)
+		failures += app->records[i].state == RECORD_FAILED;
+	return failures;
+}
+
+/*
+ * A direct connection stores a record after the app has sent it. So once it is acknowledged, its
+ * key has its value, or one that was written later than that. With two or more failures, though,
+ * new values can look just like the retry of a series.
+ */
+void promises_check_success(const struct app *app, int index)
+{
+	const struct log_entry *last = app->keyed ? last_of_key(app, index) : NULL;
+
+	if (!last || app->fixed_timestamp ||
+	    (app->payload == PAYLOAD_TOGGLE && failures_of(app) > 1))
+		return;
+	if (!is_record(last, app, index) && last->appended < app->records[index].first_sent)
+		broken(
+		    "loss: record %d of app %d is acknowledged, and its key keeps an older value",
+		    index, app->id);
+}
+
 static void check_offsets(const struct app *app)
 {
 	for (int i = 0; i < app->made; i++) {
@@ -85,8 +129,7 @@ static void check_offsets(const struct app *app)
 		if (record->state != RECORD_ACKNOWLEDGED || record->offset < 0)
 			continue;
 		if (record->offset >= partition->length ||
-		    partition->log[record->offset].app != app ||
-		    partition->log[record->offset].value != app_value(app, i))
+		    !is_record(&partition->log[record->offset], app, i))
 			broken("loss: record %d of app %d is not at its offset %d", i, app->id,
 			       (int)record->offset);
 	}
@@ -96,6 +139,13 @@ static void check_offsets(const struct app *app)
 static bool may_lose(const struct app *app)
 {
 	return app->style->no_acks && (world.crashed || app->dropped_unread || app->write_failed);
+}
+
+/* A connection that fails is a reason to take a twin for a retry, and so is the proxy's death. */
+static bool may_lose_twins(const struct app *app)
+{
+	return world.apps[app->client].hung_up ||
+	       (world.crashed && (world.repeat != REPEAT_ALL || world.forgot));
 }
 
 static bool may_duplicate(const struct app *app)
@@ -113,6 +163,11 @@ static bool may_duplicate(const struct app *app)
 	/* A retry that is not known by its timestamp yields to any later value of its key. */
 	if (app->keyed && app->payload != PAYLOAD_CONSTANT &&
 	    (!dated || app->payload == PAYLOAD_TOGGLE))
+		return true;
+	if (app->keyed && app->payload == PAYLOAD_CONSTANT &&
+	    (!app->own_keys || app->key_unchecked))
+		return true;
+	if (world.balanced && app->retry_in_doubt)
 		return true;
 	if (app->close_unseen && app->overtaken)
 		return true;
@@ -141,19 +196,60 @@ static void check_counts(const struct app *app, int value)
 static void check_last_value(const struct app *app)
 {
 	const struct partition *partition = &partitions[0];
-	int last = partition->length - 1, failures = 0;
+	int last = partition->length - 1;
 
-	for (int i = 0; i < app->made; i++)
-		failures += app->records[i].state == RECORD_FAILED;
-	if (app->records[app->made - 1].state != RECORD_ACKNOWLEDGED || failures > 2 ||
+	if (app->records[app->made - 1].state != RECORD_ACKNOWLEDGED || failures_of(app) > 2 ||
 	    app->overtaken || app->retried_while_open || app->style->no_acks || world.forgot ||
 	    app->write_refused || app->abandoned || (app->backdated && world.state_expired))
 		return;
-	while (last >= 0 && partition->log[last].app != app)
+	while (last >= 0 && partition->log[last].bytes.value[0] != app->client)
 		last--;
-	if (last < 0 || partition->log[last].value != app_value(app, app->made - 1))
+	if (last < 0 || !is_record(&partition->log[last], app, app->made - 1))
 		broken("loss: the key of app %d does not end at its last acknowledged value",
 		       app->id);
+}
+
+/* A direct connection stores what one connection carries in that order. */
+static void check_key_order(const struct app *app, int index)
+{
+	const struct app_record *record = &app->records[index];
+	const struct log_entry *last = last_of_key(app, index);
+
+	if (record->state != RECORD_ACKNOWLEDGED || !last || last->bytes.value[0] != app->client)
+		return;
+
+	const struct app_record *other = &app->records[last->bytes.value[1]];
+	if (other < record && other->state == RECORD_ACKNOWLEDGED &&
+	    other->connection == record->connection &&
+	    other->attempt_number < record->attempt_number && other->copies > 1 &&
+	    !app->overtaken && !app->retried_while_open)
+		broken("loss: the key of record %d of app %d ends with an earlier one", index,
+		       app->id);
+}
+
+static int successes_in_pool(int client, int value)
+{
+	int successes = 0;
+
+	for (const struct app *app = &world.apps[client]; app; app = app->successor) {
+		for (int i = 0; i < app->made; i++)
+			successes += app_value(app, i) == value &&
+			             app->records[i].state == RECORD_ACKNOWLEDGED;
+	}
+	return successes;
+}
+
+static void check_process(const struct app *app)
+{
+	tallies[TALLY_POOLED] += !may_lose_twins(app);
+	for (int i = 0; i < app->made; i++) {
+		int value = app_value(app, i), successes = successes_in_pool(app->client, value);
+		int copies = world.apps[app->client].records[value].copies;
+
+		if (copies < (may_lose_twins(app) ? MIN(successes, 1) : successes))
+			broken("loss: a pool had %d successes for value %d, and the log has %d",
+			       successes, value, copies);
+	}
 }
 
 void promises_check_app(const struct app *app)
@@ -162,11 +258,19 @@ void promises_check_app(const struct app *app)
 		broken("settling: app %d still waits", app->id);
 		return;
 	}
+	check_offsets(app);
+	if (app->payload == PAYLOAD_EVENTS) {
+		check_process(app);
+		return;
+	}
 	tallies[TALLY_APPS]++;
 	tallies[TALLY_APPS_EXACT] += !may_duplicate(app);
-	check_offsets(app);
 	for (int value = 0; value < app->made; value++)
 		check_counts(app, value);
+	for (int i = 0; app->keyed && app->payload == PAYLOAD_UNIQUE &&
+	                app->level != MATCH_CONTENT && !app->style->no_acks && i < app->made;
+	     i++)
+		check_key_order(app, i);
 	if (app->payload == PAYLOAD_TOGGLE)
 		check_last_value(app);
 }

@@ -4,6 +4,7 @@
 
 #include "proxy/produce/name.h"
 #include "proxy/produce/recovery.h"
+#include "proxy/retry/key_check.h"
 #include "tests/sim/writes/sim.h"
 
 #define JOURNAL_MAX_SIZE (128 * KIB)
@@ -19,13 +20,20 @@ struct seat {
 	msec step_at;
 };
 
+struct open_check {
+	struct key_check *check; /* NULL once its process has died */
+	struct app *app;
+	struct open_check *next;
+};
+
 static struct {
+	struct open_check *checks;
 	struct config *config;
 	int process, boots;
 	bool running, dying, spoil_journal;
 	int writes_to_live;
 	struct app *answering;
-	struct seat seats[APPS_MAX];
+	struct seat seats[CLIENTS_MAX];
 	struct shelf shelf;
 	struct journal journal;
 	size_t journal_size;
@@ -94,6 +102,7 @@ uint64_t __wrap_journal_append(struct journal *journal, msec time, struct span b
 void __wrap_journal_mark(struct journal *journal, uint64_t position)
 {
 	/* A success that is marked and never leaves is as good as lost on its way. */
+	world.apps[proxy.answering->client].hung_up |= proxy.writes_to_live > 0;
 	proxy.answering->lost_answer |= proxy.writes_to_live > 0 && !proxy.dying;
 	__real_journal_mark(journal, position);
 	count_write();
@@ -220,6 +229,60 @@ static void report_absorbed(void *self, const struct place *place, struct retry_
 static const struct writer_io io = {find_leader, note_retry, want_producer_id, send_flights};
 static const struct client_reports reports = {report_failure, report_degraded, report_absorbed};
 
+/* --- Key checks --- */
+
+static void read_log(struct key_check *check, const struct partition *partition)
+{
+	while (key_check_next(check) < check->end) {
+		struct batch_builder storage = {0};
+		struct record record = cluster_fetch(partition, check->position, &storage);
+
+		key_check_record(check, &record);
+		sink_free(&storage.out);
+	}
+}
+
+static void carry_out_check(void *argument)
+{
+	struct open_check *open = argument;
+	struct key_check *check = open->check;
+
+	if (!check)
+		return;
+
+	const struct partition *partition = &partitions[check->place.partition];
+	bool is_reached = !fault_strikes(world.link_fault_rate / 4);
+	check->end = is_reached ? partition->length : OFFSET_UNKNOWN;
+	trace("proxy checks keys from offset %d to %d", (int)check->position, (int)check->end);
+	if (world.may_read)
+		read_log(check, partition);
+	else
+		key_check_consult(check, &proxy.shelf);
+	open->app->key_unchecked |=
+	    !is_reached || (!world.may_read && (world.bypassed || world.client_count > 1));
+	key_check_finish(check);
+	open->check = NULL;
+}
+
+static void check_keys(struct ledger *ledger, struct key_check *check)
+{
+	struct open_check *open = xcalloc(1, sizeof(*open));
+
+	*open = (struct open_check){check, CONTAINER_OF(ledger, struct seat, client.ledger)->app};
+	LL_PREPEND(proxy.checks, open);
+	tallies[TALLY_KEY_CHECKS]++;
+	schedule(stage.now + between(1, 30), carry_out_check, open);
+}
+
+static void drop_checks(void)
+{
+	for (struct open_check *open = proxy.checks; open; open = open->next) {
+		if (open->check)
+			key_check_free(open->check);
+		open->check = NULL;
+	}
+}
+
 /* --- The client side --- */
 
 static msec downstream_arrival(struct connection *connection)
@@ -227,8 +290,34 @@ static msec downstream_arrival(struct connection *connection)
 	return delay(&connection->down_clear_at, between(1, 3));
 }
 
-static void close_connection(struct connection *connection)
+static bool last_answer_is_lost(const struct connection *connection)
 {
+	return connection->last_answer && !world.balanced &&
+	       (connection->answer_dropped ||
+	        (connection->app_closed &&
+	         connection->last_answer_arrives > connection->closed_at));
+}
+
+static enum tcp_ack tcp_ack(void *argument, msec now)
+{
+	const struct connection *connection = argument;
+
+	if (!last_answer_is_lost(connection))
+		return now < connection->last_answer_arrives ? TCP_ACK_AWAITED : TCP_ACKED;
+	return now - connection->last_answer < 500 ? TCP_ACK_AWAITED : TCP_ACK_OVERDUE;
+}
+
+static enum close_kind close_kind_of(const struct connection *connection)
+{
+	if (connection->reset && !world.balanced)
+		return CLOSE_RESET;
+	return last_answer_is_lost(connection) ? CLOSE_BROKEN : CLOSE_ORDERLY;
+}
+
+static void close_connection(struct connection *connection, enum close_kind close)
+{
+	if (connection->origin)
+		origin_lose(connection->origin, close, stage.now);
 	for (const struct request *request = connection->at_proxy; request;
 	     request = request->next_at_proxy)
 		ticket_release(request->ticket, stage.now);
@@ -242,11 +331,16 @@ void proxy_accept(void *argument)
 {
 	struct connection *connection = argument;
 	struct app *app = connection->app;
-	struct origin_setup setup = {&proxy.config->listeners.items[app->id], connection->id,
-	                             stage.now, wake};
+	struct origin_setup setup = {&proxy.config->listeners.items[app->client],
+	                             connection->id,
+	                             stage.now,
+	                             wake,
+	                             connection,
+	                             .tcp_ack = tcp_ack};
 
 	if (proxy.running)
-		connection->origin = origin_open(&proxy.seats[app->id].client, &setup, stage.now);
+		connection->origin =
+		    origin_open(&proxy.seats[app->client].client, &setup, stage.now);
 	else
 		schedule(downstream_arrival(connection), app_sees_close, connection);
 }
@@ -255,10 +349,25 @@ void proxy_sees_close(void *argument)
 {
 	struct connection *connection = argument;
 
-	if (connection->origin && !connection->severed) {
-		trace("proxy sees connection %d close", (int)connection->id);
-		close_connection(connection);
-	}
+	if (!connection->origin || connection->severed)
+		return;
+	connection->close_hidden = connection->unread && !connection->probed &&
+	                           connection->at_proxy &&
+	                           stage.now - connection->at_proxy->arrives > SILENCE;
+	if (connection->close_hidden)
+		return;
+	trace("proxy sees connection %d close", (int)connection->id);
+	close_connection(connection, close_kind_of(connection));
+}
+
+static void probe_for_close(struct connection *connection)
+{
+	origin_set_close_may_hide(connection->origin, true);
+	if (connection->probed || !ticket_is_due(connection->at_proxy->ticket, stage.now))
+		return;
+	connection->probed = true;
+	tallies[TALLY_HIDDEN_CLOSES]++;
+	schedule(stage.now + between(1, 40), proxy_sees_close, connection);
 }
 
 static struct ticket *open_ticket(const struct request *request)
@@ -324,13 +433,16 @@ static void give_answers(struct connection *connection)
 
 	proxy.answering = connection->app;
 	while ((request = connection->at_proxy) && ticket_is_due(request->ticket, stage.now) &&
-	       !proxy.dying) {
+	       !proxy.dying && !connection->close_hidden) {
 		EACH(result, ticket_conclude(request->ticket, stage.now)->topics.items->partitions)
 			request->results[result->index] = *result;
 		ticket_release(request->ticket, stage.now);
 		connection->at_proxy = request->next_at_proxy;
+		connection->last_answer = stage.now;
+		connection->answer_dropped = connection->deaf;
+		connection->last_answer_arrives = downstream_arrival(connection);
 		if (!proxy.dying)
-			schedule(downstream_arrival(connection), app_answered, request);
+			schedule(connection->last_answer_arrives, app_answered, request);
 	}
 }
 
@@ -349,7 +461,7 @@ void proxy_configure(void)
 	settings->answer_timeout = 2500;
 	settings->delivery_timeout = 15 * SECOND;
 	settings->retry_window = 2 * MINUTE;
-	for (int i = 0; i < world.app_count; i++) {
+	for (int i = 0; i < world.client_count; i++) {
 		const char name[] = {(char)('a' + i), '\0'};
 
 		config_section(proxy.config, SECTION_LISTENER, name);
@@ -364,7 +476,7 @@ static struct client *client_named(void *owner, struct span name)
 
 static void seat_apps(void)
 {
-	for (int i = 0; i < world.app_count; i++) {
+	for (int i = 0; i < world.client_count; i++) {
 		struct seat *seat = &proxy.seats[i];
 		struct span id = span_of(proxy.config->listeners.items[i].section.name);
 
@@ -392,6 +504,7 @@ void proxy_start(void *unused)
 	if (survey.condition != JOURNAL_SOUND && world.crashed && !world.forgot)
 		broken("a kill has damaged the journal: %s", survey.problem.text);
 	shelf_init(&proxy.shelf, &proxy.config->proxy, identity.seed);
+	proxy.shelf.check_keys = check_keys;
 	seat_apps();
 
 	struct recovered found = recover(&proxy.journal, &survey, client_named, NULL, stage.now);
@@ -409,9 +522,10 @@ static void stop(void)
 	     connection = connection->next_made) {
 		if (connection->origin && !connection->severed)
 			schedule(downstream_arrival(connection), app_sees_close, connection);
-		close_connection(connection);
+		close_connection(connection, CLOSE_BROKEN);
 	}
-	for (int i = 0; i < world.app_count; i++)
+	drop_checks();
+	for (int i = 0; i < world.client_count; i++)
 		client_free(&proxy.seats[i].client, stage.now);
 	journal_close(&proxy.journal);
 	proxy.running = proxy.dying = false;
@@ -456,7 +570,12 @@ void proxy_after_event(void)
 {
 	if (!proxy.running)
 		return;
-	for (struct seat *seat = proxy.seats; seat < proxy.seats + world.app_count; seat++) {
+	for (struct connection *connection = world.connections; connection;
+	     connection = connection->next_made) {
+		if (connection->close_hidden && connection->origin)
+			probe_for_close(connection);
+	}
+	for (struct seat *seat = proxy.seats; seat < proxy.seats + world.client_count; seat++) {
 		msec due = writer_step(&seat->client.writer, stage.now);
 
 		if (due < seat->step_at || seat->step_at <= stage.now) {
@@ -479,13 +598,16 @@ void proxy_finish(void)
 	if (!proxy.running)
 		abort();
 	shelf_tidy(&proxy.shelf, stage.now + proxy.config->proxy.retry_window + 1);
-	for (const struct seat *seat = proxy.seats; seat < proxy.seats + world.app_count; seat++) {
+	for (const struct seat *seat = proxy.seats; seat < proxy.seats + world.client_count;
+	     seat++) {
 		if (writer_busy(&seat->client.writer) || seat->client.ledger.runs ||
 		    proxy.journal.blocks_used)
 			broken("settling: the proxy still holds work or records of app %d",
 			       seat->app->id);
 	}
 	stop();
+	for (struct open_check *open; (open = proxy.checks); free(open))
+		proxy.checks = open->next;
 	config_free(proxy.config);
 	if (memory_used(POOL_REQUESTS) + memory_used(POOL_TABLES) > 0)
 		broken("bounds: memory is still charged after everything was freed");

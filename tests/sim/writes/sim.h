@@ -12,7 +12,12 @@
 #include "proxy/produce/client.h"
 #include "tests/sim/stage.h"
 
-#define APPS_MAX 3
+#define LONG_LIVED_MAX 3
+#define PROCESSES_MAX 6
+#define APPS_MAX (LONG_LIVED_MAX + PROCESSES_MAX)
+#define CLIENTS_MAX (LONG_LIVED_MAX + 1)
+/* In a value, in place of an app: a writer that bypasses the proxy. */
+#define OUTSIDER 255
 #define PARTITIONS_MAX 3
 #define BROKERS 2
 #define RECORDS_MAX 48
@@ -37,6 +42,18 @@ enum payload_kind {
 	PAYLOAD_UNIQUE,
 	PAYLOAD_CONSTANT,
 	PAYLOAD_TOGGLE, /* one key, switched on and off */
+	PAYLOAD_EVENTS, /* what pool.c has planned */
+};
+
+/* What the second process of a pair in a pool sends. */
+enum repeat {
+	REPEAT_ALL,
+	REPEAT_MIDDLE,
+	REPEAT_LAST_AFTER_OWN,
+	REPEAT_LAST_MEANWHILE, /* while the first is still connected */
+	REPEAT_LAST_LATER,
+	REPEAT_LAST_IN_POOL,
+	REPEAT_KINDS,
 };
 
 enum record_state {
@@ -49,9 +66,11 @@ enum record_state {
 struct app_record {
 	enum record_state state;
 	int partition, attempts;
-	int rank, batch; /* its place in the queue; the batch that it is sealed in, or 0 */
+	int64_t connection; /* of its last attempt */
+	int attempt_number; /* of that, among the app's */
+	int rank, batch;    /* its place in the queue; the batch that it is sealed in, or 0 */
 	bool poison;
-	msec timestamp, not_before;
+	msec timestamp, not_before, first_sent;
 	int64_t offset;
 	int arrival; /* counts first arrivals at the proxy; 0 before that */
 	bool journalled;
@@ -64,21 +83,33 @@ struct record_bytes {
 
 struct app {
 	int id;
+	int client; /* the ID of the first app that has its address and client.id */
 	const struct style *style;
 	enum payload_kind payload;
 	enum match_level level;
 	enum codec codec;
 	bool keyed, backdated, fixed_timestamp;
+	bool own_keys; /* no other writer has them */
+	bool waits;    /* for each record's outcome, before it makes the next */
 	bool sends_sets;
 	int slice_max; /* brokers find a batch of more of its records too large */
 	msec timeout, next_record_at, tick_at;
-	int total, made, ranks, batches;
+	int total, made, ranks, batches, attempts;
 	struct app_record records[RECORDS_MAX];
 	struct connection *connections[PARTITIONS_MAX];
 	int connection_count;
 
+	/* Of a process in a pool. */
+	int values[4];
+	msec start_delay, lingers; /* after its predecessor is done; and once it is itself */
+	struct app *successor;
+	bool done;
+
 	/* What has happened to it that puts a promise out of reach; see promises.c. */
 	bool lost_answer, close_unseen, retried_while_open, overtaken, dropped_unread;
+	bool hung_up;        /* on a connection with a request open, or by a reset */
+	bool retry_in_doubt; /* behind a balancer, a retry looked like a twin */
+	bool key_unchecked;
 	bool write_refused, write_failed, abandoned;
 	int newest_arrival[PARTITIONS_MAX];
 };
@@ -89,6 +120,7 @@ struct request {
 	struct sink batches[PARTITIONS_MAX];
 	msec sent_at, arrives;
 	bool given_up;
+	bool is_first; /* for some partition, at the start of its connection */
 	struct ticket *ticket;
 	struct produced_partition results[PARTITIONS_MAX];
 	struct request *next_at_app, *next_at_proxy, *next_made;
@@ -100,6 +132,13 @@ struct connection {
 	bool app_closed;
 	bool deaf;    /* answers are lost */
 	bool severed; /* nothing more gets through, not even the close */
+	bool reset;
+	bool unread;       /* the proxy has stopped reading it, so that its close can hide */
+	bool close_hidden; /* until the proxy probes it */
+	bool probed;
+	bool answer_dropped; /* the last one */
+	msec closed_at, last_answer, last_answer_arrives;
+	unsigned partitions_sent; /* a bit for each */
 	msec up_clear_at, down_clear_at, last_read;
 	struct request *awaited, *at_proxy;
 	struct origin *origin;
@@ -107,8 +146,9 @@ struct connection {
 };
 
 struct log_entry {
-	struct app *app;
-	int value; /* the record's number, if the payload is unique */
+	struct record_bytes bytes;
+	bool keyed;
+	msec appended;
 };
 
 struct producer_state {
@@ -141,8 +181,13 @@ struct shipment {
 };
 
 struct world {
-	int app_count, partition_count;
+	int app_count, client_count, partition_count;
 	struct app apps[APPS_MAX];
+	enum repeat repeat;
+	int own_partition; /* of the event that a pool's process has to itself */
+	bool balanced;     /* a balancer ends TCP, so every close is an orderly one */
+	bool may_read;     /* the proxy has the right to */
+	bool bypassed;     /* the outsider has written */
 
 	/* Percentages, while the faults last. */
 	int link_fault_rate, error_rate;
@@ -170,6 +215,9 @@ enum tally {
 	TALLY_CRASHES,
 	TALLY_RESENT,
 	TALLY_ABANDONED,
+	TALLY_KEY_CHECKS,
+	TALLY_HIDDEN_CLOSES,
+	TALLY_POOLED,
 	TALLY_APPS,
 	TALLY_APPS_EXACT,
 	TALLY_COUNT,
@@ -180,11 +228,18 @@ void world_run(void);
 
 /* app.c */
 void app_init(struct app *app, int id);
+/* It has no records yet, and waits for app_start(). */
+void app_init_process(struct app *app, int id, int client);
+void app_start(struct app *app);
 int app_value(const struct app *app, int record);
 struct record app_record(const struct app *app, int value, struct record_bytes *bytes);
 void app_answered(void *argument);   /* a request */
 void app_sees_close(void *argument); /* a connection */
 bool app_is_done(const struct app *app);
+
+/* pool.c */
+void pool_init(void);
+int pool_partition(int value);
 
 /* proxy.c */
 void proxy_configure(void);
@@ -206,13 +261,17 @@ void cluster_init(void);
 void cluster_receive(void *argument); /* a shipment */
 void cluster_restart(struct partition *partition);
 void cluster_expire_state(void);
+void cluster_append_outsider(struct partition *partition, uint8_t key);
+/* As a consumer gets it. The record lies in `storage`, which the caller frees. */
+struct record cluster_fetch(const struct partition *partition, int64_t offset,
+                            struct batch_builder *storage);
 
 /* faults.c */
 void faults_plan(void);
 
 /* promises.c */
-void promises_check_append(int partition, const struct batch *batch, const struct record *record,
-                           struct log_entry entry);
+void promises_check_append(int partition, const struct batch *batch, const struct record *record);
+void promises_check_success(const struct app *app, int index);
 void promises_note_crash(struct span journal);
 void promises_check_app(const struct app *app);
 

@@ -15,6 +15,9 @@ const struct simulator simulator = {
         [TALLY_CRASHES] = "crashes of the proxy",
         [TALLY_RESENT] = "batches resent from the journal",
         [TALLY_ABANDONED] = "writes abandoned",
+        [TALLY_KEY_CHECKS] = "key checks",
+        [TALLY_HIDDEN_CLOSES] = "closes found by a probe",
+        [TALLY_POOLED] = "processes of a pool held to no loss",
         [TALLY_APPS] = "apps",
         [TALLY_APPS_EXACT] = "apps held to no duplicates",
     }};
@@ -47,10 +50,14 @@ void world_run(void)
 {
 	world = (struct world){0};
 	world.partition_count = between(1, PARTITIONS_MAX);
-	world.app_count = between(1, APPS_MAX);
+	world.app_count = world.client_count = between(1, LONG_LIVED_MAX);
+	world.balanced = chance(40);
+	world.may_read = chance(70);
 	cluster_init();
 	for (int i = 0; i < world.app_count; i++)
 		app_init(&world.apps[i], i);
+	if (chance(30))
+		pool_init();
 	proxy_configure();
 	proxy_start(NULL);
 	faults_plan();

@@ -1,0 +1,15 @@
+/* The `timestamp` rule: whether a record repeats one whose success was lost on its way. */
+#ifndef PROXY_RETRY_LOST_ANSWER_H
+#define PROXY_RETRY_LOST_ANSWER_H
+
+#include "proxy/retry/twins.h"
+
+/* False if no record of the run can be such a retry, which spares the lookups. */
+bool lost_answer_is_possible(const struct run *run);
+/* For the run's next entry. With VERDICT_RETRY, `original` says which entry it repeats. */
+enum verdict lost_answer_judge(struct run *run, const struct entry *entry, msec now,
+                               struct twins *original);
+/* For each run that has been judged in full, with or without lookups. */
+void lost_answer_note_run(struct run *run);
+
+#endif

@@ -1,0 +1,323 @@
+#include "proxy/session/key_reader.h"
+
+#include <utlist.h>
+
+#include "protocol/errors.h"
+#include "proxy/cluster/topology.h"
+#include "proxy/fetch/sieve.h"
+#include "proxy/session/worker.h"
+
+/* The first with which a new leader holds back an end that may still be too low. */
+#define LIST_OFFSETS_VERSION 5
+/* The first that a topic with zstd takes. */
+#define FETCH_VERSION 10
+#define FETCH_BYTES ((int32_t)MIB)
+/* Beyond these a check stops reading, since its client waits. */
+#define READ_MAX (64 * MIB)
+#define READ_TIME (2 * SECOND)
+/* For a leader that cannot be reached, where a write would have to wait too. */
+#define END_TIME (20 * SECOND)
+#define RETRY_DELAY ((msec)50)
+#define LINKS_LINGER (5 * SECOND)
+
+struct reader_link {
+	struct branch *branch;
+	int32_t broker;
+	struct link *link;
+	struct reader_link *prev, *next;
+};
+
+struct check_task {
+	struct key_check *check;
+	struct worker *home;
+	int32_t consulted; /* workers */
+
+	struct branch *branch; /* the rest is for the time in which it reads */
+	struct call call;
+	struct reader_link *asked; /* while the call is open */
+	msec not_before, deadline;
+	size_t bytes_read;
+	struct check_task *prev, *next;
+};
+
+/* --- What the workers know --- */
+
+static struct worker *next_worker(const struct check_task *task)
+{
+	const struct crew *crew = task->home->crew;
+
+	return task->consulted < crew->workers.count ? &crew->workers.items[task->consulted]
+	                                             : task->home;
+}
+
+static void consult_worker(void *argument)
+{
+	struct check_task *task = argument;
+	struct worker *worker = next_worker(task);
+
+	if (worker->stopped) {
+		key_check_free(task->check);
+		free(task);
+	} else if (task->consulted++ < worker->crew->workers.count) {
+		key_check_consult(task->check, &worker->shelf);
+		loop_post(&next_worker(task)->loop, consult_worker, task);
+	} else {
+		key_check_finish(task->check);
+		free(task);
+	}
+}
+
+static void stop_reading(struct check_task *task, const char *why)
+{
+	const struct place *place = &task->check->place;
+
+	log_info("cannot read %s-%d to see if a retry's key has changed, so the retry is written "
+	         "if anyone but this proxy's clients has written there: %s",
+	         place->topic, place->partition, why);
+	DL_DELETE(task->branch->key_reader.tasks, task);
+	loop_post(&next_worker(task)->loop, consult_worker, task);
+}
+
+/* --- Answers --- */
+
+static void go_on(struct check_task *task, msec delay)
+{
+	task->asked = NULL;
+	task->not_before = clock_now() + delay;
+	alarm_kick(&task->branch->key_reader.alarm);
+}
+
+static void take_error(struct check_task *task, int16_t error)
+{
+	if (error == ERR_TOPIC_AUTHORIZATION_FAILED) {
+		stop_reading(task, "its Kafka user lacks the ACL Read on that topic");
+	} else if (error_is_permanent(error) || error == ERR_OFFSET_OUT_OF_RANGE) {
+		stop_reading(task, error_name(error));
+	} else {
+		topology_doubt(task->branch->upstream.topology, task->check->place.topic);
+		go_on(task, RETRY_DELAY);
+	}
+}
+
+static int16_t take_end(struct check_task *task, const struct list_offsets_response *response)
+{
+	if (response->topics.count != 1 || response->topics.items->partitions.count != 1)
+		return ERR_UNKNOWN_SERVER_ERROR;
+
+	const struct listed_offset *listed = response->topics.items->partitions.items;
+	if (listed->error || listed->offset < 0)
+		return (int16_t)(listed->error ? listed->error : ERR_UNKNOWN_SERVER_ERROR);
+	task->check->end = listed->offset;
+	task->deadline = clock_now() + READ_TIME;
+	return ERR_NONE;
+}
+
+static void take_record(void *check, const struct record *record)
+{
+	key_check_record(check, record);
+}
+
+static int16_t take_records(struct check_task *task, struct fetch_response *response)
+{
+	if (response->topics.count != 1 || response->topics.items->partitions.count != 1)
+		return ERR_UNKNOWN_SERVER_ERROR;
+
+	struct fetched_partition *fetched = response->topics.items->partitions.items;
+	int64_t from = task->check->position;
+	struct sieve sieve = {.inflate_limit =
+	                          (size_t)task->branch->upstream.config->proxy.batch_max_bytes,
+	                      .visit = take_record,
+	                      .visitor = task->check,
+	                      .offset = from};
+	int16_t error =
+	    (int16_t)(fetched->error ? fetched->error : sieve_run(&sieve, fetched, NULL));
+
+	key_check_pass(task->check, sieve.offset);
+	task->bytes_read += fetched->records.len;
+	/* A new leader gives nothing until its high watermark has caught up. */
+	return (int16_t)(error || task->check->position > from ? error : ERR_LEADER_NOT_AVAILABLE);
+}
+
+static void on_answer(struct call *call, struct buffer *frame, struct cursor *body)
+{
+	struct check_task *task = CONTAINER_OF(call, struct check_task, call);
+	struct arena arena = {0};
+	union {
+		struct list_offsets_response end;
+		struct fetch_response records;
+	} response;
+	int16_t error = ERR_CORRUPT_MESSAGE;
+
+	if (response_read(call->key, call->version, body, &arena, &response))
+		error = (int16_t)(call->key == API_FETCH ? take_records(task, &response.records)
+		                                         : take_end(task, &response.end));
+	if (error)
+		take_error(task, error);
+	else
+		go_on(task, 0);
+	arena_free(&arena);
+}
+
+static void on_link_failed(void *self, struct link *link, const char *why)
+{
+	struct reader_link *failed = self;
+	struct key_reader *reader = &failed->branch->key_reader;
+
+	for (struct check_task *task = reader->tasks; task; task = task->next) {
+		if (task->asked != failed)
+			continue;
+		topology_doubt(task->branch->upstream.topology, task->check->place.topic);
+		go_on(task, RETRY_DELAY);
+	}
+	DL_DELETE(reader->links, failed);
+	free(failed);
+}
+
+/* --- Requests --- */
+
+static struct reader_link *link_to(struct branch *branch, int32_t broker)
+{
+	struct reader_link *found;
+
+	DL_SEARCH_SCALAR(branch->key_reader.links, found, broker, broker);
+	if (found)
+		return found;
+	found = xcalloc(1, sizeof(*found));
+	*found = (struct reader_link){.branch = branch, .broker = broker};
+	found->link =
+	    link_open(&branch->upstream, broker, (struct link_owner){on_link_failed, found});
+	DL_APPEND(branch->key_reader.links, found);
+	return found;
+}
+
+static void send_request(struct check_task *task, int16_t key, int16_t version, const void *request)
+{
+	task->call = (struct call){key, version, .impatient = true, .answered = on_answer};
+	link_request(task->asked->link, &task->call, span_of(OWN_CLIENT_ID), request);
+}
+
+static void ask_for_end(struct check_task *task)
+{
+	const struct place *place = &task->check->place;
+	struct offset_query query = {place->partition, .leader_epoch = -1,
+	                             .timestamp = LATEST_OFFSET};
+	struct offset_query_topic topic = {span_of(place->topic), {&query, 1}};
+
+	send_request(task, API_LIST_OFFSETS, LIST_OFFSETS_VERSION,
+	             &(struct list_offsets_request){.replica = -1, .topics = {&topic, 1}});
+}
+
+static void ask_for_records(struct check_task *task)
+{
+	const struct place *place = &task->check->place;
+	struct fetch_partition partition = {.index = place->partition,
+	                                    .leader_epoch = -1,
+	                                    .offset = task->check->position,
+	                                    .log_start_offset = -1,
+	                                    .max_bytes = FETCH_BYTES};
+	struct fetch_topic topic = {span_of(place->topic), .partitions = {&partition, 1}};
+
+	send_request(task, API_FETCH, FETCH_VERSION,
+	             &(struct fetch_request){.replica = -1,
+	                                     .max_bytes = FETCH_BYTES,
+	                                     .session_epoch = NO_FETCH_SESSION,
+	                                     .topics = {&topic, 1}});
+}
+
+static void ask(struct check_task *task, msec now)
+{
+	const struct place *place = &task->check->place;
+	int16_t error;
+	int32_t leader = topology_leader(task->branch->upstream.topology, place->topic,
+	                                 place->partition, &error);
+
+	if (leader < 0 && error_is_permanent(error)) {
+		stop_reading(task, error_name(error));
+	} else if (leader < 0) {
+		task->not_before = now + RETRY_DELAY;
+		alarm_set(&task->branch->key_reader.alarm, task->not_before);
+	} else {
+		task->asked = link_to(task->branch, leader);
+		(task->check->end < 0 ? ask_for_end : ask_for_records)(task);
+	}
+}
+
+static void step_task(struct check_task *task, msec now)
+{
+	struct key_reader *reader = &task->branch->key_reader;
+	struct key_check *check = task->check;
+
+	if (check->end >= 0 && key_check_next(check) == check->end) {
+		DL_DELETE(reader->tasks, task);
+		key_check_finish(check);
+		free(task);
+	} else if (task->bytes_read >= READ_MAX) {
+		stop_reading(task, "too much has been written since");
+	} else if (now >= task->deadline) {
+		stop_reading(task, "its leader is too slow");
+	} else if (now < task->not_before) {
+		alarm_set(&reader->alarm, task->not_before);
+	} else {
+		ask(task, now);
+	}
+}
+
+static void close_links(struct key_reader *reader)
+{
+	struct reader_link *each, *next;
+
+	DL_FOREACH_SAFE(reader->links, each, next) {
+		link_close(each->link);
+		free(each);
+	}
+	reader->links = NULL;
+}
+
+static void step(void *argument)
+{
+	struct key_reader *reader = argument;
+	struct check_task *task, *next;
+	msec now = clock_now();
+
+	if (reader->tasks)
+		reader->used_at = now;
+	DL_FOREACH_SAFE(reader->tasks, task, next) {
+		if (!task->asked)
+			step_task(task, now);
+	}
+	if (now - reader->used_at >= LINKS_LINGER)
+		close_links(reader);
+	else
+		alarm_set(&reader->alarm, reader->used_at + LINKS_LINGER);
+}
+
+void key_reader_begin(struct ledger *ledger, struct key_check *check)
+{
+	struct worker *worker = CONTAINER_OF(ledger->shelf, struct worker, shelf);
+	struct span client = CONTAINER_OF(ledger, struct client, ledger)->setup.name;
+	struct branch *branch = branch_get(worker, client_name_principal(client));
+	struct check_task *task = xcalloc(1, sizeof(*task));
+
+	*task = (struct check_task){
+	    .check = check, .home = worker, .branch = branch, .deadline = clock_now() + END_TIME};
+	DL_APPEND(branch->key_reader.tasks, task);
+	alarm_kick(&branch->key_reader.alarm);
+}
+
+void key_reader_init(struct branch *branch)
+{
+	alarm_init(&branch->key_reader.alarm, branch->upstream.loop, step, &branch->key_reader);
+}
+
+void key_reader_free(struct branch *branch)
+{
+	struct key_reader *reader = &branch->key_reader;
+	struct check_task *task, *next;
+
+	close_links(reader);
+	DL_FOREACH_SAFE(reader->tasks, task, next) {
+		key_check_free(task->check);
+		free(task);
+	}
+	alarm_free(&reader->alarm);
+}

@@ -1,0 +1,27 @@
+/*
+ * Carries out the ledgers' key checks. It asks the leader where the partition ends, and fetches
+ * what other writers have put there. If it may not or cannot, the check goes round the workers,
+ * which know what this proxy's clients have written.
+ */
+#ifndef PROXY_SESSION_KEY_READER_H
+#define PROXY_SESSION_KEY_READER_H
+
+#include "proxy/net/loop.h"
+#include "proxy/retry/key_check.h"
+
+struct branch;
+
+struct key_reader {
+	struct check_task *tasks;
+	struct reader_link *links;
+	struct alarm alarm;
+	msec used_at;
+};
+
+void key_reader_init(struct branch *branch);
+void key_reader_free(struct branch *branch);
+
+/* For a worker's shelf. */
+void key_reader_begin(struct ledger *ledger, struct key_check *check);
+
+#endif

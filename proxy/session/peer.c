@@ -1,0 +1,148 @@
+#include "proxy/session/peer.h"
+
+#include <errno.h>
+
+#include "proxy/session/session.h"
+
+/* A balancer acknowledges the probe itself, and needs this long to pass on the client's reset. */
+#define PROBE_MIN ((msec)20)
+#define PROBE_MAX SECOND
+#define PROBE_POLL ((msec)5)
+/* After this long, a probe no longer shows that the client is there. */
+#define PROBE_LASTS ((msec)200)
+/* The unread input, and a close behind it, come in within this time of a pause's end. */
+#define CATCH_UP ((msec)100)
+/* TCP delays an acknowledgement by less than this. */
+#define ACK_DELAY_MAX ((msec)500)
+/* A shorter answer has a length whose first byte is zero. */
+#define PROBED_ANSWER_MAX (16 * MIB)
+
+/* Whether the client may have timed out while the proxy was not reading. */
+static bool close_may_hide(const struct session *session, msec now)
+{
+	const struct peer_watch *watch = &session->peer_watch;
+	const struct exchange *first = session->exchanges;
+
+	return first && first->ticket && !session->peer_gone &&
+	       (watch->paused || first->began <= watch->pause_ended + CATCH_UP) &&
+	       now - MIN(first->began, watch->pause_began) >= SILENCE &&
+	       now - watch->probed_at >= PROBE_LASTS;
+}
+
+static void probe(struct session *session, msec now)
+{
+	struct peer_watch *watch = &session->peer_watch;
+
+	if (watch->byte_sent || !close_may_hide(session, now))
+		return;
+	output_copy(session->stream.output, (struct span){(const uint8_t[]){0}, 1});
+	watch->byte_sent = watch->probing = true;
+	watch->probed_at = session->stream.last_write = now;
+	alarm_set(&session->alarm, now + PROBE_POLL);
+}
+
+static bool has_unacked(const struct session *session)
+{
+	return stream_unsent(&session->stream) > 0 ||
+	       transport_has_unacked(&session->stream.transport);
+}
+
+static void follow_probe(struct session *session, msec now)
+{
+	struct peer_watch *watch = &session->peer_watch;
+	msec waited = now - watch->probed_at;
+
+	if (!session->peer_gone &&
+	    (waited < PROBE_MIN || (waited < PROBE_MAX && has_unacked(session)))) {
+		alarm_set(&session->alarm, now + PROBE_POLL);
+		return;
+	}
+	watch->probing = false;
+	watch->probed_at = now;
+}
+
+/* A request that is read after a long pause may be a late original, and must not be judged blind.
+ */
+void peer_watch(struct session *session, msec now)
+{
+	struct peer_watch *watch = &session->peer_watch;
+
+	if (!session->origin)
+		return;
+	if (watch->probing)
+		follow_probe(session, now);
+	if (session->exchanges && session->exchanges->began - watch->pause_began >= SILENCE)
+		probe(session, now);
+	origin_set_close_may_hide(session->origin, watch->probing || close_may_hide(session, now));
+}
+
+void peer_note_reading(struct session *session, msec now)
+{
+	struct peer_watch *watch = &session->peer_watch;
+
+	if (watch->paused)
+		watch->pause_ended = now;
+	else if (!session->stream.watching && now - watch->pause_ended > CATCH_UP)
+		watch->pause_began = now;
+	watch->paused = !session->stream.watching;
+}
+
+bool peer_is_confirmed(struct session *session, msec now)
+{
+	probe(session, now);
+	return !session->peer_watch.probing;
+}
+
+void peer_answer(struct session *session, const struct exchange *exchange, msec now)
+{
+	struct peer_watch *watch = &session->peer_watch;
+	struct stream *stream = &session->stream;
+	uint8_t length[sizeof(int32_t)];
+	size_t sent = watch->byte_sent;
+
+	if (sent && exchange->answer->len >= PROBED_ANSWER_MAX) {
+		stream->write_error = EMSGSIZE;
+		session_close(session);
+		return;
+	}
+	if (stream_unsent(stream) == 0)
+		stream->last_write = now;
+	store_int32(length, (int32_t)exchange->answer->len);
+	output_copy(stream->output, (struct span){length + sent, sizeof(length) - sent});
+	output_share(stream->output, exchange->answer, buffer_span(exchange->answer));
+	watch->byte_sent = false;
+	watch->answered_write = exchange->ticket;
+}
+
+enum tcp_ack peer_tcp_ack(void *argument, msec now)
+{
+	const struct session *session = argument;
+
+	if (!session->peer_watch.answered_write || !has_unacked(session))
+		return TCP_ACKED;
+	return now - session->stream.last_write < ACK_DELAY_MAX ? TCP_ACK_AWAITED : TCP_ACK_OVERDUE;
+}
+
+/* The kernel says EPIPE for a reset that follows an orderly close, which balancers like to send. */
+static bool was_reset(const struct stream *stream)
+{
+	int error = stream->read_error    ? stream->read_error
+	            : stream->write_error ? stream->write_error
+	                                  : transport_take_error(&stream->transport);
+
+	return error != 0 && error != EPIPE;
+}
+
+/* A producer that closes with another answer unread, such as Metadata, resets by that alone. */
+void peer_end(struct session *session, msec now)
+{
+	enum close_kind close = CLOSE_ORDERLY;
+
+	if (!session->origin || session->origin->contact->ended)
+		return;
+	if (session->peer_watch.answered_write && was_reset(&session->stream))
+		close = CLOSE_RESET;
+	else if (session->peer_watch.answered_write && has_unacked(session))
+		close = CLOSE_BROKEN;
+	origin_lose(session->origin, close, now);
+}
