@@ -59,7 +59,7 @@ references: tools/reference$(EXEEXT)
 		mv page.tmp $(srcdir)/$$page || exit; \
 	done
 
-EXTRA_DIST = tests/fixtures/alerts-test.yml tests/fixtures/journal-format-1 tests/fixtures/ids-format-1
+EXTRA_DIST = tests/fixtures
 
 include packaging/local.mk
 

@@ -10,6 +10,7 @@
 #include "proxy/base/log.h"
 #include "proxy/base/table.h"
 
+#define HEADING "oncegate topics, format 1\n"
 #define LINES_MAX 65536
 #define NAME_SIZE 250
 
@@ -63,6 +64,9 @@ static void read_lines(struct topic_ids *ids, FILE *file)
 {
 	char line[2 * NAME_SIZE];
 
+	/* The file only spares a few mistakes after a wipe, so any other format starts anew. */
+	if (!fgets(line, sizeof(line), file) || strcmp(line, HEADING) != 0)
+		ids->lines = LINES_MAX;
 	for (; ids->lines < LINES_MAX && fgets(line, sizeof(line), file); ids->lines++)
 		read_line(ids, line);
 }
@@ -100,7 +104,7 @@ static bool make_room(struct topic_ids *ids)
 		return true;
 	HASH_DESTROY(ids->topics, free);
 	ids->lines = 0;
-	return ftruncate(ids->fd, 0) == 0;
+	return ftruncate(ids->fd, 0) == 0 && dprintf(ids->fd, HEADING) > 0;
 }
 
 static void append(struct topic_ids *ids, const char *name, struct uuid id, msec since)

@@ -182,6 +182,7 @@ bool stamp_part(struct part *part, const char *header)
 	struct span name = span_of(header), value;
 	char uuid[UUID_TEXT_SIZE + 1];
 	uint64_t dice = random_seed();
+	msec arrived = clock_to_wall(part->arrived);
 	bool any = false;
 
 	if (!payload_open(&part->payload, &reader))
@@ -192,9 +193,8 @@ bool stamp_part(struct part *part, const char *header)
 		if (has_one)
 			batch_builder_add(&builder, record.timestamp, record.content);
 		else
-			batch_builder_add_headed(
-			    &builder, &record, name,
-			    make_uuid(part->arrived, dice, builder.count, uuid));
+			batch_builder_add_headed(&builder, &record, name,
+			                         make_uuid(arrived, dice, builder.count, uuid));
 		any |= !has_one;
 	}
 	batch_reader_close(&reader);

@@ -69,6 +69,11 @@ static void degraded(void *owner, const struct place *place)
 	    "the topic's message format has no producer IDs, so a retry can repeat records");
 }
 
+static void recreated(void *owner, const struct place *place)
+{
+	ledger_forget_stored(&((struct client *)owner)->ledger, place);
+}
+
 static bool hold(void *owner, struct lane *lane)
 {
 	struct client *client = owner;
@@ -99,7 +104,6 @@ void share_settle(struct client *client, struct share *share, const struct outco
 {
 	struct outcome outcome = *written;
 
-	payload_release(&share->part.payload);
 	share->settled = true;
 
 	if (outcome.error && !client->closing && !share->whole)
@@ -114,6 +118,7 @@ void share_settle(struct client *client, struct share *share, const struct outco
 		run_failed(share->run);
 	}
 	identify_settled(share, outcome.error == ERR_NONE, now);
+	payload_release(&share->part.payload);
 	/* A crash aborts the transaction, so its records must not be remembered across one. */
 	if (share->run && !share->part.detour)
 		logbook_note_run(client, share->run, now);
@@ -148,4 +153,4 @@ void share_answered(struct client *client, struct share *share, bool delivered, 
 	retire_if_done(share, now);
 }
 
-const struct lane_hooks share_hooks = {screen, hold, release, settled, degraded};
+const struct lane_hooks share_hooks = {screen, hold, release, settled, degraded, recreated};

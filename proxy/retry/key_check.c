@@ -10,7 +10,7 @@
 
 struct checked_key {
 	uint64_t key;
-	struct recent others; /* what other writers have given it */
+	struct last_values others; /* what other writers have given it */
 	UT_hash_handle hh;
 };
 
@@ -38,7 +38,7 @@ static void note_value(struct key_check *check, const struct entry *entry)
 	struct checked_key *checked = entry->key ? find_key(check, entry->key) : NULL;
 
 	if (checked)
-		recent_add(&checked->others, entry);
+		last_values_add(&checked->others, entry);
 }
 
 /* --- Known offsets --- */
@@ -242,7 +242,7 @@ static void apply(const struct key_check *check, struct run *run, int64_t unknow
 		    needs_check(run, entry) ? find_key(check, entry->key) : NULL;
 
 		if (checked && (entry->offset < unknown || entry->offset >= check->end ||
-		                recent_follows(&checked->others, entry)))
+		                last_values_follow(&checked->others, entry)))
 			entry->flags |= ENTRY_SUPERSEDED;
 	}
 	run->last_check = check->serial;

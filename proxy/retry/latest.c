@@ -2,29 +2,29 @@
 
 struct latest {
 	uint64_t key;
-	struct recent credits, others;
+	struct last_values credits, others;
 	struct entry last;                  /* a copy, with its position for an offset */
 	const struct contact *last_contact; /* only to compare */
 	UT_hash_handle hh;
 };
 
-void recent_add(struct recent *recent, const struct entry *entry)
+void last_values_add(struct last_values *values, const struct entry *entry)
 {
 	int64_t position = latest_position(entry);
 
-	if (entry->content.low64 == recent->content) {
-		recent->position = MAX(recent->position, position);
-	} else if (position >= recent->position) {
-		*recent = (struct recent){entry->content.low64, position, recent->position};
+	if (entry->content.low64 == values->content) {
+		values->position = MAX(values->position, position);
+	} else if (position >= values->position) {
+		*values = (struct last_values){entry->content.low64, position, values->position};
 	} else {
-		recent->other_position = MAX(recent->other_position, position);
+		values->other_position = MAX(values->other_position, position);
 	}
 }
 
-bool recent_follows(const struct recent *recent, const struct entry *credit)
+bool last_values_follow(const struct last_values *values, const struct entry *credit)
 {
-	return credit->offset < (recent->content == credit->content.low64 ? recent->other_position
-	                                                                  : recent->position);
+	return credit->offset < (values->content == credit->content.low64 ? values->other_position
+	                                                                  : values->position);
 }
 
 static struct latest *find(const struct track *track, uint64_t key)
@@ -48,7 +48,7 @@ static void note(const struct run *run, const struct entry *entry)
 
 	if (!latest || (entry->flags & ENTRY_GONE))
 		return;
-	recent_add(entry_is_credit(run, entry) ? &latest->credits : &latest->others, entry);
+	last_values_add(entry_is_credit(run, entry) ? &latest->credits : &latest->others, entry);
 	if (latest_position(entry) >= latest->last.offset) {
 		latest->last = *entry;
 		latest->last.offset = latest_position(entry);
@@ -58,7 +58,7 @@ static void note(const struct run *run, const struct entry *entry)
 
 static void add_key(const struct run *run, const struct entry *entry)
 {
-	if (!entry->key || !(entry_is_credit(run, entry) || (entry->flags & ENTRY_LATE)) ||
+	if (!entry->key || !(entry_is_credit(run, entry) || (entry->flags & ENTRY_REPEAT)) ||
 	    find(run->track, entry->key))
 		return;
 
@@ -70,7 +70,7 @@ static void add_key(const struct run *run, const struct entry *entry)
 
 void latest_note(const struct run *run, const struct entry *entry)
 {
-	if (run->track->latest_known && (entry->flags & ENTRY_LATE))
+	if (run->track->latest_known && (entry->flags & ENTRY_REPEAT))
 		add_key(run, entry);
 	note(run, entry);
 }
@@ -100,10 +100,10 @@ bool latest_is_older(const struct run *judging, const struct run *original,
                      const struct entry *entry)
 {
 	const struct latest *latest =
-	    entry->key && judging->track->has_late ? look_up(judging, entry->key) : NULL;
+	    entry->key && judging->track->has_repeats ? look_up(judging, entry->key) : NULL;
 
-	return latest && (latest->last.flags & ENTRY_LATE) && latest->last.offset > entry->offset &&
-	       latest->last.timestamp <= entry->timestamp &&
+	return latest && (latest->last.flags & ENTRY_REPEAT) &&
+	       latest->last.offset > entry->offset && latest->last.timestamp <= entry->timestamp &&
 	       latest->last.content.low64 != entry->content.low64 &&
 	       (latest->last_contact != original->contact ||
 	        original->contact == judging->ledger->before_restart);
@@ -120,7 +120,7 @@ enum news latest_news(const struct run *judging, const struct entry *credit)
 		return NEWS_ACKNOWLEDGED;
 
 	const struct latest *latest = look_up(judging, credit->key);
-	if (recent_follows(&latest->others, credit))
+	if (last_values_follow(&latest->others, credit))
 		return NEWS_ACKNOWLEDGED;
-	return recent_follows(&latest->credits, credit) ? NEWS_UNACKNOWLEDGED : NEWS_NONE;
+	return last_values_follow(&latest->credits, credit) ? NEWS_UNACKNOWLEDGED : NEWS_NONE;
 }

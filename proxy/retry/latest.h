@@ -2,7 +2,7 @@
  * What its own client has written to a credit's key since. One that sends on, off, on, and hears
  * nothing of the first, means the third as news: absorbing it would leave the key at off.
  *
- * This is a summary per track, of the keys that have credits or late entries. It is made when it is
+ * This is a summary per track, of the keys that have credits or repeats. It is made when it is
  * first needed, and thrown away whenever stored records become credits, or credits are stored.
  */
 #ifndef PROXY_RETRY_LATEST_H
@@ -17,14 +17,14 @@ enum news {
 };
 
 /* Of some records with one key: the last, and the last with another content. */
-struct recent {
+struct last_values {
 	uint64_t content;
 	int64_t position, other_position;
 };
 
-void recent_add(struct recent *recent, const struct entry *entry);
+void last_values_add(struct last_values *values, const struct entry *entry);
 /* Whether one of them has another content than the credit, and stands after it. */
-bool recent_follows(const struct recent *recent, const struct entry *credit);
+bool last_values_follow(const struct last_values *values, const struct entry *credit);
 
 /* `judging` is the run that is being judged, whose decided entries count too. */
 enum news latest_news(const struct run *judging, const struct entry *credit);

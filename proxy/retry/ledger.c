@@ -158,6 +158,8 @@ static void unpublish(struct run *run)
 			track->forgotten_offset =
 			    MAX(track->forgotten_offset, latest_position(entry));
 	}
+	if (!run->keyless && run->live > 0)
+		track->forgotten_timestamp = MAX(track->forgotten_timestamp, run->newest_timestamp);
 	free_slots(run);
 	if (ledger->first_unindexed == run)
 		ledger->first_unindexed = run->next;
@@ -212,6 +214,29 @@ void run_drop_entry(struct run *run, int32_t index)
 	drop_entry(run, index);
 	if (run->retired && run->live == 0)
 		run_discard(run);
+}
+
+static void drop_stored(struct run *run)
+{
+	for (int32_t i = 0; i < run->count; i++) {
+		if (run->entries[i].offset != OFFSET_PENDING)
+			drop_entry(run, i);
+	}
+}
+
+/* The runs stay, empty, until their time is up. Records that were absorbed are not written. */
+void ledger_forget_stored(struct ledger *ledger, const struct place *place)
+{
+	struct track *track = ledger_track(ledger, place);
+
+	if (!track)
+		return;
+	for (struct run *run = track->judged; run; run = run->track_next)
+		drop_stored(run);
+	if (track->judging)
+		drop_stored(track->judging);
+	latest_forget(track);
+	track->forgotten_offset = track->last_spent = OFFSET_UNKNOWN;
 }
 
 static bool shelf_is_over(const struct shelf *shelf)
@@ -375,6 +400,8 @@ void run_publish(struct run *run)
 	struct ledger *ledger = run->ledger;
 
 	run->judged = true;
+	if (run->track->judging == run)
+		run->track->judging = NULL;
 	if (run->track->last_queued == run)
 		run->track->last_queued = NULL;
 	run->decided = run->count;
@@ -385,8 +412,8 @@ void run_publish(struct run *run)
 	ledger->entries += (size_t)run->count;
 	ledger->newest_timestamp = MAX(ledger->newest_timestamp, run->newest_timestamp);
 	note_timestamps(run->track, run);
-	/* Only the entries say whether a run from the journal has late ones. */
-	run->track->has_late |= run->contact == ledger->before_restart;
+	/* Only the entries say whether a run from the journal has repeats. */
+	run->track->has_repeats |= run->contact == ledger->before_restart;
 	count_credits(run, +1);
 }
 
@@ -441,7 +468,7 @@ void run_stored(struct run *run, int64_t base_offset)
 		wrote = true;
 	}
 	run->settled = true;
-	if (wrote && (run->answer == ANSWER_NEVER || run->track->has_late))
+	if (wrote && (run->answer == ANSWER_NEVER || run->track->has_repeats))
 		latest_forget(run->track);
 }
 

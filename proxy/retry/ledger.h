@@ -45,15 +45,17 @@ struct track {
 	uint64_t salt; /* for credits; this partition's own */
 	unsigned runs;
 	struct run *judged;      /* in that order */
+	struct run *judging;     /* it has begun to be, and waits */
 	struct run *last_queued; /* while it is not judged */
 	size_t credits;          /* entries that await a retry, SPENT ones included */
 	int64_t last_spent;      /* the offset of the record judged last, if that was absorbed */
 	/* The newest DATED timestamp, its contact's ID, and the newest from any other contact. */
 	int64_t newest_timestamp, newest_contact, runner_up_timestamp;
 	int64_t forgotten_offset; /* no acknowledged record with a key was forgotten above this */
-	struct latest *latest;    /* see latest.h */
+	int64_t forgotten_timestamp; /* nor any that is newer than this */
+	struct latest *latest;       /* see latest.h */
 	bool latest_known;
-	bool has_late;       /* some entry has had ENTRY_LATE */
+	bool has_repeats;    /* some entry has had ENTRY_REPEAT */
 	uint64_t open_check; /* its serial, or 0 */
 	struct track *check_prev, *check_next;
 	UT_hash_handle hh;
@@ -104,6 +106,9 @@ void run_record(struct run *run, int32_t index, const struct record *record, uin
 void run_open(struct run *run, struct retry_rules rules, int16_t acks, msec wall);
 /* For a run that was never opened. */
 void run_discard(struct run *run);
+
+/* The partition's topic has been made again, so it no longer has what was stored. */
+void ledger_forget_stored(struct ledger *ledger, const struct place *place);
 
 /* Makes a run's entries known to later lookups. ledger_judge() does this when it is through. */
 void run_publish(struct run *run);

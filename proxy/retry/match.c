@@ -223,7 +223,7 @@ static void take_place(struct run *run, int32_t index, const struct finding *fin
 
 	entry->flags |= ENTRY_MOVED;
 	if (!run->rules.observe) {
-		entry->flags |= original->flags & (ENTRY_SUPERSEDED | ENTRY_LATE);
+		entry->flags |= original->flags & (ENTRY_SUPERSEDED | ENTRY_REPEAT);
 		if (!entry_is_credit(finding->run, original))
 			entry->flags |= ENTRY_SPENT;
 		if (entry->timestamp == original->timestamp && run->answer != ANSWER_SUCCESS)
@@ -276,18 +276,32 @@ static bool must_wait_whole(struct run *run, msec now)
 	return false;
 }
 
-static void note_if_late(const struct run *run, struct entry *entry)
+/* Whether a record that is to be written may be in the log already, from another connection. */
+static bool may_be_repeat(const struct run *run, const struct entry *entry)
 {
-	if (!entry->key || !(entry->flags & ENTRY_DATED) ||
-	    entry->timestamp > run_doubted_timestamp(run))
+	struct twins twins = twins_of(run, entry);
+
+	if (!(entry->flags & ENTRY_DATED) || entry->timestamp > run_doubted_timestamp(run))
+		return false;
+	while (next_twin(&twins)) {
+		if (twins.run->entries[twins.index].timestamp == entry->timestamp)
+			return true;
+	}
+	return twins.seen == CANDIDATES_MAX || entry->timestamp <= run->track->forgotten_timestamp;
+}
+
+static void note_if_repeat(const struct run *run, struct entry *entry)
+{
+	if (!entry->key || !may_be_repeat(run, entry))
 		return;
-	entry->flags |= ENTRY_LATE;
-	run->track->has_late = true;
+	entry->flags |= ENTRY_REPEAT;
+	run->track->has_repeats = true;
 }
 
 static bool look_up(struct run *run, msec now, struct absorbed absorbed[MATCH_LEVELS])
 {
 	ledger_index(run->ledger, now);
+	run->track->judging = run;
 	if (must_wait_whole(run, now))
 		return false;
 	for (; run->decided < run->count; run->decided++) {
@@ -299,7 +313,7 @@ static bool look_up(struct run *run, msec now, struct absorbed absorbed[MATCH_LE
 		if (finding.verdict != VERDICT_NEW)
 			absorb(run, run->decided, &finding, &absorbed[finding.rule]);
 		else
-			note_if_late(run, entry);
+			note_if_repeat(run, entry);
 		latest_note(run, entry);
 		run->track->last_spent =
 		    entry->flags & ENTRY_ABSORBED ? entry->offset : OFFSET_UNKNOWN;

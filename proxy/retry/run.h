@@ -30,8 +30,8 @@ enum {
 	ENTRY_ABSORBED = 0x20,
 	/* It came in the first request of a connection that has closed in good order. */
 	ENTRY_FIRST = 0x40,
-	/* It was written after records of another connection that are no older. */
-	ENTRY_LATE = 0x80,
+	/* It was written though the log may have had it: a retry that no rule could vouch for. */
+	ENTRY_REPEAT = 0x80,
 };
 
 /* Each record in the log has at most one entry that is not GONE. */

@@ -137,6 +137,7 @@ void start_process(const char *boot)
 
 void kill_process(void)
 {
+	origin_lose(bench.origin, CLOSE_BROKEN, bench.now);
 	origin_close(bench.origin);
 	client_free(&bench.client, bench.now);
 	journal_close(&bench.journal);

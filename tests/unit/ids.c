@@ -312,6 +312,18 @@ Test(keys, a_failed_id_is_no_repeat_even_if_the_clock_is_set_back)
 	assert_writes("k=a@1", "k=a");
 }
 
+Test(keys, an_id_that_was_abandoned_in_the_queue_may_begin_a_replay)
+{
+	struct ticket *sent = produce("j=c@3"), *queued = produce("k=a@1");
+
+	bench.now += bench.config->proxy.delivery_timeout + SECOND;
+	answer_and_wait(ERR_NETWORK_EXCEPTION);
+	cr_assert_neq(reply(sent).error, ERR_NONE);
+	cr_assert_neq(reply(queued).error, ERR_NONE);
+	write_and_reply("k=b@2");
+	assert_writes("k=a@1 k=b@2", "k=a k=b");
+}
+
 Test(keys, a_failed_write_neither_clears_a_marker_nor_is_the_last)
 {
 	write_and_reply("k=a@1 k=~");

@@ -1,5 +1,9 @@
+#include <unistd.h>
+
 #include "proxy/base/clock_file.h"
+#include "proxy/base/file.h"
 #include "proxy/journal/layout.h"
+#include "proxy/journal/topic_ids.h"
 #include "tests/unit/bench.h"
 
 TestSuite(journal, .init = bench_start, .fini = bench_stop);
@@ -262,4 +266,49 @@ Test(clock, across_a_reboot_the_wall_clock_counts_but_never_backwards)
 	cr_assert_eq(time_passed("next boot", 2 * HOUR, SOME_TIME + MINUTE), MINUTE);
 	cr_assert_eq(time_passed("next boot", 2 * HOUR, SOME_TIME - MINUTE), 0);
 	cr_assert_eq(time_passed(THIS_BOOT, SECOND, SOME_TIME + MINUTE), MINUTE, "the uptime fell");
+}
+
+static char state_dir[] = "/tmp/oncegate-unit-XXXXXX", *state_file;
+
+static void install_fixture(const char *fixture, const char *name)
+{
+	struct reason why;
+	char *text = file_read_text(fixture, &why);
+
+	cr_assert(text && mkdtemp(state_dir));
+	state_file = xasprintf("%s/%s", state_dir, name);
+	cr_assert(file_replace(state_file, span_of(text), &why));
+	free(text);
+}
+
+static void remove_fixture(void)
+{
+	unlink(state_file);
+	rmdir(state_dir);
+	free(state_file);
+}
+
+/* The fixture's own clock is 100,000,000 seconds behind its wall clock. */
+Test(clock, format_1_opens, .fini = remove_fixture)
+{
+	struct clock_file file;
+
+	install_fixture(FIXTURES "/clock-format-1", "clock");
+	clock_file_load(&file, state_dir);
+	cr_assert_lt(llabs(clock_wall() - clock_now() - 100000000 * SECOND), MINUTE);
+}
+
+Test(topic_ids, format_1_opens_whole, .fini = remove_fixture)
+{
+	struct topic_ids ids;
+	struct reason why;
+	msec since;
+
+	install_fixture(FIXTURES "/topics-format-1", "topics");
+	cr_assert(topic_ids_open(&ids, state_dir, &why));
+	cr_assert_eq(topic_ids_get(&ids, "clicks", &since).bytes[0], 0x11);
+	cr_assert_eq(since, 0);
+	cr_assert_eq(topic_ids_get(&ids, "orders", &since).bytes[15], 0x30);
+	cr_assert_eq(since, 1700000000123);
+	topic_ids_close(&ids);
 }

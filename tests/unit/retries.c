@@ -203,6 +203,15 @@ Test(credits, a_retry_is_written_after_an_older_value_that_was_written_again)
 	assert_log("k=old k=new j=1 k=old k=new");
 }
 
+Test(credits, none_outlives_its_topic)
+{
+	bench.topic_id.bytes[0] = 1;
+	write_unanswered("a");
+	bench.topic_id.bytes[0] = 2;
+	write_and_reply("a");
+	assert_log("a a");
+}
+
 Test(credits, a_restamped_series_of_updates_is_absorbed_whole)
 {
 	write_and_reply("k=off");

@@ -36,6 +36,16 @@ static void tick_at(struct app *app, msec at)
 	schedule(at, tick, app);
 }
 
+static void make_change_data_app(struct app *app)
+{
+	app->payload = PAYLOAD_CHANGES;
+	app->level = MIN(app->level, MATCH_TIMESTAMP);
+	app->keyed = app->own_keys = app->waits = true;
+	app->sends_sets = app->fixed_timestamp = false;
+	app->slice_max = LOG_MAX;
+	changes_plan(app);
+}
+
 void app_init(struct app *app, int id)
 {
 	*app = (struct app){.id = id, .client = id, .tick_at = NEVER};
@@ -58,6 +68,8 @@ void app_init(struct app *app, int id)
 	app->total = chance(20) ? between(1, 4) : between(1, RECORDS_MAX);
 	app->connection_count = between(1, world.partition_count);
 	app->next_record_at = stage.now + between(1, 100);
+	if (world.has_message_ids && id == 0)
+		make_change_data_app(app);
 	trace("app %d is like %s: payload %d, level %s, keyed %d, %d records", id, app->style->name,
 	      app->payload, match_level_names[app->level], app->keyed, app->total);
 	tick_at(app, app->next_record_at);
@@ -86,22 +98,46 @@ void app_start(struct app *app)
 
 int app_value(const struct app *app, int record)
 {
-	if (app->payload == PAYLOAD_EVENTS)
+	if (app->payload == PAYLOAD_EVENTS || app->payload == PAYLOAD_CHANGES)
 		return app->values[record];
 	if (app->payload == PAYLOAD_UNIQUE)
 		return record;
 	return app->payload == PAYLOAD_TOGGLE ? record % 2 : 0;
 }
 
+static int key_of(const struct app *app, int value)
+{
+	int first = app->own_keys ? KEYS_PER_APP * (app->id + 1) : 0;
+
+	if (app->payload == PAYLOAD_CHANGES)
+		return first + value % CHANGED_KEYS;
+	return first + (app->payload == PAYLOAD_UNIQUE ? value % KEYS_PER_APP : 0);
+}
+
 /* The value is three bytes: the client, the number, and whether brokers refuse it. */
 struct record app_record(const struct app *app, int value, struct record_bytes *bytes)
 {
 	*bytes = (struct record_bytes){
-	    (uint8_t)((app->payload == PAYLOAD_UNIQUE ? value % 3 : 0) +
-	              (app->own_keys ? 3 * (app->id + 1) : 0)),
+	    (uint8_t)key_of(app, value),
 	    {(uint8_t)app->client, (uint8_t)value, app->records[value].poison}};
-	return (struct record){.key = {app->keyed ? &bytes->key : NULL, app->keyed},
-	                       .value = {bytes->value, sizeof(bytes->value)}};
+
+	struct record record = {.key = {app->keyed ? &bytes->key : NULL, app->keyed}};
+	if (app->changes[value].is_tombstone)
+		bytes->value[1] = TOMBSTONE;
+	else
+		record.value = (struct span){bytes->value, sizeof(bytes->value)};
+	return record;
+}
+
+/* Only an app with keys of its own sends tombstones. */
+struct record_bytes app_bytes_of(const struct record *record)
+{
+	uint8_t key = record->key.data ? *record->key.data : 0;
+	struct record_bytes bytes = {key, {(uint8_t)(key / KEYS_PER_APP - 1), TOMBSTONE}};
+
+	if (record->value.data)
+		memcpy(bytes.value, record->value.data, sizeof(bytes.value));
+	return bytes;
 }
 
 static msec stamp(const struct app *app)
@@ -125,7 +161,9 @@ static int choose_partition(const struct app *app)
 {
 	if (app->payload == PAYLOAD_EVENTS)
 		return pool_partition(app_value(app, app->made));
-	return app->payload == PAYLOAD_TOGGLE ? 0 : between(0, world.partition_count - 1);
+	return app->payload == PAYLOAD_TOGGLE || app->payload == PAYLOAD_CHANGES
+	           ? 0
+	           : between(0, world.partition_count - 1);
 }
 
 static void make_record(struct app *app)
@@ -255,6 +293,21 @@ static struct app_record *next_to_send(struct app *app, int partition)
 	return first && first->not_before <= stage.now ? first : NULL;
 }
 
+static void add_change(const struct app *app, int change, struct record record,
+                       struct batch_builder *builder)
+{
+	const uint8_t id = (uint8_t)app->changes[change].id;
+	struct batch_builder plain = {0};
+
+	batch_builder_add_plain(&plain, record.timestamp, record.key, record.value);
+
+	struct batch_reader reader = batch_builder_reader(&plain);
+	if (batch_reader_next(&reader, &record))
+		batch_builder_add_headed(builder, &record, span_of(ID_HEADER_NAME),
+		                         (struct span){&id, 1});
+	sink_free(&plain.out);
+}
+
 static void encode(const struct app *app, int index, struct batch_builder *builder,
                    struct sink *set)
 {
@@ -262,7 +315,9 @@ static void encode(const struct app *app, int index, struct batch_builder *build
 	struct record record = app_record(app, app_value(app, index), &bytes);
 
 	record.timestamp = app->records[index].timestamp;
-	if (app->sends_sets)
+	if (app->payload == PAYLOAD_CHANGES)
+		add_change(app, app_value(app, index), record, builder);
+	else if (app->sends_sets)
 		message_write(app->style->undated ? 0 : 1, &record, set);
 	else
 		batch_builder_add_plain(builder, record.timestamp, record.key, record.value);
@@ -280,6 +335,7 @@ static void fill_batch(struct app *app, struct request *request, int partition)
 		int index = (int)(record - app->records);
 
 		record->state = RECORD_SENT;
+		record->last_sent = stage.now;
 		if (record->attempts++ == 0)
 			record->first_sent = stage.now;
 		record->batch = sealed ? sealed : app->batches;
@@ -299,6 +355,7 @@ static struct connection *connect_to_proxy(struct app *app)
 	struct connection *connection = xcalloc(1, sizeof(*connection));
 
 	connection->app = app;
+	app->connections_made++;
 	connection->id = ++world.connections_made;
 	LL_PREPEND2(world.connections, connection, next_made);
 	schedule(upstream_arrival(connection), proxy_accept, connection);

@@ -43,6 +43,33 @@ static struct producer_state *state_of(struct partition *partition, int64_t prod
 	return NULL;
 }
 
+int64_t cluster_give_producer_id(const struct app *app)
+{
+	world.id_owners[++world.next_producer_id % PRODUCER_IDS_MAX] = app;
+	return world.next_producer_id;
+}
+
+static void append_under_old_id(struct partition *partition)
+{
+	partition->producers[partition->producer_count++] = (struct producer_state){
+	    .last = {between(1, 3), .sequence = 1},
+	    .timestamp = stage.now,
+	    .remembered = 1,
+	    .batches = {{.count = 1, .offset = partition->length, .timestamp = stage.now}}};
+	cluster_append_outsider(partition, 0);
+}
+
+void cluster_wipe(void)
+{
+	promises_note_wipe();
+	cluster_init();
+	world.topic_id++;
+	world.next_producer_id = 0;
+	memset(world.id_owners, 0, sizeof(world.id_owners));
+	if (chance(50))
+		append_under_old_id(&partitions[0]);
+}
+
 static bool has_poison(const struct batch *batch)
 {
 	struct batch_reader reader;
@@ -50,7 +77,7 @@ static bool has_poison(const struct batch *batch)
 	bool poison = batch_reader_open(&reader, batch, MIB) != INFLATED;
 
 	while (batch_reader_next(&reader, &record))
-		poison |= record.value.data[2];
+		poison |= app_bytes_of(&record).value[2];
 	batch_reader_close(&reader);
 	return poison;
 }
@@ -59,12 +86,9 @@ static void append_record(struct partition *partition, const struct record *reco
 {
 	struct log_entry *entry = &partition->log[partition->length];
 
+	*entry = (struct log_entry){app_bytes_of(record), record->key.data, stage.now};
 	trace("partition %d offset %d: app %d value %d", (int)(partition - partitions),
-	      partition->length, record->value.data[0], record->value.data[1]);
-	*entry = (struct log_entry){.bytes.key = record->key.data ? *record->key.data : 0,
-	                            .keyed = record->key.data,
-	                            .appended = stage.now};
-	memcpy(entry->bytes.value, record->value.data, sizeof(entry->bytes.value));
+	      partition->length, entry->bytes.value[0], entry->bytes.value[1]);
 	partition->length++;
 }
 
@@ -125,6 +149,7 @@ static int64_t append(struct partition *partition, struct producer_state *state,
 	state->batches[0].sequence = batch->stamp.sequence;
 	state->batches[0].count = batch->count;
 	state->batches[0].offset = partition->length;
+	state->batches[0].timestamp = batch->max_timestamp;
 	state->last = batch->stamp;
 	state->last.sequence = sequence_after(batch->stamp.sequence, batch->count);
 	state->timestamp = batch->max_timestamp;
@@ -134,7 +159,7 @@ static int64_t append(struct partition *partition, struct producer_state *state,
 
 /* Without state for the producer, any sequence goes. With it, content is never compared. */
 static int16_t check_and_append(struct partition *partition, const struct batch *batch,
-                                int64_t *offset)
+                                struct produced_partition *result)
 {
 	struct producer_state *state = state_of(partition, batch->stamp.producer_id);
 	struct stamp stamp = batch->stamp;
@@ -144,14 +169,15 @@ static int16_t check_and_append(struct partition *partition, const struct batch 
 	for (int i = 0; state && stamp.epoch == state->last.epoch && i < state->remembered; i++) {
 		if (state->batches[i].sequence == stamp.sequence &&
 		    state->batches[i].count == batch->count) {
-			*offset = state->batches[i].offset;
+			result->base_offset = state->batches[i].offset;
+			result->log_append_time = state->batches[i].timestamp;
 			tallies[TALLY_REPEATS_RECOGNISED]++;
 			return ERR_NONE;
 		}
 	}
 	if (state && stamp.sequence != (stamp.epoch > state->last.epoch ? 0 : state->last.sequence))
 		return ERR_OUT_OF_ORDER_SEQUENCE_NUMBER;
-	*offset = append(partition, state, batch);
+	result->base_offset = append(partition, state, batch);
 	return ERR_NONE;
 }
 
@@ -183,7 +209,9 @@ static int16_t produce(const struct shipment *shipment, struct span bytes,
 	if (has_poison(&batch))
 		return ERR_INVALID_RECORD;
 
-	int16_t error = check_and_append(partition, &batch, &result->base_offset);
+	int16_t error = check_and_append(partition, &batch, result);
+	if (error == ERR_NONE)
+		promises_check_producer_id(shipment, batch.stamp.producer_id);
 	if (error == ERR_NONE && fault_strikes(world.error_rate))
 		return after_append[between(0, COUNT_OF(after_append) - 1)];
 	return error;
@@ -193,6 +221,8 @@ void cluster_receive(void *argument)
 {
 	struct shipment *shipment = argument;
 
+	if (shipment->sent_at <= world.wiped_at)
+		return; /* its connection is gone */
 	if (stage.now < world.stalled_until[shipment->broker]) {
 		/* Requests of several connections resume in any order. */
 		schedule(world.stalled_until[shipment->broker] + between(0, 20), cluster_receive,
@@ -201,8 +231,14 @@ void cluster_receive(void *argument)
 	}
 	for (int i = 0; i < shipment->count; i++) {
 		struct produced_partition *result = &shipment->results[i];
+		const struct partition *partition = &partitions[result->index];
 
+		if (shipment->log_ends[i] >= 0)
+			shipment->log_ends[i] = partition->length;
 		result->error = produce(shipment, sink_span(&shipment->batches[i]), result);
+		shipment->app->collided_in_doubt |=
+		    !result->error && shipment->is_repeated[i] &&
+		    partition->log[result->base_offset].bytes.value[0] != shipment->app->client;
 		shipment->app->write_refused |= result->error == ERR_TOPIC_AUTHORIZATION_FAILED;
 		trace("broker %d answers %d for partition %d", shipment->broker, result->error,
 		      result->index);

@@ -95,6 +95,15 @@ static void write_past_the_proxy(void *unused)
 	cluster_append_outsider(some_partition(), (uint8_t)between(0, 1));
 }
 
+/* Message IDs outlive their topic. */
+static void wipe_cluster(void *unused)
+{
+	if (world.has_message_ids)
+		return;
+	trace("fault: the cluster is wiped");
+	cluster_wipe();
+}
+
 static void kill_proxy(void *unused)
 {
 	proxy_kill(chance(30) ? 0 : between(1, 12), false);
@@ -114,7 +123,7 @@ void faults_plan(void)
 	    {restart_leader, 50}, {stall_broker, 50},         {stall_broker_for_long, 8},
 	    {deny_topic, 10},     {reset_connection, 35},     {silence_connection, 25},
 	    {delay_requests, 25}, {kill_proxy, 45},           {kill_proxy_and_journal, 10},
-	    {stop_reading, 40},   {write_past_the_proxy, 30},
+	    {stop_reading, 40},   {write_past_the_proxy, 30}, {wipe_cluster, 6},
 	};
 	int span = chance(50) ? 1500 : 8000;
 

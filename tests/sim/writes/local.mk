@@ -3,6 +3,7 @@ tests_sim_writes_sim_LDFLAGS = \
 	-Wl,--wrap=journal_hold,--wrap=journal_release,--wrap=journal_append,--wrap=journal_mark
 tests_sim_writes_sim_SOURCES = $(STAGE) \
 	tests/sim/writes/app.c \
+	tests/sim/writes/changes.c \
 	tests/sim/writes/cluster.c \
 	tests/sim/writes/faults.c \
 	tests/sim/writes/pool.c \

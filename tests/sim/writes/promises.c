@@ -31,13 +31,54 @@ static void check_order(int partition, struct app *app, const struct app_record 
 
 void promises_check_append(int partition, const struct batch *batch, const struct record *record)
 {
-	struct app *app = &world.apps[record->value.data[0]];
-	int value = record->value.data[1];
+	struct record_bytes bytes = app_bytes_of(record);
+	struct app *app = &world.apps[bytes.value[0]];
+	int value = bytes.value[1];
 
+	if (value == TOMBSTONE)
+		return;
 	app->records[value].copies++;
 	check_transparency(batch, record, app, value);
 	if (app->payload == PAYLOAD_UNIQUE)
 		check_order(partition, app, &app->records[value]);
+}
+
+/* Topics without IDs do not show a wipe, and a writer then goes on with an ID from before it. */
+void promises_check_producer_id(const struct shipment *shipment, int64_t producer_id)
+{
+	const struct app *owner = world.id_owners[producer_id % PRODUCER_IDS_MAX];
+	struct id_use *use = &world.id_uses[producer_id % PRODUCER_IDS_MAX];
+
+	if (world.has_topic_ids && owner != shipment->app)
+		broken(
+		    "loss: app %d writes under producer ID %d, which the cluster has not given it",
+		    shipment->app->id, (int)producer_id);
+	if (use->process == shipment->process && use->earlier == shipment->app)
+		broken("loss: two writers take turns under producer ID %d", (int)producer_id);
+	if (use->last != shipment->app)
+		*use = (struct id_use){shipment->process,
+		                       use->process == shipment->process ? use->last : NULL,
+		                       shipment->app};
+}
+
+void promises_note_wipe(void)
+{
+	world.wiped_at = stage.now;
+	world.forgot = true;
+	memset(world.id_uses, 0, sizeof(world.id_uses));
+	tallies[TALLY_WIPES]++;
+	for (struct app *app = world.apps; app < world.apps + world.app_count; app++) {
+		for (int i = 0; i < RECORDS_MAX; i++)
+			app->records[i].copies = 0;
+	}
+}
+
+/* What was sent before a wipe may have been acknowledged by the cluster that is gone. */
+static bool must_be_stored(const struct app *app, const struct app_record *record)
+{
+	return record->state == RECORD_ACKNOWLEDGED && record->last_sent > world.wiped_at &&
+	       (world.has_topic_ids || !world.wiped_at) &&
+	       !world.apps[app->client].collided_in_doubt;
 }
 
 static void mark_journalled(const struct journal_item *flight)
@@ -51,8 +92,11 @@ static void mark_journalled(const struct journal_item *flight)
 	logbook_skip_runs(&item);
 	if (!batch_read(&item.in, &batch) || batch_reader_open(&reader, &batch, MIB) != INFLATED)
 		abort();
-	while (batch_reader_next(&reader, &record))
-		world.apps[record.value.data[0]].records[record.value.data[1]].journalled = true;
+	while (batch_reader_next(&reader, &record)) {
+		if (record.value.data)
+			world.apps[record.value.data[0]].records[record.value.data[1]].journalled =
+			    true;
+	}
 	batch_reader_close(&reader);
 }
 
@@ -76,8 +120,10 @@ void promises_note_crash(struct span journal)
 
 static bool is_record(const struct log_entry *entry, const struct app *app, int index)
 {
-	return entry->bytes.value[0] == app->client &&
-	       entry->bytes.value[1] == app_value(app, index);
+	struct record_bytes bytes;
+
+	app_record(app, app_value(app, index), &bytes);
+	return memcmp(entry->bytes.value, bytes.value, sizeof(bytes.value)) == 0;
 }
 
 static const struct log_entry *last_of_key(const struct app *app, int index)
@@ -111,7 +157,8 @@ void promises_check_success(const struct app *app, int index)
 {
 	const struct log_entry *last = app->keyed ? last_of_key(app, index) : NULL;
 
-	if (!last || app->fixed_timestamp ||
+	if (!last || app->fixed_timestamp || app->payload == PAYLOAD_CHANGES ||
+	    !must_be_stored(app, &app->records[index]) ||
 	    (app->payload == PAYLOAD_TOGGLE && failures_of(app) > 1))
 		return;
 	if (!is_record(last, app, index) && last->appended < app->records[index].first_sent)
@@ -126,7 +173,7 @@ static void check_offsets(const struct app *app)
 		const struct app_record *record = &app->records[i];
 		const struct partition *partition = &partitions[record->partition];
 
-		if (record->state != RECORD_ACKNOWLEDGED || record->offset < 0)
+		if (!must_be_stored(app, record) || record->offset < 0)
 			continue;
 		if (record->offset >= partition->length ||
 		    !is_record(&partition->log[record->offset], app, i))
@@ -181,8 +228,7 @@ static void check_counts(const struct app *app, int value)
 
 	for (int i = 0; i < app->made; i++) {
 		sent += app_value(app, i) == value;
-		acknowledged +=
-		    app_value(app, i) == value && app->records[i].state == RECORD_ACKNOWLEDGED;
+		acknowledged += app_value(app, i) == value && must_be_stored(app, &app->records[i]);
 	}
 	if (copies < acknowledged && !may_lose(app))
 		broken("loss: app %d had %d successes for value %d, and the log has %d", app->id,
@@ -192,6 +238,14 @@ static void check_counts(const struct app *app, int value)
 		       value, sent, copies);
 }
 
+/* A write whose outcome the app has not waited for can land at any time, on a direct connection
+ * too. */
+static bool may_land_late(const struct app *app)
+{
+	return app->overtaken || app->retried_while_open || app->write_refused || app->abandoned ||
+	       (app->backdated && world.state_expired);
+}
+
 /* With three or more failures, new values can look just like the retry of a series. */
 static void check_last_value(const struct app *app)
 {
@@ -199,8 +253,7 @@ static void check_last_value(const struct app *app)
 	int last = partition->length - 1;
 
 	if (app->records[app->made - 1].state != RECORD_ACKNOWLEDGED || failures_of(app) > 2 ||
-	    app->overtaken || app->retried_while_open || app->style->no_acks || world.forgot ||
-	    app->write_refused || app->abandoned || (app->backdated && world.state_expired))
+	    may_land_late(app) || app->style->no_acks || world.forgot)
 		return;
 	while (last >= 0 && partition->log[last].bytes.value[0] != app->client)
 		last--;
@@ -222,7 +275,7 @@ static void check_key_order(const struct app *app, int index)
 	if (other < record && other->state == RECORD_ACKNOWLEDGED &&
 	    other->connection == record->connection &&
 	    other->attempt_number < record->attempt_number && other->copies > 1 &&
-	    !app->overtaken && !app->retried_while_open)
+	    !may_land_late(app) && !world.forgot)
 		broken("loss: the key of record %d of app %d ends with an earlier one", index,
 		       app->id);
 }
@@ -233,8 +286,8 @@ static int successes_in_pool(int client, int value)
 
 	for (const struct app *app = &world.apps[client]; app; app = app->successor) {
 		for (int i = 0; i < app->made; i++)
-			successes += app_value(app, i) == value &&
-			             app->records[i].state == RECORD_ACKNOWLEDGED;
+			successes +=
+			    app_value(app, i) == value && must_be_stored(app, &app->records[i]);
 	}
 	return successes;
 }
@@ -252,6 +305,36 @@ static void check_process(const struct app *app)
 	}
 }
 
+/* A record that has left no trace in the ID index is the limit that the manual states. */
+static void check_changes(const struct app *app)
+{
+	bool has_gap = app->style->no_acks
+	                   ? world.crashed || app->dropped_unread || app->write_failed
+	                   : failures_of(app) > 0 && (world.crashed || app->dropped_unread);
+
+	if (has_gap || may_land_late(app) || world.forgot)
+		return;
+	for (int i = 0; i < app->made; i++) {
+		int change = app_value(app, i), copies = app->records[change].copies;
+		bool is_last = app_value(app, app->made - 1) - change == app->made - 1 - i &&
+		               app->made - i <= CHANGED_KEYS;
+
+		if (app->records[i].state != RECORD_ACKNOWLEDGED)
+			continue;
+		if (is_last && !(last_of_key(app, i) && is_record(last_of_key(app, i), app, i)))
+			broken("loss: the key of change %d of app %d ends with another", change,
+			       app->id);
+		if (app->changes[change].is_tombstone)
+			continue;
+		if (copies == 0)
+			broken("loss: change %d of app %d is not in the log", change, app->id);
+		if (copies > 1 && !app->shares_ids && app->connections_made == 1 &&
+		    !app->write_failed)
+			broken("duplicate: change %d of app %d is in the log %d times", change,
+			       app->id, copies);
+	}
+}
+
 void promises_check_app(const struct app *app)
 {
 	if (!app_is_done(app)) {
@@ -261,6 +344,10 @@ void promises_check_app(const struct app *app)
 	check_offsets(app);
 	if (app->payload == PAYLOAD_EVENTS) {
 		check_process(app);
+		return;
+	}
+	if (app->payload == PAYLOAD_CHANGES) {
+		check_changes(app);
 		return;
 	}
 	tallies[TALLY_APPS]++;

@@ -2,12 +2,15 @@
 #include <stdio.h>
 #include <utlist.h>
 
+#include "proxy/config/options.h"
+#include "proxy/produce/collision.h"
 #include "proxy/produce/name.h"
 #include "proxy/produce/recovery.h"
 #include "proxy/retry/key_check.h"
 #include "tests/sim/writes/sim.h"
 
 #define JOURNAL_MAX_SIZE (128 * KIB)
+#define IDS_SIZE (8 * KIB)
 #define REQUEST_TIMEOUT SECOND
 
 struct seat {
@@ -39,14 +42,22 @@ static struct {
 	size_t journal_size;
 	_Alignas(uint64_t) uint8_t image[JOURNAL_MAX_SIZE];
 	uint8_t image_at_death[JOURNAL_MAX_SIZE];
-} proxy;
+	struct registry registry;
+	_Alignas(uint64_t) uint8_t ids[IDS_SIZE];
+	uint8_t ids_at_death[IDS_SIZE];
+	struct producer_ids producer_ids;
+	struct uuid topic_id; /* as in the file `topics` */
+	msec topic_id_since;
+} proxy = {.producer_ids = {PTHREAD_MUTEX_INITIALIZER}};
 
 /* --- Dying. The code runs on to the end of the event, but nothing that it does gets out. --- */
 
 static void die(void)
 {
-	if (!proxy.dying)
-		memcpy(proxy.image_at_death, proxy.image, proxy.journal_size);
+	if (proxy.dying)
+		return;
+	memcpy(proxy.image_at_death, proxy.image, proxy.journal_size);
+	memcpy(proxy.ids_at_death, proxy.ids, IDS_SIZE);
 	proxy.dying = true;
 }
 
@@ -140,8 +151,9 @@ static void give_producer_id(void *argument)
 {
 	struct seat *seat = argument;
 
-	if (proxy.running && seat->asking_for_id)
-		writer_set_producer_id(&seat->client.writer, ++world.next_producer_id);
+	while (proxy.running && seat->asking_for_id &&
+	       !writer_set_producer_id(&seat->client.writer, cluster_give_producer_id(seat->app)))
+		continue;
 	seat->asking_for_id = false;
 }
 
@@ -154,18 +166,39 @@ static void want_producer_id(void *self)
 	seat->asking_for_id = true;
 }
 
+static bool find_topic_id(void *self, const struct place *place, msec since, struct uuid *id)
+{
+	*id = (struct uuid){{world.has_topic_ids ? world.topic_id : 0}};
+	if (!proxy.dying && !uuid_equal(*id, proxy.topic_id)) {
+		proxy.topic_id_since = uuid_is_zero(proxy.topic_id) ? 0 : stage.now;
+		proxy.topic_id = *id;
+	}
+	return true;
+}
+
+static struct uuid kept_topic_id(void *keeper, const char *topic, msec *since)
+{
+	*since = proxy.topic_id_since;
+	return proxy.topic_id;
+}
+
 static void send_flights(void *self, int32_t broker, const struct lane *lanes)
 {
 	if (proxy.dying)
 		return;
 
 	struct shipment *shipment = xcalloc(1, sizeof(*shipment));
-	*shipment = (struct shipment){
-	    .app = ((struct seat *)self)->app, .broker = broker, .process = proxy.process};
+	*shipment = (struct shipment){.app = ((struct seat *)self)->app,
+	                              .broker = broker,
+	                              .process = proxy.process,
+	                              .sent_at = stage.now};
 	LL_PREPEND2(world.shipments, shipment, next_made);
 	for (const struct lane *lane = lanes; lane; lane = lane->next) {
 		shipment->results[shipment->count] =
 		    (struct produced_partition){lane->place.partition, .log_append_time = -1};
+		shipment->is_repeated[shipment->count] = lane->flight.unknown;
+		shipment->log_ends[shipment->count] =
+		    collision_needs_log_end(lane, stage.now) ? 0 : -1;
 		sink_put(&shipment->batches[shipment->count++], lane->flight.payload.bytes,
 		         lane->flight.payload.len);
 		trace("proxy sends %d records of app %d for partition %d as %d/%d/%d",
@@ -182,10 +215,19 @@ static void send_flights(void *self, int32_t broker, const struct lane *lanes)
 
 static void end_shipment(struct shipment *shipment, const struct produce_response *response)
 {
-	if (!shipment->over && proxy.running && shipment->process == proxy.process)
-		writer_answered(&proxy.seats[shipment->app->id].client.writer, shipment->broker,
-		                response, stage.now);
+	struct writer *writer = &proxy.seats[shipment->app->id].client.writer;
+	bool is_awaited = !shipment->over && proxy.running && shipment->process == proxy.process;
+
 	shipment->over = true;
+	if (!is_awaited)
+		return;
+	for (int i = 0; response && i < shipment->count; i++) {
+		if (shipment->log_ends[i] >= 0)
+			writer_set_log_end(writer,
+			                   &(struct place){shipment->results[i].index, TOPIC},
+			                   shipment->log_ends[i], stage.now);
+	}
+	writer_answered(writer, shipment->broker, response, stage.now);
 }
 
 void proxy_shipment_answered(void *argument)
@@ -226,8 +268,16 @@ static void report_absorbed(void *self, const struct place *place, struct retry_
 	tallies[TALLY_BY_CREDIT + rule.match] += (uint64_t)absorbed->count;
 }
 
-static const struct writer_io io = {find_leader, note_retry, want_producer_id, send_flights};
-static const struct client_reports reports = {report_failure, report_degraded, report_absorbed};
+static void report_identified(void *self, const struct place *place, bool observed,
+                              const struct id_counts *counts)
+{
+	tallies[TALLY_BY_ID] += counts->repeats;
+}
+
+static const struct writer_io io = {find_leader, note_retry, want_producer_id, send_flights,
+                                    find_topic_id};
+static const struct client_reports reports = {report_failure, report_degraded, report_absorbed,
+                                              report_identified};
 
 /* --- Key checks --- */
 
@@ -448,6 +498,19 @@ static void give_answers(struct connection *connection)
 
 /* --- The process --- */
 
+static void configure_message_ids(void)
+{
+	struct id_table table;
+	struct reason why;
+
+	memset(proxy.ids, 0, IDS_SIZE);
+	id_table_create(&table, proxy.ids, IDS_SIZE, stage.seed);
+	if (!option_set(option_find(SECTION_TOPIC, "message.id", &why),
+	                config_section(proxy.config, SECTION_TOPIC, TOPIC),
+	                "header:" ID_HEADER_NAME, &why))
+		abort();
+}
+
 void proxy_configure(void)
 {
 	struct proxy_config *settings;
@@ -457,6 +520,10 @@ void proxy_configure(void)
 	proxy.journal_size = chance(30) ? JOURNAL_MIN_SIZE : JOURNAL_MAX_SIZE;
 	memset(proxy.image, 0, KIB);
 	memory_set_limit(chance(5) ? 48 * KIB : 256 * MIB);
+	proxy.topic_id = (struct uuid){0};
+	proxy.topic_id_since = 0;
+	if (world.has_message_ids)
+		configure_message_ids();
 	settings = &proxy.config->proxy;
 	settings->answer_timeout = 2500;
 	settings->delivery_timeout = 15 * SECOND;
@@ -485,7 +552,8 @@ static void seat_apps(void)
 		refresh_leaders(seat);
 		client_init(&seat->client,
 		            (struct client_setup){proxy.config, &io, &reports, seat, seat->name,
-		                                  &proxy.shelf, &proxy.journal});
+		                                  &proxy.shelf, &proxy.journal, &proxy.registry});
+		seat->client.writer.context.producer_ids = &proxy.producer_ids;
 	}
 }
 
@@ -493,7 +561,10 @@ void proxy_start(void *unused)
 {
 	struct journal_identity identity = {.seed = stage.seed};
 	struct journal_survey survey;
+	struct id_table table;
 
+	if (world.has_message_ids && id_table_open(&table, proxy.ids, IDS_SIZE) == ID_IMAGE_SOUND)
+		registry_init(&proxy.registry, table);
 	snprintf(identity.boot, sizeof(identity.boot), "boot %d", proxy.boots);
 	journal_survey((struct span){proxy.image, proxy.journal_size}, identity.boot,
 	               stage.now - proxy.config->proxy.retry_window, &survey);
@@ -506,6 +577,7 @@ void proxy_start(void *unused)
 	shelf_init(&proxy.shelf, &proxy.config->proxy, identity.seed);
 	proxy.shelf.check_keys = check_keys;
 	seat_apps();
+	survey.topic_id = kept_topic_id;
 
 	struct recovered found = recover(&proxy.journal, &survey, client_named, NULL, stage.now);
 	trace("proxy starts with %zu flights, %zu credits, %zu answered", found.flights,
@@ -528,6 +600,8 @@ static void stop(void)
 	for (int i = 0; i < world.client_count; i++)
 		client_free(&proxy.seats[i].client, stage.now);
 	journal_close(&proxy.journal);
+	if (world.has_message_ids)
+		registry_free(&proxy.registry);
 	proxy.running = proxy.dying = false;
 	proxy.writes_to_live = 0;
 }
@@ -560,6 +634,7 @@ static void crash(void)
 	tallies[TALLY_CRASHES]++;
 	stop();
 	memcpy(proxy.image, proxy.image_at_death, proxy.journal_size);
+	memcpy(proxy.ids, proxy.ids_at_death, IDS_SIZE);
 	if (proxy.spoil_journal)
 		spoil_journal(ring_at, ring_used);
 	promises_note_crash((struct span){proxy.image, proxy.journal_size});

@@ -18,6 +18,12 @@
 #define CLIENTS_MAX (LONG_LIVED_MAX + 1)
 /* In a value, in place of an app: a writer that bypasses the proxy. */
 #define OUTSIDER 255
+/* In place of a value's number. */
+#define TOMBSTONE RECORDS_MAX
+#define KEYS_PER_APP 3
+#define CHANGED_KEYS 2
+#define ID_HEADER_NAME "id"
+#define PRODUCER_IDS_MAX 256
 #define PARTITIONS_MAX 3
 #define BROKERS 2
 #define RECORDS_MAX 48
@@ -41,8 +47,14 @@ struct style {
 enum payload_kind {
 	PAYLOAD_UNIQUE,
 	PAYLOAD_CONSTANT,
-	PAYLOAD_TOGGLE, /* one key, switched on and off */
-	PAYLOAD_EVENTS, /* what pool.c has planned */
+	PAYLOAD_TOGGLE,  /* one key, switched on and off */
+	PAYLOAD_EVENTS,  /* what pool.c has planned */
+	PAYLOAD_CHANGES, /* what changes.c has planned */
+};
+
+struct change {
+	int id;
+	bool is_tombstone;
 };
 
 /* What the second process of a pair in a pool sends. */
@@ -70,7 +82,7 @@ struct app_record {
 	int attempt_number; /* of that, among the app's */
 	int rank, batch;    /* its place in the queue; the batch that it is sealed in, or 0 */
 	bool poison;
-	msec timestamp, not_before, first_sent;
+	msec timestamp, not_before, first_sent, last_sent;
 	int64_t offset;
 	int arrival; /* counts first arrivals at the proxy; 0 before that */
 	bool journalled;
@@ -99,8 +111,12 @@ struct app {
 	struct connection *connections[PARTITIONS_MAX];
 	int connection_count;
 
+	int values[RECORDS_MAX]; /* of its records, if they are planned */
+	struct change changes[RECORDS_MAX];
+	bool shares_ids;
+	int connections_made;
+
 	/* Of a process in a pool. */
-	int values[4];
 	msec start_delay, lingers; /* after its predecessor is done; and once it is itself */
 	struct app *successor;
 	bool done;
@@ -110,6 +126,7 @@ struct app {
 	bool hung_up;        /* on a connection with a request open, or by a reset */
 	bool retry_in_doubt; /* behind a balancer, a retry looked like a twin */
 	bool key_unchecked;
+	bool collided_in_doubt; /* with the outsider, in a batch that was sent before */
 	bool write_refused, write_failed, abandoned;
 	int newest_arrival[PARTITIONS_MAX];
 };
@@ -157,7 +174,7 @@ struct producer_state {
 	int remembered;
 	struct {
 		int32_t sequence, count;
-		int64_t offset;
+		int64_t offset, timestamp;
 	} batches[5];
 };
 
@@ -174,10 +191,19 @@ struct shipment {
 	struct app *app;
 	int broker, process;
 	bool over;
+	msec sent_at;
+	bool is_repeated[PARTITIONS_MAX];
+	int64_t log_ends[PARTITIONS_MAX]; /* -1 where the proxy has not asked */
 	int count;
 	struct sink batches[PARTITIONS_MAX];
 	struct produced_partition results[PARTITIONS_MAX];
 	struct shipment *next_made;
+};
+
+/* The last two writers of one process that have used a producer ID. */
+struct id_use {
+	int process;
+	const struct app *earlier, *last;
 };
 
 struct world {
@@ -188,6 +214,11 @@ struct world {
 	bool balanced;     /* a balancer ends TCP, so every close is an orderly one */
 	bool may_read;     /* the proxy has the right to */
 	bool bypassed;     /* the outsider has written */
+	bool has_message_ids, has_topic_ids;
+	msec wiped_at; /* 0 if it never was */
+	uint8_t topic_id;
+	const struct app *id_owners[PRODUCER_IDS_MAX]; /* since the last wipe */
+	struct id_use id_uses[PRODUCER_IDS_MAX];
 
 	/* Percentages, while the faults last. */
 	int link_fault_rate, error_rate;
@@ -218,6 +249,8 @@ enum tally {
 	TALLY_KEY_CHECKS,
 	TALLY_HIDDEN_CLOSES,
 	TALLY_POOLED,
+	TALLY_BY_ID,
+	TALLY_WIPES,
 	TALLY_APPS,
 	TALLY_APPS_EXACT,
 	TALLY_COUNT,
@@ -233,9 +266,14 @@ void app_init_process(struct app *app, int id, int client);
 void app_start(struct app *app);
 int app_value(const struct app *app, int record);
 struct record app_record(const struct app *app, int value, struct record_bytes *bytes);
+/* The bytes of a record that app_record() has made. */
+struct record_bytes app_bytes_of(const struct record *record);
 void app_answered(void *argument);   /* a request */
 void app_sees_close(void *argument); /* a connection */
 bool app_is_done(const struct app *app);
+
+/* changes.c */
+void changes_plan(struct app *app);
 
 /* pool.c */
 void pool_init(void);
@@ -261,6 +299,9 @@ void cluster_init(void);
 void cluster_receive(void *argument); /* a shipment */
 void cluster_restart(struct partition *partition);
 void cluster_expire_state(void);
+int64_t cluster_give_producer_id(const struct app *app);
+/* Empties it, and has it count its producer IDs anew. The outsider may keep one from before. */
+void cluster_wipe(void);
 void cluster_append_outsider(struct partition *partition, uint8_t key);
 /* As a consumer gets it. The record lies in `storage`, which the caller frees. */
 struct record cluster_fetch(const struct partition *partition, int64_t offset,
@@ -272,6 +313,8 @@ void faults_plan(void);
 /* promises.c */
 void promises_check_append(int partition, const struct batch *batch, const struct record *record);
 void promises_check_success(const struct app *app, int index);
+void promises_check_producer_id(const struct shipment *shipment, int64_t producer_id);
+void promises_note_wipe(void);
 void promises_note_crash(struct span journal);
 void promises_check_app(const struct app *app);
 

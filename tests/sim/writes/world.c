@@ -18,6 +18,8 @@ const struct simulator simulator = {
         [TALLY_KEY_CHECKS] = "key checks",
         [TALLY_HIDDEN_CLOSES] = "closes found by a probe",
         [TALLY_POOLED] = "processes of a pool held to no loss",
+        [TALLY_BY_ID] = "absorbed by message ID",
+        [TALLY_WIPES] = "wipes of the cluster",
         [TALLY_APPS] = "apps",
         [TALLY_APPS_EXACT] = "apps held to no duplicates",
     }};
@@ -53,6 +55,9 @@ void world_run(void)
 	world.app_count = world.client_count = between(1, LONG_LIVED_MAX);
 	world.balanced = chance(40);
 	world.may_read = chance(70);
+	world.has_message_ids = chance(12);
+	world.has_topic_ids = chance(75);
+	world.topic_id = 1;
 	cluster_init();
 	for (int i = 0; i < world.app_count; i++)
 		app_init(&world.apps[i], i);
