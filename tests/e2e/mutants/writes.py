@@ -187,4 +187,34 @@ WRITE_RULES = {
         "true",
         "loss",
     ),
+    "a record without an ID of its own marks its key": (
+        "ids/keys.c",
+        "if (!claim->is_new || is_marked(claim, &last, now))",
+        "if (is_marked(claim, &last, now))",
+        "loss",
+    ),
+    "a repeat for a marked key is written": (
+        "ids/keys.c",
+        "return last != fingerprint(claim);",
+        "return false;",
+        "loss",
+    ),
+    "a tombstone with an ID of its own is absorbed": (
+        "produce/identify.c",
+        "located == LOCATED && source->kind == ID_HEADER",
+        "false",
+        "duplicate",
+    ),
+    "a tombstone with a value's ID is not": (
+        "ids/registry.c",
+        "claim->lacks_id |= shares_id_with_value(claim, now);",
+        "",
+        "loss",
+    ),
+    "a replay may begin with a record that was never seen": (
+        "ids/keys.c",
+        "return follows_own_write(claim, stored_at);",
+        "return false;",
+        "loss",
+    ),
 }
