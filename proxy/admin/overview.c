@@ -24,7 +24,8 @@ const struct lapse_words lapse_words[LAPSE_COUNT] = {
     [LAPSE_IDS_EVICTED] = {"ids_forgotten", "The ID index is full; raise message.id.capacity."},
     [LAPSE_ID_MISSING] = {"id_missing", "A record had no message ID, and was written unchecked."},
     [LAPSE_LINK_BROKEN] = {"link_broken",
-                           "A group's outputs come without its consumer, and are written plainly."},
+                           "A group's outputs come without its consumer, and are written plainly; "
+                           "send both through one instance."},
     [LAPSE_LINK_SHARED] = {"link_shared", "Several members of a group share one source address."},
     [LAPSE_LINK_BYPASSED] = {"link_bypassed",
                              "A group's producer has acks=0, or a producer ID of its own."},
@@ -34,6 +35,24 @@ const struct lapse_words lapse_words[LAPSE_COUNT] = {
                               "written plainly."},
     [LAPSE_COMMIT_MISSING] = {"commit_missing",
                               "Outputs were committed alone, since no commit came in time."},
+    [LAPSE_COMMIT_TIMER] = {"commit_on_timer",
+                            "An app with commit = transaction commits on a timer, so its outputs "
+                            "are written plainly; use commit = trace or commit = delay."},
+    [LAPSE_ABORT_UNSAFE] = {"abort_unsafe",
+                            "Outputs were committed, since an abort might have lost them. Keep the "
+                            "app on one instance; if it commits on a timer, use trace or delay."},
+    [LAPSE_LINK_FENCED] = {"link_fenced",
+                           "Another instance has an app's consumer, so its outputs are written "
+                           "plainly; send its consumer and producer through one instance."},
+    [LAPSE_LINK_CONTESTED] = {"link_contested",
+                              "Instances kept taking a link's transactional ID from each other; "
+                              "send each source address to one instance, and restart the app."},
+    [LAPSE_LINK_SPLIT] = {"link_split",
+                          "A member fetches by another route than it commits; send all its "
+                          "connections through one instance, and restart the app."},
+    [LAPSE_FORMER_ID] = {"former_transactional_id",
+                         "The ACLs allow a link only the ID of an earlier release, which fences no "
+                         "other instance; allow Write on all of transactional.id.prefix."},
 };
 
 const char *const gate_state_names[GATE_STATES] = {"open", "closed", "holding", "broken"};

@@ -6,10 +6,13 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
+#include <xxhash.h>
 
 #include "proxy/base/file.h"
 
 #define INSTANCE_HEADING "oncegate instance, format 1: "
+#define BOOT_ID_PATH "/proc/sys/kernel/random/boot_id"
+#define NETWORK_NAMESPACE_PATH "/proc/self/ns/net"
 
 bool state_make_folder(const char *path, struct reason *why)
 {
@@ -25,15 +28,6 @@ bool state_make_folder(const char *path, struct reason *why)
 		prefix[len] = path[len];
 	}
 	free(prefix);
-	return ok;
-}
-
-static bool create_instance(const char *path, struct reason *why)
-{
-	char *line = xasprintf(INSTANCE_HEADING "%016" PRIx64 "\n", random_seed());
-	bool ok = file_replace(path, span_of(line), why);
-
-	free(line);
 	return ok;
 }
 
@@ -56,10 +50,23 @@ static bool read_instance(const char *path, struct instance *instance, struct re
 bool state_instance(const char *folder, struct instance *instance, struct reason *why)
 {
 	char *path = xasprintf("%s/instance", folder);
-	bool ok = state_make_folder(folder, why) &&
-	          (access(path, F_OK) == 0 || create_instance(path, why)) &&
-	          read_instance(path, instance, why);
+	bool ok = access(path, F_OK) != 0 || read_instance(path, instance, why);
 
 	free(path);
 	return ok;
+}
+
+/* Hosts that hide both parts share an ID, which costs their links transactions but no records. */
+struct instance state_host(void)
+{
+	struct instance host;
+	struct reason ignored;
+	struct stat network = {0};
+	char *boot = file_read_text(BOOT_ID_PATH, &ignored);
+
+	stat(NETWORK_NAMESPACE_PATH, &network);
+	snprintf(host.id, sizeof(host.id), "%016" PRIx64,
+	         XXH3_64bits_withSeed(boot, boot ? strlen(boot) : 0, network.st_ino));
+	free(boot);
+	return host;
 }

@@ -1,4 +1,4 @@
-/* state.dir, and the instance ID that is kept there. */
+/* state.dir, and the IDs that tell one instance or host from another. */
 #ifndef PROXY_BASE_STATE_H
 #define PROXY_BASE_STATE_H
 
@@ -10,7 +10,9 @@ struct instance {
 
 /* Makes the folder and those above it, for the owner alone. */
 MUST_CHECK bool state_make_folder(const char *path, struct reason *why);
-/* Reads the ID or, the first time, draws and stores it. */
+/* Reads the ID that an earlier release has put into its transactional IDs. Empty without one. */
 MUST_CHECK bool state_instance(const char *folder, struct instance *instance, struct reason *why);
+/* The same for all processes that share a loopback interface, until the host reboots. */
+struct instance state_host(void);
 
 #endif

@@ -2,11 +2,14 @@
 #include "proxy/group/gate.h"
 
 #include "protocol/errors.h"
+#include "proxy/group/fallback.h"
 #include "proxy/group/halves.h"
 #include "proxy/group/holder.h"
 
 /* Kafka's default, for a member that joined before the proxy started. */
 #define USUAL_SESSION_TIMEOUT (45 * SECOND)
+/* No app can move to another instance, rewind and write again in less time than this. */
+#define SHORTEST_MOVE ((msec)50)
 
 enum hold {
 	HOLD_NONE,
@@ -14,6 +17,7 @@ enum hold {
 	HOLD_QUIET,
 	HOLD_FETCH,
 	HOLD_ABORT,
+	HOLD_ID,
 	HOLD_OFFSET,
 	HOLD_DRAIN,
 };
@@ -23,6 +27,7 @@ static const char *const hold_texts[] = {
     [HOLD_QUIET] = "the app may still hold earlier records; waiting for rewind.quiet",
     [HOLD_FETCH] = "the app has not asked for all its partitions yet",
     [HOLD_ABORT] = "outputs from before the rewind are being aborted",
+    [HOLD_ID] = "the link has not got its transactional ID yet",
     [HOLD_OFFSET] = "the group's committed offset is not settled yet",
     [HOLD_DRAIN] = "the proxy is stopping",
 };
@@ -45,6 +50,7 @@ void gate_free(struct gate *gate)
 {
 	holder_free(gate->holder);
 	transaction_end_claims(gate, false, 0);
+	abort_check_reset(&gate->abort_check);
 	inputs_free(&gate->inputs);
 	while (gate->roster.members)
 		roster_remove(&gate->roster, gate->roster.members);
@@ -54,7 +60,8 @@ static void shut(struct gate *gate, const char *why)
 {
 	if (gate->open)
 		gate->io->report(gate->self, LOG_INFO, "the gate closes", why);
-	gate->open = false;
+	abort_check_closing(gate);
+	gate->open = gate->wrote_late = false;
 	gate->closings++;
 	gate->doomed = gate->in_transaction;
 	gate->holds_reported = 0;
@@ -71,14 +78,28 @@ void gate_close(struct gate *gate, const char *why)
 
 /* --- Members --- */
 
+static bool is_at_work(const struct gate *gate, const struct member *member)
+{
+	return member->generation == gate->generation && member->generation != NO_GENERATION;
+}
+
+bool gate_is_shared(const struct gate *gate)
+{
+	return gate->roster.count - roster_count_in(&gate->roster, NO_GENERATION) > 1;
+}
+
 static void drop_member(struct gate *gate, struct member *member, const char *why, msec now)
 {
 	if (gate->holder)
 		holder_forget(gate, member, false, now);
-	else if (member->generation == gate->generation && member->generation != NO_GENERATION)
+	else if (is_at_work(gate, member))
 		gate_close(gate, why);
 	inputs_assign(&gate->inputs, member, (struct span){0});
 	roster_remove(&gate->roster, member);
+	if (gate->roster.members || gate->joining > 0)
+		return;
+	gate->doomed = gate->in_transaction;
+	gate->io->wake(gate->self);
 }
 
 static struct member *hear(struct gate *gate, const struct speaker *speaker, msec now)
@@ -88,7 +109,8 @@ static struct member *hear(struct gate *gate, const struct speaker *speaker, mse
 	if (gate->broken)
 		gate->io->report(gate->self, LOG_INFO, "the link is whole again",
 		                 "its consumer has come");
-	gate->broken = false;
+	gate->broken = gate->vacated = false;
+	gate->abort_check.wrote &= gate->outputs > 0;
 	gate->heard_at = now;
 	gate->io->wake(gate->self);
 	return roster_hear(&gate->roster, speaker, now);
@@ -128,19 +150,32 @@ static bool may_carry_on(const struct gate *gate, const struct member *member, i
 	       member->generation != NO_GENERATION && member->generation == generation - 1;
 }
 
+/* Another instance may have had the app since, so the ID is taken anew before the app rewinds. */
+static void begin_rewind(struct gate *gate, msec now)
+{
+	if (gate->open)
+		abort_check_rebalance(gate, now);
+	shut(gate, "the group has rebalanced");
+	gate->has_id = gate->fenced = false;
+}
+
 void gate_synced(struct gate *gate, const struct speaker *speaker, struct span assignment, msec now)
 {
 	struct member *member = hear(gate, speaker, now);
 
+	fallback_check_member(gate);
 	if (gate->holder)
 		holder_forget(gate, member, true, now);
 	if (!may_carry_on(gate, member, speaker->generation))
-		shut(gate, "the group has rebalanced");
+		begin_rewind(gate, now);
+	gate->abort_check.generation = speaker->generation;
 	gate->generation = member->generation = speaker->generation;
 	member->joined_until = 0;
 	gate->stirred_at = gate->synced_at = now;
 	gate->wrote_unasked = false;
-	inputs_assign(&gate->inputs, member, assignment);
+	/* Java may still have records that it prefetched when it last had the partition. */
+	if (inputs_assign(&gate->inputs, member, assignment))
+		gate->caught_up = false;
 	if (gate->holder || gate->crowded || roster_count_in(&gate->roster, gate->generation) < 2)
 		return;
 	gate->crowded = true;
@@ -152,7 +187,7 @@ void gate_synced(struct gate *gate, const struct speaker *speaker, struct span a
 /* Where nothing is ever aborted, nothing speaks against taking a member as it comes. */
 static void meet_stranger(struct gate *gate, struct member *member, int32_t generation, msec now)
 {
-	if (gate->holder) {
+	if (gate->config->commit != COMMIT_TRANSACTION) {
 		member->generation = generation;
 		holder_meet_stranger(gate, member, now);
 	} else {
@@ -167,9 +202,12 @@ struct member *gate_hear(struct gate *gate, const struct speaker *speaker, msec 
 
 	if (speaker->generation == member->joined_generation && now < member->joined_until)
 		return member;
+	if (!gate->holder)
+		abort_check_stranger(gate, speaker->generation);
 	if (is_new ||
 	    (member->generation != NO_GENERATION && member->generation != speaker->generation))
 		meet_stranger(gate, member, speaker->generation, now);
+	fallback_check_member(gate);
 	return member->generation != NO_GENERATION ? member : NULL;
 }
 
@@ -179,6 +217,7 @@ bool gate_heartbeat(struct gate *gate, const struct speaker *speaker, msec now)
 
 	if (member && gate->holder)
 		holder_heartbeat(gate, member, now);
+	gate->abort_check.draining &= member != NULL;
 	return member;
 }
 
@@ -186,16 +225,28 @@ void gate_left(struct gate *gate, struct span member, msec now)
 {
 	struct member *leaving = roster_find(&gate->roster, member);
 
-	if (leaving)
-		drop_member(gate, leaving, "a member has left", now);
+	if (!leaving)
+		return;
+	fallback_check_member(gate);
+	gate->abort_check.wrote &= gate->outputs > 0 || !is_at_work(gate, leaving);
+	if (is_at_work(gate, leaving))
+		abort_check_app_goes_on(gate);
+	drop_member(gate, leaving, "a member has left", now);
+	gate->vacated = roster_count_in(&gate->roster, NO_GENERATION) == gate->roster.count;
+}
+
+static void expire_member(struct gate *gate, struct member *member, msec now)
+{
+	if (!gate->holder && is_at_work(gate, member))
+		abort_check_silence(gate, member);
+	drop_member(gate, member, "a member has been silent for its session timeout", now);
 }
 
 static msec expire_members(struct gate *gate, msec now)
 {
 	while (gate->roster.members &&
 	       now - gate->roster.members->heard_at >= gate->session_timeout)
-		drop_member(gate, gate->roster.members,
-		            "a member has been silent for its session timeout", now);
+		expire_member(gate, gate->roster.members, now);
 	return gate->roster.members ? gate->roster.members->heard_at + gate->session_timeout
 	                            : NEVER;
 }
@@ -235,7 +286,9 @@ static enum hold reason_to_stay_closed(struct gate *gate, msec now)
 		return HOLD_FETCH;
 	gate->doomed = gate->in_transaction;
 	gate->io->wake(gate->self);
-	return gate_is_busy(gate) ? HOLD_ABORT : HOLD_NONE;
+	if (gate_is_busy(gate))
+		return HOLD_ABORT;
+	return gate->has_id ? HOLD_NONE : HOLD_ID;
 }
 
 static enum hold reason_to_hold(struct gate *gate, const struct input *input, msec now)
@@ -247,11 +300,18 @@ static enum hold reason_to_hold(struct gate *gate, const struct input *input, ms
 	return gate->open ? HOLD_NONE : reason_to_stay_closed(gate, now);
 }
 
+void gate_change_salt(struct gate *gate, msec now)
+{
+	gate->salt = XXH3_64bits_withSeed(&now, sizeof(now), gate->salt ^ gate->closings);
+}
+
 static void open_up(struct gate *gate, msec now)
 {
 	gate->open = true;
-	gate->salt = XXH3_64bits_withSeed(&now, sizeof(now), gate->closings);
+	gate_change_salt(gate, now);
+	abort_check_reset(&gate->abort_check);
 	gate->io->report(gate->self, LOG_INFO, "the gate opens", "the app has rejoined");
+	fallback_check_opening(gate, now);
 }
 
 bool gate_delivers(struct gate *gate, struct span topic, int32_t partition, uint64_t closings,
@@ -261,8 +321,13 @@ bool gate_delivers(struct gate *gate, struct span topic, int32_t partition, uint
 
 	if (closings != gate->closings)
 		return false;
+	if (gate->fallback && gate->drain_deadline != NEVER)
+		return false;
 	if (gate->holder)
 		return !input || !input->owner || input_is_anchored(input);
+	/* Nothing is aborted here, and the instance that has the member decides on its commits. */
+	if (gate->fenced && gate->heard_at <= gate->fenced_at)
+		return true;
 	/* Not knowing a member's partitions is one more reason why it has to rejoin. */
 	if (!input || !input->owner)
 		return gate->open || roster_count_in(&gate->roster, NO_GENERATION) == 0;
@@ -276,13 +341,23 @@ bool gate_delivers(struct gate *gate, struct span topic, int32_t partition, uint
 	return !hold;
 }
 
+void gate_delivered(struct gate *gate, struct span topic, int32_t partition, int64_t end)
+{
+	struct input *input = inputs_find(&gate->inputs, topic, partition);
+
+	gate->caught_up = false;
+	if (input)
+		input->delivered = end;
+}
+
 /* --- Outputs --- */
 
 uint64_t gate_output_arrived(struct gate *gate)
 {
 	gate->outputs++;
 	gate->wrote_unasked |= !gate->open;
-	if (gate->holder)
+	gate->abort_check.wrote |= !gate->open;
+	if (gate->config->commit != COMMIT_TRANSACTION)
 		return 0;
 	return gate->salt ^
 	       XXH3_64bits(gate->config->section.name, strlen(gate->config->section.name));
@@ -296,19 +371,46 @@ void gate_output_settled(struct gate *gate, msec now)
 	gate->io->wake(gate->self);
 }
 
+/*
+ * An output whose message ID is in the open transaction is absorbed, and so never finds out that
+ * another instance has aborted that transaction. A member that is still in its generation shows
+ * that none has.
+ */
+static bool may_rely_on_claims(struct gate *gate, msec arrived)
+{
+	if (!gate->claims || arrived - gate->produced_at < SHORTEST_MOVE ||
+	    arrived <= gate->confirmed_at)
+		return true;
+	gate->wants_confirmation = gate->open;
+	gate->doomed |= !gate->open && gate->in_transaction;
+	gate->io->wake(gate->self);
+	return false;
+}
+
+static enum admission admit_with_consumer(struct gate *gate, msec arrived)
+{
+	if (gate->open && gate->poisoned)
+		return ADMIT_PLAINLY;
+	if (!may_rely_on_claims(gate, arrived))
+		return ADMIT_LATER;
+	gate->output_arrived_at = MAX(gate->output_arrived_at, arrived);
+	return ADMIT_TO_TRANSACTION;
+}
+
 /* An output may have waited long behind others, with its app in a flush and so silent. */
 enum admission gate_admit(struct gate *gate, msec arrived, msec now)
 {
-	if (gate->holder)
+	if (gate->holder || gate->fallback || gate->fenced)
 		return ADMIT_PLAINLY;
-	if (gate->joining > 0 || arrived - gate->heard_at < gate->session_timeout)
-		return gate->open && gate->poisoned ? ADMIT_PLAINLY : ADMIT_TO_TRANSACTION;
-	if (!gate->broken && now - arrived < CONSUMER_WAIT)
+	if (gate->joining > 0 ||
+	    (!gate->vacated && arrived - gate->heard_at < gate->session_timeout))
+		return admit_with_consumer(gate, arrived);
+	if (!gate->broken && !gate->vacated && now - arrived < CONSUMER_WAIT)
 		return ADMIT_LATER;
 	if (!gate->broken)
 		gate->io->report(gate->self, LOG_WARNING,
 		                 "the link is broken, and outputs are written plainly",
-		                 "no member of the group has come from this address; its consumer "
+		                 "no member of the group is here from this address; its consumer "
 		                 "must subscribe through this proxy too");
 	gate->broken = true;
 	return ADMIT_PLAINLY;
@@ -324,21 +426,50 @@ void gate_drain(struct gate *gate, msec deadline)
 
 bool gate_is_busy(const struct gate *gate)
 {
-	return gate->in_transaction || gate->operation != OPERATION_NONE || gate->outputs > 0;
+	return gate->in_transaction || gate->outputs > 0 ||
+	       (gate->operation != OPERATION_NONE && gate->operation != OPERATION_TAKE_ID);
 }
 
 bool gate_is_unused(const struct gate *gate)
 {
-	return !gate_is_busy(gate) && !gate->tasks && !gate->roster.members && gate->joining == 0;
+	return !gate_is_busy(gate) && gate->operation == OPERATION_NONE && !gate->tasks &&
+	       !gate->roster.members && gate->joining == 0;
+}
+
+/* The next process would abort outputs that a timer's commit has already covered. */
+static msec outputs_end_at(const struct gate *gate)
+{
+	bool may_lag = gate->fallback == FALLBACK_TIMER || cadence_may_be_timer(&gate->cadence);
+
+	return may_lag ? MIN(gate->stirred_at + gate->config->rewind_quiet, gate->drain_deadline)
+	               : 0;
+}
+
+bool gate_awaits_app(const struct gate *gate, msec now)
+{
+	return gate->open || gate->in_transaction || (gate->fallback && now < outputs_end_at(gate));
+}
+
+static msec close_for_drain(struct gate *gate, msec now)
+{
+	if (gate->drain_deadline == NEVER || !gate->open || gate_is_busy(gate) || gate->tasks)
+		return NEVER;
+	if (now < outputs_end_at(gate))
+		return outputs_end_at(gate);
+	gate_close(gate, "the proxy is stopping");
+	gate->abort_check.draining = true;
+	return NEVER;
 }
 
 msec gate_step(struct gate *gate, msec now)
 {
 	msec members_due = expire_members(gate, now);
 
-	if (gate->drain_deadline != NEVER && gate->open && !gate_is_busy(gate) && !gate->tasks)
-		gate_close(gate, "the proxy is stopping");
+	fallback_step(gate, now);
+	if (gate->holder)
+		transaction_write_leftovers(gate, now);
 
 	msec tasks_due = gate->holder ? holder_step(gate, now) : transaction_step(gate, now);
-	return MIN(members_due, tasks_due);
+	msec drain_due = close_for_drain(gate, now);
+	return MIN(members_due, MIN(tasks_due, drain_due));
 }

@@ -11,23 +11,42 @@
  *       |   make transactions          emptied, and moving commits refused  |
  *       +-------------------------------------------------------------------+
  *            a member has rejoined, all is quiet, and a record is due
+ *
+ * Every instance has the same transactional ID for the link, and takes it before its gate opens. So
+ * an instance can commit only while no other has a transaction open for the same app.
+ * abort_check.h says when a closed gate commits its outputs after all, and fallback.h when a link
+ * gives up transactions.
  */
 #ifndef PROXY_GROUP_GATE_H
 #define PROXY_GROUP_GATE_H
 
 #include "proxy/base/log.h"
 #include "proxy/config/config.h"
+#include "proxy/group/abort_check.h"
+#include "proxy/group/cadence.h"
 #include "proxy/group/inputs.h"
 #include "proxy/ids/registry.h"
 
-/* How long outputs wait for a consumer that has not shown itself. */
-#define CONSUMER_WAIT (15 * SECOND)
+/*
+ * How long outputs wait for a consumer that has not shown itself. An instance that has the consumer
+ * takes this wait for quiet, so it is well below the default of rewind.quiet.
+ */
+#define CONSUMER_WAIT (10 * SECOND)
 
 enum operation {
 	OPERATION_NONE,
+	OPERATION_TAKE_ID, /* fences whoever had it, and aborts what they had open */
 	OPERATION_PRODUCE,
+	OPERATION_PRODUCE_PLAINLY, /* for outputs that were admitted to a transaction in vain */
 	OPERATION_COMMIT, /* with the task's offsets or, without a task, the outputs alone */
 	OPERATION_ABORT,
+};
+
+enum fallback {
+	FALLBACK_NONE,
+	FALLBACK_TIMER,
+	FALLBACK_CONTESTED,
+	FALLBACK_SPLIT,
 };
 
 /* Outputs, a commit, or a departure (see holder.h). The caller keeps it until it is done or
@@ -38,7 +57,9 @@ struct task {
 	void (*done)(struct task *task, int16_t error);
 	msec arrived;
 	struct span member; /* who departs */
-	bool leaving;
+	bool leaving, is_output;
+	bool is_late;  /* the outputs came when all that was delivered was committed */
+	bool overlaps; /* the commit came while outputs were unanswered */
 	struct task *prev, *next;
 };
 
@@ -53,7 +74,7 @@ struct gate_io {
 	/* gate_operated() follows. After a failure, the transaction never commits, or has already.
 	 */
 	void (*operate)(void *self, enum operation operation, struct task *task);
-	/* An OffsetFetch or OffsetCommit for the coordinator. gate_answered() follows. */
+	/* A request for the group's coordinator. gate_answered() follows. */
 	void (*ask)(void *self, int16_t key, const void *request);
 	void (*wake)(void *self); /* gate_step() is due */
 	void (*report)(void *self, enum log_level level, const char *what, const char *why);
@@ -67,11 +88,18 @@ struct gate {
 	void *self;
 
 	struct holder *holder; /* if it holds commits back, in place of making transactions */
+	enum fallback fallback;
 	struct roster roster;
 	int32_t generation; /* of the last SyncGroup */
 	msec session_timeout, heard_at, synced_at;
 	int joining;          /* JoinGroup and SyncGroup requests that are unanswered */
 	bool broken, crowded; /* it has been reported that no consumer came, and that several did */
+	bool vacated;         /* its last member has left, and none has been heard since */
+
+	bool has_id;
+	bool fenced; /* someone else has taken the ID, and no member has joined here since */
+	int fencings;
+	msec fenced_at, next_take;
 
 	bool open;
 	bool wrote_unasked; /* an output has come since the last SyncGroup, while it was closed */
@@ -80,6 +108,12 @@ struct gate {
 	msec stirred_at; /* the last SyncGroup, output, or commit that was no empty one */
 	uint64_t salt;
 	struct inputs inputs;
+
+	bool caught_up;  /* all that was delivered is committed */
+	bool wrote_late; /* an output has come in spite of that, since a member was last heard */
+	msec output_arrived_at, produced_at; /* of the last output for a transaction */
+	struct cadence cadence;
+	struct abort_check abort_check;
 
 	struct task *tasks, *current;
 	enum operation operation; /* that is under way */
@@ -94,8 +128,11 @@ struct gate {
 
 	int16_t asking;    /* the API key, or 0 */
 	bool releasing;    /* it is a held commit */
+	bool checking;     /* it is the abort check's */
 	uint64_t asked_in; /* `closings` at that time */
 	msec next_ask;
+	bool wants_confirmation; /* that the member is still in its generation */
+	msec confirming_since, confirmed_at;
 };
 
 void gate_init(struct gate *gate, const struct group_config *config, msec answer_timeout,
@@ -127,6 +164,8 @@ void gate_fetching(struct gate *gate, struct span topic, int32_t partition, int6
 /* Whether records or an out-of-range error may leave. `closings` is from when the Fetch came. */
 MUST_CHECK bool gate_delivers(struct gate *gate, struct span topic, int32_t partition,
                               uint64_t closings, msec now);
+/* Records below `end` have left for the app. */
+void gate_delivered(struct gate *gate, struct span topic, int32_t partition, int64_t end);
 
 /* --- Outputs --- */
 
@@ -150,6 +189,7 @@ void gate_output_settled(struct gate *gate, msec now);
 enum operated {
 	OPERATED,
 	OPERATION_FAILED,
+	OPERATION_FENCED,  /* someone else has taken the transactional ID */
 	OPERATION_REFUSED, /* a broker will never take one of the outputs */
 };
 
@@ -163,5 +203,9 @@ void gate_drain(struct gate *gate, msec deadline);
 /* Whether a transaction, or an output that may begin one, is open. */
 bool gate_is_busy(const struct gate *gate);
 bool gate_is_unused(const struct gate *gate);
+/* Whether several members are at work behind it. */
+bool gate_is_shared(const struct gate *gate);
+/* Whether a drain must keep the app's connections, since outputs or a commit are still to come. */
+bool gate_awaits_app(const struct gate *gate, msec now);
 
 #endif

@@ -121,9 +121,12 @@ static rd_kafka_conf_t *configure(struct handle *handle)
 
 	for (size_t i = 0; i < COUNT_OF(settings); i++)
 		set(conf, settings[i][0], settings[i][1]);
-	set(conf, "transactional.id", setup->transactional_id);
 	set(conf, "client.id", setup->client_id);
-	set_duration(conf, "transaction.timeout.ms", setup->transaction_timeout + TIMEOUT_MARGIN);
+	set(conf, "enable.idempotence", "true");
+	if (handle->id)
+		set(conf, "transactional.id", handle->id);
+	set_duration(conf, handle->id ? "transaction.timeout.ms" : "message.timeout.ms",
+	             setup->transaction_timeout + TIMEOUT_MARGIN);
 	set_duration(conf, "socket.timeout.ms", MIN(setup->request_timeout, TIMEOUT_MARGIN));
 	rd_kafka_conf_set_opaque(conf, handle);
 	rd_kafka_conf_set_resolve_cb(conf, on_resolve);
@@ -148,42 +151,89 @@ void handle_close(struct handle *handle)
 	handle->in_transaction = false;
 }
 
-/* Takes over `error`. A handle that cannot go on with an abort is closed. */
+void handle_poll(struct handle *handle)
+{
+	if (handle->kafka)
+		rd_kafka_poll(handle->kafka, 0);
+}
+
+static bool is_fencing(rd_kafka_resp_err_t error)
+{
+	return error == RD_KAFKA_RESP_ERR__FENCED || error == RD_KAFKA_RESP_ERR_PRODUCER_FENCED ||
+	       error == RD_KAFKA_RESP_ERR_INVALID_PRODUCER_EPOCH;
+}
+
+static enum operated failure(const struct handle *handle)
+{
+	return handle->id && handle->fenced ? OPERATION_FENCED : OPERATION_FAILED;
+}
+
+/* Takes over `error`. After one the handle is closed, and the next to open ends its transaction. */
 static bool succeeded(struct handle *handle, const char *step, rd_kafka_error_t *error)
 {
 	if (!error)
 		return true;
-	fail(&handle->why, "cannot %s: %s", step, rd_kafka_error_string(error));
-	if (rd_kafka_error_code(error) == RD_KAFKA_RESP_ERR_TRANSACTIONAL_ID_AUTHORIZATION_FAILED)
+
+	rd_kafka_resp_err_t code = rd_kafka_error_code(error);
+	handle->fenced = is_fencing(code);
+	handle->unauthorized = code == RD_KAFKA_RESP_ERR_TRANSACTIONAL_ID_AUTHORIZATION_FAILED;
+	if (handle->unauthorized)
 		fail(&handle->why,
 		     "cannot %s: its Kafka user needs the ACL Write on the transactional ID %s",
 		     step, handle->setup.transactional_id);
-	if (rd_kafka_error_txn_requires_abort(error))
-		handle_abort(handle);
 	else
-		handle_close(handle);
+		fail(&handle->why, "cannot %s: %s", step, rd_kafka_error_string(error));
+	if (rd_kafka_error_txn_requires_abort(error))
+		rd_kafka_error_destroy(
+		    rd_kafka_abort_transaction(handle->kafka, (int)handle->setup.request_timeout));
+	handle_close(handle);
 	rd_kafka_error_destroy(error);
 	return false;
 }
 
-bool handle_open(struct handle *handle)
+static bool open_handle(struct handle *handle)
 {
 	if (handle->kafka)
 		return true;
 
 	rd_kafka_conf_t *conf = configure(handle);
+	handle->unauthorized = false;
 	handle->kafka =
 	    rd_kafka_new(RD_KAFKA_PRODUCER, conf, handle->why.text, sizeof(handle->why.text));
 	if (!handle->kafka) {
 		rd_kafka_conf_destroy(conf);
 		return false;
 	}
-	if (succeeded(
-	        handle, "begin transactions",
-	        rd_kafka_init_transactions(handle->kafka, (int)handle->setup.request_timeout)))
-		return true;
+	return !handle->id || succeeded(handle, "begin transactions",
+	                                rd_kafka_init_transactions(
+	                                    handle->kafka, (int)handle->setup.request_timeout));
+}
+
+static bool reopen_as(struct handle *handle, const char *id)
+{
 	handle_close(handle);
-	return false;
+	handle->id = id;
+	return open_handle(handle);
+}
+
+/*
+ * An earlier release may have left a transaction open under the former ID, and the ACLs may allow
+ * no other. That ID then has to do, although it fences no other instance.
+ */
+enum operated handle_take_id(struct handle *handle)
+{
+	const struct transactor_setup *setup = &handle->setup;
+
+	if (setup->former_id && !handle->former_id_ended)
+		handle->former_id_ended =
+		    reopen_as(handle, setup->former_id) || handle->unauthorized;
+	if (reopen_as(handle, setup->transactional_id)) {
+		handle->why = (struct reason){0};
+		return OPERATED;
+	}
+	return handle->unauthorized && setup->former_id && reopen_as(handle, setup->former_id)
+	           ? OPERATED
+	           : OPERATION_FAILED;
 }
 
 /* --- Transactions --- */
@@ -193,51 +243,49 @@ static bool begin(struct handle *handle)
 	if (handle->in_transaction)
 		return true;
 	handle->in_transaction =
-	    handle_open(handle) &&
+	    open_handle(handle) &&
 	    succeeded(handle, "begin a transaction", rd_kafka_begin_transaction(handle->kafka));
 	return handle->in_transaction;
 }
 
-/* An EndTxn that was sent twice may still arrive, and would end the next transaction of this epoch.
+/*
+ * An EndTxn that was sent twice may still arrive, and would end the next transaction of this epoch.
+ * The new epoch is taken within the job, while the app still waits. Later it could abort outputs
+ * that another instance has acknowledged, with nobody to make the app rewind.
  */
-static void close_if_reconnected(struct handle *handle, unsigned connections)
+static enum operated end(struct handle *handle, unsigned connections)
 {
-	if (handle->connections != connections)
-		handle_close(handle);
+	handle->in_transaction = false;
+	return handle->connections == connections || reopen_as(handle, handle->id)
+	           ? OPERATED
+	           : OPERATION_FAILED;
 }
 
-void handle_abort(struct handle *handle)
+enum operated handle_abort(struct handle *handle)
 {
 	unsigned connections = handle->connections;
 
-	if (!handle->in_transaction)
-		return;
-	handle->in_transaction = false;
-
-	rd_kafka_error_t *error =
-	    rd_kafka_abort_transaction(handle->kafka, (int)handle->setup.request_timeout);
-	if (error)
-		handle_close(handle);
-	rd_kafka_error_destroy(error);
-	close_if_reconnected(handle, connections);
+	if (!succeeded(
+	        handle, "abort the transaction",
+	        rd_kafka_abort_transaction(handle->kafka, (int)handle->setup.request_timeout)))
+		return failure(handle);
+	return end(handle, connections);
 }
 
-bool handle_commit(struct handle *handle, const struct handle_offsets *offsets)
+enum operated handle_commit(struct handle *handle, const struct handle_offsets *offsets)
 {
 	if (!begin(handle) ||
 	    (offsets->list &&
 	     !succeeded(handle, "add the offsets to the transaction",
 	                rd_kafka_send_offsets_to_transaction(handle->kafka, offsets->list,
 	                                                     offsets->member, TIMEOUT_MARGIN))))
-		return false;
+		return failure(handle);
 
 	unsigned connections = handle->connections;
 	if (!succeeded(handle, "commit the transaction",
 	               rd_kafka_commit_transaction(handle->kafka, AS_LONG_AS_THE_TRANSACTION)))
-		return false;
-	handle->in_transaction = false;
-	close_if_reconnected(handle, connections);
-	return true;
+		return failure(handle);
+	return end(handle, connections);
 }
 
 struct handle_offsets handle_offsets_new(const struct offset_commit_request *commit)
@@ -365,7 +413,7 @@ static bool enqueue_all(struct handle *handle, struct consignment *consignment)
 
 enum operated handle_produce(struct handle *handle, consignment_list *consignments)
 {
-	bool ok = begin(handle), refused = false;
+	bool ok = handle->id ? begin(handle) : open_handle(handle), refused = false;
 
 	EACH(consignment, *consignments)
 		ok = ok && enqueue_all(handle, consignment);
@@ -373,13 +421,15 @@ enum operated handle_produce(struct handle *handle, consignment_list *consignmen
 		rd_kafka_flush(handle->kafka, AS_LONG_AS_THE_TRANSACTION);
 	EACH(consignment, *consignments) {
 		ok &= consignment->error == ERR_NONE;
+		handle->fenced |= is_fencing(consignment->error);
 		/* Batches that were refused together are tried apart, in the next transaction. */
 		refused |= error_is_permanent(consignment->error) && !consignment->parts->next;
 	}
 	if (ok)
 		return OPERATED;
+	handle->fenced |= handle->kafka && is_fencing(rd_kafka_fatal_error(handle->kafka, NULL, 0));
 	/* This also forgets what librdkafka believes of the topics, which may have been the cause.
 	 */
 	handle_close(handle);
-	return refused ? OPERATION_REFUSED : OPERATION_FAILED;
+	return refused && !handle->fenced ? OPERATION_REFUSED : failure(handle);
 }

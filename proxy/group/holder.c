@@ -6,6 +6,7 @@
 #include "protocol/errors.h"
 #include "proxy/fetch/sieve.h"
 #include "proxy/group/berth.h"
+#include "proxy/group/fallback.h"
 #include "proxy/group/halves.h"
 #include "proxy/ids/locator.h"
 
@@ -22,6 +23,7 @@ struct holder {
 	struct trace trace;
 	msec released_at;
 	msec abandoned_at; /* the last abandoned write that has been acted on */
+	msec rewind_after; /* when outputs were last abandoned or aborted; 0 if never */
 	size_t without_outputs;
 	msec next_report;
 };
@@ -107,12 +109,17 @@ static struct berth *berth_get(struct holder *holder, const struct member *membe
 
 /* --- Holding --- */
 
-/* Whether the offset may lie past an input whose output was abandoned. */
+void holder_require_rewind(struct holder *holder, msec now)
+{
+	holder->rewind_after = now;
+}
+
+/* Whether the offset may lie past an input whose output was abandoned or aborted. */
 static bool is_suspect(const struct holder *holder, struct input *input)
 {
 	if (input && input->rewound)
-		input->rewound_after = holder->abandoned_at;
-	return holder->abandoned_at > (input ? input->rewound_after : 0);
+		input->rewound_after = holder->rewind_after;
+	return holder->rewind_after > (input ? input->rewound_after : 0);
 }
 
 static int16_t hold_offset(struct gate *gate, const struct member *member, struct span topic,
@@ -126,9 +133,13 @@ static int16_t hold_offset(struct gate *gate, const struct member *member, struc
 	if (partition->offset < 0 || (input && input->owner && input->owner != member))
 		return ERR_NONE;
 	if (is_suspect(gate->holder, input)) {
+		/* An app that commits by hand would not repeat a commit that was dropped. */
+		if (gate->fallback && input && input->owner && !input->known) {
+			input->wanted = true;
+			return ERR_COORDINATOR_LOAD_IN_PROGRESS;
+		}
 		if (!input || !input->known || partition->offset <= input->committed)
 			return ERR_NONE;
-		gate_close(gate, "a partition has not been rewound");
 		return ERR_ILLEGAL_GENERATION;
 	}
 
@@ -145,10 +156,16 @@ static int16_t hold(struct gate *gate, const struct offset_commit_request *commi
 
 	if (!member || member->generation == NO_GENERATION)
 		return ERR_ILLEGAL_GENERATION;
+	if (gate->fallback && fallback_shows_rewind(gate, commit, now))
+		gate->holder->rewind_after = 0;
 	EACH(topic, commit->topics) {
 		EACH(partition, topic->partitions) {
 			int16_t error = hold_offset(gate, member, topic->name, partition, now);
 
+			if (error == ERR_ILLEGAL_GENERATION) {
+				fallback_note_refusal(gate, commit, now);
+				gate_close(gate, "a partition has not been rewound");
+			}
 			if (error)
 				return error;
 		}
@@ -254,6 +271,7 @@ static void demand_rewind(struct gate *gate, msec now)
 	                 "a write was abandoned");
 	for (const struct member *member = gate->roster.members; member; member = member->next)
 		holder_forget(gate, member, true, now);
+	holder_require_rewind(gate->holder, now);
 	gate_close(gate, "a write was abandoned");
 }
 
@@ -392,7 +410,7 @@ msec holder_step(struct gate *gate, msec now)
 	follow_trails(holder);
 	report_filtered(gate, now);
 	DL_FOREACH_SAFE(gate->tasks, task, next) {
-		if (may_depart(gate, task, now))
+		if (!task->is_output && may_depart(gate, task, now))
 			gate_finish(gate, task, ERR_NONE);
 	}
 	EACH_BERTH(berth, holder)

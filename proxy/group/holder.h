@@ -33,6 +33,8 @@ msec holder_held_since(const struct holder *holder);
 /* The rest is for the gate. */
 struct holder *holder_new(const struct group_config *config);
 void holder_free(struct holder *holder);
+/* From now on a commit moves only partitions that have been read from their committed offsets. */
+void holder_require_rewind(struct holder *holder, msec now);
 void holder_heartbeat(struct gate *gate, const struct member *member, msec now);
 /* `lives_on` says that the app may still be at work on its records. */
 void holder_forget(struct gate *gate, const struct member *member, bool lives_on, msec now);

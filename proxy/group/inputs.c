@@ -2,6 +2,10 @@
 
 #include "protocol/errors.h"
 
+/* An app that rejoins this often, for this long, and never fetches here is fetching elsewhere. */
+#define UNSEEN_REJOINS 5
+#define UNSEEN_TIME (10 * SECOND)
+
 #define EACH_INPUT(input, inputs)                                                                  \
 	for (struct input * (input) = (inputs)->table; (input); (input) = (input)->hh.next)
 
@@ -18,7 +22,7 @@ struct input *inputs_find(const struct inputs *inputs, struct span topic, int32_
 static void reset(struct input *input)
 {
 	input->known = input->wanted = input->rewound = input->seeded = false;
-	input->position = input->proposed = OFFSET_NONE;
+	input->position = input->delivered = input->proposed = OFFSET_NONE;
 }
 
 struct input *inputs_get(struct inputs *inputs, struct span topic, int32_t partition)
@@ -32,6 +36,7 @@ struct input *inputs_get(struct inputs *inputs, struct span topic, int32_t parti
 	input = xcalloc(1, sizeof(*input));
 	memory_charge(POOL_TABLES, sizeof(*input));
 	input->place = place;
+	input->highest = NO_HIGHEST;
 	reset(input);
 	HASH_ADD(hh, inputs->table, place, place_size(&place), input);
 	return input;
@@ -51,7 +56,7 @@ void inputs_reset(struct inputs *inputs)
 	for (; input; input = next) {
 		next = input->hh.next;
 		reset(input);
-		if (input->owner) {
+		if (input->owner || input->refused.count > 0) {
 			HASH_ADD(hh, inputs->table, place, place_size(&input->place), input);
 			continue;
 		}
@@ -62,16 +67,19 @@ void inputs_reset(struct inputs *inputs)
 
 static void hand_over(struct input *input, const struct member *owner)
 {
-	if (input->owner != owner)
+	if (input->owner != owner) {
 		reset(input);
+		input->highest = NO_HIGHEST;
+	}
 	input->owner = owner;
 	input->wanted = owner && !input->known;
 }
 
 /* Every version of an assignment has a number and then this list. */
-void inputs_assign(struct inputs *inputs, const struct member *owner, struct span assignment)
+bool inputs_assign(struct inputs *inputs, const struct member *owner, struct span assignment)
 {
 	struct cursor in = cursor_over(assignment);
+	bool gains = false;
 
 	cursor_int16(&in);
 	for (int32_t topics = cursor_int32(&in); topics > 0 && !in.error; topics--) {
@@ -82,6 +90,7 @@ void inputs_assign(struct inputs *inputs, const struct member *owner, struct spa
 			struct input *input = inputs_get(inputs, topic, cursor_int32(&in));
 
 			if (input) {
+				gains |= input->owner != owner;
 				hand_over(input, owner);
 				input->kept = true;
 			}
@@ -92,20 +101,82 @@ void inputs_assign(struct inputs *inputs, const struct member *owner, struct spa
 			hand_over(input, NULL);
 		input->kept = false;
 	}
+	return gains;
 }
 
 static void note_committed(struct input *input, int64_t offset)
 {
 	input->known = true;
-	input->committed = MAX(offset, OFFSET_NONE);
+	input->committed = input->highest = MAX(offset, OFFSET_NONE);
 	input->rewound = input->position >= 0 && input->position == input->committed;
 }
 
 void input_fetched(struct input *input, int64_t offset)
 {
 	input->position = offset;
+	input->refused.count = 0;
 	input->wanted = !input->known;
 	input->rewound |= input->known && offset >= 0 && offset == input->committed;
+}
+
+void inputs_copy_highest(struct inputs *copy, const struct inputs *inputs)
+{
+	EACH_INPUT(input, inputs) {
+		if (!input->owner || input->highest == NO_HIGHEST)
+			continue;
+
+		struct input *entry =
+		    inputs_get(copy, span_of(input->place.topic), input->place.partition);
+		if (entry)
+			entry->highest = input->highest;
+	}
+}
+
+void inputs_want_all(struct inputs *inputs)
+{
+	EACH_INPUT(input, inputs)
+		input->wanted = true;
+}
+
+/* Until a partition is rewound, the app may be working on records that it had prefetched. */
+bool inputs_all_committed(const struct inputs *inputs)
+{
+	EACH_INPUT(input, inputs) {
+		if (input->owner && (!input->rewound || input->delivered > input->committed))
+			return false;
+	}
+	return true;
+}
+
+static bool would_move(const struct input *input, int64_t offset)
+{
+	return input->known && offset > input->committed;
+}
+
+void input_refused(struct input *input, int64_t offset, int32_t generation, msec now)
+{
+	if (!would_move(input, offset))
+		return;
+	if (input->refused.count == 0)
+		input->refused.since = now;
+	input->refused.count += input->refused.count == 0 || generation > input->refused.generation;
+	input->refused.offset = offset;
+	input->refused.generation = generation;
+}
+
+/*
+ * An app that works off what it held commits ever higher offsets, so any other has gone back. But
+ * where nothing is committed yet, Java commits its first position without having fetched.
+ */
+bool input_is_read_elsewhere(const struct input *input, int64_t offset, int32_t generation,
+                             msec now)
+{
+	bool went_back = input->committed >= 0 && offset <= input->refused.offset;
+	bool went_on =
+	    input->refused.count >= UNSEEN_REJOINS && now - input->refused.since >= UNSEEN_TIME;
+
+	return would_move(input, offset) && input->refused.count > 0 &&
+	       generation > input->refused.generation && (went_back || went_on);
 }
 
 bool inputs_all_fetched(const struct inputs *inputs, int32_t generation)

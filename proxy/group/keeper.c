@@ -3,6 +3,7 @@
 #include <utlist.h>
 
 #include "protocol/errors.h"
+#include "proxy/base/state.h"
 #include "proxy/cluster/coordinator.h"
 #include "proxy/group/holder.h"
 #include "proxy/group/transactor.h"
@@ -12,19 +13,22 @@
 /* The first versions with require_stable, and without a timestamp. */
 #define OFFSET_FETCH_VERSION 7
 #define OFFSET_COMMIT_VERSION 2
+#define MEMBERSHIP_VERSION 1
 
 struct keeper {
 	struct gate gate;
 	struct gatehouse *house;
 	struct in6_addr ip;
-	char *transactional_id;
-	struct transactor *transactor; /* from when a consumer first comes */
+	char *transactional_id, *former_id; /* the second may be NULL */
+	bool uses_former_id;
+	struct transactor *transactor; /* from the gate's first operation */
 	bool retiring;                 /* its transactor has been told to stop */
 	struct errand *errand;
 	struct alarm alarm;
 	msec used_at;
 	bool bypassed;
 	enum ending ending; /* if the operation that is under way succeeds; else ENDING_COUNT */
+	enum lapse lapse;   /* if it commits outputs alone; LAPSE_COUNT for none */
 	msec operated_at;
 	struct reason last_event;
 	struct keeper *prev, *next;
@@ -56,8 +60,9 @@ void keeper_note_bypass(struct gate *gate, const char *why)
 
 	if (!keeper->bypassed)
 		report(keeper, LOG_WARNING,
-		       gate->holder ? "only commit.delay releases commits"
-		                    : "degraded to at-least-once",
+		       gate->config->commit != COMMIT_TRANSACTION
+		           ? "only commit.delay releases commits"
+		           : "degraded to at-least-once",
 		       why);
 	keeper->bypassed = true;
 }
@@ -133,19 +138,33 @@ static void count_ending(const struct keeper *keeper, enum operated result, msec
 		tally->groups.items[group].endings[ending]++;
 	if (ending == ENDING_COMMITTED || ending == ENDING_COMMITTED_ALONE)
 		histogram_add(&tally->figures.commit_time, now - keeper->operated_at);
-	if (ending == ENDING_COMMITTED_ALONE)
-		tally_lapse(tally, LAPSE_COMMIT_MISSING, now + LAPSE_LASTS);
+	if (ending == ENDING_COMMITTED_ALONE && keeper->lapse != LAPSE_COUNT)
+		tally_lapse(tally, keeper->lapse, now + LAPSE_LASTS);
 	if (result == OPERATION_REFUSED)
 		tally_lapse(tally, LAPSE_OUTPUT_REFUSED, now + LAPSE_LASTS);
+}
+
+static void note_id_taken(struct keeper *keeper, const char *trouble)
+{
+	if (*trouble && !keeper->uses_former_id)
+		report(keeper, LOG_WARNING, "the link keeps its former transactional ID", trouble);
+	keeper->uses_former_id = *trouble;
 }
 
 static void on_operated(void *owner, enum operated result, const char *why)
 {
 	struct keeper *keeper = owner;
 
-	if (result != OPERATED)
-		report(keeper, LOG_WARNING, "the transaction has failed", why);
-	count_ending(keeper, result, clock_now());
+	if (result == OPERATED && keeper->gate.operation == OPERATION_TAKE_ID)
+		note_id_taken(keeper, why);
+	else if (result != OPERATED)
+		report(keeper, LOG_WARNING,
+		       keeper->gate.operation == OPERATION_PRODUCE_PLAINLY
+		           ? "a write has failed"
+		           : "the transaction has failed",
+		       why);
+	if (keeper->gate.operation != OPERATION_PRODUCE_PLAINLY)
+		count_ending(keeper, result, clock_now());
 	gate_operated(&keeper->gate, result, clock_now());
 }
 
@@ -156,7 +175,7 @@ static struct transactor *transactor_of(struct keeper *keeper)
 	if (!keeper->transactor)
 		keeper->transactor = transactor_new((struct transactor_setup){
 		    upstream->loop, keeper->transactional_id, keeper->gate.config->section.name,
-		    keeper->gate.config->transaction_timeout,
+		    keeper->former_id, keeper->gate.config->transaction_timeout,
 		    upstream->config->proxy.request_timeout, on_connected, on_operated, keeper});
 	return keeper->transactor;
 }
@@ -168,6 +187,13 @@ static enum ending ending_of(enum operation operation, const struct task *task)
 	return operation == OPERATION_ABORT ? ENDING_ABORTED : ENDING_COUNT;
 }
 
+static enum lapse lapse_of(const struct gate *gate)
+{
+	if (gate->fallback)
+		return LAPSE_COUNT;
+	return gate->open ? LAPSE_COMMIT_MISSING : LAPSE_ABORT_UNSAFE;
+}
+
 static void operate(void *self, enum operation operation, struct task *task)
 {
 	struct keeper *keeper = self;
@@ -175,8 +201,11 @@ static void operate(void *self, enum operation operation, struct task *task)
 
 	keeper->ending = ending_of(operation, task);
 	keeper->operated_at = clock_now();
-	if (operation == OPERATION_PRODUCE)
-		transactor_produce(transactor,
+	keeper->lapse = lapse_of(&keeper->gate);
+	if (operation == OPERATION_TAKE_ID)
+		transactor_take_id(transactor);
+	else if (task && task->is_output)
+		transactor_produce(transactor, operation,
 		                   &CONTAINER_OF(task, struct delivery, task)->consignments);
 	else if (operation == OPERATION_COMMIT)
 		transactor_commit(transactor, task ? task->commit : NULL);
@@ -192,12 +221,17 @@ static void on_errand_done(void *owner, void *response, const char *why)
 	gate_answered(&keeper->gate, response, clock_now());
 }
 
+static int16_t version_of(int16_t key)
+{
+	if (key == API_OFFSET_FETCH)
+		return OFFSET_FETCH_VERSION;
+	return key == API_OFFSET_COMMIT ? OFFSET_COMMIT_VERSION : MEMBERSHIP_VERSION;
+}
+
 static void ask(void *self, int16_t key, const void *request)
 {
 	struct keeper *keeper = self;
-	struct request_header header = {
-	    key, key == API_OFFSET_FETCH ? OFFSET_FETCH_VERSION : OFFSET_COMMIT_VERSION,
-	    .client_id = span_of(OWN_CLIENT_ID)};
+	struct request_header header = {key, version_of(key), .client_id = span_of(OWN_CLIENT_ID)};
 
 	keeper->errand =
 	    errand_start(keeper->house->upstream, span_of(keeper->gate.config->section.name),
@@ -235,6 +269,7 @@ static void keeper_free(struct keeper *keeper)
 	alarm_free(&keeper->alarm);
 	gate_free(gate);
 	free(keeper->transactional_id);
+	free(keeper->former_id);
 	free(keeper);
 }
 
@@ -261,8 +296,6 @@ static void step(void *argument)
 	}
 	if (!gate_is_unused(gate))
 		keeper->used_at = now;
-	if (!gate->holder && (gate->joining > 0 || gate->roster.members))
-		transactor_of(keeper);
 	alarm_set(&keeper->alarm, gate_step(gate, now));
 	alarm_set(&keeper->alarm, keeper->used_at + LINK_IDLE);
 }
@@ -278,6 +311,22 @@ struct gate *gatehouse_find(const struct gatehouse *house, const struct group_co
 	return NULL;
 }
 
+/* The ID names the app and not the instance. A loopback address means nothing without its host. */
+static void name_link(struct keeper *keeper, const struct group_config *group)
+{
+	const char *prefix = group->transactional_id_prefix, *instance = keeper->house->instance;
+	const char *principal = keeper->house->upstream->name;
+	struct ip_text address = ip_format(&keeper->ip);
+	char *app = xasprintf("%s-%s%s%s", group->section.name, principal, *principal ? "@" : "",
+	                      address.text);
+
+	keeper->transactional_id = host_is_loopback(address.text)
+	                               ? xasprintf("%s%s-%s", prefix, app, state_host().id)
+	                               : xasprintf("%s%s", prefix, app);
+	keeper->former_id = *instance ? xasprintf("%s%s-%s", prefix, instance, app) : NULL;
+	free(app);
+}
+
 struct gate *gatehouse_get(struct gatehouse *house, const struct group_config *group,
                            const struct in6_addr *ip)
 {
@@ -287,11 +336,8 @@ struct gate *gatehouse_get(struct gatehouse *house, const struct group_config *g
 		return gate;
 
 	struct keeper *keeper = xcalloc(1, sizeof(*keeper));
-	const char *principal = house->upstream->name;
 	*keeper = (struct keeper){.house = house, .ip = *ip, .used_at = clock_now()};
-	keeper->transactional_id =
-	    xasprintf("%s%s-%s-%s%s%s", group->transactional_id_prefix, house->instance,
-	              group->section.name, principal, *principal ? "@" : "", ip_format(ip).text);
+	name_link(keeper, group);
 	gate_init(&keeper->gate, group, house->upstream->config->proxy.answer_timeout, &io, keeper);
 	alarm_init(&keeper->alarm, house->upstream->loop, step, keeper);
 	alarm_kick(&keeper->alarm);
@@ -313,7 +359,8 @@ bool gatehouse_awaits(const struct gatehouse *house, const struct in6_addr *ip)
 {
 	const struct keeper *keeper = house->keepers;
 
-	while (keeper && !(keeper->gate.open && IN6_ARE_ADDR_EQUAL(&keeper->ip, ip)))
+	while (keeper && !(IN6_ARE_ADDR_EQUAL(&keeper->ip, ip) &&
+	                   gate_awaits_app(&keeper->gate, clock_now())))
 		keeper = keeper->next;
 	return keeper;
 }
@@ -329,7 +376,7 @@ bool gatehouse_busy(const struct gatehouse *house)
 
 static enum gate_state state_of(const struct gate *gate)
 {
-	if (gate->broken)
+	if (gate->broken || gate->fenced)
 		return GATE_BROKEN;
 	if (gate->holder)
 		return GATE_HOLDING;
@@ -365,6 +412,12 @@ void gatehouse_survey(const struct gatehouse *house, struct census *census)
 		                  gate->crowded && gate->roster.count > 1);
 		census_note_lapse(census, LAPSE_LINK_BYPASSED, keeper->bypassed);
 		census_note_lapse(census, LAPSE_OUTPUT_REFUSED, gate->poisoned);
+		census_note_lapse(census, LAPSE_LINK_FENCED, gate->fenced);
+		census_note_lapse(census, LAPSE_LINK_CONTESTED,
+		                  gate->fallback == FALLBACK_CONTESTED);
+		census_note_lapse(census, LAPSE_LINK_SPLIT, gate->fallback == FALLBACK_SPLIT);
+		census_note_lapse(census, LAPSE_COMMIT_TIMER, gate->fallback == FALLBACK_TIMER);
+		census_note_lapse(census, LAPSE_FORMER_ID, keeper->uses_former_id);
 	}
 }
 

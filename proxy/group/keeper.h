@@ -13,7 +13,7 @@
 /* The keepers of one principal on one worker. */
 struct gatehouse {
 	struct upstream *upstream;
-	const char *instance;
+	const char *instance; /* empty unless an earlier release has left one */
 	/* Takes over a transactor's connection. Called on any thread. */
 	void (*connected)(struct gatehouse *house, int fd, int32_t broker);
 	struct open_writes (*open_writes)(struct gatehouse *house, const struct group_config *group,

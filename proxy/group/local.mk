@@ -1,5 +1,8 @@
 proxy_libproxy_a_SOURCES += \
+	proxy/group/abort_check.c proxy/group/abort_check.h \
 	proxy/group/berth.c proxy/group/berth.h \
+	proxy/group/cadence.c proxy/group/cadence.h \
+	proxy/group/fallback.c proxy/group/fallback.h \
 	proxy/group/gate.c proxy/group/gate.h \
 	proxy/group/halves.h \
 	proxy/group/handle.c proxy/group/handle.h \

@@ -1,42 +1,84 @@
-/* What a gate asks of the coordinator, one thing at a time: offsets, first positions and releases.
- */
+/* What a gate asks of the coordinator, one thing at a time. */
 #include "protocol/api.h"
 #include "protocol/errors.h"
+#include "protocol/messages/membership.h"
 #include "proxy/group/halves.h"
 #include "proxy/group/holder.h"
 
 #define ASK_AGAIN_SOON ((msec)20)
 #define ASK_AGAIN ((msec)250)
 
-msec gate_ask(struct gate *gate, bool may_release, msec now)
+static bool ask_for_member(struct gate *gate, msec now)
+{
+	const struct member *member = gate->roster.members;
+
+	while (member && member->generation != gate->generation)
+		member = member->next;
+	if (!gate->wants_confirmation || !gate->open || !member)
+		return false;
+	gate->confirming_since = now;
+	gate->io->ask(gate->self, gate->asking = API_HEARTBEAT,
+	              &(struct heartbeat_request){span_of(gate->config->section.name),
+	                                          member->generation, member->id});
+	return true;
+}
+
+static int16_t confirm_member(struct gate *gate, const struct heartbeat_response *response)
+{
+	if (!response)
+		return ERR_COORDINATOR_NOT_AVAILABLE;
+	gate->wants_confirmation = false;
+	if (!response->error || response->error == ERR_REBALANCE_IN_PROGRESS)
+		gate->confirmed_at = gate->confirming_since;
+	else if (gate->asked_in == gate->closings)
+		gate_close(gate, "the member has lost its place in the group");
+	return ERR_NONE;
+}
+
+static void ask_for_offsets(struct gate *gate, bool may_release)
 {
 	struct span group = span_of(gate->config->section.name);
 	struct offset_fetch_request question = {group, .require_stable = true};
 	struct offset_commit_request commit = {group, .retention_ms = -1};
 	struct arena arena = {0};
 
-	if (gate->asking || now < gate->next_ask)
-		return gate->asking ? NEVER : gate->next_ask;
-	gate->asked_in = gate->closings;
 	if (inputs_question(&gate->inputs, &question, &arena))
 		gate->io->ask(gate->self, gate->asking = API_OFFSET_FETCH, &question);
 	else if (inputs_seeds(&gate->inputs, &commit, &arena) ||
 	         (gate->releasing = may_release && holder_release(gate, &commit, &arena)))
 		gate->io->ask(gate->self, gate->asking = API_OFFSET_COMMIT, &commit);
 	arena_free(&arena);
+}
+
+msec gate_ask(struct gate *gate, bool may_release, msec now)
+{
+	if (gate->asking || now < gate->next_ask)
+		return gate->asking ? NEVER : gate->next_ask;
+	gate->asked_in = gate->closings;
+	gate->checking = abort_check_ask(gate);
+	if (!gate->checking && !ask_for_member(gate, now))
+		ask_for_offsets(gate, may_release);
 	return NEVER;
+}
+
+static int16_t take_answer(struct gate *gate, const void *response, msec now)
+{
+	if (gate->releasing)
+		return holder_released(gate, response, now);
+	if (gate->checking)
+		return abort_check_answered(gate, response);
+	if (gate->asking == API_HEARTBEAT)
+		return confirm_member(gate, response);
+	if (gate->asked_in != gate->closings)
+		return ERR_NONE;
+	return gate->asking == API_OFFSET_FETCH ? inputs_learn(&gate->inputs, response)
+	                                        : inputs_seeded(&gate->inputs, response);
 }
 
 void gate_answered(struct gate *gate, const void *response, msec now)
 {
-	int16_t error = ERR_NONE;
+	int16_t error = take_answer(gate, response, now);
 
-	if (gate->releasing)
-		error = holder_released(gate, response, now);
-	else if (gate->asked_in == gate->closings && gate->asking == API_OFFSET_FETCH)
-		error = inputs_learn(&gate->inputs, response);
-	else if (gate->asked_in == gate->closings)
-		error = inputs_seeded(&gate->inputs, response);
 	if (error && error != ERR_UNSTABLE_OFFSET_COMMIT)
 		gate->io->report(gate->self, gate->releasing ? LOG_WARNING : LOG_INFO,
 		                 gate->releasing ? "a held commit is refused"
@@ -46,6 +88,6 @@ void gate_answered(struct gate *gate, const void *response, msec now)
 		gate->next_ask =
 		    now + (error == ERR_UNSTABLE_OFFSET_COMMIT ? ASK_AGAIN_SOON : ASK_AGAIN);
 	gate->asking = 0;
-	gate->releasing = false;
+	gate->releasing = gate->checking = false;
 	gate->io->wake(gate->self);
 }

@@ -5,7 +5,7 @@
 #include "proxy/group/handle.h"
 
 struct transactor {
-	struct handle handle;
+	struct handle handle, plain; /* the second has no transactional ID */
 	pthread_t thread;
 	pthread_mutex_t lock;
 	pthread_cond_t changed;
@@ -32,17 +32,30 @@ static void deliver(void *argument)
 	free(report);
 }
 
+static enum operated perform(struct transactor *transactor, struct handle *handle,
+                             enum operation operation)
+{
+	switch (operation) {
+	case OPERATION_TAKE_ID:
+		return handle_take_id(handle);
+	case OPERATION_COMMIT:
+		return handle_commit(handle, &transactor->offsets);
+	case OPERATION_ABORT:
+		return handle_abort(handle);
+	default:
+		return handle_produce(handle, transactor->consignments);
+	}
+}
+
 static void carry_out(struct transactor *transactor, enum operation operation)
 {
-	struct handle *handle = &transactor->handle;
+	struct handle *handle =
+	    operation == OPERATION_PRODUCE_PLAINLY ? &transactor->plain : &transactor->handle;
 	struct report *report = xcalloc(1, sizeof(*report));
 
-	if (operation == OPERATION_PRODUCE)
-		report->result = handle_produce(handle, transactor->consignments);
-	else if (operation == OPERATION_ABORT)
-		handle_abort(handle);
-	else if (!handle_commit(handle, &transactor->offsets))
-		report->result = OPERATION_FAILED;
+	handle->why = (struct reason){0};
+	handle->fenced = false;
+	report->result = perform(transactor, handle, operation);
 	handle_offsets_free(&transactor->offsets);
 	report->setup = handle->setup;
 	report->why = handle->why;
@@ -72,29 +85,21 @@ static enum operation next_job(struct transactor *transactor, msec patience, boo
 	return operation;
 }
 
-/* A closed handle is opened without waiting for a job, since only that ends its last transaction.
- */
 static void *run(void *argument)
 {
 	struct transactor *transactor = argument;
-	struct handle *handle = &transactor->handle;
 	bool stopping = false;
 
-	for (msec patience = 0; !stopping;) {
-		enum operation operation = next_job(transactor, patience, &stopping);
+	while (!stopping) {
+		enum operation operation = next_job(transactor, MINUTE, &stopping);
 
-		patience = handle->kafka ? MINUTE : SECOND;
-		if (operation && !stopping) {
+		if (operation && !stopping)
 			carry_out(transactor, operation);
-			patience = handle->kafka ? MINUTE : 0;
-		} else if (!stopping && !handle_open(handle)) {
-			log_warning("transactional ID %s: %s", handle->setup.transactional_id,
-			            handle->why.text);
-		} else if (!stopping) {
-			rd_kafka_poll(handle->kafka, 0);
-		}
+		handle_poll(&transactor->handle);
+		handle_poll(&transactor->plain);
 	}
-	handle_close(handle);
+	handle_close(&transactor->handle);
+	handle_close(&transactor->plain);
 	return NULL;
 }
 
@@ -102,7 +107,8 @@ struct transactor *transactor_new(struct transactor_setup setup)
 {
 	struct transactor *transactor = xcalloc(1, sizeof(*transactor));
 
-	transactor->handle.setup = setup;
+	transactor->handle.setup = transactor->plain.setup = setup;
+	transactor->handle.id = setup.transactional_id;
 	pthread_mutex_init(&transactor->lock, NULL);
 	pthread_cond_init(&transactor->changed, NULL);
 	must(pthread_create(&transactor->thread, NULL, run, transactor) == 0 ? transactor : NULL);
@@ -137,10 +143,16 @@ bool transactor_free(struct transactor *transactor, msec patience)
 	return true;
 }
 
-void transactor_produce(struct transactor *transactor, consignment_list *consignments)
+void transactor_take_id(struct transactor *transactor)
+{
+	tell(transactor, OPERATION_TAKE_ID);
+}
+
+void transactor_produce(struct transactor *transactor, enum operation operation,
+                        consignment_list *consignments)
 {
 	transactor->consignments = consignments;
-	tell(transactor, OPERATION_PRODUCE);
+	tell(transactor, operation);
 }
 
 void transactor_commit(struct transactor *transactor, const struct offset_commit_request *commit)

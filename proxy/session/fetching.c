@@ -1,5 +1,6 @@
 #include "proxy/session/fetching.h"
 
+#include "protocol/batch.h"
 #include "protocol/errors.h"
 #include "proxy/group/holder.h"
 #include "proxy/session/forward.h"
@@ -68,6 +69,39 @@ static bool may_deliver(const struct exchange *exchange, struct span topic, int3
 	return true;
 }
 
+/* The offset after the last whole batch with records for the app, or OFFSET_NONE. */
+static int64_t end_of_records(struct span records)
+{
+	struct cursor in = cursor_over(records);
+	int64_t end = OFFSET_NONE;
+	struct batch batch;
+
+	for (struct span bytes = records_next(&in); bytes.data; bytes = records_next(&in)) {
+		struct cursor one = cursor_over(bytes);
+
+		/* A message of an older format does not say where it ends, so assume the most. */
+		if (!batch_read(&one, &batch))
+			return INT64_MAX;
+		if (!(batch.attributes & BATCH_CONTROL))
+			end = batch_end_offset(&batch);
+	}
+	return end;
+}
+
+static void note_delivery(const struct exchange *exchange, struct span topic,
+                          const struct fetched_partition *partition)
+{
+	const struct fetching *fetching = exchange->state;
+
+	EACH(passage, fetching->passages) {
+		struct gate *gate = gate_of(exchange, passage->group);
+		int64_t end = end_of_records(partition->records);
+
+		if (gate && end != OFFSET_NONE)
+			gate_delivered(gate, topic, partition->index, end);
+	}
+}
+
 static void trace(const struct exchange *exchange, struct span topic,
                   const struct fetched_partition *partition, msec now)
 {
@@ -101,8 +135,10 @@ static bool withhold(const struct exchange *exchange, struct fetch_response *res
 				partition->error = ERR_NONE;
 				withheld = true;
 			}
-			if (!partition->error)
+			if (!partition->error) {
+				note_delivery(exchange, topic->name, partition);
 				trace(exchange, topic->name, partition, now);
+			}
 			left |= partition->records.len > 0 || partition->error;
 		}
 	}

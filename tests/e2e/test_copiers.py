@@ -282,7 +282,12 @@ def test_cooperative_rebalancing_converges(lab, cluster, measured, library, quie
         second.restart()
     wait_until_shared(first, second)
 
-    judge(measured, [pipeline], total=15_000)
+    pipeline.feed(15_000 - len(pipeline.inputs))
+    measured(pipeline.group, outcome := pipeline.outcome())
+    assert outcome.lost == 0
+    assert outcome.aborted > 0
+    # A rebalance can come before a copier's commits have shown that they follow no timer.
+    assert outcome.duplicated == 0 or "the app may commit on a timer" in proxy.log
     measured("records in refused commits", first.records["refused"] + second.records["refused"])
 
 

@@ -175,11 +175,40 @@ def test_a_transaction_without_its_acl_names_the_cure(secured):
     pipeline.feed(1)
 
     member.join()
-    api.send_produce(member.producer, pipeline.output, Batch(member.poll()))
 
     proxy.wait_for_log("needs the ACL Write on the transactional ID oncegate-")
-    proxy.kill()  # a drain would wait for that write
-    assert secured.log(pipeline.output).values == []
+    assert member.fetch() == []
+
+
+def allow_transactional_ids(cluster, user, prefix):
+    cluster.tool(
+        "org.apache.kafka.tools.AclCommand",
+        f"--bootstrap-server={cluster.direct}",
+        "--add",
+        f"--allow-principal=User:{user}",
+        "--operation=Write",
+        f"--transactional-id={prefix}",
+        "--resource-pattern-type=prefixed",
+    )
+
+
+def test_a_link_keeps_its_former_id_if_the_acls_allow_no_other(secured):
+    pipeline = Pipeline(secured.cluster, "former-acl")
+    allow_transactional_ids(secured.cluster, "alice", "former-0123456789abcdef-")
+    config = pipeline.config(transactional_id_prefix="former-")
+    proxy = secured.gate(config={**config, "cluster": secured.login("alice")})
+    proxy.stop()
+    (proxy.state_dir / "instance").write_text("oncegate instance, format 1: 0123456789abcdef\n")
+    proxy.start()
+    member = secured.member(proxy.address, pipeline)
+    pipeline.feed(1)
+
+    member.join()
+    records = member.copy()
+
+    assert member.commit() == api.Error.NONE
+    assert pipeline.settled_outputs().committed == records
+    assert "the link keeps its former transactional ID" in proxy.log
 
 
 def test_passthrough_tries_every_password_on_the_cluster(secured):

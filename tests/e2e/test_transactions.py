@@ -50,9 +50,11 @@ def rewind_and_finish(app):
     return app.pipeline.outcome()
 
 
-def instance_of(proxy):
-    text = (proxy.state_dir / "instance").read_text()
-    return re.fullmatch(r"oncegate instance, format 1: ([0-9a-f]{16})\n", text)[1]
+def transactional_id(cluster, pipeline):
+    listed = cluster.tool(
+        "org.apache.kafka.tools.TransactionsCommand", f"--bootstrap-server={cluster.direct}", "list"
+    )
+    return re.search(rf"oncegate-{pipeline.group}-127\.0\.0\.1-[0-9a-f]{{16}}\b", listed)[0]
 
 
 def test_outputs_are_kept_as_they_were_sent(lab, cluster, pipeline):
@@ -140,7 +142,7 @@ def test_a_replay_after_an_abort_is_not_absorbed(lab, pipeline, proxy_is_killed)
         proxy.kill()
         proxy.start()
         app.connect()
-    app.generation += 1
+    app.generation -= 1
     assert app.heartbeat() == Error.ILLEGAL_GENERATION
     app.join()
     app.poll()
@@ -156,7 +158,7 @@ def test_a_fenced_link_recovers(lab, cluster, pipeline, noticed_by):
     records = app.poll()
     app.write(records[:4])
 
-    name = f"oncegate-{instance_of(proxy)}-{pipeline.group}-127.0.0.1"
+    name = transactional_id(cluster, pipeline)
     rival = {"bootstrap.servers": str(cluster.direct), "transactional.id": name}
     confluent_kafka.Producer(rival | {"retry.backoff.ms": 10}).init_transactions(PATIENCE)
     assert pipeline.settled_outputs() == Outputs(aborted=records[:4])
@@ -166,7 +168,10 @@ def test_a_fenced_link_recovers(lab, cluster, pipeline, noticed_by):
     assert app.commit() == Error.ILLEGAL_GENERATION
     assert pipeline.committed == 0
     assert "the transaction has failed" in proxy.log
-    assert rewind_and_finish(app).is_exactly_once
+    assert "another instance has taken the transactional ID" in proxy.log
+    # The rival may have the consumer, so an output that finds the link fenced is written plainly.
+    duplicated = COUNT - 4 if noticed_by == "output" else 0
+    assert rewind_and_finish(app) == Outcome(COUNT, lost=0, duplicated=duplicated, aborted=4)
 
 
 def test_a_commit_whose_answer_is_lost_counts_once(lab, cluster, pipeline):
@@ -311,9 +316,10 @@ def test_outputs_are_committed_alone_at_the_transaction_timeout(lab, pipeline):
 
 
 def test_outputs_behind_a_closed_gate_are_aborted_at_the_timeout(lab, pipeline):
-    _, app = start(lab, pipeline, transaction_timeout="1s")
+    _, app = start(lab, pipeline, transaction_timeout="6s")
 
     app.write(records := [Record(b"from before the app rejoined")])
+    assert app.heartbeat() == Error.NONE
 
     assert pipeline.settled_outputs() == Outputs(aborted=records)
 
@@ -402,15 +408,12 @@ def test_a_link_whose_consumer_never_comes_writes_plainly(lab, pipeline):
     assert "the link is whole again" in proxy.log
 
 
-def test_the_instance_survives_a_restart_and_a_damaged_one_is_refused(lab, pipeline):
-    proxy = lab.proxy(pipeline.config())
-    instance = instance_of(proxy)
-    proxy.restart()
-    assert instance_of(proxy) == instance
-    proxy.stop()
-
+def test_a_damaged_instance_file_is_refused(lab, pipeline):
+    proxy = lab.proxy(pipeline.config(), start=False)
+    proxy.state_dir.mkdir()
     path = proxy.state_dir / "instance"
-    whole = path.read_text()
+    whole = "oncegate instance, format 1: 0123456789abcdef\n"
+
     for damaged in ("", whole[:-5], whole[:-5] + "zzzz\n", whole.replace("format 1", "format 2")):
         path.write_text(damaged)
         assert "instance is damaged, or from a newer oncegate" in proxy.refusal()

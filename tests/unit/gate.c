@@ -72,3 +72,53 @@ Test(gate, a_member_that_keeps_its_position_on_an_idle_partition_is_made_to_rewi
 	gate_fetching(&gate, TOPIC, 0, 20, now);
 	cr_assert_not(gate_heartbeat(&gate, &member, now));
 }
+
+/* --- Timers --- */
+
+static void write_output(void)
+{
+	static struct task output;
+
+	output = (struct task){.done = on_done};
+	gate_output_arrived(&gate);
+	cr_assert_eq(gate_admit(&gate, now, now), ADMIT_TO_TRANSACTION);
+	gate_produce(&gate, &output);
+	pass(0);
+	gate_operated(&gate, OPERATED, now);
+	gate_output_settled(&gate, now);
+}
+
+/* Each round ends in a commit, `lag` after its output. Returns how the leave ends a last output. */
+static enum operation leave_after_rounds(const msec rounds[5], msec lag)
+{
+	for (int i = 0; i < 5; i++) {
+		pass(rounds[i] - lag);
+		write_output();
+		pass(lag);
+		commit(11 + i);
+		gate_operated(&gate, OPERATED, now);
+	}
+	write_output();
+	gate_left(&gate, member.member, now);
+	pass(0);
+	if (gate.asking)
+		learn(15);
+	return gate.operation;
+}
+
+Test(gate, a_leave_aborts_once_commits_have_followed_flushes_at_no_fixed_period)
+{
+	cr_assert_eq(leave_after_rounds((msec[]){700, 1000, 1400, 900, 600}, 2), OPERATION_ABORT);
+}
+
+Test(gate, a_leave_commits_if_commits_came_at_a_fixed_period)
+{
+	cr_assert_eq(leave_after_rounds((msec[]){1000, 1010, 2000, 990, 3005}, 2),
+	             OPERATION_COMMIT);
+}
+
+Test(gate, a_leave_commits_if_commits_came_long_after_the_outputs)
+{
+	cr_assert_eq(leave_after_rounds((msec[]){700, 1000, 1400, 900, 600}, 400),
+	             OPERATION_COMMIT);
+}

@@ -1,7 +1,8 @@
 #include "tests/unit/gate_bench.h"
 
 static char name[] = "group";
-struct group_config config = {{name}, .transaction_timeout = MINUTE, .rewind_quiet = QUIET};
+struct group_config config = {
+    {name}, COMMIT_TRANSACTION, .transaction_timeout = MINUTE, .rewind_quiet = QUIET};
 struct gate gate;
 struct speaker member;
 msec now = SOME_TIME;
@@ -50,6 +51,10 @@ void on_done(struct task *done, int16_t error)
 void pass(msec time)
 {
 	gate_step(&gate, now += time);
+	if (gate.operation != OPERATION_TAKE_ID)
+		return;
+	gate_operated(&gate, OPERATED, now);
+	gate_step(&gate, now);
 }
 
 void learn(int64_t committed)
@@ -72,7 +77,10 @@ void rejoin(void)
 bool fetch(int64_t offset)
 {
 	gate_fetching(&gate, TOPIC, 0, offset, now);
-	return gate_delivers(&gate, TOPIC, 0, gate.closings, now);
+	if (!gate_delivers(&gate, TOPIC, 0, gate.closings, now))
+		return false;
+	gate_delivered(&gate, TOPIC, 0, offset + FETCHED_RECORDS);
+	return true;
 }
 
 void commit(int64_t offset)

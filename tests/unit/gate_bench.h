@@ -16,6 +16,7 @@
 	        "\0\2in"                                                                           \
 	        "\0\0\0\1"                                                                         \
 	        "\0\0\0\0")
+#define FETCHED_RECORDS 100
 #define UNDECIDED (-100)
 
 extern struct group_config config;

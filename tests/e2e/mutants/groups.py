@@ -9,8 +9,8 @@ GATE_RULES = {
     ),
     "a member that leaves or falls silent closes it": (
         "group/gate.c",
-        "if (member->generation == gate->generation &&",
-        "if (false &&",
+        "else if (is_at_work(gate, member))",
+        "else if (false)",
         "duplicate",
     ),
     "it is closed at the start, and by a generation that it did not see begin": (
@@ -21,9 +21,9 @@ GATE_RULES = {
     ),
     "a failed transaction closes it": (
         "group/transaction.c",
-        "if (operation != OPERATION_ABORT)",
-        "if (false)",
-        "loss",
+        'gate_close(gate, "the transaction has failed");',
+        ";",
+        "(loss|rewind)",
     ),
     "a refused commit closes it": (
         "group/transaction.c",
@@ -70,8 +70,8 @@ GATE_RULES = {
     ),
     "outputs that came while it was closed are aborted first": (
         "group/gate.c",
-        "gate_is_busy(gate) ? HOLD_ABORT : HOLD_NONE",
-        "(gate->doomed = false)",
+        "return HOLD_ABORT;",
+        "gate->doomed = false;",
         "duplicate",
     ),
     "a partition must have been fetched from its committed offset": (
@@ -88,7 +88,7 @@ GATE_RULES = {
     ),
     "a closed gate's outputs are not committed at the timeout": (
         "group/transaction.c",
-        "gate->open ? OPERATION_COMMIT : OPERATION_ABORT",
+        "why ? OPERATION_COMMIT : OPERATION_ABORT",
         "OPERATION_COMMIT",
         "duplicate",
     ),
@@ -138,3 +138,135 @@ HOLDING_RULES = {
         "loss",
     ),
 }
+SPLIT_RULES = {
+    "the gate opens only once the link has its transactional ID": (
+        "group/gate.c",
+        "return gate->has_id ? HOLD_NONE : HOLD_ID;",
+        "return HOLD_NONE;",
+        "(duplicate|loss)",
+    ),
+    "the ID is taken anew before each rewind": (
+        "group/gate.c",
+        "gate->has_id = gate->fenced = false;",
+        "gate->fenced = false;",
+        "rewind",
+    ),
+    "a fenced link takes the ID back only for a member that joins": (
+        "group/transaction.c",
+        "gate->fenced = true;",
+        "",
+        "\\w+",
+    ),
+    "links that keep fencing each other fall back": (
+        "group/fallback.c",
+        "fall_back(gate, FALLBACK_CONTESTED);",
+        ";",
+        "livelock",
+    ),
+    "a link whose fetches go elsewhere falls back": (
+        "group/fallback.c",
+        "fall_back(gate, FALLBACK_SPLIT);",
+        ";",
+        "livelock",
+    ),
+    "after a fallback the app must have rewound": (
+        "group/fallback.c",
+        "holder_require_rewind(gate->holder, now);",
+        "",
+        "loss",
+    ),
+    "outputs that keep coming from a silent member are committed": (
+        "group/abort_check.c",
+        "was_silent_at(gate, member, gate->output_arrived_at)",
+        "false",
+        "loss",
+    ),
+    "a silent member is taken out of the group before an abort": (
+        "group/abort_check.c",
+        "} else if (gate->open && gate->in_transaction) {",
+        "} else if (false) {",
+        "loss",
+    ),
+    "outputs are committed if their offsets have moved": (
+        "group/abort_check.c",
+        "partition->offset > was->highest",
+        "false",
+        "loss",
+    ),
+    "outputs behind a closed gate are aborted only once a member is heard": (
+        "group/abort_check.c",
+        "return check->wrote && !check->draining;",
+        "return false;",
+        "loss",
+    ),
+    "outputs are committed if the member has joined elsewhere": (
+        "group/abort_check.c",
+        "generation > check->generation && gate_is_busy(gate)",
+        "false",
+        "loss",
+    ),
+    "outputs are written plainly after a leave": (
+        "group/gate.c",
+        "gate->vacated = roster_count_in",
+        "gate->vacated = false && roster_count_in",
+        "loss",
+    ),
+}
+TIMER_RULES = {
+    "a commit that overlaps outputs shows a timer": (
+        "group/fallback.c",
+        "if (task->overlaps)",
+        "if (false)",
+        "loss",
+    ),
+    "an output that overlaps a commit shows a timer": (
+        "group/fallback.c",
+        "gate->current && gate->moving",
+        "false",
+        "loss",
+    ),
+    "an output after a commit of everything shows a timer": (
+        "group/fallback.c",
+        "if (gate->wrote_late)",
+        "if (false)",
+        "loss",
+    ),
+    "such an output joins no transaction": (
+        "group/transaction.c",
+        "task->is_late |= gate->caught_up;",
+        "",
+        "loss",
+    ),
+    "a leave aborts nothing of an app that may have a timer": (
+        "group/gate.c",
+        "abort_check_app_goes_on(gate);",
+        ";",
+        "loss",
+    ),
+    "nor does a rebalance": ("group/gate.c", "abort_check_rebalance(gate, now);", ";", "loss"),
+    "nor does a link that members share": (
+        "group/abort_check.c",
+        "gate->open && gate_is_shared(gate)",
+        "false",
+        "loss",
+    ),
+    "a drain waits for the outputs of such an app": (
+        "group/gate.c",
+        "if (now < outputs_end_at(gate))",
+        "if (false)",
+        "loss",
+    ),
+    "such an app's commit is turned away during a rebalance": (
+        "group/transaction.c",
+        "gate->moving && may_fail_for_rebalance(gate, task->commit)",
+        "false",
+        "loss",
+    ),
+    "only commits that follow a flush rule a timer out": (
+        "group/cadence.c",
+        "follows_flush && !is_periodic && ",
+        "",
+        "loss",
+    ),
+}
+GATE_RULES |= SPLIT_RULES | TIMER_RULES

@@ -20,12 +20,28 @@ bool app_is_time(struct app *app, msec at)
 	return stage.now >= at;
 }
 
+/* The manual's limit: no new consumer comes back from an instance without the [group].
+ */
+static int some_proxy(void)
+{
+	return world.second_lacks_group ? 1 : between(0, PROXIES - 1);
+}
+
+static enum route route_of(enum call_kind kind)
+{
+	return kind == CALL_PRODUCE ? ROUTE_PRODUCE
+	       : kind == CALL_FETCH ? ROUTE_FETCH
+	                            : ROUTE_GROUP;
+}
+
 struct call *app_call(struct app *app, enum call_kind kind)
 {
-	struct call *call = call_new(kind, &world.links[app->proxy][app->host]);
+	struct call *call = call_new(kind, &world.links[app->proxies[route_of(kind)]][app->host]);
 
 	call->app = app;
 	call->life = app->life;
+	call->consumer = app->consumer;
+	app->writes += kind == CALL_PRODUCE;
 	call->member = app->member;
 	call->generation = app->generation;
 	call->epoch = app->epoch;
@@ -110,6 +126,7 @@ static void go_on_joining(struct app *app, const struct call *call)
 			if (!(app->owns[p] = call->assigned[p]))
 				give_up(app, p);
 		}
+		app->synced_on_first |= call->link->proxy == 0;
 		app_call(app, CALL_OFFSETS);
 	} else {
 		take_offsets(app, call);
@@ -128,6 +145,7 @@ bool app_take(struct app *app, int partition, struct input_id *input)
 		return false;
 	*input = (struct input_id){partition, app->positions[partition]++};
 	app->buffer_from[partition]++;
+	promises_note_read(app, *input);
 	return true;
 }
 
@@ -188,9 +206,35 @@ static void take_time(struct app *app)
 		app->work_at += TRANSACTION_TIMEOUT;
 }
 
+/* A rebalance drops the held commits of a link that has fallen back, so the app must repeat them.
+ */
+static bool commits_positions(const struct app *app)
+{
+	return !world.style->background || (app->held == 0 && (world.splits || world.one_host));
+}
+
+/* The producer stays where it is. An app may forget to close the consumer that it had. */
+static void replace_consumer(struct app *app)
+{
+	if (chance(70))
+		app_call(app, CALL_LEAVE);
+	app->proxies[ROUTE_GROUP] = app->proxies[ROUTE_FETCH] = some_proxy();
+	trace("app %d makes a new consumer on proxy %d", app->id, app->proxies[ROUTE_GROUP]);
+	app->consumer++;
+	app->member = 0;
+	app->generation = -1;
+	app->must_join = true;
+	app->wants_new_consumer = app->joining = app->beating = app->fetching = false;
+	give_up_all(app);
+	memset(app->buffer_to, 0, sizeof(app->buffer_to));
+}
+
 static void poll_records(struct app *app)
 {
 	app->held = app->written = app->committed = 0;
+	app->polled_at = stage.now;
+	if (app->wants_new_consumer)
+		replace_consumer(app);
 	if (!world.style->background) {
 		join(app);
 		if (app->joining || app->must_join)
@@ -202,7 +246,7 @@ static void poll_records(struct app *app)
 	}
 	if (!world.style->background)
 		fetch(app);
-	app->must_commit = !world.style->background && app->held == 0 && chance(50);
+	app->must_commit = commits_positions(app) && app->held == 0 && chance(50);
 	app->work_at = stage.now + 300;
 	if (app->held > 0)
 		take_time(app);
@@ -222,13 +266,24 @@ static void produce(struct app *app)
 	app->waiting = true;
 }
 
+/* The manual's limit: the instance with the consumer cannot see writes that wait at the other. */
+static void excuse_long_hold(const struct app *app)
+{
+	if (!world.splits || !world.style->background ||
+	    stage.now - app->polled_at < world.config.rewind_quiet)
+		return;
+	for (int i = 0; i < app->held; i++)
+		promises_excuse(app->hand[i]);
+}
+
 static void commit(struct app *app)
 {
+	excuse_long_hold(app);
 	app->must_commit = false;
 	if (app->generation >= 0) {
 		struct call *call = app_call(app, CALL_COMMIT);
 
-		for (int p = 0; !world.style->background && p < world.partition_count; p++)
+		for (int p = 0; commits_positions(app) && p < world.partition_count; p++)
 			call->offsets[p] = app->positions[p];
 		for (int i = app->committed; i < app->written; i++)
 			call->offsets[app->hand[i].partition] = app->hand[i].offset + 1;
@@ -284,7 +339,7 @@ static void act(struct app *app)
 		join(app);
 		fetch(app);
 	}
-	(holds_commits() ? transformer_work : work)(app);
+	(world.has_timer ? transformer_work : work)(app);
 }
 
 static void tick(void *argument)
@@ -297,12 +352,19 @@ static void tick(void *argument)
 	act(app);
 }
 
+static void note_answer_to_write(struct app *app, const struct call *call)
+{
+	app->writes--;
+	for (int i = 0; !call->error && i < call->output_count; i++)
+		promises_note_acknowledged(app, call->outputs[i]);
+}
+
 void app_answered(void *argument)
 {
 	struct call *call = argument;
 	struct app *app = call->app;
 
-	if (call->life != app->life)
+	if (call->life != app->life || call->consumer != app->consumer)
 		return;
 	if (stage.now < app->frozen_until) {
 		schedule(app->frozen_until + between(0, 20), app_answered, call);
@@ -315,8 +377,9 @@ void app_answered(void *argument)
 	} else if (call->kind == CALL_FETCH) {
 		take_records(app, call);
 	} else if (call->kind == CALL_PRODUCE) {
-		(holds_commits() ? transformer_acknowledged : take_acknowledgement)(app, call);
-	} else if (call->kind == CALL_COMMIT && holds_commits()) {
+		note_answer_to_write(app, call);
+		(world.has_timer ? transformer_acknowledged : take_acknowledgement)(app, call);
+	} else if (call->kind == CALL_COMMIT && world.has_timer) {
 		if (call->error)
 			take_group_error(app, call);
 	} else if (call->kind == CALL_COMMIT) {
@@ -330,14 +393,35 @@ void app_answered(void *argument)
 void app_start(void *argument)
 {
 	struct app *app = argument;
+	int proxy = chance(75) ? app->proxies[ROUTE_GROUP] : some_proxy();
 
-	*app = (struct app){
-	    app->id,          app->host,        chance(75) ? app->proxy : between(0, PROXIES - 1),
-	    app->life + 1,    .running = true,  .tick_at = NEVER,
-	    .generation = -1, .must_join = true};
-	trace("app %d starts on proxy %d", app->id, app->proxy);
+	*app =
+	    (struct app){app->id,         app->host,        app->life + 1,    {proxy, proxy, proxy},
+	                 .running = true, .tick_at = NEVER, .generation = -1, .must_join = true};
+	trace("app %d starts on proxy %d", app->id, proxy);
 	give_up_all(app);
 	act(app);
+}
+
+void app_split(struct app *app)
+{
+	if (chance(40)) {
+		app->wants_new_consumer = true;
+		return;
+	}
+	for (enum route route = 0; route < ROUTES; route++) {
+		if (chance(50))
+			app->proxies[route] =
+			    app->synced_on_first ? between(0, PROXIES - 1) : some_proxy();
+	}
+	trace("fault: app %d has its group, fetches and writes on proxies %d, %d and %d", app->id,
+	      app->proxies[ROUTE_GROUP], app->proxies[ROUTE_FETCH], app->proxies[ROUTE_PRODUCE]);
+}
+
+/* A timer's commits can reach the end of the inputs before its outputs do. */
+bool app_is_idle(const struct app *app)
+{
+	return !app->running || !world.has_timer || (app->held == 0 && app->writes == 0);
 }
 
 void app_stop(struct app *app, bool cleanly)
@@ -345,7 +429,9 @@ void app_stop(struct app *app, bool cleanly)
 	if (!app->running || stage.now < app->frozen_until)
 		return;
 	trace("fault: app %d %s", app->id, cleanly ? "leaves" : "is killed");
-	if (cleanly && holds_commits())
+	if (!cleanly)
+		promises_note_crash();
+	if (cleanly && world.has_timer)
 		transformer_commit(app);
 	if (cleanly)
 		app_call(app, CALL_LEAVE);

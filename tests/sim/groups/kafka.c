@@ -1,4 +1,4 @@
-/* The input log, the group's coordinator, and the outputs that a read_committed reader sees. */
+/* The input log, the group's coordinator, and the transactions. */
 #include "tests/sim/groups/sim.h"
 
 #define SEATS 32
@@ -13,9 +13,9 @@ struct seat {
 
 static struct {
 	int log_ends[PARTITIONS_MAX];
-	int starts[PARTITIONS_MAX];
 	int committed[PARTITIONS_MAX];
-	int copies[PARTITIONS_MAX][INPUTS_PER_PARTITION];
+	bool finished[PARTITIONS_MAX];     /* a stale commit may take the offset back afterwards */
+	struct link *id_holders[APPS_MAX]; /* by host */
 
 	struct seat seats[SEATS];
 	int members, last_member, generation;
@@ -137,8 +137,6 @@ void kafka_init(void)
 	for (int p = 0; p < world.partition_count; p++) {
 		kafka.log_ends[p] = between(0, INPUTS_PER_PARTITION / 2);
 		kafka.committed[p] = chance(50) ? 0 : -1;
-		kafka.starts[p] =
-		    kafka.committed[p] == 0 || !world.starts_at_latest ? 0 : INPUTS_PER_PARTITION;
 	}
 	tick(NULL);
 }
@@ -148,19 +146,9 @@ int kafka_log_end(int partition)
 	return kafka.log_ends[partition];
 }
 
-/* A group that starts at the end owes nothing from before its first commit or the gate's first
- * record. */
-void kafka_note_start(int partition, int offset)
+int kafka_committed(int partition)
 {
-	if (kafka.committed[partition] < 0)
-		kafka.starts[partition] = MIN(kafka.starts[partition], offset);
-}
-
-/* The manual's limit: a proxy that starts under a running app, on a partition without an offset. */
-void kafka_note_stray(int partition)
-{
-	if (kafka.committed[partition] < 0)
-		kafka.starts[partition] = INPUTS_PER_PARTITION;
+	return kafka.committed[partition];
 }
 
 bool kafka_stable_offset(int partition, int *offset)
@@ -176,60 +164,62 @@ bool kafka_stable_offset(int partition, int *offset)
 	return true;
 }
 
-void kafka_commit(int partition, int offset)
+void kafka_commit(int partition, int offset, bool unavoidable)
 {
 	trace("partition %d is committed at %d", partition, offset);
-	kafka_note_start(partition, offset);
+	promises_note_commit(partition, offset, unavoidable);
 	kafka.committed[partition] = offset;
-	for (int i = kafka.starts[partition]; i < offset; i++) {
-		if (kafka.copies[partition][i] == 0 &&
-		    (partition != world.poison.partition || i != world.poison.offset))
-			broken("loss: the commit of %d-%d skips input %d", partition, offset, i);
-	}
-}
-
-void kafka_write(struct input_id input)
-{
-	kafka.copies[input.partition][input.offset]++;
-}
-
-void kafka_excuse(struct input_id input)
-{
-	kafka.copies[input.partition][input.offset] = 1;
+	kafka.finished[partition] |= offset == INPUTS_PER_PARTITION;
 }
 
 void kafka_end_transaction(struct transaction *transaction, bool commit)
 {
 	for (int p = 0; commit && transaction->open && p < world.partition_count; p++) {
 		for (int i = 0; i < INPUTS_PER_PARTITION; i++)
-			kafka.copies[p][i] += transaction->outputs[p][i];
+			promises_note_visible((struct input_id){p, i}, transaction->outputs[p][i]);
 		if (transaction->offsets[p] >= 0)
-			kafka_commit(p, transaction->offsets[p]);
+			kafka_commit(p, transaction->offsets[p], transaction->unavoidable);
 	}
 	tallies[commit ? TALLY_COMMITS : TALLY_ABORTS] += transaction->open;
 	*transaction = (struct transaction){transaction->serial + 1};
 }
 
+void kafka_fail_transaction(struct transaction *transaction)
+{
+	for (int i = 0; transaction->open && i < PARTITIONS_MAX * INPUTS_PER_PARTITION; i++) {
+		struct input_id input = {i / INPUTS_PER_PARTITION, i % INPUTS_PER_PARTITION};
+
+		if (transaction->outputs[input.partition][input.offset] > 0)
+			promises_note_struck(input);
+	}
+	if (transaction->open)
+		promises_note_crash();
+	kafka_end_transaction(transaction, transaction->in_doubt);
+}
+
+void kafka_take_id(struct link *link)
+{
+	for (int proxy = 0; proxy < PROXIES; proxy++)
+		kafka_fail_transaction(&world.links[proxy][link->host].transaction);
+	if (kafka.id_holders[link->host] && !kafka_has_id(link))
+		kafka.id_holders[link->host]->id_lost_at = stage.now;
+	kafka.id_holders[link->host] = link;
+}
+
+bool kafka_has_id(const struct link *link)
+{
+	return kafka.id_holders[link->host] == link;
+}
+
 bool kafka_all_done(void)
 {
 	for (int p = 0; p < world.partition_count; p++) {
-		if (kafka.committed[p] < INPUTS_PER_PARTITION)
+		if (!kafka.finished[p])
+			return false;
+	}
+	for (int i = 0; i < PROXIES * APPS_MAX; i++) {
+		if (world.links[i / APPS_MAX][i % APPS_MAX].transaction.open)
 			return false;
 	}
 	return true;
-}
-
-void kafka_judge(void)
-{
-	if (!kafka_all_done())
-		broken("livelock: the apps have not got through their inputs");
-	tallies[TALLY_EXACT] += !world.may_duplicate;
-	for (int p = 0; p < world.partition_count; p++) {
-		for (int i = kafka.starts[p]; i < INPUTS_PER_PARTITION; i++) {
-			tallies[TALLY_INPUTS]++;
-			if (kafka.copies[p][i] > 1 && !world.may_duplicate)
-				broken("duplicate: input %d-%d has %d outputs", p, i,
-				       kafka.copies[p][i]);
-		}
-	}
 }

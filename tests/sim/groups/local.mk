@@ -1,6 +1,7 @@
 tests_sim_groups_sim_SOURCES = $(STAGE) \
 	tests/sim/groups/app.c \
 	tests/sim/groups/kafka.c \
+	tests/sim/groups/promises.c \
 	tests/sim/groups/proxy.c \
 	tests/sim/groups/sim.h \
 	tests/sim/groups/transformer.c \

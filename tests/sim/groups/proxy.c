@@ -2,12 +2,13 @@
 
 #include "protocol/api.h"
 #include "protocol/batch.h"
+#include "protocol/messages/membership.h"
 #include "proxy/group/holder.h"
 #include "tests/sim/groups/sim.h"
 
 #define TOPIC "in"
 #define FETCH_WAIT 500
-#define DRAIN_TIME (2 * SECOND)
+#define DRAIN_TIME (world.has_timer ? 6 * SECOND : 2 * SECOND)
 
 static const struct gate_io io;
 
@@ -32,8 +33,8 @@ static struct gate *gate_of(struct link *link)
 		gate_init(&link->gate, &world.config, 5 * SECOND, &io, link);
 		link->exists = true;
 		link->step_at = NEVER;
-		/* The new handle fences the last one. */
-		kafka_end_transaction(&link->transaction, link->transaction.in_doubt);
+		link->has_handle = false;
+		link->timer_shown_in = 0;
 	}
 	return &link->gate;
 }
@@ -70,15 +71,48 @@ static struct call *errand(struct link *link, enum call_kind kind, void (*happen
 
 static void operated(struct call *job, enum operated result)
 {
-	if (result != OPERATED)
-		kafka_end_transaction(&job->link->transaction, false);
+	if (result != OPERATED) {
+		job->link->has_handle = false;
+		kafka_fail_transaction(&job->link->transaction);
+		if (!job->inexcusable)
+			promises_note_crash();
+	}
 	gate_operated(&job->link->gate, result, stage.now);
+}
+
+static void open_handle(struct link *link)
+{
+	trace("gate %d takes the ID", (int)(link - world.links[0]));
+	kafka_take_id(link);
+	link->has_handle = true;
+}
+
+static void on_id_taken(void *argument)
+{
+	struct call *job = argument;
+
+	if (!is_live(job))
+		return;
+	open_handle(job->link);
+	operated(job, fault_strikes(world.fault_rate) ? OPERATION_FAILED : OPERATED);
+}
+
+/* False if the job is over. */
+static bool may_use_id(struct call *job)
+{
+	if (!is_live(job))
+		return false;
+	if (!job->link->has_handle)
+		open_handle(job->link);
+	if (kafka_has_id(job->link))
+		return true;
+	tallies[TALLY_ID_LOST]++;
+	operated(job, OPERATION_FENCED);
+	return false;
 }
 
 static void begin_transaction(struct transaction *transaction)
 {
-	if (transaction->in_doubt)
-		kafka_end_transaction(transaction, true);
 	if (!transaction->open)
 		memset(transaction->offsets, -1, sizeof(transaction->offsets));
 	transaction->open = true;
@@ -94,7 +128,7 @@ static void on_produced(void *argument)
 	struct call *job = argument;
 	enum operated result = fault_strikes(world.fault_rate) ? OPERATION_FAILED : OPERATED;
 
-	if (!is_live(job))
+	if (!may_use_id(job))
 		return;
 
 	struct call *call = CONTAINER_OF(job->link->gate.current, struct call, task);
@@ -109,6 +143,26 @@ static void on_produced(void *argument)
 	operated(job, result);
 }
 
+static void store_plainly(struct call *call)
+{
+	for (int i = 0; i < call->output_count; i++) {
+		if (is_poison(call->outputs[i]))
+			call->error = ERR_MESSAGE_TOO_LARGE;
+		else
+			promises_note_visible(call->outputs[i], 1);
+	}
+}
+
+static void on_produced_plainly(void *argument)
+{
+	struct call *job = argument;
+
+	if (!is_live(job))
+		return;
+	store_plainly(CONTAINER_OF(job->link->gate.current, struct call, task));
+	gate_operated(&job->link->gate, OPERATED, stage.now);
+}
+
 /* It ends one way or the other: by a late EndTxn, or by its timeout. */
 static void on_doubt_ends(void *argument)
 {
@@ -116,7 +170,7 @@ static void on_doubt_ends(void *argument)
 	struct transaction *transaction = &job->link->transaction;
 
 	if (transaction->serial == job->epoch)
-		kafka_end_transaction(transaction, transaction->in_doubt);
+		kafka_fail_transaction(transaction);
 }
 
 static void on_ended(void *argument)
@@ -124,6 +178,8 @@ static void on_ended(void *argument)
 	struct call *job = argument;
 	struct transaction *transaction = &job->link->transaction;
 
+	if (is_live(job) && !may_use_id(job))
+		return;
 	if (is_live(job) && !fault_strikes(world.fault_rate)) {
 		kafka_end_transaction(transaction, true);
 		operated(job, OPERATED);
@@ -131,8 +187,10 @@ static void on_ended(void *argument)
 		tallies[TALLY_IN_DOUBT]++;
 		transaction->in_doubt = true;
 		errand(job->link, CALL_COMMIT, on_doubt_ends);
-		if (is_live(job))
-			gate_operated(&job->link->gate, OPERATION_FAILED, stage.now);
+		if (!is_live(job))
+			return;
+		job->link->has_handle = false;
+		gate_operated(&job->link->gate, OPERATION_FAILED, stage.now);
 	} else if (is_live(job)) {
 		operated(job, OPERATION_FAILED);
 	}
@@ -142,11 +200,14 @@ static void on_offsets_sent(void *argument)
 {
 	struct call *job = argument;
 
-	if (!is_live(job))
+	if (!may_use_id(job))
 		return;
 	begin_transaction(&job->link->transaction);
+	job->link->transaction.unavoidable = world.has_timer && !job->shows_timer;
 	if (job->member && !kafka_is_member(job->member, job->generation)) {
 		tallies[TALLY_FENCED]++;
+		if (job->inexcusable)
+			kafka_end_transaction(&job->link->transaction, false);
 		operated(job, OPERATION_FAILED);
 		return;
 	}
@@ -158,8 +219,10 @@ static void on_aborted(void *argument)
 {
 	struct call *job = argument;
 
-	if (!is_live(job))
+	if (!may_use_id(job))
 		return;
+	if (job->link->gate.drain_deadline != NEVER && world.second_lacks_group)
+		kafka_fail_transaction(&job->link->transaction);
 	kafka_end_transaction(&job->link->transaction, false);
 	operated(job, OPERATED);
 }
@@ -178,16 +241,29 @@ static void operate(void *self, enum operation operation, struct task *task)
 {
 	struct link *link = self;
 
-	if (operation == OPERATION_PRODUCE) {
+	if (operation == OPERATION_TAKE_ID) {
+		errand(link, CALL_COMMIT, on_id_taken);
+	} else if (operation == OPERATION_PRODUCE_PLAINLY) {
+		world.may_duplicate |= link->gate.fenced || (link->fetched_unseen && task->is_late);
+		errand(link, CALL_PRODUCE, on_produced_plainly);
+	} else if (operation == OPERATION_PRODUCE) {
 		errand(link, CALL_PRODUCE, on_produced);
 	} else if (operation == OPERATION_ABORT) {
 		errand(link, CALL_COMMIT, on_aborted);
 	} else if (task) {
-		copy_commit(errand(link, CALL_COMMIT, on_offsets_sent), task->commit);
+		struct call *job = errand(link, CALL_COMMIT, on_offsets_sent);
+
+		copy_commit(job, task->commit);
+		/* That the coordinator would refuse this one was plain to see. */
+		job->inexcusable = world.has_timer && link->gate.joining > 0 &&
+		                   cadence_may_be_timer(&link->gate.cadence);
+		job->shows_timer = CONTAINER_OF(task, struct call, task)->shows_timer ||
+		                   link->timer_shown_in == link->gate.closings;
 	} else {
-		/* That is the price of an app that is slow, and is not to be paid for one that is
-		 * gone. */
-		world.may_duplicate |= stage.now - link->last_sign <= link->gate.session_timeout;
+		/* That is the price of an app that is slow, and of an abort that is in doubt. */
+		world.may_duplicate |=
+		    link->gate.open ? stage.now - link->last_sign <= link->gate.session_timeout
+		                    : abort_check_doubt(&link->gate) != NULL;
 		tallies[TALLY_ALONE]++;
 		errand(link, CALL_COMMIT, on_offsets_sent);
 	}
@@ -213,6 +289,8 @@ static void on_replied(void *argument)
 		return;
 	if (fault_strikes(world.fault_rate))
 		gate_answered(&job->link->gate, NULL, stage.now);
+	else if (job->kind == CALL_LEAVE)
+		gate_answered(&job->link->gate, &(struct leave_group_response){0}, stage.now);
 	else if (job->kind == CALL_OFFSETS)
 		gate_answered(&job->link->gate,
 		              &(struct offset_fetch_response){.topics = {&topic, 1}}, stage.now);
@@ -221,20 +299,29 @@ static void on_replied(void *argument)
 		              &(struct offset_commit_response){.topics = {&seeded, 1}}, stage.now);
 }
 
+static enum tally tally_of_commit(const struct call *job)
+{
+	if (!job->linked)
+		return TALLY_SEEDS;
+	if (!holds_commits())
+		return world.has_timer ? TALLY_TIMERS : TALLY_SPLITS;
+	return world.config.commit == COMMIT_TRACE ? TALLY_TRACED : TALLY_DELAYED;
+}
+
 static void on_asked(void *argument)
 {
 	struct call *job = argument;
 
+	if (job->kind == CALL_LEAVE)
+		kafka_leave(job->member);
 	if (job->kind == CALL_COMMIT && !kafka_is_member(job->member, job->generation))
 		job->error = ERR_ILLEGAL_GENERATION;
 	for (int p = 0; p < world.partition_count; p++) {
 		if (job->kind == CALL_OFFSETS) {
 			job->ends[p] = kafka_stable_offset(p, &job->offsets[p]);
 		} else if (!job->error && job->offsets[p] >= 0) {
-			tallies[!job->linked                          ? TALLY_SEEDS
-			        : world.config.commit == COMMIT_TRACE ? TALLY_TRACED
-			                                              : TALLY_DELAYED]++;
-			kafka_commit(p, job->offsets[p]);
+			tallies[tally_of_commit(job)]++;
+			kafka_commit(p, job->offsets[p], false);
 		}
 	}
 	schedule(stage.now + (fault_strikes(5) ? between(1, 2500) : between(1, 8)), on_replied,
@@ -246,6 +333,11 @@ static void ask(void *self, int16_t key, const void *request)
 	struct call *job =
 	    errand(self, key == API_OFFSET_FETCH ? CALL_OFFSETS : CALL_COMMIT, on_asked);
 
+	if (key == API_LEAVE_GROUP) {
+		job->kind = CALL_LEAVE;
+		job->member = member_number(((const struct leave_group_request *)request)->member);
+		return;
+	}
 	if (key == API_OFFSET_COMMIT) {
 		copy_commit(job, request);
 		job->linked = job->link->gate.releasing;
@@ -295,9 +387,10 @@ void proxy_joined(struct call *call)
 	if (!is_live(call))
 		return;
 	call->link->last_sign = stage.now;
-	if (!call->error)
+	if (call->link->exists && !call->error)
 		gate_joined(&call->link->gate, &speaker, stage.now);
-	gate_join_ends(&call->link->gate, stage.now);
+	if (call->link->exists)
+		gate_join_ends(&call->link->gate, stage.now);
 	answer(call, call->error);
 }
 
@@ -321,6 +414,8 @@ static void on_synced(void *argument)
 	}
 	if (!call->error) {
 		gate_synced(&call->link->gate, &speaker, sink_span(&assignment), stage.now);
+		if (call->link->synced_in != call->link->gate.closings)
+			call->link->rewound_at = stage.now;
 		call->link->synced_in = call->link->gate.closings;
 	}
 	gate_join_ends(&call->link->gate, stage.now);
@@ -353,8 +448,26 @@ static void on_commit_done(struct task *task, int16_t error)
 		answer(call, error);
 }
 
+/* Among several members, or behind a closed gate, a timer shows in nothing. */
+static bool timer_can_show(const struct link *link)
+{
+	return world.has_timer && link->gate.open && !gate_is_shared(&link->gate);
+}
+
+static void watch_output_for_timer(struct call *call)
+{
+	const struct gate *gate = &call->link->gate;
+
+	call->inexcusable = gate->caught_up || (world.splits && !call->link->last_sign);
+	if (timer_can_show(call->link) &&
+	    (gate->caught_up ||
+	     (gate->operation == OPERATION_COMMIT && gate->current && gate->moving)))
+		call->link->timer_shown_in = gate->closings;
+}
+
 static void commit(struct call *call)
 {
+	call->shows_timer = timer_can_show(call->link) && call->link->gate.outputs > 0;
 	call->topic = (struct commit_topic){span_of(TOPIC), {call->partitions, 0}};
 	for (int p = 0; p < world.partition_count; p++) {
 		if (call->offsets[p] >= 0)
@@ -421,10 +534,13 @@ static void on_fetched(void *argument)
 		call->ends[p] = MIN(most, kafka_log_end(p));
 		any = true;
 		trace_records(call, p);
+		call->link->fetched_unseen |= !call->linked;
+		if (call->linked)
+			gate_delivered(&call->link->gate, span_of(TOPIC), p, call->ends[p]);
 		if (!call->linked || (holds_commits() && !is_owned(call->link, p)))
-			kafka_note_stray(p);
+			promises_note_stray(p);
 		else if (call->app->owns[p] && call->life == call->app->life)
-			kafka_note_start(p, call->offsets[p]);
+			promises_note_start(p, call->offsets[p]);
 	}
 	if (any || stage.now - call->arrived >= FETCH_WAIT)
 		answer(call, ERR_NONE);
@@ -453,8 +569,39 @@ static void on_output_done(struct task *task, int16_t error)
 		gate_produce(&call->link->gate, task);
 		return;
 	}
+	for (int i = 0; call->inexcusable && i < call->output_count; i++)
+		promises_insist_on(call->outputs[i]);
 	gate_output_settled(&call->link->gate, stage.now);
 	answer(call, call->error);
+}
+
+static void on_written(void *argument)
+{
+	struct call *call = argument;
+	uint8_t room;
+	struct span id = transformer_id(call->outputs[0], &room);
+
+	if (!is_live(call))
+		return;
+	call->open_write = false;
+	if (holds_commits() && fault_strikes(world.fault_rate / 4)) {
+		trace("a write is abandoned");
+		call->link->abandoned_at = stage.now;
+		call->abandoned = true;
+	} else {
+		promises_note_visible(call->outputs[0], 1);
+		if (world.config.commit == COMMIT_TRACE)
+			holder_outputs_stored(&call->link->gate, span_of(OUTPUT),
+			                      &(uint64_t){XXH3_128bits(id.data, id.len).low64}, 1,
+			                      call->arrived);
+	}
+	on_output_done(&call->task, ERR_NONE);
+}
+
+static void write_plainly(struct call *call)
+{
+	call->open_write = true;
+	schedule(MAX(stage.now, world.writes_stall_until) + between(1, 30), on_written, call);
 }
 
 static void admit(void *argument)
@@ -469,48 +616,21 @@ static void admit(void *argument)
 	if (admission == ADMIT_LATER) {
 		schedule(stage.now + 100, admit, call);
 	} else if (admission == ADMIT_TO_TRANSACTION) {
+		watch_output_for_timer(call);
 		gate_produce(&call->link->gate, &call->task);
+	} else if (world.has_timer) {
+		write_plainly(call);
 	} else {
-		/* Without a poison, only an app that has died or hung leaves its outputs unclaimed.
+		/* Without a poison, only an app that has died, hung, left or moved has its outputs
+		 * written plainly.
 		 */
-		world.may_duplicate |= world.poison.offset >= 0 ||
+		world.may_duplicate |= world.poison.offset >= 0 || call->link->gate.fenced ||
+		                       call->link->gate.vacated ||
 		                       stage.now - call->link->last_sign > CONSUMER_WAIT - SECOND;
-		for (int i = 0; i < call->output_count; i++) {
-			if (!is_poison(call->outputs[i]))
-				kafka_write(call->outputs[i]);
-		}
+		store_plainly(call);
 		tallies[TALLY_PLAIN]++;
 		on_output_done(&call->task, ERR_NONE);
 	}
-}
-
-static void on_written(void *argument)
-{
-	struct call *call = argument;
-	uint8_t room;
-	struct span id = transformer_id(call->outputs[0], &room);
-
-	if (!is_live(call))
-		return;
-	call->open_write = false;
-	if (fault_strikes(world.fault_rate / 4)) {
-		trace("a write is abandoned");
-		call->link->abandoned_at = stage.now;
-		call->abandoned = true;
-	} else {
-		kafka_write(call->outputs[0]);
-		if (world.config.commit == COMMIT_TRACE)
-			holder_outputs_stored(&call->link->gate, span_of(OUTPUT),
-			                      &(uint64_t){XXH3_128bits(id.data, id.len).low64}, 1,
-			                      call->arrived);
-	}
-	on_output_done(&call->task, ERR_NONE);
-}
-
-static void write_plainly(struct call *call)
-{
-	call->open_write = true;
-	schedule(MAX(stage.now, world.writes_stall_until) + between(1, 30), on_written, call);
 }
 
 static void depart(void *argument)
@@ -561,6 +681,29 @@ static void take_group_call(struct call *call, struct gate *gate)
 	}
 }
 
+/* An instance without the [group] section treats the app as a broker would. */
+static void pass_through(struct call *call)
+{
+	if (call->kind == CALL_JOIN) {
+		kafka_join(call);
+		return;
+	}
+	if (call->kind == CALL_PRODUCE)
+		store_plainly(call);
+	else if (call->kind == CALL_LEAVE)
+		kafka_leave(call->member);
+	else if (call->kind != CALL_COMMIT)
+		call->error = kafka_check(call);
+	else if (!kafka_is_member(call->member, call->generation))
+		call->error = ERR_ILLEGAL_GENERATION;
+	for (int p = 0; call->kind == CALL_COMMIT && !call->error && p < world.partition_count;
+	     p++) {
+		if (call->offsets[p] >= 0)
+			kafka_commit(p, call->offsets[p], true);
+	}
+	answer(call, call->error);
+}
+
 void proxy_receive(void *argument)
 {
 	struct call *call = argument;
@@ -573,12 +716,11 @@ void proxy_receive(void *argument)
 		fetch(call);
 	} else if (call->kind == CALL_OFFSETS) {
 		read_offsets(call);
+	} else if (world.second_lacks_group && call->link->proxy == 1) {
+		pass_through(call);
 	} else if (call->kind == CALL_PRODUCE) {
 		gate_output_arrived(gate_of(call->link));
-		if (holds_commits())
-			write_plainly(call);
-		else
-			admit(call);
+		admit(call);
 	} else {
 		take_group_call(call, gate_of(call->link));
 	}
@@ -604,7 +746,7 @@ void proxy_kill(int proxy)
 			answer(call, ERR_NETWORK_EXCEPTION);
 		/* The manual's limit: the next process does not know of it. */
 		if (call->abandoned && call->link->proxy == proxy)
-			kafka_excuse(call->outputs[0]);
+			promises_excuse(call->outputs[0]);
 	}
 	for (struct link *link = world.links[proxy]; link < world.links[proxy] + APPS_MAX; link++) {
 		struct call *timeout = call_new(CALL_COMMIT, link);
@@ -623,8 +765,15 @@ static void end_drain(void *argument)
 {
 	struct call *drain = argument;
 
-	if (is_live(drain))
-		proxy_kill(drain->link->proxy);
+	if (!is_live(drain))
+		return;
+	for (struct link *link = drain->link; link < drain->link + APPS_MAX; link++) {
+		if (link->exists &&
+		    (link->gate.outputs > 0 ||
+		     stage.now < link->gate.stirred_at + world.config.rewind_quiet + 500))
+			promises_note_crash();
+	}
+	proxy_kill(drain->link->proxy);
 }
 
 void proxy_drain(int proxy)
@@ -645,6 +794,21 @@ static void ring(void *link)
 	((struct link *)link)->step_at = NEVER;
 }
 
+static void check_gate(const struct link *link)
+{
+	const struct gate *gate = &link->gate;
+
+	if (gate->open && link->synced_in != gate->closings)
+		broken("rewind: the gate is open, and nobody has rejoined since it closed");
+	if (gate->open && !kafka_has_id(link) && link->id_lost_at < link->rewound_at)
+		broken("rewind: the gate is open, and has not taken the ID since the app rejoined");
+	if (gate->fallback == FALLBACK_TIMER && !world.has_timer && !world.splits &&
+	    !world.one_host)
+		broken("diagnosis: an app that flushes and commits is taken for a timer");
+	/* Fetches that came before the gate knew the member look like those of a split app. */
+	world.may_duplicate |= gate->fallback == FALLBACK_SPLIT && link->fetched_unseen;
+}
+
 /* As in production, a gate is stepped only when it has asked for that. */
 void proxy_after_event(void)
 {
@@ -653,14 +817,11 @@ void proxy_after_event(void)
 
 		while (link->exists && link->awake) {
 			link->awake = false;
-			if (link->gate.open && link->synced_in != link->gate.closings)
-				broken("rewind: the gate is open, and nobody has rejoined since it "
-				       "closed");
+			check_gate(link);
 
 			msec due = gate_step(&link->gate, stage.now);
 			if (due < link->step_at)
 				schedule(link->step_at = due, ring, link);
 		}
 	}
-	stage.finished = stage.failed || kafka_all_done();
 }

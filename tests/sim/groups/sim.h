@@ -1,9 +1,10 @@
 /*
  * The production gate between model apps and a model of Kafka's groups and transactions.
  *
- * transformer.c stands in for app.c's copier where commits are held.
+ * The workloads are app.c's copier and transformer.c's app with a timer. promises.c is the oracle.
+ * Only proxy.c knows of gates.
  *
- *   app.c --calls--> proxy.c, around a gate for each host --> kafka.c, which also judges
+ *   app.c --calls--> proxy.c, around a gate for each host and instance --> kafka.c
  */
 #ifndef TESTS_SIM_GROUPS_SIM_H
 #define TESTS_SIM_GROUPS_SIM_H
@@ -41,7 +42,7 @@ enum call_kind {
 struct call {
 	enum call_kind kind;
 	struct app *app;
-	int life; /* of the app */
+	int life, consumer; /* of the app */
 	struct link *link;
 	int process; /* of the proxy, once it has arrived */
 	msec arrived;
@@ -56,7 +57,7 @@ struct call {
 	int16_t error;
 
 	/* For the proxy. */
-	bool linked;
+	bool linked, shows_timer, inexcusable;
 	uint64_t closings;
 	struct task task;
 	struct offset_commit_request commit;
@@ -72,8 +73,21 @@ struct style {
 	bool deaf_to_commits; /* only a Heartbeat makes it rejoin */
 };
 
+/* Each of an app's connections can lead to another instance. */
+enum route {
+	ROUTE_GROUP,
+	ROUTE_FETCH,
+	ROUTE_PRODUCE,
+	ROUTES,
+};
+
 struct app {
-	int id, host, proxy, life;
+	int id, host, life;
+	int proxies[ROUTES];
+	int consumer; /* rises when it makes a new one */
+	bool wants_new_consumer;
+	bool synced_on_first; /* so that instance knows one of its generations */
+	int writes;           /* that are unanswered */
 	bool running;
 	msec frozen_until, work_at, heartbeat_at, fetch_at, join_at, tick_at;
 
@@ -89,6 +103,7 @@ struct app {
 	struct input_id hand[HAND_MAX];
 	int held, written, committed; /* counts in `hand` */
 	bool waiting, must_commit;
+	msec polled_at;
 
 	/* A transformer keeps `hand` as a buffer instead. */
 	msec done_at[HAND_MAX], commit_at;
@@ -97,14 +112,19 @@ struct app {
 struct transaction {
 	int serial;
 	bool open, in_doubt;
+	bool unavoidable; /* no sign of a timer came before its offsets */
 	int outputs[PARTITIONS_MAX][INPUTS_PER_PARTITION];
 	int offsets[PARTITIONS_MAX]; /* pending, or -1 */
 };
 
 /* One host on one proxy. */
 struct link {
-	int proxy;
+	int proxy, host;
 	bool exists;
+	bool has_handle;
+	msec id_lost_at, rewound_at;
+	bool fetched_unseen;     /* an app has had records while the gate did not know it */
+	uint64_t timer_shown_in; /* the gate's closings then, or 0 */
 	struct gate gate;
 	uint64_t synced_in; /* the gate's closings at its last SyncGroup */
 	bool awake;
@@ -118,6 +138,10 @@ struct world {
 	const struct style *style;
 	struct group_config config;
 	int app_count, partition_count;
+	bool one_host;
+	bool has_timer;          /* the apps are transformers */
+	bool splits;             /* an app's connections move between the instances */
+	bool second_lacks_group; /* the second instance has no [group] section */
 	bool starts_at_latest;
 	bool leaves_are_lost; /* those that the proxy sends */
 	int hand_size, commit_every;
@@ -141,6 +165,11 @@ static inline bool holds_commits(void)
 	return world.config.commit != COMMIT_TRANSACTION;
 }
 
+static inline bool has_timer_under_transactions(void)
+{
+	return world.has_timer && !holds_commits();
+}
+
 enum tally {
 	TALLY_INPUTS,
 	TALLY_COMMITS,
@@ -155,6 +184,9 @@ enum tally {
 	TALLY_EXACT,
 	TALLY_DELAYED,
 	TALLY_TRACED,
+	TALLY_ID_LOST,
+	TALLY_TIMERS,
+	TALLY_SPLITS,
 	TALLY_COUNT,
 };
 
@@ -164,6 +196,9 @@ struct call *call_new(enum call_kind kind, struct link *link);
 /* app.c */
 void app_start(void *argument); /* an app */
 void app_stop(struct app *app, bool cleanly);
+/* Sends some of its connections, or its next consumer, to another instance. */
+void app_split(struct app *app);
+bool app_is_idle(const struct app *app);
 void app_answered(void *argument); /* a call */
 struct call *app_call(struct app *app, enum call_kind kind);
 bool app_is_time(struct app *app, msec at);
@@ -192,16 +227,33 @@ int16_t kafka_check(struct call *call);
 void kafka_leave(int member);
 bool kafka_is_member(int member, int generation);
 int kafka_log_end(int partition);
-void kafka_note_start(int partition, int offset);
-void kafka_note_stray(int partition);
+int kafka_committed(int partition);
 /* False while a transaction has one pending. */
 bool kafka_stable_offset(int partition, int *offset);
-void kafka_commit(int partition, int offset);
-void kafka_write(struct input_id input);
-/* For an input that needs no output. */
-void kafka_excuse(struct input_id input);
+void kafka_commit(int partition, int offset, bool unavoidable);
 void kafka_end_transaction(struct transaction *transaction, bool commit);
+/* Ends it against the will of its proxy. It commits only if it was in doubt. */
+void kafka_fail_transaction(struct transaction *transaction);
+/* The links of one host share a transactional ID. */
+void kafka_take_id(struct link *link);
+bool kafka_has_id(const struct link *link);
 bool kafka_all_done(void);
-void kafka_judge(void);
+
+/* promises.c */
+void promises_init(void);
+void promises_note_start(int partition, int offset);
+void promises_note_stray(int partition);
+void promises_note_visible(struct input_id input, int copies);
+void promises_note_read(const struct app *app, struct input_id input);
+void promises_note_acknowledged(const struct app *app, struct input_id input);
+void promises_note_struck(struct input_id input);
+void promises_note_crash(void);
+/* An `unavoidable` commit is one that nothing could have told a proxy to hold back. */
+void promises_note_commit(int partition, int offset, bool unavoidable);
+/* For an input that needs no output. */
+void promises_excuse(struct input_id input);
+/* No limit of the manual's excuses the loss of this one. */
+void promises_insist_on(struct input_id input);
+void promises_judge(void);
 
 #endif

@@ -24,13 +24,18 @@ void transformer_commit(struct app *app)
 		memcpy(app_call(app, CALL_COMMIT)->offsets, app->positions, sizeof(app->positions));
 }
 
+static int longest_work(void)
+{
+	return holds_commits() ? COMMIT_DELAY_TIME : (int)world.config.rewind_quiet;
+}
+
 static void fill_buffer(struct app *app)
 {
 	for (int p = 0; p < world.partition_count; p++) {
 		while (app->held < world.hand_size && app_take(app, p, &app->hand[app->held]))
 			app->done_at[app->held++] =
 			    stage.now +
-			    (chance(85) ? between(0, 300) : between(0, COMMIT_DELAY_TIME - 200));
+			    (chance(85) ? between(0, 300) : between(0, longest_work() - 200));
 	}
 }
 
@@ -41,7 +46,7 @@ static void finish(struct app *app, int index)
 	trace("app %d %s %d-%d", app->id, is_filtered(input) ? "filters" : "writes",
 	      input.partition, input.offset);
 	if (is_filtered(input)) {
-		kafka_excuse(input);
+		promises_excuse(input);
 	} else {
 		struct call *call = app_call(app, CALL_PRODUCE);
 

@@ -49,11 +49,13 @@ static void freeze_app(void *unused)
 	struct app *app = some_app();
 
 	/* A frozen transformer would take longer than commit.delay, so its writes stall instead. */
-	if (holds_commits()) {
+	if (world.has_timer) {
 		world.writes_stall_until = stage.now + between(100, 12000);
 		trace("fault: writes stall");
 		return;
 	}
+	if (world.splits && world.style->background)
+		return;
 	trace("fault: app %d freezes", app->id);
 	app->frozen_until = MAX(app->frozen_until, stage.now) +
 	                    between(world.style->background ? SESSION_TIMEOUT * 2 : 100, 14000);
@@ -62,12 +64,18 @@ static void freeze_app(void *unused)
 static void kill_proxy(void *unused)
 {
 	tallies[TALLY_CRASHES]++;
-	proxy_kill(some_app()->proxy);
+	promises_note_crash();
+	proxy_kill(some_app()->proxies[ROUTE_PRODUCE]);
 }
 
 static void drain_proxy(void *unused)
 {
-	proxy_drain(some_app()->proxy);
+	proxy_drain(some_app()->proxies[ROUTE_PRODUCE]);
+}
+
+static void split_app(void *unused)
+{
+	app_split(some_app());
 }
 
 static void plan_faults(void)
@@ -81,14 +89,18 @@ static void plan_faults(void)
 		for (int left = chance(40) ? between(1, 3) : 0; left > 0; left--)
 			schedule(stage.now + between(0, FAULTS_LAST), kinds[i], NULL);
 	}
+	for (int left = world.splits ? between(1, 4) : 0; left > 0; left--)
+		schedule(stage.now + between(0, FAULTS_LAST / 2), split_app, NULL);
 }
 
-static void hold_commits(void)
+static void use_timers(void)
 {
 	static char output[] = OUTPUT, *outputs[] = {output};
 
-	world.config.commit = chance(50) ? COMMIT_DELAY : COMMIT_TRACE;
-	world.config.delay = COMMIT_DELAY_TIME;
+	world.config.commit = chance(40)   ? COMMIT_TRANSACTION
+	                      : chance(50) ? COMMIT_DELAY
+	                                   : COMMIT_TRACE;
+	world.has_timer = true;
 	world.config.outputs = (name_list){outputs, 1};
 	world.config.trace_id.kind = ID_KEY;
 	world.filter_percent = chance(50) ? between(0, 60) : 0;
@@ -98,14 +110,31 @@ static void hold_commits(void)
 	      world.id_count);
 }
 
+static void split_apps(void)
+{
+	world.splits = world.may_duplicate = true;
+	/* Without a gate, nothing refuses the commit of records from before a rewind. */
+	world.second_lacks_group = !world.style->background && !world.leaves_are_lost && chance(60);
+	world.starts_at_latest = false;
+	/* The instance with the consumer sees no outputs, so its quiet runs from commit to commit.
+	 */
+	if (world.style->background)
+		world.config.rewind_quiet = CONSUMER_WAIT + HAND_MAX * SECOND;
+	trace("the apps split, and the second instance %s the group",
+	      world.second_lacks_group ? "lacks" : "has");
+}
+
 static void set_scene(void)
 {
 	static char name[] = "group";
 	bool one_host = chance(15);
 	const struct style *style = &styles[between(0, COUNT_OF(styles) - 1)];
 
-	world = (struct world){
-	    style, {{name}, COMMIT_TRANSACTION, .transaction_timeout = TRANSACTION_TIMEOUT}};
+	world = (struct world){style,
+	                       {{name},
+	                        COMMIT_TRANSACTION,
+	                        .transaction_timeout = TRANSACTION_TIMEOUT,
+	                        .delay = COMMIT_DELAY_TIME}};
 	world.config.rewind_quiet = style == styles && chance(70) ? 0 : 2 * SECOND;
 	world.app_count = between(1, APPS_MAX);
 	world.partition_count = between(1, PARTITIONS_MAX);
@@ -114,14 +143,16 @@ static void set_scene(void)
 	world.hand_size = between(1, HAND_MAX);
 	world.commit_every = style->background ? between(1, HAND_MAX) : HAND_MAX;
 	world.poison = (struct input_id){0, chance(5) ? between(0, INPUTS_PER_PARTITION - 1) : -1};
-	world.may_duplicate = one_host;
+	world.may_duplicate = world.one_host = one_host;
 	trace("%d apps like %s, rewind.quiet %d, one host %d", world.app_count, style->name,
 	      (int)world.config.rewind_quiet, world.may_duplicate);
-	if (style->background && chance(40))
-		hold_commits();
+	if (style->background && chance(50))
+		use_timers();
+	else if (!one_host && chance(35))
+		split_apps();
 	for (int proxy = 0; proxy < PROXIES; proxy++) {
 		for (int host = 0; host < APPS_MAX; host++)
-			world.links[proxy][host].proxy = proxy;
+			world.links[proxy][host] = (struct link){proxy, host};
 		proxy_start(world.links[proxy]);
 	}
 	for (int i = 0; i < world.app_count; i++) {
@@ -130,17 +161,28 @@ static void set_scene(void)
 	}
 }
 
+static void after_event(void)
+{
+	bool is_done = true;
+
+	proxy_after_event();
+	for (int i = 0; i < world.app_count; i++)
+		is_done &= app_is_idle(&world.apps[i]);
+	stage.finished = stage.failed || (is_done && kafka_all_done());
+}
+
 static void run(void)
 {
 	struct call *call, *next;
 
 	set_scene();
 	kafka_init();
+	promises_init();
 	plan_faults();
 
-	stage_run(proxy_after_event);
+	stage_run(after_event);
 
-	kafka_judge();
+	promises_judge();
 	for (int i = 0; i < PROXIES * APPS_MAX; i++) {
 		if (world.links[i / APPS_MAX][i % APPS_MAX].exists)
 			gate_free(&world.links[i / APPS_MAX][i % APPS_MAX].gate);
@@ -149,19 +191,23 @@ static void run(void)
 		free(call);
 }
 
-const struct simulator simulator = {run, 5000, TALLY_COUNT,
-                                    (const char *const[]){
-                                        [TALLY_INPUTS] = "inputs",
-                                        [TALLY_COMMITS] = "transactions committed",
-                                        [TALLY_ABORTS] = "transactions aborted",
-                                        [TALLY_REFUSED] = "heartbeats and commits refused",
-                                        [TALLY_FENCED] = "commits fenced by the coordinator",
-                                        [TALLY_IN_DOUBT] = "commits of unknown outcome",
-                                        [TALLY_SEEDS] = "first positions committed",
-                                        [TALLY_ALONE] = "transactions committed without offsets",
-                                        [TALLY_PLAIN] = "requests written plainly",
-                                        [TALLY_CRASHES] = "crashes of the proxy",
-                                        [TALLY_EXACT] = "seeds held to no duplicates",
-                                        [TALLY_DELAYED] = "offsets released with commit = delay",
-                                        [TALLY_TRACED] = "offsets released with commit = trace",
-                                    }};
+const struct simulator simulator = {
+    run, 5000, TALLY_COUNT,
+    (const char *const[]){
+        [TALLY_INPUTS] = "inputs",
+        [TALLY_COMMITS] = "transactions committed",
+        [TALLY_ABORTS] = "transactions aborted",
+        [TALLY_REFUSED] = "heartbeats and commits refused",
+        [TALLY_FENCED] = "commits fenced by the coordinator",
+        [TALLY_IN_DOUBT] = "commits of unknown outcome",
+        [TALLY_SEEDS] = "first positions committed",
+        [TALLY_ALONE] = "transactions committed without offsets",
+        [TALLY_PLAIN] = "requests written plainly",
+        [TALLY_CRASHES] = "crashes of the proxy",
+        [TALLY_EXACT] = "seeds held to no duplicates",
+        [TALLY_DELAYED] = "offsets released with commit = delay",
+        [TALLY_TRACED] = "offsets released with commit = trace",
+        [TALLY_ID_LOST] = "transactions fenced by another instance",
+        [TALLY_TIMERS] = "offsets released for a timer under transactions",
+        [TALLY_SPLITS] = "offsets released for a split app",
+    }};
