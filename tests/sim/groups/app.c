@@ -414,6 +414,9 @@ void app_split(struct app *app)
 			app->proxies[route] =
 			    app->synced_on_first ? between(0, PROXIES - 1) : some_proxy();
 	}
+	/* The manual's limit: its fetches do not go to an instance without the [group] first. */
+	if (world.second_lacks_group && app->proxies[ROUTE_GROUP] == 0)
+		app->proxies[ROUTE_FETCH] = 0;
 	trace("fault: app %d has its group, fetches and writes on proxies %d, %d and %d", app->id,
 	      app->proxies[ROUTE_GROUP], app->proxies[ROUTE_FETCH], app->proxies[ROUTE_PRODUCE]);
 }
