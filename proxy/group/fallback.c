@@ -43,7 +43,13 @@ void fallback_check_commit(struct gate *gate, const struct task *task)
 /* An output without an uncommitted input comes from a timer's app, or from a consumer elsewhere. */
 void fallback_check_output(struct gate *gate)
 {
-	gate->wrote_late |= gate->open && gate->caught_up;
+	if (gate->caught_up && !gate->wrote_late)
+		gate->io->report(
+		    gate->self, LOG_WARNING,
+		    "outputs come after their inputs are committed, and are written plainly",
+		    "send the app's consumer and producer through one instance; if it "
+		    "commits on a timer, use commit = trace or delay");
+	gate->wrote_late |= gate->caught_up;
 	if (gate->operation == OPERATION_COMMIT && gate->current && gate->moving)
 		take_sign_of_timer(gate);
 }
@@ -111,7 +117,8 @@ static void begin_holding(struct gate *gate, msec now)
 {
 	gate->holder = holder_new(gate->config);
 	holder_require_rewind(gate->holder, now);
-	gate->open = gate->has_id = gate->fenced = gate->broken = gate->poisoned = false;
+	gate->open = gate->has_id = gate->fenced = gate->broken = gate->poisoned =
+	    gate->wrote_late = false;
 	abort_check_reset(&gate->abort_check);
 }
 

@@ -237,6 +237,7 @@ void gate_left(struct gate *gate, struct span member, msec now)
 
 static void expire_member(struct gate *gate, struct member *member, msec now)
 {
+	gate->broken |= gate->wrote_late && is_at_work(gate, member);
 	if (!gate->holder && is_at_work(gate, member))
 		abort_check_silence(gate, member);
 	drop_member(gate, member, "a member has been silent for its session timeout", now);
@@ -308,6 +309,7 @@ void gate_change_salt(struct gate *gate, msec now)
 static void open_up(struct gate *gate, msec now)
 {
 	gate->open = true;
+	gate->wrote_late = false;
 	gate_change_salt(gate, now);
 	abort_check_reset(&gate->abort_check);
 	gate->io->report(gate->self, LOG_INFO, "the gate opens", "the app has rejoined");

@@ -407,7 +407,7 @@ void gatehouse_survey(const struct gatehouse *house, struct census *census)
 		const struct gate *gate = &keeper->gate;
 
 		summarise(keeper, census_add_gate(census), census->taken_at);
-		census_note_lapse(census, LAPSE_LINK_BROKEN, gate->broken);
+		census_note_lapse(census, LAPSE_LINK_BROKEN, gate->broken || gate->wrote_late);
 		census_note_lapse(census, LAPSE_LINK_SHARED,
 		                  gate->crowded && gate->roster.count > 1);
 		census_note_lapse(census, LAPSE_LINK_BYPASSED, keeper->bypassed);

@@ -107,6 +107,7 @@ def test_a_broker_restart_splits_an_app_between_active_and_backup(lab, cluster, 
     else:
         assert pipeline.outputs().plain
         assert CURE in pair.backup.log or "its consumer must subscribe" in pair.backup.log
+        assert Admin(pair.backup).degraded() & {"link_broken", "link_fenced"}
     if moves == "commits":
         assert "link_split" in Admin(pair.active).degraded()
 
