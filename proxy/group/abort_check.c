@@ -175,8 +175,9 @@ int16_t abort_check_answered(struct gate *gate, const void *response)
 {
 	if (!response)
 		return ERR_COORDINATOR_NOT_AVAILABLE;
-	return gate->asking == API_LEAVE_GROUP ? take_leave(&gate->abort_check, response)
-	                                       : compare_offsets(gate, response);
+	if (gate->asking == API_LEAVE_GROUP)
+		return take_leave(&gate->abort_check, response);
+	return compare_offsets(gate, response);
 }
 
 const char *abort_check_doubt(const struct gate *gate)

@@ -88,8 +88,8 @@ struct gate {
 	void *self;
 
 	struct holder *holder; /* if it holds commits back, in place of making transactions */
-	enum fallback fallback;
 	struct roster roster;
+	enum fallback fallback;
 	int32_t generation; /* of the last SyncGroup */
 	msec session_timeout, heard_at, synced_at;
 	int joining;          /* JoinGroup and SyncGroup requests that are unanswered */
@@ -126,12 +126,12 @@ struct gate {
 	msec began_at;
 	msec drain_deadline;
 
-	int16_t asking;    /* the API key, or 0 */
-	bool releasing;    /* it is a held commit */
-	bool checking;     /* it is the abort check's */
-	uint64_t asked_in; /* `closings` at that time */
-	msec next_ask;
+	int16_t asking;          /* the API key, or 0 */
+	bool releasing;          /* it is a held commit */
+	bool checking;           /* it is the abort check's */
 	bool wants_confirmation; /* that the member is still in its generation */
+	uint64_t asked_in;       /* `closings` at that time */
+	msec next_ask;
 	msec confirming_since, confirmed_at;
 };
 

@@ -1,4 +1,4 @@
-/* What gate.c, questions.c, transaction.c and holder.c need of each other. */
+/* What the files that make up a gate need of each other. */
 #ifndef PROXY_GROUP_HALVES_H
 #define PROXY_GROUP_HALVES_H
 

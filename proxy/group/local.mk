@@ -9,6 +9,7 @@ proxy_libproxy_a_SOURCES += \
 	proxy/group/holder.c proxy/group/holder.h \
 	proxy/group/inputs.c proxy/group/inputs.h \
 	proxy/group/keeper.c proxy/group/keeper.h \
+	proxy/group/outputs.c \
 	proxy/group/questions.c \
 	proxy/group/roster.c proxy/group/roster.h \
 	proxy/group/trace.c proxy/group/trace.h \

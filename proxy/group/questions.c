@@ -71,8 +71,9 @@ static int16_t take_answer(struct gate *gate, const void *response, msec now)
 		return confirm_member(gate, response);
 	if (gate->asked_in != gate->closings)
 		return ERR_NONE;
-	return gate->asking == API_OFFSET_FETCH ? inputs_learn(&gate->inputs, response)
-	                                        : inputs_seeded(&gate->inputs, response);
+	if (gate->asking == API_OFFSET_FETCH)
+		return inputs_learn(&gate->inputs, response);
+	return inputs_seeded(&gate->inputs, response);
 }
 
 void gate_answered(struct gate *gate, const void *response, msec now)

@@ -93,7 +93,7 @@ GATE_RULES = {
         "duplicate",
     ),
     "outputs wait for their consumer": (
-        "group/gate.c",
+        "group/outputs.c",
         "now - arrived < CONSUMER_WAIT",
         "false",
         "duplicate",

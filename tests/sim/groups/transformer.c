@@ -26,7 +26,7 @@ void transformer_commit(struct app *app)
 
 static int longest_work(void)
 {
-	return holds_commits() ? COMMIT_DELAY_TIME : (int)world.config.rewind_quiet;
+	return (int)(holds_commits() ? COMMIT_DELAY_TIME : world.config.rewind_quiet);
 }
 
 static void fill_buffer(struct app *app)
