@@ -267,12 +267,14 @@ static void refuse(struct gate *gate, struct task *task, msec now)
 	gate_finish(gate, task, ERR_ILLEGAL_GENERATION);
 }
 
-/* The coordinator's refusal would abort outputs that a timer's last commit has already covered. */
+/* A refusal, here or by the coordinator, would abort outputs that a timer's last commit covers. */
 static bool may_fail_for_rebalance(const struct gate *gate,
                                    const struct offset_commit_request *commit)
 {
-	return cadence_may_be_timer(&gate->cadence) &&
-	       (gate->joining > 0 || committer(gate, commit)->joined_until);
+	const struct member *member = roster_find(&gate->roster, commit->member);
+
+	return gate->open && cadence_may_be_timer(&gate->cadence) &&
+	       (gate->joining > 0 || (member && member->joined_until));
 }
 
 /* The timers of several members add up to no fixed period. */
@@ -300,10 +302,10 @@ static bool start_commit(struct gate *gate, struct task *task, msec now)
 	gate->stirred_at += MIN(now - task->arrived, now - gate->stirred_at);
 	if (judgement == COMMIT_UNCLEAR) {
 		gate_finish(gate, task, ERR_COORDINATOR_LOAD_IN_PROGRESS);
+	} else if (judgement != COMMIT_STANDS && may_fail_for_rebalance(gate, task->commit)) {
+		gate_finish(gate, task, ERR_REBALANCE_IN_PROGRESS);
 	} else if (judgement == COMMIT_SKIPS) {
 		refuse(gate, task, now);
-	} else if (gate->moving && may_fail_for_rebalance(gate, task->commit)) {
-		gate_finish(gate, task, ERR_REBALANCE_IN_PROGRESS);
 	} else if (propose(gate, task->commit) || gate->moving) {
 		if (gate->moving)
 			note_cadence(gate, task);

@@ -122,3 +122,39 @@ Test(gate, a_leave_commits_if_commits_came_long_after_the_outputs)
 	cr_assert_eq(leave_after_rounds((msec[]){700, 1000, 1400, 900, 600}, 400),
 	             OPERATION_COMMIT);
 }
+
+Test(gate, a_commit_during_a_rebalance_does_not_put_a_timers_outputs_at_stake)
+{
+	commit(20);
+	gate_operated(&gate, OPERATED, now);
+	write_output();
+	gate_join_begins(&gate, MINUTE);
+	commit(30);
+	cr_assert_eq(verdict, ERR_REBALANCE_IN_PROGRESS);
+	cr_assert(gate.in_transaction);
+}
+
+Test(gate, a_fallback_whose_last_transaction_fails_holds_no_commit_until_the_app_has_rewound)
+{
+	static struct task output = {.done = on_done};
+
+	gate_produce(&gate, &output);
+	pass(0);
+	commit(20);
+	gate_operated(&gate, OPERATED, now);
+	pass(0);
+	pass(0);
+	cr_assert(gate.fallback == FALLBACK_TIMER && gate.operation == OPERATION_COMMIT);
+	gate_operated(&gate, OPERATION_FAILED, now);
+	pass(0);
+	rejoin();
+	learn(10);
+	gate_fetching(&gate, TOPIC, 0, 20, now);
+	commit(30);
+	cr_assert_eq(verdict, ERR_ILLEGAL_GENERATION);
+	rejoin();
+	learn(10);
+	cr_assert(fetch(10));
+	commit(30);
+	cr_assert_eq(verdict, ERR_NONE);
+}

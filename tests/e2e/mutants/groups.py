@@ -134,7 +134,7 @@ HOLDING_RULES = {
     "inputs that share an ID need as many outputs": (
         "group/trace.c",
         "bundle->outputs[topic] < bundle->inputs",
-        "bundle->outputs[topic] < 1",
+        "bundle->outputs[topic] < MIN(bundle->inputs, 1)",
         "loss",
     ),
 }
@@ -168,12 +168,6 @@ SPLIT_RULES = {
         "fall_back(gate, FALLBACK_SPLIT);",
         ";",
         "livelock",
-    ),
-    "after a fallback the app must have rewound": (
-        "group/fallback.c",
-        "holder_require_rewind(gate->holder, now);",
-        "",
-        "loss",
     ),
     "outputs that keep coming from a silent member are committed": (
         "group/abort_check.c",
@@ -258,7 +252,7 @@ TIMER_RULES = {
     ),
     "such an app's commit is turned away during a rebalance": (
         "group/transaction.c",
-        "gate->moving && may_fail_for_rebalance(gate, task->commit)",
+        "judgement != COMMIT_STANDS && may_fail_for_rebalance(gate, task->commit)",
         "false",
         "loss",
     ),

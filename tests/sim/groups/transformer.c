@@ -20,7 +20,7 @@ static bool is_filtered(struct input_id input)
 
 void transformer_commit(struct app *app)
 {
-	if (app->generation >= 0 && !app->joining)
+	if (app->generation >= 0 && (!app->joining || world.style->cooperative))
 		memcpy(app_call(app, CALL_COMMIT)->offsets, app->positions, sizeof(app->positions));
 }
 
