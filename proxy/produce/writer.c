@@ -128,6 +128,16 @@ static struct outlet *outlet_for(struct writer *writer, int32_t broker)
 	return outlet;
 }
 
+/* With retry.match = content, what a partition has lost could absorb a copy for another. */
+static void tell_idle_lanes(struct writer *writer, const char *topic, struct uuid id)
+{
+	writer->last_topic_id = id;
+	for (struct lane *lane = writer->idle; lane; lane = lane->next) {
+		if (strcmp(lane->place.topic, topic) == 0)
+			lane_set_topic_id(lane, id);
+	}
+}
+
 /* False if the lane has to wait, since its topic may not be the one that it knows. */
 static bool check_topic_id(struct writer *writer, struct lane *lane)
 {
@@ -137,9 +147,12 @@ static bool check_topic_id(struct writer *writer, struct lane *lane)
 		return true;
 	lane->awaits_topic_id =
 	    !writer->io->topic_id(writer->io_self, &lane->place, lane->shrank_at, &id);
-	if (!lane->awaits_topic_id)
-		lane_set_topic_id(lane, id);
-	return !lane->awaits_topic_id;
+	if (lane->awaits_topic_id)
+		return false;
+	if (!uuid_equal(id, lane->topic_id) && !uuid_equal(id, writer->last_topic_id))
+		tell_idle_lanes(writer, lane->place.topic, id);
+	lane_set_topic_id(lane, id);
+	return true;
 }
 
 /* The same for the producer ID. A lane that is new cannot tell a wipe from its own topic. */

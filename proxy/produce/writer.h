@@ -56,6 +56,7 @@ struct writer {
 	msec lane_idle; /* a lane without work lasts so long, and with it the ID of its topic */
 	bool wants_producer_id;
 	struct known_topic older_topic;
+	struct uuid last_topic_id; /* that the idle lanes were told */
 };
 
 void writer_init(struct writer *writer, struct lane_context context, const struct writer_io *io,

@@ -90,6 +90,11 @@ static bool began_with_new_records(const struct run *copy, const struct entry *e
 	       (!copy->carried->repeats_end_of && copy->oldest_new_before <= entry->timestamp);
 }
 
+static bool is_last_of(const struct entry *entry, const struct carried *carried)
+{
+	return same_content(entry, &carried->last) && entry->timestamp == carried->last.timestamp;
+}
+
 /* Looks through the copy, and through what its connection has queued behind it. */
 static bool reaches_end_of(const struct run *copy, const struct carried *old)
 {
@@ -97,9 +102,7 @@ static bool reaches_end_of(const struct run *copy, const struct carried *old)
 
 	for (const struct run *run = copy; run; run = run->follower) {
 		for (int32_t i = 0; run->contact == copy->contact && i < run->count; i++) {
-			if (++searched > SUFFIX_SEARCH_MAX ||
-			    (same_content(&run->entries[i], &old->last) &&
-			     run->entries[i].timestamp == old->last.timestamp))
+			if (++searched > SUFFIX_SEARCH_MAX || is_last_of(&run->entries[i], old))
 				return true;
 		}
 	}
@@ -191,11 +194,16 @@ enum verdict lost_answer_judge(struct run *run, const struct entry *entry, msec 
 	}
 	if (run->contact->id <= original->run->contact->id)
 		return judge_older(run, now);
+	return judge_copy(run, entry, original->run, now);
+}
 
-	enum verdict verdict = judge_copy(run, entry, original->run, now);
-	if (verdict == VERDICT_RETRY)
-		contact_note_retry(original->run->contact);
-	return verdict;
+void lost_answer_note_retry(struct run *run, const struct run *original, const struct entry *entry)
+{
+	run->has_copies |= original->contact != run->contact || original->has_copies;
+	contact_note_retry(original->contact);
+	if (original->carried && original->track == run->track &&
+	    is_last_of(entry, original->carried))
+		run->carried->repeats_end_of = original->contact->id;
 }
 
 void lost_answer_note_run(struct run *run)

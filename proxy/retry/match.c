@@ -37,7 +37,7 @@ static bool may_be_retry_of(const struct run *copy, const struct run *original)
 	return copy->contact != original->contact || original->refused_at <= copy->arrived;
 }
 
-static const struct entry *credit_in(const struct slot *slot)
+static struct entry *credit_in(const struct slot *slot)
 {
 	return &slot->run->entries[slot - slot->run->credit_slots];
 }
@@ -79,14 +79,18 @@ static enum verdict judge_series(const struct run *run, const struct entry *cred
 
 static enum verdict judge_key(const struct run *run, const struct slot *slot, msec now)
 {
-	const struct entry *credit = credit_in(slot);
+	struct entry *credit = credit_in(slot);
 	enum news news = latest_news(run, credit);
+	enum verdict verdict = VERDICT_NEW;
 
-	if (news == NEWS_ACKNOWLEDGED)
-		return VERDICT_NEW;
-	if (credit->key && !key_check_is_done(run, slot->run))
+	if (news != NEWS_ACKNOWLEDGED && credit->key && !key_check_is_done(run, slot->run))
 		return VERDICT_WAIT;
-	return news == NEWS_NONE ? VERDICT_RETRY : judge_series(run, credit, now);
+	if (news != NEWS_ACKNOWLEDGED)
+		verdict = news == NEWS_NONE ? VERDICT_RETRY : judge_series(run, credit, now);
+	/* The copy will stand after the key's other values, so a further one must find it there. */
+	if (verdict == VERDICT_NEW)
+		credit->flags |= ENTRY_SUPERSEDED;
+	return verdict;
 }
 
 static enum verdict judge_credit(const struct run *run, const struct entry *entry,
@@ -241,7 +245,7 @@ static void absorb(struct run *run, int32_t index, const struct finding *finding
 	struct entry *entry = &run->entries[index];
 	int64_t offset = finding->run->entries[finding->index].offset;
 
-	run->has_copies |= finding->run->contact != run->contact || finding->run->has_copies;
+	lost_answer_note_retry(run, finding->run, &finding->run->entries[finding->index]);
 	run->newest_original = MAX(run->newest_original, finding->run->arrived);
 	if (tally->count++ == 0)
 		tally->first_offset = offset;

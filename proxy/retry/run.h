@@ -24,7 +24,7 @@ enum {
 	ENTRY_SPENT = 0x04,
 	/* The client's clock gave its timestamp, to the millisecond. */
 	ENTRY_DATED = 0x08,
-	/* Another writer has given its key a new value since, or may have. */
+	/* Its key has had another value since, or may have. */
 	ENTRY_SUPERSEDED = 0x10,
 	/* This run does not write it. */
 	ENTRY_ABSORBED = 0x20,

@@ -30,7 +30,7 @@ SOURCES = [
 DO_IO = {"courier.c", "shipment.c", "store.c", "handle.c", "keeper.c", "transactor.c", "archive.c"}
 LIBRARIES = ["-lisal", "-lxxhash", "-llz4", "-lzstd", "-lz", "-lsnappy", "-lyajl", "-pthread"]
 WRAPPED = ["journal_hold", "journal_release", "journal_append", "journal_mark"]
-SEEDS = 100_000
+SEEDS = 200_000
 
 RULES = {rule: ("writes", *how) for rule, how in WRITE_RULES.items()} | {
     rule: ("groups", *how) for rule, how in (GATE_RULES | HOLDING_RULES).items()

@@ -257,6 +257,7 @@ void app_answered(void *argument)
 		struct produced_partition *result = &request->results[request->partitions[i]];
 
 		if (lost) {
+			request->connection->answer_dropped = true;
 			app->lost_answer |= result->error == ERR_NONE;
 			app->retry_in_doubt |=
 			    result->error == ERR_NONE &&

@@ -67,7 +67,7 @@ static void silence_connection(void *unused)
 	    connection->app->style->no_acks)
 		return;
 	connection->deaf = true;
-	connection->severed = chance(50);
+	connection->severed |= chance(50);
 	trace("fault: connection %d falls silent%s", (int)connection->id,
 	      connection->severed ? " both ways" : "");
 }

@@ -44,7 +44,7 @@ static void plan_second(struct app *app, int pair)
 		add_event(app, pair, repeat == REPEAT_MIDDLE ? MIDDLE : LAST);
 	/* Only this kind can tell itself from a retry if it does not wait for its answers. */
 	app->waits = repeat != REPEAT_LAST_AFTER_OWN || world.own_partition != 0 || chance(50);
-	app->start_delay = repeat == REPEAT_LAST_LATER ? 16 * SECOND : between(10, 20);
+	app->start_delay = repeat == REPEAT_LAST_LATER ? 40 * SECOND : between(10, 20);
 }
 
 void pool_init(void)

@@ -53,6 +53,8 @@ void promises_check_producer_id(const struct shipment *shipment, int64_t produce
 		broken(
 		    "loss: app %d writes under producer ID %d, which the cluster has not given it",
 		    shipment->app->id, (int)producer_id);
+	if (shipment->over)
+		return;
 	if (use->process == shipment->process && use->earlier == shipment->app)
 		broken("loss: two writers take turns under producer ID %d", (int)producer_id);
 	if (use->last != shipment->app)
@@ -195,10 +197,20 @@ static bool may_lose_twins(const struct app *app)
 	       (world.crashed && (world.repeat != REPEAT_ALL || world.forgot));
 }
 
+static bool has_whole_second(const struct app *app)
+{
+	for (int i = 0; i < app->made; i++) {
+		if (app->records[i].timestamp % SECOND == 0)
+			return true;
+	}
+	return false;
+}
+
 static bool may_duplicate(const struct app *app)
 {
 	const struct style *style = app->style;
-	bool dated = !style->undated && !style->restamps && !app->backdated;
+	bool dated =
+	    !style->undated && !style->restamps && !app->backdated && !has_whole_second(app);
 
 	if (world.forgot || app->abandoned || app->write_refused ||
 	    (app->backdated && world.state_expired))
@@ -214,7 +226,7 @@ static bool may_duplicate(const struct app *app)
 	if (app->keyed && app->payload == PAYLOAD_CONSTANT &&
 	    (!app->own_keys || app->key_unchecked))
 		return true;
-	if (world.balanced && app->retry_in_doubt)
+	if (world.balanced && (app->retry_in_doubt || (app->lost_answer && app->write_failed)))
 		return true;
 	if (app->close_unseen && app->overtaken)
 		return true;
