@@ -135,8 +135,8 @@ static void note_as_first(struct client *client, struct run *run, msec now)
 
 void logbook_note_orderly_close(struct client *client, const struct contact *contact, msec now)
 {
-	for (struct run *run = contact->answered;
-	     run && run->arrived - contact->first_request < SILENCE; run = run->contact_next) {
+	for (struct run *run = contact->answered; run && contact_is_starting(contact, run->arrived);
+	     run = run->contact_next) {
 		if (run->is_first && run->position && run->newest_timestamp)
 			note_as_first(client, run, now);
 	}

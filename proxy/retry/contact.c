@@ -12,7 +12,7 @@ static struct contact *contact_new(struct ledger *ledger, const struct contact_s
 	*contact = (struct contact){.ledger = ledger,
 	                            .id = setup->id,
 	                            .opened = setup->opened,
-	                            .first_request = NEVER,
+	                            .first_success = NEVER,
 	                            .tcp_ack = setup->tcp_ack,
 	                            .owner = setup->owner,
 	                            .oldest_answered_new = INT64_MAX,
@@ -68,7 +68,7 @@ static void count_close(struct contact *contact, msec now)
 {
 	struct closes *closes = &contact->ledger->closes[contact->close];
 
-	if (contact->opened < closes->last || contact->first_request == NEVER)
+	if (contact->opened < closes->last || contact->last_request == 0)
 		return;
 	*closes = (struct closes){MIN(recent_closes(contact, now), CLOSES_OF_ONE_PROCESS) + 1, now};
 	contact->awaits_retry = true;
@@ -111,11 +111,11 @@ static void note_arrival(struct contact *contact, msec now)
 		contact->silent_since = last_sign;
 		contact->resumed = now;
 	}
-	contact->first_request = MIN(contact->first_request, now);
 	contact->last_request = now;
 }
 
-static struct carried *carried_to(struct contact *contact, const struct track *track)
+/* A job's first requests, one for each partition, can leave in any order. */
+static struct carried *carried_to(struct contact *contact, const struct track *track, msec now)
 {
 	struct carried *carried;
 
@@ -124,13 +124,13 @@ static struct carried *carried_to(struct contact *contact, const struct track *t
 		return carried;
 	carried = xcalloc(1, sizeof(*carried));
 	carried->track = track;
+	carried->awaits_first = contact_is_starting(contact, now);
 	carried->oldest_new = INT64_MAX;
 	memory_charge(POOL_TABLES, sizeof(*carried));
 	HASH_ADD_PTR(contact->carried, track, carried);
 	return carried;
 }
 
-/* A job's first requests, one for each partition, can leave in any order. */
 void contact_add_run(struct run *run)
 {
 	struct contact *contact = run->contact;
@@ -138,9 +138,10 @@ void contact_add_run(struct run *run)
 	note_arrival(contact, run->arrived);
 	run->belated = run->arrived - contact->resumed < SILENCE;
 	run->oldest_new_before = contact->oldest_answered_new;
-	run->carried = carried_to(contact, run->track);
-	run->is_first =
-	    run->carried->runs++ == 0 && run->arrived - contact->first_request < SILENCE;
+	run->carried = carried_to(contact, run->track, run->arrived);
+	run->carried->runs++;
+	run->is_first = run->carried->awaits_first;
+	run->carried->awaits_first = false;
 	run->carried->last = run->entries[run->count - 1];
 	contact->open_runs += run->answer == ANSWER_OPEN;
 }
@@ -160,6 +161,11 @@ void contact_note_answer(const struct run *run, bool error_left, msec now)
 	bool is_delivered = run->answer == ANSWER_SUCCESS || error_left;
 
 	contact->open_runs--;
+	contact->last_answer = now;
+	if (run->answer == ANSWER_SUCCESS)
+		contact->first_success = MIN(contact->first_success, now);
+	else if (run->is_first)
+		run->carried->awaits_first = true;
 	if (is_delivered && run->settled && !run->has_copies && run->newest_timestamp > 0)
 		contact->oldest_answered_new =
 		    MIN(contact->oldest_answered_new, run->newest_timestamp);

@@ -36,7 +36,8 @@ struct contact_setup {
 struct contact {
 	struct ledger *ledger;
 	int64_t id;
-	msec opened, first_request, last_request;
+	msec opened, last_request;
+	msec first_success, last_answer; /* the first is NEVER until there is one */
 	/* The last silence in which the client connected anew. */
 	msec silent_since, resumed;
 
@@ -67,6 +68,7 @@ struct carried {
 	const struct track *track;
 	unsigned runs;
 	struct entry last; /* a copy */
+	bool awaits_first; /* its next request counts as the first */
 
 	/* Its requests that had only new records, and the oldest timestamp of any new record. */
 	unsigned new_runs;
@@ -95,6 +97,11 @@ void contact_add_slice(struct run *slice, const struct run *whole);
 /* The run, which was open, has had its answer or never will. */
 void contact_note_answer(const struct run *run, bool error_left, msec now);
 void contact_remove_run(struct run *run);
+
+static inline bool contact_is_starting(const struct contact *contact, msec at)
+{
+	return at - contact->first_success < SILENCE;
+}
 
 enum tcp_ack contact_tcp_ack(struct contact *contact, msec now);
 bool contact_was_silent(const struct contact *contact, msec at);

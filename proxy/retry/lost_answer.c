@@ -79,7 +79,7 @@ static bool is_reconnect(const struct run *copy, const struct run *original)
 	if (old->last_request > opened)
 		return false;
 	return had_ended(old, copy) ? opened - old->ended_at <= RECONNECT_MAX
-	                            : copy->arrived - original->retired_at >= SILENCE;
+	                            : copy->arrived - old->last_answer >= SILENCE;
 }
 
 /* A retry that overtakes another is the younger of the two. An app's new record is the older. */

@@ -105,8 +105,8 @@ WRITE_RULES = {
     ),
     "a copy that comes while the old connection is busy is no retry": (
         "retry/lost_answer.c",
-        "old->ended && old->ended_at <= copy->arrived + CLOSE_RACE",
-        "true",
+        "!had_ended(old, copy) && !contact_was_silent(old, copy->arrived)",
+        "false",
         "loss",
     ),
     "a retry comes soon after the close": (

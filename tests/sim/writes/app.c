@@ -170,6 +170,8 @@ static void make_record(struct app *app)
 {
 	bool pauses = app->payload != PAYLOAD_EVENTS && chance(25);
 
+	if (app->made > 0 && app->made == app->restarts_before && app->connections[0])
+		app_sees_close(app->connections[0]);
 	app->records[app->made] =
 	    (struct app_record){.copies = app->records[app->made].copies,
 	                        .partition = choose_partition(app),
@@ -180,6 +182,8 @@ static void make_record(struct app *app)
 	                        .offset = -1};
 	app->made++;
 	app->next_record_at = stage.now + between(1, pauses ? 1200 : 5);
+	if (app->made == app->pauses_before)
+		app->next_record_at += 2 * SECOND;
 	tallies[TALLY_RECORDS]++;
 }
 
@@ -268,6 +272,9 @@ void app_answered(void *argument)
 			record->offset = result->base_offset < 0 ? -1 : result->base_offset++;
 			promises_check_success(app, request->records[i]);
 		} else {
+			if (request->is_first)
+				request->connection->partitions_sent &=
+				    ~(1U << request->partitions[i]);
 			requeue(app, record, result->error == ERR_NOT_LEADER_OR_FOLLOWER);
 		}
 	}

@@ -6,7 +6,7 @@
 #include "tests/sim/writes/sim.h"
 
 #define EVENTS_PER_PAIR 4
-/* Of a pair's events. Only the second process has the first. */
+/* Of a pair's events. Only one of its processes has the first. */
 enum {
 	OWN,
 	FIRST,
@@ -29,7 +29,14 @@ static void plan_first(struct app *app, int pair)
 {
 	for (int event = FIRST; event <= LAST; event++)
 		add_event(app, pair, event);
-	app->lingers = repeat_in_pair(pair) == REPEAT_LAST_MEANWHILE ? between(60, 400) : 0;
+	if (repeat_in_pair(pair) != REPEAT_LAST_MEANWHILE)
+		return;
+	app->lingers = between(60, 400);
+	/* It is still at work, though its last event for partition 0 was answered long ago. */
+	if (world.own_partition != 0) {
+		app->pauses_before = app->total;
+		add_event(app, pair, OWN);
+	}
 }
 
 static void plan_second(struct app *app, int pair)
@@ -42,9 +49,11 @@ static void plan_second(struct app *app, int pair)
 		add_event(app, pair, OWN);
 	if (repeat != REPEAT_ALL)
 		add_event(app, pair, repeat == REPEAT_MIDDLE ? MIDDLE : LAST);
-	/* Only this kind can tell itself from a retry if it does not wait for its answers. */
-	app->waits = repeat != REPEAT_LAST_AFTER_OWN || world.own_partition != 0 || chance(50);
-	app->start_delay = repeat == REPEAT_LAST_LATER ? 40 * SECOND : between(10, 20);
+	/* New records for another partition show only if their answers are waited for. */
+	app->waits = (repeat == REPEAT_LAST_AFTER_OWN && world.own_partition != 0) || chance(50);
+	app->start_delay = repeat == REPEAT_ALL && chance(50) ? between(10, 6000) : between(10, 20);
+	if (repeat == REPEAT_LAST_LATER)
+		app->start_delay = 40 * SECOND;
 }
 
 void pool_init(void)

@@ -150,6 +150,28 @@ static int failures_of(const struct app *app)
 	return failures;
 }
 
+/* A write whose outcome the app has not waited for can land at any time, on a direct connection
+ * too. */
+static bool may_land_late(const struct app *app)
+{
+	return app->overtaken || app->retried_while_open || app->write_refused || app->abandoned ||
+	       (app->backdated && world.state_expired);
+}
+
+/* A direct connection stores what one connection carries in that order. */
+static bool ends_with_earlier(const struct app *app, int index, const struct log_entry *last)
+{
+	if (app->payload != PAYLOAD_UNIQUE || app->level == MATCH_CONTENT ||
+	    last->bytes.value[0] != app->client || may_land_late(app) || world.forgot)
+		return false;
+
+	const struct app_record *record = &app->records[index],
+	                        *other = &app->records[last->bytes.value[1]];
+	return other < record && other->copies > 1 && other->state == RECORD_ACKNOWLEDGED &&
+	       other->connection == record->connection &&
+	       other->attempt_number < record->attempt_number;
+}
+
 /*
  * A direct connection stores a record after the app has sent it. So once it is acknowledged, its
  * key has its value, or one that was written later than that. With two or more failures, though,
@@ -163,7 +185,8 @@ void promises_check_success(const struct app *app, int index)
 	    !must_be_stored(app, &app->records[index]) ||
 	    (app->payload == PAYLOAD_TOGGLE && failures_of(app) > 1))
 		return;
-	if (!is_record(last, app, index) && last->appended < app->records[index].first_sent)
+	if (!is_record(last, app, index) && (last->appended < app->records[index].first_sent ||
+	                                     ends_with_earlier(app, index, last)))
 		broken(
 		    "loss: record %d of app %d is acknowledged, and its key keeps an older value",
 		    index, app->id);
@@ -250,14 +273,6 @@ static void check_counts(const struct app *app, int value)
 		       value, sent, copies);
 }
 
-/* A write whose outcome the app has not waited for can land at any time, on a direct connection
- * too. */
-static bool may_land_late(const struct app *app)
-{
-	return app->overtaken || app->retried_while_open || app->write_refused || app->abandoned ||
-	       (app->backdated && world.state_expired);
-}
-
 /* With three or more failures, new values can look just like the retry of a series. */
 static void check_last_value(const struct app *app)
 {
@@ -271,24 +286,6 @@ static void check_last_value(const struct app *app)
 		last--;
 	if (last < 0 || !is_record(&partition->log[last], app, app->made - 1))
 		broken("loss: the key of app %d does not end at its last acknowledged value",
-		       app->id);
-}
-
-/* A direct connection stores what one connection carries in that order. */
-static void check_key_order(const struct app *app, int index)
-{
-	const struct app_record *record = &app->records[index];
-	const struct log_entry *last = last_of_key(app, index);
-
-	if (record->state != RECORD_ACKNOWLEDGED || !last || last->bytes.value[0] != app->client)
-		return;
-
-	const struct app_record *other = &app->records[last->bytes.value[1]];
-	if (other < record && other->state == RECORD_ACKNOWLEDGED &&
-	    other->connection == record->connection &&
-	    other->attempt_number < record->attempt_number && other->copies > 1 &&
-	    !may_land_late(app) && !world.forgot)
-		broken("loss: the key of record %d of app %d ends with an earlier one", index,
 		       app->id);
 }
 
@@ -324,6 +321,9 @@ static void check_changes(const struct app *app)
 	                   ? world.crashed || app->dropped_unread || app->write_failed
 	                   : failures_of(app) > 0 && (world.crashed || app->dropped_unread);
 
+	/* The replay must come on one connection, which opens after the first pass is stored. */
+	has_gap |= app->restarts_before && (app->connections_made != 2 || world.crashed ||
+	                                    app->style->no_acks || failures_of(app) > 0);
 	if (has_gap || may_land_late(app) || world.forgot)
 		return;
 	for (int i = 0; i < app->made; i++) {
@@ -366,10 +366,6 @@ void promises_check_app(const struct app *app)
 	tallies[TALLY_APPS_EXACT] += !may_duplicate(app);
 	for (int value = 0; value < app->made; value++)
 		check_counts(app, value);
-	for (int i = 0; app->keyed && app->payload == PAYLOAD_UNIQUE &&
-	                app->level != MATCH_CONTENT && !app->style->no_acks && i < app->made;
-	     i++)
-		check_key_order(app, i);
 	if (app->payload == PAYLOAD_TOGGLE)
 		check_last_value(app);
 }

@@ -594,6 +594,7 @@ static void stop(void)
 	     connection = connection->next_made) {
 		if (connection->origin && !connection->severed)
 			schedule(downstream_arrival(connection), app_sees_close, connection);
+		world.apps[connection->app->client].hung_up |= connection->origin != NULL;
 		close_connection(connection, CLOSE_BROKEN);
 	}
 	drop_checks();

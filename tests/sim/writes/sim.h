@@ -114,6 +114,7 @@ struct app {
 	int values[RECORDS_MAX]; /* of its records, if they are planned */
 	struct change changes[RECORDS_MAX];
 	bool shares_ids;
+	int pauses_before, restarts_before; /* a record, or 0 */
 	int connections_made;
 
 	/* Of a process in a pool. */
