@@ -34,9 +34,11 @@ struct origin *origin_open(struct client *client, const struct origin_setup *set
 
 	origin->client = client;
 	origin->setup = *setup;
-	origin->contact = contact_open(
-	    &client->ledger,
-	    &(struct contact_setup){setup->id, setup->opened, setup->tcp_ack, setup->owner}, now);
+	origin->contact =
+	    contact_open(&client->ledger,
+	                 &(struct contact_setup){setup->id, setup->opened, setup->tcp_ack,
+	                                         setup->owner, setup->correlation},
+	                 now);
 	client->origins++;
 	return origin;
 }
@@ -59,6 +61,11 @@ void origin_set_close_may_hide(struct origin *origin, bool may_hide)
 
 	contact_set_close_may_hide(
 	    contact, may_hide && contact->ledger->last_connect - contact->opened >= SILENCE);
+}
+
+void origin_note_correlation_id(struct origin *origin, int32_t id)
+{
+	origin->contact->correlation.last = id;
 }
 
 void origin_free_if_done(struct origin *origin)

@@ -67,6 +67,7 @@ struct origin_setup {
 	 * itself. */
 	struct gate *(*gate_for)(void *owner, const char *topic, int16_t acks);
 	enum tcp_ack (*tcp_ack)(void *owner, msec now); /* may be NULL */
+	struct correlation correlation;
 };
 
 /* One connection of a client. */
@@ -105,6 +106,8 @@ void origin_set_close_may_hide(struct origin *origin, bool may_hide);
  * origin_lose(), it counts as closed in good order after its last request.
  */
 void origin_close(struct origin *origin);
+/* For each Produce request. */
+void origin_note_correlation_id(struct origin *origin, int32_t id);
 /* Whether the connection should bring no more requests for now. */
 bool origin_is_full(const struct origin *origin);
 

@@ -118,6 +118,7 @@ static int16_t submit(struct share *share, struct intake *intake, struct span re
 	    share->run,
 	    config_retry_rules(client->setup.config, origin->setup.listener, intake->place.topic),
 	    acks, intake->wall);
+	share->run->has_ids = share->rules && share->rules->id.kind;
 	writer_submit(&client->writer, lane, &share->part);
 	share->ticket->weight += run_size(share->run->count);
 	if (share->part.payload.buffer != intake->frame)

@@ -4,6 +4,8 @@
 
 /* More closes than this, one after the other and with no retry after them, make a pool. */
 #define CLOSES_OF_ONE_PROCESS 3
+/* A producer that has written before cannot begin with this correlation ID, or a lower one. */
+#define FIRST_CORRELATION_ID 1
 
 static struct contact *contact_new(struct ledger *ledger, const struct contact_setup *setup)
 {
@@ -15,6 +17,7 @@ static struct contact *contact_new(struct ledger *ledger, const struct contact_s
 	                            .first_success = NEVER,
 	                            .tcp_ack = setup->tcp_ack,
 	                            .owner = setup->owner,
+	                            .correlation = setup->correlation,
 	                            .oldest_answered_new = INT64_MAX,
 	                            .references = 1};
 	memory_charge(POOL_TABLES, sizeof(*contact));
@@ -51,6 +54,17 @@ void contact_set_close_may_hide(struct contact *contact, bool may_hide)
 	may_hide = may_hide && !contact->ended;
 	contact->ledger->hidden_closes += may_hide - contact->close_may_hide;
 	contact->close_may_hide = may_hide;
+}
+
+bool contact_is_other_producer(const struct contact *contact, const struct contact *old)
+{
+	const struct correlation *own = &contact->correlation, *other = &old->correlation;
+
+	if (!own->counts_on)
+		return false;
+	if (old == contact->ledger->before_restart)
+		return own->first <= FIRST_CORRELATION_ID;
+	return !other->counts_on || (own->broker == other->broker && own->first <= other->last);
 }
 
 /* --- Closes --- */

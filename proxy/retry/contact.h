@@ -25,11 +25,22 @@ enum tcp_ack {
 	TCP_ACK_OVERDUE,
 };
 
+/*
+ * Some libraries go on counting their correlation IDs when they connect to a broker
+ * again. So a connection that begins no higher than an earlier one ended is another producer's.
+ */
+struct correlation {
+	bool counts_on; /* the client's library is known to */
+	int32_t broker;
+	int32_t first, last;
+};
+
 struct contact_setup {
 	int64_t id; /* higher for a connection that was opened later */
 	msec opened;
 	enum tcp_ack (*tcp_ack)(void *owner, msec now); /* may be NULL */
 	void *owner;
+	struct correlation correlation;
 };
 
 /* A connection, as long as it or one of its runs lasts. */
@@ -52,6 +63,7 @@ struct contact {
 	enum tcp_ack last_ack;
 	msec asked_for_ack;
 
+	struct correlation correlation;
 	bool stamps_milliseconds;
 	bool is_rerun; /* it has sent again what a connection that closed in good order sent */
 	/* Its answered requests that had only new records: the oldest of their last timestamps. */
@@ -105,6 +117,7 @@ static inline bool contact_is_starting(const struct contact *contact, msec at)
 
 enum tcp_ack contact_tcp_ack(struct contact *contact, msec now);
 bool contact_was_silent(const struct contact *contact, msec at);
+bool contact_is_other_producer(const struct contact *contact, const struct contact *old);
 /* Whether the client is many short-lived processes, which all end as this contact did. */
 bool contact_is_pooled(const struct contact *contact, msec now);
 /* A retry has followed the contact, whose close is then no sign of such processes. */

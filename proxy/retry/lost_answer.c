@@ -7,6 +7,8 @@
  * many share an address and a client.id. But a balancer that ends TCP makes every failure look so.
  * There the copy must also come as a retry does: soon, ahead of new records, and as a proper suffix
  * of what the old connection carried.
+ *
+ * Whatever the reason, a copy that is known to come from another producer is no retry.
  */
 #include "proxy/retry/lost_answer.h"
 
@@ -130,6 +132,8 @@ static enum verdict judge_copy(struct run *copy, const struct entry *entry,
 {
 	struct contact *old = original->contact;
 
+	if (contact_is_other_producer(copy->contact, old))
+		return VERDICT_NEW;
 	if (may_fail_soon(original, copy, now))
 		return VERDICT_WAIT;
 	if (original->answer == ANSWER_OPEN)

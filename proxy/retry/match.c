@@ -287,6 +287,9 @@ static bool may_be_repeat(const struct run *run, const struct entry *entry)
 
 	if (!(entry->flags & ENTRY_DATED) || entry->timestamp > run_doubted_timestamp(run))
 		return false;
+	/* The ledger keeps no entry for a record that its ID has absorbed. */
+	if (run->has_ids)
+		return true;
 	while (next_twin(&twins)) {
 		if (twins.run->entries[twins.index].timestamp == entry->timestamp)
 			return true;

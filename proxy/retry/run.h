@@ -65,6 +65,7 @@ struct run {
 	bool belated;    /* it came just after its contact resumed */
 	bool is_first;   /* for its partition, right at the start of its contact */
 	bool has_copies; /* some record is a retry from another contact, or may be */
+	bool has_ids;    /* its topic has message.id */
 	bool keyless;    /* it is known that no record has a key */
 	bool judged, settled, retired;
 	int32_t count;

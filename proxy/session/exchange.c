@@ -8,6 +8,7 @@
 #include "proxy/session/fetching.h"
 #include "proxy/session/forward.h"
 #include "proxy/session/inventory.h"
+#include "proxy/session/library.h"
 #include "proxy/session/linking.h"
 #include "proxy/session/listing.h"
 #include "proxy/session/old_requests.h"
@@ -92,6 +93,7 @@ bool exchange_begin(struct exchange *exchange, msec now)
 	int16_t key = exchange->header.key;
 
 	exchange->began = now;
+	library_note_request(exchange);
 	if (key == API_SASL_HANDSHAKE || key == API_SASL_AUTHENTICATE ||
 	    (exchange->session->admission && key != API_VERSIONS)) {
 		admission_take(exchange);

@@ -9,6 +9,7 @@ proxy_libproxy_a_SOURCES += \
 	proxy/session/forward.c proxy/session/forward.h \
 	proxy/session/inventory.c proxy/session/inventory.h \
 	proxy/session/key_reader.c proxy/session/key_reader.h \
+	proxy/session/library.c proxy/session/library.h \
 	proxy/session/linking.c proxy/session/linking.h \
 	proxy/session/listing.c proxy/session/listing.h \
 	proxy/session/old_requests.c proxy/session/old_requests.h \

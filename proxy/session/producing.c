@@ -88,12 +88,12 @@ static bool join_client(struct exchange *exchange, msec now)
 		exchange_fail(exchange, "too many clients have open writes; see memory.limit");
 		return false;
 	}
-	session->origin =
-	    origin_open(depot_client(&session->branch->depot, name),
-	                &(struct origin_setup){
-	                    session->listener, session->id, session->opened, session_kick, session,
-	                    session_config(session)->has_links ? gate_for : NULL, peer_tcp_ack},
-	                now);
+	session->origin = origin_open(
+	    depot_client(&session->branch->depot, name),
+	    &(struct origin_setup){session->listener, session->id, session->opened, session_kick,
+	                           session, session_config(session)->has_links ? gate_for : NULL,
+	                           peer_tcp_ack, session->correlation},
+	    now);
 	session->client_id = (struct span){(uint8_t *)xspandup(client_id), client_id.len};
 	return true;
 }
@@ -175,6 +175,7 @@ static void open_ticket(struct exchange *exchange, const struct produce_request 
 	struct ticket *ticket =
 	    ticket_open(session->origin, request, exchange->request, now, clock_wall());
 
+	origin_note_correlation_id(session->origin, exchange->header.correlation_id);
 	courier_kick(session->origin->client);
 	buffer_release(exchange->request);
 	exchange->request = NULL;

@@ -89,8 +89,10 @@ struct session {
 	unsigned forwarded_count;
 	msec retry_at;
 
-	struct peer_watch peer_watch; /* for peer.c */
-	struct bookmarks bookmarks;   /* for fetching.c */
+	struct peer_watch peer_watch;   /* for peer.c */
+	struct correlation correlation; /* for library.c; its `last` stays 0 */
+	bool has_spoken;
+	struct bookmarks bookmarks; /* for fetching.c */
 
 	/* For producing.c. */
 	struct origin *origin;

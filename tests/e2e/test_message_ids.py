@@ -15,7 +15,7 @@ from rig.api import Error
 from rig.pipeline import Outcome, Pipeline
 from rig.producer import Workload
 from rig.proxy import BINARY
-from rig.records import Batch, Record
+from rig.records import Batch, Record, fine_timestamp
 from rig.relay import Fault
 from rig.secured import listener_sections, overrides
 from rig.sender import Sender
@@ -457,3 +457,26 @@ def test_check_warns_of_keys_as_ids_on_a_compacted_topic(lab, cluster):
     assert result.returncode == 0, result.stderr
     assert re.findall(r"(\S+) is compacted", result.stderr) == [compacted]
     assert plain not in result.stderr
+
+
+@pytest.mark.parametrize("fault", ["reset", "kill"])
+def test_the_retry_of_a_replay_does_not_bring_a_deleted_row_back(lab, cluster, fault):
+    proxy = lab.proxy({"topic *": {"message.id": "json:id"}}, relayed=True)
+    sender = Sender(cluster)
+    row = Record(b'{"id": 1}', b"k", timestamp=fine_timestamp() - 100)
+    replay = [
+        replace(row, timestamp=fine_timestamp()),
+        Record(None, b"k", timestamp=fine_timestamp()),
+    ]
+    sender.produce(proxy.address, row)
+
+    with sender.connect(proxy.address) as connection, proxy.relay.stall_answers(sender.topic):
+        sender.send(connection, *replay)
+        proxy.relay.wait_for_fault(Fault.STALL_ANSWERS, sender.topic)
+        if fault == "kill":
+            proxy.kill()
+            proxy.start()
+        proxy.relay.cut()
+    sender.produce(proxy.address, *replay)
+
+    assert lab.log(sender.topic).values[-1] is None

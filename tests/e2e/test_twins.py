@@ -11,12 +11,14 @@ import struct
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from rig import api
 from rig.checker import count_records
+from rig.process import run
 from rig.producer import Workload
 from rig.records import Record, fine_timestamp
 from rig.relay import Fault
@@ -92,6 +94,72 @@ def test_two_jobs_send_the_same_events(lab, cluster, proxy, measured, client):
 
     measured("stored of 100", stored := count_records(cluster, topic))
     assert stored == 100
+
+
+@pytest.mark.parametrize(
+    ("client", "copies"), [("java", 2), pytest.param("kafka-python", 1, id="control")]
+)
+def test_a_job_begins_with_the_last_event_of_an_idle_one(lab, cluster, proxy, client, copies):
+    """Only its correlation IDs show that it is a new producer, and kafka-python's do not."""
+    topic = cluster.create_topic()
+    events = Workload(count=3, keys=0, timestamp=fine_timestamp())
+    first = lab.producer(client, proxy.address, events, topic=topic, held=True)
+    for _ in range(2):
+        first.release(1)
+        first.wait_for_reports()
+    time.sleep(1.2)
+
+    last_event = replace(events, count=1, payload=events.value(topic, 1).decode())
+    assert not lab.producer(client, proxy.address, last_event, topic=topic).finish().failed
+
+    assert count_records(cluster, topic) == 1 + copies
+
+
+@pytest.mark.parametrize("kill", [False, True], ids=["reset", "kill"])
+@pytest.mark.parametrize(
+    ("software", "version", "copies"),
+    [
+        ("librdkafka", "2.0.2", 2),
+        ("confluent-kafka-python", "2.8.0-rdkafka-2.8.0", 2),
+        ("confluent-kafka-python", "2.16.2-rdkafka-2.16.2", 1),
+        ("sarama", "1.38.1", 1),
+    ],
+)
+def test_a_library_that_counts_on_begins_anew(
+    proxy, sender, events, software, version, copies, kill
+):
+    def greet(connection):
+        hello = Writer(flexible=True).string(software).string(version).tags()
+        connection.call(Api.API_VERSIONS, 3, hello)
+
+    with sender.connect(proxy.address) as first:
+        greet(first)
+        write(sender, first, events[0])
+        reset_on_close(first)
+        if kill:
+            proxy.kill()
+            proxy.start()
+    with sender.connect(proxy.address) as second:
+        greet(second)
+        write(sender, second, events[0])
+
+    assert sender.stored == copies
+
+
+def test_an_older_librdkafka_counts_on_when_it_retries(lab, cluster):
+    proxy = lab.proxy(relayed=True)
+    topic = cluster.create_topic()
+    proxy.relay.drop_answer(Fault.DROP_AND_RESET, topic)
+    lines = "".join(f"line {number}\n" for number in range(20_000))
+
+    run(
+        ["kcat", "-P", "-E", "-b", str(proxy.address), "-t", topic, "-X", f"client.id={topic}"],
+        stdin=lines,
+    )
+
+    assert proxy.relay.faults(Fault.DROP_AND_RESET, topic) == 1
+    assert count_records(cluster, topic) == 20_000
+    assert "by rule timestamp" in proxy.log
 
 
 @pytest.mark.parametrize("earlier", [0, 2], ids=["its first record", "a later one"])

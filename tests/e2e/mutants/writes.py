@@ -105,7 +105,19 @@ WRITE_RULES = {
     ),
     "a copy that comes while the old connection is busy is no retry": (
         "retry/lost_answer.c",
-        "!had_ended(old, copy) && !contact_was_silent(old, copy->arrived)",
+        "copy->arrived - old->last_answer >= SILENCE",
+        "true",
+        "loss",
+    ),
+    "a copy from another producer is no retry": (
+        "retry/contact.c",
+        "own->first <= other->last",
+        "false",
+        "loss",
+    ),
+    "nor is it after a restart": (
+        "retry/contact.c",
+        "own->first <= FIRST_CORRELATION_ID",
         "false",
         "loss",
     ),
@@ -149,6 +161,12 @@ WRITE_RULES = {
         "retry/match.c",
         "entry->flags |= ENTRY_REPEAT;",
         "",
+        "loss",
+    ),
+    "so is one after a value that its ID may no longer absorb": (
+        "retry/match.c",
+        "if (run->has_ids)",
+        "if (false)",
         "loss",
     ),
     "a recreated topic ends its credits": (

@@ -44,6 +44,12 @@ static void make_change_data_app(struct app *app)
 	app->sends_sets = app->fixed_timestamp = false;
 	app->slice_max = LOG_MAX;
 	changes_plan(app);
+	if (app->restarts_before || chance(60))
+		return;
+	/* This library keeps its order, unless it is given an error. */
+	app->style = &styles[LIBRDKAFKA];
+	app->waits = false;
+	app->connection_count = 1;
 }
 
 void app_init(struct app *app, int id)
@@ -58,6 +64,7 @@ void app_init(struct app *app, int id)
 	app->slice_max = app->sends_sets && chance(60) ? between(1, 3) : LOG_MAX;
 	app->keyed = app->payload == PAYLOAD_TOGGLE || chance(30);
 	app->own_keys = chance(50);
+	app->counts_on = chance(50);
 	/* An app that switches one key could not know the key's state otherwise. */
 	app->waits = app->payload == PAYLOAD_TOGGLE;
 	app->backdated = chance(3);
@@ -263,15 +270,14 @@ void app_answered(void *argument)
 		if (lost) {
 			request->connection->answer_dropped = true;
 			app->lost_answer |= result->error == ERR_NONE;
-			app->retry_in_doubt |=
-			    result->error == ERR_NONE &&
-			    (request->is_first ||
-			     (request->given_up && request->connection->severed));
+			app->retry_in_doubt |= request->is_first ||
+			                       (request->given_up && request->connection->severed);
 		} else if (result->error == ERR_NONE) {
 			record->state = RECORD_ACKNOWLEDGED;
 			record->offset = result->base_offset < 0 ? -1 : result->base_offset++;
 			promises_check_success(app, request->records[i]);
 		} else {
+			app->got_error = true;
 			if (request->is_first)
 				request->connection->partitions_sent &=
 				    ~(1U << request->partitions[i]);
@@ -363,6 +369,7 @@ static struct connection *connect_to_proxy(struct app *app)
 	struct connection *connection = xcalloc(1, sizeof(*connection));
 
 	connection->app = app;
+	connection->first_correlation_id = ++app->requests;
 	app->connections_made++;
 	connection->id = ++world.connections_made;
 	LL_PREPEND2(world.connections, connection, next_made);
@@ -397,6 +404,7 @@ static bool send_request(struct app *app, int slot)
 	if (!*connection)
 		*connection = connect_to_proxy(app);
 	draft.connection = *connection;
+	draft.correlation_id = ++app->requests;
 	for (int i = 0; i < draft.count; i++) {
 		app->records[draft.records[i]].connection = draft.connection->id;
 		app->records[draft.records[i]].attempt_number = ++app->attempts;

@@ -51,7 +51,9 @@ static void plan_second(struct app *app, int pair)
 		add_event(app, pair, repeat == REPEAT_MIDDLE ? MIDDLE : LAST);
 	/* New records for another partition show only if their answers are waited for. */
 	app->waits = (repeat == REPEAT_LAST_AFTER_OWN && world.own_partition != 0) || chance(50);
-	app->start_delay = repeat == REPEAT_ALL && chance(50) ? between(10, 6000) : between(10, 20);
+	app->start_delay = (repeat == REPEAT_ALL || repeat == REPEAT_LAST) && chance(50)
+	                       ? between(10, 6000)
+	                       : between(10, 20);
 	if (repeat == REPEAT_LAST_LATER)
 		app->start_delay = 40 * SECOND;
 }
@@ -67,6 +69,7 @@ void pool_init(void)
 		struct app *app = &world.apps[world.app_count];
 
 		app_init_process(app, world.app_count++, first);
+		app->counts_on = world.repeat == REPEAT_LAST;
 		(i % 2 ? plan_second : plan_first)(app, i / 2);
 		if (i > 0)
 			app[-1].successor = app;

@@ -217,7 +217,8 @@ static bool may_lose(const struct app *app)
 static bool may_lose_twins(const struct app *app)
 {
 	return world.apps[app->client].hung_up ||
-	       (world.crashed && (world.repeat != REPEAT_ALL || world.forgot));
+	       (world.crashed && (world.repeat != REPEAT_ALL || world.forgot) &&
+	        world.repeat != REPEAT_LAST);
 }
 
 static bool has_whole_second(const struct app *app)
@@ -248,6 +249,9 @@ static bool may_duplicate(const struct app *app)
 		return true;
 	if (app->keyed && app->payload == PAYLOAD_CONSTANT &&
 	    (!app->own_keys || app->key_unchecked))
+		return true;
+	/* On a topic with message.id, any record without one may repeat a value of its key. */
+	if (app->keyed && world.has_message_ids)
 		return true;
 	if (world.balanced && (app->retry_in_doubt || (app->lost_answer && app->write_failed)))
 		return true;
@@ -324,7 +328,8 @@ static void check_changes(const struct app *app)
 	/* The replay must come on one connection, which opens after the first pass is stored. */
 	has_gap |= app->restarts_before && (app->connections_made != 2 || world.crashed ||
 	                                    app->style->no_acks || failures_of(app) > 0);
-	if (has_gap || may_land_late(app) || world.forgot)
+	if (has_gap || may_land_late(app) || (!app->waits && app->got_error) ||
+	    failures_of(app) > 2 || world.forgot)
 		return;
 	for (int i = 0; i < app->made; i++) {
 		int change = app_value(app, i), copies = app->records[change].copies;

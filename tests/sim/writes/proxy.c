@@ -381,12 +381,14 @@ void proxy_accept(void *argument)
 {
 	struct connection *connection = argument;
 	struct app *app = connection->app;
-	struct origin_setup setup = {&proxy.config->listeners.items[app->client],
-	                             connection->id,
-	                             stage.now,
-	                             wake,
-	                             connection,
-	                             .tcp_ack = tcp_ack};
+	struct origin_setup setup = {
+	    &proxy.config->listeners.items[app->client],
+	    connection->id,
+	    stage.now,
+	    wake,
+	    connection,
+	    .tcp_ack = tcp_ack,
+	    .correlation = {app->counts_on, .first = connection->first_correlation_id}};
 
 	if (proxy.running)
 		connection->origin =
@@ -469,6 +471,7 @@ void proxy_request(void *argument)
 	                     stage.now - connection->last_read < SILENCE;
 	connection->last_read = stage.now;
 	request->ticket = open_ticket(request);
+	origin_note_correlation_id(connection->origin, request->correlation_id);
 	if (app->style->no_acks) {
 		ticket_release(request->ticket, stage.now);
 		return;

@@ -65,6 +65,7 @@ enum repeat {
 	REPEAT_LAST_MEANWHILE, /* while the first is still connected */
 	REPEAT_LAST_LATER,
 	REPEAT_LAST_IN_POOL,
+	REPEAT_LAST, /* which only correlation IDs tell from a retry */
 	REPEAT_KINDS,
 };
 
@@ -106,7 +107,8 @@ struct app {
 	bool sends_sets;
 	int slice_max; /* brokers find a batch of more of its records too large */
 	msec timeout, next_record_at, tick_at;
-	int total, made, ranks, batches, attempts;
+	int total, made, ranks, batches, attempts, requests;
+	bool counts_on; /* its correlation IDs, from one connection to the next, and says so */
 	struct app_record records[RECORDS_MAX];
 	struct connection *connections[PARTITIONS_MAX];
 	int connection_count;
@@ -126,7 +128,7 @@ struct app {
 	bool lost_answer, close_unseen, retried_while_open, overtaken, dropped_unread;
 	bool hung_up;        /* on a connection with a request open, or by a reset */
 	bool retry_in_doubt; /* behind a balancer, a retry looked like a twin */
-	bool key_unchecked;
+	bool key_unchecked, got_error;
 	bool collided_in_doubt; /* with the outsider, in a batch that was sent before */
 	bool write_refused, write_failed, abandoned;
 	int newest_arrival[PARTITIONS_MAX];
@@ -137,6 +139,7 @@ struct request {
 	int count, records[RECORDS_MAX], partitions[RECORDS_MAX];
 	struct sink batches[PARTITIONS_MAX];
 	msec sent_at, arrives;
+	int correlation_id;
 	bool given_up;
 	bool is_first; /* for some partition, at the start of its connection */
 	struct ticket *ticket;
@@ -147,6 +150,7 @@ struct request {
 struct connection {
 	struct app *app;
 	int64_t id;
+	int first_correlation_id;
 	bool app_closed;
 	bool deaf;    /* answers are lost */
 	bool severed; /* nothing more gets through, not even the close */
