@@ -8,6 +8,12 @@
 /* What a client may still have waiting when memory is short. */
 #define MODEST_BACKLOG (256 * KIB)
 
+static bool topic_is_current(struct ledger *ledger, const struct place *place, msec since)
+{
+	return writer_topic_is_current(&CONTAINER_OF(ledger, struct client, ledger)->writer, place,
+	                               since);
+}
+
 void client_init(struct client *client, struct client_setup setup)
 {
 	struct lane_context context = {.delivery_timeout = setup.config->proxy.delivery_timeout,
@@ -17,6 +23,7 @@ void client_init(struct client *client, struct client_setup setup)
 	*client = (struct client){.setup = setup};
 	writer_init(&client->writer, context, setup.io, setup.self);
 	ledger_init(&client->ledger, setup.shelf);
+	client->ledger.topic_is_current = topic_is_current;
 }
 
 void client_free(struct client *client, msec now)

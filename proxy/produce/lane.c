@@ -388,7 +388,7 @@ static void learn_from_success(struct lane *lane, const struct outcome *success,
 	if (!lane->flight.stamped || success->base_offset < 0)
 		return;
 	if (success->base_offset < lane->next_offset)
-		lane->shrank_at = now;
+		lane->doubted_at = now;
 	lane->next_offset = success->base_offset + lane->flight.count;
 	lane->create_time |= success->log_append_time == NO_TIMESTAMP;
 }

@@ -86,7 +86,7 @@ struct lane {
 	bool create_time;     /* an append was answered without a log append time */
 	int64_t next_offset;  /* after its last batch */
 	msec log_end_at;      /* when it was last told the log's end */
-	msec shrank_at;       /* when a batch last landed before an earlier one */
+	msec doubted_at;      /* when it last had a reason to think the topic new */
 
 	bool nearby; /* its last round trip was short */
 

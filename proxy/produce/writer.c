@@ -146,7 +146,7 @@ static bool check_topic_id(struct writer *writer, struct lane *lane)
 	if (!writer->io->topic_id || !lane_has_work(lane))
 		return true;
 	lane->awaits_topic_id =
-	    !writer->io->topic_id(writer->io_self, &lane->place, lane->shrank_at, &id);
+	    !writer->io->topic_id(writer->io_self, &lane->place, lane->doubted_at, &id);
 	if (lane->awaits_topic_id)
 		return false;
 	if (!uuid_equal(id, lane->topic_id) && !uuid_equal(id, writer->last_topic_id))
@@ -155,7 +155,20 @@ static bool check_topic_id(struct writer *writer, struct lane *lane)
 	return true;
 }
 
-/* The same for the producer ID. A lane that is new cannot tell a wipe from its own topic. */
+bool writer_topic_is_current(struct writer *writer, const struct place *place, msec since)
+{
+	struct lane *lane = find_lane(writer, place);
+	struct uuid id;
+
+	if (!writer->io->topic_id)
+		return true;
+	lane->doubted_at = MAX(lane->doubted_at, since);
+	return writer->io->topic_id(writer->io_self, place, since, &id) &&
+	       (uuid_is_zero(id) || uuid_equal(id, lane->topic_id));
+}
+
+/* False if the lane has to wait for word on its producer ID. A lane that is new cannot tell a wipe
+ * from its own topic. */
 static bool check_identity(struct writer *writer, const struct lane *lane)
 {
 	struct uuid id;

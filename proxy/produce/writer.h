@@ -68,6 +68,10 @@ void writer_free(struct writer *writer, msec now);
 struct lane *writer_lane(struct writer *writer, const struct place *place);
 void writer_submit(struct writer *writer, struct lane *lane, struct part *part);
 
+/* Whether the lane's topic still had its ID at `since`. If not, the lane looks before it goes on.
+ */
+bool writer_topic_is_current(struct writer *writer, const struct place *place, msec since);
+
 /* `response` is NULL if the link broke or fell silent. */
 void writer_answered(struct writer *writer, int32_t broker, const struct produce_response *response,
                      msec now);

@@ -4,6 +4,8 @@
 
 /* More closes than this, one after the other and with no retry after them, make a pool. */
 #define CLOSES_OF_ONE_PROCESS 3
+/* A connection that lasts longer is not one of those, though it may share their client.id. */
+#define SHORT_LIVED MINUTE
 /* A producer that has written before cannot begin with this correlation ID, or a lower one. */
 #define FIRST_CORRELATION_ID 1
 
@@ -103,6 +105,7 @@ void contact_end(struct contact *contact, enum close_kind close, msec now)
 bool contact_is_pooled(const struct contact *contact, msec now)
 {
 	return contact->close != CLOSE_BROKEN &&
+	       contact->last_request - contact->opened < SHORT_LIVED &&
 	       recent_closes(contact, now) > CLOSES_OF_ONE_PROCESS;
 }
 

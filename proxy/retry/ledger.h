@@ -78,6 +78,9 @@ struct ledger {
 	int64_t newest_contact;
 	int64_t newest_timestamp, doubted_timestamp;
 
+	/* Whether the topic has not been made again, as of `since` or later. If not, it waits. */
+	bool (*topic_is_current)(struct ledger *ledger, const struct place *place, msec since);
+
 	struct contact *before_restart;
 	struct closes closes[CLOSE_BROKEN]; /* by kind */
 	int hidden_closes;                  /* contacts with close_may_hide */

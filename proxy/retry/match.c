@@ -305,6 +305,18 @@ static void note_if_repeat(const struct run *run, struct entry *entry)
 	run->track->has_repeats = true;
 }
 
+/* A topic can be deleted and made again with no error to show it. With `content` a repeat is no
+ * rare event, and goes by what the writer knows. */
+static bool is_still_stored(struct run *run, const struct finding *finding)
+{
+	if (finding->verdict == VERDICT_NEW || finding->rule == MATCH_CONTENT ||
+	    run->topic_is_current)
+		return true;
+	run->topic_is_current =
+	    run->ledger->topic_is_current(run->ledger, &run->track->place, run->arrived);
+	return run->topic_is_current;
+}
+
 static bool look_up(struct run *run, msec now, struct absorbed absorbed[MATCH_LEVELS])
 {
 	ledger_index(run->ledger, now);
@@ -315,7 +327,7 @@ static bool look_up(struct run *run, msec now, struct absorbed absorbed[MATCH_LE
 		struct entry *entry = &run->entries[run->decided];
 		struct finding finding = find(run, entry, now);
 
-		if (finding.verdict == VERDICT_WAIT)
+		if (finding.verdict == VERDICT_WAIT || !is_still_stored(run, &finding))
 			return false;
 		if (finding.verdict != VERDICT_NEW)
 			absorb(run, run->decided, &finding, &absorbed[finding.rule]);

@@ -62,11 +62,12 @@ struct run {
 	struct carried *carried; /* NULL for a run from the journal */
 	struct retry_rules rules;
 	enum answer_state answer;
-	bool belated;    /* it came just after its contact resumed */
-	bool is_first;   /* for its partition, right at the start of its contact */
-	bool has_copies; /* some record is a retry from another contact, or may be */
-	bool has_ids;    /* its topic has message.id */
-	bool keyless;    /* it is known that no record has a key */
+	bool belated;          /* it came just after its contact resumed */
+	bool is_first;         /* for its partition, right at the start of its contact */
+	bool has_copies;       /* some record is a retry from another contact, or may be */
+	bool topic_is_current; /* as far as its arrival */
+	bool has_ids;          /* its topic has message.id */
+	bool keyless;          /* it is known that no record has a key */
 	bool judged, settled, retired;
 	int32_t count;
 	int32_t decided;      /* how many entries have been looked up */

@@ -5,7 +5,7 @@ import socket
 import pytest
 
 from rig import api
-from rig.records import Batch, Record
+from rig.records import Batch, Record, fine_timestamp
 from rig.sender import Sender
 from rig.wire import Connection
 
@@ -97,3 +97,19 @@ def test_without_the_right_to_read_only_the_proxys_own_clients_are_known(
 
     assert secured.log(sender.topic).values.count(b"on") == copies
     assert "lacks the ACL Read" in proxy.log
+
+
+@pytest.mark.parametrize("key", [None, b"k"])
+def test_the_topic_is_made_again_before_the_retry(lab, cluster, proxy, key):
+    sender = Sender(cluster)
+    record = Record(b"on", key, timestamp=fine_timestamp())
+
+    with sender.connect(proxy.address) as second:
+        sender.send(second, Record(b"keeps the connection warm"))
+        api.receive_produced(second)
+        send_unanswered(proxy, sender, record)
+        cluster.recreate_topic(sender.topic)
+        sender.send(second, record)
+        assert api.receive_produced(second).offset == 0
+
+    assert lab.log(sender.topic).values == [b"on"]

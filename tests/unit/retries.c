@@ -510,6 +510,25 @@ Test(closes, a_pool_is_forgotten_after_retry_window)
 	assert_log("a b c d e f g g h");
 }
 
+Test(closes, a_connection_that_has_lasted_is_not_one_of_the_pool)
+{
+	struct origin *lasting;
+
+	write_events("a");
+	wait_for(MINUTE);
+	switch_to(new_origin(), &lasting);
+	for (const char *letter = "bcdef"; *letter; letter++) {
+		write_events((const char[]){*letter, '\0'});
+		close_and_reconnect(100);
+	}
+	origin_close(bench.origin);
+	bench.origin = lasting;
+	write_events("g");
+	close_and_reconnect(100);
+	write_events("g");
+	assert_log("a b c d e f g");
+}
+
 static enum tcp_ack scripted_ack;
 
 static enum tcp_ack give_scripted_ack(void *owner, msec now)
