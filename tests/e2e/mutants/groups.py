@@ -143,7 +143,7 @@ SPLIT_RULES = {
         "group/gate.c",
         "return gate->has_id ? HOLD_NONE : HOLD_ID;",
         "return HOLD_NONE;",
-        "(duplicate|loss)",
+        "rewind",
     ),
     "the ID is taken anew before each rewind": (
         "group/gate.c",
