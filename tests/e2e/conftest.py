@@ -16,16 +16,12 @@ from rig.proxy import BINARY, Proxy
 from rig.secured import SecuredCluster, SecuredLab
 from rig.site import Site
 
-MEASUREMENTS = pytest.StashKey[list[str]]()
+MEASURED = "measured"
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--long", action="store_true", help="also run the slow tests")
     parser.addoption("--kafka", choices=VERSIONS, default=VERSIONS[0], help="the brokers' version")
-
-
-def pytest_configure(config: pytest.Config) -> None:
-    config.stash[MEASUREMENTS] = []
 
 
 def pytest_report_header(config: pytest.Config) -> str:
@@ -52,20 +48,21 @@ def pytest_runtest_makereport(
     return report
 
 
-def pytest_terminal_summary(
-    terminalreporter: pytest.TerminalReporter, config: pytest.Config
-) -> None:
-    if measurements := config.stash[MEASUREMENTS]:
-        terminalreporter.section("measured")
-        terminalreporter.write_line("\n".join(measurements))
+def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
+    """The figures come with the reports, since the tests may have run in other processes."""
+    lines = []
+    for report in terminalreporter.getreports("passed") + terminalreporter.getreports("failed"):
+        figures = [str(figure) for name, figure in report.user_properties if name == MEASURED]
+        lines += [report.nodeid.partition("::")[2], *figures] if figures else []
+    if lines:
+        terminalreporter.section(MEASURED)
+        terminalreporter.write_line("\n".join(lines))
 
 
 @pytest.fixture
-def measured(request: pytest.FixtureRequest) -> Callable[[str, object], None]:
+def measured(record_property: Callable[[str, object], None]) -> Callable[[str, object], None]:
     """Adds a labelled figure to the summary at the end of the run."""
-    lines = request.config.stash[MEASUREMENTS]
-    lines.append(request.node.name)
-    return lambda label, figure: lines.append(f"  {label:<32} {figure}")
+    return lambda label, figure: record_property(MEASURED, f"  {label:<32} {figure}")
 
 
 @contextlib.contextmanager
@@ -88,7 +85,7 @@ def shared_cluster(
 
 @pytest.fixture(scope="session")
 def older_cluster(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Callable[[str], Cluster]]:
-    """Gives one broker of a release, which starts on first use and serves the rest of the run."""
+    """Gives one broker of a release, which starts on first use and serves the rest of the worker's tests."""
 
     @functools.cache
     def start(version: str) -> Cluster:
@@ -101,7 +98,7 @@ def older_cluster(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Callable
 
 @pytest.fixture
 def cluster(shared_cluster: Cluster) -> Cluster:
-    """The run's three brokers, whole again whatever the previous test did to them."""
+    """The worker's three brokers, whole again whatever the previous test did to them."""
     shared_cluster.relay.heal()
     shared_cluster.start()
     return shared_cluster

@@ -155,7 +155,6 @@ def test_small_answers_that_are_not_read_count_too(lab):
         idler.close()
 
 
-@pytest.mark.long
 def test_more_clients_than_the_tables_hold_survive_a_restart(lab, cluster):
     proxy = lab.proxy({"proxy": {"memory.limit": "8MiB"}})
     topic = cluster.create_topic()

@@ -61,7 +61,6 @@ def test_every_client_writes_once_and_in_order_through_faults(
     assert all(guarantees.holds_by_default(client, "Broker fails") for client in CLIENTS)
 
 
-@pytest.mark.long
 def test_a_producer_without_retries_sees_no_error_when_its_leader_restarts(
     lab, cluster, proxy, measured
 ):

@@ -122,7 +122,6 @@ def test_copiers_outlive_kills(lab, cluster, measured, total, schedule, controll
     judge(measured, linked, controls, total)
 
 
-@pytest.mark.long
 @sizes([])
 def test_two_copiers_rebalance_and_one_freezes(lab, cluster, measured, total, schedule, controlled):
     linked = make_pipelines(cluster, LIBRARIES)

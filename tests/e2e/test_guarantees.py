@@ -110,7 +110,7 @@ def test_the_proxy_is_killed_with_answers_on_their_way(proxy, fleet, measured):
     assert_as_promised("Kill at any time", fleet.verdicts(), measured)
 
 
-@pytest.mark.parametrize("kills", [4, pytest.param(20, marks=pytest.mark.long)])
+@pytest.mark.parametrize("kills", [8, pytest.param(20, marks=pytest.mark.long)])
 def test_the_proxy_is_killed_under_load(lab, proxy, fleet, measured, kills):
     resent = []
     # Slow brokers, so that most kills find each client with a batch in flight.
@@ -152,7 +152,6 @@ def test_sarama_needs_content_if_keys_repeat(lab, proxy, measured):
     assert not any(verdict.lost for verdict in harm + cured)
 
 
-@pytest.mark.long
 def test_a_silent_link_leaves_tens_of_thousands_of_records_in_doubt(lab, proxy, measured):
     """librdkafka goes on sending until its first request times out."""
     workload = Workload(count=30_000, rate=5000, interval=0.1, request_timeout_ms=6000)

@@ -62,7 +62,6 @@ def test_transactional_java_producer(lab, cluster, bootstrap):
     assert all(batch.transactional for batch in log.batches)
 
 
-@pytest.mark.long
 @pytest.mark.parametrize(
     ("protocol", "joins_with"),
     [("classic", Api.JOIN_GROUP), ("consumer", Api.CONSUMER_GROUP_HEARTBEAT)],
@@ -95,7 +94,6 @@ def test_kcat(lab, cluster, proxy, bootstrap):
     assert not lab.log(topic).sequence_breaks()
 
 
-@pytest.mark.long
 def test_topic_and_config_tools(cluster, tool):
     topic = "made-by-the-topic-tool"
     entity = f"--entity-type topics --entity-name {topic}"

@@ -4,8 +4,6 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
-import pytest
-
 from rig.clients import ALL_CODECS, OLD_CLIENTS
 from rig.messages import as_seen_in
 from rig.producer import Workload
@@ -45,10 +43,13 @@ def assert_stored_as_sent(producer, log, arrival):
             assert record.timestamp in arrival
 
 
-@pytest.mark.long
 @on_every_site
-def test_each_codec_of_each_producer_is_stored_intact(site, measured):
+def test_each_codec_of_each_producer_is_stored_intact(site, measured, pytestconfig):
+    """Without --long the clients share the codecs out, one each."""
+
     def check(client):
+        turn = list(OLD_CLIENTS).index(client.name) % min(3, len(client.codecs))
+        codecs = client.codecs if pytestconfig.getoption("long") else [client.codecs[-1 - turn]]
         topic = site.cluster.create_topic(client.name, partitions=len(PARTITIONS))
         start = now_ms()
         timestamp = start - 12_345 if client.format else None
@@ -57,7 +58,7 @@ def test_each_codec_of_each_producer_is_stored_intact(site, measured):
             site.lab.producer(
                 client.name, site.address, replace(workload, codec=c), topic=topic, client_id=c
             )
-            for c in client.codecs
+            for c in codecs
         ]
         for producer in producers:
             producer.finish()
@@ -68,9 +69,9 @@ def test_each_codec_of_each_producer_is_stored_intact(site, measured):
         for producer in producers:
             assert_stored_as_sent(producer, log, arrival)
         assert len(log.records) == workload.count * len(producers)
-        assert {batch.codec for batch in log.batches} == set(client.codecs)
+        assert {batch.codec for batch in log.batches} == set(codecs)
         assert not site.lab.proxies or not log.sequence_breaks()
-        return f"{len(log.records)} records intact: {', '.join(client.codecs)}"
+        return f"{len(log.records)} records intact: {', '.join(codecs)}"
 
     check_each(OLD_CLIENTS.values(), check, measured)
 
@@ -137,7 +138,6 @@ def test_each_consumer_reads_commits_rebalances_and_resumes(site, measured):
     check_each(CONSUMERS, check, measured)
 
 
-@pytest.mark.long
 def test_without_the_proxy_no_old_client_writes_or_reads(lab, cluster):
     empty, full = cluster.create_topic("unwritten"), {}
     workload = Workload(count=1, retries=0)

@@ -16,13 +16,12 @@ OTHERS = ["java-0.10", "kafka-python-0.9", "sarama-0.8", "sarama-0.10"]
 STREAM = Workload(count=10_000, rate=500, interval=0.1, request_timeout_ms=4000)
 
 
-@pytest.mark.long
 @pytest.mark.parametrize(
     ("clients", "workload"),
     [
         pytest.param(QUICK, STREAM, id="quick"),
         # Each key once, for the reason that the next test shows.
-        pytest.param(OTHERS, replace(STREAM, keys=10_000), id="others"),
+        pytest.param(OTHERS, replace(STREAM, keys=10_000), marks=pytest.mark.long, id="others"),
     ],
 )
 def test_timeouts_lost_answers_and_kills_of_the_proxy(lab, measured, clients, workload):

@@ -61,7 +61,6 @@ def test_small_requests_are_merged_while_one_is_in_flight(lab, cluster, proxy, m
     assert len(log.batches) < len(values)
 
 
-@pytest.mark.long
 @pytest.mark.parametrize("client", CLIENTS)
 def test_each_codec_of_a_real_client_is_stored_intact(lab, proxy, client):
     timestamp = now_ms() - 12_345

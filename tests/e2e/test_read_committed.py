@@ -84,7 +84,6 @@ def test_a_fetch_session_is_declined(site, strict):
     assert open_session(strict) == 0
 
 
-@pytest.mark.long
 def test_real_consumers_get_only_what_is_committed(lab, site, strict):
     history = History(site)
     small = {"max.partition.fetch.bytes": str(SMALL_FETCH)}

@@ -69,7 +69,6 @@ def test_the_same_file_twice(proxy, stored_after, tmp_path):
     assert stored_after(send_twice) == (2 * lines, lines)
 
 
-@pytest.mark.long
 def test_200_short_lived_processes_send_the_same_line(proxy, stored_after):
     def send_from_each(topic):
         for _ in range(200):

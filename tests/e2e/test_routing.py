@@ -70,7 +70,6 @@ def test_the_proxy_starts_while_kafka_is_down(lab, cluster, request):
     assert_writes_work(lab, proxy)
 
 
-@pytest.mark.long
 def test_a_broker_joins_moves_and_leaves(lab, cluster, proxy):
     founders = list(cluster.brokers)
     newcomer = cluster.add_broker()

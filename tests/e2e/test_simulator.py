@@ -11,8 +11,6 @@ from mutants.groups import GATE_RULES, HOLDING_RULES
 from mutants.writes import WRITE_RULES
 from rig.process import run
 
-pytestmark = pytest.mark.long
-
 ROOT = Path(__file__).resolve().parents[2]
 SOURCES = [
     "protocol/**/*.c",
@@ -78,6 +76,7 @@ def test_the_simulator_catches_the_removal_of(rule, objects, tmp_path):
     assert simulate(kind, objects, tmp_path / "sound", found[1], 1).returncode == 0
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("kind", ["writes", "groups"])
 def test_a_million_seeds(kind, objects, tmp_path, measured):
     result = simulate(kind, objects, tmp_path / "sim", 1, 1_000_000)

@@ -113,10 +113,11 @@ def test_a_retry_gets_no_second_uuid(lab, cluster, dedup, copies):
     assert len(set(stamps_of(stored))) == len(stored)
 
 
-@pytest.mark.long
-def test_the_postgres_sink_ends_with_one_row_per_record(lab, cluster, measured):
+@pytest.mark.parametrize(
+    ("count", "kills"), [(2000, 1), pytest.param(100_000, 10, marks=pytest.mark.long)]
+)
+def test_the_postgres_sink_ends_with_one_row_per_record(lab, cluster, measured, count, kills):
     """All records are equal, so only the stamp tells them apart. A trigger is the control."""
-    count, kills = 100_000, 10
     proxy = lab.proxy(STAMPED)
     workload = Workload(count=count, payload="click")
     producer = lab.producer("sarama-0.10", proxy.address, workload, held=True)
