@@ -73,7 +73,7 @@ static void build(struct exposition *to)
 
 static void start_time(struct exposition *to)
 {
-	sample(to, NULL, NULL, in_seconds(to->view->vitals->started_at));
+	sample(to, NULL, NULL, in_seconds(clock_to_wall(to->view->vitals->started_at)));
 }
 
 static void ready(struct exposition *to)

@@ -62,11 +62,14 @@ static void carry_out(struct transactor *transactor, enum operation operation)
 	loop_post(handle->setup.loop, deliver, report);
 }
 
+/* On CLOCK_MONOTONIC, which a step of the wall clock leaves alone. */
 static struct timespec moment_after(msec wait)
 {
-	msec then = clock_wall() + wait;
+	struct timespec now;
 
-	return (struct timespec){then / SECOND, then % SECOND * 1000000};
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	msec then = now.tv_sec * SECOND + now.tv_nsec / 1000000 + wait;
+	return (struct timespec){.tv_sec = then / SECOND, .tv_nsec = then % SECOND * 1000000};
 }
 
 /* Returns NONE after `patience`, or once it is told to stop. */
@@ -76,7 +79,8 @@ static enum operation next_job(struct transactor *transactor, msec patience, boo
 
 	pthread_mutex_lock(&transactor->lock);
 	while (!transactor->operation && !transactor->stopping &&
-	       pthread_cond_timedwait(&transactor->changed, &transactor->lock, &deadline) == 0)
+	       pthread_cond_clockwait(&transactor->changed, &transactor->lock, CLOCK_MONOTONIC,
+	                              &deadline) == 0)
 		continue;
 	enum operation operation = transactor->operation;
 	transactor->operation = OPERATION_NONE;
@@ -134,7 +138,7 @@ bool transactor_free(struct transactor *transactor, msec patience)
 {
 	struct timespec deadline = moment_after(patience);
 
-	if (pthread_timedjoin_np(transactor->thread, NULL, &deadline) != 0)
+	if (pthread_clockjoin_np(transactor->thread, NULL, CLOCK_MONOTONIC, &deadline) != 0)
 		return false;
 	handle_offsets_free(&transactor->offsets);
 	pthread_cond_destroy(&transactor->changed);

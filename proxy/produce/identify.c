@@ -174,7 +174,7 @@ static struct span make_uuid(msec time, uint64_t dice, int32_t index, char text[
 	return (struct span){(const uint8_t *)text, UUID_TEXT_SIZE};
 }
 
-bool stamp_part(struct part *part, const char *header)
+bool stamp_part(struct part *part, const char *header, msec wall_offset)
 {
 	struct batch_builder builder = {0};
 	struct batch_reader reader;
@@ -182,7 +182,7 @@ bool stamp_part(struct part *part, const char *header)
 	struct span name = span_of(header), value;
 	char uuid[UUID_TEXT_SIZE + 1];
 	uint64_t dice = random_seed();
-	msec arrived = clock_to_wall(part->arrived);
+	msec arrived = part->arrived + wall_offset;
 	bool any = false;
 
 	if (!payload_open(&part->payload, &reader))

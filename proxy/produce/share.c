@@ -54,7 +54,8 @@ static enum screening screen(void *owner, struct part *part, msec now)
 	if (count == 0)
 		return SCREEN_DONE;
 	if ((count < part->count && !part_select(part, is_new, share->run)) ||
-	    (share->rules && share->rules->stamp && !stamp_part(part, share->rules->stamp)))
+	    (share->rules && share->rules->stamp &&
+	     !stamp_part(part, share->rules->stamp, share->run->contact->wall_offset)))
 		return SCREEN_WAIT;
 	share->screened = true;
 	return SCREEN_WRITE;

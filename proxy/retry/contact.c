@@ -16,6 +16,7 @@ static struct contact *contact_new(struct ledger *ledger, const struct contact_s
 	*contact = (struct contact){.ledger = ledger,
 	                            .id = setup->id,
 	                            .opened = setup->opened,
+	                            .first_answer = NEVER,
 	                            .first_success = NEVER,
 	                            .tcp_ack = setup->tcp_ack,
 	                            .owner = setup->owner,
@@ -141,6 +142,7 @@ static struct carried *carried_to(struct contact *contact, const struct track *t
 		return carried;
 	carried = xcalloc(1, sizeof(*carried));
 	carried->track = track;
+	carried->began = now;
 	carried->awaits_first = contact_is_starting(contact, now);
 	carried->oldest_new = INT64_MAX;
 	memory_charge(POOL_TABLES, sizeof(*carried));
@@ -178,6 +180,7 @@ void contact_note_answer(const struct run *run, bool error_left, msec now)
 	bool is_delivered = run->answer == ANSWER_SUCCESS || error_left;
 
 	contact->open_runs--;
+	contact->first_answer = MIN(contact->first_answer, now);
 	contact->last_answer = now;
 	if (run->answer == ANSWER_SUCCESS)
 		contact->first_success = MIN(contact->first_success, now);
@@ -198,6 +201,9 @@ void contact_remove_run(struct run *run)
 {
 	if (!run->carried || --run->carried->runs > 0)
 		return;
+	/* What the new records were is forgotten here, so the worst is assumed of them. */
+	if (run->carried->new_runs > 0)
+		run->contact->oldest_answered_new = INT64_MIN;
 	/* NOLINTNEXTLINE(clang-analyzer-*): it cannot know that the head has no prev */
 	HASH_DEL(run->contact->carried, run->carried);
 	memory_refund(POOL_TABLES, sizeof(*run->carried));

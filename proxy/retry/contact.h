@@ -48,7 +48,8 @@ struct contact {
 	struct ledger *ledger;
 	int64_t id;
 	msec opened, last_request;
-	msec first_success, last_answer; /* the first is NEVER until there is one */
+	msec first_answer, first_success; /* each NEVER until there is one */
+	msec last_answer;
 	/* The last silence in which the client connected anew. */
 	msec silent_since, resumed;
 
@@ -64,8 +65,10 @@ struct contact {
 	msec asked_for_ack;
 
 	struct correlation correlation;
+	msec wall_offset; /* from the ledger's clock to the wall clock, at its last request */
 	bool stamps_milliseconds;
-	bool is_rerun; /* it has sent again what a connection that closed in good order sent */
+	bool has_retried; /* what another connection had sent */
+	bool is_rerun;    /* it has sent again what a connection that closed in good order sent */
 	/* Its answered requests that had only new records: the oldest of their last timestamps. */
 	int64_t oldest_answered_new;
 
@@ -79,6 +82,7 @@ struct contact {
 struct carried {
 	const struct track *track;
 	unsigned runs;
+	msec began;
 	struct entry last; /* a copy */
 	bool awaits_first; /* its next request counts as the first */
 

@@ -359,6 +359,7 @@ void run_open(struct run *run, struct retry_rules rules, int16_t acks, msec wall
 	struct ledger *ledger = run->ledger;
 
 	run->rules = rules;
+	run->contact->wall_offset = wall - run->arrived;
 	run->checks_before = ledger->shelf->checks;
 	if (run->track->last_queued)
 		run->track->last_queued->follower = run;

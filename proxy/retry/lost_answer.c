@@ -18,6 +18,10 @@
 #define RECONNECT_MAX (15 * SECOND)
 /* Clients that retry their open requests out of order have at most this many. */
 #define REQUESTS_IN_FLIGHT 5
+/* A client notices a close within the first time, and waits at least the second before it retries.
+ */
+#define CLOSE_NOTICED ((msec)250)
+#define RETRY_BACKOFF_MIN ((msec)50)
 /* Back pressure can hide the end of a retry that is longer than this. */
 #define SUFFIX_SEARCH_MAX 4096
 
@@ -84,12 +88,33 @@ static bool is_reconnect(const struct run *copy, const struct run *original)
 	                            : copy->arrived - old->last_answer >= SILENCE;
 }
 
-/* A retry that overtakes another is the younger of the two. An app's new record is the older. */
-static bool began_with_new_records(const struct run *copy, const struct entry *entry)
+/* The newest timestamp that a record can have if it was first sent on the old connection. */
+static int64_t last_timestamp_for(const struct contact *old, const struct run *copy)
 {
-	return copy->carried->new_runs >= REQUESTS_IN_FLIGHT ||
-	       copy->carried->oldest_new <= entry->timestamp ||
-	       (!copy->carried->repeats_end_of && copy->oldest_new_before <= entry->timestamp);
+	msec ended = old->ended ? MIN(old->ended_at, copy->contact->opened) : copy->contact->opened;
+	msec made = MIN(ended + CLOSE_NOTICED, copy->carried->began - RETRY_BACKOFF_MIN);
+
+	return MAX(ended, made) + copy->contact->wall_offset;
+}
+
+/*
+ * A record that the proxy has never seen can be a retry too, which has overtaken the copy. It is
+ * then younger than the copy, and older than the end of the old connection.
+ */
+static bool began_with_new_records(const struct run *copy, const struct entry *entry,
+                                   const struct contact *old)
+{
+	const struct carried *carried = copy->carried;
+
+	if (carried->new_runs >= REQUESTS_IN_FLIGHT || carried->oldest_new <= entry->timestamp)
+		return true;
+	if (carried->repeats_end_of)
+		return false;
+	return copy->oldest_new_before <= entry->timestamp ||
+	       (carried->oldest_new != INT64_MAX &&
+	        carried->oldest_new >= last_timestamp_for(old, copy)) ||
+	       (!copy->contact->has_retried &&
+	        copy->arrived - copy->contact->first_answer >= SILENCE);
 }
 
 static bool is_last_of(const struct entry *entry, const struct carried *carried)
@@ -141,7 +166,7 @@ static enum verdict judge_copy(struct run *copy, const struct entry *entry,
 	if (has_failed(old, now))
 		return came_meanwhile(copy, original) ? VERDICT_NEW : VERDICT_RETRY;
 	if (was_busy(old, copy) || contact_is_pooled(old, now) || !is_reconnect(copy, original) ||
-	    began_with_new_records(copy, entry))
+	    began_with_new_records(copy, entry, old))
 		return VERDICT_NEW;
 	return judge_suffix(copy, original, now);
 }
@@ -205,6 +230,9 @@ void lost_answer_note_retry(struct run *run, const struct run *original, const s
 {
 	run->has_copies |= original->contact != run->contact || original->has_copies;
 	contact_note_retry(original->contact);
+	if (original->contact == run->contact)
+		return;
+	run->contact->has_retried = true;
 	if (original->carried && original->track == run->track &&
 	    is_last_of(entry, original->carried))
 		run->carried->repeats_end_of = original->contact->id;

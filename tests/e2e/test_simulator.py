@@ -44,7 +44,7 @@ def compile_to(source, target):
 def simulate(kind, objects, program, first, count):
     """Links the simulator of that kind from compiled sources, and runs it."""
     wraps = [f"-Wl,--wrap={name}" for name in WRAPPED if kind == "writes"]
-    ours = [o for source, o in objects.items() if source.parts[-3] != "sim" or kind in source.parts]
+    ours = [o for source, o in objects.items() if source.parts[-3] != "sim" or source.parts[-2] == kind]
     # Some of the sources have callers of I/O in them, which no simulator reaches.
     run(["cc", "-Wl,--gc-sections", *ours, *wraps, *LIBRARIES, "-o", program])
     return subprocess.run([program, str(first), str(count)], capture_output=True, text=True)

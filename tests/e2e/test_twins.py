@@ -196,6 +196,33 @@ def test_a_process_repeats_its_predecessor(proxy, sender, events, repeated, rese
     assert sender.stored == (len({1, 2, 3, *repeated}) if reset else 3 + len(repeated))
 
 
+@pytest.mark.parametrize(("is_fresh", "copies"), [(True, 2), (False, 1)], ids=["fresh", "control"])
+def test_each_run_of_a_job_begins_with_a_record_of_its_own(proxy, sender, is_fresh, copies):
+    """In the control that record is from before the close, like a retry that has overtaken."""
+    event = Record(b"event", timestamp=fine_timestamp() - 5000)
+
+    for number in range(2):
+        timestamp = fine_timestamp() if is_fresh else event.timestamp + 100
+        run_process(proxy, sender, Record(b"run %d" % number, timestamp=timestamp), event)
+
+    assert sender.stored == 2 + copies
+
+
+@pytest.mark.parametrize(("pause", "copies"), [(1.2, 2), (0, 1)], ids=["later", "control"])
+def test_a_job_repeats_another_after_work_on_a_second_topic(
+    cluster, proxy, sender, events, pause, copies
+):
+    run_process(proxy, sender, *events)
+    other = Sender(cluster)
+
+    with sender.connect(proxy.address) as connection:
+        write(other, connection, Record(b"started", timestamp=events[-1].timestamp + 2))
+        time.sleep(pause)
+        write(sender, connection, events[-1])
+
+    assert sender.stored == len(events) - 1 + copies
+
+
 @pytest.mark.parametrize("reset", [False, True], ids=["closes", "resets"])
 @pytest.mark.parametrize(("earlier", "copies"), [(4, 2), (0, 1)], ids=["pool", "control"])
 def test_a_client_that_keeps_closing_is_a_pool(proxy, sender, events, reset, earlier, copies):

@@ -451,6 +451,7 @@ Test(closes, a_retry_reaches_the_end)
 Test(closes, open_requests_may_come_again_in_any_order)
 {
 	write_events("abc");
+	bench.now = SOME_TIME + 'e';
 	close_and_reconnect(100);
 
 	/* The last was lost on its way. */

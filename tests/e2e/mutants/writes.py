@@ -93,7 +93,19 @@ WRITE_RULES = {
     ),
     "retries come before new records for their partition": (
         "retry/lost_answer.c",
-        "copy->carried->oldest_new <= entry->timestamp",
+        "carried->oldest_new <= entry->timestamp",
+        "false",
+        "loss",
+    ),
+    "retries come before records that were made after the close": (
+        "retry/lost_answer.c",
+        "carried->oldest_new >= last_timestamp_for(old, copy)",
+        "false",
+        "loss",
+    ),
+    "retries begin in a connection's first second": (
+        "retry/lost_answer.c",
+        "copy->arrived - copy->contact->first_answer >= SILENCE",
         "false",
         "loss",
     ),

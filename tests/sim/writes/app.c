@@ -150,7 +150,7 @@ struct record_bytes app_bytes_of(const struct record *record)
 static msec stamp(const struct app *app)
 {
 	if (app->payload == PAYLOAD_EVENTS)
-		return START_TIME + 1 + app_value(app, app->made);
+		return pool_timestamp(app_value(app, app->made));
 	if (app->style->undated)
 		return NO_TIMESTAMP;
 	if (app->fixed_timestamp)
@@ -276,6 +276,8 @@ void app_answered(void *argument)
 			record->state = RECORD_ACKNOWLEDGED;
 			record->offset = result->base_offset < 0 ? -1 : result->base_offset++;
 			promises_check_success(app, request->records[i]);
+			if (app->made == app->pauses_before)
+				app->next_record_at = stage.now + 2 * SECOND;
 		} else {
 			app->got_error = true;
 			if (request->is_first)

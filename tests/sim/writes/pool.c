@@ -45,15 +45,21 @@ static void plan_second(struct app *app, int pair)
 
 	if (repeat == REPEAT_ALL)
 		plan_first(app, pair);
-	if (repeat == REPEAT_LAST_AFTER_OWN)
+	if (repeat == REPEAT_LAST_AFTER_OWN || repeat == REPEAT_LAST_AFTER_FRESH)
 		add_event(app, pair, OWN);
+	/* Fresh records for another partition may well come just before a retry. */
+	if (repeat == REPEAT_LAST_AFTER_FRESH && world.own_partition != 0)
+		app->pauses_before = app->total;
 	if (repeat != REPEAT_ALL)
 		add_event(app, pair, repeat == REPEAT_MIDDLE ? MIDDLE : LAST);
 	/* New records for another partition show only if their answers are waited for. */
-	app->waits = (repeat == REPEAT_LAST_AFTER_OWN && world.own_partition != 0) || chance(50);
+	app->waits =
+	    (app->total > 1 && repeat != REPEAT_ALL && world.own_partition != 0) || chance(50);
 	app->start_delay = (repeat == REPEAT_ALL || repeat == REPEAT_LAST) && chance(50)
 	                       ? between(10, 6000)
 	                       : between(10, 20);
+	if (repeat == REPEAT_LAST_AFTER_FRESH)
+		app->start_delay = between(300, 6000);
 	if (repeat == REPEAT_LAST_LATER)
 		app->start_delay = 40 * SECOND;
 }
@@ -83,4 +89,11 @@ void pool_init(void)
 int pool_partition(int value)
 {
 	return value % EVENTS_PER_PAIR == OWN ? world.own_partition : 0;
+}
+
+msec pool_timestamp(int value)
+{
+	if (value % EVENTS_PER_PAIR == OWN && world.repeat == REPEAT_LAST_AFTER_FRESH)
+		return stage.now;
+	return START_TIME + 1 + value;
 }

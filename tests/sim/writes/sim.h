@@ -62,7 +62,8 @@ enum repeat {
 	REPEAT_ALL,
 	REPEAT_MIDDLE,
 	REPEAT_LAST_AFTER_OWN,
-	REPEAT_LAST_MEANWHILE, /* while the first is still connected */
+	REPEAT_LAST_AFTER_FRESH, /* its own event is stamped when it is made */
+	REPEAT_LAST_MEANWHILE,   /* while the first is still connected */
 	REPEAT_LAST_LATER,
 	REPEAT_LAST_IN_POOL,
 	REPEAT_LAST, /* which only correlation IDs tell from a retry */
@@ -283,6 +284,7 @@ void changes_plan(struct app *app);
 /* pool.c */
 void pool_init(void);
 int pool_partition(int value);
+msec pool_timestamp(int value);
 
 /* proxy.c */
 void proxy_configure(void);
