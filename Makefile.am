@@ -1,9 +1,10 @@
-AM_CPPFLAGS = -D_GNU_SOURCE -I$(top_srcdir) $(DEPS_CFLAGS)
+AM_CPPFLAGS = -D_GNU_SOURCE -I$(top_srcdir) $(CORE_CFLAGS) $(IO_CFLAGS)
 AM_CFLAGS = -std=c11 -pthread -Wall -Wextra -Wshadow -Wconversion -Wformat=2 -Wvla \
 	-Wstrict-prototypes -Wmissing-prototypes \
 	-Wno-unused-parameter -Wno-missing-field-initializers $(EXTRA_CFLAGS)
 ARFLAGS = cr
-LDADD = proxy/libproxy.a protocol/libprotocol.a $(DEPS_LIBS)
+CORE_LDADD = proxy/libcore.a protocol/libprotocol.a $(CORE_LIBS)
+LDADD = proxy/libproxy.a $(CORE_LDADD) $(IO_LIBS)
 
 bin_PROGRAMS = proxy/oncegate
 proxy_oncegate_SOURCES = proxy/main.c
@@ -12,7 +13,7 @@ proxy_oncegate_SOURCES = proxy/main.c
 noinst_PROGRAMS = tools/reference
 tools_reference_SOURCES = tools/reference.c
 
-noinst_LIBRARIES = protocol/libprotocol.a proxy/libproxy.a
+noinst_LIBRARIES = protocol/libprotocol.a proxy/libcore.a proxy/libproxy.a
 
 protocol_libprotocol_a_SOURCES = \
 	protocol/api.c protocol/api.h \
@@ -33,22 +34,7 @@ protocol_libprotocol_a_SOURCES = \
 	protocol/schema.c protocol/schema.h \
 	protocol/wire.c protocol/wire.h
 
-proxy_libproxy_a_SOURCES =
-include proxy/admin/local.mk
-include proxy/auth/local.mk
-include proxy/base/local.mk
-include proxy/cluster/local.mk
-include proxy/commands/local.mk
-include proxy/config/local.mk
-include proxy/fetch/local.mk
-include proxy/group/local.mk
-include proxy/ids/local.mk
-include proxy/journal/local.mk
-include proxy/net/local.mk
-include proxy/produce/local.mk
-include proxy/retry/local.mk
-include proxy/server/local.mk
-include proxy/session/local.mk
+include proxy/local.mk
 
 GENERATED_PAGES = docs/configuration.md docs/metrics.md
 

@@ -9,9 +9,9 @@ AC_PROG_CC
 AM_PROG_AR
 AC_PROG_RANLIB
 
-PKG_CHECK_MODULES([DEPS],
-    [libevent_core >= 2.1 libevent_extra libisal libsystemd libxxhash inih liblz4 libzstd zlib
-     rdkafka >= 2.0.2 openssl >= 3.0 yajl >= 2])
+PKG_CHECK_MODULES([CORE], [libisal libxxhash inih liblz4 libzstd zlib yajl >= 2])
+PKG_CHECK_MODULES([IO],
+    [libevent_core >= 2.1 libevent_extra libsystemd rdkafka >= 2.0.2 openssl >= 3.0])
 AC_CHECK_LIB([snappy], [snappy_compress], [], [AC_MSG_ERROR([libsnappy is missing])])
 AC_CHECK_HEADER([uthash.h], [], [AC_MSG_ERROR([uthash is missing])])
 AC_CHECK_DECL([ini_max_line], [],

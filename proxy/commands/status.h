@@ -2,7 +2,7 @@
 #ifndef PROXY_COMMANDS_STATUS_H
 #define PROXY_COMMANDS_STATUS_H
 
-#include "proxy/net/address.h"
+#include "proxy/base/address.h"
 
 struct status_order {
 	struct address admin;

@@ -9,8 +9,8 @@
 #include <stdio.h>
 
 #include "protocol/schema.h"
+#include "proxy/base/address.h"
 #include "proxy/base/clock.h"
-#include "proxy/net/address.h"
 
 /* What every kind of section starts with. */
 struct section {

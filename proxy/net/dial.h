@@ -2,7 +2,7 @@
 #ifndef PROXY_NET_DIAL_H
 #define PROXY_NET_DIAL_H
 
-#include "proxy/net/address.h"
+#include "proxy/base/address.h"
 #include "proxy/net/loop.h"
 
 /* `fd` is -1 and `error` is set on failure. The dial is gone once this is called. */

@@ -2,7 +2,7 @@
 #ifndef PROXY_NET_OPENING_H
 #define PROXY_NET_OPENING_H
 
-#include "proxy/net/address.h"
+#include "proxy/base/address.h"
 #include "proxy/net/loop.h"
 #include "proxy/net/tls.h"
 

@@ -2,7 +2,7 @@
 #ifndef PROXY_NET_SOCKETS_H
 #define PROXY_NET_SOCKETS_H
 
-#include "proxy/net/address.h"
+#include "proxy/base/address.h"
 
 /* An address of this machine, without a port. */
 struct site {

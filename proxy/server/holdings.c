@@ -1,7 +1,7 @@
 #include "proxy/server/holdings.h"
 
 #include "proxy/base/log.h"
-#include "proxy/produce/recovery.h"
+#include "proxy/core/produce/recovery.h"
 
 bool holdings_open(struct holdings *holdings, struct crew *crew, struct reason *why)
 {

@@ -3,9 +3,9 @@
 #ifndef PROXY_SERVER_HOLDINGS_H
 #define PROXY_SERVER_HOLDINGS_H
 
-#include "proxy/ids/archive.h"
-#include "proxy/journal/store.h"
 #include "proxy/session/worker.h"
+#include "proxy/state/archive.h"
+#include "proxy/state/store.h"
 
 struct holdings {
 	struct store store;     /* if the crew has a journal */

@@ -2,7 +2,7 @@
 
 #include "proxy/base/log.h"
 #include "proxy/cluster/topology.h"
-#include "proxy/journal/store.h"
+#include "proxy/state/store.h"
 
 #define LOOK_INTERVAL (10 * SECOND)
 #define COMPLAINT_INTERVAL (10 * SECOND)

@@ -2,10 +2,10 @@
 
 #include <stdlib.h>
 
+#include "proxy/auth/edition.h"
 #include "proxy/auth/keyring.h"
 #include "proxy/config/arguments.h"
 #include "proxy/config/changes.h"
-#include "proxy/config/edition.h"
 
 static struct config *load(const struct reloader *reloader, struct reason *why)
 {

@@ -7,15 +7,15 @@
 
 #include "config.h"
 #include "proxy/admin/admin.h"
-#include "proxy/base/clock_file.h"
+#include "proxy/auth/edition.h"
 #include "proxy/base/log.h"
-#include "proxy/config/edition.h"
 #include "proxy/net/sockets.h"
 #include "proxy/server/holdings.h"
 #include "proxy/server/lookout.h"
 #include "proxy/server/process.h"
 #include "proxy/server/reload.h"
 #include "proxy/session/entrance.h"
+#include "proxy/state/clock_file.h"
 
 /* After a reboot, a step of the wall clock that was not saved counts as time that has passed. */
 #define CLOCK_SAVE_INTERVAL (10 * SECOND)

@@ -2,7 +2,7 @@
 
 #include "proxy/cluster/coordinator.h"
 #include "proxy/cluster/topology.h"
-#include "proxy/session/producing.h"
+#include "proxy/session/handlers/producing.h"
 #include "proxy/session/session.h"
 
 #define SWEEP_INTERVAL MINUTE

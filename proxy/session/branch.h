@@ -2,8 +2,8 @@
 #ifndef PROXY_SESSION_BRANCH_H
 #define PROXY_SESSION_BRANCH_H
 
-#include "proxy/group/keeper.h"
-#include "proxy/produce/courier.h"
+#include "proxy/runtime/courier.h"
+#include "proxy/runtime/keeper.h"
 #include "proxy/session/key_reader.h"
 
 struct branch {

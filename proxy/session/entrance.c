@@ -2,7 +2,7 @@
 
 #include <utlist.h>
 
-#include "proxy/config/edition.h"
+#include "proxy/auth/edition.h"
 #include "proxy/net/opening.h"
 #include "proxy/session/session.h"
 

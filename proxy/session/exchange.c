@@ -2,18 +2,18 @@
 #include <stdio.h>
 
 #include "proxy/base/log.h"
-#include "proxy/session/addresses.h"
 #include "proxy/session/admission.h"
-#include "proxy/session/committing.h"
-#include "proxy/session/fetching.h"
 #include "proxy/session/forward.h"
+#include "proxy/session/handlers/addresses.h"
+#include "proxy/session/handlers/committing.h"
+#include "proxy/session/handlers/fetching.h"
+#include "proxy/session/handlers/linking.h"
+#include "proxy/session/handlers/listing.h"
+#include "proxy/session/handlers/old_requests.h"
+#include "proxy/session/handlers/producing.h"
+#include "proxy/session/handlers/versions.h"
 #include "proxy/session/inventory.h"
 #include "proxy/session/library.h"
-#include "proxy/session/linking.h"
-#include "proxy/session/listing.h"
-#include "proxy/session/old_requests.h"
-#include "proxy/session/producing.h"
-#include "proxy/session/versions.h"
 
 /* Before Kafka 0.10, a Kerberos client sent its token without a handshake. */
 #define GSSAPI_TOKEN_TAG 0x60

@@ -4,7 +4,7 @@
 
 #include "protocol/errors.h"
 #include "proxy/cluster/topology.h"
-#include "proxy/fetch/sieve.h"
+#include "proxy/core/fetch/sieve.h"
 #include "proxy/session/worker.h"
 
 /* The first with which a new leader holds back an end that may still be too low. */

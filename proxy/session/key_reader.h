@@ -6,8 +6,8 @@
 #ifndef PROXY_SESSION_KEY_READER_H
 #define PROXY_SESSION_KEY_READER_H
 
+#include "proxy/core/retry/key_check.h"
 #include "proxy/net/loop.h"
-#include "proxy/retry/key_check.h"
 
 struct branch;
 

@@ -9,7 +9,7 @@
 #ifndef PROXY_SESSION_PEER_H
 #define PROXY_SESSION_PEER_H
 
-#include "proxy/retry/contact.h"
+#include "proxy/core/retry/contact.h"
 
 struct session;
 struct exchange;

@@ -6,8 +6,8 @@
 #include "proxy/base/log.h"
 #include "proxy/session/admission.h"
 #include "proxy/session/forward.h"
+#include "proxy/session/handlers/producing.h"
 #include "proxy/session/inventory.h"
-#include "proxy/session/producing.h"
 
 #define REQUESTS_PER_TURN 256
 #define HEAVY_TURN ((msec)10)

@@ -13,7 +13,7 @@
 #ifndef PROXY_SESSION_SESSION_H
 #define PROXY_SESSION_SESSION_H
 
-#include "proxy/fetch/reading.h"
+#include "proxy/core/fetch/reading.h"
 #include "proxy/net/stream.h"
 #include "proxy/session/peer.h"
 #include "proxy/session/worker.h"

@@ -1,6 +1,6 @@
 #include "proxy/session/worker.h"
 
-#include "proxy/config/edition.h"
+#include "proxy/auth/edition.h"
 #include "proxy/session/entrance.h"
 #include "proxy/session/session.h"
 

@@ -4,9 +4,9 @@
 
 #include <stdatomic.h>
 
-#include "proxy/base/state.h"
 #include "proxy/session/branch.h"
 #include "proxy/session/ports.h"
+#include "proxy/state/state.h"
 
 /* What all workers share. */
 struct crew {

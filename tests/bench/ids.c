@@ -6,8 +6,8 @@
 #include <sys/mman.h>
 #include <time.h>
 
-#include "proxy/ids/archive.h"
-#include "proxy/ids/locator.h"
+#include "proxy/core/ids/locator.h"
+#include "proxy/state/archive.h"
 
 #define WINDOW HOUR
 #define BATCH 100

@@ -20,7 +20,7 @@ SOURCES = [
     "proxy/group/*.c",
     "proxy/ids/*.c",
     "proxy/journal/*.c",
-    "proxy/net/address.c",
+    "proxy/base/address.c",
     "proxy/produce/*.c",
     "proxy/retry/*.c",
     "tests/sim/**/*.c",

@@ -1,7 +1,7 @@
 #include "tests/unit/bench.h"
 
 #include "proxy/config/options.h"
-#include "proxy/produce/name.h"
+#include "proxy/core/record/name.h"
 
 struct bench bench;
 

@@ -3,7 +3,7 @@
 #define TESTS_UNIT_BENCH_H
 
 #include "protocol/errors.h"
-#include "proxy/produce/recovery.h"
+#include "proxy/core/produce/recovery.h"
 #include "tests/unit/support.h"
 
 #define BENCH_PARTITIONS 4

@@ -2,7 +2,7 @@
 
 #include "protocol/errors.h"
 #include "protocol/message_set.h"
-#include "proxy/fetch/reading.h"
+#include "proxy/core/fetch/reading.h"
 #include "tests/unit/support.h"
 
 #define PARTITIONS 2

@@ -1,7 +1,7 @@
 /* Input whose checksum holds, but which no honest writer makes. */
 #include <snappy-c.h>
 
-#include "proxy/journal/layout.h"
+#include "proxy/core/journal/layout.h"
 #include "tests/unit/bench.h"
 
 TestSuite(forgeries, .init = bench_start, .fini = bench_stop);

@@ -4,7 +4,7 @@
 
 #include "protocol/api.h"
 #include "protocol/errors.h"
-#include "proxy/group/gate.h"
+#include "proxy/core/group/gate.h"
 #include "tests/unit/support.h"
 
 #define QUIET (2 * SECOND)

@@ -1,5 +1,5 @@
-#include "proxy/group/berth.h"
-#include "proxy/group/holder.h"
+#include "proxy/core/group/berth.h"
+#include "proxy/core/group/holder.h"
 #include "tests/unit/gate_bench.h"
 
 #define DELAY (8 * SECOND)

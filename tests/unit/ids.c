@@ -1,6 +1,6 @@
 #include <regex.h>
 
-#include "proxy/ids/locator.h"
+#include "proxy/core/ids/locator.h"
 #include "tests/unit/bench.h"
 
 #define WINDOW (10 * MINUTE)

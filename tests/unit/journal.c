@@ -1,9 +1,9 @@
 #include <unistd.h>
 
-#include "proxy/base/clock_file.h"
 #include "proxy/base/file.h"
-#include "proxy/journal/layout.h"
-#include "proxy/journal/topic_ids.h"
+#include "proxy/core/journal/layout.h"
+#include "proxy/state/clock_file.h"
+#include "proxy/state/topic_ids.h"
 #include "tests/unit/bench.h"
 
 TestSuite(journal, .init = bench_start, .fini = bench_stop);

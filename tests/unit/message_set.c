@@ -1,8 +1,8 @@
 #include "protocol/message_set.h"
 
 #include "protocol/errors.h"
-#include "proxy/fetch/sieve.h"
-#include "proxy/produce/intake.h"
+#include "proxy/core/fetch/sieve.h"
+#include "proxy/core/produce/intake.h"
 #include "tests/unit/bench.h"
 
 /* As kafka-python 2.0.2 builds "k=v w": format 0 with lz4's wrong checksum, and format 1 in xerial.

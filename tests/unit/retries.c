@@ -1,4 +1,4 @@
-#include "proxy/retry/key_check.h"
+#include "proxy/core/retry/key_check.h"
 #include "tests/unit/bench.h"
 
 TestSuite(credits, .init = bench_start, .fini = bench_stop);

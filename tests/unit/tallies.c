@@ -1,7 +1,7 @@
 #include <criterion/criterion.h>
 #include <stdio.h>
 
-#include "proxy/admin/census.h"
+#include "proxy/stats/census.h"
 
 static struct span numbered(char text[static 32], int number)
 {

@@ -1,4 +1,4 @@
-#include "proxy/produce/collision.h"
+#include "proxy/core/produce/collision.h"
 #include "tests/unit/bench.h"
 
 TestSuite(writer, .init = bench_start, .fini = bench_stop);

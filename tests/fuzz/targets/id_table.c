@@ -1,7 +1,7 @@
 /* Input: the file's length, its header, and the start of its first page of IDs. */
 #include <stdlib.h>
 
-#include "proxy/ids/table.h"
+#include "proxy/core/ids/table.h"
 #include "tests/fuzz/fuzz.h"
 
 #define PAGE (4 * KIB)

@@ -6,9 +6,9 @@
 
 #include "protocol/errors.h"
 #include "proxy/config/options.h"
-#include "proxy/journal/layout.h"
-#include "proxy/produce/name.h"
-#include "proxy/produce/recovery.h"
+#include "proxy/core/journal/layout.h"
+#include "proxy/core/produce/recovery.h"
+#include "proxy/core/record/name.h"
 #include "tests/fuzz/samples.h"
 
 #define BOOT "boot"

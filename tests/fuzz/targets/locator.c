@@ -1,5 +1,5 @@
 /* Input: which field holds the ID, and a record's value. */
-#include "proxy/ids/locator.h"
+#include "proxy/core/ids/locator.h"
 
 #include <stdlib.h>
 #include <yajl/yajl_tree.h>

@@ -1,5 +1,5 @@
 /* Input: a codec to pack them with, and the records that a producer sent for one partition. */
-#include "proxy/produce/intake.h"
+#include "proxy/core/produce/intake.h"
 #include "tests/fuzz/samples.h"
 
 #define ARRIVAL (SOME_TIME + SECOND)

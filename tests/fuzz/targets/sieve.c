@@ -1,5 +1,5 @@
 /* Input: what a consumer asks for, the aborted transactions, and the records of one partition. */
-#include "proxy/fetch/sieve.h"
+#include "proxy/core/fetch/sieve.h"
 
 #include "tests/fuzz/samples.h"
 

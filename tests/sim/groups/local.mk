@@ -1,3 +1,4 @@
+tests_sim_groups_sim_LDADD = $(CORE_LDADD)
 tests_sim_groups_sim_SOURCES = $(STAGE) \
 	tests/sim/groups/app.c \
 	tests/sim/groups/kafka.c \

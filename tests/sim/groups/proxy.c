@@ -3,7 +3,7 @@
 #include "protocol/api.h"
 #include "protocol/batch.h"
 #include "protocol/messages/membership.h"
-#include "proxy/group/holder.h"
+#include "proxy/core/group/holder.h"
 #include "tests/sim/groups/sim.h"
 
 #define TOPIC "in"

@@ -10,7 +10,7 @@
 #define TESTS_SIM_GROUPS_SIM_H
 
 #include "protocol/errors.h"
-#include "proxy/group/gate.h"
+#include "proxy/core/group/gate.h"
 #include "tests/sim/stage.h"
 
 #define OUTPUT "out"

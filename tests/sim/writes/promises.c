@@ -1,5 +1,5 @@
 /* The promises of docs/guarantees.md, each with exactly the limits that the manual admits. */
-#include "proxy/produce/logbook.h"
+#include "proxy/core/produce/logbook.h"
 #include "tests/sim/writes/sim.h"
 
 static void check_transparency(const struct batch *batch, const struct record *record,

@@ -3,10 +3,10 @@
 #include <utlist.h>
 
 #include "proxy/config/options.h"
-#include "proxy/produce/collision.h"
-#include "proxy/produce/name.h"
-#include "proxy/produce/recovery.h"
-#include "proxy/retry/key_check.h"
+#include "proxy/core/produce/collision.h"
+#include "proxy/core/produce/recovery.h"
+#include "proxy/core/record/name.h"
+#include "proxy/core/retry/key_check.h"
 #include "tests/sim/writes/sim.h"
 
 #define JOURNAL_MAX_SIZE (128 * KIB)

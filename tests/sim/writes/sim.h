@@ -9,7 +9,7 @@
 #define TESTS_SIM_WRITES_SIM_H
 
 #include "protocol/errors.h"
-#include "proxy/produce/client.h"
+#include "proxy/core/produce/client.h"
 #include "tests/sim/stage.h"
 
 #define LONG_LIVED_MAX 3
@@ -63,7 +63,7 @@ enum repeat {
 	REPEAT_MIDDLE,
 	REPEAT_LAST_AFTER_OWN,
 	REPEAT_LAST_AFTER_FRESH, /* its own event is stamped when it is made */
-	REPEAT_LAST_MEANWHILE,   /* while the first is still connected */
+	REPEAT_LAST_MEANWHILE, /* while the first is still connected */
 	REPEAT_LAST_LATER,
 	REPEAT_LAST_IN_POOL,
 	REPEAT_LAST, /* which only correlation IDs tell from a retry */

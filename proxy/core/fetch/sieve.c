@@ -1,0 +1,159 @@
+#include "proxy/core/fetch/sieve.h"
+
+#include <stdlib.h>
+#include <sys/param.h>
+
+#include "protocol/errors.h"
+#include "protocol/message_set.h"
+
+static int by_producer_and_offset(const void *a, const void *b)
+{
+	const struct aborted_transaction *left = a, *right = b;
+
+	if (left->producer_id != right->producer_id)
+		return left->producer_id < right->producer_id ? -1 : 1;
+	return (left->first_offset > right->first_offset) -
+	       (left->first_offset < right->first_offset);
+}
+
+/* A producer's transactions follow one another, so only the last that has begun can be open. */
+static struct aborted_transaction *last_aborted(const struct fetched_partition *from,
+                                                const struct batch *batch)
+{
+	struct aborted_transaction here = {
+	    batch->stamp.producer_id, wrapping_add(batch->base_offset, batch->last_offset_delta)};
+	struct aborted_transaction *items = from->aborted.items;
+	int32_t low = 0, high = from->aborted.count;
+
+	while (low < high) {
+		int32_t middle = low + (high - low) / 2;
+
+		if (by_producer_and_offset(&items[middle], &here) <= 0)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	return low > 0 && items[low - 1].producer_id == here.producer_id ? &items[low - 1] : NULL;
+}
+
+static bool is_hidden(const struct fetched_partition *from, const struct batch *batch)
+{
+	struct aborted_transaction *aborted =
+	    batch->attributes & BATCH_TRANSACTIONAL ? last_aborted(from, batch) : NULL;
+
+	if (aborted && (batch->attributes & BATCH_CONTROL))
+		aborted->ended = true;
+	return batch->count == 0 || (batch->attributes & BATCH_CONTROL) ||
+	       (aborted && !aborted->ended);
+}
+
+/* An old broker left it compressed, and the consumer may have room for it only so. */
+static void deliver_oversized(struct sieve *sieve, const struct record *record, bool was_compressed,
+                              struct sink *out)
+{
+	size_t start = out->len;
+
+	if (was_compressed && sieve->oversize == OVERSIZE_IS_CUT)
+		message_write_gzipped(sieve->format, record, out);
+	else
+		message_write(sieve->format, record, out);
+	if (sieve->oversize == OVERSIZE_IS_CUT)
+		out->len = MIN(out->len, start + sieve->room);
+	sieve->delivered = out->len - start;
+}
+
+static void deliver(struct sieve *sieve, const struct record *record, bool was_compressed,
+                    struct sink *out)
+{
+	size_t size = message_size(sieve->format, record);
+
+	if (record->offset < sieve->offset)
+		return;
+	if (sieve->visit) {
+		sieve->visit(sieve->visitor, record);
+		return;
+	}
+	sieve->full = size > sieve->room - sieve->delivered;
+	if (!sieve->full) {
+		message_write(sieve->format, record, out);
+		sieve->delivered += size;
+	} else if (sieve->delivered == 0 && sieve->oversize != OVERSIZE_WAITS) {
+		deliver_oversized(sieve, record, was_compressed, out);
+	}
+}
+
+static int16_t verdict(struct sieve *sieve, bool too_large, const char *complaint)
+{
+	if (!too_large && !complaint)
+		return ERR_NONE;
+	sieve->complaint = too_large ? "it decompresses to more than batch.max.bytes" : complaint;
+	return too_large ? ERR_MESSAGE_TOO_LARGE : ERR_CORRUPT_MESSAGE;
+}
+
+static int16_t convert_batch(struct sieve *sieve, const struct batch *batch, struct sink *out)
+{
+	struct batch_reader reader;
+	struct record record;
+
+	if (!batch_crc_ok(batch))
+		return verdict(sieve, false, "its CRC is wrong");
+	enum inflated result = batch_reader_open(&reader, batch, sieve->inflate_limit);
+	if (result != INFLATED)
+		cursor_fail(&reader.in, "it cannot be decompressed");
+	while (!sieve->full && batch_reader_next(&reader, &record))
+		deliver(sieve, &record, batch_codec(batch) != CODEC_NONE, out);
+	batch_reader_close(&reader);
+	return verdict(sieve, result == INFLATE_TOO_LARGE, reader.in.error);
+}
+
+/* Segments that were written in an old format stay in it. */
+static int16_t convert_message(struct sieve *sieve, struct span message, struct sink *out)
+{
+	struct set_reader reader;
+	struct record record;
+
+	set_reader_open(&reader, message, sieve->inflate_limit);
+	while (!sieve->full && set_reader_next(&reader, &record))
+		deliver(sieve, &record, reader.codec != CODEC_NONE, out);
+	set_reader_close(&reader);
+	return verdict(sieve, reader.too_large, reader.in.error);
+}
+
+static int16_t take_entry(struct sieve *sieve, const struct fetched_partition *from,
+                          struct span entry, struct sink *out)
+{
+	struct cursor in = cursor_over(entry);
+	bool is_batch = records_magic(entry) >= FORMAT_BATCHES;
+	int16_t error = ERR_NONE;
+	struct batch batch;
+
+	if (is_batch && !batch_read(&in, &batch))
+		return verdict(sieve, false, in.error);
+	if (is_batch && is_hidden(from, &batch)) {
+		/* Only the offset moves. */
+	} else if (sieve->format == FORMAT_BATCHES) {
+		sink_put(out, entry.data, entry.len);
+		sieve->delivered += entry.len;
+	} else if (is_batch) {
+		error = convert_batch(sieve, &batch, out);
+	} else {
+		error = convert_message(sieve, entry, out);
+	}
+	if (is_batch && !error && !sieve->full && sieve->delivered == 0)
+		sieve->offset = MAX(sieve->offset, batch_end_offset(&batch));
+	return error;
+}
+
+int16_t sieve_run(struct sieve *sieve, struct fetched_partition *from, struct sink *out)
+{
+	struct cursor in = cursor_over(from->records);
+	int16_t error = ERR_NONE;
+	struct span entry;
+
+	if (from->aborted.count > 0)
+		qsort(from->aborted.items, (size_t)from->aborted.count,
+		      sizeof(*from->aborted.items), by_producer_and_offset);
+	while (!error && !sieve->full && (entry = records_next(&in)).data)
+		error = take_entry(sieve, from, entry, out);
+	return (int16_t)(sieve->delivered > 0 ? ERR_NONE : error);
+}

@@ -1,0 +1,40 @@
+/*
+ * Turns what a broker sent for one partition into what one consumer may see. Transaction markers
+ * and aborted records are left out, and for an old consumer records become plain messages.
+ */
+#ifndef PROXY_CORE_FETCH_SIEVE_H
+#define PROXY_CORE_FETCH_SIEVE_H
+
+#include "protocol/batch.h"
+#include "protocol/messages/fetch.h"
+
+#define FORMAT_BATCHES 2
+
+/* What becomes of a first message that is larger than the room. */
+enum oversize {
+	OVERSIZE_WAITS,
+	OVERSIZE_PASSES,
+	OVERSIZE_IS_CUT, /* which is how Fetch 0 to 2 say "ask for more" */
+};
+
+struct sieve {
+	int8_t format;
+	size_t room; /* for messages; batches have been measured by the broker */
+	enum oversize oversize;
+	size_t inflate_limit;
+	/* If this is set, it gets each record, and nothing is delivered. */
+	void (*visit)(void *visitor, const struct record *record);
+	void *visitor;
+
+	/* Where the consumer stands. If nothing is delivered, it ends up past all that was left
+	 * out. */
+	int64_t offset;
+	size_t delivered; /* bytes appended to the output */
+	bool full;
+	const char *complaint; /* set with every error */
+};
+
+/* Returns a Kafka error only if nothing can be delivered. It sorts and marks `from->aborted`. */
+int16_t sieve_run(struct sieve *sieve, struct fetched_partition *from, struct sink *out);
+
+#endif

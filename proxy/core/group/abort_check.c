@@ -1,0 +1,194 @@
+#include "proxy/core/group/abort_check.h"
+
+#include "protocol/api.h"
+#include "protocol/errors.h"
+#include "protocol/messages/membership.h"
+#include "proxy/core/group/halves.h"
+
+#define SAME_INSTANCE "; send the app's consumer and producer through one instance"
+
+static void doubt(struct gate *gate, const char *why)
+{
+	if (!gate->abort_check.doubt)
+		gate->abort_check.doubt = why;
+}
+
+static void forget_silent_member(struct abort_check *check)
+{
+	free((void *)check->silent.data);
+	check->silent = (struct span){0};
+}
+
+void abort_check_transaction_ended(struct abort_check *check)
+{
+	inputs_free(&check->offsets);
+	forget_silent_member(check);
+}
+
+void abort_check_reset(struct abort_check *check)
+{
+	abort_check_transaction_ended(check);
+	*check = (struct abort_check){.generation = check->generation};
+}
+
+/* --- Why the gate closes --- */
+
+/* Clients send at least three heartbeats in a session timeout, so this member has missed one. */
+static bool was_silent_at(const struct gate *gate, const struct member *member, msec then)
+{
+	return then - member->heard_at > gate->session_timeout * 2 / 3;
+}
+
+void abort_check_app_goes_on(struct gate *gate)
+{
+	if (cadence_may_be_timer(&gate->cadence))
+		doubt(gate, "the app may commit on a timer; if so, use commit = trace or delay");
+}
+
+/* A rebalance that replaces a dead member is the end of a crash. */
+void abort_check_rebalance(struct gate *gate, msec now)
+{
+	for (const struct member *member = gate->roster.members; member; member = member->next) {
+		if (member->generation != NO_GENERATION && !was_silent_at(gate, member, now))
+			abort_check_app_goes_on(gate);
+	}
+}
+
+/*
+ * A silent member may be dead, or may have moved to a route that takes no transactional ID. Once it
+ * is out of the group it can commit nothing more, and the offsets show whether it already has.
+ */
+void abort_check_silence(struct gate *gate, const struct member *member)
+{
+	struct abort_check *check = &gate->abort_check;
+
+	if (was_silent_at(gate, member, gate->output_arrived_at)) {
+		doubt(gate, "outputs kept coming while the member was silent" SAME_INSTANCE);
+	} else if (gate->open && gate->in_transaction) {
+		forget_silent_member(check);
+		check->silent = (struct span){
+		    memcpy(xcalloc(1, member->id.len + 1), member->id.data, member->id.len),
+		    member->id.len};
+	}
+}
+
+void abort_check_note_offsets(struct gate *gate)
+{
+	inputs_copy_highest(&gate->abort_check.offsets, &gate->inputs);
+}
+
+void abort_check_closing(struct gate *gate)
+{
+	if (gate->open && gate->in_transaction)
+		abort_check_note_offsets(gate);
+	/* One member's commit may be a timer's, and its signs are lost among the others' outputs.
+	 */
+	if (gate->open && gate_is_shared(gate))
+		doubt(gate, "several members share this source address; give each its own");
+}
+
+void abort_check_stranger(struct gate *gate, int32_t generation)
+{
+	struct abort_check *check = &gate->abort_check;
+
+	if (check->generation > 0 && generation > check->generation && gate_is_busy(gate))
+		doubt(gate, "the member has joined its group by another route" SAME_INSTANCE);
+	check->generation = MAX(check->generation, generation);
+}
+
+/* --- The coordinator --- */
+
+/*
+ * Outputs behind a closed gate may be those of a consumer elsewhere, until a member is heard after
+ * them. A drain cannot wait for that, since it closes the connections of a member that was here.
+ */
+static bool lacks_member(const struct gate *gate)
+{
+	const struct abort_check *check = &gate->abort_check;
+
+	return check->wrote && !check->draining;
+}
+
+static bool lacks_answer(const struct abort_check *check)
+{
+	return check->silent.data || check->offsets.table;
+}
+
+bool abort_check_is_pending(const struct gate *gate)
+{
+	if (gate->abort_check.doubt)
+		return false;
+	if (lacks_member(gate))
+		return gate->roster.members || gate->joining > 0;
+	return lacks_answer(&gate->abort_check);
+}
+
+bool abort_check_ask(struct gate *gate)
+{
+	struct abort_check *check = &gate->abort_check;
+	struct span group = span_of(gate->config->section.name);
+	struct offset_fetch_request question = {group, .require_stable = true};
+	struct arena arena = {0};
+
+	if (!gate_wants_abort(gate) || check->doubt || lacks_member(gate) || !lacks_answer(check))
+		return false;
+	inputs_want_all(&check->offsets);
+	if (check->silent.data)
+		gate->io->ask(gate->self, gate->asking = API_LEAVE_GROUP,
+		              &(struct leave_group_request){group, check->silent});
+	else if (inputs_question(&check->offsets, &question, &arena))
+		gate->io->ask(gate->self, gate->asking = API_OFFSET_FETCH, &question);
+	arena_free(&arena);
+	return true;
+}
+
+static int16_t take_leave(struct abort_check *check, const struct leave_group_response *response)
+{
+	if (response->error && response->error != ERR_UNKNOWN_MEMBER_ID)
+		return response->error;
+	forget_silent_member(check);
+	return ERR_NONE;
+}
+
+static int16_t compare_offsets(struct gate *gate, const struct offset_fetch_response *response)
+{
+	struct inputs *offsets = &gate->abort_check.offsets;
+
+	if (response->error)
+		return response->error;
+	EACH(topic, response->topics) {
+		EACH(partition, topic->partitions) {
+			const struct input *was =
+			    inputs_find(offsets, topic->name, partition->index);
+
+			if (partition->error)
+				return partition->error;
+			if (was && partition->offset > was->highest)
+				doubt(gate, "a commit has taken another route" SAME_INSTANCE);
+		}
+	}
+	inputs_free(offsets);
+	return ERR_NONE;
+}
+
+int16_t abort_check_answered(struct gate *gate, const void *response)
+{
+	if (!response)
+		return ERR_COORDINATOR_NOT_AVAILABLE;
+	if (gate->asking == API_LEAVE_GROUP)
+		return take_leave(&gate->abort_check, response);
+	return compare_offsets(gate, response);
+}
+
+const char *abort_check_doubt(const struct gate *gate)
+{
+	const struct abort_check *check = &gate->abort_check;
+
+	if (check->doubt)
+		return check->doubt;
+	if (lacks_member(gate))
+		return "their consumer has not come back here" SAME_INSTANCE;
+	return lacks_answer(check)
+	           ? "the coordinator has not said whether their inputs are committed"
+	           : NULL;
+}

@@ -1,0 +1,49 @@
+/*
+ * Decides whether a closed gate may abort its transaction. An abort is safe only if the inputs will
+ * be read again, and nobody can commit past them first. In doubt the outputs are committed.
+ *
+ * An instance that takes the link's transactional ID is no concern here, since Kafka then refuses
+ * this one's transaction. These checks are for commits that pass no such instance, and for an app
+ * that commits ahead of its outputs.
+ */
+#ifndef PROXY_CORE_GROUP_ABORT_CHECK_H
+#define PROXY_CORE_GROUP_ABORT_CHECK_H
+
+#include "proxy/core/group/inputs.h"
+
+struct gate;
+
+/* Empty when zeroed. All of it is about the time since the gate was last open. */
+struct abort_check {
+	const char *doubt;     /* why nothing may be aborted, or NULL */
+	struct inputs offsets; /* the highest that this gate knew of, until they are compared */
+	struct span silent;    /* the ID of a member that has yet to be taken out of the group */
+	bool wrote;            /* an output has come, and no member has been heard since */
+	bool draining; /* a drain has closed the gate, and no member was told to rejoin since */
+	int32_t generation; /* the last that a member is known to have been in */
+};
+
+void abort_check_reset(struct abort_check *check);
+
+/* These come before the gate closes. The first two are for an app that is still at work. */
+void abort_check_app_goes_on(struct gate *gate);
+void abort_check_rebalance(struct gate *gate, msec now);
+void abort_check_silence(struct gate *gate, const struct member *member);
+void abort_check_closing(struct gate *gate);
+/* For a transaction that begins behind the closed gate. */
+void abort_check_note_offsets(struct gate *gate);
+/* For a request in a generation that did not begin here. */
+void abort_check_stranger(struct gate *gate, int32_t generation);
+
+/* Whether a member or the coordinator has yet to be heard. */
+bool abort_check_is_pending(const struct gate *gate);
+/* Asks the next question, and returns false if there is none. */
+bool abort_check_ask(struct gate *gate);
+/* Takes the answer, or NULL for none, and returns its error. */
+int16_t abort_check_answered(struct gate *gate, const void *response);
+
+/* Why the open transaction has to be committed, or NULL if it may be aborted. */
+const char *abort_check_doubt(const struct gate *gate);
+void abort_check_transaction_ended(struct abort_check *check);
+
+#endif

@@ -1,0 +1,22 @@
+/* What the files that make up a gate need of each other. */
+#ifndef PROXY_CORE_GROUP_HALVES_H
+#define PROXY_CORE_GROUP_HALVES_H
+
+#include "proxy/core/group/gate.h"
+
+msec transaction_step(struct gate *gate, msec now);
+/* After a fallback, writes the outputs that had been admitted to a transaction before it. */
+void transaction_write_leftovers(struct gate *gate, msec now);
+void transaction_end_claims(struct gate *gate, bool committed, msec now);
+
+/* Takes note of a member and its generation. NULL if it has to rejoin. */
+struct member *gate_hear(struct gate *gate, const struct speaker *speaker, msec now);
+/* Dooms the open transaction, and has every member rejoin. */
+void gate_close(struct gate *gate, const char *why);
+bool gate_wants_abort(const struct gate *gate);
+void gate_change_salt(struct gate *gate, msec now);
+void gate_finish(struct gate *gate, struct task *task, int16_t error);
+/* Puts the next question to the coordinator, if one may go. Returns when to try again. */
+msec gate_ask(struct gate *gate, bool may_release, msec now);
+
+#endif

@@ -1,0 +1,308 @@
+#include "proxy/core/group/inputs.h"
+
+#include "protocol/errors.h"
+
+/* An app that rejoins this often, for this long, and never fetches here is fetching elsewhere. */
+#define UNSEEN_REJOINS 5
+#define UNSEEN_TIME (10 * SECOND)
+
+#define EACH_INPUT(input, inputs)                                                                  \
+	for (struct input * (input) = (inputs)->table; (input); (input) = (input)->hh.next)
+
+struct input *inputs_find(const struct inputs *inputs, struct span topic, int32_t partition)
+{
+	struct input *input = NULL;
+	struct place place;
+
+	if (place_make(&place, topic, partition))
+		HASH_FIND(hh, inputs->table, &place, place_size(&place), input);
+	return input;
+}
+
+static void reset(struct input *input)
+{
+	input->known = input->wanted = input->rewound = input->seeded = false;
+	input->position = input->delivered = input->proposed = OFFSET_NONE;
+}
+
+struct input *inputs_get(struct inputs *inputs, struct span topic, int32_t partition)
+{
+	struct input *input = inputs_find(inputs, topic, partition);
+	struct place place;
+
+	if (input || HASH_COUNT(inputs->table) >= INPUTS_MAX ||
+	    !place_make(&place, topic, partition))
+		return input;
+	input = xcalloc(1, sizeof(*input));
+	memory_charge(POOL_TABLES, sizeof(*input));
+	input->place = place;
+	input->highest = NO_HIGHEST;
+	reset(input);
+	HASH_ADD(hh, inputs->table, place, place_size(&place), input);
+	return input;
+}
+
+void inputs_free(struct inputs *inputs)
+{
+	memory_refund(POOL_TABLES, HASH_COUNT(inputs->table) * sizeof(struct input));
+	HASH_DESTROY(inputs->table, free);
+}
+
+void inputs_reset(struct inputs *inputs)
+{
+	struct input *input = inputs->table, *next;
+
+	HASH_CLEAR(hh, inputs->table);
+	for (; input; input = next) {
+		next = input->hh.next;
+		reset(input);
+		if (input->owner || input->refused.count > 0) {
+			HASH_ADD(hh, inputs->table, place, place_size(&input->place), input);
+			continue;
+		}
+		memory_refund(POOL_TABLES, sizeof(*input));
+		free(input);
+	}
+}
+
+static void hand_over(struct input *input, const struct member *owner)
+{
+	if (input->owner != owner) {
+		reset(input);
+		input->highest = NO_HIGHEST;
+	}
+	input->owner = owner;
+	input->wanted = owner && !input->known;
+}
+
+/* Every version of an assignment has a number and then this list. */
+bool inputs_assign(struct inputs *inputs, const struct member *owner, struct span assignment)
+{
+	struct cursor in = cursor_over(assignment);
+	bool gains = false;
+
+	cursor_int16(&in);
+	for (int32_t topics = cursor_int32(&in); topics > 0 && !in.error; topics--) {
+		struct span topic = cursor_nullable(&in, cursor_int16(&in));
+
+		for (int32_t left = cursor_int32(&in);
+		     left > 0 && cursor_left(&in) >= sizeof(int32_t); left--) {
+			struct input *input = inputs_get(inputs, topic, cursor_int32(&in));
+
+			if (input) {
+				gains |= input->owner != owner;
+				hand_over(input, owner);
+				input->kept = true;
+			}
+		}
+	}
+	EACH_INPUT(input, inputs) {
+		if (input->owner == owner && !input->kept)
+			hand_over(input, NULL);
+		input->kept = false;
+	}
+	return gains;
+}
+
+static void note_committed(struct input *input, int64_t offset)
+{
+	input->known = true;
+	input->committed = input->highest = MAX(offset, OFFSET_NONE);
+	input->rewound = input->position >= 0 && input->position == input->committed;
+}
+
+void input_fetched(struct input *input, int64_t offset)
+{
+	input->position = offset;
+	input->refused.count = 0;
+	input->wanted = !input->known;
+	input->rewound |= input->known && offset >= 0 && offset == input->committed;
+}
+
+void inputs_copy_highest(struct inputs *copy, const struct inputs *inputs)
+{
+	EACH_INPUT(input, inputs) {
+		if (!input->owner || input->highest == NO_HIGHEST)
+			continue;
+
+		struct input *entry =
+		    inputs_get(copy, span_of(input->place.topic), input->place.partition);
+		if (entry)
+			entry->highest = input->highest;
+	}
+}
+
+void inputs_want_all(struct inputs *inputs)
+{
+	EACH_INPUT(input, inputs)
+		input->wanted = true;
+}
+
+/* Until a partition is rewound, the app may be working on records that it had prefetched. */
+bool inputs_all_committed(const struct inputs *inputs)
+{
+	EACH_INPUT(input, inputs) {
+		if (input->owner && (!input->rewound || input->delivered > input->committed))
+			return false;
+	}
+	return true;
+}
+
+static bool would_move(const struct input *input, int64_t offset)
+{
+	return input->known && offset > input->committed;
+}
+
+void input_refused(struct input *input, int64_t offset, int32_t generation, msec now)
+{
+	if (!would_move(input, offset))
+		return;
+	if (input->refused.count == 0)
+		input->refused.since = now;
+	input->refused.count += input->refused.count == 0 || generation > input->refused.generation;
+	input->refused.offset = offset;
+	input->refused.generation = generation;
+}
+
+/*
+ * An app that works off what it held commits ever higher offsets, so any other has gone back. But
+ * where nothing is committed yet, Java commits its first position without having fetched.
+ */
+bool input_is_read_elsewhere(const struct input *input, int64_t offset, int32_t generation,
+                             msec now)
+{
+	bool went_back = input->committed >= 0 && offset <= input->refused.offset;
+	bool went_on =
+	    input->refused.count >= UNSEEN_REJOINS && now - input->refused.since >= UNSEEN_TIME;
+
+	return would_move(input, offset) && input->refused.count > 0 &&
+	       generation > input->refused.generation && (went_back || went_on);
+}
+
+bool inputs_all_fetched(const struct inputs *inputs, int32_t generation)
+{
+	EACH_INPUT(input, inputs) {
+		if (input->owner && input->owner->generation == generation && input->position < 0)
+			return false;
+	}
+	return true;
+}
+
+/* A lower position shows that the first was another consumer's, with the same client.id. */
+static bool needs_seed(const struct input *input)
+{
+	return input->owner && input->known && input->position >= 0 &&
+	       (input->committed == OFFSET_NONE ||
+	        (input->seeded && input->position < input->committed));
+}
+
+bool input_is_anchored(const struct input *input)
+{
+	return input->known && input->committed >= 0 && !needs_seed(input);
+}
+
+/* A broker takes a topic that is named more than once, so each partition brings its own. */
+bool inputs_question(struct inputs *inputs, struct offset_fetch_request *request,
+                     struct arena *arena)
+{
+	EACH_INPUT(input, inputs) {
+		if (!input->wanted)
+			continue;
+		if (!request->topics.items)
+			must(ARRAY_RESERVE(request->topics, HASH_COUNT(inputs->table), arena)
+			         ? arena
+			         : NULL);
+		request->topics.items[request->topics.count++] =
+		    (struct asked_topic){span_of(input->place.topic), {&input->place.partition, 1}};
+		input->wanted = false;
+	}
+	return request->topics.count > 0;
+}
+
+void commit_add(struct offset_commit_request *request, const struct member *member,
+                const struct place *place, int64_t offset, struct span metadata, size_t most,
+                struct arena *arena)
+{
+	struct commit_partition *partition = must(arena_alloc(arena, 1, sizeof(*partition)));
+
+	if (!request->topics.items)
+		must(ARRAY_RESERVE(request->topics, most, arena) ? arena : NULL);
+	request->member = member->id;
+	request->generation = member->generation;
+	*partition = (struct commit_partition){place->partition, offset, -1, -1, metadata};
+	request->topics.items[request->topics.count++] =
+	    (struct commit_topic){span_of(place->topic), {partition, 1}};
+}
+
+int16_t commit_error(const struct offset_commit_response *response)
+{
+	int16_t error = response ? ERR_NONE : ERR_COORDINATOR_NOT_AVAILABLE;
+
+	for (int32_t i = 0; response && i < response->topics.count; i++) {
+		EACH(result, response->topics.items[i].partitions) {
+			if (result->error)
+				error = result->error;
+		}
+	}
+	return error;
+}
+
+bool inputs_seeds(struct inputs *inputs, struct offset_commit_request *request, struct arena *arena)
+{
+	const struct member *owner = NULL;
+
+	EACH_INPUT(input, inputs) {
+		if (!needs_seed(input) || input->owner->generation == NO_GENERATION ||
+		    (owner && input->owner != owner))
+			continue;
+		owner = input->owner;
+		input->proposed = input->position;
+		commit_add(request, owner, &input->place, input->position, span_of(""),
+		           HASH_COUNT(inputs->table), arena);
+	}
+	return owner;
+}
+
+int16_t inputs_learn(struct inputs *inputs, const struct offset_fetch_response *response)
+{
+	if (!response)
+		return ERR_COORDINATOR_NOT_AVAILABLE;
+
+	int16_t error = response->error;
+	EACH(topic, response->topics) {
+		EACH(partition, topic->partitions) {
+			struct input *input = inputs_find(inputs, topic->name, partition->index);
+
+			if (partition->error)
+				error = partition->error;
+			else if (input && !input->known && !response->error)
+				note_committed(input, partition->offset);
+		}
+	}
+	return error;
+}
+
+int16_t inputs_seeded(struct inputs *inputs, const struct offset_commit_response *response)
+{
+	int16_t error = commit_error(response);
+
+	EACH_INPUT(input, inputs) {
+		if (input->proposed < 0)
+			continue;
+		note_committed(input, input->proposed);
+		input->seeded = true;
+		input->proposed = OFFSET_NONE;
+		if (error)
+			reset(input);
+	}
+	return error;
+}
+
+void inputs_committed(struct inputs *inputs)
+{
+	EACH_INPUT(input, inputs) {
+		if (input->proposed >= 0)
+			input->committed = input->proposed;
+		input->proposed = OFFSET_NONE;
+	}
+}

@@ -1,0 +1,90 @@
+/* The partitions that a link's members read: whose each is, what is committed, and where it is
+ * read. */
+#ifndef PROXY_CORE_GROUP_INPUTS_H
+#define PROXY_CORE_GROUP_INPUTS_H
+
+#include "protocol/messages/offsets.h"
+#include "proxy/base/table.h"
+#include "proxy/core/group/roster.h"
+#include "proxy/core/record/part.h"
+
+#define INPUTS_MAX 65536
+#define OFFSET_NONE (-1)
+#define NO_HIGHEST (-2)
+
+struct input {
+	const struct member *owner; /* may be NULL */
+	bool known, wanted;         /* of `committed` */
+	int64_t committed;
+	int64_t highest;    /* that was committed or proposed in its owner's time, or NO_HIGHEST */
+	int64_t position;   /* of the last Fetch */
+	int64_t delivered;  /* the end of the last records that the app was given */
+	int64_t proposed;   /* by a commit that is under way */
+	bool rewound;       /* it has been fetched from its committed offset */
+	bool seeded;        /* that offset is the proxy's own commit of a first position */
+	msec rewound_after; /* the last abandoned write that a rewind has made up for */
+	struct {
+		int64_t offset;
+		int32_t generation;
+		msec since;
+		int count; /* of generations; a Fetch through this proxy zeroes it */
+	} refused;
+	bool kept; /* by inputs_assign() */
+	UT_hash_handle hh;
+	struct place place;
+};
+
+/* Empty when zeroed. */
+struct inputs {
+	struct input *table;
+};
+
+struct input *inputs_find(const struct inputs *inputs, struct span topic, int32_t partition);
+/* Adds it if need be. NULL if the name is too long, or the table is full. */
+struct input *inputs_get(struct inputs *inputs, struct span topic, int32_t partition);
+void inputs_free(struct inputs *inputs);
+
+/* Forgets their offsets and positions, and those that have neither an owner nor a refusal. */
+void inputs_reset(struct inputs *inputs);
+
+/* Takes a consumer's assignment, or null for none, and returns whether it gains a partition. Inputs
+ * that change hands are reset. */
+bool inputs_assign(struct inputs *inputs, const struct member *owner, struct span assignment);
+
+/* Copies the inputs of which the highest offset is known. */
+void inputs_copy_highest(struct inputs *copy, const struct inputs *inputs);
+void inputs_want_all(struct inputs *inputs);
+/* Whether the app is known to hold no record that is not committed. */
+bool inputs_all_committed(const struct inputs *inputs);
+
+/* A commit of that offset is refused. */
+void input_refused(struct input *input, int64_t offset, int32_t generation, msec now);
+/* Whether a commit of that offset shows a rewind of which no Fetch has come through this proxy. */
+bool input_is_read_elsewhere(const struct input *input, int64_t offset, int32_t generation,
+                             msec now);
+
+/* Of those that belong to members of that generation. */
+bool inputs_all_fetched(const struct inputs *inputs, int32_t generation);
+void input_fetched(struct input *input, int64_t offset);
+/* Whether the app may be given its records: an abort needs an offset to rewind to. */
+bool input_is_anchored(const struct input *input);
+
+/* These fill `topics` from `arena`, and return false if there is nothing to ask or commit. */
+bool inputs_question(struct inputs *inputs, struct offset_fetch_request *request,
+                     struct arena *arena);
+bool inputs_seeds(struct inputs *inputs, struct offset_commit_request *request,
+                  struct arena *arena);
+
+/* Adds a partition to a commit of the proxy's own, which will have at most `most`. */
+void commit_add(struct offset_commit_request *request, const struct member *member,
+                const struct place *place, int64_t offset, struct span metadata, size_t most,
+                struct arena *arena);
+int16_t commit_error(const struct offset_commit_response *response);
+
+/* These take the answers, or NULL for none, and return the last error. */
+int16_t inputs_learn(struct inputs *inputs, const struct offset_fetch_response *response);
+int16_t inputs_seeded(struct inputs *inputs, const struct offset_commit_response *response);
+/* The proposed offsets are committed. */
+void inputs_committed(struct inputs *inputs);
+
+#endif

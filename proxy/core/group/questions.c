@@ -1,0 +1,94 @@
+/* What a gate asks of the coordinator, one thing at a time. */
+#include "protocol/api.h"
+#include "protocol/errors.h"
+#include "protocol/messages/membership.h"
+#include "proxy/core/group/halves.h"
+#include "proxy/core/group/holder.h"
+
+#define ASK_AGAIN_SOON ((msec)20)
+#define ASK_AGAIN ((msec)250)
+
+static bool ask_for_member(struct gate *gate, msec now)
+{
+	const struct member *member = gate->roster.members;
+
+	while (member && member->generation != gate->generation)
+		member = member->next;
+	if (!gate->wants_confirmation || !gate->open || !member)
+		return false;
+	gate->confirming_since = now;
+	gate->io->ask(gate->self, gate->asking = API_HEARTBEAT,
+	              &(struct heartbeat_request){span_of(gate->config->section.name),
+	                                          member->generation, member->id});
+	return true;
+}
+
+static int16_t confirm_member(struct gate *gate, const struct heartbeat_response *response)
+{
+	if (!response)
+		return ERR_COORDINATOR_NOT_AVAILABLE;
+	gate->wants_confirmation = false;
+	if (!response->error || response->error == ERR_REBALANCE_IN_PROGRESS)
+		gate->confirmed_at = gate->confirming_since;
+	else if (gate->asked_in == gate->closings)
+		gate_close(gate, "the member has lost its place in the group");
+	return ERR_NONE;
+}
+
+static void ask_for_offsets(struct gate *gate, bool may_release)
+{
+	struct span group = span_of(gate->config->section.name);
+	struct offset_fetch_request question = {group, .require_stable = true};
+	struct offset_commit_request commit = {group, .retention_ms = -1};
+	struct arena arena = {0};
+
+	if (inputs_question(&gate->inputs, &question, &arena))
+		gate->io->ask(gate->self, gate->asking = API_OFFSET_FETCH, &question);
+	else if (inputs_seeds(&gate->inputs, &commit, &arena) ||
+	         (gate->releasing = may_release && holder_release(gate, &commit, &arena)))
+		gate->io->ask(gate->self, gate->asking = API_OFFSET_COMMIT, &commit);
+	arena_free(&arena);
+}
+
+msec gate_ask(struct gate *gate, bool may_release, msec now)
+{
+	if (gate->asking || now < gate->next_ask)
+		return gate->asking ? NEVER : gate->next_ask;
+	gate->asked_in = gate->closings;
+	gate->checking = abort_check_ask(gate);
+	if (!gate->checking && !ask_for_member(gate, now))
+		ask_for_offsets(gate, may_release);
+	return NEVER;
+}
+
+static int16_t take_answer(struct gate *gate, const void *response, msec now)
+{
+	if (gate->releasing)
+		return holder_released(gate, response, now);
+	if (gate->checking)
+		return abort_check_answered(gate, response);
+	if (gate->asking == API_HEARTBEAT)
+		return confirm_member(gate, response);
+	if (gate->asked_in != gate->closings)
+		return ERR_NONE;
+	if (gate->asking == API_OFFSET_FETCH)
+		return inputs_learn(&gate->inputs, response);
+	return inputs_seeded(&gate->inputs, response);
+}
+
+void gate_answered(struct gate *gate, const void *response, msec now)
+{
+	int16_t error = take_answer(gate, response, now);
+
+	if (error && error != ERR_UNSTABLE_OFFSET_COMMIT)
+		gate->io->report(gate->self, gate->releasing ? LOG_WARNING : LOG_INFO,
+		                 gate->releasing ? "a held commit is refused"
+		                                 : "the committed offsets cannot be settled yet",
+		                 error_name(error));
+	if (error)
+		gate->next_ask =
+		    now + (error == ERR_UNSTABLE_OFFSET_COMMIT ? ASK_AGAIN_SOON : ASK_AGAIN);
+	gate->asking = 0;
+	gate->releasing = gate->checking = false;
+	gate->io->wake(gate->self);
+}

@@ -1,0 +1,58 @@
+/*
+ * The IDs that were stored, in a block of memory that the caller has mapped from a file. It is a
+ * hash table of fixed size, in which an entry's place is free again once it has expired, so there
+ * is nothing to load, sweep or compact. It also holds the markers of keys.h, which it evicts last.
+ * docs/message-ids.md has the layout.
+ */
+#ifndef PROXY_CORE_IDS_TABLE_H
+#define PROXY_CORE_IDS_TABLE_H
+
+#include <xxhash.h>
+
+#include "proxy/base/clock.h"
+#include "proxy/base/util.h"
+
+#define ID_TABLE_FORMAT 1
+
+struct id_entry {
+	XXH128_hash_t id;
+	uint32_t value; /* a hash of the record's */
+};
+
+struct id_table {
+	struct id_page *pages;
+	uint64_t page_count;
+	uint64_t seed;
+};
+
+enum id_image {
+	ID_IMAGE_SOUND,
+	ID_IMAGE_DAMAGED,
+	ID_IMAGE_TOO_NEW,
+};
+
+size_t id_table_size(uint64_t capacity);
+/* `image` must be all zeroes. */
+void id_table_create(struct id_table *table, uint8_t *image, size_t size, uint64_t seed);
+enum id_image id_table_open(struct id_table *table, uint8_t *image, size_t size);
+/* Returns how many did not fit. */
+uint64_t id_table_copy(struct id_table *to, const struct id_table *from, msec now);
+
+/* Starts to bring in what the two below will read. */
+void id_table_prefetch(const struct id_table *table, XXH128_hash_t id);
+/* Sets entry->value and returns the expiry, which may have passed. Returns 0 if it is not there. */
+msec id_table_find(const struct id_table *table, struct id_entry *entry);
+/* False if another had to make room before its time. None has to for an entry that has expired. */
+bool id_table_put(struct id_table *table, const struct id_entry *entry, msec expiry, msec now);
+
+/*
+ * The same for markers. A marker's expiry never moves back. If one may have been evicted, it is
+ * found all the same, with a value of 0.
+ */
+void id_table_prefetch_marker(const struct id_table *table, uint64_t hash);
+msec id_table_find_marker(const struct id_table *table, uint64_t hash, uint32_t *value);
+bool id_table_put_marker(struct id_table *table, uint64_t hash, uint32_t value, msec expiry,
+                         msec now);
+void id_table_remove_marker(struct id_table *table, uint64_t hash);
+
+#endif

@@ -1,0 +1,111 @@
+/*
+ * What must outlive the process, kept in a block of memory that the caller has mapped from a file.
+ * All threads share it. It does no I/O, and knows nothing of what its items mean.
+ *
+ * It has two areas. A *flight* is held until it is released, in whatever space is free, so a stuck
+ * one pins only itself. A *note* goes in a ring, and lasts until newer ones overwrite it. Every
+ * change takes effect with one final store, so the process may die between any two instructions.
+ *
+ * docs/journal.md has the layout.
+ */
+#ifndef PROXY_CORE_JOURNAL_JOURNAL_H
+#define PROXY_CORE_JOURNAL_JOURNAL_H
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "protocol/schema.h"
+#include "proxy/base/clock.h"
+#include "proxy/base/util.h"
+
+#define JOURNAL_FORMAT 1
+#define JOURNAL_BLOCK KIB
+#define JOURNAL_MIN_SIZE (32 * KIB)
+#define JOURNAL_ID_SIZE 128
+
+struct journal_identity {
+	uint64_t seed; /* of the fingerprints in it */
+	char boot[JOURNAL_ID_SIZE];
+	char cluster[JOURNAL_ID_SIZE]; /* empty until the cluster has been reached */
+};
+
+struct journal {
+	pthread_mutex_t lock;
+	uint8_t *image;
+	size_t size;
+	struct journal_identity identity;
+	atomic_uint_fast64_t last_serial;
+
+	uint8_t *directory, *blocks;
+	size_t block_count, blocks_used;
+	struct extent *free_extents;
+
+	uint8_t *ring;
+	size_t ring_size;
+	uint64_t tail, head; /* bytes ever written; their remainders are places in the ring */
+};
+
+/* The blocks of one flight; none if `count` is 0. */
+struct journal_hold {
+	uint32_t first, count;
+};
+
+struct journal_item {
+	msec time;
+	struct span body;
+	struct journal_hold hold; /* of a flight */
+	bool marked;              /* of a note */
+};
+
+enum journal_condition {
+	JOURNAL_SOUND,
+	JOURNAL_REBOOTED, /* the system may have gone down before it wrote all of it */
+	JOURNAL_DAMAGED,
+	JOURNAL_TOO_NEW,
+};
+
+/* What an image holds. The bodies are copies, so the image may change afterwards. */
+struct journal_survey {
+	enum journal_condition condition;
+	struct reason problem;
+	bool identified;
+	struct journal_identity identity;
+	ARRAY_OF(struct journal_item) notes, flights; /* notes are oldest first */
+
+	/* Whoever keeps the IDs of the items' topics may set these; see topic_ids_get(). */
+	struct uuid (*topic_id)(void *keeper, const char *topic, msec *since);
+	void *keeper;
+};
+
+/* Reads any bytes at all. Notes from before `notes_since` are left out. */
+void journal_survey(struct span image, const char *boot, msec notes_since,
+                    struct journal_survey *survey);
+void journal_survey_free(struct journal_survey *survey);
+
+/* Starts an empty journal, whatever the image held. */
+void journal_create(struct journal *journal, uint8_t *image, size_t size,
+                    const struct journal_identity *identity);
+/* Goes on with a sound one, in which the survey's flights are still held. */
+void journal_resume(struct journal *journal, uint8_t *image, size_t size,
+                    const struct journal_survey *survey);
+void journal_close(struct journal *journal);
+
+/* Whether a flight of this size could ever be held. */
+bool journal_can_hold(const struct journal *journal, size_t len);
+/*
+ * Stores the two spans as one body. False if it has to wait: the fuller the area, the less a client
+ * may already be holding, given as `blocks_held`.
+ */
+MUST_CHECK bool journal_hold(struct journal *journal, msec time, struct span first,
+                             struct span second, size_t blocks_held, struct journal_hold *hold);
+void journal_release(struct journal *journal, struct journal_hold hold);
+
+/*
+ * Returns the note's position. A note that is too large empties the ring instead, since no note may
+ * be read back without all that followed it.
+ */
+uint64_t journal_append(struct journal *journal, msec time, struct span body, bool marked);
+/* Does nothing if the note has been overwritten. */
+void journal_mark(struct journal *journal, uint64_t position);
+
+#endif

@@ -1,0 +1,171 @@
+/* Reads a journal that may be damaged in any way. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "proxy/core/journal/layout.h"
+
+struct scan {
+	struct span image;
+	struct layout layout;
+	struct journal_survey *survey;
+};
+
+static bool damaged(struct scan *scan, const char *what, size_t at)
+{
+	if (scan->survey->condition != JOURNAL_DAMAGED)
+		fail(&scan->survey->problem, "%s at byte %zu", what, at);
+	scan->survey->condition = JOURNAL_DAMAGED;
+	return false;
+}
+
+static int64_t load_int64(const uint8_t *at)
+{
+	struct cursor in = cursor_over((struct span){at, sizeof(int64_t)});
+
+	return cursor_int64(&in);
+}
+
+static bool crc_holds(struct span image, size_t crc_at)
+{
+	return image.len >= crc_at + sizeof(uint32_t) &&
+	       load_uint32(image.data + crc_at) == journal_crc(image.data, crc_at);
+}
+
+static bool read_header(struct scan *scan)
+{
+	struct journal_survey *survey = scan->survey;
+	const uint8_t *image = scan->image.data;
+
+	if (!crc_holds(scan->image, AT_PREAMBLE_CRC) ||
+	    memcmp(image, JOURNAL_MAGIC, AT_FORMAT) != 0)
+		return damaged(scan, "a broken header", 0);
+	if (load_uint32(image + AT_FORMAT) != JOURNAL_FORMAT) {
+		survey->condition = JOURNAL_TOO_NEW;
+		return fail(&survey->problem, "format %u", load_uint32(image + AT_FORMAT));
+	}
+	if (scan->image.len < HEADER_SIZE || !crc_holds(scan->image, AT_HEADER_CRC))
+		return damaged(scan, "a broken header", AT_SIZE);
+
+	size_t size = (size_t)load_int64(image + AT_SIZE);
+	if (size < JOURNAL_MIN_SIZE || size > UINT32_MAX)
+		return damaged(scan, "a broken header", AT_SIZE);
+	scan->layout = layout_of(size);
+	survey->identified = true;
+	survey->identity.seed = (uint64_t)load_int64(image + AT_SEED);
+	memcpy(survey->identity.boot, image + AT_BOOT, JOURNAL_ID_SIZE - 1);
+	memcpy(survey->identity.cluster, image + AT_CLUSTER, JOURNAL_ID_SIZE - 1);
+	if (size != scan->image.len)
+		damaged(scan, size > scan->image.len ? "it is cut short" : "it is too long",
+		        MIN(size, scan->image.len));
+	return true;
+}
+
+/* Checks the item at `at`, which must end before `end`. Its body is still in the image. */
+static bool read_item(struct scan *scan, size_t at, size_t end, struct journal_item *item)
+{
+	const uint8_t *bytes = scan->image.data + MIN(at, scan->image.len);
+
+	end = MIN(end, scan->image.len);
+	if (at + ITEM_BODY > end || load_uint32(bytes + ITEM_LEN) > end - at - ITEM_BODY)
+		return damaged(scan, "an entry with a wrong length", at);
+	*item = (struct journal_item){.time = load_int64(bytes + ITEM_TIME),
+	                              .body = {bytes + ITEM_BODY, load_uint32(bytes + ITEM_LEN)}};
+	if (load_uint32(bytes + ITEM_CRC) != item_crc(bytes, item->body.len))
+		return damaged(scan, "an entry with a wrong checksum", at);
+	return item->time >= 0 || damaged(scan, "an entry with a negative time", at);
+}
+
+static void keep(struct journal_item **items, int32_t *count, struct journal_item item)
+{
+	if (powerof2(*count))
+		*items = must(reallocarray(*items, (size_t)MAX(*count * 2, 1), sizeof(item)));
+	item.body.data = (uint8_t *)xspandup(item.body);
+	(*items)[(*count)++] = item;
+}
+
+static void read_flights(struct scan *scan)
+{
+	const struct layout *layout = &scan->layout;
+	uint32_t first_free = 0;
+
+	for (uint32_t block = 0;
+	     block < layout->block_count && layout->directory_at + block < scan->image.len;
+	     block++) {
+		uint8_t state = scan->image.data[layout->directory_at + block];
+		struct journal_item item;
+
+		if (state != 0 && (state != BLOCK_STARTS_FLIGHT || block < first_free)) {
+			damaged(scan, "a broken directory", layout->directory_at + block);
+		} else if (state != 0 && read_item(scan, layout->blocks_at + block * JOURNAL_BLOCK,
+		                                   layout->ring_at, &item)) {
+			item.hold = (struct journal_hold){block, flight_blocks(item.body.len)};
+			first_free = block + item.hold.count;
+			keep(&scan->survey->flights.items, &scan->survey->flights.count, item);
+		}
+	}
+}
+
+/* Returns the size of the note, or 0 if it cannot be read. */
+static size_t read_note(struct scan *scan, size_t place, size_t left, msec notes_since)
+{
+	size_t at = scan->layout.ring_at + place, to_end = scan->layout.ring_size - place;
+	struct journal_item item;
+
+	if (to_end <= left && at + sizeof(uint32_t) <= scan->image.len &&
+	    load_uint32(scan->image.data + at) == RING_WRAPS)
+		return to_end;
+	if (!read_item(scan, at, at + MIN(left, to_end), &item))
+		return 0;
+
+	uint32_t mark = load_uint32(scan->image.data + at + ITEM_MARK);
+	if (mark != NOTE_MARKED && mark != NOTE_UNMARKED)
+		damaged(scan, "a broken mark", at + ITEM_MARK);
+	item.marked = mark != NOTE_UNMARKED;
+	if (item.time >= notes_since || scan->survey->notes.count > 0)
+		keep(&scan->survey->notes.items, &scan->survey->notes.count, item);
+	return note_size(item.body.len);
+}
+
+static void read_notes(struct scan *scan, msec notes_since)
+{
+	size_t ring_size = scan->layout.ring_size, place, head;
+
+	if (!pointer_load(scan->image.data + AT_TAIL, ring_size, &place) ||
+	    !pointer_load(scan->image.data + AT_HEAD, ring_size, &head)) {
+		damaged(scan, "a broken header", AT_TAIL);
+		return;
+	}
+	while (place != head) {
+		size_t size = read_note(scan, place, head + (head < place ? ring_size : 0) - place,
+		                        notes_since);
+
+		if (size == 0)
+			return;
+		place = place + size < ring_size ? place + size : 0;
+	}
+}
+
+void journal_survey(struct span image, const char *boot, msec notes_since,
+                    struct journal_survey *survey)
+{
+	struct scan scan = {.image = image, .survey = survey};
+
+	*survey = (struct journal_survey){.condition = JOURNAL_SOUND};
+	if (!read_header(&scan))
+		return;
+	read_flights(&scan);
+	read_notes(&scan, notes_since);
+	if (strcmp(survey->identity.boot, boot) != 0)
+		survey->condition = JOURNAL_REBOOTED;
+}
+
+void journal_survey_free(struct journal_survey *survey)
+{
+	EACH(item, survey->notes)
+		free((void *)item->body.data);
+	EACH(item, survey->flights)
+		free((void *)item->body.data);
+	free(survey->notes.items);
+	free(survey->flights.items);
+	*survey = (struct journal_survey){0};
+}

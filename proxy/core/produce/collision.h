@@ -1,0 +1,19 @@
+/*
+ * Tells from a broker's answer whether another producer uses a lane's producer ID.
+ *
+ * A broker drops a batch that has the stamp of a stored one, and reports success: error 0, the
+ * stored batch's offset, and that batch's newest timestamp as the log append time. On a CreateTime
+ * topic the time gives this away, since an append has none. While the topic's type is unknown, and
+ * on a LogAppendTime topic, only the offset can: it lies below the log's end.
+ */
+#ifndef PROXY_CORE_PRODUCE_COLLISION_H
+#define PROXY_CORE_PRODUCE_COLLISION_H
+
+#include "proxy/core/produce/lane.h"
+
+/* Whether the leader should be asked for the log's end just ahead of the lane's flight. */
+bool collision_needs_log_end(const struct lane *lane, msec now);
+/* Whether an answer that reports success speaks of another batch than the lane's flight. */
+bool collision_explains(const struct lane *lane, const struct outcome *success);
+
+#endif

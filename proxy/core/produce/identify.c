@@ -1,0 +1,206 @@
+#include "proxy/core/produce/identify.h"
+
+#include "proxy/core/group/holder.h"
+#include "proxy/core/ids/locator.h"
+#include "proxy/core/record/name.h"
+
+#define UUID_TEXT_SIZE 36
+
+/* An ID counts within one topic, one principal and one setting of message.id. */
+static uint64_t seed_for(const struct client *client, const struct share *share)
+{
+	const struct id_source *source = &share->rules->id;
+	struct span principal = client_name_principal(client->setup.name);
+	uint64_t seed = client->setup.registry->seed;
+
+	if (source->kind != ID_KEY)
+		seed =
+		    XXH3_64bits_withSeed(source->name, strlen(source->name), seed + source->kind);
+	seed = XXH3_64bits_withSeed(principal.data, principal.len, seed);
+	return XXH3_64bits_withSeed(share->topic.data, share->topic.len, seed);
+}
+
+static bool read_id(struct claims *claims, const struct id_source *source, uint64_t seed,
+                    const struct record *record, XXH128_hash_t *id)
+{
+	enum located located = locate_id(source, record, seed, id);
+
+	if (!record->value.data) {
+		*id = tombstone_id(*id);
+		return located == LOCATED && source->kind == ID_HEADER;
+	}
+	claims->counts.missing += located == ID_MISSING;
+	claims->counts.bad_json += located == ID_BAD_JSON;
+	return located == LOCATED;
+}
+
+static void add_claim(struct claims *claims, const struct id_source *source, uint64_t seed,
+                      const struct record *record, int32_t index)
+{
+	struct claim claim = {.index = index, .is_tombstone = !record->value.data};
+
+	claim.lacks_id = !read_id(claims, source, seed, record, &claim.entry.id);
+	claim.entry.value = (uint32_t)XXH3_64bits(record->value.data, record->value.len);
+	if (record->key.data)
+		claim.key = XXH3_64bits_withSeed(record->key.data, record->key.len, ~seed);
+	if (claim.key || !claim.lacks_id)
+		claims->items[claims->count++] = claim;
+}
+
+/* `run` is NULL for a batch from the journal. */
+static void describe_part(struct claims *claims, const struct share *share, const struct run *run)
+{
+	claims->id_is_key = share->rules->id.kind == ID_KEY;
+	claims->transaction = share->part.detour ? share->gate : NULL;
+	claims->is_resent = !run;
+	if (run) {
+		claims->queue = run->track;
+		claims->connection = run->contact->id;
+		claims->connected_at = run->contact->opened;
+	}
+}
+
+/* `run` is NULL if all records are to be written. */
+static struct claims *read_claims(const struct client *client, const struct share *share,
+                                  const struct payload *batch, const struct run *run)
+{
+	uint64_t seed = seed_for(client, share);
+	struct batch_reader reader;
+	struct record record;
+
+	if (!payload_open(batch, &reader))
+		return NULL;
+
+	int32_t most = (int32_t)MIN((size_t)reader.left, cursor_left(&reader.in));
+	struct claims *claims = claims_new(client->setup.registry, most, share->rules->id_window);
+	for (int32_t i = 0; batch_reader_next(&reader, &record); i++) {
+		if (!(run && (run->entries[i].flags & ENTRY_ABSORBED)))
+			add_claim(claims, &share->rules->id, seed, &record, i);
+	}
+	batch_reader_close(&reader);
+	claims->topic = seed;
+	describe_part(claims, share, run);
+	return claims;
+}
+
+static bool has_ids(const struct share *share)
+{
+	return share->rules && share->rules->id.kind;
+}
+
+/* A client's retry has been counted once already, unless that was before the member's time. */
+static bool read_traced(struct share *share)
+{
+	const struct run *run = share->run;
+	bool retries_count = run->newest_original < share->gate->synced_at;
+	struct batch_reader reader;
+	struct record record;
+	XXH128_hash_t id;
+
+	if (!payload_open(&share->part.payload, &reader))
+		return false;
+	share->traced.items = xcalloc((size_t)run->count, sizeof(*share->traced.items));
+	for (int32_t i = 0; batch_reader_next(&reader, &record); i++) {
+		if ((retries_count || !(run->entries[i].flags & (ENTRY_MOVED | ENTRY_ABSORBED))) &&
+		    locate_id(&share->gate->config->trace_id, &record, 0, &id) == LOCATED)
+			share->traced.items[share->traced.count++] = id.low64;
+	}
+	batch_reader_close(&reader);
+	return true;
+}
+
+bool identify_share(struct client *client, struct share *share, msec now)
+{
+	struct run *run = share->run;
+
+	if (share->gate && share->gate->holder && !share->traced.items && !read_traced(share))
+		return false;
+	if (!has_ids(share) || share->identified)
+		return true;
+	if (!share->claims)
+		share->claims = read_claims(client, share, &share->part.payload, run);
+	if (!share->claims || !claims_stake(share->claims, !run->rules.observe, now))
+		return false;
+	for (int32_t i = 0; i < share->claims->count && !run->rules.observe; i++) {
+		if (share->claims->items[i].is_repeat)
+			run_skip_entry(run, share->claims->items[i].index);
+	}
+	client->setup.reports->identified(client->setup.self, &run->track->place,
+	                                  run->rules.observe, &share->claims->counts);
+	return share->identified = true;
+}
+
+void identify_flight(struct client *client, struct share *share, const struct payload *batch,
+                     msec now)
+{
+	share->claims = has_ids(share) ? read_claims(client, share, batch, NULL) : NULL;
+	if (share->claims)
+		share->identified = claims_stake(share->claims, false, now);
+}
+
+/* The IDs of records that failed while they were queued must be remembered as failed too. */
+static void read_unscreened(struct share *share)
+{
+	if (has_ids(share) && share->ticket && share->run && share->part.payload.bytes)
+		share->claims = read_claims(share->ticket->origin->client, share,
+		                            &share->part.payload, share->run);
+}
+
+void identify_settled(struct share *share, bool stored, msec now)
+{
+	if (!stored && !share->claims)
+		read_unscreened(share);
+	if (stored && share->traced.count > 0)
+		holder_outputs_stored(share->gate, share->topic, share->traced.items,
+		                      share->traced.count, share->part.arrived);
+	if (stored && share->claims && share->part.detour)
+		gate_adopt_claims(share->gate, share->claims, now);
+	else
+		claims_settle(share->claims, stored, now);
+	free(share->traced.items);
+	share->traced.items = NULL;
+	share->claims = NULL;
+}
+
+/* Version 7: the time in milliseconds, and then 74 random bits. */
+static struct span make_uuid(msec time, uint64_t dice, int32_t index, char text[UUID_TEXT_SIZE + 1])
+{
+	XXH128_hash_t bits = XXH3_128bits_withSeed(&index, sizeof(index), dice);
+
+	snprintf(text, UUID_TEXT_SIZE + 1, "%08x-%04x-7%03x-%04x-%012llx", (uint32_t)(time >> 16),
+	         (uint16_t)time, (unsigned)(bits.high64 & 0xfff),
+	         (unsigned)(0x8000 | (bits.high64 >> 12 & 0x3fff)),
+	         (unsigned long long)(bits.low64 >> 16));
+	return (struct span){(const uint8_t *)text, UUID_TEXT_SIZE};
+}
+
+bool stamp_part(struct part *part, const char *header, msec wall_offset)
+{
+	struct batch_builder builder = {0};
+	struct batch_reader reader;
+	struct record record;
+	struct span name = span_of(header), value;
+	char uuid[UUID_TEXT_SIZE + 1];
+	uint64_t dice = random_seed();
+	msec arrived = part->arrived + wall_offset;
+	bool any = false;
+
+	if (!payload_open(&part->payload, &reader))
+		return false;
+	while (batch_reader_next(&reader, &record)) {
+		bool has_one = record_header(&record, name, &value) && value.len > 0;
+
+		if (has_one)
+			batch_builder_add(&builder, record.timestamp, record.content);
+		else
+			batch_builder_add_headed(&builder, &record, name,
+			                         make_uuid(arrived, dice, builder.count, uuid));
+		any |= !has_one;
+	}
+	batch_reader_close(&reader);
+	part->outgrown |= any;
+
+	bool ok = !any || part_adopt(part, &builder, batch_codec(&reader.batch));
+	sink_free(&builder.out);
+	return ok;
+}

@@ -1,0 +1,235 @@
+#include "proxy/core/produce/intake.h"
+
+#include <ctype.h>
+
+#include "protocol/errors.h"
+#include "protocol/message_set.h"
+
+#define BATCH_LIMITS_PER_REQUEST 4
+
+static int16_t complain(struct intake *intake, int16_t error, const char *complaint)
+{
+	intake->complaint = complaint;
+	return error;
+}
+
+static bool is_topic_name(struct span name)
+{
+	for (size_t i = 0; i < name.len; i++) {
+		uint8_t c = name.data[i];
+
+		if (!isalnum(c) && c != '.' && c != '_' && c != '-')
+			return false;
+	}
+	return true;
+}
+
+int16_t intake_place(struct intake *intake, struct span topic, int32_t partition)
+{
+	if (!is_topic_name(topic) || !place_make(&intake->place, topic, partition))
+		return complain(intake, ERR_INVALID_TOPIC, "that is not a valid topic name");
+	if (partition < 0)
+		return complain(intake, ERR_UNKNOWN_TOPIC_OR_PARTITION,
+		                "the partition is negative");
+
+	return ERR_NONE;
+}
+
+bool records_are_stamped(struct span records)
+{
+	struct cursor in = cursor_over(records);
+	struct batch batch;
+
+	return batch_read(&in, &batch) && batch.stamp.producer_id >= 0;
+}
+
+static int16_t check_header(struct intake *intake, struct span records, struct batch *batch)
+{
+	struct cursor in = cursor_over(records);
+
+	if (records.len == 0)
+		return complain(intake, ERR_INVALID_RECORD, "there is no batch");
+	if (!batch_read(&in, batch))
+		return complain(intake, ERR_CORRUPT_MESSAGE, in.error);
+	if (!batch_crc_ok(batch))
+		return complain(intake, ERR_CORRUPT_MESSAGE, "the batch's CRC is wrong");
+	if (cursor_left(&in) > 0)
+		return complain(intake, ERR_INVALID_RECORD, "there is more than one batch");
+	if (batch->count <= 0 || batch->last_offset_delta != batch->count - 1)
+		return complain(intake, ERR_INVALID_RECORD,
+		                "the batch's count of records is wrong");
+	if (batch->attributes & (BATCH_TRANSACTIONAL | BATCH_CONTROL))
+		return complain(intake, ERR_INVALID_RECORD,
+		                "the batch is part of a transaction, but has no producer ID");
+	return ERR_NONE;
+}
+
+/* Keeps a request of many small bombs from taking more time and memory than a few large ones. */
+static size_t allowance(const struct intake *intake)
+{
+	size_t budget = intake->batch_limit * BATCH_LIMITS_PER_REQUEST;
+
+	return MIN(intake->batch_limit, budget - MIN(budget, intake->spent));
+}
+
+/* A few compressed bytes can stand for many records, each of which the ledger has to hold. */
+static int16_t begin_run(struct intake *intake, int32_t count, struct run **run)
+{
+	if (intake->held + run_size(count) > memory_size(POOL_REQUESTS) / 2)
+		return complain(intake, ERR_MESSAGE_TOO_LARGE,
+		                "the request has more records than memory.limit allows");
+	intake->held += run_size(count);
+	*run = run_new(intake->ledger, intake->contact, &intake->place, count, intake->now);
+	return ERR_NONE;
+}
+
+static int16_t check_inflation(struct intake *intake, enum inflated result, size_t inflated)
+{
+	intake->spent += inflated;
+	if (result == INFLATE_TOO_LARGE)
+		return complain(intake, ERR_MESSAGE_TOO_LARGE,
+		                "the records decompress to more than batch.max.bytes allows");
+	if (result == INFLATE_CORRUPT)
+		return complain(intake, ERR_CORRUPT_MESSAGE, "the records cannot be decompressed");
+	return ERR_NONE;
+}
+
+static int16_t adopt_built(struct intake *intake, struct batch_builder *builder, enum codec codec,
+                           struct part *part)
+{
+	if (!part_adopt(part, builder, codec))
+		return complain(intake, ERR_NOT_LEADER_OR_FOLLOWER, "the proxy is out of memory");
+	return ERR_NONE;
+}
+
+/* A broker expires a producer's state by record time, and would forget an undated batch at once. */
+static int16_t add_timestamps(struct intake *intake, struct batch_reader reader, struct part *part)
+{
+	struct batch_builder builder = {0};
+	struct record record;
+
+	while (batch_reader_next(&reader, &record))
+		batch_builder_add(
+		    &builder, record.timestamp == NO_TIMESTAMP ? intake->wall : record.timestamp,
+		    record.content);
+	return adopt_built(intake, &builder, batch_codec(&reader.batch), part);
+}
+
+static int16_t take_records(struct intake *intake, const struct batch_reader *opened,
+                            struct part *part, struct run *run)
+{
+	const struct batch *batch = &opened->batch;
+	struct batch_reader reader = *opened;
+	struct record record;
+	bool undated = false;
+
+	for (int32_t i = 0; batch_reader_next(&reader, &record); i++) {
+		run_record(run, i, &record, intake->salt);
+		undated |= record.timestamp == NO_TIMESTAMP;
+	}
+	if (reader.in.error)
+		return complain(intake, ERR_INVALID_RECORD, reader.in.error);
+	if (undated)
+		return add_timestamps(intake, *opened, part);
+
+	part->count = batch->count;
+	part->attributes = batch->attributes;
+	part->plain_len = cursor_left(&opened->in);
+	part->payload = (struct payload){buffer_hold(intake->frame), (uint8_t *)batch->bytes.data,
+	                                 batch->bytes.len};
+	return ERR_NONE;
+}
+
+static int16_t take_batch(struct intake *intake, struct span records, struct part *part,
+                          struct run **run)
+{
+	struct batch_reader reader;
+	struct batch batch;
+	int16_t error = check_header(intake, records, &batch);
+
+	if (error)
+		return error;
+	enum inflated result = batch_reader_open(&reader, &batch, allowance(intake));
+	error = check_inflation(intake, result, reader.inflated.len);
+	if (!error && (size_t)batch.count > cursor_left(&reader.in))
+		error =
+		    complain(intake, ERR_INVALID_RECORD, "the batch's count of records is wrong");
+	if (!error)
+		error = begin_run(intake, batch.count, run);
+	if (!error)
+		error = take_records(intake, &reader, part, *run);
+	batch_reader_close(&reader);
+	return error;
+}
+
+static int16_t convert_set(struct intake *intake, struct set_reader *reader,
+                           struct batch_builder *builder, bool *undated)
+{
+	struct record record;
+
+	while (set_reader_next(reader, &record)) {
+		*undated |= record.timestamp == NO_TIMESTAMP;
+		batch_builder_add_plain(
+		    builder, record.timestamp == NO_TIMESTAMP ? intake->wall : record.timestamp,
+		    record.key, record.value);
+	}
+
+	int16_t error = check_inflation(intake, reader->too_large ? INFLATE_TOO_LARGE : INFLATED,
+	                                reader->spent);
+	if (!error && reader->in.error)
+		return complain(intake, ERR_CORRUPT_MESSAGE, reader->in.error);
+	return error;
+}
+
+/* The arrival time is ours, and must not pass for a timestamp that a retry would repeat. */
+static void record_converted(const struct intake *intake, const struct batch_builder *builder,
+                             bool undated, struct run *run)
+{
+	struct batch_reader reader = batch_builder_reader(builder);
+	struct record record;
+
+	for (int32_t i = 0; batch_reader_next(&reader, &record); i++) {
+		if (undated && record.timestamp == intake->wall)
+			record.timestamp = NO_TIMESTAMP;
+		run_record(run, i, &record, intake->salt);
+	}
+}
+
+/* A set becomes one batch, so that it succeeds or fails as a whole, as it did on an old broker. */
+static int16_t take_set(struct intake *intake, struct span records, struct part *part,
+                        struct run **run)
+{
+	struct batch_builder builder = {0};
+	struct set_reader reader;
+	bool undated = false;
+
+	sink_room(&builder.out, BATCH_HEADER_SIZE + records.len);
+	set_reader_open(&reader, records, allowance(intake));
+	int16_t error = convert_set(intake, &reader, &builder, &undated);
+	set_reader_close(&reader);
+	if (!error)
+		error = begin_run(intake, builder.count, run);
+	if (!error) {
+		record_converted(intake, &builder, undated, *run);
+		error = adopt_built(intake, &builder, reader.codec, part);
+	}
+	sink_free(&builder.out);
+	part->outgrown = part->payload.len > reader.largest;
+	return error;
+}
+
+int16_t intake_part(struct intake *intake, struct span records, struct part *part, struct run **run)
+{
+	int magic = records_magic(records);
+	int16_t error;
+
+	if (magic == 0 || magic == 1)
+		error = take_set(intake, records, part, run);
+	else
+		error = take_batch(intake, records, part, run);
+	if (error && *run) {
+		run_discard(*run);
+		*run = NULL;
+	}
+	return error;
+}

@@ -1,0 +1,152 @@
+/*
+ * One client's way into one partition: a queue of parts, and at most one batch, the flight, that a
+ * broker may have seen. The rules that keep records from being lost or repeated are in lane.c.
+ */
+#ifndef PROXY_CORE_PRODUCE_LANE_H
+#define PROXY_CORE_PRODUCE_LANE_H
+
+#include "proxy/base/table.h"
+#include "proxy/core/journal/journal.h"
+#include "proxy/core/produce/producer_ids.h"
+#include "proxy/core/record/part.h"
+
+/* Just under Kafka's default max.message.bytes. */
+#define MERGE_BYTES ((size_t)1000000)
+
+struct flight {
+	struct payload payload; /* none on a detour, where the parts go as they are */
+	size_t len;
+	struct part *parts;
+	int32_t part_count, count;
+	bool stamped;   /* its bytes are final, and must go again as they are */
+	bool unknown;   /* some attempt under this stamp may have been stored */
+	bool held;      /* the journal has it under this stamp */
+	bool inherited; /* from an earlier process; its parts have no payloads of their own */
+	struct journal_hold hold;
+	msec newest_arrival, sent_at;
+	int failures;
+	int64_t log_end; /* before its first attempt under this stamp; 0 if unknown */
+};
+
+/* The producer ID from which a writer's lanes take their stamps. */
+struct identity {
+	int64_t producer_id;
+	/* Higher than the epoch of any lane that was dropped, whose sequences are forgotten. */
+	int16_t first_epoch;
+};
+
+enum screening {
+	SCREEN_WRITE, /* perhaps with fewer records than it had */
+	SCREEN_WAIT,
+	SCREEN_DONE, /* nothing of it needs writing */
+};
+
+struct lane;
+
+struct lane_hooks {
+	/* Sees parts in order, just before they would join a flight, and perhaps more than once. */
+	enum screening (*screen)(void *owner, struct part *part, msec now);
+	/* Journals a flight that has a new stamp. False if that has to wait. */
+	bool (*hold)(void *owner, struct lane *lane);
+	/* The flight will not go again under that stamp. If it was stored, its parts have settled.
+	 */
+	void (*release)(void *owner, struct lane *lane);
+	/* The lane is done with the part. This may put parts at the front of the same lane. */
+	void (*settled)(void *owner, struct part *part, const struct outcome *outcome, msec now);
+	/* The partition takes no producer ID, so retries can repeat records there. */
+	void (*degraded)(void *owner, const struct place *place);
+	/*
+	 * The topic's ID has changed, so what was stored in the partition is gone. This comes
+	 * before the lane screens another part. It may be NULL.
+	 */
+	void (*recreated)(void *owner, const struct place *place);
+};
+
+/* What a writer's lanes have in common. */
+struct lane_context {
+	struct identity identity;
+	msec delivery_timeout;
+	const struct lane_hooks *hooks;
+	void *owner;
+	struct producer_ids *producer_ids; /* shared with other writers; may be NULL */
+};
+
+struct lane {
+	struct lane_context *context;
+	struct part *queue;
+	int32_t queued_parts;
+	size_t queued_bytes;
+	struct flight flight;
+	struct stamp stamp; /* of the flight, or else of the next one */
+	bool old_stamp;     /* an earlier process chose it, and may have gone on further */
+	bool plain;         /* the topic's format has no producer IDs */
+
+	/* What it knows of its partition. */
+	struct uuid topic_id; /* zero if unknown */
+	bool create_time;     /* an append was answered without a log append time */
+	int64_t next_offset;  /* after its last batch */
+	msec log_end_at;      /* when it was last told the log's end */
+	msec doubted_at;      /* when it last had a reason to think the topic new */
+
+	bool nearby; /* its last round trip was short */
+
+	/* Limits of a merge, lowered when one is refused. */
+	int32_t merge_parts;
+	size_t merge_bytes;
+
+	/* The rest belongs to the writer. */
+	struct lane **list, *prev, *next;
+	msec not_before, wake_at, idle_since;
+	int32_t refill_parts;
+	int16_t last_error;   /* for the operator */
+	bool awaits_topic_id; /* likewise */
+	UT_hash_handle hh;
+	struct place place;
+};
+
+/* The lanes keep the stamps of their flights, and take a new producer ID for the next ones. */
+void identity_drop(struct lane_context *context);
+
+void lane_init(struct lane *lane, struct lane_context *context, const struct place *place);
+/* For a lane without work that is about to be freed. */
+void lane_retire(struct lane *lane);
+
+/* Gives a new lane the unsettled flight of an earlier process, to send ahead of all else. */
+void lane_inherit(struct lane *lane, const struct flight *flight, struct stamp stamp);
+
+/* Takes the ID that the topic has now. Not for a lane whose flight is on the wire. */
+void lane_set_topic_id(struct lane *lane, struct uuid topic_id);
+/* Takes the answer to the question of collision_needs_log_end(). */
+void lane_set_log_end(struct lane *lane, int64_t log_end, msec now);
+
+void lane_append(struct lane *lane, struct part *part);
+void lane_prepend(struct lane *lane, struct part *part);
+bool lane_has_work(const struct lane *lane);
+
+/* Abandons what is past delivery.timeout. Not for a lane whose flight is on the wire. */
+void lane_expire(struct lane *lane, msec now);
+/* Fails all its work, which no broker would take. Not for a lane whose flight is on the wire. */
+void lane_fail(struct lane *lane, const struct outcome *outcome, msec now);
+
+/* Settles parts at the front that need no broker. True if something can be sent now. */
+bool lane_screen(struct lane *lane, msec now);
+
+/* The part that is next to go, and its detour. The lane must have work. */
+const struct part *lane_front(const struct lane *lane);
+int32_t lane_detour(const struct lane *lane);
+/* Whether lane_prepare() would stamp with a producer ID that the lane has not used yet. */
+bool lane_takes_identity(const struct lane *lane);
+/* Whether lane_prepare() would need a producer ID that the writer does not have. */
+bool lane_needs_identity(const struct lane *lane);
+/* Makes the flight ready to send. False if that has to wait. */
+MUST_CHECK bool lane_prepare(struct lane *lane, msec now);
+
+/*
+ * Takes the broker's answer; a broken link is ERR_NETWORK_EXCEPTION. True if it must go again.
+ * A success that speaks of another producer's batch becomes ERR_DUPLICATE_SEQUENCE_NUMBER.
+ */
+bool lane_answered(struct lane *lane, struct outcome *answer, msec now);
+
+bool error_is_permanent(int16_t error);
+
+#endif

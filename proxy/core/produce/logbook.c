@@ -1,0 +1,208 @@
+#include "proxy/core/produce/logbook.h"
+
+#include "proxy/core/produce/share.h"
+#include "proxy/core/record/name.h"
+
+#define ENTRY_SIZE (5 * sizeof(int64_t))
+#define SOURCE_SIZE (sizeof(int64_t) + sizeof(int32_t))
+#define FLAG_BITS 8
+
+static void write_heading(const struct client *client, const struct place *place, int32_t runs,
+                          struct sink *out)
+{
+	struct span topic = span_of(place->topic);
+
+	sink_room(out, 512);
+	sink_int16(out, (int16_t)client->setup.name.len);
+	sink_put(out, client->setup.name.data, client->setup.name.len);
+	sink_int16(out, (int16_t)topic.len);
+	sink_put(out, topic.data, topic.len);
+	sink_int32(out, place->partition);
+	sink_int32(out, runs);
+}
+
+static void write_entries(const struct run *run, struct sink *out)
+{
+	const struct source *sources = run->sources;
+	int32_t count = run->count;
+	uint8_t *at = sink_room(out, (size_t)count * (ENTRY_SIZE + (sources ? SOURCE_SIZE : 0)));
+
+	if (!at)
+		return;
+	for (int32_t i = 0; i < count; i++) {
+		struct entry entry = run->entries[i];
+
+		store_int64(at, (int64_t)entry.content.high64);
+		store_int64(at + 8, (int64_t)entry.content.low64);
+		store_int64(at + 16, entry.timestamp);
+		store_int64(at + 24, entry.offset);
+		store_int64(at + 32, (int64_t)((uint64_t)entry.key << FLAG_BITS | entry.flags));
+		at += ENTRY_SIZE;
+		if (sources && (entry.flags & ENTRY_MOVED)) {
+			store_int64(at, (int64_t)sources[i].serial);
+			store_int32(at + 8, sources[i].index);
+			at += SOURCE_SIZE;
+		}
+	}
+	out->len = (size_t)(at - out->data);
+}
+
+/* `run` is NULL for records of a flight whose run has been noted already. */
+static void write_run(struct journal *journal, struct run *run, int32_t written, struct sink *out)
+{
+	if (run && run->serial == 0)
+		run->serial = ++journal->last_serial;
+	sink_int64(out, run ? (int64_t)run->serial : 0);
+	sink_int32(out, written);
+	sink_int8(out, run && run->answer == ANSWER_SUCCESS ? 1 : 0);
+	sink_int32(out, run ? run->count : 0);
+	if (run)
+		write_entries(run, out);
+}
+
+enum logged logbook_hold_flight(struct client *client, struct lane *lane)
+{
+	struct journal *journal = client->setup.journal;
+	struct flight *flight = &lane->flight;
+	enum logged logged = LOGGED_NOT_YET;
+	struct sink out = {0};
+
+	/* Without a producer ID, a resend would be the very duplicate that it is meant to prevent.
+	 */
+	if (!journal || lane->plain)
+		return LOGGED;
+	write_heading(client, &lane->place, flight->part_count, &out);
+	for (struct part *part = flight->parts; part; part = part->next)
+		write_run(journal, CONTAINER_OF(part, struct share, part)->run, part->count, &out);
+
+	if (!journal_can_hold(journal, out.len + flight->payload.len)) {
+		logged = LOGGED_TOO_LARGE;
+	} else if (!out.failed &&
+	           journal_hold(journal, flight->newest_arrival, sink_span(&out),
+	                        (struct span){flight->payload.bytes, flight->payload.len},
+	                        client->journal_blocks, &flight->hold)) {
+		client->journal_blocks += flight->hold.count;
+		logged = LOGGED;
+	}
+	sink_free(&out);
+	return logged;
+}
+
+void logbook_release_flight(struct client *client, struct lane *lane)
+{
+	struct journal_hold hold = lane->flight.hold;
+
+	if (client->setup.journal && hold.count > 0)
+		journal_release(client->setup.journal, hold);
+	client->journal_blocks -= hold.count;
+	lane->flight.hold = (struct journal_hold){0};
+}
+
+void logbook_note_run(struct client *client, struct run *run, msec now)
+{
+	struct journal *journal = client->setup.journal;
+	struct sink out = {0};
+
+	if (!journal || (run->live == 0 && !run->sources))
+		return;
+	write_heading(client, &run->track->place, 1, &out);
+	write_run(journal, run, 0, &out);
+	must(out.failed ? NULL : out.data);
+	run->position =
+	    journal_append(journal, now, sink_span(&out), run->answer == ANSWER_SUCCESS);
+	sink_free(&out);
+}
+
+void logbook_mark_run(struct client *client, const struct run *run)
+{
+	if (client->setup.journal)
+		journal_mark(client->setup.journal, run->position);
+}
+
+/* A note cannot be changed, so a new one takes over its entries. */
+static void note_as_first(struct client *client, struct run *run, msec now)
+{
+	run->sources = xcalloc((size_t)run->count, sizeof(*run->sources));
+	for (int32_t i = 0; i < run->count; i++) {
+		run->sources[i] = (struct source){run->serial, i};
+		run->entries[i].flags |= ENTRY_MOVED | ENTRY_FIRST;
+	}
+	run->serial = 0;
+	logbook_note_run(client, run, now);
+	free(run->sources);
+	run->sources = NULL;
+}
+
+void logbook_note_orderly_close(struct client *client, const struct contact *contact, msec now)
+{
+	for (struct run *run = contact->answered; run && contact_is_starting(contact, run->arrived);
+	     run = run->contact_next) {
+		if (run->is_first && run->position && run->newest_timestamp)
+			note_as_first(client, run, now);
+	}
+}
+
+void logbook_read_item(struct span body, struct logged_item *item)
+{
+	struct cursor *in = &item->in;
+
+	*item = (struct logged_item){.in = cursor_over(body)};
+	item->client = cursor_take(in, (uint16_t)cursor_int16(in));
+
+	struct span topic = cursor_take(in, (uint16_t)cursor_int16(in));
+	item->place.partition = cursor_int32(in);
+	item->run_count = cursor_int32(in);
+	if (!client_name_is_valid(item->client) || topic.len == 0 || topic.len > TOPIC_MAX_LEN ||
+	    memchr(topic.data, '\0', topic.len) || item->place.partition < 0 || item->run_count < 1)
+		cursor_fail(in, "its heading is malformed");
+	else
+		memcpy(item->place.topic, topic.data, topic.len);
+}
+
+void logbook_read_run(struct logged_item *item, struct logged_run *run)
+{
+	struct cursor *in = &item->in;
+
+	run->serial = (uint64_t)cursor_int64(in);
+	run->written = cursor_int32(in);
+	run->acknowledged = cursor_int8(in) != 0;
+	run->count = cursor_int32(in);
+	if (run->written < 0 || run->count < 0 || (size_t)run->count > cursor_left(in) / ENTRY_SIZE)
+		cursor_fail(in, "a count of records is wrong");
+}
+
+void logbook_read_entry(struct logged_item *item, struct entry *entry, struct source *source)
+{
+	struct cursor *in = &item->in;
+
+	entry->content.high64 = (uint64_t)cursor_int64(in);
+	entry->content.low64 = (uint64_t)cursor_int64(in);
+	entry->timestamp = cursor_int64(in);
+	entry->offset = cursor_int64(in);
+
+	uint64_t word = (uint64_t)cursor_int64(in);
+	uint64_t key = word >> FLAG_BITS;
+	entry->key = key & ENTRY_KEY_MASK;
+	entry->flags = (uint8_t)word;
+	*source = (struct source){0};
+	if (entry->flags & ENTRY_MOVED) {
+		source->serial = (uint64_t)cursor_int64(in);
+		source->index = cursor_int32(in);
+	}
+}
+
+int64_t logbook_skip_runs(struct logged_item *item)
+{
+	struct logged_run run;
+	struct source source;
+	struct entry entry;
+	int64_t written = 0;
+
+	for (int32_t r = 0; r < item->run_count && !item->in.error; r++) {
+		logbook_read_run(item, &run);
+		written += run.written;
+		for (int32_t i = 0; i < run.count && !item->in.error; i++)
+			logbook_read_entry(item, &entry, &source);
+	}
+	return written;
+}

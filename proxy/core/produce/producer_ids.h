@@ -1,0 +1,23 @@
+/*
+ * The producer IDs that the writers of this process use. A cluster that was wiped hands out its old
+ * IDs again, so a new one is checked against these. All threads share the set.
+ */
+#ifndef PROXY_CORE_PRODUCE_PRODUCER_IDS_H
+#define PROXY_CORE_PRODUCE_PRODUCER_IDS_H
+
+#include <pthread.h>
+
+#include "proxy/base/util.h"
+
+struct producer_ids {
+	pthread_mutex_t lock;
+	struct producer_id *used;
+};
+
+/* These ignore a NULL set and NO_PRODUCER_ID. An ID is in use until its last reference has gone. */
+void producer_ids_ref(struct producer_ids *ids, int64_t id);
+void producer_ids_unref(struct producer_ids *ids, int64_t id);
+/* Takes the first reference to an ID. False if the ID is in use. */
+MUST_CHECK bool producer_ids_reserve(struct producer_ids *ids, int64_t id);
+
+#endif

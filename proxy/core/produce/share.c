@@ -1,0 +1,156 @@
+#include "proxy/core/produce/share.h"
+
+#include "protocol/errors.h"
+#include "proxy/core/group/gate.h"
+#include "proxy/core/produce/identify.h"
+#include "proxy/core/produce/logbook.h"
+#include "proxy/core/produce/slices.h"
+#include "proxy/core/retry/match.h"
+
+static void report_absorbed(const struct client *client, const struct run *run,
+                            const struct absorbed absorbed[MATCH_LEVELS])
+{
+	for (enum match_level rule = 0; rule < MATCH_LEVELS; rule++) {
+		if (absorbed[rule].count > 0)
+			client->setup.reports->absorbed(
+			    client->setup.self, &run->track->place,
+			    (struct retry_rules){rule, run->rules.observe}, &absorbed[rule]);
+	}
+}
+
+static bool is_new(const void *run, int32_t index)
+{
+	return !(((const struct run *)run)->entries[index].flags & ENTRY_ABSORBED);
+}
+
+static bool admit(const struct client *client, struct share *share, msec now)
+{
+	if (!share->gate || share->admitted)
+		return true;
+
+	enum admission admission = gate_admit(share->gate, share->part.arrived, now);
+	if (admission == ADMIT_TO_TRANSACTION)
+		share->part.detour =
+		    -1 - (int32_t)(share->gate->config - client->setup.config->groups.items);
+	return share->admitted = admission != ADMIT_LATER;
+}
+
+static enum screening screen(void *owner, struct part *part, msec now)
+{
+	struct share *share = CONTAINER_OF(part, struct share, part);
+	struct absorbed absorbed[MATCH_LEVELS] = {0};
+
+	if (share->screened)
+		return SCREEN_WRITE;
+	if (!admit(owner, share, now))
+		return SCREEN_WAIT;
+	bool judged = ledger_judge(share->run, now, absorbed);
+	report_absorbed(owner, share->run, absorbed);
+	if (!judged || !identify_share(owner, share, now))
+		return SCREEN_WAIT;
+
+	int32_t count = share->run->count - share->run->absorbed;
+	share->ticket->origin->has_absorbed |= count < part->count;
+	if (count == 0)
+		return SCREEN_DONE;
+	if ((count < part->count && !part_select(part, is_new, share->run)) ||
+	    (share->rules && share->rules->stamp && !stamp_part(part, share->rules->stamp, share->run->contact->wall_offset)))
+		return SCREEN_WAIT;
+	share->screened = true;
+	return SCREEN_WRITE;
+}
+
+static void degraded(void *owner, const struct place *place)
+{
+	const struct client_setup *setup = &((struct client *)owner)->setup;
+
+	setup->reports->degraded(
+	    setup->self, place,
+	    "the topic's message format has no producer IDs, so a retry can repeat records");
+}
+
+static void recreated(void *owner, const struct place *place)
+{
+	ledger_forget_stored(&((struct client *)owner)->ledger, place);
+}
+
+static bool hold(void *owner, struct lane *lane)
+{
+	struct client *client = owner;
+	enum logged logged = logbook_hold_flight(client, lane);
+
+	if (logged == LOGGED_TOO_LARGE)
+		client->setup.reports->degraded(client->setup.self, &lane->place,
+		                                "a batch is too large for the journal, so a crash "
+		                                "can repeat it; raise journal.size");
+	return logged != LOGGED_NOT_YET;
+}
+
+static void release(void *owner, struct lane *lane)
+{
+	logbook_release_flight(owner, lane);
+}
+
+static void retire_if_done(struct share *share, msec now)
+{
+	if (share->run && share->settled && share->run->answer != ANSWER_OPEN) {
+		run_retire(share->run, now);
+		share->run = NULL;
+	}
+}
+
+void share_settle(struct client *client, struct share *share, const struct outcome *written,
+                  msec now)
+{
+	struct outcome outcome = *written;
+
+	share->settled = true;
+
+	if (outcome.error && !client->closing && !share->whole)
+		client->setup.reports->failed(client->setup.self, share->topic, share->partition,
+		                              &outcome);
+	if (!outcome.error && !share->whole && client->setup.reports->stored)
+		client->setup.reports->stored(client->setup.self, share, now);
+	if (share->run && outcome.error == ERR_NONE) {
+		run_stored(share->run, outcome.base_offset);
+		outcome.base_offset = run_base_offset(share->run);
+	} else if (share->run) {
+		run_failed(share->run);
+	}
+	identify_settled(share, outcome.error == ERR_NONE, now);
+	payload_release(&share->part.payload);
+	/* A crash aborts the transaction, so its records must not be remembered across one. */
+	if (share->run && !share->part.detour)
+		logbook_note_run(client, share->run, now);
+	if (share->gate && !share->whole)
+		gate_output_settled(share->gate, now);
+	retire_if_done(share, now);
+	if (share->whole)
+		slices_continue(client, share, &outcome, now);
+	else if (share->ticket)
+		ticket_share_settled(share, &outcome);
+	else
+		free(share);
+}
+
+static void settled(void *owner, struct part *part, const struct outcome *outcome, msec now)
+{
+	struct share *share = CONTAINER_OF(part, struct share, part);
+
+	if (!slices_begin(owner, share, outcome, now))
+		share_settle(owner, share, outcome, now);
+}
+
+void share_answered(struct client *client, struct share *share, bool delivered, msec now)
+{
+	bool success = delivered && share->result->error == ERR_NONE;
+
+	if (!share->run)
+		return;
+	if (success && !share->part.detour)
+		logbook_mark_run(client, share->run);
+	run_answered(share->run, success ? ANSWER_SUCCESS : ANSWER_NEVER, delivered, now);
+	retire_if_done(share, now);
+}
+
+const struct lane_hooks share_hooks = {screen, hold, release, settled, degraded, recreated};

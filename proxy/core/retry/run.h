@@ -1,0 +1,126 @@
+/* What the ledger remembers of records. A run is the records of one part, and outlives its payload.
+ */
+#ifndef PROXY_CORE_RETRY_RUN_H
+#define PROXY_CORE_RETRY_RUN_H
+
+#include <xxhash.h>
+
+#include "proxy/config/config.h"
+#include "proxy/core/record/part.h"
+
+#define OFFSET_UNKNOWN (-1)
+/* Still to be written, and so later than every record that is stored. */
+#define OFFSET_PENDING INT64_MAX
+
+#define ENTRY_KEY_MASK ((UINT64_C(1) << 56) - 1)
+
+/* These are stored in the journal. */
+enum {
+	/* It stands for no record: the write failed, or a later copy has taken its place. */
+	ENTRY_GONE = 0x01,
+	/* It took the place of an earlier entry. */
+	ENTRY_MOVED = 0x02,
+	/* It may have backed a success before it moved here, so it is never a credit. */
+	ENTRY_SPENT = 0x04,
+	/* The client's clock gave its timestamp, to the millisecond. */
+	ENTRY_DATED = 0x08,
+	/* Its key has had another value since, or may have. */
+	ENTRY_SUPERSEDED = 0x10,
+	/* This run does not write it. */
+	ENTRY_ABSORBED = 0x20,
+	/* It came in the first request of a connection that has closed in good order. */
+	ENTRY_FIRST = 0x40,
+	/* It was written though the log may have had it: a retry that no rule could vouch for. */
+	ENTRY_REPEAT = 0x80,
+};
+
+/* Each record in the log has at most one entry that is not GONE. */
+struct entry {
+	XXH128_hash_t content; /* of topic, key, value and headers */
+	int64_t timestamp;     /* the client's */
+	int64_t offset;
+	uint64_t key : 56; /* a hash; 0 for the null key */
+	uint64_t flags : 8;
+};
+
+/* Where a MOVED entry came from, for the journal. */
+struct source {
+	uint64_t serial;
+	int32_t index;
+};
+
+enum answer_state {
+	ANSWER_OPEN,
+	ANSWER_SUCCESS, /* it has left, or the request had acks=0 */
+	ANSWER_NEVER,   /* an error has left, or the connection has closed */
+};
+
+struct run {
+	struct ledger *ledger;
+	struct track *track;
+	struct contact *contact;
+	struct carried *carried; /* NULL for a run from the journal */
+	struct retry_rules rules;
+	enum answer_state answer;
+	bool belated;          /* it came just after its contact resumed */
+	bool is_first;         /* for its partition, right at the start of its contact */
+	bool has_copies;       /* some record is a retry from another contact, or may be */
+	bool topic_is_current; /* as far as its arrival */
+	bool has_ids;          /* its topic has message.id */
+	bool keyless;          /* it is known that no record has a key */
+	bool judged, settled, retired;
+	int32_t count;
+	int32_t decided;      /* how many entries have been looked up */
+	int32_t absorbed;     /* entries with that flag; not kept for a run from the journal */
+	int32_t live;         /* entries that are not GONE */
+	struct run *follower; /* the next for its partition; valid until this one is judged */
+	msec arrived;
+	msec refused_at; /* when an error left for it; NEVER if none did */
+	msec retired_at;
+	msec newest_original; /* when the last came of those that it repeats */
+	int64_t oldest_timestamp, newest_timestamp; /* of DATED entries */
+	int64_t oldest_new_before; /* its contact's oldest_answered_new when it came */
+
+	/* For key_check.c. A check's serial is above those of all that began earlier. */
+	uint64_t salt;
+	uint64_t checks_before, open_check, last_check;
+	int64_t checked_until;
+
+	/* For the journal. */
+	uint64_t serial, position;
+	struct source *sources;
+
+	struct slot *content_slots, *credit_slots; /* while it is indexed */
+	struct run *prev, *next;                   /* in its ledger, once judged */
+	struct run *track_prev, *track_next;       /* in its track, likewise */
+	struct run *contact_prev, *contact_next;   /* once retired with a success */
+	struct run *shelf_prev, *shelf_next;       /* once retired */
+	struct entry entries[];
+};
+
+static inline struct entry entry_of(const struct record *record, uint64_t seed)
+{
+	uint64_t key = record->key.data
+	                   ? XXH3_64bits_withSeed(record->key.data, record->key.len, seed) | 1
+	                   : 0;
+
+	return (struct entry){
+	    .content = XXH3_128bits_withSeed(record->content.data, record->content.len, seed),
+	    .timestamp = record->timestamp,
+	    .offset = OFFSET_PENDING,
+	    .key = key & ENTRY_KEY_MASK};
+}
+
+/* Its request has failed, so a retry is to be expected. */
+static inline bool entry_awaits_retry(const struct run *run, const struct entry *entry)
+{
+	return run->answer == ANSWER_NEVER && !(entry->flags & ENTRY_GONE);
+}
+
+/* A record that was written, or is about to be, and for which no success has left or can leave. */
+static inline bool entry_is_credit(const struct run *run, const struct entry *entry)
+{
+	return entry_awaits_retry(run, entry) && !(entry->flags & ENTRY_SPENT);
+}
+
+#endif

@@ -1,0 +1,136 @@
+# The state machines and what they build on. They need no libevent, OpenSSL or librdkafka.
+proxy_libcore_a_SOURCES = \
+	proxy/base/address.c proxy/base/address.h \
+	proxy/base/clock.c proxy/base/clock.h \
+	proxy/base/file.c proxy/base/file.h \
+	proxy/base/log.c proxy/base/log.h \
+	proxy/base/memory.c proxy/base/memory.h \
+	proxy/base/table.h \
+	proxy/base/util.c proxy/base/util.h \
+	proxy/config/arguments.c proxy/config/arguments.h \
+	proxy/config/changes.c proxy/config/changes.h \
+	proxy/config/config.c proxy/config/config.h \
+	proxy/config/file.c proxy/config/file.h \
+	proxy/config/groups.c proxy/config/groups.h \
+	proxy/config/help.c proxy/config/help.h \
+	proxy/config/options.c proxy/config/options.h \
+	proxy/config/security.c proxy/config/security.h \
+	proxy/config/values.c proxy/config/values.h \
+	proxy/core/fetch/finder.c proxy/core/fetch/finder.h \
+	proxy/core/fetch/reading.c proxy/core/fetch/reading.h \
+	proxy/core/fetch/sieve.c proxy/core/fetch/sieve.h \
+	proxy/core/group/abort_check.c proxy/core/group/abort_check.h \
+	proxy/core/group/berth.c proxy/core/group/berth.h \
+	proxy/core/group/cadence.c proxy/core/group/cadence.h \
+	proxy/core/group/fallback.c proxy/core/group/fallback.h \
+	proxy/core/group/gate.c proxy/core/group/gate.h \
+	proxy/core/group/halves.h \
+	proxy/core/group/holder.c proxy/core/group/holder.h \
+	proxy/core/group/inputs.c proxy/core/group/inputs.h \
+	proxy/core/group/outputs.c \
+	proxy/core/group/questions.c \
+	proxy/core/group/roster.c proxy/core/group/roster.h \
+	proxy/core/group/trace.c proxy/core/group/trace.h \
+	proxy/core/group/transaction.c \
+	proxy/core/ids/keys.c proxy/core/ids/keys.h \
+	proxy/core/ids/locator.c proxy/core/ids/locator.h \
+	proxy/core/ids/recent.c proxy/core/ids/recent.h \
+	proxy/core/ids/registry.c proxy/core/ids/registry.h \
+	proxy/core/ids/table.c proxy/core/ids/table.h \
+	proxy/core/journal/journal.c proxy/core/journal/journal.h \
+	proxy/core/journal/layout.c proxy/core/journal/layout.h \
+	proxy/core/journal/survey.c \
+	proxy/core/produce/client.c proxy/core/produce/client.h \
+	proxy/core/produce/collision.c proxy/core/produce/collision.h \
+	proxy/core/produce/identify.c proxy/core/produce/identify.h \
+	proxy/core/produce/intake.c proxy/core/produce/intake.h \
+	proxy/core/produce/lane.c proxy/core/produce/lane.h \
+	proxy/core/produce/logbook.c proxy/core/produce/logbook.h \
+	proxy/core/produce/producer_ids.c proxy/core/produce/producer_ids.h \
+	proxy/core/produce/recovery.c proxy/core/produce/recovery.h \
+	proxy/core/produce/share.c proxy/core/produce/share.h \
+	proxy/core/produce/slices.c proxy/core/produce/slices.h \
+	proxy/core/produce/ticket.c \
+	proxy/core/produce/writer.c proxy/core/produce/writer.h \
+	proxy/core/record/name.c proxy/core/record/name.h \
+	proxy/core/record/part.c proxy/core/record/part.h \
+	proxy/core/retry/contact.c proxy/core/retry/contact.h \
+	proxy/core/retry/index.c proxy/core/retry/index.h \
+	proxy/core/retry/key_check.c proxy/core/retry/key_check.h \
+	proxy/core/retry/latest.c proxy/core/retry/latest.h \
+	proxy/core/retry/ledger.c proxy/core/retry/ledger.h \
+	proxy/core/retry/lost_answer.c proxy/core/retry/lost_answer.h \
+	proxy/core/retry/match.c proxy/core/retry/match.h \
+	proxy/core/retry/run.h \
+	proxy/core/retry/twins.h
+
+proxy_libproxy_a_SOURCES = \
+	proxy/stats/census.c proxy/stats/census.h \
+	proxy/stats/fleet.c proxy/stats/fleet.h \
+	proxy/stats/tally.c proxy/stats/tally.h \
+	proxy/state/archive.c proxy/state/archive.h \
+	proxy/state/clock_file.c proxy/state/clock_file.h \
+	proxy/state/state.c proxy/state/state.h \
+	proxy/state/store.c proxy/state/store.h \
+	proxy/state/topic_ids.c proxy/state/topic_ids.h \
+	proxy/net/conduit.c proxy/net/conduit.h \
+	proxy/net/dial.c proxy/net/dial.h \
+	proxy/net/loop.c proxy/net/loop.h \
+	proxy/net/opening.c proxy/net/opening.h \
+	proxy/net/output.c proxy/net/output.h \
+	proxy/net/sockets.c proxy/net/sockets.h \
+	proxy/net/stream.c proxy/net/stream.h \
+	proxy/net/tls.c proxy/net/tls.h \
+	proxy/net/transport.c proxy/net/transport.h \
+	proxy/auth/certificates.c proxy/auth/certificates.h \
+	proxy/auth/edition.c proxy/auth/edition.h \
+	proxy/auth/hasher.c proxy/auth/hasher.h \
+	proxy/auth/keyring.c proxy/auth/keyring.h \
+	proxy/auth/scram.c proxy/auth/scram.h \
+	proxy/auth/users.c proxy/auth/users.h \
+	proxy/cluster/coordinator.c proxy/cluster/coordinator.h \
+	proxy/cluster/directory.c proxy/cluster/directory.h \
+	proxy/cluster/link.c proxy/cluster/link.h \
+	proxy/cluster/login.c proxy/cluster/login.h \
+	proxy/cluster/topology.c proxy/cluster/topology.h \
+	proxy/cluster/upstream.h \
+	proxy/runtime/accounts.c proxy/runtime/accounts.h \
+	proxy/runtime/courier.c proxy/runtime/courier.h \
+	proxy/runtime/handle.c proxy/runtime/handle.h \
+	proxy/runtime/keeper.c proxy/runtime/keeper.h \
+	proxy/runtime/shipment.c proxy/runtime/shipment.h \
+	proxy/runtime/transactor.c proxy/runtime/transactor.h \
+	proxy/session/admission.c proxy/session/admission.h \
+	proxy/session/branch.c proxy/session/branch.h \
+	proxy/session/entrance.c proxy/session/entrance.h \
+	proxy/session/exchange.c \
+	proxy/session/forward.c proxy/session/forward.h \
+	proxy/session/handlers/addresses.c proxy/session/handlers/addresses.h \
+	proxy/session/handlers/committing.c proxy/session/handlers/committing.h \
+	proxy/session/handlers/fetching.c proxy/session/handlers/fetching.h \
+	proxy/session/handlers/linking.c proxy/session/handlers/linking.h \
+	proxy/session/handlers/listing.c proxy/session/handlers/listing.h \
+	proxy/session/handlers/old_requests.c proxy/session/handlers/old_requests.h \
+	proxy/session/handlers/producing.c proxy/session/handlers/producing.h \
+	proxy/session/handlers/versions.c proxy/session/handlers/versions.h \
+	proxy/session/inventory.c proxy/session/inventory.h \
+	proxy/session/key_reader.c proxy/session/key_reader.h \
+	proxy/session/library.c proxy/session/library.h \
+	proxy/session/peer.c proxy/session/peer.h \
+	proxy/session/ports.c proxy/session/ports.h \
+	proxy/session/session.c proxy/session/session.h \
+	proxy/session/worker.c proxy/session/worker.h \
+	proxy/admin/admin.c proxy/admin/admin.h \
+	proxy/admin/metrics.c proxy/admin/metrics.h \
+	proxy/admin/overview.c proxy/admin/overview.h \
+	proxy/admin/roll_call.c proxy/admin/roll_call.h \
+	proxy/admin/status.c proxy/admin/status.h \
+	proxy/server/holdings.c proxy/server/holdings.h \
+	proxy/server/lookout.c proxy/server/lookout.h \
+	proxy/server/process.c proxy/server/process.h \
+	proxy/server/reload.c proxy/server/reload.h \
+	proxy/server/server.c proxy/server/server.h \
+	proxy/commands/add_user.c proxy/commands/add_user.h \
+	proxy/commands/probe.c proxy/commands/probe.h \
+	proxy/commands/status.c proxy/commands/status.h \
+	proxy/commands/tables.c proxy/commands/tables.h

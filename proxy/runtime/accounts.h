@@ -1,0 +1,31 @@
+/* What a courier counts of its client's writes, for the metrics and the inventory. */
+#ifndef PROXY_RUNTIME_ACCOUNTS_H
+#define PROXY_RUNTIME_ACCOUNTS_H
+
+#include "proxy/cluster/topology.h"
+#include "proxy/core/produce/client.h"
+#include "proxy/stats/census.h"
+
+struct accounts {
+	struct tally *tally;
+	struct profile *profile;
+	bool has_plain_lanes;
+	char *link_error; /* the last; may be NULL */
+	msec link_failed_at;
+};
+
+void accounts_stored(struct accounts *accounts, const struct client *client,
+                     const struct share *share, msec now);
+void accounts_duplicates(struct accounts *accounts, const struct place *place, int rule,
+                         bool observed, int64_t count);
+void accounts_retry(struct accounts *accounts, int16_t error);
+void accounts_failure(struct accounts *accounts, const struct outcome *outcome, msec now);
+void accounts_degraded(struct accounts *accounts, const struct client *client,
+                       const struct place *place, msec now);
+void accounts_link_failed(struct accounts *accounts, const char *why, msec now);
+
+/* Adds the client's open writes. */
+void accounts_survey(const struct accounts *accounts, const struct client *client,
+                     const struct topology *topology, struct census *census);
+
+#endif

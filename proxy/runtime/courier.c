@@ -1,0 +1,573 @@
+#include "proxy/runtime/courier.h"
+
+#include <utlist.h>
+
+#include "protocol/errors.h"
+#include "proxy/base/log.h"
+#include "proxy/cluster/topology.h"
+#include "proxy/config/groups.h"
+#include "proxy/core/produce/share.h"
+#include "proxy/runtime/accounts.h"
+#include "proxy/runtime/keeper.h"
+#include "proxy/runtime/shipment.h"
+
+#define INIT_PRODUCER_ID_VERSION 1
+#define LINKS_LINGER (5 * SECOND)
+#define CLIENT_IDLE (10 * MINUTE)
+#define EVICTION_REPORTS (10 * MINUTE)
+#define CLIENTS_MAX 100000
+/* However full other workers have made the tables. */
+#define CLIENTS_ALWAYS_ADMITTED 256
+/* The hash tables and events that a courier has besides its own struct. */
+#define COURIER_OVERHEAD (2 * KIB)
+
+/* How old the word on a topic's ID may be when a connection begins. No wipe is over so soon. */
+#define TOPIC_ID_FRESH SECOND
+
+static struct producer_ids producer_ids = {PTHREAD_MUTEX_INITIALIZER};
+
+/* A link to one broker. Each client has its own, since a broker throttles by muting one. */
+struct line {
+	struct courier *courier;
+	int32_t broker;
+	struct link *link;
+	struct call call, log_ends_call;
+	bool busy;
+	msec opened_at, sent_at;
+	struct line *next;
+};
+
+struct courier {
+	struct client client;
+	struct depot *depot;
+	struct accounts accounts;
+	struct alarm alarm;
+	struct line *lines;
+	struct link *id_link; /* while it asks for a producer ID */
+	struct call id_call;
+	msec used_at, next_id_warning;
+	msec abandoned_at; /* when it last gave up a write */
+	msec doubts_since; /* it wants topic IDs that are no older than this */
+	UT_hash_handle hh;
+	struct span name; /* its bytes follow the struct */
+};
+
+#define WHO(courier) client_name_format((courier)->name).text
+
+static void on_line_failed(void *self, struct link *link, const char *why)
+{
+	struct line *line = self;
+	struct courier *courier = line->courier;
+
+	line->link = NULL;
+	courier->doubts_since = clock_now();
+	if (!line->busy)
+		return;
+	log_warning("%s: retrying a write: %s", WHO(courier), why);
+	accounts_link_failed(&courier->accounts, why, clock_now());
+	line->busy = false;
+	writer_answered(&courier->client.writer, line->broker, NULL, clock_now());
+	alarm_kick(&courier->alarm);
+}
+
+static void on_produced(struct call *call, struct buffer *frame, struct cursor *body)
+{
+	struct line *line = CONTAINER_OF(call, struct line, call);
+	struct produce_response response;
+	struct arena arena = {0};
+
+	if (response_read(call->key, call->version, body, &arena, &response)) {
+		msec now = clock_now();
+
+		line->busy = false;
+		histogram_add(&line->courier->depot->tally->figures.round_trip,
+		              now - line->sent_at);
+		alarm_kick(&line->courier->alarm);
+		writer_answered(&line->courier->client.writer, line->broker, &response, now);
+	} else {
+		link_abort(line->link, "its Produce answer is malformed");
+	}
+	arena_free(&arena);
+}
+
+static void on_log_ends(struct call *call, struct buffer *frame, struct cursor *body)
+{
+	struct line *line = CONTAINER_OF(call, struct line, log_ends_call);
+
+	if (!shipment_read_log_ends(call, body, &line->courier->client.writer, clock_now()))
+		link_abort(line->link, "its ListOffsets answer is malformed");
+}
+
+static struct line *line_to(struct courier *courier, int32_t broker)
+{
+	struct line *line;
+
+	LL_SEARCH_SCALAR(courier->lines, line, broker, broker);
+	if (!line) {
+		line = xcalloc(1, sizeof(*line));
+		line->courier = courier;
+		line->broker = broker;
+		line->call = (struct call){.impatient = true, .answered = on_produced};
+		line->log_ends_call = (struct call){.impatient = true, .answered = on_log_ends};
+		LL_PREPEND(courier->lines, line);
+	}
+	if (!line->link) {
+		line->link = link_open(courier->depot->upstream, broker,
+		                       (struct link_owner){on_line_failed, line});
+		line->opened_at = clock_now();
+	}
+	return line;
+}
+
+static void send_flights(void *self, int32_t broker, const struct lane *lanes)
+{
+	struct courier *courier = self;
+
+	if (lane_detour(lanes)) {
+		keeper_deliver(CONTAINER_OF(lanes->flight.parts, struct share, part)->gate,
+		               &courier->client.writer, &courier->alarm, broker, lanes);
+		return;
+	}
+
+	struct line *line = line_to(courier, broker);
+	line->busy = true;
+	line->sent_at = lanes->flight.sent_at;
+	shipment_ask_log_ends(line->link, &line->log_ends_call, client_name_id(courier->name),
+	                      lanes);
+	shipment_send(line->link, &line->call, client_name_id(courier->name), lanes,
+	              courier->depot->upstream->config->proxy.request_timeout);
+}
+
+static int32_t find_leader(void *self, const struct place *place, int16_t *error)
+{
+	const struct courier *courier = self;
+
+	return topology_leader(courier->depot->upstream->topology, place->topic, place->partition,
+	                       error);
+}
+
+/*
+ * A wipe ends every connection. So an ID is good for as long as the line to the leader is the one
+ * that was open when the cluster gave it.
+ */
+static bool find_topic_id(void *self, const struct place *place, msec since, struct uuid *id)
+{
+	const struct courier *courier = self;
+	struct topology *topology = courier->depot->upstream->topology;
+	int32_t leader = topology_last_leader(topology, place->topic, place->partition);
+	const struct line *line;
+
+	LL_SEARCH_SCALAR(courier->lines, line, broker, leader);
+	struct topic_freshness freshness = {
+	    .required = (line && line->link ? line->opened_at : clock_now()) - TOPIC_ID_FRESH,
+	    .wanted = MAX(since, courier->doubts_since)};
+	return topology_topic_id(topology, place->topic, freshness, id);
+}
+
+static void note_retry(void *self, const struct place *place, int16_t error)
+{
+	struct courier *courier = self;
+
+	accounts_retry(&courier->accounts, error);
+	courier->doubts_since = clock_now();
+	if (error == ERR_DUPLICATE_SEQUENCE_NUMBER)
+		log_warning("%s: another producer uses its producer ID on %s-%d, so the batch goes "
+		            "again under a new one",
+		            WHO(courier), place->topic, place->partition);
+	else if (error != ERR_NETWORK_EXCEPTION)
+		log_info("%s: retrying a write to %s-%d after error %d (%s)", WHO(courier),
+		         place->topic, place->partition, error, error_name(error));
+	topology_doubt(courier->depot->upstream->topology, place->topic);
+}
+
+static void on_id_link_failed(void *self, struct link *link, const char *why)
+{
+	struct courier *courier = self;
+
+	log_warning("%s: cannot get a producer ID yet: %s", WHO(courier), why);
+	accounts_link_failed(&courier->accounts, why, clock_now());
+	courier->id_link = NULL;
+}
+
+static void request_producer_id(struct courier *courier)
+{
+	struct init_producer_id_request request = {.transaction_timeout_ms = INT32_MAX};
+
+	link_request(courier->id_link, &courier->id_call, client_name_id(courier->name), &request);
+}
+
+/* After an error that may pass, the writer asks again by itself. */
+static void on_producer_id(struct call *call, struct buffer *frame, struct cursor *body)
+{
+	struct courier *courier = CONTAINER_OF(call, struct courier, id_call);
+	struct init_producer_id_response response;
+
+	if (!response_read(call->key, call->version, body, NULL, &response)) {
+		link_abort(courier->id_link, "its InitProducerId answer is malformed");
+		return;
+	}
+	if (!response.error &&
+	    !writer_set_producer_id(&courier->client.writer, response.producer_id)) {
+		log_info("%s: producer ID %lld is still in use, so it asks for another",
+		         WHO(courier), (long long)response.producer_id);
+		request_producer_id(courier);
+		return;
+	}
+	link_close(courier->id_link);
+	courier->id_link = NULL;
+	if (response.error == ERR_NONE) {
+		log_info("%s writes as producer ID %lld", WHO(courier),
+		         (long long)response.producer_id);
+	} else if (response.error == ERR_CLUSTER_AUTHORIZATION_FAILED) {
+		/* The user may write to no topic, and this is what a direct write would be told. */
+		writer_refuse(&courier->client.writer, ERR_TOPIC_AUTHORIZATION_FAILED, clock_now());
+	} else if (error_is_permanent(response.error)) {
+		writer_refuse(&courier->client.writer, response.error, clock_now());
+	}
+	alarm_kick(&courier->alarm);
+}
+
+static void ask_for_producer_id(void *self)
+{
+	struct courier *courier = self;
+
+	if (courier->id_link)
+		return;
+	courier->id_link = link_open(courier->depot->upstream, ANY_BROKER,
+	                             (struct link_owner){on_id_link_failed, courier});
+	courier->id_call = (struct call){.key = API_INIT_PRODUCER_ID,
+	                                 .version = INIT_PRODUCER_ID_VERSION,
+	                                 .impatient = true,
+	                                 .answered = on_producer_id};
+	request_producer_id(courier);
+}
+
+static void report_failure(void *self, struct span topic, int32_t partition,
+                           const struct outcome *outcome)
+{
+	struct courier *courier = self;
+
+	topic.len = MIN(topic.len, TOPIC_MAX_LEN);
+	accounts_failure(&courier->accounts, outcome, clock_now());
+	if (outcome->abandoned)
+		courier->abandoned_at = clock_now();
+	if (outcome->abandoned)
+		log_error("%s: abandoned a write to %.*s-%d, which no broker confirmed in time",
+		          WHO(courier), SPAN_ARGS(topic), partition);
+	else if (outcome->error == ERR_TOPIC_AUTHORIZATION_FAILED)
+		log_warning("%s: a write to %.*s-%d failed with error %d (%s): its Kafka user "
+		            "needs the ACL Write on that topic",
+		            WHO(courier), SPAN_ARGS(topic), partition, outcome->error,
+		            error_name(outcome->error));
+	else
+		log_warning("%s: a write to %.*s-%d failed with error %d (%s)%s%.*s", WHO(courier),
+		            SPAN_ARGS(topic), partition, outcome->error, error_name(outcome->error),
+		            outcome->message.len ? ": " : "", SPAN_ARGS(outcome->message));
+}
+
+static void report_degraded(void *self, const struct place *place, const char *why)
+{
+	struct courier *courier = self;
+
+	accounts_degraded(&courier->accounts, &courier->client, place, clock_now());
+	log_warning("%s: degraded on %s-%d: %s", WHO(courier), place->topic, place->partition, why);
+}
+
+static void report_absorbed(void *self, const struct place *place, struct retry_rules rule,
+                            const struct absorbed *absorbed)
+{
+	struct courier *courier = self;
+
+	accounts_duplicates(&courier->accounts, place, (int)rule.match, rule.observe,
+	                    absorbed->count);
+	log_info("%s: %s %d duplicate%s in %s-%d by rule %s, first offset %lld", WHO(courier),
+	         rule.observe ? "observed" : "absorbed", absorbed->count,
+	         absorbed->count == 1 ? "" : "s", place->topic, place->partition,
+	         match_level_names[rule.match], (long long)absorbed->first_offset);
+}
+
+static void report_identified(void *self, const struct place *place, bool observed,
+                              const struct id_counts *counts)
+{
+	struct courier *courier = self;
+	msec now = clock_now();
+
+	if (counts->missing + counts->bad_json > 0)
+		tally_lapse(courier->depot->tally, LAPSE_ID_MISSING, now + LAPSE_LASTS);
+	if (counts->repeats > 0) {
+		accounts_duplicates(&courier->accounts, place, RULE_MESSAGE_ID, observed,
+		                    (int64_t)counts->repeats);
+		log_info("%s: %s %llu duplicate%s in %s-%d by rule message.id", WHO(courier),
+		         observed ? "observed" : "absorbed", (unsigned long long)counts->repeats,
+		         counts->repeats == 1 ? "" : "s", place->topic, place->partition);
+	}
+	if (counts->differing + counts->missing + counts->bad_json == 0 ||
+	    now < courier->next_id_warning)
+		return;
+	courier->next_id_warning = now + MINUTE;
+	log_warning("%s: a record for %s %s", WHO(courier), place->topic,
+	            counts->differing ? "repeats a message ID with another value; if that is no "
+	                                "retry, the ID is not unique"
+	            : counts->missing ? "has no message ID, and is written"
+	                              : "is not valid JSON, and is written");
+}
+
+static void report_stored(void *self, const struct share *share, msec now)
+{
+	struct courier *courier = self;
+
+	accounts_stored(&courier->accounts, &courier->client, share, now);
+}
+
+static const struct writer_io io = {find_leader, note_retry, ask_for_producer_id, send_flights,
+                                    find_topic_id};
+static const struct client_reports reports = {report_failure, report_degraded, report_absorbed,
+                                              report_identified, report_stored};
+
+static void step(void *argument)
+{
+	struct courier *courier = argument;
+
+	alarm_set(&courier->alarm, writer_step(&courier->client.writer, clock_now()));
+}
+
+void courier_kick(struct client *client)
+{
+	alarm_kick(&CONTAINER_OF(client, struct courier, client)->alarm);
+}
+
+static void hang_up(struct courier *courier)
+{
+	struct line *line, *next;
+
+	LL_FOREACH_SAFE(courier->lines, line, next) {
+		link_close(line->link);
+		free(line);
+	}
+	link_close(courier->id_link);
+	courier->lines = NULL;
+	courier->id_link = NULL;
+}
+
+static size_t courier_size(const struct courier *courier)
+{
+	return sizeof(*courier) + courier->name.len + COURIER_OVERHEAD;
+}
+
+static void courier_free(struct courier *courier)
+{
+	if (writer_busy(&courier->client.writer))
+		log_warning("%s: stopping with unconfirmed writes%s", WHO(courier),
+		            courier->depot->journal ? "; those that were sent stay in the journal"
+		                                    : "");
+	hang_up(courier);
+	client_free(&courier->client, clock_now());
+	fleet_release(courier->depot->fleet, courier->accounts.profile);
+	free(courier->accounts.link_error);
+	alarm_free(&courier->alarm);
+	memory_refund(POOL_TABLES, courier_size(courier));
+	free(courier);
+}
+
+static void dismiss(struct depot *depot, struct courier *courier)
+{
+	/* NOLINTNEXTLINE(clang-analyzer-*): it cannot know that the head has no prev */
+	HASH_DEL(depot->couriers, courier);
+	courier_free(courier);
+}
+
+static bool in_use(const struct courier *courier)
+{
+	return courier->client.origins > 0 || writer_busy(&courier->client.writer);
+}
+
+/* The oldest idle one, and if possible one without credits, whose retries are nearly sure to come.
+ */
+static struct courier *choose_victim(const struct depot *depot)
+{
+	struct courier *victim = NULL;
+
+	for (struct courier *courier = depot->couriers; courier; courier = courier->hh.next) {
+		if (in_use(courier))
+			continue;
+		if (ledger_credits(&courier->client.ledger) == 0)
+			return courier;
+		victim = victim ? victim : courier;
+	}
+	return victim;
+}
+
+static struct courier *find(const struct depot *depot, struct span name)
+{
+	struct courier *courier;
+
+	HASH_FIND(hh, depot->couriers, name.data, (unsigned)name.len, courier);
+	return courier;
+}
+
+bool depot_admits(struct depot *depot, struct span name)
+{
+	if (find(depot, name) || (HASH_COUNT(depot->couriers) < CLIENTS_MAX &&
+	                          memory_has_room(POOL_TABLES, COURIER_OVERHEAD)))
+		return true;
+
+	struct courier *victim = choose_victim(depot);
+	if (!victim)
+		return HASH_COUNT(depot->couriers) < CLIENTS_ALWAYS_ADMITTED;
+
+	size_t credits = ledger_credits(&victim->client.ledger);
+	depot->shelf->evicted_credits += credits;
+	depot->shelf->evicted_answered += victim->client.ledger.entries - credits;
+	dismiss(depot, victim);
+	return true;
+}
+
+static struct courier *courier_new(struct depot *depot, struct span name)
+{
+	struct courier *courier = xcalloc(1, sizeof(*courier) + name.len);
+	struct writer *writer = &courier->client.writer;
+
+	courier->depot = depot;
+	courier->name = (struct span){memcpy(courier + 1, name.data, name.len), name.len};
+	courier->accounts = (struct accounts){depot->tally, fleet_hold(depot->fleet, name)};
+	memory_charge(POOL_TABLES, courier_size(courier));
+	client_init(&courier->client, (struct client_setup){depot->upstream->config, &io, &reports,
+	                                                    courier, courier->name, depot->shelf,
+	                                                    depot->journal, depot->registry});
+	writer->context.producer_ids = &producer_ids;
+	/* The ledger's records are true only of the topic whose ID the lane has. */
+	writer->lane_idle = MAX(writer->lane_idle, 2 * depot->upstream->config->proxy.retry_window);
+	alarm_init(&courier->alarm, depot->upstream->loop, step, courier);
+	HASH_ADD_KEYPTR(hh, depot->couriers, courier->name.data, (unsigned)name.len, courier);
+	return courier;
+}
+
+struct client *depot_client(struct depot *depot, struct span name)
+{
+	struct courier *courier = find(depot, name);
+
+	if (!courier)
+		courier = courier_new(depot, name);
+	courier->used_at = clock_now();
+	/* A new connection may bring retries, which a topic that was made again does not hold. */
+	if (courier->client.ledger.runs)
+		courier->doubts_since =
+		    MAX(courier->doubts_since, courier->used_at - TOPIC_ID_FRESH);
+	alarm_set(&depot->sweep, courier->used_at + SECOND);
+	return &courier->client;
+}
+
+static void count_evictions(struct depot *depot, msec now)
+{
+	struct shelf *shelf = depot->shelf;
+	struct tally *tally = depot->tally;
+
+	if (shelf->evicted_answered > 0)
+		tally_lapse(tally, LAPSE_ANSWERED_EVICTED, now + LAPSE_LASTS);
+	if (shelf->evicted_credits > 0)
+		tally_lapse(tally, LAPSE_CREDITS_EVICTED, now + LAPSE_LASTS);
+	tally->figures.evicted[false] += (int64_t)shelf->evicted_answered;
+	tally->figures.evicted[true] += (int64_t)shelf->evicted_credits;
+	depot->evicted_answered += shelf->evicted_answered;
+	depot->evicted_credits += shelf->evicted_credits;
+	shelf->evicted_answered = shelf->evicted_credits = 0;
+}
+
+static void report_evictions(struct depot *depot, msec now)
+{
+	if (now < depot->next_report || depot->evicted_answered + depot->evicted_credits == 0)
+		return;
+	log_write(
+	    NULL, depot->evicted_credits ? LOG_WARNING : LOG_INFO,
+	    "forgot %llu unacknowledged and %llu answered records before the end of retry.window, "
+	    "so their retries would be written again; a higher memory.limit keeps more",
+	    (unsigned long long)depot->evicted_credits,
+	    (unsigned long long)depot->evicted_answered);
+	depot->evicted_answered = depot->evicted_credits = 0;
+	depot->next_report = now + EVICTION_REPORTS;
+}
+
+static void sweep(void *argument)
+{
+	struct depot *depot = argument;
+	struct courier *courier, *next;
+	msec now = clock_now();
+
+	shelf_tidy(depot->shelf, now);
+	count_evictions(depot, now);
+	report_evictions(depot, now);
+	HASH_ITER(hh, depot->couriers, courier, next) {
+		ledger_tidy(&courier->client.ledger, now);
+		if (in_use(courier))
+			courier->used_at = now;
+		else if (now - courier->used_at > CLIENT_IDLE && !courier->client.ledger.runs)
+			dismiss(depot, courier);
+		else if (now - courier->used_at > LINKS_LINGER)
+			hang_up(courier);
+	}
+	if (depot->couriers)
+		alarm_set(&depot->sweep, now + SECOND);
+}
+
+void depot_nudge(struct depot *depot)
+{
+	for (struct courier *courier = depot->couriers; courier; courier = courier->hh.next) {
+		if (courier->client.writer.resting) {
+			writer_nudge(&courier->client.writer);
+			alarm_kick(&courier->alarm);
+		}
+	}
+}
+
+bool depot_busy(const struct depot *depot)
+{
+	for (const struct courier *courier = depot->couriers; courier; courier = courier->hh.next) {
+		if (writer_busy(&courier->client.writer))
+			return true;
+	}
+	return false;
+}
+
+static void survey_courier(const struct courier *courier, const struct group_config *group,
+                           struct open_writes *writes)
+{
+	char *client_id = xspandup(client_name_id(courier->name));
+
+	if (group_may_write(group, client_id, NULL))
+		writes->abandoned_at = MAX(writes->abandoned_at, courier->abandoned_at);
+	for (const struct lane *lane = courier->client.writer.lanes; lane; lane = lane->hh.next) {
+		if (lane_has_work(lane) && group_may_write(group, client_id, lane->place.topic))
+			writes->oldest = MIN(writes->oldest, lane_front(lane)->arrived);
+	}
+	free(client_id);
+}
+
+struct open_writes depot_open_writes(const struct depot *depot, const struct group_config *group,
+                                     const struct in6_addr *ip)
+{
+	struct open_writes writes = {NEVER};
+
+	for (const struct courier *courier = depot->couriers; courier; courier = courier->hh.next) {
+		if (client_name_is_at(courier->name, ip))
+			survey_courier(courier, group, &writes);
+	}
+	return writes;
+}
+
+void depot_survey(const struct depot *depot, struct census *census)
+{
+	for (const struct courier *courier = depot->couriers; courier; courier = courier->hh.next)
+		accounts_survey(&courier->accounts, &courier->client, depot->upstream->topology,
+		                census);
+}
+
+void depot_init(struct depot *depot)
+{
+	alarm_init(&depot->sweep, depot->upstream->loop, sweep, depot);
+}
+
+void depot_free(struct depot *depot)
+{
+	HASH_DESTROY(depot->couriers, courier_free);
+	alarm_free(&depot->sweep);
+}

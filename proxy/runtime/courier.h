@@ -1,0 +1,47 @@
+/* The I/O side of one worker's clients: their table, their links to brokers, and their log lines.
+ */
+#ifndef PROXY_RUNTIME_COURIER_H
+#define PROXY_RUNTIME_COURIER_H
+
+#include "proxy/cluster/link.h"
+#include "proxy/core/group/gate.h"
+#include "proxy/core/produce/client.h"
+#include "proxy/core/record/name.h"
+#include "proxy/stats/census.h"
+
+/* The couriers of one principal on one worker. */
+struct depot {
+	/* The owner sets these. The journal and the registry may be NULL. */
+	struct upstream *upstream;
+	struct shelf *shelf; /* the worker's */
+	struct journal *journal;
+	struct registry *registry;
+	struct tally *tally; /* the worker's, as is the fleet */
+	struct fleet *fleet;
+
+	struct courier *couriers;
+	struct alarm sweep;
+	uint64_t evicted_answered, evicted_credits; /* since the last report */
+	msec next_report;
+};
+
+void depot_init(struct depot *depot);
+/* All origins must be closed. */
+void depot_free(struct depot *depot);
+
+/* Whether the client is known or there is room for it, for which an idle one may have to go. */
+MUST_CHECK bool depot_admits(struct depot *depot, struct span name);
+/* Finds or makes the client. It lasts while it has an origin. */
+struct client *depot_client(struct depot *depot, struct span name);
+/* Tells the writers that the leaders have changed. */
+void depot_nudge(struct depot *depot);
+bool depot_busy(const struct depot *depot);
+void depot_survey(const struct depot *depot, struct census *census);
+/* Of the clients at that address, as far as they may be the group's. */
+struct open_writes depot_open_writes(const struct depot *depot, const struct group_config *group,
+                                     const struct in6_addr *ip);
+
+/* Has the client's writer stepped once the events at hand are through, so that parts can merge. */
+void courier_kick(struct client *client);
+
+#endif

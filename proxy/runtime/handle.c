@@ -1,0 +1,435 @@
+#include "proxy/runtime/handle.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <netdb.h>
+#include <stdio.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "protocol/errors.h"
+#include "proxy/core/produce/lane.h"
+
+/* The gate ends a transaction well before the coordinator would fence it. */
+#define TIMEOUT_MARGIN (30 * SECOND)
+#define AS_LONG_AS_THE_TRANSACTION (-1)
+
+struct handle_topic {
+	rd_kafka_topic_t *topic;
+	UT_hash_handle hh;
+};
+
+static const char *const settings[][2] = {
+    {"bootstrap.servers", TRANSACTOR_HOST "-1:9092"},
+    {"allow.auto.create.topics", "false"},
+    /* A job is produced whole and then flushed, which cuts the wait short. */
+    {"linger.ms", "1000"},
+    {"batch.num.messages", "1000000"},
+    {"queue.buffering.max.messages", "10000000"},
+    /* The broker's limit is the one that counts. */
+    {"message.max.bytes", "1000000000"},
+    /* More can end in a false fatal error, before librdkafka 2.3. */
+    {"max.in.flight.requests.per.connection", "1"},
+    {"retry.backoff.ms", "1"},
+    {"reconnect.backoff.ms", "20"},
+    {"reconnect.backoff.max.ms", "500"},
+};
+
+static const char *const codec_names[CODEC_COUNT] = {"none", "gzip", "snappy", "lz4", "zstd"};
+
+/* --- Callbacks --- */
+
+/* Any address will do, since none is connected to. */
+static int on_resolve(const char *host, const char *port, const struct addrinfo *hints,
+                      struct addrinfo **found, void *opaque)
+{
+	if (hints)
+		return getaddrinfo(
+		    "127.0.0.1", NULL,
+		    &(struct addrinfo){.ai_flags = AI_NUMERICHOST, .ai_socktype = SOCK_STREAM},
+		    found);
+	freeaddrinfo(*found);
+	return 0;
+}
+
+static int on_connect(int fd, const struct sockaddr *address, int address_len, const char *name,
+                      void *opaque)
+{
+	struct handle *handle = opaque;
+	int pair[2];
+
+	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, pair) != 0)
+		return errno;
+	dup3(pair[0], fd, O_CLOEXEC);
+	close(pair[0]);
+	handle->connections++;
+	handle->setup.connected(handle->setup.owner, pair[1],
+	                        (int32_t)strtol(name + strlen(TRANSACTOR_HOST), NULL, 10));
+	return 0;
+}
+
+static void on_log(const rd_kafka_t *kafka, int level, const char *facility, const char *text)
+{
+	log_debug("librdkafka: %s", text);
+}
+
+static void on_delivery(rd_kafka_t *kafka, const rd_kafka_message_t *message, void *opaque)
+{
+	struct consignment *consignment = message->_private;
+	rd_kafka_timestamp_type_t type;
+	int64_t timestamp = rd_kafka_message_timestamp(message, &type);
+	/* librdkafka's own codes are negative, and those of brokers are Kafka's. */
+	int16_t error = (int16_t)message->err;
+
+	if (error && !error_is_permanent(consignment->error)) {
+		fail(&((struct handle *)opaque)->why, "a write to %s-%d failed: %s",
+		     consignment->place->topic, consignment->place->partition,
+		     rd_kafka_err2str(message->err));
+		consignment->error = error;
+	}
+	if (consignment->delivered == 0 && type == RD_KAFKA_TIMESTAMP_LOG_APPEND_TIME)
+		consignment->log_append_time = timestamp;
+	if (consignment->delivered == 0 && message->offset >= 0)
+		consignment->base_offset = message->offset;
+	else if (message->offset != consignment->base_offset + consignment->delivered)
+		consignment->base_offset = -1;
+	consignment->delivered++;
+}
+
+/* --- Opening and closing --- */
+
+static void set(rd_kafka_conf_t *conf, const char *key, const char *value)
+{
+	struct reason why;
+
+	if (rd_kafka_conf_set(conf, key, value, why.text, sizeof(why.text)) != RD_KAFKA_CONF_OK)
+		log_error("librdkafka: %s", why.text);
+}
+
+static void set_duration(rd_kafka_conf_t *conf, const char *key, msec value)
+{
+	char text[32];
+
+	snprintf(text, sizeof(text), "%lld", (long long)value);
+	set(conf, key, text);
+}
+
+static rd_kafka_conf_t *configure(struct handle *handle)
+{
+	const struct transactor_setup *setup = &handle->setup;
+	rd_kafka_conf_t *conf = rd_kafka_conf_new();
+
+	for (size_t i = 0; i < COUNT_OF(settings); i++)
+		set(conf, settings[i][0], settings[i][1]);
+	set(conf, "client.id", setup->client_id);
+	set(conf, "enable.idempotence", "true");
+	if (handle->id)
+		set(conf, "transactional.id", handle->id);
+	set_duration(conf, handle->id ? "transaction.timeout.ms" : "message.timeout.ms",
+	             setup->transaction_timeout + TIMEOUT_MARGIN);
+	set_duration(conf, "socket.timeout.ms", MIN(setup->request_timeout, TIMEOUT_MARGIN));
+	rd_kafka_conf_set_opaque(conf, handle);
+	rd_kafka_conf_set_resolve_cb(conf, on_resolve);
+	rd_kafka_conf_set_connect_cb(conf, on_connect);
+	rd_kafka_conf_set_log_cb(conf, on_log);
+	rd_kafka_conf_set_dr_msg_cb(conf, on_delivery);
+	return conf;
+}
+
+static void topic_free(struct handle_topic *topic)
+{
+	rd_kafka_topic_destroy(topic->topic);
+	free(topic);
+}
+
+void handle_close(struct handle *handle)
+{
+	HASH_DESTROY(handle->topics, topic_free);
+	if (handle->kafka)
+		rd_kafka_destroy(handle->kafka);
+	handle->kafka = NULL;
+	handle->in_transaction = false;
+}
+
+void handle_poll(struct handle *handle)
+{
+	if (handle->kafka)
+		rd_kafka_poll(handle->kafka, 0);
+}
+
+static bool is_fencing(rd_kafka_resp_err_t error)
+{
+	return error == RD_KAFKA_RESP_ERR__FENCED || error == RD_KAFKA_RESP_ERR_PRODUCER_FENCED ||
+	       error == RD_KAFKA_RESP_ERR_INVALID_PRODUCER_EPOCH;
+}
+
+static enum operated failure(const struct handle *handle)
+{
+	return handle->id && handle->fenced ? OPERATION_FENCED : OPERATION_FAILED;
+}
+
+/* Takes over `error`. After one the handle is closed, and the next to open ends its transaction. */
+static bool succeeded(struct handle *handle, const char *step, rd_kafka_error_t *error)
+{
+	if (!error)
+		return true;
+
+	rd_kafka_resp_err_t code = rd_kafka_error_code(error);
+	handle->fenced = is_fencing(code);
+	handle->unauthorized = code == RD_KAFKA_RESP_ERR_TRANSACTIONAL_ID_AUTHORIZATION_FAILED;
+	if (handle->unauthorized)
+		fail(&handle->why,
+		     "cannot %s: its Kafka user needs the ACL Write on the transactional ID %s",
+		     step, handle->setup.transactional_id);
+	else
+		fail(&handle->why, "cannot %s: %s", step, rd_kafka_error_string(error));
+	if (rd_kafka_error_txn_requires_abort(error))
+		rd_kafka_error_destroy(
+		    rd_kafka_abort_transaction(handle->kafka, (int)handle->setup.request_timeout));
+	handle_close(handle);
+	rd_kafka_error_destroy(error);
+	return false;
+}
+
+static bool open_handle(struct handle *handle)
+{
+	if (handle->kafka)
+		return true;
+
+	rd_kafka_conf_t *conf = configure(handle);
+	handle->unauthorized = false;
+	handle->kafka =
+	    rd_kafka_new(RD_KAFKA_PRODUCER, conf, handle->why.text, sizeof(handle->why.text));
+	if (!handle->kafka) {
+		rd_kafka_conf_destroy(conf);
+		return false;
+	}
+	return !handle->id || succeeded(handle, "begin transactions",
+	                                rd_kafka_init_transactions(
+	                                    handle->kafka, (int)handle->setup.request_timeout));
+}
+
+static bool reopen_as(struct handle *handle, const char *id)
+{
+	handle_close(handle);
+	handle->id = id;
+	return open_handle(handle);
+}
+
+/*
+ * An earlier release may have left a transaction open under the former ID, and the ACLs may allow
+ * no other. That ID then has to do, although it fences no other instance.
+ */
+enum operated handle_take_id(struct handle *handle)
+{
+	const struct transactor_setup *setup = &handle->setup;
+
+	if (setup->former_id && !handle->former_id_ended)
+		handle->former_id_ended =
+		    reopen_as(handle, setup->former_id) || handle->unauthorized;
+	if (reopen_as(handle, setup->transactional_id)) {
+		handle->why = (struct reason){0};
+		return OPERATED;
+	}
+	return handle->unauthorized && setup->former_id && reopen_as(handle, setup->former_id)
+	           ? OPERATED
+	           : OPERATION_FAILED;
+}
+
+/* --- Transactions --- */
+
+static bool begin(struct handle *handle)
+{
+	if (handle->in_transaction)
+		return true;
+	handle->in_transaction =
+	    open_handle(handle) &&
+	    succeeded(handle, "begin a transaction", rd_kafka_begin_transaction(handle->kafka));
+	return handle->in_transaction;
+}
+
+/*
+ * An EndTxn that was sent twice may still arrive, and would end the next transaction of this epoch.
+ * The new epoch is taken within the job, while the app still waits. Later it could abort outputs
+ * that another instance has acknowledged, with nobody to make the app rewind.
+ */
+static enum operated end(struct handle *handle, unsigned connections)
+{
+	handle->in_transaction = false;
+	return handle->connections == connections || reopen_as(handle, handle->id)
+	           ? OPERATED
+	           : OPERATION_FAILED;
+}
+
+enum operated handle_abort(struct handle *handle)
+{
+	unsigned connections = handle->connections;
+
+	if (!succeeded(
+	        handle, "abort the transaction",
+	        rd_kafka_abort_transaction(handle->kafka, (int)handle->setup.request_timeout)))
+		return failure(handle);
+	return end(handle, connections);
+}
+
+enum operated handle_commit(struct handle *handle, const struct handle_offsets *offsets)
+{
+	if (!begin(handle) ||
+	    (offsets->list &&
+	     !succeeded(handle, "add the offsets to the transaction",
+	                rd_kafka_send_offsets_to_transaction(handle->kafka, offsets->list,
+	                                                     offsets->member, TIMEOUT_MARGIN))))
+		return failure(handle);
+
+	unsigned connections = handle->connections;
+	if (!succeeded(handle, "commit the transaction",
+	               rd_kafka_commit_transaction(handle->kafka, AS_LONG_AS_THE_TRANSACTION)))
+		return failure(handle);
+	return end(handle, connections);
+}
+
+struct handle_offsets handle_offsets_new(const struct offset_commit_request *commit)
+{
+	char *group = xspandup(commit->group), *member = xspandup(commit->member);
+	char *instance = commit->instance.data ? xspandup(commit->instance) : NULL;
+	struct handle_offsets offsets = {rd_kafka_topic_partition_list_new(1),
+	                                 rd_kafka_consumer_group_metadata_new_with_genid(
+	                                     group, commit->generation, member, instance)};
+
+	EACH(topic, commit->topics) {
+		char *name = xspandup(topic->name);
+
+		EACH(partition, topic->partitions) {
+			rd_kafka_topic_partition_t *entry =
+			    rd_kafka_topic_partition_list_add(offsets.list, name, partition->index);
+
+			entry->offset = partition->offset;
+			entry->metadata_size = partition->metadata.len;
+			entry->metadata =
+			    memcpy(rd_kafka_mem_malloc(NULL, partition->metadata.len + 1),
+			           partition->metadata.data ? partition->metadata.data
+			                                    : (const uint8_t *)"",
+			           partition->metadata.len);
+		}
+		free(name);
+	}
+	free(group);
+	free(member);
+	free(instance);
+	return offsets;
+}
+
+void handle_offsets_free(struct handle_offsets *offsets)
+{
+	if (!offsets->list)
+		return;
+	rd_kafka_topic_partition_list_destroy(offsets->list);
+	rd_kafka_consumer_group_metadata_destroy(offsets->member);
+	*offsets = (struct handle_offsets){0};
+}
+
+/* --- Producing --- */
+
+/* A topic keeps the codec of its first batch. Left alone, librdkafka takes a second to ask for it.
+ */
+static rd_kafka_topic_t *topic_for(struct handle *handle, const struct consignment *consignment)
+{
+	const char *name = consignment->place->topic;
+	const struct rd_kafka_metadata *metadata;
+	struct handle_topic *topic;
+
+	HASH_FIND_STR(handle->topics, name, topic);
+	if (topic)
+		return topic->topic;
+
+	rd_kafka_topic_conf_t *conf = rd_kafka_default_topic_conf_dup(handle->kafka);
+	rd_kafka_topic_conf_set(conf, "compression.codec",
+	                        codec_names[consignment->parts->attributes & BATCH_CODEC_MASK],
+	                        NULL, 0);
+	topic = xcalloc(1, sizeof(*topic));
+	topic->topic = must(rd_kafka_topic_new(handle->kafka, name, conf));
+	name = rd_kafka_topic_name(topic->topic);
+	HASH_ADD_KEYPTR(hh, handle->topics, name, (unsigned)strlen(name), topic);
+	if (!rd_kafka_metadata(handle->kafka, 0, topic->topic, &metadata,
+	                       (int)handle->setup.request_timeout))
+		rd_kafka_metadata_destroy(metadata);
+	return topic->topic;
+}
+
+static rd_kafka_headers_t *headers_of(const struct record *record)
+{
+	struct cursor in = cursor_over(record->headers);
+	int64_t count = cursor_varint(&in);
+	rd_kafka_headers_t *headers = count > 0 ? rd_kafka_headers_new((size_t)count) : NULL;
+
+	for (; count > 0; count--) {
+		struct span name = cursor_nullable(&in, cursor_varint(&in));
+		struct span value = cursor_nullable(&in, cursor_varint(&in));
+
+		rd_kafka_header_add(headers, (const char *)name.data, (ssize_t)name.len, value.data,
+		                    (ssize_t)value.len);
+	}
+	return headers;
+}
+
+static bool enqueue(struct handle *handle, rd_kafka_topic_t *topic, struct consignment *consignment,
+                    const struct record *record)
+{
+	rd_kafka_headers_t *headers = headers_of(record);
+	rd_kafka_resp_err_t error =
+	    rd_kafka_producev(handle->kafka, RD_KAFKA_V_RKT(topic),
+	                      RD_KAFKA_V_PARTITION(consignment->place->partition),
+	                      RD_KAFKA_V_MSGFLAGS(RD_KAFKA_MSG_F_COPY),
+	                      RD_KAFKA_V_KEY(record->key.data, record->key.len),
+	                      RD_KAFKA_V_VALUE((void *)record->value.data, record->value.len),
+	                      RD_KAFKA_V_TIMESTAMP(record->timestamp), RD_KAFKA_V_HEADERS(headers),
+	                      RD_KAFKA_V_OPAQUE(consignment), RD_KAFKA_V_END);
+
+	if (!error)
+		return true;
+	if (headers)
+		rd_kafka_headers_destroy(headers);
+	consignment->error = (int16_t)error;
+	return fail(&handle->why, "cannot write to %s-%d: %s", consignment->place->topic,
+	            consignment->place->partition, rd_kafka_err2str(error));
+}
+
+static bool enqueue_all(struct handle *handle, struct consignment *consignment)
+{
+	rd_kafka_topic_t *topic = topic_for(handle, consignment);
+	struct batch_reader reader;
+	struct record record;
+	bool ok = true;
+
+	for (const struct part *part = consignment->parts; ok && part; part = part->next) {
+		if (!payload_open(&part->payload, &reader))
+			return fail(&handle->why, "out of memory");
+		while (ok && batch_reader_next(&reader, &record))
+			ok = enqueue(handle, topic, consignment, &record);
+		batch_reader_close(&reader);
+	}
+	return ok;
+}
+
+enum operated handle_produce(struct handle *handle, consignment_list *consignments)
+{
+	bool ok = handle->id ? begin(handle) : open_handle(handle), refused = false;
+
+	EACH(consignment, *consignments)
+		ok = ok && enqueue_all(handle, consignment);
+	if (ok)
+		rd_kafka_flush(handle->kafka, AS_LONG_AS_THE_TRANSACTION);
+	EACH(consignment, *consignments) {
+		ok &= consignment->error == ERR_NONE;
+		handle->fenced |= is_fencing(consignment->error);
+		/* Batches that were refused together are tried apart, in the next transaction. */
+		refused |= error_is_permanent(consignment->error) && !consignment->parts->next;
+	}
+	if (ok)
+		return OPERATED;
+	handle->fenced |= handle->kafka && is_fencing(rd_kafka_fatal_error(handle->kafka, NULL, 0));
+	/* This also forgets what librdkafka believes of the topics, which may have been the cause.
+	 */
+	handle_close(handle);
+	return refused && !handle->fenced ? OPERATION_REFUSED : failure(handle);
+}

@@ -1,0 +1,53 @@
+/* The I/O side of one worker's links: their table, their transactors, and their log lines. */
+#ifndef PROXY_RUNTIME_KEEPER_H
+#define PROXY_RUNTIME_KEEPER_H
+
+#include "proxy/cluster/upstream.h"
+#include "proxy/core/group/gate.h"
+#include "proxy/core/produce/writer.h"
+#include "proxy/stats/census.h"
+
+/* Each has a librdkafka handle, with a thread per broker. */
+#define LINKS_PER_WORKER_MAX 512
+
+/* The keepers of one principal on one worker. */
+struct gatehouse {
+	struct upstream *upstream;
+	const char *instance; /* empty unless an earlier release has left one */
+	/* Takes over a transactor's connection. Called on any thread. */
+	void (*connected)(struct gatehouse *house, int fd, int32_t broker);
+	struct open_writes (*open_writes)(struct gatehouse *house, const struct group_config *group,
+	                                  const struct in6_addr *ip);
+	struct tally *tally; /* the worker's */
+	struct keeper *keepers;
+	int count;
+	msec drain_deadline; /* 0 until it drains */
+};
+
+/* NULL if there is none. A gate lasts until gate_is_unused() has been true for a while. */
+struct gate *gatehouse_find(const struct gatehouse *house, const struct group_config *group,
+                            const struct in6_addr *ip);
+/* Makes it if need be. NULL if there are too many. */
+struct gate *gatehouse_get(struct gatehouse *house, const struct group_config *group,
+                           const struct in6_addr *ip);
+
+void gatehouse_drain(struct gatehouse *house, msec deadline);
+/* Whether a drain still waits for a commit from that address. */
+bool gatehouse_awaits(const struct gatehouse *house, const struct in6_addr *ip);
+bool gatehouse_busy(const struct gatehouse *house);
+void gatehouse_survey(const struct gatehouse *house, struct census *census);
+
+/* Ends the transactors. False if one is stuck in a call, and so may still use the clients' buffers.
+ */
+MUST_CHECK bool gatehouse_stop(struct gatehouse *house);
+/* Only after that, once the loop's mail has been delivered and the clients are gone. */
+void gatehouse_free(struct gatehouse *house);
+
+/* Queues flights for the gate's transaction. The writer is answered, and then `stepper` is kicked.
+ */
+void keeper_deliver(struct gate *gate, struct writer *writer, struct alarm *stepper, int32_t outlet,
+                    const struct lane *lanes);
+/* Warns, once for each link, of outputs that cannot join its transaction. */
+void keeper_note_bypass(struct gate *gate, const char *why);
+
+#endif

@@ -1,0 +1,176 @@
+#include "proxy/runtime/shipment.h"
+
+#include "protocol/messages/fetch.h"
+#include "protocol/messages/produce.h"
+#include "proxy/core/produce/collision.h"
+
+/* The first version with the broker's error messages; every broker since 2.4 has it. */
+#define PRODUCE_VERSION 8
+#define LIST_OFFSETS_VERSION 4
+#define CONSUMER_REPLICA (-1)
+#define LATEST_OFFSET (-1)
+#define NO_LEADER_EPOCH (-1)
+
+struct shipment {
+	const struct lane **lanes;
+	size_t count, batch_bytes;
+	struct produce_request request;
+	struct gaps gaps;
+	struct arena arena;
+};
+
+static int by_topic(const void *a, const void *b)
+{
+	return strcmp((*(const struct lane *const *)a)->place.topic,
+	              (*(const struct lane *const *)b)->place.topic);
+}
+
+static void gather(struct shipment *shipment, const struct lane *lanes)
+{
+	size_t count = 0;
+
+	for (const struct lane *lane = lanes; lane; lane = lane->next)
+		count++;
+	shipment->lanes = must(arena_alloc(&shipment->arena, count, sizeof(*shipment->lanes)));
+	shipment->gaps.positions = must(arena_alloc(&shipment->arena, count, sizeof(size_t)));
+	for (const struct lane *lane = lanes; lane; lane = lane->next) {
+		shipment->lanes[shipment->count++] = lane;
+		shipment->batch_bytes += lane->flight.payload.len;
+	}
+	qsort(shipment->lanes, count, sizeof(*shipment->lanes), by_topic);
+}
+
+static void describe(struct shipment *shipment)
+{
+	struct produce_request *request = &shipment->request;
+	struct produce_partition *partitions =
+	    must(arena_alloc(&shipment->arena, shipment->count, sizeof(*partitions)));
+	struct produce_topic *topic = NULL;
+
+	request->topics.items =
+	    must(arena_alloc(&shipment->arena, shipment->count, sizeof(*topic)));
+	for (size_t i = 0; i < shipment->count; i++) {
+		const struct lane *lane = shipment->lanes[i];
+
+		if (!topic || !span_equal(topic->name, span_of(lane->place.topic))) {
+			topic = &request->topics.items[request->topics.count++];
+			topic->name = span_of(lane->place.topic);
+			topic->partitions.items = &partitions[i];
+		}
+		topic->partitions.count++;
+		partitions[i].index = lane->place.partition;
+		partitions[i].records =
+		    (struct span){lane->flight.payload.bytes, lane->flight.payload.len};
+	}
+}
+
+static void queue(const struct shipment *shipment, struct span encoded, struct evbuffer *out)
+{
+	size_t done = 0;
+
+	output_length(out, encoded.len + shipment->batch_bytes);
+	for (size_t i = 0; i < shipment->count; i++) {
+		const struct payload *payload = &shipment->lanes[i]->flight.payload;
+		size_t gap = shipment->gaps.positions[i];
+
+		output_copy(out, (struct span){encoded.data + done, gap - done});
+		output_share(out, payload->buffer, (struct span){payload->bytes, payload->len});
+		done = gap;
+	}
+	output_copy(out, (struct span){encoded.data + done, encoded.len - done});
+}
+
+void shipment_send(struct link *link, struct call *call, struct span client_id,
+                   const struct lane *lanes, msec request_timeout)
+{
+	/* The broker should give up on its replicas, and say so, before we give up on it. */
+	struct shipment shipment = {
+	    .request = {.acks = ACKS_ALL, .timeout_ms = (int32_t)(request_timeout * 4 / 5)}};
+	struct sink encoded = {0};
+
+	call->key = API_PRODUCE;
+	call->version = PRODUCE_VERSION;
+	call->correlation_id = (call->correlation_id + 1) & 0xffffff;
+	gather(&shipment, lanes);
+	describe(&shipment);
+	request_write(
+	    &(struct request_header){call->key, call->version, call->correlation_id, client_id},
+	    &shipment.request, &encoded, &shipment.gaps);
+	if (encoded.failed)
+		link_abort(link, "out of memory");
+	else
+		queue(&shipment, sink_span(&encoded), link_call(link, call));
+	/* The broker idles until it has this. */
+	link_flush(link);
+	sink_free(&encoded);
+	arena_free(&shipment.arena);
+}
+
+static void describe_log_ends(struct shipment *shipment, struct list_offsets_request *request)
+{
+	struct offset_query *query =
+	    must(arena_alloc(&shipment->arena, shipment->count, sizeof(*query)));
+	struct offset_query_topic *topic = NULL;
+
+	request->topics.items =
+	    must(arena_alloc(&shipment->arena, shipment->count, sizeof(*topic)));
+	for (size_t i = 0; i < shipment->count; i++) {
+		const struct lane *lane = shipment->lanes[i];
+
+		if (!collision_needs_log_end(lane, lane->flight.sent_at))
+			continue;
+		if (!topic || !span_equal(topic->name, span_of(lane->place.topic))) {
+			topic = &request->topics.items[request->topics.count++];
+			topic->name = span_of(lane->place.topic);
+			topic->partitions.items = query;
+		}
+		topic->partitions.count++;
+		*query++ =
+		    (struct offset_query){lane->place.partition, NO_LEADER_EPOCH, LATEST_OFFSET};
+	}
+}
+
+/* The right to write to a topic includes the right to ask this. */
+void shipment_ask_log_ends(struct link *link, struct call *call, struct span client_id,
+                           const struct lane *lanes)
+{
+	struct list_offsets_request request = {.replica = CONSUMER_REPLICA};
+	struct shipment shipment = {0};
+	const struct lane *asker = lanes;
+
+	while (asker && !collision_needs_log_end(asker, asker->flight.sent_at))
+		asker = asker->next;
+	if (!asker)
+		return;
+	call->key = API_LIST_OFFSETS;
+	call->version = LIST_OFFSETS_VERSION;
+	gather(&shipment, asker);
+	describe_log_ends(&shipment, &request);
+	link_request(link, call, client_id, &request);
+	arena_free(&shipment.arena);
+}
+
+static void set_log_ends(struct writer *writer, const struct listed_topic *topic, msec now)
+{
+	struct place place;
+
+	EACH(listed, topic->partitions) {
+		if (place_make(&place, topic->name, listed->index))
+			writer_set_log_end(writer, &place, listed->error ? 0 : listed->offset, now);
+	}
+}
+
+bool shipment_read_log_ends(const struct call *call, struct cursor *body, struct writer *writer,
+                            msec now)
+{
+	struct list_offsets_response response;
+	struct arena arena = {0};
+	bool readable = response_read(call->key, call->version, body, &arena, &response);
+
+	if (readable) {
+		EACH(topic, response.topics)
+			set_log_ends(writer, topic, now);
+	}
+	arena_free(&arena);
+	return readable;
+}

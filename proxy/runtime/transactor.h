@@ -1,0 +1,54 @@
+/*
+ * A transactional librdkafka producer, on a thread of its own because its calls block. It does one
+ * job at a time. It reaches brokers through socket pairs that end in the proxy's own sessions, so
+ * it needs no credentials or name server, and no other process can use its way in.
+ */
+#ifndef PROXY_RUNTIME_TRANSACTOR_H
+#define PROXY_RUNTIME_TRANSACTOR_H
+
+#include "proxy/core/group/gate.h"
+#include "proxy/net/loop.h"
+
+/* Answers on its connections name broker N as this and N. */
+#define TRANSACTOR_HOST "broker-"
+
+/* Batches for one partition. They must not change or go until the job is done. */
+struct consignment {
+	const struct place *place;
+	const struct part *parts;
+
+	int16_t error;
+	int32_t delivered;
+	int64_t base_offset, log_append_time; /* each -1 if unknown */
+};
+
+typedef ARRAY_OF(struct consignment) consignment_list;
+
+struct transactor_setup {
+	struct loop *loop;
+	const char *transactional_id, *client_id;
+	const char *former_id; /* what an earlier release called this link, or NULL */
+	msec transaction_timeout, request_timeout;
+	/* Takes over a connection to a broker, or to ANY_BROKER. Called on any thread. */
+	void (*connected)(void *owner, int fd, int32_t broker);
+	/* Called on the loop's thread. `why` is empty unless the job failed, or took `former_id`
+	 * for lack of the right to the other. */
+	void (*done)(void *owner, enum operated result, const char *why);
+	void *owner;
+};
+
+struct transactor *transactor_new(struct transactor_setup setup);
+/* Tells the thread to end once it has no job. */
+void transactor_stop(struct transactor *transactor);
+/* False, with nothing freed, if the thread is still in a call after `patience`. */
+MUST_CHECK bool transactor_free(struct transactor *transactor, msec patience);
+
+void transactor_take_id(struct transactor *transactor);
+/* `operation` is either of those that produce. */
+void transactor_produce(struct transactor *transactor, enum operation operation,
+                        consignment_list *consignments);
+/* Copies what it needs of `commit`, which is NULL to commit the outputs alone. */
+void transactor_commit(struct transactor *transactor, const struct offset_commit_request *commit);
+void transactor_abort(struct transactor *transactor);
+
+#endif

@@ -1,0 +1,146 @@
+#include "proxy/session/handlers/addresses.h"
+
+#include <sys/socket.h>
+
+#include "protocol/messages/admin.h"
+#include "proxy/runtime/transactor.h"
+#include "proxy/session/handlers/old_requests.h"
+
+/* Broker settings whose values name brokers, controllers or ZooKeeper. */
+static const char *const address_settings[] = {
+    "advertised.host.name",
+    "advertised.listeners",
+    "advertised.port",
+    "controller.quorum.bootstrap.servers",
+    "controller.quorum.voters",
+    "host.name",
+    "listeners",
+    "port",
+    "zookeeper.connect",
+};
+
+/* A wildcard is of no use to a client, but the address that it reached us on is. */
+static const char *advertised_host(struct session *session)
+{
+	const struct listener_config *listener = session->listener;
+	struct sockaddr_in6 local = {0};
+	socklen_t len = sizeof(local);
+
+	if (listener->advertised_host)
+		return listener->advertised_host;
+	if (!listener->wildcard)
+		return listener->listen.host;
+	getsockname(session->stream.transport.fd, (struct sockaddr *)&local, &len);
+	struct endpoint endpoint = endpoint_of((struct sockaddr *)&local);
+	session->local_host = ip_format(&endpoint.ip);
+	return session->local_host.text;
+}
+
+static struct directory *directory_of(const struct session *session)
+{
+	return &session->principal->directory;
+}
+
+static void replace(struct exchange *exchange, struct node *node)
+{
+	struct session *session = exchange->session;
+	const struct listener_config *listener = session->listener;
+
+	if (node->id < 0) {
+		*node = (struct node){node->id, span_of(""), -1};
+		return;
+	}
+	directory_learn_node(directory_of(session), node);
+	if (session->internal) {
+		char *host =
+		    must(arena_alloc(&exchange->arena, 1, sizeof(TRANSACTOR_HOST "2147483647")));
+
+		node->host = (struct span){(uint8_t *)host,
+		                           (size_t)sprintf(host, TRANSACTOR_HOST "%d", node->id)};
+		return;
+	}
+	node->host = span_of(advertised_host(session));
+	node->port = ports_lookup(session->worker->crew->ports, listener, node->id);
+	if (listener->advertised_port)
+		node->port += (int32_t)listener->advertised_port - listener->listen.port;
+}
+
+static void edit_metadata(struct exchange *exchange, void *response)
+{
+	struct metadata_response *metadata = response;
+
+	if (!directory_learn_cluster(directory_of(exchange->session), metadata)) {
+		exchange_fail(exchange, "the broker belongs to another cluster");
+		return;
+	}
+	EACH(broker, metadata->brokers)
+		replace(exchange, &broker->node);
+	exchange_answer(exchange, response);
+}
+
+void addresses_metadata(struct exchange *exchange)
+{
+	forward_as_is(exchange, edit_metadata);
+}
+
+static void edit_coordinators(struct exchange *exchange, void *response)
+{
+	struct find_coordinator_response *found = response;
+
+	replace(exchange, &found->only.node);
+	EACH(coordinator, found->coordinators)
+		replace(exchange, &coordinator->node);
+	exchange_answer(exchange, response);
+}
+
+void addresses_find_coordinator(struct exchange *exchange)
+{
+	forward_as_is(exchange, edit_coordinators);
+}
+
+static void edit_cluster(struct exchange *exchange, void *response)
+{
+	struct describe_cluster_response *cluster = response;
+
+	EACH(broker, cluster->brokers)
+		replace(exchange, &broker->node);
+	exchange_answer(exchange, response);
+}
+
+void addresses_describe_cluster(struct exchange *exchange)
+{
+	forward_as_is(exchange, edit_cluster);
+}
+
+static bool names_addresses(struct span setting)
+{
+	for (size_t i = 0; i < COUNT_OF(address_settings); i++) {
+		if (span_equal(setting, span_of(address_settings[i])))
+			return true;
+	}
+	return false;
+}
+
+/* They are shown as Kafka shows a password, so that no tool writes an invented value back. */
+static void edit_configs(struct exchange *exchange, void *response)
+{
+	struct describe_configs_response *configs = response;
+
+	EACH(resource, configs->resources) {
+		EACH(entry, resource->entries) {
+			entry->is_default = entry->source == CONFIG_SOURCE_DEFAULT;
+			if (resource->type != RESOURCE_BROKER || !names_addresses(entry->name))
+				continue;
+			entry->sensitive = true;
+			entry->value = (struct span){0};
+			EACH(synonym, entry->synonyms)
+				synonym->value = (struct span){0};
+		}
+	}
+	exchange_answer(exchange, response);
+}
+
+void addresses_describe_configs(struct exchange *exchange)
+{
+	old_request_forward_then(exchange, edit_configs);
+}

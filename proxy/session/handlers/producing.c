@@ -1,0 +1,232 @@
+#include "proxy/session/handlers/producing.h"
+
+#include "proxy/base/log.h"
+#include "proxy/config/groups.h"
+#include "proxy/core/produce/intake.h"
+#include "proxy/session/handlers/old_requests.h"
+#include "proxy/session/inventory.h"
+
+/* From here on, an answer can name brokers in its tagged fields, which decoding drops. */
+#define FIRST_WITH_ADDRESSES 10
+
+void producing_end(struct session *session, msec now)
+{
+	if (session->origin)
+		origin_close(session->origin);
+	free((void *)session->client_id.data);
+	session->origin = NULL;
+	session->client_id = (struct span){0};
+}
+
+static struct gate *gate_of_output(struct session *session, const char *client_id,
+                                   const char *topic)
+{
+	const struct group_config *group =
+	    group_of_output(session_config(session), session->listener, client_id, topic);
+	struct gate *gate =
+	    group ? gatehouse_get(&session->branch->gatehouse, group, &session->peer.ip) : NULL;
+
+	if (group && !gate)
+		log_warning("%s: outputs of group \"%s\" are written plainly: a thread has more "
+		            "than %d links",
+		            session_format(session).text, group->section.name,
+		            LINKS_PER_WORKER_MAX);
+	return gate;
+}
+
+/* With acks=0 a flush does not wait, so an output could come after the commit that covers it. */
+static struct gate *gate_for(void *owner, const char *topic, int16_t acks)
+{
+	struct session *session = owner;
+	struct gate *gate = gate_of_output(session, (const char *)session->client_id.data, topic);
+
+	if (!gate || acks != 0 || gate->holder)
+		return gate;
+	keeper_note_bypass(gate, "outputs with acks=0 cannot join a transaction; use acks=1");
+	return NULL;
+}
+
+static void warn_of_own_producer_id(const struct exchange *exchange,
+                                    const struct produce_request *request)
+{
+	char *client_id = xspandup(exchange->header.client_id);
+	struct place place;
+
+	EACH(topic, request->topics) {
+		struct gate *gate = place_make(&place, topic->name, 0)
+		                        ? gate_of_output(exchange->session, client_id, place.topic)
+		                        : NULL;
+
+		if (gate)
+			keeper_note_bypass(
+			    gate,
+			    gate->holder
+			        ? "the producer has its own producer ID, so its outputs cannot be "
+			          "traced; set enable.idempotence=false"
+			        : "the producer has its own producer ID, so its outputs cannot "
+			          "join a transaction; set enable.idempotence=false");
+	}
+	free(client_id);
+}
+
+/* Binds the session to the client that the request names. False if that has to wait, or has failed.
+ */
+static bool join_client(struct exchange *exchange, msec now)
+{
+	struct session *session = exchange->session;
+	struct span client_id = exchange->header.client_id;
+	struct client_name storage;
+
+	if (session->origin && span_equal(session->client_id, client_id))
+		return true;
+
+	struct span name = session_client_name(session, client_id, &storage);
+	if (!session_is_home(session, name) || (session->origin && session->exchanges))
+		return false;
+	producing_end(session, now);
+	if (!depot_admits(&session->branch->depot, name)) {
+		exchange_fail(exchange, "too many clients have open writes; see memory.limit");
+		return false;
+	}
+	session->origin = origin_open(
+	    depot_client(&session->branch->depot, name),
+	    &(struct origin_setup){session->listener, session->id, session->opened, session_kick,
+	                           session, session_config(session)->has_links ? gate_for : NULL,
+	                           peer_tcp_ack, session->correlation},
+	    now);
+	session->client_id = (struct span){(uint8_t *)xspandup(client_id), client_id.len};
+	return true;
+}
+
+static bool has_own_producer_id(const struct produce_request *request)
+{
+	EACH(topic, request->topics) {
+		EACH(partition, topic->partitions) {
+			if (records_are_stamped(partition->records))
+				return true;
+		}
+	}
+	return false;
+}
+
+static void warn_of_unused_ids(struct session *session, const struct produce_request *request)
+{
+	struct place place;
+
+	EACH(topic, request->topics) {
+		const struct topic_config *rules =
+		    place_make(&place, topic->name, 0)
+		        ? config_topic(session_config(session), place.topic)
+		        : NULL;
+
+		if (session->warned_of_ids || !rules || (!rules->id.kind && !rules->stamp))
+			continue;
+		session->warned_of_ids = true;
+		log_warning("%s: message IDs are neither checked nor stamped in %s, since the "
+		            "producer has its own producer ID; set enable.idempotence=false",
+		            session_format(session).text, place.topic);
+	}
+}
+
+msec producing_oldest_passing(const struct worker *worker, const struct in6_addr *ip)
+{
+	msec oldest = NEVER;
+
+	for (const struct session *session = worker->sessions; session; session = session->next) {
+		if (!session->passes_through || !IN6_ARE_ADDR_EQUAL(&session->peer.ip, ip))
+			continue;
+		for (const struct exchange *open = session->exchanges; open; open = open->next) {
+			if (open->header.key == API_PRODUCE && open->forwarding)
+				oldest = MIN(oldest, open->began);
+		}
+	}
+	return oldest;
+}
+
+static void pass_through(struct exchange *exchange, struct produce_request *request)
+{
+	int16_t version = exchange->header.version;
+	struct session *session = exchange->session;
+
+	if (session_config(session)->has_links && !session->internal)
+		warn_of_own_producer_id(exchange, request);
+	if (!session->internal)
+		warn_of_unused_ids(session, request);
+	if (!session->passes_through && !session->internal)
+		log_info("%s (\"%.*s\") has its own producer ID, and passes through",
+		         session_format(session).text, SPAN_ARGS(exchange->header.client_id));
+	session->passes_through = true;
+	inventory_note_passing_through(session);
+	if (request->acks != 0) {
+		old_request_forward_then(exchange,
+		                         version < FIRST_WITH_ADDRESSES ? NULL : exchange_answer);
+		return;
+	}
+	/* Only an answer tells when the link may be closed behind a client that has left. */
+	request->acks = ACKS_ALL;
+	exchange->unanswered = true;
+	forward_changed(exchange, (int16_t)MAX(version, api_find(API_PRODUCE)->modern_since),
+	                request, NULL);
+}
+
+static void open_ticket(struct exchange *exchange, const struct produce_request *request, msec now)
+{
+	struct session *session = exchange->session;
+	struct ticket *ticket =
+	    ticket_open(session->origin, request, exchange->request, now, clock_wall());
+
+	origin_note_correlation_id(session->origin, exchange->header.correlation_id);
+	courier_kick(session->origin->client);
+	buffer_release(exchange->request);
+	exchange->request = NULL;
+	exchange->header.client_id = (struct span){0};
+	exchange->unanswered = request->acks == 0 || session->peer_gone;
+	if (exchange->unanswered)
+		ticket_release(ticket, now);
+	else
+		exchange->ticket = ticket;
+}
+
+static bool within_caps(struct exchange *exchange, const struct produce_request *request)
+{
+	size_t entries = 0;
+
+	EACH(topic, request->topics)
+		entries += (size_t)MAX(topic->partitions.count, 1);
+	if (entries > PARTITIONS_PER_REQUEST_MAX)
+		exchange_fail(exchange, "a Produce request names more than %d partitions",
+		              PARTITIONS_PER_REQUEST_MAX);
+	else if (exchange->header.client_id.len > CLIENT_ID_MAX_LEN)
+		exchange_fail(exchange, "its client.id is longer than %d bytes", CLIENT_ID_MAX_LEN);
+	return !exchange->failed;
+}
+
+static bool take(struct exchange *exchange, struct produce_request *request, msec now)
+{
+	inventory_note_produce(exchange->session, request);
+	if (exchange->session->state != SESSION_OPEN && request->acks != 0) {
+		exchange->unanswered = true;
+	} else if (has_own_producer_id(request)) {
+		pass_through(exchange, request);
+	} else if (within_caps(exchange, request)) {
+		if (!join_client(exchange, now))
+			return exchange->failed;
+		open_ticket(exchange, request, now);
+	}
+	return true;
+}
+
+bool producing_begin(struct exchange *exchange, msec now)
+{
+	struct produce_request request;
+	struct cursor in = exchange->body;
+	struct arena arena = {0};
+	bool begun = true;
+
+	if (request_read(API_PRODUCE, exchange->header.version, &in, &arena, &request))
+		begun = take(exchange, &request, now);
+	else
+		exchange_malformed(exchange, &in);
+	arena_free(&arena);
+	return begun;
+}
