@@ -37,7 +37,7 @@ struct admin {
 	struct roll_call call;
 	struct evhttp *http;
 	struct evconnlistener *listener;
-	struct alarm tick;
+	struct timer tick;
 	struct visitor visitors[CONNECTIONS_MAX];
 	uint64_t arrivals;
 
@@ -222,7 +222,7 @@ static void on_tick(void *argument)
 
 	free_closed(admin);
 	evconnlistener_enable(admin->listener);
-	alarm_set(&admin->tick, clock_now() + SECOND);
+	timer_set(&admin->tick, clock_now() + SECOND);
 }
 
 struct admin *admin_new(int fd, struct loop *loop, struct crew *crew, const struct vitals *vitals)
@@ -242,8 +242,8 @@ struct admin *admin_new(int fd, struct loop *loop, struct crew *crew, const stru
 	    loop->base, NULL, NULL, LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC, 0, fd));
 	must(evhttp_bind_listener(admin->http, admin->listener));
 	evconnlistener_set_error_cb(admin->listener, on_accept_failed);
-	alarm_init(&admin->tick, loop, on_tick, admin);
-	alarm_kick(&admin->tick);
+	timer_init(&admin->tick, loop, on_tick, admin);
+	timer_fire_now(&admin->tick);
 	return admin;
 }
 
@@ -259,6 +259,6 @@ void admin_free(struct admin *admin)
 	for (size_t i = 0; i < CONNECTIONS_MAX; i++)
 		show_out(&admin->visitors[i]);
 	roll_call_free(&admin->call);
-	alarm_free(&admin->tick);
+	timer_free(&admin->tick);
 	free(admin);
 }

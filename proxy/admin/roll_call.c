@@ -25,7 +25,7 @@ static void on_answered(void *argument)
 	census_free(respondent->census);
 	respondent->census = respondent->answer;
 	if (respondent->awaited && --call->awaited == 0)
-		alarm_kick(&call->deadline);
+		timer_fire_now(&call->deadline);
 	respondent->asked = respondent->awaited = false;
 }
 
@@ -49,7 +49,7 @@ void roll_call_begin(struct roll_call *call, bool list_clients)
 		call->awaited++;
 		loop_post(&respondent->worker->loop, answer, respondent);
 	}
-	alarm_set(&call->deadline, clock_now() + (call->awaited > 0 ? PATIENCE : 0));
+	timer_set(&call->deadline, clock_now() + (call->awaited > 0 ? PATIENCE : 0));
 }
 
 void roll_call_init(struct roll_call *call, struct crew *crew, struct loop *loop,
@@ -60,7 +60,7 @@ void roll_call_init(struct roll_call *call, struct crew *crew, struct loop *loop
 	EACH(worker, crew->workers)
 		call->respondents.items[call->respondents.count++] =
 		    (struct respondent){call, worker};
-	alarm_init(&call->deadline, loop, conclude, call);
+	timer_init(&call->deadline, loop, conclude, call);
 	tally_init(&call->total, crew->config->groups.count);
 }
 
@@ -69,6 +69,6 @@ void roll_call_free(struct roll_call *call)
 	EACH(respondent, call->respondents)
 		census_free(respondent->census);
 	free(call->respondents.items);
-	alarm_free(&call->deadline);
+	timer_free(&call->deadline);
 	tally_free(&call->total);
 }

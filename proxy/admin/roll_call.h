@@ -20,7 +20,7 @@ struct respondent {
 struct roll_call {
 	struct loop *loop;
 	ARRAY_OF(struct respondent) respondents;
-	struct alarm deadline;
+	struct timer deadline;
 	void (*done)(void *owner);
 	void *owner;
 	int awaited;

@@ -85,13 +85,13 @@ struct buffer *buffer_adopt(enum pool pool, struct sink *sink)
 	return buffer_init(xcalloc(1, sizeof(struct buffer)), pool, data, len);
 }
 
-struct buffer *buffer_hold(struct buffer *buffer)
+struct buffer *buffer_ref(struct buffer *buffer)
 {
 	buffer->references++;
 	return buffer;
 }
 
-void buffer_release(struct buffer *buffer)
+void buffer_unref(struct buffer *buffer)
 {
 	if (!buffer || --buffer->references > 0)
 		return;

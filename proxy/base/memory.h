@@ -41,9 +41,9 @@ struct buffer {
 MUST_CHECK struct buffer *buffer_new(enum pool pool, size_t len);
 /* Takes over the sink's bytes and empties it. NULL if the sink had failed. */
 MUST_CHECK struct buffer *buffer_adopt(enum pool pool, struct sink *sink);
-struct buffer *buffer_hold(struct buffer *buffer);
+struct buffer *buffer_ref(struct buffer *buffer);
 /* Accepts NULL. */
-void buffer_release(struct buffer *buffer);
+void buffer_unref(struct buffer *buffer);
 struct span buffer_span(const struct buffer *buffer);
 
 #endif

@@ -23,7 +23,7 @@ struct errand {
 struct coordinator_line {
 	struct upstream *upstream;
 	struct errand *errands;
-	struct alarm alarm;
+	struct timer timer;
 	struct link *link;
 	struct call call;
 	bool found; /* `link` is to the coordinator; else to any broker */
@@ -41,7 +41,7 @@ static void finish_first(struct coordinator_line *line, void *response)
 	DL_DELETE(line->errands, errand);
 	if (errand->done)
 		errand->done(errand->owner, response, line->trouble.text);
-	buffer_release(errand->frame);
+	buffer_unref(errand->frame);
 	free(errand);
 }
 
@@ -50,7 +50,7 @@ static void start_over(struct coordinator_line *line)
 	line->link = NULL;
 	line->found = line->asking = false;
 	line->next_try = clock_now() + RETRY_DELAY;
-	alarm_kick(&line->alarm);
+	timer_fire_now(&line->timer);
 }
 
 static void on_link_failed(void *self, struct link *link, const char *why)
@@ -98,7 +98,7 @@ static void on_answer(struct call *call, struct buffer *frame, struct cursor *bo
 		link_abort(line->link, sound ? error_name(absence) : "its answer is malformed");
 	} else {
 		line->asking = false;
-		alarm_kick(&line->alarm);
+		timer_fire_now(&line->timer);
 		if (line->found)
 			finish_first(line, response);
 		else
@@ -131,7 +131,7 @@ static void line_free(struct coordinator_line *line)
 	link_close(line->link);
 	while (line->errands)
 		finish_first(line, NULL);
-	alarm_free(&line->alarm);
+	timer_free(&line->timer);
 	free(line);
 }
 
@@ -153,10 +153,10 @@ static void step(void *argument)
 	if (line->errands && now >= line->next_try) {
 		ask(line);
 	} else if (line->errands) {
-		alarm_set(&line->alarm, line->next_try);
+		timer_set(&line->timer, line->next_try);
 	} else if (line->link && now < line->used_at + LINK_IDLE &&
 	           HASH_COUNT(upstream->coordinators) <= IDLE_LINKS_MAX) {
-		alarm_set(&line->alarm, line->used_at + LINK_IDLE);
+		timer_set(&line->timer, line->used_at + LINK_IDLE);
 	} else {
 		HASH_DEL(upstream->coordinators, line);
 		line_free(line);
@@ -174,7 +174,7 @@ static struct coordinator_line *line_to(struct upstream *upstream, struct span g
 	line->upstream = upstream;
 	line->group = (struct span){memcpy(line + 1, group.data, group.len), group.len};
 	fail(&line->trouble, "the coordinator is too slow");
-	alarm_init(&line->alarm, upstream->loop, step, line);
+	timer_init(&line->timer, upstream->loop, step, line);
 	HASH_ADD_KEYPTR(hh, upstream->coordinators, line->group.data, (unsigned)group.len, line);
 	return line;
 }
@@ -193,7 +193,7 @@ struct errand *errand_start(struct upstream *upstream, struct span group,
 	    (struct errand){*header, buffer_adopt(POOL_REQUESTS, &out),
 	                    line->used_at + upstream->config->proxy.answer_timeout, done, owner};
 	DL_APPEND(line->errands, errand);
-	alarm_kick(&line->alarm);
+	timer_fire_now(&line->timer);
 	return errand;
 }
 

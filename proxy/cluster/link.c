@@ -7,12 +7,12 @@
 #include "config.h"
 #include "protocol/errors.h"
 #include "proxy/cluster/login.h"
-#include "proxy/net/conduit.h"
 #include "proxy/net/dial.h"
-#include "proxy/net/opening.h"
+#include "proxy/net/handshake.h"
+#include "proxy/net/splice.h"
 #include "proxy/net/stream.h"
 
-#define HANDSHAKE_VERSION 3
+#define TLS_HANDSHAKE_VERSION 3
 #define ANSWER_MAX_SIZE (256 * MIB)
 #define ANSWERS_PER_TURN 32
 /* How long a request can wait at the broker behind an earlier one, such as a JoinGroup. */
@@ -32,9 +32,9 @@ struct link {
 	enum link_state state;
 	int32_t broker;
 	struct address address;
-	struct alarm alarm;
+	struct timer timer;
 	struct dial *dial;
-	struct opening opening;
+	struct handshake handshake;
 	struct stream stream; /* from the greeting on */
 
 	struct stream *receiver; /* while an answer is passing to it */
@@ -62,14 +62,14 @@ static void link_free(struct link *link)
 	if (link->dial)
 		dial_cancel(link->dial);
 	if (link->state == LINK_SECURING) {
-		opening_cancel(&link->opening);
-		link->opening.transport.ops->close(&link->opening.transport);
+		handshake_cancel(&link->handshake);
+		link->handshake.transport.ops->close(&link->handshake.transport);
 	}
 	if (link->state >= LINK_GREETING)
 		stream_close(&link->stream);
 	login_end(&link->login);
 	evbuffer_free(link->held);
-	alarm_free(&link->alarm);
+	timer_free(&link->timer);
 	free(link->failure);
 	free(link);
 }
@@ -91,7 +91,7 @@ void link_abort(struct link *link, const char *why)
 {
 	if (!link->failure)
 		link->failure = xstrdup(why);
-	alarm_kick(&link->alarm);
+	timer_fire_now(&link->timer);
 }
 
 static void write_request(struct link *link, struct evbuffer *to, const struct call *call,
@@ -113,7 +113,7 @@ static void note_sent(struct link *link, struct call *call)
 	if (!link->calls)
 		link->waiting_since = clock_now();
 	DL_APPEND(link->calls, call);
-	alarm_kick(&link->alarm);
+	timer_fire_now(&link->timer);
 }
 
 /* A broker hangs up if it comes to a request after the login has expired, whenever that was sent.
@@ -132,7 +132,7 @@ struct evbuffer *link_call(struct link *link, struct call *call)
 		return link->stream.output;
 	}
 	DL_APPEND(link->waiting, call);
-	alarm_kick(&link->alarm);
+	timer_fire_now(&link->timer);
 	return link->held;
 }
 
@@ -157,7 +157,7 @@ void link_pause(struct link *link, bool paused)
 	paused |= link && receiver_is_behind(link);
 	if (link && link->paused != paused) {
 		link->paused = paused;
-		alarm_kick(&link->alarm);
+		timer_fire_now(&link->timer);
 	}
 }
 
@@ -251,23 +251,23 @@ static void greet(struct link *link, struct transport transport)
 
 	link->state = LINK_GREETING;
 	stream_init(&link->stream, transport, limits);
-	stream_attach(&link->stream, link->upstream->loop, &link->alarm);
-	link->greeting = (struct call){API_VERSIONS, HANDSHAKE_VERSION, .impatient = true,
+	stream_attach(&link->stream, link->upstream->loop, &link->timer);
+	link->greeting = (struct call){API_VERSIONS, TLS_HANDSHAKE_VERSION, .impatient = true,
 	                               .answered = on_greeting};
 	send_own(link, &link->greeting, &request);
 }
 
-static void on_secured(struct opening *opening, enum opened result, const char *why)
+static void on_secured(struct handshake *handshake, enum opened result, const char *why)
 {
-	struct link *link = CONTAINER_OF(opening, struct link, opening);
+	struct link *link = CONTAINER_OF(handshake, struct link, handshake);
 
 	if (result == OPENED) {
-		greet(link, opening->transport);
+		greet(link, handshake->transport);
 		return;
 	}
-	opening->transport.ops->close(&opening->transport);
+	handshake->transport.ops->close(&handshake->transport);
 	link->state = LINK_DIALING;
-	link_abort(link, result == OPENING_FAILED
+	link_abort(link, result == HANDSHAKE_FAILED
 	                     ? why
 	                     : "it hung up in the TLS handshake; if it does not speak TLS on that "
 	                       "port, check security.protocol");
@@ -285,14 +285,14 @@ static void on_dialed(void *argument, int fd, const char *error)
 		greet(link, transport_plain(fd));
 	} else {
 		link->state = LINK_SECURING;
-		link->opening = (struct opening){
+		link->handshake = (struct handshake){
 		    transport_plain(fd),
 		    .tls = upstream_keys(upstream)->tls,
 		    .host = link->address.host,
 		    .verify_host = access_of(link)->tls.verify_host,
 		    .deadline = clock_now() + upstream->config->proxy.request_timeout,
 		    .done = on_secured};
-		opening_start(&link->opening, upstream->loop);
+		handshake_start(&link->handshake, upstream->loop);
 	}
 }
 
@@ -349,7 +349,7 @@ static enum stream_status read_answer(struct link *link, msec now, struct buffer
 	}
 
 	enum stream_status status =
-	    conduit_pump(&link->stream, link->receiver, link->upstream->loop, now, why);
+	    splice_frame(&link->stream, link->receiver, link->upstream->loop, now, why);
 	if (status == STREAM_FRAME)
 		link->receiver = NULL;
 	link->paused = receiver_is_behind(link);
@@ -379,7 +379,7 @@ static void read_answers(struct link *link, msec now)
 			return;
 		}
 		deliver(link, frame);
-		buffer_release(frame);
+		buffer_unref(frame);
 		if (clock_now() - now >= LOOP_TURN)
 			return;
 	}
@@ -403,7 +403,7 @@ static void watch_silence(struct link *link, msec now)
 	if (now >= deadline)
 		link_abort(link, "no answer within request.timeout");
 	else
-		alarm_set(&link->alarm, deadline);
+		timer_set(&link->timer, deadline);
 }
 
 static void report_failure(struct link *link)
@@ -449,7 +449,7 @@ struct link *link_open(struct upstream *upstream, int32_t broker, struct link_ow
 	link->owner = owner;
 	link->broker = broker;
 	link->held = must(evbuffer_new());
-	alarm_init(&link->alarm, upstream->loop, step, link);
+	timer_init(&link->timer, upstream->loop, step, link);
 	if (upstream->locked_out)
 		link_abort(link, "its user has to log in first");
 	else if (directory_address(&upstream->principal->directory, broker, &link->address))

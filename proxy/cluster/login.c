@@ -4,7 +4,7 @@
 #include "protocol/messages/sasl.h"
 
 /* The first with SaslAuthenticate, and the first in which that tells the login's lifetime. */
-#define HANDSHAKE_VERSION 1
+#define TLS_HANDSHAKE_VERSION 1
 #define AUTHENTICATE_VERSION 1
 
 static enum mechanism mechanism_of(const struct login *login)
@@ -145,11 +145,11 @@ static void on_handshake(struct call *call, struct buffer *frame, struct cursor 
 void login_start(struct login *login, struct upstream *upstream, const struct login_hooks *hooks,
                  void *self)
 {
-	*login = (struct login){
-	    upstream,
-	    hooks,
-	    self,
-	    {API_SASL_HANDSHAKE, HANDSHAKE_VERSION, .impatient = true, .answered = on_handshake}};
+	*login = (struct login){upstream,
+	                        hooks,
+	                        self,
+	                        {API_SASL_HANDSHAKE, TLS_HANDSHAKE_VERSION, .impatient = true,
+	                         .answered = on_handshake}};
 	hooks->send(
 	    self, &login->call,
 	    &(struct sasl_handshake_request){span_of(mechanism_names[mechanism_of(login)])});

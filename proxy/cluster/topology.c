@@ -29,7 +29,7 @@ struct topology {
 	topology_news *news;
 	void *owner;
 	struct topic *topics;
-	struct alarm alarm;
+	struct timer timer;
 	struct link *link;
 	struct call call;
 	bool wanted, asking;
@@ -83,7 +83,7 @@ static struct topic *topic_get(struct topology *topology, const char *name)
 void topology_refresh(struct topology *topology)
 {
 	topology->wanted = true;
-	alarm_kick(&topology->alarm);
+	timer_fire_now(&topology->timer);
 }
 
 static void doubt(struct topology *topology, struct topic *topic, msec now)
@@ -215,7 +215,7 @@ static void learn(struct topology *topology, const struct metadata_response *met
 		topology->wanted |= topic->doubted || topic->stale;
 	topology->asking = false;
 	topology->failures = 0;
-	alarm_kick(&topology->alarm);
+	timer_fire_now(&topology->timer);
 	topology->news(topology->owner, NULL);
 }
 
@@ -280,7 +280,7 @@ static void step(void *argument)
 	if (topology->asking || topology->upstream->locked_out)
 		return;
 	if (now < due) {
-		alarm_set(&topology->alarm, due);
+		timer_set(&topology->timer, due);
 	} else if (topology->wanted) {
 		ask(topology, now);
 	} else {
@@ -300,7 +300,7 @@ struct topology *topology_new(struct upstream *upstream, topology_news *news, vo
 	                               .version = METADATA_VERSION,
 	                               .impatient = true,
 	                               .answered = on_metadata};
-	alarm_init(&topology->alarm, upstream->loop, step, topology);
+	timer_init(&topology->timer, upstream->loop, step, topology);
 	return topology;
 }
 
@@ -308,6 +308,6 @@ void topology_free(struct topology *topology)
 {
 	forget_topics(topology);
 	link_close(topology->link);
-	alarm_free(&topology->alarm);
+	timer_free(&topology->timer);
 	free(topology);
 }

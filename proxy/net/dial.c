@@ -10,7 +10,7 @@
 
 struct dial {
 	struct loop *loop;
-	struct alarm alarm;
+	struct timer timer;
 	dial_done *done; /* NULL once cancelled */
 	void *owner;
 	msec deadline;
@@ -38,7 +38,7 @@ void dial_cancel(struct dial *dial)
 
 	if (fd >= 0)
 		close(fd);
-	alarm_free(&dial->alarm);
+	timer_free(&dial->timer);
 	dial->done = NULL;
 	if (dial->lookup) {
 		/* on_resolved() still comes, and comes back here. */
@@ -74,7 +74,7 @@ static void on_connected(evutil_socket_t fd, short what, void *argument)
 	}
 	close(fd);
 	fail(&dial->why, "%s", strerror(error));
-	alarm_kick(&dial->alarm);
+	timer_fire_now(&dial->timer);
 }
 
 static bool connect_next(struct dial *dial, msec now)
@@ -104,7 +104,7 @@ static void step(void *argument)
 	msec now = clock_now();
 
 	if (dial->lookup && now < dial->deadline) {
-		alarm_set(&dial->alarm, dial->deadline);
+		timer_set(&dial->timer, dial->deadline);
 		return;
 	}
 	while (dial->untried) {
@@ -126,7 +126,7 @@ static void on_resolved(int error, struct evutil_addrinfo *found, void *argument
 	}
 	if (error)
 		fail(&dial->why, "cannot resolve the name: %s", evutil_gai_strerror(error));
-	alarm_kick(&dial->alarm);
+	timer_fire_now(&dial->timer);
 }
 
 struct dial *dial_start(struct loop *loop, const struct address *address, msec timeout,
@@ -141,8 +141,8 @@ struct dial *dial_start(struct loop *loop, const struct address *address, msec t
 	dial->owner = owner;
 	dial->deadline = clock_now() + timeout;
 	fail(&dial->why, "cannot resolve the name: the name server does not answer");
-	alarm_init(&dial->alarm, loop, step, dial);
-	alarm_kick(&dial->alarm);
+	timer_init(&dial->timer, loop, step, dial);
+	timer_fire_now(&dial->timer);
 	snprintf(port, sizeof(port), "%u", address->port);
 	dial->lookup = evdns_getaddrinfo(loop->dns, address->host, port, &hints, on_resolved, dial);
 	return dial;

@@ -10,28 +10,28 @@
 #include <unistd.h>
 #include <utlist.h>
 
-struct letter {
+struct message {
 	void (*handler)(void *);
 	void *argument;
-	struct letter *prev, *next;
+	struct message *prev, *next;
 };
 
 void loop_deliver(struct loop *loop)
 {
-	struct letter *letter, *next;
+	struct message *message, *next;
 
 	pthread_mutex_lock(&loop->lock);
-	struct letter *letters = loop->letters;
-	loop->letters = NULL;
+	struct message *messages = loop->messages;
+	loop->messages = NULL;
 	pthread_mutex_unlock(&loop->lock);
 
-	DL_FOREACH_SAFE(letters, letter, next) {
-		letter->handler(letter->argument);
-		free(letter);
+	DL_FOREACH_SAFE(messages, message, next) {
+		message->handler(message->argument);
+		free(message);
 	}
 }
 
-static void on_doorbell(evutil_socket_t fd, short what, void *loop)
+static void on_wakeup(evutil_socket_t fd, short what, void *loop)
 {
 	eventfd_t count;
 
@@ -49,8 +49,8 @@ bool loop_init(struct loop *loop, const char *resolv_conf, struct reason *why)
 	/* Where this is refused, it only takes more calls. */
 	fcntl(loop->pipe[0], F_SETPIPE_SZ, (int)LOOP_PIPE_SIZE);
 	pthread_mutex_init(&loop->lock, NULL);
-	loop->doorbell = must(event_new(loop->base, fd, EV_READ | EV_PERSIST, on_doorbell, loop));
-	event_add(loop->doorbell, NULL);
+	loop->wakeup = must(event_new(loop->base, fd, EV_READ | EV_PERSIST, on_wakeup, loop));
+	event_add(loop->wakeup, NULL);
 
 	/* Without the file, numeric addresses and the hosts file still work. */
 	loop->dns = must(evdns_base_new(loop->base, 0));
@@ -76,8 +76,8 @@ void loop_free(struct loop *loop)
 	/* A cancelled lookup frees itself in a callback, which needs one more turn. */
 	event_base_loop(loop->base, EVLOOP_NONBLOCK);
 	evdns_base_free(loop->dns, 0);
-	int fd = event_get_fd(loop->doorbell);
-	event_free(loop->doorbell);
+	int fd = event_get_fd(loop->wakeup);
+	event_free(loop->wakeup);
 	close(fd);
 	close(loop->pipe[0]);
 	close(loop->pipe[1]);
@@ -87,56 +87,56 @@ void loop_free(struct loop *loop)
 
 void loop_post(struct loop *loop, void (*handler)(void *), void *argument)
 {
-	struct letter *letter = xcalloc(1, sizeof(*letter));
+	struct message *message = xcalloc(1, sizeof(*message));
 
-	letter->handler = handler;
-	letter->argument = argument;
+	message->handler = handler;
+	message->argument = argument;
 	pthread_mutex_lock(&loop->lock);
-	DL_APPEND(loop->letters, letter);
+	DL_APPEND(loop->messages, message);
 	pthread_mutex_unlock(&loop->lock);
-	eventfd_write(event_get_fd(loop->doorbell), 1);
+	eventfd_write(event_get_fd(loop->wakeup), 1);
 }
 
-static void on_alarm(evutil_socket_t fd, short what, void *argument)
+static void on_timer(evutil_socket_t fd, short what, void *argument)
 {
-	struct alarm *alarm = argument;
+	struct timer *timer = argument;
 
-	alarm->due = NEVER;
-	alarm->ring(alarm->owner);
+	timer->due = NEVER;
+	timer->fire(timer->owner);
 }
 
-void alarm_init(struct alarm *alarm, struct loop *loop, void (*ring)(void *), void *owner)
+void timer_init(struct timer *timer, struct loop *loop, void (*fire)(void *), void *owner)
 {
-	*alarm = (struct alarm){.ring = ring, .owner = owner, .due = NEVER};
-	alarm->event = must(evtimer_new(loop->base, on_alarm, alarm));
+	*timer = (struct timer){.fire = fire, .owner = owner, .due = NEVER};
+	timer->event = must(evtimer_new(loop->base, on_timer, timer));
 }
 
 /* Adding a timer that is already active would cancel its callback, hence the `due` of 0. */
-void alarm_kick(struct alarm *alarm)
+void timer_fire_now(struct timer *timer)
 {
-	alarm->due = 0;
-	event_active(alarm->event, EV_TIMEOUT, 0);
+	timer->due = 0;
+	event_active(timer->event, EV_TIMEOUT, 0);
 }
 
-void alarm_set(struct alarm *alarm, msec due)
+void timer_set(struct timer *timer, msec due)
 {
-	if (due >= alarm->due)
+	if (due >= timer->due)
 		return;
 
 	msec now = clock_now(), wait = MAX(due - now, 0);
 	struct timeval timeout = {wait / SECOND, wait % SECOND * 1000};
-	alarm->due = due;
-	evtimer_add(alarm->event, &timeout);
+	timer->due = due;
+	evtimer_add(timer->event, &timeout);
 }
 
-void alarm_yield(struct alarm *alarm)
+void timer_yield(struct timer *timer)
 {
-	alarm_set(alarm, 1);
+	timer_set(timer, 1);
 }
 
-void alarm_free(struct alarm *alarm)
+void timer_free(struct timer *timer)
 {
-	if (alarm->event)
-		event_free(alarm->event);
-	alarm->event = NULL;
+	if (timer->event)
+		event_free(timer->event);
+	timer->event = NULL;
 }

@@ -14,16 +14,16 @@
 struct loop {
 	struct event_base *base;
 	struct evdns_base *dns;
-	struct event *doorbell;
+	struct event *wakeup;
 	pthread_mutex_t lock;
-	struct letter *letters;
-	int pipe[2]; /* for conduits; empty between calls */
+	struct message *messages;
+	int pipe[2]; /* for splices; empty between calls */
 };
 
 MUST_CHECK bool loop_init(struct loop *loop, const char *resolv_conf, struct reason *why);
 void loop_run(struct loop *loop);
 void loop_stop(struct loop *loop);
-/* These two deliver the mail that is left, so its handlers must cope with a stopped loop. */
+/* These two deliver the messages that is left, so its handlers must cope with a stopped loop. */
 void loop_deliver(struct loop *loop);
 void loop_free(struct loop *loop);
 
@@ -34,19 +34,19 @@ void loop_post(struct loop *loop, void (*handler)(void *), void *argument);
  * Calls a function at a set time, or as soon as the events that are ready have run. The latter
  * batches work: whatever those events queued is handled in one go, and never from inside them.
  */
-struct alarm {
+struct timer {
 	struct event *event;
-	void (*ring)(void *owner);
+	void (*fire)(void *owner);
 	void *owner;
 	msec due;
 };
 
-void alarm_init(struct alarm *alarm, struct loop *loop, void (*ring)(void *), void *owner);
-void alarm_kick(struct alarm *alarm);
-/* Rings at `due` at the latest. It may ring earlier, and ringing clears it. */
-void alarm_set(struct alarm *alarm, msec due);
-/* Rings after the loop has looked for new events, so that other work gets its turn. */
-void alarm_yield(struct alarm *alarm);
-void alarm_free(struct alarm *alarm);
+void timer_init(struct timer *timer, struct loop *loop, void (*fire)(void *), void *owner);
+void timer_fire_now(struct timer *timer);
+/* Fires at `due` at the latest. It may ring earlier, and firing clears it. */
+void timer_set(struct timer *timer, msec due);
+/* Fires after the loop has looked for new events, so that other work gets its turn. */
+void timer_yield(struct timer *timer);
+void timer_free(struct timer *timer);
 
 #endif

@@ -15,22 +15,22 @@ void output_copy(struct evbuffer *out, struct span bytes)
 
 static void release_owner(const void *data, size_t len, void *owner)
 {
-	buffer_release(owner);
+	buffer_unref(owner);
 }
 
-void output_share(struct evbuffer *out, struct buffer *owner, struct span bytes)
+void output_ref(struct evbuffer *out, struct buffer *owner, struct span bytes)
 {
 	if (bytes.len < OUTPUT_COPIES_BELOW) {
 		output_copy(out, bytes);
 		return;
 	}
 	int failed =
-	    evbuffer_add_reference(out, bytes.data, bytes.len, release_owner, buffer_hold(owner));
+	    evbuffer_add_reference(out, bytes.data, bytes.len, release_owner, buffer_ref(owner));
 	must(failed ? NULL : out);
 }
 
 void output_frame(struct evbuffer *out, struct buffer *frame)
 {
 	output_length(out, frame->len);
-	output_share(out, frame, buffer_span(frame));
+	output_ref(out, frame, buffer_span(frame));
 }

@@ -12,7 +12,7 @@ void output_length(struct evbuffer *out, size_t frame_len);
 void output_copy(struct evbuffer *out, struct span bytes);
 
 /* `bytes` lie in `owner`, and must not change until the socket has taken them. */
-void output_share(struct evbuffer *out, struct buffer *owner, struct span bytes);
+void output_ref(struct evbuffer *out, struct buffer *owner, struct span bytes);
 
 /* The whole buffer, led by its length. */
 void output_frame(struct evbuffer *out, struct buffer *frame);

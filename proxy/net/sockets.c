@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 /* Of a name's addresses it takes an IPv4 one, since old clients try only that. */
-bool site_resolve(struct site *site, const char *host, struct reason *why)
+bool bind_address_resolve(struct bind_address *bind_address, const char *host, struct reason *why)
 {
 	struct addrinfo hints = {.ai_socktype = SOCK_STREAM}, *found;
 	int error = getaddrinfo(host, NULL, &hints, &found);
@@ -18,19 +18,21 @@ bool site_resolve(struct site *site, const char *host, struct reason *why)
 	const struct addrinfo *chosen = found;
 	while (chosen->ai_family != AF_INET && chosen->ai_next)
 		chosen = chosen->ai_next;
-	site->host = host;
-	memcpy(&site->address, chosen->ai_addr, chosen->ai_addrlen);
+	bind_address->host = host;
+	memcpy(&bind_address->address, chosen->ai_addr, chosen->ai_addrlen);
 	freeaddrinfo(found);
 	return true;
 }
 
 /* A wider socket must not stand in, since the settings were checked for who can reach them. */
-bool site_has(const struct site *site, const struct inherited_socket *socket)
+bool bind_address_has(const struct bind_address *bind_address,
+                      const struct inherited_socket *socket)
 {
-	struct endpoint own = endpoint_of(&site->address.any);
+	struct endpoint own = endpoint_of(&bind_address->address.any);
 
 	return IN6_ARE_ADDR_EQUAL(&own.ip, &socket->at.ip) ||
-	       (host_is_wildcard(site->host) && host_is_wildcard(ip_format(&socket->at.ip).text));
+	       (host_is_wildcard(bind_address->host) &&
+	        host_is_wildcard(ip_format(&socket->at.ip).text));
 }
 
 bool sockets_inherit(struct sockets *sockets, struct reason *why)
@@ -67,9 +69,9 @@ void sockets_free(struct sockets *sockets)
 	free(sockets->inherited.items);
 }
 
-static int bind_anew(const struct site *site, int port, struct reason *why)
+static int bind_anew(const struct bind_address *bind_address, int port, struct reason *why)
 {
-	union socket_address address = site->address;
+	union socket_address address = bind_address->address;
 	bool six = address.any.sa_family == AF_INET6;
 	int fd = socket(address.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 	int on = 1, off = 0;
@@ -80,14 +82,15 @@ static int bind_anew(const struct site *site, int port, struct reason *why)
 	    bind(fd, &address.any, six ? sizeof(address.six) : sizeof(address.four)) == 0 &&
 	    listen(fd, SOMAXCONN) == 0)
 		return fd;
-	fail(why, "cannot listen on %s: %s", address_format(site->host, port).text,
+	fail(why, "cannot listen on %s: %s", address_format(bind_address->host, port).text,
 	     strerror(errno));
 	if (fd >= 0)
 		close(fd);
 	return -1;
 }
 
-int sockets_listen(struct sockets *sockets, const struct site *site, int port, struct reason *why)
+int sockets_listen(struct sockets *sockets, const struct bind_address *bind_address, int port,
+                   struct reason *why)
 {
 	const struct inherited_socket *elsewhere = NULL;
 	int fd;
@@ -95,14 +98,14 @@ int sockets_listen(struct sockets *sockets, const struct site *site, int port, s
 	EACH(socket, sockets->inherited) {
 		if (socket->fd < 0 || socket->at.port != port)
 			continue;
-		if (site_has(site, socket)) {
+		if (bind_address_has(bind_address, socket)) {
 			fd = socket->fd;
 			socket->fd = -1;
 			return fd;
 		}
 		elsewhere = socket;
 	}
-	if ((fd = bind_anew(site, port, why)) < 0 && elsewhere)
+	if ((fd = bind_anew(bind_address, port, why)) < 0 && elsewhere)
 		fail(why, "%s; the service manager holds that port on %s, which is another address",
 		     why->text, ip_format(&elsewhere->at.ip).text);
 	return fd;

@@ -5,7 +5,7 @@
 #include "proxy/base/address.h"
 
 /* An address of this machine, without a port. */
-struct site {
+struct bind_address {
 	const char *host;
 	union socket_address {
 		struct sockaddr any;
@@ -24,13 +24,16 @@ struct sockets {
 };
 
 /* `host` must outlast the site. */
-MUST_CHECK bool site_resolve(struct site *site, const char *host, struct reason *why);
-bool site_has(const struct site *site, const struct inherited_socket *socket);
+MUST_CHECK bool bind_address_resolve(struct bind_address *bind_address, const char *host,
+                                     struct reason *why);
+bool bind_address_has(const struct bind_address *bind_address,
+                      const struct inherited_socket *socket);
 
 MUST_CHECK bool sockets_inherit(struct sockets *sockets, struct reason *why);
 /* Closes those that were not taken. Also after a failure. */
 void sockets_free(struct sockets *sockets);
 /* Returns one that does not block, and that the caller closes; or -1. */
-int sockets_listen(struct sockets *sockets, const struct site *site, int port, struct reason *why);
+int sockets_listen(struct sockets *sockets, const struct bind_address *bind_address, int port,
+                   struct reason *why);
 
 #endif

@@ -32,27 +32,27 @@ static void on_ready(evutil_socket_t fd, short what, void *argument)
 
 	if (what & EV_READ)
 		stream->readable = true;
-	alarm_kick(stream->alarm);
+	timer_fire_now(stream->timer);
 }
 
-void stream_attach(struct stream *stream, struct loop *loop, struct alarm *alarm)
+void stream_attach(struct stream *stream, struct loop *loop, struct timer *timer)
 {
 	int fd = stream->transport.fd;
 
-	stream->alarm = alarm;
+	stream->timer = timer;
 	stream->read_event =
 	    must(event_new(loop->base, fd, EV_READ | EV_PERSIST, on_ready, stream));
 	stream->write_event = must(event_new(loop->base, fd, EV_WRITE, on_ready, stream));
-	alarm_kick(alarm);
+	timer_fire_now(timer);
 }
 
 void stream_detach(struct stream *stream)
 {
-	if (!stream->alarm)
+	if (!stream->timer)
 		return;
 	event_free(stream->read_event);
 	event_free(stream->write_event);
-	stream->alarm = NULL;
+	stream->timer = NULL;
 	stream->watching = false;
 }
 
@@ -60,7 +60,7 @@ static void drop_inbox(struct stream *stream)
 {
 	if (stream->inbox && stream->limits.pool == POOL_REQUESTS)
 		atomic_fetch_sub_explicit(&inbox_bytes, stream->inbox->len, memory_order_relaxed);
-	buffer_release(stream->inbox);
+	buffer_unref(stream->inbox);
 	stream->inbox = NULL;
 	stream->inbox_from = stream->inbox_to = 0;
 }
@@ -68,7 +68,7 @@ static void drop_inbox(struct stream *stream)
 static void drop_input(struct stream *stream)
 {
 	drop_inbox(stream);
-	buffer_release(stream->large);
+	buffer_unref(stream->large);
 	stream->large = NULL;
 }
 
@@ -277,7 +277,7 @@ void stream_hand_over(struct stream *stream, struct evbuffer *out)
 	struct cursor in = inbox_cursor(stream);
 
 	stream->passing = LENGTH_SIZE + (size_t)cursor_int32(&in) - inbox_len(stream);
-	output_share(out, stream->inbox, buffer_span(stream->inbox));
+	output_ref(out, stream->inbox, buffer_span(stream->inbox));
 	drop_inbox(stream);
 }
 
@@ -331,9 +331,9 @@ void stream_want_input(struct stream *stream, bool wanted, msec now)
 	stream->watching = watch;
 
 	if (wanted && stream->short_of_memory)
-		alarm_set(stream->alarm, now + MEMORY_RETRY);
+		timer_set(stream->timer, now + MEMORY_RETRY);
 	else if (wanted && (stream->readable || inbox_ready(stream)))
-		alarm_yield(stream->alarm);
+		timer_yield(stream->timer);
 }
 
 bool stream_mid_frame(const struct stream *stream)

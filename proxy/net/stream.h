@@ -23,7 +23,7 @@ struct stream_limits {
 struct stream {
 	struct transport transport;
 	struct stream_limits limits;
-	struct alarm *alarm; /* the owner's */
+	struct timer *timer; /* the owner's */
 	struct event *read_event, *write_event;
 	struct evbuffer *output;
 
@@ -31,7 +31,7 @@ struct stream {
 	size_t inbox_from, inbox_to;
 	struct buffer *large;
 	size_t large_filled;
-	size_t passing; /* what a conduit has yet to take of a frame */
+	size_t passing; /* what a splice has yet to take of a frame */
 	int wakes_at;   /* SO_RCVLOWAT, less 1 */
 
 	bool readable; /* the socket may hold more than was read */
@@ -52,8 +52,8 @@ enum stream_status {
 
 void stream_init(struct stream *stream, struct transport transport, struct stream_limits limits);
 
-/* From here on, the stream rings `alarm` when it can make progress. */
-void stream_attach(struct stream *stream, struct loop *loop, struct alarm *alarm);
+/* From here on, the stream fires `timer` when it can make progress. */
+void stream_attach(struct stream *stream, struct loop *loop, struct timer *timer);
 /* Leaves the loop, keeping all buffered bytes, so that another thread can attach it. */
 void stream_detach(struct stream *stream);
 void stream_close(struct stream *stream);
@@ -67,7 +67,7 @@ struct cursor stream_peek(const struct stream *stream);
 void stream_hand_over(struct stream *stream, struct evbuffer *out);
 /* Throws input away. False once the peer has closed. */
 bool stream_discard(struct stream *stream);
-/* Ends the owner's turn. If more input is wanted and at hand, the alarm rings again. */
+/* Ends the owner's turn. If more input is wanted and at hand, the timer fires again. */
 void stream_want_input(struct stream *stream, bool wanted, msec now);
 /* Whether the peer has stopped in the middle of a frame. */
 bool stream_mid_frame(const struct stream *stream);

@@ -209,17 +209,17 @@ struct transport transport_tls(struct transport plain, SSL_CTX *context, const c
 	return (struct transport){&tls_ops, plain.fd, tls};
 }
 
-enum handshake tls_handshake(struct transport *transport, struct reason *why)
+enum tls_progress tls_handshake(struct transport *transport, struct reason *why)
 {
 	struct tls *tls = transport->state;
 	int result = SSL_do_handshake(tls->ssl);
 
 	if (result == 1)
-		return HANDSHAKE_DONE;
+		return TLS_HANDSHAKE_DONE;
 
 	int kind = note_failure(tls, result);
 	if (!tls->ended)
-		return kind == SSL_ERROR_WANT_READ ? HANDSHAKE_READS : HANDSHAKE_WRITES;
+		return kind == SSL_ERROR_WANT_READ ? TLS_HANDSHAKE_READS : TLS_HANDSHAKE_WRITES;
 	fail(why, "%s", tls->why);
-	return tls->error == EPROTO ? HANDSHAKE_FAILED : HANDSHAKE_ENDED;
+	return tls->error == EPROTO ? TLS_HANDSHAKE_FAILED : TLS_HANDSHAKE_ENDED;
 }

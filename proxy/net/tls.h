@@ -7,12 +7,12 @@
 #include "proxy/base/util.h"
 #include "proxy/net/transport.h"
 
-enum handshake {
-	HANDSHAKE_DONE,
-	HANDSHAKE_READS,
-	HANDSHAKE_WRITES,
-	HANDSHAKE_ENDED, /* the peer has gone */
-	HANDSHAKE_FAILED,
+enum tls_progress {
+	TLS_HANDSHAKE_DONE,
+	TLS_HANDSHAKE_READS,
+	TLS_HANDSHAKE_WRITES,
+	TLS_HANDSHAKE_ENDED, /* the peer has gone */
+	TLS_HANDSHAKE_FAILED,
 };
 
 /* Takes over a plain transport. `host` is the server's name or address, or NULL to be the server.
@@ -20,6 +20,6 @@ enum handshake {
 struct transport transport_tls(struct transport plain, SSL_CTX *context, const char *host,
                                bool verify_host);
 /* Call it until it is DONE, before any other use. ENDED and FAILED set `why`. */
-enum handshake tls_handshake(struct transport *transport, struct reason *why);
+enum tls_progress tls_handshake(struct transport *transport, struct reason *why);
 
 #endif

@@ -41,7 +41,7 @@ struct courier {
 	struct client client;
 	struct depot *depot;
 	struct accounts accounts;
-	struct alarm alarm;
+	struct timer timer;
 	struct line *lines;
 	struct link *id_link; /* while it asks for a producer ID */
 	struct call id_call;
@@ -67,7 +67,7 @@ static void on_line_failed(void *self, struct link *link, const char *why)
 	accounts_link_failed(&courier->accounts, why, clock_now());
 	line->busy = false;
 	writer_answered(&courier->client.writer, line->broker, NULL, clock_now());
-	alarm_kick(&courier->alarm);
+	timer_fire_now(&courier->timer);
 }
 
 static void on_produced(struct call *call, struct buffer *frame, struct cursor *body)
@@ -82,7 +82,7 @@ static void on_produced(struct call *call, struct buffer *frame, struct cursor *
 		line->busy = false;
 		histogram_add(&line->courier->depot->tally->figures.round_trip,
 		              now - line->sent_at);
-		alarm_kick(&line->courier->alarm);
+		timer_fire_now(&line->courier->timer);
 		writer_answered(&line->courier->client.writer, line->broker, &response, now);
 	} else {
 		link_abort(line->link, "its Produce answer is malformed");
@@ -125,7 +125,7 @@ static void send_flights(void *self, int32_t broker, const struct lane *lanes)
 
 	if (lane_detour(lanes)) {
 		keeper_deliver(CONTAINER_OF(lanes->flight.parts, struct share, part)->gate,
-		               &courier->client.writer, &courier->alarm, broker, lanes);
+		               &courier->client.writer, &courier->timer, broker, lanes);
 		return;
 	}
 
@@ -224,7 +224,7 @@ static void on_producer_id(struct call *call, struct buffer *frame, struct curso
 	} else if (error_is_permanent(response.error)) {
 		writer_refuse(&courier->client.writer, response.error, clock_now());
 	}
-	alarm_kick(&courier->alarm);
+	timer_fire_now(&courier->timer);
 }
 
 static void ask_for_producer_id(void *self)
@@ -328,12 +328,12 @@ static void step(void *argument)
 {
 	struct courier *courier = argument;
 
-	alarm_set(&courier->alarm, writer_step(&courier->client.writer, clock_now()));
+	timer_set(&courier->timer, writer_step(&courier->client.writer, clock_now()));
 }
 
-void courier_kick(struct client *client)
+void courier_wake(struct client *client)
 {
-	alarm_kick(&CONTAINER_OF(client, struct courier, client)->alarm);
+	timer_fire_now(&CONTAINER_OF(client, struct courier, client)->timer);
 }
 
 static void hang_up(struct courier *courier)
@@ -364,7 +364,7 @@ static void courier_free(struct courier *courier)
 	client_free(&courier->client, clock_now());
 	fleet_release(courier->depot->fleet, courier->accounts.profile);
 	free(courier->accounts.link_error);
-	alarm_free(&courier->alarm);
+	timer_free(&courier->timer);
 	memory_refund(POOL_TABLES, courier_size(courier));
 	free(courier);
 }
@@ -437,7 +437,7 @@ static struct courier *courier_new(struct depot *depot, struct span name)
 	writer->context.producer_ids = &producer_ids;
 	/* The ledger's records are true only of the topic whose ID the lane has. */
 	writer->lane_idle = MAX(writer->lane_idle, 2 * depot->upstream->config->proxy.retry_window);
-	alarm_init(&courier->alarm, depot->upstream->loop, step, courier);
+	timer_init(&courier->timer, depot->upstream->loop, step, courier);
 	HASH_ADD_KEYPTR(hh, depot->couriers, courier->name.data, (unsigned)name.len, courier);
 	return courier;
 }
@@ -453,7 +453,7 @@ struct client *depot_client(struct depot *depot, struct span name)
 	if (courier->client.ledger.runs)
 		courier->doubts_since =
 		    MAX(courier->doubts_since, courier->used_at - TOPIC_ID_FRESH);
-	alarm_set(&depot->sweep, courier->used_at + SECOND);
+	timer_set(&depot->sweep, courier->used_at + SECOND);
 	return &courier->client;
 }
 
@@ -506,7 +506,7 @@ static void sweep(void *argument)
 			hang_up(courier);
 	}
 	if (depot->couriers)
-		alarm_set(&depot->sweep, now + SECOND);
+		timer_set(&depot->sweep, now + SECOND);
 }
 
 void depot_nudge(struct depot *depot)
@@ -514,7 +514,7 @@ void depot_nudge(struct depot *depot)
 	for (struct courier *courier = depot->couriers; courier; courier = courier->hh.next) {
 		if (courier->client.writer.resting) {
 			writer_nudge(&courier->client.writer);
-			alarm_kick(&courier->alarm);
+			timer_fire_now(&courier->timer);
 		}
 	}
 }
@@ -563,11 +563,11 @@ void depot_survey(const struct depot *depot, struct census *census)
 
 void depot_init(struct depot *depot)
 {
-	alarm_init(&depot->sweep, depot->upstream->loop, sweep, depot);
+	timer_init(&depot->sweep, depot->upstream->loop, sweep, depot);
 }
 
 void depot_free(struct depot *depot)
 {
 	HASH_DESTROY(depot->couriers, courier_free);
-	alarm_free(&depot->sweep);
+	timer_free(&depot->sweep);
 }

@@ -20,7 +20,7 @@ struct depot {
 	struct fleet *fleet;
 
 	struct courier *couriers;
-	struct alarm sweep;
+	struct timer sweep;
 	uint64_t evicted_answered, evicted_credits; /* since the last report */
 	msec next_report;
 };
@@ -42,6 +42,6 @@ struct open_writes depot_open_writes(const struct depot *depot, const struct gro
                                      const struct in6_addr *ip);
 
 /* Has the client's writer stepped once the events at hand are through, so that parts can merge. */
-void courier_kick(struct client *client);
+void courier_wake(struct client *client);
 
 #endif

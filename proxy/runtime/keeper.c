@@ -24,7 +24,7 @@ struct keeper {
 	struct transactor *transactor; /* from the gate's first operation */
 	bool retiring;                 /* its transactor has been told to stop */
 	struct errand *errand;
-	struct alarm alarm;
+	struct timer timer;
 	msec used_at;
 	bool bypassed;
 	enum ending ending; /* if the operation that is under way succeeds; else ENDING_COUNT */
@@ -38,7 +38,7 @@ struct keeper {
 struct delivery {
 	struct task task;
 	struct writer *writer;
-	struct alarm *stepper;
+	struct timer *stepper;
 	int32_t outlet;
 	consignment_list consignments;
 };
@@ -94,13 +94,13 @@ static void on_delivered(struct task *task, int16_t error)
 		    (struct produced_topic){span_of(sent->place->topic), {result, 1}};
 	}
 	writer_answered(delivery->writer, delivery->outlet, &response, clock_now());
-	alarm_kick(delivery->stepper);
+	timer_fire_now(delivery->stepper);
 	free(results);
 	free(response.topics.items);
 	delivery_free(delivery);
 }
 
-void keeper_deliver(struct gate *gate, struct writer *writer, struct alarm *stepper, int32_t outlet,
+void keeper_deliver(struct gate *gate, struct writer *writer, struct timer *stepper, int32_t outlet,
                     const struct lane *lanes)
 {
 	struct delivery *delivery = xcalloc(1, sizeof(*delivery));
@@ -240,7 +240,7 @@ static void ask(void *self, int16_t key, const void *request)
 
 static void wake(void *self)
 {
-	alarm_kick(&((struct keeper *)self)->alarm);
+	timer_fire_now(&((struct keeper *)self)->timer);
 }
 
 static struct open_writes open_writes(void *self)
@@ -266,7 +266,7 @@ static void keeper_free(struct keeper *keeper)
 	DL_DELETE(keeper->house->keepers, keeper);
 	keeper->house->count--;
 	errand_cancel(keeper->errand);
-	alarm_free(&keeper->alarm);
+	timer_free(&keeper->timer);
 	gate_free(gate);
 	free(keeper->transactional_id);
 	free(keeper->former_id);
@@ -281,7 +281,7 @@ static void retire(struct keeper *keeper, msec now)
 	if (!keeper->transactor || transactor_free(keeper->transactor, 0))
 		keeper_free(keeper);
 	else
-		alarm_set(&keeper->alarm, now + SECOND);
+		timer_set(&keeper->timer, now + SECOND);
 }
 
 static void step(void *argument)
@@ -296,8 +296,8 @@ static void step(void *argument)
 	}
 	if (!gate_is_unused(gate))
 		keeper->used_at = now;
-	alarm_set(&keeper->alarm, gate_step(gate, now));
-	alarm_set(&keeper->alarm, keeper->used_at + LINK_IDLE);
+	timer_set(&keeper->timer, gate_step(gate, now));
+	timer_set(&keeper->timer, keeper->used_at + LINK_IDLE);
 }
 
 struct gate *gatehouse_find(const struct gatehouse *house, const struct group_config *group,
@@ -339,8 +339,8 @@ struct gate *gatehouse_get(struct gatehouse *house, const struct group_config *g
 	*keeper = (struct keeper){.house = house, .ip = *ip, .used_at = clock_now()};
 	name_link(keeper, group);
 	gate_init(&keeper->gate, group, house->upstream->config->proxy.answer_timeout, &io, keeper);
-	alarm_init(&keeper->alarm, house->upstream->loop, step, keeper);
-	alarm_kick(&keeper->alarm);
+	timer_init(&keeper->timer, house->upstream->loop, step, keeper);
+	timer_fire_now(&keeper->timer);
 	if (house->drain_deadline)
 		gate_drain(&keeper->gate, house->drain_deadline);
 	DL_APPEND(house->keepers, keeper);

@@ -43,9 +43,9 @@ MUST_CHECK bool gatehouse_stop(struct gatehouse *house);
 /* Only after that, once the loop's mail has been delivered and the clients are gone. */
 void gatehouse_free(struct gatehouse *house);
 
-/* Queues flights for the gate's transaction. The writer is answered, and then `stepper` is kicked.
+/* Queues flights for the gate's transaction. The writer is answered, and then `stepper` is woken.
  */
-void keeper_deliver(struct gate *gate, struct writer *writer, struct alarm *stepper, int32_t outlet,
+void keeper_deliver(struct gate *gate, struct writer *writer, struct timer *stepper, int32_t outlet,
                     const struct lane *lanes);
 /* Warns, once for each link, of outputs that cannot join its transaction. */
 void keeper_note_bypass(struct gate *gate, const char *why);

@@ -74,7 +74,7 @@ static void queue(const struct shipment *shipment, struct span encoded, struct e
 		size_t gap = shipment->gaps.positions[i];
 
 		output_copy(out, (struct span){encoded.data + done, gap - done});
-		output_share(out, payload->buffer, (struct span){payload->bytes, payload->len});
+		output_ref(out, payload->buffer, (struct span){payload->bytes, payload->len});
 		done = gap;
 	}
 	output_copy(out, (struct span){encoded.data + done, encoded.len - done});

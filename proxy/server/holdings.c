@@ -23,7 +23,7 @@ static struct client *client_named(void *owner, struct span name)
 	struct client *client = depot_client(
 	    &branch_get(crew_home(owner, name), client_name_principal(name))->depot, name);
 
-	courier_kick(client);
+	courier_wake(client);
 	return client;
 }
 

@@ -11,7 +11,7 @@ struct lookout {
 	struct watch *watch;
 	int index;
 	struct upstream upstream;
-	struct alarm alarm;
+	struct timer timer;
 	msec complained_at;
 };
 
@@ -70,7 +70,7 @@ static void on_topology_news(void *owner, const char *error)
 	else if (lookout->complained_at)
 		log_info("Kafka is reached again");
 	lookout->complained_at = 0;
-	alarm_set(&lookout->alarm, now + LOOK_INTERVAL);
+	timer_set(&lookout->timer, now + LOOK_INTERVAL);
 }
 
 static void look(void *argument)
@@ -91,8 +91,8 @@ static void post(struct watch *watch, struct loop *loop, int index)
 	*lookout = (struct lookout){watch, index,
 	                            upstream_of(principal, crew->config, loop, crew->hasher)};
 	lookout->upstream.topology = topology_new(&lookout->upstream, on_topology_news, lookout);
-	alarm_init(&lookout->alarm, loop, look, lookout);
-	alarm_kick(&lookout->alarm);
+	timer_init(&lookout->timer, loop, look, lookout);
+	timer_fire_now(&lookout->timer);
 }
 
 void watch_begin(struct watch *watch, struct loop *loop)
@@ -112,14 +112,14 @@ void watch_renew(struct watch *watch)
 {
 	EACH(lookout, watch->lookouts) {
 		upstream_renew(&lookout->upstream);
-		alarm_kick(&lookout->alarm);
+		timer_fire_now(&lookout->timer);
 	}
 }
 
 void watch_end(struct watch *watch)
 {
 	EACH(lookout, watch->lookouts) {
-		alarm_free(&lookout->alarm);
+		timer_free(&lookout->timer);
 		topology_free(lookout->upstream.topology);
 		directory_free(&lookout->upstream.principal->directory);
 	}

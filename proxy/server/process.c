@@ -67,18 +67,18 @@ void process_tell_status(const char *format, ...)
 	sd_notifyf(0, "STATUS=%s", log_escape(status).text);
 }
 
-static void feed(void *alarm)
+static void feed(void *timer)
 {
 	uint64_t microseconds;
 
 	if (sd_watchdog_enabled(0, &microseconds) <= 0)
 		return;
 	sd_notify(0, "WATCHDOG=1");
-	alarm_set(alarm, clock_now() + (msec)(microseconds / 1000 / 2) + 1);
+	timer_set(timer, clock_now() + (msec)(microseconds / 1000 / 2) + 1);
 }
 
-void process_feed_watchdog(struct alarm *alarm, struct loop *loop)
+void process_feed_watchdog(struct timer *timer, struct loop *loop)
 {
-	alarm_init(alarm, loop, feed, alarm);
-	alarm_kick(alarm);
+	timer_init(timer, loop, feed, timer);
+	timer_fire_now(timer);
 }

@@ -30,7 +30,7 @@ struct server {
 	struct watch watch;
 	struct vitals vitals;
 	struct admin *admin; /* may be NULL */
-	struct alarm drain_check, report, watchdog, clock_save;
+	struct timer drain_check, report, watchdog, clock_save;
 	bool serving; /* from the first answer of the cluster on, when the workers start */
 	atomic_bool failed;
 	unsigned next_worker;
@@ -83,7 +83,7 @@ static bool begin_serving(struct server *server, const char *cluster, struct rea
 	if (!holdings_bind(&server->holdings, &server->crew, cluster, why))
 		return false;
 	if (server->crew.registry)
-		alarm_kick(&server->report);
+		timer_fire_now(&server->report);
 	EACH(principal, server->crew.principals) {
 		if (!principal->directory.cluster_id)
 			principal->directory.cluster_id = xstrdup(cluster);
@@ -119,7 +119,7 @@ static void report(void *argument)
 	struct server *server = argument;
 
 	archive_report(&server->holdings.archive);
-	alarm_set(&server->report, clock_now() + MINUTE);
+	timer_set(&server->report, clock_now() + MINUTE);
 }
 
 /* --- The clock --- */
@@ -134,7 +134,7 @@ static void save_clock(void *argument)
 	struct server *server = argument;
 
 	clock_file_save(&server->clock_file);
-	alarm_set(&server->clock_save, clock_now() + CLOCK_SAVE_INTERVAL);
+	timer_set(&server->clock_save, clock_now() + CLOCK_SAVE_INTERVAL);
 }
 
 /* --- Signals --- */
@@ -147,7 +147,7 @@ static void check_drained(void *argument)
 	EACH(worker, server->crew.workers)
 		drained &= worker->drained || !worker->started;
 	if (!drained && clock_now() < server->drain_deadline) {
-		alarm_set(&server->drain_check, clock_now() + DRAIN_POLL);
+		timer_set(&server->drain_check, clock_now() + DRAIN_POLL);
 		return;
 	}
 	if (!drained)
@@ -173,7 +173,7 @@ static void on_stop_signal(evutil_socket_t number, short what, void *argument)
 		if (worker->started)
 			worker_drain(worker);
 	}
-	alarm_kick(&server->drain_check);
+	timer_fire_now(&server->drain_check);
 }
 
 static bool reload(struct server *server, struct reason *why)
@@ -233,10 +233,10 @@ static void serve(struct server *server)
 	for (size_t i = 0; i < COUNT_OF(signals); i++)
 		evsignal_add(signals[i], NULL);
 	mask_reload_signal(SIG_UNBLOCK);
-	alarm_init(&server->report, &server->loop, report, server);
-	alarm_init(&server->drain_check, &server->loop, check_drained, server);
-	alarm_init(&server->clock_save, &server->loop, save_clock, server);
-	alarm_set(&server->clock_save, clock_now() + CLOCK_SAVE_INTERVAL);
+	timer_init(&server->report, &server->loop, report, server);
+	timer_init(&server->drain_check, &server->loop, check_drained, server);
+	timer_init(&server->clock_save, &server->loop, save_clock, server);
+	timer_set(&server->clock_save, clock_now() + CLOCK_SAVE_INTERVAL);
 	process_feed_watchdog(&server->watchdog, &server->loop);
 	process_tell_status("waiting for Kafka");
 	process_tell_ready();
@@ -244,10 +244,10 @@ static void serve(struct server *server)
 	loop_run(&server->loop);
 
 	clock_file_save(&server->clock_file);
-	alarm_free(&server->clock_save);
-	alarm_free(&server->watchdog);
-	alarm_free(&server->report);
-	alarm_free(&server->drain_check);
+	timer_free(&server->clock_save);
+	timer_free(&server->watchdog);
+	timer_free(&server->report);
+	timer_free(&server->drain_check);
 	for (size_t i = 0; i < COUNT_OF(signals); i++)
 		event_free(signals[i]);
 	signal(SIGHUP, SIG_IGN);
@@ -283,13 +283,13 @@ static void dismiss_workers(struct server *server)
 static bool open_admin(struct server *server, struct reason *why)
 {
 	const struct address *address = &server->crew.config->proxy.admin;
-	struct site site;
+	struct bind_address bind_address;
 
 	if (address->port == 0)
 		return true;
 
-	int fd = site_resolve(&site, address->host, why)
-	             ? sockets_listen(&server->sockets, &site, address->port, why)
+	int fd = bind_address_resolve(&bind_address, address->host, why)
+	             ? sockets_listen(&server->sockets, &bind_address, address->port, why)
 	             : -1;
 	if (fd < 0)
 		return fail(why, "admin.listen: %s", why->text);

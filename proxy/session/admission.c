@@ -77,7 +77,7 @@ void admission_watch(struct session *session, msec now)
 	 */
 	if (now < deadline &&
 	    !(session->blocking && transport_peer_closed(&session->stream.transport))) {
-		alarm_set(&session->alarm, deadline);
+		timer_set(&session->timer, deadline);
 		return;
 	}
 	if (now >= deadline && session->state == SESSION_OPEN)

@@ -39,7 +39,7 @@ static void sweep(void *argument)
 	struct branch *branch = argument;
 
 	if (branch->sessions > 0 || branch->depot.couriers || branch->gatehouse.keepers) {
-		alarm_set(&branch->sweep, clock_now() + SWEEP_INTERVAL);
+		timer_set(&branch->sweep, clock_now() + SWEEP_INTERVAL);
 		return;
 	}
 	HASH_DEL(branch->worker->branches, branch);
@@ -91,8 +91,8 @@ struct branch *branch_get(struct worker *worker, struct span name)
 	    (struct gatehouse){&branch->upstream,       worker->crew->instance.id,
 	                       on_transactor_connected, open_writes,
 	                       &worker->tally,          .drain_deadline = worker->links_deadline};
-	alarm_init(&branch->sweep, &worker->loop, sweep, branch);
-	alarm_set(&branch->sweep, clock_now() + SWEEP_INTERVAL);
+	timer_init(&branch->sweep, &worker->loop, sweep, branch);
+	timer_set(&branch->sweep, clock_now() + SWEEP_INTERVAL);
 	HASH_ADD(hh, worker->branches, name, (unsigned)name.len, branch);
 	return branch;
 }
@@ -133,7 +133,7 @@ void branch_free(struct branch *branch)
 	gatehouse_free(&branch->gatehouse);
 	coordinators_free(&branch->upstream);
 	topology_free(branch->upstream.topology);
-	alarm_free(&branch->sweep);
+	timer_free(&branch->sweep);
 	free_secret(branch->password);
 	explicit_bzero(&branch->upstream.derived, sizeof(branch->upstream.derived));
 	free(branch);

@@ -15,7 +15,7 @@ struct branch {
 	char *password; /* of a user that is passed through */
 	msec password_accepted_at;
 	atomic_uint sessions;
-	struct alarm sweep;
+	struct timer sweep;
 	UT_hash_handle hh;
 	char name[PRINCIPAL_MAX_LEN + 1];
 };

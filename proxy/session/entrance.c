@@ -3,11 +3,11 @@
 #include <utlist.h>
 
 #include "proxy/auth/edition.h"
-#include "proxy/net/opening.h"
+#include "proxy/net/handshake.h"
 #include "proxy/session/session.h"
 
 struct entrance {
-	struct opening opening;
+	struct handshake handshake;
 	struct worker *worker;
 	struct arrival arrival;
 	const struct config *edition; /* held, since the opening points into it */
@@ -23,27 +23,27 @@ static void leave(struct entrance *entrance)
 
 static void turn_away(struct entrance *entrance)
 {
-	entrance->opening.transport.ops->close(&entrance->opening.transport);
+	entrance->handshake.transport.ops->close(&entrance->handshake.transport);
 	entrance->worker->crew->connections--;
 	leave(entrance);
 }
 
-static void on_opened(struct opening *opening, enum opened result, const char *why)
+static void on_opened(struct handshake *handshake, enum opened result, const char *why)
 {
-	struct entrance *entrance = CONTAINER_OF(opening, struct entrance, opening);
+	struct entrance *entrance = CONTAINER_OF(handshake, struct entrance, handshake);
 
 	if (result != OPENED) {
 		LOG_LIMITED(
-		    result == OPENING_FAILED ? LOG_WARNING : LOG_DEBUG,
+		    result == HANDSHAKE_FAILED ? LOG_WARNING : LOG_DEBUG,
 		    "refusing a connection from %s to listener \"%s\": %s",
-		    address_format(ip_format(&opening->peer.ip).text, opening->peer.port).text,
+		    address_format(ip_format(&handshake->peer.ip).text, handshake->peer.port).text,
 		    entrance->arrival.listener->section.name, why);
-		entrance->worker->tally.figures.refused_openings += result == OPENING_FAILED;
+		entrance->worker->tally.figures.refused_openings += result == HANDSHAKE_FAILED;
 		turn_away(entrance);
 		return;
 	}
-	entrance->arrival.peer = opening->peer;
-	session_accept(entrance->worker, &entrance->arrival, opening->transport);
+	entrance->arrival.peer = handshake->peer;
+	session_accept(entrance->worker, &entrance->arrival, handshake->transport);
 	leave(entrance);
 }
 
@@ -53,7 +53,7 @@ static void begin(void *argument)
 	struct worker *worker = entrance->worker;
 
 	DL_APPEND(worker->entrances, entrance);
-	opening_start(&entrance->opening, &worker->loop);
+	handshake_start(&entrance->handshake, &worker->loop);
 }
 
 void entrance_open(struct worker *worker, const struct arrival *arrival)
@@ -82,9 +82,9 @@ void entrances_close(struct worker *worker)
 	struct entrance *entrance, *next;
 
 	DL_FOREACH_SAFE(worker->entrances, entrance, next) {
-		if (!worker->stopped && !entrance->opening.tls && !entrance->opening.has_header)
+		if (!worker->stopped && !entrance->handshake.tls && !entrance->handshake.has_header)
 			continue;
-		opening_cancel(&entrance->opening);
+		handshake_cancel(&entrance->handshake);
 		turn_away(entrance);
 	}
 }

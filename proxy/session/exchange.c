@@ -44,7 +44,7 @@ struct exchange *exchange_new(struct session *session, struct buffer *frame, str
 	if (!is_token)
 		request_header_read(&in, &header);
 	if (!check_header(&header, &in, why)) {
-		buffer_release(frame);
+		buffer_unref(frame);
 		return NULL;
 	}
 
@@ -146,8 +146,8 @@ void exchange_free(struct exchange *exchange, msec now)
 	if (exchange->answer)
 		exchange->session->answer_bytes -= exchange->answer->len;
 	forward_cancel(exchange);
-	buffer_release(exchange->answer);
-	buffer_release(exchange->request);
+	buffer_unref(exchange->answer);
+	buffer_unref(exchange->request);
 	memory_refund(POOL_REQUESTS, sizeof(*exchange) + exchange->arena_charged);
 	arena_free(&exchange->arena);
 	free(exchange);
@@ -179,7 +179,7 @@ void exchange_answer_with(struct exchange *exchange, struct buffer *frame)
 {
 	exchange->answer = frame;
 	exchange->session->answer_bytes += frame->len;
-	session_kick(exchange->session);
+	session_wake(exchange->session);
 }
 
 void exchange_answer(struct exchange *exchange, void *response)

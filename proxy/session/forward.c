@@ -36,7 +36,7 @@ void forward_cancel(struct exchange *exchange)
 	exchange->session->forwarded_bytes -= forwarding->weight;
 	exchange->session->forwarded_count--;
 	errand_cancel(forwarding->errand);
-	buffer_release(forwarding->frame);
+	buffer_unref(forwarding->frame);
 	free(forwarding);
 	exchange->forwarding = NULL;
 }
@@ -64,10 +64,10 @@ static void on_answer(struct call *call, struct buffer *frame, struct cursor *bo
 	if (done.then)
 		decode_answer(done.exchange, done.call.version, body, done.then);
 	else if (frame)
-		exchange_answer_with(done.exchange, buffer_hold(frame));
+		exchange_answer_with(done.exchange, buffer_ref(frame));
 	else
 		done.exchange->unanswered = true;
-	session_kick(done.exchange->session);
+	session_wake(done.exchange->session);
 	forward_pace(done.exchange->session, false);
 }
 
@@ -116,7 +116,7 @@ static void on_link_failed(void *self, struct link *link, const char *why)
 		}
 		log_debug("%s: asking another broker: %s", session_format(session).text, why);
 		session->retry_at = forwarding->attempts > 1 ? now + RETRY_DELAY : now;
-		session_kick(session);
+		session_wake(session);
 	}
 }
 
@@ -179,7 +179,7 @@ static void start(struct exchange *exchange, int16_t version, struct buffer *fra
 void forward_as_is(struct exchange *exchange, forward_then *then)
 {
 	if (!any_broker_knows(exchange->header.key) || exchange_decode(exchange))
-		start(exchange, exchange->header.version, buffer_hold(exchange->request), then);
+		start(exchange, exchange->header.version, buffer_ref(exchange->request), then);
 }
 
 void forward_changed(struct exchange *exchange, int16_t version, const void *request,
@@ -210,7 +210,7 @@ void forward_to_coordinator(struct exchange *exchange, struct span group, int16_
 static void retry_by(struct session *session, msec when)
 {
 	session->retry_at = session->retry_at ? MIN(session->retry_at, when) : when;
-	session_kick(session);
+	session_wake(session);
 }
 
 void forward_later(struct exchange *exchange, msec when, void (*resume)(struct exchange *exchange))
@@ -242,7 +242,7 @@ void forward_retry(struct session *session, msec now)
 	if (session->retry_at == 0)
 		return;
 	if (now < session->retry_at) {
-		alarm_set(&session->alarm, session->retry_at);
+		timer_set(&session->timer, session->retry_at);
 		return;
 	}
 	session->retry_at = 0;

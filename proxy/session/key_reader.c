@@ -84,7 +84,7 @@ static void go_on(struct check_task *task, msec delay)
 {
 	task->asked = NULL;
 	task->not_before = clock_now() + delay;
-	alarm_kick(&task->branch->key_reader.alarm);
+	timer_fire_now(&task->branch->key_reader.timer);
 }
 
 static void take_error(struct check_task *task, int16_t error)
@@ -235,7 +235,7 @@ static void ask(struct check_task *task, msec now)
 		stop_reading(task, error_name(error));
 	} else if (leader < 0) {
 		task->not_before = now + RETRY_DELAY;
-		alarm_set(&task->branch->key_reader.alarm, task->not_before);
+		timer_set(&task->branch->key_reader.timer, task->not_before);
 	} else {
 		task->asked = link_to(task->branch, leader);
 		(task->check->end < 0 ? ask_for_end : ask_for_records)(task);
@@ -256,7 +256,7 @@ static void step_task(struct check_task *task, msec now)
 	} else if (now >= task->deadline) {
 		stop_reading(task, "its leader is too slow");
 	} else if (now < task->not_before) {
-		alarm_set(&reader->alarm, task->not_before);
+		timer_set(&reader->timer, task->not_before);
 	} else {
 		ask(task, now);
 	}
@@ -288,7 +288,7 @@ static void step(void *argument)
 	if (now - reader->used_at >= LINKS_LINGER)
 		close_links(reader);
 	else
-		alarm_set(&reader->alarm, reader->used_at + LINKS_LINGER);
+		timer_set(&reader->timer, reader->used_at + LINKS_LINGER);
 }
 
 void key_reader_begin(struct ledger *ledger, struct key_check *check)
@@ -301,12 +301,12 @@ void key_reader_begin(struct ledger *ledger, struct key_check *check)
 	*task = (struct check_task){
 	    .check = check, .home = worker, .branch = branch, .deadline = clock_now() + END_TIME};
 	DL_APPEND(branch->key_reader.tasks, task);
-	alarm_kick(&branch->key_reader.alarm);
+	timer_fire_now(&branch->key_reader.timer);
 }
 
 void key_reader_init(struct branch *branch)
 {
-	alarm_init(&branch->key_reader.alarm, branch->upstream.loop, step, &branch->key_reader);
+	timer_init(&branch->key_reader.timer, branch->upstream.loop, step, &branch->key_reader);
 }
 
 void key_reader_free(struct branch *branch)
@@ -319,5 +319,5 @@ void key_reader_free(struct branch *branch)
 		key_check_free(task->check);
 		free(task);
 	}
-	alarm_free(&reader->alarm);
+	timer_free(&reader->timer);
 }

@@ -14,7 +14,7 @@ struct branch;
 struct key_reader {
 	struct check_task *tasks;
 	struct reader_link *links;
-	struct alarm alarm;
+	struct timer timer;
 	msec used_at;
 };
 

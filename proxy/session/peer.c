@@ -38,7 +38,7 @@ static void probe(struct session *session, msec now)
 	output_copy(session->stream.output, (struct span){(const uint8_t[]){0}, 1});
 	watch->byte_sent = watch->probing = true;
 	watch->probed_at = session->stream.last_write = now;
-	alarm_set(&session->alarm, now + PROBE_POLL);
+	timer_set(&session->timer, now + PROBE_POLL);
 }
 
 static bool has_unacked(const struct session *session)
@@ -54,7 +54,7 @@ static void follow_probe(struct session *session, msec now)
 
 	if (!session->peer_gone &&
 	    (waited < PROBE_MIN || (waited < PROBE_MAX && has_unacked(session)))) {
-		alarm_set(&session->alarm, now + PROBE_POLL);
+		timer_set(&session->timer, now + PROBE_POLL);
 		return;
 	}
 	watch->probing = false;
@@ -109,7 +109,7 @@ void peer_answer(struct session *session, const struct exchange *exchange, msec 
 		stream->last_write = now;
 	store_int32(length, (int32_t)exchange->answer->len);
 	output_copy(stream->output, (struct span){length + sent, sizeof(length) - sent});
-	output_share(stream->output, exchange->answer, buffer_span(exchange->answer));
+	output_ref(stream->output, exchange->answer, buffer_span(exchange->answer));
 	watch->byte_sent = false;
 	watch->answered_write = exchange->ticket;
 }

@@ -24,7 +24,7 @@ struct port {
 struct listener {
 	struct ports *ports;
 	const struct listener_config *config;
-	struct site site;
+	struct bind_address bind_address;
 	struct port *by_broker;
 	bool started;
 };
@@ -34,7 +34,7 @@ struct ports {
 	struct sockets *sockets;
 	ports_accepted *accepted;
 	void *owner;
-	struct alarm retry;
+	struct timer retry;
 	pthread_mutex_t lock; /* for the tables of ports, `sockets` and `stopped` */
 	bool stopped;
 	int64_t last_id;
@@ -57,7 +57,7 @@ static void on_acceptable(evutil_socket_t fd, short what, void *argument)
 		if (client < 0) {
 			log_error("cannot accept on port %d: %s", port->number, strerror(errno));
 			event_del(port->event);
-			alarm_set(&ports->retry, clock_now() + ACCEPT_RETRY);
+			timer_set(&ports->retry, clock_now() + ACCEPT_RETRY);
 			return;
 		}
 		ports->accepted(ports->owner,
@@ -91,7 +91,8 @@ static bool bind_port(struct port *port, struct reason *why)
 {
 	struct listener *listener = port->listener;
 
-	port->fd = sockets_listen(listener->ports->sockets, &listener->site, port->number, why);
+	port->fd =
+	    sockets_listen(listener->ports->sockets, &listener->bind_address, port->number, why);
 	return port->fd >= 0;
 }
 
@@ -179,7 +180,7 @@ static int32_t broker_at(const struct listener *listener, const struct inherited
 		if (mapped->port == socket->at.port)
 			broker = mapped->broker;
 	}
-	return site_has(&listener->site, socket) && !port_find(listener, broker) &&
+	return bind_address_has(&listener->bind_address, socket) && !port_find(listener, broker) &&
 	               listener_broker_port(listener->config, broker) == socket->at.port
 	           ? broker
 	           : ANY_BROKER;
@@ -224,13 +225,13 @@ struct ports *ports_new(struct loop *loop, const struct config *config, struct s
 
 	*ports = (struct ports){loop, sockets, accepted, owner};
 	pthread_mutex_init(&ports->lock, NULL);
-	alarm_init(&ports->retry, loop, watch_all, ports);
+	timer_init(&ports->retry, loop, watch_all, ports);
 	ports->listeners.items = xcalloc((size_t)config->listeners.count, sizeof(struct listener));
 	EACH(settings, config->listeners) {
 		struct listener *listener = &ports->listeners.items[ports->listeners.count++];
 
 		*listener = (struct listener){.ports = ports, .config = settings};
-		if (!site_resolve(&listener->site, settings->listen.host, why) ||
+		if (!bind_address_resolve(&listener->bind_address, settings->listen.host, why) ||
 		    !bind_port(port_add(listener, ANY_BROKER, settings->listen.port), why)) {
 			ports_stop(ports);
 			ports_free(ports);
@@ -253,7 +254,7 @@ void ports_stop(struct ports *ports)
 {
 	pthread_mutex_lock(&ports->lock);
 	ports->stopped = true;
-	alarm_free(&ports->retry);
+	timer_free(&ports->retry);
 	EACH(listener, ports->listeners) {
 		for (struct port *port = listener->by_broker; port; port = port->hh.next) {
 			if (port->event)

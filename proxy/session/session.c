@@ -28,9 +28,9 @@ struct session_text session_format(const struct session *session)
 	return out;
 }
 
-void session_kick(void *session)
+void session_wake(void *session)
 {
-	alarm_kick(&((struct session *)session)->alarm);
+	timer_fire_now(&((struct session *)session)->timer);
 }
 
 static const struct proxy_config *settings(const struct session *session)
@@ -75,7 +75,7 @@ void session_close(struct session *session)
 		session->state = SESSION_CLOSING;
 		session->close_by = clock_now() + settings(session)->answer_timeout + LINGER;
 	}
-	session_kick(session);
+	session_wake(session);
 }
 
 static void remove_exchange(struct session *session, struct exchange *exchange, msec now)
@@ -102,7 +102,7 @@ static void leave_worker(struct session *session, msec now)
 		session->branch->sessions--;
 	session->branch = NULL;
 	stream_detach(&session->stream);
-	alarm_free(&session->alarm);
+	timer_free(&session->timer);
 	DL_DELETE(session->worker->sessions, session);
 }
 
@@ -293,7 +293,7 @@ static void evict_if_hoarding(struct session *session, msec now)
 		session_close(session);
 		session->close_by = now;
 	} else if (owes_request || owed_answers) {
-		alarm_set(&session->alarm, now + SECOND);
+		timer_set(&session->timer, now + SECOND);
 	}
 }
 
@@ -306,7 +306,7 @@ static bool owes_nothing(const struct session *session)
 static void begin_drain(struct session *session, msec now)
 {
 	if (session->branch && gatehouse_awaits(&session->branch->gatehouse, &session->peer.ip)) {
-		alarm_set(&session->alarm, now + DRAIN_POLL);
+		timer_set(&session->timer, now + DRAIN_POLL);
 		return;
 	}
 	session_close(session);
@@ -361,12 +361,12 @@ static void plan(struct session *session, msec now)
 	peer_note_reading(session, now);
 	forward_pace(session, is_behind(session));
 	if (!reading)
-		alarm_set(&session->alarm,
+		timer_set(&session->timer,
 		          session->rests_until ? session->rests_until : now + PAUSE_POLL);
 	if (first && first->ticket && !session->peer_watch.probing)
-		alarm_set(&session->alarm, first->ticket->deadline);
+		timer_set(&session->timer, first->ticket->deadline);
 	if (session->state != SESSION_OPEN)
-		alarm_set(&session->alarm, session->close_by);
+		timer_set(&session->timer, session->close_by);
 }
 
 static void step(void *argument);
@@ -377,8 +377,8 @@ static void arrive(void *argument)
 	struct worker *worker = session->worker;
 
 	DL_APPEND(worker->sessions, session);
-	alarm_init(&session->alarm, &worker->loop, step, session);
-	stream_attach(&session->stream, &worker->loop, &session->alarm);
+	timer_init(&session->timer, &worker->loop, step, session);
+	stream_attach(&session->stream, &worker->loop, &session->timer);
 	if (worker->stopped)
 		session_free(session);
 }
@@ -406,7 +406,7 @@ static void step(void *argument)
 			move(session, now);
 			return;
 		}
-		session_kick(session);
+		session_wake(session);
 	}
 	evict_if_hoarding(session, now);
 	if (session->admission)

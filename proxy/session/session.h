@@ -7,7 +7,7 @@
  *                +--> all else: over the session's own link (forward.c), ---------+
  *                     as it came or through the handler in exchange.c's table
  *
- * Callbacks only change state and kick the session. All reading, writing and freeing happens in
+ * Callbacks only change state and wake the session. All reading, writing and freeing happens in
  * its step, in session.c.
  */
 #ifndef PROXY_SESSION_SESSION_H
@@ -32,7 +32,7 @@ struct exchange {
 	struct ticket *ticket;
 	struct buffer *answer;
 	bool is_token;   /* a bare SASL token, as follows SaslHandshake 0 */
-	bool unanswered; /* the client expects no answer, or has had it through a conduit */
+	bool unanswered; /* the client expects no answer, or has had it through a splice */
 	bool failed;     /* it will get none, and so neither can those after it */
 
 	struct forwarding *forwarding;
@@ -75,7 +75,7 @@ struct session {
 	msec rests_until; /* after a long turn; or 0 */
 	struct stream stream;
 	size_t copied_unsent; /* answers that are charged here, having no buffer of their own */
-	struct alarm alarm;
+	struct timer timer;
 
 	struct exchange *exchanges;
 	unsigned exchange_count;
@@ -120,7 +120,7 @@ void session_accept(struct worker *worker, const struct arrival *arrival,
 /* For a transactor's connection. May be called on any thread. */
 void session_accept_own(struct branch *branch, int fd, int32_t broker);
 void session_free(struct session *session);
-void session_kick(void *session);
+void session_wake(void *session);
 
 /* The name of the client that a request with this client.id comes from. */
 struct span session_client_name(const struct session *session, struct span client_id,

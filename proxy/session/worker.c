@@ -26,7 +26,7 @@ static void check_drained(void *argument)
 		drained = drained && !branch_busy(branch);
 	worker->drained = drained;
 	if (!drained)
-		alarm_set(&worker->drain_check, clock_now() + DRAIN_POLL);
+		timer_set(&worker->drain_check, clock_now() + DRAIN_POLL);
 }
 
 /* All workers have the same, since a key check compares their clients' keys. */
@@ -49,7 +49,7 @@ bool worker_init(struct worker *worker, struct crew *crew, struct reason *why)
 	tally_init(&worker->tally, crew->config->groups.count);
 	fleet_init(&worker->fleet, &crew->config->proxy);
 	edition_hold(crew->config);
-	alarm_init(&worker->drain_check, &worker->loop, check_drained, worker);
+	timer_init(&worker->drain_check, &worker->loop, check_drained, worker);
 	return true;
 }
 
@@ -134,9 +134,9 @@ static void on_drain(void *argument)
 	for (struct branch *branch = worker->branches; branch; branch = branch->hh.next)
 		gatehouse_drain(&branch->gatehouse, worker->links_deadline);
 	entrances_close(worker);
-	alarm_kick(&worker->drain_check);
+	timer_fire_now(&worker->drain_check);
 	for (struct session *session = worker->sessions; session; session = session->next)
-		session_kick(session);
+		session_wake(session);
 }
 
 void worker_drain(struct worker *worker)
@@ -176,7 +176,7 @@ void worker_free(struct worker *worker)
 	while (worker->sessions)
 		session_free(worker->sessions);
 	HASH_DESTROY(worker->branches, branch_free);
-	alarm_free(&worker->drain_check);
+	timer_free(&worker->drain_check);
 	fleet_free(&worker->fleet);
 	tally_free(&worker->tally);
 	edition_release(config_latest(worker->crew->config));

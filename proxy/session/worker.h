@@ -32,7 +32,7 @@ struct worker {
 	struct entrance *entrances;
 	msec links_deadline; /* 0 until it drains */
 	struct session *sessions;
-	struct alarm drain_check;
+	struct timer drain_check;
 	atomic_bool draining, drained;
 	bool started; /* for the main thread */
 	bool stopped;

@@ -191,7 +191,7 @@ struct ticket *queue(const char *words)
 	struct produce_request request = {.acks = bench.acks, .topics = {&topic, 1}};
 	struct ticket *ticket = ticket_open(bench.origin, &request, frame, bench.now, bench.now);
 
-	buffer_release(frame);
+	buffer_unref(frame);
 	return ticket;
 }
 

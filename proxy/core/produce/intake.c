@@ -135,7 +135,7 @@ static int16_t take_records(struct intake *intake, const struct batch_reader *op
 	part->count = batch->count;
 	part->attributes = batch->attributes;
 	part->plain_len = cursor_left(&opened->in);
-	part->payload = (struct payload){buffer_hold(intake->frame), (uint8_t *)batch->bytes.data,
+	part->payload = (struct payload){buffer_ref(intake->frame), (uint8_t *)batch->bytes.data,
 	                                 batch->bytes.len};
 	return ERR_NONE;
 }

@@ -13,13 +13,13 @@ bool payload_adopt(struct payload *payload, struct sink *batch)
 
 struct payload payload_share(const struct payload *payload)
 {
-	buffer_hold(payload->buffer);
+	buffer_ref(payload->buffer);
 	return *payload;
 }
 
 void payload_release(struct payload *payload)
 {
-	buffer_release(payload->buffer);
+	buffer_unref(payload->buffer);
 	*payload = (struct payload){0};
 }
 

@@ -90,7 +90,7 @@ static bool join_client(struct exchange *exchange, msec now)
 	}
 	session->origin = origin_open(
 	    depot_client(&session->branch->depot, name),
-	    &(struct origin_setup){session->listener, session->id, session->opened, session_kick,
+	    &(struct origin_setup){session->listener, session->id, session->opened, session_wake,
 	                           session, session_config(session)->has_links ? gate_for : NULL,
 	                           peer_tcp_ack, session->correlation},
 	    now);
@@ -176,8 +176,8 @@ static void open_ticket(struct exchange *exchange, const struct produce_request 
 	    ticket_open(session->origin, request, exchange->request, now, clock_wall());
 
 	origin_note_correlation_id(session->origin, exchange->header.correlation_id);
-	courier_kick(session->origin->client);
-	buffer_release(exchange->request);
+	courier_wake(session->origin->client);
+	buffer_unref(exchange->request);
 	exchange->request = NULL;
 	exchange->header.client_id = (struct span){0};
 	exchange->unanswered = request->acks == 0 || session->peer_gone;

@@ -198,7 +198,7 @@ static void produce(struct process *process, const char *topic_name, enum ending
 		    ticket_conclude(ticket, process->now)->topics.items->partitions.items->error ==
 		    0);
 	ticket_release(ticket, process->now);
-	buffer_release(frame);
+	buffer_unref(frame);
 	origin_close(origin);
 }
 

@@ -91,7 +91,7 @@ void fuzz(struct cursor *input)
 	} else {
 		assert(intake.complaint && !run && !part.payload.buffer);
 	}
-	buffer_release(intake.frame);
+	buffer_unref(intake.frame);
 	ledger_free(&ledger);
 	assert(memory_used(POOL_REQUESTS) == 0 && memory_used(POOL_TABLES) == 0);
 }

@@ -77,7 +77,7 @@ bool transport_peer_closed(const struct transport *transport)
 	abort();
 }
 
-void alarm_set(struct alarm *alarm, msec due)
+void timer_set(struct timer *timer, msec due)
 {
 	abort();
 }
@@ -99,7 +99,7 @@ void exchange_answer_with(struct exchange *exchange, struct buffer *frame)
 {
 	sink_free(&seen.answer);
 	sink_put(&seen.answer, frame->data, frame->len);
-	buffer_release(frame);
+	buffer_unref(frame);
 }
 
 void exchange_fail(struct exchange *exchange, const char *format, ...)
@@ -136,7 +136,7 @@ static void send_token(struct session *session, struct span token)
 
 		seen.hashing.done(seen.hashing.owner, &tried.keys);
 	}
-	buffer_release(exchange.request);
+	buffer_unref(exchange.request);
 }
 
 /* RFC 5802's ClientProof, worked out apart from the code under test. */

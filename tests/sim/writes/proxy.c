@@ -445,7 +445,7 @@ static struct ticket *open_ticket(const struct request *request)
 
 	struct ticket *ticket =
 	    ticket_open(request->connection->origin, &produce, frame, stage.now, stage.now);
-	buffer_release(frame);
+	buffer_unref(frame);
 	return ticket;
 }
 

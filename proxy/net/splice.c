@@ -1,4 +1,4 @@
-#include "proxy/net/conduit.h"
+#include "proxy/net/splice.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -18,11 +18,11 @@ static void empty_pipe(int pipe, size_t len, struct stream *to, msec now)
 
 	struct buffer *rest = must(buffer_new(POOL_ANSWERS, len));
 	must(read(pipe, rest->data, len) == (ssize_t)len ? rest : NULL);
-	output_share(to->output, rest, buffer_span(rest));
-	buffer_release(rest);
+	output_ref(to->output, rest, buffer_span(rest));
+	buffer_unref(rest);
 }
 
-enum stream_status conduit_pump(struct stream *from, struct stream *to, const struct loop *loop,
+enum stream_status splice_frame(struct stream *from, struct stream *to, const struct loop *loop,
                                 msec now, struct reason *why)
 {
 	stream_flush(to, now);

@@ -2,8 +2,8 @@
  * Passes a large frame from one plain stream to another as it comes, inside the kernel. What the
  * receiver does not take at once is moved to its output, so one pipe serves a whole thread.
  */
-#ifndef PROXY_NET_CONDUIT_H
-#define PROXY_NET_CONDUIT_H
+#ifndef PROXY_NET_SPLICE_H
+#define PROXY_NET_SPLICE_H
 
 #include "proxy/net/stream.h"
 
@@ -11,7 +11,7 @@
  * Follows stream_hand_over(), and moves nothing while `to` has output unsent. Nothing else may be
  * written there until STREAM_FRAME says that the frame is through.
  */
-MUST_CHECK enum stream_status conduit_pump(struct stream *from, struct stream *to,
+MUST_CHECK enum stream_status splice_frame(struct stream *from, struct stream *to,
                                            const struct loop *loop, msec now, struct reason *why);
 
 #endif

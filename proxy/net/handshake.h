@@ -1,6 +1,6 @@
 /* What comes on a new connection before its first frame: a PROXY header, and a TLS handshake. */
-#ifndef PROXY_NET_OPENING_H
-#define PROXY_NET_OPENING_H
+#ifndef PROXY_NET_HANDSHAKE_H
+#define PROXY_NET_HANDSHAKE_H
 
 #include "proxy/base/address.h"
 #include "proxy/net/loop.h"
@@ -8,11 +8,11 @@
 
 enum opened {
 	OPENED,
-	OPENING_ABANDONED, /* the peer left, or was only a load balancer's probe */
-	OPENING_FAILED,
+	HANDSHAKE_ABANDONED, /* the peer left, or was only a load balancer's probe */
+	HANDSHAKE_FAILED,
 };
 
-struct opening {
+struct handshake {
 	/* The owner sets these. */
 	struct transport transport; /* plain at first */
 	struct endpoint peer;       /* a PROXY header replaces it */
@@ -23,7 +23,7 @@ struct opening {
 	bool verify_host;
 	msec deadline;
 	/* The owner gets the transport in every case, and may free the opening. */
-	void (*done)(struct opening *opening, enum opened result, const char *why);
+	void (*done)(struct handshake *handshake, enum opened result, const char *why);
 
 	struct loop *loop;
 	struct event *event;
@@ -32,8 +32,8 @@ struct opening {
 };
 
 /* `done` is never called from inside this. */
-void opening_start(struct opening *opening, struct loop *loop);
+void handshake_start(struct handshake *handshake, struct loop *loop);
 /* For an opening that is not done. The transport stays open. */
-void opening_cancel(struct opening *opening);
+void handshake_cancel(struct handshake *handshake);
 
 #endif
