@@ -50,9 +50,9 @@ bool batch_read(struct cursor *in, struct batch *batch)
 	batch->last_offset_delta = cursor_int32(&header);
 	batch->first_timestamp = cursor_int64(&header);
 	batch->max_timestamp = cursor_int64(&header);
-	batch->stamp.producer_id = cursor_int64(&header);
-	batch->stamp.epoch = cursor_int16(&header);
-	batch->stamp.sequence = cursor_int32(&header);
+	batch->seq.producer_id = cursor_int64(&header);
+	batch->seq.epoch = cursor_int16(&header);
+	batch->seq.sequence = cursor_int32(&header);
 	batch->count = cursor_int32(&header);
 	batch->body = cursor_rest(&header);
 	if (header.error)
@@ -81,11 +81,11 @@ int64_t batch_end_offset(const struct batch *batch)
 	return wrapping_add(batch->base_offset, (int64_t)batch->last_offset_delta + 1);
 }
 
-void batch_stamp(uint8_t *bytes, size_t len, struct stamp stamp)
+void batch_set_producer_seq(uint8_t *bytes, size_t len, struct producer_seq seq)
 {
-	store_int64(bytes + AT_PRODUCER_ID, stamp.producer_id);
-	store_int16(bytes + AT_EPOCH, stamp.epoch);
-	store_int32(bytes + AT_SEQUENCE, stamp.sequence);
+	store_int64(bytes + AT_PRODUCER_ID, seq.producer_id);
+	store_int16(bytes + AT_EPOCH, seq.epoch);
+	store_int32(bytes + AT_SEQUENCE, seq.sequence);
 	store_int32(bytes + AT_CRC, (int32_t)batch_crc(bytes, len));
 }
 
@@ -283,7 +283,7 @@ static void write_header(uint8_t *bytes, size_t len, const struct batch *batch)
 	store_int64(bytes + AT_FIRST_TIMESTAMP, batch->first_timestamp);
 	store_int64(bytes + AT_MAX_TIMESTAMP, batch->max_timestamp);
 	store_int32(bytes + AT_COUNT, batch->count);
-	batch_stamp(bytes, len, NO_STAMP);
+	batch_set_producer_seq(bytes, len, NO_PRODUCER_SEQ);
 }
 
 struct sink batch_builder_finish(struct batch_builder *builder, enum codec codec)

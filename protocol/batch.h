@@ -16,13 +16,13 @@ enum {
 };
 
 /* What a broker recognises a repeated batch by. */
-struct stamp {
+struct producer_seq {
 	int64_t producer_id;
 	int16_t epoch;
 	int32_t sequence;
 };
 
-#define NO_STAMP ((struct stamp){NO_PRODUCER_ID, -1, -1})
+#define NO_PRODUCER_SEQ ((struct producer_seq){NO_PRODUCER_ID, -1, -1})
 
 struct batch {
 	struct span bytes; /* all of it */
@@ -31,7 +31,7 @@ struct batch {
 	int16_t attributes;
 	int32_t last_offset_delta;
 	int64_t first_timestamp, max_timestamp;
-	struct stamp stamp;
+	struct producer_seq seq;
 	int32_t count;
 	struct span body; /* the records, compressed or not */
 };
@@ -58,7 +58,7 @@ enum codec batch_codec(const struct batch *batch);
 int64_t batch_end_offset(const struct batch *batch);
 
 /* Gives a batch a stamp and a new CRC. The old CRC must have been checked. */
-void batch_stamp(uint8_t *bytes, size_t len, struct stamp stamp);
+void batch_set_producer_seq(uint8_t *bytes, size_t len, struct producer_seq seq);
 
 /* The sequence that follows `count` records; sequences wrap to 0 after INT32_MAX. */
 int32_t sequence_after(int32_t sequence, int32_t count);

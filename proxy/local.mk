@@ -52,8 +52,8 @@ proxy_libcore_a_SOURCES = \
 	proxy/core/produce/slices.c proxy/core/produce/slices.h \
 	proxy/core/produce/ticket.c \
 	proxy/core/produce/writer.c proxy/core/produce/writer.h \
-	proxy/core/record/name.c proxy/core/record/name.h \
-	proxy/core/record/part.c proxy/core/record/part.h \
+	proxy/core/record/client_key.c proxy/core/record/client_key.h \
+	proxy/core/record/record_set.c proxy/core/record/record_set.h \
 	proxy/core/retry/contact.c proxy/core/retry/contact.h \
 	proxy/core/retry/index.c proxy/core/retry/index.h \
 	proxy/core/retry/key_check.c proxy/core/retry/key_check.h \

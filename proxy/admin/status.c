@@ -69,9 +69,9 @@ static void name_fields(yajl_gen json, struct span name)
 	memcpy(&ip, name.data, sizeof(ip));
 	text_field(json, "address", ip_format(&ip).text);
 	put_text(json, "client_id");
-	put_span(json, client_name_id(name));
+	put_span(json, client_key_id(name));
 	put_text(json, "principal");
-	put_span(json, client_name_principal(name));
+	put_span(json, client_key_principal(name));
 }
 
 /* --- Lists --- */
@@ -129,8 +129,8 @@ static void write_stuck(yajl_gen json, const struct overview *view)
 	EACH_CENSUS(census, view) {
 		EACH(stuck, census->stuck) {
 			yajl_gen_map_open(json);
-			text_field(json, "topic", stuck->place.topic);
-			number_field(json, "partition", stuck->place.partition);
+			text_field(json, "topic", stuck->tp.topic);
+			number_field(json, "partition", stuck->tp.partition);
 			name_fields(json, stuck->client->name);
 			number_field(json, "age_ms", stuck->age);
 			number_field(json, "batches", stuck->batches);

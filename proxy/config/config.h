@@ -168,7 +168,7 @@ struct topic_config {
 	int retry_match, dedup;
 	struct id_source id;
 	msec id_window;
-	char *stamp;
+	char *id_header;
 };
 
 enum {

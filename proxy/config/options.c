@@ -191,7 +191,7 @@ const struct option_row option_rows[] = {
 	    "`key`, `header:NAME` or `json:FIELD.FIELD`. The topic takes each such ID once.", RELOADS},
 	{TOPIC("message.id.window", id_window), &value_duration, "1h",
 	    "How long a stored ID is remembered.", .min = SECOND, .max = 8760 * HOUR, RELOADS},
-	{TOPIC("message.id.stamp", stamp), &value_text, NULL,
+	{TOPIC("message.id.stamp", id_header), &value_text, NULL,
 	    "A header that is given a UUID wherever a record lacks it.", RELOADS},
 
 	{GROUP("commit", commit), &value_choice, NULL,

@@ -4,11 +4,11 @@
 #include "proxy/core/produce/share.h"
 #include "proxy/core/retry/run.h"
 
-static bool is_plain(const struct client *client, const struct place *place)
+static bool is_plain(const struct client *client, const struct topic_partition *tp)
 {
 	const struct lane *lane;
 
-	HASH_FIND(hh, client->writer.lanes, place, place_size(place), lane);
+	HASH_FIND(hh, client->writer.lanes, tp, topic_partition_size(tp), lane);
 	return lane && lane->plain;
 }
 
@@ -21,7 +21,7 @@ static enum protection retry_protection(const struct run *run)
 		return PROTECTION_OBSERVE;
 	if (run->rules.match != MATCH_CONTENT && has_no_acks)
 		return PROTECTION_BROKER_RETRIES;
-	if (run->rules.match == MATCH_TIMESTAMP && !run->contact->stamps_milliseconds)
+	if (run->rules.match == MATCH_TIMESTAMP && !run->contact->has_fine_timestamps)
 		return (enum protection)MATCH_UNACKNOWLEDGED;
 	return (enum protection)run->rules.match;
 }
@@ -34,9 +34,9 @@ static void note_protections(struct accounts *accounts, const struct client *cli
 	profile_note_protection(accounts->profile, retry_protection(run));
 	if (share->rules && share->rules->id.kind && !run->rules.observe)
 		profile_note_protection(accounts->profile, (enum protection)RULE_MESSAGE_ID);
-	if (share->part.detour)
+	if (share->record_set.detour)
 		profile_note_protection(accounts->profile, PROTECTION_TRANSACTION);
-	if (accounts->has_plain_lanes && is_plain(client, &run->track->place))
+	if (accounts->has_plain_lanes && is_plain(client, &run->track->tp))
 		profile_note_protection(accounts->profile, PROTECTION_DEGRADED);
 }
 
@@ -51,16 +51,16 @@ void accounts_stored(struct accounts *accounts, const struct client *client,
 		return;
 
 	struct topic_figures *topic = tally_topic(accounts->tally, share->topic);
-	topic->records += share->part.count;
-	topic->bytes += (int64_t)share->part.plain_len;
-	accounts->profile->records += share->part.count;
-	histogram_add(&accounts->tally->figures.write_time, now - share->part.arrived);
+	topic->records += share->record_set.count;
+	topic->bytes += (int64_t)share->record_set.plain_len;
+	accounts->profile->records += share->record_set.count;
+	histogram_add(&accounts->tally->figures.write_time, now - share->record_set.arrived);
 }
 
-void accounts_duplicates(struct accounts *accounts, const struct place *place, int rule,
+void accounts_duplicates(struct accounts *accounts, const struct topic_partition *tp, int rule,
                          bool observed, int64_t count)
 {
-	tally_topic(accounts->tally, span_of(place->topic))->duplicates[observed][rule] += count;
+	tally_topic(accounts->tally, span_of(tp->topic))->duplicates[observed][rule] += count;
 	accounts->profile->duplicates[observed] += count;
 }
 
@@ -77,9 +77,9 @@ void accounts_failure(struct accounts *accounts, const struct outcome *outcome, 
 }
 
 void accounts_degraded(struct accounts *accounts, const struct client *client,
-                       const struct place *place, msec now)
+                       const struct topic_partition *tp, msec now)
 {
-	if (is_plain(client, place))
+	if (is_plain(client, tp))
 		accounts->has_plain_lanes = true;
 	else
 		tally_lapse(accounts->tally, LAPSE_BATCH_TOO_LARGE, now + LAPSE_LASTS);
@@ -105,17 +105,19 @@ static void explain(struct stuck_partition *stuck, const struct accounts *accoun
 		fail(error, "%s", accounts->link_error);
 
 	int32_t leader = lane_detour(lane) ? 0
-	                                   : topology_known_leader(topology, lane->place.topic,
-	                                                           lane->place.partition, error);
+	                                   : topology_known_leader(topology, lane->tp.topic,
+	                                                           lane->tp.partition, error);
 	if (lane_detour(lane))
 		fail(&stuck->waits_for, "its transaction");
-	else if (leader < 0 || (lane->awaits_topic_id && !lane->flight.parts))
+	else if (leader < 0 || (lane->awaits_topic_id && !lane->flight.record_sets))
 		fail(&stuck->waits_for, "a leader");
 	else if (lane_needs_identity(lane))
 		fail(&stuck->waits_for, "a producer ID");
-	else if (lane->flight.parts || CONTAINER_OF(lane->queue, struct share, part)->screened)
+	else if (lane->flight.record_sets ||
+	         CONTAINER_OF(lane->queue, struct share, record_set)->screened)
 		fail(&stuck->waits_for,
-		     lane->flight.parts && !lane->flight.held ? "room in the journal" : "broker %d",
+		     lane->flight.record_sets && !lane->flight.held ? "room in the journal"
+		                                                    : "broker %d",
 		     leader);
 	else
 		fail(&stuck->waits_for, "an earlier copy, or its group");
@@ -131,13 +133,14 @@ void accounts_survey(const struct accounts *accounts, const struct client *clien
 		    age >= STUCK_AFTER ? census_add_stuck(census, client->setup.name) : NULL;
 
 		census_note_lapse(census, LAPSE_TOPIC_FORMAT, lane->plain);
-		census->tally.figures.inherited += lane->flight.parts && lane->flight.inherited;
+		census->tally.figures.inherited +=
+		    lane->flight.record_sets && lane->flight.inherited;
 		census->oldest_write_age = MAX(census->oldest_write_age, age);
 		if (!stuck)
 			continue;
-		stuck->place = lane->place;
+		stuck->tp = lane->tp;
 		stuck->age = age;
-		stuck->batches = lane->flight.part_count + lane->queued_parts;
+		stuck->batches = lane->flight.set_count + lane->queued_sets;
 		explain(stuck, accounts, lane, topology);
 	}
 }

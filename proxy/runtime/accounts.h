@@ -16,12 +16,12 @@ struct accounts {
 
 void accounts_stored(struct accounts *accounts, const struct client *client,
                      const struct share *share, msec now);
-void accounts_duplicates(struct accounts *accounts, const struct place *place, int rule,
+void accounts_duplicates(struct accounts *accounts, const struct topic_partition *tp, int rule,
                          bool observed, int64_t count);
 void accounts_retry(struct accounts *accounts, int16_t error);
 void accounts_failure(struct accounts *accounts, const struct outcome *outcome, msec now);
 void accounts_degraded(struct accounts *accounts, const struct client *client,
-                       const struct place *place, msec now);
+                       const struct topic_partition *tp, msec now);
 void accounts_link_failed(struct accounts *accounts, const char *why, msec now);
 
 /* Adds the client's open writes. */

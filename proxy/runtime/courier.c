@@ -52,7 +52,7 @@ struct courier {
 	struct span name; /* its bytes follow the struct */
 };
 
-#define WHO(courier) client_name_format((courier)->name).text
+#define WHO(courier) client_key_format((courier)->name).text
 
 static void on_line_failed(void *self, struct link *link, const char *why)
 {
@@ -124,47 +124,47 @@ static void send_flights(void *self, int32_t broker, const struct lane *lanes)
 	struct courier *courier = self;
 
 	if (lane_detour(lanes)) {
-		keeper_deliver(CONTAINER_OF(lanes->flight.parts, struct share, part)->gate,
-		               &courier->client.writer, &courier->timer, broker, lanes);
+		keeper_deliver(
+		    CONTAINER_OF(lanes->flight.record_sets, struct share, record_set)->gate,
+		    &courier->client.writer, &courier->timer, broker, lanes);
 		return;
 	}
 
 	struct line *line = line_to(courier, broker);
 	line->busy = true;
 	line->sent_at = lanes->flight.sent_at;
-	shipment_ask_log_ends(line->link, &line->log_ends_call, client_name_id(courier->name),
+	shipment_ask_log_ends(line->link, &line->log_ends_call, client_key_id(courier->name),
 	                      lanes);
-	shipment_send(line->link, &line->call, client_name_id(courier->name), lanes,
+	shipment_send(line->link, &line->call, client_key_id(courier->name), lanes,
 	              courier->depot->upstream->config->proxy.request_timeout);
 }
 
-static int32_t find_leader(void *self, const struct place *place, int16_t *error)
+static int32_t find_leader(void *self, const struct topic_partition *tp, int16_t *error)
 {
 	const struct courier *courier = self;
 
-	return topology_leader(courier->depot->upstream->topology, place->topic, place->partition,
-	                       error);
+	return topology_leader(courier->depot->upstream->topology, tp->topic, tp->partition, error);
 }
 
 /*
  * A wipe ends every connection. So an ID is good for as long as the line to the leader is the one
  * that was open when the cluster gave it.
  */
-static bool find_topic_id(void *self, const struct place *place, msec since, struct uuid *id)
+static bool find_topic_id(void *self, const struct topic_partition *tp, msec since, struct uuid *id)
 {
 	const struct courier *courier = self;
 	struct topology *topology = courier->depot->upstream->topology;
-	int32_t leader = topology_last_leader(topology, place->topic, place->partition);
+	int32_t leader = topology_last_leader(topology, tp->topic, tp->partition);
 	const struct line *line;
 
 	LL_SEARCH_SCALAR(courier->lines, line, broker, leader);
 	struct topic_freshness freshness = {
 	    .required = (line && line->link ? line->opened_at : clock_now()) - TOPIC_ID_FRESH,
 	    .wanted = MAX(since, courier->doubts_since)};
-	return topology_topic_id(topology, place->topic, freshness, id);
+	return topology_topic_id(topology, tp->topic, freshness, id);
 }
 
-static void note_retry(void *self, const struct place *place, int16_t error)
+static void note_retry(void *self, const struct topic_partition *tp, int16_t error)
 {
 	struct courier *courier = self;
 
@@ -173,11 +173,11 @@ static void note_retry(void *self, const struct place *place, int16_t error)
 	if (error == ERR_DUPLICATE_SEQUENCE_NUMBER)
 		log_warning("%s: another producer uses its producer ID on %s-%d, so the batch goes "
 		            "again under a new one",
-		            WHO(courier), place->topic, place->partition);
+		            WHO(courier), tp->topic, tp->partition);
 	else if (error != ERR_NETWORK_EXCEPTION)
 		log_info("%s: retrying a write to %s-%d after error %d (%s)", WHO(courier),
-		         place->topic, place->partition, error, error_name(error));
-	topology_doubt(courier->depot->upstream->topology, place->topic);
+		         tp->topic, tp->partition, error, error_name(error));
+	topology_doubt(courier->depot->upstream->topology, tp->topic);
 }
 
 static void on_id_link_failed(void *self, struct link *link, const char *why)
@@ -193,7 +193,7 @@ static void request_producer_id(struct courier *courier)
 {
 	struct init_producer_id_request request = {.transaction_timeout_ms = INT32_MAX};
 
-	link_request(courier->id_link, &courier->id_call, client_name_id(courier->name), &request);
+	link_request(courier->id_link, &courier->id_call, client_key_id(courier->name), &request);
 }
 
 /* After an error that may pass, the writer asks again by itself. */
@@ -265,28 +265,27 @@ static void report_failure(void *self, struct span topic, int32_t partition,
 		            outcome->message.len ? ": " : "", SPAN_ARGS(outcome->message));
 }
 
-static void report_degraded(void *self, const struct place *place, const char *why)
+static void report_degraded(void *self, const struct topic_partition *tp, const char *why)
 {
 	struct courier *courier = self;
 
-	accounts_degraded(&courier->accounts, &courier->client, place, clock_now());
-	log_warning("%s: degraded on %s-%d: %s", WHO(courier), place->topic, place->partition, why);
+	accounts_degraded(&courier->accounts, &courier->client, tp, clock_now());
+	log_warning("%s: degraded on %s-%d: %s", WHO(courier), tp->topic, tp->partition, why);
 }
 
-static void report_absorbed(void *self, const struct place *place, struct retry_rules rule,
+static void report_absorbed(void *self, const struct topic_partition *tp, struct retry_rules rule,
                             const struct absorbed *absorbed)
 {
 	struct courier *courier = self;
 
-	accounts_duplicates(&courier->accounts, place, (int)rule.match, rule.observe,
-	                    absorbed->count);
+	accounts_duplicates(&courier->accounts, tp, (int)rule.match, rule.observe, absorbed->count);
 	log_info("%s: %s %d duplicate%s in %s-%d by rule %s, first offset %lld", WHO(courier),
 	         rule.observe ? "observed" : "absorbed", absorbed->count,
-	         absorbed->count == 1 ? "" : "s", place->topic, place->partition,
+	         absorbed->count == 1 ? "" : "s", tp->topic, tp->partition,
 	         match_level_names[rule.match], (long long)absorbed->first_offset);
 }
 
-static void report_identified(void *self, const struct place *place, bool observed,
+static void report_identified(void *self, const struct topic_partition *tp, bool observed,
                               const struct id_counts *counts)
 {
 	struct courier *courier = self;
@@ -295,17 +294,17 @@ static void report_identified(void *self, const struct place *place, bool observ
 	if (counts->missing + counts->bad_json > 0)
 		tally_lapse(courier->depot->tally, LAPSE_ID_MISSING, now + LAPSE_LASTS);
 	if (counts->repeats > 0) {
-		accounts_duplicates(&courier->accounts, place, RULE_MESSAGE_ID, observed,
+		accounts_duplicates(&courier->accounts, tp, RULE_MESSAGE_ID, observed,
 		                    (int64_t)counts->repeats);
 		log_info("%s: %s %llu duplicate%s in %s-%d by rule message.id", WHO(courier),
 		         observed ? "observed" : "absorbed", (unsigned long long)counts->repeats,
-		         counts->repeats == 1 ? "" : "s", place->topic, place->partition);
+		         counts->repeats == 1 ? "" : "s", tp->topic, tp->partition);
 	}
 	if (counts->differing + counts->missing + counts->bad_json == 0 ||
 	    now < courier->next_id_warning)
 		return;
 	courier->next_id_warning = now + MINUTE;
-	log_warning("%s: a record for %s %s", WHO(courier), place->topic,
+	log_warning("%s: a record for %s %s", WHO(courier), tp->topic,
 	            counts->differing ? "repeats a message ID with another value; if that is no "
 	                                "retry, the ID is not unique"
 	            : counts->missing ? "has no message ID, and is written"
@@ -531,12 +530,12 @@ bool depot_busy(const struct depot *depot)
 static void survey_courier(const struct courier *courier, const struct group_config *group,
                            struct open_writes *writes)
 {
-	char *client_id = xspandup(client_name_id(courier->name));
+	char *client_id = xspandup(client_key_id(courier->name));
 
 	if (group_may_write(group, client_id, NULL))
 		writes->abandoned_at = MAX(writes->abandoned_at, courier->abandoned_at);
 	for (const struct lane *lane = courier->client.writer.lanes; lane; lane = lane->hh.next) {
-		if (lane_has_work(lane) && group_may_write(group, client_id, lane->place.topic))
+		if (lane_has_work(lane) && group_may_write(group, client_id, lane->tp.topic))
 			writes->oldest = MIN(writes->oldest, lane_front(lane)->arrived);
 	}
 	free(client_id);
@@ -548,7 +547,7 @@ struct open_writes depot_open_writes(const struct depot *depot, const struct gro
 	struct open_writes writes = {NEVER};
 
 	for (const struct courier *courier = depot->couriers; courier; courier = courier->hh.next) {
-		if (client_name_is_at(courier->name, ip))
+		if (client_key_is_at(courier->name, ip))
 			survey_courier(courier, group, &writes);
 	}
 	return writes;

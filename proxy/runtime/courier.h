@@ -6,7 +6,7 @@
 #include "proxy/cluster/link.h"
 #include "proxy/core/group/gate.h"
 #include "proxy/core/produce/client.h"
-#include "proxy/core/record/name.h"
+#include "proxy/core/record/client_key.h"
 #include "proxy/stats/census.h"
 
 /* The couriers of one principal on one worker. */
@@ -41,7 +41,8 @@ void depot_survey(const struct depot *depot, struct census *census);
 struct open_writes depot_open_writes(const struct depot *depot, const struct group_config *group,
                                      const struct in6_addr *ip);
 
-/* Has the client's writer stepped once the events at hand are through, so that parts can merge. */
+/* Has the client's writer stepped once the events at hand are through, so that record sets can
+ * merge. */
 void courier_wake(struct client *client);
 
 #endif

@@ -83,7 +83,7 @@ static void on_delivery(rd_kafka_t *kafka, const rd_kafka_message_t *message, vo
 
 	if (error && !error_is_permanent(consignment->error)) {
 		fail(&((struct handle *)opaque)->why, "a write to %s-%d failed: %s",
-		     consignment->place->topic, consignment->place->partition,
+		     consignment->tp->topic, consignment->tp->partition,
 		     rd_kafka_err2str(message->err));
 		consignment->error = error;
 	}
@@ -98,7 +98,7 @@ static void on_delivery(rd_kafka_t *kafka, const rd_kafka_message_t *message, vo
 
 /* --- Opening and closing --- */
 
-static void set(rd_kafka_conf_t *conf, const char *key, const char *value)
+static void set_option(rd_kafka_conf_t *conf, const char *key, const char *value)
 {
 	struct reason why;
 
@@ -111,7 +111,7 @@ static void set_duration(rd_kafka_conf_t *conf, const char *key, msec value)
 	char text[32];
 
 	snprintf(text, sizeof(text), "%lld", (long long)value);
-	set(conf, key, text);
+	set_option(conf, key, text);
 }
 
 static rd_kafka_conf_t *configure(struct handle *handle)
@@ -120,11 +120,11 @@ static rd_kafka_conf_t *configure(struct handle *handle)
 	rd_kafka_conf_t *conf = rd_kafka_conf_new();
 
 	for (size_t i = 0; i < COUNT_OF(settings); i++)
-		set(conf, settings[i][0], settings[i][1]);
-	set(conf, "client.id", setup->client_id);
-	set(conf, "enable.idempotence", "true");
+		set_option(conf, settings[i][0], settings[i][1]);
+	set_option(conf, "client.id", setup->client_id);
+	set_option(conf, "enable.idempotence", "true");
 	if (handle->id)
-		set(conf, "transactional.id", handle->id);
+		set_option(conf, "transactional.id", handle->id);
 	set_duration(conf, handle->id ? "transaction.timeout.ms" : "message.timeout.ms",
 	             setup->transaction_timeout + TIMEOUT_MARGIN);
 	set_duration(conf, "socket.timeout.ms", MIN(setup->request_timeout, TIMEOUT_MARGIN));
@@ -334,7 +334,7 @@ void handle_offsets_free(struct handle_offsets *offsets)
  */
 static rd_kafka_topic_t *topic_for(struct handle *handle, const struct consignment *consignment)
 {
-	const char *name = consignment->place->topic;
+	const char *name = consignment->tp->topic;
 	const struct rd_kafka_metadata *metadata;
 	struct handle_topic *topic;
 
@@ -343,9 +343,9 @@ static rd_kafka_topic_t *topic_for(struct handle *handle, const struct consignme
 		return topic->topic;
 
 	rd_kafka_topic_conf_t *conf = rd_kafka_default_topic_conf_dup(handle->kafka);
-	rd_kafka_topic_conf_set(conf, "compression.codec",
-	                        codec_names[consignment->parts->attributes & BATCH_CODEC_MASK],
-	                        NULL, 0);
+	rd_kafka_topic_conf_set(
+	    conf, "compression.codec",
+	    codec_names[consignment->record_sets->attributes & BATCH_CODEC_MASK], NULL, 0);
 	topic = xcalloc(1, sizeof(*topic));
 	topic->topic = must(rd_kafka_topic_new(handle->kafka, name, conf));
 	name = rd_kafka_topic_name(topic->topic);
@@ -376,22 +376,21 @@ static bool enqueue(struct handle *handle, rd_kafka_topic_t *topic, struct consi
                     const struct record *record)
 {
 	rd_kafka_headers_t *headers = headers_of(record);
-	rd_kafka_resp_err_t error =
-	    rd_kafka_producev(handle->kafka, RD_KAFKA_V_RKT(topic),
-	                      RD_KAFKA_V_PARTITION(consignment->place->partition),
-	                      RD_KAFKA_V_MSGFLAGS(RD_KAFKA_MSG_F_COPY),
-	                      RD_KAFKA_V_KEY(record->key.data, record->key.len),
-	                      RD_KAFKA_V_VALUE((void *)record->value.data, record->value.len),
-	                      RD_KAFKA_V_TIMESTAMP(record->timestamp), RD_KAFKA_V_HEADERS(headers),
-	                      RD_KAFKA_V_OPAQUE(consignment), RD_KAFKA_V_END);
+	rd_kafka_resp_err_t error = rd_kafka_producev(
+	    handle->kafka, RD_KAFKA_V_RKT(topic), RD_KAFKA_V_PARTITION(consignment->tp->partition),
+	    RD_KAFKA_V_MSGFLAGS(RD_KAFKA_MSG_F_COPY),
+	    RD_KAFKA_V_KEY(record->key.data, record->key.len),
+	    RD_KAFKA_V_VALUE((void *)record->value.data, record->value.len),
+	    RD_KAFKA_V_TIMESTAMP(record->timestamp), RD_KAFKA_V_HEADERS(headers),
+	    RD_KAFKA_V_OPAQUE(consignment), RD_KAFKA_V_END);
 
 	if (!error)
 		return true;
 	if (headers)
 		rd_kafka_headers_destroy(headers);
 	consignment->error = (int16_t)error;
-	return fail(&handle->why, "cannot write to %s-%d: %s", consignment->place->topic,
-	            consignment->place->partition, rd_kafka_err2str(error));
+	return fail(&handle->why, "cannot write to %s-%d: %s", consignment->tp->topic,
+	            consignment->tp->partition, rd_kafka_err2str(error));
 }
 
 static bool enqueue_all(struct handle *handle, struct consignment *consignment)
@@ -401,8 +400,9 @@ static bool enqueue_all(struct handle *handle, struct consignment *consignment)
 	struct record record;
 	bool ok = true;
 
-	for (const struct part *part = consignment->parts; ok && part; part = part->next) {
-		if (!payload_open(&part->payload, &reader))
+	for (const struct record_set *record_set = consignment->record_sets; ok && record_set;
+	     record_set = record_set->next) {
+		if (!payload_open(&record_set->payload, &reader))
 			return fail(&handle->why, "out of memory");
 		while (ok && batch_reader_next(&reader, &record))
 			ok = enqueue(handle, topic, consignment, &record);
@@ -423,7 +423,8 @@ enum operated handle_produce(struct handle *handle, consignment_list *consignmen
 		ok &= consignment->error == ERR_NONE;
 		handle->fenced |= is_fencing(consignment->error);
 		/* Batches that were refused together are tried apart, in the next transaction. */
-		refused |= error_is_permanent(consignment->error) && !consignment->parts->next;
+		refused |=
+		    error_is_permanent(consignment->error) && !consignment->record_sets->next;
 	}
 	if (ok)
 		return OPERATED;

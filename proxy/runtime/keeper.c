@@ -86,12 +86,12 @@ static void on_delivered(struct task *task, int16_t error)
 	EACH(sent, delivery->consignments) {
 		struct produced_partition *result = &results[response.topics.count];
 
-		*result = (struct produced_partition){sent->place->partition, sent->error,
+		*result = (struct produced_partition){sent->tp->partition, sent->error,
 		                                      sent->base_offset, sent->log_append_time, -1};
 		if (error && !error_is_permanent(sent->error))
 			result->error = ERR_NETWORK_EXCEPTION;
 		response.topics.items[response.topics.count++] =
-		    (struct produced_topic){span_of(sent->place->topic), {result, 1}};
+		    (struct produced_topic){span_of(sent->tp->topic), {result, 1}};
 	}
 	writer_answered(delivery->writer, delivery->outlet, &response, clock_now());
 	timer_fire_now(delivery->stepper);
@@ -115,7 +115,7 @@ void keeper_deliver(struct gate *gate, struct writer *writer, struct timer *step
 	                              {xcalloc(count, sizeof(struct consignment))}};
 	DL_FOREACH(lanes, lane)
 		delivery->consignments.items[delivery->consignments.count++] = (struct consignment){
-		    &lane->place, lane->flight.parts, .base_offset = -1, .log_append_time = -1};
+		    &lane->tp, lane->flight.record_sets, .base_offset = -1, .log_append_time = -1};
 	gate_produce(gate, &delivery->task);
 }
 

@@ -21,8 +21,8 @@ struct shipment {
 
 static int by_topic(const void *a, const void *b)
 {
-	return strcmp((*(const struct lane *const *)a)->place.topic,
-	              (*(const struct lane *const *)b)->place.topic);
+	return strcmp((*(const struct lane *const *)a)->tp.topic,
+	              (*(const struct lane *const *)b)->tp.topic);
 }
 
 static void gather(struct shipment *shipment, const struct lane *lanes)
@@ -52,13 +52,13 @@ static void describe(struct shipment *shipment)
 	for (size_t i = 0; i < shipment->count; i++) {
 		const struct lane *lane = shipment->lanes[i];
 
-		if (!topic || !span_equal(topic->name, span_of(lane->place.topic))) {
+		if (!topic || !span_equal(topic->name, span_of(lane->tp.topic))) {
 			topic = &request->topics.items[request->topics.count++];
-			topic->name = span_of(lane->place.topic);
+			topic->name = span_of(lane->tp.topic);
 			topic->partitions.items = &partitions[i];
 		}
 		topic->partitions.count++;
-		partitions[i].index = lane->place.partition;
+		partitions[i].index = lane->tp.partition;
 		partitions[i].records =
 		    (struct span){lane->flight.payload.bytes, lane->flight.payload.len};
 	}
@@ -119,14 +119,14 @@ static void describe_log_ends(struct shipment *shipment, struct list_offsets_req
 
 		if (!collision_needs_log_end(lane, lane->flight.sent_at))
 			continue;
-		if (!topic || !span_equal(topic->name, span_of(lane->place.topic))) {
+		if (!topic || !span_equal(topic->name, span_of(lane->tp.topic))) {
 			topic = &request->topics.items[request->topics.count++];
-			topic->name = span_of(lane->place.topic);
+			topic->name = span_of(lane->tp.topic);
 			topic->partitions.items = query;
 		}
 		topic->partitions.count++;
 		*query++ =
-		    (struct offset_query){lane->place.partition, NO_LEADER_EPOCH, LATEST_OFFSET};
+		    (struct offset_query){lane->tp.partition, NO_LEADER_EPOCH, LATEST_OFFSET};
 	}
 }
 
@@ -152,11 +152,11 @@ void shipment_ask_log_ends(struct link *link, struct call *call, struct span cli
 
 static void set_log_ends(struct writer *writer, const struct listed_topic *topic, msec now)
 {
-	struct place place;
+	struct topic_partition tp;
 
 	EACH(listed, topic->partitions) {
-		if (place_make(&place, topic->name, listed->index))
-			writer_set_log_end(writer, &place, listed->error ? 0 : listed->offset, now);
+		if (topic_partition_make(&tp, topic->name, listed->index))
+			writer_set_log_end(writer, &tp, listed->error ? 0 : listed->offset, now);
 	}
 }
 

@@ -14,8 +14,8 @@
 
 /* Batches for one partition. They must not change or go until the job is done. */
 struct consignment {
-	const struct place *place;
-	const struct part *parts;
+	const struct topic_partition *tp;
+	const struct record_set *record_sets;
 
 	int16_t error;
 	int32_t delivered;

@@ -21,7 +21,7 @@ bool holdings_open(struct holdings *holdings, struct crew *crew, struct reason *
 static struct client *client_named(void *owner, struct span name)
 {
 	struct client *client = depot_client(
-	    &branch_get(crew_home(owner, name), client_name_principal(name))->depot, name);
+	    &branch_get(crew_home(owner, name), client_key_principal(name))->depot, name);
 
 	courier_wake(client);
 	return client;

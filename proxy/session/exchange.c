@@ -81,11 +81,11 @@ static void (*const handlers[API_KEY_COUNT])(struct exchange *exchange) = {
 static bool settle_in(struct exchange *exchange)
 {
 	struct session *session = exchange->session;
-	struct client_name storage;
+	struct client_key storage;
 
 	return session->branch ||
 	       session_is_home(session,
-	                       session_client_name(session, exchange->header.client_id, &storage));
+	                       session_client_key(session, exchange->header.client_id, &storage));
 }
 
 bool exchange_begin(struct exchange *exchange, msec now)

@@ -3,7 +3,7 @@
 /* The name ends with the client.id, and the rest of it never changes on one connection. */
 static bool is_same_client(const struct profile *profile, struct span client_id)
 {
-	struct span known = client_name_id(profile->name);
+	struct span known = client_key_id(profile->name);
 
 	return known.len == MIN(client_id.len, CLIENT_ID_MAX_LEN) &&
 	       (known.len == 0 || memcmp(known.data, client_id.data, known.len) == 0);
@@ -12,7 +12,7 @@ static bool is_same_client(const struct profile *profile, struct span client_id)
 void inventory_note_request(struct session *session, const struct request_header *header, msec now)
 {
 	struct fleet *fleet = &session->worker->fleet;
-	struct client_name storage;
+	struct client_key storage;
 
 	if (session->internal || header->key == API_VERSIONS)
 		return;
@@ -20,7 +20,7 @@ void inventory_note_request(struct session *session, const struct request_header
 	                          !is_same_client(session->profile, header->client_id))) {
 		inventory_leave(session);
 		session->profile =
-		    fleet_hold(fleet, session_client_name(session, header->client_id, &storage));
+		    fleet_hold(fleet, session_client_key(session, header->client_id, &storage));
 		session->profile->connections++;
 	}
 	profile_note_request(session->profile, header, now);

@@ -69,11 +69,11 @@ static void consult_worker(void *argument)
 
 static void stop_reading(struct check_task *task, const char *why)
 {
-	const struct place *place = &task->check->place;
+	const struct topic_partition *tp = &task->check->tp;
 
 	log_info("cannot read %s-%d to see if a retry's key has changed, so the retry is written "
 	         "if anyone but this proxy's clients has written there: %s",
-	         place->topic, place->partition, why);
+	         tp->topic, tp->partition, why);
 	DL_DELETE(task->branch->key_reader.tasks, task);
 	loop_post(&next_worker(task)->loop, consult_worker, task);
 }
@@ -94,7 +94,7 @@ static void take_error(struct check_task *task, int16_t error)
 	} else if (error_is_permanent(error) || error == ERR_OFFSET_OUT_OF_RANGE) {
 		stop_reading(task, error_name(error));
 	} else {
-		topology_doubt(task->branch->upstream.topology, task->check->place.topic);
+		topology_doubt(task->branch->upstream.topology, task->check->tp.topic);
 		go_on(task, RETRY_DELAY);
 	}
 }
@@ -166,7 +166,7 @@ static void on_link_failed(void *self, struct link *link, const char *why)
 	for (struct check_task *task = reader->tasks; task; task = task->next) {
 		if (task->asked != failed)
 			continue;
-		topology_doubt(task->branch->upstream.topology, task->check->place.topic);
+		topology_doubt(task->branch->upstream.topology, task->check->tp.topic);
 		go_on(task, RETRY_DELAY);
 	}
 	DL_DELETE(reader->links, failed);
@@ -198,10 +198,9 @@ static void send_request(struct check_task *task, int16_t key, int16_t version, 
 
 static void ask_for_end(struct check_task *task)
 {
-	const struct place *place = &task->check->place;
-	struct offset_query query = {place->partition, .leader_epoch = -1,
-	                             .timestamp = LATEST_OFFSET};
-	struct offset_query_topic topic = {span_of(place->topic), {&query, 1}};
+	const struct topic_partition *tp = &task->check->tp;
+	struct offset_query query = {tp->partition, .leader_epoch = -1, .timestamp = LATEST_OFFSET};
+	struct offset_query_topic topic = {span_of(tp->topic), {&query, 1}};
 
 	send_request(task, API_LIST_OFFSETS, LIST_OFFSETS_VERSION,
 	             &(struct list_offsets_request){.replica = -1, .topics = {&topic, 1}});
@@ -209,13 +208,13 @@ static void ask_for_end(struct check_task *task)
 
 static void ask_for_records(struct check_task *task)
 {
-	const struct place *place = &task->check->place;
-	struct fetch_partition partition = {.index = place->partition,
+	const struct topic_partition *tp = &task->check->tp;
+	struct fetch_partition partition = {.index = tp->partition,
 	                                    .leader_epoch = -1,
 	                                    .offset = task->check->position,
 	                                    .log_start_offset = -1,
 	                                    .max_bytes = FETCH_BYTES};
-	struct fetch_topic topic = {span_of(place->topic), .partitions = {&partition, 1}};
+	struct fetch_topic topic = {span_of(tp->topic), .partitions = {&partition, 1}};
 
 	send_request(task, API_FETCH, FETCH_VERSION,
 	             &(struct fetch_request){.replica = -1,
@@ -226,10 +225,10 @@ static void ask_for_records(struct check_task *task)
 
 static void ask(struct check_task *task, msec now)
 {
-	const struct place *place = &task->check->place;
+	const struct topic_partition *tp = &task->check->tp;
 	int16_t error;
-	int32_t leader = topology_leader(task->branch->upstream.topology, place->topic,
-	                                 place->partition, &error);
+	int32_t leader =
+	    topology_leader(task->branch->upstream.topology, tp->topic, tp->partition, &error);
 
 	if (leader < 0 && error_is_permanent(error)) {
 		stop_reading(task, error_name(error));
@@ -295,7 +294,7 @@ void key_reader_begin(struct ledger *ledger, struct key_check *check)
 {
 	struct worker *worker = CONTAINER_OF(ledger->shelf, struct worker, shelf);
 	struct span client = CONTAINER_OF(ledger, struct client, ledger)->setup.name;
-	struct branch *branch = branch_get(worker, client_name_principal(client));
+	struct branch *branch = branch_get(worker, client_key_principal(client));
 	struct check_task *task = xcalloc(1, sizeof(*task));
 
 	*task = (struct check_task){

@@ -38,8 +38,8 @@ static const struct proxy_config *settings(const struct session *session)
 	return &session->worker->crew->config->proxy;
 }
 
-struct span session_client_name(const struct session *session, struct span client_id,
-                                struct client_name *storage)
+struct span session_client_key(const struct session *session, struct span client_id,
+                               struct client_key *storage)
 {
 	char principal[PRINCIPAL_MAX_LEN + 1];
 	int len = snprintf(principal, sizeof(principal), "%s", session->principal->config->name);
@@ -48,12 +48,12 @@ struct span session_client_name(const struct session *session, struct span clien
 		snprintf(principal + len, sizeof(principal) - (size_t)len, "%c%s", PASSTHROUGH_MARK,
 		         session->user);
 	client_id.len = MIN(client_id.len, CLIENT_ID_MAX_LEN);
-	return client_name_make(storage, &session->peer.ip, principal, client_id);
+	return client_key_make(storage, &session->peer.ip, principal, client_id);
 }
 
-bool session_is_home(struct session *session, struct span client_name)
+bool session_is_home(struct session *session, struct span client_key)
 {
-	struct worker *home = crew_home(session->worker->crew, client_name);
+	struct worker *home = crew_home(session->worker->crew, client_key);
 
 	if (home != session->worker) {
 		session->destination = home;
@@ -61,7 +61,7 @@ bool session_is_home(struct session *session, struct span client_name)
 	}
 	if (session->branch)
 		return true;
-	session->branch = branch_get(home, client_name_principal(client_name));
+	session->branch = branch_get(home, client_key_principal(client_key));
 	session->branch->sessions++;
 	if (session->password)
 		branch_unlock(session->branch, session->password, session->logged_in_at);

@@ -123,10 +123,10 @@ void session_free(struct session *session);
 void session_wake(void *session);
 
 /* The name of the client that a request with this client.id comes from. */
-struct span session_client_name(const struct session *session, struct span client_id,
-                                struct client_name *storage);
+struct span session_client_key(const struct session *session, struct span client_id,
+                               struct client_key *storage);
 /* Joins that client's branch. False, with the destination set, if that is on another worker. */
-bool session_is_home(struct session *session, struct span client_name);
+bool session_is_home(struct session *session, struct span client_key);
 
 /* Takes no more requests. The connection closes once the answers that it owes have left. */
 void session_close(struct session *session);

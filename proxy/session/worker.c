@@ -7,12 +7,12 @@
 /* A user's next login must reach the worker on which its journal entries wait. */
 struct worker *crew_home(const struct crew *crew, struct span name)
 {
-	struct span principal = client_name_principal(name);
+	struct span principal = client_key_principal(name);
 
 	if (memchr(principal.data, PASSTHROUGH_MARK, principal.len))
 		name = principal;
 	else if (crew->config->has_links)
-		name.len -= client_name_id(name).len;
+		name.len -= client_key_id(name).len;
 	return &crew->workers.items[XXH3_64bits(name.data, name.len) % (size_t)crew->workers.count];
 }
 

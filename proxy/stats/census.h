@@ -11,7 +11,7 @@
 
 struct stuck_partition {
 	struct profile *client; /* only its name counts */
-	struct place place;
+	struct topic_partition tp;
 	msec age;
 	int32_t batches;
 	struct reason waits_for, last_error;

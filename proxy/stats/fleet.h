@@ -4,7 +4,7 @@
 
 #include "protocol/api.h"
 #include "protocol/messages/produce.h"
-#include "proxy/core/record/name.h"
+#include "proxy/core/record/client_key.h"
 #include "proxy/stats/tally.h"
 
 /* The first RULE_COUNT are the rules. */

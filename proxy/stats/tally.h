@@ -8,7 +8,7 @@
 #include "proxy/base/table.h"
 #include "proxy/config/config.h"
 #include "proxy/core/ids/registry.h"
-#include "proxy/core/record/part.h"
+#include "proxy/core/record/record_set.h"
 
 #define TOPIC_LABELS_MAX 500
 /* No topic can have this name. */

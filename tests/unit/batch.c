@@ -63,10 +63,9 @@ Test(batch, a_stamp_changes_the_crc_and_nothing_else)
 	struct cursor in = cursor_over(sink_span(&bytes));
 	struct batch batch;
 
-	batch_stamp(bytes.data, bytes.len, (struct stamp){7, 2, 40});
+	batch_set_producer_seq(bytes.data, bytes.len, (struct producer_seq){7, 2, 40});
 	cr_assert(batch_read(&in, &batch));
-	cr_assert(batch.stamp.producer_id == 7 && batch.stamp.epoch == 2 &&
-	          batch.stamp.sequence == 40);
+	cr_assert(batch.seq.producer_id == 7 && batch.seq.epoch == 2 && batch.seq.sequence == 40);
 	cr_assert_str_eq(words_in(sink_span(&bytes)).text, "a k=b");
 	bytes.data[bytes.len - 1] ^= 1;
 	cr_assert_not(batch_crc_ok(&batch));

@@ -1,17 +1,17 @@
 #include "tests/unit/bench.h"
 
 #include "proxy/config/options.h"
-#include "proxy/core/record/name.h"
+#include "proxy/core/record/client_key.h"
 
 struct bench bench;
 
-static int32_t find_leader(void *self, const struct place *place, int16_t *error)
+static int32_t find_leader(void *self, const struct topic_partition *tp, int16_t *error)
 {
 	*error = bench.topic_error;
-	return bench.leaders[place->partition % BENCH_PARTITIONS];
+	return bench.leaders[tp->partition % BENCH_PARTITIONS];
 }
 
-static void note_retry(void *self, const struct place *place, int16_t error)
+static void note_retry(void *self, const struct topic_partition *tp, int16_t error)
 {
 }
 
@@ -20,7 +20,7 @@ static void want_producer_id(void *self)
 	bench.wants_producer_id = true;
 }
 
-static bool find_topic_id(void *self, const struct place *place, msec since, struct uuid *id)
+static bool find_topic_id(void *self, const struct topic_partition *tp, msec since, struct uuid *id)
 {
 	*id = bench.topic_id;
 	return !bench.topic_id_is_late;
@@ -49,7 +49,7 @@ static void send_flights(void *self, int32_t broker, const struct lane *lanes)
 	cr_assert_null(bench.in_flight[broker], "one request per broker at a time");
 	bench.in_flight[broker] = lanes;
 	bench.requests++;
-	bench.last = (struct sent){broker, batch.stamp, batch.max_timestamp, batch_codec(&batch),
+	bench.last = (struct sent){broker, batch.seq, batch.max_timestamp, batch_codec(&batch),
 	                           words_in(batch.bytes)};
 	note_stamps(&lanes->flight.payload);
 }
@@ -61,18 +61,18 @@ static void report_failure(void *self, struct span topic, int32_t partition,
 	bench.abandoned += outcome->abandoned;
 }
 
-static void report_degraded(void *self, const struct place *place, const char *why)
+static void report_degraded(void *self, const struct topic_partition *tp, const char *why)
 {
 	bench.degraded++;
 }
 
-static void report_absorbed(void *self, const struct place *place, struct retry_rules rule,
+static void report_absorbed(void *self, const struct topic_partition *tp, struct retry_rules rule,
                             const struct absorbed *absorbed)
 {
 	bench.absorbed[rule.match] += absorbed->count;
 }
 
-static void report_identified(void *self, const struct place *place, bool observed,
+static void report_identified(void *self, const struct topic_partition *tp, bool observed,
                               const struct id_counts *counts)
 {
 }
@@ -108,8 +108,8 @@ static struct client *the_client(void *owner, struct span name)
 
 void start_process(const char *boot)
 {
-	static struct client_name storage;
-	struct span name = client_name_make(&storage, &in6addr_loopback, "", LITERAL("bench"));
+	static struct client_key storage;
+	struct span name = client_key_make(&storage, &in6addr_loopback, "", LITERAL("bench"));
 	struct journal_identity identity = {.seed = 7};
 	struct journal_survey survey;
 	struct id_table table;
@@ -248,10 +248,10 @@ void answer(int16_t error)
 
 	cr_assert_not_null(lane, "nothing is in flight");
 	for (; lane; lane = lane->next) {
-		int64_t *end = &bench.log_end[lane->place.partition % BENCH_PARTITIONS];
+		int64_t *end = &bench.log_end[lane->tp.partition % BENCH_PARTITIONS];
 
 		results[topic.partitions.count++] = (struct produced_partition){
-		    lane->place.partition, error, *end, bench.log_append_time};
+		    lane->tp.partition, error, *end, bench.log_append_time};
 		*end += error ? 0 : lane->flight.count;
 		if (!error)
 			append_to_log(lane);

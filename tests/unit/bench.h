@@ -13,7 +13,7 @@
 
 struct sent {
 	int32_t broker;
-	struct stamp stamp;
+	struct producer_seq seq;
 	int64_t max_timestamp;
 	enum codec codec;
 	struct words words;
@@ -103,8 +103,8 @@ void write_unanswered(const char *words);
 	do {                                                                                       \
 		cr_assert_not_null(bench.in_flight[bench.last.broker]);                            \
 		cr_assert_str_eq(bench.last.words.text, expected_words);                           \
-		cr_assert_eq(bench.last.stamp.epoch, expected_epoch);                              \
-		cr_assert_eq(bench.last.stamp.sequence, expected_sequence);                        \
+		cr_assert_eq(bench.last.seq.epoch, expected_epoch);                                \
+		cr_assert_eq(bench.last.seq.sequence, expected_sequence);                          \
 	} while (0)
 
 #define assert_idle() cr_assert_not(writer_busy(&bench.client.writer))

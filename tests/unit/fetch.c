@@ -68,7 +68,7 @@ static struct sink stored(const char *words, int64_t offset, int attributes, int
 
 	store_int64(batch.data, offset);
 	store_int16(batch.data + 21, (int16_t)attributes);
-	batch_stamp(batch.data, batch.len, (struct stamp){producer_id});
+	batch_set_producer_seq(batch.data, batch.len, (struct producer_seq){producer_id});
 	return batch;
 }
 

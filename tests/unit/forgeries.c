@@ -57,8 +57,9 @@ Test(forgeries, a_count_of_records_reserves_no_more_than_its_bytes_can_hold)
 	uint8_t *flight = leave_a_flight();
 	store_int32(flight + AT_WRITTEN, INT32_MAX);
 	store_int32(flight + AT_COUNT, INT32_MAX);
-	batch_stamp(flight + AT_BATCH, ITEM_BODY + load_uint32(flight + ITEM_LEN) - AT_BATCH,
-	            bench.last.stamp);
+	batch_set_producer_seq(flight + AT_BATCH,
+	                       ITEM_BODY + load_uint32(flight + ITEM_LEN) - AT_BATCH,
+	                       bench.last.seq);
 	bench.leaders[0] = -1; /* the bench would refuse to send it */
 	seal_and_start(flight);
 	cr_assert_eq(bench.recovered.flights, 1);

@@ -19,13 +19,13 @@ Test(journal, an_open_batch_goes_again_as_it_was_and_ahead_of_news)
 	write_and_reply("first");
 	crash_with_in_flight("a b");
 	assert_sent("a b", 0, 1);
-	cr_assert_eq(bench.last.stamp.producer_id, FIRST_PRODUCER_ID);
+	cr_assert_eq(bench.last.seq.producer_id, FIRST_PRODUCER_ID);
 
 	bench.timestamp++;
 	cr_assert_eq(write_and_reply("a b c").base_offset, 1);
 	assert_log("first a b c");
-	cr_assert_eq(bench.last.stamp.producer_id, FIRST_PRODUCER_ID + 1);
-	cr_assert_eq(bench.last.stamp.sequence, 0);
+	cr_assert_eq(bench.last.seq.producer_id, FIRST_PRODUCER_ID + 1);
+	cr_assert_eq(bench.last.seq.sequence, 0);
 }
 
 Test(journal, an_open_batch_survives_crash_after_crash)
@@ -35,7 +35,7 @@ Test(journal, an_open_batch_survives_crash_after_crash)
 	answer_and_wait(ERR_OUT_OF_ORDER_SEQUENCE_NUMBER);
 	restart();
 	assert_sent("a", 0, 0);
-	cr_assert_eq(bench.last.stamp.producer_id, FIRST_PRODUCER_ID + 1);
+	cr_assert_eq(bench.last.seq.producer_id, FIRST_PRODUCER_ID + 1);
 	answer(ERR_NONE);
 	restart();
 	cr_assert(bench.recovered.flights == 0 && bench.recovered.credits == 1);

@@ -154,7 +154,7 @@ Test(sets, records_round_trip_through_every_format_and_codec)
 		int count = random_between(&random, 1, RECORDS_MAX);
 		enum codec codec = round / 4 % CODEC_ZSTD;
 		struct record records[RECORDS_MAX];
-		struct part part = {0};
+		struct record_set record_set = {0};
 		struct run *run = NULL;
 
 		for (int i = 0; i < count; i++)
@@ -162,10 +162,11 @@ Test(sets, records_round_trip_through_every_format_and_codec)
 			                             (int64_t)(random_next(&random) >> 1),
 			                             random_bytes(&random), random_bytes(&random)};
 		struct sink set = encode(records, count, (int8_t)(round % 2), codec);
-		cr_assert_eq(intake_part(&intake, sink_span(&set), &part, &run), ERR_NONE);
-		cr_assert_eq(part.attributes, codec);
-		check_fetched(&part.payload, (int8_t)(round / 2 % 2), records, count, round % 2);
-		payload_release(&part.payload);
+		cr_assert_eq(intake_part(&intake, sink_span(&set), &record_set, &run), ERR_NONE);
+		cr_assert_eq(record_set.attributes, codec);
+		check_fetched(&record_set.payload, (int8_t)(round / 2 % 2), records, count,
+		              round % 2);
+		payload_unref(&record_set.payload);
 		run_discard(run);
 		sink_free(&set);
 	}

@@ -3,7 +3,7 @@
 
 #include <criterion/criterion.h>
 
-#include "proxy/core/record/part.h"
+#include "proxy/core/record/record_set.h"
 #include "tests/random.h"
 
 #define LITERAL(text) ((struct span){(const uint8_t *)(text), sizeof(text) - 1})

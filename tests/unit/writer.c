@@ -8,7 +8,7 @@ Test(writer, one_batch_is_in_flight_and_what_waits_is_merged)
 	struct ticket *first = produce("a b"), *second = produce("c"), *third = produce("k=d e");
 
 	assert_sent("a b", 0, 0);
-	cr_assert_eq(bench.last.stamp.producer_id, FIRST_PRODUCER_ID);
+	cr_assert_eq(bench.last.seq.producer_id, FIRST_PRODUCER_ID);
 	cr_assert_not(ticket_is_due(first, bench.now));
 	answer(ERR_NONE);
 	assert_sent("c k=d e", 0, 2);
@@ -52,13 +52,13 @@ Test(writer, a_large_batch_goes_alone_and_is_not_compressed_again)
 {
 	const struct flight *flight = flight_after_two_large_batches(1);
 
-	cr_assert_eq(flight->part_count, 1);
-	cr_assert_eq(flight->payload.bytes, flight->parts->payload.bytes);
+	cr_assert_eq(flight->set_count, 1);
+	cr_assert_eq(flight->payload.bytes, flight->record_sets->payload.bytes);
 }
 
 Test(writer, large_batches_are_merged_for_a_distant_broker)
 {
-	cr_assert_eq(flight_after_two_large_batches(20)->part_count, 2);
+	cr_assert_eq(flight_after_two_large_batches(20)->set_count, 2);
 }
 
 Test(writer, partitions_of_one_broker_share_a_request)
@@ -114,7 +114,7 @@ Test(writer, a_refused_stamp_goes_again_under_a_new_producer_id)
 	for (int i = 0; i < 3; i++) {
 		answer_and_wait(errors[i]);
 		assert_sent("b", 0, 0);
-		cr_assert_eq(bench.last.stamp.producer_id, FIRST_PRODUCER_ID + i + 1);
+		cr_assert_eq(bench.last.seq.producer_id, FIRST_PRODUCER_ID + i + 1);
 	}
 }
 
@@ -124,18 +124,18 @@ Test(writer, a_forgotten_producer_goes_on_under_the_next_epoch)
 	send_and_forget("b");
 	answer_and_wait(ERR_UNKNOWN_PRODUCER_ID);
 	assert_sent("b", 1, 0);
-	cr_assert_eq(bench.last.stamp.producer_id, FIRST_PRODUCER_ID);
+	cr_assert_eq(bench.last.seq.producer_id, FIRST_PRODUCER_ID);
 }
 
 static void assert_sent_under_second_id(const char *words)
 {
 	assert_sent(words, 0, 0);
-	cr_assert_eq(bench.last.stamp.producer_id, FIRST_PRODUCER_ID + 1);
+	cr_assert_eq(bench.last.seq.producer_id, FIRST_PRODUCER_ID + 1);
 }
 
 static int recreations;
 
-static void count_recreation(void *owner, const struct place *place)
+static void count_recreation(void *owner, const struct topic_partition *tp)
 {
 	recreations++;
 }
@@ -161,7 +161,7 @@ Test(writer, a_new_topic_id_is_reported_before_any_screening_and_ends_the_produc
 	settle_all();
 	ticket_release(retry, bench.now);
 	write_and_reply("b");
-	cr_assert_eq(bench.last.stamp.producer_id, FIRST_PRODUCER_ID + 1);
+	cr_assert_eq(bench.last.seq.producer_id, FIRST_PRODUCER_ID + 1);
 }
 
 Test(writer, an_open_batch_gets_a_new_stamp_for_a_new_topic_and_not_for_a_missing_one)
@@ -209,7 +209,7 @@ Test(writer, a_first_attempt_that_lands_below_the_logs_end_is_no_success)
 
 	const struct lane *lane = bench.in_flight[0];
 	cr_assert(collision_needs_log_end(lane, bench.now));
-	writer_set_log_end(&bench.client.writer, &lane->place, 1, bench.now);
+	writer_set_log_end(&bench.client.writer, &lane->tp, 1, bench.now);
 	answer_and_wait(ERR_NONE);
 	assert_sent_under_second_id("a");
 	answer(ERR_NONE);
@@ -247,10 +247,10 @@ Test(writer, a_retry_is_a_repeat_only_of_a_batch_with_its_own_timestamp)
 Test(writer, the_last_epoch_leads_to_a_new_producer_id)
 {
 	send_and_forget("a");
-	bench.client.writer.lanes->stamp.epoch = INT16_MAX - 1;
+	bench.client.writer.lanes->seq.epoch = INT16_MAX - 1;
 	answer_and_wait(ERR_UNKNOWN_PRODUCER_ID);
 	assert_sent("a", 0, 0);
-	cr_assert_eq(bench.last.stamp.producer_id, FIRST_PRODUCER_ID + 1);
+	cr_assert_eq(bench.last.seq.producer_id, FIRST_PRODUCER_ID + 1);
 }
 
 Test(writer, a_permanent_error_frees_a_sequence_that_nobody_stored)
@@ -360,7 +360,7 @@ Test(writer, a_topic_in_an_old_format_is_written_plainly_and_reported)
 
 	answer_and_wait(ERR_UNSUPPORTED_FOR_MESSAGE_FORMAT);
 	assert_sent("a", -1, -1);
-	cr_assert_eq(bench.last.stamp.producer_id, NO_PRODUCER_ID);
+	cr_assert_eq(bench.last.seq.producer_id, NO_PRODUCER_ID);
 	cr_assert_eq(bench.degraded, 1);
 	answer(ERR_UNSUPPORTED_FOR_MESSAGE_FORMAT);
 	cr_assert_eq(reply(ticket).error, ERR_UNSUPPORTED_FOR_MESSAGE_FORMAT);

@@ -10,7 +10,7 @@ struct mark {
 	char metadata[];
 };
 
-struct berth *berth_new(const struct member *member, const struct place *place)
+struct berth *berth_new(const struct member *member, const struct topic_partition *tp)
 {
 	struct berth *berth = xcalloc(1, sizeof(*berth));
 
@@ -20,7 +20,7 @@ struct berth *berth_new(const struct member *member, const struct place *place)
 	                        .ready = OFFSET_NONE,
 	                        .sent = OFFSET_NONE,
 	                        .released = OFFSET_NONE,
-	                        .place = *place};
+	                        .tp = *tp};
 	return berth;
 }
 

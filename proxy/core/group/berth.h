@@ -24,10 +24,10 @@ struct berth {
 
 	struct trail trail;
 	UT_hash_handle hh;
-	struct place place;
+	struct topic_partition tp;
 };
 
-struct berth *berth_new(const struct member *member, const struct place *place);
+struct berth *berth_new(const struct member *member, const struct topic_partition *tp);
 /* Its trail must be clear. */
 void berth_free(struct berth *berth);
 

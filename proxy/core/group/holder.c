@@ -82,10 +82,10 @@ void holder_meet_stranger(struct gate *gate, const struct member *member, msec n
 static struct berth *berth_find(const struct holder *holder, struct span topic, int32_t partition)
 {
 	struct berth *berth = NULL;
-	struct place place;
+	struct topic_partition tp;
 
-	if (place_make(&place, topic, partition))
-		HASH_FIND(hh, holder->berths, &place, place_size(&place), berth);
+	if (topic_partition_make(&tp, topic, partition))
+		HASH_FIND(hh, holder->berths, &tp, topic_partition_size(&tp), berth);
 	return berth;
 }
 
@@ -94,16 +94,17 @@ static struct berth *berth_get(struct holder *holder, const struct member *membe
                                struct span topic, int32_t partition, msec now)
 {
 	struct berth *berth = berth_find(holder, topic, partition);
-	struct place place;
+	struct topic_partition tp;
 
 	if (berth && berth->member == member)
 		return berth;
 	if (berth)
 		drop_berth(holder, berth, now);
-	if (HASH_COUNT(holder->berths) >= INPUTS_MAX || !place_make(&place, topic, partition))
+	if (HASH_COUNT(holder->berths) >= INPUTS_MAX ||
+	    !topic_partition_make(&tp, topic, partition))
 		return NULL;
-	berth = berth_new(member, &place);
-	HASH_ADD(hh, holder->berths, place, place_size(&place), berth);
+	berth = berth_new(member, &tp);
+	HASH_ADD(hh, holder->berths, tp, topic_partition_size(&tp), berth);
 	return berth;
 }
 
@@ -314,7 +315,7 @@ bool holder_release(struct gate *gate, struct offset_commit_request *request, st
 			continue;
 		member = berth->member;
 		berth->sent = berth->ready;
-		commit_add(request, member, &berth->place, berth->ready,
+		commit_add(request, member, &berth->tp, berth->ready,
 		           span_of(berth->ready_metadata ? berth->ready_metadata : ""),
 		           HASH_COUNT(gate->holder->berths), arena);
 	}

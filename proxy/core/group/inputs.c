@@ -12,10 +12,10 @@
 struct input *inputs_find(const struct inputs *inputs, struct span topic, int32_t partition)
 {
 	struct input *input = NULL;
-	struct place place;
+	struct topic_partition tp;
 
-	if (place_make(&place, topic, partition))
-		HASH_FIND(hh, inputs->table, &place, place_size(&place), input);
+	if (topic_partition_make(&tp, topic, partition))
+		HASH_FIND(hh, inputs->table, &tp, topic_partition_size(&tp), input);
 	return input;
 }
 
@@ -28,17 +28,17 @@ static void reset(struct input *input)
 struct input *inputs_get(struct inputs *inputs, struct span topic, int32_t partition)
 {
 	struct input *input = inputs_find(inputs, topic, partition);
-	struct place place;
+	struct topic_partition tp;
 
 	if (input || HASH_COUNT(inputs->table) >= INPUTS_MAX ||
-	    !place_make(&place, topic, partition))
+	    !topic_partition_make(&tp, topic, partition))
 		return input;
 	input = xcalloc(1, sizeof(*input));
 	memory_charge(POOL_TABLES, sizeof(*input));
-	input->place = place;
+	input->tp = tp;
 	input->highest = NO_HIGHEST;
 	reset(input);
-	HASH_ADD(hh, inputs->table, place, place_size(&place), input);
+	HASH_ADD(hh, inputs->table, tp, topic_partition_size(&tp), input);
 	return input;
 }
 
@@ -57,7 +57,7 @@ void inputs_reset(struct inputs *inputs)
 		next = input->hh.next;
 		reset(input);
 		if (input->owner || input->refused.count > 0) {
-			HASH_ADD(hh, inputs->table, place, place_size(&input->place), input);
+			HASH_ADD(hh, inputs->table, tp, topic_partition_size(&input->tp), input);
 			continue;
 		}
 		memory_refund(POOL_TABLES, sizeof(*input));
@@ -126,7 +126,7 @@ void inputs_copy_highest(struct inputs *copy, const struct inputs *inputs)
 			continue;
 
 		struct input *entry =
-		    inputs_get(copy, span_of(input->place.topic), input->place.partition);
+		    inputs_get(copy, span_of(input->tp.topic), input->tp.partition);
 		if (entry)
 			entry->highest = input->highest;
 	}
@@ -213,14 +213,14 @@ bool inputs_question(struct inputs *inputs, struct offset_fetch_request *request
 			         ? arena
 			         : NULL);
 		request->topics.items[request->topics.count++] =
-		    (struct asked_topic){span_of(input->place.topic), {&input->place.partition, 1}};
+		    (struct asked_topic){span_of(input->tp.topic), {&input->tp.partition, 1}};
 		input->wanted = false;
 	}
 	return request->topics.count > 0;
 }
 
 void commit_add(struct offset_commit_request *request, const struct member *member,
-                const struct place *place, int64_t offset, struct span metadata, size_t most,
+                const struct topic_partition *tp, int64_t offset, struct span metadata, size_t most,
                 struct arena *arena)
 {
 	struct commit_partition *partition = must(arena_alloc(arena, 1, sizeof(*partition)));
@@ -229,9 +229,9 @@ void commit_add(struct offset_commit_request *request, const struct member *memb
 		must(ARRAY_RESERVE(request->topics, most, arena) ? arena : NULL);
 	request->member = member->id;
 	request->generation = member->generation;
-	*partition = (struct commit_partition){place->partition, offset, -1, -1, metadata};
+	*partition = (struct commit_partition){tp->partition, offset, -1, -1, metadata};
 	request->topics.items[request->topics.count++] =
-	    (struct commit_topic){span_of(place->topic), {partition, 1}};
+	    (struct commit_topic){span_of(tp->topic), {partition, 1}};
 }
 
 int16_t commit_error(const struct offset_commit_response *response)
@@ -257,7 +257,7 @@ bool inputs_seeds(struct inputs *inputs, struct offset_commit_request *request, 
 			continue;
 		owner = input->owner;
 		input->proposed = input->position;
-		commit_add(request, owner, &input->place, input->position, span_of(""),
+		commit_add(request, owner, &input->tp, input->position, span_of(""),
 		           HASH_COUNT(inputs->table), arena);
 	}
 	return owner;

@@ -6,7 +6,7 @@
 #include "protocol/messages/offsets.h"
 #include "proxy/base/table.h"
 #include "proxy/core/group/roster.h"
-#include "proxy/core/record/part.h"
+#include "proxy/core/record/record_set.h"
 
 #define INPUTS_MAX 65536
 #define OFFSET_NONE (-1)
@@ -31,7 +31,7 @@ struct input {
 	} refused;
 	bool kept; /* by inputs_assign() */
 	UT_hash_handle hh;
-	struct place place;
+	struct topic_partition tp;
 };
 
 /* Empty when zeroed. */
@@ -77,7 +77,7 @@ bool inputs_seeds(struct inputs *inputs, struct offset_commit_request *request,
 
 /* Adds a partition to a commit of the proxy's own, which will have at most `most`. */
 void commit_add(struct offset_commit_request *request, const struct member *member,
-                const struct place *place, int64_t offset, struct span metadata, size_t most,
+                const struct topic_partition *tp, int64_t offset, struct span metadata, size_t most,
                 struct arena *arena);
 int16_t commit_error(const struct offset_commit_response *response);
 

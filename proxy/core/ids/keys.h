@@ -2,8 +2,8 @@
  * Decides when a repeat must be written after all, so that its key ends with the app's last record.
  *
  * A replay that is absorbed whole leaves every key as it was. Once one of its records is written,
- * the key has an old value, and needs the rest of the replay too. So a write that may be part of a
- * replay leaves a marker for its key in the table, and only a new ID takes that away.
+ * the key has an old value, and needs the rest of the replay too. So a write that may be record set
+ * of a replay leaves a marker for its key in the table, and only a new ID takes that away.
  *
  * The first record of a replay can also look new, if the table has never seen its ID. Then the sign
  * is that the same connection goes on to repeat an ID which it did not bring itself.

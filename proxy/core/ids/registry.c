@@ -171,7 +171,7 @@ static void stake_all(struct claims *claims, msec now)
 	total->rewritten += claims->counts.rewritten;
 }
 
-/* All or none, so that two parts can never wait for each other. */
+/* All or none, so that two record sets can never wait for each other. */
 bool claims_stake(struct claims *claims, bool may_wait, msec now)
 {
 	struct registry *registry = claims->registry;

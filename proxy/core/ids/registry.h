@@ -40,7 +40,7 @@ struct claim {
 	bool lacks_id, is_tombstone;
 
 	bool is_repeat;        /* and so it is not to be written */
-	bool is_new;           /* as far as the table knows, it is no part of a replay */
+	bool is_new;           /* as far as the table knows, it is no record set of a replay */
 	bool holds_id;         /* it is in the registry's chains */
 	bool is_latest;        /* it is in the chains of keys.h */
 	bool is_unordered;     /* the log may have it before or after another write of its key */
@@ -48,7 +48,7 @@ struct claim {
 	struct claim *next, *next_for_key;
 };
 
-/* Those of one part. */
+/* Those of one record set. */
 struct claims {
 	struct registry *registry;
 	msec window;
@@ -56,8 +56,9 @@ struct claims {
 	/* The caller sets these. */
 	uint64_t topic; /* a hash, like that of a key */
 	bool id_is_key;
-	bool is_resent;    /* the records are from the journal, and all will be sent */
-	const void *queue; /* the parts of one queue reach the log in the order of their stakes */
+	bool is_resent; /* the records are from the journal, and all will be sent */
+	const void
+	    *queue; /* the record sets of one queue reach the log in the order of their stakes */
 	int64_t connection;
 	msec connected_at;
 	const void *transaction; /* that the records go into, or NULL */
@@ -65,7 +66,7 @@ struct claims {
 	bool produced; /* the records are in that transaction by now */
 	msec staked_at;
 	msec marked_until;       /* the topic has no marker that lasts longer */
-	struct id_counts counts; /* of this part alone */
+	struct id_counts counts; /* of this record set alone */
 	struct claims *next;     /* for the owner */
 	int32_t count, capacity;
 	struct claim items[];

@@ -8,9 +8,9 @@
 /* What a client may still have waiting when memory is short. */
 #define MODEST_BACKLOG (256 * KIB)
 
-static bool topic_is_current(struct ledger *ledger, const struct place *place, msec since)
+static bool topic_is_current(struct ledger *ledger, const struct topic_partition *tp, msec since)
 {
-	return writer_topic_is_current(&CONTAINER_OF(ledger, struct client, ledger)->writer, place,
+	return writer_topic_is_current(&CONTAINER_OF(ledger, struct client, ledger)->writer, tp,
 	                               since);
 }
 

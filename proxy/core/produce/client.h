@@ -24,13 +24,13 @@ struct client_reports {
 	/* Records were not written, or may not have been. `topic` is whatever the client sent. */
 	void (*failed)(void *self, struct span topic, int32_t partition,
 	               const struct outcome *outcome);
-	void (*degraded)(void *self, const struct place *place, const char *why);
+	void (*degraded)(void *self, const struct topic_partition *tp, const char *why);
 	/* `rule.match` is the one that matched. With `rule.observe` the records are written anyway.
 	 */
-	void (*absorbed)(void *self, const struct place *place, struct retry_rules rule,
+	void (*absorbed)(void *self, const struct topic_partition *tp, struct retry_rules rule,
 	                 const struct absorbed *absorbed);
-	/* For each part of a topic with message.id. */
-	void (*identified)(void *self, const struct place *place, bool observed,
+	/* For each record set of a topic with message.id. */
+	void (*identified)(void *self, const struct topic_partition *tp, bool observed,
 	                   const struct id_counts *counts);
 	/* For each share that succeeds, before its run hears of it. This may be NULL. */
 	void (*stored)(void *self, const struct share *share, msec now);

@@ -7,14 +7,14 @@
 
 static bool has_producer_id(const struct lane *lane)
 {
-	return lane->flight.stamped && !lane->plain;
+	return lane->flight.has_seq && !lane->plain;
 }
 
 /* After an attempt that may have been stored, the log's end may lie beyond the flight itself. */
 bool collision_needs_log_end(const struct lane *lane, msec now)
 {
 	return has_producer_id(lane) && !lane->create_time && !lane->flight.unknown &&
-	       (lane->stamp.sequence == 0 || now - lane->log_end_at >= LOG_END_INTERVAL);
+	       (lane->seq.sequence == 0 || now - lane->log_end_at >= LOG_END_INTERVAL);
 }
 
 /* The broker goes by the records, and some clients leave the batch's header wrong. */

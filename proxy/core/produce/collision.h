@@ -1,7 +1,7 @@
 /*
  * Tells from a broker's answer whether another producer uses a lane's producer ID.
  *
- * A broker drops a batch that has the stamp of a stored one, and reports success: error 0, the
+ * A broker drops a batch that has the sequence of a stored one, and reports success: error 0, the
  * stored batch's offset, and that batch's newest timestamp as the log append time. On a CreateTime
  * topic the time gives this away, since an append has none. While the topic's type is unknown, and
  * on a LogAppendTime topic, only the offset can: it lies below the log's end.

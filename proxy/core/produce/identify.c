@@ -2,7 +2,7 @@
 
 #include "proxy/core/group/holder.h"
 #include "proxy/core/ids/locator.h"
-#include "proxy/core/record/name.h"
+#include "proxy/core/record/client_key.h"
 
 #define UUID_TEXT_SIZE 36
 
@@ -10,7 +10,7 @@
 static uint64_t seed_for(const struct client *client, const struct share *share)
 {
 	const struct id_source *source = &share->rules->id;
-	struct span principal = client_name_principal(client->setup.name);
+	struct span principal = client_key_principal(client->setup.name);
 	uint64_t seed = client->setup.registry->seed;
 
 	if (source->kind != ID_KEY)
@@ -48,10 +48,11 @@ static void add_claim(struct claims *claims, const struct id_source *source, uin
 }
 
 /* `run` is NULL for a batch from the journal. */
-static void describe_part(struct claims *claims, const struct share *share, const struct run *run)
+static void describe_record_set(struct claims *claims, const struct share *share,
+                                const struct run *run)
 {
 	claims->id_is_key = share->rules->id.kind == ID_KEY;
-	claims->transaction = share->part.detour ? share->gate : NULL;
+	claims->transaction = share->record_set.detour ? share->gate : NULL;
 	claims->is_resent = !run;
 	if (run) {
 		claims->queue = run->track;
@@ -79,7 +80,7 @@ static struct claims *read_claims(const struct client *client, const struct shar
 	}
 	batch_reader_close(&reader);
 	claims->topic = seed;
-	describe_part(claims, share, run);
+	describe_record_set(claims, share, run);
 	return claims;
 }
 
@@ -97,7 +98,7 @@ static bool read_traced(struct share *share)
 	struct record record;
 	XXH128_hash_t id;
 
-	if (!payload_open(&share->part.payload, &reader))
+	if (!payload_open(&share->record_set.payload, &reader))
 		return false;
 	share->traced.items = xcalloc((size_t)run->count, sizeof(*share->traced.items));
 	for (int32_t i = 0; batch_reader_next(&reader, &record); i++) {
@@ -118,15 +119,15 @@ bool identify_share(struct client *client, struct share *share, msec now)
 	if (!has_ids(share) || share->identified)
 		return true;
 	if (!share->claims)
-		share->claims = read_claims(client, share, &share->part.payload, run);
+		share->claims = read_claims(client, share, &share->record_set.payload, run);
 	if (!share->claims || !claims_stake(share->claims, !run->rules.observe, now))
 		return false;
 	for (int32_t i = 0; i < share->claims->count && !run->rules.observe; i++) {
 		if (share->claims->items[i].is_repeat)
 			run_skip_entry(run, share->claims->items[i].index);
 	}
-	client->setup.reports->identified(client->setup.self, &run->track->place,
-	                                  run->rules.observe, &share->claims->counts);
+	client->setup.reports->identified(client->setup.self, &run->track->tp, run->rules.observe,
+	                                  &share->claims->counts);
 	return share->identified = true;
 }
 
@@ -141,9 +142,9 @@ void identify_flight(struct client *client, struct share *share, const struct pa
 /* The IDs of records that failed while they were queued must be remembered as failed too. */
 static void read_unscreened(struct share *share)
 {
-	if (has_ids(share) && share->ticket && share->run && share->part.payload.bytes)
+	if (has_ids(share) && share->ticket && share->run && share->record_set.payload.bytes)
 		share->claims = read_claims(share->ticket->origin->client, share,
-		                            &share->part.payload, share->run);
+		                            &share->record_set.payload, share->run);
 }
 
 void identify_settled(struct share *share, bool stored, msec now)
@@ -152,8 +153,8 @@ void identify_settled(struct share *share, bool stored, msec now)
 		read_unscreened(share);
 	if (stored && share->traced.count > 0)
 		holder_outputs_stored(share->gate, share->topic, share->traced.items,
-		                      share->traced.count, share->part.arrived);
-	if (stored && share->claims && share->part.detour)
+		                      share->traced.count, share->record_set.arrived);
+	if (stored && share->claims && share->record_set.detour)
 		gate_adopt_claims(share->gate, share->claims, now);
 	else
 		claims_settle(share->claims, stored, now);
@@ -174,7 +175,7 @@ static struct span make_uuid(msec time, uint64_t dice, int32_t index, char text[
 	return (struct span){(const uint8_t *)text, UUID_TEXT_SIZE};
 }
 
-bool stamp_part(struct part *part, const char *header, msec wall_offset)
+bool add_id_header(struct record_set *record_set, const char *header, msec wall_offset)
 {
 	struct batch_builder builder = {0};
 	struct batch_reader reader;
@@ -182,10 +183,10 @@ bool stamp_part(struct part *part, const char *header, msec wall_offset)
 	struct span name = span_of(header), value;
 	char uuid[UUID_TEXT_SIZE + 1];
 	uint64_t dice = random_seed();
-	msec arrived = part->arrived + wall_offset;
+	msec arrived = record_set->arrived + wall_offset;
 	bool any = false;
 
-	if (!payload_open(&part->payload, &reader))
+	if (!payload_open(&record_set->payload, &reader))
 		return false;
 	while (batch_reader_next(&reader, &record)) {
 		bool has_one = record_header(&record, name, &value) && value.len > 0;
@@ -198,9 +199,9 @@ bool stamp_part(struct part *part, const char *header, msec wall_offset)
 		any |= !has_one;
 	}
 	batch_reader_close(&reader);
-	part->outgrown |= any;
+	record_set->outgrown |= any;
 
-	bool ok = !any || part_adopt(part, &builder, batch_codec(&reader.batch));
+	bool ok = !any || record_set_adopt(record_set, &builder, batch_codec(&reader.batch));
 	sink_free(&builder.out);
 	return ok;
 }

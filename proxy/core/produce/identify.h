@@ -16,6 +16,6 @@ void identify_flight(struct client *client, struct share *share, const struct pa
 void identify_settled(struct share *share, bool stored, msec now);
 
 /* Gives the header a UUID wherever it is missing. False if memory has run out. */
-MUST_CHECK bool stamp_part(struct part *part, const char *header, msec wall_offset);
+MUST_CHECK bool add_id_header(struct record_set *record_set, const char *header, msec wall_offset);
 
 #endif

@@ -26,7 +26,7 @@ static bool is_topic_name(struct span name)
 
 int16_t intake_place(struct intake *intake, struct span topic, int32_t partition)
 {
-	if (!is_topic_name(topic) || !place_make(&intake->place, topic, partition))
+	if (!is_topic_name(topic) || !topic_partition_make(&intake->tp, topic, partition))
 		return complain(intake, ERR_INVALID_TOPIC, "that is not a valid topic name");
 	if (partition < 0)
 		return complain(intake, ERR_UNKNOWN_TOPIC_OR_PARTITION,
@@ -35,12 +35,12 @@ int16_t intake_place(struct intake *intake, struct span topic, int32_t partition
 	return ERR_NONE;
 }
 
-bool records_are_stamped(struct span records)
+bool records_have_producer_id(struct span records)
 {
 	struct cursor in = cursor_over(records);
 	struct batch batch;
 
-	return batch_read(&in, &batch) && batch.stamp.producer_id >= 0;
+	return batch_read(&in, &batch) && batch.seq.producer_id >= 0;
 }
 
 static int16_t check_header(struct intake *intake, struct span records, struct batch *batch)
@@ -79,7 +79,7 @@ static int16_t begin_run(struct intake *intake, int32_t count, struct run **run)
 		return complain(intake, ERR_MESSAGE_TOO_LARGE,
 		                "the request has more records than memory.limit allows");
 	intake->held += run_size(count);
-	*run = run_new(intake->ledger, intake->contact, &intake->place, count, intake->now);
+	*run = run_new(intake->ledger, intake->contact, &intake->tp, count, intake->now);
 	return ERR_NONE;
 }
 
@@ -95,15 +95,16 @@ static int16_t check_inflation(struct intake *intake, enum inflated result, size
 }
 
 static int16_t adopt_built(struct intake *intake, struct batch_builder *builder, enum codec codec,
-                           struct part *part)
+                           struct record_set *record_set)
 {
-	if (!part_adopt(part, builder, codec))
+	if (!record_set_adopt(record_set, builder, codec))
 		return complain(intake, ERR_NOT_LEADER_OR_FOLLOWER, "the proxy is out of memory");
 	return ERR_NONE;
 }
 
 /* A broker expires a producer's state by record time, and would forget an undated batch at once. */
-static int16_t add_timestamps(struct intake *intake, struct batch_reader reader, struct part *part)
+static int16_t add_timestamps(struct intake *intake, struct batch_reader reader,
+                              struct record_set *record_set)
 {
 	struct batch_builder builder = {0};
 	struct record record;
@@ -112,11 +113,11 @@ static int16_t add_timestamps(struct intake *intake, struct batch_reader reader,
 		batch_builder_add(
 		    &builder, record.timestamp == NO_TIMESTAMP ? intake->wall : record.timestamp,
 		    record.content);
-	return adopt_built(intake, &builder, batch_codec(&reader.batch), part);
+	return adopt_built(intake, &builder, batch_codec(&reader.batch), record_set);
 }
 
 static int16_t take_records(struct intake *intake, const struct batch_reader *opened,
-                            struct part *part, struct run *run)
+                            struct record_set *record_set, struct run *run)
 {
 	const struct batch *batch = &opened->batch;
 	struct batch_reader reader = *opened;
@@ -130,17 +131,17 @@ static int16_t take_records(struct intake *intake, const struct batch_reader *op
 	if (reader.in.error)
 		return complain(intake, ERR_INVALID_RECORD, reader.in.error);
 	if (undated)
-		return add_timestamps(intake, *opened, part);
+		return add_timestamps(intake, *opened, record_set);
 
-	part->count = batch->count;
-	part->attributes = batch->attributes;
-	part->plain_len = cursor_left(&opened->in);
-	part->payload = (struct payload){buffer_ref(intake->frame), (uint8_t *)batch->bytes.data,
-	                                 batch->bytes.len};
+	record_set->count = batch->count;
+	record_set->attributes = batch->attributes;
+	record_set->plain_len = cursor_left(&opened->in);
+	record_set->payload = (struct payload){buffer_ref(intake->frame),
+	                                       (uint8_t *)batch->bytes.data, batch->bytes.len};
 	return ERR_NONE;
 }
 
-static int16_t take_batch(struct intake *intake, struct span records, struct part *part,
+static int16_t take_batch(struct intake *intake, struct span records, struct record_set *record_set,
                           struct run **run)
 {
 	struct batch_reader reader;
@@ -157,7 +158,7 @@ static int16_t take_batch(struct intake *intake, struct span records, struct par
 	if (!error)
 		error = begin_run(intake, batch.count, run);
 	if (!error)
-		error = take_records(intake, &reader, part, *run);
+		error = take_records(intake, &reader, record_set, *run);
 	batch_reader_close(&reader);
 	return error;
 }
@@ -196,7 +197,7 @@ static void record_converted(const struct intake *intake, const struct batch_bui
 }
 
 /* A set becomes one batch, so that it succeeds or fails as a whole, as it did on an old broker. */
-static int16_t take_set(struct intake *intake, struct span records, struct part *part,
+static int16_t take_set(struct intake *intake, struct span records, struct record_set *record_set,
                         struct run **run)
 {
 	struct batch_builder builder = {0};
@@ -211,22 +212,23 @@ static int16_t take_set(struct intake *intake, struct span records, struct part 
 		error = begin_run(intake, builder.count, run);
 	if (!error) {
 		record_converted(intake, &builder, undated, *run);
-		error = adopt_built(intake, &builder, reader.codec, part);
+		error = adopt_built(intake, &builder, reader.codec, record_set);
 	}
 	sink_free(&builder.out);
-	part->outgrown = part->payload.len > reader.largest;
+	record_set->outgrown = record_set->payload.len > reader.largest;
 	return error;
 }
 
-int16_t intake_part(struct intake *intake, struct span records, struct part *part, struct run **run)
+int16_t intake_part(struct intake *intake, struct span records, struct record_set *record_set,
+                    struct run **run)
 {
 	int magic = records_magic(records);
 	int16_t error;
 
 	if (magic == 0 || magic == 1)
-		error = take_set(intake, records, part, run);
+		error = take_set(intake, records, record_set, run);
 	else
-		error = take_batch(intake, records, part, run);
+		error = take_batch(intake, records, record_set, run);
 	if (error && *run) {
 		run_discard(*run);
 		*run = NULL;

@@ -1,4 +1,5 @@
-/* Checks the records that a client sent for one partition, and makes a part and a run of them. */
+/* Checks the records that a client sent for one partition, and makes a record set and a run of
+ * them. */
 #ifndef PROXY_CORE_PRODUCE_INTAKE_H
 #define PROXY_CORE_PRODUCE_INTAKE_H
 
@@ -14,17 +15,17 @@ struct intake {
 	size_t batch_limit; /* of one batch, decompressed */
 
 	size_t spent, held; /* by all batches so far: bytes inflated, and bytes of runs */
-	struct place place;
+	struct topic_partition tp;
 	uint64_t salt;         /* records match only those with the same */
 	const char *complaint; /* set with every error */
 };
 
-/* These return a Kafka error. A part that is made holds a reference on its payload. */
+/* These return a Kafka error. A record set that is made holds a reference on its payload. */
 int16_t intake_place(struct intake *intake, struct span topic, int32_t partition);
-int16_t intake_part(struct intake *intake, struct span records, struct part *part,
+int16_t intake_part(struct intake *intake, struct span records, struct record_set *record_set,
                     struct run **run);
 
 /* Whether the records carry a producer ID of their own. */
-bool records_are_stamped(struct span records);
+bool records_have_producer_id(struct span records);
 
 #endif

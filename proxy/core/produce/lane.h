@@ -1,6 +1,7 @@
 /*
- * One client's way into one partition: a queue of parts, and at most one batch, the flight, that a
- * broker may have seen. The rules that keep records from being lost or repeated are in lane.c.
+ * One client's way into one partition: a queue of record sets, and at most one batch, the flight,
+ * that a broker may have seen. The rules that keep records from being lost or repeated are in
+ * lane.c.
  */
 #ifndef PROXY_CORE_PRODUCE_LANE_H
 #define PROXY_CORE_PRODUCE_LANE_H
@@ -8,27 +9,27 @@
 #include "proxy/base/table.h"
 #include "proxy/core/journal/journal.h"
 #include "proxy/core/produce/producer_ids.h"
-#include "proxy/core/record/part.h"
+#include "proxy/core/record/record_set.h"
 
 /* Just under Kafka's default max.message.bytes. */
 #define MERGE_BYTES ((size_t)1000000)
 
 struct flight {
-	struct payload payload; /* none on a detour, where the parts go as they are */
+	struct payload payload; /* none on a detour, where the record sets go as they are */
 	size_t len;
-	struct part *parts;
-	int32_t part_count, count;
-	bool stamped;   /* its bytes are final, and must go again as they are */
-	bool unknown;   /* some attempt under this stamp may have been stored */
-	bool held;      /* the journal has it under this stamp */
-	bool inherited; /* from an earlier process; its parts have no payloads of their own */
+	struct record_set *record_sets;
+	int32_t set_count, count;
+	bool has_seq;   /* its bytes are final, and must go again as they are */
+	bool unknown;   /* some attempt under this sequence may have been stored */
+	bool held;      /* the journal has it under this sequence */
+	bool inherited; /* from an earlier process; its record sets have no payloads of their own */
 	struct journal_hold hold;
 	msec newest_arrival, sent_at;
 	int failures;
-	int64_t log_end; /* before its first attempt under this stamp; 0 if unknown */
+	int64_t log_end; /* before its first attempt under this sequence; 0 if unknown */
 };
 
-/* The producer ID from which a writer's lanes take their stamps. */
+/* The producer ID from which a writer's lanes take their sequences. */
 struct identity {
 	int64_t producer_id;
 	/* Higher than the epoch of any lane that was dropped, whose sequences are forgotten. */
@@ -44,22 +45,26 @@ enum screening {
 struct lane;
 
 struct lane_hooks {
-	/* Sees parts in order, just before they would join a flight, and perhaps more than once. */
-	enum screening (*screen)(void *owner, struct part *part, msec now);
-	/* Journals a flight that has a new stamp. False if that has to wait. */
+	/* Sees record sets in order, just before they would join a flight, and perhaps more than
+	 * once. */
+	enum screening (*screen)(void *owner, struct record_set *record_set, msec now);
+	/* Journals a flight that has a new sequence. False if that has to wait. */
 	bool (*hold)(void *owner, struct lane *lane);
-	/* The flight will not go again under that stamp. If it was stored, its parts have settled.
+	/* The flight will not go again under that sequence. If it was stored, its record sets have
+	 * settled.
 	 */
 	void (*release)(void *owner, struct lane *lane);
-	/* The lane is done with the part. This may put parts at the front of the same lane. */
-	void (*settled)(void *owner, struct part *part, const struct outcome *outcome, msec now);
+	/* The lane is done with the record set. This may put record sets at the front of the same
+	 * lane. */
+	void (*settled)(void *owner, struct record_set *record_set, const struct outcome *outcome,
+	                msec now);
 	/* The partition takes no producer ID, so retries can repeat records there. */
-	void (*degraded)(void *owner, const struct place *place);
+	void (*degraded)(void *owner, const struct topic_partition *tp);
 	/*
 	 * The topic's ID has changed, so what was stored in the partition is gone. This comes
-	 * before the lane screens another part. It may be NULL.
+	 * before the lane screens another record set. It may be NULL.
 	 */
-	void (*recreated)(void *owner, const struct place *place);
+	void (*recreated)(void *owner, const struct topic_partition *tp);
 };
 
 /* What a writer's lanes have in common. */
@@ -73,13 +78,13 @@ struct lane_context {
 
 struct lane {
 	struct lane_context *context;
-	struct part *queue;
-	int32_t queued_parts;
+	struct record_set *queue;
+	int32_t queued_sets;
 	size_t queued_bytes;
 	struct flight flight;
-	struct stamp stamp; /* of the flight, or else of the next one */
-	bool old_stamp;     /* an earlier process chose it, and may have gone on further */
-	bool plain;         /* the topic's format has no producer IDs */
+	struct producer_seq seq; /* of the flight, or else of the next one */
+	bool seq_is_inherited;   /* an earlier process chose it, and may have gone on further */
+	bool plain;              /* the topic's format has no producer IDs */
 
 	/* What it knows of its partition. */
 	struct uuid topic_id; /* zero if unknown */
@@ -91,36 +96,36 @@ struct lane {
 	bool nearby; /* its last round trip was short */
 
 	/* Limits of a merge, lowered when one is refused. */
-	int32_t merge_parts;
+	int32_t merge_sets;
 	size_t merge_bytes;
 
 	/* The rest belongs to the writer. */
 	struct lane **list, *prev, *next;
 	msec not_before, wake_at, idle_since;
-	int32_t refill_parts;
+	int32_t refill_sets;
 	int16_t last_error;   /* for the operator */
 	bool awaits_topic_id; /* likewise */
 	UT_hash_handle hh;
-	struct place place;
+	struct topic_partition tp;
 };
 
-/* The lanes keep the stamps of their flights, and take a new producer ID for the next ones. */
+/* The lanes keep the sequences of their flights, and take a new producer ID for the next ones. */
 void identity_drop(struct lane_context *context);
 
-void lane_init(struct lane *lane, struct lane_context *context, const struct place *place);
+void lane_init(struct lane *lane, struct lane_context *context, const struct topic_partition *tp);
 /* For a lane without work that is about to be freed. */
 void lane_retire(struct lane *lane);
 
 /* Gives a new lane the unsettled flight of an earlier process, to send ahead of all else. */
-void lane_inherit(struct lane *lane, const struct flight *flight, struct stamp stamp);
+void lane_inherit(struct lane *lane, const struct flight *flight, struct producer_seq seq);
 
 /* Takes the ID that the topic has now. Not for a lane whose flight is on the wire. */
 void lane_set_topic_id(struct lane *lane, struct uuid topic_id);
 /* Takes the answer to the question of collision_needs_log_end(). */
 void lane_set_log_end(struct lane *lane, int64_t log_end, msec now);
 
-void lane_append(struct lane *lane, struct part *part);
-void lane_prepend(struct lane *lane, struct part *part);
+void lane_append(struct lane *lane, struct record_set *record_set);
+void lane_prepend(struct lane *lane, struct record_set *record_set);
 bool lane_has_work(const struct lane *lane);
 
 /* Abandons what is past delivery.timeout. Not for a lane whose flight is on the wire. */
@@ -128,13 +133,13 @@ void lane_expire(struct lane *lane, msec now);
 /* Fails all its work, which no broker would take. Not for a lane whose flight is on the wire. */
 void lane_fail(struct lane *lane, const struct outcome *outcome, msec now);
 
-/* Settles parts at the front that need no broker. True if something can be sent now. */
+/* Settles record sets at the front that need no broker. True if something can be sent now. */
 bool lane_screen(struct lane *lane, msec now);
 
-/* The part that is next to go, and its detour. The lane must have work. */
-const struct part *lane_front(const struct lane *lane);
+/* The record set that is next to go, and its detour. The lane must have work. */
+const struct record_set *lane_front(const struct lane *lane);
 int32_t lane_detour(const struct lane *lane);
-/* Whether lane_prepare() would stamp with a producer ID that the lane has not used yet. */
+/* Whether lane_prepare() would sequence with a producer ID that the lane has not used yet. */
 bool lane_takes_identity(const struct lane *lane);
 /* Whether lane_prepare() would need a producer ID that the writer does not have. */
 bool lane_needs_identity(const struct lane *lane);

@@ -1,23 +1,23 @@
 #include "proxy/core/produce/logbook.h"
 
 #include "proxy/core/produce/share.h"
-#include "proxy/core/record/name.h"
+#include "proxy/core/record/client_key.h"
 
 #define ENTRY_SIZE (5 * sizeof(int64_t))
 #define SOURCE_SIZE (sizeof(int64_t) + sizeof(int32_t))
 #define FLAG_BITS 8
 
-static void write_heading(const struct client *client, const struct place *place, int32_t runs,
-                          struct sink *out)
+static void write_heading(const struct client *client, const struct topic_partition *tp,
+                          int32_t runs, struct sink *out)
 {
-	struct span topic = span_of(place->topic);
+	struct span topic = span_of(tp->topic);
 
 	sink_room(out, 512);
 	sink_int16(out, (int16_t)client->setup.name.len);
 	sink_put(out, client->setup.name.data, client->setup.name.len);
 	sink_int16(out, (int16_t)topic.len);
 	sink_put(out, topic.data, topic.len);
-	sink_int32(out, place->partition);
+	sink_int32(out, tp->partition);
 	sink_int32(out, runs);
 }
 
@@ -71,9 +71,11 @@ enum logged logbook_hold_flight(struct client *client, struct lane *lane)
 	 */
 	if (!journal || lane->plain)
 		return LOGGED;
-	write_heading(client, &lane->place, flight->part_count, &out);
-	for (struct part *part = flight->parts; part; part = part->next)
-		write_run(journal, CONTAINER_OF(part, struct share, part)->run, part->count, &out);
+	write_heading(client, &lane->tp, flight->set_count, &out);
+	for (struct record_set *record_set = flight->record_sets; record_set;
+	     record_set = record_set->next)
+		write_run(journal, CONTAINER_OF(record_set, struct share, record_set)->run,
+		          record_set->count, &out);
 
 	if (!journal_can_hold(journal, out.len + flight->payload.len)) {
 		logged = LOGGED_TOO_LARGE;
@@ -105,7 +107,7 @@ void logbook_note_run(struct client *client, struct run *run, msec now)
 
 	if (!journal || (run->live == 0 && !run->sources))
 		return;
-	write_heading(client, &run->track->place, 1, &out);
+	write_heading(client, &run->track->tp, 1, &out);
 	write_run(journal, run, 0, &out);
 	must(out.failed ? NULL : out.data);
 	run->position =
@@ -150,13 +152,13 @@ void logbook_read_item(struct span body, struct logged_item *item)
 	item->client = cursor_take(in, (uint16_t)cursor_int16(in));
 
 	struct span topic = cursor_take(in, (uint16_t)cursor_int16(in));
-	item->place.partition = cursor_int32(in);
+	item->tp.partition = cursor_int32(in);
 	item->run_count = cursor_int32(in);
-	if (!client_name_is_valid(item->client) || topic.len == 0 || topic.len > TOPIC_MAX_LEN ||
-	    memchr(topic.data, '\0', topic.len) || item->place.partition < 0 || item->run_count < 1)
+	if (!client_key_is_valid(item->client) || topic.len == 0 || topic.len > TOPIC_MAX_LEN ||
+	    memchr(topic.data, '\0', topic.len) || item->tp.partition < 0 || item->run_count < 1)
 		cursor_fail(in, "its heading is malformed");
 	else
-		memcpy(item->place.topic, topic.data, topic.len);
+		memcpy(item->tp.topic, topic.data, topic.len);
 }
 
 void logbook_read_run(struct logged_item *item, struct logged_run *run)

@@ -21,7 +21,7 @@ void logbook_note_orderly_close(struct client *client, const struct contact *con
 /* What a journal item says. Its spans lie in the item. */
 struct logged_item {
 	struct span client;
-	struct place place;
+	struct topic_partition tp;
 	int32_t run_count;
 	struct cursor in; /* at the first run; after the last, at a flight's batch */
 };

@@ -55,7 +55,7 @@ static struct run *read_run(struct recovery *recovery, struct client *client,
                             struct logged_item *item, const struct logged_run *logged, msec time)
 {
 	struct run *run =
-	    run_new(&client->ledger, NULL, &item->place, logged->count, MIN(time, recovery->now));
+	    run_new(&client->ledger, NULL, &item->tp, logged->count, MIN(time, recovery->now));
 
 	run->serial = logged->serial;
 	run->answer = logged->acknowledged ? ANSWER_SUCCESS : ANSWER_NEVER;
@@ -80,7 +80,7 @@ static struct run *read_run(struct recovery *recovery, struct client *client,
 }
 
 /* The ID that the topic had at the time of an item; zero if unknown. */
-static struct uuid topic_id_at(const struct recovery *recovery, const struct place *place,
+static struct uuid topic_id_at(const struct recovery *recovery, const struct topic_partition *tp,
                                msec time)
 {
 	const struct journal_survey *survey = recovery->survey;
@@ -89,14 +89,15 @@ static struct uuid topic_id_at(const struct recovery *recovery, const struct pla
 	if (!survey->topic_id)
 		return (struct uuid){0};
 
-	struct uuid id = survey->topic_id(survey->keeper, place->topic, &since);
+	struct uuid id = survey->topic_id(survey->keeper, tp->topic, &since);
 	return time < since ? deleted_topic : id;
 }
 
 /* The lane compares this ID with the cluster's before the note's records can absorb any. */
-static void restore_topic_id(struct client *client, const struct place *place, struct uuid id)
+static void restore_topic_id(struct client *client, const struct topic_partition *tp,
+                             struct uuid id)
 {
-	struct lane *lane = uuid_is_zero(id) ? NULL : writer_lane(&client->writer, place);
+	struct lane *lane = uuid_is_zero(id) ? NULL : writer_lane(&client->writer, tp);
 
 	if (lane)
 		lane->topic_id = id;
@@ -115,13 +116,13 @@ static bool restore_note(struct recovery *recovery, const struct journal_item *n
 		return false;
 	logged.acknowledged = note->marked || !recovery->sound;
 
-	struct uuid topic_id = topic_id_at(recovery, &item.place, note->time);
+	struct uuid topic_id = topic_id_at(recovery, &item.tp, note->time);
 	if (uuid_equal(topic_id, deleted_topic))
 		return true;
 
 	struct client *client = recovery->client_named(recovery->owner, item.client);
 	struct noted *noted = xcalloc(1, sizeof(*noted));
-	restore_topic_id(client, &item.place, topic_id);
+	restore_topic_id(client, &item.tp, topic_id);
 	noted->serial = logged.serial;
 	noted->run = read_run(recovery, client, &item, &logged, note->time);
 	run_failed(noted->run); /* publishes it; whatever was stored has its offset already */
@@ -129,8 +130,9 @@ static bool restore_note(struct recovery *recovery, const struct journal_item *n
 	return true;
 }
 
-static struct part *restore_part(struct recovery *recovery, struct client *client,
-                                 struct logged_item *item, const struct lane *lane, msec time)
+static struct record_set *restore_record_set(struct recovery *recovery, struct client *client,
+                                             struct logged_item *item, const struct lane *lane,
+                                             msec time)
 {
 	struct share *share = xcalloc(1, sizeof(*share));
 	struct logged_run logged;
@@ -138,20 +140,20 @@ static struct part *restore_part(struct recovery *recovery, struct client *clien
 	struct entry entry;
 
 	logbook_read_run(item, &logged);
-	*share = (struct share){.part = {.count = logged.written, .arrived = time},
-	                        .topic = span_of(lane->place.topic),
-	                        .partition = lane->place.partition,
-	                        .rules = config_topic(client->setup.config, lane->place.topic),
+	*share = (struct share){.record_set = {.count = logged.written, .arrived = time},
+	                        .topic = span_of(lane->tp.topic),
+	                        .partition = lane->tp.partition,
+	                        .rules = config_topic(client->setup.config, lane->tp.topic),
 	                        .screened = true};
 	/* The process may have died between noting a flight's runs and releasing it. */
 	if (logged.count > 0 && !find_noted(recovery, logged.serial)) {
 		share->run = read_run(recovery, client, item, &logged, time);
 		run_publish(share->run);
-		return &share->part;
+		return &share->record_set;
 	}
 	for (int32_t i = 0; i < logged.count; i++)
 		logbook_read_entry(item, &entry, &source);
-	return &share->part;
+	return &share->record_set;
 }
 
 static bool restore_flight(struct recovery *recovery, const struct journal_item *held)
@@ -169,24 +171,24 @@ static bool restore_flight(struct recovery *recovery, const struct journal_item 
 		return false;
 
 	struct client *client = recovery->client_named(recovery->owner, item.client);
-	struct lane *lane = writer_lane(&client->writer, &item.place);
+	struct lane *lane = writer_lane(&client->writer, &item.tp);
 	if (!lane || lane_has_work(lane))
 		return false;
 	sink_put(&bytes, batch.bytes.data, batch.bytes.len);
 	if (!payload_adopt(&flight.payload, &bytes))
 		return false;
-	for (; flight.part_count < item.run_count; flight.part_count++) {
-		struct part *part =
-		    restore_part(recovery, client, &item, lane, flight.newest_arrival);
+	for (; flight.set_count < item.run_count; flight.set_count++) {
+		struct record_set *record_set =
+		    restore_record_set(recovery, client, &item, lane, flight.newest_arrival);
 
-		DL_APPEND(flight.parts, part);
+		DL_APPEND(flight.record_sets, record_set);
 	}
-	identify_flight(client, CONTAINER_OF(flight.parts, struct share, part), &flight.payload,
-	                recovery->now);
+	identify_flight(client, CONTAINER_OF(flight.record_sets, struct share, record_set),
+	                &flight.payload, recovery->now);
 	flight.count = batch.count;
 	client->journal_blocks += held->hold.count;
-	lane->topic_id = topic_id_at(recovery, &item.place, held->time);
-	lane_inherit(lane, &flight, batch.stamp);
+	lane->topic_id = topic_id_at(recovery, &item.tp, held->time);
+	lane_inherit(lane, &flight, batch.seq);
 	recovery->recovered.flights++;
 	return true;
 }

@@ -13,7 +13,7 @@ static void report_absorbed(const struct client *client, const struct run *run,
 	for (enum match_level rule = 0; rule < MATCH_LEVELS; rule++) {
 		if (absorbed[rule].count > 0)
 			client->setup.reports->absorbed(
-			    client->setup.self, &run->track->place,
+			    client->setup.self, &run->track->tp,
 			    (struct retry_rules){rule, run->rules.observe}, &absorbed[rule]);
 	}
 }
@@ -28,16 +28,16 @@ static bool admit(const struct client *client, struct share *share, msec now)
 	if (!share->gate || share->admitted)
 		return true;
 
-	enum admission admission = gate_admit(share->gate, share->part.arrived, now);
+	enum admission admission = gate_admit(share->gate, share->record_set.arrived, now);
 	if (admission == ADMIT_TO_TRANSACTION)
-		share->part.detour =
+		share->record_set.detour =
 		    -1 - (int32_t)(share->gate->config - client->setup.config->groups.items);
 	return share->admitted = admission != ADMIT_LATER;
 }
 
-static enum screening screen(void *owner, struct part *part, msec now)
+static enum screening screen(void *owner, struct record_set *record_set, msec now)
 {
-	struct share *share = CONTAINER_OF(part, struct share, part);
+	struct share *share = CONTAINER_OF(record_set, struct share, record_set);
 	struct absorbed absorbed[MATCH_LEVELS] = {0};
 
 	if (share->screened)
@@ -50,28 +50,29 @@ static enum screening screen(void *owner, struct part *part, msec now)
 		return SCREEN_WAIT;
 
 	int32_t count = share->run->count - share->run->absorbed;
-	share->ticket->origin->has_absorbed |= count < part->count;
+	share->ticket->origin->has_absorbed |= count < record_set->count;
 	if (count == 0)
 		return SCREEN_DONE;
-	if ((count < part->count && !part_select(part, is_new, share->run)) ||
-	    (share->rules && share->rules->stamp && !stamp_part(part, share->rules->stamp, share->run->contact->wall_offset)))
+	if ((count < record_set->count && !record_set_select(record_set, is_new, share->run)) ||
+	    (share->rules && share->rules->id_header &&
+	     !add_id_header(record_set, share->rules->id_header, share->run->contact->wall_offset)))
 		return SCREEN_WAIT;
 	share->screened = true;
 	return SCREEN_WRITE;
 }
 
-static void degraded(void *owner, const struct place *place)
+static void degraded(void *owner, const struct topic_partition *tp)
 {
 	const struct client_setup *setup = &((struct client *)owner)->setup;
 
 	setup->reports->degraded(
-	    setup->self, place,
+	    setup->self, tp,
 	    "the topic's message format has no producer IDs, so a retry can repeat records");
 }
 
-static void recreated(void *owner, const struct place *place)
+static void recreated(void *owner, const struct topic_partition *tp)
 {
-	ledger_forget_stored(&((struct client *)owner)->ledger, place);
+	ledger_forget_stored(&((struct client *)owner)->ledger, tp);
 }
 
 static bool hold(void *owner, struct lane *lane)
@@ -80,7 +81,7 @@ static bool hold(void *owner, struct lane *lane)
 	enum logged logged = logbook_hold_flight(client, lane);
 
 	if (logged == LOGGED_TOO_LARGE)
-		client->setup.reports->degraded(client->setup.self, &lane->place,
+		client->setup.reports->degraded(client->setup.self, &lane->tp,
 		                                "a batch is too large for the journal, so a crash "
 		                                "can repeat it; raise journal.size");
 	return logged != LOGGED_NOT_YET;
@@ -118,9 +119,9 @@ void share_settle(struct client *client, struct share *share, const struct outco
 		run_failed(share->run);
 	}
 	identify_settled(share, outcome.error == ERR_NONE, now);
-	payload_release(&share->part.payload);
+	payload_unref(&share->record_set.payload);
 	/* A crash aborts the transaction, so its records must not be remembered across one. */
-	if (share->run && !share->part.detour)
+	if (share->run && !share->record_set.detour)
 		logbook_note_run(client, share->run, now);
 	if (share->gate && !share->whole)
 		gate_output_settled(share->gate, now);
@@ -133,9 +134,10 @@ void share_settle(struct client *client, struct share *share, const struct outco
 		free(share);
 }
 
-static void settled(void *owner, struct part *part, const struct outcome *outcome, msec now)
+static void settled(void *owner, struct record_set *record_set, const struct outcome *outcome,
+                    msec now)
 {
-	struct share *share = CONTAINER_OF(part, struct share, part);
+	struct share *share = CONTAINER_OF(record_set, struct share, record_set);
 
 	if (!slices_begin(owner, share, outcome, now))
 		share_settle(owner, share, outcome, now);
@@ -147,7 +149,7 @@ void share_answered(struct client *client, struct share *share, bool delivered, 
 
 	if (!share->run)
 		return;
-	if (success && !share->part.detour)
+	if (success && !share->record_set.detour)
 		logbook_mark_run(client, share->run);
 	run_answered(share->run, success ? ANSWER_SUCCESS : ANSWER_NEVER, delivered, now);
 	retire_if_done(share, now);

@@ -1,7 +1,7 @@
 /*
- * A part on its way through ledger, journal and writer. The order of those steps is what makes a
- * crash safe: a flight is journalled before it is sent, its runs are noted before it is released,
- * and a run is marked before its success leaves.
+ * A record set on its way through ledger, journal and writer. The order of those steps is what
+ * makes a crash safe: a flight is journalled before it is sent, its runs are noted before it is
+ * released, and a run is marked before its success leaves.
  */
 #ifndef PROXY_CORE_PRODUCE_SHARE_H
 #define PROXY_CORE_PRODUCE_SHARE_H
@@ -9,7 +9,7 @@
 #include "proxy/core/produce/client.h"
 
 struct share {
-	struct part part;
+	struct record_set record_set;
 	struct run *run;       /* NULL once it is retired, or if the records were refused */
 	struct ticket *ticket; /* NULL for one from the journal, which frees itself */
 	struct span topic;

@@ -11,10 +11,10 @@ struct slices {
 	struct outcome outcome;
 };
 
-static bool can_shrink(const struct part *part, const struct outcome *outcome)
+static bool can_shrink(const struct record_set *record_set, const struct outcome *outcome)
 {
-	return part->count > 1 && (outcome->error == ERR_MESSAGE_TOO_LARGE ||
-	                           outcome->error == ERR_RECORD_LIST_TOO_LARGE);
+	return record_set->count > 1 && (outcome->error == ERR_MESSAGE_TOO_LARGE ||
+	                                 outcome->error == ERR_RECORD_LIST_TOO_LARGE);
 }
 
 static void finish(struct client *client, struct share *whole, struct outcome outcome, msec now)
@@ -26,7 +26,7 @@ static void finish(struct client *client, struct share *whole, struct outcome ou
 	share_settle(client, whole, &outcome, now);
 }
 
-static bool cut(struct slices *slices, struct part *part)
+static bool cut(struct slices *slices, struct record_set *record_set)
 {
 	struct batch_reader next = slices->sent = slices->stored;
 	struct batch_builder builder = {0};
@@ -38,26 +38,27 @@ static bool cut(struct slices *slices, struct part *part)
 		batch_builder_add(&builder, record.timestamp, record.content);
 		slices->sent = next;
 	}
-	return part_adopt(part, &builder, batch_codec(&next.batch));
+	return record_set_adopt(record_set, &builder, batch_codec(&next.batch));
 }
 
 static void send_next(struct client *client, struct share *whole, msec now)
 {
-	struct part part = {
-	    .arrived = whole->part.arrived, .alone = true, .detour = whole->part.detour};
+	struct record_set record_set = {.arrived = whole->record_set.arrived,
+	                                .alone = true,
+	                                .detour = whole->record_set.detour};
 
-	if (!cut(whole->slices, &part)) {
+	if (!cut(whole->slices, &record_set)) {
 		finish(client, whole, outcome_of(ERR_NOT_LEADER_OR_FOLLOWER), now);
 		return;
 	}
 
 	struct share *slice = ticket_add_share(whole->ticket, whole->topic, whole->result);
-	slice->part = part;
+	slice->record_set = record_set;
 	slice->whole = whole;
 	slice->gate = whole->gate;
 	slice->screened = true;
-	slice->run = run_copy_pending(whole->run, whole->slices->entry, part.count);
-	lane_prepend(writer_lane(&client->writer, &whole->run->track->place), &slice->part);
+	slice->run = run_copy_pending(whole->run, whole->slices->entry, record_set.count);
+	lane_prepend(writer_lane(&client->writer, &whole->run->track->tp), &slice->record_set);
 }
 
 bool slices_begin(struct client *client, struct share *whole, const struct outcome *outcome,
@@ -65,12 +66,12 @@ bool slices_begin(struct client *client, struct share *whole, const struct outco
 {
 	struct batch_reader reader;
 
-	if (!whole->part.outgrown || !can_shrink(&whole->part, outcome) ||
-	    !payload_open(&whole->part.payload, &reader))
+	if (!whole->record_set.outgrown || !can_shrink(&whole->record_set, outcome) ||
+	    !payload_open(&whole->record_set.payload, &reader))
 		return false;
 	whole->slices = xcalloc(1, sizeof(*whole->slices));
 	whole->slices->stored = reader;
-	whole->slices->limit = MIN(whole->part.plain_len / 2, MERGE_BYTES);
+	whole->slices->limit = MIN(whole->record_set.plain_len / 2, MERGE_BYTES);
 	memory_charge(POOL_REQUESTS, reader.inflated.len);
 	send_next(client, whole, now);
 	return true;
@@ -98,14 +99,14 @@ void slices_continue(struct client *client, struct share *slice, const struct ou
 	struct slices *slices = whole->slices;
 
 	if (outcome->error == ERR_NONE)
-		note_stored(whole, slice->part.count, outcome);
-	else if (can_shrink(&slice->part, outcome))
-		slices->limit = slice->part.plain_len / 2;
+		note_stored(whole, slice->record_set.count, outcome);
+	else if (can_shrink(&slice->record_set, outcome))
+		slices->limit = slice->record_set.plain_len / 2;
 	else {
 		finish(client, whole, *outcome, now);
 		return;
 	}
-	if (slices->count < whole->part.count)
+	if (slices->count < whole->record_set.count)
 		send_next(client, whole, now);
 	else
 		finish(client, whole, slices->outcome, now);

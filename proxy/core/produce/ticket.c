@@ -101,28 +101,26 @@ static int16_t submit(struct share *share, struct intake *intake, struct span re
 		intake->complaint = "the client's open writes fill the proxy's memory";
 		return ERR_NOT_LEADER_OR_FOLLOWER;
 	}
-	struct lane *lane = writer_lane(&client->writer, &intake->place);
+	struct lane *lane = writer_lane(&client->writer, &intake->tp);
 	if (!lane) {
 		intake->complaint = "the client writes to too many partitions at once";
 		return ERR_NOT_LEADER_OR_FOLLOWER;
 	}
-	share->rules = config_topic(client->setup.config, intake->place.topic);
+	share->rules = config_topic(client->setup.config, intake->tp.topic);
 	if (origin->setup.gate_for)
-		share->gate =
-		    origin->setup.gate_for(origin->setup.owner, intake->place.topic, acks);
+		share->gate = origin->setup.gate_for(origin->setup.owner, intake->tp.topic, acks);
 	intake->salt = share->gate ? gate_output_arrived(share->gate) : 0;
-	error = intake_part(intake, records, &share->part, &share->run);
+	error = intake_part(intake, records, &share->record_set, &share->run);
 	if (error)
 		return error;
-	run_open(
-	    share->run,
-	    config_retry_rules(client->setup.config, origin->setup.listener, intake->place.topic),
-	    acks, intake->wall);
+	run_open(share->run,
+	         config_retry_rules(client->setup.config, origin->setup.listener, intake->tp.topic),
+	         acks, intake->wall);
 	share->run->has_ids = share->rules && share->rules->id.kind;
-	writer_submit(&client->writer, lane, &share->part);
+	writer_submit(&client->writer, lane, &share->record_set);
 	share->ticket->weight += run_size(share->run->count);
-	if (share->part.payload.buffer != intake->frame)
-		share->ticket->weight += share->part.payload.len;
+	if (share->record_set.payload.buffer != intake->frame)
+		share->ticket->weight += share->record_set.payload.len;
 	return ERR_NONE;
 }
 
@@ -145,7 +143,7 @@ static void open_share(struct ticket *ticket, struct span topic, struct produced
 	struct share *share = ticket_add_share(ticket, topic, result);
 	struct outcome outcome = outcome_of(ERR_INVALID_REQUIRED_ACKS);
 
-	share->part.arrived = intake->now;
+	share->record_set.arrived = intake->now;
 	ticket->unsettled++;
 	intake->complaint = "acks must be 0, 1 or -1";
 	if (acks >= ACKS_ALL && acks <= 1)

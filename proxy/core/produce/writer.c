@@ -74,17 +74,17 @@ void writer_free(struct writer *writer, msec now)
 	identity_drop(&writer->context);
 }
 
-static struct lane *find_lane(const struct writer *writer, const struct place *place)
+static struct lane *find_lane(const struct writer *writer, const struct topic_partition *tp)
 {
 	struct lane *lane;
 
-	HASH_FIND(hh, writer->lanes, place, place_size(place), lane);
+	HASH_FIND(hh, writer->lanes, tp, topic_partition_size(tp), lane);
 	return lane;
 }
 
-struct lane *writer_lane(struct writer *writer, const struct place *place)
+struct lane *writer_lane(struct writer *writer, const struct topic_partition *tp)
 {
-	struct lane *lane = find_lane(writer, place);
+	struct lane *lane = find_lane(writer, tp);
 
 	if (lane)
 		return lane;
@@ -96,21 +96,21 @@ struct lane *writer_lane(struct writer *writer, const struct place *place)
 
 	lane = xcalloc(1, sizeof(*lane));
 	memory_charge(POOL_TABLES, sizeof(*lane));
-	lane_init(lane, &writer->context, place);
-	HASH_ADD(hh, writer->lanes, place, place_size(place), lane);
+	lane_init(lane, &writer->context, tp);
+	HASH_ADD(hh, writer->lanes, tp, topic_partition_size(tp), lane);
 	move(writer, lane, &writer->ready);
 	return lane;
 }
 
 static bool refilled(const struct lane *lane)
 {
-	return lane->refill_parts > 0 && (lane->queued_parts >= lane->refill_parts ||
-	                                  lane->queued_bytes >= lane->merge_bytes);
+	return lane->refill_sets > 0 &&
+	       (lane->queued_sets >= lane->refill_sets || lane->queued_bytes >= lane->merge_bytes);
 }
 
-void writer_submit(struct writer *writer, struct lane *lane, struct part *part)
+void writer_submit(struct writer *writer, struct lane *lane, struct record_set *record_set)
 {
-	lane_append(lane, part);
+	lane_append(lane, record_set);
 	if (lane->list == &writer->idle || (lane->list == &writer->resting && refilled(lane)))
 		move(writer, lane, &writer->ready);
 }
@@ -133,7 +133,7 @@ static void tell_idle_lanes(struct writer *writer, const char *topic, struct uui
 {
 	writer->last_topic_id = id;
 	for (struct lane *lane = writer->idle; lane; lane = lane->next) {
-		if (strcmp(lane->place.topic, topic) == 0)
+		if (strcmp(lane->tp.topic, topic) == 0)
 			lane_set_topic_id(lane, id);
 	}
 }
@@ -146,24 +146,24 @@ static bool check_topic_id(struct writer *writer, struct lane *lane)
 	if (!writer->io->topic_id || !lane_has_work(lane))
 		return true;
 	lane->awaits_topic_id =
-	    !writer->io->topic_id(writer->io_self, &lane->place, lane->doubted_at, &id);
+	    !writer->io->topic_id(writer->io_self, &lane->tp, lane->doubted_at, &id);
 	if (lane->awaits_topic_id)
 		return false;
 	if (!uuid_equal(id, lane->topic_id) && !uuid_equal(id, writer->last_topic_id))
-		tell_idle_lanes(writer, lane->place.topic, id);
+		tell_idle_lanes(writer, lane->tp.topic, id);
 	lane_set_topic_id(lane, id);
 	return true;
 }
 
-bool writer_topic_is_current(struct writer *writer, const struct place *place, msec since)
+bool writer_topic_is_current(struct writer *writer, const struct topic_partition *tp, msec since)
 {
-	struct lane *lane = find_lane(writer, place);
+	struct lane *lane = find_lane(writer, tp);
 	struct uuid id;
 
 	if (!writer->io->topic_id)
 		return true;
 	lane->doubted_at = MAX(lane->doubted_at, since);
-	return writer->io->topic_id(writer->io_self, place, since, &id) &&
+	return writer->io->topic_id(writer->io_self, tp, since, &id) &&
 	       (uuid_is_zero(id) || uuid_equal(id, lane->topic_id));
 }
 
@@ -175,7 +175,7 @@ static bool check_identity(struct writer *writer, const struct lane *lane)
 
 	if (!writer->io->topic_id || !lane_takes_identity(lane) || lane_needs_identity(lane))
 		return true;
-	if (!writer->io->topic_id(writer->io_self, &writer->older_topic.place, 0, &id))
+	if (!writer->io->topic_id(writer->io_self, &writer->older_topic.tp, 0, &id))
 		return false;
 	if (!uuid_equal(id, writer->older_topic.id))
 		identity_drop(&writer->context);
@@ -185,7 +185,7 @@ static bool check_identity(struct writer *writer, const struct lane *lane)
 static void want_producer_id(struct writer *writer, const struct lane *lane)
 {
 	if (!writer->wants_producer_id)
-		writer->older_topic = (struct known_topic){lane->place, lane->topic_id};
+		writer->older_topic = (struct known_topic){lane->tp, lane->topic_id};
 	writer->wants_producer_id = true;
 	writer->io->want_producer_id(writer->io_self);
 }
@@ -193,7 +193,7 @@ static void want_producer_id(struct writer *writer, const struct lane *lane)
 static void route(struct writer *writer, struct lane *lane, msec now)
 {
 	int16_t error = ERR_NONE;
-	int32_t broker = writer->io->leader(writer->io_self, &lane->place, &error);
+	int32_t broker = writer->io->leader(writer->io_self, &lane->tp, &error);
 
 	if (broker >= 0 && lane_needs_identity(lane))
 		want_producer_id(writer, lane);
@@ -305,10 +305,10 @@ msec writer_step(struct writer *writer, msec now)
  */
 static void conclude(struct writer *writer, struct lane *lane, struct outcome answer, msec now)
 {
-	int32_t window = lane->flight.part_count + lane->queued_parts;
+	int32_t window = lane->flight.set_count + lane->queued_sets;
 	msec round_trip = now - lane->flight.sent_at;
 
-	lane->refill_parts = 0;
+	lane->refill_sets = 0;
 	lane->not_before = now;
 
 	bool again = lane_answered(lane, &answer, now);
@@ -316,9 +316,9 @@ static void conclude(struct writer *writer, struct lane *lane, struct outcome an
 	if (again) {
 		lane->not_before += BACKOFF_FIRST
 		                    << MIN(lane->flight.failures - 1, BACKOFF_DOUBLINGS);
-		writer->io->retrying(writer->io_self, &lane->place, answer.error);
+		writer->io->retrying(writer->io_self, &lane->tp, answer.error);
 	} else if (answer.error == ERR_NONE) {
-		lane->refill_parts = window;
+		lane->refill_sets = window;
 		lane->not_before += MIN(round_trip / 8, REFILL_WAIT_MAX);
 	}
 	move(writer, lane, &writer->ready);
@@ -333,9 +333,9 @@ static int64_t credible_offset(const struct produced_partition *result)
 static void conclude_topic(struct writer *writer, struct outlet *outlet,
                            const struct produced_topic *topic, int32_t throttle_ms, msec now)
 {
-	struct place place;
+	struct topic_partition tp;
 
-	if (!place_make(&place, topic->name, 0))
+	if (!topic_partition_make(&tp, topic->name, 0))
 		return;
 	EACH(result, topic->partitions) {
 		struct outcome answer = {.error = result->error,
@@ -345,8 +345,8 @@ static void conclude_topic(struct writer *writer, struct outlet *outlet,
 		                         .throttle_ms = throttle_ms,
 		                         .message = result->error_message};
 
-		place.partition = result->index;
-		struct lane *lane = find_lane(writer, &place);
+		tp.partition = result->index;
+		struct lane *lane = find_lane(writer, &tp);
 		if (lane && lane->list == &outlet->sent)
 			conclude(writer, lane, answer, now);
 	}
@@ -368,16 +368,17 @@ void writer_answered(struct writer *writer, int32_t broker, const struct produce
 		conclude(writer, outlet->sent, silence, now);
 	/* Those that queued up behind a failure would only meet the same one. */
 	while (!response && outlet->waiting) {
-		writer->io->retrying(writer->io_self, &outlet->waiting->place, silence.error);
+		writer->io->retrying(writer->io_self, &outlet->waiting->tp, silence.error);
 		move(writer, outlet->waiting, &writer->ready);
 	}
 }
 
-void writer_set_log_end(struct writer *writer, const struct place *place, int64_t log_end, msec now)
+void writer_set_log_end(struct writer *writer, const struct topic_partition *tp, int64_t log_end,
+                        msec now)
 {
-	struct lane *lane = find_lane(writer, place);
+	struct lane *lane = find_lane(writer, tp);
 
-	if (lane && lane->flight.stamped)
+	if (lane && lane->flight.has_seq)
 		lane_set_log_end(lane, log_end, now);
 }
 

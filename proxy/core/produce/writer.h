@@ -1,10 +1,10 @@
 /*
- * Takes one client's parts to their leaders. It does no I/O and reads no clock: the owner feeds it
- * events, then calls writer_step(), which asks for I/O through `struct writer_io`.
+ * Takes one client's record sets to their leaders. It does no I/O and reads no clock: the owner
+ * feeds it events, then calls writer_step(), which asks for I/O through `struct writer_io`.
  *
  * A lane is always on exactly one list, which is its state:
  *
- *   idle --part--> ready --leader known--> outlet's waiting --outlet free--> outlet's sent
+ *   idle --record set--> ready --leader known--> outlet's waiting --outlet free--> outlet's sent
  *     ^             | ^                                                           |
  *     +-- no work --+ +--- resting: backs off, refills, or lacks leader or ID <---+ answer
  *
@@ -22,9 +22,9 @@
 /* None of these may call back into the writer. */
 struct writer_io {
 	/* Negative if unknown; `*error` then says whether the cluster refuses the topic. */
-	int32_t (*leader)(void *self, const struct place *place, int16_t *error);
+	int32_t (*leader)(void *self, const struct topic_partition *tp, int16_t *error);
 	/* A batch has to go again, perhaps to another leader. */
-	void (*retrying)(void *self, const struct place *place, int16_t error);
+	void (*retrying)(void *self, const struct topic_partition *tp, int16_t error);
 	/* Called again and again until writer_set_producer_id() or writer_refuse(). */
 	void (*want_producer_id)(void *self);
 	/* Sends the flights of a list of lanes to a broker or on their detour. writer_answered()
@@ -34,13 +34,13 @@ struct writer_io {
 	 * Gives the topic's ID, which is zero if it has none, as of `since` or later. False if the
 	 * cluster has to be asked first. This may be NULL.
 	 */
-	bool (*topic_id)(void *self, const struct place *place, msec since, struct uuid *id);
+	bool (*topic_id)(void *self, const struct topic_partition *tp, msec since, struct uuid *id);
 };
 
 /* A topic that existed before the writer's producer ID. While it lasts, the cluster was not wiped.
  */
 struct known_topic {
-	struct place place;
+	struct topic_partition tp;
 	struct uuid id;
 };
 
@@ -61,26 +61,26 @@ struct writer {
 
 void writer_init(struct writer *writer, struct lane_context context, const struct writer_io *io,
                  void *io_self);
-/* Parts that are still open are settled as abandoned. */
+/* Record sets that are still open are settled as abandoned. */
 void writer_free(struct writer *writer, msec now);
 
 /* NULL if LANES_MAX lanes are busy. The lane lasts while it has work. */
-struct lane *writer_lane(struct writer *writer, const struct place *place);
-void writer_submit(struct writer *writer, struct lane *lane, struct part *part);
+struct lane *writer_lane(struct writer *writer, const struct topic_partition *tp);
+void writer_submit(struct writer *writer, struct lane *lane, struct record_set *record_set);
 
 /* Whether the lane's topic still had its ID at `since`. If not, the lane looks before it goes on.
  */
-bool writer_topic_is_current(struct writer *writer, const struct place *place, msec since);
+bool writer_topic_is_current(struct writer *writer, const struct topic_partition *tp, msec since);
 
 /* `response` is NULL if the link broke or fell silent. */
 void writer_answered(struct writer *writer, int32_t broker, const struct produce_response *response,
                      msec now);
 /* The leader's answer to collision_needs_log_end(), which comes before writer_answered(). */
-void writer_set_log_end(struct writer *writer, const struct place *place, int64_t log_end,
+void writer_set_log_end(struct writer *writer, const struct topic_partition *tp, int64_t log_end,
                         msec now);
 /* False if another writer uses that ID, so that this one still wants one. */
 bool writer_set_producer_id(struct writer *writer, int64_t producer_id);
-/* The cluster will not give a producer ID: fails the parts that wait for one. */
+/* The cluster will not give a producer ID: fails the record sets that wait for one. */
 void writer_refuse(struct writer *writer, int16_t error, msec now);
 /* Has lanes that lack a leader look again. */
 void writer_nudge(struct writer *writer);

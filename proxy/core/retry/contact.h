@@ -66,9 +66,9 @@ struct contact {
 
 	struct correlation correlation;
 	msec wall_offset; /* from the ledger's clock to the wall clock, at its last request */
-	bool stamps_milliseconds;
+	bool has_fine_timestamps;
 	bool has_retried; /* what another connection had sent */
-	bool is_rerun; /* it has sent again what a connection that closed in good order sent */
+	bool is_rerun;    /* it has sent again what a connection that closed in good order sent */
 	/* Its answered requests that had only new records: the oldest of their last timestamps. */
 	int64_t oldest_answered_new;
 

@@ -130,7 +130,7 @@ static void consult_track(struct key_check *check, const struct track *track)
 void key_check_consult(struct key_check *check, const struct shelf *shelf)
 {
 	for (const struct ledger *ledger = shelf->ledgers; ledger; ledger = ledger->next) {
-		const struct track *track = ledger_track(ledger, &check->place);
+		const struct track *track = ledger_track(ledger, &check->tp);
 
 		if (track && !(shelf == check->shelf && track->open_check == check->serial))
 			consult_track(check, track);
@@ -195,7 +195,7 @@ static void begin(const struct run *original)
 	                            .salt = original->salt,
 	                            .position = first_unchecked(original),
 	                            .end = OFFSET_UNKNOWN,
-	                            .place = track->place};
+	                            .tp = track->tp};
 	memory_charge(POOL_TABLES, sizeof(*check));
 	EACH_RUN(run, track)
 	add_run(check, run);

@@ -26,7 +26,7 @@ struct key_check {
 	struct checked_key *keys;
 	struct offset_range *known; /* sorted; those before `next_known` are passed */
 	size_t known_count, next_known, known_capacity;
-	struct place place;
+	struct topic_partition tp;
 };
 
 /*

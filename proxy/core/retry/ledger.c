@@ -18,27 +18,27 @@ size_t run_size(int32_t count)
 
 /* --- Tracks --- */
 
-struct track *ledger_track(const struct ledger *ledger, const struct place *place)
+struct track *ledger_track(const struct ledger *ledger, const struct topic_partition *tp)
 {
 	struct track *track;
 
-	HASH_FIND(hh, ledger->tracks, place, place_size(place), track);
+	HASH_FIND(hh, ledger->tracks, tp, topic_partition_size(tp), track);
 	return track;
 }
 
-static struct track *track_hold(struct ledger *ledger, const struct place *place)
+static struct track *track_hold(struct ledger *ledger, const struct topic_partition *tp)
 {
-	struct track *track = ledger_track(ledger, place);
+	struct track *track = ledger_track(ledger, tp);
 
 	if (!track) {
 		track = xcalloc(1, sizeof(*track));
-		track->place = *place;
+		track->tp = *tp;
 		track->seed =
-		    XXH3_64bits_withSeed(place->topic, strlen(place->topic), ledger->shelf->seed);
-		track->salt = XXH3_64bits(place, place_size(place));
+		    XXH3_64bits_withSeed(tp->topic, strlen(tp->topic), ledger->shelf->seed);
+		track->salt = XXH3_64bits(tp, topic_partition_size(tp));
 		track->forgotten_offset = track->last_spent = OFFSET_UNKNOWN;
 		memory_charge(POOL_TABLES, sizeof(*track));
-		HASH_ADD(hh, ledger->tracks, place, place_size(place), track);
+		HASH_ADD(hh, ledger->tracks, tp, topic_partition_size(tp), track);
 	}
 	track->runs++;
 	return track;
@@ -225,9 +225,9 @@ static void drop_stored(struct run *run)
 }
 
 /* The runs stay, empty, until their time is up. Records that were absorbed are not written. */
-void ledger_forget_stored(struct ledger *ledger, const struct place *place)
+void ledger_forget_stored(struct ledger *ledger, const struct topic_partition *tp)
 {
-	struct track *track = ledger_track(ledger, place);
+	struct track *track = ledger_track(ledger, tp);
 
 	if (!track)
 		return;
@@ -306,13 +306,13 @@ void ledger_free(struct ledger *ledger)
 
 /* --- The life of a run --- */
 
-struct run *run_new(struct ledger *ledger, struct contact *contact, const struct place *place,
-                    int32_t count, msec now)
+struct run *run_new(struct ledger *ledger, struct contact *contact,
+                    const struct topic_partition *tp, int32_t count, msec now)
 {
 	struct run *run = must(malloc(sizeof(*run) + (size_t)count * sizeof(struct entry)));
 
 	*run = (struct run){.ledger = ledger,
-	                    .track = track_hold(ledger, place),
+	                    .track = track_hold(ledger, tp),
 	                    .contact = contact ? contact : contact_before_restart(ledger),
 	                    .count = count,
 	                    .live = count,
@@ -344,13 +344,13 @@ static void mark_dated(struct run *run, msec wall)
 			run->entries[i].flags |= ENTRY_DATED;
 			oldest = MIN(oldest, timestamp);
 			newest = MAX(newest, timestamp);
-			contact->stamps_milliseconds =
-			    contact->stamps_milliseconds || timestamp % SECOND != 0;
+			contact->has_fine_timestamps =
+			    contact->has_fine_timestamps || timestamp % SECOND != 0;
 		}
 	}
 	run->oldest_timestamp = oldest;
 	run->newest_timestamp = newest;
-	for (int32_t i = 0; i < run->count && !contact->stamps_milliseconds; i++)
+	for (int32_t i = 0; i < run->count && !contact->has_fine_timestamps; i++)
 		run->entries[i].flags = 0;
 }
 
@@ -428,8 +428,7 @@ void run_skip_entry(struct run *run, int32_t index)
 
 struct run *run_copy_pending(const struct run *run, int32_t from, int32_t count)
 {
-	struct run *copy =
-	    run_new(run->ledger, run->contact, &run->track->place, count, run->arrived);
+	struct run *copy = run_new(run->ledger, run->contact, &run->track->tp, count, run->arrived);
 
 	copy->answer = run->answer;
 	copy->salt = run->salt;

@@ -59,7 +59,7 @@ struct track {
 	uint64_t open_check; /* its serial, or 0 */
 	struct track *check_prev, *check_next;
 	UT_hash_handle hh;
-	struct place place;
+	struct topic_partition tp;
 };
 
 struct ledger {
@@ -79,7 +79,8 @@ struct ledger {
 	int64_t newest_timestamp, doubted_timestamp;
 
 	/* Whether the topic has not been made again, as of `since` or later. If not, it waits. */
-	bool (*topic_is_current)(struct ledger *ledger, const struct place *place, msec since);
+	bool (*topic_is_current)(struct ledger *ledger, const struct topic_partition *tp,
+	                         msec since);
 
 	struct contact *before_restart;
 	struct closes closes[CLOSE_BROKEN]; /* by kind */
@@ -95,14 +96,14 @@ void ledger_init(struct ledger *ledger, struct shelf *shelf);
 /* All runs must be retired, and all contacts closed. */
 void ledger_free(struct ledger *ledger);
 /* NULL if it has no run for that partition. */
-struct track *ledger_track(const struct ledger *ledger, const struct place *place);
+struct track *ledger_track(const struct ledger *ledger, const struct topic_partition *tp);
 size_t ledger_credits(const struct ledger *ledger);
 /* Gives back the memory of an index that is no longer used. */
 void ledger_tidy(struct ledger *ledger, msec now);
 
 /* `contact` is NULL for a run from the journal. The run is charged to POOL_REQUESTS at first. */
-struct run *run_new(struct ledger *ledger, struct contact *contact, const struct place *place,
-                    int32_t count, msec now);
+struct run *run_new(struct ledger *ledger, struct contact *contact,
+                    const struct topic_partition *tp, int32_t count, msec now);
 size_t run_size(int32_t count);
 void run_record(struct run *run, int32_t index, const struct record *record, uint64_t salt);
 /* Called when all records are in. A run with `acks` of 0 is answered by this. */
@@ -111,7 +112,7 @@ void run_open(struct run *run, struct retry_rules rules, int16_t acks, msec wall
 void run_discard(struct run *run);
 
 /* The partition's topic has been made again, so it no longer has what was stored. */
-void ledger_forget_stored(struct ledger *ledger, const struct place *place);
+void ledger_forget_stored(struct ledger *ledger, const struct topic_partition *tp);
 
 /* Makes a run's entries known to later lookups. ledger_judge() does this when it is through. */
 void run_publish(struct run *run);

@@ -313,7 +313,7 @@ static bool is_still_stored(struct run *run, const struct finding *finding)
 	    run->topic_is_current)
 		return true;
 	run->topic_is_current =
-	    run->ledger->topic_is_current(run->ledger, &run->track->place, run->arrived);
+	    run->ledger->topic_is_current(run->ledger, &run->track->tp, run->arrived);
 	return run->topic_is_current;
 }
 

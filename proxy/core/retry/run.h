@@ -1,4 +1,5 @@
-/* What the ledger remembers of records. A run is the records of one part, and outlives its payload.
+/* What the ledger remembers of records. A run is the records of one record set, and outlives its
+ * payload.
  */
 #ifndef PROXY_CORE_RETRY_RUN_H
 #define PROXY_CORE_RETRY_RUN_H
@@ -6,7 +7,7 @@
 #include <xxhash.h>
 
 #include "proxy/config/config.h"
-#include "proxy/core/record/part.h"
+#include "proxy/core/record/record_set.h"
 
 #define OFFSET_UNKNOWN (-1)
 /* Still to be written, and so later than every record that is stored. */

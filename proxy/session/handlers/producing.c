@@ -50,11 +50,11 @@ static void warn_of_own_producer_id(const struct exchange *exchange,
                                     const struct produce_request *request)
 {
 	char *client_id = xspandup(exchange->header.client_id);
-	struct place place;
+	struct topic_partition tp;
 
 	EACH(topic, request->topics) {
-		struct gate *gate = place_make(&place, topic->name, 0)
-		                        ? gate_of_output(exchange->session, client_id, place.topic)
+		struct gate *gate = topic_partition_make(&tp, topic->name, 0)
+		                        ? gate_of_output(exchange->session, client_id, tp.topic)
 		                        : NULL;
 
 		if (gate)
@@ -75,12 +75,12 @@ static bool join_client(struct exchange *exchange, msec now)
 {
 	struct session *session = exchange->session;
 	struct span client_id = exchange->header.client_id;
-	struct client_name storage;
+	struct client_key storage;
 
 	if (session->origin && span_equal(session->client_id, client_id))
 		return true;
 
-	struct span name = session_client_name(session, client_id, &storage);
+	struct span name = session_client_key(session, client_id, &storage);
 	if (!session_is_home(session, name) || (session->origin && session->exchanges))
 		return false;
 	producing_end(session, now);
@@ -102,7 +102,7 @@ static bool has_own_producer_id(const struct produce_request *request)
 {
 	EACH(topic, request->topics) {
 		EACH(partition, topic->partitions) {
-			if (records_are_stamped(partition->records))
+			if (records_have_producer_id(partition->records))
 				return true;
 		}
 	}
@@ -111,20 +111,20 @@ static bool has_own_producer_id(const struct produce_request *request)
 
 static void warn_of_unused_ids(struct session *session, const struct produce_request *request)
 {
-	struct place place;
+	struct topic_partition tp;
 
 	EACH(topic, request->topics) {
 		const struct topic_config *rules =
-		    place_make(&place, topic->name, 0)
-		        ? config_topic(session_config(session), place.topic)
+		    topic_partition_make(&tp, topic->name, 0)
+		        ? config_topic(session_config(session), tp.topic)
 		        : NULL;
 
-		if (session->warned_of_ids || !rules || (!rules->id.kind && !rules->stamp))
+		if (session->warned_of_ids || !rules || (!rules->id.kind && !rules->id_header))
 			continue;
 		session->warned_of_ids = true;
 		log_warning("%s: message IDs are neither checked nor stamped in %s, since the "
 		            "producer has its own producer ID; set enable.idempotence=false",
-		            session_format(session).text, place.topic);
+		            session_format(session).text, tp.topic);
 	}
 }
 

@@ -183,7 +183,7 @@ WRITE_RULES = {
     ),
     "a recreated topic ends its credits": (
         "core/produce/share.c",
-        "ledger_forget_stored(&((struct client *)owner)->ledger, place);",
+        "ledger_forget_stored(&((struct client *)owner)->ledger, tp);",
         "",
         "loss",
     ),
@@ -201,7 +201,7 @@ WRITE_RULES = {
     ),
     "so does a batch from the journal": (
         "core/produce/recovery.c",
-        "lane->topic_id = topic_id_at(recovery, &item.place, held->time);",
+        "lane->topic_id = topic_id_at(recovery, &item.tp, held->time);",
         "",
         "loss",
     ),

@@ -8,7 +8,7 @@
 #include "proxy/config/options.h"
 #include "proxy/core/journal/layout.h"
 #include "proxy/core/produce/recovery.h"
-#include "proxy/core/record/name.h"
+#include "proxy/core/record/client_key.h"
 #include "tests/fuzz/samples.h"
 
 #define BOOT "boot"
@@ -37,7 +37,7 @@ static const struct journal_identity identity = {7, BOOT};
 
 /* --- The broker, which stores all that it is sent --- */
 
-static int32_t find_leader(void *self, const struct place *place, int16_t *error)
+static int32_t find_leader(void *self, const struct topic_partition *tp, int16_t *error)
 {
 	return 0;
 }
@@ -61,8 +61,8 @@ static void answer(struct process *process)
 	for (const struct lane *lane = process->sent; lane; lane = lane->next) {
 		int32_t i = response.topics.count++;
 
-		results[i] = (struct produced_partition){lane->place.partition, ERR_NONE, 100, -1};
-		topics[i] = (struct produced_topic){span_of(lane->place.topic), {&results[i], 1}};
+		results[i] = (struct produced_partition){lane->tp.partition, ERR_NONE, 100, -1};
+		topics[i] = (struct produced_topic){span_of(lane->tp.topic), {&results[i], 1}};
 	}
 	process->sent = NULL;
 	writer_answered(&process->client.writer, 0, &response, process->now);
@@ -87,7 +87,7 @@ static void settle(struct process *process)
 
 /* --- The proxy --- */
 
-static void on_retry(void *self, const struct place *place, int16_t error)
+static void on_retry(void *self, const struct topic_partition *tp, int16_t error)
 {
 }
 
@@ -96,16 +96,16 @@ static void on_failed(void *self, struct span topic, int32_t partition,
 {
 }
 
-static void on_degraded(void *self, const struct place *place, const char *why)
+static void on_degraded(void *self, const struct topic_partition *tp, const char *why)
 {
 }
 
-static void on_absorbed(void *self, const struct place *place, struct retry_rules rule,
+static void on_absorbed(void *self, const struct topic_partition *tp, struct retry_rules rule,
                         const struct absorbed *absorbed)
 {
 }
 
-static void on_identified(void *self, const struct place *place, bool observed,
+static void on_identified(void *self, const struct topic_partition *tp, bool observed,
                           const struct id_counts *counts)
 {
 }
@@ -144,7 +144,7 @@ static struct registry *empty_registry(void)
 
 static struct client *the_client(void *owner, struct span name)
 {
-	assert(client_name_format(name).text[0]);
+	assert(client_key_format(name).text[0]);
 	return &((struct process *)owner)->client;
 }
 
@@ -153,8 +153,8 @@ static void start(struct process *process)
 	static const struct writer_io io = {find_leader, on_retry, want_producer_id, send_flights};
 	static const struct client_reports reports = {on_failed, on_degraded, on_absorbed,
 	                                              on_identified};
-	static struct client_name storage;
-	struct span name = client_name_make(&storage, &in6addr_loopback, "", LITERAL("app"));
+	static struct client_key storage;
+	struct span name = client_key_make(&storage, &in6addr_loopback, "", LITERAL("app"));
 
 	shelf_init(&process->shelf, &the_config()->proxy, identity.seed);
 	client_init(&process->client,

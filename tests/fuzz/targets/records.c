@@ -49,9 +49,9 @@ static void check_added_header(void *count, const struct record *record)
 }
 
 /* The batch that goes to the broker has the records that were sent, whatever their format was. */
-static void check_part(struct span records, const struct part *part)
+static void check_record_set(struct span records, const struct record_set *record_set)
 {
-	struct span batch = {part->payload.bytes, part->payload.len};
+	struct span batch = {record_set->payload.bytes, record_set->payload.len};
 	struct sink sent = {0}, stored = {0};
 	int32_t count = 0;
 
@@ -59,7 +59,8 @@ static void check_part(struct span records, const struct part *part)
 	assert(each_record(records, list_sent, &sent));
 	assert(each_record(batch, list_stored, &stored));
 	assert(span_equal(sink_span(&sent), sink_span(&stored)));
-	assert(each_record(batch, check_added_header, &count) && count == part->count && count > 0);
+	assert(each_record(batch, check_added_header, &count) && count == record_set->count &&
+	       count > 0);
 	sink_free(&sent);
 	sink_free(&stored);
 }
@@ -70,7 +71,7 @@ void fuzz(struct cursor *input)
 	struct sink bytes = pack_records(cursor_rest(input), codec);
 	struct shelf shelf;
 	struct ledger ledger;
-	struct part part = {0};
+	struct record_set record_set = {0};
 	struct run *run = NULL;
 
 	shelf_init(&shelf, &(struct proxy_config){0}, 0);
@@ -83,13 +84,13 @@ void fuzz(struct cursor *input)
 	                        ARRIVAL,
 	                        ARRIVAL,
 	                        INFLATE_LIMIT / 2,
-	                        .place.topic = "topic"};
-	if (intake_part(&intake, buffer_span(intake.frame), &part, &run) == 0) {
-		check_part(buffer_span(intake.frame), &part);
+	                        .tp.topic = "topic"};
+	if (intake_part(&intake, buffer_span(intake.frame), &record_set, &run) == 0) {
+		check_record_set(buffer_span(intake.frame), &record_set);
 		run_discard(run);
-		payload_release(&part.payload);
+		payload_unref(&record_set.payload);
 	} else {
-		assert(intake.complaint && !run && !part.payload.buffer);
+		assert(intake.complaint && !run && !record_set.payload.buffer);
 	}
 	buffer_unref(intake.frame);
 	ledger_free(&ledger);

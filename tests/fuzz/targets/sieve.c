@@ -24,7 +24,7 @@ static bool is_hidden(struct model *model, const struct batch *batch)
 		struct aborted_transaction *aborted = &model->aborted[i];
 
 		if ((batch->attributes & BATCH_TRANSACTIONAL) &&
-		    aborted->producer_id == batch->stamp.producer_id &&
+		    aborted->producer_id == batch->seq.producer_id &&
 		    aborted->first_offset <= last &&
 		    (!open || aborted->first_offset > open->first_offset))
 			open = aborted;

@@ -141,17 +141,17 @@ static int64_t append(struct partition *partition, struct producer_state *state,
 	if (!state)
 		state =
 		    memset(&partition->producers[partition->producer_count++], 0, sizeof(*state));
-	if (state->last.epoch != batch->stamp.epoch)
+	if (state->last.epoch != batch->seq.epoch)
 		state->remembered = 0;
 	memmove(state->batches + 1, state->batches,
 	        sizeof(state->batches) - sizeof(state->batches[0]));
 	state->remembered = MIN(state->remembered + 1, (int)COUNT_OF(state->batches));
-	state->batches[0].sequence = batch->stamp.sequence;
+	state->batches[0].sequence = batch->seq.sequence;
 	state->batches[0].count = batch->count;
 	state->batches[0].offset = partition->length;
 	state->batches[0].timestamp = batch->max_timestamp;
-	state->last = batch->stamp;
-	state->last.sequence = sequence_after(batch->stamp.sequence, batch->count);
+	state->last = batch->seq;
+	state->last.sequence = sequence_after(batch->seq.sequence, batch->count);
 	state->timestamp = batch->max_timestamp;
 	append_records(partition, batch);
 	return state->batches[0].offset;
@@ -161,13 +161,13 @@ static int64_t append(struct partition *partition, struct producer_state *state,
 static int16_t check_and_append(struct partition *partition, const struct batch *batch,
                                 struct produced_partition *result)
 {
-	struct producer_state *state = state_of(partition, batch->stamp.producer_id);
-	struct stamp stamp = batch->stamp;
+	struct producer_state *state = state_of(partition, batch->seq.producer_id);
+	struct producer_seq seq = batch->seq;
 
-	if (state && stamp.epoch < state->last.epoch)
+	if (state && seq.epoch < state->last.epoch)
 		return ERR_INVALID_PRODUCER_EPOCH;
-	for (int i = 0; state && stamp.epoch == state->last.epoch && i < state->remembered; i++) {
-		if (state->batches[i].sequence == stamp.sequence &&
+	for (int i = 0; state && seq.epoch == state->last.epoch && i < state->remembered; i++) {
+		if (state->batches[i].sequence == seq.sequence &&
 		    state->batches[i].count == batch->count) {
 			result->base_offset = state->batches[i].offset;
 			result->log_append_time = state->batches[i].timestamp;
@@ -175,7 +175,7 @@ static int16_t check_and_append(struct partition *partition, const struct batch 
 			return ERR_NONE;
 		}
 	}
-	if (state && stamp.sequence != (stamp.epoch > state->last.epoch ? 0 : state->last.sequence))
+	if (state && seq.sequence != (seq.epoch > state->last.epoch ? 0 : state->last.sequence))
 		return ERR_OUT_OF_ORDER_SEQUENCE_NUMBER;
 	result->base_offset = append(partition, state, batch);
 	return ERR_NONE;
@@ -194,7 +194,7 @@ static int16_t produce(const struct shipment *shipment, struct span bytes,
 	struct cursor in = cursor_over(bytes);
 	struct batch batch;
 
-	if (!batch_read(&in, &batch) || !batch_crc_ok(&batch) || batch.stamp.producer_id < 0) {
+	if (!batch_read(&in, &batch) || !batch_crc_ok(&batch) || batch.seq.producer_id < 0) {
 		broken("a batch is malformed, or has no producer ID");
 		return ERR_CORRUPT_MESSAGE;
 	}
@@ -211,7 +211,7 @@ static int16_t produce(const struct shipment *shipment, struct span bytes,
 
 	int16_t error = check_and_append(partition, &batch, result);
 	if (error == ERR_NONE)
-		promises_check_producer_id(shipment, batch.stamp.producer_id);
+		promises_check_producer_id(shipment, batch.seq.producer_id);
 	if (error == ERR_NONE && fault_strikes(world.error_rate))
 		return after_append[between(0, COUNT_OF(after_append) - 1)];
 	return error;

@@ -5,7 +5,7 @@
 #include "proxy/config/options.h"
 #include "proxy/core/produce/collision.h"
 #include "proxy/core/produce/recovery.h"
-#include "proxy/core/record/name.h"
+#include "proxy/core/record/client_key.h"
 #include "proxy/core/retry/key_check.h"
 #include "tests/sim/writes/sim.h"
 
@@ -16,7 +16,7 @@
 struct seat {
 	struct app *app;
 	struct client client;
-	struct client_name storage;
+	struct client_key storage;
 	struct span name;
 	int leaders[PARTITIONS_MAX]; /* as far as it knows */
 	bool asking_for_id;
@@ -133,16 +133,16 @@ static void refresh_leaders(void *argument)
 		seat->leaders[i] = partitions[i].leader;
 }
 
-static int32_t find_leader(void *self, const struct place *place, int16_t *error)
+static int32_t find_leader(void *self, const struct topic_partition *tp, int16_t *error)
 {
 	struct seat *seat = self;
 
-	if (seat->leaders[place->partition] < 0)
+	if (seat->leaders[tp->partition] < 0)
 		refresh_leaders(seat);
-	return seat->leaders[place->partition];
+	return seat->leaders[tp->partition];
 }
 
-static void note_retry(void *self, const struct place *place, int16_t error)
+static void note_retry(void *self, const struct topic_partition *tp, int16_t error)
 {
 	schedule(stage.now + between(1, 30), refresh_leaders, self);
 }
@@ -166,7 +166,7 @@ static void want_producer_id(void *self)
 	seat->asking_for_id = true;
 }
 
-static bool find_topic_id(void *self, const struct place *place, msec since, struct uuid *id)
+static bool find_topic_id(void *self, const struct topic_partition *tp, msec since, struct uuid *id)
 {
 	*id = (struct uuid){{world.has_topic_ids ? world.topic_id : 0}};
 	if (!proxy.dying && !uuid_equal(*id, proxy.topic_id)) {
@@ -195,15 +195,15 @@ static void send_flights(void *self, int32_t broker, const struct lane *lanes)
 	LL_PREPEND2(world.shipments, shipment, next_made);
 	for (const struct lane *lane = lanes; lane; lane = lane->next) {
 		shipment->results[shipment->count] =
-		    (struct produced_partition){lane->place.partition, .log_append_time = -1};
+		    (struct produced_partition){lane->tp.partition, .log_append_time = -1};
 		shipment->is_repeated[shipment->count] = lane->flight.unknown;
 		shipment->log_ends[shipment->count] =
 		    collision_needs_log_end(lane, stage.now) ? 0 : -1;
 		sink_put(&shipment->batches[shipment->count++], lane->flight.payload.bytes,
 		         lane->flight.payload.len);
 		trace("proxy sends %d records of app %d for partition %d as %d/%d/%d",
-		      lane->flight.count, shipment->app->id, lane->place.partition,
-		      (int)lane->stamp.producer_id, lane->stamp.epoch, lane->stamp.sequence);
+		      lane->flight.count, shipment->app->id, lane->tp.partition,
+		      (int)lane->seq.producer_id, lane->seq.epoch, lane->seq.sequence);
 	}
 	schedule(stage.now + REQUEST_TIMEOUT, proxy_shipment_failed, shipment);
 	/* A request on a link that fails may be lost, or land long after its own retry. */
@@ -223,9 +223,9 @@ static void end_shipment(struct shipment *shipment, const struct produce_respons
 		return;
 	for (int i = 0; response && i < shipment->count; i++) {
 		if (shipment->log_ends[i] >= 0)
-			writer_set_log_end(writer,
-			                   &(struct place){shipment->results[i].index, TOPIC},
-			                   shipment->log_ends[i], stage.now);
+			writer_set_log_end(
+			    writer, &(struct topic_partition){shipment->results[i].index, TOPIC},
+			    shipment->log_ends[i], stage.now);
 	}
 	writer_answered(writer, shipment->broker, response, stage.now);
 }
@@ -255,12 +255,12 @@ static void report_failure(void *self, struct span topic, int32_t partition,
 	tallies[TALLY_ABANDONED] += outcome->abandoned;
 }
 
-static void report_degraded(void *self, const struct place *place, const char *why)
+static void report_degraded(void *self, const struct topic_partition *tp, const char *why)
 {
 	world.forgot = true;
 }
 
-static void report_absorbed(void *self, const struct place *place, struct retry_rules rule,
+static void report_absorbed(void *self, const struct topic_partition *tp, struct retry_rules rule,
                             const struct absorbed *absorbed)
 {
 	trace("proxy absorbs %d records from offset %d by %s", absorbed->count,
@@ -268,7 +268,7 @@ static void report_absorbed(void *self, const struct place *place, struct retry_
 	tallies[TALLY_BY_CREDIT + rule.match] += (uint64_t)absorbed->count;
 }
 
-static void report_identified(void *self, const struct place *place, bool observed,
+static void report_identified(void *self, const struct topic_partition *tp, bool observed,
                               const struct id_counts *counts)
 {
 	tallies[TALLY_BY_ID] += counts->repeats;
@@ -300,7 +300,7 @@ static void carry_out_check(void *argument)
 	if (!check)
 		return;
 
-	const struct partition *partition = &partitions[check->place.partition];
+	const struct partition *partition = &partitions[check->tp.partition];
 	bool is_reached = !fault_strikes(world.link_fault_rate / 4);
 	check->end = is_reached ? partition->length : OFFSET_UNKNOWN;
 	trace("proxy checks keys from offset %d to %d", (int)check->position, (int)check->end);
@@ -541,7 +541,7 @@ void proxy_configure(void)
 
 static struct client *client_named(void *owner, struct span name)
 {
-	return &proxy.seats[client_name_id(name).data[0] - 'a'].client;
+	return &proxy.seats[client_key_id(name).data[0] - 'a'].client;
 }
 
 static void seat_apps(void)
@@ -551,7 +551,7 @@ static void seat_apps(void)
 		struct span id = span_of(proxy.config->listeners.items[i].section.name);
 
 		*seat = (struct seat){.app = &world.apps[i], .step_at = NEVER};
-		seat->name = client_name_make(&seat->storage, &in6addr_loopback, "", id);
+		seat->name = client_key_make(&seat->storage, &in6addr_loopback, "", id);
 		refresh_leaders(seat);
 		client_init(&seat->client,
 		            (struct client_setup){proxy.config, &io, &reports, seat, seat->name,

@@ -63,7 +63,7 @@ enum repeat {
 	REPEAT_MIDDLE,
 	REPEAT_LAST_AFTER_OWN,
 	REPEAT_LAST_AFTER_FRESH, /* its own event is stamped when it is made */
-	REPEAT_LAST_MEANWHILE, /* while the first is still connected */
+	REPEAT_LAST_MEANWHILE,   /* while the first is still connected */
 	REPEAT_LAST_LATER,
 	REPEAT_LAST_IN_POOL,
 	REPEAT_LAST, /* which only correlation IDs tell from a retry */
@@ -175,7 +175,7 @@ struct log_entry {
 };
 
 struct producer_state {
-	struct stamp last; /* its sequence is the next one expected */
+	struct producer_seq last; /* its sequence is the next one expected */
 	int64_t timestamp;
 	int remembered;
 	struct {

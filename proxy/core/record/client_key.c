@@ -1,4 +1,4 @@
-#include "proxy/core/record/name.h"
+#include "proxy/core/record/client_key.h"
 
 #include <assert.h>
 #include <stdio.h>
@@ -6,8 +6,8 @@
 
 #define ID_SHOWN 128
 
-struct span client_name_make(struct client_name *name, const struct in6_addr *ip,
-                             const char *principal, struct span client_id)
+struct span client_key_make(struct client_key *name, const struct in6_addr *ip,
+                            const char *principal, struct span client_id)
 {
 	size_t principal_len = strlen(principal);
 	uint8_t *at = mempcpy(name->bytes, ip, sizeof(*ip));
@@ -20,12 +20,12 @@ struct span client_name_make(struct client_name *name, const struct in6_addr *ip
 	return (struct span){name->bytes, (size_t)(at - name->bytes)};
 }
 
-bool client_name_is_at(struct span name, const struct in6_addr *ip)
+bool client_key_is_at(struct span name, const struct in6_addr *ip)
 {
 	return memcmp(name.data, ip, sizeof(*ip)) == 0;
 }
 
-struct span client_name_principal(struct span name)
+struct span client_key_principal(struct span name)
 {
 	struct cursor in = cursor_over(name);
 
@@ -33,7 +33,7 @@ struct span client_name_principal(struct span name)
 	return cursor_take(&in, (uint8_t)cursor_int8(&in));
 }
 
-struct span client_name_id(struct span name)
+struct span client_key_id(struct span name)
 {
 	struct cursor in = cursor_over(name);
 
@@ -42,16 +42,16 @@ struct span client_name_id(struct span name)
 	return cursor_rest(&in);
 }
 
-bool client_name_is_valid(struct span name)
+bool client_key_is_valid(struct span name)
 {
-	struct span id = client_name_id(name);
+	struct span id = client_key_id(name);
 
 	return id.data && id.len <= CLIENT_ID_MAX_LEN;
 }
 
-struct client_text client_name_format(struct span name)
+struct client_text client_key_format(struct span name)
 {
-	struct span id = client_name_id(name), principal = client_name_principal(name);
+	struct span id = client_key_id(name), principal = client_key_principal(name);
 	struct client_text out;
 	struct in6_addr ip;
 

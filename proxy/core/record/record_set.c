@@ -1,4 +1,4 @@
-#include "proxy/core/record/part.h"
+#include "proxy/core/record/record_set.h"
 
 #include <assert.h>
 
@@ -11,13 +11,13 @@ bool payload_adopt(struct payload *payload, struct sink *batch)
 	return buffer;
 }
 
-struct payload payload_share(const struct payload *payload)
+struct payload payload_ref(const struct payload *payload)
 {
 	buffer_ref(payload->buffer);
 	return *payload;
 }
 
-void payload_release(struct payload *payload)
+void payload_unref(struct payload *payload)
 {
 	buffer_unref(payload->buffer);
 	*payload = (struct payload){0};
@@ -43,9 +43,10 @@ bool payload_open(const struct payload *payload, struct batch_reader *reader)
 	return false;
 }
 
-bool part_adopt(struct part *part, struct batch_builder *builder, enum codec codec)
+bool record_set_adopt(struct record_set *record_set, struct batch_builder *builder,
+                      enum codec codec)
 {
-	struct part new = *part;
+	struct record_set new = *record_set;
 
 	new.count = builder->count;
 	new.attributes = (int16_t)codec;
@@ -54,24 +55,24 @@ bool part_adopt(struct part *part, struct batch_builder *builder, enum codec cod
 	struct sink batch = batch_builder_finish(builder, codec);
 	if (!payload_adopt(&new.payload, &batch))
 		return false;
-	payload_release(&part->payload);
-	*part = new;
+	payload_unref(&record_set->payload);
+	*record_set = new;
 	return true;
 }
 
-bool part_select(struct part *part, bool (*wanted)(const void *context, int32_t index),
-                 const void *context)
+bool record_set_select(struct record_set *record_set,
+                       bool (*wanted)(const void *context, int32_t index), const void *context)
 {
 	struct batch_builder builder = {0};
 	struct batch_reader reader;
 	struct record record;
 
-	if (!payload_open(&part->payload, &reader))
+	if (!payload_open(&record_set->payload, &reader))
 		return false;
 	for (int32_t i = 0; batch_reader_next(&reader, &record); i++) {
 		if (wanted(context, i))
 			batch_builder_add(&builder, record.timestamp, record.content);
 	}
 	batch_reader_close(&reader);
-	return part_adopt(part, &builder, batch_codec(&reader.batch));
+	return record_set_adopt(record_set, &builder, batch_codec(&reader.batch));
 }
