@@ -39,7 +39,7 @@ proxy_libcore_a_SOURCES = \
 	proxy/core/ids/table.c proxy/core/ids/table.h \
 	proxy/core/journal/journal.c proxy/core/journal/journal.h \
 	proxy/core/journal/layout.c proxy/core/journal/layout.h \
-	proxy/core/journal/survey.c \
+	proxy/core/journal/scan.c \
 	proxy/core/produce/client.c proxy/core/produce/client.h \
 	proxy/core/produce/collision.c proxy/core/produce/collision.h \
 	proxy/core/produce/identify.c proxy/core/produce/identify.h \
@@ -68,11 +68,11 @@ proxy_libproxy_a_SOURCES = \
 	proxy/stats/census.c proxy/stats/census.h \
 	proxy/stats/fleet.c proxy/stats/fleet.h \
 	proxy/stats/tally.c proxy/stats/tally.h \
-	proxy/state/archive.c proxy/state/archive.h \
 	proxy/state/clock_file.c proxy/state/clock_file.h \
-	proxy/state/state.c proxy/state/state.h \
-	proxy/state/store.c proxy/state/store.h \
-	proxy/state/topic_ids.c proxy/state/topic_ids.h \
+	proxy/state/id_file.c proxy/state/id_file.h \
+	proxy/state/instance.c proxy/state/instance.h \
+	proxy/state/journal_file.c proxy/state/journal_file.h \
+	proxy/state/topic_id_file.c proxy/state/topic_id_file.h \
 	proxy/net/dial.c proxy/net/dial.h \
 	proxy/net/handshake.c proxy/net/handshake.h \
 	proxy/net/loop.c proxy/net/loop.h \

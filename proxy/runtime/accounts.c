@@ -116,8 +116,8 @@ static void explain(struct stuck_partition *stuck, const struct accounts *accoun
 	else if (lane->flight.record_sets ||
 	         CONTAINER_OF(lane->queue, struct share, record_set)->screened)
 		fail(&stuck->waits_for,
-		     lane->flight.record_sets && !lane->flight.held ? "room in the journal"
-		                                                    : "broker %d",
+		     lane->flight.record_sets && !lane->flight.journalled ? "room in the journal"
+		                                                          : "broker %d",
 		     leader);
 	else
 		fail(&stuck->waits_for, "an earlier copy, or its group");

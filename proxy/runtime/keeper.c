@@ -6,7 +6,7 @@
 #include "proxy/cluster/coordinator.h"
 #include "proxy/core/group/holder.h"
 #include "proxy/runtime/transactor.h"
-#include "proxy/state/state.h"
+#include "proxy/state/instance.h"
 
 #define LINK_IDLE (10 * MINUTE)
 #define STOP_PATIENCE (2 * SECOND)

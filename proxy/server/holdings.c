@@ -7,12 +7,12 @@ bool holdings_open(struct holdings *holdings, struct crew *crew, struct reason *
 {
 	const struct proxy_config *settings = &crew->config->proxy;
 
-	if (settings->journal && !store_open(&holdings->store, settings, why))
+	if (settings->journal && !journal_file_open(&holdings->journal_file, settings, why))
 		return false;
-	crew->journal = settings->journal ? &holdings->store.journal : NULL;
-	if (crew->config->has_ids && !archive_open(&holdings->archive, settings, why))
+	crew->journal = settings->journal ? &holdings->journal_file.journal : NULL;
+	if (crew->config->has_ids && !id_file_open(&holdings->id_file, settings, why))
 		return false;
-	crew->registry = crew->config->has_ids ? &holdings->archive.registry : NULL;
+	crew->registry = crew->config->has_ids ? &holdings->id_file.registry : NULL;
 	return !crew->config->has_links ||
 	       state_instance(settings->state_dir, &crew->instance, why);
 }
@@ -27,16 +27,16 @@ static struct client *client_named(void *owner, struct span name)
 	return client;
 }
 
-static void replay_journal(struct store *store, struct crew *crew)
+static void replay_journal(struct journal_file *journal_file, struct crew *crew)
 {
-	struct recovered found =
-	    recover(&store->journal, &store->survey, client_named, crew, clock_now());
+	struct recovered found = recover(&journal_file->journal, &journal_file->contents,
+	                                 client_named, crew, clock_now());
 
-	journal_survey_free(&store->survey);
+	journal_contents_free(&journal_file->contents);
 	log_notice("journal %s: %zu batches to resend, %zu unacknowledged and %zu answered records",
-	           store->path, found.flights, found.credits, found.answered);
+	           journal_file->path, found.flights, found.credits, found.answered);
 	if (found.malformed > 0)
-		log_warning("journal %s: left out %zu malformed entries", store->path,
+		log_warning("journal %s: left out %zu malformed entries", journal_file->path,
 		            found.malformed);
 }
 
@@ -44,18 +44,18 @@ bool holdings_bind(struct holdings *holdings, struct crew *crew, const char *clu
                    struct reason *why)
 {
 	if (crew->registry)
-		archive_bind(&holdings->archive, cluster);
-	if (crew->journal && !store_bind(&holdings->store, cluster, why))
+		id_file_bind(&holdings->id_file, cluster);
+	if (crew->journal && !journal_file_bind(&holdings->journal_file, cluster, why))
 		return false;
 	if (crew->journal)
-		replay_journal(&holdings->store, crew);
+		replay_journal(&holdings->journal_file, crew);
 	return true;
 }
 
 void holdings_close(struct holdings *holdings, const struct crew *crew)
 {
 	if (crew->registry)
-		archive_close(&holdings->archive);
+		id_file_close(&holdings->id_file);
 	if (crew->journal)
-		store_close(&holdings->store);
+		journal_file_close(&holdings->journal_file);
 }

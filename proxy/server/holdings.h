@@ -4,12 +4,12 @@
 #define PROXY_SERVER_HOLDINGS_H
 
 #include "proxy/session/worker.h"
-#include "proxy/state/archive.h"
-#include "proxy/state/store.h"
+#include "proxy/state/id_file.h"
+#include "proxy/state/journal_file.h"
 
 struct holdings {
-	struct store store;     /* if the crew has a journal */
-	struct archive archive; /* if it has a registry */
+	struct journal_file journal_file; /* if the crew has a journal */
+	struct id_file id_file;           /* if it has a registry */
 };
 
 /* Opens those that the config calls for, and gives them to the crew. */

@@ -2,7 +2,7 @@
 
 #include "proxy/base/log.h"
 #include "proxy/cluster/topology.h"
-#include "proxy/state/store.h"
+#include "proxy/state/journal_file.h"
 
 #define LOOK_INTERVAL (10 * SECOND)
 #define COMPLAINT_INTERVAL (10 * SECOND)
@@ -34,8 +34,8 @@ static void on_topic_found(void *owner, const char *topic, struct uuid id)
 	struct journal *journal = ((struct lookout *)owner)->watch->crew->journal;
 
 	if (journal)
-		topic_ids_set(&CONTAINER_OF(journal, struct store, journal)->topic_ids, topic, id,
-		              clock_now());
+		topic_ids_set(&CONTAINER_OF(journal, struct journal_file, journal)->topic_ids,
+		              topic, id, clock_now());
 }
 
 static void note_failure(struct lookout *lookout, struct reach *reach, const char *error, msec now)

@@ -118,7 +118,7 @@ static void report(void *argument)
 {
 	struct server *server = argument;
 
-	archive_report(&server->holdings.archive);
+	id_file_report(&server->holdings.id_file);
 	timer_set(&server->report, clock_now() + MINUTE);
 }
 
@@ -348,7 +348,7 @@ bool server_run(struct config *config, int argc, char **argv)
 	          loop_init(&server.loop, config->proxy.resolv_conf, &why);
 	if (ok) {
 		server.vitals.journal_lost =
-		    server.holdings.store.survey.condition != JOURNAL_SOUND;
+		    server.holdings.journal_file.contents.condition != JOURNAL_SOUND;
 		ok = run_on_loop(&server, &why);
 		loop_free(&server.loop);
 	}

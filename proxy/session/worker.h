@@ -6,7 +6,7 @@
 
 #include "proxy/session/branch.h"
 #include "proxy/session/ports.h"
-#include "proxy/state/state.h"
+#include "proxy/state/instance.h"
 
 /* What all workers share. */
 struct crew {

@@ -7,7 +7,7 @@
 #include <time.h>
 
 #include "proxy/core/ids/locator.h"
-#include "proxy/state/archive.h"
+#include "proxy/state/id_file.h"
 
 #define WINDOW HOUR
 #define BATCH 100
@@ -68,29 +68,29 @@ static void measure_index(const struct run *run, char *folder)
 {
 	struct proxy_config config = {.state_dir = folder, .id_capacity = run->held};
 	int64_t end = run->held + run->timed;
-	struct archive archive;
+	struct id_file id_file;
 	struct reason why;
 
-	if (!archive_open(&archive, &config, &why))
+	if (!id_file_open(&id_file, &config, &why))
 		errx(EXIT_FAILURE, "%s", why.text);
 	for (int64_t number = 0; number < run->held; number += BATCH)
-		index_write(&archive.registry, number, time_of(run, number));
+		index_write(&id_file.registry, number, time_of(run, number));
 
 	/* Each page then costs a fault, as it does whenever the kernel has written it out. */
-	if (msync(archive.file.image, archive.file.size, MS_SYNC) != 0)
+	if (msync(id_file.file.image, id_file.file.size, MS_SYNC) != 0)
 		err(EXIT_FAILURE, "msync");
 
 	double began = cpu_seconds();
 	for (int64_t number = run->held; number < end; number += BATCH)
-		index_write(&archive.registry, number, time_of(run, number));
+		index_write(&id_file.registry, number, time_of(run, number));
 	print_rate("index, new IDs", run, began);
 
 	began = cpu_seconds();
 	for (int64_t number = run->held; number < end; number += BATCH)
-		index_write(&archive.registry, number, run->ends_at);
+		index_write(&id_file.registry, number, run->ends_at);
 	print_rate("index, repeats", run, began);
-	print_size("index", archive.file.size, run->held);
-	archive_close(&archive);
+	print_size("index", id_file.file.size, run->held);
+	id_file_close(&id_file);
 }
 
 static void check(int error)

@@ -111,15 +111,15 @@ void start_process(const char *boot)
 	static struct client_key storage;
 	struct span name = client_key_make(&storage, &in6addr_loopback, "", LITERAL("bench"));
 	struct journal_identity identity = {.seed = 7};
-	struct journal_survey survey;
+	struct journal_contents contents;
 	struct id_table table;
 
 	snprintf(identity.boot, sizeof(identity.boot), "%s", boot);
-	journal_survey((struct span){bench.image, sizeof(bench.image)}, boot,
-	               bench.now - bench.config->proxy.retry_window, &survey);
-	bench.condition = survey.condition;
-	if (survey.condition == JOURNAL_SOUND)
-		journal_resume(&bench.journal, bench.image, sizeof(bench.image), &survey);
+	journal_scan((struct span){bench.image, sizeof(bench.image)}, boot,
+	             bench.now - bench.config->proxy.retry_window, &contents);
+	bench.condition = contents.condition;
+	if (contents.condition == JOURNAL_SOUND)
+		journal_resume(&bench.journal, bench.image, sizeof(bench.image), &contents);
 	else
 		journal_create(&bench.journal, bench.image, sizeof(bench.image), &identity);
 	if (id_table_open(&table, bench.ids, sizeof(bench.ids)) != ID_IMAGE_SOUND)
@@ -129,8 +129,8 @@ void start_process(const char *boot)
 	client_init(&bench.client,
 	            (struct client_setup){bench.config, &io, &reports, NULL, name, &bench.shelf,
 	                                  &bench.journal, &bench.registry});
-	bench.recovered = recover(&bench.journal, &survey, the_client, NULL, bench.now);
-	journal_survey_free(&survey);
+	bench.recovered = recover(&bench.journal, &contents, the_client, NULL, bench.now);
+	journal_contents_free(&contents);
 	bench.origin = new_origin();
 	step();
 }

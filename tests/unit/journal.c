@@ -3,7 +3,7 @@
 #include "proxy/base/file.h"
 #include "proxy/core/journal/layout.h"
 #include "proxy/state/clock_file.h"
-#include "proxy/state/topic_ids.h"
+#include "proxy/state/topic_id_file.h"
 #include "tests/unit/bench.h"
 
 TestSuite(journal, .init = bench_start, .fini = bench_stop);
@@ -118,20 +118,20 @@ Test(journal, the_ring_wraps_around_a_stuck_flight)
 
 Test(journal, a_full_one_slows_only_who_fills_it)
 {
-	struct journal_hold holds[JOURNAL_MIN_SIZE / JOURNAL_BLOCK], other;
+	struct journal_slot holds[JOURNAL_MIN_SIZE / JOURNAL_BLOCK], other;
 	size_t held = 0;
 
-	while (journal_hold(&bench.journal, 0, LITERAL("x"), LITERAL("y"), held, &holds[held]))
+	while (journal_put_batch(&bench.journal, 0, LITERAL("x"), LITERAL("y"), held, &holds[held]))
 		held++;
 	cr_assert_lt(held, bench.journal.block_count);
 	cr_assert_eq(write_and_reply("healthy").error, ERR_NONE);
 
-	while (journal_hold(&bench.journal, 0, LITERAL("x"), LITERAL("y"), 0, &other))
+	while (journal_put_batch(&bench.journal, 0, LITERAL("x"), LITERAL("y"), 0, &other))
 		holds[held++] = other;
 	send_and_forget("waits");
 	cr_assert_null(bench.in_flight[0], "a batch is in the journal before it is sent");
 	for (size_t i = 0; i < held; i++)
-		journal_release(&bench.journal, holds[i * 7 % held]);
+		journal_free_slot(&bench.journal, holds[i * 7 % held]);
 	wait_for(100);
 	assert_sent("waits", 0, 1);
 }
@@ -168,19 +168,19 @@ static struct client *the_client(void *owner, struct span name)
 /* Returns whether the damage was noticed. */
 static bool check_damaged(struct span image)
 {
-	struct journal_survey survey;
+	struct journal_contents contents;
 	struct journal journal = {0};
 
-	journal_survey(image, THIS_BOOT, 0, &survey);
+	journal_scan(image, THIS_BOOT, 0, &contents);
 	client_init(&bench.client, bench.client.setup);
 
-	struct recovered found = recover(&journal, &survey, the_client, NULL, bench.now);
-	bool noticed = survey.condition == JOURNAL_DAMAGED;
+	struct recovered found = recover(&journal, &contents, the_client, NULL, bench.now);
+	bool noticed = contents.condition == JOURNAL_DAMAGED;
 	if (found.credits > 0 || found.flights != !noticed || (!noticed && found.answered != 3))
 		cr_assert_fail("%zu credits, %zu flights, %zu answered", found.credits,
 		               found.flights, found.answered);
 	client_free(&bench.client, bench.now);
-	journal_survey_free(&survey);
+	journal_contents_free(&contents);
 	return noticed;
 }
 
@@ -217,13 +217,13 @@ Test(journal, a_cut_at_any_offset_is_noticed)
 
 Test(journal, a_newer_format_is_told_from_damage)
 {
-	struct journal_survey survey;
+	struct journal_contents contents;
 
 	store_int32(bench.image + AT_FORMAT, JOURNAL_FORMAT + 1);
 	store_int32(bench.image + AT_PREAMBLE_CRC,
 	            (int32_t)journal_crc(bench.image, AT_PREAMBLE_CRC));
-	journal_survey((struct span){bench.image, sizeof(bench.image)}, THIS_BOOT, 0, &survey);
-	cr_assert_eq(survey.condition, JOURNAL_TOO_NEW);
+	journal_scan((struct span){bench.image, sizeof(bench.image)}, THIS_BOOT, 0, &contents);
+	cr_assert_eq(contents.condition, JOURNAL_TOO_NEW);
 }
 
 /*

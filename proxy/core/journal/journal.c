@@ -15,27 +15,27 @@ struct extent {
 	struct extent *prev, *next;
 };
 
-static void free_blocks(struct journal *journal, struct journal_hold hold)
+static void free_blocks(struct journal *journal, struct journal_slot slot)
 {
 	struct extent *after = journal->free_extents, *before = NULL;
 
-	for (; after && after->first < hold.first; after = after->next)
+	for (; after && after->first < slot.first; after = after->next)
 		before = after;
-	if (!before || before->first + before->count != hold.first) {
+	if (!before || before->first + before->count != slot.first) {
 		before = xcalloc(1, sizeof(*before));
-		before->first = hold.first;
+		before->first = slot.first;
 		DL_PREPEND_ELEM(journal->free_extents, after, before);
 	}
-	before->count += hold.count;
+	before->count += slot.count;
 	if (after && before->first + before->count == after->first) {
 		before->count += after->count;
 		DL_DELETE(journal->free_extents, after);
 		free(after);
 	}
-	journal->blocks_used -= hold.count;
+	journal->blocks_used -= slot.count;
 }
 
-static bool take_blocks(struct journal *journal, uint32_t count, struct journal_hold *hold)
+static bool take_blocks(struct journal *journal, uint32_t count, struct journal_slot *slot)
 {
 	struct extent *extent = journal->free_extents;
 
@@ -43,7 +43,7 @@ static bool take_blocks(struct journal *journal, uint32_t count, struct journal_
 		extent = extent->next;
 	if (!extent)
 		return false;
-	*hold = (struct journal_hold){extent->first, count};
+	*slot = (struct journal_slot){extent->first, count};
 	extent->first += count;
 	extent->count -= count;
 	if (extent->count == 0) {
@@ -97,27 +97,27 @@ void journal_create(struct journal *journal, uint8_t *image, size_t size,
 	memset(journal->directory, 0, journal->block_count);
 	pointer_store(image + AT_HEAD, 0);
 	write_header(journal);
-	free_blocks(journal, (struct journal_hold){0, (uint32_t)journal->block_count});
+	free_blocks(journal, (struct journal_slot){0, (uint32_t)journal->block_count});
 	/* Starting on the second lap leaves position 0 to mean "no note". */
 	journal->tail = journal->head = journal->ring_size;
 }
 
 void journal_resume(struct journal *journal, uint8_t *image, size_t size,
-                    const struct journal_survey *survey)
+                    const struct journal_contents *contents)
 {
 	uint32_t next = 0;
 
-	assert(survey->condition == JOURNAL_SOUND);
-	attach(journal, image, size, &survey->identity);
-	EACH(flight, survey->flights) {
-		if (flight->hold.first > next)
+	assert(contents->condition == JOURNAL_SOUND);
+	attach(journal, image, size, &contents->identity);
+	EACH(flight, contents->flights) {
+		if (flight->slot.first > next)
 			free_blocks(journal,
-			            (struct journal_hold){next, flight->hold.first - next});
-		next = flight->hold.first + flight->hold.count;
+			            (struct journal_slot){next, flight->slot.first - next});
+		next = flight->slot.first + flight->slot.count;
 	}
 	if (next < journal->block_count)
 		free_blocks(journal,
-		            (struct journal_hold){next, (uint32_t)journal->block_count - next});
+		            (struct journal_slot){next, (uint32_t)journal->block_count - next});
 	journal->tail = journal->ring_size + load_uint32(image + AT_TAIL);
 	journal->head = journal->ring_size + load_uint32(image + AT_HEAD);
 	if (journal->head < journal->tail)
@@ -139,7 +139,7 @@ static void write_item(uint8_t *item, msec time, uint32_t mark, struct span firs
 	size_t len = first.len + second.len;
 
 	store_int32(item + ITEM_LEN, (int32_t)len);
-	store_int32(item + ITEM_MARK, (int32_t)mark);
+	store_int32(item + ITEM_ACKED, (int32_t)mark);
 	store_int64(item + ITEM_TIME, time);
 	memcpy(item + ITEM_BODY, first.data, first.len);
 	if (second.len > 0)
@@ -153,41 +153,41 @@ static void set_directory(struct journal *journal, uint32_t block, uint8_t value
 	                      memory_order_release);
 }
 
-bool journal_can_hold(const struct journal *journal, size_t len)
+bool journal_can_fit(const struct journal *journal, size_t len)
 {
 	return flight_blocks(len) <= journal->block_count / 4;
 }
 
 /* Half of the area is for whoever comes first, and its last eighth for clients that hold nothing.
  */
-static bool is_fair(const struct journal *journal, uint32_t count, size_t blocks_held)
+static bool is_fair(const struct journal *journal, uint32_t count, size_t blocks_in_use)
 {
 	size_t used = journal->blocks_used + count, all = journal->block_count;
 
-	return blocks_held == 0 || used <= all / 2 ||
-	       (used <= all - all / 8 && blocks_held <= all / 16);
+	return blocks_in_use == 0 || used <= all / 2 ||
+	       (used <= all - all / 8 && blocks_in_use <= all / 16);
 }
 
-bool journal_hold(struct journal *journal, msec time, struct span first, struct span second,
-                  size_t blocks_held, struct journal_hold *hold)
+bool journal_put_batch(struct journal *journal, msec time, struct span first, struct span second,
+                       size_t blocks_in_use, struct journal_slot *slot)
 {
 	uint32_t count = flight_blocks(first.len + second.len);
 
 	pthread_mutex_lock(&journal->lock);
-	bool taken = is_fair(journal, count, blocks_held) && take_blocks(journal, count, hold);
+	bool taken = is_fair(journal, count, blocks_in_use) && take_blocks(journal, count, slot);
 	pthread_mutex_unlock(&journal->lock);
 	if (!taken)
 		return false;
-	write_item(journal->blocks + hold->first * JOURNAL_BLOCK, time, 0, first, second);
-	set_directory(journal, hold->first, BLOCK_STARTS_FLIGHT);
+	write_item(journal->blocks + slot->first * JOURNAL_BLOCK, time, 0, first, second);
+	set_directory(journal, slot->first, BLOCK_STARTS_FLIGHT);
 	return true;
 }
 
-void journal_release(struct journal *journal, struct journal_hold hold)
+void journal_free_slot(struct journal *journal, struct journal_slot slot)
 {
-	set_directory(journal, hold.first, 0);
+	set_directory(journal, slot.first, 0);
 	pthread_mutex_lock(&journal->lock);
-	free_blocks(journal, hold);
+	free_blocks(journal, slot);
 	pthread_mutex_unlock(&journal->lock);
 }
 
@@ -218,7 +218,7 @@ static void make_room(struct journal *journal, uint64_t new_head)
 		set_tail(journal, tail);
 }
 
-static uint64_t append(struct journal *journal, msec time, struct span body, bool marked)
+static uint64_t append(struct journal *journal, msec time, struct span body, bool acked)
 {
 	size_t size = note_size(body.len), place = place_of(journal, journal->head);
 	bool wraps = size > journal->ring_size - place;
@@ -232,27 +232,27 @@ static uint64_t append(struct journal *journal, msec time, struct span body, boo
 	if (wraps)
 		store_int32(journal->ring + place + ITEM_LEN, RING_WRAPS);
 	write_item(journal->ring + place_of(journal, position), time,
-	           marked ? NOTE_MARKED : NOTE_UNMARKED, body, (struct span){0});
+	           acked ? NOTE_ACKED : NOTE_UNACKED, body, (struct span){0});
 	journal->head = position + size;
 	pointer_store(journal->image + AT_HEAD, place_of(journal, journal->head));
 	return position;
 }
 
-uint64_t journal_append(struct journal *journal, msec time, struct span body, bool marked)
+uint64_t journal_append(struct journal *journal, msec time, struct span body, bool acked)
 {
 	pthread_mutex_lock(&journal->lock);
-	uint64_t position = append(journal, time, body, marked);
+	uint64_t position = append(journal, time, body, acked);
 	pthread_mutex_unlock(&journal->lock);
 	return position;
 }
 
-void journal_mark(struct journal *journal, uint64_t position)
+void journal_set_acked(struct journal *journal, uint64_t position)
 {
-	uint8_t *mark = journal->ring + place_of(journal, position) + ITEM_MARK;
+	uint8_t *mark = journal->ring + place_of(journal, position) + ITEM_ACKED;
 
 	pthread_mutex_lock(&journal->lock);
 	if (position >= journal->tail)
-		atomic_store_explicit((_Atomic uint32_t *)mark, htobe32(NOTE_MARKED),
+		atomic_store_explicit((_Atomic uint32_t *)mark, htobe32(NOTE_ACKED),
 		                      memory_order_release);
 	pthread_mutex_unlock(&journal->lock);
 }

@@ -46,15 +46,15 @@ struct journal {
 };
 
 /* The blocks of one flight; none if `count` is 0. */
-struct journal_hold {
+struct journal_slot {
 	uint32_t first, count;
 };
 
 struct journal_item {
 	msec time;
 	struct span body;
-	struct journal_hold hold; /* of a flight */
-	bool marked;              /* of a note */
+	struct journal_slot slot; /* of a flight */
+	bool acked;               /* of a note */
 };
 
 enum journal_condition {
@@ -65,7 +65,7 @@ enum journal_condition {
 };
 
 /* What an image holds. The bodies are copies, so the image may change afterwards. */
-struct journal_survey {
+struct journal_contents {
 	enum journal_condition condition;
 	struct reason problem;
 	bool identified;
@@ -73,39 +73,40 @@ struct journal_survey {
 	ARRAY_OF(struct journal_item) notes, flights; /* notes are oldest first */
 
 	/* Whoever keeps the IDs of the items' topics may set these; see topic_ids_get(). */
-	struct uuid (*topic_id)(void *keeper, const char *topic, msec *since);
-	void *keeper;
+	struct uuid (*topic_id)(void *topic_ids, const char *topic, msec *since);
+	void *topic_ids;
 };
 
 /* Reads any bytes at all. Notes from before `notes_since` are left out. */
-void journal_survey(struct span image, const char *boot, msec notes_since,
-                    struct journal_survey *survey);
-void journal_survey_free(struct journal_survey *survey);
+void journal_scan(struct span image, const char *boot, msec notes_since,
+                  struct journal_contents *contents);
+void journal_contents_free(struct journal_contents *contents);
 
 /* Starts an empty journal, whatever the image held. */
 void journal_create(struct journal *journal, uint8_t *image, size_t size,
                     const struct journal_identity *identity);
 /* Goes on with a sound one, in which the survey's flights are still held. */
 void journal_resume(struct journal *journal, uint8_t *image, size_t size,
-                    const struct journal_survey *survey);
+                    const struct journal_contents *contents);
 void journal_close(struct journal *journal);
 
 /* Whether a flight of this size could ever be held. */
-bool journal_can_hold(const struct journal *journal, size_t len);
+bool journal_can_fit(const struct journal *journal, size_t len);
 /*
  * Stores the two spans as one body. False if it has to wait: the fuller the area, the less a client
- * may already be holding, given as `blocks_held`.
+ * may already be holding, given as `blocks_in_use`.
  */
-MUST_CHECK bool journal_hold(struct journal *journal, msec time, struct span first,
-                             struct span second, size_t blocks_held, struct journal_hold *hold);
-void journal_release(struct journal *journal, struct journal_hold hold);
+MUST_CHECK bool journal_put_batch(struct journal *journal, msec time, struct span first,
+                                  struct span second, size_t blocks_in_use,
+                                  struct journal_slot *slot);
+void journal_free_slot(struct journal *journal, struct journal_slot slot);
 
 /*
  * Returns the note's position. A note that is too large empties the ring instead, since no note may
  * be read back without all that followed it.
  */
-uint64_t journal_append(struct journal *journal, msec time, struct span body, bool marked);
+uint64_t journal_append(struct journal *journal, msec time, struct span body, bool acked);
 /* Does nothing if the note has been overwritten. */
-void journal_mark(struct journal *journal, uint64_t position);
+void journal_set_acked(struct journal *journal, uint64_t position);
 
 #endif

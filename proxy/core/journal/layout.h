@@ -25,7 +25,7 @@ enum {
 /* Flights and notes start alike. */
 enum {
 	ITEM_LEN = 0, /* of the body */
-	ITEM_MARK = 4,
+	ITEM_ACKED = 4,
 	ITEM_TIME = 8,
 	ITEM_CRC = 16, /* of length, time and body */
 	ITEM_BODY = 20,
@@ -33,8 +33,8 @@ enum {
 
 /* Patterns that damage is unlikely to make. A note with any other mark counts as marked. */
 #define BLOCK_STARTS_FLIGHT 0xf1
-#define NOTE_UNMARKED 0x6f70656e
-#define NOTE_MARKED 0x646f6e65
+#define NOTE_UNACKED 0x6f70656e
+#define NOTE_ACKED 0x646f6e65
 /* In place of a length: the next note is at the start of the ring. */
 #define RING_WRAPS 0x77726170
 

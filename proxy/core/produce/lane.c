@@ -92,8 +92,8 @@ void lane_retire(struct lane *lane)
 void lane_inherit(struct lane *lane, const struct flight *flight, struct producer_seq seq)
 {
 	lane->flight = *flight;
-	lane->flight.has_seq = lane->flight.unknown = lane->flight.held = lane->flight.inherited =
-	    true;
+	lane->flight.has_seq = lane->flight.unknown = lane->flight.journalled =
+	    lane->flight.inherited = true;
 	lane->flight.len = flight->payload.len;
 	set_seq(lane, seq);
 	lane->seq_is_inherited = true;
@@ -140,11 +140,11 @@ static void settle(struct lane *lane, struct record_set *record_set, const struc
 
 static void let_go(struct lane *lane)
 {
-	if (lane->flight.held)
+	if (lane->flight.journalled)
 		lane->context->hooks->release(lane->context->owner, lane);
 	if (lane->seq_is_inherited)
 		set_seq(lane, NO_PRODUCER_SEQ);
-	lane->flight.held = lane->seq_is_inherited = false;
+	lane->flight.journalled = lane->seq_is_inherited = false;
 }
 
 static void end_flight(struct lane *lane)
@@ -381,8 +381,9 @@ bool lane_prepare(struct lane *lane, msec now)
 		                       lane->plain ? NO_PRODUCER_SEQ : lane->seq);
 		flight->has_seq = true;
 	}
-	flight->held = flight->held || lane->context->hooks->hold(lane->context->owner, lane);
-	return flight->held;
+	flight->journalled =
+	    flight->journalled || lane->context->hooks->slot(lane->context->owner, lane);
+	return flight->journalled;
 }
 
 /* A topic can be deleted and made again between two batches, with no error to show it. */

@@ -19,11 +19,11 @@ struct flight {
 	size_t len;
 	struct record_set *record_sets;
 	int32_t set_count, count;
-	bool has_seq;   /* its bytes are final, and must go again as they are */
-	bool unknown;   /* some attempt under this sequence may have been stored */
-	bool held;      /* the journal has it under this sequence */
+	bool has_seq;    /* its bytes are final, and must go again as they are */
+	bool unknown;    /* some attempt under this sequence may have been stored */
+	bool journalled; /* the journal has it under this sequence */
 	bool inherited; /* from an earlier process; its record sets have no payloads of their own */
-	struct journal_hold hold;
+	struct journal_slot slot;
 	msec newest_arrival, sent_at;
 	int failures;
 	int64_t log_end; /* before its first attempt under this sequence; 0 if unknown */
@@ -49,7 +49,7 @@ struct lane_hooks {
 	 * once. */
 	enum screening (*screen)(void *owner, struct record_set *record_set, msec now);
 	/* Journals a flight that has a new sequence. False if that has to wait. */
-	bool (*hold)(void *owner, struct lane *lane);
+	bool (*slot)(void *owner, struct lane *lane);
 	/* The flight will not go again under that sequence. If it was stored, its record sets have
 	 * settled.
 	 */

@@ -77,13 +77,13 @@ enum logged logbook_hold_flight(struct client *client, struct lane *lane)
 		write_run(journal, CONTAINER_OF(record_set, struct share, record_set)->run,
 		          record_set->count, &out);
 
-	if (!journal_can_hold(journal, out.len + flight->payload.len)) {
+	if (!journal_can_fit(journal, out.len + flight->payload.len)) {
 		logged = LOGGED_TOO_LARGE;
 	} else if (!out.failed &&
-	           journal_hold(journal, flight->newest_arrival, sink_span(&out),
-	                        (struct span){flight->payload.bytes, flight->payload.len},
-	                        client->journal_blocks, &flight->hold)) {
-		client->journal_blocks += flight->hold.count;
+	           journal_put_batch(journal, flight->newest_arrival, sink_span(&out),
+	                             (struct span){flight->payload.bytes, flight->payload.len},
+	                             client->journal_blocks, &flight->slot)) {
+		client->journal_blocks += flight->slot.count;
 		logged = LOGGED;
 	}
 	sink_free(&out);
@@ -92,12 +92,12 @@ enum logged logbook_hold_flight(struct client *client, struct lane *lane)
 
 void logbook_release_flight(struct client *client, struct lane *lane)
 {
-	struct journal_hold hold = lane->flight.hold;
+	struct journal_slot slot = lane->flight.slot;
 
-	if (client->setup.journal && hold.count > 0)
-		journal_release(client->setup.journal, hold);
-	client->journal_blocks -= hold.count;
-	lane->flight.hold = (struct journal_hold){0};
+	if (client->setup.journal && slot.count > 0)
+		journal_free_slot(client->setup.journal, slot);
+	client->journal_blocks -= slot.count;
+	lane->flight.slot = (struct journal_slot){0};
 }
 
 void logbook_note_run(struct client *client, struct run *run, msec now)
@@ -118,7 +118,7 @@ void logbook_note_run(struct client *client, struct run *run, msec now)
 void logbook_mark_run(struct client *client, const struct run *run)
 {
 	if (client->setup.journal)
-		journal_mark(client->setup.journal, run->position);
+		journal_set_acked(client->setup.journal, run->position);
 }
 
 /* A note cannot be changed, so a new one takes over its entries. */

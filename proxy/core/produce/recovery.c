@@ -20,7 +20,7 @@ struct noted {
 
 struct recovery {
 	struct journal *journal;
-	const struct journal_survey *survey;
+	const struct journal_contents *contents;
 	recovery_client *client_named;
 	void *owner;
 	bool sound;
@@ -83,13 +83,13 @@ static struct run *read_run(struct recovery *recovery, struct client *client,
 static struct uuid topic_id_at(const struct recovery *recovery, const struct topic_partition *tp,
                                msec time)
 {
-	const struct journal_survey *survey = recovery->survey;
+	const struct journal_contents *contents = recovery->contents;
 	msec since;
 
-	if (!survey->topic_id)
+	if (!contents->topic_id)
 		return (struct uuid){0};
 
-	struct uuid id = survey->topic_id(survey->keeper, tp->topic, &since);
+	struct uuid id = contents->topic_id(contents->topic_ids, tp->topic, &since);
 	return time < since ? deleted_topic : id;
 }
 
@@ -114,7 +114,7 @@ static bool restore_note(struct recovery *recovery, const struct journal_item *n
 	logbook_read_run(&item, &logged);
 	if (checked.in.error || logged.count == 0 || find_noted(recovery, logged.serial))
 		return false;
-	logged.acknowledged = note->marked || !recovery->sound;
+	logged.acknowledged = note->acked || !recovery->sound;
 
 	struct uuid topic_id = topic_id_at(recovery, &item.tp, note->time);
 	if (uuid_equal(topic_id, deleted_topic))
@@ -156,15 +156,15 @@ static struct record_set *restore_record_set(struct recovery *recovery, struct c
 	return &share->record_set;
 }
 
-static bool restore_flight(struct recovery *recovery, const struct journal_item *held)
+static bool restore_flight(struct recovery *recovery, const struct journal_item *journalled)
 {
-	struct flight flight = {.newest_arrival = MIN(held->time, recovery->now),
-	                        .hold = held->hold};
+	struct flight flight = {.newest_arrival = MIN(journalled->time, recovery->now),
+	                        .slot = journalled->slot};
 	struct logged_item item, checked;
 	struct sink bytes = {0};
 	struct batch batch;
 
-	logbook_read_item(held->body, &item);
+	logbook_read_item(journalled->body, &item);
 	checked = item;
 	int64_t written = logbook_skip_runs(&checked);
 	if (!batch_read(&checked.in, &batch) || !batch_crc_ok(&batch) || batch.count != written)
@@ -186,8 +186,8 @@ static bool restore_flight(struct recovery *recovery, const struct journal_item 
 	identify_flight(client, CONTAINER_OF(flight.record_sets, struct share, record_set),
 	                &flight.payload, recovery->now);
 	flight.count = batch.count;
-	client->journal_blocks += held->hold.count;
-	lane->topic_id = topic_id_at(recovery, &item.tp, held->time);
+	client->journal_blocks += journalled->slot.count;
+	lane->topic_id = topic_id_at(recovery, &item.tp, journalled->time);
 	lane_inherit(lane, &flight, batch.seq);
 	recovery->recovered.flights++;
 	return true;
@@ -210,19 +210,19 @@ static void retire_noted(struct recovery *recovery)
 	}
 }
 
-struct recovered recover(struct journal *journal, const struct journal_survey *survey,
+struct recovered recover(struct journal *journal, const struct journal_contents *contents,
                          recovery_client *client_named, void *owner, msec now)
 {
 	struct recovery recovery = {
-	    journal, survey, client_named, owner, survey->condition == JOURNAL_SOUND, now};
+	    journal, contents, client_named, owner, contents->condition == JOURNAL_SOUND, now};
 
 	/* Notes too old to be read still have serials, which a new run must not take. */
 	journal->last_serial = (uint64_t)now << SERIALS_PER_MS_BITS;
-	EACH(note, survey->notes)
+	EACH(note, contents->notes)
 		recovery.recovered.malformed += !restore_note(&recovery, note);
-	EACH(flight, survey->flights) {
+	EACH(flight, contents->flights) {
 		if (recovery.sound && !restore_flight(&recovery, flight)) {
-			journal_release(journal, flight->hold);
+			journal_free_slot(journal, flight->slot);
 			recovery.recovered.malformed++;
 		}
 	}

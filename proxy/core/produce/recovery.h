@@ -17,7 +17,7 @@ typedef struct client *recovery_client(void *owner, struct span name);
  * From a journal that is not sound, marks and whole notes may be missing. Its records then all
  * count as answered, and its flights are not sent again.
  */
-struct recovered recover(struct journal *journal, const struct journal_survey *survey,
+struct recovered recover(struct journal *journal, const struct journal_contents *contents,
                          recovery_client *client_named, void *owner, msec now);
 
 #endif

@@ -45,8 +45,8 @@ WRITE_RULES = {
     ),
     "a damaged journal gives no credit": (
         "core/produce/recovery.c",
-        "note->marked || !recovery->sound",
-        "note->marked",
+        "note->acked || !recovery->sound",
+        "note->acked",
         "loss",
     ),
     "a lost answer needs the same timestamp": (
@@ -201,7 +201,7 @@ WRITE_RULES = {
     ),
     "so does a batch from the journal": (
         "core/produce/recovery.c",
-        "lane->topic_id = topic_id_at(recovery, &item.tp, held->time);",
+        "lane->topic_id = topic_id_at(recovery, &item.tp, journalled->time);",
         "",
         "loss",
     ),

@@ -219,7 +219,7 @@ static void take_step(struct history *history, struct journal *journal, struct c
 	size_t number = (uint16_t)cursor_int16(input) % JOURNAL_MIN_SIZE;
 	struct span bytes = cursor_take(input, (uint16_t)cursor_int16(input));
 	msec time = SOME_TIME - (msec)number * SECOND;
-	struct journal_hold hold;
+	struct journal_slot slot;
 
 	/* Nothing is written to a damaged journal, which the proxy would have started anew. */
 	if (!bytes.data || (history->damaged && step < OVERWRITE))
@@ -230,7 +230,8 @@ static void take_step(struct history *history, struct journal *journal, struct c
 		history->last_note =
 		    journal_append(journal, time, bytes, number % 2) ? bytes : (struct span){0};
 	else if (step == ADD_FLIGHT)
-		history->flights += journal_hold(journal, time, bytes, (struct span){0}, 0, &hold);
+		history->flights +=
+		    journal_put_batch(journal, time, bytes, (struct span){0}, 0, &slot);
 	else if (step == OVERWRITE)
 		memcpy(history->image + number, bytes.data,
 		       MIN(bytes.len, JOURNAL_MIN_SIZE - number));
@@ -239,38 +240,38 @@ static void take_step(struct history *history, struct journal *journal, struct c
 	history->damaged |= step >= OVERWRITE;
 }
 
-static void check_undamaged(const struct history *history, const struct journal_survey *survey)
+static void check_undamaged(const struct history *history, const struct journal_contents *contents)
 {
-	int32_t notes = survey->notes.count;
+	int32_t notes = contents->notes.count;
 
-	assert(survey->condition == JOURNAL_SOUND && survey->flights.count == history->flights);
-	assert(same_span(notes > 0 ? survey->notes.items[notes - 1].body : (struct span){0},
+	assert(contents->condition == JOURNAL_SOUND && contents->flights.count == history->flights);
+	assert(same_span(notes > 0 ? contents->notes.items[notes - 1].body : (struct span){0},
 	                 history->last_note));
 }
 
 /* Whatever it started from, a process settles all its writes and leaves a sound journal. */
-static void run_process(uint8_t *image, struct journal_survey *survey)
+static void run_process(uint8_t *image, struct journal_contents *contents)
 {
 	struct process process = {SOME_TIME};
 
-	if (survey->condition == JOURNAL_SOUND)
-		journal_resume(&process.journal, image, JOURNAL_MIN_SIZE, survey);
+	if (contents->condition == JOURNAL_SOUND)
+		journal_resume(&process.journal, image, JOURNAL_MIN_SIZE, contents);
 	else
 		journal_create(&process.journal, image, JOURNAL_MIN_SIZE, &identity);
 	start(&process);
-	recover(&process.journal, survey, the_client, &process, SOME_TIME);
-	journal_survey_free(survey);
+	recover(&process.journal, contents, the_client, &process, SOME_TIME);
+	journal_contents_free(contents);
 	produce(&process, "b", ANSWERED);
 	produce(&process, "a", ANSWERED);
 	stop(&process);
-	journal_survey((struct span){image, JOURNAL_MIN_SIZE}, BOOT, 0, survey);
-	assert(survey->condition == JOURNAL_SOUND && survey->flights.count == 0);
+	journal_scan((struct span){image, JOURNAL_MIN_SIZE}, BOOT, 0, contents);
+	assert(contents->condition == JOURNAL_SOUND && contents->flights.count == 0);
 }
 
 void fuzz(struct cursor *input)
 {
 	struct history history = {xcalloc(1, JOURNAL_MIN_SIZE), JOURNAL_MIN_SIZE};
-	struct journal_survey survey;
+	struct journal_contents contents;
 	struct journal journal;
 
 	journal_create(&journal, history.image, history.size, &identity);
@@ -280,13 +281,13 @@ void fuzz(struct cursor *input)
 
 	/* A copy of its true size, so that ASan sees a read past a cut. */
 	uint8_t *file = memcpy(must(malloc(history.size)), history.image, history.size);
-	journal_survey((struct span){file, history.size}, BOOT, 0, &survey);
+	journal_scan((struct span){file, history.size}, BOOT, 0, &contents);
 	free(file);
 	if (!history.damaged)
-		check_undamaged(&history, &survey);
-	if (survey.condition != JOURNAL_TOO_NEW)
-		run_process(history.image, &survey);
-	journal_survey_free(&survey);
+		check_undamaged(&history, &contents);
+	if (contents.condition != JOURNAL_TOO_NEW)
+		run_process(history.image, &contents);
+	journal_contents_free(&contents);
 	free(history.image);
 }
 
@@ -302,7 +303,7 @@ static void put_step(enum step step, int number, struct span bytes, struct sink 
 static struct sink record_steps(const char *open_topic)
 {
 	uint8_t *image = xcalloc(1, JOURNAL_MIN_SIZE);
-	struct journal_survey survey;
+	struct journal_contents contents;
 	struct process process = {SOME_TIME};
 	struct sink steps = {0};
 
@@ -312,12 +313,12 @@ static struct sink record_steps(const char *open_topic)
 	produce(&process, "a", ANSWERED);
 	produce(&process, open_topic, LEFT_IN_FLIGHT);
 	stop(&process);
-	journal_survey((struct span){image, JOURNAL_MIN_SIZE}, BOOT, 0, &survey);
-	assert(survey.flights.count == 1 && survey.notes.count == 2);
-	EACH(note, survey.notes)
-		put_step(ADD_NOTE, note->marked, note->body, &steps);
-	put_step(ADD_FLIGHT, 0, survey.flights.items->body, &steps);
-	journal_survey_free(&survey);
+	journal_scan((struct span){image, JOURNAL_MIN_SIZE}, BOOT, 0, &contents);
+	assert(contents.flights.count == 1 && contents.notes.count == 2);
+	EACH(note, contents.notes)
+		put_step(ADD_NOTE, note->acked, note->body, &steps);
+	put_step(ADD_FLIGHT, 0, contents.flights.items->body, &steps);
+	journal_contents_free(&contents);
 	free(image);
 	return steps;
 }

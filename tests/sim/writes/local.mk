@@ -1,6 +1,6 @@
 # The wrappers let the simulator kill the proxy between any two writes to the journal.
 tests_sim_writes_sim_LDFLAGS = \
-	-Wl,--wrap=journal_hold,--wrap=journal_release,--wrap=journal_append,--wrap=journal_mark
+	-Wl,--wrap=journal_put_batch,--wrap=journal_free_slot,--wrap=journal_append,--wrap=journal_set_acked
 tests_sim_writes_sim_LDADD = $(CORE_LDADD)
 tests_sim_writes_sim_SOURCES = $(STAGE) \
 	tests/sim/writes/app.c \

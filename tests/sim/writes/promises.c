@@ -105,12 +105,12 @@ static void mark_journalled(const struct journal_item *flight)
 /* What was only queued has never reached the next process. */
 void promises_note_crash(struct span journal)
 {
-	struct journal_survey survey;
+	struct journal_contents contents;
 
-	journal_survey(journal, "", NEVER, &survey);
-	EACH(flight, survey.flights)
+	journal_scan(journal, "", NEVER, &contents);
+	EACH(flight, contents.flights)
 		mark_journalled(flight);
-	journal_survey_free(&survey);
+	journal_contents_free(&contents);
 	for (struct app *app = world.apps; app < world.apps + world.app_count; app++) {
 		for (struct app_record *record = app->records; record < app->records + app->made;
 		     record++) {

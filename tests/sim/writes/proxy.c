@@ -82,40 +82,40 @@ void proxy_spare(void *unused)
 	proxy.writes_to_live = 0;
 }
 
-__typeof__(journal_hold) __real_journal_hold, __wrap_journal_hold;
-__typeof__(journal_release) __real_journal_release, __wrap_journal_release;
+__typeof__(journal_put_batch) __real_journal_put_batch, __wrap_journal_put_batch;
+__typeof__(journal_free_slot) __real_journal_free_slot, __wrap_journal_free_slot;
 __typeof__(journal_append) __real_journal_append, __wrap_journal_append;
-__typeof__(journal_mark) __real_journal_mark, __wrap_journal_mark;
+__typeof__(journal_set_acked) __real_journal_set_acked, __wrap_journal_set_acked;
 
-bool __wrap_journal_hold(struct journal *journal, msec time, struct span first, struct span second,
-                         size_t blocks_held, struct journal_hold *hold)
+bool __wrap_journal_put_batch(struct journal *journal, msec time, struct span first,
+                              struct span second, size_t blocks_in_use, struct journal_slot *slot)
 {
-	bool held = __real_journal_hold(journal, time, first, second, blocks_held, hold);
+	bool held = __real_journal_put_batch(journal, time, first, second, blocks_in_use, slot);
 
 	count_write();
 	return held;
 }
 
-void __wrap_journal_release(struct journal *journal, struct journal_hold hold)
+void __wrap_journal_free_slot(struct journal *journal, struct journal_slot slot)
 {
-	__real_journal_release(journal, hold);
+	__real_journal_free_slot(journal, slot);
 	count_write();
 }
 
-uint64_t __wrap_journal_append(struct journal *journal, msec time, struct span body, bool marked)
+uint64_t __wrap_journal_append(struct journal *journal, msec time, struct span body, bool acked)
 {
-	uint64_t position = __real_journal_append(journal, time, body, marked);
+	uint64_t position = __real_journal_append(journal, time, body, acked);
 
 	count_write();
 	return position;
 }
 
-void __wrap_journal_mark(struct journal *journal, uint64_t position)
+void __wrap_journal_set_acked(struct journal *journal, uint64_t position)
 {
 	/* A success that is marked and never leaves is as good as lost on its way. */
 	world.apps[proxy.answering->client].hung_up |= proxy.writes_to_live > 0;
 	proxy.answering->lost_answer |= proxy.writes_to_live > 0 && !proxy.dying;
-	__real_journal_mark(journal, position);
+	__real_journal_set_acked(journal, position);
 	count_write();
 }
 
@@ -563,30 +563,30 @@ static void seat_apps(void)
 void proxy_start(void *unused)
 {
 	struct journal_identity identity = {.seed = stage.seed};
-	struct journal_survey survey;
+	struct journal_contents contents;
 	struct id_table table;
 
 	if (world.has_message_ids && id_table_open(&table, proxy.ids, IDS_SIZE) == ID_IMAGE_SOUND)
 		registry_init(&proxy.registry, table);
 	snprintf(identity.boot, sizeof(identity.boot), "boot %d", proxy.boots);
-	journal_survey((struct span){proxy.image, proxy.journal_size}, identity.boot,
-	               stage.now - proxy.config->proxy.retry_window, &survey);
-	if (survey.condition == JOURNAL_SOUND)
-		journal_resume(&proxy.journal, proxy.image, proxy.journal_size, &survey);
+	journal_scan((struct span){proxy.image, proxy.journal_size}, identity.boot,
+	             stage.now - proxy.config->proxy.retry_window, &contents);
+	if (contents.condition == JOURNAL_SOUND)
+		journal_resume(&proxy.journal, proxy.image, proxy.journal_size, &contents);
 	else
 		journal_create(&proxy.journal, proxy.image, proxy.journal_size, &identity);
-	if (survey.condition != JOURNAL_SOUND && world.crashed && !world.forgot)
-		broken("a kill has damaged the journal: %s", survey.problem.text);
+	if (contents.condition != JOURNAL_SOUND && world.crashed && !world.forgot)
+		broken("a kill has damaged the journal: %s", contents.problem.text);
 	shelf_init(&proxy.shelf, &proxy.config->proxy, identity.seed);
 	proxy.shelf.check_keys = check_keys;
 	seat_apps();
-	survey.topic_id = kept_topic_id;
+	contents.topic_id = kept_topic_id;
 
-	struct recovered found = recover(&proxy.journal, &survey, client_named, NULL, stage.now);
+	struct recovered found = recover(&proxy.journal, &contents, client_named, NULL, stage.now);
 	trace("proxy starts with %zu flights, %zu credits, %zu answered", found.flights,
 	      found.credits, found.answered);
 	tallies[TALLY_RESENT] += found.flights;
-	journal_survey_free(&survey);
+	journal_contents_free(&contents);
 	proxy.process++;
 	proxy.running = true;
 }

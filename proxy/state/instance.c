@@ -1,4 +1,4 @@
-#include "proxy/state/state.h"
+#include "proxy/state/instance.h"
 
 #include <errno.h>
 #include <inttypes.h>

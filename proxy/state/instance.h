@@ -1,6 +1,6 @@
 /* state.dir, and the IDs that tell one instance or host from another. */
-#ifndef PROXY_STATE_STATE_H
-#define PROXY_STATE_STATE_H
+#ifndef PROXY_STATE_INSTANCE_H
+#define PROXY_STATE_INSTANCE_H
 
 #include "proxy/base/util.h"
 

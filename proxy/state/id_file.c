@@ -1,4 +1,4 @@
-#include "proxy/state/archive.h"
+#include "proxy/state/id_file.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -10,9 +10,9 @@
 #include <unistd.h>
 
 #include "proxy/base/log.h"
-#include "proxy/state/state.h"
+#include "proxy/state/instance.h"
 
-static void file_close(struct id_file *file)
+static void file_close(struct mapped_ids *file)
 {
 	if (file->image)
 		munmap(file->image, file->size);
@@ -22,9 +22,9 @@ static void file_close(struct id_file *file)
 
 /* With a `size`, it starts the file anew. A hole on a full disk would kill the process, so it has
  * none. */
-static bool file_open(struct id_file *file, const char *path, size_t size, struct reason *why)
+static bool file_open(struct mapped_ids *file, const char *path, size_t size, struct reason *why)
 {
-	*file = (struct id_file){open(path, O_RDWR | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR)};
+	*file = (struct mapped_ids){open(path, O_RDWR | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR)};
 	if (file->fd < 0)
 		return fail(why, "cannot open the ID index %s: %s", path, strerror(errno));
 	if (flock(file->fd, LOCK_EX | LOCK_NB) != 0)
@@ -49,11 +49,11 @@ static bool file_open(struct id_file *file, const char *path, size_t size, struc
 }
 
 /* The new file takes the old one's place only when it is whole. */
-static bool rebuild(struct id_file *file, bool sound, const char *path, size_t size,
+static bool rebuild(struct mapped_ids *file, bool sound, const char *path, size_t size,
                     struct reason *why)
 {
 	char *draft_path = xasprintf("%s.new", path);
-	struct id_file draft;
+	struct mapped_ids draft;
 	bool ok = file_open(&draft, draft_path, size, why);
 
 	if (ok)
@@ -74,7 +74,7 @@ static bool rebuild(struct id_file *file, bool sound, const char *path, size_t s
 	return ok;
 }
 
-static bool load(struct id_file *file, const char *path, size_t size, struct reason *why)
+static bool load(struct mapped_ids *file, const char *path, size_t size, struct reason *why)
 {
 	enum id_image found = id_table_open(&file->table, file->image, file->size);
 
@@ -91,51 +91,51 @@ static bool load(struct id_file *file, const char *path, size_t size, struct rea
 	       rebuild(file, found == ID_IMAGE_SOUND, path, size, why);
 }
 
-bool archive_open(struct archive *archive, const struct proxy_config *config, struct reason *why)
+bool id_file_open(struct id_file *id_file, const struct proxy_config *config, struct reason *why)
 {
 	char *path = xasprintf("%s/ids", config->state_dir);
 
-	*archive = (struct archive){.file.fd = -1};
+	*id_file = (struct id_file){.file.fd = -1};
 	bool ok = state_make_folder(config->state_dir, why) &&
-	          file_open(&archive->file, path, 0, why) &&
-	          load(&archive->file, path, id_table_size((uint64_t)config->id_capacity), why);
+	          file_open(&id_file->file, path, 0, why) &&
+	          load(&id_file->file, path, id_table_size((uint64_t)config->id_capacity), why);
 	if (ok)
-		registry_init(&archive->registry, archive->file.table);
+		registry_init(&id_file->registry, id_file->file.table);
 	else
-		file_close(&archive->file);
+		file_close(&id_file->file);
 	free(path);
 	return ok;
 }
 
-void archive_bind(struct archive *archive, const char *cluster)
+void id_file_bind(struct id_file *id_file, const char *cluster)
 {
-	archive->registry.seed =
-	    XXH3_64bits_withSeed(cluster, strlen(cluster), archive->file.table.seed);
+	id_file->registry.seed =
+	    XXH3_64bits_withSeed(cluster, strlen(cluster), id_file->file.table.seed);
 }
 
-void archive_report(struct archive *archive)
+void id_file_report(struct id_file *id_file)
 {
-	struct id_counts counts = registry_counts(&archive->registry);
+	struct id_counts counts = registry_counts(&id_file->registry);
 
-	if (counts.evicted > archive->reported.evicted)
+	if (counts.evicted > id_file->reported.evicted)
 		log_warning("the ID index is full, so repeats within message.id.window can be "
 		            "written; raise message.id.capacity");
-	if (memcmp(&counts, &archive->reported, sizeof(counts)) != 0)
+	if (memcmp(&counts, &id_file->reported, sizeof(counts)) != 0)
 		log_notice("message IDs since the start: %" PRIu64 " stored, %" PRIu64
 		           " repeats, %" PRIu64 " of them with another value, %" PRIu64
 		           " missing, %" PRIu64 " in bad JSON, %" PRIu64 " evicted",
 		           counts.stored, counts.repeats, counts.differing, counts.missing,
 		           counts.bad_json, counts.evicted);
-	if (counts.rewritten > archive->reported.rewritten)
+	if (counts.rewritten > id_file->reported.rewritten)
 		log_notice("%" PRIu64 " records with known message IDs were written again, so that "
 		           "their keys end with the right value",
-		           counts.rewritten - archive->reported.rewritten);
-	archive->reported = counts;
+		           counts.rewritten - id_file->reported.rewritten);
+	id_file->reported = counts;
 }
 
-void archive_close(struct archive *archive)
+void id_file_close(struct id_file *id_file)
 {
-	archive_report(archive);
-	registry_free(&archive->registry);
-	file_close(&archive->file);
+	id_file_report(id_file);
+	registry_free(&id_file->registry);
+	file_close(&id_file->file);
 }

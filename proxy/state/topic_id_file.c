@@ -1,4 +1,4 @@
-#include "proxy/state/topic_ids.h"
+#include "proxy/state/topic_id_file.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -7,14 +7,14 @@
 struct scan {
 	struct span image;
 	struct layout layout;
-	struct journal_survey *survey;
+	struct journal_contents *contents;
 };
 
 static bool damaged(struct scan *scan, const char *what, size_t at)
 {
-	if (scan->survey->condition != JOURNAL_DAMAGED)
-		fail(&scan->survey->problem, "%s at byte %zu", what, at);
-	scan->survey->condition = JOURNAL_DAMAGED;
+	if (scan->contents->condition != JOURNAL_DAMAGED)
+		fail(&scan->contents->problem, "%s at byte %zu", what, at);
+	scan->contents->condition = JOURNAL_DAMAGED;
 	return false;
 }
 
@@ -33,15 +33,15 @@ static bool crc_holds(struct span image, size_t crc_at)
 
 static bool read_header(struct scan *scan)
 {
-	struct journal_survey *survey = scan->survey;
+	struct journal_contents *contents = scan->contents;
 	const uint8_t *image = scan->image.data;
 
 	if (!crc_holds(scan->image, AT_PREAMBLE_CRC) ||
 	    memcmp(image, JOURNAL_MAGIC, AT_FORMAT) != 0)
 		return damaged(scan, "a broken header", 0);
 	if (load_uint32(image + AT_FORMAT) != JOURNAL_FORMAT) {
-		survey->condition = JOURNAL_TOO_NEW;
-		return fail(&survey->problem, "format %u", load_uint32(image + AT_FORMAT));
+		contents->condition = JOURNAL_TOO_NEW;
+		return fail(&contents->problem, "format %u", load_uint32(image + AT_FORMAT));
 	}
 	if (scan->image.len < HEADER_SIZE || !crc_holds(scan->image, AT_HEADER_CRC))
 		return damaged(scan, "a broken header", AT_SIZE);
@@ -50,10 +50,10 @@ static bool read_header(struct scan *scan)
 	if (size < JOURNAL_MIN_SIZE || size > UINT32_MAX)
 		return damaged(scan, "a broken header", AT_SIZE);
 	scan->layout = layout_of(size);
-	survey->identified = true;
-	survey->identity.seed = (uint64_t)load_int64(image + AT_SEED);
-	memcpy(survey->identity.boot, image + AT_BOOT, JOURNAL_ID_SIZE - 1);
-	memcpy(survey->identity.cluster, image + AT_CLUSTER, JOURNAL_ID_SIZE - 1);
+	contents->identified = true;
+	contents->identity.seed = (uint64_t)load_int64(image + AT_SEED);
+	memcpy(contents->identity.boot, image + AT_BOOT, JOURNAL_ID_SIZE - 1);
+	memcpy(contents->identity.cluster, image + AT_CLUSTER, JOURNAL_ID_SIZE - 1);
 	if (size != scan->image.len)
 		damaged(scan, size > scan->image.len ? "it is cut short" : "it is too long",
 		        MIN(size, scan->image.len));
@@ -98,9 +98,9 @@ static void read_flights(struct scan *scan)
 			damaged(scan, "a broken directory", layout->directory_at + block);
 		} else if (state != 0 && read_item(scan, layout->blocks_at + block * JOURNAL_BLOCK,
 		                                   layout->ring_at, &item)) {
-			item.hold = (struct journal_hold){block, flight_blocks(item.body.len)};
-			first_free = block + item.hold.count;
-			keep(&scan->survey->flights.items, &scan->survey->flights.count, item);
+			item.slot = (struct journal_slot){block, flight_blocks(item.body.len)};
+			first_free = block + item.slot.count;
+			keep(&scan->contents->flights.items, &scan->contents->flights.count, item);
 		}
 	}
 }
@@ -117,12 +117,12 @@ static size_t read_note(struct scan *scan, size_t place, size_t left, msec notes
 	if (!read_item(scan, at, at + MIN(left, to_end), &item))
 		return 0;
 
-	uint32_t mark = load_uint32(scan->image.data + at + ITEM_MARK);
-	if (mark != NOTE_MARKED && mark != NOTE_UNMARKED)
-		damaged(scan, "a broken mark", at + ITEM_MARK);
-	item.marked = mark != NOTE_UNMARKED;
-	if (item.time >= notes_since || scan->survey->notes.count > 0)
-		keep(&scan->survey->notes.items, &scan->survey->notes.count, item);
+	uint32_t mark = load_uint32(scan->image.data + at + ITEM_ACKED);
+	if (mark != NOTE_ACKED && mark != NOTE_UNACKED)
+		damaged(scan, "a broken mark", at + ITEM_ACKED);
+	item.acked = mark != NOTE_UNACKED;
+	if (item.time >= notes_since || scan->contents->notes.count > 0)
+		keep(&scan->contents->notes.items, &scan->contents->notes.count, item);
 	return note_size(item.body.len);
 }
 
@@ -145,27 +145,27 @@ static void read_notes(struct scan *scan, msec notes_since)
 	}
 }
 
-void journal_survey(struct span image, const char *boot, msec notes_since,
-                    struct journal_survey *survey)
+void journal_scan(struct span image, const char *boot, msec notes_since,
+                  struct journal_contents *contents)
 {
-	struct scan scan = {.image = image, .survey = survey};
+	struct scan scan = {.image = image, .contents = contents};
 
-	*survey = (struct journal_survey){.condition = JOURNAL_SOUND};
+	*contents = (struct journal_contents){.condition = JOURNAL_SOUND};
 	if (!read_header(&scan))
 		return;
 	read_flights(&scan);
 	read_notes(&scan, notes_since);
-	if (strcmp(survey->identity.boot, boot) != 0)
-		survey->condition = JOURNAL_REBOOTED;
+	if (strcmp(contents->identity.boot, boot) != 0)
+		contents->condition = JOURNAL_REBOOTED;
 }
 
-void journal_survey_free(struct journal_survey *survey)
+void journal_contents_free(struct journal_contents *contents)
 {
-	EACH(item, survey->notes)
+	EACH(item, contents->notes)
 		free((void *)item->body.data);
-	EACH(item, survey->flights)
+	EACH(item, contents->flights)
 		free((void *)item->body.data);
-	free(survey->notes.items);
-	free(survey->flights.items);
-	*survey = (struct journal_survey){0};
+	free(contents->notes.items);
+	free(contents->flights.items);
+	*contents = (struct journal_contents){0};
 }

@@ -2,8 +2,8 @@
  * The file `topics` in state.dir. The journal names its topics, and this has their IDs, so that the
  * next process can tell whether a topic is still the one that the journal speaks of.
  */
-#ifndef PROXY_STATE_TOPIC_IDS_H
-#define PROXY_STATE_TOPIC_IDS_H
+#ifndef PROXY_STATE_TOPIC_ID_FILE_H
+#define PROXY_STATE_TOPIC_ID_FILE_H
 
 #include <pthread.h>
 

@@ -1,30 +1,30 @@
 /* The ID table's file in state.dir: locked, preallocated and mapped. */
-#ifndef PROXY_STATE_ARCHIVE_H
-#define PROXY_STATE_ARCHIVE_H
+#ifndef PROXY_STATE_ID_FILE_H
+#define PROXY_STATE_ID_FILE_H
 
 #include "proxy/config/config.h"
 #include "proxy/core/ids/registry.h"
 
-struct id_file {
+struct mapped_ids {
 	int fd;
 	uint8_t *image; /* NULL if it is empty */
 	size_t size;
 	struct id_table table;
 };
 
-struct archive {
-	struct id_file file;
+struct id_file {
+	struct mapped_ids file;
 	struct registry registry;
 	struct id_counts reported;
 };
 
 /* Logs what it finds. On failure the file is as it was, and there is nothing to close. */
-MUST_CHECK bool archive_open(struct archive *archive, const struct proxy_config *config,
+MUST_CHECK bool id_file_open(struct id_file *id_file, const struct proxy_config *config,
                              struct reason *why);
 /* Keeps one cluster's IDs from matching another's. Call it before the registry is used. */
-void archive_bind(struct archive *archive, const char *cluster);
+void id_file_bind(struct id_file *id_file, const char *cluster);
 /* Logs the counts, if they have changed. */
-void archive_report(struct archive *archive);
-void archive_close(struct archive *archive);
+void id_file_report(struct id_file *id_file);
+void id_file_close(struct id_file *id_file);
 
 #endif
