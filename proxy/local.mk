@@ -32,10 +32,10 @@ proxy_libcore_a_SOURCES = \
 	proxy/core/group/roster.c proxy/core/group/roster.h \
 	proxy/core/group/trace.c proxy/core/group/trace.h \
 	proxy/core/group/transaction.c \
-	proxy/core/ids/keys.c proxy/core/ids/keys.h \
-	proxy/core/ids/locator.c proxy/core/ids/locator.h \
-	proxy/core/ids/recent.c proxy/core/ids/recent.h \
-	proxy/core/ids/registry.c proxy/core/ids/registry.h \
+	proxy/core/ids/id_extract.c proxy/core/ids/id_extract.h \
+	proxy/core/ids/id_index.c proxy/core/ids/id_index.h \
+	proxy/core/ids/key_markers.c proxy/core/ids/key_markers.h \
+	proxy/core/ids/recent_cache.c proxy/core/ids/recent_cache.h \
 	proxy/core/ids/table.c proxy/core/ids/table.h \
 	proxy/core/journal/journal.c proxy/core/journal/journal.h \
 	proxy/core/journal/layout.c proxy/core/journal/layout.h \

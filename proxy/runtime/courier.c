@@ -432,7 +432,7 @@ static struct courier *courier_new(struct depot *depot, struct span name)
 	memory_charge(POOL_TABLES, courier_size(courier));
 	client_init(&courier->client, (struct client_setup){depot->upstream->config, &io, &reports,
 	                                                    courier, courier->name, depot->shelf,
-	                                                    depot->journal, depot->registry});
+	                                                    depot->journal, depot->id_index});
 	writer->context.producer_ids = &producer_ids;
 	/* The ledger's records are true only of the topic whose ID the lane has. */
 	writer->lane_idle = MAX(writer->lane_idle, 2 * depot->upstream->config->proxy.retry_window);

@@ -11,11 +11,11 @@
 
 /* The couriers of one principal on one worker. */
 struct depot {
-	/* The owner sets these. The journal and the registry may be NULL. */
+	/* The owner sets these. The journal and the ID index may be NULL. */
 	struct upstream *upstream;
 	struct shelf *shelf; /* the worker's */
 	struct journal *journal;
-	struct registry *registry;
+	struct id_index *id_index;
 	struct tally *tally; /* the worker's, as is the fleet */
 	struct fleet *fleet;
 

@@ -12,7 +12,7 @@ bool holdings_open(struct holdings *holdings, struct crew *crew, struct reason *
 	crew->journal = settings->journal ? &holdings->journal_file.journal : NULL;
 	if (crew->config->has_ids && !id_file_open(&holdings->id_file, settings, why))
 		return false;
-	crew->registry = crew->config->has_ids ? &holdings->id_file.registry : NULL;
+	crew->id_index = crew->config->has_ids ? &holdings->id_file.id_index : NULL;
 	return !crew->config->has_links ||
 	       state_instance(settings->state_dir, &crew->instance, why);
 }
@@ -43,7 +43,7 @@ static void replay_journal(struct journal_file *journal_file, struct crew *crew)
 bool holdings_bind(struct holdings *holdings, struct crew *crew, const char *cluster,
                    struct reason *why)
 {
-	if (crew->registry)
+	if (crew->id_index)
 		id_file_bind(&holdings->id_file, cluster);
 	if (crew->journal && !journal_file_bind(&holdings->journal_file, cluster, why))
 		return false;
@@ -54,7 +54,7 @@ bool holdings_bind(struct holdings *holdings, struct crew *crew, const char *clu
 
 void holdings_close(struct holdings *holdings, const struct crew *crew)
 {
-	if (crew->registry)
+	if (crew->id_index)
 		id_file_close(&holdings->id_file);
 	if (crew->journal)
 		journal_file_close(&holdings->journal_file);

@@ -9,7 +9,7 @@
 
 struct holdings {
 	struct journal_file journal_file; /* if the crew has a journal */
-	struct id_file id_file;           /* if it has a registry */
+	struct id_file id_file;           /* if it has a ID index */
 };
 
 /* Opens those that the config calls for, and gives them to the crew. */

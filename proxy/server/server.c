@@ -82,7 +82,7 @@ static bool begin_serving(struct server *server, const char *cluster, struct rea
 {
 	if (!holdings_bind(&server->holdings, &server->crew, cluster, why))
 		return false;
-	if (server->crew.registry)
+	if (server->crew.id_index)
 		timer_fire_now(&server->report);
 	EACH(principal, server->crew.principals) {
 		if (!principal->directory.cluster_id)

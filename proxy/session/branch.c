@@ -84,7 +84,7 @@ struct branch *branch_get(struct worker *worker, struct span name)
 	branch->upstream.topology = topology_new(&branch->upstream, on_topology_news, branch);
 	branch->depot =
 	    (struct depot){&branch->upstream,      &worker->shelf, worker->crew->journal,
-	                   worker->crew->registry, &worker->tally, &worker->fleet};
+	                   worker->crew->id_index, &worker->tally, &worker->fleet};
 	depot_init(&branch->depot);
 	key_reader_init(branch);
 	branch->gatehouse =

@@ -68,9 +68,9 @@ void worker_start(struct worker *worker)
 	pthread_setname_np(worker->thread, "oncegate-worker");
 }
 
-static void count_ids(struct tally *tally, struct registry *registry, msec now)
+static void count_ids(struct tally *tally, struct id_index *id_index, msec now)
 {
-	struct id_counts counts = registry_counts(registry);
+	struct id_counts counts = id_index_counts(id_index);
 
 	if (counts.evicted > tally->ids.evicted)
 		tally_lapse(tally, LAPSE_IDS_EVICTED, now + LAPSE_LASTS);
@@ -82,8 +82,8 @@ struct census *worker_census(struct worker *worker, bool list_clients)
 {
 	msec now = clock_now();
 
-	if (worker->crew->registry)
-		count_ids(&worker->tally, worker->crew->registry, now);
+	if (worker->crew->id_index)
+		count_ids(&worker->tally, worker->crew->id_index, now);
 	fleet_tidy(&worker->fleet, now);
 
 	struct census *census = census_new(&worker->tally, now);

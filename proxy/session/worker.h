@@ -15,7 +15,7 @@ struct crew {
 	struct hasher *hasher;
 	struct ports *ports;
 	struct journal *journal;   /* may be NULL */
-	struct registry *registry; /* likewise */
+	struct id_index *id_index; /* likewise */
 	struct instance instance;  /* if the config has links */
 	ARRAY_OF(struct worker) workers;
 	atomic_int_fast64_t connections;

@@ -100,7 +100,7 @@ bool id_file_open(struct id_file *id_file, const struct proxy_config *config, st
 	          file_open(&id_file->file, path, 0, why) &&
 	          load(&id_file->file, path, id_table_size((uint64_t)config->id_capacity), why);
 	if (ok)
-		registry_init(&id_file->registry, id_file->file.table);
+		id_index_init(&id_file->id_index, id_file->file.table);
 	else
 		file_close(&id_file->file);
 	free(path);
@@ -109,13 +109,13 @@ bool id_file_open(struct id_file *id_file, const struct proxy_config *config, st
 
 void id_file_bind(struct id_file *id_file, const char *cluster)
 {
-	id_file->registry.seed =
+	id_file->id_index.seed =
 	    XXH3_64bits_withSeed(cluster, strlen(cluster), id_file->file.table.seed);
 }
 
 void id_file_report(struct id_file *id_file)
 {
-	struct id_counts counts = registry_counts(&id_file->registry);
+	struct id_counts counts = id_index_counts(&id_file->id_index);
 
 	if (counts.evicted > id_file->reported.evicted)
 		log_warning("the ID index is full, so repeats within message.id.window can be "
@@ -136,6 +136,6 @@ void id_file_report(struct id_file *id_file)
 void id_file_close(struct id_file *id_file)
 {
 	id_file_report(id_file);
-	registry_free(&id_file->registry);
+	id_index_free(&id_file->id_index);
 	file_close(&id_file->file);
 }

@@ -3,7 +3,7 @@
 #define PROXY_STATE_ID_FILE_H
 
 #include "proxy/config/config.h"
-#include "proxy/core/ids/registry.h"
+#include "proxy/core/ids/id_index.h"
 
 struct mapped_ids {
 	int fd;
@@ -14,14 +14,14 @@ struct mapped_ids {
 
 struct id_file {
 	struct mapped_ids file;
-	struct registry registry;
+	struct id_index id_index;
 	struct id_counts reported;
 };
 
 /* Logs what it finds. On failure the file is as it was, and there is nothing to close. */
 MUST_CHECK bool id_file_open(struct id_file *id_file, const struct proxy_config *config,
                              struct reason *why);
-/* Keeps one cluster's IDs from matching another's. Call it before the registry is used. */
+/* Keeps one cluster's IDs from matching another's. Call it before the ID index is used. */
 void id_file_bind(struct id_file *id_file, const char *cluster);
 /* Logs the counts, if they have changed. */
 void id_file_report(struct id_file *id_file);

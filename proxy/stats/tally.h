@@ -7,7 +7,7 @@
 
 #include "proxy/base/table.h"
 #include "proxy/config/config.h"
-#include "proxy/core/ids/registry.h"
+#include "proxy/core/ids/id_index.h"
 #include "proxy/core/record/record_set.h"
 
 #define TOPIC_LABELS_MAX 500

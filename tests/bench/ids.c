@@ -6,7 +6,7 @@
 #include <sys/mman.h>
 #include <time.h>
 
-#include "proxy/core/ids/locator.h"
+#include "proxy/core/ids/id_extract.h"
 #include "proxy/state/id_file.h"
 
 #define WINDOW HOUR
@@ -48,20 +48,21 @@ static struct id_entry entry_of(int64_t number)
 	struct record record = {.key = {(const uint8_t *)key, 36}, .value = {value, sizeof(value)}};
 	struct id_entry entry = {.value = (uint32_t)XXH3_64bits(value, sizeof(value))};
 
-	if (locate_id(&(struct id_source){ID_KEY}, &record, 1, &entry.id) != LOCATED)
+	if (id_extract(&(struct id_source){ID_KEY}, &record, 1, &entry.id) != ID_FOUND)
 		errx(EXIT_FAILURE, "a record has no ID");
 	return entry;
 }
 
-static void index_write(struct registry *registry, int64_t first, msec now)
+static void index_write(struct id_index *id_index, int64_t first, msec now)
 {
-	struct claims *claims = claims_new(registry, BATCH, WINDOW);
+	struct reservations *reservations = reservations_new(id_index, BATCH, WINDOW);
 
-	for (; claims->count < BATCH; claims->count++)
-		claims->items[claims->count].entry = entry_of(first + claims->count);
-	if (!claims_stake(claims, true, now))
+	for (; reservations->count < BATCH; reservations->count++)
+		reservations->items[reservations->count].entry =
+		    entry_of(first + reservations->count);
+	if (!reservations_take(reservations, true, now))
 		errx(EXIT_FAILURE, "a claim has to wait");
-	claims_settle(claims, true, now);
+	reservations_settle(reservations, true, now);
 }
 
 static void measure_index(const struct run *run, char *folder)
@@ -74,7 +75,7 @@ static void measure_index(const struct run *run, char *folder)
 	if (!id_file_open(&id_file, &config, &why))
 		errx(EXIT_FAILURE, "%s", why.text);
 	for (int64_t number = 0; number < run->held; number += BATCH)
-		index_write(&id_file.registry, number, time_of(run, number));
+		index_write(&id_file.id_index, number, time_of(run, number));
 
 	/* Each page then costs a fault, as it does whenever the kernel has written it out. */
 	if (msync(id_file.file.image, id_file.file.size, MS_SYNC) != 0)
@@ -82,12 +83,12 @@ static void measure_index(const struct run *run, char *folder)
 
 	double began = cpu_seconds();
 	for (int64_t number = run->held; number < end; number += BATCH)
-		index_write(&id_file.registry, number, time_of(run, number));
+		index_write(&id_file.id_index, number, time_of(run, number));
 	print_rate("index, new IDs", run, began);
 
 	began = cpu_seconds();
 	for (int64_t number = run->held; number < end; number += BATCH)
-		index_write(&id_file.registry, number, run->ends_at);
+		index_write(&id_file.id_index, number, run->ends_at);
 	print_rate("index, repeats", run, began);
 	print_size("index", id_file.file.size, run->held);
 	id_file_close(&id_file);

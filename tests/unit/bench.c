@@ -124,11 +124,11 @@ void start_process(const char *boot)
 		journal_create(&bench.journal, bench.image, sizeof(bench.image), &identity);
 	if (id_table_open(&table, bench.ids, sizeof(bench.ids)) != ID_IMAGE_SOUND)
 		id_table_create(&table, bench.ids, sizeof(bench.ids), identity.seed);
-	registry_init(&bench.registry, table);
+	id_index_init(&bench.id_index, table);
 	shelf_init(&bench.shelf, &bench.config->proxy, identity.seed);
 	client_init(&bench.client,
 	            (struct client_setup){bench.config, &io, &reports, NULL, name, &bench.shelf,
-	                                  &bench.journal, &bench.registry});
+	                                  &bench.journal, &bench.id_index});
 	bench.recovered = recover(&bench.journal, &contents, the_client, NULL, bench.now);
 	journal_contents_free(&contents);
 	bench.origin = new_origin();
@@ -141,7 +141,7 @@ void kill_process(void)
 	origin_close(bench.origin);
 	client_free(&bench.client, bench.now);
 	journal_close(&bench.journal);
-	registry_free(&bench.registry);
+	id_index_free(&bench.id_index);
 	memset(bench.in_flight, 0, sizeof(bench.in_flight));
 }
 

@@ -27,7 +27,7 @@ struct bench {
 	struct shelf shelf;
 	struct journal journal;
 	_Alignas(uint64_t) uint8_t image[JOURNAL_MIN_SIZE];
-	struct registry registry;
+	struct id_index id_index;
 	_Alignas(uint64_t) uint8_t ids[2 * 4096];
 	int64_t origins_opened;
 	msec now;

@@ -1,6 +1,6 @@
 #include <regex.h>
 
-#include "proxy/core/ids/locator.h"
+#include "proxy/core/ids/id_extract.h"
 #include "tests/unit/bench.h"
 
 #define WINDOW (10 * MINUTE)
@@ -23,8 +23,8 @@ Test(ids, a_topic_takes_an_id_once_in_a_window_on_any_partition)
 	cr_assert_eq(write_and_reply("b=2").error, ERR_NONE);
 	write_and_reply("a=1 c=1");
 	assert_log("a=1 b=1 c=1");
-	cr_assert_eq(bench.registry.counts.repeats, 3);
-	cr_assert_eq(bench.registry.counts.differing, 1);
+	cr_assert_eq(bench.id_index.counts.repeats, 3);
+	cr_assert_eq(bench.id_index.counts.differing, 1);
 
 	bench.now += 2 * SECOND;
 	write_and_reply("a=1 c=1");
@@ -34,10 +34,10 @@ Test(ids, a_topic_takes_an_id_once_in_a_window_on_any_partition)
 Test(ids, a_record_without_one_is_written_and_counted)
 {
 	write_and_reply("bare bare");
-	cr_assert_eq(bench.registry.counts.missing, 2);
+	cr_assert_eq(bench.id_index.counts.missing, 2);
 	configure(SECTION_TOPIC, "topic", "message.id", "json:id");
 	write_and_reply("{ {");
-	cr_assert_eq(bench.registry.counts.bad_json, 2);
+	cr_assert_eq(bench.id_index.counts.bad_json, 2);
 	assert_log("bare bare { {");
 }
 
@@ -85,30 +85,32 @@ Test(ids, observe_counts_and_writes)
 	write_and_reply("a=1");
 	write_and_reply("a=1");
 	assert_log("a=1 a=1");
-	cr_assert_eq(bench.registry.counts.repeats, 1);
+	cr_assert_eq(bench.id_index.counts.repeats, 1);
 }
 
-static struct claims *claim_in(const void *transaction)
+static struct reservations *reservation_in(const void *transaction)
 {
-	struct claims *claims = claims_new(&bench.registry, 1, WINDOW);
+	struct reservations *reservations = reservations_new(&bench.id_index, 1, WINDOW);
 
-	claims->items[claims->count++].entry = (struct id_entry){XXH3_128bits("a", 1), 1};
-	claims->transaction = transaction;
-	return claims;
+	reservations->items[reservations->count++].entry =
+	    (struct id_entry){XXH3_128bits("a", 1), 1};
+	reservations->transaction = transaction;
+	return reservations;
 }
 
 Test(ids, one_in_a_transaction_counts_for_others_only_at_the_commit)
 {
-	struct claims *output = claim_in(&bench), *twin = claim_in(&bench), *other = claim_in(NULL);
+	struct reservations *output = reservation_in(&bench), *twin = reservation_in(&bench),
+	                    *other = reservation_in(NULL);
 
-	cr_assert(claims_stake(output, true, bench.now));
-	claims_produced(output);
-	cr_assert(claims_stake(twin, true, bench.now) && twin->items->is_repeat);
-	cr_assert_not(claims_stake(other, true, bench.now));
-	claims_settle(output, false, bench.now);
-	cr_assert(claims_stake(other, true, bench.now) && !other->items->is_repeat);
-	claims_settle(twin, false, bench.now);
-	claims_settle(other, true, bench.now);
+	cr_assert(reservations_take(output, true, bench.now));
+	reservations_produced(output);
+	cr_assert(reservations_take(twin, true, bench.now) && twin->items->is_repeat);
+	cr_assert_not(reservations_take(other, true, bench.now));
+	reservations_settle(output, false, bench.now);
+	cr_assert(reservations_take(other, true, bench.now) && !other->items->is_repeat);
+	reservations_settle(twin, false, bench.now);
+	reservations_settle(other, true, bench.now);
 }
 
 Test(ids, a_full_table_evicts_the_oldest_and_counts_it)
@@ -119,7 +121,7 @@ Test(ids, a_full_table_evicts_the_oldest_and_counts_it)
 		snprintf(words, sizeof(words), "%d=", i);
 		write_and_reply(words);
 	}
-	cr_assert_eq(bench.registry.counts.evicted, 400 - 8 * 21);
+	cr_assert_eq(bench.id_index.counts.evicted, 400 - 8 * 21);
 	write_and_reply("399= 350= 0=");
 	cr_assert_str_eq(bench.last.words.text, "0=");
 }
@@ -130,9 +132,9 @@ Test(ids, a_copy_into_another_size_keeps_them_all)
 	struct id_table larger;
 
 	write_and_reply("a=1 b=1 c=1");
-	id_table_create(&larger, image, sizeof(image), bench.registry.table.seed);
-	cr_assert_eq(id_table_copy(&larger, &bench.registry.table, bench.now), 0);
-	bench.registry.table = larger;
+	id_table_create(&larger, image, sizeof(image), bench.id_index.table.seed);
+	cr_assert_eq(id_table_copy(&larger, &bench.id_index.table, bench.now), 0);
+	bench.id_index.table = larger;
 	write_and_reply("a=1 b=1 c=1 d=1");
 	assert_log("a=1 b=1 c=1 d=1");
 }
@@ -156,7 +158,7 @@ Test(ids, format_1_opens_whole)
 	start_process(THIS_BOOT);
 	write_and_reply("a=1 b=2 c=1");
 	assert_log("c=1");
-	cr_assert_eq(bench.registry.counts.differing, 1);
+	cr_assert_eq(bench.id_index.counts.differing, 1);
 }
 
 Test(ids, a_stamp_is_a_uuid_of_version_7_in_every_format)
@@ -246,7 +248,7 @@ Test(keys, a_tombstone_that_shares_an_id_is_written_and_absorbs_no_value)
 	assert_writes("j=~@2", "j=~");
 	assert_writes("i=~@3", "i=~");
 	assert_writes("i=c@3", "i=c");
-	cr_assert_eq(bench.registry.counts.missing, 0);
+	cr_assert_eq(bench.id_index.counts.missing, 0);
 }
 
 Test(keys, with_the_key_as_id_a_tombstone_lets_one_value_in)
@@ -265,8 +267,8 @@ Test(keys, repeats_are_written_from_a_record_without_id_up_to_a_new_id)
 	restart();
 	assert_writes("k=b@1 j=d@3", "k=b");
 	assert_writes("k=c@2", "k=c");
-	cr_assert_eq(bench.registry.counts.rewritten, 2);
-	cr_assert_eq(bench.registry.counts.repeats, 1);
+	cr_assert_eq(bench.id_index.counts.rewritten, 2);
+	cr_assert_eq(bench.id_index.counts.repeats, 1);
 
 	assert_writes("k=e@4", "k=e");
 	reconnect();
@@ -396,24 +398,24 @@ Test(keys, two_writers_of_one_stream_write_it_once)
 }
 
 /* Stakes a record of one key; an `id` of 0 is none. */
-static struct claims *stake_record(int id, const void *queue, const void *transaction)
+static struct reservations *stake_record(int id, const void *queue, const void *transaction)
 {
-	struct claims *claims = claims_new(&bench.registry, 1, WINDOW);
+	struct reservations *reservations = reservations_new(&bench.id_index, 1, WINDOW);
 
-	claims->items[claims->count++] =
-	    (struct claim){{XXH3_128bits(&id, sizeof(id)), 1}, .key = 1, .lacks_id = id == 0};
-	claims->queue = queue;
-	claims->transaction = transaction;
-	cr_assert(claims_stake(claims, true, bench.now));
-	return claims;
+	reservations->items[reservations->count++] =
+	    (struct reservation){{XXH3_128bits(&id, sizeof(id)), 1}, .key = 1, .lacks_id = id == 0};
+	reservations->queue = queue;
+	reservations->transaction = transaction;
+	cr_assert(reservations_take(reservations, true, bench.now));
+	return reservations;
 }
 
 static bool store_record(int id)
 {
-	struct claims *claims = stake_record(id, NULL, NULL);
-	bool is_written = !claims->items->is_repeat;
+	struct reservations *reservations = stake_record(id, NULL, NULL);
+	bool is_written = !reservations->items->is_repeat;
 
-	claims_settle(claims, true, bench.now);
+	reservations_settle(reservations, true, bench.now);
 	return is_written;
 }
 
@@ -423,21 +425,21 @@ Test(keys, writes_that_race_leave_the_last_record_unknown)
 	store_record(2);
 	store_record(0);
 
-	struct claims *first = stake_record(1, "one queue", NULL),
-	              *second = stake_record(2, "another queue", NULL);
-	claims_settle(first, true, bench.now);
-	claims_settle(second, true, bench.now);
+	struct reservations *first = stake_record(1, "one queue", NULL),
+	                    *second = stake_record(2, "another queue", NULL);
+	reservations_settle(first, true, bench.now);
+	reservations_settle(second, true, bench.now);
 	cr_assert(store_record(2));
 }
 
 Test(keys, a_write_that_outlasts_its_rival_races_with_the_next)
 {
-	struct claims *slow = stake_record(0, "another queue", NULL), *next;
+	struct reservations *slow = stake_record(0, "another queue", NULL), *next;
 
 	store_record(0);
 	next = stake_record(1, NULL, NULL);
-	claims_settle(slow, true, bench.now);
-	claims_settle(next, true, bench.now);
+	reservations_settle(slow, true, bench.now);
+	reservations_settle(next, true, bench.now);
 	cr_assert(store_record(1));
 }
 
@@ -445,27 +447,27 @@ Test(keys, a_new_id_does_not_clear_the_marker_of_a_later_write)
 {
 	store_record(0);
 
-	struct claims *value = stake_record(1, NULL, NULL),
-	              *tombstone = stake_record(0, NULL, NULL);
-	claims_settle(tombstone, true, bench.now);
-	claims_settle(value, true, bench.now);
+	struct reservations *value = stake_record(1, NULL, NULL),
+	                    *tombstone = stake_record(0, NULL, NULL);
+	reservations_settle(tombstone, true, bench.now);
+	reservations_settle(value, true, bench.now);
 	cr_assert(store_record(1));
 }
 
 Test(keys, a_transaction_that_outlasts_the_window_and_aborts_keeps_its_marker)
 {
-	struct claims *value = stake_record(1, NULL, &bench), *tombstone, *repeat;
+	struct reservations *value = stake_record(1, NULL, &bench), *tombstone, *repeat;
 
-	claims_produced(value);
-	claims_produced(tombstone = stake_record(0, NULL, &bench));
+	reservations_produced(value);
+	reservations_produced(tombstone = stake_record(0, NULL, &bench));
 	bench.now += 2 * WINDOW;
 	repeat = stake_record(1, NULL, &bench);
 	cr_assert_not(repeat->items->is_repeat);
-	claims_settle(repeat, false, 0);
-	claims_settle(tombstone, false, 0);
-	claims_settle(value, false, 0);
+	reservations_settle(repeat, false, 0);
+	reservations_settle(tombstone, false, 0);
+	reservations_settle(value, false, 0);
 	cr_assert(store_record(1));
-	cr_assert_gt(id_table_find_marker(&bench.registry.table, 1, &(uint32_t){0}), bench.now);
+	cr_assert_gt(id_table_find_marker(&bench.id_index.table, 1, &(uint32_t){0}), bench.now);
 }
 
 static void overfill_table(void)
@@ -494,14 +496,14 @@ Test(keys, a_failed_id_evicts_nothing)
 	uint8_t before[sizeof(bench.ids)];
 	memcpy(before, bench.ids, sizeof(before));
 	refuse("k=a@new");
-	claims_settle(stake_record(1, NULL, &bench), false, 0);
+	reservations_settle(stake_record(1, NULL, &bench), false, 0);
 	cr_assert_arr_eq(bench.ids, before, sizeof(before));
 }
 
 Test(keys, an_evicted_marker_is_still_found_also_in_a_copy)
 {
 	_Alignas(uint64_t) static uint8_t image[5 * 4096];
-	struct id_table *table = &bench.registry.table, larger;
+	struct id_table *table = &bench.id_index.table, larger;
 	uint32_t value;
 
 	for (uint64_t i = 0; i < 400; i++)
@@ -524,9 +526,9 @@ Test(keys, a_copy_of_the_table_keeps_markers_and_expired_ids)
 
 	refuse("k=a@1");
 	write_and_reply("k=b@2 j=c@3 j=~");
-	id_table_create(&larger, image, sizeof(image), bench.registry.table.seed);
-	id_table_copy(&larger, &bench.registry.table, bench.now);
-	bench.registry.table = larger;
+	id_table_create(&larger, image, sizeof(image), bench.id_index.table.seed);
+	id_table_copy(&larger, &bench.id_index.table, bench.now);
+	bench.id_index.table = larger;
 	assert_writes("k=a@1 k=b@2 j=c@3", "k=a k=b j=c");
 }
 
@@ -740,25 +742,25 @@ Test(keys, no_plain_replay_writes_anything)
 	}
 }
 
-static enum located in_json(const char *json, XXH128_hash_t *id)
+static enum id_extracted in_json(const char *json, XXH128_hash_t *id)
 {
 	static char path[] = "order.id";
 
-	return locate_id(&(struct id_source){ID_JSON, path},
-	                 &(struct record){.value = span_of(json)}, 0, id);
+	return id_extract(&(struct id_source){ID_JSON, path},
+	                  &(struct record){.value = span_of(json)}, 0, id);
 }
 
 Test(locator, json)
 {
 	static const struct {
 		const char *json;
-		enum located located;
+		enum id_extracted extracted;
 		bool is_same;
 	} cases[] = {
-	    {"{\"id\": 1, \"order\": {\"items\": [{\"id\": 2}], \"id\": \"\\u0037\"}}", LOCATED,
+	    {"{\"id\": 1, \"order\": {\"items\": [{\"id\": 2}], \"id\": \"\\u0037\"}}", ID_FOUND,
 	     true},
-	    {"{\"order\": {\"id\": \"8\", \"id\": \"7\"}}", LOCATED, true},
-	    {"{\"order\": {\"id\": 7}}", LOCATED, false},
+	    {"{\"order\": {\"id\": \"8\", \"id\": \"7\"}}", ID_FOUND, true},
+	    {"{\"order\": {\"id\": 7}}", ID_FOUND, false},
 	    {"{\"order\": {\"id\": \"\"}}", ID_MISSING},
 	    {"{\"order\": {\"id\": null}}", ID_MISSING},
 	    {"{\"order\": {\"id\": [\"7\"]}}", ID_MISSING},
@@ -772,10 +774,10 @@ Test(locator, json)
 	};
 	XXH128_hash_t seven, id;
 
-	cr_assert_eq(in_json("{\"order\":{\"id\":\"7\"}}", &seven), LOCATED);
+	cr_assert_eq(in_json("{\"order\":{\"id\":\"7\"}}", &seven), ID_FOUND);
 	for (size_t i = 0; i < COUNT_OF(cases); i++) {
-		cr_assert_eq(in_json(cases[i].json, &id), cases[i].located, "%s", cases[i].json);
-		if (cases[i].located == LOCATED)
+		cr_assert_eq(in_json(cases[i].json, &id), cases[i].extracted, "%s", cases[i].json);
+		if (cases[i].extracted == ID_FOUND)
 			cr_assert_eq(XXH128_isEqual(id, seven), cases[i].is_same, "%s",
 			             cases[i].json);
 	}

@@ -47,7 +47,7 @@ void gate_init(struct gate *gate, const struct group_config *config, msec answer
 void gate_free(struct gate *gate)
 {
 	holder_free(gate->holder);
-	transaction_end_claims(gate, false, 0);
+	transaction_end_reservations(gate, false, 0);
 	abort_check_reset(&gate->abort_check);
 	inputs_free(&gate->inputs);
 	while (gate->roster.members)

@@ -25,7 +25,7 @@
 #include "proxy/core/group/abort_check.h"
 #include "proxy/core/group/cadence.h"
 #include "proxy/core/group/inputs.h"
-#include "proxy/core/ids/registry.h"
+#include "proxy/core/ids/id_index.h"
 
 /*
  * How long outputs wait for a consumer that has not shown itself. An instance that has the consumer
@@ -116,9 +116,9 @@ struct gate {
 	struct abort_check abort_check;
 
 	struct task *tasks, *current;
-	enum operation operation; /* that is under way */
-	int outputs;              /* that have arrived and not settled */
-	struct claims *claims;    /* to the message IDs in the transaction */
+	enum operation operation;          /* that is under way */
+	int outputs;                       /* that have arrived and not settled */
+	struct reservations *reservations; /* to the message IDs in the transaction */
 	bool in_transaction, doomed;
 	bool poisoned; /* a broker refuses an output, so they are written plainly up to the next
 	                  commit */
@@ -181,7 +181,7 @@ uint64_t gate_output_arrived(struct gate *gate);
 enum admission gate_admit(struct gate *gate, msec arrived, msec now);
 void gate_produce(struct gate *gate, struct task *task);
 /* Takes over those of outputs that are in the transaction. */
-void gate_adopt_claims(struct gate *gate, struct claims *claims, msec now);
+void gate_adopt_reservations(struct gate *gate, struct reservations *reservations, msec now);
 void gate_output_settled(struct gate *gate, msec now);
 
 /* --- What gate_io has brought about --- */

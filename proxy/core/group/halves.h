@@ -7,7 +7,7 @@
 msec transaction_step(struct gate *gate, msec now);
 /* After a fallback, writes the outputs that had been admitted to a transaction before it. */
 void transaction_write_leftovers(struct gate *gate, msec now);
-void transaction_end_claims(struct gate *gate, bool committed, msec now);
+void transaction_end_reservations(struct gate *gate, bool committed, msec now);
 
 /* Takes note of a member and its generation. NULL if it has to rejoin. */
 struct member *gate_hear(struct gate *gate, const struct speaker *speaker, msec now);

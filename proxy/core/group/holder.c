@@ -8,7 +8,7 @@
 #include "proxy/core/group/berth.h"
 #include "proxy/core/group/fallback.h"
 #include "proxy/core/group/halves.h"
-#include "proxy/core/ids/locator.h"
+#include "proxy/core/ids/id_extract.h"
 
 #define WRITES_POLL ((msec)50)
 /* A trace can move with every output, and the coordinator need not hear of each. */
@@ -194,7 +194,7 @@ static void trace_input(void *visitor, const struct record *record)
 {
 	const struct tracing *tracing = visitor;
 	XXH128_hash_t id;
-	bool has_id = locate_id(&tracing->gate->config->trace_id, record, 0, &id) == LOCATED;
+	bool has_id = id_extract(&tracing->gate->config->trace_id, record, 0, &id) == ID_FOUND;
 
 	trail_add(&tracing->gate->holder->trace, &tracing->berth->trail, record->offset,
 	          has_id ? &id.low64 : NULL, tracing->now);

@@ -28,9 +28,9 @@ void gate_output_settled(struct gate *gate, msec now)
  * another instance has aborted that transaction. A member that is still in its generation shows
  * that none has.
  */
-static bool may_rely_on_claims(struct gate *gate, msec arrived)
+static bool may_rely_on_reservations(struct gate *gate, msec arrived)
 {
-	if (!gate->claims || arrived - gate->produced_at < SHORTEST_MOVE ||
+	if (!gate->reservations || arrived - gate->produced_at < SHORTEST_MOVE ||
 	    arrived <= gate->confirmed_at)
 		return true;
 	gate->wants_confirmation = gate->open;
@@ -43,7 +43,7 @@ static enum admission admit_with_consumer(struct gate *gate, msec arrived)
 {
 	if (gate->open && gate->poisoned)
 		return ADMIT_PLAINLY;
-	if (!may_rely_on_claims(gate, arrived))
+	if (!may_rely_on_reservations(gate, arrived))
 		return ADMIT_LATER;
 	gate->output_arrived_at = MAX(gate->output_arrived_at, arrived);
 	return ADMIT_TO_TRANSACTION;

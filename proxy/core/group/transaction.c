@@ -91,26 +91,27 @@ static void operate(struct gate *gate, enum operation operation, struct task *ta
 	gate->io->operate(gate->self, operation, task);
 }
 
-void transaction_end_claims(struct gate *gate, bool committed, msec now)
+void transaction_end_reservations(struct gate *gate, bool committed, msec now)
 {
-	struct claims *claims, *next;
+	struct reservations *reservations, *next;
 
-	LL_FOREACH_SAFE(gate->claims, claims, next)
-		claims_settle(claims, committed, now);
-	gate->claims = NULL;
+	LL_FOREACH_SAFE(gate->reservations, reservations, next)
+		reservations_settle(reservations, committed, now);
+	gate->reservations = NULL;
 }
 
-/* A part that was absorbed whole has claimed nothing, and one that was written plainly is final. */
-void gate_adopt_claims(struct gate *gate, struct claims *claims, msec now)
+/* A part that was absorbed whole has reserved nothing, and one that was written plainly is final.
+ */
+void gate_adopt_reservations(struct gate *gate, struct reservations *reservations, msec now)
 {
-	bool was_absorbed = claims->counts.repeats == (uint64_t)claims->count;
+	bool was_absorbed = reservations->counts.repeats == (uint64_t)reservations->count;
 
 	if (was_absorbed || !gate->in_transaction) {
-		claims_settle(claims, !was_absorbed, now);
+		reservations_settle(reservations, !was_absorbed, now);
 		return;
 	}
-	claims_produced(claims);
-	LL_PREPEND(gate->claims, claims);
+	reservations_produced(reservations);
+	LL_PREPEND(gate->reservations, reservations);
 }
 
 static bool has_rejoined(const struct gate *gate)
@@ -168,7 +169,7 @@ static void note_outcome(struct gate *gate, enum operation operation, enum opera
 		gate->has_id = true;
 	if (gate->in_transaction)
 		return;
-	transaction_end_claims(gate, committed, now);
+	transaction_end_reservations(gate, committed, now);
 	abort_check_transaction_ended(&gate->abort_check);
 	if (!committed)
 		gate_change_salt(gate, now);

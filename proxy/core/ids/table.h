@@ -1,8 +1,8 @@
 /*
  * The IDs that were stored, in a block of memory that the caller has mapped from a file. It is a
  * hash table of fixed size, in which an entry's place is free again once it has expired, so there
- * is nothing to load, sweep or compact. It also holds the markers of keys.h, which it evicts last.
- * docs/message-ids.md has the layout.
+ * is nothing to load, sweep or compact. It also holds the markers of key_markers.h, which it evicts
+ * last. docs/message-ids.md has the layout.
  */
 #ifndef PROXY_CORE_IDS_TABLE_H
 #define PROXY_CORE_IDS_TABLE_H

@@ -11,7 +11,7 @@
 #define PROXY_CORE_PRODUCE_CLIENT_H
 
 #include "proxy/config/config.h"
-#include "proxy/core/ids/registry.h"
+#include "proxy/core/ids/id_index.h"
 #include "proxy/core/produce/writer.h"
 #include "proxy/core/retry/match.h"
 
@@ -44,7 +44,7 @@ struct client_setup {
 	struct span name;
 	struct shelf *shelf;
 	struct journal *journal;   /* may be NULL */
-	struct registry *registry; /* if a topic has message.id */
+	struct id_index *id_index; /* if a topic has message.id */
 };
 
 struct client {

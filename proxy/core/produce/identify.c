@@ -1,7 +1,7 @@
 #include "proxy/core/produce/identify.h"
 
 #include "proxy/core/group/holder.h"
-#include "proxy/core/ids/locator.h"
+#include "proxy/core/ids/id_extract.h"
 #include "proxy/core/record/client_key.h"
 
 #define UUID_TEXT_SIZE 36
@@ -11,7 +11,7 @@ static uint64_t seed_for(const struct client *client, const struct share *share)
 {
 	const struct id_source *source = &share->rules->id;
 	struct span principal = client_key_principal(client->setup.name);
-	uint64_t seed = client->setup.registry->seed;
+	uint64_t seed = client->setup.id_index->seed;
 
 	if (source->kind != ID_KEY)
 		seed =
@@ -20,50 +20,51 @@ static uint64_t seed_for(const struct client *client, const struct share *share)
 	return XXH3_64bits_withSeed(share->topic.data, share->topic.len, seed);
 }
 
-static bool read_id(struct claims *claims, const struct id_source *source, uint64_t seed,
-                    const struct record *record, XXH128_hash_t *id)
+static bool read_id(struct reservations *reservations, const struct id_source *source,
+                    uint64_t seed, const struct record *record, XXH128_hash_t *id)
 {
-	enum located located = locate_id(source, record, seed, id);
+	enum id_extracted extracted = id_extract(source, record, seed, id);
 
 	if (!record->value.data) {
 		*id = tombstone_id(*id);
-		return located == LOCATED && source->kind == ID_HEADER;
+		return extracted == ID_FOUND && source->kind == ID_HEADER;
 	}
-	claims->counts.missing += located == ID_MISSING;
-	claims->counts.bad_json += located == ID_BAD_JSON;
-	return located == LOCATED;
+	reservations->counts.missing += extracted == ID_MISSING;
+	reservations->counts.bad_json += extracted == ID_BAD_JSON;
+	return extracted == ID_FOUND;
 }
 
-static void add_claim(struct claims *claims, const struct id_source *source, uint64_t seed,
-                      const struct record *record, int32_t index)
+static void add_reservation(struct reservations *reservations, const struct id_source *source,
+                            uint64_t seed, const struct record *record, int32_t index)
 {
-	struct claim claim = {.index = index, .is_tombstone = !record->value.data};
+	struct reservation reservation = {.index = index, .is_tombstone = !record->value.data};
 
-	claim.lacks_id = !read_id(claims, source, seed, record, &claim.entry.id);
-	claim.entry.value = (uint32_t)XXH3_64bits(record->value.data, record->value.len);
+	reservation.lacks_id = !read_id(reservations, source, seed, record, &reservation.entry.id);
+	reservation.entry.value = (uint32_t)XXH3_64bits(record->value.data, record->value.len);
 	if (record->key.data)
-		claim.key = XXH3_64bits_withSeed(record->key.data, record->key.len, ~seed);
-	if (claim.key || !claim.lacks_id)
-		claims->items[claims->count++] = claim;
+		reservation.key = XXH3_64bits_withSeed(record->key.data, record->key.len, ~seed);
+	if (reservation.key || !reservation.lacks_id)
+		reservations->items[reservations->count++] = reservation;
 }
 
 /* `run` is NULL for a batch from the journal. */
-static void describe_record_set(struct claims *claims, const struct share *share,
+static void describe_record_set(struct reservations *reservations, const struct share *share,
                                 const struct run *run)
 {
-	claims->id_is_key = share->rules->id.kind == ID_KEY;
-	claims->transaction = share->record_set.detour ? share->gate : NULL;
-	claims->is_resent = !run;
+	reservations->id_is_key = share->rules->id.kind == ID_KEY;
+	reservations->transaction = share->record_set.detour ? share->gate : NULL;
+	reservations->is_resent = !run;
 	if (run) {
-		claims->queue = run->track;
-		claims->connection = run->contact->id;
-		claims->connected_at = run->contact->opened;
+		reservations->queue = run->track;
+		reservations->connection = run->contact->id;
+		reservations->connected_at = run->contact->opened;
 	}
 }
 
 /* `run` is NULL if all records are to be written. */
-static struct claims *read_claims(const struct client *client, const struct share *share,
-                                  const struct payload *batch, const struct run *run)
+static struct reservations *read_reservations(const struct client *client,
+                                              const struct share *share,
+                                              const struct payload *batch, const struct run *run)
 {
 	uint64_t seed = seed_for(client, share);
 	struct batch_reader reader;
@@ -73,15 +74,16 @@ static struct claims *read_claims(const struct client *client, const struct shar
 		return NULL;
 
 	int32_t most = (int32_t)MIN((size_t)reader.left, cursor_left(&reader.in));
-	struct claims *claims = claims_new(client->setup.registry, most, share->rules->id_window);
+	struct reservations *reservations =
+	    reservations_new(client->setup.id_index, most, share->rules->id_window);
 	for (int32_t i = 0; batch_reader_next(&reader, &record); i++) {
 		if (!(run && (run->entries[i].flags & ENTRY_ABSORBED)))
-			add_claim(claims, &share->rules->id, seed, &record, i);
+			add_reservation(reservations, &share->rules->id, seed, &record, i);
 	}
 	batch_reader_close(&reader);
-	claims->topic = seed;
-	describe_record_set(claims, share, run);
-	return claims;
+	reservations->topic = seed;
+	describe_record_set(reservations, share, run);
+	return reservations;
 }
 
 static bool has_ids(const struct share *share)
@@ -103,7 +105,7 @@ static bool read_traced(struct share *share)
 	share->traced.items = xcalloc((size_t)run->count, sizeof(*share->traced.items));
 	for (int32_t i = 0; batch_reader_next(&reader, &record); i++) {
 		if ((retries_count || !(run->entries[i].flags & (ENTRY_MOVED | ENTRY_ABSORBED))) &&
-		    locate_id(&share->gate->config->trace_id, &record, 0, &id) == LOCATED)
+		    id_extract(&share->gate->config->trace_id, &record, 0, &id) == ID_FOUND)
 			share->traced.items[share->traced.count++] = id.low64;
 	}
 	batch_reader_close(&reader);
@@ -118,49 +120,51 @@ bool identify_share(struct client *client, struct share *share, msec now)
 		return false;
 	if (!has_ids(share) || share->identified)
 		return true;
-	if (!share->claims)
-		share->claims = read_claims(client, share, &share->record_set.payload, run);
-	if (!share->claims || !claims_stake(share->claims, !run->rules.observe, now))
+	if (!share->reservations)
+		share->reservations =
+		    read_reservations(client, share, &share->record_set.payload, run);
+	if (!share->reservations ||
+	    !reservations_take(share->reservations, !run->rules.observe, now))
 		return false;
-	for (int32_t i = 0; i < share->claims->count && !run->rules.observe; i++) {
-		if (share->claims->items[i].is_repeat)
-			run_skip_entry(run, share->claims->items[i].index);
+	for (int32_t i = 0; i < share->reservations->count && !run->rules.observe; i++) {
+		if (share->reservations->items[i].is_repeat)
+			run_skip_entry(run, share->reservations->items[i].index);
 	}
 	client->setup.reports->identified(client->setup.self, &run->track->tp, run->rules.observe,
-	                                  &share->claims->counts);
+	                                  &share->reservations->counts);
 	return share->identified = true;
 }
 
 void identify_flight(struct client *client, struct share *share, const struct payload *batch,
                      msec now)
 {
-	share->claims = has_ids(share) ? read_claims(client, share, batch, NULL) : NULL;
-	if (share->claims)
-		share->identified = claims_stake(share->claims, false, now);
+	share->reservations = has_ids(share) ? read_reservations(client, share, batch, NULL) : NULL;
+	if (share->reservations)
+		share->identified = reservations_take(share->reservations, false, now);
 }
 
 /* The IDs of records that failed while they were queued must be remembered as failed too. */
 static void read_unscreened(struct share *share)
 {
 	if (has_ids(share) && share->ticket && share->run && share->record_set.payload.bytes)
-		share->claims = read_claims(share->ticket->origin->client, share,
-		                            &share->record_set.payload, share->run);
+		share->reservations = read_reservations(share->ticket->origin->client, share,
+		                                        &share->record_set.payload, share->run);
 }
 
 void identify_settled(struct share *share, bool stored, msec now)
 {
-	if (!stored && !share->claims)
+	if (!stored && !share->reservations)
 		read_unscreened(share);
 	if (stored && share->traced.count > 0)
 		holder_outputs_stored(share->gate, share->topic, share->traced.items,
 		                      share->traced.count, share->record_set.arrived);
-	if (stored && share->claims && share->record_set.detour)
-		gate_adopt_claims(share->gate, share->claims, now);
+	if (stored && share->reservations && share->record_set.detour)
+		gate_adopt_reservations(share->gate, share->reservations, now);
 	else
-		claims_settle(share->claims, stored, now);
+		reservations_settle(share->reservations, stored, now);
 	free(share->traced.items);
 	share->traced.items = NULL;
-	share->claims = NULL;
+	share->reservations = NULL;
 }
 
 /* Version 7: the time in milliseconds, and then 74 random bits. */

@@ -18,7 +18,7 @@ struct share {
 	char *message;
 	struct gate *gate;                /* if it is a link's output */
 	const struct topic_config *rules; /* may be NULL */
-	struct claims *claims;
+	struct reservations *reservations;
 	ARRAY_OF(uint64_t) traced;
 	bool admitted, identified, screened, settled;
 	struct slices *slices; /* while it goes in slices */

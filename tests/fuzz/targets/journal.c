@@ -131,15 +131,15 @@ static const struct config *the_config(void)
 }
 
 /* Making a new one would take most of each run's time. */
-static struct registry *empty_registry(void)
+static struct id_index *empty_id_index(void)
 {
 	static _Alignas(uint64_t) uint8_t ids[8 * KIB];
-	static struct registry registry;
+	static struct id_index id_index;
 
-	id_table_create(&registry.table, memset(ids, 0, sizeof(ids)), sizeof(ids), identity.seed);
-	if (!registry.chains)
-		registry_init(&registry, registry.table);
-	return &registry;
+	id_table_create(&id_index.table, memset(ids, 0, sizeof(ids)), sizeof(ids), identity.seed);
+	if (!id_index.chains)
+		id_index_init(&id_index, id_index.table);
+	return &id_index;
 }
 
 static struct client *the_client(void *owner, struct span name)
@@ -159,7 +159,7 @@ static void start(struct process *process)
 	shelf_init(&process->shelf, &the_config()->proxy, identity.seed);
 	client_init(&process->client,
 	            (struct client_setup){the_config(), &io, &reports, process, name,
-	                                  &process->shelf, &process->journal, empty_registry()});
+	                                  &process->shelf, &process->journal, empty_id_index()});
 }
 
 static void stop(struct process *process)

@@ -1,5 +1,5 @@
 /* Input: which field holds the ID, and a record's value. */
-#include "proxy/core/ids/locator.h"
+#include "proxy/core/ids/id_extract.h"
 
 #include <stdlib.h>
 #include <yajl/yajl_tree.h>
@@ -20,7 +20,7 @@ static yajl_val last_member(yajl_val object, const char *key)
 }
 
 /* The streaming search must agree with a walk down the whole document's tree. */
-static void check_with_tree(struct span json, unsigned depth, enum located located,
+static void check_with_tree(struct span json, unsigned depth, enum id_extracted extracted,
                             XXH128_hash_t id)
 {
 	char *text = xspandup(json);
@@ -32,8 +32,8 @@ static void check_with_tree(struct span json, unsigned depth, enum located locat
 
 	bool is_number = YAJL_IS_NUMBER(value);
 	struct span expected = span_of(is_number ? value->u.number.r : YAJL_GET_STRING(value));
-	assert(tree && located == (expected.len > 0 ? LOCATED : ID_MISSING));
-	assert(located != LOCATED ||
+	assert(tree && extracted == (expected.len > 0 ? ID_FOUND : ID_MISSING));
+	assert(extracted != ID_FOUND ||
 	       XXH128_isEqual(id, XXH3_128bits_withSeed(expected.data, expected.len,
 	                                                is_number ? ~(uint64_t)SEED : SEED)));
 	yajl_tree_free(tree);
@@ -46,12 +46,12 @@ void fuzz(struct cursor *input)
 	struct id_source source = {ID_JSON, (char *)paths[depth]};
 	struct record record = {.value = cursor_rest(input)};
 	XXH128_hash_t id = {0};
-	enum located located = locate_id(&source, &record, SEED, &id);
+	enum id_extracted extracted = id_extract(&source, &record, SEED, &id);
 
 	/* The tree has C strings, which an escape can cut short. */
-	if (record.value.data && located != ID_BAD_JSON &&
+	if (record.value.data && extracted != ID_BAD_JSON &&
 	    !memmem(record.value.data, record.value.len, "\\u", 2))
-		check_with_tree(record.value, depth, located, id);
+		check_with_tree(record.value, depth, extracted, id);
 }
 
 void make_seeds(void)

@@ -42,7 +42,7 @@ static struct {
 	size_t journal_size;
 	_Alignas(uint64_t) uint8_t image[JOURNAL_MAX_SIZE];
 	uint8_t image_at_death[JOURNAL_MAX_SIZE];
-	struct registry registry;
+	struct id_index id_index;
 	_Alignas(uint64_t) uint8_t ids[IDS_SIZE];
 	uint8_t ids_at_death[IDS_SIZE];
 	struct producer_ids producer_ids;
@@ -555,7 +555,7 @@ static void seat_apps(void)
 		refresh_leaders(seat);
 		client_init(&seat->client,
 		            (struct client_setup){proxy.config, &io, &reports, seat, seat->name,
-		                                  &proxy.shelf, &proxy.journal, &proxy.registry});
+		                                  &proxy.shelf, &proxy.journal, &proxy.id_index});
 		seat->client.writer.context.producer_ids = &proxy.producer_ids;
 	}
 }
@@ -567,7 +567,7 @@ void proxy_start(void *unused)
 	struct id_table table;
 
 	if (world.has_message_ids && id_table_open(&table, proxy.ids, IDS_SIZE) == ID_IMAGE_SOUND)
-		registry_init(&proxy.registry, table);
+		id_index_init(&proxy.id_index, table);
 	snprintf(identity.boot, sizeof(identity.boot), "boot %d", proxy.boots);
 	journal_scan((struct span){proxy.image, proxy.journal_size}, identity.boot,
 	             stage.now - proxy.config->proxy.retry_window, &contents);
@@ -605,7 +605,7 @@ static void stop(void)
 		client_free(&proxy.seats[i].client, stage.now);
 	journal_close(&proxy.journal);
 	if (world.has_message_ids)
-		registry_free(&proxy.registry);
+		id_index_free(&proxy.id_index);
 	proxy.running = proxy.dying = false;
 	proxy.writes_to_live = 0;
 }

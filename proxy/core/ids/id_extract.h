@@ -1,20 +1,20 @@
 /* Finds a record's ID. */
-#ifndef PROXY_CORE_IDS_LOCATOR_H
-#define PROXY_CORE_IDS_LOCATOR_H
+#ifndef PROXY_CORE_IDS_ID_EXTRACT_H
+#define PROXY_CORE_IDS_ID_EXTRACT_H
 
 #include <xxhash.h>
 
 #include "protocol/batch.h"
 #include "proxy/config/config.h"
 
-enum located {
-	LOCATED,
+enum id_extracted {
+	ID_FOUND,
 	ID_MISSING, /* or null, or empty; in JSON, also anything but a string or a number */
 	ID_BAD_JSON,
 };
 
 /* `id` is set to a hash of it. */
-enum located locate_id(const struct id_source *source, const struct record *record, uint64_t seed,
-                       XXH128_hash_t *id);
+enum id_extracted id_extract(const struct id_source *source, const struct record *record,
+                             uint64_t seed, XXH128_hash_t *id);
 
 #endif

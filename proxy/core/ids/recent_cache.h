@@ -1,6 +1,6 @@
 /* A cache of fixed size, from a hash to a connection's ID. It forgets the oldest entries first. */
-#ifndef PROXY_CORE_IDS_RECENT_H
-#define PROXY_CORE_IDS_RECENT_H
+#ifndef PROXY_CORE_IDS_RECENT_CACHE_H
+#define PROXY_CORE_IDS_RECENT_CACHE_H
 
 #include "proxy/base/util.h"
 

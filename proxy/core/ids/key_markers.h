@@ -8,34 +8,36 @@
  * The first record of a replay can also look new, if the table has never seen its ID. Then the sign
  * is that the same connection goes on to repeat an ID which it did not bring itself.
  *
- * Only registry.c calls these functions, with the lock held.
+ * Only id_index.c calls these functions, with the lock held.
  */
-#ifndef PROXY_CORE_IDS_KEYS_H
-#define PROXY_CORE_IDS_KEYS_H
+#ifndef PROXY_CORE_IDS_KEY_MARKERS_H
+#define PROXY_CORE_IDS_KEY_MARKERS_H
 
 #include "proxy/base/clock.h"
-#include "proxy/core/ids/recent.h"
+#include "proxy/core/ids/recent_cache.h"
 
-struct claim;
-struct claims;
+struct reservation;
+struct reservations;
 
-struct keys {
-	struct claim **chains; /* for each marked key, its latest write that has not settled */
+struct key_markers {
+	struct reservation *
+	    *chains;           /* for each marked key, its latest write that has not settled */
 	struct recent writers; /* by key, the connection that wrote it last */
 	struct recent carried; /* the pairs of an ID and a connection that has brought it */
 };
 
-void keys_init(struct keys *keys);
-void keys_free(struct keys *keys);
+void key_markers_init(struct key_markers *keys);
+void key_markers_free(struct key_markers *keys);
 
 /* Call this before the claims are staked. It finds out whether their topic has markers. */
-void keys_begin(struct claims *claims);
-void keys_prefetch(const struct claims *claims, const struct claim *claim, msec now);
+void key_markers_begin(struct reservations *reservations);
+void key_markers_prefetch(const struct reservations *reservations,
+                          const struct reservation *reservation, msec now);
 /* `stored_at` is when the repeat's original was stored, or up to a second later. */
-bool keys_need_repeat(const struct claim *claim, msec stored_at, msec now);
-void keys_absorbed(const struct claim *claim, msec stored_at);
+bool key_markers_need_repeat(const struct reservation *reservation, msec stored_at, msec now);
+void key_markers_absorbed(const struct reservation *reservation, msec stored_at);
 /* The record is about to be sent. */
-void keys_writing(struct claim *claim, msec now);
-void keys_settled(struct claim *claim, bool stored, msec now);
+void key_markers_writing(struct reservation *reservation, msec now);
+void key_markers_settled(struct reservation *reservation, bool stored, msec now);
 
 #endif

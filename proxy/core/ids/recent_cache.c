@@ -1,4 +1,4 @@
-#include "proxy/core/ids/recent.h"
+#include "proxy/core/ids/recent_cache.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,4 +1,4 @@
-#include "proxy/core/ids/locator.h"
+#include "proxy/core/ids/id_extract.h"
 
 #include <yajl/yajl_parse.h>
 
@@ -73,8 +73,8 @@ static int on_number(void *context, const char *text, size_t len)
 	return take(context, text, len, ~((struct search *)context)->seed);
 }
 
-static enum located locate_in_json(const char *path, struct span json, uint64_t seed,
-                                   XXH128_hash_t *id)
+static enum id_extracted extract_from_json(const char *path, struct span json, uint64_t seed,
+                                           XXH128_hash_t *id)
 {
 	static const yajl_callbacks callbacks = {.yajl_number = on_number,
 	                                         .yajl_string = on_string,
@@ -92,20 +92,20 @@ static enum located locate_in_json(const char *path, struct span json, uint64_t 
 	bool sound = yajl_parse(parser, json.data, json.len) == yajl_status_ok &&
 	             yajl_complete_parse(parser) == yajl_status_ok;
 	yajl_free(parser);
-	return !sound ? ID_BAD_JSON : search.found ? LOCATED : ID_MISSING;
+	return !sound ? ID_BAD_JSON : search.found ? ID_FOUND : ID_MISSING;
 }
 
-enum located locate_id(const struct id_source *source, const struct record *record, uint64_t seed,
-                       XXH128_hash_t *id)
+enum id_extracted id_extract(const struct id_source *source, const struct record *record,
+                             uint64_t seed, XXH128_hash_t *id)
 {
 	struct span bytes = source->kind == ID_KEY ? record->key : (struct span){0};
 
 	if (source->kind == ID_JSON && record->value.data)
-		return locate_in_json(source->name, record->value, seed, id);
+		return extract_from_json(source->name, record->value, seed, id);
 	if (source->kind == ID_HEADER)
 		record_header(record, span_of(source->name), &bytes);
 	if (bytes.len == 0)
 		return ID_MISSING;
 	*id = XXH3_128bits_withSeed(bytes.data, bytes.len, seed);
-	return LOCATED;
+	return ID_FOUND;
 }

@@ -1,0 +1,105 @@
+/*
+ * Decides which records repeat an ID. All threads share it, and it does no I/O.
+ *
+ * An ID goes into the table only once its record is stored. Until then it is reserved, in memory,
+ * and a copy has to wait: it is a repeat if the record gets stored, and is written if it does not.
+ * key_markers.h says which repeats are written for the sake of their keys.
+ */
+#ifndef PROXY_CORE_IDS_ID_INDEX_H
+#define PROXY_CORE_IDS_ID_INDEX_H
+
+#include <pthread.h>
+
+#include "proxy/core/ids/key_markers.h"
+#include "proxy/core/ids/table.h"
+
+/* These only grow. */
+struct id_counts {
+	uint64_t stored, repeats;
+	uint64_t differing; /* repeats whose value is not the first one's */
+	uint64_t missing, bad_json;
+	uint64_t evicted;
+	uint64_t rewritten; /* known IDs that their keys needed again; these are not in `repeats` */
+};
+
+struct id_index {
+	pthread_mutex_t lock;
+	struct id_table table;
+	uint64_t seed; /* for this cluster */
+	struct reservation **chains;
+	struct key_markers keys;
+	struct id_counts counts;
+};
+
+/* A record that has an ID, a key, or both. */
+struct reservation {
+	/* The caller sets these. */
+	struct id_entry entry;
+	uint64_t key;  /* a hash; 0 for the null key */
+	int32_t index; /* of the record, for the caller */
+	bool lacks_id, is_tombstone;
+
+	bool is_repeat;    /* and so it is not to be written */
+	bool is_new;       /* as far as the table knows, it is no record set of a replay */
+	bool holds_id;     /* it is in the ID index's chains */
+	bool is_latest;    /* it is in the chains of key_markers.h */
+	bool is_unordered; /* the log may have it before or after another write of its key */
+	struct reservations *reservations; /* once it is staked */
+	struct reservation *next, *next_for_key;
+};
+
+/* Those of one record set. */
+struct reservations {
+	struct id_index *id_index;
+	msec window;
+
+	/* The caller sets these. */
+	uint64_t topic; /* a hash, like that of a key */
+	bool id_is_key;
+	bool is_resent; /* the records are from the journal, and all will be sent */
+	const void
+	    *queue; /* the record sets of one queue reach the log in the order of their stakes */
+	int64_t connection;
+	msec connected_at;
+	const void *transaction; /* that the records go into, or NULL */
+
+	bool produced; /* the records are in that transaction by now */
+	msec reserved_at;
+	msec marked_until;         /* the topic has no marker that lasts longer */
+	struct id_counts counts;   /* of this record set alone */
+	struct reservations *next; /* for the owner */
+	int32_t count, capacity;
+	struct reservation items[];
+};
+
+/* A tombstone's ID is kept apart, so that it never absorbs a value. Twice gives the ID back. */
+static inline XXH128_hash_t tombstone_id(XXH128_hash_t id)
+{
+	return (XXH128_hash_t){.low64 = id.low64, .high64 = ~id.high64};
+}
+
+/* Whether the later records can only be stored if the earlier ones are. */
+static inline bool reservations_end_together(const struct reservations *earlier,
+                                             const struct reservations *later)
+{
+	return earlier == later ||
+	       (earlier->produced && earlier->transaction == later->transaction);
+}
+
+void id_index_init(struct id_index *id_index, struct id_table table);
+void id_index_free(struct id_index *id_index);
+struct id_counts id_index_counts(struct id_index *id_index);
+
+/* Charged to POOL_REQUESTS. The caller fills in `count` items, and what is missing or bad. */
+struct reservations *reservations_new(struct id_index *id_index, int32_t capacity, msec window);
+/*
+ * Marks the repeats and claims the rest. False, with nothing done, if another's reservation is in
+ * the way; without `may_wait`, that makes a repeat. In one transaction the earlier reservation
+ * makes one too, since the two can only be stored or aborted together.
+ */
+MUST_CHECK bool reservations_take(struct reservations *reservations, bool may_wait, msec now);
+void reservations_produced(struct reservations *reservations);
+/* Frees them. Accepts NULL. */
+void reservations_settle(struct reservations *reservations, bool stored, msec now);
+
+#endif
