@@ -16,9 +16,9 @@ proxy_libcore_a_SOURCES = \
 	proxy/config/options.c proxy/config/options.h \
 	proxy/config/security.c proxy/config/security.h \
 	proxy/config/values.c proxy/config/values.h \
-	proxy/core/fetch/finder.c proxy/core/fetch/finder.h \
-	proxy/core/fetch/reading.c proxy/core/fetch/reading.h \
-	proxy/core/fetch/sieve.c proxy/core/fetch/sieve.h \
+	proxy/core/fetch/fetch_op.c proxy/core/fetch/fetch_op.h \
+	proxy/core/fetch/partition_index.c proxy/core/fetch/partition_index.h \
+	proxy/core/fetch/record_filter.c proxy/core/fetch/record_filter.h \
 	proxy/core/group/abort_check.c proxy/core/group/abort_check.h \
 	proxy/core/group/berth.c proxy/core/group/berth.h \
 	proxy/core/group/cadence.c proxy/core/group/cadence.h \

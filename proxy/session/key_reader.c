@@ -4,7 +4,7 @@
 
 #include "protocol/errors.h"
 #include "proxy/cluster/topology.h"
-#include "proxy/core/fetch/sieve.h"
+#include "proxy/core/fetch/record_filter.h"
 #include "proxy/session/worker.h"
 
 /* The first with which a new leader holds back an end that may still be too low. */
@@ -124,15 +124,15 @@ static int16_t take_records(struct check_task *task, struct fetch_response *resp
 
 	struct fetched_partition *fetched = response->topics.items->partitions.items;
 	int64_t from = task->check->position;
-	struct sieve sieve = {.inflate_limit =
-	                          (size_t)task->branch->upstream.config->proxy.batch_max_bytes,
-	                      .visit = take_record,
-	                      .visitor = task->check,
-	                      .offset = from};
+	struct record_filter filter = {
+	    .inflate_limit = (size_t)task->branch->upstream.config->proxy.batch_max_bytes,
+	    .visit = take_record,
+	    .visitor = task->check,
+	    .offset = from};
 	int16_t error =
-	    (int16_t)(fetched->error ? fetched->error : sieve_run(&sieve, fetched, NULL));
+	    (int16_t)(fetched->error ? fetched->error : record_filter_run(&filter, fetched, NULL));
 
-	key_check_pass(task->check, sieve.offset);
+	key_check_pass(task->check, filter.offset);
 	task->bytes_read += fetched->records.len;
 	/* A new leader gives nothing until its high watermark has caught up. */
 	return (int16_t)(error || task->check->position > from ? error : ERR_LEADER_NOT_AVAILABLE);

@@ -116,7 +116,7 @@ void session_free(struct session *session)
 		exchange_free(session->held, now);
 	stream_close(&session->stream);
 	memory_refund(POOL_ANSWERS, session->copied_unsent);
-	bookmarks_free(&session->bookmarks);
+	skip_offsets_free(&session->skip_offsets);
 	admission_end(session);
 	free(session->user);
 	free_secret(session->password);
@@ -353,14 +353,14 @@ static void look_for_close(struct session *session, msec now)
 
 static void plan(struct session *session, msec now)
 {
-	bool reading =
+	bool fetch_op =
 	    wants_requests(session) || (session->state == SESSION_LINGERING && !session->salvaging);
 	const struct exchange *first = session->exchanges;
 
-	stream_want_input(&session->stream, reading, now);
+	stream_want_input(&session->stream, fetch_op, now);
 	peer_note_reading(session, now);
 	forward_pace(session, is_behind(session));
-	if (!reading)
+	if (!fetch_op)
 		timer_set(&session->timer,
 		          session->rests_until ? session->rests_until : now + PAUSE_POLL);
 	if (first && first->ticket && !session->peer_watch.probing)

@@ -13,7 +13,7 @@
 #ifndef PROXY_SESSION_SESSION_H
 #define PROXY_SESSION_SESSION_H
 
-#include "proxy/core/fetch/reading.h"
+#include "proxy/core/fetch/fetch_op.h"
 #include "proxy/net/stream.h"
 #include "proxy/session/peer.h"
 #include "proxy/session/worker.h"
@@ -92,7 +92,7 @@ struct session {
 	struct peer_watch peer_watch;   /* for peer.c */
 	struct correlation correlation; /* for library.c; its `last` stays 0 */
 	bool has_spoken;
-	struct bookmarks bookmarks; /* for fetching.c */
+	struct skip_offsets skip_offsets; /* for fetching.c */
 
 	/* For producing.c. */
 	struct origin *origin;

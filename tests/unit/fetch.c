@@ -2,7 +2,7 @@
 
 #include "protocol/errors.h"
 #include "protocol/message_set.h"
-#include "proxy/core/fetch/reading.h"
+#include "proxy/core/fetch/fetch_op.h"
 #include "tests/unit/support.h"
 
 #define PARTITIONS 2
@@ -17,9 +17,9 @@ static struct {
 	struct fetch_partition wanted[PARTITIONS];
 	struct fetch_topic topic;
 	struct fetch_request request;
-	struct reading_setup setup;
-	struct bookmarks bookmarks;
-	struct reading *reading;
+	struct fetch_op_setup setup;
+	struct skip_offsets skip_offsets;
+	struct fetch_op *fetch_op;
 	const struct fetch_request *sent;
 	struct arena arena;
 
@@ -39,13 +39,13 @@ static void set_up(void)
 	scene.topic = (struct fetch_topic){LITERAL("t"), .partitions = {scene.wanted, PARTITIONS}};
 	scene.request = (struct fetch_request){
 	    .max_wait_ms = 500, .max_bytes = INT32_MAX, .topics = {&scene.topic, 1}};
-	scene.setup = (struct reading_setup){
-	    .answer_limit = GIB, .inflate_limit = MIB, .bookmarks = &scene.bookmarks};
+	scene.setup = (struct fetch_op_setup){
+	    .answer_limit = GIB, .inflate_limit = MIB, .skip_offsets = &scene.skip_offsets};
 }
 
 static void tear_down(void)
 {
-	bookmarks_free(&scene.bookmarks);
+	skip_offsets_free(&scene.skip_offsets);
 	arena_free(&scene.arena);
 	sink_free(&scene.records);
 	for (int i = 0; i < PARTITIONS; i++)
@@ -80,8 +80,8 @@ static struct sink marker(int64_t offset, int64_t producer_id)
 static void begin(int16_t version)
 {
 	scene.setup.version = version;
-	scene.reading = reading_open(&scene.request, scene.setup, &scene.arena, scene.now);
-	scene.sent = reading_request(scene.reading, scene.now);
+	scene.fetch_op = fetch_op_open(&scene.request, scene.setup, &scene.arena, scene.now);
+	scene.sent = fetch_op_request(scene.fetch_op, scene.now);
 }
 
 /* Hands over what was put, and returns whether the consumer is answered. */
@@ -93,17 +93,17 @@ static bool respond(void)
 		scene.results[i].records = sink_span(&scene.logs[i]);
 	scene.records.len = 0;
 
-	bool done = reading_digest(scene.reading, &(struct fetch_response){.topics = {&topic, 1}},
-	                           &scene.records, scene.now);
+	bool done = fetch_op_digest(scene.fetch_op, &(struct fetch_response){.topics = {&topic, 1}},
+	                            &scene.records, scene.now);
 	for (int i = 0; i < PARTITIONS; i++)
 		scene.logs[i].len = 0;
-	scene.sent = reading_request(scene.reading, scene.now);
+	scene.sent = fetch_op_request(scene.fetch_op, scene.now);
 	return done;
 }
 
 static const struct fetched_partition *got(int partition)
 {
-	return &scene.reading->answer.topics.items->partitions.items[partition];
+	return &scene.fetch_op->answer.topics.items->partitions.items[partition];
 }
 
 static void fetch(int16_t version)

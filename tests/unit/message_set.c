@@ -1,7 +1,7 @@
 #include "protocol/message_set.h"
 
 #include "protocol/errors.h"
-#include "proxy/core/fetch/sieve.h"
+#include "proxy/core/fetch/record_filter.h"
 #include "proxy/core/produce/intake.h"
 #include "tests/unit/bench.h"
 
@@ -122,12 +122,12 @@ static void check_fetched(const struct payload *stored, int8_t format, const str
                           int count, bool dated)
 {
 	struct fetched_partition from = {.records = {stored->bytes, stored->len}};
-	struct sieve sieve = {.format = format, .room = MIB, .inflate_limit = MIB};
+	struct record_filter filter = {.format = format, .room = MIB, .inflate_limit = MIB};
 	struct set_reader reader;
 	struct record record;
 	struct sink out = {0};
 
-	cr_assert_eq(sieve_run(&sieve, &from, &out), ERR_NONE);
+	cr_assert_eq(record_filter_run(&filter, &from, &out), ERR_NONE);
 	cr_assert_eq(records_magic(sink_span(&out)), format);
 	set_reader_open(&reader, sink_span(&out), 0);
 	for (int i = 0; i < count; i++) {

@@ -4,7 +4,7 @@
 #include <utlist.h>
 
 #include "protocol/errors.h"
-#include "proxy/core/fetch/sieve.h"
+#include "proxy/core/fetch/record_filter.h"
 #include "proxy/core/group/berth.h"
 #include "proxy/core/group/fallback.h"
 #include "proxy/core/group/halves.h"
@@ -200,20 +200,20 @@ static void trace_input(void *visitor, const struct record *record)
 	          has_id ? &id.low64 : NULL, tracing->now);
 }
 
-/* The sieve reorders the aborted transactions, and clients rely on the broker's order. */
+/* The record filter reorders the aborted transactions, and clients rely on the broker's order. */
 static int64_t trace_records(struct tracing *tracing, struct fetched_partition fetched,
                              int64_t offset, size_t inflate_limit)
 {
-	struct sieve sieve = {.inflate_limit = inflate_limit,
-	                      .visit = trace_input,
-	                      .visitor = tracing,
-	                      .offset = offset};
+	struct record_filter filter = {.inflate_limit = inflate_limit,
+	                               .visit = trace_input,
+	                               .visitor = tracing,
+	                               .offset = offset};
 	size_t size = (size_t)MAX(fetched.aborted.count, 0) * sizeof(*fetched.aborted.items);
 
 	fetched.aborted.items = size ? memcpy(xcalloc(1, size), fetched.aborted.items, size) : NULL;
-	sieve_run(&sieve, &fetched, NULL);
+	record_filter_run(&filter, &fetched, NULL);
 	free(fetched.aborted.items);
-	return sieve.offset;
+	return filter.offset;
 }
 
 void holder_delivered(struct gate *gate, struct span topic, const struct fetched_partition *fetched,

@@ -15,7 +15,7 @@ struct passage {
 };
 
 struct fetching {
-	struct reading *reading;
+	struct fetch_op *fetch_op;
 	ARRAY_OF(struct passage) passages;
 };
 
@@ -113,9 +113,10 @@ static void trace(const struct exchange *exchange, struct span topic,
 		                        : NULL;
 
 		if (gate && gate->closings == passage->closings)
-			holder_delivered(gate, topic, partition,
-			                 reading_offset(fetching->reading, topic, partition->index),
-			                 fetching->reading->setup.inflate_limit, now);
+			holder_delivered(
+			    gate, topic, partition,
+			    fetch_op_offset(fetching->fetch_op, topic, partition->index),
+			    fetching->fetch_op->setup.inflate_limit, now);
 	}
 }
 
@@ -149,26 +150,27 @@ static void on_fetched(struct exchange *exchange, void *response);
 
 static void ask(struct exchange *exchange)
 {
-	struct reading *reading = ((struct fetching *)exchange->state)->reading;
+	struct fetch_op *fetch_op = ((struct fetching *)exchange->state)->fetch_op;
 
-	forward_changed(exchange, reading_version(reading), reading_request(reading, clock_now()),
-	                on_fetched);
+	forward_changed(exchange, fetch_op_version(fetch_op),
+	                fetch_op_request(fetch_op, clock_now()), on_fetched);
 }
 
-static void answer(struct exchange *exchange, struct reading *reading,
+static void answer(struct exchange *exchange, struct fetch_op *fetch_op,
                    struct fetch_response *response, msec now)
 {
 	struct sink records = {0};
-	bool done = reading_digest(reading, response, &records, now);
+	bool done = fetch_op_digest(fetch_op, response, &records, now);
 
-	if (reading->complaint)
+	if (fetch_op->complaint)
 		log_error("%s: cannot read a batch of %.*s-%d: %s",
-		          session_format(exchange->session).text, SPAN_ARGS(reading->damaged_topic),
-		          reading->damaged_partition, reading->complaint);
+		          session_format(exchange->session).text,
+		          SPAN_ARGS(fetch_op->damaged_topic), fetch_op->damaged_partition,
+		          fetch_op->complaint);
 	if (records.failed)
 		exchange_fail(exchange, "out of memory for an answer");
 	else if (done || exchange->session->peer_gone)
-		exchange_answer(exchange, &reading->answer);
+		exchange_answer(exchange, &fetch_op->answer);
 	else
 		ask(exchange);
 	sink_free(&records);
@@ -177,34 +179,34 @@ static void answer(struct exchange *exchange, struct reading *reading,
 /* An empty answer that came at once would only bring the same Fetch again. */
 static void on_fetched(struct exchange *exchange, void *response)
 {
-	struct reading *reading = ((struct fetching *)exchange->state)->reading;
-	msec now = clock_now(), deadline = exchange->began + reading->asked->max_wait_ms;
+	struct fetch_op *fetch_op = ((struct fetching *)exchange->state)->fetch_op;
+	msec now = clock_now(), deadline = exchange->began + fetch_op->asked->max_wait_ms;
 
 	if (withhold(exchange, response, now) && now < deadline &&
 	    exchange->session->state == SESSION_OPEN)
 		forward_later(exchange, MIN(now + MAX(now - exchange->began, HELD_RETRY), deadline),
 		              ask);
 	else
-		answer(exchange, reading, response, now);
+		answer(exchange, fetch_op, response, now);
 }
 
-static void open_reading(struct exchange *exchange, const struct fetch_request *request)
+static void open_fetch_op(struct exchange *exchange, const struct fetch_request *request)
 {
 	struct session *session = exchange->session;
 	const struct config *config = session_config(session);
 	struct fetching *fetching = arena_alloc(&exchange->arena, 1, sizeof(*fetching));
-	struct reading_setup setup = {.version = exchange->header.version,
-	                              .committed_only =
-	                                  session->listener->isolation == READ_COMMITTED,
-	                              .answer_limit = memory_size(POOL_ANSWERS) / 4,
-	                              .inflate_limit = (size_t)config->proxy.batch_max_bytes,
-	                              .bookmarks = &session->bookmarks,
-	                              .dice = XXH3_64bits(&session->id, sizeof(session->id))};
+	struct fetch_op_setup setup = {.version = exchange->header.version,
+	                               .committed_only =
+	                                   session->listener->isolation == READ_COMMITTED,
+	                               .answer_limit = memory_size(POOL_ANSWERS) / 4,
+	                               .inflate_limit = (size_t)config->proxy.batch_max_bytes,
+	                               .skip_offsets = &session->skip_offsets,
+	                               .dice = XXH3_64bits(&session->id, sizeof(session->id))};
 
 	if (!fetching ||
 	    !ARRAY_RESERVE(fetching->passages, config->groups.count, &exchange->arena) ||
-	    !(fetching->reading =
-	          reading_open(request, setup, &exchange->arena, exchange->began))) {
+	    !(fetching->fetch_op =
+	          fetch_op_open(request, setup, &exchange->arena, exchange->began))) {
 		exchange_fail(exchange, "a Fetch request names more than %d partitions",
 		              PARTITIONS_PER_FETCH_MAX);
 		return;
@@ -232,5 +234,5 @@ void fetching_begin(struct exchange *exchange)
 		exchange_answer(exchange,
 		                &(struct fetch_response){.error = ERR_FETCH_SESSION_ID_NOT_FOUND});
 	else
-		open_reading(exchange, request);
+		open_fetch_op(exchange, request);
 }

@@ -19,7 +19,7 @@ struct old_list {
 
 struct old_lists {
 	struct list_offsets_response answer;
-	finder by_key;
+	partition_index by_key;
 };
 
 /* If the list needs more, its query is changed to ask for that. */
@@ -51,7 +51,7 @@ static void on_listed(struct exchange *exchange, void *answer)
 
 	EACH(topic, response->topics) {
 		EACH(listed, topic->partitions) {
-			struct old_list *list = finder_get(
+			struct old_list *list = partition_index_get(
 			    &lists->by_key, partition_key(topic->name, NULL, listed->index));
 
 			if (!list || list->complete)
@@ -80,8 +80,8 @@ static bool add_topic(struct old_lists *lists, const struct offset_query_topic *
 		list->answer = &listed->partitions.items[listed->partitions.count++];
 		*list->answer =
 		    (struct listed_offset){query->index, ERR_INVALID_REQUEST, {list->offsets, 0}};
-		lists->by_key.items[lists->by_key.count++] =
-		    (struct finder_item){partition_key(topic->name, NULL, query->index), list++};
+		lists->by_key.items[lists->by_key.count++] = (struct partition_index_item){
+		    partition_key(topic->name, NULL, query->index), list++};
 	}
 	return true;
 }
@@ -101,7 +101,7 @@ static struct old_lists *old_lists_new(const struct list_offsets_request *reques
 		if (!add_topic(lists, topic, arena))
 			return NULL;
 	}
-	finder_sort(&lists->by_key);
+	partition_index_sort(&lists->by_key);
 	return lists;
 }
 

@@ -1,22 +1,22 @@
 /* Finds what a request said of a partition, since brokers answer in an order of their own. */
-#ifndef PROXY_CORE_FETCH_FINDER_H
-#define PROXY_CORE_FETCH_FINDER_H
+#ifndef PROXY_CORE_FETCH_PARTITION_INDEX_H
+#define PROXY_CORE_FETCH_PARTITION_INDEX_H
 
 #include "protocol/schema.h"
 
-struct finder_item {
+struct partition_index_item {
 	uint64_t key;
 	void *value;
 };
 
-typedef ARRAY_OF(struct finder_item) finder;
+typedef ARRAY_OF(struct partition_index_item) partition_index;
 
 /* A topic has a name or, in some versions, an ID in its place. */
 uint64_t partition_key(struct span topic, const struct uuid *id, int32_t partition);
 
 /* Call this once the items are filled in. */
-void finder_sort(finder *items);
+void partition_index_sort(partition_index *items);
 /* NULL if the key is not there. */
-void *finder_get(const finder *items, uint64_t key);
+void *partition_index_get(const partition_index *items, uint64_t key);
 
 #endif

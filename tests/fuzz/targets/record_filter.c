@@ -1,5 +1,5 @@
 /* Input: what a consumer asks for, the aborted transactions, and the records of one partition. */
-#include "proxy/core/fetch/sieve.h"
+#include "proxy/core/fetch/record_filter.h"
 
 #include "tests/fuzz/samples.h"
 
@@ -74,22 +74,22 @@ static void ignore(void *context, const struct record *record)
 {
 }
 
-static void check(const struct sieve *sieve, int16_t error, struct span delivered,
+static void check(const struct record_filter *filter, int16_t error, struct span delivered,
                   struct span expected)
 {
-	assert(delivered.len == sieve->delivered);
-	assert(!error || (sieve->complaint && expected.len == 0));
-	assert(sieve->format == FORMAT_BATCHES || sieve->oversize == OVERSIZE_PASSES ||
-	       delivered.len <= sieve->room);
-	assert(sieve->full ? delivered.len <= expected.len || sieve->oversize == OVERSIZE_IS_CUT
-	                   : delivered.len == expected.len);
+	assert(delivered.len == filter->delivered);
+	assert(!error || (filter->complaint && expected.len == 0));
+	assert(filter->format == FORMAT_BATCHES || filter->oversize == OVERSIZE_PASSES ||
+	       delivered.len <= filter->room);
+	assert(filter->full ? delivered.len <= expected.len || filter->oversize == OVERSIZE_IS_CUT
+	                    : delivered.len == expected.len);
 	/* A first message that is cut, or compressed again, is the only one that may differ. */
-	if (sieve->full && sieve->oversize == OVERSIZE_IS_CUT &&
+	if (filter->full && filter->oversize == OVERSIZE_IS_CUT &&
 	    records_next(&(struct cursor){NULL, expected.data, expected.data + expected.len}).len >
-	        sieve->room)
+	        filter->room)
 		return;
 	assert(span_equal(delivered, (struct span){expected.data, delivered.len}));
-	assert(sieve->format == FORMAT_BATCHES || each_record(delivered, ignore, NULL));
+	assert(filter->format == FORMAT_BATCHES || each_record(delivered, ignore, NULL));
 }
 
 static void write_visited(void *out, const struct record *record)
@@ -102,13 +102,13 @@ static void check_visits(struct model model, struct fetched_partition fetched)
 {
 	struct aborted_transaction aborted[ABORTED_MAX];
 	struct sink visited = {0};
-	struct sieve sieve = {.inflate_limit = INFLATE_LIMIT,
-	                      .visit = write_visited,
-	                      .visitor = &visited,
-	                      .offset = model.offset};
+	struct record_filter filter = {.inflate_limit = INFLATE_LIMIT,
+	                               .visit = write_visited,
+	                               .visitor = &visited,
+	                               .offset = model.offset};
 
 	fetched.aborted.items = memcpy(aborted, model.aborted, sizeof(aborted));
-	sieve_run(&sieve, &fetched, NULL);
+	record_filter_run(&filter, &fetched, NULL);
 	model.format = 1;
 	model.visiting = true;
 	expect_entries(&model, fetched.records);
@@ -120,15 +120,15 @@ static void check_visits(struct model model, struct fetched_partition fetched)
 void fuzz(struct cursor *input)
 {
 	struct aborted_transaction aborted[ABORTED_MAX];
-	struct sieve sieve = {.inflate_limit = INFLATE_LIMIT};
+	struct record_filter filter = {.inflate_limit = INFLATE_LIMIT};
 	struct sink out = {0};
 
-	sieve.format = (int8_t)choose(input, FORMAT_BATCHES + 1);
-	sieve.oversize = choose(input, OVERSIZE_IS_CUT + 1);
-	sieve.room = (size_t)choose(input, 256) * 4;
-	sieve.offset = choose(input, 256);
+	filter.format = (int8_t)choose(input, FORMAT_BATCHES + 1);
+	filter.oversize = choose(input, OVERSIZE_IS_CUT + 1);
+	filter.room = (size_t)choose(input, 256) * 4;
+	filter.offset = choose(input, 256);
 
-	struct model model = {sieve.format, sieve.offset};
+	struct model model = {filter.format, filter.offset};
 	enum codec codec = choose(input, CODEC_COUNT);
 	model.aborted_count = (int32_t)choose(input, ABORTED_MAX + 1);
 	for (int32_t i = 0; i < model.aborted_count; i++) {
@@ -142,11 +142,11 @@ void fuzz(struct cursor *input)
 	                                    .records = sink_span(&records)};
 	check_visits(model, fetched);
 
-	int16_t error = sieve_run(&sieve, &fetched, &out);
+	int16_t error = record_filter_run(&filter, &fetched, &out);
 	expect_entries(&model, fetched.records);
-	check(&sieve, error, sink_span(&out), sink_span(&model.expected));
+	check(&filter, error, sink_span(&out), sink_span(&model.expected));
 	/* A consumer that got nothing must not be moved past a record. */
-	assert(sieve.delivered > 0 || sieve.offset == model.offset);
+	assert(filter.delivered > 0 || filter.offset == model.offset);
 	sink_free(&records);
 	sink_free(&out);
 	sink_free(&model.expected);

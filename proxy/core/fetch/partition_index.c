@@ -1,4 +1,4 @@
-#include "proxy/core/fetch/finder.h"
+#include "proxy/core/fetch/partition_index.h"
 
 #include <stdlib.h>
 #include <xxhash.h>
@@ -12,21 +12,21 @@ uint64_t partition_key(struct span topic, const struct uuid *id, int32_t partiti
 
 static int by_key(const void *a, const void *b)
 {
-	uint64_t left = ((const struct finder_item *)a)->key;
-	uint64_t right = ((const struct finder_item *)b)->key;
+	uint64_t left = ((const struct partition_index_item *)a)->key;
+	uint64_t right = ((const struct partition_index_item *)b)->key;
 
 	return (left > right) - (left < right);
 }
 
-void finder_sort(finder *items)
+void partition_index_sort(partition_index *items)
 {
 	qsort(items->items, (size_t)items->count, sizeof(*items->items), by_key);
 }
 
-void *finder_get(const finder *items, uint64_t key)
+void *partition_index_get(const partition_index *items, uint64_t key)
 {
-	const struct finder_item *found =
-	    bsearch(&(struct finder_item){key}, items->items, (size_t)items->count,
+	const struct partition_index_item *found =
+	    bsearch(&(struct partition_index_item){key}, items->items, (size_t)items->count,
 	            sizeof(*items->items), by_key);
 
 	return found ? found->value : NULL;

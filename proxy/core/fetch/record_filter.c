@@ -1,4 +1,4 @@
-#include "proxy/core/fetch/sieve.h"
+#include "proxy/core/fetch/record_filter.h"
 
 #include <stdlib.h>
 #include <sys/param.h>
@@ -48,78 +48,79 @@ static bool is_hidden(const struct fetched_partition *from, const struct batch *
 }
 
 /* An old broker left it compressed, and the consumer may have room for it only so. */
-static void deliver_oversized(struct sieve *sieve, const struct record *record, bool was_compressed,
-                              struct sink *out)
+static void deliver_oversized(struct record_filter *filter, const struct record *record,
+                              bool was_compressed, struct sink *out)
 {
 	size_t start = out->len;
 
-	if (was_compressed && sieve->oversize == OVERSIZE_IS_CUT)
-		message_write_gzipped(sieve->format, record, out);
+	if (was_compressed && filter->oversize == OVERSIZE_IS_CUT)
+		message_write_gzipped(filter->format, record, out);
 	else
-		message_write(sieve->format, record, out);
-	if (sieve->oversize == OVERSIZE_IS_CUT)
-		out->len = MIN(out->len, start + sieve->room);
-	sieve->delivered = out->len - start;
+		message_write(filter->format, record, out);
+	if (filter->oversize == OVERSIZE_IS_CUT)
+		out->len = MIN(out->len, start + filter->room);
+	filter->delivered = out->len - start;
 }
 
-static void deliver(struct sieve *sieve, const struct record *record, bool was_compressed,
+static void deliver(struct record_filter *filter, const struct record *record, bool was_compressed,
                     struct sink *out)
 {
-	size_t size = message_size(sieve->format, record);
+	size_t size = message_size(filter->format, record);
 
-	if (record->offset < sieve->offset)
+	if (record->offset < filter->offset)
 		return;
-	if (sieve->visit) {
-		sieve->visit(sieve->visitor, record);
+	if (filter->visit) {
+		filter->visit(filter->visitor, record);
 		return;
 	}
-	sieve->full = size > sieve->room - sieve->delivered;
-	if (!sieve->full) {
-		message_write(sieve->format, record, out);
-		sieve->delivered += size;
-	} else if (sieve->delivered == 0 && sieve->oversize != OVERSIZE_WAITS) {
-		deliver_oversized(sieve, record, was_compressed, out);
+	filter->full = size > filter->room - filter->delivered;
+	if (!filter->full) {
+		message_write(filter->format, record, out);
+		filter->delivered += size;
+	} else if (filter->delivered == 0 && filter->oversize != OVERSIZE_WAITS) {
+		deliver_oversized(filter, record, was_compressed, out);
 	}
 }
 
-static int16_t verdict(struct sieve *sieve, bool too_large, const char *complaint)
+static int16_t verdict(struct record_filter *filter, bool too_large, const char *complaint)
 {
 	if (!too_large && !complaint)
 		return ERR_NONE;
-	sieve->complaint = too_large ? "it decompresses to more than batch.max.bytes" : complaint;
+	filter->complaint = too_large ? "it decompresses to more than batch.max.bytes" : complaint;
 	return too_large ? ERR_MESSAGE_TOO_LARGE : ERR_CORRUPT_MESSAGE;
 }
 
-static int16_t convert_batch(struct sieve *sieve, const struct batch *batch, struct sink *out)
+static int16_t convert_batch(struct record_filter *filter, const struct batch *batch,
+                             struct sink *out)
 {
 	struct batch_reader reader;
 	struct record record;
 
 	if (!batch_crc_ok(batch))
-		return verdict(sieve, false, "its CRC is wrong");
-	enum inflated result = batch_reader_open(&reader, batch, sieve->inflate_limit);
+		return verdict(filter, false, "its CRC is wrong");
+	enum inflated result = batch_reader_open(&reader, batch, filter->inflate_limit);
 	if (result != INFLATED)
 		cursor_fail(&reader.in, "it cannot be decompressed");
-	while (!sieve->full && batch_reader_next(&reader, &record))
-		deliver(sieve, &record, batch_codec(batch) != CODEC_NONE, out);
+	while (!filter->full && batch_reader_next(&reader, &record))
+		deliver(filter, &record, batch_codec(batch) != CODEC_NONE, out);
 	batch_reader_close(&reader);
-	return verdict(sieve, result == INFLATE_TOO_LARGE, reader.in.error);
+	return verdict(filter, result == INFLATE_TOO_LARGE, reader.in.error);
 }
 
 /* Segments that were written in an old format stay in it. */
-static int16_t convert_message(struct sieve *sieve, struct span message, struct sink *out)
+static int16_t convert_message(struct record_filter *filter, struct span message, struct sink *out)
 {
 	struct set_reader reader;
 	struct record record;
 
-	set_reader_open(&reader, message, sieve->inflate_limit);
-	while (!sieve->full && set_reader_next(&reader, &record))
-		deliver(sieve, &record, reader.codec != CODEC_NONE, out);
+	set_reader_open(&reader, message, filter->inflate_limit);
+	while (!filter->full && set_reader_next(&reader, &record))
+		deliver(filter, &record, reader.codec != CODEC_NONE, out);
 	set_reader_close(&reader);
-	return verdict(sieve, reader.too_large, reader.in.error);
+	return verdict(filter, reader.too_large, reader.in.error);
 }
 
-static int16_t take_entry(struct sieve *sieve, const struct fetched_partition *from,
+static int16_t take_entry(struct record_filter *filter, const struct fetched_partition *from,
                           struct span entry, struct sink *out)
 {
 	struct cursor in = cursor_over(entry);
@@ -128,23 +129,24 @@ static int16_t take_entry(struct sieve *sieve, const struct fetched_partition *f
 	struct batch batch;
 
 	if (is_batch && !batch_read(&in, &batch))
-		return verdict(sieve, false, in.error);
+		return verdict(filter, false, in.error);
 	if (is_batch && is_hidden(from, &batch)) {
 		/* Only the offset moves. */
-	} else if (sieve->format == FORMAT_BATCHES) {
+	} else if (filter->format == FORMAT_BATCHES) {
 		sink_put(out, entry.data, entry.len);
-		sieve->delivered += entry.len;
+		filter->delivered += entry.len;
 	} else if (is_batch) {
-		error = convert_batch(sieve, &batch, out);
+		error = convert_batch(filter, &batch, out);
 	} else {
-		error = convert_message(sieve, entry, out);
+		error = convert_message(filter, entry, out);
 	}
-	if (is_batch && !error && !sieve->full && sieve->delivered == 0)
-		sieve->offset = MAX(sieve->offset, batch_end_offset(&batch));
+	if (is_batch && !error && !filter->full && filter->delivered == 0)
+		filter->offset = MAX(filter->offset, batch_end_offset(&batch));
 	return error;
 }
 
-int16_t sieve_run(struct sieve *sieve, struct fetched_partition *from, struct sink *out)
+int16_t record_filter_run(struct record_filter *filter, struct fetched_partition *from,
+                          struct sink *out)
 {
 	struct cursor in = cursor_over(from->records);
 	int16_t error = ERR_NONE;
@@ -153,7 +155,7 @@ int16_t sieve_run(struct sieve *sieve, struct fetched_partition *from, struct si
 	if (from->aborted.count > 0)
 		qsort(from->aborted.items, (size_t)from->aborted.count,
 		      sizeof(*from->aborted.items), by_producer_and_offset);
-	while (!error && !sieve->full && (entry = records_next(&in)).data)
-		error = take_entry(sieve, from, entry, out);
-	return (int16_t)(sieve->delivered > 0 ? ERR_NONE : error);
+	while (!error && !filter->full && (entry = records_next(&in)).data)
+		error = take_entry(filter, from, entry, out);
+	return (int16_t)(filter->delivered > 0 ? ERR_NONE : error);
 }

@@ -2,8 +2,8 @@
  * Turns what a broker sent for one partition into what one consumer may see. Transaction markers
  * and aborted records are left out, and for an old consumer records become plain messages.
  */
-#ifndef PROXY_CORE_FETCH_SIEVE_H
-#define PROXY_CORE_FETCH_SIEVE_H
+#ifndef PROXY_CORE_FETCH_RECORD_FILTER_H
+#define PROXY_CORE_FETCH_RECORD_FILTER_H
 
 #include "protocol/batch.h"
 #include "protocol/messages/fetch.h"
@@ -17,7 +17,7 @@ enum oversize {
 	OVERSIZE_IS_CUT, /* which is how Fetch 0 to 2 say "ask for more" */
 };
 
-struct sieve {
+struct record_filter {
 	int8_t format;
 	size_t room; /* for messages; batches have been measured by the broker */
 	enum oversize oversize;
@@ -35,6 +35,7 @@ struct sieve {
 };
 
 /* Returns a Kafka error only if nothing can be delivered. It sorts and marks `from->aborted`. */
-int16_t sieve_run(struct sieve *sieve, struct fetched_partition *from, struct sink *out);
+int16_t record_filter_run(struct record_filter *filter, struct fetched_partition *from,
+                          struct sink *out);
 
 #endif
