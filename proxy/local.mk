@@ -54,15 +54,15 @@ proxy_libcore_a_SOURCES = \
 	proxy/core/produce/writer.c proxy/core/produce/writer.h \
 	proxy/core/record/client_key.c proxy/core/record/client_key.h \
 	proxy/core/record/record_set.c proxy/core/record/record_set.h \
-	proxy/core/retry/contact.c proxy/core/retry/contact.h \
-	proxy/core/retry/index.c proxy/core/retry/index.h \
+	proxy/core/retry/fingerprint.h \
+	proxy/core/retry/fingerprint_index.c proxy/core/retry/fingerprint_index.h \
+	proxy/core/retry/history.c proxy/core/retry/history.h \
+	proxy/core/retry/history_conn.c proxy/core/retry/history_conn.h \
 	proxy/core/retry/key_check.c proxy/core/retry/key_check.h \
-	proxy/core/retry/latest.c proxy/core/retry/latest.h \
-	proxy/core/retry/ledger.c proxy/core/retry/ledger.h \
+	proxy/core/retry/key_history.c proxy/core/retry/key_history.h \
 	proxy/core/retry/lost_answer.c proxy/core/retry/lost_answer.h \
 	proxy/core/retry/match.c proxy/core/retry/match.h \
-	proxy/core/retry/run.h \
-	proxy/core/retry/twins.h
+	proxy/core/retry/same_content.h
 
 proxy_libproxy_a_SOURCES = \
 	proxy/stats/census.c proxy/stats/census.h \

@@ -15,7 +15,7 @@ const struct lapse_words lapse_words[LAPSE_COUNT] = {
                             "A topic's message format has no producer IDs; upgrade it to 2."},
     [LAPSE_WRITE_ABANDONED] = {"write_abandoned",
                                "No broker confirmed a write within delivery.timeout."},
-    [LAPSE_CREDITS_EVICTED] = {"unacknowledged_forgotten",
+    [LAPSE_UNACKED_EVICTED] = {"unacknowledged_forgotten",
                                "Unacknowledged records were forgotten before their retries came; "
                                "raise memory.limit."},
     [LAPSE_ANSWERED_EVICTED] = {"answered_forgotten",

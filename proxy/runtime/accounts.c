@@ -2,7 +2,7 @@
 
 #include "protocol/errors.h"
 #include "proxy/core/produce/share.h"
-#include "proxy/core/retry/run.h"
+#include "proxy/core/retry/fingerprint.h"
 
 static bool is_plain(const struct client *client, const struct topic_partition *tp)
 {
@@ -13,30 +13,31 @@ static bool is_plain(const struct client *client, const struct topic_partition *
 }
 
 /* The rule that is set, or the weaker one that is left to a client which cannot meet it. */
-static enum protection retry_protection(const struct run *run)
+static enum protection retry_protection(const struct fingerprint_set *fingerprints)
 {
-	bool has_no_acks = run->answer == ANSWER_SUCCESS;
+	bool has_no_acks = fingerprints->answer == ANSWER_SUCCESS;
 
-	if (run->rules.observe)
+	if (fingerprints->rules.observe)
 		return PROTECTION_OBSERVE;
-	if (run->rules.match != MATCH_CONTENT && has_no_acks)
+	if (fingerprints->rules.match != MATCH_CONTENT && has_no_acks)
 		return PROTECTION_BROKER_RETRIES;
-	if (run->rules.match == MATCH_TIMESTAMP && !run->contact->has_fine_timestamps)
+	if (fingerprints->rules.match == MATCH_TIMESTAMP &&
+	    !fingerprints->conn->has_fine_timestamps)
 		return (enum protection)MATCH_UNACKNOWLEDGED;
-	return (enum protection)run->rules.match;
+	return (enum protection)fingerprints->rules.match;
 }
 
 static void note_protections(struct accounts *accounts, const struct client *client,
                              const struct share *share)
 {
-	const struct run *run = share->run;
+	const struct fingerprint_set *fingerprints = share->fingerprints;
 
-	profile_note_protection(accounts->profile, retry_protection(run));
-	if (share->rules && share->rules->id.kind && !run->rules.observe)
+	profile_note_protection(accounts->profile, retry_protection(fingerprints));
+	if (share->rules && share->rules->id.kind && !fingerprints->rules.observe)
 		profile_note_protection(accounts->profile, (enum protection)RULE_MESSAGE_ID);
 	if (share->record_set.detour)
 		profile_note_protection(accounts->profile, PROTECTION_TRANSACTION);
-	if (accounts->has_plain_lanes && is_plain(client, &run->track->tp))
+	if (accounts->has_plain_lanes && is_plain(client, &fingerprints->partition->tp))
 		profile_note_protection(accounts->profile, PROTECTION_DEGRADED);
 }
 
@@ -45,7 +46,7 @@ static void note_protections(struct accounts *accounts, const struct client *cli
 void accounts_stored(struct accounts *accounts, const struct client *client,
                      const struct share *share, msec now)
 {
-	if (share->ticket && share->run)
+	if (share->ticket && share->fingerprints)
 		note_protections(accounts, client, share);
 	if (!share->screened)
 		return;

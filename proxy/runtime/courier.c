@@ -389,7 +389,7 @@ static struct courier *choose_victim(const struct depot *depot)
 	for (struct courier *courier = depot->couriers; courier; courier = courier->hh.next) {
 		if (in_use(courier))
 			continue;
-		if (ledger_credits(&courier->client.ledger) == 0)
+		if (history_unacked(&courier->client.history) == 0)
 			return courier;
 		victim = victim ? victim : courier;
 	}
@@ -414,9 +414,9 @@ bool depot_admits(struct depot *depot, struct span name)
 	if (!victim)
 		return HASH_COUNT(depot->couriers) < CLIENTS_ALWAYS_ADMITTED;
 
-	size_t credits = ledger_credits(&victim->client.ledger);
-	depot->shelf->evicted_credits += credits;
-	depot->shelf->evicted_answered += victim->client.ledger.entries - credits;
+	size_t unacked_count = history_unacked(&victim->client.history);
+	depot->histories->evicted_unacked += unacked_count;
+	depot->histories->evicted_answered += victim->client.history.entries - unacked_count;
 	dismiss(depot, victim);
 	return true;
 }
@@ -430,11 +430,12 @@ static struct courier *courier_new(struct depot *depot, struct span name)
 	courier->name = (struct span){memcpy(courier + 1, name.data, name.len), name.len};
 	courier->accounts = (struct accounts){depot->tally, fleet_hold(depot->fleet, name)};
 	memory_charge(POOL_TABLES, courier_size(courier));
-	client_init(&courier->client, (struct client_setup){depot->upstream->config, &io, &reports,
-	                                                    courier, courier->name, depot->shelf,
-	                                                    depot->journal, depot->id_index});
+	client_init(&courier->client,
+	            (struct client_setup){depot->upstream->config, &io, &reports, courier,
+	                                  courier->name, depot->histories, depot->journal,
+	                                  depot->id_index});
 	writer->context.producer_ids = &producer_ids;
-	/* The ledger's records are true only of the topic whose ID the lane has. */
+	/* The history's records are true only of the topic whose ID the lane has. */
 	writer->lane_idle = MAX(writer->lane_idle, 2 * depot->upstream->config->proxy.retry_window);
 	timer_init(&courier->timer, depot->upstream->loop, step, courier);
 	HASH_ADD_KEYPTR(hh, depot->couriers, courier->name.data, (unsigned)name.len, courier);
@@ -449,7 +450,7 @@ struct client *depot_client(struct depot *depot, struct span name)
 		courier = courier_new(depot, name);
 	courier->used_at = clock_now();
 	/* A new connection may bring retries, which a topic that was made again does not hold. */
-	if (courier->client.ledger.runs)
+	if (courier->client.history.sets)
 		courier->doubts_since =
 		    MAX(courier->doubts_since, courier->used_at - TOPIC_ID_FRESH);
 	timer_set(&depot->sweep, courier->used_at + SECOND);
@@ -458,31 +459,31 @@ struct client *depot_client(struct depot *depot, struct span name)
 
 static void count_evictions(struct depot *depot, msec now)
 {
-	struct shelf *shelf = depot->shelf;
+	struct history_table *histories = depot->histories;
 	struct tally *tally = depot->tally;
 
-	if (shelf->evicted_answered > 0)
+	if (histories->evicted_answered > 0)
 		tally_lapse(tally, LAPSE_ANSWERED_EVICTED, now + LAPSE_LASTS);
-	if (shelf->evicted_credits > 0)
-		tally_lapse(tally, LAPSE_CREDITS_EVICTED, now + LAPSE_LASTS);
-	tally->figures.evicted[false] += (int64_t)shelf->evicted_answered;
-	tally->figures.evicted[true] += (int64_t)shelf->evicted_credits;
-	depot->evicted_answered += shelf->evicted_answered;
-	depot->evicted_credits += shelf->evicted_credits;
-	shelf->evicted_answered = shelf->evicted_credits = 0;
+	if (histories->evicted_unacked > 0)
+		tally_lapse(tally, LAPSE_UNACKED_EVICTED, now + LAPSE_LASTS);
+	tally->figures.evicted[false] += (int64_t)histories->evicted_answered;
+	tally->figures.evicted[true] += (int64_t)histories->evicted_unacked;
+	depot->evicted_answered += histories->evicted_answered;
+	depot->evicted_unacked += histories->evicted_unacked;
+	histories->evicted_answered = histories->evicted_unacked = 0;
 }
 
 static void report_evictions(struct depot *depot, msec now)
 {
-	if (now < depot->next_report || depot->evicted_answered + depot->evicted_credits == 0)
+	if (now < depot->next_report || depot->evicted_answered + depot->evicted_unacked == 0)
 		return;
 	log_write(
-	    NULL, depot->evicted_credits ? LOG_WARNING : LOG_INFO,
+	    NULL, depot->evicted_unacked ? LOG_WARNING : LOG_INFO,
 	    "forgot %llu unacknowledged and %llu answered records before the end of retry.window, "
 	    "so their retries would be written again; a higher memory.limit keeps more",
-	    (unsigned long long)depot->evicted_credits,
+	    (unsigned long long)depot->evicted_unacked,
 	    (unsigned long long)depot->evicted_answered);
-	depot->evicted_answered = depot->evicted_credits = 0;
+	depot->evicted_answered = depot->evicted_unacked = 0;
 	depot->next_report = now + EVICTION_REPORTS;
 }
 
@@ -492,14 +493,14 @@ static void sweep(void *argument)
 	struct courier *courier, *next;
 	msec now = clock_now();
 
-	shelf_tidy(depot->shelf, now);
+	history_table_tidy(depot->histories, now);
 	count_evictions(depot, now);
 	report_evictions(depot, now);
 	HASH_ITER(hh, depot->couriers, courier, next) {
-		ledger_tidy(&courier->client.ledger, now);
+		history_tidy(&courier->client.history, now);
 		if (in_use(courier))
 			courier->used_at = now;
-		else if (now - courier->used_at > CLIENT_IDLE && !courier->client.ledger.runs)
+		else if (now - courier->used_at > CLIENT_IDLE && !courier->client.history.sets)
 			dismiss(depot, courier);
 		else if (now - courier->used_at > LINKS_LINGER)
 			hang_up(courier);

@@ -13,7 +13,7 @@
 struct depot {
 	/* The owner sets these. The journal and the ID index may be NULL. */
 	struct upstream *upstream;
-	struct shelf *shelf; /* the worker's */
+	struct history_table *histories; /* the worker's */
 	struct journal *journal;
 	struct id_index *id_index;
 	struct tally *tally; /* the worker's, as is the fleet */
@@ -21,7 +21,7 @@ struct depot {
 
 	struct courier *couriers;
 	struct timer sweep;
-	uint64_t evicted_answered, evicted_credits; /* since the last report */
+	uint64_t evicted_answered, evicted_unacked; /* since the last report */
 	msec next_report;
 };
 

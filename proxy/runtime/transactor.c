@@ -90,7 +90,7 @@ static enum operation next_job(struct transactor *transactor, msec patience, boo
 	return operation;
 }
 
-static void *run(void *argument)
+static void *fingerprints(void *argument)
 {
 	struct transactor *transactor = argument;
 	bool stopping = false;
@@ -116,7 +116,8 @@ struct transactor *transactor_new(struct transactor_setup setup)
 	transactor->handle.id = setup.transactional_id;
 	pthread_mutex_init(&transactor->lock, NULL);
 	pthread_cond_init(&transactor->changed, NULL);
-	must(pthread_create(&transactor->thread, NULL, run, transactor) == 0 ? transactor : NULL);
+	must(pthread_create(&transactor->thread, NULL, fingerprints, transactor) == 0 ? transactor
+	                                                                              : NULL);
 	pthread_setname_np(transactor->thread, "oncegate-txn");
 	return transactor;
 }

@@ -34,7 +34,7 @@ static void replay_journal(struct journal_file *journal_file, struct crew *crew)
 
 	journal_contents_free(&journal_file->contents);
 	log_notice("journal %s: %zu batches to resend, %zu unacknowledged and %zu answered records",
-	           journal_file->path, found.flights, found.credits, found.answered);
+	           journal_file->path, found.flights, found.unacked_count, found.answered);
 	if (found.malformed > 0)
 		log_warning("journal %s: left out %zu malformed entries", journal_file->path,
 		            found.malformed);

@@ -83,8 +83,8 @@ struct branch *branch_get(struct worker *worker, struct span name)
 	branch->upstream = upstream_for(branch);
 	branch->upstream.topology = topology_new(&branch->upstream, on_topology_news, branch);
 	branch->depot =
-	    (struct depot){&branch->upstream,      &worker->shelf, worker->crew->journal,
-	                   worker->crew->id_index, &worker->tally, &worker->fleet};
+	    (struct depot){&branch->upstream,      &worker->histories, worker->crew->journal,
+	                   worker->crew->id_index, &worker->tally,     &worker->fleet};
 	depot_init(&branch->depot);
 	key_reader_init(branch);
 	branch->gatehouse =

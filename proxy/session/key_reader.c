@@ -59,7 +59,7 @@ static void consult_worker(void *argument)
 		key_check_free(task->check);
 		free(task);
 	} else if (task->consulted++ < worker->crew->workers.count) {
-		key_check_consult(task->check, &worker->shelf);
+		key_check_consult(task->check, &worker->histories);
 		loop_post(&next_worker(task)->loop, consult_worker, task);
 	} else {
 		key_check_finish(task->check);
@@ -290,10 +290,10 @@ static void step(void *argument)
 		timer_set(&reader->timer, reader->used_at + LINKS_LINGER);
 }
 
-void key_reader_begin(struct ledger *ledger, struct key_check *check)
+void key_reader_begin(struct history *history, struct key_check *check)
 {
-	struct worker *worker = CONTAINER_OF(ledger->shelf, struct worker, shelf);
-	struct span client = CONTAINER_OF(ledger, struct client, ledger)->setup.name;
+	struct worker *worker = CONTAINER_OF(history->histories, struct worker, histories);
+	struct span client = CONTAINER_OF(history, struct client, history)->setup.name;
 	struct branch *branch = branch_get(worker, client_key_principal(client));
 	struct check_task *task = xcalloc(1, sizeof(*task));
 

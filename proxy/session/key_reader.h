@@ -1,5 +1,5 @@
 /*
- * Carries out the ledgers' key checks. It asks the leader where the partition ends, and fetches
+ * Carries out the histories' key checks. It asks the leader where the partition ends, and fetches
  * what other writers have put there. If it may not or cannot, the check goes round the workers,
  * which know what this proxy's clients have written.
  */
@@ -21,7 +21,7 @@ struct key_reader {
 void key_reader_init(struct branch *branch);
 void key_reader_free(struct branch *branch);
 
-/* For a worker's shelf. */
-void key_reader_begin(struct ledger *ledger, struct key_check *check);
+/* For a worker's history table. */
+void key_reader_begin(struct history *history, struct key_check *check);
 
 #endif

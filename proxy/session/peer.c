@@ -138,7 +138,7 @@ void peer_end(struct session *session, msec now)
 {
 	enum close_kind close = CLOSE_ORDERLY;
 
-	if (!session->origin || session->origin->contact->ended)
+	if (!session->origin || session->origin->conn->ended)
 		return;
 	if (session->peer_watch.answered_write && was_reset(&session->stream))
 		close = CLOSE_RESET;

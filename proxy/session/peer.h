@@ -1,6 +1,6 @@
 /*
  * Finds out whether a producer still gets its answers. A success that leaves for a client that has
- * gone makes its retry hard to recognise, so the ledger wants to know early, and how it ended.
+ * gone makes its retry hard to recognise, so the history wants to know early, and how it ended.
  *
  * While the proxy does not read, the client's close waits behind the bytes that it could not send.
  * Only data makes its kernel say that the socket is gone. So the session probes: it sends the first
@@ -9,7 +9,7 @@
 #ifndef PROXY_SESSION_PEER_H
 #define PROXY_SESSION_PEER_H
 
-#include "proxy/core/retry/contact.h"
+#include "proxy/core/retry/history_conn.h"
 
 struct session;
 struct exchange;

@@ -353,14 +353,14 @@ static void look_for_close(struct session *session, msec now)
 
 static void plan(struct session *session, msec now)
 {
-	bool fetch_op =
+	bool reading =
 	    wants_requests(session) || (session->state == SESSION_LINGERING && !session->salvaging);
 	const struct exchange *first = session->exchanges;
 
-	stream_want_input(&session->stream, fetch_op, now);
+	stream_want_input(&session->stream, reading, now);
 	peer_note_reading(session, now);
 	forward_pace(session, is_behind(session));
-	if (!fetch_op)
+	if (!reading)
 		timer_set(&session->timer,
 		          session->rests_until ? session->rests_until : now + PAUSE_POLL);
 	if (first && first->ticket && !session->peer_watch.probing)

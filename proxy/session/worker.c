@@ -35,7 +35,7 @@ static uint64_t fingerprint_seed(const struct worker *worker)
 	const struct crew *crew = worker->crew;
 
 	if (worker != crew->workers.items)
-		return crew->workers.items->shelf.seed;
+		return crew->workers.items->histories.seed;
 	return crew->journal ? crew->journal->identity.seed : random_seed();
 }
 
@@ -44,8 +44,8 @@ bool worker_init(struct worker *worker, struct crew *crew, struct reason *why)
 	worker->crew = crew;
 	if (!loop_init(&worker->loop, crew->config->proxy.resolv_conf, why))
 		return false;
-	shelf_init(&worker->shelf, &crew->config->proxy, fingerprint_seed(worker));
-	worker->shelf.check_keys = key_reader_begin;
+	history_table_init(&worker->histories, &crew->config->proxy, fingerprint_seed(worker));
+	worker->histories.check_keys = key_reader_begin;
 	tally_init(&worker->tally, crew->config->groups.count);
 	fleet_init(&worker->fleet, &crew->config->proxy);
 	edition_hold(crew->config);

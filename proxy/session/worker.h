@@ -26,7 +26,7 @@ struct worker {
 	pthread_t thread;
 	struct loop loop;
 	struct branch *branches;
-	struct shelf shelf;
+	struct history_table histories;
 	struct tally tally;
 	struct fleet fleet;
 	struct entrance *entrances;

@@ -14,7 +14,7 @@
 /* LMDB is filled in larger steps, only to save time. */
 #define FILL_BATCH 1000000
 
-struct run {
+struct fingerprint_set {
 	int64_t held, timed; /* IDs in the window, and IDs that are measured */
 	msec ends_at;
 };
@@ -24,7 +24,7 @@ static double cpu_seconds(void)
 	return (double)clock() / CLOCKS_PER_SEC;
 }
 
-static void print_rate(const char *what, const struct run *run, double began)
+static void print_rate(const char *what, const struct fingerprint_set *run, double began)
 {
 	printf("%-28s %9.0f IDs/s\n", what, (double)run->timed / (cpu_seconds() - began));
 }
@@ -35,7 +35,7 @@ static void print_size(const char *what, size_t size, int64_t count)
 }
 
 /* The clock runs so that one ID expires for each that comes. */
-static msec time_of(const struct run *run, int64_t number)
+static msec time_of(const struct fingerprint_set *run, int64_t number)
 {
 	return run->ends_at - (run->held + run->timed - number) * WINDOW / run->held;
 }
@@ -65,7 +65,7 @@ static void index_write(struct id_index *id_index, int64_t first, msec now)
 	reservations_settle(reservations, true, now);
 }
 
-static void measure_index(const struct run *run, char *folder)
+static void measure_index(const struct fingerprint_set *run, char *folder)
 {
 	struct proxy_config config = {.state_dir = folder, .id_capacity = run->held};
 	int64_t end = run->held + run->timed;
@@ -120,7 +120,8 @@ static void lmdb_write(MDB_env *env, int64_t first, int64_t count, int expected)
 	check(mdb_txn_commit(txn));
 }
 
-static void time_lmdb(const struct run *run, MDB_env *env, const char *what, int expected)
+static void time_lmdb(const struct fingerprint_set *run, MDB_env *env, const char *what,
+                      int expected)
 {
 	double began = cpu_seconds();
 
@@ -129,7 +130,7 @@ static void time_lmdb(const struct run *run, MDB_env *env, const char *what, int
 	print_rate(what, run, began);
 }
 
-static void measure_lmdb(const struct run *run, const char *folder)
+static void measure_lmdb(const struct fingerprint_set *run, const char *folder)
 {
 	MDB_env *env;
 	MDB_stat pages;
@@ -154,7 +155,8 @@ int main(int argc, char **argv)
 	if (argc != 5)
 		errx(2, "usage: ids HELD TIMED STATE_DIR LMDB_DIR");
 
-	struct run run = {strtoll(argv[1], NULL, 10), strtoll(argv[2], NULL, 10), clock_now()};
+	struct fingerprint_set run = {strtoll(argv[1], NULL, 10), strtoll(argv[2], NULL, 10),
+	                              clock_now()};
 	if (run.timed < BATCH || run.timed > run.held || run.held % BATCH || run.timed % BATCH)
 		errx(2, "both counts must be multiples of %d, and TIMED at most HELD", BATCH);
 	measure_index(&run, argv[3]);

@@ -125,9 +125,9 @@ void start_process(const char *boot)
 	if (id_table_open(&table, bench.ids, sizeof(bench.ids)) != ID_IMAGE_SOUND)
 		id_table_create(&table, bench.ids, sizeof(bench.ids), identity.seed);
 	id_index_init(&bench.id_index, table);
-	shelf_init(&bench.shelf, &bench.config->proxy, identity.seed);
+	history_table_init(&bench.histories, &bench.config->proxy, identity.seed);
 	client_init(&bench.client,
-	            (struct client_setup){bench.config, &io, &reports, NULL, name, &bench.shelf,
+	            (struct client_setup){bench.config, &io, &reports, NULL, name, &bench.histories,
 	                                  &bench.journal, &bench.id_index});
 	bench.recovered = recover(&bench.journal, &contents, the_client, NULL, bench.now);
 	journal_contents_free(&contents);

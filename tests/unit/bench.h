@@ -24,7 +24,7 @@ struct bench {
 	struct config *config;
 	struct client client;
 	struct origin *origin;
-	struct shelf shelf;
+	struct history_table histories;
 	struct journal journal;
 	_Alignas(uint64_t) uint8_t image[JOURNAL_MIN_SIZE];
 	struct id_index id_index;

@@ -9,10 +9,10 @@ TestSuite(forgeries, .init = bench_start, .fini = bench_stop);
 /* Where the bench's client has things in a flight of one record. */
 enum {
 	AT_TOPIC = ITEM_BODY + 2 + 22 + 2,
-	AT_RUN = AT_TOPIC + 5 + 8,
-	AT_WRITTEN = AT_RUN + 8,
-	AT_OFFSET = AT_RUN + 17 + 24,
-	AT_BATCH = AT_RUN + 17 + 40,
+	AT_FINGERPRINTS = AT_TOPIC + 5 + 8,
+	AT_WRITTEN = AT_FINGERPRINTS + 8,
+	AT_OFFSET = AT_FINGERPRINTS + 17 + 24,
+	AT_BATCH = AT_FINGERPRINTS + 17 + 40,
 	AT_COUNT = AT_BATCH + BATCH_HEADER_SIZE - 4,
 };
 

@@ -38,7 +38,7 @@ Test(journal, an_open_batch_survives_crash_after_crash)
 	cr_assert_eq(bench.last.seq.producer_id, FIRST_PRODUCER_ID + 1);
 	answer(ERR_NONE);
 	restart();
-	cr_assert(bench.recovered.flights == 0 && bench.recovered.credits == 1);
+	cr_assert(bench.recovered.flights == 0 && bench.recovered.unacked_count == 1);
 }
 
 Test(journal, nothing_is_resent_past_delivery_timeout)
@@ -56,7 +56,7 @@ Test(journal, credits_come_back_and_spent_ones_do_not)
 	bench.timestamp++;
 	write_and_reply("a acknowledged");
 	restart();
-	cr_assert_eq(bench.recovered.credits, 1);
+	cr_assert_eq(bench.recovered.unacked_count, 1);
 	bench.timestamp++;
 	write_and_reply("a b acknowledged");
 	assert_log("a b acknowledged a acknowledged");
@@ -92,7 +92,7 @@ Test(journal, after_a_reboot_there_is_no_credit_and_no_resend)
 	kill_process();
 	start_process("second boot");
 	cr_assert_eq(bench.condition, JOURNAL_REBOOTED);
-	cr_assert(bench.recovered.flights == 0 && bench.recovered.credits == 0);
+	cr_assert(bench.recovered.flights == 0 && bench.recovered.unacked_count == 0);
 	write_and_reply("a");
 	bench.timestamp++;
 	write_and_reply("b");
@@ -146,7 +146,8 @@ Test(journal, a_batch_that_is_too_large_is_written_without_it_and_reported)
 	cr_assert_eq(write_and_reply(words).error, ERR_NONE);
 	cr_assert_eq(bench.degraded, 1);
 	restart();
-	cr_assert_eq(bench.recovered.credits, 0, "a credit must not outlive the news of its key");
+	cr_assert_eq(bench.recovered.unacked_count, 0,
+	             "a credit must not outlive the news of its key");
 }
 
 /* What a damaged journal must never do is bring back the credits that these retries have spent. */
@@ -176,8 +177,9 @@ static bool check_damaged(struct span image)
 
 	struct recovered found = recover(&journal, &contents, the_client, NULL, bench.now);
 	bool noticed = contents.condition == JOURNAL_DAMAGED;
-	if (found.credits > 0 || found.flights != !noticed || (!noticed && found.answered != 3))
-		cr_assert_fail("%zu credits, %zu flights, %zu answered", found.credits,
+	if (found.unacked_count > 0 || found.flights != !noticed ||
+	    (!noticed && found.answered != 3))
+		cr_assert_fail("%zu credits, %zu flights, %zu answered", found.unacked_count,
 		               found.flights, found.answered);
 	client_free(&bench.client, bench.now);
 	journal_contents_free(&contents);

@@ -150,12 +150,12 @@ Test(sets, records_round_trip_through_every_format_and_codec)
 
 	for (int round = 0; round < 400; round++) {
 		struct intake intake = {
-		    .ledger = &bench.client.ledger, .wall = bench.now, .batch_limit = MIB};
+		    .history = &bench.client.history, .wall = bench.now, .batch_limit = MIB};
 		int count = random_between(&random, 1, RECORDS_MAX);
 		enum codec codec = round / 4 % CODEC_ZSTD;
 		struct record records[RECORDS_MAX];
 		struct record_set record_set = {0};
-		struct run *run = NULL;
+		struct fingerprint_set *run = NULL;
 
 		for (int i = 0; i < count; i++)
 			records[i] = (struct record){random_below(&random, 9),
@@ -167,7 +167,7 @@ Test(sets, records_round_trip_through_every_format_and_codec)
 		check_fetched(&record_set.payload, (int8_t)(round / 2 % 2), records, count,
 		              round % 2);
 		payload_unref(&record_set.payload);
-		run_discard(run);
+		fingerprints_discard(run);
 		sink_free(&set);
 	}
 }

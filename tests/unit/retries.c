@@ -1,7 +1,7 @@
 #include "proxy/core/retry/key_check.h"
 #include "tests/unit/bench.h"
 
-TestSuite(credits, .init = bench_start, .fini = bench_stop);
+TestSuite(unacked_count, .init = bench_start, .fini = bench_stop);
 TestSuite(timestamps, .init = bench_start, .fini = bench_stop);
 TestSuite(closes, .init = bench_start, .fini = bench_stop);
 TestSuite(key_checks, .init = bench_start, .fini = bench_stop);
@@ -19,7 +19,7 @@ static void switch_to(struct origin *origin, struct origin **other)
 	bench.origin = origin;
 }
 
-Test(credits, a_retry_gets_the_offset_of_its_original)
+Test(unacked_count, a_retry_gets_the_offset_of_its_original)
 {
 	write_and_reply("before");
 	write_unanswered("a b");
@@ -29,7 +29,7 @@ Test(credits, a_retry_gets_the_offset_of_its_original)
 	cr_assert_eq(bench.absorbed[MATCH_UNACKNOWLEDGED], 2);
 }
 
-Test(credits, a_credit_is_spent_once)
+Test(unacked_count, a_unacked_is_spent_once)
 {
 	write_unanswered("same same");
 	restamp();
@@ -38,7 +38,7 @@ Test(credits, a_credit_is_spent_once)
 	assert_log("same same same same");
 }
 
-Test(credits, a_retry_may_be_split_reordered_and_merged_with_news)
+Test(unacked_count, a_retry_may_be_split_reordered_and_merged_with_news)
 {
 	bench.codec = CODEC_SNAPPY;
 	write_unanswered("a b c d");
@@ -49,7 +49,7 @@ Test(credits, a_retry_may_be_split_reordered_and_merged_with_news)
 	cr_assert_eq(bench.last.codec, CODEC_SNAPPY);
 }
 
-Test(credits, retries_stacked_in_an_outage_are_written_once)
+Test(unacked_count, retries_stacked_in_an_outage_are_written_once)
 {
 	bench.leaders[0] = -1;
 	for (int attempt = 0; attempt < 3; attempt++) {
@@ -65,7 +65,7 @@ Test(credits, retries_stacked_in_an_outage_are_written_once)
 	assert_log("same same");
 }
 
-Test(credits, a_copy_waits_for_its_original_and_is_written_if_that_fails)
+Test(unacked_count, a_copy_waits_for_its_original_and_is_written_if_that_fails)
 {
 	ticket_release(produce("a"), bench.now);
 	reconnect();
@@ -78,7 +78,7 @@ Test(credits, a_copy_waits_for_its_original_and_is_written_if_that_fails)
 	assert_log("a");
 }
 
-Test(credits, an_abandoned_original_gives_none)
+Test(unacked_count, an_abandoned_original_gives_none)
 {
 	ticket_release(produce("a"), bench.now);
 	reconnect();
@@ -89,7 +89,7 @@ Test(credits, an_abandoned_original_gives_none)
 	assert_log("a");
 }
 
-Test(credits, equal_records_of_one_connection_are_no_retries_of_each_other)
+Test(unacked_count, equal_records_of_one_connection_are_no_retries_of_each_other)
 {
 	struct ticket *first = queue("same"), *second = queue("same");
 
@@ -99,7 +99,7 @@ Test(credits, equal_records_of_one_connection_are_no_retries_of_each_other)
 	assert_log("same same");
 }
 
-Test(credits, acks_0_gives_none)
+Test(unacked_count, acks_0_gives_none)
 {
 	send_and_forget("a");
 	reconnect();
@@ -107,7 +107,7 @@ Test(credits, acks_0_gives_none)
 	assert_log("a a");
 }
 
-Test(credits, key_value_and_partition_must_all_match)
+Test(unacked_count, key_value_and_partition_must_all_match)
 {
 	write_unanswered("k=v");
 	write_and_reply("k=w j=v v kv");
@@ -116,7 +116,7 @@ Test(credits, key_value_and_partition_must_all_match)
 	assert_log("k=v k=w j=v v kv k=v");
 }
 
-Test(credits, a_credit_lasts_retry_window_from_the_last_attempt)
+Test(unacked_count, a_credit_lasts_retry_window_from_the_last_attempt)
 {
 	msec window = bench.config->proxy.retry_window;
 
@@ -124,12 +124,12 @@ Test(credits, a_credit_lasts_retry_window_from_the_last_attempt)
 	wait_for(window);
 	write_unanswered("a");
 	wait_for(1);
-	shelf_tidy(&bench.shelf, bench.now);
+	history_table_tidy(&bench.histories, bench.now);
 	write_and_reply("a b");
 	assert_log("a b b");
 }
 
-Test(credits, on_off_on_ends_as_on)
+Test(unacked_count, on_off_on_ends_as_on)
 {
 	write_unanswered("k=on");
 	restamp();
@@ -138,7 +138,7 @@ Test(credits, on_off_on_ends_as_on)
 	assert_log("k=on k=off k=on");
 }
 
-Test(credits, on_off_on_ends_as_on_within_one_batch)
+Test(unacked_count, on_off_on_ends_as_on_within_one_batch)
 {
 	write_unanswered("k=on");
 	restamp();
@@ -146,17 +146,17 @@ Test(credits, on_off_on_ends_as_on_within_one_batch)
 	assert_log("k=on k=off k=on");
 }
 
-Test(credits, on_off_on_ends_as_on_even_when_the_off_is_forgotten)
+Test(unacked_count, on_off_on_ends_as_on_even_when_the_off_is_forgotten)
 {
 	write_unanswered("k=on");
 	restamp();
 	write_and_reply("k=off");
-	run_discard(bench.shelf.answered);
+	fingerprints_discard(bench.histories.answered);
 	write_and_reply("k=on");
 	assert_log("k=on k=off k=on");
 }
 
-Test(credits, on_off_on_ends_as_on_when_the_off_failed_too)
+Test(unacked_count, on_off_on_ends_as_on_when_the_off_failed_too)
 {
 	write_unanswered("k=on");
 	write_unanswered("k=off");
@@ -169,7 +169,7 @@ Test(credits, on_off_on_ends_as_on_when_the_off_failed_too)
 	assert_log("k=on k=off k=on");
 }
 
-Test(credits, a_restamped_series_may_come_back_in_pieces)
+Test(unacked_count, a_restamped_series_may_come_back_in_pieces)
 {
 	write_unanswered("k=1 k=2 k=3");
 	restamp();
@@ -182,7 +182,7 @@ Test(credits, a_restamped_series_may_come_back_in_pieces)
 	assert_log("k=1 k=2 k=3");
 }
 
-Test(credits, a_retry_with_the_same_timestamp_may_come_after_a_newer_value)
+Test(unacked_count, a_retry_with_the_same_timestamp_may_come_after_a_newer_value)
 {
 	write_unanswered("k=on");
 	restamp();
@@ -192,7 +192,7 @@ Test(credits, a_retry_with_the_same_timestamp_may_come_after_a_newer_value)
 	assert_log("k=on k=off");
 }
 
-Test(credits, a_retry_is_written_after_an_older_value_that_was_written_again)
+Test(unacked_count, a_retry_is_written_after_an_older_value_that_was_written_again)
 {
 	configure(SECTION_LISTENER, "main", "retry.match", "unacknowledged");
 	write_and_reply("k=old");
@@ -203,7 +203,7 @@ Test(credits, a_retry_is_written_after_an_older_value_that_was_written_again)
 	assert_log("k=old k=new j=1 k=old k=new");
 }
 
-Test(credits, none_outlives_its_topic)
+Test(unacked_count, none_outlives_its_topic)
 {
 	bench.topic_id.bytes[0] = 1;
 	write_unanswered("a");
@@ -212,7 +212,7 @@ Test(credits, none_outlives_its_topic)
 	assert_log("a a");
 }
 
-Test(credits, a_restamped_series_of_updates_is_absorbed_whole)
+Test(unacked_count, a_restamped_series_of_updates_is_absorbed_whole)
 {
 	write_and_reply("k=off");
 	write_unanswered("k=on k=off k=on");
@@ -221,7 +221,7 @@ Test(credits, a_restamped_series_of_updates_is_absorbed_whole)
 	assert_log("k=off k=on k=off k=on");
 }
 
-Test(credits, an_original_that_comes_after_its_retry_is_dropped)
+Test(unacked_count, an_original_that_comes_after_its_retry_is_dropped)
 {
 	struct origin *old, *young;
 
@@ -235,18 +235,18 @@ Test(credits, an_original_that_comes_after_its_retry_is_dropped)
 	origin_close(young);
 }
 
-Test(credits, eviction_takes_answered_records_first_and_is_counted)
+Test(unacked_count, eviction_takes_answered_records_first_and_is_counted)
 {
 	memory_set_limit(MIB);
 	restart();
 	write_unanswered("credit");
-	while (bench.shelf.evicted_answered == 0)
+	while (bench.histories.evicted_answered == 0)
 		write_and_reply("filler filler filler");
 	cr_assert_leq(memory_used(POOL_TABLES), memory_size(POOL_TABLES));
 	cr_assert_eq(write_and_reply("credit").base_offset, 0);
 }
 
-Test(credits, observe_counts_and_writes)
+Test(unacked_count, observe_counts_and_writes)
 {
 	configure(SECTION_LISTENER, "main", "dedup", "observe");
 	write_unanswered("a b");
@@ -368,9 +368,9 @@ Test(timestamps, a_retry_that_races_the_end_of_its_old_connection_waits_for_it)
 Test(timestamps, a_connection_remembers_a_bounded_number_of_answers)
 {
 	write_and_reply("a");
-	for (int i = 0; i < ANSWERED_PER_CONTACT / 32; i++)
+	for (int i = 0; i < ANSWERED_PER_CONN / 32; i++)
 		write_and_reply("0 1 2 3 4 5 6 7 8 9 A B C D E F G H I J K L M N O P Q R S T U V");
-	cr_assert_eq(bench.client.ledger.entries, ANSWERED_PER_CONTACT);
+	cr_assert_eq(bench.client.history.entries, ANSWERED_PER_CONN);
 	cr_assert_not(absorbed_after_reconnect());
 }
 
@@ -542,7 +542,7 @@ static int64_t written_after_silence(const char *first, msec silence, const char
 {
 	struct origin *old;
 
-	bench.origin->contact->tcp_ack = give_scripted_ack;
+	bench.origin->conn->tcp_ack = give_scripted_ack;
 	write_events(first);
 	wait_for(silence);
 	switch_to(new_origin(), &old);
@@ -576,7 +576,7 @@ Test(closes, unless_tcp_never_had_it_acknowledged)
 
 static struct key_check *open_check;
 
-static void take_check(struct ledger *ledger, struct key_check *check)
+static void take_check(struct history *history, struct key_check *check)
 {
 	cr_assert_null(open_check);
 	open_check = check;
@@ -585,7 +585,7 @@ static void take_check(struct ledger *ledger, struct key_check *check)
 /* Sends the words again, stamped anew, after other writers have added that many records. */
 static struct ticket *retry_after_others(const char *words, int64_t others)
 {
-	bench.shelf.check_keys = take_check;
+	bench.histories.check_keys = take_check;
 	write_unanswered(words);
 	bench.log_end[0] += others;
 	restamp();
@@ -660,7 +660,7 @@ Test(key_checks, a_credit_past_the_end_is_no_longer_in_the_log)
 
 Test(key_checks, one_that_began_before_a_copy_came_does_not_cover_it)
 {
-	bench.shelf.check_keys = take_check;
+	bench.histories.check_keys = take_check;
 	write_unanswered("j=on k=on");
 	restamp();
 

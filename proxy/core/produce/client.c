@@ -8,9 +8,9 @@
 /* What a client may still have waiting when memory is short. */
 #define MODEST_BACKLOG (256 * KIB)
 
-static bool topic_is_current(struct ledger *ledger, const struct topic_partition *tp, msec since)
+static bool topic_is_current(struct history *history, const struct topic_partition *tp, msec since)
 {
-	return writer_topic_is_current(&CONTAINER_OF(ledger, struct client, ledger)->writer, tp,
+	return writer_topic_is_current(&CONTAINER_OF(history, struct client, history)->writer, tp,
 	                               since);
 }
 
@@ -22,8 +22,8 @@ void client_init(struct client *client, struct client_setup setup)
 
 	*client = (struct client){.setup = setup};
 	writer_init(&client->writer, context, setup.io, setup.self);
-	ledger_init(&client->ledger, setup.shelf);
-	client->ledger.topic_is_current = topic_is_current;
+	history_init(&client->history, setup.histories);
+	client->history.topic_is_current = topic_is_current;
 }
 
 void client_free(struct client *client, msec now)
@@ -32,7 +32,7 @@ void client_free(struct client *client, msec now)
 	client->setup.journal = NULL;
 	writer_free(&client->writer, now);
 	assert(client->origins == 0);
-	ledger_free(&client->ledger);
+	history_free(&client->history);
 }
 
 struct origin *origin_open(struct client *client, const struct origin_setup *setup, msec now)
@@ -41,43 +41,43 @@ struct origin *origin_open(struct client *client, const struct origin_setup *set
 
 	origin->client = client;
 	origin->setup = *setup;
-	origin->contact =
-	    contact_open(&client->ledger,
-	                 &(struct contact_setup){setup->id, setup->opened, setup->tcp_ack,
-	                                         setup->owner, setup->correlation},
-	                 now);
+	origin->conn =
+	    history_conn_open(&client->history,
+	                      &(struct history_conn_setup){setup->id, setup->opened, setup->tcp_ack,
+	                                                   setup->owner, setup->correlation},
+	                      now);
 	client->origins++;
 	return origin;
 }
 
 void origin_lose(struct origin *origin, enum close_kind close, msec now)
 {
-	struct contact *contact = origin->contact;
+	struct history_conn *conn = origin->conn;
 
-	if (contact->ended)
+	if (conn->ended)
 		return;
-	contact_end(contact, close, now);
-	if (contact->close == CLOSE_ORDERLY)
-		logbook_note_orderly_close(origin->client, contact, now);
+	history_conn_end(conn, close, now);
+	if (conn->close == CLOSE_ORDERLY)
+		logbook_note_orderly_close(origin->client, conn, now);
 }
 
 /* A client that has given up a connection opens another, so without one there is no hurry. */
 void origin_set_close_may_hide(struct origin *origin, bool may_hide)
 {
-	struct contact *contact = origin->contact;
+	struct history_conn *conn = origin->conn;
 
-	contact_set_close_may_hide(
-	    contact, may_hide && contact->ledger->last_connect - contact->opened >= SILENCE);
+	history_conn_set_close_may_hide(
+	    conn, may_hide && conn->history->last_connect - conn->opened >= SILENCE);
 }
 
 void origin_note_correlation_id(struct origin *origin, int32_t id)
 {
-	origin->contact->correlation.last = id;
+	origin->conn->correlation.last = id;
 }
 
 void origin_free_if_done(struct origin *origin)
 {
-	if (origin->contact || origin->tickets > 0)
+	if (origin->conn || origin->tickets > 0)
 		return;
 	origin->client->origins--;
 	free(origin);
@@ -85,9 +85,9 @@ void origin_free_if_done(struct origin *origin)
 
 void origin_close(struct origin *origin)
 {
-	origin_lose(origin, CLOSE_ORDERLY, origin->contact->last_request);
-	contact_release(origin->contact);
-	origin->contact = NULL;
+	origin_lose(origin, CLOSE_ORDERLY, origin->conn->last_request);
+	history_conn_release(origin->conn);
+	origin->conn = NULL;
 	origin_free_if_done(origin);
 }
 

@@ -2,7 +2,7 @@
  * A producer as the proxy knows it, over any number of connections. Like all that it is made of,
  * it does no I/O and reads no clock.
  *
- *   Produce request --> ticket --a share per partition--> queue --> ledger --> journal --> broker
+ *   Produce request --> ticket --a share per partition--> queue --> history --> journal --> broker
  *   answer          <-- ticket <------------------ outcomes -------+-----------------------+
  *
  * The writer keeps going when a ticket times out or its connection closes.
@@ -32,7 +32,8 @@ struct client_reports {
 	/* For each record set of a topic with message.id. */
 	void (*identified)(void *self, const struct topic_partition *tp, bool observed,
 	                   const struct id_counts *counts);
-	/* For each share that succeeds, before its run hears of it. This may be NULL. */
+	/* For each share that succeeds, before its fingerprint set hears of it. This may be NULL.
+	 */
 	void (*stored)(void *self, const struct share *share, msec now);
 };
 
@@ -42,7 +43,7 @@ struct client_setup {
 	const struct client_reports *reports;
 	void *self; /* for `io` and `reports` */
 	struct span name;
-	struct shelf *shelf;
+	struct history_table *histories;
 	struct journal *journal;   /* may be NULL */
 	struct id_index *id_index; /* if a topic has message.id */
 };
@@ -50,7 +51,7 @@ struct client_setup {
 struct client {
 	struct client_setup setup;
 	struct writer writer;
-	struct ledger ledger;
+	struct history history;
 	size_t journal_blocks;
 	bool closing;
 	size_t backlog; /* bytes of requests that the writer still works on */
@@ -74,7 +75,7 @@ struct origin_setup {
 struct origin {
 	struct client *client;
 	struct origin_setup setup;
-	struct contact *contact; /* NULL once the origin is closed */
+	struct history_conn *conn; /* NULL once the origin is closed */
 	size_t backlog;
 	uint64_t requests;
 	unsigned tickets;

@@ -47,24 +47,25 @@ static void add_reservation(struct reservations *reservations, const struct id_s
 		reservations->items[reservations->count++] = reservation;
 }
 
-/* `run` is NULL for a batch from the journal. */
+/* `fingerprints` is NULL for a batch from the journal. */
 static void describe_record_set(struct reservations *reservations, const struct share *share,
-                                const struct run *run)
+                                const struct fingerprint_set *fingerprints)
 {
 	reservations->id_is_key = share->rules->id.kind == ID_KEY;
 	reservations->transaction = share->record_set.detour ? share->gate : NULL;
-	reservations->is_resent = !run;
-	if (run) {
-		reservations->queue = run->track;
-		reservations->connection = run->contact->id;
-		reservations->connected_at = run->contact->opened;
+	reservations->is_resent = !fingerprints;
+	if (fingerprints) {
+		reservations->queue = fingerprints->partition;
+		reservations->connection = fingerprints->conn->id;
+		reservations->connected_at = fingerprints->conn->opened;
 	}
 }
 
-/* `run` is NULL if all records are to be written. */
+/* `fingerprints` is NULL if all records are to be written. */
 static struct reservations *read_reservations(const struct client *client,
                                               const struct share *share,
-                                              const struct payload *batch, const struct run *run)
+                                              const struct payload *batch,
+                                              const struct fingerprint_set *fingerprints)
 {
 	uint64_t seed = seed_for(client, share);
 	struct batch_reader reader;
@@ -77,12 +78,12 @@ static struct reservations *read_reservations(const struct client *client,
 	struct reservations *reservations =
 	    reservations_new(client->setup.id_index, most, share->rules->id_window);
 	for (int32_t i = 0; batch_reader_next(&reader, &record); i++) {
-		if (!(run && (run->entries[i].flags & ENTRY_ABSORBED)))
+		if (!(fingerprints && (fingerprints->entries[i].flags & ENTRY_ABSORBED)))
 			add_reservation(reservations, &share->rules->id, seed, &record, i);
 	}
 	batch_reader_close(&reader);
 	reservations->topic = seed;
-	describe_record_set(reservations, share, run);
+	describe_record_set(reservations, share, fingerprints);
 	return reservations;
 }
 
@@ -94,17 +95,18 @@ static bool has_ids(const struct share *share)
 /* A client's retry has been counted once already, unless that was before the member's time. */
 static bool read_traced(struct share *share)
 {
-	const struct run *run = share->run;
-	bool retries_count = run->newest_original < share->gate->synced_at;
+	const struct fingerprint_set *fingerprints = share->fingerprints;
+	bool retries_count = fingerprints->newest_original < share->gate->synced_at;
 	struct batch_reader reader;
 	struct record record;
 	XXH128_hash_t id;
 
 	if (!payload_open(&share->record_set.payload, &reader))
 		return false;
-	share->traced.items = xcalloc((size_t)run->count, sizeof(*share->traced.items));
+	share->traced.items = xcalloc((size_t)fingerprints->count, sizeof(*share->traced.items));
 	for (int32_t i = 0; batch_reader_next(&reader, &record); i++) {
-		if ((retries_count || !(run->entries[i].flags & (ENTRY_MOVED | ENTRY_ABSORBED))) &&
+		if ((retries_count ||
+		     !(fingerprints->entries[i].flags & (ENTRY_MOVED | ENTRY_ABSORBED))) &&
 		    id_extract(&share->gate->config->trace_id, &record, 0, &id) == ID_FOUND)
 			share->traced.items[share->traced.count++] = id.low64;
 	}
@@ -114,7 +116,7 @@ static bool read_traced(struct share *share)
 
 bool identify_share(struct client *client, struct share *share, msec now)
 {
-	struct run *run = share->run;
+	struct fingerprint_set *fingerprints = share->fingerprints;
 
 	if (share->gate && share->gate->holder && !share->traced.items && !read_traced(share))
 		return false;
@@ -122,15 +124,16 @@ bool identify_share(struct client *client, struct share *share, msec now)
 		return true;
 	if (!share->reservations)
 		share->reservations =
-		    read_reservations(client, share, &share->record_set.payload, run);
+		    read_reservations(client, share, &share->record_set.payload, fingerprints);
 	if (!share->reservations ||
-	    !reservations_take(share->reservations, !run->rules.observe, now))
+	    !reservations_take(share->reservations, !fingerprints->rules.observe, now))
 		return false;
-	for (int32_t i = 0; i < share->reservations->count && !run->rules.observe; i++) {
+	for (int32_t i = 0; i < share->reservations->count && !fingerprints->rules.observe; i++) {
 		if (share->reservations->items[i].is_repeat)
-			run_skip_entry(run, share->reservations->items[i].index);
+			fingerprints_skip_entry(fingerprints, share->reservations->items[i].index);
 	}
-	client->setup.reports->identified(client->setup.self, &run->track->tp, run->rules.observe,
+	client->setup.reports->identified(client->setup.self, &fingerprints->partition->tp,
+	                                  fingerprints->rules.observe,
 	                                  &share->reservations->counts);
 	return share->identified = true;
 }
@@ -146,9 +149,11 @@ void identify_flight(struct client *client, struct share *share, const struct pa
 /* The IDs of records that failed while they were queued must be remembered as failed too. */
 static void read_unscreened(struct share *share)
 {
-	if (has_ids(share) && share->ticket && share->run && share->record_set.payload.bytes)
-		share->reservations = read_reservations(share->ticket->origin->client, share,
-		                                        &share->record_set.payload, share->run);
+	if (has_ids(share) && share->ticket && share->fingerprints &&
+	    share->record_set.payload.bytes)
+		share->reservations =
+		    read_reservations(share->ticket->origin->client, share,
+		                      &share->record_set.payload, share->fingerprints);
 }
 
 void identify_settled(struct share *share, bool stored, msec now)

@@ -5,7 +5,7 @@
 #include "proxy/core/produce/share.h"
 
 /*
- * For a share that the ledger has judged. Marks the repeats among the rest as absorbed, and claims
+ * For a share that the history has judged. Marks the repeats among the rest as absorbed, and claims
  * the other IDs. False if that has to wait.
  */
 MUST_CHECK bool identify_share(struct client *client, struct share *share, msec now);
@@ -15,7 +15,7 @@ void identify_flight(struct client *client, struct share *share, const struct pa
 /* Hands on or gives up the claims, and tells a trace of its outputs. */
 void identify_settled(struct share *share, bool stored, msec now);
 
-/* Gives the header a UUID wherever it is missing. False if memory has run out. */
+/* Gives the header a UUID wherever it is missing. False if memory has fingerprint set out. */
 MUST_CHECK bool add_id_header(struct record_set *record_set, const char *header, msec wall_offset);
 
 #endif

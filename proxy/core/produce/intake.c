@@ -72,14 +72,16 @@ static size_t allowance(const struct intake *intake)
 	return MIN(intake->batch_limit, budget - MIN(budget, intake->spent));
 }
 
-/* A few compressed bytes can stand for many records, each of which the ledger has to hold. */
-static int16_t begin_run(struct intake *intake, int32_t count, struct run **run)
+/* A few compressed bytes can stand for many records, each of which the history has to hold. */
+static int16_t begin_fingerprints(struct intake *intake, int32_t count,
+                                  struct fingerprint_set **fingerprints)
 {
-	if (intake->held + run_size(count) > memory_size(POOL_REQUESTS) / 2)
+	if (intake->held + fingerprints_size(count) > memory_size(POOL_REQUESTS) / 2)
 		return complain(intake, ERR_MESSAGE_TOO_LARGE,
 		                "the request has more records than memory.limit allows");
-	intake->held += run_size(count);
-	*run = run_new(intake->ledger, intake->contact, &intake->tp, count, intake->now);
+	intake->held += fingerprints_size(count);
+	*fingerprints =
+	    fingerprints_new(intake->history, intake->conn, &intake->tp, count, intake->now);
 	return ERR_NONE;
 }
 
@@ -117,7 +119,7 @@ static int16_t add_timestamps(struct intake *intake, struct batch_reader reader,
 }
 
 static int16_t take_records(struct intake *intake, const struct batch_reader *opened,
-                            struct record_set *record_set, struct run *run)
+                            struct record_set *record_set, struct fingerprint_set *fingerprints)
 {
 	const struct batch *batch = &opened->batch;
 	struct batch_reader reader = *opened;
@@ -125,7 +127,7 @@ static int16_t take_records(struct intake *intake, const struct batch_reader *op
 	bool undated = false;
 
 	for (int32_t i = 0; batch_reader_next(&reader, &record); i++) {
-		run_record(run, i, &record, intake->salt);
+		fingerprints_record(fingerprints, i, &record, intake->salt);
 		undated |= record.timestamp == NO_TIMESTAMP;
 	}
 	if (reader.in.error)
@@ -142,7 +144,7 @@ static int16_t take_records(struct intake *intake, const struct batch_reader *op
 }
 
 static int16_t take_batch(struct intake *intake, struct span records, struct record_set *record_set,
-                          struct run **run)
+                          struct fingerprint_set **fingerprints)
 {
 	struct batch_reader reader;
 	struct batch batch;
@@ -156,9 +158,9 @@ static int16_t take_batch(struct intake *intake, struct span records, struct rec
 		error =
 		    complain(intake, ERR_INVALID_RECORD, "the batch's count of records is wrong");
 	if (!error)
-		error = begin_run(intake, batch.count, run);
+		error = begin_fingerprints(intake, batch.count, fingerprints);
 	if (!error)
-		error = take_records(intake, &reader, record_set, *run);
+		error = take_records(intake, &reader, record_set, *fingerprints);
 	batch_reader_close(&reader);
 	return error;
 }
@@ -184,7 +186,7 @@ static int16_t convert_set(struct intake *intake, struct set_reader *reader,
 
 /* The arrival time is ours, and must not pass for a timestamp that a retry would repeat. */
 static void record_converted(const struct intake *intake, const struct batch_builder *builder,
-                             bool undated, struct run *run)
+                             bool undated, struct fingerprint_set *fingerprints)
 {
 	struct batch_reader reader = batch_builder_reader(builder);
 	struct record record;
@@ -192,13 +194,13 @@ static void record_converted(const struct intake *intake, const struct batch_bui
 	for (int32_t i = 0; batch_reader_next(&reader, &record); i++) {
 		if (undated && record.timestamp == intake->wall)
 			record.timestamp = NO_TIMESTAMP;
-		run_record(run, i, &record, intake->salt);
+		fingerprints_record(fingerprints, i, &record, intake->salt);
 	}
 }
 
 /* A set becomes one batch, so that it succeeds or fails as a whole, as it did on an old broker. */
 static int16_t take_set(struct intake *intake, struct span records, struct record_set *record_set,
-                        struct run **run)
+                        struct fingerprint_set **fingerprints)
 {
 	struct batch_builder builder = {0};
 	struct set_reader reader;
@@ -209,9 +211,9 @@ static int16_t take_set(struct intake *intake, struct span records, struct recor
 	int16_t error = convert_set(intake, &reader, &builder, &undated);
 	set_reader_close(&reader);
 	if (!error)
-		error = begin_run(intake, builder.count, run);
+		error = begin_fingerprints(intake, builder.count, fingerprints);
 	if (!error) {
-		record_converted(intake, &builder, undated, *run);
+		record_converted(intake, &builder, undated, *fingerprints);
 		error = adopt_built(intake, &builder, reader.codec, record_set);
 	}
 	sink_free(&builder.out);
@@ -220,18 +222,18 @@ static int16_t take_set(struct intake *intake, struct span records, struct recor
 }
 
 int16_t intake_part(struct intake *intake, struct span records, struct record_set *record_set,
-                    struct run **run)
+                    struct fingerprint_set **fingerprints)
 {
 	int magic = records_magic(records);
 	int16_t error;
 
 	if (magic == 0 || magic == 1)
-		error = take_set(intake, records, record_set, run);
+		error = take_set(intake, records, record_set, fingerprints);
 	else
-		error = take_batch(intake, records, record_set, run);
-	if (error && *run) {
-		run_discard(*run);
-		*run = NULL;
+		error = take_batch(intake, records, record_set, fingerprints);
+	if (error && *fingerprints) {
+		fingerprints_discard(*fingerprints);
+		*fingerprints = NULL;
 	}
 	return error;
 }

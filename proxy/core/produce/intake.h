@@ -1,20 +1,21 @@
-/* Checks the records that a client sent for one partition, and makes a record set and a run of
- * them. */
+/* Checks the records that a client sent for one partition, and makes a record set and a fingerprint
+ * set of them. */
 #ifndef PROXY_CORE_PRODUCE_INTAKE_H
 #define PROXY_CORE_PRODUCE_INTAKE_H
 
-#include "proxy/core/retry/ledger.h"
+#include "proxy/core/retry/history.h"
 
 /* For one request. */
 struct intake {
 	struct buffer *frame; /* which the records lie in */
-	struct ledger *ledger;
-	struct contact *contact;
+	struct history *history;
+	struct history_conn *conn;
 	msec now;
 	msec wall;          /* for records without a timestamp */
 	size_t batch_limit; /* of one batch, decompressed */
 
-	size_t spent, held; /* by all batches so far: bytes inflated, and bytes of runs */
+	size_t spent,
+	    held; /* by all batches so far: bytes inflated, and bytes of fingerprint sets */
 	struct topic_partition tp;
 	uint64_t salt;         /* records match only those with the same */
 	const char *complaint; /* set with every error */
@@ -23,7 +24,7 @@ struct intake {
 /* These return a Kafka error. A record set that is made holds a reference on its payload. */
 int16_t intake_place(struct intake *intake, struct span topic, int32_t partition);
 int16_t intake_part(struct intake *intake, struct span records, struct record_set *record_set,
-                    struct run **run);
+                    struct fingerprint_set **fingerprints);
 
 /* Whether the records carry a producer ID of their own. */
 bool records_have_producer_id(struct span records);

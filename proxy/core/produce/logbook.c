@@ -8,7 +8,7 @@
 #define FLAG_BITS 8
 
 static void write_heading(const struct client *client, const struct topic_partition *tp,
-                          int32_t runs, struct sink *out)
+                          int32_t sets, struct sink *out)
 {
 	struct span topic = span_of(tp->topic);
 
@@ -18,19 +18,19 @@ static void write_heading(const struct client *client, const struct topic_partit
 	sink_int16(out, (int16_t)topic.len);
 	sink_put(out, topic.data, topic.len);
 	sink_int32(out, tp->partition);
-	sink_int32(out, runs);
+	sink_int32(out, sets);
 }
 
-static void write_entries(const struct run *run, struct sink *out)
+static void write_entries(const struct fingerprint_set *fingerprints, struct sink *out)
 {
-	const struct source *sources = run->sources;
-	int32_t count = run->count;
-	uint8_t *at = sink_room(out, (size_t)count * (ENTRY_SIZE + (sources ? SOURCE_SIZE : 0)));
+	const struct moved_from *moved_from = fingerprints->moved_from;
+	int32_t count = fingerprints->count;
+	uint8_t *at = sink_room(out, (size_t)count * (ENTRY_SIZE + (moved_from ? SOURCE_SIZE : 0)));
 
 	if (!at)
 		return;
 	for (int32_t i = 0; i < count; i++) {
-		struct entry entry = run->entries[i];
+		struct fingerprint entry = fingerprints->entries[i];
 
 		store_int64(at, (int64_t)entry.content.high64);
 		store_int64(at + 8, (int64_t)entry.content.low64);
@@ -38,26 +38,27 @@ static void write_entries(const struct run *run, struct sink *out)
 		store_int64(at + 24, entry.offset);
 		store_int64(at + 32, (int64_t)((uint64_t)entry.key << FLAG_BITS | entry.flags));
 		at += ENTRY_SIZE;
-		if (sources && (entry.flags & ENTRY_MOVED)) {
-			store_int64(at, (int64_t)sources[i].serial);
-			store_int32(at + 8, sources[i].index);
+		if (moved_from && (entry.flags & ENTRY_MOVED)) {
+			store_int64(at, (int64_t)moved_from[i].serial);
+			store_int32(at + 8, moved_from[i].index);
 			at += SOURCE_SIZE;
 		}
 	}
 	out->len = (size_t)(at - out->data);
 }
 
-/* `run` is NULL for records of a flight whose run has been noted already. */
-static void write_run(struct journal *journal, struct run *run, int32_t written, struct sink *out)
+/* `fingerprints` is NULL for records of a flight whose fingerprint set has been noted already. */
+static void write_fingerprints(struct journal *journal, struct fingerprint_set *fingerprints,
+                               int32_t written, struct sink *out)
 {
-	if (run && run->serial == 0)
-		run->serial = ++journal->last_serial;
-	sink_int64(out, run ? (int64_t)run->serial : 0);
+	if (fingerprints && fingerprints->serial == 0)
+		fingerprints->serial = ++journal->last_serial;
+	sink_int64(out, fingerprints ? (int64_t)fingerprints->serial : 0);
 	sink_int32(out, written);
-	sink_int8(out, run && run->answer == ANSWER_SUCCESS ? 1 : 0);
-	sink_int32(out, run ? run->count : 0);
-	if (run)
-		write_entries(run, out);
+	sink_int8(out, fingerprints && fingerprints->answer == ANSWER_SUCCESS ? 1 : 0);
+	sink_int32(out, fingerprints ? fingerprints->count : 0);
+	if (fingerprints)
+		write_entries(fingerprints, out);
 }
 
 enum logged logbook_hold_flight(struct client *client, struct lane *lane)
@@ -74,8 +75,9 @@ enum logged logbook_hold_flight(struct client *client, struct lane *lane)
 	write_heading(client, &lane->tp, flight->set_count, &out);
 	for (struct record_set *record_set = flight->record_sets; record_set;
 	     record_set = record_set->next)
-		write_run(journal, CONTAINER_OF(record_set, struct share, record_set)->run,
-		          record_set->count, &out);
+		write_fingerprints(journal,
+		                   CONTAINER_OF(record_set, struct share, record_set)->fingerprints,
+		                   record_set->count, &out);
 
 	if (!journal_can_fit(journal, out.len + flight->payload.len)) {
 		logged = LOGGED_TOO_LARGE;
@@ -100,47 +102,51 @@ void logbook_release_flight(struct client *client, struct lane *lane)
 	lane->flight.slot = (struct journal_slot){0};
 }
 
-void logbook_note_run(struct client *client, struct run *run, msec now)
+void logbook_note_fingerprints(struct client *client, struct fingerprint_set *fingerprints,
+                               msec now)
 {
 	struct journal *journal = client->setup.journal;
 	struct sink out = {0};
 
-	if (!journal || (run->live == 0 && !run->sources))
+	if (!journal || (fingerprints->live == 0 && !fingerprints->moved_from))
 		return;
-	write_heading(client, &run->track->tp, 1, &out);
-	write_run(journal, run, 0, &out);
+	write_heading(client, &fingerprints->partition->tp, 1, &out);
+	write_fingerprints(journal, fingerprints, 0, &out);
 	must(out.failed ? NULL : out.data);
-	run->position =
-	    journal_append(journal, now, sink_span(&out), run->answer == ANSWER_SUCCESS);
+	fingerprints->position =
+	    journal_append(journal, now, sink_span(&out), fingerprints->answer == ANSWER_SUCCESS);
 	sink_free(&out);
 }
 
-void logbook_mark_run(struct client *client, const struct run *run)
+void logbook_mark_fingerprints(struct client *client, const struct fingerprint_set *fingerprints)
 {
 	if (client->setup.journal)
-		journal_set_acked(client->setup.journal, run->position);
+		journal_set_acked(client->setup.journal, fingerprints->position);
 }
 
 /* A note cannot be changed, so a new one takes over its entries. */
-static void note_as_first(struct client *client, struct run *run, msec now)
+static void note_as_first(struct client *client, struct fingerprint_set *fingerprints, msec now)
 {
-	run->sources = xcalloc((size_t)run->count, sizeof(*run->sources));
-	for (int32_t i = 0; i < run->count; i++) {
-		run->sources[i] = (struct source){run->serial, i};
-		run->entries[i].flags |= ENTRY_MOVED | ENTRY_FIRST;
+	fingerprints->moved_from =
+	    xcalloc((size_t)fingerprints->count, sizeof(*fingerprints->moved_from));
+	for (int32_t i = 0; i < fingerprints->count; i++) {
+		fingerprints->moved_from[i] = (struct moved_from){fingerprints->serial, i};
+		fingerprints->entries[i].flags |= ENTRY_MOVED | ENTRY_FIRST;
 	}
-	run->serial = 0;
-	logbook_note_run(client, run, now);
-	free(run->sources);
-	run->sources = NULL;
+	fingerprints->serial = 0;
+	logbook_note_fingerprints(client, fingerprints, now);
+	free(fingerprints->moved_from);
+	fingerprints->moved_from = NULL;
 }
 
-void logbook_note_orderly_close(struct client *client, const struct contact *contact, msec now)
+void logbook_note_orderly_close(struct client *client, const struct history_conn *conn, msec now)
 {
-	for (struct run *run = contact->answered; run && contact_is_starting(contact, run->arrived);
-	     run = run->contact_next) {
-		if (run->is_first && run->position && run->newest_timestamp)
-			note_as_first(client, run, now);
+	for (struct fingerprint_set *fingerprints = conn->answered;
+	     fingerprints && history_conn_is_starting(conn, fingerprints->arrived);
+	     fingerprints = fingerprints->conn_next) {
+		if (fingerprints->is_first && fingerprints->position &&
+		    fingerprints->newest_timestamp)
+			note_as_first(client, fingerprints, now);
 	}
 }
 
@@ -153,27 +159,29 @@ void logbook_read_item(struct span body, struct logged_item *item)
 
 	struct span topic = cursor_take(in, (uint16_t)cursor_int16(in));
 	item->tp.partition = cursor_int32(in);
-	item->run_count = cursor_int32(in);
+	item->set_count = cursor_int32(in);
 	if (!client_key_is_valid(item->client) || topic.len == 0 || topic.len > TOPIC_MAX_LEN ||
-	    memchr(topic.data, '\0', topic.len) || item->tp.partition < 0 || item->run_count < 1)
+	    memchr(topic.data, '\0', topic.len) || item->tp.partition < 0 || item->set_count < 1)
 		cursor_fail(in, "its heading is malformed");
 	else
 		memcpy(item->tp.topic, topic.data, topic.len);
 }
 
-void logbook_read_run(struct logged_item *item, struct logged_run *run)
+void logbook_read_fingerprints(struct logged_item *item, struct logged_fingerprints *fingerprints)
 {
 	struct cursor *in = &item->in;
 
-	run->serial = (uint64_t)cursor_int64(in);
-	run->written = cursor_int32(in);
-	run->acknowledged = cursor_int8(in) != 0;
-	run->count = cursor_int32(in);
-	if (run->written < 0 || run->count < 0 || (size_t)run->count > cursor_left(in) / ENTRY_SIZE)
+	fingerprints->serial = (uint64_t)cursor_int64(in);
+	fingerprints->written = cursor_int32(in);
+	fingerprints->acknowledged = cursor_int8(in) != 0;
+	fingerprints->count = cursor_int32(in);
+	if (fingerprints->written < 0 || fingerprints->count < 0 ||
+	    (size_t)fingerprints->count > cursor_left(in) / ENTRY_SIZE)
 		cursor_fail(in, "a count of records is wrong");
 }
 
-void logbook_read_entry(struct logged_item *item, struct entry *entry, struct source *source)
+void logbook_read_entry(struct logged_item *item, struct fingerprint *entry,
+                        struct moved_from *moved)
 {
 	struct cursor *in = &item->in;
 
@@ -186,25 +194,25 @@ void logbook_read_entry(struct logged_item *item, struct entry *entry, struct so
 	uint64_t key = word >> FLAG_BITS;
 	entry->key = key & ENTRY_KEY_MASK;
 	entry->flags = (uint8_t)word;
-	*source = (struct source){0};
+	*moved = (struct moved_from){0};
 	if (entry->flags & ENTRY_MOVED) {
-		source->serial = (uint64_t)cursor_int64(in);
-		source->index = cursor_int32(in);
+		moved->serial = (uint64_t)cursor_int64(in);
+		moved->index = cursor_int32(in);
 	}
 }
 
-int64_t logbook_skip_runs(struct logged_item *item)
+int64_t logbook_skip_sets(struct logged_item *item)
 {
-	struct logged_run run;
-	struct source source;
-	struct entry entry;
+	struct logged_fingerprints fingerprints;
+	struct moved_from moved;
+	struct fingerprint entry;
 	int64_t written = 0;
 
-	for (int32_t r = 0; r < item->run_count && !item->in.error; r++) {
-		logbook_read_run(item, &run);
-		written += run.written;
-		for (int32_t i = 0; i < run.count && !item->in.error; i++)
-			logbook_read_entry(item, &entry, &source);
+	for (int32_t r = 0; r < item->set_count && !item->in.error; r++) {
+		logbook_read_fingerprints(item, &fingerprints);
+		written += fingerprints.written;
+		for (int32_t i = 0; i < fingerprints.count && !item->in.error; i++)
+			logbook_read_entry(item, &entry, &moved);
 	}
 	return written;
 }

@@ -10,11 +10,12 @@
 /* Kafka reserves this ID, so it differs from that of every topic. */
 static const struct uuid deleted_topic = {.bytes[15] = 1};
 
-/* A run from a note. It is retired only at the end, since later notes may refer to it. */
+/* A fingerprint set from a note. It is retired only at the end, since later notes may refer to it.
+ */
 struct noted {
 	uint64_t serial;
 
-	struct run *run;
+	struct fingerprint_set *fingerprints;
 	UT_hash_handle hh;
 };
 
@@ -29,54 +30,61 @@ struct recovery {
 	struct recovered recovered;
 };
 
-static struct run *find_noted(const struct recovery *recovery, uint64_t serial)
+static struct fingerprint_set *find_noted(const struct recovery *recovery, uint64_t serial)
 {
 	struct noted *noted;
 
 	HASH_FIND(hh, recovery->noted, &serial, sizeof(serial), noted);
-	return noted ? noted->run : NULL;
+	return noted ? noted->fingerprints : NULL;
 }
 
-/* Without the run that an entry came from, what happened to its key in between is unknown. */
-static void replay_move(struct recovery *recovery, struct entry *entry, struct source source)
+/* Without the fingerprint set that an entry came from, what happened to its key in between is
+ * unknown. */
+static void replay_move(struct recovery *recovery, struct fingerprint *entry,
+                        struct moved_from moved)
 {
-	struct run *from = find_noted(recovery, source.serial);
+	struct fingerprint_set *from = find_noted(recovery, moved.serial);
 
-	if (!from || source.index < 0 || source.index >= from->count) {
+	if (!from || moved.index < 0 || moved.index >= from->count) {
 		entry->flags |= ENTRY_SUPERSEDED;
 		return;
 	}
-	/* If it is GONE, a later run has taken it from this one while this one was in flight. */
-	entry->flags |= from->entries[source.index].flags & (ENTRY_SUPERSEDED | ENTRY_GONE);
-	run_drop_entry(from, source.index);
+	/* If it is GONE, a later fingerprint set has taken it from this one while this one was in
+	 * flight. */
+	entry->flags |= from->entries[moved.index].flags & (ENTRY_SUPERSEDED | ENTRY_GONE);
+	fingerprints_drop_entry(from, moved.index);
 }
 
-static struct run *read_run(struct recovery *recovery, struct client *client,
-                            struct logged_item *item, const struct logged_run *logged, msec time)
+static struct fingerprint_set *read_fingerprints(struct recovery *recovery, struct client *client,
+                                                 struct logged_item *item,
+                                                 const struct logged_fingerprints *logged,
+                                                 msec time)
 {
-	struct run *run =
-	    run_new(&client->ledger, NULL, &item->tp, logged->count, MIN(time, recovery->now));
+	struct fingerprint_set *fingerprints = fingerprints_new(
+	    &client->history, NULL, &item->tp, logged->count, MIN(time, recovery->now));
 
-	run->serial = logged->serial;
-	run->answer = logged->acknowledged ? ANSWER_SUCCESS : ANSWER_NEVER;
-	recovery->journal->last_serial = MAX(recovery->journal->last_serial, run->serial);
-	for (int32_t i = 0; i < run->count; i++) {
-		struct entry *entry = &run->entries[i];
-		struct source source;
+	fingerprints->serial = logged->serial;
+	fingerprints->answer = logged->acknowledged ? ANSWER_SUCCESS : ANSWER_NEVER;
+	recovery->journal->last_serial = MAX(recovery->journal->last_serial, fingerprints->serial);
+	for (int32_t i = 0; i < fingerprints->count; i++) {
+		struct fingerprint *entry = &fingerprints->entries[i];
+		struct moved_from moved;
 
-		logbook_read_entry(item, entry, &source);
+		logbook_read_entry(item, entry, &moved);
 		if (entry->flags & ENTRY_MOVED) {
-			if (!run->sources)
-				run->sources = xcalloc((size_t)run->count, sizeof(*run->sources));
-			run->sources[i] = source;
-			replay_move(recovery, entry, source);
+			if (!fingerprints->moved_from)
+				fingerprints->moved_from = xcalloc(
+				    (size_t)fingerprints->count, sizeof(*fingerprints->moved_from));
+			fingerprints->moved_from[i] = moved;
+			replay_move(recovery, entry, moved);
 		}
 		if (entry->flags & ENTRY_GONE)
-			run->live--;
+			fingerprints->live--;
 		if (entry->flags & ENTRY_DATED)
-			run->newest_timestamp = MAX(run->newest_timestamp, entry->timestamp);
+			fingerprints->newest_timestamp =
+			    MAX(fingerprints->newest_timestamp, entry->timestamp);
 	}
-	return run;
+	return fingerprints;
 }
 
 /* The ID that the topic had at the time of an item; zero if unknown. */
@@ -106,12 +114,12 @@ static void restore_topic_id(struct client *client, const struct topic_partition
 static bool restore_note(struct recovery *recovery, const struct journal_item *note)
 {
 	struct logged_item item, checked;
-	struct logged_run logged;
+	struct logged_fingerprints logged;
 
 	logbook_read_item(note->body, &item);
 	checked = item;
-	logbook_skip_runs(&checked);
-	logbook_read_run(&item, &logged);
+	logbook_skip_sets(&checked);
+	logbook_read_fingerprints(&item, &logged);
 	if (checked.in.error || logged.count == 0 || find_noted(recovery, logged.serial))
 		return false;
 	logged.acknowledged = note->acked || !recovery->sound;
@@ -124,8 +132,9 @@ static bool restore_note(struct recovery *recovery, const struct journal_item *n
 	struct noted *noted = xcalloc(1, sizeof(*noted));
 	restore_topic_id(client, &item.tp, topic_id);
 	noted->serial = logged.serial;
-	noted->run = read_run(recovery, client, &item, &logged, note->time);
-	run_failed(noted->run); /* publishes it; whatever was stored has its offset already */
+	noted->fingerprints = read_fingerprints(recovery, client, &item, &logged, note->time);
+	fingerprints_failed(
+	    noted->fingerprints); /* publishes it; whatever was stored has its offset already */
 	HASH_ADD(hh, recovery->noted, serial, sizeof(noted->serial), noted);
 	return true;
 }
@@ -135,24 +144,24 @@ static struct record_set *restore_record_set(struct recovery *recovery, struct c
                                              msec time)
 {
 	struct share *share = xcalloc(1, sizeof(*share));
-	struct logged_run logged;
-	struct source source;
-	struct entry entry;
+	struct logged_fingerprints logged;
+	struct moved_from moved;
+	struct fingerprint entry;
 
-	logbook_read_run(item, &logged);
+	logbook_read_fingerprints(item, &logged);
 	*share = (struct share){.record_set = {.count = logged.written, .arrived = time},
 	                        .topic = span_of(lane->tp.topic),
 	                        .partition = lane->tp.partition,
 	                        .rules = config_topic(client->setup.config, lane->tp.topic),
 	                        .screened = true};
-	/* The process may have died between noting a flight's runs and releasing it. */
+	/* The process may have died between noting a flight's fingerprint sets and releasing it. */
 	if (logged.count > 0 && !find_noted(recovery, logged.serial)) {
-		share->run = read_run(recovery, client, item, &logged, time);
-		run_publish(share->run);
+		share->fingerprints = read_fingerprints(recovery, client, item, &logged, time);
+		fingerprints_publish(share->fingerprints);
 		return &share->record_set;
 	}
 	for (int32_t i = 0; i < logged.count; i++)
-		logbook_read_entry(item, &entry, &source);
+		logbook_read_entry(item, &entry, &moved);
 	return &share->record_set;
 }
 
@@ -166,7 +175,7 @@ static bool restore_flight(struct recovery *recovery, const struct journal_item 
 
 	logbook_read_item(journalled->body, &item);
 	checked = item;
-	int64_t written = logbook_skip_runs(&checked);
+	int64_t written = logbook_skip_sets(&checked);
 	if (!batch_read(&checked.in, &batch) || !batch_crc_ok(&batch) || batch.count != written)
 		return false;
 
@@ -177,7 +186,7 @@ static bool restore_flight(struct recovery *recovery, const struct journal_item 
 	sink_put(&bytes, batch.bytes.data, batch.bytes.len);
 	if (!payload_adopt(&flight.payload, &bytes))
 		return false;
-	for (; flight.set_count < item.run_count; flight.set_count++) {
+	for (; flight.set_count < item.set_count; flight.set_count++) {
 		struct record_set *record_set =
 		    restore_record_set(recovery, client, &item, lane, flight.newest_arrival);
 
@@ -199,14 +208,14 @@ static void retire_noted(struct recovery *recovery)
 
 	HASH_CLEAR(hh, recovery->noted);
 	for (; noted; noted = next) {
-		struct run *run = noted->run;
+		struct fingerprint_set *fingerprints = noted->fingerprints;
 
 		next = noted->hh.next;
 		free(noted);
-		*(run->answer == ANSWER_SUCCESS ? &recovery->recovered.answered
-		                                : &recovery->recovered.credits) +=
-		    (size_t)run->live;
-		run_retire(run, run->arrived);
+		*(fingerprints->answer == ANSWER_SUCCESS ? &recovery->recovered.answered
+		                                         : &recovery->recovered.unacked_count) +=
+		    (size_t)fingerprints->live;
+		fingerprints_retire(fingerprints, fingerprints->arrived);
 	}
 }
 
@@ -216,7 +225,8 @@ struct recovered recover(struct journal *journal, const struct journal_contents 
 	struct recovery recovery = {
 	    journal, contents, client_named, owner, contents->condition == JOURNAL_SOUND, now};
 
-	/* Notes too old to be read still have serials, which a new run must not take. */
+	/* Notes too old to be read still have serials, which a new fingerprint set must not take.
+	 */
 	journal->last_serial = (uint64_t)now << SERIALS_PER_MS_BITS;
 	EACH(note, contents->notes)
 		recovery.recovered.malformed += !restore_note(&recovery, note);

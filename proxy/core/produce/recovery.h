@@ -5,9 +5,9 @@
 #include "proxy/core/produce/client.h"
 
 struct recovered {
-	size_t flights;           /* to be sent again */
-	size_t credits, answered; /* records */
-	size_t malformed;         /* items */
+	size_t flights;                 /* to be sent again */
+	size_t unacked_count, answered; /* records */
+	size_t malformed;               /* items */
 };
 
 /* Returns the client of that name, which has no connection yet. It must evict no other. */

@@ -7,20 +7,22 @@
 #include "proxy/core/produce/slices.h"
 #include "proxy/core/retry/match.h"
 
-static void report_absorbed(const struct client *client, const struct run *run,
+static void report_absorbed(const struct client *client, const struct fingerprint_set *fingerprints,
                             const struct absorbed absorbed[MATCH_LEVELS])
 {
 	for (enum match_level rule = 0; rule < MATCH_LEVELS; rule++) {
 		if (absorbed[rule].count > 0)
 			client->setup.reports->absorbed(
-			    client->setup.self, &run->track->tp,
-			    (struct retry_rules){rule, run->rules.observe}, &absorbed[rule]);
+			    client->setup.self, &fingerprints->partition->tp,
+			    (struct retry_rules){rule, fingerprints->rules.observe},
+			    &absorbed[rule]);
 	}
 }
 
-static bool is_new(const void *run, int32_t index)
+static bool is_new(const void *fingerprints, int32_t index)
 {
-	return !(((const struct run *)run)->entries[index].flags & ENTRY_ABSORBED);
+	return !(((const struct fingerprint_set *)fingerprints)->entries[index].flags &
+	         ENTRY_ABSORBED);
 }
 
 static bool admit(const struct client *client, struct share *share, msec now)
@@ -44,18 +46,20 @@ static enum screening screen(void *owner, struct record_set *record_set, msec no
 		return SCREEN_WRITE;
 	if (!admit(owner, share, now))
 		return SCREEN_WAIT;
-	bool judged = ledger_judge(share->run, now, absorbed);
-	report_absorbed(owner, share->run, absorbed);
+	bool judged = history_judge(share->fingerprints, now, absorbed);
+	report_absorbed(owner, share->fingerprints, absorbed);
 	if (!judged || !identify_share(owner, share, now))
 		return SCREEN_WAIT;
 
-	int32_t count = share->run->count - share->run->absorbed;
+	int32_t count = share->fingerprints->count - share->fingerprints->absorbed;
 	share->ticket->origin->has_absorbed |= count < record_set->count;
 	if (count == 0)
 		return SCREEN_DONE;
-	if ((count < record_set->count && !record_set_select(record_set, is_new, share->run)) ||
+	if ((count < record_set->count &&
+	     !record_set_select(record_set, is_new, share->fingerprints)) ||
 	    (share->rules && share->rules->id_header &&
-	     !add_id_header(record_set, share->rules->id_header, share->run->contact->wall_offset)))
+	     !add_id_header(record_set, share->rules->id_header,
+	                    share->fingerprints->conn->wall_offset)))
 		return SCREEN_WAIT;
 	share->screened = true;
 	return SCREEN_WRITE;
@@ -72,7 +76,7 @@ static void degraded(void *owner, const struct topic_partition *tp)
 
 static void recreated(void *owner, const struct topic_partition *tp)
 {
-	ledger_forget_stored(&((struct client *)owner)->ledger, tp);
+	history_forget_stored(&((struct client *)owner)->history, tp);
 }
 
 static bool hold(void *owner, struct lane *lane)
@@ -94,9 +98,9 @@ static void release(void *owner, struct lane *lane)
 
 static void retire_if_done(struct share *share, msec now)
 {
-	if (share->run && share->settled && share->run->answer != ANSWER_OPEN) {
-		run_retire(share->run, now);
-		share->run = NULL;
+	if (share->fingerprints && share->settled && share->fingerprints->answer != ANSWER_OPEN) {
+		fingerprints_retire(share->fingerprints, now);
+		share->fingerprints = NULL;
 	}
 }
 
@@ -112,17 +116,17 @@ void share_settle(struct client *client, struct share *share, const struct outco
 		                              &outcome);
 	if (!outcome.error && !share->whole && client->setup.reports->stored)
 		client->setup.reports->stored(client->setup.self, share, now);
-	if (share->run && outcome.error == ERR_NONE) {
-		run_stored(share->run, outcome.base_offset);
-		outcome.base_offset = run_base_offset(share->run);
-	} else if (share->run) {
-		run_failed(share->run);
+	if (share->fingerprints && outcome.error == ERR_NONE) {
+		fingerprints_stored(share->fingerprints, outcome.base_offset);
+		outcome.base_offset = fingerprints_base_offset(share->fingerprints);
+	} else if (share->fingerprints) {
+		fingerprints_failed(share->fingerprints);
 	}
 	identify_settled(share, outcome.error == ERR_NONE, now);
 	payload_unref(&share->record_set.payload);
 	/* A crash aborts the transaction, so its records must not be remembered across one. */
-	if (share->run && !share->record_set.detour)
-		logbook_note_run(client, share->run, now);
+	if (share->fingerprints && !share->record_set.detour)
+		logbook_note_fingerprints(client, share->fingerprints, now);
 	if (share->gate && !share->whole)
 		gate_output_settled(share->gate, now);
 	retire_if_done(share, now);
@@ -147,11 +151,12 @@ void share_answered(struct client *client, struct share *share, bool delivered, 
 {
 	bool success = delivered && share->result->error == ERR_NONE;
 
-	if (!share->run)
+	if (!share->fingerprints)
 		return;
 	if (success && !share->record_set.detour)
-		logbook_mark_run(client, share->run);
-	run_answered(share->run, success ? ANSWER_SUCCESS : ANSWER_NEVER, delivered, now);
+		logbook_mark_fingerprints(client, share->fingerprints);
+	fingerprints_answered(share->fingerprints, success ? ANSWER_SUCCESS : ANSWER_NEVER,
+	                      delivered, now);
 	retire_if_done(share, now);
 }
 

@@ -1,7 +1,7 @@
 /*
- * A record set on its way through ledger, journal and writer. The order of those steps is what
- * makes a crash safe: a flight is journalled before it is sent, its runs are noted before it is
- * released, and a run is marked before its success leaves.
+ * A record set on its way through history, journal and writer. The order of those steps is what
+ * makes a crash safe: a flight is journalled before it is sent, its fingerprint sets are noted
+ * before it is released, and a fingerprint set is marked before its success leaves.
  */
 #ifndef PROXY_CORE_PRODUCE_SHARE_H
 #define PROXY_CORE_PRODUCE_SHARE_H
@@ -10,7 +10,8 @@
 
 struct share {
 	struct record_set record_set;
-	struct run *run;       /* NULL once it is retired, or if the records were refused */
+	struct fingerprint_set
+	    *fingerprints;     /* NULL once it is retired, or if the records were refused */
 	struct ticket *ticket; /* NULL for one from the journal, which frees itself */
 	struct span topic;
 	int32_t partition;

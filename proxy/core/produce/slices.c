@@ -5,7 +5,7 @@
 struct slices {
 	struct batch_reader stored,
 	    sent;      /* each stands after those records; `stored` owns the bytes */
-	int32_t entry; /* in the whole's run, after the stored ones */
+	int32_t entry; /* in the whole's fingerprint set, after the stored ones */
 	int32_t count; /* of the stored ones */
 	size_t limit;  /* of a slice, uncompressed */
 	struct outcome outcome;
@@ -57,8 +57,10 @@ static void send_next(struct client *client, struct share *whole, msec now)
 	slice->whole = whole;
 	slice->gate = whole->gate;
 	slice->screened = true;
-	slice->run = run_copy_pending(whole->run, whole->slices->entry, record_set.count);
-	lane_prepend(writer_lane(&client->writer, &whole->run->track->tp), &slice->record_set);
+	slice->fingerprints =
+	    fingerprints_copy_pending(whole->fingerprints, whole->slices->entry, record_set.count);
+	lane_prepend(writer_lane(&client->writer, &whole->fingerprints->partition->tp),
+	             &slice->record_set);
 }
 
 bool slices_begin(struct client *client, struct share *whole, const struct outcome *outcome,
@@ -89,7 +91,7 @@ static void note_stored(struct share *whole, int32_t count, const struct outcome
 	slices->outcome.throttle_ms = outcome->throttle_ms;
 	slices->count += count;
 	slices->stored = slices->sent;
-	slices->entry = run_drop_pending(whole->run, slices->entry, count);
+	slices->entry = fingerprints_drop_pending(whole->fingerprints, slices->entry, count);
 }
 
 void slices_continue(struct client *client, struct share *slice, const struct outcome *outcome,

@@ -31,7 +31,7 @@ static void ticket_settle_one(struct ticket *ticket)
 		return;
 	origin->backlog -= ticket->weight;
 	origin->client->backlog -= ticket->weight;
-	if (origin->contact)
+	if (origin->conn)
 		origin->setup.wake(origin->setup.owner);
 	ticket_free_if_done(ticket);
 }
@@ -110,15 +110,16 @@ static int16_t submit(struct share *share, struct intake *intake, struct span re
 	if (origin->setup.gate_for)
 		share->gate = origin->setup.gate_for(origin->setup.owner, intake->tp.topic, acks);
 	intake->salt = share->gate ? gate_output_arrived(share->gate) : 0;
-	error = intake_part(intake, records, &share->record_set, &share->run);
+	error = intake_part(intake, records, &share->record_set, &share->fingerprints);
 	if (error)
 		return error;
-	run_open(share->run,
-	         config_retry_rules(client->setup.config, origin->setup.listener, intake->tp.topic),
-	         acks, intake->wall);
-	share->run->has_ids = share->rules && share->rules->id.kind;
+	fingerprints_open(
+	    share->fingerprints,
+	    config_retry_rules(client->setup.config, origin->setup.listener, intake->tp.topic),
+	    acks, intake->wall);
+	share->fingerprints->has_ids = share->rules && share->rules->id.kind;
 	writer_submit(&client->writer, lane, &share->record_set);
-	share->ticket->weight += run_size(share->run->count);
+	share->ticket->weight += fingerprints_size(share->fingerprints->count);
 	if (share->record_set.payload.buffer != intake->frame)
 		share->ticket->weight += share->record_set.payload.len;
 	return ERR_NONE;
@@ -159,8 +160,8 @@ struct ticket *ticket_open(struct origin *origin, const struct produce_request *
 {
 	const struct proxy_config *config = &origin->client->setup.config->proxy;
 	struct intake intake = {.frame = frame,
-	                        .ledger = &origin->client->ledger,
-	                        .contact = origin->contact,
+	                        .history = &origin->client->history,
+	                        .conn = origin->conn,
 	                        .now = now,
 	                        .wall = wall,
 	                        .batch_limit = (size_t)config->batch_max_bytes};

@@ -2,10 +2,11 @@
 
 #include <utlist.h>
 
-#define EACH_RUN(each, track)                                                                      \
-	for (struct run *each = (track)->judged; each; each = each->track_next) /* NOLINT */
-#define EACH_ENTRY(each, run)                                                                      \
-	for (struct entry *each = (run)->entries; each < (run)->entries + (run)->count;            \
+#define EACH_SET(each, partition)                                                                  \
+	for (struct fingerprint_set *each = (partition)->judged; each;                             \
+	     each = each->partition_next) /* NOLINT */
+#define EACH_ENTRY(each, set)                                                                      \
+	for (struct fingerprint *each = (set)->entries; each < (set)->entries + (set)->count;      \
 	     each++) /* NOLINT */
 
 struct checked_key {
@@ -33,7 +34,7 @@ static void add_key(struct key_check *check, uint64_t key)
 	HASH_ADD(hh, check->keys, key, sizeof(checked->key), checked);
 }
 
-static void note_value(struct key_check *check, const struct entry *entry)
+static void note_value(struct key_check *check, const struct fingerprint *entry)
 {
 	struct checked_key *checked = entry->key ? find_key(check, entry->key) : NULL;
 
@@ -43,7 +44,7 @@ static void note_value(struct key_check *check, const struct entry *entry)
 
 /* --- Known offsets --- */
 
-static bool is_in_log_from(const struct entry *entry, int64_t position)
+static bool is_in_log_from(const struct fingerprint *entry, int64_t position)
 {
 	return !(entry->flags & ENTRY_GONE) && entry->offset >= position &&
 	       entry->offset != OFFSET_PENDING;
@@ -106,20 +107,20 @@ void key_check_record(struct key_check *check, const struct record *record)
 	if (!record->key.data)
 		return;
 
-	struct entry entry = entry_of(record, check->seed ^ check->salt);
+	struct fingerprint entry = fingerprint_of(record, check->seed ^ check->salt);
 	entry.offset = record->offset;
 	note_value(check, &entry);
 }
 
 /* A link's outputs have their own salt, so their keys cannot be compared with another client's. */
-static void consult_track(struct key_check *check, const struct track *track)
+static void consult_partition(struct key_check *check, const struct history_partition *partition)
 {
-	EACH_RUN(run, track)
+	EACH_SET(set, partition)
 	{
-		EACH_ENTRY(entry, run)
+		EACH_ENTRY(entry, set)
 		{
 			if (!is_in_log_from(entry, check->position) ||
-			    (entry->key && run->salt != check->salt))
+			    (entry->key && set->salt != check->salt))
 				continue;
 			add_known(check, entry->offset);
 			note_value(check, entry);
@@ -127,96 +128,98 @@ static void consult_track(struct key_check *check, const struct track *track)
 	}
 }
 
-void key_check_consult(struct key_check *check, const struct shelf *shelf)
+void key_check_consult(struct key_check *check, const struct history_table *histories)
 {
-	for (const struct ledger *ledger = shelf->ledgers; ledger; ledger = ledger->next) {
-		const struct track *track = ledger_track(ledger, &check->tp);
+	for (const struct history *history = histories->ledgers; history; history = history->next) {
+		const struct history_partition *partition = history_partition(history, &check->tp);
 
-		if (track && !(shelf == check->shelf && track->open_check == check->serial))
-			consult_track(check, track);
+		if (partition &&
+		    !(histories == check->histories && partition->open_check == check->serial))
+			consult_partition(check, partition);
 	}
 	sort_known(check);
 }
 
 /* --- The beginning --- */
 
-static bool needs_check(const struct run *run, const struct entry *entry)
+static bool needs_check(const struct fingerprint_set *set, const struct fingerprint *entry)
 {
-	return entry->key && entry_is_credit(run, entry) && !(entry->flags & ENTRY_SUPERSEDED);
+	return entry->key && entry_is_unacked(set, entry) && !(entry->flags & ENTRY_SUPERSEDED);
 }
 
-/* The lowest offset that may hold a new value for one of its credits, and is not checked yet. */
-static int64_t first_unchecked(const struct run *run)
+/* The lowest offset that may hold a new value for one of its unacked records, and is not checked
+ * yet. */
+static int64_t first_unchecked(const struct fingerprint_set *set)
 {
 	int64_t first = INT64_MAX;
 
-	for (int32_t i = 0; run->answer == ANSWER_NEVER && i < run->count; i++) {
-		if (needs_check(run, &run->entries[i]) && is_in_log_from(&run->entries[i], 0))
-			first = MIN(first, run->entries[i].offset + 1);
+	for (int32_t i = 0; set->answer == ANSWER_NEVER && i < set->count; i++) {
+		if (needs_check(set, &set->entries[i]) && is_in_log_from(&set->entries[i], 0))
+			first = MIN(first, set->entries[i].offset + 1);
 	}
-	return MAX(first, run->checked_until);
+	return MAX(first, set->checked_until);
 }
 
-static void add_run(struct key_check *check, struct run *run)
+static void add_set(struct key_check *check, struct fingerprint_set *set)
 {
-	int64_t first = first_unchecked(run);
+	int64_t first = first_unchecked(set);
 
-	if (first >= check->position && first != INT64_MAX && run->salt == check->salt)
-		run->open_check = check->serial;
-	EACH_ENTRY(entry, run)
+	if (first >= check->position && first != INT64_MAX && set->salt == check->salt)
+		set->open_check = check->serial;
+	EACH_ENTRY(entry, set)
 	{
 		if (is_in_log_from(entry, check->position))
 			add_known(check, entry->offset);
-		if (run->open_check == check->serial && needs_check(run, entry))
+		if (set->open_check == check->serial && needs_check(set, entry))
 			add_key(check, entry->key);
 	}
 }
 
 /* A record of this client that is stored during the check would look like another writer's. */
-static bool is_writing(const struct track *track)
+static bool is_writing(const struct history_partition *partition)
 {
-	EACH_RUN(run, track)
+	EACH_SET(set, partition)
 	{
-		if (!run->settled)
+		if (!set->settled)
 			return true;
 	}
 	return false;
 }
 
-static void begin(const struct run *original)
+static void begin(const struct fingerprint_set *original)
 {
-	struct track *track = original->track;
-	struct shelf *shelf = original->ledger->shelf;
+	struct history_partition *partition = original->partition;
+	struct history_table *histories = original->history->histories;
 	struct key_check *check = xcalloc(1, sizeof(*check));
 
-	*check = (struct key_check){.serial = ++shelf->checks,
-	                            .shelf = shelf,
-	                            .seed = track->seed,
+	*check = (struct key_check){.serial = ++histories->checks,
+	                            .histories = histories,
+	                            .seed = partition->seed,
 	                            .salt = original->salt,
 	                            .position = first_unchecked(original),
 	                            .end = OFFSET_UNKNOWN,
-	                            .tp = track->tp};
+	                            .tp = partition->tp};
 	memory_charge(POOL_TABLES, sizeof(*check));
-	EACH_RUN(run, track)
-	add_run(check, run);
+	EACH_SET(set, partition)
+	add_set(check, set);
 	sort_known(check);
-	track->open_check = check->serial;
-	DL_APPEND2(shelf->checked, track, check_prev, check_next);
-	shelf->check_keys(original->ledger, check);
+	partition->open_check = check->serial;
+	DL_APPEND2(histories->checked, partition, check_prev, check_next);
+	histories->check_keys(original->history, check);
 }
 
-bool key_check_is_done(const struct run *copy, const struct run *original)
+bool key_check_is_done(const struct fingerprint_set *copy, const struct fingerprint_set *original)
 {
-	if (!copy->ledger->shelf->check_keys || original->last_check > copy->checks_before)
+	if (!copy->history->histories->check_keys || original->last_check > copy->checks_before)
 		return true;
-	if (!copy->track->open_check && !is_writing(copy->track))
+	if (!copy->partition->open_check && !is_writing(copy->partition))
 		begin(original);
 	return false;
 }
 
 /* --- The end --- */
 
-/* Credits below the result have an unknown record after them. */
+/* Unacked records below the result have an unknown record after them. */
 static int64_t last_unknown(struct key_check *check)
 {
 	int64_t last = OFFSET_UNKNOWN;
@@ -233,37 +236,37 @@ static int64_t last_unknown(struct key_check *check)
 	return last;
 }
 
-/* A credit at or past the end has been cut from the log. */
-static void apply(const struct key_check *check, struct run *run, int64_t unknown)
+/* An unacked record at or past the end has been cut from the log. */
+static void apply(const struct key_check *check, struct fingerprint_set *set, int64_t unknown)
 {
-	EACH_ENTRY(entry, run)
+	EACH_ENTRY(entry, set)
 	{
 		const struct checked_key *checked =
-		    needs_check(run, entry) ? find_key(check, entry->key) : NULL;
+		    needs_check(set, entry) ? find_key(check, entry->key) : NULL;
 
 		if (checked && (entry->offset < unknown || entry->offset >= check->end ||
 		                last_values_follow(&checked->others, entry)))
 			entry->flags |= ENTRY_SUPERSEDED;
 	}
-	run->last_check = check->serial;
-	run->checked_until = check->end;
+	set->last_check = check->serial;
+	set->checked_until = check->end;
 }
 
 void key_check_finish(struct key_check *check)
 {
-	struct shelf *shelf = check->shelf;
+	struct history_table *histories = check->histories;
 	int64_t unknown = last_unknown(check);
-	struct track *track;
+	struct history_partition *partition;
 
-	LL_SEARCH_SCALAR2(shelf->checked, track, open_check, check->serial, check_next);
-	if (track) {
-		EACH_RUN(run, track)
+	LL_SEARCH_SCALAR2(histories->checked, partition, open_check, check->serial, check_next);
+	if (partition) {
+		EACH_SET(set, partition)
 		{
-			if (run->open_check == check->serial)
-				apply(check, run, unknown);
+			if (set->open_check == check->serial)
+				apply(check, set, unknown);
 		}
-		track->open_check = 0;
-		DL_DELETE2(shelf->checked, track, check_prev, check_next);
+		partition->open_check = 0;
+		DL_DELETE2(histories->checked, partition, check_prev, check_next);
 	}
 	key_check_free(check);
 }

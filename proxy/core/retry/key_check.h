@@ -1,25 +1,26 @@
 /*
- * Whether another writer has given a credit's key a new value. If one has, a copy with a new
- * timestamp may be the app's next change, and absorbing it would leave the key at the other value.
+ * Whether another writer has given an unacked record's key a new value. If one has, a copy with a
+ * new timestamp may be the app's next change, and absorbing it would leave the key at the other
+ * value.
  *
- * The ledger knows only its own client's records. So it begins a check, which has those offsets and
- * the credits' keys. Its owner tells it where the partition ends, and what stands at the other
- * offsets. An offset that stays unknown counts as a new value of every key.
+ * The history knows only its own client's records. So it begins a check, which has those offsets
+ * and the unacked records' keys. Its owner tells it where the partition ends, and what stands at
+ * the other offsets. An offset that stays unknown counts as a new value of every key.
  *
- * A check does no I/O, and points into no ledger, so it can pass between threads.
+ * A check does no I/O, and points into no history, so it can pass between threads.
  */
 #ifndef PROXY_CORE_RETRY_KEY_CHECK_H
 #define PROXY_CORE_RETRY_KEY_CHECK_H
 
-#include "proxy/core/retry/latest.h"
+#include "proxy/core/retry/key_history.h"
 
 struct offset_range {
 	int64_t from, to;
 };
 
 struct key_check {
-	struct shelf *shelf; /* where it began */
-	uint64_t serial;     /* within that */
+	struct history_table *histories; /* where it began */
+	uint64_t serial;                 /* within that */
 	uint64_t seed, salt;
 	int64_t position; /* all offsets below it are known */
 	int64_t end;      /* OFFSET_UNKNOWN until the owner sets it */
@@ -30,10 +31,11 @@ struct key_check {
 };
 
 /*
- * Whether a check that began after the copy came has covered the run with its credit. If not, it
- * begins one as soon as it can, and the copy has to wait.
+ * Whether a check that began after the copy came has covered the fingerprint set with its unacked
+ * record. If not, it begins one as soon as it can, and the copy has to wait.
  */
-MUST_CHECK bool key_check_is_done(const struct run *copy, const struct run *original);
+MUST_CHECK bool key_check_is_done(const struct fingerprint_set *copy,
+                                  const struct fingerprint_set *original);
 
 /* Returns the lowest offset that is still unknown, or else the end. */
 int64_t key_check_next(struct key_check *check);
@@ -41,9 +43,9 @@ int64_t key_check_next(struct key_check *check);
 void key_check_record(struct key_check *check, const struct record *record);
 void key_check_pass(struct key_check *check, int64_t offset);
 /* Where the log cannot be read: takes what the clients of one thread are known to have written. */
-void key_check_consult(struct key_check *check, const struct shelf *shelf);
+void key_check_consult(struct key_check *check, const struct history_table *histories);
 
-/* On the thread where it began: gives the ledger the result, and frees it. */
+/* On the thread where it began: gives the history the result, and frees it. */
 void key_check_finish(struct key_check *check);
 void key_check_free(struct key_check *check);
 

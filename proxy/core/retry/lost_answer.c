@@ -25,44 +25,46 @@
 /* Back pressure can hide the end of a retry that is longer than this. */
 #define SUFFIX_SEARCH_MAX 4096
 
-bool lost_answer_is_possible(const struct run *run)
+bool lost_answer_is_possible(const struct fingerprint_set *set)
 {
-	return run->rules.match >= MATCH_TIMESTAMP && !run->contact->is_rerun &&
-	       run->oldest_timestamp <= run_doubted_timestamp(run);
+	return set->rules.match >= MATCH_TIMESTAMP && !set->conn->is_rerun &&
+	       set->oldest_timestamp <= fingerprints_doubted_timestamp(set);
 }
 
 /* --- The old connection --- */
 
-static bool had_ended(const struct contact *old, const struct run *copy)
+static bool had_ended(const struct history_conn *old, const struct fingerprint_set *copy)
 {
 	return old->ended && old->ended_at <= copy->arrived + CLOSE_RACE;
 }
 
-static bool was_busy(const struct contact *old, const struct run *copy)
+static bool was_busy(const struct history_conn *old, const struct fingerprint_set *copy)
 {
-	return !had_ended(old, copy) && !contact_was_silent(old, copy->arrived);
+	return !had_ended(old, copy) && !history_conn_was_silent(old, copy->arrived);
 }
 
 /*
  * A twin from another process comes while the first is still at work, whatever that does next. Only
  * an answer that left after the copy came can still turn out to have been lost.
  */
-static bool came_meanwhile(const struct run *copy, const struct run *original)
+static bool came_meanwhile(const struct fingerprint_set *copy,
+                           const struct fingerprint_set *original)
 {
-	return was_busy(original->contact, copy) && original->retired_at < copy->arrived;
+	return was_busy(original->conn, copy) && original->retired_at < copy->arrived;
 }
 
-static bool has_failed(struct contact *old, msec now)
+static bool has_failed(struct history_conn *old, msec now)
 {
 	if (!old->ended)
-		return contact_tcp_ack(old, now) == TCP_ACK_OVERDUE;
-	return old->close != CLOSE_ORDERLY && !contact_is_pooled(old, now);
+		return history_conn_tcp_ack(old, now) == TCP_ACK_OVERDUE;
+	return old->close != CLOSE_ORDERLY && !history_conn_is_pooled(old, now);
 }
 
 /* Whether it will soon show that the client has left the original's connection, if it has. */
-static bool may_fail_soon(const struct run *original, const struct run *copy, msec now)
+static bool may_fail_soon(const struct fingerprint_set *original,
+                          const struct fingerprint_set *copy, msec now)
 {
-	struct contact *old = original->contact;
+	struct history_conn *old = original->conn;
 
 	if (old->ended)
 		return false;
@@ -70,17 +72,17 @@ static bool may_fail_soon(const struct run *original, const struct run *copy, ms
 		return !was_busy(old, copy) || now - copy->arrived < SILENCE;
 	if (!came_meanwhile(copy, original) &&
 	    now - MAX(original->retired_at, copy->arrived) < SILENCE &&
-	    contact_tcp_ack(old, now) == TCP_ACK_AWAITED)
+	    history_conn_tcp_ack(old, now) == TCP_ACK_AWAITED)
 		return true;
 	return now - copy->arrived <= CLOSE_RACE;
 }
 
 /* --- The new connection --- */
 
-static bool is_reconnect(const struct run *copy, const struct run *original)
+static bool is_reconnect(const struct fingerprint_set *copy, const struct fingerprint_set *original)
 {
-	const struct contact *old = original->contact;
-	msec opened = copy->contact->opened;
+	const struct history_conn *old = original->conn;
+	msec opened = copy->conn->opened;
 
 	if (old->last_request > opened)
 		return false;
@@ -89,45 +91,48 @@ static bool is_reconnect(const struct run *copy, const struct run *original)
 }
 
 /* The newest timestamp that a record can have if it was first sent on the old connection. */
-static int64_t last_timestamp_for(const struct contact *old, const struct run *copy)
+static int64_t last_timestamp_for(const struct history_conn *old,
+                                  const struct fingerprint_set *copy)
 {
-	msec ended = old->ended ? MIN(old->ended_at, copy->contact->opened) : copy->contact->opened;
+	msec ended = old->ended ? MIN(old->ended_at, copy->conn->opened) : copy->conn->opened;
 	msec made = MIN(ended + CLOSE_NOTICED, copy->carried->began - RETRY_BACKOFF_MIN);
 
-	return MAX(ended, made) + copy->contact->wall_offset;
+	return MAX(ended, made) + copy->conn->wall_offset;
 }
 
 /*
  * A record that the proxy has never seen can be a retry too, which has overtaken the copy. It is
- * then younger than the copy, and older than the end of the old connection. */
-static bool began_with_new_records(const struct run *copy, const struct entry *entry,
-                                   const struct contact *old)
+ * then younger than the copy, and older than the end of the old connection.
+ */
+static bool began_with_new_records(const struct fingerprint_set *copy,
+                                   const struct fingerprint *entry, const struct history_conn *old)
 {
 	const struct carried *carried = copy->carried;
 
-	if (carried->new_runs >= REQUESTS_IN_FLIGHT || carried->oldest_new <= entry->timestamp)
+	if (carried->new_sets >= REQUESTS_IN_FLIGHT || carried->oldest_new <= entry->timestamp)
 		return true;
 	if (carried->repeats_end_of)
 		return false;
 	return copy->oldest_new_before <= entry->timestamp ||
 	       (carried->oldest_new != INT64_MAX &&
 	        carried->oldest_new >= last_timestamp_for(old, copy)) ||
-	       (!copy->contact->has_retried && copy->arrived - copy->contact->first_answer >= SILENCE);
+	       (!copy->conn->has_retried && copy->arrived - copy->conn->first_answer >= SILENCE);
 }
 
-static bool is_last_of(const struct entry *entry, const struct carried *carried)
+static bool is_last_of(const struct fingerprint *entry, const struct carried *carried)
 {
-	return same_content(entry, &carried->last) && entry->timestamp == carried->last.timestamp;
+	return has_same_content(entry, &carried->last) &&
+	       entry->timestamp == carried->last.timestamp;
 }
 
 /* Looks through the copy, and through what its connection has queued behind it. */
-static bool reaches_end_of(const struct run *copy, const struct carried *old)
+static bool reaches_end_of(const struct fingerprint_set *copy, const struct carried *old)
 {
 	int searched = 0;
 
-	for (const struct run *run = copy; run; run = run->follower) {
-		for (int32_t i = 0; run->contact == copy->contact && i < run->count; i++) {
-			if (++searched > SUFFIX_SEARCH_MAX || is_last_of(&run->entries[i], old))
+	for (const struct fingerprint_set *set = copy; set; set = set->follower) {
+		for (int32_t i = 0; set->conn == copy->conn && i < set->count; i++) {
+			if (++searched > SUFFIX_SEARCH_MAX || is_last_of(&set->entries[i], old))
 				return true;
 		}
 	}
@@ -135,27 +140,28 @@ static bool reaches_end_of(const struct run *copy, const struct carried *old)
 }
 
 /* A client that had several requests open sends them all again without waiting for an answer. */
-static enum verdict judge_suffix(struct run *copy, const struct run *original, msec now)
+static enum verdict judge_suffix(struct fingerprint_set *copy,
+                                 const struct fingerprint_set *original, msec now)
 {
-	if (copy->carried->repeats_end_of == original->contact->id ||
+	if (copy->carried->repeats_end_of == original->conn->id ||
 	    reaches_end_of(copy, original->carried)) {
-		copy->carried->repeats_end_of = original->contact->id;
+		copy->carried->repeats_end_of = original->conn->id;
 		return VERDICT_RETRY;
 	}
 	if (now - copy->arrived < SILENCE)
 		return VERDICT_WAIT;
-	copy->contact->is_rerun = true;
+	copy->conn->is_rerun = true;
 	return VERDICT_NEW;
 }
 
 /* --- Verdicts --- */
 
-static enum verdict judge_copy(struct run *copy, const struct entry *entry,
-                               const struct run *original, msec now)
+static enum verdict judge_copy(struct fingerprint_set *copy, const struct fingerprint *entry,
+                               const struct fingerprint_set *original, msec now)
 {
-	struct contact *old = original->contact;
+	struct history_conn *old = original->conn;
 
-	if (contact_is_other_producer(copy->contact, old))
+	if (history_conn_is_other_producer(copy->conn, old))
 		return VERDICT_NEW;
 	if (may_fail_soon(original, copy, now))
 		return VERDICT_WAIT;
@@ -163,83 +169,85 @@ static enum verdict judge_copy(struct run *copy, const struct entry *entry,
 		return VERDICT_NEW;
 	if (has_failed(old, now))
 		return came_meanwhile(copy, original) ? VERDICT_NEW : VERDICT_RETRY;
-	if (was_busy(old, copy) || contact_is_pooled(old, now) || !is_reconnect(copy, original) ||
-	    began_with_new_records(copy, entry, old))
+	if (was_busy(old, copy) || history_conn_is_pooled(old, now) ||
+	    !is_reconnect(copy, original) || began_with_new_records(copy, entry, old))
 		return VERDICT_NEW;
 	return judge_suffix(copy, original, now);
 }
 
-/* The run may be a late original, whose connection then closes right behind it. */
-static enum verdict judge_older(const struct run *run, msec now)
+/* The fingerprint set may be a late original, whose connection then closes right behind it. */
+static enum verdict judge_older(const struct fingerprint_set *set, msec now)
 {
-	return !run->contact->ended && !contact_is_pooled(run->contact, now) &&
-	               now - run->arrived < SILENCE
+	return !set->conn->ended && !history_conn_is_pooled(set->conn, now) &&
+	               now - set->arrived < SILENCE
 	           ? VERDICT_WAIT
 	           : VERDICT_NEW;
 }
 
-static bool has_same_time(const struct twins *twin, const struct run *run)
+static bool has_same_time(const struct same_content *twin, const struct fingerprint_set *set)
 {
-	const struct entry *entry = &twin->run->entries[twin->index];
+	const struct fingerprint *entry = &twin->set->entries[twin->index];
 
-	return twin->run->track == run->track && twin->run->contact != run->contact &&
+	return twin->set->partition == set->partition && twin->set->conn != set->conn &&
 	       (entry->flags & ENTRY_DATED) && entry->timestamp == twin->entry->timestamp;
 }
 
 /* Whether the twin is among the first records of a connection that is not known to have failed. */
-static bool marks_rerun(const struct twins *twin, const struct run *copy, msec now)
+static bool marks_rerun(const struct same_content *twin, const struct fingerprint_set *copy,
+                        msec now)
 {
-	const struct run *original = twin->run;
+	const struct fingerprint_set *original = twin->set;
 
-	if (original->contact->id > copy->contact->id)
+	if (original->conn->id > copy->conn->id)
 		return false;
-	if (original->contact == copy->ledger->before_restart)
+	if (original->conn == copy->history->before_restart)
 		return original->entries[twin->index].flags & ENTRY_FIRST;
 	return original->is_first && original->answer == ANSWER_SUCCESS &&
-	       !may_fail_soon(original, copy, now) && !has_failed(original->contact, now);
+	       !may_fail_soon(original, copy, now) && !has_failed(original->conn, now);
 }
 
-enum verdict lost_answer_judge(struct run *run, const struct entry *entry, msec now,
-                               struct twins *original)
+enum verdict lost_answer_judge(struct fingerprint_set *set, const struct fingerprint *entry,
+                               msec now, struct same_content *original)
 {
-	struct twins twins = twins_of(run, entry);
+	struct same_content equals = same_content_of(set, entry);
 	bool is_copy = false;
 
-	while (next_twin(&twins) && !run->contact->is_rerun) {
-		*original = twins;
-		is_copy = has_same_time(&twins, run);
-		run->contact->is_rerun = is_copy && marks_rerun(&twins, run, now);
+	while (same_content_next(&equals) && !set->conn->is_rerun) {
+		*original = equals;
+		is_copy = has_same_time(&equals, set);
+		set->conn->is_rerun = is_copy && marks_rerun(&equals, set, now);
 	}
 	/* Content that the client repeats says nothing, neither of a retry nor of a new record. */
-	run->has_copies |= is_copy || twins.seen > 1;
-	if (twins.seen > 1 || run->contact->is_rerun)
+	set->has_copies |= is_copy || equals.seen > 1;
+	if (equals.seen > 1 || set->conn->is_rerun)
 		return VERDICT_NEW;
 	if (!is_copy) {
 		if (entry->flags & ENTRY_DATED)
-			run->carried->oldest_new = MIN(run->carried->oldest_new, entry->timestamp);
+			set->carried->oldest_new = MIN(set->carried->oldest_new, entry->timestamp);
 		return VERDICT_NEW;
 	}
-	if (run->contact->id <= original->run->contact->id)
-		return judge_older(run, now);
-	return judge_copy(run, entry, original->run, now);
+	if (set->conn->id <= original->set->conn->id)
+		return judge_older(set, now);
+	return judge_copy(set, entry, original->set, now);
 }
 
-void lost_answer_note_retry(struct run *run, const struct run *original, const struct entry *entry)
+void lost_answer_note_retry(struct fingerprint_set *set, const struct fingerprint_set *original,
+                            const struct fingerprint *entry)
 {
-	run->has_copies |= original->contact != run->contact || original->has_copies;
-	contact_note_retry(original->contact);
-	if (original->contact == run->contact)
+	set->has_copies |= original->conn != set->conn || original->has_copies;
+	history_conn_note_retry(original->conn);
+	if (original->conn == set->conn)
 		return;
-	run->contact->has_retried = true;
-	if (original->carried && original->track == run->track &&
+	set->conn->has_retried = true;
+	if (original->carried && original->partition == set->partition &&
 	    is_last_of(entry, original->carried))
-		run->carried->repeats_end_of = original->contact->id;
+		set->carried->repeats_end_of = original->conn->id;
 }
 
-void lost_answer_note_run(struct run *run)
+void lost_answer_note_set(struct fingerprint_set *set)
 {
-	if (run->has_copies)
+	if (set->has_copies)
 		return;
-	run->carried->new_runs++;
-	run->carried->oldest_new = MIN(run->carried->oldest_new, run->oldest_timestamp);
+	set->carried->new_sets++;
+	set->carried->oldest_new = MIN(set->carried->oldest_new, set->oldest_timestamp);
 }

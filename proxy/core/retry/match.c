@@ -2,7 +2,8 @@
  * Apps repeat records on purpose, so equal content alone proves nothing.
  *
  * The `unacknowledged` rules are safe by counting: each record in the log backs at most one
- * success. If a record that spends a credit was no retry, the real retry finds none and is written.
+ * success. If a record that spends an unacked record was no retry, the real retry finds none and is
+ * written.
  *
  * The `timestamp` rule lets a record back a second success; lost_answer.c has its guards.
  */
@@ -17,340 +18,357 @@
 struct finding {
 	enum verdict verdict;
 	enum match_level rule;
-	struct run *run;
+	struct fingerprint_set *set;
 	int32_t index;
 };
 
 static const struct finding nothing = {VERDICT_NEW};
 
-static struct finding found(enum verdict verdict, enum match_level rule, struct run *run,
-                            int32_t index)
+static struct finding found(enum verdict verdict, enum match_level rule,
+                            struct fingerprint_set *set, int32_t index)
 {
-	if (run->entries[index].offset == OFFSET_PENDING)
+	if (set->entries[index].offset == OFFSET_PENDING)
 		verdict = VERDICT_WAIT;
-	return (struct finding){verdict, rule, run, index};
+	return (struct finding){verdict, rule, set, index};
 }
 
 /* On one connection, a client can retry only what it has been refused. */
-static bool may_be_retry_of(const struct run *copy, const struct run *original)
+static bool may_be_retry_of(const struct fingerprint_set *copy,
+                            const struct fingerprint_set *original)
 {
-	return copy->contact != original->contact || original->refused_at <= copy->arrived;
+	return copy->conn != original->conn || original->refused_at <= copy->arrived;
 }
 
-static struct entry *credit_in(const struct slot *slot)
+static struct fingerprint *unacked_in(const struct index_node *node)
 {
-	return &slot->run->entries[slot - slot->run->credit_slots];
+	return &node->set->entries[node - node->set->unacked_nodes];
 }
 
-/* The next credit with the entry's content, oldest first; `after` is NULL at the start. */
-static const struct slot *next_credit(const struct run *run, const struct entry *entry,
-                                      const struct slot *after)
+/* The next unacked record with the entry's content, oldest first; `after` is NULL at the start. */
+static const struct index_node *next_unacked(const struct fingerprint_set *set,
+                                             const struct fingerprint *entry,
+                                             const struct index_node *after)
 {
-	const struct slot *slot =
+	const struct index_node *node =
 	    after ? after->next
-	          : index_chain(&run->ledger->credits, credit_hash(run->track, entry));
+	          : fingerprint_index_chain(&set->history->unacked_count,
+	                                    unacked_hash(set->partition, entry));
 
-	while (slot && (slot->run->track != run->track || !same_content(credit_in(slot), entry)))
-		slot = slot->next;
-	return slot;
+	while (node && (node->set->partition != set->partition ||
+	                !has_same_content(unacked_in(node), entry)))
+		node = node->next;
+	return node;
 }
 
 /*
- * The credit's key has another value after it, which is unacknowledged too. A client that retries
- * sends that as well, so the records around this one must match the credits around that one.
+ * The unacked record's key has another value after it, which is unacknowledged too. A client that
+ * retries sends that as well, so the records around this one must match the unacked records around
+ * that one.
  */
-static enum verdict judge_series(const struct run *run, const struct entry *credit, msec now)
+static enum verdict judge_series(const struct fingerprint_set *set,
+                                 const struct fingerprint *unacked, msec now)
 {
-	const struct entry *next = NULL;
+	const struct fingerprint *next = NULL;
 
-	if (run->answer == ANSWER_NEVER ||
-	    (run->track->last_spent >= 0 && run->track->last_spent < credit->offset))
+	if (set->answer == ANSWER_NEVER ||
+	    (set->partition->last_spent >= 0 && set->partition->last_spent < unacked->offset))
 		return VERDICT_RETRY;
-	if (run->decided + 1 < run->count)
-		next = &run->entries[run->decided + 1];
-	else if (run->follower)
-		next = run->follower->entries;
+	if (set->decided + 1 < set->count)
+		next = &set->entries[set->decided + 1];
+	else if (set->follower)
+		next = set->follower->entries;
 	else
-		return now - run->arrived < SILENCE ? VERDICT_WAIT : VERDICT_NEW;
+		return now - set->arrived < SILENCE ? VERDICT_WAIT : VERDICT_NEW;
 
-	const struct slot *slot = next_credit(run, next, NULL);
-	return slot && credit_in(slot)->offset > credit->offset ? VERDICT_RETRY : VERDICT_NEW;
+	const struct index_node *node = next_unacked(set, next, NULL);
+	return node && unacked_in(node)->offset > unacked->offset ? VERDICT_RETRY : VERDICT_NEW;
 }
 
-static enum verdict judge_key(const struct run *run, const struct slot *slot, msec now)
+static enum verdict judge_key(const struct fingerprint_set *set, const struct index_node *node,
+                              msec now)
 {
-	struct entry *credit = credit_in(slot);
-	enum news news = latest_news(run, credit);
+	struct fingerprint *unacked = unacked_in(node);
+	enum newer_value newer = key_history_newer(set, unacked);
 	enum verdict verdict = VERDICT_NEW;
 
-	if (news != NEWS_ACKNOWLEDGED && credit->key && !key_check_is_done(run, slot->run))
+	if (newer != NEWER_ACKNOWLEDGED && unacked->key && !key_check_is_done(set, node->set))
 		return VERDICT_WAIT;
-	if (news != NEWS_ACKNOWLEDGED)
-		verdict = news == NEWS_NONE ? VERDICT_RETRY : judge_series(run, credit, now);
+	if (newer != NEWER_ACKNOWLEDGED)
+		verdict = newer == NEWER_NONE ? VERDICT_RETRY : judge_series(set, unacked, now);
 	/* The copy will stand after the key's other values, so a further one must find it there. */
 	if (verdict == VERDICT_NEW)
-		credit->flags |= ENTRY_SUPERSEDED;
+		unacked->flags |= ENTRY_SUPERSEDED;
 	return verdict;
 }
 
-static enum verdict judge_credit(const struct run *run, const struct entry *entry,
-                                 const struct slot *slot, msec now)
+static enum verdict judge_unacked(const struct fingerprint_set *set,
+                                  const struct fingerprint *entry, const struct index_node *node,
+                                  msec now)
 {
-	const struct entry *credit = credit_in(slot);
-	bool same_time = credit->timestamp == entry->timestamp && (credit->flags & ENTRY_DATED);
+	const struct fingerprint *unacked = unacked_in(node);
+	bool same_time = unacked->timestamp == entry->timestamp && (unacked->flags & ENTRY_DATED);
 
-	if (same_time && latest_is_older(run, slot->run, credit))
+	if (same_time && key_history_is_older(set, node->set, unacked))
 		return VERDICT_NEW;
 	/* The timestamp rule has matched it once already, and that answer failed too. */
-	if (credit->flags & ENTRY_SPENT)
-		return same_time && run->rules.match >= MATCH_TIMESTAMP ? VERDICT_RETRY
+	if (unacked->flags & ENTRY_SPENT)
+		return same_time && set->rules.match >= MATCH_TIMESTAMP ? VERDICT_RETRY
 		                                                        : VERDICT_NEW;
-	if (credit->offset == OFFSET_PENDING || same_time || run->rules.match == MATCH_CONTENT)
+	if (unacked->offset == OFFSET_PENDING || same_time || set->rules.match == MATCH_CONTENT)
 		return VERDICT_RETRY;
-	return judge_key(run, slot, now);
+	return judge_key(set, node, now);
 }
 
-static struct finding find_credit(const struct run *run, const struct entry *entry, msec now)
+static struct finding find_unacked(const struct fingerprint_set *set,
+                                   const struct fingerprint *entry, msec now)
 {
-	const struct slot *slot = NULL;
+	const struct index_node *node = NULL;
 
-	for (int seen = 0; seen < CANDIDATES_MAX && (slot = next_credit(run, entry, slot));
+	for (int seen = 0; seen < CANDIDATES_MAX && (node = next_unacked(set, entry, node));
 	     seen++) {
 		enum verdict verdict = VERDICT_NEW;
 
-		if (may_be_retry_of(run, slot->run))
-			verdict = judge_credit(run, entry, slot, now);
+		if (may_be_retry_of(set, node->set))
+			verdict = judge_unacked(set, entry, node, now);
 		if (verdict != VERDICT_NEW)
 			return found(verdict,
-			             credit_in(slot)->flags & ENTRY_SPENT ? MATCH_TIMESTAMP
-			                                                  : MATCH_UNACKNOWLEDGED,
-			             slot->run, (int32_t)(slot - slot->run->credit_slots));
+			             unacked_in(node)->flags & ENTRY_SPENT ? MATCH_TIMESTAMP
+			                                                   : MATCH_UNACKNOWLEDGED,
+			             node->set, (int32_t)(node - node->set->unacked_nodes));
 	}
 	return nothing;
 }
 
-static bool is_orphan(const struct run *run)
+static bool is_unanswered_closed(const struct fingerprint_set *set)
 {
-	return run->answer == ANSWER_NEVER && run->contact->ended;
+	return set->answer == ANSWER_NEVER && set->conn->ended;
 }
 
-/* Whether the run may be about to become an orphan. */
-static bool close_may_follow(const struct run *run, msec now)
+/* Whether the fingerprint set may be about to become an orphan. */
+static bool close_may_follow(const struct fingerprint_set *set, msec now)
 {
-	const struct contact *contact = run->contact;
+	const struct history_conn *conn = set->conn;
 
-	return run->answer == ANSWER_OPEN && now - run->arrived < SILENCE &&
-	       (contact->close_may_hide ||
-	        (run->belated && now - contact->last_request < CLOSE_LAG));
+	return set->answer == ANSWER_OPEN && now - set->arrived < SILENCE &&
+	       (conn->close_may_hide || (set->is_late && now - conn->last_request < CLOSE_LAG));
 }
 
 /* No success can leave for an orphan, so dropping it in favour of its retry breaks no promise. */
-static struct finding find_overtaker(const struct run *run, const struct entry *entry)
+static struct finding find_overtaker(const struct fingerprint_set *set,
+                                     const struct fingerprint *entry)
 {
-	struct twins twins = twins_of(run, entry);
+	struct same_content equals = same_content_of(set, entry);
 
-	while (next_twin(&twins)) {
-		if (twins.run->track == run->track && twins.run->contact->id > run->contact->id)
-			return found(is_orphan(run) ? VERDICT_OVERTAKEN : VERDICT_WAIT,
-			             MATCH_UNACKNOWLEDGED, twins.run, twins.index);
+	while (same_content_next(&equals)) {
+		if (equals.set->partition == set->partition && equals.set->conn->id > set->conn->id)
+			return found(is_unanswered_closed(set) ? VERDICT_OVERTAKEN : VERDICT_WAIT,
+			             MATCH_UNACKNOWLEDGED, equals.set, equals.index);
 	}
 	return nothing;
 }
 
-/* Whether the record has a twin that becomes a credit if its connection turns out to be closed. */
-static bool credit_may_follow(const struct run *run, const struct entry *entry)
+/* Whether the record has a twin that becomes an unacked record if its connection turns out to be
+ * closed. */
+static bool unacked_may_follow(const struct fingerprint_set *set, const struct fingerprint *entry)
 {
-	struct twins twins = twins_of(run, entry);
+	struct same_content equals = same_content_of(set, entry);
 
-	while (next_twin(&twins)) {
-		const struct run *other = twins.run;
+	while (same_content_next(&equals)) {
+		const struct fingerprint_set *other = equals.set;
 
-		if (other->track == run->track && other->answer == ANSWER_OPEN &&
-		    other->contact->close_may_hide && other->contact->id < run->contact->id)
+		if (other->partition == set->partition && other->answer == ANSWER_OPEN &&
+		    other->conn->close_may_hide && other->conn->id < set->conn->id)
 			return true;
 	}
 	return false;
 }
 
-static struct finding find_by_timestamp(struct run *run, const struct entry *entry, msec now)
+static struct finding find_by_timestamp(struct fingerprint_set *set,
+                                        const struct fingerprint *entry, msec now)
 {
-	struct twins original;
-	enum verdict verdict = lost_answer_judge(run, entry, now, &original);
+	struct same_content original;
+	enum verdict verdict = lost_answer_judge(set, entry, now, &original);
 
 	if (verdict == VERDICT_RETRY &&
-	    latest_is_older(run, original.run, &original.run->entries[original.index]))
+	    key_history_is_older(set, original.set, &original.set->entries[original.index]))
 		return nothing;
 	return verdict == VERDICT_NEW
 	           ? nothing
-	           : found(verdict, MATCH_TIMESTAMP, original.run, original.index);
+	           : found(verdict, MATCH_TIMESTAMP, original.set, original.index);
 }
 
-static struct finding find_by_content(const struct run *run, const struct entry *entry)
+static struct finding find_by_content(const struct fingerprint_set *set,
+                                      const struct fingerprint *entry)
 {
-	struct twins twins = twins_of(run, entry);
+	struct same_content equals = same_content_of(set, entry);
 
-	return next_twin(&twins) ? found(VERDICT_RETRY, MATCH_CONTENT, twins.run, twins.index)
-	                         : nothing;
+	return same_content_next(&equals)
+	           ? found(VERDICT_RETRY, MATCH_CONTENT, equals.set, equals.index)
+	           : nothing;
 }
 
-static struct finding find(struct run *run, const struct entry *entry, msec now)
+static struct finding find(struct fingerprint_set *set, const struct fingerprint *entry, msec now)
 {
 	struct finding finding = nothing;
 
-	if (run->track->credits > 0)
-		finding = find_credit(run, entry, now);
-	if (finding.verdict == VERDICT_NEW && run->ledger->hidden_closes > 0 &&
-	    credit_may_follow(run, entry))
+	if (set->partition->unacked_count > 0)
+		finding = find_unacked(set, entry, now);
+	if (finding.verdict == VERDICT_NEW && set->history->hidden_closes > 0 &&
+	    unacked_may_follow(set, entry))
 		finding.verdict = VERDICT_WAIT;
-	if (finding.verdict == VERDICT_NEW && (is_orphan(run) || close_may_follow(run, now)))
-		finding = find_overtaker(run, entry);
-	if (finding.verdict == VERDICT_NEW && run->rules.match == MATCH_CONTENT)
-		finding = find_by_content(run, entry);
-	if (finding.verdict == VERDICT_NEW && lost_answer_is_possible(run))
-		finding = find_by_timestamp(run, entry, now);
+	if (finding.verdict == VERDICT_NEW &&
+	    (is_unanswered_closed(set) || close_may_follow(set, now)))
+		finding = find_overtaker(set, entry);
+	if (finding.verdict == VERDICT_NEW && set->rules.match == MATCH_CONTENT)
+		finding = find_by_content(set, entry);
+	if (finding.verdict == VERDICT_NEW && lost_answer_is_possible(set))
+		finding = find_by_timestamp(set, entry, now);
 	return finding;
 }
 
-/* The journal has a run only once it is settled. Until then, it knows an entry by where it was. */
-static struct source hand_over(struct run *from, int32_t index)
+/* The journal has a fingerprint set only once it is settled. Until then, it knows an entry by where
+ * it was. */
+static struct moved_from hand_over(struct fingerprint_set *from, int32_t index)
 {
 	if (from->settled)
-		return (struct source){from->serial, index};
+		return (struct moved_from){from->serial, index};
 	from->entries[index].flags &= (uint8_t)~ENTRY_MOVED;
-	return from->sources ? from->sources[index] : (struct source){0};
+	return from->moved_from ? from->moved_from[index] : (struct moved_from){0};
 }
 
-static void take_place(struct run *run, int32_t index, const struct finding *finding)
+static void take_place(struct fingerprint_set *set, int32_t index, const struct finding *finding)
 {
-	struct entry *entry = &run->entries[index];
-	const struct entry *original = &finding->run->entries[finding->index];
+	struct fingerprint *entry = &set->entries[index];
+	const struct fingerprint *original = &finding->set->entries[finding->index];
 
 	entry->flags |= ENTRY_MOVED;
-	if (!run->rules.observe) {
+	if (!set->rules.observe) {
 		entry->flags |= original->flags & (ENTRY_SUPERSEDED | ENTRY_REPEAT);
-		if (!entry_is_credit(finding->run, original))
+		if (!entry_is_unacked(finding->set, original))
 			entry->flags |= ENTRY_SPENT;
-		if (entry->timestamp == original->timestamp && run->answer != ANSWER_SUCCESS)
+		if (entry->timestamp == original->timestamp && set->answer != ANSWER_SUCCESS)
 			entry->flags |= original->flags & ENTRY_DATED;
 	}
-	if (!run->sources)
-		run->sources = xcalloc((size_t)run->count, sizeof(*run->sources));
-	run->sources[index] = hand_over(finding->run, finding->index);
-	run_drop_entry(finding->run, finding->index);
+	if (!set->moved_from)
+		set->moved_from = xcalloc((size_t)set->count, sizeof(*set->moved_from));
+	set->moved_from[index] = hand_over(finding->set, finding->index);
+	fingerprints_drop_entry(finding->set, finding->index);
 }
 
-static void absorb(struct run *run, int32_t index, const struct finding *finding,
+static void absorb(struct fingerprint_set *set, int32_t index, const struct finding *finding,
                    struct absorbed *tally)
 {
-	struct entry *entry = &run->entries[index];
-	int64_t offset = finding->run->entries[finding->index].offset;
+	struct fingerprint *entry = &set->entries[index];
+	int64_t offset = finding->set->entries[finding->index].offset;
 
-	lost_answer_note_retry(run, finding->run, &finding->run->entries[finding->index]);
-	run->newest_original = MAX(run->newest_original, finding->run->arrived);
+	lost_answer_note_retry(set, finding->set, &finding->set->entries[finding->index]);
+	set->newest_original = MAX(set->newest_original, finding->set->arrived);
 	if (tally->count++ == 0)
 		tally->first_offset = offset;
-	if (!run->rules.observe) {
-		run->absorbed++;
+	if (!set->rules.observe) {
+		set->absorbed++;
 		entry->flags |= ENTRY_ABSORBED;
-		entry->offset = finding->run->track == run->track ? offset : OFFSET_UNKNOWN;
+		entry->offset = finding->set->partition == set->partition ? offset : OFFSET_UNKNOWN;
 	}
 	if (finding->verdict == VERDICT_RETRY)
-		take_place(run, index, finding);
-	else if (!run->rules.observe)
-		run_drop_entry(run, index);
+		take_place(set, index, finding);
+	else if (!set->rules.observe)
+		fingerprints_drop_entry(set, index);
 }
 
-static bool needs_lookups(const struct run *run)
+static bool needs_lookups(const struct fingerprint_set *set)
 {
-	return run->decided > 0 || run->track->credits > 0 || is_orphan(run) || run->belated ||
-	       run->ledger->hidden_closes > 0 || run->rules.match == MATCH_CONTENT ||
-	       run->oldest_timestamp <= run_doubted_timestamp(run);
+	return set->decided > 0 || set->partition->unacked_count > 0 || is_unanswered_closed(set) ||
+	       set->is_late || set->history->hidden_closes > 0 ||
+	       set->rules.match == MATCH_CONTENT ||
+	       set->oldest_timestamp <= fingerprints_doubted_timestamp(set);
 }
 
 /*
- * Other partitions cannot see a run until it is judged in full. Where their records can match it,
- * it must not stop halfway with entries that it has taken over.
+ * Other partitions cannot see a fingerprint set until it is judged in full. Where their records can
+ * match it, it must not stop halfway with entries that it has taken over.
  */
-static bool must_wait_whole(struct run *run, msec now)
+static bool must_wait_whole(struct fingerprint_set *set, msec now)
 {
-	for (int32_t i = run->decided; run->rules.match == MATCH_CONTENT && i < run->count; i++) {
-		if (find(run, &run->entries[i], now).verdict == VERDICT_WAIT)
+	for (int32_t i = set->decided; set->rules.match == MATCH_CONTENT && i < set->count; i++) {
+		if (find(set, &set->entries[i], now).verdict == VERDICT_WAIT)
 			return true;
 	}
 	return false;
 }
 
 /* Whether a record that is to be written may be in the log already, from another connection. */
-static bool may_be_repeat(const struct run *run, const struct entry *entry)
+static bool may_be_repeat(const struct fingerprint_set *set, const struct fingerprint *entry)
 {
-	struct twins twins = twins_of(run, entry);
+	struct same_content equals = same_content_of(set, entry);
 
-	if (!(entry->flags & ENTRY_DATED) || entry->timestamp > run_doubted_timestamp(run))
+	if (!(entry->flags & ENTRY_DATED) || entry->timestamp > fingerprints_doubted_timestamp(set))
 		return false;
-	/* The ledger keeps no entry for a record that its ID has absorbed. */
-	if (run->has_ids)
+	/* The history keeps no entry for a record that its ID has absorbed. */
+	if (set->has_ids)
 		return true;
-	while (next_twin(&twins)) {
-		if (twins.run->entries[twins.index].timestamp == entry->timestamp)
+	while (same_content_next(&equals)) {
+		if (equals.set->entries[equals.index].timestamp == entry->timestamp)
 			return true;
 	}
-	return twins.seen == CANDIDATES_MAX || entry->timestamp <= run->track->forgotten_timestamp;
+	return equals.seen == CANDIDATES_MAX ||
+	       entry->timestamp <= set->partition->forgotten_timestamp;
 }
 
-static void note_if_repeat(const struct run *run, struct entry *entry)
+static void note_if_repeat(const struct fingerprint_set *set, struct fingerprint *entry)
 {
-	if (!entry->key || !may_be_repeat(run, entry))
+	if (!entry->key || !may_be_repeat(set, entry))
 		return;
 	entry->flags |= ENTRY_REPEAT;
-	run->track->has_repeats = true;
+	set->partition->has_repeats = true;
 }
 
 /* A topic can be deleted and made again with no error to show it. With `content` a repeat is no
  * rare event, and goes by what the writer knows. */
-static bool is_still_stored(struct run *run, const struct finding *finding)
+static bool is_still_stored(struct fingerprint_set *set, const struct finding *finding)
 {
 	if (finding->verdict == VERDICT_NEW || finding->rule == MATCH_CONTENT ||
-	    run->topic_is_current)
+	    set->topic_is_current)
 		return true;
-	run->topic_is_current =
-	    run->ledger->topic_is_current(run->ledger, &run->track->tp, run->arrived);
-	return run->topic_is_current;
+	set->topic_is_current =
+	    set->history->topic_is_current(set->history, &set->partition->tp, set->arrived);
+	return set->topic_is_current;
 }
 
-static bool look_up(struct run *run, msec now, struct absorbed absorbed[MATCH_LEVELS])
+static bool look_up(struct fingerprint_set *set, msec now, struct absorbed absorbed[MATCH_LEVELS])
 {
-	ledger_index(run->ledger, now);
-	run->track->judging = run;
-	if (must_wait_whole(run, now))
+	history_index(set->history, now);
+	set->partition->judging = set;
+	if (must_wait_whole(set, now))
 		return false;
-	for (; run->decided < run->count; run->decided++) {
-		struct entry *entry = &run->entries[run->decided];
-		struct finding finding = find(run, entry, now);
+	for (; set->decided < set->count; set->decided++) {
+		struct fingerprint *entry = &set->entries[set->decided];
+		struct finding finding = find(set, entry, now);
 
-		if (finding.verdict == VERDICT_WAIT || !is_still_stored(run, &finding))
+		if (finding.verdict == VERDICT_WAIT || !is_still_stored(set, &finding))
 			return false;
 		if (finding.verdict != VERDICT_NEW)
-			absorb(run, run->decided, &finding, &absorbed[finding.rule]);
+			absorb(set, set->decided, &finding, &absorbed[finding.rule]);
 		else
-			note_if_repeat(run, entry);
-		latest_note(run, entry);
-		run->track->last_spent =
+			note_if_repeat(set, entry);
+		key_history_note(set, entry);
+		set->partition->last_spent =
 		    entry->flags & ENTRY_ABSORBED ? entry->offset : OFFSET_UNKNOWN;
 	}
 	return true;
 }
 
-bool ledger_judge(struct run *run, msec now, struct absorbed absorbed[MATCH_LEVELS])
+bool history_judge(struct fingerprint_set *set, msec now, struct absorbed absorbed[MATCH_LEVELS])
 {
-	if (run->judged)
+	if (set->judged)
 		return true;
-	if (!needs_lookups(run))
-		latest_forget(run->track);
-	else if (!look_up(run, now, absorbed))
+	if (!needs_lookups(set))
+		key_history_forget(set->partition);
+	else if (!look_up(set, now, absorbed))
 		return false;
-	if (run->track->credits == 0)
-		run->track->last_spent = OFFSET_UNKNOWN;
-	lost_answer_note_run(run);
-	run_publish(run);
+	if (set->partition->unacked_count == 0)
+		set->partition->last_spent = OFFSET_UNKNOWN;
+	lost_answer_note_set(set);
+	fingerprints_publish(set);
 	return true;
 }

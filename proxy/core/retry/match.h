@@ -1,10 +1,10 @@
-/* Decides which records of a run are retries. */
+/* Decides which records of a fingerprint set are retries. */
 #ifndef PROXY_CORE_RETRY_MATCH_H
 #define PROXY_CORE_RETRY_MATCH_H
 
-#include "proxy/core/retry/ledger.h"
+#include "proxy/core/retry/history.h"
 
-/* The records of one run that one rule has matched. */
+/* The records of one fingerprint set that one rule has matched. */
 struct absorbed {
 	int32_t count;
 	int64_t first_offset;
@@ -12,11 +12,13 @@ struct absorbed {
 
 /*
  * Call this when all that came earlier for the partition has been judged, and as late as possible.
- * Retries are marked ENTRY_ABSORBED, unless the run is only observed, and are added to `absorbed`.
+ * Retries are marked ENTRY_ABSORBED, unless the fingerprint set is only observed, and are added to
+ * `absorbed`.
  *
  * False means that a record's twin has not been stored yet, or may still turn out to be its
  * original. The next call goes on from that record.
  */
-MUST_CHECK bool ledger_judge(struct run *run, msec now, struct absorbed absorbed[MATCH_LEVELS]);
+MUST_CHECK bool history_judge(struct fingerprint_set *set, msec now,
+                              struct absorbed absorbed[MATCH_LEVELS]);
 
 #endif

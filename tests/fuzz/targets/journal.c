@@ -27,7 +27,7 @@ enum step {
 struct process {
 	msec now;
 	struct journal journal;
-	struct shelf shelf;
+	struct history_table histories;
 	struct client client;
 	const struct lane *sent;
 	bool wants_producer_id;
@@ -156,10 +156,10 @@ static void start(struct process *process)
 	static struct client_key storage;
 	struct span name = client_key_make(&storage, &in6addr_loopback, "", LITERAL("app"));
 
-	shelf_init(&process->shelf, &the_config()->proxy, identity.seed);
-	client_init(&process->client,
-	            (struct client_setup){the_config(), &io, &reports, process, name,
-	                                  &process->shelf, &process->journal, empty_id_index()});
+	history_table_init(&process->histories, &the_config()->proxy, identity.seed);
+	client_init(&process->client, (struct client_setup){the_config(), &io, &reports, process,
+	                                                    name, &process->histories,
+	                                                    &process->journal, empty_id_index()});
 }
 
 static void stop(struct process *process)
@@ -204,7 +204,7 @@ static void produce(struct process *process, const char *topic_name, enum ending
 
 /* --- The journal --- */
 
-struct history {
+struct scenario {
 	uint8_t *image;
 	size_t size;
 	bool damaged;
@@ -212,7 +212,7 @@ struct history {
 	int32_t flights;
 };
 
-static void take_step(struct history *history, struct journal *journal, struct cursor *input)
+static void take_step(struct scenario *scenario, struct journal *journal, struct cursor *input)
 {
 	static const uint8_t filler[JOURNAL_MIN_SIZE / 8];
 	enum step step = choose(input, STEP_COUNT);
@@ -222,31 +222,33 @@ static void take_step(struct history *history, struct journal *journal, struct c
 	struct journal_slot slot;
 
 	/* Nothing is written to a damaged journal, which the proxy would have started anew. */
-	if (!bytes.data || (history->damaged && step < OVERWRITE))
+	if (!bytes.data || (scenario->damaged && step < OVERWRITE))
 		return;
 	if (step == ADD_FILLER)
 		bytes = (struct span){filler, number % sizeof(filler)};
 	if (step == ADD_NOTE || step == ADD_FILLER)
-		history->last_note =
+		scenario->last_note =
 		    journal_append(journal, time, bytes, number % 2) ? bytes : (struct span){0};
 	else if (step == ADD_FLIGHT)
-		history->flights +=
+		scenario->flights +=
 		    journal_put_batch(journal, time, bytes, (struct span){0}, 0, &slot);
 	else if (step == OVERWRITE)
-		memcpy(history->image + number, bytes.data,
+		memcpy(scenario->image + number, bytes.data,
 		       MIN(bytes.len, JOURNAL_MIN_SIZE - number));
 	else
-		history->size = number + 1;
-	history->damaged |= step >= OVERWRITE;
+		scenario->size = number + 1;
+	scenario->damaged |= step >= OVERWRITE;
 }
 
-static void check_undamaged(const struct history *history, const struct journal_contents *contents)
+static void check_undamaged(const struct scenario *scenario,
+                            const struct journal_contents *contents)
 {
 	int32_t notes = contents->notes.count;
 
-	assert(contents->condition == JOURNAL_SOUND && contents->flights.count == history->flights);
+	assert(contents->condition == JOURNAL_SOUND &&
+	       contents->flights.count == scenario->flights);
 	assert(same_span(notes > 0 ? contents->notes.items[notes - 1].body : (struct span){0},
-	                 history->last_note));
+	                 scenario->last_note));
 }
 
 /* Whatever it started from, a process settles all its writes and leaves a sound journal. */
@@ -270,25 +272,25 @@ static void run_process(uint8_t *image, struct journal_contents *contents)
 
 void fuzz(struct cursor *input)
 {
-	struct history history = {xcalloc(1, JOURNAL_MIN_SIZE), JOURNAL_MIN_SIZE};
+	struct scenario scenario = {xcalloc(1, JOURNAL_MIN_SIZE), JOURNAL_MIN_SIZE};
 	struct journal_contents contents;
 	struct journal journal;
 
-	journal_create(&journal, history.image, history.size, &identity);
+	journal_create(&journal, scenario.image, scenario.size, &identity);
 	while (cursor_left(input) > 0)
-		take_step(&history, &journal, input);
+		take_step(&scenario, &journal, input);
 	journal_close(&journal);
 
 	/* A copy of its true size, so that ASan sees a read past a cut. */
-	uint8_t *file = memcpy(must(malloc(history.size)), history.image, history.size);
-	journal_scan((struct span){file, history.size}, BOOT, 0, &contents);
+	uint8_t *file = memcpy(must(malloc(scenario.size)), scenario.image, scenario.size);
+	journal_scan((struct span){file, scenario.size}, BOOT, 0, &contents);
 	free(file);
-	if (!history.damaged)
-		check_undamaged(&history, &contents);
+	if (!scenario.damaged)
+		check_undamaged(&scenario, &contents);
 	if (contents.condition != JOURNAL_TOO_NEW)
-		run_process(history.image, &contents);
+		run_process(scenario.image, &contents);
 	journal_contents_free(&contents);
-	free(history.image);
+	free(scenario.image);
 }
 
 static void put_step(enum step step, int number, struct span bytes, struct sink *steps)

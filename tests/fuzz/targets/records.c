@@ -69,31 +69,31 @@ void fuzz(struct cursor *input)
 {
 	enum codec codec = choose(input, CODEC_COUNT);
 	struct sink bytes = pack_records(cursor_rest(input), codec);
-	struct shelf shelf;
-	struct ledger ledger;
+	struct history_table histories;
+	struct history history;
 	struct record_set record_set = {0};
-	struct run *run = NULL;
+	struct fingerprint_set *fingerprints = NULL;
 
-	shelf_init(&shelf, &(struct proxy_config){0}, 0);
-	ledger_init(&ledger, &shelf);
+	history_table_init(&histories, &(struct proxy_config){0}, 0);
+	history_init(&history, &histories);
 
 	/* Half the limit leaves room for what a conversion adds. */
 	struct intake intake = {must(buffer_adopt(POOL_REQUESTS, &bytes)),
-	                        &ledger,
+	                        &history,
 	                        NULL,
 	                        ARRIVAL,
 	                        ARRIVAL,
 	                        INFLATE_LIMIT / 2,
 	                        .tp.topic = "topic"};
-	if (intake_part(&intake, buffer_span(intake.frame), &record_set, &run) == 0) {
+	if (intake_part(&intake, buffer_span(intake.frame), &record_set, &fingerprints) == 0) {
 		check_record_set(buffer_span(intake.frame), &record_set);
-		run_discard(run);
+		fingerprints_discard(fingerprints);
 		payload_unref(&record_set.payload);
 	} else {
-		assert(intake.complaint && !run && !record_set.payload.buffer);
+		assert(intake.complaint && !fingerprints && !record_set.payload.buffer);
 	}
 	buffer_unref(intake.frame);
-	ledger_free(&ledger);
+	history_free(&history);
 	assert(memory_used(POOL_REQUESTS) == 0 && memory_used(POOL_TABLES) == 0);
 }
 

@@ -91,7 +91,7 @@ static void mark_journalled(const struct journal_item *flight)
 	struct batch batch;
 
 	logbook_read_item(flight->body, &item);
-	logbook_skip_runs(&item);
+	logbook_skip_sets(&item);
 	if (!batch_read(&item.in, &batch) || batch_reader_open(&reader, &batch, MIB) != INFLATED)
 		abort();
 	while (batch_reader_next(&reader, &record)) {

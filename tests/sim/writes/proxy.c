@@ -37,7 +37,7 @@ static struct {
 	int writes_to_live;
 	struct app *answering;
 	struct seat seats[CLIENTS_MAX];
-	struct shelf shelf;
+	struct history_table histories;
 	struct journal journal;
 	size_t journal_size;
 	_Alignas(uint64_t) uint8_t image[JOURNAL_MAX_SIZE];
@@ -265,7 +265,7 @@ static void report_absorbed(void *self, const struct topic_partition *tp, struct
 {
 	trace("proxy absorbs %d records from offset %d by %s", absorbed->count,
 	      (int)absorbed->first_offset, match_level_names[rule.match]);
-	tallies[TALLY_BY_CREDIT + rule.match] += (uint64_t)absorbed->count;
+	tallies[TALLY_BY_UNACKED + rule.match] += (uint64_t)absorbed->count;
 }
 
 static void report_identified(void *self, const struct topic_partition *tp, bool observed,
@@ -307,18 +307,18 @@ static void carry_out_check(void *argument)
 	if (world.may_read)
 		read_log(check, partition);
 	else
-		key_check_consult(check, &proxy.shelf);
+		key_check_consult(check, &proxy.histories);
 	open->app->key_unchecked |=
 	    !is_reached || (!world.may_read && (world.bypassed || world.client_count > 1));
 	key_check_finish(check);
 	open->check = NULL;
 }
 
-static void check_keys(struct ledger *ledger, struct key_check *check)
+static void check_keys(struct history *history, struct key_check *check)
 {
 	struct open_check *open = xcalloc(1, sizeof(*open));
 
-	*open = (struct open_check){check, CONTAINER_OF(ledger, struct seat, client.ledger)->app};
+	*open = (struct open_check){check, CONTAINER_OF(history, struct seat, client.history)->app};
 	LL_PREPEND(proxy.checks, open);
 	tallies[TALLY_KEY_CHECKS]++;
 	schedule(stage.now + between(1, 30), carry_out_check, open);
@@ -553,9 +553,9 @@ static void seat_apps(void)
 		*seat = (struct seat){.app = &world.apps[i], .step_at = NEVER};
 		seat->name = client_key_make(&seat->storage, &in6addr_loopback, "", id);
 		refresh_leaders(seat);
-		client_init(&seat->client,
-		            (struct client_setup){proxy.config, &io, &reports, seat, seat->name,
-		                                  &proxy.shelf, &proxy.journal, &proxy.id_index});
+		client_init(&seat->client, (struct client_setup){proxy.config, &io, &reports, seat,
+		                                                 seat->name, &proxy.histories,
+		                                                 &proxy.journal, &proxy.id_index});
 		seat->client.writer.context.producer_ids = &proxy.producer_ids;
 	}
 }
@@ -577,14 +577,14 @@ void proxy_start(void *unused)
 		journal_create(&proxy.journal, proxy.image, proxy.journal_size, &identity);
 	if (contents.condition != JOURNAL_SOUND && world.crashed && !world.forgot)
 		broken("a kill has damaged the journal: %s", contents.problem.text);
-	shelf_init(&proxy.shelf, &proxy.config->proxy, identity.seed);
-	proxy.shelf.check_keys = check_keys;
+	history_table_init(&proxy.histories, &proxy.config->proxy, identity.seed);
+	proxy.histories.check_keys = check_keys;
 	seat_apps();
 	contents.topic_id = kept_topic_id;
 
 	struct recovered found = recover(&proxy.journal, &contents, client_named, NULL, stage.now);
 	trace("proxy starts with %zu flights, %zu credits, %zu answered", found.flights,
-	      found.credits, found.answered);
+	      found.unacked_count, found.answered);
 	tallies[TALLY_RESENT] += found.flights;
 	journal_contents_free(&contents);
 	proxy.process++;
@@ -665,9 +665,9 @@ void proxy_after_event(void)
 	for (struct connection *connection = world.connections; connection;
 	     connection = connection->next_made)
 		give_answers(connection);
-	world.forgot |= proxy.shelf.evicted_answered + proxy.shelf.evicted_credits > 0;
-	if (proxy.shelf.size > memory_size(POOL_TABLES))
-		broken("bounds: the ledger holds %zu bytes", proxy.shelf.size);
+	world.forgot |= proxy.histories.evicted_answered + proxy.histories.evicted_unacked > 0;
+	if (proxy.histories.size > memory_size(POOL_TABLES))
+		broken("bounds: the ledger holds %zu bytes", proxy.histories.size);
 	if (proxy.dying)
 		crash();
 }
@@ -676,10 +676,10 @@ void proxy_finish(void)
 {
 	if (!proxy.running)
 		abort();
-	shelf_tidy(&proxy.shelf, stage.now + proxy.config->proxy.retry_window + 1);
+	history_table_tidy(&proxy.histories, stage.now + proxy.config->proxy.retry_window + 1);
 	for (const struct seat *seat = proxy.seats; seat < proxy.seats + world.client_count;
 	     seat++) {
-		if (writer_busy(&seat->client.writer) || seat->client.ledger.runs ||
+		if (writer_busy(&seat->client.writer) || seat->client.history.sets ||
 		    proxy.journal.blocks_used)
 			broken("settling: the proxy still holds work or records of app %d",
 			       seat->app->id);

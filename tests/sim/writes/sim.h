@@ -1,5 +1,5 @@
 /*
- * A deterministic simulator. The production client (writer, ledger and journal) runs between model
+ * A deterministic simulator. The production client (writer, history and journal) runs between model
  * apps and a model cluster, on a clock and a network that one seed decides.
  *
  *   app.c --connections--> proxy.c, around the production code --links--> cluster.c
@@ -245,7 +245,7 @@ extern struct partition partitions[PARTITIONS_MAX];
 /* What all seeds together have exercised. */
 enum tally {
 	TALLY_RECORDS,
-	TALLY_BY_CREDIT,
+	TALLY_BY_UNACKED,
 	TALLY_BY_TIMESTAMP,
 	TALLY_BY_CONTENT,
 	TALLY_REPEATS_RECOGNISED,

@@ -8,7 +8,7 @@ const struct simulator simulator = {
     world_run, 5000, TALLY_COUNT,
     (const char *const[]){
         [TALLY_RECORDS] = "records",
-        [TALLY_BY_CREDIT] = "absorbed as unacknowledged",
+        [TALLY_BY_UNACKED] = "absorbed as unacknowledged",
         [TALLY_BY_TIMESTAMP] = "absorbed by timestamp",
         [TALLY_BY_CONTENT] = "absorbed by content",
         [TALLY_REPEATS_RECOGNISED] = "batches that a broker recognised",

@@ -1,8 +1,8 @@
-/* What the ledger remembers of records. A run is the records of one record set, and outlives its
- * payload.
+/* What the history remembers of records. A fingerprint set is the records of one record set, and
+ * outlives its payload.
  */
-#ifndef PROXY_CORE_RETRY_RUN_H
-#define PROXY_CORE_RETRY_RUN_H
+#ifndef PROXY_CORE_RETRY_FINGERPRINT_H
+#define PROXY_CORE_RETRY_FINGERPRINT_H
 
 #include <xxhash.h>
 
@@ -21,13 +21,13 @@ enum {
 	ENTRY_GONE = 0x01,
 	/* It took the place of an earlier entry. */
 	ENTRY_MOVED = 0x02,
-	/* It may have backed a success before it moved here, so it is never a credit. */
+	/* It may have backed a success before it moved here, so it is never an unacked record. */
 	ENTRY_SPENT = 0x04,
 	/* The client's clock gave its timestamp, to the millisecond. */
 	ENTRY_DATED = 0x08,
 	/* Its key has had another value since, or may have. */
 	ENTRY_SUPERSEDED = 0x10,
-	/* This run does not write it. */
+	/* This fingerprint set does not write it. */
 	ENTRY_ABSORBED = 0x20,
 	/* It came in the first request of a connection that has closed in good order. */
 	ENTRY_FIRST = 0x40,
@@ -36,7 +36,7 @@ enum {
 };
 
 /* Each record in the log has at most one entry that is not GONE. */
-struct entry {
+struct fingerprint {
 	XXH128_hash_t content; /* of topic, key, value and headers */
 	int64_t timestamp;     /* the client's */
 	int64_t offset;
@@ -45,7 +45,7 @@ struct entry {
 };
 
 /* Where a MOVED entry came from, for the journal. */
-struct source {
+struct moved_from {
 	uint64_t serial;
 	int32_t index;
 };
@@ -56,31 +56,33 @@ enum answer_state {
 	ANSWER_NEVER,   /* an error has left, or the connection has closed */
 };
 
-struct run {
-	struct ledger *ledger;
-	struct track *track;
-	struct contact *contact;
-	struct carried *carried; /* NULL for a run from the journal */
+struct fingerprint_set {
+	struct history *history;
+	struct history_partition *partition;
+	struct history_conn *conn;
+	struct carried *carried; /* NULL for a fingerprint set from the journal */
 	struct retry_rules rules;
 	enum answer_state answer;
-	bool belated;          /* it came just after its contact resumed */
-	bool is_first;         /* for its partition, right at the start of its contact */
-	bool has_copies;       /* some record is a retry from another contact, or may be */
+	bool is_late;          /* it came just after its connection resumed */
+	bool is_first;         /* for its partition, right at the start of its connection */
+	bool has_copies;       /* some record is a retry from another connection, or may be */
 	bool topic_is_current; /* as far as its arrival */
 	bool has_ids;          /* its topic has message.id */
 	bool keyless;          /* it is known that no record has a key */
 	bool judged, settled, retired;
 	int32_t count;
-	int32_t decided;      /* how many entries have been looked up */
-	int32_t absorbed;     /* entries with that flag; not kept for a run from the journal */
-	int32_t live;         /* entries that are not GONE */
-	struct run *follower; /* the next for its partition; valid until this one is judged */
+	int32_t decided; /* how many entries have been looked up */
+	int32_t
+	    absorbed; /* entries with that flag; not kept for a fingerprint set from the journal */
+	int32_t live; /* entries that are not GONE */
+	struct fingerprint_set
+	    *follower; /* the next for its partition; valid until this one is judged */
 	msec arrived;
 	msec refused_at; /* when an error left for it; NEVER if none did */
 	msec retired_at;
 	msec newest_original; /* when the last came of those that it repeats */
 	int64_t oldest_timestamp, newest_timestamp; /* of DATED entries */
-	int64_t oldest_new_before; /* its contact's oldest_answered_new when it came */
+	int64_t oldest_new_before; /* its connection's oldest_answered_new when it came */
 
 	/* For key_check.c. A check's serial is above those of all that began earlier. */
 	uint64_t salt;
@@ -89,23 +91,23 @@ struct run {
 
 	/* For the journal. */
 	uint64_t serial, position;
-	struct source *sources;
+	struct moved_from *moved_from;
 
-	struct slot *content_slots, *credit_slots; /* while it is indexed */
-	struct run *prev, *next;                   /* in its ledger, once judged */
-	struct run *track_prev, *track_next;       /* in its track, likewise */
-	struct run *contact_prev, *contact_next;   /* once retired with a success */
-	struct run *shelf_prev, *shelf_next;       /* once retired */
-	struct entry entries[];
+	struct index_node *content_nodes, *unacked_nodes;        /* while it is indexed */
+	struct fingerprint_set *prev, *next;                     /* in its history, once judged */
+	struct fingerprint_set *partition_prev, *partition_next; /* in its partition, likewise */
+	struct fingerprint_set *conn_prev, *conn_next;           /* once retired with a success */
+	struct fingerprint_set *lru_prev, *lru_next;             /* once retired */
+	struct fingerprint entries[];
 };
 
-static inline struct entry entry_of(const struct record *record, uint64_t seed)
+static inline struct fingerprint fingerprint_of(const struct record *record, uint64_t seed)
 {
 	uint64_t key = record->key.data
 	                   ? XXH3_64bits_withSeed(record->key.data, record->key.len, seed) | 1
 	                   : 0;
 
-	return (struct entry){
+	return (struct fingerprint){
 	    .content = XXH3_128bits_withSeed(record->content.data, record->content.len, seed),
 	    .timestamp = record->timestamp,
 	    .offset = OFFSET_PENDING,
@@ -113,15 +115,17 @@ static inline struct entry entry_of(const struct record *record, uint64_t seed)
 }
 
 /* Its request has failed, so a retry is to be expected. */
-static inline bool entry_awaits_retry(const struct run *run, const struct entry *entry)
+static inline bool entry_awaits_retry(const struct fingerprint_set *set,
+                                      const struct fingerprint *entry)
 {
-	return run->answer == ANSWER_NEVER && !(entry->flags & ENTRY_GONE);
+	return set->answer == ANSWER_NEVER && !(entry->flags & ENTRY_GONE);
 }
 
 /* A record that was written, or is about to be, and for which no success has left or can leave. */
-static inline bool entry_is_credit(const struct run *run, const struct entry *entry)
+static inline bool entry_is_unacked(const struct fingerprint_set *set,
+                                    const struct fingerprint *entry)
 {
-	return entry_awaits_retry(run, entry) && !(entry->flags & ENTRY_SPENT);
+	return entry_awaits_retry(set, entry) && !(entry->flags & ENTRY_SPENT);
 }
 
 #endif

@@ -1,0 +1,166 @@
+/*
+ * One client's recent records, by which its retries are recognised. It does no I/O and reads no
+ * clock. This is the bookkeeping; the rules are in match.c.
+ *
+ *   fingerprints_new --> fingerprints_record --> fingerprints_open --> history_judge -->
+ * fingerprints_stored or fingerprints_failed --+
+ *                                 +-------> fingerprints_answered, at any time
+ * ------------------+--> retired
+ *
+ * Until it is retired, a fingerprint set belongs to its caller. Then it is the history's, which
+ * forgets it after retry.window, or sooner for lack of room. Forgetting can cost a duplicate, never
+ * a record.
+ *
+ * Records are indexed only once something has to be looked up, which on a good day is never.
+ */
+#ifndef PROXY_CORE_RETRY_HISTORY_H
+#define PROXY_CORE_RETRY_HISTORY_H
+
+#include "proxy/core/retry/fingerprint_index.h"
+#include "proxy/core/retry/history_conn.h"
+
+/* librdkafka's queue holds 100,000 records by default, and all of them can be in doubt. */
+#define ANSWERED_PER_CONN 131072
+
+struct key_check;
+
+/* What all histories on one thread share. */
+struct history_table {
+	struct history *ledgers;
+	struct fingerprint_set *answered,
+	    *unanswered; /* the retired fingerprint sets, oldest first */
+	size_t size;
+	size_t fair_size; /* what it may keep when the pool is full */
+	msec window;
+	uint64_t seed;
+	/* Records forgotten for lack of memory. */
+	uint64_t evicted_answered, evicted_unacked;
+
+	/* The owner sets this, unless no topic has a second writer. key_check_finish() follows. */
+	void (*check_keys)(struct history *history, struct key_check *check);
+	uint64_t checks;                   /* how many have begun */
+	struct history_partition *checked; /* those with an open one */
+};
+
+/* A partition, as long as one of its fingerprint sets lasts. */
+struct history_partition {
+	uint64_t seed; /* for contents; the same for all partitions of a topic */
+	uint64_t salt; /* for unacked records; this partition's own */
+	unsigned sets;
+	struct fingerprint_set *judged;      /* in that order */
+	struct fingerprint_set *judging;     /* it has begun to be, and waits */
+	struct fingerprint_set *last_queued; /* while it is not judged */
+	size_t unacked_count;                /* entries that await a retry, SPENT ones included */
+	int64_t last_spent; /* the offset of the record judged last, if that was absorbed */
+	/* The newest DATED timestamp, its connection's ID, and the newest from any other
+	 * connection. */
+	int64_t newest_timestamp, newest_conn, runner_up_timestamp;
+	int64_t forgotten_offset; /* no acknowledged record with a key was forgotten above this */
+	int64_t forgotten_timestamp; /* nor any that is newer than this */
+	struct key_history *latest;  /* see key_history.h */
+	bool keys_known;
+	bool has_repeats;    /* some entry has had ENTRY_REPEAT */
+	uint64_t open_check; /* its serial, or 0 */
+	struct history_partition *check_prev, *check_next;
+	UT_hash_handle hh;
+	struct topic_partition tp;
+};
+
+struct history {
+	struct history_table *histories;
+	struct history_partition *partitions;
+	struct fingerprint_set *sets; /* the judged ones, in that order */
+	size_t entries;               /* in those */
+
+	struct fingerprint_index contents, unacked_count;
+	struct fingerprint_set *first_unindexed;
+	msec last_lookup;
+
+	/* Only records from around a reconnect can be retries by timestamp, so those that are newer
+	 * than doubted_timestamp need no lookup. */
+	msec last_connect;
+	int64_t newest_conn;
+	int64_t newest_timestamp, doubted_timestamp;
+
+	/* Whether the topic has not been made again, as of `since` or later. If not, it waits. */
+	bool (*topic_is_current)(struct history *history, const struct topic_partition *tp,
+	                         msec since);
+
+	struct history_conn *before_restart;
+	struct closes closes[CLOSE_BROKEN]; /* by kind */
+	int hidden_closes;                  /* connections with close_may_hide */
+	struct history *prev, *next;        /* on its history table */
+};
+
+void history_table_init(struct history_table *histories, const struct proxy_config *config,
+                        uint64_t seed);
+/* Forgets what is too old or does not fit. */
+void history_table_tidy(struct history_table *histories, msec now);
+
+void history_init(struct history *history, struct history_table *histories);
+/* All fingerprint sets must be retired, and all connections closed. */
+void history_free(struct history *history);
+/* NULL if it has no fingerprint set for that partition. */
+struct history_partition *history_partition(const struct history *history,
+                                            const struct topic_partition *tp);
+size_t history_unacked(const struct history *history);
+/* Gives back the memory of an index that is no longer used. */
+void history_tidy(struct history *history, msec now);
+
+/* `conn` is NULL for a fingerprint set from the journal. The fingerprint set is charged to
+ * POOL_REQUESTS at first. */
+struct fingerprint_set *fingerprints_new(struct history *history, struct history_conn *conn,
+                                         const struct topic_partition *tp, int32_t count, msec now);
+size_t fingerprints_size(int32_t count);
+void fingerprints_record(struct fingerprint_set *set, int32_t index, const struct record *record,
+                         uint64_t salt);
+/* Called when all records are in. A fingerprint set with `acks` of 0 is answered by this. */
+void fingerprints_open(struct fingerprint_set *set, struct retry_rules rules, int16_t acks,
+                       msec wall);
+/* For a fingerprint set that was never opened. */
+void fingerprints_discard(struct fingerprint_set *set);
+
+/* The partition's topic has been made again, so it no longer has what was stored. */
+void history_forget_stored(struct history *history, const struct topic_partition *tp);
+
+/* Makes a fingerprint set's entries known to later lookups. history_judge() does this when it is
+ * through. */
+void fingerprints_publish(struct fingerprint_set *set);
+/*
+ * For a judged fingerprint set that is written in slices. The first makes a judged fingerprint set
+ * of `count` pending entries, from index `from` on. Once that is stored, the second drops them
+ * here, and returns the next index.
+ */
+struct fingerprint_set *fingerprints_copy_pending(const struct fingerprint_set *set, int32_t from,
+                                                  int32_t count);
+int32_t fingerprints_drop_pending(struct fingerprint_set *set, int32_t from, int32_t count);
+/* For a pending entry of a judged fingerprint set, whose record will not be written after all. */
+void fingerprints_skip_entry(struct fingerprint_set *set, int32_t index);
+/* Entries that were pending now start at `base_offset`, which may be OFFSET_UNKNOWN. */
+void fingerprints_stored(struct fingerprint_set *set, int64_t base_offset);
+void fingerprints_failed(struct fingerprint_set *set);
+/* Of the first record, if all are contiguous in the log; else OFFSET_UNKNOWN. */
+int64_t fingerprints_base_offset(const struct fingerprint_set *set);
+
+/* `error_left` tells an error answer, after which a retry may use the same connection, from none.
+ */
+void fingerprints_answered(struct fingerprint_set *set, enum answer_state answer, bool error_left,
+                           msec now);
+/* Hands over a fingerprint set that is settled and answered. It may be freed at once, and so may
+ * others. */
+void fingerprints_retire(struct fingerprint_set *set, msec now);
+
+/* For match.c and for recovery. */
+/* No record that is newer can repeat one that another connection has brought. */
+int64_t fingerprints_doubted_timestamp(const struct fingerprint_set *set);
+void history_index(struct history *history, msec now);
+/* Marks an entry GONE. This frees a retired fingerprint set that has no other. */
+void fingerprints_drop_entry(struct fingerprint_set *set, int32_t index);
+
+static inline uint64_t unacked_hash(const struct history_partition *partition,
+                                    const struct fingerprint *entry)
+{
+	return entry->content.high64 ^ partition->salt;
+}
+
+#endif
