@@ -20,16 +20,16 @@ proxy_libcore_a_SOURCES = \
 	proxy/core/fetch/partition_index.c proxy/core/fetch/partition_index.h \
 	proxy/core/fetch/record_filter.c proxy/core/fetch/record_filter.h \
 	proxy/core/group/abort_check.c proxy/core/group/abort_check.h \
-	proxy/core/group/berth.c proxy/core/group/berth.h \
+	proxy/core/group/assignment.c proxy/core/group/assignment.h \
 	proxy/core/group/cadence.c proxy/core/group/cadence.h \
 	proxy/core/group/fallback.c proxy/core/group/fallback.h \
 	proxy/core/group/gate.c proxy/core/group/gate.h \
-	proxy/core/group/halves.h \
-	proxy/core/group/holder.c proxy/core/group/holder.h \
-	proxy/core/group/inputs.c proxy/core/group/inputs.h \
+	proxy/core/group/gate_internal.h \
+	proxy/core/group/held_commits.c proxy/core/group/held_commits.h \
+	proxy/core/group/held_partition.c proxy/core/group/held_partition.h \
+	proxy/core/group/members.c proxy/core/group/members.h \
+	proxy/core/group/offset_requests.c \
 	proxy/core/group/outputs.c \
-	proxy/core/group/questions.c \
-	proxy/core/group/roster.c proxy/core/group/roster.h \
 	proxy/core/group/trace.c proxy/core/group/trace.h \
 	proxy/core/group/transaction.c \
 	proxy/core/ids/id_extract.c proxy/core/ids/id_extract.h \

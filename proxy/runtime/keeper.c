@@ -4,7 +4,7 @@
 
 #include "protocol/errors.h"
 #include "proxy/cluster/coordinator.h"
-#include "proxy/core/group/holder.h"
+#include "proxy/core/group/held_commits.h"
 #include "proxy/runtime/transactor.h"
 #include "proxy/state/instance.h"
 
@@ -250,7 +250,7 @@ static struct open_writes open_writes(void *self)
 	return keeper->house->open_writes(keeper->house, keeper->gate.config, &keeper->ip);
 }
 
-static const struct gate_io io = {operate, ask, wake, report, open_writes};
+static const struct gate_ops io = {operate, ask, wake, report, open_writes};
 
 /* --- The life of a keeper --- */
 
@@ -378,7 +378,7 @@ static enum gate_state state_of(const struct gate *gate)
 {
 	if (gate->broken || gate->fenced)
 		return GATE_BROKEN;
-	if (gate->holder)
+	if (gate->held_commits)
 		return GATE_HOLDING;
 	return gate->open ? GATE_OPEN : GATE_CLOSED;
 }
@@ -386,13 +386,13 @@ static enum gate_state state_of(const struct gate *gate)
 static void summarise(const struct keeper *keeper, struct gate_summary *summary, msec now)
 {
 	const struct gate *gate = &keeper->gate;
-	msec held_since = gate->holder ? holder_held_since(gate->holder) : NEVER;
+	msec held_since = gate->held_commits ? held_commits_held_since(gate->held_commits) : NEVER;
 
 	*summary = (struct gate_summary){
 	    .group = gate->config,
 	    .ip = keeper->ip,
 	    .state = state_of(gate),
-	    .members = gate->roster.count,
+	    .members = gate->members.count,
 	    .transaction_age = gate->in_transaction ? MAX(now - gate->began_at, 1) : 0,
 	    .held_age = held_since == NEVER ? 0 : MAX(now - held_since, 1),
 	    .last_event = keeper->last_event};
@@ -409,7 +409,7 @@ void gatehouse_survey(const struct gatehouse *house, struct census *census)
 		summarise(keeper, census_add_gate(census), census->taken_at);
 		census_note_lapse(census, LAPSE_LINK_BROKEN, gate->broken || gate->wrote_late);
 		census_note_lapse(census, LAPSE_LINK_SHARED,
-		                  gate->crowded && gate->roster.count > 1);
+		                  gate->crowded && gate->members.count > 1);
 		census_note_lapse(census, LAPSE_LINK_BYPASSED, keeper->bypassed);
 		census_note_lapse(census, LAPSE_OUTPUT_REFUSED, gate->poisoned);
 		census_note_lapse(census, LAPSE_LINK_FENCED, gate->fenced);

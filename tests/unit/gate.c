@@ -56,8 +56,8 @@ Test(gate, members_are_capped)
 {
 	for (int i = 0; i < 2 * MEMBERS_MAX; i++)
 		cr_assert_not(
-		    gate_heartbeat(&gate, &(struct speaker){{(uint8_t *)&i, sizeof(i)}}, now));
-	cr_assert_eq(gate.roster.count, MEMBERS_MAX);
+		    gate_heartbeat(&gate, &(struct member_ref){{(uint8_t *)&i, sizeof(i)}}, now));
+	cr_assert_eq(gate.members.count, MEMBERS_MAX);
 }
 
 Test(gate, a_member_that_keeps_its_position_on_an_idle_partition_is_made_to_rewind)
@@ -81,7 +81,7 @@ static void write_output(void)
 
 	output = (struct task){.done = on_done};
 	gate_output_arrived(&gate);
-	cr_assert_eq(gate_admit(&gate, now, now), ADMIT_TO_TRANSACTION);
+	cr_assert_eq(gate_route_output(&gate, now, now), ROUTE_TO_TRANSACTION);
 	gate_produce(&gate, &output);
 	pass(0);
 	gate_operated(&gate, OPERATED, now);

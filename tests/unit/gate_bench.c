@@ -4,7 +4,7 @@ static char name[] = "group";
 struct group_config config = {
     {name}, COMMIT_TRANSACTION, .transaction_timeout = MINUTE, .rewind_quiet = QUIET};
 struct gate gate;
-struct speaker member;
+struct member_ref member;
 msec now = SOME_TIME;
 struct open_writes open_writes = {NEVER};
 struct commit_partition partition;
@@ -95,9 +95,9 @@ void commit(int64_t offset)
 
 void open_at_10(void)
 {
-	static const struct gate_io io = {operate, ask, wake, report, tell_open_writes};
+	static const struct gate_ops io = {operate, ask, wake, report, tell_open_writes};
 
-	member = (struct speaker){request.member = LITERAL("member"), LITERAL("app")};
+	member = (struct member_ref){request.member = LITERAL("member"), LITERAL("app")};
 	topic.name = TOPIC;
 	gate_init(&gate, &config, 25 * SECOND, &io, NULL);
 	rejoin();

@@ -21,7 +21,7 @@
 
 extern struct group_config config;
 extern struct gate gate;
-extern struct speaker member;
+extern struct member_ref member;
 extern msec now;
 extern struct open_writes open_writes;
 extern struct commit_partition partition; /* of the app's commit */

@@ -1,5 +1,5 @@
-#include "proxy/core/group/berth.h"
-#include "proxy/core/group/holder.h"
+#include "proxy/core/group/held_commits.h"
+#include "proxy/core/group/held_partition.h"
 #include "tests/unit/gate_bench.h"
 
 #define DELAY (8 * SECOND)
@@ -41,7 +41,7 @@ static void depart(bool leaving)
 {
 	task = (struct task){.done = on_done};
 	verdict = UNDECIDED;
-	holder_depart(&gate, &task, member.member, leaving, now);
+	held_commits_depart(&gate, &task, member.member, leaving, now);
 	released_after(0);
 	pass(0);
 }
@@ -145,9 +145,9 @@ Test(delay, any_number_of_commits_takes_bounded_memory_and_none_is_released_earl
 		commit(offset);
 	}
 	cr_assert_lt(memory_used(POOL_TABLES) - before,
-	             sizeof(struct berth) + (size_t)(MARKS_MAX * 64));
+	             sizeof(struct held_partition) + (size_t)(OFFSETS_MAX * 64));
 	cr_assert_leq(released_at_heartbeat(0), 19999 - DELAY);
-	cr_assert_geq(released, 19999 - DELAY - DELAY / MARKS_PER_DELAY);
+	cr_assert_geq(released, 19999 - DELAY - DELAY / OFFSETS_PER_DELAY);
 }
 
 Test(delay, metadata_is_capped_as_by_a_broker)
@@ -164,15 +164,16 @@ static void deliver(int64_t offset, const char *words)
 	struct sink batch = batch_of(words, now, CODEC_LZ4);
 
 	store_int64(batch.data, offset);
-	holder_delivered(&gate, TOPIC, &(struct fetched_partition){.records = sink_span(&batch)},
-	                 offset, MIB, now);
+	held_commits_delivered(&gate, TOPIC,
+	                       &(struct fetched_partition){.records = sink_span(&batch)}, offset,
+	                       MIB, now);
 	sink_free(&batch);
 }
 
 static void store_in(struct span topic, const char *key)
 {
-	holder_outputs_stored(&gate, topic, &(uint64_t){XXH3_128bits(key, strlen(key)).low64}, 1,
-	                      now);
+	held_commits_outputs_stored(&gate, topic, &(uint64_t){XXH3_128bits(key, strlen(key)).low64},
+	                            1, now);
 }
 
 static int64_t released_after_outputs(const char *key)
@@ -207,7 +208,7 @@ Test(trace, an_input_needs_an_output_in_each_topic)
 	cr_assert_eq(released_after(SECOND), 11);
 }
 
-Test(trace, inputs_that_share_an_id_are_done_together)
+Test(trace, assignment_that_share_an_id_are_done_together)
 {
 	deliver(10, "a=1 a=2");
 	commit(12);
@@ -237,16 +238,16 @@ Test(trace, no_output_counts_while_the_app_may_hold_records_that_the_trace_has_n
 	cr_assert_eq(released_after_outputs("a"), 16);
 }
 
-Test(trace, inputs_beyond_the_cap_wait_for_the_delay)
+Test(trace, assignment_beyond_the_cap_wait_for_the_delay)
 {
 	struct trace trace = {1, DELAY, .count = TRACED_INPUTS_MAX - 1};
-	struct trail trail = {0};
+	struct trace_partition traced = {0};
 
-	trail_resume(&trace, &trail, 0, 0);
+	trace_partition_resume(&trace, &traced, 0, 0);
 	for (uint64_t id = 0; id < 100; id++)
-		trail_add(&trace, &trail, (int64_t)id, &id, now);
+		trace_partition_add(&trace, &traced, (int64_t)id, &id, now);
 	cr_assert_eq(trace.count, TRACED_INPUTS_MAX + 1);
-	cr_assert_lt(trail_frontier(&trace, &trail), 1);
-	trail_cover(&trace, &trail, 100);
-	cr_assert_eq(trail_frontier(&trace, &trail), 100);
+	cr_assert_lt(trace_partition_frontier(&trace, &traced), 1);
+	trace_partition_cover(&trace, &traced, 100);
+	cr_assert_eq(trace_partition_frontier(&trace, &traced), 100);
 }

@@ -3,7 +3,7 @@
 #include "protocol/api.h"
 #include "protocol/errors.h"
 #include "protocol/messages/membership.h"
-#include "proxy/core/group/halves.h"
+#include "proxy/core/group/gate_internal.h"
 
 #define SAME_INSTANCE "; send the app's consumer and producer through one instance"
 
@@ -21,7 +21,7 @@ static void forget_silent_member(struct abort_check *check)
 
 void abort_check_transaction_ended(struct abort_check *check)
 {
-	inputs_free(&check->offsets);
+	assignment_free(&check->offsets);
 	forget_silent_member(check);
 }
 
@@ -48,7 +48,7 @@ void abort_check_app_goes_on(struct gate *gate)
 /* A rebalance that replaces a dead member is the end of a crash. */
 void abort_check_rebalance(struct gate *gate, msec now)
 {
-	for (const struct member *member = gate->roster.members; member; member = member->next) {
+	for (const struct member *member = gate->members.first; member; member = member->next) {
 		if (member->generation != NO_GENERATION && !was_silent_at(gate, member, now))
 			abort_check_app_goes_on(gate);
 	}
@@ -74,7 +74,7 @@ void abort_check_silence(struct gate *gate, const struct member *member)
 
 void abort_check_note_offsets(struct gate *gate)
 {
-	inputs_copy_highest(&gate->abort_check.offsets, &gate->inputs);
+	assignment_copy_highest(&gate->abort_check.offsets, &gate->assignment);
 }
 
 void abort_check_closing(struct gate *gate)
@@ -119,7 +119,7 @@ bool abort_check_is_pending(const struct gate *gate)
 	if (gate->abort_check.doubt)
 		return false;
 	if (lacks_member(gate))
-		return gate->roster.members || gate->joining > 0;
+		return gate->members.first || gate->joining > 0;
 	return lacks_answer(&gate->abort_check);
 }
 
@@ -127,17 +127,17 @@ bool abort_check_ask(struct gate *gate)
 {
 	struct abort_check *check = &gate->abort_check;
 	struct span group = span_of(gate->config->section.name);
-	struct offset_fetch_request question = {group, .require_stable = true};
+	struct offset_fetch_request offset_fetch = {group, .require_stable = true};
 	struct arena arena = {0};
 
 	if (!gate_wants_abort(gate) || check->doubt || lacks_member(gate) || !lacks_answer(check))
 		return false;
-	inputs_want_all(&check->offsets);
+	assignment_want_all(&check->offsets);
 	if (check->silent.data)
 		gate->io->ask(gate->self, gate->asking = API_LEAVE_GROUP,
 		              &(struct leave_group_request){group, check->silent});
-	else if (inputs_question(&check->offsets, &question, &arena))
-		gate->io->ask(gate->self, gate->asking = API_OFFSET_FETCH, &question);
+	else if (assignment_offset_fetch(&check->offsets, &offset_fetch, &arena))
+		gate->io->ask(gate->self, gate->asking = API_OFFSET_FETCH, &offset_fetch);
 	arena_free(&arena);
 	return true;
 }
@@ -152,14 +152,14 @@ static int16_t take_leave(struct abort_check *check, const struct leave_group_re
 
 static int16_t compare_offsets(struct gate *gate, const struct offset_fetch_response *response)
 {
-	struct inputs *offsets = &gate->abort_check.offsets;
+	struct assignment *offsets = &gate->abort_check.offsets;
 
 	if (response->error)
 		return response->error;
 	EACH(topic, response->topics) {
 		EACH(partition, topic->partitions) {
 			const struct input *was =
-			    inputs_find(offsets, topic->name, partition->index);
+			    assignment_find(offsets, topic->name, partition->index);
 
 			if (partition->error)
 				return partition->error;
@@ -167,7 +167,7 @@ static int16_t compare_offsets(struct gate *gate, const struct offset_fetch_resp
 				doubt(gate, "a commit has taken another route" SAME_INSTANCE);
 		}
 	}
-	inputs_free(offsets);
+	assignment_free(offsets);
 	return ERR_NONE;
 }
 

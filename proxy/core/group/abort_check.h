@@ -9,16 +9,16 @@
 #ifndef PROXY_CORE_GROUP_ABORT_CHECK_H
 #define PROXY_CORE_GROUP_ABORT_CHECK_H
 
-#include "proxy/core/group/inputs.h"
+#include "proxy/core/group/assignment.h"
 
 struct gate;
 
 /* Empty when zeroed. All of it is about the time since the gate was last open. */
 struct abort_check {
-	const char *doubt;     /* why nothing may be aborted, or NULL */
-	struct inputs offsets; /* the highest that this gate knew of, until they are compared */
-	struct span silent;    /* the ID of a member that has yet to be taken out of the group */
-	bool wrote;            /* an output has come, and no member has been heard since */
+	const char *doubt;         /* why nothing may be aborted, or NULL */
+	struct assignment offsets; /* the highest that this gate knew of, until they are compared */
+	struct span silent; /* the ID of a member that has yet to be taken out of the group */
+	bool wrote;         /* an output has come, and no member has been heard since */
 	bool draining; /* a drain has closed the gate, and no member was told to rejoin since */
 	int32_t generation; /* the last that a member is known to have been in */
 };
@@ -37,7 +37,7 @@ void abort_check_stranger(struct gate *gate, int32_t generation);
 
 /* Whether a member or the coordinator has yet to be heard. */
 bool abort_check_is_pending(const struct gate *gate);
-/* Asks the next question, and returns false if there is none. */
+/* Asks the next request, and returns false if there is none. */
 bool abort_check_ask(struct gate *gate);
 /* Takes the answer, or NULL for none, and returns its error. */
 int16_t abort_check_answered(struct gate *gate, const void *response);

@@ -1,6 +1,6 @@
 #include "proxy/core/group/fallback.h"
 
-#include "proxy/core/group/holder.h"
+#include "proxy/core/group/held_commits.h"
 
 /* A link that is fenced this often, each time within FENCINGS_APART of the last, has a rival. */
 #define FENCINGS_MAX 3
@@ -17,7 +17,7 @@ static const char *const fallback_texts[] = {
 
 static void fall_back(struct gate *gate, enum fallback reason)
 {
-	if (gate->fallback || gate->holder)
+	if (gate->fallback || gate->held_commits)
 		return;
 	gate->fallback = reason;
 	gate->io->report(gate->self, LOG_WARNING, "degraded to at-least-once, with held commits",
@@ -78,14 +78,14 @@ void fallback_check_opening(struct gate *gate, msec now)
 bool fallback_shows_rewind(const struct gate *gate, const struct offset_commit_request *commit,
                            msec now)
 {
-	const struct member *member = roster_find(&gate->roster, commit->member);
+	const struct member *member = members_find(&gate->members, commit->member);
 
 	if (!member || member->joined_generation != commit->generation)
 		return false;
 	EACH(topic, commit->topics) {
 		EACH(partition, topic->partitions) {
 			const struct input *input =
-			    inputs_find(&gate->inputs, topic->name, partition->index);
+			    assignment_find(&gate->assignment, topic->name, partition->index);
 
 			if (input && input->owner == member &&
 			    input_is_read_elsewhere(input, partition->offset, commit->generation,
@@ -103,7 +103,7 @@ void fallback_note_refusal(struct gate *gate, const struct offset_commit_request
 	EACH(topic, commit->topics) {
 		EACH(partition, topic->partitions) {
 			struct input *input =
-			    inputs_find(&gate->inputs, topic->name, partition->index);
+			    assignment_find(&gate->assignment, topic->name, partition->index);
 
 			if (input)
 				input_refused(input, partition->offset, commit->generation, now);
@@ -115,8 +115,8 @@ void fallback_note_refusal(struct gate *gate, const struct offset_commit_request
 
 static void begin_holding(struct gate *gate, msec now)
 {
-	gate->holder = holder_new(gate->config);
-	holder_require_rewind(gate->holder, now);
+	gate->held_commits = held_commits_new(gate->config);
+	held_commits_require_rewind(gate->held_commits, now);
 	gate->open = gate->has_id = gate->fenced = gate->broken = gate->poisoned =
 	    gate->wrote_late = false;
 	abort_check_reset(&gate->abort_check);
@@ -124,8 +124,8 @@ static void begin_holding(struct gate *gate, msec now)
 
 static void end_holding(struct gate *gate)
 {
-	holder_free(gate->holder);
-	gate->holder = NULL;
+	held_commits_free(gate->held_commits);
+	gate->held_commits = NULL;
 	gate->fallback = FALLBACK_NONE;
 	gate->fencings = 0;
 	gate->caught_up = false;
@@ -136,7 +136,7 @@ void fallback_step(struct gate *gate, msec now)
 {
 	if (!gate->fallback || gate->in_transaction || gate->operation != OPERATION_NONE)
 		return;
-	if (!gate->holder)
+	if (!gate->held_commits)
 		begin_holding(gate, now);
 	else if (gate->fallback != FALLBACK_TIMER && gate_is_unused(gate) && !gate->asking)
 		end_holding(gate);

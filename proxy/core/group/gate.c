@@ -3,35 +3,35 @@
 
 #include "protocol/errors.h"
 #include "proxy/core/group/fallback.h"
-#include "proxy/core/group/halves.h"
-#include "proxy/core/group/holder.h"
+#include "proxy/core/group/gate_internal.h"
+#include "proxy/core/group/held_commits.h"
 
 /* Kafka's default, for a member that joined before the proxy started. */
 #define USUAL_SESSION_TIMEOUT (45 * SECOND)
 
-enum hold {
-	HOLD_NONE,
-	HOLD_REJOIN,
-	HOLD_QUIET,
-	HOLD_FETCH,
-	HOLD_ABORT,
-	HOLD_ID,
-	HOLD_OFFSET,
-	HOLD_DRAIN,
+enum withheld {
+	WITHHELD_NONE,
+	WITHHELD_REJOIN,
+	WITHHELD_QUIET,
+	WITHHELD_FETCH,
+	WITHHELD_ABORT,
+	WITHHELD_ID,
+	WITHHELD_OFFSET,
+	WITHHELD_DRAIN,
 };
 
-static const char *const hold_texts[] = {
-    [HOLD_REJOIN] = "no member has rejoined yet",
-    [HOLD_QUIET] = "the app may still hold earlier records; waiting for rewind.quiet",
-    [HOLD_FETCH] = "the app has not asked for all its partitions yet",
-    [HOLD_ABORT] = "outputs from before the rewind are being aborted",
-    [HOLD_ID] = "the link has not got its transactional ID yet",
-    [HOLD_OFFSET] = "the group's committed offset is not settled yet",
-    [HOLD_DRAIN] = "the proxy is stopping",
+static const char *const withheld_texts[] = {
+    [WITHHELD_REJOIN] = "no member has rejoined yet",
+    [WITHHELD_QUIET] = "the app may still hold earlier records; waiting for rewind.quiet",
+    [WITHHELD_FETCH] = "the app has not asked for all its partitions yet",
+    [WITHHELD_ABORT] = "outputs from before the rewind are being aborted",
+    [WITHHELD_ID] = "the link has not got its transactional ID yet",
+    [WITHHELD_OFFSET] = "the group's committed offset is not settled yet",
+    [WITHHELD_DRAIN] = "the proxy is stopping",
 };
 
 void gate_init(struct gate *gate, const struct group_config *config, msec answer_timeout,
-               const struct gate_io *io, void *self)
+               const struct gate_ops *io, void *self)
 {
 	*gate = (struct gate){config,
 	                      answer_timeout,
@@ -41,17 +41,17 @@ void gate_init(struct gate *gate, const struct group_config *config, msec answer
 	                      .session_timeout = USUAL_SESSION_TIMEOUT,
 	                      .drain_deadline = NEVER};
 	if (config->commit == COMMIT_DELAY || config->commit == COMMIT_TRACE)
-		gate->holder = holder_new(config);
+		gate->held_commits = held_commits_new(config);
 }
 
 void gate_free(struct gate *gate)
 {
-	holder_free(gate->holder);
+	held_commits_free(gate->held_commits);
 	transaction_end_reservations(gate, false, 0);
 	abort_check_reset(&gate->abort_check);
-	inputs_free(&gate->inputs);
-	while (gate->roster.members)
-		roster_remove(&gate->roster, gate->roster.members);
+	assignment_free(&gate->assignment);
+	while (gate->members.first)
+		members_remove(&gate->members, gate->members.first);
 }
 
 static void shut(struct gate *gate, const char *why)
@@ -62,15 +62,15 @@ static void shut(struct gate *gate, const char *why)
 	gate->open = gate->wrote_late = false;
 	gate->closings++;
 	gate->doomed = gate->in_transaction;
-	gate->holds_reported = 0;
-	inputs_reset(&gate->inputs);
+	gate->withheld_reported = 0;
+	assignment_reset(&gate->assignment);
 	gate->io->wake(gate->self);
 }
 
 void gate_close(struct gate *gate, const char *why)
 {
 	shut(gate, why);
-	for (struct member *member = gate->roster.members; member; member = member->next)
+	for (struct member *member = gate->members.first; member; member = member->next)
 		member->generation = NO_GENERATION;
 }
 
@@ -83,27 +83,27 @@ static bool is_at_work(const struct gate *gate, const struct member *member)
 
 bool gate_is_shared(const struct gate *gate)
 {
-	return gate->roster.count - roster_count_in(&gate->roster, NO_GENERATION) > 1;
+	return gate->members.count - members_count_in(&gate->members, NO_GENERATION) > 1;
 }
 
 static void drop_member(struct gate *gate, struct member *member, const char *why, msec now)
 {
-	if (gate->holder)
-		holder_forget(gate, member, false, now);
+	if (gate->held_commits)
+		held_commits_forget(gate, member, false, now);
 	else if (is_at_work(gate, member))
 		gate_close(gate, why);
-	inputs_assign(&gate->inputs, member, (struct span){0});
-	roster_remove(&gate->roster, member);
-	if (gate->roster.members || gate->joining > 0)
+	assignment_assign(&gate->assignment, member, (struct span){0});
+	members_remove(&gate->members, member);
+	if (gate->members.first || gate->joining > 0)
 		return;
 	gate->doomed = gate->in_transaction;
 	gate->io->wake(gate->self);
 }
 
-static struct member *hear(struct gate *gate, const struct speaker *speaker, msec now)
+static struct member *hear(struct gate *gate, const struct member_ref *ref, msec now)
 {
-	if (gate->roster.count >= MEMBERS_MAX && !roster_find(&gate->roster, speaker->member))
-		drop_member(gate, gate->roster.members, "it has too many members", now);
+	if (gate->members.count >= MEMBERS_MAX && !members_find(&gate->members, ref->member))
+		drop_member(gate, gate->members.first, "it has too many members", now);
 	if (gate->broken)
 		gate->io->report(gate->self, LOG_INFO, "the link is whole again",
 		                 "its consumer has come");
@@ -111,7 +111,7 @@ static struct member *hear(struct gate *gate, const struct speaker *speaker, mse
 	gate->abort_check.wrote &= gate->outputs > 0;
 	gate->heard_at = now;
 	gate->io->wake(gate->self);
-	return roster_hear(&gate->roster, speaker, now);
+	return members_hear(&gate->members, ref, now);
 }
 
 void gate_join_begins(struct gate *gate, msec session_timeout)
@@ -129,11 +129,11 @@ void gate_join_ends(struct gate *gate, msec now)
 	gate->io->wake(gate->self);
 }
 
-void gate_joined(struct gate *gate, const struct speaker *speaker, msec now)
+void gate_joined(struct gate *gate, const struct member_ref *ref, msec now)
 {
-	struct member *member = hear(gate, speaker, now);
+	struct member *member = hear(gate, ref, now);
 
-	member->joined_generation = speaker->generation;
+	member->joined_generation = ref->generation;
 	member->joined_until = now + gate->session_timeout;
 }
 
@@ -157,24 +157,25 @@ static void begin_rewind(struct gate *gate, msec now)
 	gate->has_id = gate->fenced = false;
 }
 
-void gate_synced(struct gate *gate, const struct speaker *speaker, struct span assignment, msec now)
+void gate_synced(struct gate *gate, const struct member_ref *ref, struct span assignment, msec now)
 {
-	struct member *member = hear(gate, speaker, now);
+	struct member *member = hear(gate, ref, now);
 
 	fallback_check_member(gate);
-	if (gate->holder)
-		holder_forget(gate, member, true, now);
-	if (!may_carry_on(gate, member, speaker->generation))
+	if (gate->held_commits)
+		held_commits_forget(gate, member, true, now);
+	if (!may_carry_on(gate, member, ref->generation))
 		begin_rewind(gate, now);
-	gate->abort_check.generation = speaker->generation;
-	gate->generation = member->generation = speaker->generation;
+	gate->abort_check.generation = ref->generation;
+	gate->generation = member->generation = ref->generation;
 	member->joined_until = 0;
 	gate->stirred_at = gate->synced_at = now;
 	gate->wrote_unasked = false;
 	/* Java may still have records that it prefetched when it last had the partition. */
-	if (inputs_assign(&gate->inputs, member, assignment))
+	if (assignment_assign(&gate->assignment, member, assignment))
 		gate->caught_up = false;
-	if (gate->holder || gate->crowded || roster_count_in(&gate->roster, gate->generation) < 2)
+	if (gate->held_commits || gate->crowded ||
+	    members_count_in(&gate->members, gate->generation) < 2)
 		return;
 	gate->crowded = true;
 	gate->io->report(
@@ -187,41 +188,41 @@ static void meet_stranger(struct gate *gate, struct member *member, int32_t gene
 {
 	if (gate->config->commit != COMMIT_TRANSACTION) {
 		member->generation = generation;
-		holder_meet_stranger(gate, member, now);
+		held_commits_meet_stranger(gate, member, now);
 	} else {
 		gate_close(gate, "a member is in a generation that this proxy did not see begin");
 	}
 }
 
-struct member *gate_hear(struct gate *gate, const struct speaker *speaker, msec now)
+struct member *gate_hear(struct gate *gate, const struct member_ref *ref, msec now)
 {
-	bool is_new = !roster_find(&gate->roster, speaker->member);
-	struct member *member = hear(gate, speaker, now);
+	bool is_new = !members_find(&gate->members, ref->member);
+	struct member *member = hear(gate, ref, now);
 
-	if (speaker->generation == member->joined_generation && now < member->joined_until)
+	if (ref->generation == member->joined_generation && now < member->joined_until)
 		return member;
-	if (!gate->holder)
-		abort_check_stranger(gate, speaker->generation);
+	if (!gate->held_commits)
+		abort_check_stranger(gate, ref->generation);
 	if (is_new ||
-	    (member->generation != NO_GENERATION && member->generation != speaker->generation))
-		meet_stranger(gate, member, speaker->generation, now);
+	    (member->generation != NO_GENERATION && member->generation != ref->generation))
+		meet_stranger(gate, member, ref->generation, now);
 	fallback_check_member(gate);
 	return member->generation != NO_GENERATION ? member : NULL;
 }
 
-bool gate_heartbeat(struct gate *gate, const struct speaker *speaker, msec now)
+bool gate_heartbeat(struct gate *gate, const struct member_ref *ref, msec now)
 {
-	const struct member *member = gate_hear(gate, speaker, now);
+	const struct member *member = gate_hear(gate, ref, now);
 
-	if (member && gate->holder)
-		holder_heartbeat(gate, member, now);
+	if (member && gate->held_commits)
+		held_commits_heartbeat(gate, member, now);
 	gate->abort_check.draining &= member != NULL;
 	return member;
 }
 
 void gate_left(struct gate *gate, struct span member, msec now)
 {
-	struct member *leaving = roster_find(&gate->roster, member);
+	struct member *leaving = members_find(&gate->members, member);
 
 	if (!leaving)
 		return;
@@ -230,24 +231,22 @@ void gate_left(struct gate *gate, struct span member, msec now)
 	if (is_at_work(gate, leaving))
 		abort_check_app_goes_on(gate);
 	drop_member(gate, leaving, "a member has left", now);
-	gate->vacated = roster_count_in(&gate->roster, NO_GENERATION) == gate->roster.count;
+	gate->vacated = members_count_in(&gate->members, NO_GENERATION) == gate->members.count;
 }
 
 static void expire_member(struct gate *gate, struct member *member, msec now)
 {
 	gate->broken |= gate->wrote_late && is_at_work(gate, member);
-	if (!gate->holder && is_at_work(gate, member))
+	if (!gate->held_commits && is_at_work(gate, member))
 		abort_check_silence(gate, member);
 	drop_member(gate, member, "a member has been silent for its session timeout", now);
 }
 
 static msec expire_members(struct gate *gate, msec now)
 {
-	while (gate->roster.members &&
-	       now - gate->roster.members->heard_at >= gate->session_timeout)
-		expire_member(gate, gate->roster.members, now);
-	return gate->roster.members ? gate->roster.members->heard_at + gate->session_timeout
-	                            : NEVER;
+	while (gate->members.first && now - gate->members.first->heard_at >= gate->session_timeout)
+		expire_member(gate, gate->members.first, now);
+	return gate->members.first ? gate->members.first->heard_at + gate->session_timeout : NEVER;
 }
 
 /* --- Fetch --- */
@@ -255,7 +254,7 @@ static msec expire_members(struct gate *gate, msec now)
 void gate_fetching(struct gate *gate, struct span topic, int32_t partition, int64_t offset,
                    msec now)
 {
-	struct input *input = inputs_find(&gate->inputs, topic, partition);
+	struct input *input = assignment_find(&gate->assignment, topic, partition);
 
 	if (!input || !input->owner)
 		return;
@@ -264,39 +263,40 @@ void gate_fetching(struct gate *gate, struct span topic, int32_t partition, int6
 		gate->io->wake(gate->self);
 	/* A cooperative member keeps its position, and on an idle partition no commit comes to
 	 * refuse. */
-	else if (!gate->holder && !input->rewound && input->owner->generation != NO_GENERATION &&
+	else if (!gate->held_commits && !input->rewound &&
+	         input->owner->generation != NO_GENERATION &&
 	         now - gate->synced_at >= gate->session_timeout)
 		gate_close(gate, "a partition is not read from its committed offset");
 }
 
-static enum hold reason_to_stay_closed(struct gate *gate, msec now)
+static enum withheld reason_to_stay_closed(struct gate *gate, msec now)
 {
 	if (gate->wrote_unasked && gate->config->rewind_quiet == 0)
 		gate_close(gate, "the app holds records from before it rejoined");
 	if (gate->generation == NO_GENERATION ||
-	    roster_count_in(&gate->roster, gate->generation) == 0)
-		return HOLD_REJOIN;
+	    members_count_in(&gate->members, gate->generation) == 0)
+		return WITHHELD_REJOIN;
 	if (gate->outputs > 0 || gate->tasks || now - gate->stirred_at < gate->config->rewind_quiet)
-		return HOLD_QUIET;
+		return WITHHELD_QUIET;
 	/* Java 0.10 keeps what it has prefetched. New records would give it more for the next
 	 * round. */
-	if (!inputs_all_fetched(&gate->inputs, gate->generation) &&
+	if (!assignment_all_fetched(&gate->assignment, gate->generation) &&
 	    now - gate->synced_at < gate->session_timeout)
-		return HOLD_FETCH;
+		return WITHHELD_FETCH;
 	gate->doomed = gate->in_transaction;
 	gate->io->wake(gate->self);
 	if (gate_is_busy(gate))
-		return HOLD_ABORT;
-	return gate->has_id ? HOLD_NONE : HOLD_ID;
+		return WITHHELD_ABORT;
+	return gate->has_id ? WITHHELD_NONE : WITHHELD_ID;
 }
 
-static enum hold reason_to_hold(struct gate *gate, const struct input *input, msec now)
+static enum withheld reason_to_withhold(struct gate *gate, const struct input *input, msec now)
 {
 	if (gate->drain_deadline != NEVER)
-		return HOLD_DRAIN;
+		return WITHHELD_DRAIN;
 	if (!input_is_anchored(input))
-		return HOLD_OFFSET;
-	return gate->open ? HOLD_NONE : reason_to_stay_closed(gate, now);
+		return WITHHELD_OFFSET;
+	return gate->open ? WITHHELD_NONE : reason_to_stay_closed(gate, now);
 }
 
 void gate_change_salt(struct gate *gate, msec now)
@@ -317,33 +317,34 @@ static void open_up(struct gate *gate, msec now)
 bool gate_delivers(struct gate *gate, struct span topic, int32_t partition, uint64_t closings,
                    msec now)
 {
-	const struct input *input = inputs_find(&gate->inputs, topic, partition);
+	const struct input *input = assignment_find(&gate->assignment, topic, partition);
 
 	if (closings != gate->closings)
 		return false;
 	if (gate->fallback && gate->drain_deadline != NEVER)
 		return false;
-	if (gate->holder)
+	if (gate->held_commits)
 		return !input || !input->owner || input_is_anchored(input);
 	/* Nothing is aborted here, and the instance that has the member decides on its commits. */
 	if (gate->fenced && gate->heard_at <= gate->fenced_at)
 		return true;
 	/* Not knowing a member's partitions is one more reason why it has to rejoin. */
 	if (!input || !input->owner)
-		return gate->open || roster_count_in(&gate->roster, NO_GENERATION) == 0;
+		return gate->open || members_count_in(&gate->members, NO_GENERATION) == 0;
 
-	enum hold hold = reason_to_hold(gate, input, now);
-	if (hold && !(gate->holds_reported & 1U << hold))
-		gate->io->report(gate->self, LOG_INFO, "records are held", hold_texts[hold]);
-	gate->holds_reported |= 1U << hold;
-	if (!hold && !gate->open)
+	enum withheld withheld = reason_to_withhold(gate, input, now);
+	if (withheld && !(gate->withheld_reported & 1U << withheld))
+		gate->io->report(gate->self, LOG_INFO, "records are held",
+		                 withheld_texts[withheld]);
+	gate->withheld_reported |= 1U << withheld;
+	if (!withheld && !gate->open)
 		open_up(gate, now);
-	return !hold;
+	return !withheld;
 }
 
 void gate_delivered(struct gate *gate, struct span topic, int32_t partition, int64_t end)
 {
-	struct input *input = inputs_find(&gate->inputs, topic, partition);
+	struct input *input = assignment_find(&gate->assignment, topic, partition);
 
 	gate->caught_up = false;
 	if (input)
@@ -367,7 +368,7 @@ bool gate_is_busy(const struct gate *gate)
 bool gate_is_unused(const struct gate *gate)
 {
 	return !gate_is_busy(gate) && gate->operation == OPERATION_NONE && !gate->tasks &&
-	       !gate->roster.members && gate->joining == 0;
+	       !gate->members.first && gate->joining == 0;
 }
 
 /* The next process would abort outputs that a timer's commit has already covered. */
@@ -400,10 +401,11 @@ msec gate_step(struct gate *gate, msec now)
 	msec members_due = expire_members(gate, now);
 
 	fallback_step(gate, now);
-	if (gate->holder)
+	if (gate->held_commits)
 		transaction_write_leftovers(gate, now);
 
-	msec tasks_due = gate->holder ? holder_step(gate, now) : transaction_step(gate, now);
+	msec tasks_due =
+	    gate->held_commits ? held_commits_step(gate, now) : transaction_step(gate, now);
 	msec drain_due = close_for_drain(gate, now);
 	return MIN(members_due, MIN(tasks_due, drain_due));
 }

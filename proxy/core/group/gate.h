@@ -23,8 +23,8 @@
 #include "proxy/base/log.h"
 #include "proxy/config/config.h"
 #include "proxy/core/group/abort_check.h"
+#include "proxy/core/group/assignment.h"
 #include "proxy/core/group/cadence.h"
-#include "proxy/core/group/inputs.h"
 #include "proxy/core/ids/id_index.h"
 
 /*
@@ -49,7 +49,7 @@ enum fallback {
 	FALLBACK_SPLIT,
 };
 
-/* Outputs, a commit, or a departure (see holder.h). The caller keeps it until it is done or
+/* Outputs, a commit, or a departure (see held_commits.h). The caller keeps it until it is done or
  * cancelled. */
 struct task {
 	/* Offsets that are left out become -1. */
@@ -70,7 +70,7 @@ struct open_writes {
 };
 
 /* None of these may call back into the gate. */
-struct gate_io {
+struct gate_ops {
 	/* gate_operated() follows. After a failure, the transaction never commits, or has already.
 	 */
 	void (*operate)(void *self, enum operation operation, struct task *task);
@@ -84,11 +84,12 @@ struct gate_io {
 struct gate {
 	const struct group_config *config;
 	msec answer_timeout;
-	const struct gate_io *io;
+	const struct gate_ops *io;
 	void *self;
 
-	struct holder *holder; /* if it holds commits back, in place of making transactions */
-	struct roster roster;
+	struct held_commits
+	    *held_commits; /* if it holds commits back, in place of making transactions */
+	struct members members;
 	enum fallback fallback;
 	int32_t generation; /* of the last SyncGroup */
 	msec session_timeout, heard_at, synced_at;
@@ -103,11 +104,11 @@ struct gate {
 
 	bool open;
 	bool wrote_unasked; /* an output has come since the last SyncGroup, while it was closed */
-	unsigned holds_reported; /* a bit for each reason, since it last closed */
+	unsigned withheld_reported; /* a bit for each reason, since it last closed */
 	uint64_t closings;
 	msec stirred_at; /* the last SyncGroup, output, or commit that was no empty one */
 	uint64_t salt;
-	struct inputs inputs;
+	struct assignment assignment;
 
 	bool caught_up;  /* all that was delivered is committed */
 	bool wrote_late; /* an output has come in spite of that, since a member was last heard */
@@ -136,7 +137,7 @@ struct gate {
 };
 
 void gate_init(struct gate *gate, const struct group_config *config, msec answer_timeout,
-               const struct gate_io *io, void *self);
+               const struct gate_ops *io, void *self);
 /* Tasks are dropped without a call. */
 void gate_free(struct gate *gate);
 /* Does all that can be done now. Returns when to call it again if nothing else happens. */
@@ -148,11 +149,10 @@ msec gate_step(struct gate *gate, msec now);
 void gate_join_begins(struct gate *gate, msec session_timeout);
 void gate_join_ends(struct gate *gate, msec now);
 /* These are for answers without an error. */
-void gate_joined(struct gate *gate, const struct speaker *speaker, msec now);
-void gate_synced(struct gate *gate, const struct speaker *speaker, struct span assignment,
-                 msec now);
+void gate_joined(struct gate *gate, const struct member_ref *ref, msec now);
+void gate_synced(struct gate *gate, const struct member_ref *ref, struct span assignment, msec now);
 /* False if the member has to rejoin, and so must get error 22. */
-MUST_CHECK bool gate_heartbeat(struct gate *gate, const struct speaker *speaker, msec now);
+MUST_CHECK bool gate_heartbeat(struct gate *gate, const struct member_ref *ref, msec now);
 void gate_left(struct gate *gate, struct span member, msec now);
 void gate_commit(struct gate *gate, struct task *task, struct span client_id, msec now);
 void gate_cancel(struct gate *gate, struct task *task);
@@ -169,16 +169,16 @@ void gate_delivered(struct gate *gate, struct span topic, int32_t partition, int
 
 /* --- Outputs --- */
 
-enum admission {
-	ADMIT_LATER,
-	ADMIT_PLAINLY,
-	ADMIT_TO_TRANSACTION,
+enum output_route {
+	ROUTE_LATER,
+	ROUTE_PLAINLY,
+	ROUTE_TO_TRANSACTION,
 };
 
 /* Returns a salt for its fingerprints, so that no replay is taken for a retry of what was aborted.
  */
 uint64_t gate_output_arrived(struct gate *gate);
-enum admission gate_admit(struct gate *gate, msec arrived, msec now);
+enum output_route gate_route_output(struct gate *gate, msec arrived, msec now);
 void gate_produce(struct gate *gate, struct task *task);
 /* Takes over those of outputs that are in the transaction. */
 void gate_adopt_reservations(struct gate *gate, struct reservations *reservations, msec now);

@@ -39,31 +39,31 @@ static bool may_rely_on_reservations(struct gate *gate, msec arrived)
 	return false;
 }
 
-static enum admission admit_with_consumer(struct gate *gate, msec arrived)
+static enum output_route admit_with_consumer(struct gate *gate, msec arrived)
 {
 	if (gate->open && gate->poisoned)
-		return ADMIT_PLAINLY;
+		return ROUTE_PLAINLY;
 	if (!may_rely_on_reservations(gate, arrived))
-		return ADMIT_LATER;
+		return ROUTE_LATER;
 	gate->output_arrived_at = MAX(gate->output_arrived_at, arrived);
-	return ADMIT_TO_TRANSACTION;
+	return ROUTE_TO_TRANSACTION;
 }
 
 /* An output may have waited long behind others, with its app in a flush and so silent. */
-enum admission gate_admit(struct gate *gate, msec arrived, msec now)
+enum output_route gate_route_output(struct gate *gate, msec arrived, msec now)
 {
-	if (gate->holder || gate->fallback || gate->fenced)
-		return ADMIT_PLAINLY;
+	if (gate->held_commits || gate->fallback || gate->fenced)
+		return ROUTE_PLAINLY;
 	if (gate->joining > 0 ||
 	    (!gate->vacated && arrived - gate->heard_at < gate->session_timeout))
 		return admit_with_consumer(gate, arrived);
 	if (!gate->broken && !gate->vacated && now - arrived < CONSUMER_WAIT)
-		return ADMIT_LATER;
+		return ROUTE_LATER;
 	if (!gate->broken)
 		gate->io->report(gate->self, LOG_WARNING,
 		                 "the link is broken, and outputs are written plainly",
 		                 "no member of the group is here from this address; its consumer "
 		                 "must subscribe through this proxy too");
 	gate->broken = true;
-	return ADMIT_PLAINLY;
+	return ROUTE_PLAINLY;
 }

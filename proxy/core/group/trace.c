@@ -6,7 +6,7 @@
 #include "proxy/base/table.h"
 
 /* The inputs that share an ID. It leaves the table once it is complete. */
-struct bundle {
+struct trace_id_group {
 	uint64_t id;
 	int32_t inputs;
 	bool complete;
@@ -15,94 +15,95 @@ struct bundle {
 	int32_t outputs[]; /* by topic */
 };
 
-struct footstep {
+struct trace_input {
 	int64_t offset;
-	struct bundle *bundle; /* NULL if it has no ID */
-	bool is_gap;           /* it stands for any number of records, up to `offset` */
+	struct trace_id_group *id_group; /* NULL if it has no ID */
+	bool is_gap;                     /* it stands for any number of records, up to `offset` */
 
-	struct footstep *prev, *next;
+	struct trace_input *prev, *next;
 };
 
-/* An input pays for a bundle of its own, whether it gets one or not. */
+/* An input pays for a ID group of its own, whether it gets one or not. */
 static size_t step_size(const struct trace *trace)
 {
-	return sizeof(struct footstep) + sizeof(struct bundle) +
+	return sizeof(struct trace_input) + sizeof(struct trace_id_group) +
 	       (size_t)trace->outputs * sizeof(int32_t);
 }
 
-static struct bundle *bundle_find(const struct trace *trace, uint64_t id)
+static struct trace_id_group *id_group_find(const struct trace *trace, uint64_t id)
 {
-	struct bundle *bundle;
+	struct trace_id_group *id_group;
 
-	HASH_FIND(hh, trace->bundles, &id, sizeof(id), bundle);
-	return bundle;
+	HASH_FIND(hh, trace->id_groups, &id, sizeof(id), id_group);
+	return id_group;
 }
 
-static struct bundle *bundle_join(struct trace *trace, uint64_t id, msec now)
+static struct trace_id_group *id_group_join(struct trace *trace, uint64_t id, msec now)
 {
-	struct bundle *bundle = bundle_find(trace, id);
+	struct trace_id_group *id_group = id_group_find(trace, id);
 
-	if (!bundle) {
-		bundle = xcalloc(1, sizeof(*bundle) + (size_t)trace->outputs * sizeof(int32_t));
-		bundle->id = id;
-		bundle->since = now;
-		HASH_ADD(hh, trace->bundles, id, sizeof(bundle->id), bundle);
+	if (!id_group) {
+		id_group = xcalloc(1, sizeof(*id_group) + (size_t)trace->outputs * sizeof(int32_t));
+		id_group->id = id;
+		id_group->since = now;
+		HASH_ADD(hh, trace->id_groups, id, sizeof(id_group->id), id_group);
 	}
-	bundle->inputs++;
-	return bundle;
+	id_group->inputs++;
+	return id_group;
 }
 
-static void complete_if_whole(struct trace *trace, struct bundle *bundle)
+static void complete_if_whole(struct trace *trace, struct trace_id_group *id_group)
 {
 	for (int topic = 0; topic < trace->outputs; topic++) {
-		if (bundle->outputs[topic] < bundle->inputs)
+		if (id_group->outputs[topic] < id_group->inputs)
 			return;
 	}
-	bundle->complete = true;
-	HASH_DEL(trace->bundles, bundle);
+	id_group->complete = true;
+	HASH_DEL(trace->id_groups, id_group);
 }
 
 /* Any of the outputs may have been this input's, so it takes one with it. */
-static void bundle_leave(struct trace *trace, struct bundle *bundle)
+static void id_group_leave(struct trace *trace, struct trace_id_group *id_group)
 {
-	bundle->inputs--;
+	id_group->inputs--;
 	for (int topic = 0; topic < trace->outputs; topic++)
-		bundle->outputs[topic] = MAX(bundle->outputs[topic] - 1, 0);
-	if (!bundle->complete)
-		complete_if_whole(trace, bundle);
-	if (bundle->inputs == 0)
-		free(bundle);
+		id_group->outputs[topic] = MAX(id_group->outputs[topic] - 1, 0);
+	if (!id_group->complete)
+		complete_if_whole(trace, id_group);
+	if (id_group->inputs == 0)
+		free(id_group);
 }
 
 /* While there is a gap, any output may be that of a record in it, however long it was prefetched.
  */
 void trace_output(struct trace *trace, uint64_t id, int topic, msec arrived)
 {
-	struct bundle *bundle = bundle_find(trace, id);
+	struct trace_id_group *id_group = id_group_find(trace, id);
 
-	if (!bundle || trace->gaps > 0 || arrived < MAX(bundle->since, trace->trusted_from) ||
-	    bundle->outputs[topic] == bundle->inputs)
+	if (!id_group || trace->gaps > 0 || arrived < MAX(id_group->since, trace->trusted_from) ||
+	    id_group->outputs[topic] == id_group->inputs)
 		return;
-	bundle->outputs[topic]++;
-	complete_if_whole(trace, bundle);
+	id_group->outputs[topic]++;
+	complete_if_whole(trace, id_group);
 }
 
-static struct footstep *add_step(struct trace *trace, struct trail *trail, int64_t offset)
+static struct trace_input *add_step(struct trace *trace, struct trace_partition *traced,
+                                    int64_t offset)
 {
-	struct footstep *step = xcalloc(1, sizeof(*step));
+	struct trace_input *step = xcalloc(1, sizeof(*step));
 
 	step->offset = offset;
-	DL_APPEND(trail->steps, step);
+	DL_APPEND(traced->steps, step);
 	trace->count++;
 	memory_charge(POOL_TABLES, step_size(trace));
 	return step;
 }
 
-static void add_gap(struct trace *trace, struct trail *trail, int64_t last_offset)
+static void add_gap(struct trace *trace, struct trace_partition *traced, int64_t last_offset)
 {
-	bool ends_in_gap = trail->steps && trail->steps->prev->is_gap;
-	struct footstep *last =
-	    ends_in_gap ? trail->steps->prev : add_step(trace, trail, last_offset);
+	bool ends_in_gap = traced->steps && traced->steps->prev->is_gap;
+	struct trace_input *last =
+	    ends_in_gap ? traced->steps->prev : add_step(trace, traced, last_offset);
 
 	trace->gaps += !last->is_gap;
 	last->is_gap = true;
@@ -114,82 +115,83 @@ void trace_distrust(struct trace *trace, msec now)
 	trace->trusted_from = now + trace->work_lasts;
 }
 
-void trail_resume(struct trace *trace, struct trail *trail, int64_t offset, int64_t committed)
+void trace_partition_resume(struct trace *trace, struct trace_partition *traced, int64_t offset,
+                            int64_t committed)
 {
-	if (!trail->begun)
-		*trail =
-		    (struct trail){.begun = true, .done_to = -1, .next = MIN(committed, offset)};
-	if (offset > trail->next)
-		add_gap(trace, trail, offset - 1);
-	trail->next = MAX(trail->next, offset);
+	if (!traced->begun)
+		*traced = (struct trace_partition){
+		    .begun = true, .done_to = -1, .next = MIN(committed, offset)};
+	if (offset > traced->next)
+		add_gap(trace, traced, offset - 1);
+	traced->next = MAX(traced->next, offset);
 }
 
-void trail_add(struct trace *trace, struct trail *trail, int64_t offset, const uint64_t *id,
-               msec now)
+void trace_partition_add(struct trace *trace, struct trace_partition *traced, int64_t offset,
+                         const uint64_t *id, msec now)
 {
-	if (offset < trail->next || offset == INT64_MAX)
+	if (offset < traced->next || offset == INT64_MAX)
 		return;
-	trail->next = offset + 1;
+	traced->next = offset + 1;
 	if (trace->count >= TRACED_INPUTS_MAX || !memory_has_room(POOL_TABLES, step_size(trace))) {
-		add_gap(trace, trail, offset);
+		add_gap(trace, traced, offset);
 		trace_distrust(trace, now);
 		return;
 	}
 
-	add_step(trace, trail, offset)->bundle = id ? bundle_join(trace, *id, now) : NULL;
+	add_step(trace, traced, offset)->id_group = id ? id_group_join(trace, *id, now) : NULL;
 }
 
-static bool is_complete(const struct footstep *step)
+static bool is_complete(const struct trace_input *step)
 {
-	return step->bundle && step->bundle->complete;
+	return step->id_group && step->id_group->complete;
 }
 
-static void drop_first(struct trace *trace, struct trail *trail)
+static void drop_first(struct trace *trace, struct trace_partition *traced)
 {
-	struct footstep *step = trail->steps;
+	struct trace_input *step = traced->steps;
 
-	DL_DELETE(trail->steps, step);
-	if (step->bundle)
-		bundle_leave(trace, step->bundle);
-	trail->done_to = step->offset + 1;
+	DL_DELETE(traced->steps, step);
+	if (step->id_group)
+		id_group_leave(trace, step->id_group);
+	traced->done_to = step->offset + 1;
 	trace->count--;
 	trace->gaps -= step->is_gap;
 	memory_refund(POOL_TABLES, step_size(trace));
 	free(step);
 }
 
-int64_t trail_frontier(struct trace *trace, struct trail *trail)
+int64_t trace_partition_frontier(struct trace *trace, struct trace_partition *traced)
 {
-	if (!trail->begun)
+	if (!traced->begun)
 		return -1;
-	while (trail->steps && is_complete(trail->steps))
-		drop_first(trace, trail);
-	if (!trail->steps)
-		return trail->next;
-	return trail->steps->is_gap ? trail->done_to : trail->steps->offset;
+	while (traced->steps && is_complete(traced->steps))
+		drop_first(trace, traced);
+	if (!traced->steps)
+		return traced->next;
+	return traced->steps->is_gap ? traced->done_to : traced->steps->offset;
 }
 
-size_t trail_cover(struct trace *trace, struct trail *trail, int64_t offset)
+size_t trace_partition_cover(struct trace *trace, struct trace_partition *traced, int64_t offset)
 {
 	size_t without_outputs = 0;
 
-	while (trail->steps && trail->steps->offset < offset) {
-		without_outputs += !trail->steps->is_gap && !is_complete(trail->steps);
-		drop_first(trace, trail);
+	while (traced->steps && traced->steps->offset < offset) {
+		without_outputs += !traced->steps->is_gap && !is_complete(traced->steps);
+		drop_first(trace, traced);
 	}
 	return without_outputs;
 }
 
-bool trail_clear(struct trace *trace, struct trail *trail, msec now)
+bool trace_partition_clear(struct trace *trace, struct trace_partition *traced, msec now)
 {
 	bool unfinished = false;
 
-	while (trail->steps) {
-		unfinished |= !is_complete(trail->steps);
-		drop_first(trace, trail);
+	while (traced->steps) {
+		unfinished |= !is_complete(traced->steps);
+		drop_first(trace, traced);
 	}
 	if (unfinished)
 		trace->trusted_from = MAX(trace->trusted_from, now + 1);
-	trail->begun = false;
+	traced->begun = false;
 	return unfinished;
 }

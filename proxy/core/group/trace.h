@@ -14,14 +14,14 @@
 struct trace {
 	int outputs; /* topics */
 	msec work_lasts;
-	struct bundle *bundles;
+	struct trace_id_group *id_groups;
 	size_t count, gaps;
 	msec trusted_from;
 };
 
 /* Of a partition. Empty when zeroed. */
-struct trail {
-	struct footstep *steps;
+struct trace_partition {
+	struct trace_input *steps;
 	bool begun;
 	int64_t done_to; /* all below this are done */
 	int64_t next;    /* all below this were delivered */
@@ -30,17 +30,18 @@ struct trail {
 /* The app may hold inputs that the trace has not, so no output counts for `work_lasts`. */
 void trace_distrust(struct trace *trace, msec now);
 /* Records from `offset` on are delivered. Those from `committed` up to it were not seen. */
-void trail_resume(struct trace *trace, struct trail *trail, int64_t offset, int64_t committed);
+void trace_partition_resume(struct trace *trace, struct trace_partition *traced, int64_t offset,
+                            int64_t committed);
 /* `id` is NULL for a record without one. Records that it has had already are ignored. */
-void trail_add(struct trace *trace, struct trail *trail, int64_t offset, const uint64_t *id,
-               msec now);
+void trace_partition_add(struct trace *trace, struct trace_partition *traced, int64_t offset,
+                         const uint64_t *id, msec now);
 void trace_output(struct trace *trace, uint64_t id, int topic, msec arrived);
 
 /* The offset that follows the longest unbroken run of done inputs, or -1. */
-int64_t trail_frontier(struct trace *trace, struct trail *trail);
+int64_t trace_partition_frontier(struct trace *trace, struct trace_partition *traced);
 /* All below `offset` count as done now. Returns how many of them had no outputs. */
-size_t trail_cover(struct trace *trace, struct trail *trail, int64_t offset);
+size_t trace_partition_cover(struct trace *trace, struct trace_partition *traced, int64_t offset);
 /* Returns whether some input was not done. Outputs that are on their way then count for none. */
-bool trail_clear(struct trace *trace, struct trail *trail, msec now);
+bool trace_partition_clear(struct trace *trace, struct trace_partition *traced, msec now);
 
 #endif

@@ -4,7 +4,7 @@
 #include "protocol/api.h"
 #include "protocol/errors.h"
 #include "proxy/core/group/fallback.h"
-#include "proxy/core/group/halves.h"
+#include "proxy/core/group/gate_internal.h"
 
 #define TAKE_AGAIN SECOND
 
@@ -47,10 +47,10 @@ static bool has_unanswered_outputs(const struct gate *gate)
 
 void gate_commit(struct gate *gate, struct task *task, struct span client_id, msec now)
 {
-	struct speaker speaker = {task->commit->member, client_id, task->commit->generation};
+	struct member_ref ref = {task->commit->member, client_id, task->commit->generation};
 
 	/* It counts as a sign of life. Whether it is refused depends on what it would move. */
-	gate_hear(gate, &speaker, now);
+	gate_hear(gate, &ref, now);
 	task->arrived = now;
 	task->overlaps = has_unanswered_outputs(gate);
 	enqueue(gate, task);
@@ -117,7 +117,7 @@ void gate_adopt_reservations(struct gate *gate, struct reservations *reservation
 static bool has_rejoined(const struct gate *gate)
 {
 	return gate->generation != NO_GENERATION && !gate->has_id &&
-	       roster_count_in(&gate->roster, gate->generation) > 0;
+	       members_count_in(&gate->members, gate->generation) > 0;
 }
 
 static void note_fenced(struct gate *gate, msec now)
@@ -150,10 +150,10 @@ static void note_failure(struct gate *gate, enum operation operation, enum opera
 
 static void note_commit(struct gate *gate)
 {
-	inputs_committed(&gate->inputs);
+	assignment_committed(&gate->assignment);
 	gate->poisoned &= !gate->moving;
 	if (gate->open && gate->moving)
-		gate->caught_up = inputs_all_committed(&gate->inputs);
+		gate->caught_up = assignment_all_committed(&gate->assignment);
 }
 
 static void note_outcome(struct gate *gate, enum operation operation, enum operated result,
@@ -198,7 +198,7 @@ void gate_operated(struct gate *gate, enum operated result, msec now)
 static const struct member *committer(const struct gate *gate,
                                       const struct offset_commit_request *commit)
 {
-	const struct member *member = roster_find(&gate->roster, commit->member);
+	const struct member *member = members_find(&gate->members, commit->member);
 
 	return gate->open && member && member->generation == commit->generation ? member : NULL;
 }
@@ -216,7 +216,7 @@ static enum judgement judge(struct gate *gate, const struct offset_commit_reques
 	EACH(topic, commit->topics) {
 		EACH(partition, topic->partitions) {
 			struct input *input =
-			    inputs_get(&gate->inputs, topic->name, partition->index);
+			    assignment_get(&gate->assignment, topic->name, partition->index);
 
 			if (partition->offset < 0 ||
 			    (input && input->known && input->committed == partition->offset))
@@ -241,7 +241,7 @@ static bool propose(struct gate *gate, struct offset_commit_request *commit)
 	EACH(topic, commit->topics) {
 		EACH(partition, topic->partitions) {
 			struct input *input =
-			    inputs_find(&gate->inputs, topic->name, partition->index);
+			    assignment_find(&gate->assignment, topic->name, partition->index);
 
 			if (partition->offset < 0 || !may_move(input, member)) {
 				partition->offset = OFFSET_NONE;
@@ -272,7 +272,7 @@ static void refuse(struct gate *gate, struct task *task, msec now)
 static bool may_fail_for_rebalance(const struct gate *gate,
                                    const struct offset_commit_request *commit)
 {
-	const struct member *member = roster_find(&gate->roster, commit->member);
+	const struct member *member = members_find(&gate->members, commit->member);
 
 	return gate->open && cadence_may_be_timer(&gate->cadence) &&
 	       (gate->joining > 0 || (member && member->joined_until));
@@ -312,7 +312,7 @@ static bool start_commit(struct gate *gate, struct task *task, msec now)
 			note_cadence(gate, task);
 		operate(gate, OPERATION_COMMIT, task, now);
 	} else {
-		inputs_committed(&gate->inputs);
+		assignment_committed(&gate->assignment);
 		gate_finish(gate, task, ERR_NONE);
 	}
 	return true;
@@ -374,7 +374,7 @@ static void end_transaction(struct gate *gate, msec now)
 /* Taking the ID also ends what an earlier process has left open, which readers are waiting for. */
 static msec take_due(const struct gate *gate)
 {
-	bool is_needed = !gate->has_id && !gate->fenced && !gate->fallback && gate->roster.members;
+	bool is_needed = !gate->has_id && !gate->fenced && !gate->fallback && gate->members.first;
 
 	return is_needed && !gate->in_transaction && gate->drain_deadline == NEVER ? gate->next_take
 	                                                                           : NEVER;
@@ -413,7 +413,8 @@ msec transaction_step(struct gate *gate, msec now)
 	while (gate->operation == OPERATION_NONE && start_next(gate, now))
 		continue;
 	/* A commit that is under way would make an answer stale before it came. */
-	msec due = gate->operation == OPERATION_COMMIT ? NEVER : gate_ask(gate, false, now);
+	msec due =
+	    gate->operation == OPERATION_COMMIT ? NEVER : gate_send_request(gate, false, now);
 	if (gate->operation != OPERATION_NONE)
 		return due;
 	due = MIN(due, MIN(transaction_ends(gate), take_due(gate)));

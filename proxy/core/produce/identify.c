@@ -1,6 +1,6 @@
 #include "proxy/core/produce/identify.h"
 
-#include "proxy/core/group/holder.h"
+#include "proxy/core/group/held_commits.h"
 #include "proxy/core/ids/id_extract.h"
 #include "proxy/core/record/client_key.h"
 
@@ -118,7 +118,7 @@ bool identify_share(struct client *client, struct share *share, msec now)
 {
 	struct fingerprint_set *fingerprints = share->fingerprints;
 
-	if (share->gate && share->gate->holder && !share->traced.items && !read_traced(share))
+	if (share->gate && share->gate->held_commits && !share->traced.items && !read_traced(share))
 		return false;
 	if (!has_ids(share) || share->identified)
 		return true;
@@ -161,8 +161,8 @@ void identify_settled(struct share *share, bool stored, msec now)
 	if (!stored && !share->reservations)
 		read_unscreened(share);
 	if (stored && share->traced.count > 0)
-		holder_outputs_stored(share->gate, share->topic, share->traced.items,
-		                      share->traced.count, share->record_set.arrived);
+		held_commits_outputs_stored(share->gate, share->topic, share->traced.items,
+		                            share->traced.count, share->record_set.arrived);
 	if (stored && share->reservations && share->record_set.detour)
 		gate_adopt_reservations(share->gate, share->reservations, now);
 	else

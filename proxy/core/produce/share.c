@@ -25,16 +25,16 @@ static bool is_new(const void *fingerprints, int32_t index)
 	         ENTRY_ABSORBED);
 }
 
-static bool admit(const struct client *client, struct share *share, msec now)
+static bool route_output(const struct client *client, struct share *share, msec now)
 {
-	if (!share->gate || share->admitted)
+	if (!share->gate || share->is_routed)
 		return true;
 
-	enum admission admission = gate_admit(share->gate, share->record_set.arrived, now);
-	if (admission == ADMIT_TO_TRANSACTION)
+	enum output_route route = gate_route_output(share->gate, share->record_set.arrived, now);
+	if (route == ROUTE_TO_TRANSACTION)
 		share->record_set.detour =
 		    -1 - (int32_t)(share->gate->config - client->setup.config->groups.items);
-	return share->admitted = admission != ADMIT_LATER;
+	return share->is_routed = route != ROUTE_LATER;
 }
 
 static enum screening screen(void *owner, struct record_set *record_set, msec now)
@@ -44,7 +44,7 @@ static enum screening screen(void *owner, struct record_set *record_set, msec no
 
 	if (share->screened)
 		return SCREEN_WRITE;
-	if (!admit(owner, share, now))
+	if (!route_output(owner, share, now))
 		return SCREEN_WAIT;
 	bool judged = history_judge(share->fingerprints, now, absorbed);
 	report_absorbed(owner, share->fingerprints, absorbed);

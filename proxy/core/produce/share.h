@@ -21,7 +21,7 @@ struct share {
 	const struct topic_config *rules; /* may be NULL */
 	struct reservations *reservations;
 	ARRAY_OF(uint64_t) traced;
-	bool admitted, identified, screened, settled;
+	bool is_routed, identified, screened, settled;
 	struct slices *slices; /* while it goes in slices */
 	struct share *whole;   /* of a slice, whose result it shares */
 	struct share *prev, *next;

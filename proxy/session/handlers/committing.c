@@ -83,7 +83,7 @@ static void refuse_outsider(struct committing *committing, const struct group_co
 	    gatehouse_find(&session->branch->gatehouse, group, &session->peer.ip);
 
 	/* A member has no generation either, while it rejoins in the background. */
-	if (!gate || !roster_has_client(&gate->roster, exchange->header.client_id))
+	if (!gate || !members_has_client(&gate->members, exchange->header.client_id))
 		log_error(
 		    "%s: a commit to group \"%s\" is refused, since it is not from a member: with "
 		    "its [group] section the app must subscribe, not assign partitions by hand; "

@@ -2,7 +2,7 @@
 
 #include "protocol/batch.h"
 #include "protocol/errors.h"
-#include "proxy/core/group/holder.h"
+#include "proxy/core/group/held_commits.h"
 #include "proxy/session/forward.h"
 
 /* Withheld records are asked for again, at first soon and then ever more rarely. */
@@ -24,7 +24,7 @@ static struct gate *gate_of(const struct exchange *exchange, const struct group_
 	const struct session *session = exchange->session;
 	struct gate *gate = gatehouse_find(&session->branch->gatehouse, group, &session->peer.ip);
 
-	return gate && roster_has_client(&gate->roster, exchange->header.client_id) ? gate : NULL;
+	return gate && members_has_client(&gate->members, exchange->header.client_id) ? gate : NULL;
 }
 
 static bool belongs_to_link(const struct exchange *exchange)
@@ -113,7 +113,7 @@ static void trace(const struct exchange *exchange, struct span topic,
 		                        : NULL;
 
 		if (gate && gate->closings == passage->closings)
-			holder_delivered(
+			held_commits_delivered(
 			    gate, topic, partition,
 			    fetch_op_offset(fetching->fetch_op, topic, partition->index),
 			    fetching->fetch_op->setup.inflate_limit, now);

@@ -3,7 +3,7 @@
 #include "protocol/errors.h"
 #include "protocol/messages/membership.h"
 #include "proxy/config/groups.h"
-#include "proxy/core/group/holder.h"
+#include "proxy/core/group/held_commits.h"
 #include "proxy/session/handlers/old_requests.h"
 
 #define LEAVE_GROUP_VERSION 1
@@ -91,7 +91,7 @@ static void after_departure(struct exchange *exchange, struct gate *gate, struct
                             void (*then)(struct exchange *, struct gate *))
 {
 	struct departure *departure =
-	    gate->holder ? arena_alloc(&exchange->arena, 1, sizeof(*departure)) : NULL;
+	    gate->held_commits ? arena_alloc(&exchange->arena, 1, sizeof(*departure)) : NULL;
 
 	if (!departure) {
 		then(exchange, gate);
@@ -101,8 +101,8 @@ static void after_departure(struct exchange *exchange, struct gate *gate, struct
 	exchange->state = departure;
 	exchange->cancel = withdraw;
 	exchange->session->blocking = exchange;
-	holder_depart(gate, &departure->task, member, exchange->header.key == API_LEAVE_GROUP,
-	              clock_now());
+	held_commits_depart(gate, &departure->task, member, exchange->header.key == API_LEAVE_GROUP,
+	                    clock_now());
 }
 
 static void end_join(struct exchange *exchange, msec now)
@@ -125,8 +125,8 @@ static void on_joined(struct exchange *exchange, void *answer)
 
 	if (!response->error)
 		gate_joined(exchange->state,
-		            &(struct speaker){response->member, exchange->header.client_id,
-		                              response->generation},
+		            &(struct member_ref){response->member, exchange->header.client_id,
+		                                 response->generation},
 		            now);
 	end_join(exchange, now);
 	exchange_answer(exchange, answer);
@@ -167,8 +167,8 @@ static void on_synced(struct exchange *exchange, void *answer)
 
 	if (!response->error)
 		gate_synced(exchange->state,
-		            &(struct speaker){request->member, exchange->header.client_id,
-		                              request->generation},
+		            &(struct member_ref){request->member, exchange->header.client_id,
+		                                 request->generation},
 		            response->assignment, now);
 	end_join(exchange, now);
 	exchange_answer(exchange, answer);
@@ -193,10 +193,11 @@ void linking_heartbeat(struct exchange *exchange)
 	const struct heartbeat_request *request = exchange->decoded;
 	struct gate *gate = group ? linking_gate(exchange, group) : NULL;
 
-	if (gate && !gate_heartbeat(gate,
-	                            &(struct speaker){request->member, exchange->header.client_id,
-	                                              request->generation},
-	                            clock_now()))
+	if (gate &&
+	    !gate_heartbeat(gate,
+	                    &(struct member_ref){request->member, exchange->header.client_id,
+	                                         request->generation},
+	                    clock_now()))
 		linking_expel(exchange, request->group, request->member, &rejoin);
 	else if (!exchange->failed)
 		forward_as_is(exchange, NULL);

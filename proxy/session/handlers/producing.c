@@ -40,7 +40,7 @@ static struct gate *gate_for(void *owner, const char *topic, int16_t acks)
 	struct session *session = owner;
 	struct gate *gate = gate_of_output(session, (const char *)session->client_id.data, topic);
 
-	if (!gate || acks != 0 || gate->holder)
+	if (!gate || acks != 0 || gate->held_commits)
 		return gate;
 	keeper_note_bypass(gate, "outputs with acks=0 cannot join a transaction; use acks=1");
 	return NULL;
@@ -60,7 +60,7 @@ static void warn_of_own_producer_id(const struct exchange *exchange,
 		if (gate)
 			keeper_note_bypass(
 			    gate,
-			    gate->holder
+			    gate->held_commits
 			        ? "the producer has its own producer ID, so its outputs cannot be "
 			          "traced; set enable.idempotence=false"
 			        : "the producer has its own producer ID, so its outputs cannot "

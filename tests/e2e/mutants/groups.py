@@ -3,7 +3,7 @@
 GATE_RULES = {
     "a rebalance closes the gate": (
         "core/group/gate.c",
-        "if (!may_carry_on(gate, member, speaker->generation))",
+        "if (!may_carry_on(gate, member, ref->generation))",
         "if (false)",
         "(duplicate|loss)",
     ),
@@ -16,7 +16,7 @@ GATE_RULES = {
     "it is closed at the start, and by a generation that it did not see begin": (
         "core/group/gate.c",
         "if (is_new ||",
-        "if (is_new) gate->generation = member->generation = speaker->generation; else if (",
+        "if (is_new) gate->generation = member->generation = ref->generation; else if (",
         "\\w+",
     ),
     "a failed transaction closes it": (
@@ -51,7 +51,7 @@ GATE_RULES = {
     ),
     "fetches are emptied while it is closed": (
         "core/group/gate.c",
-        "return !hold;",
+        "return !withheld;",
         "return true;",
         "\\w+",
     ),
@@ -61,7 +61,7 @@ GATE_RULES = {
         "if (false)",
         "\\w+",
     ),
-    "it opens only after a rejoin": ("core/group/gate.c", "return HOLD_REJOIN;", ";", "rewind"),
+    "it opens only after a rejoin": ("core/group/gate.c", "return WITHHELD_REJOIN;", ";", "rewind"),
     "it opens only after rewind.quiet": (
         "core/group/gate.c",
         "now - gate->stirred_at < gate->config->rewind_quiet",
@@ -70,7 +70,7 @@ GATE_RULES = {
     ),
     "outputs that came while it was closed are aborted first": (
         "core/group/gate.c",
-        "return HOLD_ABORT;",
+        "return WITHHELD_ABORT;",
         "gate->doomed = false;",
         "duplicate",
     ),
@@ -82,7 +82,7 @@ GATE_RULES = {
     ),
     "no record leaves before a first position is committed": (
         "core/group/gate.c",
-        "return HOLD_OFFSET;",
+        "return WITHHELD_OFFSET;",
         ";",
         "loss",
     ),
@@ -100,8 +100,8 @@ GATE_RULES = {
     ),
     "the gate opens only once the link has its transactional ID": (
         "core/group/gate.c",
-        "return gate->has_id ? HOLD_NONE : HOLD_ID;",
-        "return HOLD_NONE;",
+        "return gate->has_id ? WITHHELD_NONE : WITHHELD_ID;",
+        "return WITHHELD_NONE;",
         "(duplicate|loss)",
     ),
     "the ID is taken anew before each rewind": (
@@ -160,8 +160,8 @@ GATE_RULES = {
     ),
     "outputs are written plainly after a leave": (
         "core/group/gate.c",
-        "gate->vacated = roster_count_in",
-        "gate->vacated = false && roster_count_in",
+        "gate->vacated = members_count_in",
+        "gate->vacated = false && members_count_in",
         "loss",
     ),
     "a commit that overlaps outputs shows a timer": (
@@ -222,27 +222,32 @@ GATE_RULES = {
 }
 HOLDING_RULES = {
     "a commit is held for commit.delay": (
-        "core/group/holder.c",
+        "core/group/held_commits.c",
         "now - gate->config->delay, now",
         "now, now",
         "loss",
     ),
     "a release waits for the writes that were sent by then": (
-        "core/group/holder.c",
-        "&& berth->writes_until < writes.oldest",
+        "core/group/held_commits.c",
+        "&& held->writes_until < writes.oldest",
         "",
         "loss",
     ),
-    "a leave drops what is held": ("core/group/holder.c", "&& gate->config->on_leave", "", "loss"),
+    "a leave drops what is held": (
+        "core/group/held_commits.c",
+        "&& gate->config->on_leave",
+        "",
+        "loss",
+    ),
     "an abandoned write makes the app rewind": (
-        "core/group/holder.c",
-        "writes.abandoned_at > holder->abandoned_at",
+        "core/group/held_commits.c",
+        "writes.abandoned_at > held_commits->abandoned_at",
         "false",
         "loss",
     ),
     "a member that keeps its position after that is refused": (
-        "core/group/holder.c",
-        "if (is_suspect(gate->holder, input))",
+        "core/group/held_commits.c",
+        "if (is_suspect(gate->held_commits, input))",
         "if (false)",
         "loss",
     ),
@@ -254,16 +259,16 @@ HOLDING_RULES = {
     ),
     "inputs that share an ID need as many outputs": (
         "core/group/trace.c",
-        "bundle->outputs[topic] < bundle->inputs",
-        "bundle->outputs[topic] < MIN(bundle->inputs, 1)",
+        "id_group->outputs[topic] < id_group->inputs",
+        "id_group->outputs[topic] < MIN(id_group->inputs, 1)",
         "loss",
     ),
 }
 SPLIT_RULES = {
     "the gate opens only once the link has its transactional ID": (
         "core/group/gate.c",
-        "return gate->has_id ? HOLD_NONE : HOLD_ID;",
-        "return HOLD_NONE;",
+        "return gate->has_id ? WITHHELD_NONE : WITHHELD_ID;",
+        "return WITHHELD_NONE;",
         "rewind",
     ),
     "the ID is taken anew before each rewind": (
@@ -322,8 +327,8 @@ SPLIT_RULES = {
     ),
     "outputs are written plainly after a leave": (
         "core/group/gate.c",
-        "gate->vacated = roster_count_in",
-        "gate->vacated = false && roster_count_in",
+        "gate->vacated = members_count_in",
+        "gate->vacated = false && members_count_in",
         "loss",
     ),
 }

@@ -3,14 +3,14 @@
 #include "protocol/api.h"
 #include "protocol/batch.h"
 #include "protocol/messages/membership.h"
-#include "proxy/core/group/holder.h"
+#include "proxy/core/group/held_commits.h"
 #include "tests/sim/groups/sim.h"
 
 #define TOPIC "in"
 #define FETCH_WAIT 500
 #define DRAIN_TIME (world.has_timer ? 6 * SECOND : 2 * SECOND)
 
-static const struct gate_io io;
+static const struct gate_ops io;
 
 static bool is_live(const struct call *call)
 {
@@ -52,9 +52,9 @@ static int member_number(struct span id)
 	return member;
 }
 
-static struct speaker speaker_of(const struct call *call)
+static struct member_ref member_ref_of(const struct call *call)
 {
-	return (struct speaker){member_id(&call->member), span_of("app"), call->generation};
+	return (struct member_ref){member_id(&call->member), span_of("app"), call->generation};
 }
 
 /* --- The handle --- */
@@ -368,7 +368,7 @@ static struct open_writes open_writes(void *self)
 	return writes;
 }
 
-static const struct gate_io io = {operate, ask, wake, report, open_writes};
+static const struct gate_ops io = {operate, ask, wake, report, open_writes};
 
 /* --- The apps' calls --- */
 
@@ -382,13 +382,13 @@ static void expel(struct call *call)
 
 void proxy_joined(struct call *call)
 {
-	struct speaker speaker = speaker_of(call);
+	struct member_ref ref = member_ref_of(call);
 
 	if (!is_live(call))
 		return;
 	call->link->last_sign = stage.now;
 	if (call->link->exists && !call->error)
-		gate_joined(&call->link->gate, &speaker, stage.now);
+		gate_joined(&call->link->gate, &ref, stage.now);
 	if (call->link->exists)
 		gate_join_ends(&call->link->gate, stage.now);
 	answer(call, call->error);
@@ -397,7 +397,7 @@ void proxy_joined(struct call *call)
 static void on_synced(void *argument)
 {
 	struct call *call = argument;
-	struct speaker speaker = speaker_of(call);
+	struct member_ref ref = member_ref_of(call);
 	struct sink assignment = {0};
 
 	if (!is_live(call))
@@ -413,7 +413,7 @@ static void on_synced(void *argument)
 			sink_int32(&assignment, p);
 	}
 	if (!call->error) {
-		gate_synced(&call->link->gate, &speaker, sink_span(&assignment), stage.now);
+		gate_synced(&call->link->gate, &ref, sink_span(&assignment), stage.now);
 		if (call->link->synced_in != call->link->gate.closings)
 			call->link->rewound_at = stage.now;
 		call->link->synced_in = call->link->gate.closings;
@@ -498,15 +498,16 @@ static void trace_records(const struct call *call, int partition)
 	    builder.count > 0 ? batch_builder_finish(&builder, CODEC_NONE) : builder.out;
 	if (batch.len > 0)
 		store_int64(batch.data, call->offsets[partition]);
-	holder_delivered(&call->link->gate, span_of(TOPIC),
-	                 &(struct fetched_partition){partition, .records = sink_span(&batch)},
-	                 call->offsets[partition], MIB, stage.now);
+	held_commits_delivered(&call->link->gate, span_of(TOPIC),
+	                       &(struct fetched_partition){partition, .records = sink_span(&batch)},
+	                       call->offsets[partition], MIB, stage.now);
 	sink_free(&batch);
 }
 
 static bool is_owned(const struct link *link, int partition)
 {
-	const struct input *input = inputs_find(&link->gate.inputs, span_of(TOPIC), partition);
+	const struct input *input =
+	    assignment_find(&link->gate.assignment, span_of(TOPIC), partition);
 
 	return input && input->owner;
 }
@@ -518,7 +519,8 @@ static void on_fetched(void *argument)
 
 	if (!is_live(call))
 		return;
-	call->linked = call->linked && roster_has_client(&call->link->gate.roster, span_of("app"));
+	call->linked =
+	    call->linked && members_has_client(&call->link->gate.members, span_of("app"));
 	for (int p = 0; p < world.partition_count; p++) {
 		int most = call->offsets[p] + between(1, 8);
 
@@ -552,7 +554,7 @@ static void fetch(struct call *call)
 {
 	struct gate *gate = &call->link->gate;
 
-	call->linked = call->link->exists && roster_has_client(&gate->roster, span_of("app"));
+	call->linked = call->link->exists && members_has_client(&gate->members, span_of("app"));
 	call->closings = gate->closings;
 	for (int p = 0; call->linked && p < world.partition_count; p++) {
 		if (call->offsets[p] >= 0)
@@ -591,9 +593,9 @@ static void on_written(void *argument)
 	} else {
 		promises_note_visible(call->outputs[0], 1);
 		if (world.config.commit == COMMIT_TRACE)
-			holder_outputs_stored(&call->link->gate, span_of(OUTPUT),
-			                      &(uint64_t){XXH3_128bits(id.data, id.len).low64}, 1,
-			                      call->arrived);
+			held_commits_outputs_stored(
+			    &call->link->gate, span_of(OUTPUT),
+			    &(uint64_t){XXH3_128bits(id.data, id.len).low64}, 1, call->arrived);
 	}
 	on_output_done(&call->task, ERR_NONE);
 }
@@ -611,11 +613,12 @@ static void admit(void *argument)
 	if (!is_live(call))
 		return;
 
-	enum admission admission = gate_admit(&call->link->gate, call->arrived, stage.now);
+	enum output_route admission =
+	    gate_route_output(&call->link->gate, call->arrived, stage.now);
 	call->task.done = on_output_done;
-	if (admission == ADMIT_LATER) {
+	if (admission == ROUTE_LATER) {
 		schedule(stage.now + 100, admit, call);
-	} else if (admission == ADMIT_TO_TRANSACTION) {
+	} else if (admission == ROUTE_TO_TRANSACTION) {
 		watch_output_for_timer(call);
 		gate_produce(&call->link->gate, &call->task);
 	} else if (world.has_timer) {
@@ -655,17 +658,17 @@ static void on_departed(struct task *task, int16_t error)
 
 static void take_group_call(struct call *call, struct gate *gate)
 {
-	struct speaker speaker = speaker_of(call);
+	struct member_ref ref = member_ref_of(call);
 
 	if (call->kind != CALL_LEAVE)
 		call->link->last_sign = stage.now;
 	else if (kafka_is_member(call->member, call->generation) &&
 	         call->generation == gate->generation)
 		call->link->last_sign = 0;
-	if ((call->kind == CALL_JOIN || call->kind == CALL_LEAVE) && gate->holder) {
+	if ((call->kind == CALL_JOIN || call->kind == CALL_LEAVE) && gate->held_commits) {
 		call->task.done = on_departed;
-		holder_depart(gate, &call->task, speaker.member, call->kind == CALL_LEAVE,
-		              stage.now);
+		held_commits_depart(gate, &call->task, ref.member, call->kind == CALL_LEAVE,
+		                    stage.now);
 	} else if (call->kind == CALL_JOIN || call->kind == CALL_LEAVE) {
 		depart(call);
 	} else if (call->kind == CALL_SYNC) {
@@ -674,7 +677,7 @@ static void take_group_call(struct call *call, struct gate *gate)
 		         call);
 	} else if (call->kind == CALL_COMMIT) {
 		commit(call);
-	} else if (gate_heartbeat(gate, &speaker, stage.now)) {
+	} else if (gate_heartbeat(gate, &ref, stage.now)) {
 		answer(call, kafka_check(call));
 	} else {
 		expel(call);

@@ -1,6 +1,6 @@
 /* The members of a group that are behind one link. */
-#ifndef PROXY_CORE_GROUP_ROSTER_H
-#define PROXY_CORE_GROUP_ROSTER_H
+#ifndef PROXY_CORE_GROUP_MEMBERS_H
+#define PROXY_CORE_GROUP_MEMBERS_H
 
 #include "proxy/base/clock.h"
 #include "proxy/base/util.h"
@@ -9,7 +9,7 @@
 #define NO_GENERATION (-1)
 
 /* Who a group request is from. */
-struct speaker {
+struct member_ref {
 	struct span member, client_id;
 	int32_t generation;
 };
@@ -23,16 +23,16 @@ struct member {
 };
 
 /* The member that was heard of longest ago comes first. Empty when zeroed. */
-struct roster {
-	struct member *members;
+struct members {
+	struct member *first;
 	int count;
 };
 
-struct member *roster_find(const struct roster *roster, struct span id);
+struct member *members_find(const struct members *members, struct span id);
 /* Finds or adds the member. A new one has to rejoin. */
-struct member *roster_hear(struct roster *roster, const struct speaker *speaker, msec now);
-void roster_remove(struct roster *roster, struct member *member);
-bool roster_has_client(const struct roster *roster, struct span client_id);
-int roster_count_in(const struct roster *roster, int32_t generation);
+struct member *members_hear(struct members *members, const struct member_ref *ref, msec now);
+void members_remove(struct members *members, struct member *member);
+bool members_has_client(const struct members *members, struct span client_id);
+int members_count_in(const struct members *members, int32_t generation);
 
 #endif

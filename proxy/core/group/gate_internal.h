@@ -1,6 +1,6 @@
 /* What the files that make up a gate need of each other. */
-#ifndef PROXY_CORE_GROUP_HALVES_H
-#define PROXY_CORE_GROUP_HALVES_H
+#ifndef PROXY_CORE_GROUP_GATE_INTERNAL_H
+#define PROXY_CORE_GROUP_GATE_INTERNAL_H
 
 #include "proxy/core/group/gate.h"
 
@@ -10,13 +10,13 @@ void transaction_write_leftovers(struct gate *gate, msec now);
 void transaction_end_reservations(struct gate *gate, bool committed, msec now);
 
 /* Takes note of a member and its generation. NULL if it has to rejoin. */
-struct member *gate_hear(struct gate *gate, const struct speaker *speaker, msec now);
+struct member *gate_hear(struct gate *gate, const struct member_ref *ref, msec now);
 /* Dooms the open transaction, and has every member rejoin. */
 void gate_close(struct gate *gate, const char *why);
 bool gate_wants_abort(const struct gate *gate);
 void gate_change_salt(struct gate *gate, msec now);
 void gate_finish(struct gate *gate, struct task *task, int16_t error);
-/* Puts the next question to the coordinator, if one may go. Returns when to try again. */
-msec gate_ask(struct gate *gate, bool may_release, msec now);
+/* Puts the next request to the coordinator, if one may go. Returns when to try again. */
+msec gate_send_request(struct gate *gate, bool may_release, msec now);
 
 #endif

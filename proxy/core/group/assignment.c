@@ -1,4 +1,4 @@
-#include "proxy/core/group/inputs.h"
+#include "proxy/core/group/assignment.h"
 
 #include "protocol/errors.h"
 
@@ -6,16 +6,17 @@
 #define UNSEEN_REJOINS 5
 #define UNSEEN_TIME (10 * SECOND)
 
-#define EACH_INPUT(input, inputs)                                                                  \
-	for (struct input * (input) = (inputs)->table; (input); (input) = (input)->hh.next)
+#define EACH_INPUT(input, assignment)                                                              \
+	for (struct input * (input) = (assignment)->table; (input); (input) = (input)->hh.next)
 
-struct input *inputs_find(const struct inputs *inputs, struct span topic, int32_t partition)
+struct input *assignment_find(const struct assignment *assignment, struct span topic,
+                              int32_t partition)
 {
 	struct input *input = NULL;
 	struct topic_partition tp;
 
 	if (topic_partition_make(&tp, topic, partition))
-		HASH_FIND(hh, inputs->table, &tp, topic_partition_size(&tp), input);
+		HASH_FIND(hh, assignment->table, &tp, topic_partition_size(&tp), input);
 	return input;
 }
 
@@ -25,12 +26,12 @@ static void reset(struct input *input)
 	input->position = input->delivered = input->proposed = OFFSET_NONE;
 }
 
-struct input *inputs_get(struct inputs *inputs, struct span topic, int32_t partition)
+struct input *assignment_get(struct assignment *assignment, struct span topic, int32_t partition)
 {
-	struct input *input = inputs_find(inputs, topic, partition);
+	struct input *input = assignment_find(assignment, topic, partition);
 	struct topic_partition tp;
 
-	if (input || HASH_COUNT(inputs->table) >= INPUTS_MAX ||
+	if (input || HASH_COUNT(assignment->table) >= INPUTS_MAX ||
 	    !topic_partition_make(&tp, topic, partition))
 		return input;
 	input = xcalloc(1, sizeof(*input));
@@ -38,26 +39,27 @@ struct input *inputs_get(struct inputs *inputs, struct span topic, int32_t parti
 	input->tp = tp;
 	input->highest = NO_HIGHEST;
 	reset(input);
-	HASH_ADD(hh, inputs->table, tp, topic_partition_size(&tp), input);
+	HASH_ADD(hh, assignment->table, tp, topic_partition_size(&tp), input);
 	return input;
 }
 
-void inputs_free(struct inputs *inputs)
+void assignment_free(struct assignment *assignment)
 {
-	memory_refund(POOL_TABLES, HASH_COUNT(inputs->table) * sizeof(struct input));
-	HASH_DESTROY(inputs->table, free);
+	memory_refund(POOL_TABLES, HASH_COUNT(assignment->table) * sizeof(struct input));
+	HASH_DESTROY(assignment->table, free);
 }
 
-void inputs_reset(struct inputs *inputs)
+void assignment_reset(struct assignment *assignment)
 {
-	struct input *input = inputs->table, *next;
+	struct input *input = assignment->table, *next;
 
-	HASH_CLEAR(hh, inputs->table);
+	HASH_CLEAR(hh, assignment->table);
 	for (; input; input = next) {
 		next = input->hh.next;
 		reset(input);
 		if (input->owner || input->refused.count > 0) {
-			HASH_ADD(hh, inputs->table, tp, topic_partition_size(&input->tp), input);
+			HASH_ADD(hh, assignment->table, tp, topic_partition_size(&input->tp),
+			         input);
 			continue;
 		}
 		memory_refund(POOL_TABLES, sizeof(*input));
@@ -76,9 +78,10 @@ static void hand_over(struct input *input, const struct member *owner)
 }
 
 /* Every version of an assignment has a number and then this list. */
-bool inputs_assign(struct inputs *inputs, const struct member *owner, struct span assignment)
+bool assignment_assign(struct assignment *assignment, const struct member *owner,
+                       struct span encoded)
 {
-	struct cursor in = cursor_over(assignment);
+	struct cursor in = cursor_over(encoded);
 	bool gains = false;
 
 	cursor_int16(&in);
@@ -87,7 +90,7 @@ bool inputs_assign(struct inputs *inputs, const struct member *owner, struct spa
 
 		for (int32_t left = cursor_int32(&in);
 		     left > 0 && cursor_left(&in) >= sizeof(int32_t); left--) {
-			struct input *input = inputs_get(inputs, topic, cursor_int32(&in));
+			struct input *input = assignment_get(assignment, topic, cursor_int32(&in));
 
 			if (input) {
 				gains |= input->owner != owner;
@@ -96,7 +99,7 @@ bool inputs_assign(struct inputs *inputs, const struct member *owner, struct spa
 			}
 		}
 	}
-	EACH_INPUT(input, inputs) {
+	EACH_INPUT(input, assignment) {
 		if (input->owner == owner && !input->kept)
 			hand_over(input, NULL);
 		input->kept = false;
@@ -119,29 +122,29 @@ void input_fetched(struct input *input, int64_t offset)
 	input->rewound |= input->known && offset >= 0 && offset == input->committed;
 }
 
-void inputs_copy_highest(struct inputs *copy, const struct inputs *inputs)
+void assignment_copy_highest(struct assignment *copy, const struct assignment *assignment)
 {
-	EACH_INPUT(input, inputs) {
+	EACH_INPUT(input, assignment) {
 		if (!input->owner || input->highest == NO_HIGHEST)
 			continue;
 
 		struct input *entry =
-		    inputs_get(copy, span_of(input->tp.topic), input->tp.partition);
+		    assignment_get(copy, span_of(input->tp.topic), input->tp.partition);
 		if (entry)
 			entry->highest = input->highest;
 	}
 }
 
-void inputs_want_all(struct inputs *inputs)
+void assignment_want_all(struct assignment *assignment)
 {
-	EACH_INPUT(input, inputs)
+	EACH_INPUT(input, assignment)
 		input->wanted = true;
 }
 
 /* Until a partition is rewound, the app may be working on records that it had prefetched. */
-bool inputs_all_committed(const struct inputs *inputs)
+bool assignment_all_committed(const struct assignment *assignment)
 {
-	EACH_INPUT(input, inputs) {
+	EACH_INPUT(input, assignment) {
 		if (input->owner && (!input->rewound || input->delivered > input->committed))
 			return false;
 	}
@@ -179,9 +182,9 @@ bool input_is_read_elsewhere(const struct input *input, int64_t offset, int32_t 
 	       generation > input->refused.generation && (went_back || went_on);
 }
 
-bool inputs_all_fetched(const struct inputs *inputs, int32_t generation)
+bool assignment_all_fetched(const struct assignment *assignment, int32_t generation)
 {
-	EACH_INPUT(input, inputs) {
+	EACH_INPUT(input, assignment) {
 		if (input->owner && input->owner->generation == generation && input->position < 0)
 			return false;
 	}
@@ -202,14 +205,14 @@ bool input_is_anchored(const struct input *input)
 }
 
 /* A broker takes a topic that is named more than once, so each partition brings its own. */
-bool inputs_question(struct inputs *inputs, struct offset_fetch_request *request,
-                     struct arena *arena)
+bool assignment_offset_fetch(struct assignment *assignment, struct offset_fetch_request *request,
+                             struct arena *arena)
 {
-	EACH_INPUT(input, inputs) {
+	EACH_INPUT(input, assignment) {
 		if (!input->wanted)
 			continue;
 		if (!request->topics.items)
-			must(ARRAY_RESERVE(request->topics, HASH_COUNT(inputs->table), arena)
+			must(ARRAY_RESERVE(request->topics, HASH_COUNT(assignment->table), arena)
 			         ? arena
 			         : NULL);
 		request->topics.items[request->topics.count++] =
@@ -247,23 +250,25 @@ int16_t commit_error(const struct offset_commit_response *response)
 	return error;
 }
 
-bool inputs_seeds(struct inputs *inputs, struct offset_commit_request *request, struct arena *arena)
+bool assignment_seeds(struct assignment *assignment, struct offset_commit_request *request,
+                      struct arena *arena)
 {
 	const struct member *owner = NULL;
 
-	EACH_INPUT(input, inputs) {
+	EACH_INPUT(input, assignment) {
 		if (!needs_seed(input) || input->owner->generation == NO_GENERATION ||
 		    (owner && input->owner != owner))
 			continue;
 		owner = input->owner;
 		input->proposed = input->position;
 		commit_add(request, owner, &input->tp, input->position, span_of(""),
-		           HASH_COUNT(inputs->table), arena);
+		           HASH_COUNT(assignment->table), arena);
 	}
 	return owner;
 }
 
-int16_t inputs_learn(struct inputs *inputs, const struct offset_fetch_response *response)
+int16_t assignment_learn(struct assignment *assignment,
+                         const struct offset_fetch_response *response)
 {
 	if (!response)
 		return ERR_COORDINATOR_NOT_AVAILABLE;
@@ -271,7 +276,8 @@ int16_t inputs_learn(struct inputs *inputs, const struct offset_fetch_response *
 	int16_t error = response->error;
 	EACH(topic, response->topics) {
 		EACH(partition, topic->partitions) {
-			struct input *input = inputs_find(inputs, topic->name, partition->index);
+			struct input *input =
+			    assignment_find(assignment, topic->name, partition->index);
 
 			if (partition->error)
 				error = partition->error;
@@ -282,11 +288,12 @@ int16_t inputs_learn(struct inputs *inputs, const struct offset_fetch_response *
 	return error;
 }
 
-int16_t inputs_seeded(struct inputs *inputs, const struct offset_commit_response *response)
+int16_t assignment_seeded(struct assignment *assignment,
+                          const struct offset_commit_response *response)
 {
 	int16_t error = commit_error(response);
 
-	EACH_INPUT(input, inputs) {
+	EACH_INPUT(input, assignment) {
 		if (input->proposed < 0)
 			continue;
 		note_committed(input, input->proposed);
@@ -298,9 +305,9 @@ int16_t inputs_seeded(struct inputs *inputs, const struct offset_commit_response
 	return error;
 }
 
-void inputs_committed(struct inputs *inputs)
+void assignment_committed(struct assignment *assignment)
 {
-	EACH_INPUT(input, inputs) {
+	EACH_INPUT(input, assignment) {
 		if (input->proposed >= 0)
 			input->committed = input->proposed;
 		input->proposed = OFFSET_NONE;

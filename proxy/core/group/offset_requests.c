@@ -2,15 +2,15 @@
 #include "protocol/api.h"
 #include "protocol/errors.h"
 #include "protocol/messages/membership.h"
-#include "proxy/core/group/halves.h"
-#include "proxy/core/group/holder.h"
+#include "proxy/core/group/gate_internal.h"
+#include "proxy/core/group/held_commits.h"
 
 #define ASK_AGAIN_SOON ((msec)20)
 #define ASK_AGAIN ((msec)250)
 
 static bool ask_for_member(struct gate *gate, msec now)
 {
-	const struct member *member = gate->roster.members;
+	const struct member *member = gate->members.first;
 
 	while (member && member->generation != gate->generation)
 		member = member->next;
@@ -38,19 +38,19 @@ static int16_t confirm_member(struct gate *gate, const struct heartbeat_response
 static void ask_for_offsets(struct gate *gate, bool may_release)
 {
 	struct span group = span_of(gate->config->section.name);
-	struct offset_fetch_request question = {group, .require_stable = true};
+	struct offset_fetch_request offset_fetch = {group, .require_stable = true};
 	struct offset_commit_request commit = {group, .retention_ms = -1};
 	struct arena arena = {0};
 
-	if (inputs_question(&gate->inputs, &question, &arena))
-		gate->io->ask(gate->self, gate->asking = API_OFFSET_FETCH, &question);
-	else if (inputs_seeds(&gate->inputs, &commit, &arena) ||
-	         (gate->releasing = may_release && holder_release(gate, &commit, &arena)))
+	if (assignment_offset_fetch(&gate->assignment, &offset_fetch, &arena))
+		gate->io->ask(gate->self, gate->asking = API_OFFSET_FETCH, &offset_fetch);
+	else if (assignment_seeds(&gate->assignment, &commit, &arena) ||
+	         (gate->releasing = may_release && held_commits_release(gate, &commit, &arena)))
 		gate->io->ask(gate->self, gate->asking = API_OFFSET_COMMIT, &commit);
 	arena_free(&arena);
 }
 
-msec gate_ask(struct gate *gate, bool may_release, msec now)
+msec gate_send_request(struct gate *gate, bool may_release, msec now)
 {
 	if (gate->asking || now < gate->next_ask)
 		return gate->asking ? NEVER : gate->next_ask;
@@ -64,7 +64,7 @@ msec gate_ask(struct gate *gate, bool may_release, msec now)
 static int16_t take_answer(struct gate *gate, const void *response, msec now)
 {
 	if (gate->releasing)
-		return holder_released(gate, response, now);
+		return held_commits_released(gate, response, now);
 	if (gate->checking)
 		return abort_check_answered(gate, response);
 	if (gate->asking == API_HEARTBEAT)
@@ -72,8 +72,8 @@ static int16_t take_answer(struct gate *gate, const void *response, msec now)
 	if (gate->asked_in != gate->closings)
 		return ERR_NONE;
 	if (gate->asking == API_OFFSET_FETCH)
-		return inputs_learn(&gate->inputs, response);
-	return inputs_seeded(&gate->inputs, response);
+		return assignment_learn(&gate->assignment, response);
+	return assignment_seeded(&gate->assignment, response);
 }
 
 void gate_answered(struct gate *gate, const void *response, msec now)

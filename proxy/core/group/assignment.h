@@ -1,11 +1,11 @@
 /* The partitions that a link's members read: whose each is, what is committed, and where it is
  * read. */
-#ifndef PROXY_CORE_GROUP_INPUTS_H
-#define PROXY_CORE_GROUP_INPUTS_H
+#ifndef PROXY_CORE_GROUP_ASSIGNMENT_H
+#define PROXY_CORE_GROUP_ASSIGNMENT_H
 
 #include "protocol/messages/offsets.h"
 #include "proxy/base/table.h"
-#include "proxy/core/group/roster.h"
+#include "proxy/core/group/members.h"
 #include "proxy/core/record/record_set.h"
 
 #define INPUTS_MAX 65536
@@ -29,33 +29,35 @@ struct input {
 		msec since;
 		int count; /* of generations; a Fetch through this proxy zeroes it */
 	} refused;
-	bool kept; /* by inputs_assign() */
+	bool kept; /* by assignment_assign() */
 	UT_hash_handle hh;
 	struct topic_partition tp;
 };
 
 /* Empty when zeroed. */
-struct inputs {
+struct assignment {
 	struct input *table;
 };
 
-struct input *inputs_find(const struct inputs *inputs, struct span topic, int32_t partition);
+struct input *assignment_find(const struct assignment *assignment, struct span topic,
+                              int32_t partition);
 /* Adds it if need be. NULL if the name is too long, or the table is full. */
-struct input *inputs_get(struct inputs *inputs, struct span topic, int32_t partition);
-void inputs_free(struct inputs *inputs);
+struct input *assignment_get(struct assignment *assignment, struct span topic, int32_t partition);
+void assignment_free(struct assignment *assignment);
 
 /* Forgets their offsets and positions, and those that have neither an owner nor a refusal. */
-void inputs_reset(struct inputs *inputs);
+void assignment_reset(struct assignment *assignment);
 
 /* Takes a consumer's assignment, or null for none, and returns whether it gains a partition. Inputs
  * that change hands are reset. */
-bool inputs_assign(struct inputs *inputs, const struct member *owner, struct span assignment);
+bool assignment_assign(struct assignment *assignment, const struct member *owner,
+                       struct span encoded);
 
 /* Copies the inputs of which the highest offset is known. */
-void inputs_copy_highest(struct inputs *copy, const struct inputs *inputs);
-void inputs_want_all(struct inputs *inputs);
+void assignment_copy_highest(struct assignment *copy, const struct assignment *assignment);
+void assignment_want_all(struct assignment *assignment);
 /* Whether the app is known to hold no record that is not committed. */
-bool inputs_all_committed(const struct inputs *inputs);
+bool assignment_all_committed(const struct assignment *assignment);
 
 /* A commit of that offset is refused. */
 void input_refused(struct input *input, int64_t offset, int32_t generation, msec now);
@@ -64,16 +66,16 @@ bool input_is_read_elsewhere(const struct input *input, int64_t offset, int32_t 
                              msec now);
 
 /* Of those that belong to members of that generation. */
-bool inputs_all_fetched(const struct inputs *inputs, int32_t generation);
+bool assignment_all_fetched(const struct assignment *assignment, int32_t generation);
 void input_fetched(struct input *input, int64_t offset);
 /* Whether the app may be given its records: an abort needs an offset to rewind to. */
 bool input_is_anchored(const struct input *input);
 
 /* These fill `topics` from `arena`, and return false if there is nothing to ask or commit. */
-bool inputs_question(struct inputs *inputs, struct offset_fetch_request *request,
-                     struct arena *arena);
-bool inputs_seeds(struct inputs *inputs, struct offset_commit_request *request,
-                  struct arena *arena);
+bool assignment_offset_fetch(struct assignment *assignment, struct offset_fetch_request *request,
+                             struct arena *arena);
+bool assignment_seeds(struct assignment *assignment, struct offset_commit_request *request,
+                      struct arena *arena);
 
 /* Adds a partition to a commit of the proxy's own, which will have at most `most`. */
 void commit_add(struct offset_commit_request *request, const struct member *member,
@@ -82,9 +84,11 @@ void commit_add(struct offset_commit_request *request, const struct member *memb
 int16_t commit_error(const struct offset_commit_response *response);
 
 /* These take the answers, or NULL for none, and return the last error. */
-int16_t inputs_learn(struct inputs *inputs, const struct offset_fetch_response *response);
-int16_t inputs_seeded(struct inputs *inputs, const struct offset_commit_response *response);
+int16_t assignment_learn(struct assignment *assignment,
+                         const struct offset_fetch_response *response);
+int16_t assignment_seeded(struct assignment *assignment,
+                          const struct offset_commit_response *response);
 /* The proposed offsets are committed. */
-void inputs_committed(struct inputs *inputs);
+void assignment_committed(struct assignment *assignment);
 
 #endif
