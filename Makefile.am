@@ -63,11 +63,11 @@ tests_unit_unit_SOURCES = \
 	tests/random.h \
 	tests/unit/auth.c \
 	tests/unit/batch.c \
-	tests/unit/bench.c tests/unit/bench.h \
+	tests/unit/fixture.c tests/unit/fixture.h \
 	tests/unit/fetch.c \
 	tests/unit/forgeries.c \
 	tests/unit/gate.c \
-	tests/unit/gate_bench.c tests/unit/gate_bench.h \
+	tests/unit/gate_fixture.c tests/unit/gate_fixture.h \
 	tests/unit/held_commits.c \
 	tests/unit/ids.c \
 	tests/unit/journal.c \
@@ -77,7 +77,7 @@ tests_unit_unit_SOURCES = \
 	tests/unit/support.c tests/unit/support.h \
 	tests/unit/tallies.c \
 	tests/unit/wire.c \
-	tests/unit/writer.c
+	tests/unit/sender.c
 
 STAGE = tests/sim/main.c tests/sim/stage.c tests/sim/stage.h
 

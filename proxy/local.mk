@@ -40,18 +40,18 @@ proxy_libcore_a_SOURCES = \
 	proxy/core/journal/journal.c proxy/core/journal/journal.h \
 	proxy/core/journal/layout.c proxy/core/journal/layout.h \
 	proxy/core/journal/scan.c \
-	proxy/core/produce/client.c proxy/core/produce/client.h \
 	proxy/core/produce/collision.c proxy/core/produce/collision.h \
-	proxy/core/produce/identify.c proxy/core/produce/identify.h \
-	proxy/core/produce/intake.c proxy/core/produce/intake.h \
-	proxy/core/produce/lane.c proxy/core/produce/lane.h \
-	proxy/core/produce/logbook.c proxy/core/produce/logbook.h \
+	proxy/core/produce/journal_codec.c proxy/core/produce/journal_codec.h \
+	proxy/core/produce/message_id.c proxy/core/produce/message_id.h \
+	proxy/core/produce/partition_queue.c proxy/core/produce/partition_queue.h \
+	proxy/core/produce/partition_write.c proxy/core/produce/partition_write.h \
+	proxy/core/produce/produce_op.c \
+	proxy/core/produce/producer.c proxy/core/produce/producer.h \
 	proxy/core/produce/producer_ids.c proxy/core/produce/producer_ids.h \
 	proxy/core/produce/recovery.c proxy/core/produce/recovery.h \
-	proxy/core/produce/share.c proxy/core/produce/share.h \
-	proxy/core/produce/slices.c proxy/core/produce/slices.h \
-	proxy/core/produce/ticket.c \
-	proxy/core/produce/writer.c proxy/core/produce/writer.h \
+	proxy/core/produce/sender.c proxy/core/produce/sender.h \
+	proxy/core/produce/split.c proxy/core/produce/split.h \
+	proxy/core/produce/validate.c proxy/core/produce/validate.h \
 	proxy/core/record/client_key.c proxy/core/record/client_key.h \
 	proxy/core/record/record_set.c proxy/core/record/record_set.h \
 	proxy/core/retry/fingerprint.h \

@@ -27,7 +27,7 @@ struct directory_events {
 	/* The answer came from another cluster than the first one did. Called on any thread. */
 	void (*cluster_changed)(void *owner, const char *first, struct span now);
 	void *owner;
-	/* A writer's topic has this ID, which may be no news. Called on any thread; may be NULL. */
+	/* A sender's topic has this ID, which may be no news. Called on any thread; may be NULL. */
 	void (*topic_found)(void *owner, const char *topic, struct uuid id);
 };
 

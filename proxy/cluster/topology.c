@@ -18,8 +18,8 @@ struct topic {
 	int32_t *leaders;
 	int32_t partitions;
 	int16_t error;
-	bool doubted; /* its leaders, so that all its writers wait */
-	bool stale;   /* its ID is too old for some writer */
+	bool doubted; /* its leaders, so that all its senders wait */
+	bool stale;   /* its ID is too old for some sender */
 	msec doubted_at, stale_at, answered_at;
 	UT_hash_handle hh;
 };

@@ -12,7 +12,7 @@ struct principal {
 
 /*
  * One thread's way to the cluster as one user: the principal's own, or one that is passed through
- * it. Links, topics, writers and transactions are never shared between two.
+ * it. Links, topics, senders and transactions are never shared between two.
  */
 struct upstream {
 	struct loop *loop;

@@ -1,15 +1,15 @@
 #include "proxy/runtime/accounts.h"
 
 #include "protocol/errors.h"
-#include "proxy/core/produce/share.h"
+#include "proxy/core/produce/partition_write.h"
 #include "proxy/core/retry/fingerprint.h"
 
-static bool is_plain(const struct client *client, const struct topic_partition *tp)
+static bool is_plain(const struct producer *producer, const struct topic_partition *tp)
 {
-	const struct lane *lane;
+	const struct partition_queue *queue;
 
-	HASH_FIND(hh, client->writer.lanes, tp, topic_partition_size(tp), lane);
-	return lane && lane->plain;
+	HASH_FIND(hh, producer->sender.queues, tp, topic_partition_size(tp), queue);
+	return queue && queue->plain;
 }
 
 /* The rule that is set, or the weaker one that is left to a client which cannot meet it. */
@@ -27,35 +27,36 @@ static enum protection retry_protection(const struct fingerprint_set *fingerprin
 	return (enum protection)fingerprints->rules.match;
 }
 
-static void note_protections(struct accounts *accounts, const struct client *client,
-                             const struct share *share)
+static void note_protections(struct accounts *accounts, const struct producer *producer,
+                             const struct partition_write *write)
 {
-	const struct fingerprint_set *fingerprints = share->fingerprints;
+	const struct fingerprint_set *fingerprints = write->fingerprints;
 
 	profile_note_protection(accounts->profile, retry_protection(fingerprints));
-	if (share->rules && share->rules->id.kind && !fingerprints->rules.observe)
+	if (write->rules && write->rules->id.kind && !fingerprints->rules.observe)
 		profile_note_protection(accounts->profile, (enum protection)RULE_MESSAGE_ID);
-	if (share->record_set.detour)
+	if (write->record_set.txn_route)
 		profile_note_protection(accounts->profile, PROTECTION_TRANSACTION);
-	if (accounts->has_plain_lanes && is_plain(client, &fingerprints->partition->tp))
+	if (accounts->has_plain_queues && is_plain(producer, &fingerprints->partition->tp))
 		profile_note_protection(accounts->profile, PROTECTION_DEGRADED);
 }
 
-/* A share that was absorbed whole never passed the screen, and one from the journal has no ticket.
+/* A partition write that was absorbed whole never passed the screen, and one from the journal has
+ * no produce op.
  */
-void accounts_stored(struct accounts *accounts, const struct client *client,
-                     const struct share *share, msec now)
+void accounts_stored(struct accounts *accounts, const struct producer *producer,
+                     const struct partition_write *write, msec now)
 {
-	if (share->ticket && share->fingerprints)
-		note_protections(accounts, client, share);
-	if (!share->screened)
+	if (write->op && write->fingerprints)
+		note_protections(accounts, producer, write);
+	if (!write->screened)
 		return;
 
-	struct topic_figures *topic = tally_topic(accounts->tally, share->topic);
-	topic->records += share->record_set.count;
-	topic->bytes += (int64_t)share->record_set.plain_len;
-	accounts->profile->records += share->record_set.count;
-	histogram_add(&accounts->tally->figures.write_time, now - share->record_set.arrived);
+	struct topic_figures *topic = tally_topic(accounts->tally, write->topic);
+	topic->records += write->record_set.count;
+	topic->bytes += (int64_t)write->record_set.plain_len;
+	accounts->profile->records += write->record_set.count;
+	histogram_add(&accounts->tally->figures.write_time, now - write->record_set.arrived);
 }
 
 void accounts_duplicates(struct accounts *accounts, const struct topic_partition *tp, int rule,
@@ -77,11 +78,11 @@ void accounts_failure(struct accounts *accounts, const struct outcome *outcome, 
 		tally_lapse(accounts->tally, LAPSE_WRITE_ABANDONED, now + LAPSE_LASTS);
 }
 
-void accounts_degraded(struct accounts *accounts, const struct client *client,
+void accounts_degraded(struct accounts *accounts, const struct producer *producer,
                        const struct topic_partition *tp, msec now)
 {
-	if (is_plain(client, tp))
-		accounts->has_plain_lanes = true;
+	if (is_plain(producer, tp))
+		accounts->has_plain_queues = true;
 	else
 		tally_lapse(accounts->tally, LAPSE_BATCH_TOO_LARGE, now + LAPSE_LASTS);
 }
@@ -96,52 +97,57 @@ void accounts_link_failed(struct accounts *accounts, const char *why, msec now)
 /* --- Open writes --- */
 
 static void explain(struct stuck_partition *stuck, const struct accounts *accounts,
-                    const struct lane *lane, const struct topology *topology)
+                    const struct partition_queue *queue, const struct topology *topology)
 {
 	struct reason *error = &stuck->last_error;
 
-	if (lane->last_error && lane->last_error != ERR_NETWORK_EXCEPTION)
-		fail(error, "error %d (%s)", lane->last_error, error_name(lane->last_error));
-	else if (accounts->link_failed_at >= lane_front(lane)->arrived)
+	if (queue->last_error && queue->last_error != ERR_NETWORK_EXCEPTION)
+		fail(error, "error %d (%s)", queue->last_error, error_name(queue->last_error));
+	else if (accounts->link_failed_at >= partition_queue_front(queue)->arrived)
 		fail(error, "%s", accounts->link_error);
 
-	int32_t leader = lane_detour(lane) ? 0
-	                                   : topology_known_leader(topology, lane->tp.topic,
-	                                                           lane->tp.partition, error);
-	if (lane_detour(lane))
+	int32_t leader =
+	    partition_queue_txn_route(queue)
+	        ? 0
+	        : topology_known_leader(topology, queue->tp.topic, queue->tp.partition, error);
+	if (partition_queue_txn_route(queue))
 		fail(&stuck->waits_for, "its transaction");
-	else if (leader < 0 || (lane->awaits_topic_id && !lane->flight.record_sets))
+	else if (leader < 0 || (queue->awaits_topic_id && !queue->inflight.record_sets))
 		fail(&stuck->waits_for, "a leader");
-	else if (lane_needs_identity(lane))
+	else if (partition_queue_needs_identity(queue))
 		fail(&stuck->waits_for, "a producer ID");
-	else if (lane->flight.record_sets ||
-	         CONTAINER_OF(lane->queue, struct share, record_set)->screened)
+	else if (queue->inflight.record_sets ||
+	         CONTAINER_OF(queue->unsent, struct partition_write, record_set)->screened)
 		fail(&stuck->waits_for,
-		     lane->flight.record_sets && !lane->flight.journalled ? "room in the journal"
-		                                                          : "broker %d",
+		     queue->inflight.record_sets && !queue->inflight.journalled
+		         ? "room in the journal"
+		         : "broker %d",
 		     leader);
 	else
 		fail(&stuck->waits_for, "an earlier copy, or its group");
 }
 
-void accounts_survey(const struct accounts *accounts, const struct client *client,
+void accounts_survey(const struct accounts *accounts, const struct producer *producer,
                      const struct topology *topology, struct census *census)
 {
-	census->tally.figures.journal_blocks += (int64_t)client->journal_blocks;
-	for (const struct lane *lane = client->writer.lanes; lane; lane = lane->hh.next) {
-		msec age = lane_has_work(lane) ? census->taken_at - lane_front(lane)->arrived : 0;
+	census->tally.figures.journal_blocks += (int64_t)producer->journal_blocks;
+	for (const struct partition_queue *queue = producer->sender.queues; queue;
+	     queue = queue->hh.next) {
+		msec age = partition_queue_has_work(queue)
+		               ? census->taken_at - partition_queue_front(queue)->arrived
+		               : 0;
 		struct stuck_partition *stuck =
-		    age >= STUCK_AFTER ? census_add_stuck(census, client->setup.name) : NULL;
+		    age >= STUCK_AFTER ? census_add_stuck(census, producer->setup.name) : NULL;
 
-		census_note_lapse(census, LAPSE_TOPIC_FORMAT, lane->plain);
+		census_note_lapse(census, LAPSE_TOPIC_FORMAT, queue->plain);
 		census->tally.figures.inherited +=
-		    lane->flight.record_sets && lane->flight.inherited;
+		    queue->inflight.record_sets && queue->inflight.inherited;
 		census->oldest_write_age = MAX(census->oldest_write_age, age);
 		if (!stuck)
 			continue;
-		stuck->tp = lane->tp;
+		stuck->tp = queue->tp;
 		stuck->age = age;
-		stuck->batches = lane->flight.set_count + lane->queued_sets;
-		explain(stuck, accounts, lane, topology);
+		stuck->batches = queue->inflight.set_count + queue->queued_sets;
+		explain(stuck, accounts, queue, topology);
 	}
 }

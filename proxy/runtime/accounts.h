@@ -3,29 +3,29 @@
 #define PROXY_RUNTIME_ACCOUNTS_H
 
 #include "proxy/cluster/topology.h"
-#include "proxy/core/produce/client.h"
+#include "proxy/core/produce/producer.h"
 #include "proxy/stats/census.h"
 
 struct accounts {
 	struct tally *tally;
 	struct profile *profile;
-	bool has_plain_lanes;
+	bool has_plain_queues;
 	char *link_error; /* the last; may be NULL */
 	msec link_failed_at;
 };
 
-void accounts_stored(struct accounts *accounts, const struct client *client,
-                     const struct share *share, msec now);
+void accounts_stored(struct accounts *accounts, const struct producer *producer,
+                     const struct partition_write *write, msec now);
 void accounts_duplicates(struct accounts *accounts, const struct topic_partition *tp, int rule,
                          bool observed, int64_t count);
 void accounts_retry(struct accounts *accounts, int16_t error);
 void accounts_failure(struct accounts *accounts, const struct outcome *outcome, msec now);
-void accounts_degraded(struct accounts *accounts, const struct client *client,
+void accounts_degraded(struct accounts *accounts, const struct producer *producer,
                        const struct topic_partition *tp, msec now);
 void accounts_link_failed(struct accounts *accounts, const char *why, msec now);
 
 /* Adds the client's open writes. */
-void accounts_survey(const struct accounts *accounts, const struct client *client,
+void accounts_survey(const struct accounts *accounts, const struct producer *producer,
                      const struct topology *topology, struct census *census);
 
 #endif

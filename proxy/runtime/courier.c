@@ -6,7 +6,7 @@
 #include "proxy/base/log.h"
 #include "proxy/cluster/topology.h"
 #include "proxy/config/groups.h"
-#include "proxy/core/produce/share.h"
+#include "proxy/core/produce/partition_write.h"
 #include "proxy/runtime/accounts.h"
 #include "proxy/runtime/keeper.h"
 #include "proxy/runtime/shipment.h"
@@ -38,7 +38,7 @@ struct line {
 };
 
 struct courier {
-	struct client client;
+	struct producer producer;
 	struct depot *depot;
 	struct accounts accounts;
 	struct timer timer;
@@ -66,7 +66,7 @@ static void on_line_failed(void *self, struct link *link, const char *why)
 	log_warning("%s: retrying a write: %s", WHO(courier), why);
 	accounts_link_failed(&courier->accounts, why, clock_now());
 	line->busy = false;
-	writer_answered(&courier->client.writer, line->broker, NULL, clock_now());
+	sender_answered(&courier->producer.sender, line->broker, NULL, clock_now());
 	timer_fire_now(&courier->timer);
 }
 
@@ -83,7 +83,7 @@ static void on_produced(struct call *call, struct buffer *frame, struct cursor *
 		histogram_add(&line->courier->depot->tally->figures.round_trip,
 		              now - line->sent_at);
 		timer_fire_now(&line->courier->timer);
-		writer_answered(&line->courier->client.writer, line->broker, &response, now);
+		sender_answered(&line->courier->producer.sender, line->broker, &response, now);
 	} else {
 		link_abort(line->link, "its Produce answer is malformed");
 	}
@@ -94,7 +94,7 @@ static void on_log_ends(struct call *call, struct buffer *frame, struct cursor *
 {
 	struct line *line = CONTAINER_OF(call, struct line, log_ends_call);
 
-	if (!shipment_read_log_ends(call, body, &line->courier->client.writer, clock_now()))
+	if (!shipment_read_log_ends(call, body, &line->courier->producer.sender, clock_now()))
 		link_abort(line->link, "its ListOffsets answer is malformed");
 }
 
@@ -119,23 +119,24 @@ static struct line *line_to(struct courier *courier, int32_t broker)
 	return line;
 }
 
-static void send_flights(void *self, int32_t broker, const struct lane *lanes)
+static void send_batches(void *self, int32_t broker, const struct partition_queue *queues)
 {
 	struct courier *courier = self;
 
-	if (lane_detour(lanes)) {
+	if (partition_queue_txn_route(queues)) {
 		keeper_deliver(
-		    CONTAINER_OF(lanes->flight.record_sets, struct share, record_set)->gate,
-		    &courier->client.writer, &courier->timer, broker, lanes);
+		    CONTAINER_OF(queues->inflight.record_sets, struct partition_write, record_set)
+		        ->gate,
+		    &courier->producer.sender, &courier->timer, broker, queues);
 		return;
 	}
 
 	struct line *line = line_to(courier, broker);
 	line->busy = true;
-	line->sent_at = lanes->flight.sent_at;
+	line->sent_at = queues->inflight.sent_at;
 	shipment_ask_log_ends(line->link, &line->log_ends_call, client_key_id(courier->name),
-	                      lanes);
-	shipment_send(line->link, &line->call, client_key_id(courier->name), lanes,
+	                      queues);
+	shipment_send(line->link, &line->call, client_key_id(courier->name), queues,
 	              courier->depot->upstream->config->proxy.request_timeout);
 }
 
@@ -196,7 +197,7 @@ static void request_producer_id(struct courier *courier)
 	link_request(courier->id_link, &courier->id_call, client_key_id(courier->name), &request);
 }
 
-/* After an error that may pass, the writer asks again by itself. */
+/* After an error that may pass, the sender asks again by itself. */
 static void on_producer_id(struct call *call, struct buffer *frame, struct cursor *body)
 {
 	struct courier *courier = CONTAINER_OF(call, struct courier, id_call);
@@ -207,7 +208,7 @@ static void on_producer_id(struct call *call, struct buffer *frame, struct curso
 		return;
 	}
 	if (!response.error &&
-	    !writer_set_producer_id(&courier->client.writer, response.producer_id)) {
+	    !sender_set_producer_id(&courier->producer.sender, response.producer_id)) {
 		log_info("%s: producer ID %lld is still in use, so it asks for another",
 		         WHO(courier), (long long)response.producer_id);
 		request_producer_id(courier);
@@ -220,9 +221,10 @@ static void on_producer_id(struct call *call, struct buffer *frame, struct curso
 		         (long long)response.producer_id);
 	} else if (response.error == ERR_CLUSTER_AUTHORIZATION_FAILED) {
 		/* The user may write to no topic, and this is what a direct write would be told. */
-		writer_refuse(&courier->client.writer, ERR_TOPIC_AUTHORIZATION_FAILED, clock_now());
+		sender_refuse(&courier->producer.sender, ERR_TOPIC_AUTHORIZATION_FAILED,
+		              clock_now());
 	} else if (error_is_permanent(response.error)) {
-		writer_refuse(&courier->client.writer, response.error, clock_now());
+		sender_refuse(&courier->producer.sender, response.error, clock_now());
 	}
 	timer_fire_now(&courier->timer);
 }
@@ -269,7 +271,7 @@ static void report_degraded(void *self, const struct topic_partition *tp, const 
 {
 	struct courier *courier = self;
 
-	accounts_degraded(&courier->accounts, &courier->client, tp, clock_now());
+	accounts_degraded(&courier->accounts, &courier->producer, tp, clock_now());
 	log_warning("%s: degraded on %s-%d: %s", WHO(courier), tp->topic, tp->partition, why);
 }
 
@@ -311,28 +313,28 @@ static void report_identified(void *self, const struct topic_partition *tp, bool
 	                              : "is not valid JSON, and is written");
 }
 
-static void report_stored(void *self, const struct share *share, msec now)
+static void report_stored(void *self, const struct partition_write *write, msec now)
 {
 	struct courier *courier = self;
 
-	accounts_stored(&courier->accounts, &courier->client, share, now);
+	accounts_stored(&courier->accounts, &courier->producer, write, now);
 }
 
-static const struct writer_io io = {find_leader, note_retry, ask_for_producer_id, send_flights,
+static const struct sender_io io = {find_leader, note_retry, ask_for_producer_id, send_batches,
                                     find_topic_id};
-static const struct client_reports reports = {report_failure, report_degraded, report_absorbed,
-                                              report_identified, report_stored};
+static const struct producer_reports reports = {report_failure, report_degraded, report_absorbed,
+                                                report_identified, report_stored};
 
 static void step(void *argument)
 {
 	struct courier *courier = argument;
 
-	timer_set(&courier->timer, writer_step(&courier->client.writer, clock_now()));
+	timer_set(&courier->timer, sender_step(&courier->producer.sender, clock_now()));
 }
 
-void courier_wake(struct client *client)
+void courier_wake(struct producer *producer)
 {
-	timer_fire_now(&CONTAINER_OF(client, struct courier, client)->timer);
+	timer_fire_now(&CONTAINER_OF(producer, struct courier, producer)->timer);
 }
 
 static void hang_up(struct courier *courier)
@@ -355,12 +357,12 @@ static size_t courier_size(const struct courier *courier)
 
 static void courier_free(struct courier *courier)
 {
-	if (writer_busy(&courier->client.writer))
+	if (sender_busy(&courier->producer.sender))
 		log_warning("%s: stopping with unconfirmed writes%s", WHO(courier),
 		            courier->depot->journal ? "; those that were sent stay in the journal"
 		                                    : "");
 	hang_up(courier);
-	client_free(&courier->client, clock_now());
+	producer_free(&courier->producer, clock_now());
 	fleet_release(courier->depot->fleet, courier->accounts.profile);
 	free(courier->accounts.link_error);
 	timer_free(&courier->timer);
@@ -377,7 +379,7 @@ static void dismiss(struct depot *depot, struct courier *courier)
 
 static bool in_use(const struct courier *courier)
 {
-	return courier->client.origins > 0 || writer_busy(&courier->client.writer);
+	return courier->producer.sources > 0 || sender_busy(&courier->producer.sender);
 }
 
 /* The oldest idle one, and if possible one without credits, whose retries are nearly sure to come.
@@ -389,7 +391,7 @@ static struct courier *choose_victim(const struct depot *depot)
 	for (struct courier *courier = depot->couriers; courier; courier = courier->hh.next) {
 		if (in_use(courier))
 			continue;
-		if (history_unacked(&courier->client.history) == 0)
+		if (history_unacked(&courier->producer.history) == 0)
 			return courier;
 		victim = victim ? victim : courier;
 	}
@@ -414,9 +416,9 @@ bool depot_admits(struct depot *depot, struct span name)
 	if (!victim)
 		return HASH_COUNT(depot->couriers) < CLIENTS_ALWAYS_ADMITTED;
 
-	size_t unacked_count = history_unacked(&victim->client.history);
+	size_t unacked_count = history_unacked(&victim->producer.history);
 	depot->histories->evicted_unacked += unacked_count;
-	depot->histories->evicted_answered += victim->client.history.entries - unacked_count;
+	depot->histories->evicted_answered += victim->producer.history.entries - unacked_count;
 	dismiss(depot, victim);
 	return true;
 }
@@ -424,25 +426,26 @@ bool depot_admits(struct depot *depot, struct span name)
 static struct courier *courier_new(struct depot *depot, struct span name)
 {
 	struct courier *courier = xcalloc(1, sizeof(*courier) + name.len);
-	struct writer *writer = &courier->client.writer;
+	struct sender *sender = &courier->producer.sender;
 
 	courier->depot = depot;
 	courier->name = (struct span){memcpy(courier + 1, name.data, name.len), name.len};
 	courier->accounts = (struct accounts){depot->tally, fleet_hold(depot->fleet, name)};
 	memory_charge(POOL_TABLES, courier_size(courier));
-	client_init(&courier->client,
-	            (struct client_setup){depot->upstream->config, &io, &reports, courier,
-	                                  courier->name, depot->histories, depot->journal,
-	                                  depot->id_index});
-	writer->context.producer_ids = &producer_ids;
-	/* The history's records are true only of the topic whose ID the lane has. */
-	writer->lane_idle = MAX(writer->lane_idle, 2 * depot->upstream->config->proxy.retry_window);
+	producer_init(&courier->producer,
+	              (struct producer_setup){depot->upstream->config, &io, &reports, courier,
+	                                      courier->name, depot->histories, depot->journal,
+	                                      depot->id_index});
+	sender->context.producer_ids = &producer_ids;
+	/* The history's records are true only of the topic whose ID the partition queue has. */
+	sender->queue_idle =
+	    MAX(sender->queue_idle, 2 * depot->upstream->config->proxy.retry_window);
 	timer_init(&courier->timer, depot->upstream->loop, step, courier);
 	HASH_ADD_KEYPTR(hh, depot->couriers, courier->name.data, (unsigned)name.len, courier);
 	return courier;
 }
 
-struct client *depot_client(struct depot *depot, struct span name)
+struct producer *depot_client(struct depot *depot, struct span name)
 {
 	struct courier *courier = find(depot, name);
 
@@ -450,11 +453,11 @@ struct client *depot_client(struct depot *depot, struct span name)
 		courier = courier_new(depot, name);
 	courier->used_at = clock_now();
 	/* A new connection may bring retries, which a topic that was made again does not hold. */
-	if (courier->client.history.sets)
+	if (courier->producer.history.sets)
 		courier->doubts_since =
 		    MAX(courier->doubts_since, courier->used_at - TOPIC_ID_FRESH);
 	timer_set(&depot->sweep, courier->used_at + SECOND);
-	return &courier->client;
+	return &courier->producer;
 }
 
 static void count_evictions(struct depot *depot, msec now)
@@ -497,10 +500,10 @@ static void sweep(void *argument)
 	count_evictions(depot, now);
 	report_evictions(depot, now);
 	HASH_ITER(hh, depot->couriers, courier, next) {
-		history_tidy(&courier->client.history, now);
+		history_tidy(&courier->producer.history, now);
 		if (in_use(courier))
 			courier->used_at = now;
-		else if (now - courier->used_at > CLIENT_IDLE && !courier->client.history.sets)
+		else if (now - courier->used_at > CLIENT_IDLE && !courier->producer.history.sets)
 			dismiss(depot, courier);
 		else if (now - courier->used_at > LINKS_LINGER)
 			hang_up(courier);
@@ -512,8 +515,8 @@ static void sweep(void *argument)
 void depot_nudge(struct depot *depot)
 {
 	for (struct courier *courier = depot->couriers; courier; courier = courier->hh.next) {
-		if (courier->client.writer.resting) {
-			writer_nudge(&courier->client.writer);
+		if (courier->producer.sender.resting) {
+			sender_nudge(&courier->producer.sender);
 			timer_fire_now(&courier->timer);
 		}
 	}
@@ -522,7 +525,7 @@ void depot_nudge(struct depot *depot)
 bool depot_busy(const struct depot *depot)
 {
 	for (const struct courier *courier = depot->couriers; courier; courier = courier->hh.next) {
-		if (writer_busy(&courier->client.writer))
+		if (sender_busy(&courier->producer.sender))
 			return true;
 	}
 	return false;
@@ -535,9 +538,11 @@ static void survey_courier(const struct courier *courier, const struct group_con
 
 	if (group_may_write(group, client_id, NULL))
 		writes->abandoned_at = MAX(writes->abandoned_at, courier->abandoned_at);
-	for (const struct lane *lane = courier->client.writer.lanes; lane; lane = lane->hh.next) {
-		if (lane_has_work(lane) && group_may_write(group, client_id, lane->tp.topic))
-			writes->oldest = MIN(writes->oldest, lane_front(lane)->arrived);
+	for (const struct partition_queue *queue = courier->producer.sender.queues; queue;
+	     queue = queue->hh.next) {
+		if (partition_queue_has_work(queue) &&
+		    group_may_write(group, client_id, queue->tp.topic))
+			writes->oldest = MIN(writes->oldest, partition_queue_front(queue)->arrived);
 	}
 	free(client_id);
 }
@@ -557,7 +562,7 @@ struct open_writes depot_open_writes(const struct depot *depot, const struct gro
 void depot_survey(const struct depot *depot, struct census *census)
 {
 	for (const struct courier *courier = depot->couriers; courier; courier = courier->hh.next)
-		accounts_survey(&courier->accounts, &courier->client, depot->upstream->topology,
+		accounts_survey(&courier->accounts, &courier->producer, depot->upstream->topology,
 		                census);
 }
 

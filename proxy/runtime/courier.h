@@ -5,7 +5,7 @@
 
 #include "proxy/cluster/link.h"
 #include "proxy/core/group/gate.h"
-#include "proxy/core/produce/client.h"
+#include "proxy/core/produce/producer.h"
 #include "proxy/core/record/client_key.h"
 #include "proxy/stats/census.h"
 
@@ -26,14 +26,14 @@ struct depot {
 };
 
 void depot_init(struct depot *depot);
-/* All origins must be closed. */
+/* All sources must be closed. */
 void depot_free(struct depot *depot);
 
 /* Whether the client is known or there is room for it, for which an idle one may have to go. */
 MUST_CHECK bool depot_admits(struct depot *depot, struct span name);
-/* Finds or makes the client. It lasts while it has an origin. */
-struct client *depot_client(struct depot *depot, struct span name);
-/* Tells the writers that the leaders have changed. */
+/* Finds or makes the client. It lasts while it has a source. */
+struct producer *depot_client(struct depot *depot, struct span name);
+/* Tells the senders that the leaders have changed. */
 void depot_nudge(struct depot *depot);
 bool depot_busy(const struct depot *depot);
 void depot_survey(const struct depot *depot, struct census *census);
@@ -41,8 +41,8 @@ void depot_survey(const struct depot *depot, struct census *census);
 struct open_writes depot_open_writes(const struct depot *depot, const struct group_config *group,
                                      const struct in6_addr *ip);
 
-/* Has the client's writer stepped once the events at hand are through, so that record sets can
+/* Has the client's sender stepped once the events at hand are through, so that record sets can
  * merge. */
-void courier_wake(struct client *client);
+void courier_wake(struct producer *producer);
 
 #endif

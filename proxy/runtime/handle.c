@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "protocol/errors.h"
-#include "proxy/core/produce/lane.h"
+#include "proxy/core/produce/partition_queue.h"
 
 /* The gate ends a transaction well before the coordinator would fence it. */
 #define TIMEOUT_MARGIN (30 * SECOND)

@@ -34,12 +34,12 @@ struct keeper {
 	struct keeper *prev, *next;
 };
 
-/* One request's worth of a writer's flights. */
+/* One request's worth of a sender's in-flight batches. */
 struct delivery {
 	struct task task;
-	struct writer *writer;
+	struct sender *sender;
 	struct timer *stepper;
-	int32_t outlet;
+	int32_t broker_queue;
 	consignment_list consignments;
 };
 
@@ -93,29 +93,30 @@ static void on_delivered(struct task *task, int16_t error)
 		response.topics.items[response.topics.count++] =
 		    (struct produced_topic){span_of(sent->tp->topic), {result, 1}};
 	}
-	writer_answered(delivery->writer, delivery->outlet, &response, clock_now());
+	sender_answered(delivery->sender, delivery->broker_queue, &response, clock_now());
 	timer_fire_now(delivery->stepper);
 	free(results);
 	free(response.topics.items);
 	delivery_free(delivery);
 }
 
-void keeper_deliver(struct gate *gate, struct writer *writer, struct timer *stepper, int32_t outlet,
-                    const struct lane *lanes)
+void keeper_deliver(struct gate *gate, struct sender *sender, struct timer *stepper,
+                    int32_t broker_queue, const struct partition_queue *queues)
 {
 	struct delivery *delivery = xcalloc(1, sizeof(*delivery));
-	const struct lane *lane;
+	const struct partition_queue *queue;
 	size_t count;
 
-	DL_COUNT(lanes, lane, count);
+	DL_COUNT(queues, queue, count);
 	*delivery = (struct delivery){{.done = on_delivered},
-	                              writer,
+	                              sender,
 	                              stepper,
-	                              outlet,
+	                              broker_queue,
 	                              {xcalloc(count, sizeof(struct consignment))}};
-	DL_FOREACH(lanes, lane)
-		delivery->consignments.items[delivery->consignments.count++] = (struct consignment){
-		    &lane->tp, lane->flight.record_sets, .base_offset = -1, .log_append_time = -1};
+	DL_FOREACH(queues, queue)
+		delivery->consignments.items[delivery->consignments.count++] =
+		    (struct consignment){&queue->tp, queue->inflight.record_sets, .base_offset = -1,
+		                         .log_append_time = -1};
 	gate_produce(gate, &delivery->task);
 }
 

@@ -4,7 +4,7 @@
 
 #include "proxy/cluster/upstream.h"
 #include "proxy/core/group/gate.h"
-#include "proxy/core/produce/writer.h"
+#include "proxy/core/produce/sender.h"
 #include "proxy/stats/census.h"
 
 /* Each has a librdkafka handle, with a thread per broker. */
@@ -43,10 +43,11 @@ MUST_CHECK bool gatehouse_stop(struct gatehouse *house);
 /* Only after that, once the loop's mail has been delivered and the clients are gone. */
 void gatehouse_free(struct gatehouse *house);
 
-/* Queues flights for the gate's transaction. The writer is answered, and then `stepper` is woken.
+/* Queues in-flight batches for the gate's transaction. The sender is answered, and then `stepper`
+ * is woken.
  */
-void keeper_deliver(struct gate *gate, struct writer *writer, struct timer *stepper, int32_t outlet,
-                    const struct lane *lanes);
+void keeper_deliver(struct gate *gate, struct sender *sender, struct timer *stepper,
+                    int32_t broker_queue, const struct partition_queue *queues);
 /* Warns, once for each link, of outputs that cannot join its transaction. */
 void keeper_note_bypass(struct gate *gate, const char *why);
 

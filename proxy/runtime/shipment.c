@@ -12,7 +12,7 @@
 #define NO_LEADER_EPOCH (-1)
 
 struct shipment {
-	const struct lane **lanes;
+	const struct partition_queue **queues;
 	size_t count, batch_bytes;
 	struct produce_request request;
 	struct gaps gaps;
@@ -21,23 +21,23 @@ struct shipment {
 
 static int by_topic(const void *a, const void *b)
 {
-	return strcmp((*(const struct lane *const *)a)->tp.topic,
-	              (*(const struct lane *const *)b)->tp.topic);
+	return strcmp((*(const struct partition_queue *const *)a)->tp.topic,
+	              (*(const struct partition_queue *const *)b)->tp.topic);
 }
 
-static void gather(struct shipment *shipment, const struct lane *lanes)
+static void gather(struct shipment *shipment, const struct partition_queue *queues)
 {
 	size_t count = 0;
 
-	for (const struct lane *lane = lanes; lane; lane = lane->next)
+	for (const struct partition_queue *queue = queues; queue; queue = queue->next)
 		count++;
-	shipment->lanes = must(arena_alloc(&shipment->arena, count, sizeof(*shipment->lanes)));
+	shipment->queues = must(arena_alloc(&shipment->arena, count, sizeof(*shipment->queues)));
 	shipment->gaps.positions = must(arena_alloc(&shipment->arena, count, sizeof(size_t)));
-	for (const struct lane *lane = lanes; lane; lane = lane->next) {
-		shipment->lanes[shipment->count++] = lane;
-		shipment->batch_bytes += lane->flight.payload.len;
+	for (const struct partition_queue *queue = queues; queue; queue = queue->next) {
+		shipment->queues[shipment->count++] = queue;
+		shipment->batch_bytes += queue->inflight.payload.len;
 	}
-	qsort(shipment->lanes, count, sizeof(*shipment->lanes), by_topic);
+	qsort(shipment->queues, count, sizeof(*shipment->queues), by_topic);
 }
 
 static void describe(struct shipment *shipment)
@@ -50,17 +50,17 @@ static void describe(struct shipment *shipment)
 	request->topics.items =
 	    must(arena_alloc(&shipment->arena, shipment->count, sizeof(*topic)));
 	for (size_t i = 0; i < shipment->count; i++) {
-		const struct lane *lane = shipment->lanes[i];
+		const struct partition_queue *queue = shipment->queues[i];
 
-		if (!topic || !span_equal(topic->name, span_of(lane->tp.topic))) {
+		if (!topic || !span_equal(topic->name, span_of(queue->tp.topic))) {
 			topic = &request->topics.items[request->topics.count++];
-			topic->name = span_of(lane->tp.topic);
+			topic->name = span_of(queue->tp.topic);
 			topic->partitions.items = &partitions[i];
 		}
 		topic->partitions.count++;
-		partitions[i].index = lane->tp.partition;
+		partitions[i].index = queue->tp.partition;
 		partitions[i].records =
-		    (struct span){lane->flight.payload.bytes, lane->flight.payload.len};
+		    (struct span){queue->inflight.payload.bytes, queue->inflight.payload.len};
 	}
 }
 
@@ -70,7 +70,7 @@ static void queue(const struct shipment *shipment, struct span encoded, struct e
 
 	output_length(out, encoded.len + shipment->batch_bytes);
 	for (size_t i = 0; i < shipment->count; i++) {
-		const struct payload *payload = &shipment->lanes[i]->flight.payload;
+		const struct payload *payload = &shipment->queues[i]->inflight.payload;
 		size_t gap = shipment->gaps.positions[i];
 
 		output_copy(out, (struct span){encoded.data + done, gap - done});
@@ -81,7 +81,7 @@ static void queue(const struct shipment *shipment, struct span encoded, struct e
 }
 
 void shipment_send(struct link *link, struct call *call, struct span client_id,
-                   const struct lane *lanes, msec request_timeout)
+                   const struct partition_queue *queues, msec request_timeout)
 {
 	/* The broker should give up on its replicas, and say so, before we give up on it. */
 	struct shipment shipment = {
@@ -91,7 +91,7 @@ void shipment_send(struct link *link, struct call *call, struct span client_id,
 	call->key = API_PRODUCE;
 	call->version = PRODUCE_VERSION;
 	call->correlation_id = (call->correlation_id + 1) & 0xffffff;
-	gather(&shipment, lanes);
+	gather(&shipment, queues);
 	describe(&shipment);
 	request_write(
 	    &(struct request_header){call->key, call->version, call->correlation_id, client_id},
@@ -115,30 +115,30 @@ static void describe_log_ends(struct shipment *shipment, struct list_offsets_req
 	request->topics.items =
 	    must(arena_alloc(&shipment->arena, shipment->count, sizeof(*topic)));
 	for (size_t i = 0; i < shipment->count; i++) {
-		const struct lane *lane = shipment->lanes[i];
+		const struct partition_queue *queue = shipment->queues[i];
 
-		if (!collision_needs_log_end(lane, lane->flight.sent_at))
+		if (!collision_needs_log_end(queue, queue->inflight.sent_at))
 			continue;
-		if (!topic || !span_equal(topic->name, span_of(lane->tp.topic))) {
+		if (!topic || !span_equal(topic->name, span_of(queue->tp.topic))) {
 			topic = &request->topics.items[request->topics.count++];
-			topic->name = span_of(lane->tp.topic);
+			topic->name = span_of(queue->tp.topic);
 			topic->partitions.items = query;
 		}
 		topic->partitions.count++;
 		*query++ =
-		    (struct offset_query){lane->tp.partition, NO_LEADER_EPOCH, LATEST_OFFSET};
+		    (struct offset_query){queue->tp.partition, NO_LEADER_EPOCH, LATEST_OFFSET};
 	}
 }
 
 /* The right to write to a topic includes the right to ask this. */
 void shipment_ask_log_ends(struct link *link, struct call *call, struct span client_id,
-                           const struct lane *lanes)
+                           const struct partition_queue *queues)
 {
 	struct list_offsets_request request = {.replica = CONSUMER_REPLICA};
 	struct shipment shipment = {0};
-	const struct lane *asker = lanes;
+	const struct partition_queue *asker = queues;
 
-	while (asker && !collision_needs_log_end(asker, asker->flight.sent_at))
+	while (asker && !collision_needs_log_end(asker, asker->inflight.sent_at))
 		asker = asker->next;
 	if (!asker)
 		return;
@@ -150,17 +150,17 @@ void shipment_ask_log_ends(struct link *link, struct call *call, struct span cli
 	arena_free(&shipment.arena);
 }
 
-static void set_log_ends(struct writer *writer, const struct listed_topic *topic, msec now)
+static void set_log_ends(struct sender *sender, const struct listed_topic *topic, msec now)
 {
 	struct topic_partition tp;
 
 	EACH(listed, topic->partitions) {
 		if (topic_partition_make(&tp, topic->name, listed->index))
-			writer_set_log_end(writer, &tp, listed->error ? 0 : listed->offset, now);
+			sender_set_log_end(sender, &tp, listed->error ? 0 : listed->offset, now);
 	}
 }
 
-bool shipment_read_log_ends(const struct call *call, struct cursor *body, struct writer *writer,
+bool shipment_read_log_ends(const struct call *call, struct cursor *body, struct sender *sender,
                             msec now)
 {
 	struct list_offsets_response response;
@@ -169,7 +169,7 @@ bool shipment_read_log_ends(const struct call *call, struct cursor *body, struct
 
 	if (readable) {
 		EACH(topic, response.topics)
-			set_log_ends(writer, topic, now);
+			set_log_ends(sender, topic, now);
 	}
 	arena_free(&arena);
 	return readable;

@@ -18,23 +18,23 @@ bool holdings_open(struct holdings *holdings, struct crew *crew, struct reason *
 }
 
 /* The workers have not started yet, so this thread may still reach into them. */
-static struct client *client_named(void *owner, struct span name)
+static struct producer *producer_named(void *owner, struct span name)
 {
-	struct client *client = depot_client(
+	struct producer *producer = depot_client(
 	    &branch_get(crew_home(owner, name), client_key_principal(name))->depot, name);
 
-	courier_wake(client);
-	return client;
+	courier_wake(producer);
+	return producer;
 }
 
 static void replay_journal(struct journal_file *journal_file, struct crew *crew)
 {
 	struct recovered found = recover(&journal_file->journal, &journal_file->contents,
-	                                 client_named, crew, clock_now());
+	                                 producer_named, crew, clock_now());
 
 	journal_contents_free(&journal_file->contents);
 	log_notice("journal %s: %zu batches to resend, %zu unacknowledged and %zu answered records",
-	           journal_file->path, found.flights, found.unacked_count, found.answered);
+	           journal_file->path, found.batches, found.unacked_count, found.answered);
 	if (found.malformed > 0)
 		log_warning("journal %s: left out %zu malformed entries", journal_file->path,
 		            found.malformed);

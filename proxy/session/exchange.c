@@ -141,8 +141,8 @@ void exchange_free(struct exchange *exchange, msec now)
 		exchange->cancel(exchange, now);
 	if (exchange->session->blocking == exchange)
 		exchange->session->blocking = NULL;
-	if (exchange->ticket)
-		ticket_release(exchange->ticket, now);
+	if (exchange->op)
+		produce_op_release(exchange->op, now);
 	if (exchange->answer)
 		exchange->session->answer_bytes -= exchange->answer->len;
 	forward_cancel(exchange);

@@ -293,8 +293,8 @@ static void step(void *argument)
 void key_reader_begin(struct history *history, struct key_check *check)
 {
 	struct worker *worker = CONTAINER_OF(history->histories, struct worker, histories);
-	struct span client = CONTAINER_OF(history, struct client, history)->setup.name;
-	struct branch *branch = branch_get(worker, client_key_principal(client));
+	struct span producer = CONTAINER_OF(history, struct producer, history)->setup.name;
+	struct branch *branch = branch_get(worker, client_key_principal(producer));
 	struct check_task *task = xcalloc(1, sizeof(*task));
 
 	*task = (struct check_task){

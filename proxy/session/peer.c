@@ -23,7 +23,7 @@ static bool close_may_hide(const struct session *session, msec now)
 	const struct peer_watch *watch = &session->peer_watch;
 	const struct exchange *first = session->exchanges;
 
-	return first && first->ticket && !session->peer_gone &&
+	return first && first->op && !session->peer_gone &&
 	       (watch->paused || first->began <= watch->pause_ended + CATCH_UP) &&
 	       now - MIN(first->began, watch->pause_began) >= SILENCE &&
 	       now - watch->probed_at >= PROBE_LASTS;
@@ -67,13 +67,14 @@ void peer_watch(struct session *session, msec now)
 {
 	struct peer_watch *watch = &session->peer_watch;
 
-	if (!session->origin)
+	if (!session->source)
 		return;
 	if (watch->probing)
 		follow_probe(session, now);
 	if (session->exchanges && session->exchanges->began - watch->pause_began >= SILENCE)
 		probe(session, now);
-	origin_set_close_may_hide(session->origin, watch->probing || close_may_hide(session, now));
+	producer_source_set_close_may_hide(session->source,
+	                                   watch->probing || close_may_hide(session, now));
 }
 
 void peer_note_reading(struct session *session, msec now)
@@ -111,7 +112,7 @@ void peer_answer(struct session *session, const struct exchange *exchange, msec 
 	output_copy(stream->output, (struct span){length + sent, sizeof(length) - sent});
 	output_ref(stream->output, exchange->answer, buffer_span(exchange->answer));
 	watch->byte_sent = false;
-	watch->answered_write = exchange->ticket;
+	watch->answered_write = exchange->op;
 }
 
 enum tcp_ack peer_tcp_ack(void *argument, msec now)
@@ -138,11 +139,11 @@ void peer_end(struct session *session, msec now)
 {
 	enum close_kind close = CLOSE_ORDERLY;
 
-	if (!session->origin || session->origin->conn->ended)
+	if (!session->source || session->source->conn->ended)
 		return;
 	if (session->peer_watch.answered_write && was_reset(&session->stream))
 		close = CLOSE_RESET;
 	else if (session->peer_watch.answered_write && has_unacked(session))
 		close = CLOSE_BROKEN;
-	origin_lose(session->origin, close, now);
+	producer_source_lose(session->source, close, now);
 }

@@ -27,13 +27,13 @@ struct peer_watch {
 void peer_watch(struct session *session, msec now);
 void peer_note_reading(struct session *session, msec now);
 
-/* False if the answer to the first exchange, which has a ticket, must wait for a probe. */
+/* False if the answer to the first exchange, which has a produce op, must wait for a probe. */
 MUST_CHECK bool peer_is_confirmed(struct session *session, msec now);
 /* Queues the answer, less what a probe has sent of it. */
 void peer_answer(struct session *session, const struct exchange *exchange, msec now);
 
 enum tcp_ack peer_tcp_ack(void *session, msec now);
-/* Tells the session's origin, if it has one, how the connection has ended. */
+/* Tells the session's source, if it has one, how the connection has ended. */
 void peer_end(struct session *session, msec now);
 
 #endif

@@ -126,7 +126,7 @@ void session_free(struct session *session)
 
 /*
  * Requests that a peer sent before it left are still carried out, so that acks=0 loses nothing.
- * The writer needs no session for that, but a forwarded request needs its link.
+ * The sender needs no session for that, but a forwarded request needs its link.
  */
 static void lose_peer(struct session *session, msec now)
 {
@@ -137,7 +137,7 @@ static void lose_peer(struct session *session, msec now)
 	session->peer_gone = true;
 	peer_end(session, now);
 	DL_FOREACH_SAFE(session->exchanges, exchange, next) {
-		if (exchange->ticket)
+		if (exchange->op)
 			remove_exchange(session, exchange, now);
 	}
 }
@@ -146,7 +146,7 @@ static bool is_due(const struct exchange *exchange, msec now)
 {
 	return exchange->answer || exchange->failed ||
 	       (exchange->unanswered && !exchange->forwarding) ||
-	       (exchange->ticket && ticket_is_due(exchange->ticket, now));
+	       (exchange->op && produce_op_is_due(exchange->op, now));
 }
 
 static void charge_copies(struct session *session, size_t copied)
@@ -164,10 +164,10 @@ static void give_answers(struct session *session, msec now)
 	struct exchange *exchange;
 
 	while ((exchange = session->exchanges) && is_due(exchange, now)) {
-		if (exchange->ticket && !peer_is_confirmed(session, now))
+		if (exchange->op && !peer_is_confirmed(session, now))
 			break;
-		if (exchange->ticket)
-			exchange_answer(exchange, ticket_conclude(exchange->ticket, now));
+		if (exchange->op)
+			exchange_answer(exchange, produce_op_conclude(exchange->op, now));
 		if (exchange->failed) {
 			drop_exchanges(session, now);
 			break;
@@ -195,7 +195,8 @@ static bool has_room(const struct session *session)
 {
 	return !session->held && !session->blocking && !session->rests_until &&
 	       session->exchange_count < EXCHANGES_MAX && !is_behind(session) &&
-	       !forward_is_full(session) && !(session->origin && origin_is_full(session->origin));
+	       !forward_is_full(session) &&
+	       !(session->source && producer_source_is_full(session->source));
 }
 
 static bool is_listening(const struct session *session)
@@ -340,15 +341,15 @@ static bool wind_down(struct session *session, msec now)
  */
 static void look_for_close(struct session *session, msec now)
 {
-	struct origin *origin = session->origin;
+	struct producer_source *source = session->source;
 
-	if (!origin || session->peer_gone)
+	if (!source || session->peer_gone)
 		return;
-	if ((!session->stream.watching || session->stream.readable || origin->has_absorbed ||
+	if ((!session->stream.watching || session->stream.readable || source->has_absorbed ||
 	     session->peer_watch.probing) &&
 	    transport_peer_closed(&session->stream.transport))
 		lose_peer(session, now);
-	origin->has_absorbed = false;
+	source->has_absorbed = false;
 }
 
 static void plan(struct session *session, msec now)
@@ -363,8 +364,8 @@ static void plan(struct session *session, msec now)
 	if (!reading)
 		timer_set(&session->timer,
 		          session->rests_until ? session->rests_until : now + PAUSE_POLL);
-	if (first && first->ticket && !session->peer_watch.probing)
-		timer_set(&session->timer, first->ticket->deadline);
+	if (first && first->op && !session->peer_watch.probing)
+		timer_set(&session->timer, first->op->deadline);
 	if (session->state != SESSION_OPEN)
 		timer_set(&session->timer, session->close_by);
 }

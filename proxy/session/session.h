@@ -3,7 +3,7 @@
  * exchanges, whoever makes them:
  *
  *                +--> ApiVersions: answered at once (versions.c) -----------------+
- *   request -----+--> Produce without a producer ID: a ticket (producing.c) ------+--> answer
+ *   request -----+--> Produce without a producer ID: a produce op (producing.c) ------+--> answer
  *                +--> all else: over the session's own link (forward.c), ---------+
  *                     as it came or through the handler in exchange.c's table
  *
@@ -29,7 +29,7 @@ struct exchange {
 	void *decoded, *state;
 
 	/* At most one of these is set; neither while a broker is being asked. */
-	struct ticket *ticket;
+	struct produce_op *op;
 	struct buffer *answer;
 	bool is_token;   /* a bare SASL token, as follows SaslHandshake 0 */
 	bool unanswered; /* the client expects no answer, or has had it through a splice */
@@ -95,8 +95,8 @@ struct session {
 	struct skip_offsets skip_offsets; /* for fetching.c */
 
 	/* For producing.c. */
-	struct origin *origin;
-	struct span client_id; /* of the origin */
+	struct producer_source *source;
+	struct span client_id; /* of the source */
 	bool passes_through, warned_of_ids;
 
 	struct session *prev, *next;

@@ -1,4 +1,4 @@
-/* A thread with an event loop, the client connections that live on it, and their writers. */
+/* A thread with an event loop, the client connections that live on it, and their senders. */
 #ifndef PROXY_SESSION_WORKER_H
 #define PROXY_SESSION_WORKER_H
 

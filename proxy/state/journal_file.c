@@ -106,7 +106,7 @@ static bool load(struct journal_file *file, const struct proxy_config *config, s
 		return false;
 
 	bool resumed = old_size > 0 && contents->condition == JOURNAL_SOUND &&
-	               (size == old_size || contents->flights.count > 0);
+	               (size == old_size || contents->batches.count > 0);
 	if (resumed && size != old_size)
 		log_notice("the journal keeps its old size until a start at which it has nothing "
 		           "to resend");
@@ -169,7 +169,7 @@ bool journal_file_bind(struct journal_file *file, const char *cluster, struct re
 
 	if (strncmp(identity.cluster, cluster, JOURNAL_ID_SIZE - 1) == 0)
 		return true;
-	if (file->contents.condition == JOURNAL_SOUND && file->contents.flights.count > 0)
+	if (file->contents.condition == JOURNAL_SOUND && file->contents.batches.count > 0)
 		return fail(
 		    why,
 		    "the journal %s has unsettled writes for cluster %s, and the brokers are "

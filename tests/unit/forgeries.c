@@ -2,11 +2,11 @@
 #include <snappy-c.h>
 
 #include "proxy/core/journal/layout.h"
-#include "tests/unit/bench.h"
+#include "tests/unit/fixture.h"
 
-TestSuite(forgeries, .init = bench_start, .fini = bench_stop);
+TestSuite(forgeries, .init = fixture_start, .fini = fixture_stop);
 
-/* Where the bench's client has things in a flight of one record. */
+/* Where the fixture's client has things in a flight of one record. */
 enum {
 	AT_TOPIC = ITEM_BODY + 2 + 22 + 2,
 	AT_FINGERPRINTS = AT_TOPIC + 5 + 8,
@@ -16,53 +16,54 @@ enum {
 	AT_COUNT = AT_BATCH + BATCH_HEADER_SIZE - 4,
 };
 
-static uint8_t *leave_a_flight(void)
+static uint8_t *leave_a_batch(void)
 {
-	uint8_t *flight = bench.image + layout_of(sizeof(bench.image)).blocks_at;
+	uint8_t *inflight = fixture.image + layout_of(sizeof(fixture.image)).blocks_at;
 
-	ticket_release(produce("k=v"), bench.now);
+	produce_op_release(produce("k=v"), fixture.now);
 	kill_process();
-	cr_assert_arr_eq(flight + AT_TOPIC, "topic", 5);
-	return flight;
+	cr_assert_arr_eq(inflight + AT_TOPIC, "topic", 5);
+	return inflight;
 }
 
-static void seal_and_start(uint8_t *flight)
+static void seal_and_start(uint8_t *inflight)
 {
-	store_int32(flight + ITEM_CRC, (int32_t)item_crc(flight, load_uint32(flight + ITEM_LEN)));
+	store_int32(inflight + ITEM_CRC,
+	            (int32_t)item_crc(inflight, load_uint32(inflight + ITEM_LEN)));
 	start_process(THIS_BOOT);
 }
 
 Test(forgeries, a_negative_time_is_damage)
 {
-	uint8_t *flight = leave_a_flight();
+	uint8_t *inflight = leave_a_batch();
 
-	store_int64(flight + ITEM_TIME, INT64_MIN);
-	seal_and_start(flight);
-	cr_assert_eq(bench.condition, JOURNAL_DAMAGED);
+	store_int64(inflight + ITEM_TIME, INT64_MIN);
+	seal_and_start(inflight);
+	cr_assert_eq(fixture.condition, JOURNAL_DAMAGED);
 }
 
 Test(forgeries, a_topic_with_a_zero_byte_is_left_out)
 {
-	uint8_t *flight = leave_a_flight();
+	uint8_t *inflight = leave_a_batch();
 
-	flight[AT_TOPIC] = '\0';
-	seal_and_start(flight);
-	cr_assert(bench.recovered.malformed == 1 && bench.recovered.flights == 0);
+	inflight[AT_TOPIC] = '\0';
+	seal_and_start(inflight);
+	cr_assert(fixture.recovered.malformed == 1 && fixture.recovered.batches == 0);
 }
 
 Test(forgeries, a_count_of_records_reserves_no_more_than_its_bytes_can_hold)
 {
 	configure(SECTION_TOPIC, "topic", "message.id", "key");
 
-	uint8_t *flight = leave_a_flight();
-	store_int32(flight + AT_WRITTEN, INT32_MAX);
-	store_int32(flight + AT_COUNT, INT32_MAX);
-	batch_set_producer_seq(flight + AT_BATCH,
-	                       ITEM_BODY + load_uint32(flight + ITEM_LEN) - AT_BATCH,
-	                       bench.last.seq);
-	bench.leaders[0] = -1; /* the bench would refuse to send it */
-	seal_and_start(flight);
-	cr_assert_eq(bench.recovered.flights, 1);
+	uint8_t *inflight = leave_a_batch();
+	store_int32(inflight + AT_WRITTEN, INT32_MAX);
+	store_int32(inflight + AT_COUNT, INT32_MAX);
+	batch_set_producer_seq(inflight + AT_BATCH,
+	                       ITEM_BODY + load_uint32(inflight + ITEM_LEN) - AT_BATCH,
+	                       fixture.last.seq);
+	fixture.leaders[0] = -1; /* the fixture would refuse to send it */
+	seal_and_start(inflight);
+	cr_assert_eq(fixture.recovered.batches, 1);
 	cr_assert_lt(memory_used(POOL_REQUESTS), MIB);
 }
 
@@ -70,25 +71,25 @@ Test(forgeries, an_open_record_with_an_offset_can_be_matched)
 {
 	configure(SECTION_TOPIC, "topic", "retry.match", "content");
 
-	uint8_t *flight = leave_a_flight();
-	store_int64(flight + AT_OFFSET, 5);
-	seal_and_start(flight);
-	bench.partition = 1;
+	uint8_t *inflight = leave_a_batch();
+	store_int64(inflight + AT_OFFSET, 5);
+	seal_and_start(inflight);
+	fixture.partition = 1;
 	cr_assert_eq(reply(produce("k=v")).error, ERR_NONE);
-	cr_assert_eq(bench.absorbed[MATCH_CONTENT], 1);
+	cr_assert_eq(fixture.absorbed[MATCH_CONTENT], 1);
 }
 
 Test(forgeries, an_offset_at_the_end_of_the_range_is_a_success_at_an_unknown_offset)
 {
 	struct produced_partition stored = {.base_offset = INT64_MAX};
 	struct produced_topic topic = {LITERAL("topic"), {&stored, 1}};
-	struct ticket *ticket = produce("a b");
+	struct produce_op *op = produce("a b");
 
-	writer_answered(&bench.client.writer, bench.last.broker,
-	                &(struct produce_response){.topics = {&topic, 1}}, bench.now);
-	bench.in_flight[bench.last.broker] = NULL;
+	sender_answered(&fixture.producer.sender, fixture.last.broker,
+	                &(struct produce_response){.topics = {&topic, 1}}, fixture.now);
+	fixture.in_flight[fixture.last.broker] = NULL;
 
-	struct produced_partition result = reply(ticket);
+	struct produced_partition result = reply(op);
 	cr_assert(result.error == ERR_NONE && result.base_offset == -1);
 }
 

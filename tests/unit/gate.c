@@ -1,5 +1,5 @@
 /* Histories that the simulator finds too rarely to be relied on, and the gate's caps. */
-#include "tests/unit/gate_bench.h"
+#include "tests/unit/gate_fixture.h"
 
 TestSuite(gate, .init = open_at_10, .fini = tear_down);
 

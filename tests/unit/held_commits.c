@@ -1,6 +1,6 @@
 #include "proxy/core/group/held_commits.h"
 #include "proxy/core/group/held_partition.h"
-#include "tests/unit/gate_bench.h"
+#include "tests/unit/gate_fixture.h"
 
 #define DELAY (8 * SECOND)
 

@@ -1,32 +1,32 @@
 #include <regex.h>
 
 #include "proxy/core/ids/id_extract.h"
-#include "tests/unit/bench.h"
+#include "tests/unit/fixture.h"
 
 #define WINDOW (10 * MINUTE)
 
 static void start(void)
 {
-	bench_start();
+	fixture_start();
 	configure(SECTION_TOPIC, "topic", "message.id", "key");
 	configure(SECTION_TOPIC, "topic", "message.id.window", "10m");
 	configure(SECTION_TOPIC, "topic", "retry.match", "unacknowledged");
 }
 
-TestSuite(ids, .init = start, .fini = bench_stop);
+TestSuite(ids, .init = start, .fini = fixture_stop);
 
 Test(ids, a_topic_takes_an_id_once_in_a_window_on_any_partition)
 {
 	write_and_reply("a=1 b=1 a=1");
-	bench.partition++;
-	bench.now += WINDOW - 1;
+	fixture.partition++;
+	fixture.now += WINDOW - 1;
 	cr_assert_eq(write_and_reply("b=2").error, ERR_NONE);
 	write_and_reply("a=1 c=1");
 	assert_log("a=1 b=1 c=1");
-	cr_assert_eq(bench.id_index.counts.repeats, 3);
-	cr_assert_eq(bench.id_index.counts.differing, 1);
+	cr_assert_eq(fixture.id_index.counts.repeats, 3);
+	cr_assert_eq(fixture.id_index.counts.differing, 1);
 
-	bench.now += 2 * SECOND;
+	fixture.now += 2 * SECOND;
 	write_and_reply("a=1 c=1");
 	assert_log("a=1 b=1 c=1 a=1");
 }
@@ -34,21 +34,21 @@ Test(ids, a_topic_takes_an_id_once_in_a_window_on_any_partition)
 Test(ids, a_record_without_one_is_written_and_counted)
 {
 	write_and_reply("bare bare");
-	cr_assert_eq(bench.id_index.counts.missing, 2);
+	cr_assert_eq(fixture.id_index.counts.missing, 2);
 	configure(SECTION_TOPIC, "topic", "message.id", "json:id");
 	write_and_reply("{ {");
-	cr_assert_eq(bench.id_index.counts.bad_json, 2);
+	cr_assert_eq(fixture.id_index.counts.bad_json, 2);
 	assert_log("bare bare { {");
 }
 
 Test(ids, a_copy_waits_for_the_first_and_is_written_if_that_fails)
 {
-	struct ticket *first = produce("a=1"), *second;
+	struct produce_op *first = produce("a=1"), *second;
 
-	bench.partition++;
+	fixture.partition++;
 	second = produce("a=2");
 	wait_for(SECOND);
-	cr_assert_not(ticket_is_due(second, bench.now));
+	cr_assert_not(produce_op_is_due(second, fixture.now));
 	answer_and_wait(ERR_MESSAGE_TOO_LARGE);
 	settle_all();
 	cr_assert_eq(reply(first).error, ERR_MESSAGE_TOO_LARGE);
@@ -59,9 +59,9 @@ Test(ids, a_copy_waits_for_the_first_and_is_written_if_that_fails)
 Test(ids, a_crash_leaves_no_id_whose_record_was_not_stored)
 {
 	write_and_reply("a=1");
-	ticket_release(produce("b=1"), bench.now);
+	produce_op_release(produce("b=1"), fixture.now);
 	kill_process();
-	memset(bench.image, 0, sizeof(bench.image));
+	memset(fixture.image, 0, sizeof(fixture.image));
 	start_process(THIS_BOOT);
 	write_and_reply("a=2 b=2");
 	assert_log("a=1 b=2");
@@ -69,11 +69,11 @@ Test(ids, a_crash_leaves_no_id_whose_record_was_not_stored)
 
 Test(ids, a_batch_from_the_journal_claims_its_ids)
 {
-	ticket_release(produce("a=1"), bench.now);
+	produce_op_release(produce("a=1"), fixture.now);
 	restart();
-	bench.partition++;
+	fixture.partition++;
 
-	struct ticket *copy = produce("a=2");
+	struct produce_op *copy = produce("a=2");
 	answer_and_wait(ERR_NONE);
 	cr_assert_eq(reply(copy).error, ERR_NONE);
 	assert_log("a=1");
@@ -85,12 +85,12 @@ Test(ids, observe_counts_and_writes)
 	write_and_reply("a=1");
 	write_and_reply("a=1");
 	assert_log("a=1 a=1");
-	cr_assert_eq(bench.id_index.counts.repeats, 1);
+	cr_assert_eq(fixture.id_index.counts.repeats, 1);
 }
 
 static struct reservations *reservation_in(const void *transaction)
 {
-	struct reservations *reservations = reservations_new(&bench.id_index, 1, WINDOW);
+	struct reservations *reservations = reservations_new(&fixture.id_index, 1, WINDOW);
 
 	reservations->items[reservations->count++].entry =
 	    (struct id_entry){XXH3_128bits("a", 1), 1};
@@ -100,30 +100,30 @@ static struct reservations *reservation_in(const void *transaction)
 
 Test(ids, one_in_a_transaction_counts_for_others_only_at_the_commit)
 {
-	struct reservations *output = reservation_in(&bench), *twin = reservation_in(&bench),
+	struct reservations *output = reservation_in(&fixture), *twin = reservation_in(&fixture),
 	                    *other = reservation_in(NULL);
 
-	cr_assert(reservations_take(output, true, bench.now));
+	cr_assert(reservations_take(output, true, fixture.now));
 	reservations_produced(output);
-	cr_assert(reservations_take(twin, true, bench.now) && twin->items->is_repeat);
-	cr_assert_not(reservations_take(other, true, bench.now));
-	reservations_settle(output, false, bench.now);
-	cr_assert(reservations_take(other, true, bench.now) && !other->items->is_repeat);
-	reservations_settle(twin, false, bench.now);
-	reservations_settle(other, true, bench.now);
+	cr_assert(reservations_take(twin, true, fixture.now) && twin->items->is_repeat);
+	cr_assert_not(reservations_take(other, true, fixture.now));
+	reservations_settle(output, false, fixture.now);
+	cr_assert(reservations_take(other, true, fixture.now) && !other->items->is_repeat);
+	reservations_settle(twin, false, fixture.now);
+	reservations_settle(other, true, fixture.now);
 }
 
 Test(ids, a_full_table_evicts_the_oldest_and_counts_it)
 {
 	char words[16];
 
-	for (int i = 0; i < 400; i++, bench.now += SECOND) {
+	for (int i = 0; i < 400; i++, fixture.now += SECOND) {
 		snprintf(words, sizeof(words), "%d=", i);
 		write_and_reply(words);
 	}
-	cr_assert_eq(bench.id_index.counts.evicted, 400 - 8 * 21);
+	cr_assert_eq(fixture.id_index.counts.evicted, 400 - 8 * 21);
 	write_and_reply("399= 350= 0=");
-	cr_assert_str_eq(bench.last.words.text, "0=");
+	cr_assert_str_eq(fixture.last.words.text, "0=");
 }
 
 Test(ids, a_copy_into_another_size_keeps_them_all)
@@ -132,9 +132,9 @@ Test(ids, a_copy_into_another_size_keeps_them_all)
 	struct id_table larger;
 
 	write_and_reply("a=1 b=1 c=1");
-	id_table_create(&larger, image, sizeof(image), bench.id_index.table.seed);
-	cr_assert_eq(id_table_copy(&larger, &bench.id_index.table, bench.now), 0);
-	bench.id_index.table = larger;
+	id_table_create(&larger, image, sizeof(image), fixture.id_index.table.seed);
+	cr_assert_eq(id_table_copy(&larger, &fixture.id_index.table, fixture.now), 0);
+	fixture.id_index.table = larger;
 	write_and_reply("a=1 b=1 c=1 d=1");
 	assert_log("a=1 b=1 c=1 d=1");
 }
@@ -143,22 +143,22 @@ Test(ids, a_newer_format_is_told_from_damage)
 {
 	struct id_table table;
 
-	cr_assert_eq(id_table_open(&table, bench.ids, sizeof(bench.ids) / 2), ID_IMAGE_DAMAGED);
-	store_int32(bench.ids + 16, ID_TABLE_FORMAT + 1);
-	cr_assert_eq(id_table_open(&table, bench.ids, sizeof(bench.ids)), ID_IMAGE_DAMAGED);
-	store_int32(bench.ids + 20, ~(ID_TABLE_FORMAT + 1));
-	cr_assert_eq(id_table_open(&table, bench.ids, sizeof(bench.ids)), ID_IMAGE_TOO_NEW);
+	cr_assert_eq(id_table_open(&table, fixture.ids, sizeof(fixture.ids) / 2), ID_IMAGE_DAMAGED);
+	store_int32(fixture.ids + 16, ID_TABLE_FORMAT + 1);
+	cr_assert_eq(id_table_open(&table, fixture.ids, sizeof(fixture.ids)), ID_IMAGE_DAMAGED);
+	store_int32(fixture.ids + 20, ~(ID_TABLE_FORMAT + 1));
+	cr_assert_eq(id_table_open(&table, fixture.ids, sizeof(fixture.ids)), ID_IMAGE_TOO_NEW);
 }
 
-/* The fixture was written on this bench, with "a=1 b=1". Every later release must read it so. */
+/* The fixture was written on this fixture, with "a=1 b=1". Every later release must read it so. */
 Test(ids, format_1_opens_whole)
 {
 	kill_process();
-	load_fixture(FIXTURES "/ids-format-1", bench.ids, sizeof(bench.ids));
+	load_fixture(FIXTURES "/ids-format-1", fixture.ids, sizeof(fixture.ids));
 	start_process(THIS_BOOT);
 	write_and_reply("a=1 b=2 c=1");
 	assert_log("c=1");
-	cr_assert_eq(bench.id_index.counts.differing, 1);
+	cr_assert_eq(fixture.id_index.counts.differing, 1);
 }
 
 Test(ids, a_stamp_is_a_uuid_of_version_7_in_every_format)
@@ -170,11 +170,11 @@ Test(ids, a_stamp_is_a_uuid_of_version_7_in_every_format)
 	cr_assert_eq(regcomp(&uuid, "^018bcfe5-687b-7[0-9a-f]{3}-[89ab][0-9a-f]{3}-[0-9a-f]{12}$",
 	                     REG_EXTENDED),
 	             0);
-	for (bench.format = 0; bench.format <= 2; bench.format++) {
+	for (fixture.format = 0; fixture.format <= 2; fixture.format++) {
 		write_and_reply("x x");
-		cr_assert_str_eq(bench.last.words.text, "x x");
-		cr_assert_eq(regexec(&uuid, bench.last.stamps[0], 0, NULL, 0), 0);
-		cr_assert_str_neq(bench.last.stamps[0], bench.last.stamps[1]);
+		cr_assert_str_eq(fixture.last.words.text, "x x");
+		cr_assert_eq(regexec(&uuid, fixture.last.stamps[0], 0, NULL, 0), 0);
+		cr_assert_str_neq(fixture.last.stamps[0], fixture.last.stamps[1]);
 	}
 	regfree(&uuid);
 }
@@ -182,13 +182,13 @@ Test(ids, a_stamp_is_a_uuid_of_version_7_in_every_format)
 Test(ids, no_retry_gives_a_record_another_stamp)
 {
 	configure(SECTION_TOPIC, "topic", "message.id.stamp", "id");
-	ticket_release(produce("x"), bench.now);
+	produce_op_release(produce("x"), fixture.now);
 
-	struct sent first = bench.last;
+	struct sent first = fixture.last;
 	answer_and_wait(ERR_NETWORK_EXCEPTION);
-	cr_assert_str_eq(bench.last.stamps[0], first.stamps[0]);
+	cr_assert_str_eq(fixture.last.stamps[0], first.stamps[0]);
 	restart();
-	cr_assert_str_eq(bench.last.stamps[0], first.stamps[0]);
+	cr_assert_str_eq(fixture.last.stamps[0], first.stamps[0]);
 	write_and_reply("x");
 	assert_log("x");
 }
@@ -201,14 +201,14 @@ static void start_by_header(void)
 	configure(SECTION_TOPIC, "topic", "message.id", "header:id");
 }
 
-TestSuite(keys, .init = start_by_header, .fini = bench_stop);
+TestSuite(keys, .init = start_by_header, .fini = fixture_stop);
 
 /* Gives what the request adds to the log. */
 static const char *written_of(const char *words)
 {
-	bench.log[0] = '\0';
+	fixture.log[0] = '\0';
 	cr_assert_eq(write_and_reply(words).error, ERR_NONE);
-	return bench.log;
+	return fixture.log;
 }
 
 #define assert_writes(words, expected)                                                             \
@@ -219,20 +219,20 @@ static const char *written_of(const char *words)
 
 static void refuse(const char *words)
 {
-	struct ticket *ticket = produce(words);
+	struct produce_op *op = produce(words);
 
 	answer(ERR_MESSAGE_TOO_LARGE);
-	cr_assert_eq(reply(ticket).error, ERR_MESSAGE_TOO_LARGE);
+	cr_assert_eq(reply(op).error, ERR_MESSAGE_TOO_LARGE);
 }
 
 /* kill_process() fails the open writes first, which leaves traces that a real kill does not. */
 static void kill_at_once(void)
 {
-	uint8_t ids[sizeof(bench.ids)];
+	uint8_t ids[sizeof(fixture.ids)];
 
-	memcpy(ids, bench.ids, sizeof(ids));
+	memcpy(ids, fixture.ids, sizeof(ids));
 	kill_process();
-	memcpy(bench.ids, ids, sizeof(ids));
+	memcpy(fixture.ids, ids, sizeof(ids));
 }
 
 Test(keys, a_tombstone_with_its_own_id_is_an_event)
@@ -248,7 +248,7 @@ Test(keys, a_tombstone_that_shares_an_id_is_written_and_absorbs_no_value)
 	assert_writes("j=~@2", "j=~");
 	assert_writes("i=~@3", "i=~");
 	assert_writes("i=c@3", "i=c");
-	cr_assert_eq(bench.id_index.counts.missing, 0);
+	cr_assert_eq(fixture.id_index.counts.missing, 0);
 }
 
 Test(keys, with_the_key_as_id_a_tombstone_lets_one_value_in)
@@ -267,8 +267,8 @@ Test(keys, repeats_are_written_from_a_record_without_id_up_to_a_new_id)
 	restart();
 	assert_writes("k=b@1 j=d@3", "k=b");
 	assert_writes("k=c@2", "k=c");
-	cr_assert_eq(bench.id_index.counts.rewritten, 2);
-	cr_assert_eq(bench.id_index.counts.repeats, 1);
+	cr_assert_eq(fixture.id_index.counts.rewritten, 2);
+	cr_assert_eq(fixture.id_index.counts.repeats, 1);
 
 	assert_writes("k=e@4", "k=e");
 	reconnect();
@@ -291,7 +291,7 @@ Test(keys, null_keys_need_no_repeats)
 Test(keys, an_expired_id_may_begin_a_replay)
 {
 	write_and_reply("k=a@1");
-	bench.now += WINDOW + SECOND;
+	fixture.now += WINDOW + SECOND;
 	write_and_reply("k=b@2");
 	assert_writes("k=a@1", "k=a");
 	assert_writes("k=b@2", "k=b");
@@ -309,16 +309,16 @@ Test(keys, a_failed_id_is_no_repeat_even_if_the_clock_is_set_back)
 {
 	refuse("k=a@1");
 	kill_process();
-	bench.now -= MINUTE;
+	fixture.now -= MINUTE;
 	start_process(THIS_BOOT);
 	assert_writes("k=a@1", "k=a");
 }
 
 Test(keys, an_id_that_was_abandoned_in_the_queue_may_begin_a_replay)
 {
-	struct ticket *sent = produce("j=c@3"), *queued = produce("k=a@1");
+	struct produce_op *sent = produce("j=c@3"), *queued = produce("k=a@1");
 
-	bench.now += bench.config->proxy.delivery_timeout + SECOND;
+	fixture.now += fixture.config->proxy.delivery_timeout + SECOND;
 	answer_and_wait(ERR_NETWORK_EXCEPTION);
 	cr_assert_neq(reply(sent).error, ERR_NONE);
 	cr_assert_neq(reply(queued).error, ERR_NONE);
@@ -337,9 +337,9 @@ Test(keys, a_failed_write_neither_clears_a_marker_nor_is_the_last)
 Test(keys, a_marker_is_there_before_its_record_is_sent)
 {
 	write_and_reply("k=a@1");
-	ticket_release(produce("k=~"), bench.now);
+	produce_op_release(produce("k=~"), fixture.now);
 	kill_at_once();
-	memset(bench.image, 0, sizeof(bench.image));
+	memset(fixture.image, 0, sizeof(fixture.image));
 	start_process(THIS_BOOT);
 	assert_writes("k=a@1", "k=a");
 }
@@ -347,7 +347,7 @@ Test(keys, a_marker_is_there_before_its_record_is_sent)
 Test(keys, a_batch_from_the_journal_clears_no_marker)
 {
 	write_and_reply("k=a@1 k=~");
-	ticket_release(produce("k=b@2"), bench.now);
+	produce_op_release(produce("k=b@2"), fixture.now);
 	kill_at_once();
 	start_process(THIS_BOOT);
 	settle_all();
@@ -358,7 +358,7 @@ Test(keys, a_batch_from_the_journal_is_never_taken_for_absorbed)
 {
 	write_and_reply("k=a@1 k=b@2");
 	configure(SECTION_TOPIC, "topic", "dedup", "observe");
-	ticket_release(produce("k=a@1"), bench.now);
+	produce_op_release(produce("k=a@1"), fixture.now);
 	configure(SECTION_TOPIC, "topic", "dedup", "on");
 	restart();
 	settle_all();
@@ -380,33 +380,33 @@ Test(keys, a_rewind_over_what_the_connection_carried_writes_nothing)
 	write_and_reply("k=a@1");
 	reconnect();
 	assert_writes("k=a@1 k=b@2", "k=b");
-	bench.now += MINUTE;
+	fixture.now += MINUTE;
 	assert_writes("k=c@3", "k=c");
 	assert_writes("k=a@1 k=b@2 k=c@3", "");
 }
 
 Test(keys, two_writers_of_one_stream_write_it_once)
 {
-	struct origin *first = bench.origin, *second = new_origin();
+	struct producer_source *first = fixture.source, *second = new_source();
 
 	write_and_reply("k=a@1");
-	bench.origin = second;
+	fixture.source = second;
 	assert_writes("k=a@1 k=b@2", "k=b");
-	bench.origin = first;
+	fixture.source = first;
 	assert_writes("k=b@2 k=c@3", "k=c");
-	origin_close(second);
+	producer_source_close(second);
 }
 
 /* Stakes a record of one key; an `id` of 0 is none. */
-static struct reservations *stake_record(int id, const void *queue, const void *transaction)
+static struct reservations *stake_record(int id, const void *enqueue, const void *transaction)
 {
-	struct reservations *reservations = reservations_new(&bench.id_index, 1, WINDOW);
+	struct reservations *reservations = reservations_new(&fixture.id_index, 1, WINDOW);
 
 	reservations->items[reservations->count++] =
 	    (struct reservation){{XXH3_128bits(&id, sizeof(id)), 1}, .key = 1, .lacks_id = id == 0};
-	reservations->queue = queue;
+	reservations->queue = enqueue;
 	reservations->transaction = transaction;
-	cr_assert(reservations_take(reservations, true, bench.now));
+	cr_assert(reservations_take(reservations, true, fixture.now));
 	return reservations;
 }
 
@@ -415,7 +415,7 @@ static bool store_record(int id)
 	struct reservations *reservations = stake_record(id, NULL, NULL);
 	bool is_written = !reservations->items->is_repeat;
 
-	reservations_settle(reservations, true, bench.now);
+	reservations_settle(reservations, true, fixture.now);
 	return is_written;
 }
 
@@ -427,8 +427,8 @@ Test(keys, writes_that_race_leave_the_last_record_unknown)
 
 	struct reservations *first = stake_record(1, "one queue", NULL),
 	                    *second = stake_record(2, "another queue", NULL);
-	reservations_settle(first, true, bench.now);
-	reservations_settle(second, true, bench.now);
+	reservations_settle(first, true, fixture.now);
+	reservations_settle(second, true, fixture.now);
 	cr_assert(store_record(2));
 }
 
@@ -438,8 +438,8 @@ Test(keys, a_write_that_outlasts_its_rival_races_with_the_next)
 
 	store_record(0);
 	next = stake_record(1, NULL, NULL);
-	reservations_settle(slow, true, bench.now);
-	reservations_settle(next, true, bench.now);
+	reservations_settle(slow, true, fixture.now);
+	reservations_settle(next, true, fixture.now);
 	cr_assert(store_record(1));
 }
 
@@ -449,32 +449,32 @@ Test(keys, a_new_id_does_not_clear_the_marker_of_a_later_write)
 
 	struct reservations *value = stake_record(1, NULL, NULL),
 	                    *tombstone = stake_record(0, NULL, NULL);
-	reservations_settle(tombstone, true, bench.now);
-	reservations_settle(value, true, bench.now);
+	reservations_settle(tombstone, true, fixture.now);
+	reservations_settle(value, true, fixture.now);
 	cr_assert(store_record(1));
 }
 
 Test(keys, a_transaction_that_outlasts_the_window_and_aborts_keeps_its_marker)
 {
-	struct reservations *value = stake_record(1, NULL, &bench), *tombstone, *repeat;
+	struct reservations *value = stake_record(1, NULL, &fixture), *tombstone, *repeat;
 
 	reservations_produced(value);
-	reservations_produced(tombstone = stake_record(0, NULL, &bench));
-	bench.now += 2 * WINDOW;
-	repeat = stake_record(1, NULL, &bench);
+	reservations_produced(tombstone = stake_record(0, NULL, &fixture));
+	fixture.now += 2 * WINDOW;
+	repeat = stake_record(1, NULL, &fixture);
 	cr_assert_not(repeat->items->is_repeat);
 	reservations_settle(repeat, false, 0);
 	reservations_settle(tombstone, false, 0);
 	reservations_settle(value, false, 0);
 	cr_assert(store_record(1));
-	cr_assert_gt(id_table_find_marker(&bench.id_index.table, 1, &(uint32_t){0}), bench.now);
+	cr_assert_gt(id_table_find_marker(&fixture.id_index.table, 1, &(uint32_t){0}), fixture.now);
 }
 
 static void overfill_table(void)
 {
 	char word[32];
 
-	for (int i = 0; i < 400; i++, bench.now += SECOND) {
+	for (int i = 0; i < 400; i++, fixture.now += SECOND) {
 		snprintf(word, sizeof(word), "x@%d", i);
 		write_and_reply(word);
 	}
@@ -493,29 +493,29 @@ Test(keys, a_failed_id_evicts_nothing)
 {
 	overfill_table();
 
-	uint8_t before[sizeof(bench.ids)];
-	memcpy(before, bench.ids, sizeof(before));
+	uint8_t before[sizeof(fixture.ids)];
+	memcpy(before, fixture.ids, sizeof(before));
 	refuse("k=a@new");
-	reservations_settle(stake_record(1, NULL, &bench), false, 0);
-	cr_assert_arr_eq(bench.ids, before, sizeof(before));
+	reservations_settle(stake_record(1, NULL, &fixture), false, 0);
+	cr_assert_arr_eq(fixture.ids, before, sizeof(before));
 }
 
 Test(keys, an_evicted_marker_is_still_found_also_in_a_copy)
 {
 	_Alignas(uint64_t) static uint8_t image[5 * 4096];
-	struct id_table *table = &bench.id_index.table, larger;
+	struct id_table *table = &fixture.id_index.table, larger;
 	uint32_t value;
 
 	for (uint64_t i = 0; i < 400; i++)
-		id_table_put_marker(table, XXH3_64bits(&i, sizeof(i)), 1, bench.now + WINDOW,
-		                    bench.now);
+		id_table_put_marker(table, XXH3_64bits(&i, sizeof(i)), 1, fixture.now + WINDOW,
+		                    fixture.now);
 	id_table_create(&larger, image, sizeof(image), table->seed);
-	id_table_copy(&larger, table, bench.now);
+	id_table_copy(&larger, table, fixture.now);
 	for (uint64_t i = 0; i < 400; i++) {
 		uint64_t hash = XXH3_64bits(&i, sizeof(i));
 
-		cr_assert_geq(id_table_find_marker(table, hash, &value), bench.now + WINDOW);
-		cr_assert_geq(id_table_find_marker(&larger, hash, &value), bench.now + WINDOW);
+		cr_assert_geq(id_table_find_marker(table, hash, &value), fixture.now + WINDOW);
+		cr_assert_geq(id_table_find_marker(&larger, hash, &value), fixture.now + WINDOW);
 	}
 }
 
@@ -526,9 +526,9 @@ Test(keys, a_copy_of_the_table_keeps_markers_and_expired_ids)
 
 	refuse("k=a@1");
 	write_and_reply("k=b@2 j=c@3 j=~");
-	id_table_create(&larger, image, sizeof(image), bench.id_index.table.seed);
-	id_table_copy(&larger, &bench.id_index.table, bench.now);
-	bench.id_index.table = larger;
+	id_table_create(&larger, image, sizeof(image), fixture.id_index.table.seed);
+	id_table_copy(&larger, &fixture.id_index.table, fixture.now);
+	fixture.id_index.table = larger;
 	assert_writes("k=a@1 k=b@2 j=c@3", "k=a k=b j=c");
 }
 
@@ -584,21 +584,21 @@ static void add_event(struct app *app)
 
 static void read_log(struct app *app)
 {
-	char *rest = bench.log;
+	char *rest = fixture.log;
 
 	for (const char *word; (word = strsep(&rest, " ")) && *word; app->written++)
 		snprintf(app->last_stored[*word - 'a'], WORD_SIZE, "%s", word);
-	bench.log[0] = '\0';
+	fixture.log[0] = '\0';
 }
 
-static struct ticket *queue_events(const struct app *app, int from, int to)
+static struct produce_op *queue_events(const struct app *app, int from, int to)
 {
 	char words[EVENTS * WORD_SIZE] = "", *end = words;
 
 	for (; from < to; from++)
 		end = stpcpy(stpcpy(end, app->events[from]), " ");
-	bench.timestamp = ++bench.now;
-	return queue(words);
+	fixture.timestamp = ++fixture.now;
+	return enqueue(words);
 }
 
 /*
@@ -609,15 +609,15 @@ static bool send_events(struct app *app, int from, int to, enum fault fault)
 {
 	int middle = fault == KILLED ? to : random_between(&app->random, from + 1, to);
 	int count = middle < to ? 2 : 1;
-	struct ticket *tickets[2] = {queue_events(app, from, middle),
+	struct produce_op *ops[2] = {queue_events(app, from, middle),
 	                             count == 2 ? queue_events(app, middle, to) : NULL};
 	bool acknowledged = fault != KILLED;
 
 	step();
-	for (int i = 0; fault == REFUSED && i < count && bench.in_flight[0]; i++)
+	for (int i = 0; fault == REFUSED && i < count && fixture.in_flight[0]; i++)
 		answer(ERR_MESSAGE_TOO_LARGE);
 	if (fault == KILLED) {
-		ticket_release(tickets[0], bench.now);
+		produce_op_release(ops[0], fixture.now);
 		kill_at_once();
 		start_process(THIS_BOOT);
 	}
@@ -625,7 +625,7 @@ static bool send_events(struct app *app, int from, int to, enum fault fault)
 	wait_for(SECOND);
 	settle_all();
 	for (int i = 0; i < count && fault != KILLED; i++)
-		acknowledged &= reply(tickets[i]).error == ERR_NONE;
+		acknowledged &= reply(ops[i]).error == ERR_NONE;
 	read_log(app);
 	return acknowledged;
 }
@@ -704,7 +704,7 @@ static struct app start_app(int seed, bool is_plain)
 {
 	struct app app = {{(uint64_t)seed}, seed % 3, is_plain, .last_event = {-1, -1, -1}};
 
-	bench_stop();
+	fixture_stop();
 	start();
 	configure(SECTION_TOPIC, "topic", "message.id", id_sources[app.source]);
 	return app;

@@ -4,13 +4,13 @@
 #include "proxy/core/journal/layout.h"
 #include "proxy/state/clock_file.h"
 #include "proxy/state/topic_id_file.h"
-#include "tests/unit/bench.h"
+#include "tests/unit/fixture.h"
 
-TestSuite(journal, .init = bench_start, .fini = bench_stop);
+TestSuite(journal, .init = fixture_start, .fini = fixture_stop);
 
 static void crash_with_in_flight(const char *words)
 {
-	ticket_release(produce(words), bench.now);
+	produce_op_release(produce(words), fixture.now);
 	restart();
 }
 
@@ -19,13 +19,13 @@ Test(journal, an_open_batch_goes_again_as_it_was_and_ahead_of_news)
 	write_and_reply("first");
 	crash_with_in_flight("a b");
 	assert_sent("a b", 0, 1);
-	cr_assert_eq(bench.last.seq.producer_id, FIRST_PRODUCER_ID);
+	cr_assert_eq(fixture.last.seq.producer_id, FIRST_PRODUCER_ID);
 
-	bench.timestamp++;
+	fixture.timestamp++;
 	cr_assert_eq(write_and_reply("a b c").base_offset, 1);
 	assert_log("first a b c");
-	cr_assert_eq(bench.last.seq.producer_id, FIRST_PRODUCER_ID + 1);
-	cr_assert_eq(bench.last.seq.sequence, 0);
+	cr_assert_eq(fixture.last.seq.producer_id, FIRST_PRODUCER_ID + 1);
+	cr_assert_eq(fixture.last.seq.sequence, 0);
 }
 
 Test(journal, an_open_batch_survives_crash_after_crash)
@@ -35,29 +35,29 @@ Test(journal, an_open_batch_survives_crash_after_crash)
 	answer_and_wait(ERR_OUT_OF_ORDER_SEQUENCE_NUMBER);
 	restart();
 	assert_sent("a", 0, 0);
-	cr_assert_eq(bench.last.seq.producer_id, FIRST_PRODUCER_ID + 1);
+	cr_assert_eq(fixture.last.seq.producer_id, FIRST_PRODUCER_ID + 1);
 	answer(ERR_NONE);
 	restart();
-	cr_assert(bench.recovered.flights == 0 && bench.recovered.unacked_count == 1);
+	cr_assert(fixture.recovered.batches == 0 && fixture.recovered.unacked_count == 1);
 }
 
 Test(journal, nothing_is_resent_past_delivery_timeout)
 {
-	ticket_release(produce("a"), bench.now);
+	produce_op_release(produce("a"), fixture.now);
 	kill_process();
-	bench.now += bench.config->proxy.delivery_timeout;
+	fixture.now += fixture.config->proxy.delivery_timeout;
 	start_process(THIS_BOOT);
-	cr_assert(bench.requests == 1 && bench.abandoned == 1);
+	cr_assert(fixture.requests == 1 && fixture.abandoned == 1);
 }
 
 Test(journal, credits_come_back_and_spent_ones_do_not)
 {
 	write_unanswered("a b");
-	bench.timestamp++;
+	fixture.timestamp++;
 	write_and_reply("a acknowledged");
 	restart();
-	cr_assert_eq(bench.recovered.unacked_count, 1);
-	bench.timestamp++;
+	cr_assert_eq(fixture.recovered.unacked_count, 1);
+	fixture.timestamp++;
 	write_and_reply("a b acknowledged");
 	assert_log("a b acknowledged a acknowledged");
 }
@@ -65,13 +65,13 @@ Test(journal, credits_come_back_and_spent_ones_do_not)
 Test(journal, a_credit_that_changes_hands_twice_in_one_merge_is_still_one_credit)
 {
 	write_unanswered("a");
-	ticket_release(queue("a new"), bench.now);
+	produce_op_release(enqueue("a new"), fixture.now);
 	reconnect();
 
-	struct ticket *ticket = produce("a");
-	cr_assert_eq(reply(ticket).base_offset, 0);
+	struct produce_op *op = produce("a");
+	cr_assert_eq(reply(op).base_offset, 0);
 	restart();
-	bench.timestamp++;
+	fixture.timestamp++;
 	write_and_reply("a");
 	assert_log("a new a");
 }
@@ -88,32 +88,33 @@ Test(journal, an_answer_that_died_with_the_process_is_covered_by_its_timestamp)
 Test(journal, after_a_reboot_there_is_no_credit_and_no_resend)
 {
 	write_unanswered("a b");
-	ticket_release(produce("open"), bench.now);
+	produce_op_release(produce("open"), fixture.now);
 	kill_process();
 	start_process("second boot");
-	cr_assert_eq(bench.condition, JOURNAL_REBOOTED);
-	cr_assert(bench.recovered.flights == 0 && bench.recovered.unacked_count == 0);
+	cr_assert_eq(fixture.condition, JOURNAL_REBOOTED);
+	cr_assert(fixture.recovered.batches == 0 && fixture.recovered.unacked_count == 0);
 	write_and_reply("a");
-	bench.timestamp++;
+	fixture.timestamp++;
 	write_and_reply("b");
 	assert_log("a b b");
 }
 
 Test(journal, the_ring_wraps_around_a_stuck_flight)
 {
-	bench.leaders[1] = 1;
-	bench.partition = 1;
-	ticket_release(produce("stuck"), bench.now);
+	fixture.leaders[1] = 1;
+	fixture.partition = 1;
+	produce_op_release(produce("stuck"), fixture.now);
 	reconnect();
-	bench.partition = 0;
+	fixture.partition = 0;
 	for (int i = 0; i < 1000; i++) {
 		write_and_reply(i % 3 ? "some words" : "and a few words more");
 		if (i % 37 == 0) {
 			restart();
-			cr_assert(bench.condition == JOURNAL_SOUND && bench.recovered.flights == 1);
+			cr_assert(fixture.condition == JOURNAL_SOUND &&
+			          fixture.recovered.batches == 1);
 		}
 	}
-	cr_assert_gt(bench.recovered.answered, 100);
+	cr_assert_gt(fixture.recovered.answered, 100);
 }
 
 Test(journal, a_full_one_slows_only_who_fills_it)
@@ -121,17 +122,18 @@ Test(journal, a_full_one_slows_only_who_fills_it)
 	struct journal_slot holds[JOURNAL_MIN_SIZE / JOURNAL_BLOCK], other;
 	size_t held = 0;
 
-	while (journal_put_batch(&bench.journal, 0, LITERAL("x"), LITERAL("y"), held, &holds[held]))
+	while (
+	    journal_put_batch(&fixture.journal, 0, LITERAL("x"), LITERAL("y"), held, &holds[held]))
 		held++;
-	cr_assert_lt(held, bench.journal.block_count);
+	cr_assert_lt(held, fixture.journal.block_count);
 	cr_assert_eq(write_and_reply("healthy").error, ERR_NONE);
 
-	while (journal_put_batch(&bench.journal, 0, LITERAL("x"), LITERAL("y"), 0, &other))
+	while (journal_put_batch(&fixture.journal, 0, LITERAL("x"), LITERAL("y"), 0, &other))
 		holds[held++] = other;
 	send_and_forget("waits");
-	cr_assert_null(bench.in_flight[0], "a batch is in the journal before it is sent");
+	cr_assert_null(fixture.in_flight[0], "a batch is in the journal before it is sent");
 	for (size_t i = 0; i < held; i++)
-		journal_free_slot(&bench.journal, holds[i * 7 % held]);
+		journal_free_slot(&fixture.journal, holds[i * 7 % held]);
 	wait_for(100);
 	assert_sent("waits", 0, 1);
 }
@@ -144,9 +146,9 @@ Test(journal, a_batch_that_is_too_large_is_written_without_it_and_reported)
 	for (size_t i = 0; i < 200; i++)
 		memcpy(words + i * 6, "k=off ", 7);
 	cr_assert_eq(write_and_reply(words).error, ERR_NONE);
-	cr_assert_eq(bench.degraded, 1);
+	cr_assert_eq(fixture.degraded, 1);
 	restart();
-	cr_assert_eq(bench.recovered.unacked_count, 0,
+	cr_assert_eq(fixture.recovered.unacked_count, 0,
 	             "a credit must not outlive the news of its key");
 }
 
@@ -154,16 +156,16 @@ Test(journal, a_batch_that_is_too_large_is_written_without_it_and_reported)
 static void write_history(void)
 {
 	write_unanswered("a b");
-	bench.timestamp++;
+	fixture.timestamp++;
 	write_and_reply("a");
 	write_and_reply("b c");
-	ticket_release(produce("open"), bench.now);
+	produce_op_release(produce("open"), fixture.now);
 	kill_process();
 }
 
-static struct client *the_client(void *owner, struct span name)
+static struct producer *the_client(void *owner, struct span name)
 {
-	return &bench.client;
+	return &fixture.producer;
 }
 
 /* Returns whether the damage was noticed. */
@@ -173,15 +175,15 @@ static bool check_damaged(struct span image)
 	struct journal journal = {0};
 
 	journal_scan(image, THIS_BOOT, 0, &contents);
-	client_init(&bench.client, bench.client.setup);
+	producer_init(&fixture.producer, fixture.producer.setup);
 
-	struct recovered found = recover(&journal, &contents, the_client, NULL, bench.now);
+	struct recovered found = recover(&journal, &contents, the_client, NULL, fixture.now);
 	bool noticed = contents.condition == JOURNAL_DAMAGED;
-	if (found.unacked_count > 0 || found.flights != !noticed ||
+	if (found.unacked_count > 0 || found.batches != !noticed ||
 	    (!noticed && found.answered != 3))
 		cr_assert_fail("%zu credits, %zu flights, %zu answered", found.unacked_count,
-		               found.flights, found.answered);
-	client_free(&bench.client, bench.now);
+		               found.batches, found.answered);
+	producer_free(&fixture.producer, fixture.now);
 	journal_contents_free(&contents);
 	return noticed;
 }
@@ -191,12 +193,12 @@ Test(journal, damage_at_any_offset_is_noticed_or_harmless)
 	size_t noticed = 0;
 
 	write_history();
-	for (size_t at = 0; at < sizeof(bench.image); at++) {
-		uint8_t was = bench.image[at];
+	for (size_t at = 0; at < sizeof(fixture.image); at++) {
+		uint8_t was = fixture.image[at];
 
-		bench.image[at] = (uint8_t)(was ^ (was ? 1U << at % 8 : 0xff));
-		noticed += check_damaged((struct span){bench.image, sizeof(bench.image)});
-		bench.image[at] = was;
+		fixture.image[at] = (uint8_t)(was ^ (was ? 1U << at % 8 : 0xff));
+		noticed += check_damaged((struct span){fixture.image, sizeof(fixture.image)});
+		fixture.image[at] = was;
 	}
 	cr_assert_gt(noticed, HEADER_SIZE);
 	start_process(THIS_BOOT);
@@ -207,13 +209,13 @@ Test(journal, a_cut_at_any_offset_is_noticed)
 	size_t noticed = 0;
 
 	write_history();
-	for (size_t len = 0; len < sizeof(bench.image); len++) {
+	for (size_t len = 0; len < sizeof(fixture.image); len++) {
 		uint8_t *cut = must(malloc(len + 1)); /* so that ASan sees a read past it */
 
-		noticed += check_damaged((struct span){memcpy(cut, bench.image, len), len});
+		noticed += check_damaged((struct span){memcpy(cut, fixture.image, len), len});
 		free(cut);
 	}
-	cr_assert_eq(noticed, sizeof(bench.image));
+	cr_assert_eq(noticed, sizeof(fixture.image));
 	start_process(THIS_BOOT);
 }
 
@@ -221,28 +223,28 @@ Test(journal, a_newer_format_is_told_from_damage)
 {
 	struct journal_contents contents;
 
-	store_int32(bench.image + AT_FORMAT, JOURNAL_FORMAT + 1);
-	store_int32(bench.image + AT_PREAMBLE_CRC,
-	            (int32_t)journal_crc(bench.image, AT_PREAMBLE_CRC));
-	journal_scan((struct span){bench.image, sizeof(bench.image)}, THIS_BOOT, 0, &contents);
+	store_int32(fixture.image + AT_FORMAT, JOURNAL_FORMAT + 1);
+	store_int32(fixture.image + AT_PREAMBLE_CRC,
+	            (int32_t)journal_crc(fixture.image, AT_PREAMBLE_CRC));
+	journal_scan((struct span){fixture.image, sizeof(fixture.image)}, THIS_BOOT, 0, &contents);
 	cr_assert_eq(contents.condition, JOURNAL_TOO_NEW);
 }
 
 /*
- * The fixture was written on this bench: "done" was answered, "k=lost spent" was not, "spent" was
+ * The fixture was written on this fixture: "done" was answered, "k=lost spent" was not, "spent" was
  * retried and answered, and "open" was in flight. Every later release must read it like this.
  */
 Test(journal, format_1_opens_whole)
 {
 	kill_process();
-	load_fixture(FIXTURES "/journal-format-1", bench.image, sizeof(bench.image));
-	bench.log_end[0] = 3;
+	load_fixture(FIXTURES "/journal-format-1", fixture.image, sizeof(fixture.image));
+	fixture.log_end[0] = 3;
 	start_process(THIS_BOOT);
-	cr_assert_eq(bench.condition, JOURNAL_SOUND);
+	cr_assert_eq(fixture.condition, JOURNAL_SOUND);
 	assert_sent("open", 0, 3);
 
 	cr_assert_eq(write_and_reply("done").base_offset, 0);
-	bench.timestamp++;
+	fixture.timestamp++;
 	cr_assert_eq(write_and_reply("k=lost").base_offset, 1);
 	cr_assert_eq(write_and_reply("open").base_offset, 3);
 	cr_assert_eq(write_and_reply("spent").base_offset, 4);
@@ -272,10 +274,10 @@ Test(clock, across_a_reboot_the_wall_clock_counts_but_never_backwards)
 
 static char state_dir[] = "/tmp/oncegate-unit-XXXXXX", *state_file;
 
-static void install_fixture(const char *fixture, const char *name)
+static void install_fixture(const char *source, const char *name)
 {
 	struct reason why;
-	char *text = file_read_text(fixture, &why);
+	char *text = file_read_text(source, &why);
 
 	cr_assert(text && mkdtemp(state_dir));
 	state_file = xasprintf("%s/%s", state_dir, name);

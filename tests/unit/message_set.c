@@ -2,8 +2,8 @@
 
 #include "protocol/errors.h"
 #include "proxy/core/fetch/record_filter.h"
-#include "proxy/core/produce/intake.h"
-#include "tests/unit/bench.h"
+#include "proxy/core/produce/validate.h"
+#include "tests/unit/fixture.h"
 
 /* As kafka-python 2.0.2 builds "k=v w": format 0 with lz4's wrong checksum, and format 1 in xerial.
  */
@@ -23,7 +23,7 @@
 
 #define RECORDS_MAX 20
 
-TestSuite(sets, .init = bench_start, .fini = bench_stop);
+TestSuite(sets, .init = fixture_start, .fini = fixture_stop);
 
 Test(sets, another_librarys_wrappers_are_read)
 {
@@ -135,7 +135,7 @@ static void check_fetched(const struct payload *stored, int8_t format, const str
 		cr_assert_eq(record.offset, i);
 		cr_assert_eq(record.timestamp, format == 0 ? NO_TIMESTAMP
 		                               : dated     ? sent[i].timestamp
-		                                           : bench.now);
+		                                           : fixture.now);
 		assert_same(record.key, sent[i].key);
 		assert_same(record.value, sent[i].value);
 	}
@@ -149,8 +149,8 @@ Test(sets, records_round_trip_through_every_format_and_codec)
 	struct random random = {.seed = 5};
 
 	for (int round = 0; round < 400; round++) {
-		struct intake intake = {
-		    .history = &bench.client.history, .wall = bench.now, .batch_limit = MIB};
+		struct validation validation = {
+		    .history = &fixture.producer.history, .wall = fixture.now, .batch_limit = MIB};
 		int count = random_between(&random, 1, RECORDS_MAX);
 		enum codec codec = round / 4 % CODEC_ZSTD;
 		struct record records[RECORDS_MAX];
@@ -162,7 +162,8 @@ Test(sets, records_round_trip_through_every_format_and_codec)
 			                             (int64_t)(random_next(&random) >> 1),
 			                             random_bytes(&random), random_bytes(&random)};
 		struct sink set = encode(records, count, (int8_t)(round % 2), codec);
-		cr_assert_eq(intake_part(&intake, sink_span(&set), &record_set, &run), ERR_NONE);
+		cr_assert_eq(validate_records(&validation, sink_span(&set), &record_set, &run),
+		             ERR_NONE);
 		cr_assert_eq(record_set.attributes, codec);
 		check_fetched(&record_set.payload, (int8_t)(round / 2 % 2), records, count,
 		              round % 2);
@@ -174,21 +175,21 @@ Test(sets, records_round_trip_through_every_format_and_codec)
 
 Test(sets, a_retry_is_recognised_in_both_formats)
 {
-	for (bench.format = 0; bench.format <= 1; bench.format++) {
-		write_unanswered(bench.format ? "c d" : "a b");
+	for (fixture.format = 0; fixture.format <= 1; fixture.format++) {
+		write_unanswered(fixture.format ? "c d" : "a b");
 		wait_for(SECOND);
-		cr_assert_eq(write_and_reply(bench.format ? "c d" : "a b").base_offset,
-		             bench.format ? 2 : 0);
+		cr_assert_eq(write_and_reply(fixture.format ? "c d" : "a b").base_offset,
+		             fixture.format ? 2 : 0);
 	}
 	assert_log("a b c d");
 }
 
 Test(sets, only_format_1_has_a_timestamp_that_tells_of_a_lost_answer)
 {
-	for (bench.format = 0; bench.format <= 1; bench.format++) {
-		write_and_reply(bench.format ? "b" : "a");
+	for (fixture.format = 0; fixture.format <= 1; fixture.format++) {
+		write_and_reply(fixture.format ? "b" : "a");
 		reconnect();
-		write_and_reply(bench.format ? "b" : "a");
+		write_and_reply(fixture.format ? "b" : "a");
 	}
 	assert_log("a a b");
 }
@@ -196,47 +197,47 @@ Test(sets, only_format_1_has_a_timestamp_that_tells_of_a_lost_answer)
 static void settle_with_limit(int32_t most_records)
 {
 	step();
-	while (bench.in_flight[0])
-		answer(bench.in_flight[0]->flight.count > most_records ||
-		               strchr(bench.last.words.text, '#')
+	while (fixture.in_flight[0])
+		answer(fixture.in_flight[0]->inflight.count > most_records ||
+		               strchr(fixture.last.words.text, '#')
 		           ? ERR_MESSAGE_TOO_LARGE
 		           : ERR_NONE);
 }
 
 Test(sets, a_set_that_outgrows_the_limit_goes_in_slices_ahead_of_later_ones)
 {
-	bench.format = 0;
-	struct ticket *first = produce("a b c d e f g"), *second = produce("h");
+	fixture.format = 0;
+	struct produce_op *first = produce("a b c d e f g"), *second = produce("h");
 
 	settle_with_limit(2);
 	assert_log("a b c d e f g h");
 	cr_assert_eq(reply(first).base_offset, 0);
 	cr_assert_eq(reply(second).base_offset, 7);
-	cr_assert_eq(bench.failures, 0);
+	cr_assert_eq(fixture.failures, 0);
 }
 
-Test(sets, slices_with_other_records_between_have_no_offset)
+Test(sets, split_with_other_records_between_have_no_offset)
 {
-	bench.format = 1;
-	struct ticket *ticket = produce("a b");
+	fixture.format = 1;
+	struct produce_op *op = produce("a b");
 
 	answer(ERR_MESSAGE_TOO_LARGE);
 	answer(ERR_NONE);
-	bench.log_end[0]++;
+	fixture.log_end[0]++;
 	answer(ERR_NONE);
 
-	struct produced_partition result = reply(ticket);
+	struct produced_partition result = reply(op);
 	cr_assert(result.error == ERR_NONE && result.base_offset == -1);
 }
 
 Test(sets, a_message_that_fits_no_slice_ends_the_set_and_leaves_credits)
 {
-	bench.format = 0;
-	struct ticket *ticket = queue("a b # c");
+	fixture.format = 0;
+	struct produce_op *op = enqueue("a b # c");
 
 	settle_with_limit(4);
-	cr_assert_eq(reply(ticket).error, ERR_MESSAGE_TOO_LARGE);
-	cr_assert_eq(bench.failures, 1);
+	cr_assert_eq(reply(op).error, ERR_MESSAGE_TOO_LARGE);
+	cr_assert_eq(fixture.failures, 1);
 	assert_log("a b");
 	write_and_reply("a b c");
 	assert_log("a b c");
@@ -244,24 +245,24 @@ Test(sets, a_message_that_fits_no_slice_ends_the_set_and_leaves_credits)
 
 Test(sets, a_lone_message_and_a_batch_are_never_split)
 {
-	struct ticket *batch = queue("a b");
+	struct produce_op *batch = enqueue("a b");
 
-	bench.format = 0;
-	struct ticket *lone = queue("c");
+	fixture.format = 0;
+	struct produce_op *lone = enqueue("c");
 	settle_with_limit(0);
 	cr_assert_eq(reply(batch).error, ERR_MESSAGE_TOO_LARGE);
 	cr_assert_eq(reply(lone).error, ERR_MESSAGE_TOO_LARGE);
-	cr_assert_eq(bench.requests, 3); /* merged, and then each alone */
+	cr_assert_eq(fixture.requests, 3); /* merged, and then each alone */
 }
 
 Test(sets, a_crash_between_slices_gives_credit_only_for_what_was_sent)
 {
-	bench.format = 0;
-	struct ticket *ticket = produce("a b c d");
+	fixture.format = 0;
+	struct produce_op *op = produce("a b c d");
 
 	answer(ERR_MESSAGE_TOO_LARGE);
 	assert_sent("a b", 0, 0);
-	ticket_release(ticket, bench.now);
+	produce_op_release(op, fixture.now);
 	restart();
 	write_and_reply("a b c d");
 	assert_log("a b c d");

@@ -1,22 +1,22 @@
 #include "proxy/core/retry/key_check.h"
-#include "tests/unit/bench.h"
+#include "tests/unit/fixture.h"
 
-TestSuite(unacked_count, .init = bench_start, .fini = bench_stop);
-TestSuite(timestamps, .init = bench_start, .fini = bench_stop);
-TestSuite(closes, .init = bench_start, .fini = bench_stop);
-TestSuite(key_checks, .init = bench_start, .fini = bench_stop);
-TestSuite(contents, .init = bench_start, .fini = bench_stop);
+TestSuite(unacked_count, .init = fixture_start, .fini = fixture_stop);
+TestSuite(timestamps, .init = fixture_start, .fini = fixture_stop);
+TestSuite(closes, .init = fixture_start, .fini = fixture_stop);
+TestSuite(key_checks, .init = fixture_start, .fini = fixture_stop);
+TestSuite(contents, .init = fixture_start, .fini = fixture_stop);
 
 /* As a client that stamps its records anew at each attempt. */
 static void restamp(void)
 {
-	bench.timestamp++;
+	fixture.timestamp++;
 }
 
-static void switch_to(struct origin *origin, struct origin **other)
+static void switch_to(struct producer_source *source, struct producer_source **other)
 {
-	*other = bench.origin;
-	bench.origin = origin;
+	*other = fixture.source;
+	fixture.source = source;
 }
 
 Test(unacked_count, a_retry_gets_the_offset_of_its_original)
@@ -26,7 +26,7 @@ Test(unacked_count, a_retry_gets_the_offset_of_its_original)
 	restamp();
 	cr_assert_eq(write_and_reply("a b").base_offset, 1);
 	assert_log("before a b");
-	cr_assert_eq(bench.absorbed[MATCH_UNACKNOWLEDGED], 2);
+	cr_assert_eq(fixture.absorbed[MATCH_UNACKNOWLEDGED], 2);
 }
 
 Test(unacked_count, a_unacked_is_spent_once)
@@ -40,26 +40,26 @@ Test(unacked_count, a_unacked_is_spent_once)
 
 Test(unacked_count, a_retry_may_be_split_reordered_and_merged_with_news)
 {
-	bench.codec = CODEC_SNAPPY;
+	fixture.codec = CODEC_SNAPPY;
 	write_unanswered("a b c d");
 	cr_assert_eq(write_and_reply("d e").base_offset, 3);
 	cr_assert_eq(write_and_reply("b f a").base_offset, -1);
 	cr_assert_eq(write_and_reply("c").base_offset, 2);
 	assert_log("a b c d e f");
-	cr_assert_eq(bench.last.codec, CODEC_SNAPPY);
+	cr_assert_eq(fixture.last.codec, CODEC_SNAPPY);
 }
 
 Test(unacked_count, retries_stacked_in_an_outage_are_written_once)
 {
-	bench.leaders[0] = -1;
+	fixture.leaders[0] = -1;
 	for (int attempt = 0; attempt < 3; attempt++) {
-		struct ticket *ticket = produce("same same");
+		struct produce_op *op = produce("same same");
 
-		wait_for(bench.config->proxy.answer_timeout);
-		cr_assert_eq(reply(ticket).error, ERR_NOT_LEADER_OR_FOLLOWER);
+		wait_for(fixture.config->proxy.answer_timeout);
+		cr_assert_eq(reply(op).error, ERR_NOT_LEADER_OR_FOLLOWER);
 		restamp();
 	}
-	bench.leaders[0] = 0;
+	fixture.leaders[0] = 0;
 	wait_for(SECOND);
 	cr_assert_eq(write_and_reply("same same").base_offset, 0);
 	assert_log("same same");
@@ -67,11 +67,11 @@ Test(unacked_count, retries_stacked_in_an_outage_are_written_once)
 
 Test(unacked_count, a_copy_waits_for_its_original_and_is_written_if_that_fails)
 {
-	ticket_release(produce("a"), bench.now);
+	produce_op_release(produce("a"), fixture.now);
 	reconnect();
 
-	struct ticket *copy = produce("a");
-	cr_assert_not(ticket_is_due(copy, bench.now));
+	struct produce_op *copy = produce("a");
+	cr_assert_not(produce_op_is_due(copy, fixture.now));
 	answer(ERR_INVALID_TIMESTAMP);
 	answer(ERR_NONE);
 	cr_assert_eq(reply(copy).error, ERR_NONE);
@@ -80,21 +80,21 @@ Test(unacked_count, a_copy_waits_for_its_original_and_is_written_if_that_fails)
 
 Test(unacked_count, an_abandoned_original_gives_none)
 {
-	ticket_release(produce("a"), bench.now);
+	produce_op_release(produce("a"), fixture.now);
 	reconnect();
-	wait_for(bench.config->proxy.delivery_timeout);
+	wait_for(fixture.config->proxy.delivery_timeout);
 	answer_and_wait(ERR_NETWORK_EXCEPTION);
-	cr_assert_eq(bench.abandoned, 1);
+	cr_assert_eq(fixture.abandoned, 1);
 	write_and_reply("a");
 	assert_log("a");
 }
 
 Test(unacked_count, equal_records_of_one_connection_are_no_retries_of_each_other)
 {
-	struct ticket *first = queue("same"), *second = queue("same");
+	struct produce_op *first = enqueue("same"), *second = enqueue("same");
 
-	ticket_release(first, bench.now);
-	ticket_release(second, bench.now);
+	produce_op_release(first, fixture.now);
+	produce_op_release(second, fixture.now);
 	settle_all();
 	assert_log("same same");
 }
@@ -111,20 +111,20 @@ Test(unacked_count, key_value_and_partition_must_all_match)
 {
 	write_unanswered("k=v");
 	write_and_reply("k=w j=v v kv");
-	bench.partition = 1;
+	fixture.partition = 1;
 	write_and_reply("k=v");
 	assert_log("k=v k=w j=v v kv k=v");
 }
 
 Test(unacked_count, a_credit_lasts_retry_window_from_the_last_attempt)
 {
-	msec window = bench.config->proxy.retry_window;
+	msec window = fixture.config->proxy.retry_window;
 
 	write_unanswered("a b");
 	wait_for(window);
 	write_unanswered("a");
 	wait_for(1);
-	history_table_tidy(&bench.histories, bench.now);
+	history_table_tidy(&fixture.histories, fixture.now);
 	write_and_reply("a b");
 	assert_log("a b b");
 }
@@ -151,7 +151,7 @@ Test(unacked_count, on_off_on_ends_as_on_even_when_the_off_is_forgotten)
 	write_unanswered("k=on");
 	restamp();
 	write_and_reply("k=off");
-	fingerprints_discard(bench.histories.answered);
+	fingerprints_discard(fixture.histories.answered);
 	write_and_reply("k=on");
 	assert_log("k=on k=off k=on");
 }
@@ -162,10 +162,10 @@ Test(unacked_count, on_off_on_ends_as_on_when_the_off_failed_too)
 	write_unanswered("k=off");
 	restamp();
 
-	struct ticket *ticket = produce("k=on");
+	struct produce_op *op = produce("k=on");
 	wait_for(SECOND);
 	settle_all();
-	reply(ticket);
+	reply(op);
 	assert_log("k=on k=off k=on");
 }
 
@@ -174,7 +174,7 @@ Test(unacked_count, a_restamped_series_may_come_back_in_pieces)
 	write_unanswered("k=1 k=2 k=3");
 	restamp();
 
-	struct ticket *first = produce("k=1"), *second = produce("k=2");
+	struct produce_op *first = produce("k=1"), *second = produce("k=2");
 	wait_for(100);
 	cr_assert_eq(reply(first).base_offset, 0);
 	cr_assert_eq(reply(second).base_offset, 1);
@@ -187,7 +187,7 @@ Test(unacked_count, a_retry_with_the_same_timestamp_may_come_after_a_newer_value
 	write_unanswered("k=on");
 	restamp();
 	write_and_reply("k=off");
-	bench.timestamp--;
+	fixture.timestamp--;
 	write_and_reply("k=on");
 	assert_log("k=on k=off");
 }
@@ -205,9 +205,9 @@ Test(unacked_count, a_retry_is_written_after_an_older_value_that_was_written_aga
 
 Test(unacked_count, none_outlives_its_topic)
 {
-	bench.topic_id.bytes[0] = 1;
+	fixture.topic_id.bytes[0] = 1;
 	write_unanswered("a");
-	bench.topic_id.bytes[0] = 2;
+	fixture.topic_id.bytes[0] = 2;
 	write_and_reply("a");
 	assert_log("a a");
 }
@@ -223,16 +223,16 @@ Test(unacked_count, a_restamped_series_of_updates_is_absorbed_whole)
 
 Test(unacked_count, an_original_that_comes_after_its_retry_is_dropped)
 {
-	struct origin *old, *young;
+	struct producer_source *old, *young;
 
-	switch_to(new_origin(), &old);
+	switch_to(new_source(), &old);
 	write_and_reply("a");
 	switch_to(old, &young);
 	restamp();
-	ticket_release(queue("a b"), bench.now);
+	produce_op_release(enqueue("a b"), fixture.now);
 	settle_all();
 	assert_log("a b");
-	origin_close(young);
+	producer_source_close(young);
 }
 
 Test(unacked_count, eviction_takes_answered_records_first_and_is_counted)
@@ -240,7 +240,7 @@ Test(unacked_count, eviction_takes_answered_records_first_and_is_counted)
 	memory_set_limit(MIB);
 	restart();
 	write_unanswered("credit");
-	while (bench.histories.evicted_answered == 0)
+	while (fixture.histories.evicted_answered == 0)
 		write_and_reply("filler filler filler");
 	cr_assert_leq(memory_used(POOL_TABLES), memory_size(POOL_TABLES));
 	cr_assert_eq(write_and_reply("credit").base_offset, 0);
@@ -253,24 +253,24 @@ Test(unacked_count, observe_counts_and_writes)
 	cr_assert_eq(write_and_reply("a b").base_offset, 2);
 	write_and_reply("a");
 	assert_log("a b a b a");
-	cr_assert_eq(bench.absorbed[MATCH_UNACKNOWLEDGED], 2);
+	cr_assert_eq(fixture.absorbed[MATCH_UNACKNOWLEDGED], 2);
 }
 
 static void reset_and_reconnect(void)
 {
-	origin_lose(bench.origin, CLOSE_RESET, bench.now);
+	producer_source_lose(fixture.source, CLOSE_RESET, fixture.now);
 	reconnect();
 }
 
 /* Returns whether "a" is absorbed when it comes again after a reset. */
 static bool absorbed_after_reconnect(void)
 {
-	int64_t end = bench.log_end[0];
+	int64_t end = fixture.log_end[0];
 
 	wait_for(1);
 	reset_and_reconnect();
 	write_and_reply("a");
-	return bench.log_end[0] == end;
+	return fixture.log_end[0] == end;
 }
 
 Test(timestamps, a_lost_answer_can_be_lost_again)
@@ -278,7 +278,7 @@ Test(timestamps, a_lost_answer_can_be_lost_again)
 	write_and_reply("a");
 	for (int i = 0; i < 3; i++)
 		cr_assert(absorbed_after_reconnect());
-	cr_assert_eq(bench.absorbed[MATCH_TIMESTAMP], 3);
+	cr_assert_eq(fixture.absorbed[MATCH_TIMESTAMP], 3);
 }
 
 Test(timestamps, the_rule_can_be_turned_off)
@@ -297,7 +297,7 @@ Test(timestamps, another_timestamp_is_another_record)
 
 Test(timestamps, whole_seconds_prove_nothing)
 {
-	bench.timestamp -= bench.timestamp % SECOND;
+	fixture.timestamp -= fixture.timestamp % SECOND;
 	write_and_reply("a");
 	cr_assert_not(absorbed_after_reconnect());
 }
@@ -305,7 +305,7 @@ Test(timestamps, whole_seconds_prove_nothing)
 Test(timestamps, a_fine_clock_may_hit_a_whole_second)
 {
 	write_and_reply("earlier");
-	bench.timestamp += SECOND - bench.timestamp % SECOND;
+	fixture.timestamp += SECOND - fixture.timestamp % SECOND;
 	write_and_reply("a");
 	cr_assert(absorbed_after_reconnect());
 	cr_assert(absorbed_after_reconnect());
@@ -313,16 +313,16 @@ Test(timestamps, a_fine_clock_may_hit_a_whole_second)
 
 Test(timestamps, one_far_from_the_clock_proves_nothing)
 {
-	bench.timestamp -= HOUR;
+	fixture.timestamp -= HOUR;
 	write_and_reply("a");
 	cr_assert_not(absorbed_after_reconnect());
 }
 
 Test(timestamps, content_that_the_client_repeats_anywhere_proves_nothing)
 {
-	bench.partition = 1;
+	fixture.partition = 1;
 	write_and_reply("a");
-	bench.partition = 0;
+	fixture.partition = 0;
 	restamp();
 	write_and_reply("a");
 	cr_assert_not(absorbed_after_reconnect());
@@ -337,29 +337,29 @@ Test(timestamps, acks_0_had_no_answer_to_lose)
 
 Test(timestamps, a_connection_that_was_there_before_brings_no_retry)
 {
-	struct origin *sibling = new_origin();
+	struct producer_source *sibling = new_source();
 
 	wait_for(1);
 	write_and_reply("a");
-	origin_close(bench.origin);
-	bench.origin = sibling;
+	producer_source_close(fixture.source);
+	fixture.source = sibling;
 	write_and_reply("a");
 	assert_log("a a");
 }
 
 Test(timestamps, a_retry_that_races_the_end_of_its_old_connection_waits_for_it)
 {
-	struct origin *old, *young = new_origin();
+	struct producer_source *old, *young = new_source();
 
 	wait_for(1);
 	write_and_reply("a");
 
-	struct ticket *last = queue("b");
+	struct produce_op *last = enqueue("b");
 	switch_to(young, &old);
-	struct ticket *retry = queue("a b");
+	struct produce_op *retry = enqueue("a b");
 	settle_all();
-	ticket_release(last, bench.now);
-	origin_close(old);
+	produce_op_release(last, fixture.now);
+	producer_source_close(old);
 	wait_for(100);
 	cr_assert_eq(reply(retry).base_offset, 0);
 	assert_log("a b");
@@ -370,35 +370,35 @@ Test(timestamps, a_connection_remembers_a_bounded_number_of_answers)
 	write_and_reply("a");
 	for (int i = 0; i < ANSWERED_PER_CONN / 32; i++)
 		write_and_reply("0 1 2 3 4 5 6 7 8 9 A B C D E F G H I J K L M N O P Q R S T U V");
-	cr_assert_eq(bench.client.history.entries, ANSWERED_PER_CONN);
+	cr_assert_eq(fixture.producer.history.entries, ANSWERED_PER_CONN);
 	cr_assert_not(absorbed_after_reconnect());
 }
 
 /* --- After an orderly close, or silence --- */
 
 /* Each word has its own timestamp, which a copy keeps. */
-static struct ticket *queue_event(const char *word)
+static struct produce_op *queue_event(const char *word)
 {
-	bench.timestamp = SOME_TIME + word[0];
-	return queue(word);
+	fixture.timestamp = SOME_TIME + word[0];
+	return enqueue(word);
 }
 
 /* One request for each letter, and the next only after its answer. */
 static void write_events(const char *letters)
 {
 	for (; *letters; letters++) {
-		struct ticket *ticket = queue_event((const char[]){*letters, '\0'});
+		struct produce_op *op = queue_event((const char[]){*letters, '\0'});
 
-		for (settle_all(); !ticket_is_due(ticket, bench.now); settle_all())
+		for (settle_all(); !produce_op_is_due(op, fixture.now); settle_all())
 			wait_for(10);
-		reply(ticket);
+		reply(op);
 		wait_for(1);
 	}
 }
 
 static void close_and_reconnect(msec pause)
 {
-	origin_lose(bench.origin, CLOSE_ORDERLY, bench.now);
+	producer_source_lose(fixture.source, CLOSE_ORDERLY, fixture.now);
 	wait_for(pause);
 	reconnect();
 }
@@ -422,7 +422,7 @@ Test(closes, a_copy_of_the_first_request_marks_a_rerun)
 Test(closes, a_rerun_may_begin_with_another_partition)
 {
 	write_events("a");
-	bench.partition = 1;
+	fixture.partition = 1;
 	write_events("b");
 	close_and_reconnect(100);
 	write_events("b");
@@ -433,7 +433,7 @@ Test(closes, a_partition_that_is_first_written_much_later_has_no_first_request)
 {
 	write_events("a");
 	wait_for(SECOND);
-	bench.partition = 1;
+	fixture.partition = 1;
 	write_events("b");
 	close_and_reconnect(100);
 	write_events("b");
@@ -451,14 +451,14 @@ Test(closes, a_retry_reaches_the_end)
 Test(closes, open_requests_may_come_again_in_any_order)
 {
 	write_events("abc");
-	bench.now = SOME_TIME + 'e';
+	fixture.now = SOME_TIME + 'e';
 	close_and_reconnect(100);
 
 	/* The last was lost on its way. */
-	struct ticket *tickets[] = {queue_event("d"), queue_event("b"), queue_event("c")};
+	struct produce_op *ops[] = {queue_event("d"), queue_event("b"), queue_event("c")};
 	settle_all();
-	for (size_t i = 0; i < COUNT_OF(tickets); i++)
-		reply(tickets[i]);
+	for (size_t i = 0; i < COUNT_OF(ops); i++)
+		reply(ops[i]);
 	assert_log("a b c d");
 }
 
@@ -504,7 +504,7 @@ Test(closes, a_pool_is_forgotten_after_retry_window)
 	write_events("fg");
 	close_and_reconnect(100);
 	write_events("g");
-	wait_for(bench.config->proxy.retry_window);
+	wait_for(fixture.config->proxy.retry_window);
 	write_events("h");
 	close_and_reconnect(100);
 	write_events("h");
@@ -513,17 +513,17 @@ Test(closes, a_pool_is_forgotten_after_retry_window)
 
 Test(closes, a_connection_that_has_lasted_is_not_one_of_the_pool)
 {
-	struct origin *lasting;
+	struct producer_source *lasting;
 
 	write_events("a");
 	wait_for(MINUTE);
-	switch_to(new_origin(), &lasting);
+	switch_to(new_source(), &lasting);
 	for (const char *letter = "bcdef"; *letter; letter++) {
 		write_events((const char[]){*letter, '\0'});
 		close_and_reconnect(100);
 	}
-	origin_close(bench.origin);
-	bench.origin = lasting;
+	producer_source_close(fixture.source);
+	fixture.source = lasting;
 	write_events("g");
 	close_and_reconnect(100);
 	write_events("g");
@@ -540,15 +540,15 @@ static enum tcp_ack give_scripted_ack(void *owner, msec now)
 /* Leaves the first connection open, and returns how many records are written on the second. */
 static int64_t written_after_silence(const char *first, msec silence, const char *second)
 {
-	struct origin *old;
+	struct producer_source *old;
 
-	bench.origin->conn->tcp_ack = give_scripted_ack;
+	fixture.source->conn->tcp_ack = give_scripted_ack;
 	write_events(first);
 	wait_for(silence);
-	switch_to(new_origin(), &old);
+	switch_to(new_source(), &old);
 	write_events(second);
-	origin_close(old);
-	return bench.log_end[0] - (int64_t)strlen(first);
+	producer_source_close(old);
+	return fixture.log_end[0] - (int64_t)strlen(first);
 }
 
 Test(closes, a_connection_that_is_busy_has_not_been_given_up)
@@ -583,18 +583,18 @@ static void take_check(struct history *history, struct key_check *check)
 }
 
 /* Sends the words again, stamped anew, after other writers have added that many records. */
-static struct ticket *retry_after_others(const char *words, int64_t others)
+static struct produce_op *retry_after_others(const char *words, int64_t others)
 {
-	bench.histories.check_keys = take_check;
+	fixture.histories.check_keys = take_check;
 	write_unanswered(words);
-	bench.log_end[0] += others;
+	fixture.log_end[0] += others;
 	restamp();
 
-	struct ticket *ticket = produce(words);
+	struct produce_op *op = produce(words);
 	cr_assert_not_null(open_check);
-	cr_assert_not(ticket_is_due(ticket, bench.now));
-	open_check->end = bench.log_end[0];
-	return ticket;
+	cr_assert_not(produce_op_is_due(op, fixture.now));
+	open_check->end = fixture.log_end[0];
+	return op;
 }
 
 static void show_check(const char *word)
@@ -611,64 +611,64 @@ static void show_check(const char *word)
 	sink_free(&bytes);
 }
 
-static void finish_check(struct ticket *ticket)
+static void finish_check(struct produce_op *op)
 {
 	key_check_finish(open_check);
 	open_check = NULL;
 	wait_for(10);
 	settle_all();
-	reply(ticket);
+	reply(op);
 }
 
 Test(key_checks, nothing_is_read_if_nobody_else_has_written)
 {
-	struct ticket *ticket = retry_after_others("k=1 j=1 k=2", 0);
+	struct produce_op *op = retry_after_others("k=1 j=1 k=2", 0);
 
 	cr_assert_eq(key_check_next(open_check), open_check->end);
-	finish_check(ticket);
+	finish_check(op);
 	assert_log("k=1 j=1 k=2");
 }
 
 Test(key_checks, only_the_key_that_has_changed_is_written_again)
 {
-	struct ticket *ticket = retry_after_others("k=on j=on i=on", 3);
+	struct produce_op *op = retry_after_others("k=on j=on i=on", 3);
 
 	show_check("k=off");
 	show_check("j=on");
 	show_check("keyless");
-	finish_check(ticket);
+	finish_check(op);
 	assert_log("k=on j=on i=on k=on");
 }
 
 Test(key_checks, an_offset_that_stays_unknown_has_changed_every_key)
 {
-	struct ticket *ticket = retry_after_others("k=on keyless", 2);
+	struct produce_op *op = retry_after_others("k=on keyless", 2);
 
 	show_check("j=off");
-	finish_check(ticket);
+	finish_check(op);
 	assert_log("k=on keyless k=on");
 }
 
 Test(key_checks, a_credit_past_the_end_is_no_longer_in_the_log)
 {
-	struct ticket *ticket = retry_after_others("j=on k=on", 0);
+	struct produce_op *op = retry_after_others("j=on k=on", 0);
 
 	open_check->end = 1;
-	finish_check(ticket);
+	finish_check(op);
 	assert_log("j=on k=on k=on");
 }
 
 Test(key_checks, one_that_began_before_a_copy_came_does_not_cover_it)
 {
-	bench.histories.check_keys = take_check;
+	fixture.histories.check_keys = take_check;
 	write_unanswered("j=on k=on");
 	restamp();
 
-	struct ticket *first = produce("j=on"), *second = produce("k=on");
-	open_check->end = bench.log_end[0]++;
+	struct produce_op *first = produce("j=on"), *second = produce("k=on");
+	open_check->end = fixture.log_end[0]++;
 	finish_check(first);
 	cr_assert_not_null(open_check);
-	open_check->end = bench.log_end[0];
+	open_check->end = fixture.log_end[0];
 	show_check("k=off");
 	finish_check(second);
 	assert_log("j=on k=on k=on");
@@ -682,21 +682,21 @@ Test(contents, a_copy_is_absorbed_on_any_partition_and_connection)
 	write_and_reply("a b");
 	restamp();
 	cr_assert_eq(write_and_reply("b").base_offset, 1);
-	bench.partition = 1;
+	fixture.partition = 1;
 	cr_assert_eq(write_and_reply("a").base_offset, -1);
 	assert_log("a b");
-	cr_assert_eq(bench.absorbed[MATCH_CONTENT], 2);
+	cr_assert_eq(fixture.absorbed[MATCH_CONTENT], 2);
 }
 
 Test(contents, a_copy_on_another_partition_waits_for_its_original)
 {
 	configure(SECTION_LISTENER, "main", "retry.match", "content");
-	bench.leaders[1] = 1;
+	fixture.leaders[1] = 1;
 
-	struct ticket *original = produce("a");
-	bench.partition = 1;
-	struct ticket *copy = produce("a");
-	cr_assert_eq(bench.requests, 1);
+	struct produce_op *original = produce("a");
+	fixture.partition = 1;
+	struct produce_op *copy = produce("a");
+	cr_assert_eq(fixture.requests, 1);
 	answer_and_wait(ERR_INVALID_RECORD);
 	settle_all();
 	cr_assert_eq(reply(original).error, ERR_INVALID_RECORD);

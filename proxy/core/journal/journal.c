@@ -109,11 +109,11 @@ void journal_resume(struct journal *journal, uint8_t *image, size_t size,
 
 	assert(contents->condition == JOURNAL_SOUND);
 	attach(journal, image, size, &contents->identity);
-	EACH(flight, contents->flights) {
-		if (flight->slot.first > next)
+	EACH(inflight, contents->batches) {
+		if (inflight->slot.first > next)
 			free_blocks(journal,
-			            (struct journal_slot){next, flight->slot.first - next});
-		next = flight->slot.first + flight->slot.count;
+			            (struct journal_slot){next, inflight->slot.first - next});
+		next = inflight->slot.first + inflight->slot.count;
 	}
 	if (next < journal->block_count)
 		free_blocks(journal,
@@ -155,7 +155,7 @@ static void set_directory(struct journal *journal, uint32_t block, uint8_t value
 
 bool journal_can_fit(const struct journal *journal, size_t len)
 {
-	return flight_blocks(len) <= journal->block_count / 4;
+	return batch_blocks(len) <= journal->block_count / 4;
 }
 
 /* Half of the area is for whoever comes first, and its last eighth for clients that hold nothing.
@@ -171,7 +171,7 @@ static bool is_fair(const struct journal *journal, uint32_t count, size_t blocks
 bool journal_put_batch(struct journal *journal, msec time, struct span first, struct span second,
                        size_t blocks_in_use, struct journal_slot *slot)
 {
-	uint32_t count = flight_blocks(first.len + second.len);
+	uint32_t count = batch_blocks(first.len + second.len);
 
 	pthread_mutex_lock(&journal->lock);
 	bool taken = is_fair(journal, count, blocks_in_use) && take_blocks(journal, count, slot);
@@ -179,7 +179,7 @@ bool journal_put_batch(struct journal *journal, msec time, struct span first, st
 	if (!taken)
 		return false;
 	write_item(journal->blocks + slot->first * JOURNAL_BLOCK, time, 0, first, second);
-	set_directory(journal, slot->first, BLOCK_STARTS_FLIGHT);
+	set_directory(journal, slot->first, BLOCK_STARTS_BATCH);
 	return true;
 }
 

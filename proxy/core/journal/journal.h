@@ -70,7 +70,7 @@ struct journal_contents {
 	struct reason problem;
 	bool identified;
 	struct journal_identity identity;
-	ARRAY_OF(struct journal_item) notes, flights; /* notes are oldest first */
+	ARRAY_OF(struct journal_item) notes, batches; /* notes are oldest first */
 
 	/* Whoever keeps the IDs of the items' topics may set these; see topic_ids_get(). */
 	struct uuid (*topic_id)(void *topic_ids, const char *topic, msec *since);
@@ -85,7 +85,7 @@ void journal_contents_free(struct journal_contents *contents);
 /* Starts an empty journal, whatever the image held. */
 void journal_create(struct journal *journal, uint8_t *image, size_t size,
                     const struct journal_identity *identity);
-/* Goes on with a sound one, in which the survey's flights are still held. */
+/* Goes on with a sound one, in which the survey's in-flight batches are still held. */
 void journal_resume(struct journal *journal, uint8_t *image, size_t size,
                     const struct journal_contents *contents);
 void journal_close(struct journal *journal);

@@ -21,7 +21,7 @@ size_t note_size(size_t body_len)
 	return roundup(ITEM_BODY + body_len, NOTE_ALIGNMENT);
 }
 
-uint32_t flight_blocks(size_t body_len)
+uint32_t batch_blocks(size_t body_len)
 {
 	return (uint32_t)howmany(ITEM_BODY + body_len, JOURNAL_BLOCK);
 }

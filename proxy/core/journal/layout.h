@@ -1,4 +1,4 @@
-/* Format 1 of the journal, for its writer and its reader. Integers are big-endian. */
+/* Format 1 of the journal, for its sender and its reader. Integers are big-endian. */
 #ifndef PROXY_CORE_JOURNAL_LAYOUT_H
 #define PROXY_CORE_JOURNAL_LAYOUT_H
 
@@ -22,7 +22,7 @@ enum {
 	HEADER_SIZE = 320,
 };
 
-/* Flights and notes start alike. */
+/* In-flight batches and notes start alike. */
 enum {
 	ITEM_LEN = 0, /* of the body */
 	ITEM_ACKED = 4,
@@ -32,7 +32,7 @@ enum {
 };
 
 /* Patterns that damage is unlikely to make. A note with any other mark counts as marked. */
-#define BLOCK_STARTS_FLIGHT 0xf1
+#define BLOCK_STARTS_BATCH 0xf1
 #define NOTE_UNACKED 0x6f70656e
 #define NOTE_ACKED 0x646f6e65
 /* In place of a length: the next note is at the start of the ring. */
@@ -45,7 +45,7 @@ struct layout {
 
 struct layout layout_of(size_t size);
 size_t note_size(size_t body_len);
-uint32_t flight_blocks(size_t body_len);
+uint32_t batch_blocks(size_t body_len);
 
 uint32_t journal_crc(const uint8_t *bytes, size_t len);
 uint32_t item_crc(const uint8_t *item, size_t body_len);

@@ -83,7 +83,7 @@ static void keep(struct journal_item **items, int32_t *count, struct journal_ite
 	(*items)[(*count)++] = item;
 }
 
-static void read_flights(struct scan *scan)
+static void read_batches(struct scan *scan)
 {
 	const struct layout *layout = &scan->layout;
 	uint32_t first_free = 0;
@@ -94,13 +94,13 @@ static void read_flights(struct scan *scan)
 		uint8_t state = scan->image.data[layout->directory_at + block];
 		struct journal_item item;
 
-		if (state != 0 && (state != BLOCK_STARTS_FLIGHT || block < first_free)) {
+		if (state != 0 && (state != BLOCK_STARTS_BATCH || block < first_free)) {
 			damaged(scan, "a broken directory", layout->directory_at + block);
 		} else if (state != 0 && read_item(scan, layout->blocks_at + block * JOURNAL_BLOCK,
 		                                   layout->ring_at, &item)) {
-			item.slot = (struct journal_slot){block, flight_blocks(item.body.len)};
+			item.slot = (struct journal_slot){block, batch_blocks(item.body.len)};
 			first_free = block + item.slot.count;
-			keep(&scan->contents->flights.items, &scan->contents->flights.count, item);
+			keep(&scan->contents->batches.items, &scan->contents->batches.count, item);
 		}
 	}
 }
@@ -153,7 +153,7 @@ void journal_scan(struct span image, const char *boot, msec notes_since,
 	*contents = (struct journal_contents){.condition = JOURNAL_SOUND};
 	if (!read_header(&scan))
 		return;
-	read_flights(&scan);
+	read_batches(&scan);
 	read_notes(&scan, notes_since);
 	if (strcmp(contents->identity.boot, boot) != 0)
 		contents->condition = JOURNAL_REBOOTED;
@@ -163,9 +163,9 @@ void journal_contents_free(struct journal_contents *contents)
 {
 	EACH(item, contents->notes)
 		free((void *)item->body.data);
-	EACH(item, contents->flights)
+	EACH(item, contents->batches)
 		free((void *)item->body.data);
 	free(contents->notes.items);
-	free(contents->flights.items);
+	free(contents->batches.items);
 	*contents = (struct journal_contents){0};
 }

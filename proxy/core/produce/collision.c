@@ -5,16 +5,16 @@
 /* A busy LogAppendTime partition is not worth a second request for every batch. */
 #define LOG_END_INTERVAL ((msec)100)
 
-static bool has_producer_id(const struct lane *lane)
+static bool has_producer_id(const struct partition_queue *queue)
 {
-	return lane->flight.has_seq && !lane->plain;
+	return queue->inflight.has_seq && !queue->plain;
 }
 
 /* After an attempt that may have been stored, the log's end may lie beyond the flight itself. */
-bool collision_needs_log_end(const struct lane *lane, msec now)
+bool collision_needs_log_end(const struct partition_queue *queue, msec now)
 {
-	return has_producer_id(lane) && !lane->create_time && !lane->flight.unknown &&
-	       (lane->seq.sequence == 0 || now - lane->log_end_at >= LOG_END_INTERVAL);
+	return has_producer_id(queue) && !queue->create_time && !queue->inflight.unknown &&
+	       (queue->seq.sequence == 0 || now - queue->log_end_at >= LOG_END_INTERVAL);
 }
 
 /* The broker goes by the records, and some clients leave the batch's header wrong. */
@@ -34,17 +34,18 @@ static bool is_newest_timestamp(const struct payload *payload, int64_t timestamp
 	return newest == timestamp;
 }
 
-bool collision_explains(const struct lane *lane, const struct outcome *success)
+bool collision_explains(const struct partition_queue *queue, const struct outcome *success)
 {
-	const struct flight *flight = &lane->flight;
+	const struct inflight_batch *inflight = &queue->inflight;
 
-	if (!has_producer_id(lane))
+	if (!has_producer_id(queue))
 		return false;
 	if (success->error == ERR_DUPLICATE_SEQUENCE_NUMBER)
-		return !flight->unknown;
-	if (success->base_offset >= 0 && success->base_offset < flight->log_end)
+		return !inflight->unknown;
+	if (success->base_offset >= 0 && success->base_offset < inflight->log_end)
 		return true;
-	if (!lane->create_time || success->log_append_time == NO_TIMESTAMP)
+	if (!queue->create_time || success->log_append_time == NO_TIMESTAMP)
 		return false;
-	return !flight->unknown || !is_newest_timestamp(&flight->payload, success->log_append_time);
+	return !inflight->unknown ||
+	       !is_newest_timestamp(&inflight->payload, success->log_append_time);
 }

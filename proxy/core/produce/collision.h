@@ -1,5 +1,5 @@
 /*
- * Tells from a broker's answer whether another producer uses a lane's producer ID.
+ * Tells from a broker's answer whether another producer uses a partition queue's producer ID.
  *
  * A broker drops a batch that has the sequence of a stored one, and reports success: error 0, the
  * stored batch's offset, and that batch's newest timestamp as the log append time. On a CreateTime
@@ -9,11 +9,13 @@
 #ifndef PROXY_CORE_PRODUCE_COLLISION_H
 #define PROXY_CORE_PRODUCE_COLLISION_H
 
-#include "proxy/core/produce/lane.h"
+#include "proxy/core/produce/partition_queue.h"
 
-/* Whether the leader should be asked for the log's end just ahead of the lane's flight. */
-bool collision_needs_log_end(const struct lane *lane, msec now);
-/* Whether an answer that reports success speaks of another batch than the lane's flight. */
-bool collision_explains(const struct lane *lane, const struct outcome *success);
+/* Whether the leader should be asked for the log's end just ahead of the partition queue's flight.
+ */
+bool collision_needs_log_end(const struct partition_queue *queue, msec now);
+/* Whether an answer that reports success speaks of another batch than the partition queue's flight.
+ */
+bool collision_explains(const struct partition_queue *queue, const struct outcome *success);
 
 #endif

@@ -2,8 +2,8 @@
 
 #include <utlist.h>
 
-#include "proxy/core/produce/identify.h"
-#include "proxy/core/produce/logbook.h"
+#include "proxy/core/produce/journal_codec.h"
+#include "proxy/core/produce/message_id.h"
 
 #define SERIALS_PER_MS_BITS 20
 
@@ -22,7 +22,7 @@ struct noted {
 struct recovery {
 	struct journal *journal;
 	const struct journal_contents *contents;
-	recovery_client *client_named;
+	recovery_producer *producer_named;
 	void *owner;
 	bool sound;
 	msec now;
@@ -55,13 +55,12 @@ static void replay_move(struct recovery *recovery, struct fingerprint *entry,
 	fingerprints_drop_entry(from, moved.index);
 }
 
-static struct fingerprint_set *read_fingerprints(struct recovery *recovery, struct client *client,
-                                                 struct logged_item *item,
-                                                 const struct logged_fingerprints *logged,
-                                                 msec time)
+static struct fingerprint_set *
+read_fingerprints(struct recovery *recovery, struct producer *producer, struct logged_item *item,
+                  const struct logged_fingerprints *logged, msec time)
 {
 	struct fingerprint_set *fingerprints = fingerprints_new(
-	    &client->history, NULL, &item->tp, logged->count, MIN(time, recovery->now));
+	    &producer->history, NULL, &item->tp, logged->count, MIN(time, recovery->now));
 
 	fingerprints->serial = logged->serial;
 	fingerprints->answer = logged->acknowledged ? ANSWER_SUCCESS : ANSWER_NEVER;
@@ -70,7 +69,7 @@ static struct fingerprint_set *read_fingerprints(struct recovery *recovery, stru
 		struct fingerprint *entry = &fingerprints->entries[i];
 		struct moved_from moved;
 
-		logbook_read_entry(item, entry, &moved);
+		journal_codec_read_entry(item, entry, &moved);
 		if (entry->flags & ENTRY_MOVED) {
 			if (!fingerprints->moved_from)
 				fingerprints->moved_from = xcalloc(
@@ -101,14 +100,16 @@ static struct uuid topic_id_at(const struct recovery *recovery, const struct top
 	return time < since ? deleted_topic : id;
 }
 
-/* The lane compares this ID with the cluster's before the note's records can absorb any. */
-static void restore_topic_id(struct client *client, const struct topic_partition *tp,
+/* The partition queue compares this ID with the cluster's before the note's records can absorb any.
+ */
+static void restore_topic_id(struct producer *producer, const struct topic_partition *tp,
                              struct uuid id)
 {
-	struct lane *lane = uuid_is_zero(id) ? NULL : writer_lane(&client->writer, tp);
+	struct partition_queue *queue =
+	    uuid_is_zero(id) ? NULL : sender_queue(&producer->sender, tp);
 
-	if (lane)
-		lane->topic_id = id;
+	if (queue)
+		queue->topic_id = id;
 }
 
 static bool restore_note(struct recovery *recovery, const struct journal_item *note)
@@ -116,10 +117,10 @@ static bool restore_note(struct recovery *recovery, const struct journal_item *n
 	struct logged_item item, checked;
 	struct logged_fingerprints logged;
 
-	logbook_read_item(note->body, &item);
+	journal_codec_read_item(note->body, &item);
 	checked = item;
-	logbook_skip_sets(&checked);
-	logbook_read_fingerprints(&item, &logged);
+	journal_codec_skip_sets(&checked);
+	journal_codec_read_fingerprints(&item, &logged);
 	if (checked.in.error || logged.count == 0 || find_noted(recovery, logged.serial))
 		return false;
 	logged.acknowledged = note->acked || !recovery->sound;
@@ -128,77 +129,79 @@ static bool restore_note(struct recovery *recovery, const struct journal_item *n
 	if (uuid_equal(topic_id, deleted_topic))
 		return true;
 
-	struct client *client = recovery->client_named(recovery->owner, item.client);
+	struct producer *producer = recovery->producer_named(recovery->owner, item.producer);
 	struct noted *noted = xcalloc(1, sizeof(*noted));
-	restore_topic_id(client, &item.tp, topic_id);
+	restore_topic_id(producer, &item.tp, topic_id);
 	noted->serial = logged.serial;
-	noted->fingerprints = read_fingerprints(recovery, client, &item, &logged, note->time);
+	noted->fingerprints = read_fingerprints(recovery, producer, &item, &logged, note->time);
 	fingerprints_failed(
 	    noted->fingerprints); /* publishes it; whatever was stored has its offset already */
 	HASH_ADD(hh, recovery->noted, serial, sizeof(noted->serial), noted);
 	return true;
 }
 
-static struct record_set *restore_record_set(struct recovery *recovery, struct client *client,
-                                             struct logged_item *item, const struct lane *lane,
-                                             msec time)
+static struct record_set *restore_record_set(struct recovery *recovery, struct producer *producer,
+                                             struct logged_item *item,
+                                             const struct partition_queue *queue, msec time)
 {
-	struct share *share = xcalloc(1, sizeof(*share));
+	struct partition_write *write = xcalloc(1, sizeof(*write));
 	struct logged_fingerprints logged;
 	struct moved_from moved;
 	struct fingerprint entry;
 
-	logbook_read_fingerprints(item, &logged);
-	*share = (struct share){.record_set = {.count = logged.written, .arrived = time},
-	                        .topic = span_of(lane->tp.topic),
-	                        .partition = lane->tp.partition,
-	                        .rules = config_topic(client->setup.config, lane->tp.topic),
-	                        .screened = true};
+	journal_codec_read_fingerprints(item, &logged);
+	*write =
+	    (struct partition_write){.record_set = {.count = logged.written, .arrived = time},
+	                             .topic = span_of(queue->tp.topic),
+	                             .partition = queue->tp.partition,
+	                             .rules = config_topic(producer->setup.config, queue->tp.topic),
+	                             .screened = true};
 	/* The process may have died between noting a flight's fingerprint sets and releasing it. */
 	if (logged.count > 0 && !find_noted(recovery, logged.serial)) {
-		share->fingerprints = read_fingerprints(recovery, client, item, &logged, time);
-		fingerprints_publish(share->fingerprints);
-		return &share->record_set;
+		write->fingerprints = read_fingerprints(recovery, producer, item, &logged, time);
+		fingerprints_publish(write->fingerprints);
+		return &write->record_set;
 	}
 	for (int32_t i = 0; i < logged.count; i++)
-		logbook_read_entry(item, &entry, &moved);
-	return &share->record_set;
+		journal_codec_read_entry(item, &entry, &moved);
+	return &write->record_set;
 }
 
-static bool restore_flight(struct recovery *recovery, const struct journal_item *journalled)
+static bool restore_batch(struct recovery *recovery, const struct journal_item *journalled)
 {
-	struct flight flight = {.newest_arrival = MIN(journalled->time, recovery->now),
-	                        .slot = journalled->slot};
+	struct inflight_batch inflight = {.newest_arrival = MIN(journalled->time, recovery->now),
+	                                  .slot = journalled->slot};
 	struct logged_item item, checked;
 	struct sink bytes = {0};
 	struct batch batch;
 
-	logbook_read_item(journalled->body, &item);
+	journal_codec_read_item(journalled->body, &item);
 	checked = item;
-	int64_t written = logbook_skip_sets(&checked);
+	int64_t written = journal_codec_skip_sets(&checked);
 	if (!batch_read(&checked.in, &batch) || !batch_crc_ok(&batch) || batch.count != written)
 		return false;
 
-	struct client *client = recovery->client_named(recovery->owner, item.client);
-	struct lane *lane = writer_lane(&client->writer, &item.tp);
-	if (!lane || lane_has_work(lane))
+	struct producer *producer = recovery->producer_named(recovery->owner, item.producer);
+	struct partition_queue *queue = sender_queue(&producer->sender, &item.tp);
+	if (!queue || partition_queue_has_work(queue))
 		return false;
 	sink_put(&bytes, batch.bytes.data, batch.bytes.len);
-	if (!payload_adopt(&flight.payload, &bytes))
+	if (!payload_adopt(&inflight.payload, &bytes))
 		return false;
-	for (; flight.set_count < item.set_count; flight.set_count++) {
+	for (; inflight.set_count < item.set_count; inflight.set_count++) {
 		struct record_set *record_set =
-		    restore_record_set(recovery, client, &item, lane, flight.newest_arrival);
+		    restore_record_set(recovery, producer, &item, queue, inflight.newest_arrival);
 
-		DL_APPEND(flight.record_sets, record_set);
+		DL_APPEND(inflight.record_sets, record_set);
 	}
-	identify_flight(client, CONTAINER_OF(flight.record_sets, struct share, record_set),
-	                &flight.payload, recovery->now);
-	flight.count = batch.count;
-	client->journal_blocks += journalled->slot.count;
-	lane->topic_id = topic_id_at(recovery, &item.tp, journalled->time);
-	lane_inherit(lane, &flight, batch.seq);
-	recovery->recovered.flights++;
+	message_id_reserve_inherited(
+	    producer, CONTAINER_OF(inflight.record_sets, struct partition_write, record_set),
+	    &inflight.payload, recovery->now);
+	inflight.count = batch.count;
+	producer->journal_blocks += journalled->slot.count;
+	queue->topic_id = topic_id_at(recovery, &item.tp, journalled->time);
+	partition_queue_inherit(queue, &inflight, batch.seq);
+	recovery->recovered.batches++;
 	return true;
 }
 
@@ -220,19 +223,19 @@ static void retire_noted(struct recovery *recovery)
 }
 
 struct recovered recover(struct journal *journal, const struct journal_contents *contents,
-                         recovery_client *client_named, void *owner, msec now)
+                         recovery_producer *producer_named, void *owner, msec now)
 {
 	struct recovery recovery = {
-	    journal, contents, client_named, owner, contents->condition == JOURNAL_SOUND, now};
+	    journal, contents, producer_named, owner, contents->condition == JOURNAL_SOUND, now};
 
 	/* Notes too old to be read still have serials, which a new fingerprint set must not take.
 	 */
 	journal->last_serial = (uint64_t)now << SERIALS_PER_MS_BITS;
 	EACH(note, contents->notes)
 		recovery.recovered.malformed += !restore_note(&recovery, note);
-	EACH(flight, contents->flights) {
-		if (recovery.sound && !restore_flight(&recovery, flight)) {
-			journal_free_slot(journal, flight->slot);
+	EACH(inflight, contents->batches) {
+		if (recovery.sound && !restore_batch(&recovery, inflight)) {
+			journal_free_slot(journal, inflight->slot);
 			recovery.recovered.malformed++;
 		}
 	}

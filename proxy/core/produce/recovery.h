@@ -2,22 +2,22 @@
 #ifndef PROXY_CORE_PRODUCE_RECOVERY_H
 #define PROXY_CORE_PRODUCE_RECOVERY_H
 
-#include "proxy/core/produce/client.h"
+#include "proxy/core/produce/producer.h"
 
 struct recovered {
-	size_t flights;                 /* to be sent again */
+	size_t batches;                 /* to be sent again */
 	size_t unacked_count, answered; /* records */
 	size_t malformed;               /* items */
 };
 
 /* Returns the client of that name, which has no connection yet. It must evict no other. */
-typedef struct client *recovery_client(void *owner, struct span name);
+typedef struct producer *recovery_producer(void *owner, struct span name);
 
 /*
  * From a journal that is not sound, marks and whole notes may be missing. Its records then all
- * count as answered, and its flights are not sent again.
+ * count as answered, and its in-flight batches are not sent again.
  */
 struct recovered recover(struct journal *journal, const struct journal_contents *contents,
-                         recovery_client *client_named, void *owner, msec now);
+                         recovery_producer *producer_named, void *owner, msec now);
 
 #endif

@@ -44,11 +44,11 @@ struct record_set {
 	struct payload payload;
 	int32_t count;
 	int16_t attributes;
-	size_t plain_len; /* of the records, uncompressed */
-	bool outgrown;    /* the proxy has made it larger than a broker would have seen it */
-	bool alone;       /* it shares a batch with no other record set */
-	int32_t
-	    detour; /* 0, or the negative ID of the outlet that takes it in place of the leader */
+	size_t plain_len;  /* of the records, uncompressed */
+	bool outgrown;     /* the proxy has made it larger than a broker would have seen it */
+	bool alone;        /* it shares a batch with no other record set */
+	int32_t txn_route; /* 0, or the negative ID of the broker queue that takes it in place of
+	                      the leader */
 	msec arrived;
 	struct record_set *prev, *next;
 };

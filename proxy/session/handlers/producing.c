@@ -2,7 +2,7 @@
 
 #include "proxy/base/log.h"
 #include "proxy/config/groups.h"
-#include "proxy/core/produce/intake.h"
+#include "proxy/core/produce/validate.h"
 #include "proxy/session/handlers/old_requests.h"
 #include "proxy/session/inventory.h"
 
@@ -11,10 +11,10 @@
 
 void producing_end(struct session *session, msec now)
 {
-	if (session->origin)
-		origin_close(session->origin);
+	if (session->source)
+		producer_source_close(session->source);
 	free((void *)session->client_id.data);
-	session->origin = NULL;
+	session->source = NULL;
 	session->client_id = (struct span){0};
 }
 
@@ -77,23 +77,24 @@ static bool join_client(struct exchange *exchange, msec now)
 	struct span client_id = exchange->header.client_id;
 	struct client_key storage;
 
-	if (session->origin && span_equal(session->client_id, client_id))
+	if (session->source && span_equal(session->client_id, client_id))
 		return true;
 
 	struct span name = session_client_key(session, client_id, &storage);
-	if (!session_is_home(session, name) || (session->origin && session->exchanges))
+	if (!session_is_home(session, name) || (session->source && session->exchanges))
 		return false;
 	producing_end(session, now);
 	if (!depot_admits(&session->branch->depot, name)) {
 		exchange_fail(exchange, "too many clients have open writes; see memory.limit");
 		return false;
 	}
-	session->origin = origin_open(
-	    depot_client(&session->branch->depot, name),
-	    &(struct origin_setup){session->listener, session->id, session->opened, session_wake,
-	                           session, session_config(session)->has_links ? gate_for : NULL,
-	                           peer_tcp_ack, session->correlation},
-	    now);
+	session->source =
+	    producer_source_open(depot_client(&session->branch->depot, name),
+	                         &(struct producer_source_setup){
+	                             session->listener, session->id, session->opened, session_wake,
+	                             session, session_config(session)->has_links ? gate_for : NULL,
+	                             peer_tcp_ack, session->correlation},
+	                         now);
 	session->client_id = (struct span){(uint8_t *)xspandup(client_id), client_id.len};
 	return true;
 }
@@ -169,22 +170,22 @@ static void pass_through(struct exchange *exchange, struct produce_request *requ
 	                request, NULL);
 }
 
-static void open_ticket(struct exchange *exchange, const struct produce_request *request, msec now)
+static void open_op(struct exchange *exchange, const struct produce_request *request, msec now)
 {
 	struct session *session = exchange->session;
-	struct ticket *ticket =
-	    ticket_open(session->origin, request, exchange->request, now, clock_wall());
+	struct produce_op *op =
+	    produce_op_open(session->source, request, exchange->request, now, clock_wall());
 
-	origin_note_correlation_id(session->origin, exchange->header.correlation_id);
-	courier_wake(session->origin->client);
+	producer_source_note_correlation_id(session->source, exchange->header.correlation_id);
+	courier_wake(session->source->producer);
 	buffer_unref(exchange->request);
 	exchange->request = NULL;
 	exchange->header.client_id = (struct span){0};
 	exchange->unanswered = request->acks == 0 || session->peer_gone;
 	if (exchange->unanswered)
-		ticket_release(ticket, now);
+		produce_op_release(op, now);
 	else
-		exchange->ticket = ticket;
+		exchange->op = op;
 }
 
 static bool within_caps(struct exchange *exchange, const struct produce_request *request)
@@ -211,7 +212,7 @@ static bool take(struct exchange *exchange, struct produce_request *request, mse
 	} else if (within_caps(exchange, request)) {
 		if (!join_client(exchange, now))
 			return exchange->failed;
-		open_ticket(exchange, request, now);
+		open_op(exchange, request, now);
 	}
 	return true;
 }

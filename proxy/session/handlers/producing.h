@@ -6,7 +6,7 @@
 
 /* As exchange_begin(). */
 MUST_CHECK bool producing_begin(struct exchange *exchange, msec now);
-/* Parts the session from its client. It must have no tickets left. */
+/* Parts the session from its client. It must have no produce ops left. */
 void producing_end(struct session *session, msec now);
 
 /* When the oldest open write with a producer ID of its own came from that address; or NEVER. */

@@ -17,7 +17,7 @@
 /* Each is followed by a 16-bit number, a 16-bit length, and that many bytes. */
 enum step {
 	ADD_NOTE,   /* the number is its age in seconds, and says whether it is marked */
-	ADD_FLIGHT, /* likewise its age */
+	ADD_BATCH,  /* likewise its age */
 	ADD_FILLER, /* an old note as long as the number, to make the ring wrap */
 	OVERWRITE,  /* at that offset */
 	CUT,        /* to that size */
@@ -28,8 +28,8 @@ struct process {
 	msec now;
 	struct journal journal;
 	struct history_table histories;
-	struct client client;
-	const struct lane *sent;
+	struct producer producer;
+	const struct partition_queue *sent;
 	bool wants_producer_id;
 };
 
@@ -47,9 +47,9 @@ static void want_producer_id(void *self)
 	((struct process *)self)->wants_producer_id = true;
 }
 
-static void send_flights(void *self, int32_t broker, const struct lane *lanes)
+static void send_batches(void *self, int32_t broker, const struct partition_queue *queues)
 {
-	((struct process *)self)->sent = lanes;
+	((struct process *)self)->sent = queues;
 }
 
 static void answer(struct process *process)
@@ -58,25 +58,25 @@ static void answer(struct process *process)
 	struct produced_topic topics[COUNT_OF(results)];
 	struct produce_response response = {{topics, 0}};
 
-	for (const struct lane *lane = process->sent; lane; lane = lane->next) {
+	for (const struct partition_queue *queue = process->sent; queue; queue = queue->next) {
 		int32_t i = response.topics.count++;
 
-		results[i] = (struct produced_partition){lane->tp.partition, ERR_NONE, 100, -1};
-		topics[i] = (struct produced_topic){span_of(lane->tp.topic), {&results[i], 1}};
+		results[i] = (struct produced_partition){queue->tp.partition, ERR_NONE, 100, -1};
+		topics[i] = (struct produced_topic){span_of(queue->tp.topic), {&results[i], 1}};
 	}
 	process->sent = NULL;
-	writer_answered(&process->client.writer, 0, &response, process->now);
+	sender_answered(&process->producer.sender, 0, &response, process->now);
 }
 
 static void settle(struct process *process)
 {
-	struct writer *writer = &process->client.writer;
+	struct sender *sender = &process->producer.sender;
 
-	for (int round = 0; writer_busy(writer); round++) {
+	for (int round = 0; sender_busy(sender); round++) {
 		assert(round < ROUNDS_MAX);
-		writer_step(writer, process->now);
+		sender_step(sender, process->now);
 		if (process->wants_producer_id)
-			writer_set_producer_id(writer, 1);
+			sender_set_producer_id(sender, 1);
 		process->wants_producer_id = false;
 		if (process->sent)
 			answer(process);
@@ -142,29 +142,30 @@ static struct id_index *empty_id_index(void)
 	return &id_index;
 }
 
-static struct client *the_client(void *owner, struct span name)
+static struct producer *the_client(void *owner, struct span name)
 {
 	assert(client_key_format(name).text[0]);
-	return &((struct process *)owner)->client;
+	return &((struct process *)owner)->producer;
 }
 
 static void start(struct process *process)
 {
-	static const struct writer_io io = {find_leader, on_retry, want_producer_id, send_flights};
-	static const struct client_reports reports = {on_failed, on_degraded, on_absorbed,
-	                                              on_identified};
+	static const struct sender_io io = {find_leader, on_retry, want_producer_id, send_batches};
+	static const struct producer_reports reports = {on_failed, on_degraded, on_absorbed,
+	                                                on_identified};
 	static struct client_key storage;
 	struct span name = client_key_make(&storage, &in6addr_loopback, "", LITERAL("app"));
 
 	history_table_init(&process->histories, &the_config()->proxy, identity.seed);
-	client_init(&process->client, (struct client_setup){the_config(), &io, &reports, process,
-	                                                    name, &process->histories,
-	                                                    &process->journal, empty_id_index()});
+	producer_init(&process->producer,
+	              (struct producer_setup){the_config(), &io, &reports, process, name,
+	                                      &process->histories, &process->journal,
+	                                      empty_id_index()});
 }
 
 static void stop(struct process *process)
 {
-	client_free(&process->client, process->now);
+	producer_free(&process->producer, process->now);
 	journal_close(&process->journal);
 	assert(memory_used(POOL_REQUESTS) == 0 && memory_used(POOL_TABLES) == 0);
 }
@@ -172,34 +173,35 @@ static void stop(struct process *process)
 enum ending {
 	ANSWERED,
 	UNANSWERED,
-	LEFT_IN_FLIGHT,
+	LEFT_IN_BATCH,
 };
 
 static void produce(struct process *process, const char *topic_name, enum ending ending)
 {
 	static int64_t connections;
-	struct origin_setup setup = {the_config()->listeners.items, ++connections, process->now,
-	                             on_wake};
-	struct origin *origin = origin_open(&process->client, &setup, process->now);
+	struct producer_source_setup setup = {the_config()->listeners.items, ++connections,
+	                                      process->now, on_wake};
+	struct producer_source *source =
+	    producer_source_open(&process->producer, &setup, process->now);
 	struct sink batch = sample_records(2);
 	struct buffer *frame = must(buffer_adopt(POOL_REQUESTS, &batch));
 	struct produce_topic topic = {span_of(topic_name),
 	                              {&(struct produce_partition){0, buffer_span(frame)}, 1}};
-	struct ticket *ticket =
-	    ticket_open(origin, &(struct produce_request){.acks = ACKS_ALL, .topics = {&topic, 1}},
-	                frame, process->now, process->now);
+	struct produce_op *op = produce_op_open(
+	    source, &(struct produce_request){.acks = ACKS_ALL, .topics = {&topic, 1}}, frame,
+	    process->now, process->now);
 
-	if (ending == LEFT_IN_FLIGHT)
-		writer_step(&process->client.writer, process->now);
+	if (ending == LEFT_IN_BATCH)
+		sender_step(&process->producer.sender, process->now);
 	else
 		settle(process);
 	if (ending == ANSWERED)
 		assert(
-		    ticket_conclude(ticket, process->now)->topics.items->partitions.items->error ==
+		    produce_op_conclude(op, process->now)->topics.items->partitions.items->error ==
 		    0);
-	ticket_release(ticket, process->now);
+	produce_op_release(op, process->now);
 	buffer_unref(frame);
-	origin_close(origin);
+	producer_source_close(source);
 }
 
 /* --- The journal --- */
@@ -209,7 +211,7 @@ struct scenario {
 	size_t size;
 	bool damaged;
 	struct span last_note;
-	int32_t flights;
+	int32_t batches;
 };
 
 static void take_step(struct scenario *scenario, struct journal *journal, struct cursor *input)
@@ -229,8 +231,8 @@ static void take_step(struct scenario *scenario, struct journal *journal, struct
 	if (step == ADD_NOTE || step == ADD_FILLER)
 		scenario->last_note =
 		    journal_append(journal, time, bytes, number % 2) ? bytes : (struct span){0};
-	else if (step == ADD_FLIGHT)
-		scenario->flights +=
+	else if (step == ADD_BATCH)
+		scenario->batches +=
 		    journal_put_batch(journal, time, bytes, (struct span){0}, 0, &slot);
 	else if (step == OVERWRITE)
 		memcpy(scenario->image + number, bytes.data,
@@ -246,7 +248,7 @@ static void check_undamaged(const struct scenario *scenario,
 	int32_t notes = contents->notes.count;
 
 	assert(contents->condition == JOURNAL_SOUND &&
-	       contents->flights.count == scenario->flights);
+	       contents->batches.count == scenario->batches);
 	assert(same_span(notes > 0 ? contents->notes.items[notes - 1].body : (struct span){0},
 	                 scenario->last_note));
 }
@@ -267,7 +269,7 @@ static void run_process(uint8_t *image, struct journal_contents *contents)
 	produce(&process, "a", ANSWERED);
 	stop(&process);
 	journal_scan((struct span){image, JOURNAL_MIN_SIZE}, BOOT, 0, contents);
-	assert(contents->condition == JOURNAL_SOUND && contents->flights.count == 0);
+	assert(contents->condition == JOURNAL_SOUND && contents->batches.count == 0);
 }
 
 void fuzz(struct cursor *input)
@@ -313,13 +315,13 @@ static struct sink record_steps(const char *open_topic)
 	start(&process);
 	produce(&process, "a", UNANSWERED);
 	produce(&process, "a", ANSWERED);
-	produce(&process, open_topic, LEFT_IN_FLIGHT);
+	produce(&process, open_topic, LEFT_IN_BATCH);
 	stop(&process);
 	journal_scan((struct span){image, JOURNAL_MIN_SIZE}, BOOT, 0, &contents);
-	assert(contents.flights.count == 1 && contents.notes.count == 2);
+	assert(contents.batches.count == 1 && contents.notes.count == 2);
 	EACH(note, contents.notes)
 		put_step(ADD_NOTE, note->acked, note->body, &steps);
-	put_step(ADD_FLIGHT, 0, contents.flights.items->body, &steps);
+	put_step(ADD_BATCH, 0, contents.batches.items->body, &steps);
 	journal_contents_free(&contents);
 	free(image);
 	return steps;

@@ -1,5 +1,5 @@
 /* Input: a codec to pack them with, and the records that a producer sent for one partition. */
-#include "proxy/core/produce/intake.h"
+#include "proxy/core/produce/validate.h"
 #include "tests/fuzz/samples.h"
 
 #define ARRIVAL (SOME_TIME + SECOND)
@@ -78,21 +78,22 @@ void fuzz(struct cursor *input)
 	history_init(&history, &histories);
 
 	/* Half the limit leaves room for what a conversion adds. */
-	struct intake intake = {must(buffer_adopt(POOL_REQUESTS, &bytes)),
-	                        &history,
-	                        NULL,
-	                        ARRIVAL,
-	                        ARRIVAL,
-	                        INFLATE_LIMIT / 2,
-	                        .tp.topic = "topic"};
-	if (intake_part(&intake, buffer_span(intake.frame), &record_set, &fingerprints) == 0) {
-		check_record_set(buffer_span(intake.frame), &record_set);
+	struct validation validation = {must(buffer_adopt(POOL_REQUESTS, &bytes)),
+	                                &history,
+	                                NULL,
+	                                ARRIVAL,
+	                                ARRIVAL,
+	                                INFLATE_LIMIT / 2,
+	                                .tp.topic = "topic"};
+	if (validate_records(&validation, buffer_span(validation.frame), &record_set,
+	                     &fingerprints) == 0) {
+		check_record_set(buffer_span(validation.frame), &record_set);
 		fingerprints_discard(fingerprints);
 		payload_unref(&record_set.payload);
 	} else {
-		assert(intake.complaint && !fingerprints && !record_set.payload.buffer);
+		assert(validation.complaint && !fingerprints && !record_set.payload.buffer);
 	}
-	buffer_unref(intake.frame);
+	buffer_unref(validation.frame);
 	history_free(&history);
 	assert(memory_used(POOL_REQUESTS) == 0 && memory_used(POOL_TABLES) == 0);
 }

@@ -1,5 +1,5 @@
 /* The promises of docs/guarantees.md, each with exactly the limits that the manual admits. */
-#include "proxy/core/produce/logbook.h"
+#include "proxy/core/produce/journal_codec.h"
 #include "tests/sim/writes/sim.h"
 
 static void check_transparency(const struct batch *batch, const struct record *record,
@@ -83,15 +83,15 @@ static bool must_be_stored(const struct app *app, const struct app_record *recor
 	       !world.apps[app->client].collided_in_doubt;
 }
 
-static void mark_journalled(const struct journal_item *flight)
+static void mark_journalled(const struct journal_item *inflight)
 {
 	struct batch_reader reader;
 	struct logged_item item;
 	struct record record;
 	struct batch batch;
 
-	logbook_read_item(flight->body, &item);
-	logbook_skip_sets(&item);
+	journal_codec_read_item(inflight->body, &item);
+	journal_codec_skip_sets(&item);
 	if (!batch_read(&item.in, &batch) || batch_reader_open(&reader, &batch, MIB) != INFLATED)
 		abort();
 	while (batch_reader_next(&reader, &record)) {
@@ -108,8 +108,8 @@ void promises_note_crash(struct span journal)
 	struct journal_contents contents;
 
 	journal_scan(journal, "", NEVER, &contents);
-	EACH(flight, contents.flights)
-		mark_journalled(flight);
+	EACH(inflight, contents.batches)
+		mark_journalled(inflight);
 	journal_contents_free(&contents);
 	for (struct app *app = world.apps; app < world.apps + world.app_count; app++) {
 		for (struct app_record *record = app->records; record < app->records + app->made;

@@ -15,7 +15,7 @@
 
 struct seat {
 	struct app *app;
-	struct client client;
+	struct producer client;
 	struct client_key storage;
 	struct span name;
 	int leaders[PARTITIONS_MAX]; /* as far as it knows */
@@ -152,7 +152,7 @@ static void give_producer_id(void *argument)
 	struct seat *seat = argument;
 
 	while (proxy.running && seat->asking_for_id &&
-	       !writer_set_producer_id(&seat->client.writer, cluster_give_producer_id(seat->app)))
+	       !sender_set_producer_id(&seat->client.sender, cluster_give_producer_id(seat->app)))
 		continue;
 	seat->asking_for_id = false;
 }
@@ -182,7 +182,7 @@ static struct uuid kept_topic_id(void *keeper, const char *topic, msec *since)
 	return proxy.topic_id;
 }
 
-static void send_flights(void *self, int32_t broker, const struct lane *lanes)
+static void send_batches(void *self, int32_t broker, const struct partition_queue *queues)
 {
 	if (proxy.dying)
 		return;
@@ -193,17 +193,17 @@ static void send_flights(void *self, int32_t broker, const struct lane *lanes)
 	                              .process = proxy.process,
 	                              .sent_at = stage.now};
 	LL_PREPEND2(world.shipments, shipment, next_made);
-	for (const struct lane *lane = lanes; lane; lane = lane->next) {
+	for (const struct partition_queue *queue = queues; queue; queue = queue->next) {
 		shipment->results[shipment->count] =
-		    (struct produced_partition){lane->tp.partition, .log_append_time = -1};
-		shipment->is_repeated[shipment->count] = lane->flight.unknown;
+		    (struct produced_partition){queue->tp.partition, .log_append_time = -1};
+		shipment->is_repeated[shipment->count] = queue->inflight.unknown;
 		shipment->log_ends[shipment->count] =
-		    collision_needs_log_end(lane, stage.now) ? 0 : -1;
-		sink_put(&shipment->batches[shipment->count++], lane->flight.payload.bytes,
-		         lane->flight.payload.len);
+		    collision_needs_log_end(queue, stage.now) ? 0 : -1;
+		sink_put(&shipment->batches[shipment->count++], queue->inflight.payload.bytes,
+		         queue->inflight.payload.len);
 		trace("proxy sends %d records of app %d for partition %d as %d/%d/%d",
-		      lane->flight.count, shipment->app->id, lane->tp.partition,
-		      (int)lane->seq.producer_id, lane->seq.epoch, lane->seq.sequence);
+		      queue->inflight.count, shipment->app->id, queue->tp.partition,
+		      (int)queue->seq.producer_id, queue->seq.epoch, queue->seq.sequence);
 	}
 	schedule(stage.now + REQUEST_TIMEOUT, proxy_shipment_failed, shipment);
 	/* A request on a link that fails may be lost, or land long after its own retry. */
@@ -215,7 +215,7 @@ static void send_flights(void *self, int32_t broker, const struct lane *lanes)
 
 static void end_shipment(struct shipment *shipment, const struct produce_response *response)
 {
-	struct writer *writer = &proxy.seats[shipment->app->id].client.writer;
+	struct sender *sender = &proxy.seats[shipment->app->id].client.sender;
 	bool is_awaited = !shipment->over && proxy.running && shipment->process == proxy.process;
 
 	shipment->over = true;
@@ -223,11 +223,11 @@ static void end_shipment(struct shipment *shipment, const struct produce_respons
 		return;
 	for (int i = 0; response && i < shipment->count; i++) {
 		if (shipment->log_ends[i] >= 0)
-			writer_set_log_end(
-			    writer, &(struct topic_partition){shipment->results[i].index, TOPIC},
+			sender_set_log_end(
+			    sender, &(struct topic_partition){shipment->results[i].index, TOPIC},
 			    shipment->log_ends[i], stage.now);
 	}
-	writer_answered(writer, shipment->broker, response, stage.now);
+	sender_answered(sender, shipment->broker, response, stage.now);
 }
 
 void proxy_shipment_answered(void *argument)
@@ -274,10 +274,10 @@ static void report_identified(void *self, const struct topic_partition *tp, bool
 	tallies[TALLY_BY_ID] += counts->repeats;
 }
 
-static const struct writer_io io = {find_leader, note_retry, want_producer_id, send_flights,
+static const struct sender_io io = {find_leader, note_retry, want_producer_id, send_batches,
                                     find_topic_id};
-static const struct client_reports reports = {report_failure, report_degraded, report_absorbed,
-                                              report_identified};
+static const struct producer_reports reports = {report_failure, report_degraded, report_absorbed,
+                                                report_identified};
 
 /* --- Key checks --- */
 
@@ -366,22 +366,22 @@ static enum close_kind close_kind_of(const struct connection *connection)
 
 static void close_connection(struct connection *connection, enum close_kind close)
 {
-	if (connection->origin)
-		origin_lose(connection->origin, close, stage.now);
+	if (connection->source)
+		producer_source_lose(connection->source, close, stage.now);
 	for (const struct request *request = connection->at_proxy; request;
 	     request = request->next_at_proxy)
-		ticket_release(request->ticket, stage.now);
-	if (connection->origin)
-		origin_close(connection->origin);
+		produce_op_release(request->op, stage.now);
+	if (connection->source)
+		producer_source_close(connection->source);
 	connection->at_proxy = NULL;
-	connection->origin = NULL;
+	connection->source = NULL;
 }
 
 void proxy_accept(void *argument)
 {
 	struct connection *connection = argument;
 	struct app *app = connection->app;
-	struct origin_setup setup = {
+	struct producer_source_setup setup = {
 	    &proxy.config->listeners.items[app->client],
 	    connection->id,
 	    stage.now,
@@ -391,8 +391,8 @@ void proxy_accept(void *argument)
 	    .correlation = {app->counts_on, .first = connection->first_correlation_id}};
 
 	if (proxy.running)
-		connection->origin =
-		    origin_open(&proxy.seats[app->client].client, &setup, stage.now);
+		connection->source =
+		    producer_source_open(&proxy.seats[app->client].client, &setup, stage.now);
 	else
 		schedule(downstream_arrival(connection), app_sees_close, connection);
 }
@@ -401,7 +401,7 @@ void proxy_sees_close(void *argument)
 {
 	struct connection *connection = argument;
 
-	if (!connection->origin || connection->severed)
+	if (!connection->source || connection->severed)
 		return;
 	connection->close_hidden = connection->unread && !connection->probed &&
 	                           connection->at_proxy &&
@@ -414,15 +414,15 @@ void proxy_sees_close(void *argument)
 
 static void probe_for_close(struct connection *connection)
 {
-	origin_set_close_may_hide(connection->origin, true);
-	if (connection->probed || !ticket_is_due(connection->at_proxy->ticket, stage.now))
+	producer_source_set_close_may_hide(connection->source, true);
+	if (connection->probed || !produce_op_is_due(connection->at_proxy->op, stage.now))
 		return;
 	connection->probed = true;
 	tallies[TALLY_HIDDEN_CLOSES]++;
 	schedule(stage.now + between(1, 40), proxy_sees_close, connection);
 }
 
-static struct ticket *open_ticket(const struct request *request)
+static struct produce_op *open_op(const struct request *request)
 {
 	struct produce_partition entries[PARTITIONS_MAX];
 	struct produce_topic topic = {span_of(TOPIC), {entries, 0}};
@@ -443,10 +443,10 @@ static struct ticket *open_ticket(const struct request *request)
 		at = mempcpy(at, request->batches[i].data, request->batches[i].len);
 	}
 
-	struct ticket *ticket =
-	    ticket_open(request->connection->origin, &produce, frame, stage.now, stage.now);
+	struct produce_op *op =
+	    produce_op_open(request->connection->source, &produce, frame, stage.now, stage.now);
 	buffer_unref(frame);
-	return ticket;
+	return op;
 }
 
 void proxy_request(void *argument)
@@ -455,7 +455,7 @@ void proxy_request(void *argument)
 	struct connection *connection = request->connection;
 	struct app *app = connection->app;
 
-	if (!connection->origin || connection->severed) {
+	if (!connection->source || connection->severed) {
 		app->dropped_unread = true;
 		return;
 	}
@@ -470,14 +470,14 @@ void proxy_request(void *argument)
 	app->close_unseen |= connection->app_closed && stage.now > connection->last_read &&
 	                     stage.now - connection->last_read < SILENCE;
 	connection->last_read = stage.now;
-	request->ticket = open_ticket(request);
-	origin_note_correlation_id(connection->origin, request->correlation_id);
+	request->op = open_op(request);
+	producer_source_note_correlation_id(connection->source, request->correlation_id);
 	if (app->style->no_acks) {
-		ticket_release(request->ticket, stage.now);
+		produce_op_release(request->op, stage.now);
 		return;
 	}
 	LL_APPEND2(connection->at_proxy, request, next_at_proxy);
-	schedule(request->ticket->deadline, wake, NULL);
+	schedule(request->op->deadline, wake, NULL);
 }
 
 static void give_answers(struct connection *connection)
@@ -485,11 +485,11 @@ static void give_answers(struct connection *connection)
 	struct request *request;
 
 	proxy.answering = connection->app;
-	while ((request = connection->at_proxy) && ticket_is_due(request->ticket, stage.now) &&
+	while ((request = connection->at_proxy) && produce_op_is_due(request->op, stage.now) &&
 	       !proxy.dying && !connection->close_hidden) {
-		EACH(result, ticket_conclude(request->ticket, stage.now)->topics.items->partitions)
+		EACH(result, produce_op_conclude(request->op, stage.now)->topics.items->partitions)
 			request->results[result->index] = *result;
-		ticket_release(request->ticket, stage.now);
+		produce_op_release(request->op, stage.now);
 		connection->at_proxy = request->next_at_proxy;
 		connection->last_answer = stage.now;
 		connection->answer_dropped = connection->deaf;
@@ -539,7 +539,7 @@ void proxy_configure(void)
 	}
 }
 
-static struct client *client_named(void *owner, struct span name)
+static struct producer *producer_named(void *owner, struct span name)
 {
 	return &proxy.seats[client_key_id(name).data[0] - 'a'].client;
 }
@@ -553,10 +553,11 @@ static void seat_apps(void)
 		*seat = (struct seat){.app = &world.apps[i], .step_at = NEVER};
 		seat->name = client_key_make(&seat->storage, &in6addr_loopback, "", id);
 		refresh_leaders(seat);
-		client_init(&seat->client, (struct client_setup){proxy.config, &io, &reports, seat,
-		                                                 seat->name, &proxy.histories,
-		                                                 &proxy.journal, &proxy.id_index});
-		seat->client.writer.context.producer_ids = &proxy.producer_ids;
+		producer_init(&seat->client,
+		              (struct producer_setup){proxy.config, &io, &reports, seat, seat->name,
+		                                      &proxy.histories, &proxy.journal,
+		                                      &proxy.id_index});
+		seat->client.sender.context.producer_ids = &proxy.producer_ids;
 	}
 }
 
@@ -582,10 +583,11 @@ void proxy_start(void *unused)
 	seat_apps();
 	contents.topic_id = kept_topic_id;
 
-	struct recovered found = recover(&proxy.journal, &contents, client_named, NULL, stage.now);
-	trace("proxy starts with %zu flights, %zu credits, %zu answered", found.flights,
+	struct recovered found =
+	    recover(&proxy.journal, &contents, producer_named, NULL, stage.now);
+	trace("proxy starts with %zu flights, %zu credits, %zu answered", found.batches,
 	      found.unacked_count, found.answered);
-	tallies[TALLY_RESENT] += found.flights;
+	tallies[TALLY_RESENT] += found.batches;
 	journal_contents_free(&contents);
 	proxy.process++;
 	proxy.running = true;
@@ -595,14 +597,14 @@ static void stop(void)
 {
 	for (struct connection *connection = world.connections; connection;
 	     connection = connection->next_made) {
-		if (connection->origin && !connection->severed)
+		if (connection->source && !connection->severed)
 			schedule(downstream_arrival(connection), app_sees_close, connection);
-		world.apps[connection->app->client].hung_up |= connection->origin != NULL;
+		world.apps[connection->app->client].hung_up |= connection->source != NULL;
 		close_connection(connection, CLOSE_BROKEN);
 	}
 	drop_checks();
 	for (int i = 0; i < world.client_count; i++)
-		client_free(&proxy.seats[i].client, stage.now);
+		producer_free(&proxy.seats[i].client, stage.now);
 	journal_close(&proxy.journal);
 	if (world.has_message_ids)
 		id_index_free(&proxy.id_index);
@@ -651,11 +653,11 @@ void proxy_after_event(void)
 		return;
 	for (struct connection *connection = world.connections; connection;
 	     connection = connection->next_made) {
-		if (connection->close_hidden && connection->origin)
+		if (connection->close_hidden && connection->source)
 			probe_for_close(connection);
 	}
 	for (struct seat *seat = proxy.seats; seat < proxy.seats + world.client_count; seat++) {
-		msec due = writer_step(&seat->client.writer, stage.now);
+		msec due = sender_step(&seat->client.sender, stage.now);
 
 		if (due < seat->step_at || seat->step_at <= stage.now) {
 			seat->step_at = due;
@@ -679,7 +681,7 @@ void proxy_finish(void)
 	history_table_tidy(&proxy.histories, stage.now + proxy.config->proxy.retry_window + 1);
 	for (const struct seat *seat = proxy.seats; seat < proxy.seats + world.client_count;
 	     seat++) {
-		if (writer_busy(&seat->client.writer) || seat->client.history.sets ||
+		if (sender_busy(&seat->client.sender) || seat->client.history.sets ||
 		    proxy.journal.blocks_used)
 			broken("settling: the proxy still holds work or records of app %d",
 			       seat->app->id);

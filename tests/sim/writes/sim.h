@@ -9,7 +9,7 @@
 #define TESTS_SIM_WRITES_SIM_H
 
 #include "protocol/errors.h"
-#include "proxy/core/produce/client.h"
+#include "proxy/core/produce/producer.h"
 #include "tests/sim/stage.h"
 
 #define LONG_LIVED_MAX 3
@@ -143,7 +143,7 @@ struct request {
 	int correlation_id;
 	bool given_up;
 	bool is_first; /* for some partition, at the start of its connection */
-	struct ticket *ticket;
+	struct produce_op *op;
 	struct produced_partition results[PARTITIONS_MAX];
 	struct request *next_at_app, *next_at_proxy, *next_made;
 };
@@ -164,7 +164,7 @@ struct connection {
 	unsigned partitions_sent; /* a bit for each */
 	msec up_clear_at, down_clear_at, last_read;
 	struct request *awaited, *at_proxy;
-	struct origin *origin;
+	struct producer_source *source;
 	struct connection *next_made;
 };
 

@@ -1,4 +1,4 @@
-#include "tests/unit/gate_bench.h"
+#include "tests/unit/gate_fixture.h"
 
 static char name[] = "group";
 struct group_config config = {

@@ -1,4 +1,4 @@
-#include "proxy/core/produce/identify.h"
+#include "proxy/core/produce/message_id.h"
 
 #include "proxy/core/group/held_commits.h"
 #include "proxy/core/ids/id_extract.h"
@@ -7,17 +7,17 @@
 #define UUID_TEXT_SIZE 36
 
 /* An ID counts within one topic, one principal and one setting of message.id. */
-static uint64_t seed_for(const struct client *client, const struct share *share)
+static uint64_t seed_for(const struct producer *producer, const struct partition_write *write)
 {
-	const struct id_source *source = &share->rules->id;
-	struct span principal = client_key_principal(client->setup.name);
-	uint64_t seed = client->setup.id_index->seed;
+	const struct id_source *source = &write->rules->id;
+	struct span principal = client_key_principal(producer->setup.name);
+	uint64_t seed = producer->setup.id_index->seed;
 
 	if (source->kind != ID_KEY)
 		seed =
 		    XXH3_64bits_withSeed(source->name, strlen(source->name), seed + source->kind);
 	seed = XXH3_64bits_withSeed(principal.data, principal.len, seed);
-	return XXH3_64bits_withSeed(share->topic.data, share->topic.len, seed);
+	return XXH3_64bits_withSeed(write->topic.data, write->topic.len, seed);
 }
 
 static bool read_id(struct reservations *reservations, const struct id_source *source,
@@ -48,11 +48,12 @@ static void add_reservation(struct reservations *reservations, const struct id_s
 }
 
 /* `fingerprints` is NULL for a batch from the journal. */
-static void describe_record_set(struct reservations *reservations, const struct share *share,
+static void describe_record_set(struct reservations *reservations,
+                                const struct partition_write *write,
                                 const struct fingerprint_set *fingerprints)
 {
-	reservations->id_is_key = share->rules->id.kind == ID_KEY;
-	reservations->transaction = share->record_set.detour ? share->gate : NULL;
+	reservations->id_is_key = write->rules->id.kind == ID_KEY;
+	reservations->transaction = write->record_set.txn_route ? write->gate : NULL;
 	reservations->is_resent = !fingerprints;
 	if (fingerprints) {
 		reservations->queue = fingerprints->partition;
@@ -62,12 +63,12 @@ static void describe_record_set(struct reservations *reservations, const struct 
 }
 
 /* `fingerprints` is NULL if all records are to be written. */
-static struct reservations *read_reservations(const struct client *client,
-                                              const struct share *share,
+static struct reservations *read_reservations(const struct producer *producer,
+                                              const struct partition_write *write,
                                               const struct payload *batch,
                                               const struct fingerprint_set *fingerprints)
 {
-	uint64_t seed = seed_for(client, share);
+	uint64_t seed = seed_for(producer, write);
 	struct batch_reader reader;
 	struct record record;
 
@@ -76,100 +77,100 @@ static struct reservations *read_reservations(const struct client *client,
 
 	int32_t most = (int32_t)MIN((size_t)reader.left, cursor_left(&reader.in));
 	struct reservations *reservations =
-	    reservations_new(client->setup.id_index, most, share->rules->id_window);
+	    reservations_new(producer->setup.id_index, most, write->rules->id_window);
 	for (int32_t i = 0; batch_reader_next(&reader, &record); i++) {
 		if (!(fingerprints && (fingerprints->entries[i].flags & ENTRY_ABSORBED)))
-			add_reservation(reservations, &share->rules->id, seed, &record, i);
+			add_reservation(reservations, &write->rules->id, seed, &record, i);
 	}
 	batch_reader_close(&reader);
 	reservations->topic = seed;
-	describe_record_set(reservations, share, fingerprints);
+	describe_record_set(reservations, write, fingerprints);
 	return reservations;
 }
 
-static bool has_ids(const struct share *share)
+static bool has_ids(const struct partition_write *write)
 {
-	return share->rules && share->rules->id.kind;
+	return write->rules && write->rules->id.kind;
 }
 
 /* A client's retry has been counted once already, unless that was before the member's time. */
-static bool read_traced(struct share *share)
+static bool read_traced(struct partition_write *write)
 {
-	const struct fingerprint_set *fingerprints = share->fingerprints;
-	bool retries_count = fingerprints->newest_original < share->gate->synced_at;
+	const struct fingerprint_set *fingerprints = write->fingerprints;
+	bool retries_count = fingerprints->newest_original < write->gate->synced_at;
 	struct batch_reader reader;
 	struct record record;
 	XXH128_hash_t id;
 
-	if (!payload_open(&share->record_set.payload, &reader))
+	if (!payload_open(&write->record_set.payload, &reader))
 		return false;
-	share->traced.items = xcalloc((size_t)fingerprints->count, sizeof(*share->traced.items));
+	write->traced.items = xcalloc((size_t)fingerprints->count, sizeof(*write->traced.items));
 	for (int32_t i = 0; batch_reader_next(&reader, &record); i++) {
 		if ((retries_count ||
 		     !(fingerprints->entries[i].flags & (ENTRY_MOVED | ENTRY_ABSORBED))) &&
-		    id_extract(&share->gate->config->trace_id, &record, 0, &id) == ID_FOUND)
-			share->traced.items[share->traced.count++] = id.low64;
+		    id_extract(&write->gate->config->trace_id, &record, 0, &id) == ID_FOUND)
+			write->traced.items[write->traced.count++] = id.low64;
 	}
 	batch_reader_close(&reader);
 	return true;
 }
 
-bool identify_share(struct client *client, struct share *share, msec now)
+bool message_id_apply(struct producer *producer, struct partition_write *write, msec now)
 {
-	struct fingerprint_set *fingerprints = share->fingerprints;
+	struct fingerprint_set *fingerprints = write->fingerprints;
 
-	if (share->gate && share->gate->held_commits && !share->traced.items && !read_traced(share))
+	if (write->gate && write->gate->held_commits && !write->traced.items && !read_traced(write))
 		return false;
-	if (!has_ids(share) || share->identified)
+	if (!has_ids(write) || write->identified)
 		return true;
-	if (!share->reservations)
-		share->reservations =
-		    read_reservations(client, share, &share->record_set.payload, fingerprints);
-	if (!share->reservations ||
-	    !reservations_take(share->reservations, !fingerprints->rules.observe, now))
+	if (!write->reservations)
+		write->reservations =
+		    read_reservations(producer, write, &write->record_set.payload, fingerprints);
+	if (!write->reservations ||
+	    !reservations_take(write->reservations, !fingerprints->rules.observe, now))
 		return false;
-	for (int32_t i = 0; i < share->reservations->count && !fingerprints->rules.observe; i++) {
-		if (share->reservations->items[i].is_repeat)
-			fingerprints_skip_entry(fingerprints, share->reservations->items[i].index);
+	for (int32_t i = 0; i < write->reservations->count && !fingerprints->rules.observe; i++) {
+		if (write->reservations->items[i].is_repeat)
+			fingerprints_skip_entry(fingerprints, write->reservations->items[i].index);
 	}
-	client->setup.reports->identified(client->setup.self, &fingerprints->partition->tp,
-	                                  fingerprints->rules.observe,
-	                                  &share->reservations->counts);
-	return share->identified = true;
+	producer->setup.reports->identified(producer->setup.self, &fingerprints->partition->tp,
+	                                    fingerprints->rules.observe,
+	                                    &write->reservations->counts);
+	return write->identified = true;
 }
 
-void identify_flight(struct client *client, struct share *share, const struct payload *batch,
-                     msec now)
+void message_id_reserve_inherited(struct producer *producer, struct partition_write *write,
+                                  const struct payload *batch, msec now)
 {
-	share->reservations = has_ids(share) ? read_reservations(client, share, batch, NULL) : NULL;
-	if (share->reservations)
-		share->identified = reservations_take(share->reservations, false, now);
+	write->reservations =
+	    has_ids(write) ? read_reservations(producer, write, batch, NULL) : NULL;
+	if (write->reservations)
+		write->identified = reservations_take(write->reservations, false, now);
 }
 
 /* The IDs of records that failed while they were queued must be remembered as failed too. */
-static void read_unscreened(struct share *share)
+static void read_unscreened(struct partition_write *write)
 {
-	if (has_ids(share) && share->ticket && share->fingerprints &&
-	    share->record_set.payload.bytes)
-		share->reservations =
-		    read_reservations(share->ticket->origin->client, share,
-		                      &share->record_set.payload, share->fingerprints);
+	if (has_ids(write) && write->op && write->fingerprints && write->record_set.payload.bytes)
+		write->reservations =
+		    read_reservations(write->op->source->producer, write,
+		                      &write->record_set.payload, write->fingerprints);
 }
 
-void identify_settled(struct share *share, bool stored, msec now)
+void message_id_settled(struct partition_write *write, bool stored, msec now)
 {
-	if (!stored && !share->reservations)
-		read_unscreened(share);
-	if (stored && share->traced.count > 0)
-		held_commits_outputs_stored(share->gate, share->topic, share->traced.items,
-		                            share->traced.count, share->record_set.arrived);
-	if (stored && share->reservations && share->record_set.detour)
-		gate_adopt_reservations(share->gate, share->reservations, now);
+	if (!stored && !write->reservations)
+		read_unscreened(write);
+	if (stored && write->traced.count > 0)
+		held_commits_outputs_stored(write->gate, write->topic, write->traced.items,
+		                            write->traced.count, write->record_set.arrived);
+	if (stored && write->reservations && write->record_set.txn_route)
+		gate_adopt_reservations(write->gate, write->reservations, now);
 	else
-		reservations_settle(share->reservations, stored, now);
-	free(share->traced.items);
-	share->traced.items = NULL;
-	share->reservations = NULL;
+		reservations_settle(write->reservations, stored, now);
+	free(write->traced.items);
+	write->traced.items = NULL;
+	write->reservations = NULL;
 }
 
 /* Version 7: the time in milliseconds, and then 74 random bits. */

@@ -1,6 +1,6 @@
-/* A test bench: one gate, with one member that reads partition 0 of one topic. */
-#ifndef TESTS_UNIT_GATE_BENCH_H
-#define TESTS_UNIT_GATE_BENCH_H
+/* A test fixture: one gate, with one member that reads partition 0 of one topic. */
+#ifndef TESTS_UNIT_GATE_FIXTURE_H
+#define TESTS_UNIT_GATE_FIXTURE_H
 
 #include "protocol/api.h"
 #include "protocol/errors.h"

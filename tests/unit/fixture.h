@@ -1,13 +1,13 @@
-/* A test bench: one client between scripted connections and a scripted broker. */
-#ifndef TESTS_UNIT_BENCH_H
-#define TESTS_UNIT_BENCH_H
+/* A test fixture: one client between scripted connections and a scripted broker. */
+#ifndef TESTS_UNIT_FIXTURE_H
+#define TESTS_UNIT_FIXTURE_H
 
 #include "protocol/errors.h"
 #include "proxy/core/produce/recovery.h"
 #include "tests/unit/support.h"
 
-#define BENCH_PARTITIONS 4
-#define BENCH_BROKERS 3
+#define FIXTURE_PARTITIONS 4
+#define FIXTURE_BROKERS 3
 #define FIRST_PRODUCER_ID 100
 #define THIS_BOOT "first boot"
 
@@ -20,16 +20,16 @@ struct sent {
 	char stamps[4][40]; /* the header "id" of its first records */
 };
 
-struct bench {
+struct fixture {
 	struct config *config;
-	struct client client;
-	struct origin *origin;
+	struct producer producer;
+	struct producer_source *source;
 	struct history_table histories;
 	struct journal journal;
 	_Alignas(uint64_t) uint8_t image[JOURNAL_MIN_SIZE];
 	struct id_index id_index;
 	_Alignas(uint64_t) uint8_t ids[2 * 4096];
-	int64_t origins_opened;
+	int64_t sources_opened;
 	msec now;
 
 	/* How the next request is made. */
@@ -40,15 +40,15 @@ struct bench {
 	enum codec codec;
 
 	/* How the cluster behaves. */
-	int32_t leaders[BENCH_PARTITIONS];
+	int32_t leaders[FIXTURE_PARTITIONS];
 	int16_t topic_error, producer_id_error;
 	int32_t throttle_ms;
 	struct uuid topic_id;
 	bool topic_id_is_late;
-	int64_t log_append_time, log_end[BENCH_PARTITIONS];
+	int64_t log_append_time, log_end[FIXTURE_PARTITIONS];
 
 	/* What the client did. */
-	const struct lane *in_flight[BENCH_BROKERS];
+	const struct partition_queue *in_flight[FIXTURE_BROKERS];
 	struct sent last;
 	bool wants_producer_id;
 	int requests, producer_ids, failures, abandoned, degraded;
@@ -58,38 +58,38 @@ struct bench {
 	char log[1024]; /* the words of all partitions, as far as they fit */
 };
 
-extern struct bench bench;
+extern struct fixture fixture;
 
-void bench_start(void);
-void bench_stop(void);
+void fixture_start(void);
+void fixture_stop(void);
 void configure(enum section_kind kind, const char *name, const char *key, const char *value);
 
-/* The images of the journal and the IDs stay. No ticket may be open. */
+/* The images of the journal and the IDs stay. No produce op may be open. */
 void kill_process(void);
 void start_process(const char *boot);
 void restart(void);
 
-struct origin *new_origin(void);
-/* Replaces bench.origin. */
+struct producer_source *new_source(void);
+/* Replaces fixture.source. */
 void reconnect(void);
 
-/* Queues a request on bench.origin, as batch_of() builds it. Nothing is sent until a step. */
-struct ticket *queue(const char *words);
+/* Queues a request on fixture.source, as batch_of() builds it. Nothing is sent until a step. */
+struct produce_op *enqueue(const char *words);
 void step(void);
 /* Both of those. */
-struct ticket *produce(const char *words);
+struct produce_op *produce(const char *words);
 /* The same with acks=0. */
 void send_and_forget(const char *words);
 void wait_for(msec duration);
 
-/* The broker of bench.last answers for all that it was sent; ERR_NETWORK_EXCEPTION cuts the link.
+/* The broker of fixture.last answers for all that it was sent; ERR_NETWORK_EXCEPTION cuts the link.
  */
 void answer(int16_t error);
 /* Answers, and lets any back-off pass. */
 void answer_and_wait(int16_t error);
 
-/* Gives the ticket's answer, which must be due, to the client. */
-struct produced_partition reply(struct ticket *ticket);
+/* Gives the produce op's answer, which must be due, to the client. */
+struct produced_partition reply(struct produce_op *op);
 
 /* The broker stores all that there is to write. */
 void settle_all(void);
@@ -97,16 +97,16 @@ void settle_all(void);
 struct produced_partition write_and_reply(const char *words);
 void write_unanswered(const char *words);
 
-#define assert_log(expected) cr_assert_str_eq(bench.log, expected)
+#define assert_log(expected) cr_assert_str_eq(fixture.log, expected)
 
 #define assert_sent(expected_words, expected_epoch, expected_sequence)                             \
 	do {                                                                                       \
-		cr_assert_not_null(bench.in_flight[bench.last.broker]);                            \
-		cr_assert_str_eq(bench.last.words.text, expected_words);                           \
-		cr_assert_eq(bench.last.seq.epoch, expected_epoch);                                \
-		cr_assert_eq(bench.last.seq.sequence, expected_sequence);                          \
+		cr_assert_not_null(fixture.in_flight[fixture.last.broker]);                        \
+		cr_assert_str_eq(fixture.last.words.text, expected_words);                         \
+		cr_assert_eq(fixture.last.seq.epoch, expected_epoch);                              \
+		cr_assert_eq(fixture.last.seq.sequence, expected_sequence);                        \
 	} while (0)
 
-#define assert_idle() cr_assert_not(writer_busy(&bench.client.writer))
+#define assert_idle() cr_assert_not(sender_busy(&fixture.producer.sender))
 
 #endif

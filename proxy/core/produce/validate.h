@@ -1,12 +1,12 @@
 /* Checks the records that a client sent for one partition, and makes a record set and a fingerprint
  * set of them. */
-#ifndef PROXY_CORE_PRODUCE_INTAKE_H
-#define PROXY_CORE_PRODUCE_INTAKE_H
+#ifndef PROXY_CORE_PRODUCE_VALIDATE_H
+#define PROXY_CORE_PRODUCE_VALIDATE_H
 
 #include "proxy/core/retry/history.h"
 
 /* For one request. */
-struct intake {
+struct validation {
 	struct buffer *frame; /* which the records lie in */
 	struct history *history;
 	struct history_conn *conn;
@@ -22,9 +22,9 @@ struct intake {
 };
 
 /* These return a Kafka error. A record set that is made holds a reference on its payload. */
-int16_t intake_place(struct intake *intake, struct span topic, int32_t partition);
-int16_t intake_part(struct intake *intake, struct span records, struct record_set *record_set,
-                    struct fingerprint_set **fingerprints);
+int16_t validate_partition(struct validation *validation, struct span topic, int32_t partition);
+int16_t validate_records(struct validation *validation, struct span records,
+                         struct record_set *record_set, struct fingerprint_set **fingerprints);
 
 /* Whether the records carry a producer ID of their own. */
 bool records_have_producer_id(struct span records);

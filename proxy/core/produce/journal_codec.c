@@ -1,20 +1,20 @@
-#include "proxy/core/produce/logbook.h"
+#include "proxy/core/produce/journal_codec.h"
 
-#include "proxy/core/produce/share.h"
+#include "proxy/core/produce/partition_write.h"
 #include "proxy/core/record/client_key.h"
 
 #define ENTRY_SIZE (5 * sizeof(int64_t))
 #define SOURCE_SIZE (sizeof(int64_t) + sizeof(int32_t))
 #define FLAG_BITS 8
 
-static void write_heading(const struct client *client, const struct topic_partition *tp,
+static void write_heading(const struct producer *producer, const struct topic_partition *tp,
                           int32_t sets, struct sink *out)
 {
 	struct span topic = span_of(tp->topic);
 
 	sink_room(out, 512);
-	sink_int16(out, (int16_t)client->setup.name.len);
-	sink_put(out, client->setup.name.data, client->setup.name.len);
+	sink_int16(out, (int16_t)producer->setup.name.len);
+	sink_put(out, producer->setup.name.data, producer->setup.name.len);
 	sink_int16(out, (int16_t)topic.len);
 	sink_put(out, topic.data, topic.len);
 	sink_int32(out, tp->partition);
@@ -61,56 +61,57 @@ static void write_fingerprints(struct journal *journal, struct fingerprint_set *
 		write_entries(fingerprints, out);
 }
 
-enum logged logbook_hold_flight(struct client *client, struct lane *lane)
+enum logged journal_codec_hold_batch(struct producer *producer, struct partition_queue *queue)
 {
-	struct journal *journal = client->setup.journal;
-	struct flight *flight = &lane->flight;
+	struct journal *journal = producer->setup.journal;
+	struct inflight_batch *inflight = &queue->inflight;
 	enum logged logged = LOGGED_NOT_YET;
 	struct sink out = {0};
 
 	/* Without a producer ID, a resend would be the very duplicate that it is meant to prevent.
 	 */
-	if (!journal || lane->plain)
+	if (!journal || queue->plain)
 		return LOGGED;
-	write_heading(client, &lane->tp, flight->set_count, &out);
-	for (struct record_set *record_set = flight->record_sets; record_set;
+	write_heading(producer, &queue->tp, inflight->set_count, &out);
+	for (struct record_set *record_set = inflight->record_sets; record_set;
 	     record_set = record_set->next)
-		write_fingerprints(journal,
-		                   CONTAINER_OF(record_set, struct share, record_set)->fingerprints,
-		                   record_set->count, &out);
+		write_fingerprints(
+		    journal,
+		    CONTAINER_OF(record_set, struct partition_write, record_set)->fingerprints,
+		    record_set->count, &out);
 
-	if (!journal_can_fit(journal, out.len + flight->payload.len)) {
+	if (!journal_can_fit(journal, out.len + inflight->payload.len)) {
 		logged = LOGGED_TOO_LARGE;
 	} else if (!out.failed &&
-	           journal_put_batch(journal, flight->newest_arrival, sink_span(&out),
-	                             (struct span){flight->payload.bytes, flight->payload.len},
-	                             client->journal_blocks, &flight->slot)) {
-		client->journal_blocks += flight->slot.count;
+	           journal_put_batch(journal, inflight->newest_arrival, sink_span(&out),
+	                             (struct span){inflight->payload.bytes, inflight->payload.len},
+	                             producer->journal_blocks, &inflight->slot)) {
+		producer->journal_blocks += inflight->slot.count;
 		logged = LOGGED;
 	}
 	sink_free(&out);
 	return logged;
 }
 
-void logbook_release_flight(struct client *client, struct lane *lane)
+void journal_codec_release_batch(struct producer *producer, struct partition_queue *queue)
 {
-	struct journal_slot slot = lane->flight.slot;
+	struct journal_slot slot = queue->inflight.slot;
 
-	if (client->setup.journal && slot.count > 0)
-		journal_free_slot(client->setup.journal, slot);
-	client->journal_blocks -= slot.count;
-	lane->flight.slot = (struct journal_slot){0};
+	if (producer->setup.journal && slot.count > 0)
+		journal_free_slot(producer->setup.journal, slot);
+	producer->journal_blocks -= slot.count;
+	queue->inflight.slot = (struct journal_slot){0};
 }
 
-void logbook_note_fingerprints(struct client *client, struct fingerprint_set *fingerprints,
-                               msec now)
+void journal_codec_note_fingerprints(struct producer *producer,
+                                     struct fingerprint_set *fingerprints, msec now)
 {
-	struct journal *journal = client->setup.journal;
+	struct journal *journal = producer->setup.journal;
 	struct sink out = {0};
 
 	if (!journal || (fingerprints->live == 0 && !fingerprints->moved_from))
 		return;
-	write_heading(client, &fingerprints->partition->tp, 1, &out);
+	write_heading(producer, &fingerprints->partition->tp, 1, &out);
 	write_fingerprints(journal, fingerprints, 0, &out);
 	must(out.failed ? NULL : out.data);
 	fingerprints->position =
@@ -118,14 +119,15 @@ void logbook_note_fingerprints(struct client *client, struct fingerprint_set *fi
 	sink_free(&out);
 }
 
-void logbook_mark_fingerprints(struct client *client, const struct fingerprint_set *fingerprints)
+void journal_codec_mark_fingerprints(struct producer *producer,
+                                     const struct fingerprint_set *fingerprints)
 {
-	if (client->setup.journal)
-		journal_set_acked(client->setup.journal, fingerprints->position);
+	if (producer->setup.journal)
+		journal_set_acked(producer->setup.journal, fingerprints->position);
 }
 
 /* A note cannot be changed, so a new one takes over its entries. */
-static void note_as_first(struct client *client, struct fingerprint_set *fingerprints, msec now)
+static void note_as_first(struct producer *producer, struct fingerprint_set *fingerprints, msec now)
 {
 	fingerprints->moved_from =
 	    xcalloc((size_t)fingerprints->count, sizeof(*fingerprints->moved_from));
@@ -134,40 +136,42 @@ static void note_as_first(struct client *client, struct fingerprint_set *fingerp
 		fingerprints->entries[i].flags |= ENTRY_MOVED | ENTRY_FIRST;
 	}
 	fingerprints->serial = 0;
-	logbook_note_fingerprints(client, fingerprints, now);
+	journal_codec_note_fingerprints(producer, fingerprints, now);
 	free(fingerprints->moved_from);
 	fingerprints->moved_from = NULL;
 }
 
-void logbook_note_orderly_close(struct client *client, const struct history_conn *conn, msec now)
+void journal_codec_note_orderly_close(struct producer *producer, const struct history_conn *conn,
+                                      msec now)
 {
 	for (struct fingerprint_set *fingerprints = conn->answered;
 	     fingerprints && history_conn_is_starting(conn, fingerprints->arrived);
 	     fingerprints = fingerprints->conn_next) {
 		if (fingerprints->is_first && fingerprints->position &&
 		    fingerprints->newest_timestamp)
-			note_as_first(client, fingerprints, now);
+			note_as_first(producer, fingerprints, now);
 	}
 }
 
-void logbook_read_item(struct span body, struct logged_item *item)
+void journal_codec_read_item(struct span body, struct logged_item *item)
 {
 	struct cursor *in = &item->in;
 
 	*item = (struct logged_item){.in = cursor_over(body)};
-	item->client = cursor_take(in, (uint16_t)cursor_int16(in));
+	item->producer = cursor_take(in, (uint16_t)cursor_int16(in));
 
 	struct span topic = cursor_take(in, (uint16_t)cursor_int16(in));
 	item->tp.partition = cursor_int32(in);
 	item->set_count = cursor_int32(in);
-	if (!client_key_is_valid(item->client) || topic.len == 0 || topic.len > TOPIC_MAX_LEN ||
+	if (!client_key_is_valid(item->producer) || topic.len == 0 || topic.len > TOPIC_MAX_LEN ||
 	    memchr(topic.data, '\0', topic.len) || item->tp.partition < 0 || item->set_count < 1)
 		cursor_fail(in, "its heading is malformed");
 	else
 		memcpy(item->tp.topic, topic.data, topic.len);
 }
 
-void logbook_read_fingerprints(struct logged_item *item, struct logged_fingerprints *fingerprints)
+void journal_codec_read_fingerprints(struct logged_item *item,
+                                     struct logged_fingerprints *fingerprints)
 {
 	struct cursor *in = &item->in;
 
@@ -180,8 +184,8 @@ void logbook_read_fingerprints(struct logged_item *item, struct logged_fingerpri
 		cursor_fail(in, "a count of records is wrong");
 }
 
-void logbook_read_entry(struct logged_item *item, struct fingerprint *entry,
-                        struct moved_from *moved)
+void journal_codec_read_entry(struct logged_item *item, struct fingerprint *entry,
+                              struct moved_from *moved)
 {
 	struct cursor *in = &item->in;
 
@@ -201,7 +205,7 @@ void logbook_read_entry(struct logged_item *item, struct fingerprint *entry,
 	}
 }
 
-int64_t logbook_skip_sets(struct logged_item *item)
+int64_t journal_codec_skip_sets(struct logged_item *item)
 {
 	struct logged_fingerprints fingerprints;
 	struct moved_from moved;
@@ -209,10 +213,10 @@ int64_t logbook_skip_sets(struct logged_item *item)
 	int64_t written = 0;
 
 	for (int32_t r = 0; r < item->set_count && !item->in.error; r++) {
-		logbook_read_fingerprints(item, &fingerprints);
+		journal_codec_read_fingerprints(item, &fingerprints);
 		written += fingerprints.written;
 		for (int32_t i = 0; i < fingerprints.count && !item->in.error; i++)
-			logbook_read_entry(item, &entry, &moved);
+			journal_codec_read_entry(item, &entry, &moved);
 	}
 	return written;
 }

@@ -1,0 +1,486 @@
+/*
+ * A broker recognises a repeated batch by its sequence alone, and never by its content. So a
+ * sequence that a broker may have stored is never given to other records, which would be dropped in
+ * silence. Wherever that is in doubt, the partition queue moves to the next epoch, in which all
+ * sequences are new. Where another producer may have the same ID, and so the same epochs, it moves
+ * to a new ID.
+ */
+#include "proxy/core/produce/partition_queue.h"
+
+#include <assert.h>
+#include <utlist.h>
+
+#include "protocol/errors.h"
+#include "proxy/core/produce/collision.h"
+
+#define MERGE_SETS 65536
+/* To copy one of these, let alone compress it again, costs more than a short round trip does. */
+#define LARGE_SET (128 * KIB)
+#define SHORT_ROUND_TRIP ((msec)8)
+/* What a record's deltas can grow by when it is renumbered, if its timestamp is near the others. */
+#define MERGE_GROWTH_PER_RECORD 4
+
+bool error_is_permanent(int16_t error)
+{
+	switch (error) {
+	case ERR_CORRUPT_MESSAGE:
+	case ERR_MESSAGE_TOO_LARGE:
+	case ERR_INVALID_TOPIC:
+	case ERR_RECORD_LIST_TOO_LARGE:
+	case ERR_INVALID_REQUIRED_ACKS:
+	case ERR_TOPIC_AUTHORIZATION_FAILED:
+	case ERR_CLUSTER_AUTHORIZATION_FAILED:
+	case ERR_INVALID_TIMESTAMP:
+	case ERR_UNSUPPORTED_FOR_MESSAGE_FORMAT:
+	case ERR_UNSUPPORTED_COMPRESSION_TYPE:
+	case ERR_INVALID_RECORD:
+		return true;
+	default:
+		return false;
+	}
+}
+
+void partition_queue_init(struct partition_queue *queue, struct partition_queue_context *context,
+                          const struct topic_partition *tp)
+{
+	*queue = (struct partition_queue){.context = context,
+	                                  .seq = NO_PRODUCER_SEQ,
+	                                  .merge_sets = MERGE_SETS,
+	                                  .merge_bytes = MERGE_BYTES,
+	                                  .tp = *tp};
+}
+
+void identity_drop(struct partition_queue_context *context)
+{
+	producer_ids_unref(context->producer_ids, context->identity.producer_id);
+	context->identity.producer_id = NO_PRODUCER_ID;
+}
+
+static void set_seq(struct partition_queue *queue, struct producer_seq seq)
+{
+	producer_ids_ref(queue->context->producer_ids, seq.producer_id);
+	producer_ids_unref(queue->context->producer_ids, queue->seq.producer_id);
+	queue->seq = seq;
+}
+
+static void drop_producer_id(struct partition_queue *queue)
+{
+	if (queue->context->identity.producer_id == queue->seq.producer_id)
+		identity_drop(queue->context);
+	set_seq(queue, NO_PRODUCER_SEQ);
+}
+
+static void next_epoch(struct partition_queue *queue)
+{
+	if (queue->seq.producer_id == NO_PRODUCER_ID)
+		return;
+	queue->seq.sequence = 0;
+	if (++queue->seq.epoch == INT16_MAX)
+		drop_producer_id(queue);
+}
+
+void partition_queue_retire(struct partition_queue *queue)
+{
+	struct identity *identity = &queue->context->identity;
+
+	assert(!partition_queue_has_work(queue));
+	next_epoch(queue);
+	if (queue->seq.producer_id == identity->producer_id &&
+	    queue->seq.epoch > identity->first_epoch)
+		identity->first_epoch = queue->seq.epoch;
+	set_seq(queue, NO_PRODUCER_SEQ);
+}
+
+void partition_queue_inherit(struct partition_queue *queue, const struct inflight_batch *inflight,
+                             struct producer_seq seq)
+{
+	queue->inflight = *inflight;
+	queue->inflight.has_seq = queue->inflight.unknown = queue->inflight.journalled =
+	    queue->inflight.inherited = true;
+	queue->inflight.len = inflight->payload.len;
+	set_seq(queue, seq);
+	queue->seq_is_inherited = true;
+}
+
+static void count_in(struct partition_queue *queue, const struct record_set *record_set)
+{
+	queue->queued_sets++;
+	queue->queued_bytes += record_set->plain_len;
+}
+
+void partition_queue_append(struct partition_queue *queue, struct record_set *record_set)
+{
+	DL_APPEND(queue->unsent, record_set);
+	count_in(queue, record_set);
+}
+
+void partition_queue_prepend(struct partition_queue *queue, struct record_set *record_set)
+{
+	DL_PREPEND(queue->unsent, record_set);
+	count_in(queue, record_set);
+}
+
+static struct record_set *dequeue(struct partition_queue *queue)
+{
+	struct record_set *record_set = queue->unsent;
+
+	DL_DELETE(queue->unsent, record_set);
+	queue->queued_sets--;
+	queue->queued_bytes -= record_set->plain_len;
+	return record_set;
+}
+
+bool partition_queue_has_work(const struct partition_queue *queue)
+{
+	return queue->unsent || queue->inflight.record_sets;
+}
+
+static void settle(struct partition_queue *queue, struct record_set *record_set,
+                   const struct outcome *outcome, msec now)
+{
+	queue->context->hooks->settled(queue->context->owner, record_set, outcome, now);
+}
+
+static void let_go(struct partition_queue *queue)
+{
+	if (queue->inflight.journalled)
+		queue->context->hooks->release(queue->context->owner, queue);
+	if (queue->seq_is_inherited)
+		set_seq(queue, NO_PRODUCER_SEQ);
+	queue->inflight.journalled = queue->seq_is_inherited = false;
+}
+
+static void end_batch(struct partition_queue *queue)
+{
+	let_go(queue);
+	payload_unref(&queue->inflight.payload);
+	queue->inflight = (struct inflight_batch){0};
+}
+
+static void settle_batch(struct partition_queue *queue, struct outcome outcome, msec now)
+{
+	struct record_set *record_set, *next;
+
+	DL_FOREACH_SAFE(queue->inflight.record_sets, record_set, next) {
+		int32_t count = record_set->count;
+
+		settle(queue, record_set, &outcome, now);
+		if (outcome.base_offset >= 0)
+			outcome.base_offset += count;
+	}
+	end_batch(queue);
+}
+
+/* Puts the flight's record sets back at the front of the queue. */
+static void dissolve_batch(struct partition_queue *queue)
+{
+	for (const struct record_set *record_set = queue->inflight.record_sets; record_set;
+	     record_set = record_set->next)
+		count_in(queue, record_set);
+	DL_CONCAT(queue->inflight.record_sets, queue->unsent);
+	queue->unsent = queue->inflight.record_sets;
+	end_batch(queue);
+}
+
+/* The flight will not go again under its sequence, which is free only if nobody can have stored it.
+ */
+static void give_up_seq(struct partition_queue *queue)
+{
+	if (queue->inflight.unknown)
+		next_epoch(queue);
+	queue->inflight.has_seq = queue->inflight.unknown = false;
+	queue->inflight.log_end = 0;
+	let_go(queue);
+}
+
+/* A higher epoch would fence the ID's other user, who would then take the one after it. */
+static void give_up_producer_id(struct partition_queue *queue)
+{
+	drop_producer_id(queue);
+	give_up_seq(queue);
+}
+
+/* The whole cluster may be new, and then hands out the partition queue's producer ID a second time.
+ */
+void partition_queue_set_topic_id(struct partition_queue *queue, struct uuid topic_id)
+{
+	const struct partition_queue_context *context = queue->context;
+
+	if (uuid_is_zero(topic_id) || uuid_equal(topic_id, queue->topic_id))
+		return;
+	if (!uuid_is_zero(queue->topic_id)) {
+		give_up_producer_id(queue);
+		queue->plain = queue->create_time = false;
+		queue->next_offset = 0;
+		if (context->hooks->recreated)
+			context->hooks->recreated(context->owner, &queue->tp);
+	}
+	queue->topic_id = topic_id;
+}
+
+void partition_queue_set_log_end(struct partition_queue *queue, int64_t log_end, msec now)
+{
+	if (!queue->inflight.unknown)
+		queue->inflight.log_end = log_end;
+	queue->log_end_at = now;
+}
+
+void partition_queue_expire(struct partition_queue *queue, msec now)
+{
+	msec too_old = now - queue->context->delivery_timeout;
+	struct outcome outcome = outcome_of(ERR_NOT_LEADER_OR_FOLLOWER);
+
+	outcome.abandoned = true;
+	if (queue->inflight.record_sets && queue->inflight.newest_arrival <= too_old) {
+		queue->inflight.unknown = queue->inflight.has_seq;
+		give_up_seq(queue);
+		settle_batch(queue, outcome, now);
+	}
+	while (queue->unsent && queue->unsent->arrived <= too_old)
+		settle(queue, dequeue(queue), &outcome, now);
+}
+
+void partition_queue_fail(struct partition_queue *queue, const struct outcome *outcome, msec now)
+{
+	give_up_seq(queue);
+	settle_batch(queue, *outcome, now);
+	while (queue->unsent)
+		settle(queue, dequeue(queue), outcome, now);
+}
+
+static size_t merged_len(const struct record_set *record_set)
+{
+	return record_set->plain_len + (size_t)record_set->count * MERGE_GROWTH_PER_RECORD;
+}
+
+static bool has_room_for(const struct partition_queue *queue, const struct record_set *record_set,
+                         size_t len)
+{
+	const struct inflight_batch *inflight = &queue->inflight;
+
+	if (!inflight->record_sets)
+		return true;
+	if (queue->nearby &&
+	    MAX(record_set->plain_len, inflight->record_sets->plain_len) >= LARGE_SET)
+		return false;
+	return !inflight->record_sets->alone && inflight->set_count < queue->merge_sets &&
+	       len + merged_len(record_set) <= queue->merge_bytes &&
+	       record_set->attributes == inflight->record_sets->attributes &&
+	       !(record_set->attributes & ~BATCH_CODEC_MASK);
+}
+
+const struct record_set *partition_queue_front(const struct partition_queue *queue)
+{
+	return queue->inflight.record_sets ? queue->inflight.record_sets : queue->unsent;
+}
+
+int32_t partition_queue_txn_route(const struct partition_queue *queue)
+{
+	return partition_queue_front(queue)->txn_route;
+}
+
+/* Whether the queue starts with a record set that can join a flight of `len` bytes now. */
+static bool screen_front(struct partition_queue *queue, size_t len, msec now)
+{
+	struct outcome nothing_to_write = outcome_of(ERR_NONE);
+
+	while (queue->unsent && has_room_for(queue, queue->unsent, len)) {
+		struct record_set *record_set = dequeue(queue);
+		enum screening screening =
+		    queue->context->hooks->screen(queue->context->owner, record_set, now);
+
+		if (screening != SCREEN_DONE) {
+			partition_queue_prepend(queue, record_set);
+			return screening == SCREEN_WRITE &&
+			       record_set->txn_route == partition_queue_txn_route(queue);
+		}
+		settle(queue, record_set, &nothing_to_write, now);
+	}
+	return false;
+}
+
+bool partition_queue_screen(struct partition_queue *queue, msec now)
+{
+	return queue->inflight.record_sets || screen_front(queue, BATCH_HEADER_SIZE, now);
+}
+
+static void board(struct partition_queue *queue, msec now)
+{
+	struct inflight_batch *inflight = &queue->inflight;
+	size_t len = BATCH_HEADER_SIZE;
+
+	while (screen_front(queue, len, now)) {
+		struct record_set *record_set = dequeue(queue);
+
+		DL_APPEND(inflight->record_sets, record_set);
+		inflight->set_count++;
+		inflight->count += record_set->count;
+		inflight->newest_arrival = MAX(inflight->newest_arrival, record_set->arrived);
+		len += merged_len(record_set);
+		inflight->len += record_set->payload.len;
+	}
+}
+
+static bool merge(struct inflight_batch *inflight)
+{
+	struct batch_builder builder = {0};
+	struct batch_reader reader;
+	struct record record;
+	enum codec codec = inflight->record_sets->attributes & BATCH_CODEC_MASK;
+
+	sink_room(&builder.out, inflight->len);
+
+	for (const struct record_set *record_set = inflight->record_sets;
+	     record_set && !builder.out.failed; record_set = record_set->next) {
+		builder.out.failed = !payload_open(&record_set->payload, &reader);
+		while (!builder.out.failed && batch_reader_next(&reader, &record))
+			batch_builder_add(&builder, record.timestamp, record.content);
+		batch_reader_close(&reader);
+	}
+
+	struct sink batch = batch_builder_finish(&builder, codec);
+	return payload_adopt(&inflight->payload, &batch);
+}
+
+static bool build_batch(struct partition_queue *queue, msec now)
+{
+	struct inflight_batch *inflight = &queue->inflight;
+
+	board(queue, now);
+	if (!inflight->record_sets || inflight->record_sets->txn_route)
+		return inflight->record_sets;
+	if (inflight->set_count == 1)
+		inflight->payload = payload_ref(&inflight->record_sets->payload);
+	else if (!merge(inflight))
+		dissolve_batch(queue);
+	inflight->len = inflight->payload.len;
+	return inflight->record_sets;
+}
+
+bool partition_queue_takes_identity(const struct partition_queue *queue)
+{
+	if (queue->plain || queue->inflight.has_seq ||
+	    (partition_queue_has_work(queue) && partition_queue_txn_route(queue)))
+		return false;
+	return queue->seq.producer_id == NO_PRODUCER_ID ||
+	       queue->seq.producer_id != queue->context->identity.producer_id;
+}
+
+bool partition_queue_needs_identity(const struct partition_queue *queue)
+{
+	return queue->context->identity.producer_id == NO_PRODUCER_ID &&
+	       partition_queue_takes_identity(queue);
+}
+
+bool partition_queue_prepare(struct partition_queue *queue, msec now)
+{
+	const struct identity *identity = &queue->context->identity;
+	struct inflight_batch *inflight = &queue->inflight;
+
+	if (partition_queue_needs_identity(queue) ||
+	    (!inflight->record_sets && !build_batch(queue, now)))
+		return false;
+	inflight->sent_at = now;
+	if (partition_queue_txn_route(queue))
+		return true;
+	if (!inflight->has_seq) {
+		if (partition_queue_takes_identity(queue))
+			set_seq(queue, (struct producer_seq){identity->producer_id,
+			                                     identity->first_epoch, 0});
+		batch_set_producer_seq(inflight->payload.bytes, inflight->payload.len,
+		                       queue->plain ? NO_PRODUCER_SEQ : queue->seq);
+		inflight->has_seq = true;
+	}
+	inflight->journalled =
+	    inflight->journalled || queue->context->hooks->slot(queue->context->owner, queue);
+	return inflight->journalled;
+}
+
+/* A topic can be deleted and made again between two batches, with no error to show it. */
+static void learn_from_success(struct partition_queue *queue, const struct outcome *success,
+                               msec now)
+{
+	if (!queue->inflight.has_seq || success->base_offset < 0)
+		return;
+	if (success->base_offset < queue->next_offset)
+		queue->doubted_at = now;
+	queue->next_offset = success->base_offset + queue->inflight.count;
+	queue->create_time |= success->log_append_time == NO_TIMESTAMP;
+}
+
+static void succeed(struct partition_queue *queue, struct outcome outcome, msec now)
+{
+	const struct inflight_batch *inflight = &queue->inflight;
+
+	learn_from_success(queue, &outcome, now);
+	/* A recognised repeat has its own newest timestamp here, even on a CreateTime topic. */
+	if (inflight->unknown &&
+	    outcome.log_append_time == payload_batch(&inflight->payload).max_timestamp)
+		outcome.log_append_time = -1;
+	if (inflight->has_seq && !queue->plain)
+		queue->seq.sequence = sequence_after(queue->seq.sequence, inflight->count);
+	queue->nearby = now - inflight->sent_at < SHORT_ROUND_TRIP;
+	queue->merge_sets = MIN(queue->merge_sets * 2, MERGE_SETS);
+	outcome.error = ERR_NONE;
+	settle_batch(queue, outcome, now);
+}
+
+/* Halves a refused merge until the guilty record set stands alone, so that only its request fails.
+ */
+static void refuse(struct partition_queue *queue, const struct outcome *outcome, msec now)
+{
+	const struct inflight_batch *inflight = &queue->inflight;
+
+	give_up_seq(queue);
+	if (inflight->set_count == 1 || inflight->inherited) {
+		settle_batch(queue, *outcome, now);
+		return;
+	}
+	if (outcome->error == ERR_MESSAGE_TOO_LARGE || outcome->error == ERR_RECORD_LIST_TOO_LARGE)
+		queue->merge_bytes = MIN(queue->merge_bytes, inflight->len / 2);
+	queue->merge_sets = inflight->set_count / 2;
+	dissolve_batch(queue);
+}
+
+/* The broker has other sequences or epochs for this producer ID than the partition queue has sent.
+ */
+static bool error_rejects_producer_id(int16_t error)
+{
+	return error == ERR_OUT_OF_ORDER_SEQUENCE_NUMBER || error == ERR_INVALID_PRODUCER_EPOCH;
+}
+
+bool partition_queue_answered(struct partition_queue *queue, struct outcome *answer, msec now)
+{
+	struct inflight_batch *inflight = &queue->inflight;
+	int16_t error = answer->error;
+	bool says_stored = error == ERR_NONE || error == ERR_DUPLICATE_SEQUENCE_NUMBER;
+
+	assert(inflight->has_seq || partition_queue_txn_route(queue));
+	if (says_stored && !collision_explains(queue, answer)) {
+		succeed(queue, *answer, now);
+		return false;
+	}
+	if (says_stored) {
+		answer->error = ERR_DUPLICATE_SEQUENCE_NUMBER;
+		/* A topic that was changed to LogAppendTime gives the same answer. */
+		queue->create_time = false;
+		give_up_producer_id(queue);
+	} else if (error == ERR_UNSUPPORTED_FOR_MESSAGE_FORMAT && inflight->has_seq &&
+	           !queue->plain) {
+		give_up_seq(queue);
+		queue->plain = true;
+		queue->context->hooks->degraded(queue->context->owner, &queue->tp);
+	} else if (error_is_permanent(error)) {
+		refuse(queue, answer, now);
+		return false;
+	} else if (error_rejects_producer_id(error)) {
+		give_up_producer_id(queue);
+	} else if (error == ERR_UNKNOWN_PRODUCER_ID) {
+		inflight->unknown = true;
+		give_up_seq(queue);
+	} else if (error != ERR_NOT_ENOUGH_REPLICAS && error != ERR_UNKNOWN_TOPIC_ID) {
+		inflight->unknown = inflight->has_seq;
+	}
+	inflight->failures++;
+	return true;
+}

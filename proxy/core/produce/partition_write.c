@@ -1,0 +1,169 @@
+#include "proxy/core/produce/partition_write.h"
+
+#include "protocol/errors.h"
+#include "proxy/core/group/gate.h"
+#include "proxy/core/produce/journal_codec.h"
+#include "proxy/core/produce/message_id.h"
+#include "proxy/core/produce/split.h"
+#include "proxy/core/retry/match.h"
+
+static void report_absorbed(const struct producer *producer,
+                            const struct fingerprint_set *fingerprints,
+                            const struct absorbed absorbed[MATCH_LEVELS])
+{
+	for (enum match_level rule = 0; rule < MATCH_LEVELS; rule++) {
+		if (absorbed[rule].count > 0)
+			producer->setup.reports->absorbed(
+			    producer->setup.self, &fingerprints->partition->tp,
+			    (struct retry_rules){rule, fingerprints->rules.observe},
+			    &absorbed[rule]);
+	}
+}
+
+static bool is_new(const void *fingerprints, int32_t index)
+{
+	return !(((const struct fingerprint_set *)fingerprints)->entries[index].flags &
+	         ENTRY_ABSORBED);
+}
+
+static bool route_output(const struct producer *producer, struct partition_write *write, msec now)
+{
+	if (!write->gate || write->is_routed)
+		return true;
+
+	enum output_route route = gate_route_output(write->gate, write->record_set.arrived, now);
+	if (route == ROUTE_TO_TRANSACTION)
+		write->record_set.txn_route =
+		    -1 - (int32_t)(write->gate->config - producer->setup.config->groups.items);
+	return write->is_routed = route != ROUTE_LATER;
+}
+
+static enum screening screen(void *owner, struct record_set *record_set, msec now)
+{
+	struct partition_write *write =
+	    CONTAINER_OF(record_set, struct partition_write, record_set);
+	struct absorbed absorbed[MATCH_LEVELS] = {0};
+
+	if (write->screened)
+		return SCREEN_WRITE;
+	if (!route_output(owner, write, now))
+		return SCREEN_WAIT;
+	bool judged = history_judge(write->fingerprints, now, absorbed);
+	report_absorbed(owner, write->fingerprints, absorbed);
+	if (!judged || !message_id_apply(owner, write, now))
+		return SCREEN_WAIT;
+
+	int32_t count = write->fingerprints->count - write->fingerprints->absorbed;
+	write->op->source->has_absorbed |= count < record_set->count;
+	if (count == 0)
+		return SCREEN_DONE;
+	if ((count < record_set->count &&
+	     !record_set_select(record_set, is_new, write->fingerprints)) ||
+	    (write->rules && write->rules->id_header &&
+	     !add_id_header(record_set, write->rules->id_header,
+	                    write->fingerprints->conn->wall_offset)))
+		return SCREEN_WAIT;
+	write->screened = true;
+	return SCREEN_WRITE;
+}
+
+static void degraded(void *owner, const struct topic_partition *tp)
+{
+	const struct producer_setup *setup = &((struct producer *)owner)->setup;
+
+	setup->reports->degraded(
+	    setup->self, tp,
+	    "the topic's message format has no producer IDs, so a retry can repeat records");
+}
+
+static void recreated(void *owner, const struct topic_partition *tp)
+{
+	history_forget_stored(&((struct producer *)owner)->history, tp);
+}
+
+static bool hold(void *owner, struct partition_queue *queue)
+{
+	struct producer *producer = owner;
+	enum logged logged = journal_codec_hold_batch(producer, queue);
+
+	if (logged == LOGGED_TOO_LARGE)
+		producer->setup.reports->degraded(
+		    producer->setup.self, &queue->tp,
+		    "a batch is too large for the journal, so a crash "
+		    "can repeat it; raise journal.size");
+	return logged != LOGGED_NOT_YET;
+}
+
+static void release(void *owner, struct partition_queue *queue)
+{
+	journal_codec_release_batch(owner, queue);
+}
+
+static void retire_if_done(struct partition_write *write, msec now)
+{
+	if (write->fingerprints && write->settled && write->fingerprints->answer != ANSWER_OPEN) {
+		fingerprints_retire(write->fingerprints, now);
+		write->fingerprints = NULL;
+	}
+}
+
+void partition_write_settle(struct producer *producer, struct partition_write *write,
+                            const struct outcome *written, msec now)
+{
+	struct outcome outcome = *written;
+
+	write->settled = true;
+
+	if (outcome.error && !producer->closing && !write->whole)
+		producer->setup.reports->failed(producer->setup.self, write->topic,
+		                                write->partition, &outcome);
+	if (!outcome.error && !write->whole && producer->setup.reports->stored)
+		producer->setup.reports->stored(producer->setup.self, write, now);
+	if (write->fingerprints && outcome.error == ERR_NONE) {
+		fingerprints_stored(write->fingerprints, outcome.base_offset);
+		outcome.base_offset = fingerprints_base_offset(write->fingerprints);
+	} else if (write->fingerprints) {
+		fingerprints_failed(write->fingerprints);
+	}
+	message_id_settled(write, outcome.error == ERR_NONE, now);
+	payload_unref(&write->record_set.payload);
+	/* A crash aborts the transaction, so its records must not be remembered across one. */
+	if (write->fingerprints && !write->record_set.txn_route)
+		journal_codec_note_fingerprints(producer, write->fingerprints, now);
+	if (write->gate && !write->whole)
+		gate_output_settled(write->gate, now);
+	retire_if_done(write, now);
+	if (write->whole)
+		split_continue(producer, write, &outcome, now);
+	else if (write->op)
+		produce_op_write_settled(write, &outcome);
+	else
+		free(write);
+}
+
+static void settled(void *owner, struct record_set *record_set, const struct outcome *outcome,
+                    msec now)
+{
+	struct partition_write *write =
+	    CONTAINER_OF(record_set, struct partition_write, record_set);
+
+	if (!split_begin(owner, write, outcome, now))
+		partition_write_settle(owner, write, outcome, now);
+}
+
+void partition_write_answered(struct producer *producer, struct partition_write *write,
+                              bool delivered, msec now)
+{
+	bool success = delivered && write->result->error == ERR_NONE;
+
+	if (!write->fingerprints)
+		return;
+	if (success && !write->record_set.txn_route)
+		journal_codec_mark_fingerprints(producer, write->fingerprints);
+	fingerprints_answered(write->fingerprints, success ? ANSWER_SUCCESS : ANSWER_NEVER,
+	                      delivered, now);
+	retire_if_done(write, now);
+}
+
+const struct partition_queue_hooks partition_write_hooks = {screen,  hold,     release,
+                                                            settled, degraded, recreated};

@@ -1,0 +1,112 @@
+#include "proxy/core/produce/producer.h"
+
+#include <assert.h>
+
+#include "proxy/core/produce/journal_codec.h"
+#include "proxy/core/produce/partition_write.h"
+
+/* What a client may still have waiting when memory is short. */
+#define MODEST_BACKLOG (256 * KIB)
+
+static bool topic_is_current(struct history *history, const struct topic_partition *tp, msec since)
+{
+	return sender_topic_is_current(&CONTAINER_OF(history, struct producer, history)->sender, tp,
+	                               since);
+}
+
+void producer_init(struct producer *producer, struct producer_setup setup)
+{
+	struct partition_queue_context context = {.delivery_timeout =
+	                                              setup.config->proxy.delivery_timeout,
+	                                          .hooks = &partition_write_hooks,
+	                                          .owner = producer};
+
+	*producer = (struct producer){.setup = setup};
+	sender_init(&producer->sender, context, setup.io, setup.self);
+	history_init(&producer->history, setup.histories);
+	producer->history.topic_is_current = topic_is_current;
+}
+
+void producer_free(struct producer *producer, msec now)
+{
+	producer->closing = true;
+	producer->setup.journal = NULL;
+	sender_free(&producer->sender, now);
+	assert(producer->sources == 0);
+	history_free(&producer->history);
+}
+
+struct producer_source *producer_source_open(struct producer *producer,
+                                             const struct producer_source_setup *setup, msec now)
+{
+	struct producer_source *source = xcalloc(1, sizeof(*source));
+
+	source->producer = producer;
+	source->setup = *setup;
+	source->conn =
+	    history_conn_open(&producer->history,
+	                      &(struct history_conn_setup){setup->id, setup->opened, setup->tcp_ack,
+	                                                   setup->owner, setup->correlation},
+	                      now);
+	producer->sources++;
+	return source;
+}
+
+void producer_source_lose(struct producer_source *source, enum close_kind close, msec now)
+{
+	struct history_conn *conn = source->conn;
+
+	if (conn->ended)
+		return;
+	history_conn_end(conn, close, now);
+	if (conn->close == CLOSE_ORDERLY)
+		journal_codec_note_orderly_close(source->producer, conn, now);
+}
+
+/* A client that has given up a connection opens another, so without one there is no hurry. */
+void producer_source_set_close_may_hide(struct producer_source *source, bool may_hide)
+{
+	struct history_conn *conn = source->conn;
+
+	history_conn_set_close_may_hide(
+	    conn, may_hide && conn->history->last_connect - conn->opened >= SILENCE);
+}
+
+void producer_source_note_correlation_id(struct producer_source *source, int32_t id)
+{
+	source->conn->correlation.last = id;
+}
+
+void producer_source_free_if_done(struct producer_source *source)
+{
+	if (source->conn || source->ops > 0)
+		return;
+	source->producer->sources--;
+	free(source);
+}
+
+void producer_source_close(struct producer_source *source)
+{
+	producer_source_lose(source, CLOSE_ORDERLY, source->conn->last_request);
+	history_conn_release(source->conn);
+	source->conn = NULL;
+	producer_source_free_if_done(source);
+}
+
+/* The last quarter of the pool is kept for clients whose partitions are healthy. */
+bool producer_source_is_full(const struct producer_source *source)
+{
+	size_t quarter = memory_size(POOL_REQUESTS) / 4;
+
+	return source->backlog > quarter || (source->producer->backlog > MODEST_BACKLOG &&
+	                                     !memory_has_room(POOL_REQUESTS, quarter));
+}
+
+/* A connection's first request is read before anyone knows whose it is, and so cannot be held back.
+ */
+bool producer_source_is_swamped(const struct producer_source *source)
+{
+	return source->requests == 1 &&
+	       source->producer->backlog > memory_size(POOL_REQUESTS) / 2 &&
+	       producer_source_is_full(source);
+}

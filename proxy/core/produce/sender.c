@@ -1,0 +1,418 @@
+#include "proxy/core/produce/sender.h"
+
+#include <assert.h>
+#include <utlist.h>
+
+#include "protocol/errors.h"
+
+#define REQUEST_BYTES (4 * MIB)
+#define BACKOFF_FIRST ((msec)10)
+#define BACKOFF_DOUBLINGS 6
+#define LOOKUP_RETRY ((msec)100)
+#define BLOCKED_RETRY ((msec)10)
+#define REFILL_WAIT_MAX ((msec)5)
+#define THROTTLE_MAX (5 * MINUTE)
+#define QUEUE_IDLE (10 * MINUTE)
+
+struct broker_queue {
+	int32_t broker;
+	struct partition_queue *waiting, *sent;
+	msec muted_until;
+	struct broker_queue *next;
+};
+
+static void move(struct sender *sender, struct partition_queue *queue,
+                 struct partition_queue **list)
+{
+	if (queue->list)
+		DL_DELETE(*queue->list, queue);
+	if (list)
+		DL_APPEND(*list, queue);
+	sender->idle_count += (unsigned)((list == &sender->idle) - (queue->list == &sender->idle));
+	queue->list = list;
+}
+
+static void rest(struct sender *sender, struct partition_queue *queue, msec until)
+{
+	queue->wake_at = until;
+	sender->wake_at = MIN(sender->wake_at, until);
+	move(sender, queue, &sender->resting);
+}
+
+void sender_init(struct sender *sender, struct partition_queue_context context,
+                 const struct sender_io *io, void *io_self)
+{
+	*sender = (struct sender){.context = context,
+	                          .io = io,
+	                          .io_self = io_self,
+	                          .wake_at = NEVER,
+	                          .queue_idle = QUEUE_IDLE};
+	sender->context.identity.producer_id = NO_PRODUCER_ID;
+}
+
+static void drop_queue(struct sender *sender, struct partition_queue *queue)
+{
+	partition_queue_retire(queue);
+	move(sender, queue, NULL);
+	HASH_DEL(sender->queues, queue);
+	memory_refund(POOL_TABLES, sizeof(*queue));
+	free(queue);
+}
+
+void sender_free(struct sender *sender, msec now)
+{
+	struct outcome outcome = outcome_of(ERR_NOT_LEADER_OR_FOLLOWER);
+	struct broker_queue *broker_queue, *next_broker_queue;
+	struct partition_queue *queue, *next;
+
+	outcome.abandoned = true;
+	HASH_ITER(hh, sender->queues, queue, next) {
+		partition_queue_fail(queue, &outcome, now);
+		drop_queue(sender, queue);
+	}
+	LL_FOREACH_SAFE(sender->broker_queues, broker_queue, next_broker_queue)
+		free(broker_queue);
+	identity_drop(&sender->context);
+}
+
+static struct partition_queue *find_queue(const struct sender *sender,
+                                          const struct topic_partition *tp)
+{
+	struct partition_queue *queue;
+
+	HASH_FIND(hh, sender->queues, tp, topic_partition_size(tp), queue);
+	return queue;
+}
+
+struct partition_queue *sender_queue(struct sender *sender, const struct topic_partition *tp)
+{
+	struct partition_queue *queue = find_queue(sender, tp);
+
+	if (queue)
+		return queue;
+	if (sender->idle && (HASH_COUNT(sender->queues) >= QUEUES_MAX ||
+	                     !memory_has_room(POOL_TABLES, sizeof(*queue))))
+		drop_queue(sender, sender->idle);
+	if (HASH_COUNT(sender->queues) >= QUEUES_MAX)
+		return NULL;
+
+	queue = xcalloc(1, sizeof(*queue));
+	memory_charge(POOL_TABLES, sizeof(*queue));
+	partition_queue_init(queue, &sender->context, tp);
+	HASH_ADD(hh, sender->queues, tp, topic_partition_size(tp), queue);
+	move(sender, queue, &sender->ready);
+	return queue;
+}
+
+static bool refilled(const struct partition_queue *queue)
+{
+	return queue->refill_sets > 0 && (queue->queued_sets >= queue->refill_sets ||
+	                                  queue->queued_bytes >= queue->merge_bytes);
+}
+
+void sender_submit(struct sender *sender, struct partition_queue *queue,
+                   struct record_set *record_set)
+{
+	partition_queue_append(queue, record_set);
+	if (queue->list == &sender->idle || (queue->list == &sender->resting && refilled(queue)))
+		move(sender, queue, &sender->ready);
+}
+
+static struct broker_queue *broker_queue_for(struct sender *sender, int32_t broker)
+{
+	struct broker_queue *broker_queue;
+
+	LL_SEARCH_SCALAR(sender->broker_queues, broker_queue, broker, broker);
+	if (!broker_queue) {
+		broker_queue = xcalloc(1, sizeof(*broker_queue));
+		broker_queue->broker = broker;
+		LL_PREPEND(sender->broker_queues, broker_queue);
+	}
+	return broker_queue;
+}
+
+/* With retry.match = content, what a partition has lost could absorb a copy for another. */
+static void tell_idle_queues(struct sender *sender, const char *topic, struct uuid id)
+{
+	sender->last_topic_id = id;
+	for (struct partition_queue *queue = sender->idle; queue; queue = queue->next) {
+		if (strcmp(queue->tp.topic, topic) == 0)
+			partition_queue_set_topic_id(queue, id);
+	}
+}
+
+/* False if the partition queue has to wait, since its topic may not be the one that it knows. */
+static bool check_topic_id(struct sender *sender, struct partition_queue *queue)
+{
+	struct uuid id;
+
+	if (!sender->io->topic_id || !partition_queue_has_work(queue))
+		return true;
+	queue->awaits_topic_id =
+	    !sender->io->topic_id(sender->io_self, &queue->tp, queue->doubted_at, &id);
+	if (queue->awaits_topic_id)
+		return false;
+	if (!uuid_equal(id, queue->topic_id) && !uuid_equal(id, sender->last_topic_id))
+		tell_idle_queues(sender, queue->tp.topic, id);
+	partition_queue_set_topic_id(queue, id);
+	return true;
+}
+
+bool sender_topic_is_current(struct sender *sender, const struct topic_partition *tp, msec since)
+{
+	struct partition_queue *queue = find_queue(sender, tp);
+	struct uuid id;
+
+	if (!sender->io->topic_id)
+		return true;
+	queue->doubted_at = MAX(queue->doubted_at, since);
+	return sender->io->topic_id(sender->io_self, tp, since, &id) &&
+	       (uuid_is_zero(id) || uuid_equal(id, queue->topic_id));
+}
+
+/* False if the partition queue has to wait for word on its producer ID. A partition queue that is
+ * new cannot tell a wipe from its own topic. */
+static bool check_identity(struct sender *sender, const struct partition_queue *queue)
+{
+	struct uuid id;
+
+	if (!sender->io->topic_id || !partition_queue_takes_identity(queue) ||
+	    partition_queue_needs_identity(queue))
+		return true;
+	if (!sender->io->topic_id(sender->io_self, &sender->older_topic.tp, 0, &id))
+		return false;
+	if (!uuid_equal(id, sender->older_topic.id))
+		identity_drop(&sender->context);
+	return true;
+}
+
+static void want_producer_id(struct sender *sender, const struct partition_queue *queue)
+{
+	if (!sender->wants_producer_id)
+		sender->older_topic = (struct known_topic){queue->tp, queue->topic_id};
+	sender->wants_producer_id = true;
+	sender->io->want_producer_id(sender->io_self);
+}
+
+static void route(struct sender *sender, struct partition_queue *queue, msec now)
+{
+	int16_t error = ERR_NONE;
+	int32_t broker = sender->io->leader(sender->io_self, &queue->tp, &error);
+
+	if (broker >= 0 && partition_queue_needs_identity(queue))
+		want_producer_id(sender, queue);
+	if (broker < 0 && error_is_permanent(error)) {
+		struct outcome outcome = outcome_of(error);
+
+		partition_queue_fail(queue, &outcome, now);
+	} else if (broker < 0 || partition_queue_needs_identity(queue)) {
+		rest(sender, queue, now + LOOKUP_RETRY);
+	} else {
+		move(sender, queue, &broker_queue_for(sender, broker)->waiting);
+	}
+}
+
+static void examine(struct sender *sender, struct partition_queue *queue, msec now)
+{
+	partition_queue_expire(queue, now);
+	if (!check_topic_id(sender, queue)) {
+		rest(sender, queue, now + LOOKUP_RETRY);
+		return;
+	}
+
+	bool sendable = partition_queue_screen(queue, now);
+	if (!partition_queue_has_work(queue)) {
+		queue->idle_since = now;
+		move(sender, queue, &sender->idle);
+	} else if (!sendable) {
+		rest(sender, queue, now + BLOCKED_RETRY);
+	} else if (now < queue->not_before && !refilled(queue)) {
+		rest(sender, queue, queue->not_before);
+	} else if (partition_queue_txn_route(queue)) {
+		move(sender, queue,
+		     &broker_queue_for(sender, partition_queue_txn_route(queue))->waiting);
+	} else {
+		route(sender, queue, now);
+	}
+}
+
+static void dispatch(struct sender *sender, struct broker_queue *broker_queue, msec now)
+{
+	size_t bytes = 0;
+
+	if (broker_queue->sent || now < broker_queue->muted_until)
+		return;
+	while (broker_queue->waiting && bytes < REQUEST_BYTES) {
+		struct partition_queue *queue = broker_queue->waiting;
+
+		partition_queue_expire(queue, now);
+		if (!check_topic_id(sender, queue) || !partition_queue_screen(queue, now) ||
+		    partition_queue_txn_route(queue) != MIN(broker_queue->broker, 0)) {
+			move(sender, queue, &sender->ready);
+		} else if (check_identity(sender, queue) && partition_queue_prepare(queue, now)) {
+			bytes += queue->inflight.len;
+			move(sender, queue, &broker_queue->sent);
+		} else {
+			rest(sender, queue, now + BLOCKED_RETRY);
+		}
+	}
+	if (broker_queue->sent)
+		sender->io->send(sender->io_self, broker_queue->broker, broker_queue->sent);
+}
+
+static void wake(struct sender *sender, msec until)
+{
+	struct partition_queue *queue, *next;
+
+	sender->wake_at = NEVER;
+	DL_FOREACH_SAFE(sender->resting, queue, next) {
+		if (queue->wake_at <= until)
+			move(sender, queue, &sender->ready);
+		else
+			sender->wake_at = MIN(sender->wake_at, queue->wake_at);
+	}
+}
+
+void sender_nudge(struct sender *sender)
+{
+	wake(sender, NEVER);
+}
+
+static msec next_step(const struct sender *sender)
+{
+	msec due = sender->wake_at;
+
+	for (const struct broker_queue *broker_queue = sender->broker_queues; broker_queue;
+	     broker_queue = broker_queue->next) {
+		if (broker_queue->waiting && !broker_queue->sent)
+			due = MIN(due, broker_queue->muted_until);
+	}
+	return sender->idle ? MIN(due, sender->idle->idle_since + sender->queue_idle) : due;
+}
+
+msec sender_step(struct sender *sender, msec now)
+{
+	if (now >= sender->wake_at)
+		wake(sender, now);
+	do {
+		while (sender->ready)
+			examine(sender, sender->ready, now);
+		for (struct broker_queue *broker_queue = sender->broker_queues; broker_queue;
+		     broker_queue = broker_queue->next)
+			dispatch(sender, broker_queue, now);
+	} while (sender->ready);
+	while (sender->idle && now - sender->idle->idle_since >= sender->queue_idle)
+		drop_queue(sender, sender->idle);
+	return next_step(sender);
+}
+
+/*
+ * A client that pipelines answers each acknowledgement with a new request. Sending at once would
+ * split its window into two batches that take turns, and halve its rate on a long link.
+ */
+static void conclude(struct sender *sender, struct partition_queue *queue, struct outcome answer,
+                     msec now)
+{
+	int32_t window = queue->inflight.set_count + queue->queued_sets;
+	msec round_trip = now - queue->inflight.sent_at;
+
+	queue->refill_sets = 0;
+	queue->not_before = now;
+
+	bool again = partition_queue_answered(queue, &answer, now);
+	queue->last_error = answer.error;
+	if (again) {
+		queue->not_before += BACKOFF_FIRST
+		                     << MIN(queue->inflight.failures - 1, BACKOFF_DOUBLINGS);
+		sender->io->retrying(sender->io_self, &queue->tp, answer.error);
+	} else if (answer.error == ERR_NONE) {
+		queue->refill_sets = window;
+		queue->not_before += MIN(round_trip / 8, REFILL_WAIT_MAX);
+	}
+	move(sender, queue, &sender->ready);
+}
+
+/* No log is so long, and counting the batch's records on from there would overflow. */
+static int64_t credible_offset(const struct produced_partition *result)
+{
+	return result->error || result->base_offset > INT64_MAX / 2 ? -1 : result->base_offset;
+}
+
+static void conclude_topic(struct sender *sender, struct broker_queue *broker_queue,
+                           const struct produced_topic *topic, int32_t throttle_ms, msec now)
+{
+	struct topic_partition tp;
+
+	if (!topic_partition_make(&tp, topic->name, 0))
+		return;
+	EACH(result, topic->partitions) {
+		struct outcome answer = {.error = result->error,
+		                         .base_offset = credible_offset(result),
+		                         .log_append_time = result->log_append_time,
+		                         .log_start_offset = result->log_start_offset,
+		                         .throttle_ms = throttle_ms,
+		                         .message = result->error_message};
+
+		tp.partition = result->index;
+		struct partition_queue *queue = find_queue(sender, &tp);
+		if (queue && queue->list == &broker_queue->sent)
+			conclude(sender, queue, answer, now);
+	}
+}
+
+void sender_answered(struct sender *sender, int32_t broker, const struct produce_response *response,
+                     msec now)
+{
+	struct broker_queue *broker_queue = broker_queue_for(sender, broker);
+	struct outcome silence = outcome_of(ERR_NETWORK_EXCEPTION);
+
+	assert(broker_queue->sent);
+	if (response) {
+		broker_queue->muted_until = now + MIN(response->throttle_ms, THROTTLE_MAX);
+		EACH(topic, response->topics)
+			conclude_topic(sender, broker_queue, topic, response->throttle_ms, now);
+	}
+	while (broker_queue->sent)
+		conclude(sender, broker_queue->sent, silence, now);
+	/* Those that queued up behind a failure would only meet the same one. */
+	while (!response && broker_queue->waiting) {
+		sender->io->retrying(sender->io_self, &broker_queue->waiting->tp, silence.error);
+		move(sender, broker_queue->waiting, &sender->ready);
+	}
+}
+
+void sender_set_log_end(struct sender *sender, const struct topic_partition *tp, int64_t log_end,
+                        msec now)
+{
+	struct partition_queue *queue = find_queue(sender, tp);
+
+	if (queue && queue->inflight.has_seq)
+		partition_queue_set_log_end(queue, log_end, now);
+}
+
+bool sender_set_producer_id(struct sender *sender, int64_t producer_id)
+{
+	if (!producer_ids_reserve(sender->context.producer_ids, producer_id))
+		return false;
+	identity_drop(&sender->context);
+	sender->context.identity = (struct identity){.producer_id = producer_id};
+	sender->wants_producer_id = false;
+	sender_nudge(sender);
+	return true;
+}
+
+void sender_refuse(struct sender *sender, int16_t error, msec now)
+{
+	struct outcome outcome = outcome_of(error);
+
+	sender_nudge(sender);
+	for (struct partition_queue *queue = sender->ready; queue; queue = queue->next) {
+		if (partition_queue_needs_identity(queue))
+			partition_queue_fail(queue, &outcome, now);
+	}
+}
+
+bool sender_busy(const struct sender *sender)
+{
+	return HASH_COUNT(sender->queues) > sender->idle_count;
+}
