@@ -75,7 +75,7 @@ tests_unit_unit_SOURCES = \
 	tests/unit/messages.c \
 	tests/unit/retries.c \
 	tests/unit/support.c tests/unit/support.h \
-	tests/unit/tallies.c \
+	tests/unit/counters.c \
 	tests/unit/wire.c \
 	tests/unit/sender.c
 

@@ -65,9 +65,9 @@ proxy_libcore_a_SOURCES = \
 	proxy/core/retry/same_content.h
 
 proxy_libproxy_a_SOURCES = \
-	proxy/stats/census.c proxy/stats/census.h \
-	proxy/stats/fleet.c proxy/stats/fleet.h \
-	proxy/stats/tally.c proxy/stats/tally.h \
+	proxy/stats/clients.c proxy/stats/clients.h \
+	proxy/stats/counters.c proxy/stats/counters.h \
+	proxy/stats/snapshot.c proxy/stats/snapshot.h \
 	proxy/state/clock_file.c proxy/state/clock_file.h \
 	proxy/state/id_file.c proxy/state/id_file.h \
 	proxy/state/instance.c proxy/state/instance.h \
@@ -121,9 +121,9 @@ proxy_libproxy_a_SOURCES = \
 	proxy/session/session.c proxy/session/session.h \
 	proxy/session/worker.c proxy/session/worker.h \
 	proxy/admin/admin.c proxy/admin/admin.h \
+	proxy/admin/collect.c proxy/admin/collect.h \
 	proxy/admin/metrics.c proxy/admin/metrics.h \
 	proxy/admin/overview.c proxy/admin/overview.h \
-	proxy/admin/roll_call.c proxy/admin/roll_call.h \
 	proxy/admin/status.c proxy/admin/status.h \
 	proxy/server/holdings.c proxy/server/holdings.h \
 	proxy/server/lookout.c proxy/server/lookout.h \

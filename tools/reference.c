@@ -43,11 +43,12 @@ static void markdown_metrics(void)
 	}
 }
 
-static void markdown_lapses(void)
+static void markdown_degraded(void)
 {
 	puts("| Reason | Meaning |\n|---|---|");
-	for (enum lapse lapse = 0; lapse < LAPSE_COUNT; lapse++)
-		printf("| `%s` | %s |\n", lapse_words[lapse].name, lapse_words[lapse].meaning);
+	for (enum degraded_reason degraded = 0; degraded < DEGRADED_COUNT; degraded++)
+		printf("| `%s` | %s |\n", degraded_words[degraded].name,
+		       degraded_words[degraded].meaning);
 }
 
 static void markdown_keys(enum section_kind kind)
@@ -64,7 +65,7 @@ static bool markdown_table(const char *name, struct reason *why)
 	if (strcmp(name, "metrics") == 0)
 		markdown_metrics();
 	else if (strcmp(name, "reasons") == 0)
-		markdown_lapses();
+		markdown_degraded();
 	else if (section_kind_find(name, &kind, why))
 		markdown_keys(kind);
 	else

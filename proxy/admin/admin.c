@@ -19,32 +19,33 @@
 struct route {
 	const char *path, *content_type;
 	int (*answer)(const struct overview *view, FILE *out); /* returns the HTTP status */
-	bool needs_census, needs_clients;
+	bool needs_snapshot, needs_clients;
 };
 
-struct question {
+struct pending_request {
 	struct evhttp_request *request;
 	const struct route *route;
 };
 
-struct visitor {
+struct admin_conn {
 	struct bufferevent *connection; /* a reference of our own, or NULL */
 	uint64_t serial;                /* 0 for none */
 };
 
 struct admin {
 	struct overview view;
-	struct roll_call call;
+	struct collection collection;
 	struct evhttp *http;
 	struct evconnlistener *listener;
 	struct timer tick;
-	struct visitor visitors[CONNECTIONS_MAX];
+	struct admin_conn conns[CONNECTIONS_MAX];
 	uint64_t arrivals;
 
-	/* The first `called` came before the roll call that is under way; the rest need the next.
+	/* The first `collecting` came before the roll call that is under way; the rest need the
+	 * next.
 	 */
-	struct question waiting[WAITING_MAX];
-	size_t waiting_count, called;
+	struct pending_request waiting[WAITING_MAX];
+	size_t waiting_count, collecting;
 };
 
 /* --- Routes --- */
@@ -83,71 +84,71 @@ static int answer_unknown(const struct overview *view, FILE *out)
 
 static const struct route routes[] = {
     {"/healthz", PLAIN_TEXT, answer_health},
-    {"/readyz", PLAIN_TEXT, answer_readiness, .needs_census = true},
-    {"/metrics", PLAIN_TEXT "; version=0.0.4", answer_metrics, .needs_census = true},
-    {"/status", "application/json", answer_status, .needs_census = true, .needs_clients = true},
+    {"/readyz", PLAIN_TEXT, answer_readiness, .needs_snapshot = true},
+    {"/metrics", PLAIN_TEXT "; version=0.0.4", answer_metrics, .needs_snapshot = true},
+    {"/status", "application/json", answer_status, .needs_snapshot = true, .needs_clients = true},
     {NULL, PLAIN_TEXT, answer_unknown},
 };
 
 /* --- Requests --- */
 
-static void reply(struct admin *admin, struct question question)
+static void reply(struct admin *admin, struct pending_request pending)
 {
-	struct evhttp_request *request = question.request;
+	struct evhttp_request *request = pending.request;
 	char *body;
 	size_t len;
 	FILE *out = must(open_memstream(&body, &len));
 
 	admin->view.now = clock_now();
-	int status = question.route->answer(&admin->view, out);
+	int status = pending.route->answer(&admin->view, out);
 	fclose(out);
 	evhttp_add_header(evhttp_request_get_output_headers(request), "Content-Type",
-	                  question.route->content_type);
+	                  pending.route->content_type);
 	if (evhttp_request_get_command(request) != EVHTTP_REQ_HEAD)
 		evbuffer_add(evhttp_request_get_output_buffer(request), body, len);
 	evhttp_send_reply(request, status, NULL, NULL);
 	free(body);
 }
 
-static void call_roll(struct admin *admin)
+static void begin_collection(struct admin *admin)
 {
 	bool list_clients = false;
 
-	if (admin->called > 0 || admin->waiting_count == 0)
+	if (admin->collecting > 0 || admin->waiting_count == 0)
 		return;
-	for (; admin->called < admin->waiting_count; admin->called++)
-		list_clients |= admin->waiting[admin->called].route->needs_clients;
-	roll_call_begin(&admin->call, list_clients);
+	for (; admin->collecting < admin->waiting_count; admin->collecting++)
+		list_clients |= admin->waiting[admin->collecting].route->needs_clients;
+	collect_begin(&admin->collection, list_clients);
 }
 
-static void on_roll_called(void *owner)
+static void on_collected(void *owner)
 {
 	struct admin *admin = owner;
 
-	for (size_t i = 0; i < admin->called; i++)
+	for (size_t i = 0; i < admin->collecting; i++)
 		reply(admin, admin->waiting[i]);
-	admin->waiting_count -= admin->called;
-	memmove(admin->waiting, admin->waiting + admin->called,
+	admin->waiting_count -= admin->collecting;
+	memmove(admin->waiting, admin->waiting + admin->collecting,
 	        admin->waiting_count * sizeof(*admin->waiting));
-	admin->called = 0;
-	call_roll(admin);
+	admin->collecting = 0;
+	begin_collection(admin);
 }
 
 static void on_request(struct evhttp_request *request, void *argument)
 {
 	struct admin *admin = argument;
 	const char *path = evhttp_uri_get_path(evhttp_request_get_evhttp_uri(request));
-	struct question question = {request, routes};
+	struct pending_request pending = {request, routes};
 
-	while (question.route->path && !(path && strcmp(question.route->path, path) == 0))
-		question.route++;
-	if (!question.route->needs_census) {
-		reply(admin, question);
+	while (pending.route->path && !(path && strcmp(pending.route->path, path) == 0))
+		pending.route++;
+	if (!pending.route->needs_snapshot) {
+		reply(admin, pending);
 	} else if (admin->waiting_count == WAITING_MAX) {
 		evhttp_send_error(request, HTTP_SERVUNAVAIL, NULL);
 	} else {
-		admin->waiting[admin->waiting_count++] = question;
-		call_roll(admin);
+		admin->waiting[admin->waiting_count++] = pending;
+		begin_collection(admin);
 	}
 }
 
@@ -167,29 +168,29 @@ static struct bufferevent *connection_new(struct event_base *base)
 }
 
 /* evhttp takes its callbacks off a connection when it closes it. */
-static bool is_open(const struct visitor *visitor)
+static bool is_open(const struct admin_conn *conn)
 {
 	bufferevent_event_cb on_event = NULL;
 
-	if (visitor->connection)
-		bufferevent_getcb(visitor->connection, NULL, NULL, &on_event, NULL);
+	if (conn->connection)
+		bufferevent_getcb(conn->connection, NULL, NULL, &on_event, NULL);
 	return on_event;
 }
 
-static void show_out(struct visitor *visitor)
+static void close_conn(struct admin_conn *conn)
 {
-	if (is_open(visitor))
-		shutdown(bufferevent_getfd(visitor->connection), SHUT_RDWR);
-	if (visitor->connection)
-		bufferevent_decref(visitor->connection);
-	*visitor = (struct visitor){0};
+	if (is_open(conn))
+		shutdown(bufferevent_getfd(conn->connection), SHUT_RDWR);
+	if (conn->connection)
+		bufferevent_decref(conn->connection);
+	*conn = (struct admin_conn){0};
 }
 
 static void free_closed(struct admin *admin)
 {
 	for (size_t i = 0; i < CONNECTIONS_MAX; i++) {
-		if (!is_open(&admin->visitors[i]))
-			show_out(&admin->visitors[i]);
+		if (!is_open(&admin->conns[i]))
+			close_conn(&admin->conns[i]);
 	}
 }
 
@@ -197,17 +198,17 @@ static void free_closed(struct admin *admin)
 static struct bufferevent *on_connection(struct event_base *base, void *argument)
 {
 	struct admin *admin = argument;
-	struct visitor *place = admin->visitors;
+	struct admin_conn *slot = admin->conns;
 
 	free_closed(admin);
-	for (struct visitor *other = place; other < admin->visitors + CONNECTIONS_MAX; other++) {
-		if (other->serial < place->serial)
-			place = other;
+	for (struct admin_conn *other = slot; other < admin->conns + CONNECTIONS_MAX; other++) {
+		if (other->serial < slot->serial)
+			slot = other;
 	}
-	show_out(place);
-	*place = (struct visitor){connection_new(base), ++admin->arrivals};
-	bufferevent_incref(place->connection);
-	return place->connection;
+	close_conn(slot);
+	*slot = (struct admin_conn){connection_new(base), ++admin->arrivals};
+	bufferevent_incref(slot->connection);
+	return slot->connection;
 }
 
 static void on_accept_failed(struct evconnlistener *listener, void *http)
@@ -225,12 +226,12 @@ static void on_tick(void *argument)
 	timer_set(&admin->tick, clock_now() + SECOND);
 }
 
-struct admin *admin_new(int fd, struct loop *loop, struct crew *crew, const struct vitals *vitals)
+struct admin *admin_new(int fd, struct loop *loop, struct crew *crew, const struct health *health)
 {
 	struct admin *admin = xcalloc(1, sizeof(*admin));
 
-	admin->view = (struct overview){crew, vitals, &admin->call};
-	roll_call_init(&admin->call, crew, loop, on_roll_called, admin);
+	admin->view = (struct overview){crew, health, &admin->collection};
+	collect_init(&admin->collection, crew, loop, on_collected, admin);
 	admin->http = must(evhttp_new(loop->base));
 	evhttp_set_allowed_methods(admin->http, EVHTTP_REQ_GET | EVHTTP_REQ_HEAD);
 	evhttp_set_max_headers_size(admin->http, HEADERS_MAX);
@@ -251,14 +252,14 @@ void admin_free(struct admin *admin)
 {
 	if (!admin)
 		return;
-	loop_deliver(admin->call.loop);
+	loop_deliver(admin->collection.loop);
 	/* A request whose connection has gone is freed only by an answer. */
 	for (size_t i = 0; i < admin->waiting_count; i++)
 		evhttp_send_error(admin->waiting[i].request, HTTP_SERVUNAVAIL, NULL);
 	evhttp_free(admin->http);
 	for (size_t i = 0; i < CONNECTIONS_MAX; i++)
-		show_out(&admin->visitors[i]);
-	roll_call_free(&admin->call);
+		close_conn(&admin->conns[i]);
+	collect_free(&admin->collection);
 	timer_free(&admin->tick);
 	free(admin);
 }

@@ -9,8 +9,8 @@
 
 struct exposition {
 	const struct overview *view;
-	const struct tally *total;
-	const struct figures *figures; /* the total's */
+	const struct counters *total;
+	const struct totals *totals; /* the total's */
 	const struct metric *metric;
 	FILE *out;
 };
@@ -73,7 +73,7 @@ static void build(struct exposition *to)
 
 static void start_time(struct exposition *to)
 {
-	sample(to, NULL, NULL, in_seconds(clock_to_wall(to->view->vitals->started_at)));
+	sample(to, NULL, NULL, in_seconds(clock_to_wall(to->view->health->started_at)));
 }
 
 static void ready(struct exposition *to)
@@ -83,24 +83,24 @@ static void ready(struct exposition *to)
 
 static void degraded(struct exposition *to)
 {
-	for (enum lapse lapse = 0; lapse < LAPSE_COUNT; lapse++)
-		count(to, lapse_words[lapse].name, overview_has_lapse(to->view, lapse));
+	for (enum degraded_reason degraded = 0; degraded < DEGRADED_COUNT; degraded++)
+		count(to, degraded_words[degraded].name, overview_has_degraded(to->view, degraded));
 }
 
 static void busy_workers(struct exposition *to)
 {
-	count(to, NULL, to->view->call->busy);
+	count(to, NULL, to->view->collection->busy);
 }
 
 static void reloads(struct exposition *to)
 {
-	count(to, "applied", to->view->vitals->reloads[false]);
-	count(to, "refused", to->view->vitals->reloads[true]);
+	count(to, "applied", to->view->health->reloads[false]);
+	count(to, "refused", to->view->health->reloads[true]);
 }
 
 static void last_reload(struct exposition *to)
 {
-	count(to, NULL, !*to->view->vitals->reload_error.text);
+	count(to, NULL, !*to->view->health->reload_error.text);
 }
 
 static void suppressed_lines(struct exposition *to)
@@ -169,33 +169,33 @@ static void connections(struct exposition *to)
 
 static void refusals(struct exposition *to)
 {
-	count(to, "limit", to->view->vitals->refused);
-	count(to, "opening", to->figures->refused_openings);
-	count(to, "login", to->figures->refused_logins);
+	count(to, "limit", to->view->health->refused);
+	count(to, "opening", to->totals->refused_openings);
+	count(to, "login", to->totals->refused_logins);
 }
 
 static void clients(struct exposition *to)
 {
-	count(to, "direct", to->figures->clients[false]);
-	count(to, "needs_proxy", to->figures->clients[true]);
+	count(to, "direct", to->totals->clients[false]);
+	count(to, "needs_proxy", to->totals->clients[true]);
 }
 
 /* --- Writes --- */
 
 #define EACH_TOPIC(each, to)                                                                       \
-	for (const struct topic_tally *(each) = (to)->total->topics; (each);                       \
+	for (const struct topic_counters *(each) = (to)->total->topics; (each);                    \
 	     (each) = (each)->hh.next)
 
 static void records(struct exposition *to)
 {
 	EACH_TOPIC(topic, to)
-		count(to, topic->name, topic->figures.records);
+		count(to, topic->name, topic->totals.records);
 }
 
 static void bytes(struct exposition *to)
 {
 	EACH_TOPIC(topic, to)
-		count(to, topic->name, topic->figures.bytes);
+		count(to, topic->name, topic->totals.bytes);
 }
 
 static void duplicates(struct exposition *to, bool observed)
@@ -203,7 +203,7 @@ static void duplicates(struct exposition *to, bool observed)
 	EACH_TOPIC(topic, to) {
 		for (int rule = 0; rule < RULE_COUNT; rule++)
 			sample(to, topic->name, protection_name((enum protection)rule),
-			       (double)topic->figures.duplicates[observed][rule]);
+			       (double)topic->totals.duplicates[observed][rule]);
 	}
 }
 
@@ -219,13 +219,13 @@ static void observed(struct exposition *to)
 
 static void passed_through(struct exposition *to)
 {
-	count(to, NULL, to->figures->passed_through);
+	count(to, NULL, to->totals->passed_through);
 }
 
 static void failures(struct exposition *to)
 {
-	count(to, "refused", to->figures->failures[false]);
-	count(to, "abandoned", to->figures->failures[true]);
+	count(to, "refused", to->totals->failures[false]);
+	count(to, "abandoned", to->totals->failures[true]);
 }
 
 /* The usual ones are there from the start, since increase() misses a series' first step. */
@@ -236,45 +236,45 @@ static void retries(struct exposition *to)
 		char code[sizeof("-32768")];
 
 		snprintf(code, sizeof(code), "%d", error);
-		if (to->figures->retries[index] > 0 || error == ERR_NETWORK_EXCEPTION ||
+		if (to->totals->retries[index] > 0 || error == ERR_NETWORK_EXCEPTION ||
 		    error == ERR_NOT_LEADER_OR_FOLLOWER)
-			sample(to, code, error_name(error), (double)to->figures->retries[index]);
+			sample(to, code, error_name(error), (double)to->totals->retries[index]);
 	}
 }
 
 static void write_time(struct exposition *to)
 {
-	histogram(to, &to->figures->write_time);
+	histogram(to, &to->totals->write_time);
 }
 
 static void round_trip(struct exposition *to)
 {
-	histogram(to, &to->figures->round_trip);
+	histogram(to, &to->totals->round_trip);
 }
 
 static void oldest_write(struct exposition *to)
 {
 	msec age = 0;
 
-	EACH_CENSUS(census, to->view)
-		age = MAX(age, census->oldest_write_age);
+	EACH_SNAPSHOT(snapshot, to->view)
+	age = MAX(age, snapshot->oldest_write_age);
 	sample(to, NULL, NULL, in_seconds(age));
 }
 
 static void stuck(struct exposition *to)
 {
-	count(to, NULL, to->figures->stuck);
+	count(to, NULL, to->totals->stuck);
 }
 
 static void forgotten(struct exposition *to)
 {
-	count(to, "answered", to->figures->evicted[false]);
-	count(to, "unacknowledged", to->figures->evicted[true]);
+	count(to, "answered", to->totals->evicted[false]);
+	count(to, "unacknowledged", to->totals->evicted[true]);
 }
 
 static void journal_in_use(struct exposition *to)
 {
-	count(to, NULL, to->figures->journal_blocks * (int64_t)JOURNAL_BLOCK);
+	count(to, NULL, to->totals->journal_blocks * (int64_t)JOURNAL_BLOCK);
 }
 
 static void journal_room(struct exposition *to)
@@ -286,7 +286,7 @@ static void journal_room(struct exposition *to)
 
 static void inherited(struct exposition *to)
 {
-	count(to, NULL, to->figures->inherited);
+	count(to, NULL, to->totals->inherited);
 }
 
 static void message_ids(struct exposition *to)
@@ -305,18 +305,18 @@ static void transactions(struct exposition *to)
 {
 	static const char *const names[ENDING_COUNT] = {"committed", "committed_alone", "aborted",
 	                                                "failed"};
-	const struct group_tally *tally = to->total->groups.items;
+	const struct group_counters *counters = to->total->groups.items;
 
 	EACH(group, to->view->crew->config->groups) {
 		for (int i = 0; i < ENDING_COUNT && group->commit == COMMIT_TRANSACTION; i++)
-			sample(to, group->section.name, names[i], (double)tally->endings[i]);
-		tally++;
+			sample(to, group->section.name, names[i], (double)counters->endings[i]);
+		counters++;
 	}
 }
 
 static void commit_time(struct exposition *to)
 {
-	histogram(to, &to->figures->commit_time);
+	histogram(to, &to->totals->commit_time);
 }
 
 struct group_gates {
@@ -328,8 +328,9 @@ static struct group_gates gates_of(const struct overview *view, const struct gro
 {
 	struct group_gates sum = {0};
 
-	EACH_CENSUS(census, view) {
-		EACH(gate, census->gates) {
+	EACH_SNAPSHOT(snapshot, view)
+	{
+		EACH(gate, snapshot->gates) {
 			if (gate->group != group)
 				continue;
 			sum.in_state[gate->state]++;
@@ -453,11 +454,11 @@ const size_t metric_count = COUNT_OF(metrics);
 
 void metrics_write(const struct overview *view, FILE *out)
 {
-	const struct tally *total = &view->call->total;
+	const struct counters *total = &view->collection->total;
 
 	for (const struct metric *metric = metrics; metric < metrics + metric_count; metric++) {
 		fprintf(out, "# HELP " METRIC_PREFIX "%s %s\n", metric->name, metric->help);
 		fprintf(out, "# TYPE " METRIC_PREFIX "%s %s\n", metric->name, metric->type);
-		metric->write(&(struct exposition){view, total, &total->figures, metric, out});
+		metric->write(&(struct exposition){view, total, &total->totals, metric, out});
 	}
 }

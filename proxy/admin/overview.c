@@ -3,82 +3,87 @@
 /* One broker's failure is no outage: the next attempt goes to another. */
 #define OUTAGE_AFTER (3 * SECOND)
 
-const struct lapse_words lapse_words[LAPSE_COUNT] = {
-    [LAPSE_OBSERVE] = {"observe", "Some listener or topic has dedup = observe."},
-    [LAPSE_JOURNAL_OFF] = {"journal_off", "The journal is off, so a crash can repeat records."},
-    [LAPSE_JOURNAL_LOST] = {"journal_lost",
-                            "The journal was damaged, or from before a reboot, so retries of "
-                            "writes from before the start are not recognised."},
-    [LAPSE_BATCH_TOO_LARGE] = {"batch_too_large",
-                               "A batch did not fit into the journal; raise journal.size."},
-    [LAPSE_TOPIC_FORMAT] = {"topic_format",
-                            "A topic's message format has no producer IDs; upgrade it to 2."},
-    [LAPSE_WRITE_ABANDONED] = {"write_abandoned",
-                               "No broker confirmed a write within delivery.timeout."},
-    [LAPSE_UNACKED_EVICTED] = {"unacknowledged_forgotten",
-                               "Unacknowledged records were forgotten before their retries came; "
-                               "raise memory.limit."},
-    [LAPSE_ANSWERED_EVICTED] = {"answered_forgotten",
-                                "Answered records were forgotten within retry.window, so an answer "
-                                "that was lost long ago can cost a duplicate."},
-    [LAPSE_IDS_EVICTED] = {"ids_forgotten", "The ID index is full; raise message.id.capacity."},
-    [LAPSE_ID_MISSING] = {"id_missing", "A record had no message ID, and was written unchecked."},
-    [LAPSE_LINK_BROKEN] = {"link_broken",
-                           "A group's outputs come without its consumer, and are written plainly; "
-                           "send both through one instance."},
-    [LAPSE_LINK_SHARED] = {"link_shared", "Several members of a group share one source address."},
-    [LAPSE_LINK_BYPASSED] = {"link_bypassed",
-                             "A group's producer has acks=0, or a producer ID of its own."},
-    [LAPSE_TOO_MANY_LINKS] = {"too_many_links", "A thread has no room for another group's link."},
-    [LAPSE_OUTPUT_REFUSED] = {"output_refused",
-                              "A broker refused an output, so those up to the next commit were "
-                              "written plainly."},
-    [LAPSE_COMMIT_MISSING] = {"commit_missing",
-                              "Outputs were committed alone, since no commit came in time."},
-    [LAPSE_COMMIT_TIMER] = {"commit_on_timer",
-                            "An app with commit = transaction commits on a timer, so its outputs "
+const struct degraded_words degraded_words[DEGRADED_COUNT] = {
+    [DEGRADED_OBSERVE] = {"observe", "Some listener or topic has dedup = observe."},
+    [DEGRADED_JOURNAL_OFF] = {"journal_off", "The journal is off, so a crash can repeat records."},
+    [DEGRADED_JOURNAL_LOST] = {"journal_lost",
+                               "The journal was damaged, or from before a reboot, so retries of "
+                               "writes from before the start are not recognised."},
+    [DEGRADED_BATCH_TOO_LARGE] = {"batch_too_large",
+                                  "A batch did not fit into the journal; raise journal.size."},
+    [DEGRADED_TOPIC_FORMAT] = {"topic_format",
+                               "A topic's message format has no producer IDs; upgrade it to 2."},
+    [DEGRADED_WRITE_ABANDONED] = {"write_abandoned",
+                                  "No broker confirmed a write within delivery.timeout."},
+    [DEGRADED_UNACKED_EVICTED] =
+        {"unacknowledged_forgotten",
+         "Unacknowledged records were forgotten before their retries came; "
+         "raise memory.limit."},
+    [DEGRADED_ANSWERED_EVICTED] =
+        {"answered_forgotten", "Answered records were forgotten within retry.window, so an answer "
+                               "that was lost long ago can cost a duplicate."},
+    [DEGRADED_IDS_EVICTED] = {"ids_forgotten", "The ID index is full; raise message.id.capacity."},
+    [DEGRADED_ID_MISSING] = {"id_missing",
+                             "A record had no message ID, and was written unchecked."},
+    [DEGRADED_LINK_BROKEN] =
+        {"link_broken", "A group's outputs come without its consumer, and are written plainly; "
+                        "send both through one instance."},
+    [DEGRADED_LINK_SHARED] = {"link_shared",
+                              "Several members of a group share one source address."},
+    [DEGRADED_LINK_BYPASSED] = {"link_bypassed",
+                                "A group's producer has acks=0, or a producer ID of its own."},
+    [DEGRADED_TOO_MANY_LINKS] = {"too_many_links",
+                                 "A thread has no room for another group's link."},
+    [DEGRADED_OUTPUT_REFUSED] = {"output_refused",
+                                 "A broker refused an output, so those up to the next commit were "
+                                 "written plainly."},
+    [DEGRADED_COMMIT_MISSING] = {"commit_missing",
+                                 "Outputs were committed alone, since no commit came in time."},
+    [DEGRADED_COMMIT_TIMER] =
+        {"commit_on_timer", "An app with commit = transaction commits on a timer, so its outputs "
                             "are written plainly; use commit = trace or commit = delay."},
-    [LAPSE_ABORT_UNSAFE] = {"abort_unsafe",
-                            "Outputs were committed, since an abort might have lost them. Keep the "
-                            "app on one instance; if it commits on a timer, use trace or delay."},
-    [LAPSE_LINK_FENCED] = {"link_fenced",
-                           "Another instance has an app's consumer, so its outputs are written "
-                           "plainly; send its consumer and producer through one instance."},
-    [LAPSE_LINK_CONTESTED] = {"link_contested",
-                              "Instances kept taking a link's transactional ID from each other; "
-                              "send each source address to one instance, and restart the app."},
-    [LAPSE_LINK_SPLIT] = {"link_split",
-                          "A member fetches by another route than it commits; send all its "
-                          "connections through one instance, and restart the app."},
-    [LAPSE_FORMER_ID] = {"former_transactional_id",
-                         "The ACLs allow a link only the ID of an earlier release, which fences no "
-                         "other instance; allow Write on all of transactional.id.prefix."},
+    [DEGRADED_ABORT_UNSAFE] =
+        {"abort_unsafe", "Outputs were committed, since an abort might have lost them. Keep the "
+                         "app on one instance; if it commits on a timer, use trace or delay."},
+    [DEGRADED_LINK_FENCED] = {"link_fenced",
+                              "Another instance has an app's consumer, so its outputs are written "
+                              "plainly; send its consumer and producer through one instance."},
+    [DEGRADED_LINK_CONTESTED] = {"link_contested",
+                                 "Instances kept taking a link's transactional ID from each other; "
+                                 "send each source address to one instance, and restart the app."},
+    [DEGRADED_LINK_SPLIT] = {"link_split",
+                             "A member fetches by another route than it commits; send all its "
+                             "connections through one instance, and restart the app."},
+    [DEGRADED_FORMER_ID] =
+        {"former_transactional_id",
+         "The ACLs allow a link only the ID of an earlier release, which fences no "
+         "other instance; allow Write on all of transactional.id.prefix."},
 };
 
 const char *const gate_state_names[GATE_STATES] = {"open", "closed", "holding", "broken"};
 
 bool overview_reaches(const struct overview *view, int principal)
 {
-	const struct reach *reach = &view->vitals->reaches.items[principal];
+	const struct cluster_health *cluster_health = &view->health->reaches.items[principal];
 
-	return reach->ever &&
-	       (!reach->failing_since || view->now - reach->failing_since < OUTAGE_AFTER);
+	return cluster_health->ever && (!cluster_health->failing_since ||
+	                                view->now - cluster_health->failing_since < OUTAGE_AFTER);
 }
 
 static bool journal_is_settled(const struct overview *view)
 {
-	EACH(respondent, view->call->respondents) {
-		if (!respondent->census)
+	EACH(worker_report, view->collection->worker_reports) {
+		if (!worker_report->snapshot)
 			return false;
 	}
-	return view->call->total.figures.inherited == 0;
+	return view->collection->total.totals.inherited == 0;
 }
 
 const char *overview_unready(const struct overview *view)
 {
-	if (view->vitals->draining)
+	if (view->health->draining)
 		return "draining";
-	for (int principal = 0; principal < view->vitals->reaches.count; principal++) {
+	for (int principal = 0; principal < view->health->reaches.count; principal++) {
 		if (!overview_reaches(view, principal))
 			return "the cluster is not reached";
 	}
@@ -96,20 +101,20 @@ static bool observes(const struct config *config)
 	return any;
 }
 
-bool overview_has_lapse(const struct overview *view, enum lapse lapse)
+bool overview_has_degraded(const struct overview *view, enum degraded_reason degraded)
 {
 	const struct config *config = config_latest(view->crew->config);
 
-	switch (lapse) {
-	case LAPSE_OBSERVE:
+	switch (degraded) {
+	case DEGRADED_OBSERVE:
 		return observes(config);
-	case LAPSE_JOURNAL_OFF:
+	case DEGRADED_JOURNAL_OFF:
 		return !config->proxy.journal;
-	case LAPSE_JOURNAL_LOST:
-		return view->vitals->journal_lost &&
-		       view->now - view->vitals->started_at < config->proxy.retry_window;
+	case DEGRADED_JOURNAL_LOST:
+		return view->health->journal_lost &&
+		       view->now - view->health->started_at < config->proxy.retry_window;
 	default:
-		return view->now < view->call->total.lapsed_until[lapse];
+		return view->now < view->collection->total.degraded_until[degraded];
 	}
 }
 

@@ -2,49 +2,50 @@
 #ifndef PROXY_ADMIN_OVERVIEW_H
 #define PROXY_ADMIN_OVERVIEW_H
 
-#include "proxy/admin/roll_call.h"
+#include "proxy/admin/collect.h"
 
 /* How one principal's look at the cluster has gone. */
-struct reach {
+struct cluster_health {
 	bool ever;
 	msec failing_since; /* 0 if the last attempt succeeded */
 	struct reason error;
 };
 
 /* What the main thread knows by itself. */
-struct vitals {
+struct health {
 	msec started_at;
 	bool draining;
 	bool journal_lost;
-	int64_t refused;                /* connections, for max.connections */
-	ARRAY_OF(struct reach) reaches; /* as the principals */
-	int64_t reloads[2];             /* that succeeded, and that failed */
-	struct reason reload_error;     /* empty unless the last one failed */
+	int64_t refused;                         /* connections, for max.connections */
+	ARRAY_OF(struct cluster_health) reaches; /* as the principals */
+	int64_t reloads[2];                      /* that succeeded, and that failed */
+	struct reason reload_error;              /* empty unless the last one failed */
 };
 
 struct overview {
 	const struct crew *crew;
-	const struct vitals *vitals;
-	const struct roll_call *call;
+	const struct health *health;
+	const struct collection *collection;
 	msec now;
 };
 
-struct lapse_words {
+struct degraded_words {
 	const char *name, *meaning;
 };
 
-extern const struct lapse_words lapse_words[LAPSE_COUNT];
+extern const struct degraded_words degraded_words[DEGRADED_COUNT];
 extern const char *const gate_state_names[GATE_STATES];
 
 /* Each worker's latest. */
-#define EACH_CENSUS(each, view)                                                                    \
-	EACH(respondent_, (view)->call->respondents)                                               \
-		for (const struct census *(each) = respondent_->census; (each); (each) = NULL)
+#define EACH_SNAPSHOT(each, view)                                                                  \
+	EACH(worker_report_, (view)->collection->worker_reports)                                   \
+		for (const struct snapshot *(each) = worker_report_->snapshot; (each);             \
+		     (each) = NULL)
 
 bool overview_reaches(const struct overview *view, int principal);
 /* NULL if the proxy is ready. */
 const char *overview_unready(const struct overview *view);
-bool overview_has_lapse(const struct overview *view, enum lapse lapse);
+bool overview_has_degraded(const struct overview *view, enum degraded_reason degraded);
 
 /* A broker as one listener serves it. */
 struct served_broker {

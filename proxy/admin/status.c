@@ -76,14 +76,14 @@ static void name_fields(yajl_gen json, struct span name)
 
 /* --- Lists --- */
 
-static void write_lapses(yajl_gen json, const struct overview *view)
+static void write_degraded(yajl_gen json, const struct overview *view)
 {
-	for (enum lapse lapse = 0; lapse < LAPSE_COUNT; lapse++) {
-		if (!overview_has_lapse(view, lapse))
+	for (enum degraded_reason degraded = 0; degraded < DEGRADED_COUNT; degraded++) {
+		if (!overview_has_degraded(view, degraded))
 			continue;
 		yajl_gen_map_open(json);
-		text_field(json, "reason", lapse_words[lapse].name);
-		text_field(json, "meaning", lapse_words[lapse].meaning);
+		text_field(json, "reason", degraded_words[degraded].name);
+		text_field(json, "meaning", degraded_words[degraded].meaning);
 		yajl_gen_map_close(json);
 	}
 }
@@ -99,7 +99,7 @@ static void write_listeners(yajl_gen json, const struct overview *view)
 		           view->crew->config->principals.items[listener->principal].name);
 		flag_field(json, "reaches_cluster", overview_reaches(view, listener->principal));
 		reason_field(json, "last_error",
-		             &view->vitals->reaches.items[listener->principal].error);
+		             &view->health->reaches.items[listener->principal].error);
 		yajl_gen_map_close(json);
 	}
 }
@@ -126,8 +126,9 @@ static void write_brokers(yajl_gen json, const struct overview *view)
 
 static void write_stuck(yajl_gen json, const struct overview *view)
 {
-	EACH_CENSUS(census, view) {
-		EACH(stuck, census->stuck) {
+	EACH_SNAPSHOT(snapshot, view)
+	{
+		EACH(stuck, snapshot->stuck) {
 			yajl_gen_map_open(json);
 			text_field(json, "topic", stuck->tp.topic);
 			number_field(json, "partition", stuck->tp.partition);
@@ -143,8 +144,9 @@ static void write_stuck(yajl_gen json, const struct overview *view)
 
 static void write_gates(yajl_gen json, const struct overview *view)
 {
-	EACH_CENSUS(census, view) {
-		EACH(gate, census->gates) {
+	EACH_SNAPSHOT(snapshot, view)
+	{
+		EACH(gate, snapshot->gates) {
 			yajl_gen_map_open(json);
 			text_field(json, "group", gate->group->section.name);
 			text_field(json, "commit", commit_names[gate->group->commit]);
@@ -162,7 +164,7 @@ static void write_gates(yajl_gen json, const struct overview *view)
 
 /* --- The inventory --- */
 
-static void write_versions(yajl_gen json, const struct profile *client)
+static void write_versions(yajl_gen json, const struct client_info *client)
 {
 	put_text(json, "versions");
 	yajl_gen_map_open(json);
@@ -183,19 +185,19 @@ static void put_lowest(yajl_gen json, const char *what, const char *mark, unsign
 	put_text(json, text);
 }
 
-static void write_obstacles(yajl_gen json, const struct profile *client)
+static void write_obstacles(yajl_gen json, const struct client_info *client)
 {
 	open_list(json, "kafka4_refuses");
 	for (int16_t key = 0; key < (int16_t)API_KEY_COUNT; key++) {
 		if (client->versions[key])
 			put_lowest(json, api_find(key)->name, "v",
-			           profile_refused_versions(client, key));
+			           client_info_refused_versions(client, key));
 	}
-	put_lowest(json, "format", "", profile_refused_formats(client));
+	put_lowest(json, "format", "", client_info_refused_formats(client));
 	yajl_gen_array_close(json);
 }
 
-static void write_client(yajl_gen json, const struct profile *client, msec now)
+static void write_client(yajl_gen json, const struct client_info *client, msec now)
 {
 	yajl_gen_map_open(json);
 	name_fields(json, client->name);
@@ -204,7 +206,7 @@ static void write_client(yajl_gen json, const struct profile *client, msec now)
 	write_versions(json, client);
 	bits_field(json, "formats", client->formats, 0);
 	bits_field(json, "acks", client->acks, ACKS_ALL);
-	flag_field(json, "kafka4_direct", !profile_needs_proxy(client));
+	flag_field(json, "kafka4_direct", !client_info_needs_proxy(client));
 	write_obstacles(json, client);
 	open_list(json, "protection");
 	for (enum protection protection = 0; protection < PROTECTION_COUNT; protection++) {
@@ -220,8 +222,8 @@ static void write_client(yajl_gen json, const struct profile *client, msec now)
 
 static int by_name(const void *a, const void *b)
 {
-	struct span first = (*(const struct profile *const *)a)->name,
-	            second = (*(const struct profile *const *)b)->name;
+	struct span first = (*(const struct client_info *const *)a)->name,
+	            second = (*(const struct client_info *const *)b)->name;
 	int order = memcmp(first.data, second.data, MIN(first.len, second.len));
 
 	return order ? order : (int)first.len - (int)second.len;
@@ -231,12 +233,13 @@ static void write_clients(yajl_gen json, const struct overview *view)
 {
 	size_t count = 0;
 
-	EACH_CENSUS(census, view)
-		count += (size_t)census->clients.count;
+	EACH_SNAPSHOT(snapshot, view)
+	count += (size_t)snapshot->clients.count;
 
-	const struct profile **sorted = xcalloc(count, sizeof(*sorted)), **next = sorted;
-	EACH_CENSUS(census, view) {
-		EACH(client, census->clients)
+	const struct client_info **sorted = xcalloc(count, sizeof(*sorted)), **next = sorted;
+	EACH_SNAPSHOT(snapshot, view)
+	{
+		EACH(client, snapshot->clients)
 			*next++ = *client;
 	}
 	qsort(sorted, count, sizeof(*sorted), by_name);
@@ -249,20 +252,20 @@ static void write_clients(yajl_gen json, const struct overview *view)
 
 static void write_summary(yajl_gen json, const struct overview *view)
 {
-	const struct figures *figures = &view->call->total.figures;
+	const struct totals *totals = &view->collection->total.totals;
 	int64_t unlisted = 0;
 
-	EACH_CENSUS(census, view)
-		unlisted += census->unlisted_connections;
+	EACH_SNAPSHOT(snapshot, view)
+	unlisted += snapshot->unlisted_connections;
 	text_field(json, "version", PACKAGE_VERSION);
-	number_field(json, "uptime_ms", view->now - view->vitals->started_at);
+	number_field(json, "uptime_ms", view->now - view->health->started_at);
 	flag_field(json, "ready", !overview_unready(view));
 	text_field(json, "not_ready", overview_unready(view));
-	reason_field(json, "reload_error", &view->vitals->reload_error);
+	reason_field(json, "reload_error", &view->health->reload_error);
 	number_field(json, "connections", view->crew->connections);
 	number_field(json, "unlisted_connections", unlisted);
-	number_field(json, "stuck_partitions", figures->stuck);
-	number_field(json, "busy_workers", view->call->busy);
+	number_field(json, "stuck_partitions", totals->stuck);
+	number_field(json, "busy_workers", view->collection->busy);
 }
 
 static void print(void *out, const char *text, size_t len)
@@ -275,9 +278,9 @@ void status_write(const struct overview *view, FILE *out)
 	static const struct {
 		const char *name;
 		void (*write)(yajl_gen json, const struct overview *view);
-	} lists[] = {{"degraded", write_lapses}, {"listeners", write_listeners},
-	             {"brokers", write_brokers}, {"stuck", write_stuck},
-	             {"gates", write_gates},     {"clients", write_clients}};
+	} lists[] = {{"degraded", write_degraded}, {"listeners", write_listeners},
+	             {"brokers", write_brokers},   {"stuck", write_stuck},
+	             {"gates", write_gates},       {"clients", write_clients}};
 	yajl_gen json = must(yajl_gen_alloc(NULL));
 
 	yajl_gen_config(json, yajl_gen_print_callback, print, out);

@@ -32,13 +32,13 @@ static void note_protections(struct accounts *accounts, const struct producer *p
 {
 	const struct fingerprint_set *fingerprints = write->fingerprints;
 
-	profile_note_protection(accounts->profile, retry_protection(fingerprints));
+	client_info_note_protection(accounts->info, retry_protection(fingerprints));
 	if (write->rules && write->rules->id.kind && !fingerprints->rules.observe)
-		profile_note_protection(accounts->profile, (enum protection)RULE_MESSAGE_ID);
+		client_info_note_protection(accounts->info, (enum protection)RULE_MESSAGE_ID);
 	if (write->record_set.txn_route)
-		profile_note_protection(accounts->profile, PROTECTION_TRANSACTION);
+		client_info_note_protection(accounts->info, PROTECTION_TRANSACTION);
 	if (accounts->has_plain_queues && is_plain(producer, &fingerprints->partition->tp))
-		profile_note_protection(accounts->profile, PROTECTION_DEGRADED);
+		client_info_note_protection(accounts->info, PROTECTION_DEGRADED);
 }
 
 /* A partition write that was absorbed whole never passed the screen, and one from the journal has
@@ -52,30 +52,31 @@ void accounts_stored(struct accounts *accounts, const struct producer *producer,
 	if (!write->screened)
 		return;
 
-	struct topic_figures *topic = tally_topic(accounts->tally, write->topic);
+	struct topic_totals *topic = counters_topic(accounts->counters, write->topic);
 	topic->records += write->record_set.count;
 	topic->bytes += (int64_t)write->record_set.plain_len;
-	accounts->profile->records += write->record_set.count;
-	histogram_add(&accounts->tally->figures.write_time, now - write->record_set.arrived);
+	accounts->info->records += write->record_set.count;
+	histogram_add(&accounts->counters->totals.write_time, now - write->record_set.arrived);
 }
 
 void accounts_duplicates(struct accounts *accounts, const struct topic_partition *tp, int rule,
                          bool observed, int64_t count)
 {
-	tally_topic(accounts->tally, span_of(tp->topic))->duplicates[observed][rule] += count;
-	accounts->profile->duplicates[observed] += count;
+	counters_topic(accounts->counters, span_of(tp->topic))->duplicates[observed][rule] += count;
+	accounts->info->duplicates[observed] += count;
 }
 
 void accounts_retry(struct accounts *accounts, int16_t error)
 {
-	accounts->tally->figures.retries[error > 0 && error < ERROR_CODES ? error : 0]++;
+	accounts->counters->totals.retries[error > 0 && error < ERROR_CODES ? error : 0]++;
 }
 
 void accounts_failure(struct accounts *accounts, const struct outcome *outcome, msec now)
 {
-	accounts->tally->figures.failures[outcome->abandoned]++;
+	accounts->counters->totals.failures[outcome->abandoned]++;
 	if (outcome->abandoned)
-		tally_lapse(accounts->tally, LAPSE_WRITE_ABANDONED, now + LAPSE_LASTS);
+		counters_degraded(accounts->counters, DEGRADED_WRITE_ABANDONED,
+		                  now + DEGRADED_LASTS);
 }
 
 void accounts_degraded(struct accounts *accounts, const struct producer *producer,
@@ -84,7 +85,8 @@ void accounts_degraded(struct accounts *accounts, const struct producer *produce
 	if (is_plain(producer, tp))
 		accounts->has_plain_queues = true;
 	else
-		tally_lapse(accounts->tally, LAPSE_BATCH_TOO_LARGE, now + LAPSE_LASTS);
+		counters_degraded(accounts->counters, DEGRADED_BATCH_TOO_LARGE,
+		                  now + DEGRADED_LASTS);
 }
 
 void accounts_link_failed(struct accounts *accounts, const char *why, msec now)
@@ -128,21 +130,21 @@ static void explain(struct stuck_partition *stuck, const struct accounts *accoun
 }
 
 void accounts_survey(const struct accounts *accounts, const struct producer *producer,
-                     const struct topology *topology, struct census *census)
+                     const struct topology *topology, struct snapshot *snapshot)
 {
-	census->tally.figures.journal_blocks += (int64_t)producer->journal_blocks;
+	snapshot->counters.totals.journal_blocks += (int64_t)producer->journal_blocks;
 	for (const struct partition_queue *queue = producer->sender.queues; queue;
 	     queue = queue->hh.next) {
 		msec age = partition_queue_has_work(queue)
-		               ? census->taken_at - partition_queue_front(queue)->arrived
+		               ? snapshot->taken_at - partition_queue_front(queue)->arrived
 		               : 0;
 		struct stuck_partition *stuck =
-		    age >= STUCK_AFTER ? census_add_stuck(census, producer->setup.name) : NULL;
+		    age >= STUCK_AFTER ? snapshot_add_stuck(snapshot, producer->setup.name) : NULL;
 
-		census_note_lapse(census, LAPSE_TOPIC_FORMAT, queue->plain);
-		census->tally.figures.inherited +=
+		snapshot_note_degraded(snapshot, DEGRADED_TOPIC_FORMAT, queue->plain);
+		snapshot->counters.totals.inherited +=
 		    queue->inflight.record_sets && queue->inflight.inherited;
-		census->oldest_write_age = MAX(census->oldest_write_age, age);
+		snapshot->oldest_write_age = MAX(snapshot->oldest_write_age, age);
 		if (!stuck)
 			continue;
 		stuck->tp = queue->tp;

@@ -4,11 +4,11 @@
 
 #include "proxy/cluster/topology.h"
 #include "proxy/core/produce/producer.h"
-#include "proxy/stats/census.h"
+#include "proxy/stats/snapshot.h"
 
 struct accounts {
-	struct tally *tally;
-	struct profile *profile;
+	struct counters *counters;
+	struct client_info *info;
 	bool has_plain_queues;
 	char *link_error; /* the last; may be NULL */
 	msec link_failed_at;
@@ -26,6 +26,6 @@ void accounts_link_failed(struct accounts *accounts, const char *why, msec now);
 
 /* Adds the client's open writes. */
 void accounts_survey(const struct accounts *accounts, const struct producer *producer,
-                     const struct topology *topology, struct census *census);
+                     const struct topology *topology, struct snapshot *snapshot);
 
 #endif

@@ -80,7 +80,7 @@ static void on_produced(struct call *call, struct buffer *frame, struct cursor *
 		msec now = clock_now();
 
 		line->busy = false;
-		histogram_add(&line->courier->depot->tally->figures.round_trip,
+		histogram_add(&line->courier->depot->counters->totals.round_trip,
 		              now - line->sent_at);
 		timer_fire_now(&line->courier->timer);
 		sender_answered(&line->courier->producer.sender, line->broker, &response, now);
@@ -294,7 +294,8 @@ static void report_identified(void *self, const struct topic_partition *tp, bool
 	msec now = clock_now();
 
 	if (counts->missing + counts->bad_json > 0)
-		tally_lapse(courier->depot->tally, LAPSE_ID_MISSING, now + LAPSE_LASTS);
+		counters_degraded(courier->depot->counters, DEGRADED_ID_MISSING,
+		                  now + DEGRADED_LASTS);
 	if (counts->repeats > 0) {
 		accounts_duplicates(&courier->accounts, tp, RULE_MESSAGE_ID, observed,
 		                    (int64_t)counts->repeats);
@@ -363,7 +364,7 @@ static void courier_free(struct courier *courier)
 		                                    : "");
 	hang_up(courier);
 	producer_free(&courier->producer, clock_now());
-	fleet_release(courier->depot->fleet, courier->accounts.profile);
+	client_table_unref(courier->depot->client_table, courier->accounts.info);
 	free(courier->accounts.link_error);
 	timer_free(&courier->timer);
 	memory_refund(POOL_TABLES, courier_size(courier));
@@ -430,7 +431,8 @@ static struct courier *courier_new(struct depot *depot, struct span name)
 
 	courier->depot = depot;
 	courier->name = (struct span){memcpy(courier + 1, name.data, name.len), name.len};
-	courier->accounts = (struct accounts){depot->tally, fleet_hold(depot->fleet, name)};
+	courier->accounts =
+	    (struct accounts){depot->counters, client_table_ref(depot->client_table, name)};
 	memory_charge(POOL_TABLES, courier_size(courier));
 	producer_init(&courier->producer,
 	              (struct producer_setup){depot->upstream->config, &io, &reports, courier,
@@ -463,14 +465,14 @@ struct producer *depot_client(struct depot *depot, struct span name)
 static void count_evictions(struct depot *depot, msec now)
 {
 	struct history_table *histories = depot->histories;
-	struct tally *tally = depot->tally;
+	struct counters *counters = depot->counters;
 
 	if (histories->evicted_answered > 0)
-		tally_lapse(tally, LAPSE_ANSWERED_EVICTED, now + LAPSE_LASTS);
+		counters_degraded(counters, DEGRADED_ANSWERED_EVICTED, now + DEGRADED_LASTS);
 	if (histories->evicted_unacked > 0)
-		tally_lapse(tally, LAPSE_UNACKED_EVICTED, now + LAPSE_LASTS);
-	tally->figures.evicted[false] += (int64_t)histories->evicted_answered;
-	tally->figures.evicted[true] += (int64_t)histories->evicted_unacked;
+		counters_degraded(counters, DEGRADED_UNACKED_EVICTED, now + DEGRADED_LASTS);
+	counters->totals.evicted[false] += (int64_t)histories->evicted_answered;
+	counters->totals.evicted[true] += (int64_t)histories->evicted_unacked;
 	depot->evicted_answered += histories->evicted_answered;
 	depot->evicted_unacked += histories->evicted_unacked;
 	histories->evicted_answered = histories->evicted_unacked = 0;
@@ -559,11 +561,11 @@ struct open_writes depot_open_writes(const struct depot *depot, const struct gro
 	return writes;
 }
 
-void depot_survey(const struct depot *depot, struct census *census)
+void depot_survey(const struct depot *depot, struct snapshot *snapshot)
 {
 	for (const struct courier *courier = depot->couriers; courier; courier = courier->hh.next)
 		accounts_survey(&courier->accounts, &courier->producer, depot->upstream->topology,
-		                census);
+		                snapshot);
 }
 
 void depot_init(struct depot *depot)

@@ -7,7 +7,7 @@
 #include "proxy/core/group/gate.h"
 #include "proxy/core/produce/producer.h"
 #include "proxy/core/record/client_key.h"
-#include "proxy/stats/census.h"
+#include "proxy/stats/snapshot.h"
 
 /* The couriers of one principal on one worker. */
 struct depot {
@@ -16,8 +16,8 @@ struct depot {
 	struct history_table *histories; /* the worker's */
 	struct journal *journal;
 	struct id_index *id_index;
-	struct tally *tally; /* the worker's, as is the fleet */
-	struct fleet *fleet;
+	struct counters *counters; /* the worker's, as is the client table */
+	struct client_table *client_table;
 
 	struct courier *couriers;
 	struct timer sweep;
@@ -36,7 +36,7 @@ struct producer *depot_client(struct depot *depot, struct span name);
 /* Tells the senders that the leaders have changed. */
 void depot_nudge(struct depot *depot);
 bool depot_busy(const struct depot *depot);
-void depot_survey(const struct depot *depot, struct census *census);
+void depot_survey(const struct depot *depot, struct snapshot *snapshot);
 /* Of the clients at that address, as far as they may be the group's. */
 struct open_writes depot_open_writes(const struct depot *depot, const struct group_config *group,
                                      const struct in6_addr *ip);

@@ -28,7 +28,7 @@ struct keeper {
 	msec used_at;
 	bool bypassed;
 	enum ending ending; /* if the operation that is under way succeeds; else ENDING_COUNT */
-	enum lapse lapse;   /* if it commits outputs alone; LAPSE_COUNT for none */
+	enum degraded_reason degraded; /* if it commits outputs alone; DEGRADED_COUNT for none */
 	msec operated_at;
 	struct reason last_event;
 	struct keeper *prev, *next;
@@ -131,18 +131,18 @@ static void on_connected(void *owner, int fd, int32_t broker)
 
 static void count_ending(const struct keeper *keeper, enum operated result, msec now)
 {
-	struct tally *tally = keeper->house->tally;
+	struct counters *counters = keeper->house->counters;
 	ptrdiff_t group = keeper->gate.config - keeper->house->upstream->config->groups.items;
 	enum ending ending = result == OPERATED ? keeper->ending : ENDING_FAILED;
 
 	if (ending != ENDING_COUNT)
-		tally->groups.items[group].endings[ending]++;
+		counters->groups.items[group].endings[ending]++;
 	if (ending == ENDING_COMMITTED || ending == ENDING_COMMITTED_ALONE)
-		histogram_add(&tally->figures.commit_time, now - keeper->operated_at);
-	if (ending == ENDING_COMMITTED_ALONE && keeper->lapse != LAPSE_COUNT)
-		tally_lapse(tally, keeper->lapse, now + LAPSE_LASTS);
+		histogram_add(&counters->totals.commit_time, now - keeper->operated_at);
+	if (ending == ENDING_COMMITTED_ALONE && keeper->degraded != DEGRADED_COUNT)
+		counters_degraded(counters, keeper->degraded, now + DEGRADED_LASTS);
 	if (result == OPERATION_REFUSED)
-		tally_lapse(tally, LAPSE_OUTPUT_REFUSED, now + LAPSE_LASTS);
+		counters_degraded(counters, DEGRADED_OUTPUT_REFUSED, now + DEGRADED_LASTS);
 }
 
 static void note_id_taken(struct keeper *keeper, const char *trouble)
@@ -188,11 +188,11 @@ static enum ending ending_of(enum operation operation, const struct task *task)
 	return operation == OPERATION_ABORT ? ENDING_ABORTED : ENDING_COUNT;
 }
 
-static enum lapse lapse_of(const struct gate *gate)
+static enum degraded_reason degraded_of(const struct gate *gate)
 {
 	if (gate->fallback)
-		return LAPSE_COUNT;
-	return gate->open ? LAPSE_COMMIT_MISSING : LAPSE_ABORT_UNSAFE;
+		return DEGRADED_COUNT;
+	return gate->open ? DEGRADED_COMMIT_MISSING : DEGRADED_ABORT_UNSAFE;
 }
 
 static void operate(void *self, enum operation operation, struct task *task)
@@ -202,7 +202,7 @@ static void operate(void *self, enum operation operation, struct task *task)
 
 	keeper->ending = ending_of(operation, task);
 	keeper->operated_at = clock_now();
-	keeper->lapse = lapse_of(&keeper->gate);
+	keeper->degraded = degraded_of(&keeper->gate);
 	if (operation == OPERATION_TAKE_ID)
 		transactor_take_id(transactor);
 	else if (task && task->is_output)
@@ -401,24 +401,28 @@ static void summarise(const struct keeper *keeper, struct gate_summary *summary,
 	         keeper->house->upstream->name);
 }
 
-void gatehouse_survey(const struct gatehouse *house, struct census *census)
+void gatehouse_survey(const struct gatehouse *house, struct snapshot *snapshot)
 {
-	census_note_lapse(census, LAPSE_TOO_MANY_LINKS, house->count >= LINKS_PER_WORKER_MAX);
+	snapshot_note_degraded(snapshot, DEGRADED_TOO_MANY_LINKS,
+	                       house->count >= LINKS_PER_WORKER_MAX);
 	for (const struct keeper *keeper = house->keepers; keeper; keeper = keeper->next) {
 		const struct gate *gate = &keeper->gate;
 
-		summarise(keeper, census_add_gate(census), census->taken_at);
-		census_note_lapse(census, LAPSE_LINK_BROKEN, gate->broken || gate->wrote_late);
-		census_note_lapse(census, LAPSE_LINK_SHARED,
-		                  gate->crowded && gate->members.count > 1);
-		census_note_lapse(census, LAPSE_LINK_BYPASSED, keeper->bypassed);
-		census_note_lapse(census, LAPSE_OUTPUT_REFUSED, gate->poisoned);
-		census_note_lapse(census, LAPSE_LINK_FENCED, gate->fenced);
-		census_note_lapse(census, LAPSE_LINK_CONTESTED,
-		                  gate->fallback == FALLBACK_CONTESTED);
-		census_note_lapse(census, LAPSE_LINK_SPLIT, gate->fallback == FALLBACK_SPLIT);
-		census_note_lapse(census, LAPSE_COMMIT_TIMER, gate->fallback == FALLBACK_TIMER);
-		census_note_lapse(census, LAPSE_FORMER_ID, keeper->uses_former_id);
+		summarise(keeper, snapshot_add_gate(snapshot), snapshot->taken_at);
+		snapshot_note_degraded(snapshot, DEGRADED_LINK_BROKEN,
+		                       gate->broken || gate->wrote_late);
+		snapshot_note_degraded(snapshot, DEGRADED_LINK_SHARED,
+		                       gate->crowded && gate->members.count > 1);
+		snapshot_note_degraded(snapshot, DEGRADED_LINK_BYPASSED, keeper->bypassed);
+		snapshot_note_degraded(snapshot, DEGRADED_OUTPUT_REFUSED, gate->poisoned);
+		snapshot_note_degraded(snapshot, DEGRADED_LINK_FENCED, gate->fenced);
+		snapshot_note_degraded(snapshot, DEGRADED_LINK_CONTESTED,
+		                       gate->fallback == FALLBACK_CONTESTED);
+		snapshot_note_degraded(snapshot, DEGRADED_LINK_SPLIT,
+		                       gate->fallback == FALLBACK_SPLIT);
+		snapshot_note_degraded(snapshot, DEGRADED_COMMIT_TIMER,
+		                       gate->fallback == FALLBACK_TIMER);
+		snapshot_note_degraded(snapshot, DEGRADED_FORMER_ID, keeper->uses_former_id);
 	}
 }
 

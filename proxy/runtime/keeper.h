@@ -5,7 +5,7 @@
 #include "proxy/cluster/upstream.h"
 #include "proxy/core/group/gate.h"
 #include "proxy/core/produce/sender.h"
-#include "proxy/stats/census.h"
+#include "proxy/stats/snapshot.h"
 
 /* Each has a librdkafka handle, with a thread per broker. */
 #define LINKS_PER_WORKER_MAX 512
@@ -18,7 +18,7 @@ struct gatehouse {
 	void (*connected)(struct gatehouse *house, int fd, int32_t broker);
 	struct open_writes (*open_writes)(struct gatehouse *house, const struct group_config *group,
 	                                  const struct in6_addr *ip);
-	struct tally *tally; /* the worker's */
+	struct counters *counters; /* the worker's */
 	struct keeper *keepers;
 	int count;
 	msec drain_deadline; /* 0 until it drains */
@@ -35,7 +35,7 @@ void gatehouse_drain(struct gatehouse *house, msec deadline);
 /* Whether a drain still waits for a commit from that address. */
 bool gatehouse_awaits(const struct gatehouse *house, const struct in6_addr *ip);
 bool gatehouse_busy(const struct gatehouse *house);
-void gatehouse_survey(const struct gatehouse *house, struct census *census);
+void gatehouse_survey(const struct gatehouse *house, struct snapshot *snapshot);
 
 /* Ends the transactors. False if one is stuck in a call, and so may still use the clients' buffers.
  */

@@ -38,12 +38,14 @@ static void on_topic_found(void *owner, const char *topic, struct uuid id)
 		              topic, id, clock_now());
 }
 
-static void note_failure(struct lookout *lookout, struct reach *reach, const char *error, msec now)
+static void note_failure(struct lookout *lookout, struct cluster_health *cluster_health,
+                         const char *error, msec now)
 {
 	const char *name = lookout->upstream.name;
 
-	fail(&reach->error, "%s", error);
-	reach->failing_since = reach->failing_since ? reach->failing_since : now;
+	fail(&cluster_health->error, "%s", error);
+	cluster_health->failing_since =
+	    cluster_health->failing_since ? cluster_health->failing_since : now;
 	if (now - lookout->complained_at < COMPLAINT_INTERVAL)
 		return;
 	log_warning("cannot reach Kafka%s%s, and will keep trying: %s", *name ? " as " : "", name,
@@ -55,15 +57,15 @@ static void on_topology_news(void *owner, const char *error)
 {
 	struct lookout *lookout = owner;
 	const struct watch *watch = lookout->watch;
-	struct reach *reach = &watch->vitals->reaches.items[lookout->index];
-	bool is_first = !reach->ever;
+	struct cluster_health *cluster_health = &watch->health->reaches.items[lookout->index];
+	bool is_first = !cluster_health->ever;
 	msec now = clock_now();
 
 	if (error)
-		note_failure(lookout, reach, error, now);
-	if (error || watch->vitals->draining)
+		note_failure(lookout, cluster_health, error, now);
+	if (error || watch->health->draining)
 		return;
-	*reach = (struct reach){.ever = true};
+	*cluster_health = (struct cluster_health){.ever = true};
 	if (is_first)
 		watch->events.reached(watch->events.owner, lookout->index,
 		                      lookout->upstream.principal->directory.cluster_id);
@@ -102,8 +104,8 @@ void watch_begin(struct watch *watch, struct loop *loop)
 
 	watch->lookouts.items = xcalloc((size_t)count, sizeof(struct lookout));
 	crew->principals.items = xcalloc((size_t)count, sizeof(struct principal));
-	watch->vitals->reaches.items = xcalloc((size_t)count, sizeof(struct reach));
-	watch->lookouts.count = crew->principals.count = watch->vitals->reaches.count = count;
+	watch->health->reaches.items = xcalloc((size_t)count, sizeof(struct cluster_health));
+	watch->lookouts.count = crew->principals.count = watch->health->reaches.count = count;
 	for (int index = 0; index < count; index++)
 		post(watch, loop, index);
 }
@@ -125,5 +127,5 @@ void watch_end(struct watch *watch)
 	}
 	free(watch->lookouts.items);
 	free(watch->crew->principals.items);
-	free(watch->vitals->reaches.items);
+	free(watch->health->reaches.items);
 }

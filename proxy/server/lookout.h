@@ -14,7 +14,7 @@ struct lookout_events {
 
 struct watch {
 	struct crew *crew;
-	struct vitals *vitals;
+	struct health *health;
 	struct lookout_events events;
 	ARRAY_OF(struct lookout) lookouts;
 };

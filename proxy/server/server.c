@@ -28,7 +28,7 @@ struct server {
 	struct loop loop;
 	struct sockets sockets;
 	struct watch watch;
-	struct vitals vitals;
+	struct health health;
 	struct admin *admin; /* may be NULL */
 	struct timer drain_check, report, watchdog, clock_save;
 	bool serving; /* from the first answer of the cluster on, when the workers start */
@@ -50,7 +50,7 @@ static void on_accepted(void *owner, const struct arrival *arrival)
 	if (crew->connections >= latest_settings(server)->max_connections) {
 		log_warning("refusing a connection from %s: max.connections are open",
 		            ip_format(&arrival->peer.ip).text);
-		server->vitals.refused++;
+		server->health.refused++;
 		close(arrival->fd);
 		return;
 	}
@@ -105,8 +105,8 @@ static void on_reached(void *owner, int principal, const char *cluster)
 		return;
 	}
 	ports_start(server->crew.ports, principal);
-	EACH(reach, server->vitals.reaches) {
-		if (!reach->ever)
+	EACH(cluster_health, server->health.reaches) {
+		if (!cluster_health->ever)
 			return;
 	}
 	ports_take_leftovers(server->crew.ports);
@@ -159,14 +159,14 @@ static void on_stop_signal(evutil_socket_t number, short what, void *argument)
 {
 	struct server *server = argument;
 
-	if (server->vitals.draining) {
+	if (server->health.draining) {
 		log_notice("stopping at once on a second signal");
 		loop_stop(&server->loop);
 		return;
 	}
 	log_notice("draining on %s", number == SIGTERM ? "SIGTERM" : "SIGINT");
 	process_tell_stopping();
-	server->vitals.draining = true;
+	server->health.draining = true;
 	server->drain_deadline = clock_now() + latest_settings(server)->drain_timeout;
 	ports_stop(server->crew.ports);
 	EACH(worker, server->crew.workers) {
@@ -195,15 +195,15 @@ static void on_reload_signal(evutil_socket_t number, short what, void *argument)
 	struct server *server = argument;
 	struct reason why;
 
-	if (server->vitals.draining) {
+	if (server->health.draining) {
 		log_notice("not reloading in a drain");
 		return;
 	}
 	process_tell_reloading();
 
 	bool ok = reload(server, &why);
-	server->vitals.reloads[!ok]++;
-	server->vitals.reload_error = ok ? (struct reason){""} : why;
+	server->health.reloads[!ok]++;
+	server->health.reload_error = ok ? (struct reason){""} : why;
 	if (ok)
 		log_notice("the settings are reloaded");
 	else
@@ -293,7 +293,7 @@ static bool open_admin(struct server *server, struct reason *why)
 	             : -1;
 	if (fd < 0)
 		return fail(why, "admin.listen: %s", why->text);
-	server->admin = admin_new(fd, &server->loop, &server->crew, &server->vitals);
+	server->admin = admin_new(fd, &server->loop, &server->crew, &server->health);
 	log_notice("the admin routes are on %s", address_format(address->host, address->port).text);
 	return true;
 }
@@ -308,7 +308,7 @@ static bool run_on_loop(struct server *server, struct reason *why)
 		return false;
 	crew->hasher = hasher_new();
 	server->watch =
-	    (struct watch){crew, &server->vitals, {on_reached, on_cluster_changed, server}};
+	    (struct watch){crew, &server->health, {on_reached, on_cluster_changed, server}};
 	watch_begin(&server->watch, &server->loop);
 
 	bool ok = hire_workers(crew, why) && open_admin(server, why);
@@ -334,7 +334,7 @@ bool server_run(struct config *config, int argc, char **argv)
 
 	if (keeps_times(config))
 		clock_file_load(&server.clock_file, folder);
-	server.vitals.started_at = clock_now();
+	server.health.started_at = clock_now();
 
 	/* Opening a large journal takes a while, and a reload meanwhile must not end the process.
 	 */
@@ -347,7 +347,7 @@ bool server_run(struct config *config, int argc, char **argv)
 	          (!keeps_times(config) || clock_file_open(&server.clock_file, folder, &why)) &&
 	          loop_init(&server.loop, config->proxy.resolv_conf, &why);
 	if (ok) {
-		server.vitals.journal_lost =
+		server.health.journal_lost =
 		    server.holdings.journal_file.contents.condition != JOURNAL_SOUND;
 		ok = run_on_loop(&server, &why);
 		loop_free(&server.loop);

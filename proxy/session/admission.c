@@ -128,7 +128,7 @@ static void refuse(struct exchange *exchange, const char *why)
 	log_warning("closing %s: its %s login as \"%s\" is refused: %s",
 	            session_format(session).text, mechanism_names[admission->mechanism],
 	            admission->user, why);
-	session->worker->tally.figures.refused_logins++;
+	session->worker->counters.totals.refused_logins++;
 	if (exchange->is_token)
 		exchange->failed = true;
 	else

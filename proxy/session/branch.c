@@ -84,13 +84,12 @@ struct branch *branch_get(struct worker *worker, struct span name)
 	branch->upstream.topology = topology_new(&branch->upstream, on_topology_news, branch);
 	branch->depot =
 	    (struct depot){&branch->upstream,      &worker->histories, worker->crew->journal,
-	                   worker->crew->id_index, &worker->tally,     &worker->fleet};
+	                   worker->crew->id_index, &worker->counters,  &worker->client_table};
 	depot_init(&branch->depot);
 	key_reader_init(branch);
-	branch->gatehouse =
-	    (struct gatehouse){&branch->upstream,       worker->crew->instance.id,
-	                       on_transactor_connected, open_writes,
-	                       &worker->tally,          .drain_deadline = worker->links_deadline};
+	branch->gatehouse = (struct gatehouse){
+	    &branch->upstream, worker->crew->instance.id, on_transactor_connected,
+	    open_writes,       &worker->counters,         .drain_deadline = worker->links_deadline};
 	timer_init(&branch->sweep, &worker->loop, sweep, branch);
 	timer_set(&branch->sweep, clock_now() + SWEEP_INTERVAL);
 	HASH_ADD(hh, worker->branches, name, (unsigned)name.len, branch);

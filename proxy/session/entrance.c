@@ -38,7 +38,7 @@ static void on_opened(struct handshake *handshake, enum opened result, const cha
 		    "refusing a connection from %s to listener \"%s\": %s",
 		    address_format(ip_format(&handshake->peer.ip).text, handshake->peer.port).text,
 		    entrance->arrival.listener->section.name, why);
-		entrance->worker->tally.figures.refused_openings += result == HANDSHAKE_FAILED;
+		entrance->worker->counters.totals.refused_openings += result == HANDSHAKE_FAILED;
 		turn_away(entrance);
 		return;
 	}

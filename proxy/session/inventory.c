@@ -1,9 +1,9 @@
 #include "proxy/session/inventory.h"
 
 /* The name ends with the client.id, and the rest of it never changes on one connection. */
-static bool is_same_client(const struct profile *profile, struct span client_id)
+static bool is_same_client(const struct client_info *info, struct span client_id)
 {
-	struct span known = client_key_id(profile->name);
+	struct span known = client_key_id(info->name);
 
 	return known.len == MIN(client_id.len, CLIENT_ID_MAX_LEN) &&
 	       (known.len == 0 || memcmp(known.data, client_id.data, known.len) == 0);
@@ -11,40 +11,40 @@ static bool is_same_client(const struct profile *profile, struct span client_id)
 
 void inventory_note_request(struct session *session, const struct request_header *header, msec now)
 {
-	struct fleet *fleet = &session->worker->fleet;
+	struct client_table *client_table = &session->worker->client_table;
 	struct client_key storage;
 
 	if (session->internal || header->key == API_VERSIONS)
 		return;
-	if (!session->profile || (session->profile != &fleet->unlisted &&
-	                          !is_same_client(session->profile, header->client_id))) {
+	if (!session->info || (session->info != &client_table->unlisted &&
+	                       !is_same_client(session->info, header->client_id))) {
 		inventory_leave(session);
-		session->profile =
-		    fleet_hold(fleet, session_client_key(session, header->client_id, &storage));
-		session->profile->connections++;
+		session->info = client_table_ref(
+		    client_table, session_client_key(session, header->client_id, &storage));
+		session->info->connections++;
 	}
-	profile_note_request(session->profile, header, now);
+	client_info_note_request(session->info, header, now);
 }
 
 void inventory_note_produce(struct session *session, const struct produce_request *request)
 {
-	if (session->profile)
-		profile_note_produce(session->profile, request);
+	if (session->info)
+		client_info_note_produce(session->info, request);
 }
 
 void inventory_note_passing_through(struct session *session)
 {
-	if (!session->profile)
+	if (!session->info)
 		return;
-	profile_note_protection(session->profile, PROTECTION_OWN);
-	session->worker->tally.figures.passed_through++;
+	client_info_note_protection(session->info, PROTECTION_OWN);
+	session->worker->counters.totals.passed_through++;
 }
 
 void inventory_leave(struct session *session)
 {
-	if (!session->profile)
+	if (!session->info)
 		return;
-	session->profile->connections--;
-	fleet_release(&session->worker->fleet, session->profile);
-	session->profile = NULL;
+	session->info->connections--;
+	client_table_unref(&session->worker->client_table, session->info);
+	session->info = NULL;
 }

@@ -1,4 +1,4 @@
-/* Keeps the profile of a session's client up to date. The proxy's own sessions have none. */
+/* Keeps the client info of a session's client up to date. The proxy's own sessions have none. */
 #ifndef PROXY_SESSION_INVENTORY_H
 #define PROXY_SESSION_INVENTORY_H
 

@@ -57,7 +57,7 @@ struct session {
 	struct applicant *admission; /* until it has logged in */
 	char *user, *password;       /* if they are passed through */
 	msec logged_in_at;
-	struct profile *profile; /* for inventory.c */
+	struct client_info *info; /* for inventory.c */
 	int64_t id;
 	msec opened;
 	struct endpoint peer;

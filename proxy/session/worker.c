@@ -46,8 +46,8 @@ bool worker_init(struct worker *worker, struct crew *crew, struct reason *why)
 		return false;
 	history_table_init(&worker->histories, &crew->config->proxy, fingerprint_seed(worker));
 	worker->histories.check_keys = key_reader_begin;
-	tally_init(&worker->tally, crew->config->groups.count);
-	fleet_init(&worker->fleet, &crew->config->proxy);
+	counters_init(&worker->counters, crew->config->groups.count);
+	client_table_init(&worker->client_table, &crew->config->proxy);
 	edition_hold(crew->config);
 	timer_init(&worker->drain_check, &worker->loop, check_drained, worker);
 	return true;
@@ -68,35 +68,35 @@ void worker_start(struct worker *worker)
 	pthread_setname_np(worker->thread, "oncegate-worker");
 }
 
-static void count_ids(struct tally *tally, struct id_index *id_index, msec now)
+static void count_ids(struct counters *counters, struct id_index *id_index, msec now)
 {
 	struct id_counts counts = id_index_counts(id_index);
 
-	if (counts.evicted > tally->ids.evicted)
-		tally_lapse(tally, LAPSE_IDS_EVICTED, now + LAPSE_LASTS);
-	tally->ids = counts;
+	if (counts.evicted > counters->ids.evicted)
+		counters_degraded(counters, DEGRADED_IDS_EVICTED, now + DEGRADED_LASTS);
+	counters->ids = counts;
 }
 
 /* What a locked-out user has in the journal may wait for good, and must not hold up readiness. */
-struct census *worker_census(struct worker *worker, bool list_clients)
+struct snapshot *worker_snapshot(struct worker *worker, bool list_clients)
 {
 	msec now = clock_now();
 
 	if (worker->crew->id_index)
-		count_ids(&worker->tally, worker->crew->id_index, now);
-	fleet_tidy(&worker->fleet, now);
+		count_ids(&worker->counters, worker->crew->id_index, now);
+	client_table_tidy(&worker->client_table, now);
 
-	struct census *census = census_new(&worker->tally, now);
-	census_count_fleet(census, &worker->fleet, list_clients);
+	struct snapshot *snapshot = snapshot_new(&worker->counters, now);
+	snapshot_count_client_table(snapshot, &worker->client_table, list_clients);
 	for (const struct branch *branch = worker->branches; branch; branch = branch->hh.next) {
-		int64_t inherited = census->tally.figures.inherited;
+		int64_t inherited = snapshot->counters.totals.inherited;
 
-		depot_survey(&branch->depot, census);
-		gatehouse_survey(&branch->gatehouse, census);
+		depot_survey(&branch->depot, snapshot);
+		gatehouse_survey(&branch->gatehouse, snapshot);
 		if (branch->upstream.locked_out)
-			census->tally.figures.inherited = inherited;
+			snapshot->counters.totals.inherited = inherited;
 	}
-	return census;
+	return snapshot;
 }
 
 struct renewal {
@@ -111,7 +111,7 @@ static void on_renew(void *argument)
 
 	for (struct branch *branch = worker->branches; branch; branch = branch->hh.next)
 		branch_renew(branch);
-	fleet_outdate(&worker->fleet);
+	client_table_outdate(&worker->client_table);
 	edition_release(renewal->old);
 	free(renewal);
 }
@@ -177,7 +177,7 @@ void worker_free(struct worker *worker)
 		session_free(worker->sessions);
 	HASH_DESTROY(worker->branches, branch_free);
 	timer_free(&worker->drain_check);
-	fleet_free(&worker->fleet);
-	tally_free(&worker->tally);
+	client_table_free(&worker->client_table);
+	counters_free(&worker->counters);
 	edition_release(config_latest(worker->crew->config));
 }

@@ -27,8 +27,8 @@ struct worker {
 	struct loop loop;
 	struct branch *branches;
 	struct history_table histories;
-	struct tally tally;
-	struct fleet fleet;
+	struct counters counters;
+	struct client_table client_table;
 	struct entrance *entrances;
 	msec links_deadline; /* 0 until it drains */
 	struct session *sessions;
@@ -45,7 +45,7 @@ MUST_CHECK bool worker_init(struct worker *worker, struct crew *crew, struct rea
 void worker_start(struct worker *worker);
 
 /* On the worker's own thread. The caller frees it. */
-struct census *worker_census(struct worker *worker, bool list_clients);
+struct snapshot *worker_snapshot(struct worker *worker, bool list_clients);
 
 #define DRAIN_POLL ((msec)10)
 

@@ -256,15 +256,15 @@ static void take_place(struct fingerprint_set *set, int32_t index, const struct 
 }
 
 static void absorb(struct fingerprint_set *set, int32_t index, const struct finding *finding,
-                   struct absorbed *tally)
+                   struct absorbed *counts)
 {
 	struct fingerprint *entry = &set->entries[index];
 	int64_t offset = finding->set->entries[finding->index].offset;
 
 	lost_answer_note_retry(set, finding->set, &finding->set->entries[finding->index]);
 	set->newest_original = MAX(set->newest_original, finding->set->arrived);
-	if (tally->count++ == 0)
-		tally->first_offset = offset;
+	if (counts->count++ == 0)
+		counts->first_offset = offset;
 	if (!set->rules.observe) {
 		set->absorbed++;
 		entry->flags |= ENTRY_ABSORBED;

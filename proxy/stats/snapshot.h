@@ -1,16 +1,16 @@
 /* One worker's state at one moment. It points to nothing of the worker's, so any thread may read
  * it. */
-#ifndef PROXY_STATS_CENSUS_H
-#define PROXY_STATS_CENSUS_H
+#ifndef PROXY_STATS_SNAPSHOT_H
+#define PROXY_STATS_SNAPSHOT_H
 
-#include "proxy/stats/fleet.h"
+#include "proxy/stats/clients.h"
 
 /* A partition whose oldest open write is this old counts as stuck. */
 #define STUCK_AFTER (2 * SECOND)
 #define STUCK_LISTED_MAX 100
 
 struct stuck_partition {
-	struct profile *client; /* only its name counts */
+	struct client_info *client; /* only its name counts */
 	struct topic_partition tp;
 	msec age;
 	int32_t batches;
@@ -35,27 +35,28 @@ struct gate_summary {
 	struct reason last_event;
 };
 
-struct census {
+struct snapshot {
 	msec taken_at;
-	struct tally tally;
+	struct counters counters;
 	msec oldest_write_age;
 	ARRAY_OF(struct stuck_partition) stuck;
 	ARRAY_OF(struct gate_summary) gates;
-	ARRAY_OF(struct profile *) clients; /* only if they were asked for */
+	ARRAY_OF(struct client_info *) clients; /* only if they were asked for */
 	int64_t unlisted_connections;
 };
 
 /* Starts with a copy of the tally. */
-struct census *census_new(const struct tally *tally, msec now);
+struct snapshot *snapshot_new(const struct counters *counters, msec now);
 /* Accepts NULL. */
-void census_free(struct census *census);
-void census_count_fleet(struct census *census, const struct fleet *fleet, bool list_clients);
-/* For a lapse that is a state, which the next census will find again or not. */
-void census_note_lapse(struct census *census, enum lapse lapse, bool holds);
+void snapshot_free(struct snapshot *snapshot);
+void snapshot_count_client_table(struct snapshot *snapshot, const struct client_table *client_table,
+                                 bool list_clients);
+/* For a degraded reason that is a state, which the next snapshot will find again or not. */
+void snapshot_note_degraded(struct snapshot *snapshot, enum degraded_reason degraded, bool refs);
 
 /* These return a zeroed item to fill in. The first only counts it, and returns NULL, past the cap.
  */
-struct stuck_partition *census_add_stuck(struct census *census, struct span client);
-struct gate_summary *census_add_gate(struct census *census);
+struct stuck_partition *snapshot_add_stuck(struct snapshot *snapshot, struct span client);
+struct gate_summary *snapshot_add_gate(struct snapshot *snapshot);
 
 #endif

@@ -1,9 +1,9 @@
 /*
  * What one worker has counted since the start. Only its own thread touches it, so counting takes
- * no lock; others get a copy in a census.
+ * no lock; others get a copy in a snapshot.
  */
-#ifndef PROXY_STATS_TALLY_H
-#define PROXY_STATS_TALLY_H
+#ifndef PROXY_STATS_COUNTERS_H
+#define PROXY_STATS_COUNTERS_H
 
 #include "proxy/base/table.h"
 #include "proxy/config/config.h"
@@ -21,34 +21,34 @@
 #define RULE_COUNT (RULE_MESSAGE_ID + 1)
 
 /* Why a guarantee is not in force. overview.c has the words. */
-enum lapse {
-	LAPSE_OBSERVE,
-	LAPSE_JOURNAL_OFF,
-	LAPSE_JOURNAL_LOST,
-	LAPSE_BATCH_TOO_LARGE,
-	LAPSE_TOPIC_FORMAT,
-	LAPSE_WRITE_ABANDONED,
-	LAPSE_UNACKED_EVICTED,
-	LAPSE_ANSWERED_EVICTED,
-	LAPSE_IDS_EVICTED,
-	LAPSE_ID_MISSING,
-	LAPSE_LINK_BROKEN,
-	LAPSE_LINK_SHARED,
-	LAPSE_LINK_BYPASSED,
-	LAPSE_TOO_MANY_LINKS,
-	LAPSE_OUTPUT_REFUSED,
-	LAPSE_COMMIT_MISSING,
-	LAPSE_COMMIT_TIMER,
-	LAPSE_ABORT_UNSAFE,
-	LAPSE_LINK_FENCED,
-	LAPSE_LINK_CONTESTED,
-	LAPSE_LINK_SPLIT,
-	LAPSE_FORMER_ID,
-	LAPSE_COUNT,
+enum degraded_reason {
+	DEGRADED_OBSERVE,
+	DEGRADED_JOURNAL_OFF,
+	DEGRADED_JOURNAL_LOST,
+	DEGRADED_BATCH_TOO_LARGE,
+	DEGRADED_TOPIC_FORMAT,
+	DEGRADED_WRITE_ABANDONED,
+	DEGRADED_UNACKED_EVICTED,
+	DEGRADED_ANSWERED_EVICTED,
+	DEGRADED_IDS_EVICTED,
+	DEGRADED_ID_MISSING,
+	DEGRADED_LINK_BROKEN,
+	DEGRADED_LINK_SHARED,
+	DEGRADED_LINK_BYPASSED,
+	DEGRADED_TOO_MANY_LINKS,
+	DEGRADED_OUTPUT_REFUSED,
+	DEGRADED_COMMIT_MISSING,
+	DEGRADED_COMMIT_TIMER,
+	DEGRADED_ABORT_UNSAFE,
+	DEGRADED_LINK_FENCED,
+	DEGRADED_LINK_CONTESTED,
+	DEGRADED_LINK_SPLIT,
+	DEGRADED_FORMER_ID,
+	DEGRADED_COUNT,
 };
 
 /* One that is an event, and no state, shows for this long. */
-#define LAPSE_LASTS (5 * MINUTE)
+#define DEGRADED_LASTS (5 * MINUTE)
 
 enum ending {
 	ENDING_COMMITTED,
@@ -67,7 +67,7 @@ struct histogram {
 	msec sum;
 };
 
-struct figures {
+struct totals {
 	int64_t refused_openings, refused_logins;
 	int64_t passed_through;
 	int64_t failures[2];          /* refused, and abandoned */
@@ -75,12 +75,12 @@ struct figures {
 	int64_t evicted[2];           /* answered records, and credits */
 	struct histogram write_time, round_trip, commit_time;
 
-	/* Only a census has these. */
+	/* Only a snapshot has these. */
 	int64_t stuck, inherited, journal_blocks;
 	int64_t clients[2]; /* that Kafka 4 would take, and that it would not */
 };
 
-struct topic_figures {
+struct topic_totals {
 	int64_t records, bytes;
 	int64_t duplicates[2][RULE_COUNT]; /* absorbed, and observed */
 };
@@ -88,34 +88,34 @@ struct topic_figures {
 #define ADD_UP(total, more) add_up((int64_t *)(total), (const int64_t *)(more), sizeof(*(total)))
 void add_up(int64_t *total, const int64_t *more, size_t size);
 
-struct topic_tally {
-	struct topic_figures figures;
+struct topic_counters {
+	struct topic_totals totals;
 	UT_hash_handle hh;
 	char name[TOPIC_MAX_LEN + 1];
 };
 
-struct group_tally {
+struct group_counters {
 	int64_t endings[ENDING_COUNT];
 };
 
-struct tally {
-	struct figures figures;
-	msec lapsed_until[LAPSE_COUNT];
-	struct id_counts ids; /* of all workers, at the last census */
-	struct topic_tally *topics;
-	ARRAY_OF(struct group_tally) groups; /* as in the config */
+struct counters {
+	struct totals totals;
+	msec degraded_until[DEGRADED_COUNT];
+	struct id_counts ids; /* of all workers, at the last snapshot */
+	struct topic_counters *topics;
+	ARRAY_OF(struct group_counters) groups; /* as in the config */
 };
 
-void tally_init(struct tally *tally, int32_t groups);
-void tally_free(struct tally *tally);
+void counters_init(struct counters *counters, int32_t groups);
+void counters_free(struct counters *counters);
 /* Adds `more` to `total`, which has as many groups. */
-void tally_add(struct tally *total, const struct tally *more);
+void counters_add(struct counters *total, const struct counters *more);
 /* Zeroes the figures and keeps the topics, so that the same ones go on having labels. */
-void tally_reset(struct tally *tally);
+void counters_reset(struct counters *counters);
 
 /* Once TOPIC_LABELS_MAX are there, new ones share OTHER_TOPICS. */
-struct topic_figures *tally_topic(struct tally *tally, struct span topic);
-void tally_lapse(struct tally *tally, enum lapse lapse, msec until);
+struct topic_totals *counters_topic(struct counters *counters, struct span topic);
+void counters_degraded(struct counters *counters, enum degraded_reason degraded, msec until);
 void histogram_add(struct histogram *histogram, msec duration);
 
 #endif

@@ -1,0 +1,40 @@
+/*
+ * Asks every worker for a snapshot, from the main thread and without waiting. A worker that does
+ * not answer within a second counts as busy, and its last snapshot stands in.
+ */
+#ifndef PROXY_ADMIN_COLLECT_H
+#define PROXY_ADMIN_COLLECT_H
+
+#include "proxy/session/worker.h"
+
+struct worker_report {
+	struct collection *collection;
+	struct worker *worker;
+	struct snapshot *snapshot; /* NULL until it has answered once */
+	bool asked, awaited;
+	/* While it is asked, these belong to the worker's thread. */
+	bool list_clients;
+	struct snapshot *answer;
+};
+
+struct collection {
+	struct loop *loop;
+	ARRAY_OF(struct worker_report) worker_reports;
+	struct timer deadline;
+	void (*done)(void *owner);
+	void *owner;
+	int awaited;
+
+	/* These are up to date when `done` is called. */
+	struct counters total;
+	int busy;
+};
+
+void collect_init(struct collection *collection, struct crew *crew, struct loop *loop,
+                  void (*done)(void *owner), void *owner);
+/* Only once the workers are gone, and the loop's mail has been delivered. */
+void collect_free(struct collection *collection);
+/* `done` follows once, and never from inside this. The last call must be done. */
+void collect_begin(struct collection *collection, bool list_clients);
+
+#endif

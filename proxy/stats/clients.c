@@ -1,0 +1,152 @@
+#include "proxy/stats/clients.h"
+
+#include <utlist.h>
+
+#define REMEMBERED (7 * (24 * HOUR))
+/* Of the pool for tables, for all workers together. */
+#define SHARE_DIVISOR 8
+#define CURRENT_FORMAT 2
+
+const char *protection_name(enum protection protection)
+{
+	static const char *const names[PROTECTION_COUNT] = {
+	    [RULE_MESSAGE_ID] = "message.id",     [PROTECTION_BROKER_RETRIES] = "broker-retries",
+	    [PROTECTION_OBSERVE] = "observe",     [PROTECTION_TRANSACTION] = "transaction",
+	    [PROTECTION_OWN] = "own-producer-id", [PROTECTION_DEGRADED] = "degraded"};
+
+	return names[protection] ? names[protection] : match_level_names[protection];
+}
+
+void client_table_init(struct client_table *client_table, const struct proxy_config *config)
+{
+	*client_table = (struct client_table){
+	    .size_limit = memory_size(POOL_TABLES) / SHARE_DIVISOR / (size_t)config->threads};
+}
+
+void client_table_free(struct client_table *client_table)
+{
+	memory_refund(POOL_TABLES, client_table->size);
+	HASH_DESTROY(client_table->infos, free);
+}
+
+static size_t client_info_size(struct span name)
+{
+	return sizeof(struct client_info) + name.len;
+}
+
+static void forget_oldest(struct client_table *client_table)
+{
+	struct client_info *info = client_table->idle;
+
+	DL_DELETE(client_table->idle, info);
+	/* NOLINTNEXTLINE(clang-analyzer-*): it cannot know that an idle one is in the table */
+	HASH_DEL(client_table->infos, info);
+	client_table->size -= client_info_size(info->name);
+	memory_refund(POOL_TABLES, client_info_size(info->name));
+	free(info);
+}
+
+static struct client_info *enrol(struct client_table *client_table, struct span name)
+{
+	size_t size = client_info_size(name);
+
+	while (client_table->idle && client_table->size + size > client_table->size_limit)
+		forget_oldest(client_table);
+	if (client_table->size + size > client_table->size_limit)
+		return &client_table->unlisted;
+
+	struct client_info *info = client_info_copy(&(struct client_info){.name = name});
+	HASH_ADD_KEYPTR(hh, client_table->infos, info->name.data, (unsigned)name.len, info);
+	client_table->size += size;
+	memory_charge(POOL_TABLES, size);
+	return info;
+}
+
+struct client_info *client_table_ref(struct client_table *client_table, struct span name)
+{
+	struct client_info *info;
+
+	HASH_FIND(hh, client_table->infos, name.data, (unsigned)name.len, info);
+	if (!info)
+		info = enrol(client_table, name);
+	else if (info->holders == 0)
+		DL_DELETE(client_table->idle, info);
+	info->holders++;
+	info->seen_at = clock_now();
+	return info;
+}
+
+void client_table_unref(struct client_table *client_table, struct client_info *info)
+{
+	if (--info->holders == 0 && info != &client_table->unlisted)
+		DL_APPEND(client_table->idle, info);
+}
+
+void client_table_tidy(struct client_table *client_table, msec now)
+{
+	while (client_table->idle && now - client_table->idle->seen_at > REMEMBERED)
+		forget_oldest(client_table);
+}
+
+void client_table_outdate(struct client_table *client_table)
+{
+	for (struct client_info *info = client_table->infos; info; info = info->hh.next)
+		info->outdated = true;
+}
+
+void client_info_note_request(struct client_info *info, const struct request_header *header,
+                              msec now)
+{
+	info->versions[header->key] |= (uint16_t)(1U << MIN(header->version, 15));
+	info->seen_at = now;
+}
+
+/* A client writes one format, so the first partition tells it. */
+void client_info_note_produce(struct client_info *info, const struct produce_request *request)
+{
+	const struct produce_topic *first = request->topics.items;
+	int magic = request->topics.count > 0 && first->partitions.count > 0
+	                ? records_magic(first->partitions.items->records)
+	                : -1;
+
+	if (magic >= 0 && magic <= CURRENT_FORMAT)
+		info->formats |= (uint8_t)(1U << magic);
+	if (request->acks >= ACKS_ALL && request->acks <= 1)
+		info->acks |= (uint8_t)(1U << (request->acks + 1));
+}
+
+void client_info_note_protection(struct client_info *info, enum protection protection)
+{
+	info->protections = (info->outdated ? 0 : info->protections) | 1U << protection;
+	info->outdated = false;
+}
+
+unsigned client_info_refused_versions(const struct client_info *info, int16_t key)
+{
+	unsigned sent = info->versions[key];
+
+	return sent ? sent & ((1U << api_find(key)->modern_since) - 1) : 0;
+}
+
+unsigned client_info_refused_formats(const struct client_info *info)
+{
+	return info->formats & ((1U << CURRENT_FORMAT) - 1);
+}
+
+bool client_info_needs_proxy(const struct client_info *info)
+{
+	unsigned refused = client_info_refused_formats(info);
+
+	for (int16_t key = 0; key < (int16_t)API_KEY_COUNT; key++)
+		refused |= client_info_refused_versions(info, key);
+	return refused;
+}
+
+struct client_info *client_info_copy(const struct client_info *info)
+{
+	struct client_info *copy = xcalloc(1, client_info_size(info->name));
+
+	*copy = *info;
+	copy->name.data = memcpy(copy + 1, info->name.data, info->name.len);
+	return copy;
+}

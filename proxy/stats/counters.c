@@ -1,0 +1,88 @@
+#include "proxy/stats/counters.h"
+
+const msec histogram_bounds[HISTOGRAM_BOUNDS] = {1,   2,   5,    10,   25,   50,    100,
+                                                 250, 500, 1000, 2500, 5000, 10000, 30000};
+
+void add_up(int64_t *total, const int64_t *more, size_t size)
+{
+	for (size_t i = 0; i < size / sizeof(*total); i++)
+		total[i] += more[i];
+}
+
+void counters_init(struct counters *counters, int32_t groups)
+{
+	*counters = (struct counters){
+	    .groups = {xcalloc((size_t)groups, sizeof(struct group_counters)), groups}};
+}
+
+void counters_free(struct counters *counters)
+{
+	HASH_DESTROY(counters->topics, free);
+	free(counters->groups.items);
+}
+
+static uint64_t sum_of(const struct id_counts *ids)
+{
+	return ids->stored + ids->repeats + ids->missing + ids->bad_json + ids->evicted;
+}
+
+void counters_add(struct counters *total, const struct counters *more)
+{
+	ADD_UP(&total->totals, &more->totals);
+	/* They only grow, so the later ones are the larger. */
+	if (sum_of(&more->ids) > sum_of(&total->ids))
+		total->ids = more->ids;
+	for (enum degraded_reason degraded = 0; degraded < DEGRADED_COUNT; degraded++)
+		counters_degraded(total, degraded, more->degraded_until[degraded]);
+	for (const struct topic_counters *topic = more->topics; topic; topic = topic->hh.next)
+		ADD_UP(counters_topic(total, span_of(topic->name)), &topic->totals);
+	for (int32_t i = 0; i < more->groups.count; i++)
+		ADD_UP(&total->groups.items[i], &more->groups.items[i]);
+}
+
+void counters_reset(struct counters *counters)
+{
+	*counters = (struct counters){.topics = counters->topics, .groups = counters->groups};
+	for (struct topic_counters *topic = counters->topics; topic; topic = topic->hh.next)
+		topic->totals = (struct topic_totals){0};
+	EACH(group, counters->groups)
+		*group = (struct group_counters){0};
+}
+
+static struct topic_counters *find_topic(const struct counters *counters, struct span name)
+{
+	struct topic_counters *topic;
+
+	HASH_FIND(hh, counters->topics, name.data, (unsigned)name.len, topic);
+	return topic;
+}
+
+struct topic_totals *counters_topic(struct counters *counters, struct span topic)
+{
+	struct topic_counters *found = find_topic(counters, topic);
+
+	if (!found &&
+	    (HASH_COUNT(counters->topics) >= TOPIC_LABELS_MAX || topic.len > TOPIC_MAX_LEN))
+		found = find_topic(counters, topic = span_of(OTHER_TOPICS));
+	if (!found) {
+		found = xcalloc(1, sizeof(*found));
+		memcpy(found->name, topic.data, topic.len);
+		HASH_ADD(hh, counters->topics, name, (unsigned)topic.len, found);
+	}
+	return &found->totals;
+}
+
+void counters_degraded(struct counters *counters, enum degraded_reason degraded, msec until)
+{
+	counters->degraded_until[degraded] = MAX(counters->degraded_until[degraded], until);
+}
+
+void histogram_add(struct histogram *histogram, msec duration)
+{
+	size_t bucket = 0;
+
+	while (bucket < HISTOGRAM_BOUNDS && duration > histogram_bounds[bucket])
+		bucket++;
+	histogram->buckets[bucket]++;
+	histogram->sum += MAX(duration, 0);
+}
