@@ -83,16 +83,16 @@ proxy_libproxy_a_SOURCES = \
 	proxy/net/tls.c proxy/net/tls.h \
 	proxy/net/transport.c proxy/net/transport.h \
 	proxy/auth/certificates.c proxy/auth/certificates.h \
-	proxy/auth/edition.c proxy/auth/edition.h \
+	proxy/auth/config_ref.c proxy/auth/config_ref.h \
 	proxy/auth/hasher.c proxy/auth/hasher.h \
 	proxy/auth/keyring.c proxy/auth/keyring.h \
 	proxy/auth/scram.c proxy/auth/scram.h \
 	proxy/auth/users.c proxy/auth/users.h \
+	proxy/cluster/broker_conn.c proxy/cluster/broker_conn.h \
+	proxy/cluster/brokers.c proxy/cluster/brokers.h \
 	proxy/cluster/coordinator.c proxy/cluster/coordinator.h \
-	proxy/cluster/directory.c proxy/cluster/directory.h \
-	proxy/cluster/link.c proxy/cluster/link.h \
-	proxy/cluster/login.c proxy/cluster/login.h \
-	proxy/cluster/topology.c proxy/cluster/topology.h \
+	proxy/cluster/metadata_cache.c proxy/cluster/metadata_cache.h \
+	proxy/cluster/sasl_client.c proxy/cluster/sasl_client.h \
 	proxy/cluster/upstream.h \
 	proxy/runtime/accounts.c proxy/runtime/accounts.h \
 	proxy/runtime/courier.c proxy/runtime/courier.h \

@@ -125,7 +125,7 @@ served_broker_list overview_brokers(const struct overview *view)
 
 	EACH(listener, crew->config->listeners) {
 		known_broker_list brokers =
-		    directory_list(&crew->principals.items[listener->principal].directory);
+		    brokers_list(&crew->principals.items[listener->principal].brokers);
 
 		served.items = must(reallocarray(served.items,
 		                                 (size_t)served.count + (size_t)brokers.count + 1,

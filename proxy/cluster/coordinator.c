@@ -8,25 +8,25 @@
 #define FIND_COORDINATOR_VERSION 1
 #define RETRY_DELAY ((msec)100)
 /* Longer than the usual time between commits. */
-#define LINK_IDLE (90 * SECOND)
-#define IDLE_LINKS_MAX 1024
+#define CONN_IDLE (90 * SECOND)
+#define IDLE_CONNS_MAX 1024
 
-struct errand {
+struct coordinator_request {
 	struct request_header header;
 	struct buffer *frame; /* NULL if there was no memory for it */
 	msec deadline;
-	errand_done *done; /* NULL once cancelled */
+	coordinator_request_done *done; /* NULL once cancelled */
 	void *owner;
-	struct errand *prev, *next;
+	struct coordinator_request *prev, *next;
 };
 
-struct coordinator_line {
+struct coordinator_conn {
 	struct upstream *upstream;
-	struct errand *errands;
+	struct coordinator_request *requests;
 	struct timer timer;
-	struct link *link;
-	struct call call;
-	bool found; /* `link` is to the coordinator; else to any broker */
+	struct broker_conn *broker_conn;
+	struct broker_request broker_request;
+	bool found; /* `broker_conn` is to the coordinator; else to any broker */
 	bool asking;
 	msec next_try, used_at;
 	struct reason trouble;
@@ -34,37 +34,38 @@ struct coordinator_line {
 	struct span group; /* its bytes follow the struct */
 };
 
-static void finish_first(struct coordinator_line *line, void *response)
+static void finish_first(struct coordinator_conn *conn, void *response)
 {
-	struct errand *errand = line->errands;
+	struct coordinator_request *coordinator_request = conn->requests;
 
-	DL_DELETE(line->errands, errand);
-	if (errand->done)
-		errand->done(errand->owner, response, line->trouble.text);
-	buffer_unref(errand->frame);
-	free(errand);
+	DL_DELETE(conn->requests, coordinator_request);
+	if (coordinator_request->done)
+		coordinator_request->done(coordinator_request->owner, response, conn->trouble.text);
+	buffer_unref(coordinator_request->frame);
+	free(coordinator_request);
 }
 
-static void start_over(struct coordinator_line *line)
+static void start_over(struct coordinator_conn *conn)
 {
-	line->link = NULL;
-	line->found = line->asking = false;
-	line->next_try = clock_now() + RETRY_DELAY;
-	timer_fire_now(&line->timer);
+	conn->broker_conn = NULL;
+	conn->found = conn->asking = false;
+	conn->next_try = clock_now() + RETRY_DELAY;
+	timer_fire_now(&conn->timer);
 }
 
-static void on_link_failed(void *self, struct link *link, const char *why)
+static void on_conn_failed(void *self, struct broker_conn *broker_conn, const char *why)
 {
-	struct coordinator_line *line = self;
+	struct coordinator_conn *conn = self;
 
-	fail(&line->trouble, "%s", why);
-	start_over(line);
+	fail(&conn->trouble, "%s", why);
+	start_over(conn);
 }
 
-static void connect_to(struct coordinator_line *line, int32_t broker)
+static void connect_to(struct coordinator_conn *conn, int32_t broker)
 {
-	link_close(line->link);
-	line->link = link_open(line->upstream, broker, (struct link_owner){on_link_failed, line});
+	broker_conn_close(conn->broker_conn);
+	conn->broker_conn = broker_conn_open(conn->upstream, broker,
+	                                     (struct broker_conn_owner){on_conn_failed, conn});
 }
 
 static void note_absence(int16_t *error, void *absence)
@@ -73,137 +74,145 @@ static void note_absence(int16_t *error, void *absence)
 		*(int16_t *)absence = *error;
 }
 
-/* If the broker will not say who it is, it gets the errand itself, and refuses it in due form. */
-static void take_directions(struct coordinator_line *line, const struct coordinator *coordinator)
+/* If the broker will not say who it is, it gets the request itself, and refuses it in due form. */
+static void take_directions(struct coordinator_conn *conn, const struct coordinator *coordinator)
 {
-	line->found = true;
+	conn->found = true;
 	if (coordinator->error)
 		return;
-	directory_learn_node(&line->upstream->principal->directory, &coordinator->node);
-	connect_to(line, coordinator->node.id);
+	brokers_learn_node(&conn->upstream->principal->brokers, &coordinator->node);
+	connect_to(conn, coordinator->node.id);
 }
 
-static void on_answer(struct call *call, struct buffer *frame, struct cursor *body)
+static void on_answer(struct broker_request *broker_request, struct buffer *frame,
+                      struct cursor *body)
 {
-	struct coordinator_line *line = CONTAINER_OF(call, struct coordinator_line, call);
-	const struct schema *schema = api_find(call->key)->response;
+	struct coordinator_conn *conn =
+	    CONTAINER_OF(broker_request, struct coordinator_conn, broker_request);
+	const struct schema *schema = api_find(broker_request->key)->response;
 	struct arena arena = {0};
 	void *response = must(arena_alloc(&arena, 1, schema->size));
-	bool sound = response_read(call->key, call->version, body, &arena, response);
+	bool sound =
+	    response_read(broker_request->key, broker_request->version, body, &arena, response);
 	int16_t absence = ERR_NONE;
 
 	if (sound)
 		schema_visit_errors(schema, response, note_absence, &absence);
 	if (!sound || absence) {
-		link_abort(line->link, sound ? error_name(absence) : "its answer is malformed");
+		broker_conn_abort(conn->broker_conn,
+		                  sound ? error_name(absence) : "its answer is malformed");
 	} else {
-		line->asking = false;
-		timer_fire_now(&line->timer);
-		if (line->found)
-			finish_first(line, response);
+		conn->asking = false;
+		timer_fire_now(&conn->timer);
+		if (conn->found)
+			finish_first(conn, response);
 		else
-			take_directions(line,
+			take_directions(conn,
 			                &((struct find_coordinator_response *)response)->only);
 	}
 	arena_free(&arena);
 }
 
-static void ask(struct coordinator_line *line)
+static void ask(struct coordinator_conn *conn)
 {
-	const struct request_header *header = &line->errands->header;
+	const struct request_header *header = &conn->requests->header;
 
-	line->asking = true;
-	line->call = (struct call){header->key, header->version, header->correlation_id,
-	                           .impatient = true, .answered = on_answer};
-	if (line->found) {
-		output_frame(link_call(line->link, &line->call), line->errands->frame);
+	conn->asking = true;
+	conn->broker_request =
+	    (struct broker_request){header->key, header->version, header->correlation_id,
+	                            .impatient = true, .answered = on_answer};
+	if (conn->found) {
+		output_frame(broker_conn_enqueue(conn->broker_conn, &conn->broker_request),
+		             conn->requests->frame);
 		return;
 	}
-	connect_to(line, ANY_BROKER);
-	line->call.key = API_FIND_COORDINATOR;
-	line->call.version = FIND_COORDINATOR_VERSION;
-	link_request(line->link, &line->call, span_of(OWN_CLIENT_ID),
-	             &(struct find_coordinator_request){.key = line->group});
+	connect_to(conn, ANY_BROKER);
+	conn->broker_request.key = API_FIND_COORDINATOR;
+	conn->broker_request.version = FIND_COORDINATOR_VERSION;
+	broker_conn_send(conn->broker_conn, &conn->broker_request, span_of(OWN_CLIENT_ID),
+	                 &(struct find_coordinator_request){.key = conn->group});
 }
 
-static void line_free(struct coordinator_line *line)
+static void conn_free(struct coordinator_conn *conn)
 {
-	link_close(line->link);
-	while (line->errands)
-		finish_first(line, NULL);
-	timer_free(&line->timer);
-	free(line);
+	broker_conn_close(conn->broker_conn);
+	while (conn->requests)
+		finish_first(conn, NULL);
+	timer_free(&conn->timer);
+	free(conn);
 }
 
-static bool is_hopeless(const struct errand *errand, msec now)
+static bool is_hopeless(const struct coordinator_request *coordinator_request, msec now)
 {
-	return !errand->done || !errand->frame || now >= errand->deadline;
+	return !coordinator_request->done || !coordinator_request->frame ||
+	       now >= coordinator_request->deadline;
 }
 
 static void step(void *argument)
 {
-	struct coordinator_line *line = argument;
-	struct upstream *upstream = line->upstream;
+	struct coordinator_conn *conn = argument;
+	struct upstream *upstream = conn->upstream;
 	msec now = clock_now();
 
-	if (line->asking)
+	if (conn->asking)
 		return;
-	while (line->errands && is_hopeless(line->errands, now))
-		finish_first(line, NULL);
-	if (line->errands && now >= line->next_try) {
-		ask(line);
-	} else if (line->errands) {
-		timer_set(&line->timer, line->next_try);
-	} else if (line->link && now < line->used_at + LINK_IDLE &&
-	           HASH_COUNT(upstream->coordinators) <= IDLE_LINKS_MAX) {
-		timer_set(&line->timer, line->used_at + LINK_IDLE);
+	while (conn->requests && is_hopeless(conn->requests, now))
+		finish_first(conn, NULL);
+	if (conn->requests && now >= conn->next_try) {
+		ask(conn);
+	} else if (conn->requests) {
+		timer_set(&conn->timer, conn->next_try);
+	} else if (conn->broker_conn && now < conn->used_at + CONN_IDLE &&
+	           HASH_COUNT(upstream->coordinators) <= IDLE_CONNS_MAX) {
+		timer_set(&conn->timer, conn->used_at + CONN_IDLE);
 	} else {
-		HASH_DEL(upstream->coordinators, line);
-		line_free(line);
+		HASH_DEL(upstream->coordinators, conn);
+		conn_free(conn);
 	}
 }
 
-static struct coordinator_line *line_to(struct upstream *upstream, struct span group)
+static struct coordinator_conn *conn_to(struct upstream *upstream, struct span group)
 {
-	struct coordinator_line *line;
+	struct coordinator_conn *conn;
 
-	HASH_FIND(hh, upstream->coordinators, group.data, (unsigned)group.len, line);
-	if (line)
-		return line;
-	line = xcalloc(1, sizeof(*line) + group.len);
-	line->upstream = upstream;
-	line->group = (struct span){memcpy(line + 1, group.data, group.len), group.len};
-	fail(&line->trouble, "the coordinator is too slow");
-	timer_init(&line->timer, upstream->loop, step, line);
-	HASH_ADD_KEYPTR(hh, upstream->coordinators, line->group.data, (unsigned)group.len, line);
-	return line;
+	HASH_FIND(hh, upstream->coordinators, group.data, (unsigned)group.len, conn);
+	if (conn)
+		return conn;
+	conn = xcalloc(1, sizeof(*conn) + group.len);
+	conn->upstream = upstream;
+	conn->group = (struct span){memcpy(conn + 1, group.data, group.len), group.len};
+	fail(&conn->trouble, "the coordinator is too slow");
+	timer_init(&conn->timer, upstream->loop, step, conn);
+	HASH_ADD_KEYPTR(hh, upstream->coordinators, conn->group.data, (unsigned)group.len, conn);
+	return conn;
 }
 
-struct errand *errand_start(struct upstream *upstream, struct span group,
-                            const struct request_header *header, const void *request,
-                            errand_done *done, void *owner)
+struct coordinator_request *coordinator_request_start(struct upstream *upstream, struct span group,
+                                                      const struct request_header *header,
+                                                      const void *request,
+                                                      coordinator_request_done *done, void *owner)
 {
-	struct coordinator_line *line = line_to(upstream, group);
-	struct errand *errand = xcalloc(1, sizeof(*errand));
+	struct coordinator_conn *conn = conn_to(upstream, group);
+	struct coordinator_request *coordinator_request = xcalloc(1, sizeof(*coordinator_request));
 	struct sink out = {0};
 
-	line->used_at = clock_now();
+	conn->used_at = clock_now();
 	request_write(header, request, &out, NULL);
-	*errand =
-	    (struct errand){*header, buffer_adopt(POOL_REQUESTS, &out),
-	                    line->used_at + upstream->config->proxy.answer_timeout, done, owner};
-	DL_APPEND(line->errands, errand);
-	timer_fire_now(&line->timer);
-	return errand;
+	*coordinator_request = (struct coordinator_request){
+	    *header, buffer_adopt(POOL_REQUESTS, &out),
+	    conn->used_at + upstream->config->proxy.answer_timeout, done, owner};
+	DL_APPEND(conn->requests, coordinator_request);
+	timer_fire_now(&conn->timer);
+	return coordinator_request;
 }
 
-void errand_cancel(struct errand *errand)
+void coordinator_request_cancel(struct coordinator_request *coordinator_request)
 {
-	if (errand)
-		errand->done = NULL;
+	if (coordinator_request)
+		coordinator_request->done = NULL;
 }
 
 void coordinators_free(struct upstream *upstream)
 {
-	HASH_DESTROY(upstream->coordinators, line_free);
+	HASH_DESTROY(upstream->coordinators, conn_free);
 }

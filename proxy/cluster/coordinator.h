@@ -5,17 +5,18 @@
 #ifndef PROXY_CLUSTER_COORDINATOR_H
 #define PROXY_CLUSTER_COORDINATOR_H
 
-#include "proxy/cluster/link.h"
+#include "proxy/cluster/broker_conn.h"
 
 /* `response` is NULL, and `why` set, if no coordinator has answered within answer.timeout. */
-typedef void errand_done(void *owner, void *response, const char *why);
+typedef void coordinator_request_done(void *owner, void *response, const char *why);
 
-/* `done` is never called from inside this. The errand is gone once it has been. */
-struct errand *errand_start(struct upstream *upstream, struct span group,
-                            const struct request_header *header, const void *request,
-                            errand_done *done, void *owner);
+/* `done` is never called from inside this. The request is gone once it has been. */
+struct coordinator_request *coordinator_request_start(struct upstream *upstream, struct span group,
+                                                      const struct request_header *header,
+                                                      const void *request,
+                                                      coordinator_request_done *done, void *owner);
 /* The request may be carried out all the same. Accepts NULL. */
-void errand_cancel(struct errand *errand);
+void coordinator_request_cancel(struct coordinator_request *coordinator_request);
 
 /* All errands must be done or cancelled. */
 void coordinators_free(struct upstream *upstream);

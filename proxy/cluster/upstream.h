@@ -2,17 +2,17 @@
 #define PROXY_CLUSTER_UPSTREAM_H
 
 #include "proxy/auth/hasher.h"
-#include "proxy/cluster/directory.h"
+#include "proxy/cluster/brokers.h"
 
 /* One configured way to the cluster, and the brokers that are at its end. All threads share it. */
 struct principal {
 	const struct principal_config *config;
-	struct directory directory;
+	struct brokers brokers;
 };
 
 /*
  * One thread's way to the cluster as one user: the principal's own, or one that is passed through
- * it. Links, topics, senders and transactions are never shared between two.
+ * it. Broker connections, topics, senders and transactions are never shared between two.
  */
 struct upstream {
 	struct loop *loop;
@@ -24,8 +24,8 @@ struct upstream {
 	bool locked_out;             /* the journal knows the user, who has not logged in since */
 	struct scram_secret derived; /* from the password, for the broker's last salt */
 
-	struct topology *topology;
-	struct coordinator_line *coordinators;
+	struct metadata_cache *metadata_cache;
+	struct coordinator_conn *coordinators;
 };
 
 /* Its keyring, which a reload replaces. It lasts as config_latest() does. */

@@ -6,7 +6,7 @@
 #include "protocol/errors.h"
 #include "protocol/messages/admin.h"
 #include "proxy/base/log.h"
-#include "proxy/cluster/link.h"
+#include "proxy/cluster/broker_conn.h"
 
 #define METADATA_VERSION 8
 #define DESCRIBE_CONFIGS_VERSION 1
@@ -14,8 +14,8 @@
 struct probe {
 	struct principal principal;
 	struct upstream upstream;
-	struct call call;
-	struct link *link;
+	struct broker_request broker_request;
+	struct broker_conn *broker_conn;
 	int attempts;
 	bool ok;
 	char *cluster; /* that the first principal has found */
@@ -66,16 +66,17 @@ static void print_cluster(struct probe *probe, const struct metadata_response *m
 
 static void finish(struct probe *probe)
 {
-	link_close(probe->link);
+	broker_conn_close(probe->broker_conn);
 	loop_stop(probe->upstream.loop);
 }
 
-static void on_policies(struct call *call, struct buffer *frame, struct cursor *body)
+static void on_policies(struct broker_request *broker_request, struct buffer *frame,
+                        struct cursor *body)
 {
 	struct describe_configs_response response;
 	struct arena arena = {0};
 
-	if (!response_read(call->key, call->version, body, &arena, &response))
+	if (!response_read(broker_request->key, broker_request->version, body, &arena, &response))
 		response.resources.count = 0;
 	EACH(topic, response.resources) {
 		char *name = xspandup(topic->name);
@@ -95,7 +96,7 @@ static void on_policies(struct call *call, struct buffer *frame, struct cursor *
 		free(name);
 	}
 	arena_free(&arena);
-	finish(CONTAINER_OF(call, struct probe, call));
+	finish(CONTAINER_OF(broker_request, struct probe, broker_request));
 }
 
 static bool is_keyed_by_id(const struct config *config, struct span topic)
@@ -118,40 +119,43 @@ static void check_topics(struct probe *probe, const struct metadata_response *me
 			request.resources.items[request.resources.count++] =
 			    (struct config_resource){RESOURCE_TOPIC, topic->name, {&policy, 1}};
 	}
-	probe->call = (struct call){API_DESCRIBE_CONFIGS, DESCRIBE_CONFIGS_VERSION,
+	probe->broker_request =
+	    (struct broker_request){API_DESCRIBE_CONFIGS, DESCRIBE_CONFIGS_VERSION,
 	                            .impatient = true, .answered = on_policies};
 	if (request.resources.count > 0)
-		link_request(probe->link, &probe->call, span_of(OWN_CLIENT_ID), &request);
+		broker_conn_send(probe->broker_conn, &probe->broker_request, span_of(OWN_CLIENT_ID),
+		                 &request);
 	else
 		finish(probe);
 	free(request.resources.items);
 }
 
-static void on_metadata(struct call *call, struct buffer *frame, struct cursor *body)
+static void on_metadata(struct broker_request *broker_request, struct buffer *frame,
+                        struct cursor *body)
 {
-	struct probe *probe = CONTAINER_OF(call, struct probe, call);
+	struct probe *probe = CONTAINER_OF(broker_request, struct probe, broker_request);
 	struct metadata_response metadata;
 	struct arena arena = {0};
 
-	if (response_read(call->key, call->version, body, &arena, &metadata)) {
+	if (response_read(broker_request->key, broker_request->version, body, &arena, &metadata)) {
 		print_cluster(probe, &metadata);
 		check_topics(probe, &metadata);
 	} else {
-		link_abort(probe->link, "its Metadata answer is malformed");
+		broker_conn_abort(probe->broker_conn, "its Metadata answer is malformed");
 	}
 	arena_free(&arena);
 }
 
 static void attempt(struct probe *probe);
 
-static void on_failed(void *self, struct link *link, const char *why)
+static void on_failed(void *self, struct broker_conn *broker_conn, const char *why)
 {
 	struct probe *probe = self;
 
 	fprintf(stderr, "oncegate: listener %s cannot reach Kafka: %s\n",
 	        probe->principal.config->listener->section.name, log_escape(why).text);
 	if (probe->attempts < probe->principal.config->access.bootstrap.count &&
-	    !link_was_refused(link))
+	    !broker_conn_was_refused(broker_conn))
 		attempt(probe);
 	else
 		loop_stop(probe->upstream.loop);
@@ -160,12 +164,12 @@ static void on_failed(void *self, struct link *link, const char *why)
 static void attempt(struct probe *probe)
 {
 	probe->attempts++;
-	probe->call = (struct call){API_METADATA, METADATA_VERSION, .impatient = true,
-	                            .answered = on_metadata};
-	probe->link =
-	    link_open(&probe->upstream, ANY_ADDRESS, (struct link_owner){on_failed, probe});
-	link_request(
-	    probe->link, &probe->call, span_of(OWN_CLIENT_ID),
+	probe->broker_request = (struct broker_request){API_METADATA, METADATA_VERSION,
+	                                                .impatient = true, .answered = on_metadata};
+	probe->broker_conn = broker_conn_open(&probe->upstream, ANY_ADDRESS,
+	                                      (struct broker_conn_owner){on_failed, probe});
+	broker_conn_send(
+	    probe->broker_conn, &probe->broker_request, span_of(OWN_CLIENT_ID),
 	    &(struct metadata_request){.topics.count = probe->upstream.config->has_ids ? -1 : 0});
 }
 
@@ -185,12 +189,12 @@ bool probe_cluster(const struct config *config)
 	struct hasher *hasher = hasher_new();
 	EACH(principal, config->principals) {
 		probe = (struct probe){{principal}, .cluster = probe.cluster};
-		directory_init(&probe.principal.directory, &principal->access.bootstrap,
-		               (struct directory_events){0});
+		brokers_init(&probe.principal.brokers, &principal->access.bootstrap,
+		             (struct brokers_events){0});
 		probe.upstream = upstream_of(&probe.principal, config, &loop, hasher);
 		attempt(&probe);
 		loop_run(&loop);
-		directory_free(&probe.principal.directory);
+		brokers_free(&probe.principal.brokers);
 		ok &= probe.ok;
 	}
 	hasher_free(hasher);

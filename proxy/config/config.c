@@ -15,7 +15,7 @@ struct config *config_new(void)
 {
 	struct config *config = xcalloc(1, sizeof(*config));
 
-	config->holds = 1;
+	config->refs = 1;
 	options_set_defaults(SECTION_PROXY, &config->proxy.section);
 	options_set_defaults(SECTION_CLUSTER, &config->cluster.section);
 	return config;

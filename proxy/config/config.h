@@ -204,7 +204,7 @@ struct config {
 
 	/* See server/reload.h. */
 	const struct config *_Atomic latest; /* set only in the first, and only by a reload */
-	atomic_int holds;
+	atomic_int refs;
 	bool borrows_topics;
 };
 

@@ -89,29 +89,30 @@ void accounts_degraded(struct accounts *accounts, const struct producer *produce
 		                  now + DEGRADED_LASTS);
 }
 
-void accounts_link_failed(struct accounts *accounts, const char *why, msec now)
+void accounts_conn_failed(struct accounts *accounts, const char *why, msec now)
 {
-	free(accounts->link_error);
-	accounts->link_error = xstrdup(why);
-	accounts->link_failed_at = now;
+	free(accounts->broker_conn_error);
+	accounts->broker_conn_error = xstrdup(why);
+	accounts->broker_conn_failed_at = now;
 }
 
 /* --- Open writes --- */
 
 static void explain(struct stuck_partition *stuck, const struct accounts *accounts,
-                    const struct partition_queue *queue, const struct topology *topology)
+                    const struct partition_queue *queue,
+                    const struct metadata_cache *metadata_cache)
 {
 	struct reason *error = &stuck->last_error;
 
 	if (queue->last_error && queue->last_error != ERR_NETWORK_EXCEPTION)
 		fail(error, "error %d (%s)", queue->last_error, error_name(queue->last_error));
-	else if (accounts->link_failed_at >= partition_queue_front(queue)->arrived)
-		fail(error, "%s", accounts->link_error);
+	else if (accounts->broker_conn_failed_at >= partition_queue_front(queue)->arrived)
+		fail(error, "%s", accounts->broker_conn_error);
 
-	int32_t leader =
-	    partition_queue_txn_route(queue)
-	        ? 0
-	        : topology_known_leader(topology, queue->tp.topic, queue->tp.partition, error);
+	int32_t leader = partition_queue_txn_route(queue)
+	                     ? 0
+	                     : metadata_cache_known_leader(metadata_cache, queue->tp.topic,
+	                                                   queue->tp.partition, error);
 	if (partition_queue_txn_route(queue))
 		fail(&stuck->waits_for, "its transaction");
 	else if (leader < 0 || (queue->awaits_topic_id && !queue->inflight.record_sets))
@@ -130,7 +131,7 @@ static void explain(struct stuck_partition *stuck, const struct accounts *accoun
 }
 
 void accounts_survey(const struct accounts *accounts, const struct producer *producer,
-                     const struct topology *topology, struct snapshot *snapshot)
+                     const struct metadata_cache *metadata_cache, struct snapshot *snapshot)
 {
 	snapshot->counters.totals.journal_blocks += (int64_t)producer->journal_blocks;
 	for (const struct partition_queue *queue = producer->sender.queues; queue;
@@ -150,6 +151,6 @@ void accounts_survey(const struct accounts *accounts, const struct producer *pro
 		stuck->tp = queue->tp;
 		stuck->age = age;
 		stuck->batches = queue->inflight.set_count + queue->queued_sets;
-		explain(stuck, accounts, queue, topology);
+		explain(stuck, accounts, queue, metadata_cache);
 	}
 }

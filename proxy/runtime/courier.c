@@ -4,7 +4,7 @@
 
 #include "protocol/errors.h"
 #include "proxy/base/log.h"
-#include "proxy/cluster/topology.h"
+#include "proxy/cluster/metadata_cache.h"
 #include "proxy/config/groups.h"
 #include "proxy/core/produce/partition_write.h"
 #include "proxy/runtime/accounts.h"
@@ -12,7 +12,7 @@
 #include "proxy/runtime/shipment.h"
 
 #define INIT_PRODUCER_ID_VERSION 1
-#define LINKS_LINGER (5 * SECOND)
+#define CONNS_LINGER (5 * SECOND)
 #define CLIENT_IDLE (10 * MINUTE)
 #define EVICTION_REPORTS (10 * MINUTE)
 #define CLIENTS_MAX 100000
@@ -26,15 +26,16 @@
 
 static struct producer_ids producer_ids = {PTHREAD_MUTEX_INITIALIZER};
 
-/* A link to one broker. Each client has its own, since a broker throttles by muting one. */
-struct line {
+/* A broker connection to one broker. Each client has its own, since a broker throttles by muting
+ * one. */
+struct producer_conn {
 	struct courier *courier;
 	int32_t broker;
-	struct link *link;
-	struct call call, log_ends_call;
+	struct broker_conn *broker_conn;
+	struct broker_request broker_request, log_ends_request;
 	bool busy;
 	msec opened_at, sent_at;
-	struct line *next;
+	struct producer_conn *next;
 };
 
 struct courier {
@@ -42,9 +43,9 @@ struct courier {
 	struct depot *depot;
 	struct accounts accounts;
 	struct timer timer;
-	struct line *lines;
-	struct link *id_link; /* while it asks for a producer ID */
-	struct call id_call;
+	struct producer_conn *conns;
+	struct broker_conn *id_conn; /* while it asks for a producer ID */
+	struct broker_request id_request;
 	msec used_at, next_id_warning;
 	msec abandoned_at; /* when it last gave up a write */
 	msec doubts_since; /* it wants topic IDs that are no older than this */
@@ -54,69 +55,77 @@ struct courier {
 
 #define WHO(courier) client_key_format((courier)->name).text
 
-static void on_line_failed(void *self, struct link *link, const char *why)
+static void on_conn_failed(void *self, struct broker_conn *broker_conn, const char *why)
 {
-	struct line *line = self;
-	struct courier *courier = line->courier;
+	struct producer_conn *conn = self;
+	struct courier *courier = conn->courier;
 
-	line->link = NULL;
+	conn->broker_conn = NULL;
 	courier->doubts_since = clock_now();
-	if (!line->busy)
+	if (!conn->busy)
 		return;
 	log_warning("%s: retrying a write: %s", WHO(courier), why);
-	accounts_link_failed(&courier->accounts, why, clock_now());
-	line->busy = false;
-	sender_answered(&courier->producer.sender, line->broker, NULL, clock_now());
+	accounts_conn_failed(&courier->accounts, why, clock_now());
+	conn->busy = false;
+	sender_answered(&courier->producer.sender, conn->broker, NULL, clock_now());
 	timer_fire_now(&courier->timer);
 }
 
-static void on_produced(struct call *call, struct buffer *frame, struct cursor *body)
+static void on_produced(struct broker_request *broker_request, struct buffer *frame,
+                        struct cursor *body)
 {
-	struct line *line = CONTAINER_OF(call, struct line, call);
+	struct producer_conn *conn =
+	    CONTAINER_OF(broker_request, struct producer_conn, broker_request);
 	struct produce_response response;
 	struct arena arena = {0};
 
-	if (response_read(call->key, call->version, body, &arena, &response)) {
+	if (response_read(broker_request->key, broker_request->version, body, &arena, &response)) {
 		msec now = clock_now();
 
-		line->busy = false;
-		histogram_add(&line->courier->depot->counters->totals.round_trip,
-		              now - line->sent_at);
-		timer_fire_now(&line->courier->timer);
-		sender_answered(&line->courier->producer.sender, line->broker, &response, now);
+		conn->busy = false;
+		histogram_add(&conn->courier->depot->counters->totals.round_trip,
+		              now - conn->sent_at);
+		timer_fire_now(&conn->courier->timer);
+		sender_answered(&conn->courier->producer.sender, conn->broker, &response, now);
 	} else {
-		link_abort(line->link, "its Produce answer is malformed");
+		broker_conn_abort(conn->broker_conn, "its Produce answer is malformed");
 	}
 	arena_free(&arena);
 }
 
-static void on_log_ends(struct call *call, struct buffer *frame, struct cursor *body)
+static void on_log_ends(struct broker_request *broker_request, struct buffer *frame,
+                        struct cursor *body)
 {
-	struct line *line = CONTAINER_OF(call, struct line, log_ends_call);
+	struct producer_conn *conn =
+	    CONTAINER_OF(broker_request, struct producer_conn, log_ends_request);
 
-	if (!shipment_read_log_ends(call, body, &line->courier->producer.sender, clock_now()))
-		link_abort(line->link, "its ListOffsets answer is malformed");
+	if (!shipment_read_log_ends(broker_request, body, &conn->courier->producer.sender,
+	                            clock_now()))
+		broker_conn_abort(conn->broker_conn, "its ListOffsets answer is malformed");
 }
 
-static struct line *line_to(struct courier *courier, int32_t broker)
+static struct producer_conn *conn_to(struct courier *courier, int32_t broker)
 {
-	struct line *line;
+	struct producer_conn *conn;
 
-	LL_SEARCH_SCALAR(courier->lines, line, broker, broker);
-	if (!line) {
-		line = xcalloc(1, sizeof(*line));
-		line->courier = courier;
-		line->broker = broker;
-		line->call = (struct call){.impatient = true, .answered = on_produced};
-		line->log_ends_call = (struct call){.impatient = true, .answered = on_log_ends};
-		LL_PREPEND(courier->lines, line);
+	LL_SEARCH_SCALAR(courier->conns, conn, broker, broker);
+	if (!conn) {
+		conn = xcalloc(1, sizeof(*conn));
+		conn->courier = courier;
+		conn->broker = broker;
+		conn->broker_request =
+		    (struct broker_request){.impatient = true, .answered = on_produced};
+		conn->log_ends_request =
+		    (struct broker_request){.impatient = true, .answered = on_log_ends};
+		LL_PREPEND(courier->conns, conn);
 	}
-	if (!line->link) {
-		line->link = link_open(courier->depot->upstream, broker,
-		                       (struct link_owner){on_line_failed, line});
-		line->opened_at = clock_now();
+	if (!conn->broker_conn) {
+		conn->broker_conn =
+		    broker_conn_open(courier->depot->upstream, broker,
+		                     (struct broker_conn_owner){on_conn_failed, conn});
+		conn->opened_at = clock_now();
 	}
-	return line;
+	return conn;
 }
 
 static void send_batches(void *self, int32_t broker, const struct partition_queue *queues)
@@ -131,20 +140,21 @@ static void send_batches(void *self, int32_t broker, const struct partition_queu
 		return;
 	}
 
-	struct line *line = line_to(courier, broker);
-	line->busy = true;
-	line->sent_at = queues->inflight.sent_at;
-	shipment_ask_log_ends(line->link, &line->log_ends_call, client_key_id(courier->name),
-	                      queues);
-	shipment_send(line->link, &line->call, client_key_id(courier->name), queues,
-	              courier->depot->upstream->config->proxy.request_timeout);
+	struct producer_conn *conn = conn_to(courier, broker);
+	conn->busy = true;
+	conn->sent_at = queues->inflight.sent_at;
+	shipment_ask_log_ends(conn->broker_conn, &conn->log_ends_request,
+	                      client_key_id(courier->name), queues);
+	shipment_send(conn->broker_conn, &conn->broker_request, client_key_id(courier->name),
+	              queues, courier->depot->upstream->config->proxy.request_timeout);
 }
 
 static int32_t find_leader(void *self, const struct topic_partition *tp, int16_t *error)
 {
 	const struct courier *courier = self;
 
-	return topology_leader(courier->depot->upstream->topology, tp->topic, tp->partition, error);
+	return metadata_cache_leader(courier->depot->upstream->metadata_cache, tp->topic,
+	                             tp->partition, error);
 }
 
 /*
@@ -154,15 +164,16 @@ static int32_t find_leader(void *self, const struct topic_partition *tp, int16_t
 static bool find_topic_id(void *self, const struct topic_partition *tp, msec since, struct uuid *id)
 {
 	const struct courier *courier = self;
-	struct topology *topology = courier->depot->upstream->topology;
-	int32_t leader = topology_last_leader(topology, tp->topic, tp->partition);
-	const struct line *line;
+	struct metadata_cache *metadata_cache = courier->depot->upstream->metadata_cache;
+	int32_t leader = metadata_cache_last_leader(metadata_cache, tp->topic, tp->partition);
+	const struct producer_conn *conn;
 
-	LL_SEARCH_SCALAR(courier->lines, line, broker, leader);
+	LL_SEARCH_SCALAR(courier->conns, conn, broker, leader);
 	struct topic_freshness freshness = {
-	    .required = (line && line->link ? line->opened_at : clock_now()) - TOPIC_ID_FRESH,
+	    .required =
+	        (conn && conn->broker_conn ? conn->opened_at : clock_now()) - TOPIC_ID_FRESH,
 	    .wanted = MAX(since, courier->doubts_since)};
-	return topology_topic_id(topology, tp->topic, freshness, id);
+	return metadata_cache_topic_id(metadata_cache, tp->topic, freshness, id);
 }
 
 static void note_retry(void *self, const struct topic_partition *tp, int16_t error)
@@ -178,33 +189,35 @@ static void note_retry(void *self, const struct topic_partition *tp, int16_t err
 	else if (error != ERR_NETWORK_EXCEPTION)
 		log_info("%s: retrying a write to %s-%d after error %d (%s)", WHO(courier),
 		         tp->topic, tp->partition, error, error_name(error));
-	topology_doubt(courier->depot->upstream->topology, tp->topic);
+	metadata_cache_doubt(courier->depot->upstream->metadata_cache, tp->topic);
 }
 
-static void on_id_link_failed(void *self, struct link *link, const char *why)
+static void on_id_conn_failed(void *self, struct broker_conn *broker_conn, const char *why)
 {
 	struct courier *courier = self;
 
 	log_warning("%s: cannot get a producer ID yet: %s", WHO(courier), why);
-	accounts_link_failed(&courier->accounts, why, clock_now());
-	courier->id_link = NULL;
+	accounts_conn_failed(&courier->accounts, why, clock_now());
+	courier->id_conn = NULL;
 }
 
 static void request_producer_id(struct courier *courier)
 {
 	struct init_producer_id_request request = {.transaction_timeout_ms = INT32_MAX};
 
-	link_request(courier->id_link, &courier->id_call, client_key_id(courier->name), &request);
+	broker_conn_send(courier->id_conn, &courier->id_request, client_key_id(courier->name),
+	                 &request);
 }
 
 /* After an error that may pass, the sender asks again by itself. */
-static void on_producer_id(struct call *call, struct buffer *frame, struct cursor *body)
+static void on_producer_id(struct broker_request *broker_request, struct buffer *frame,
+                           struct cursor *body)
 {
-	struct courier *courier = CONTAINER_OF(call, struct courier, id_call);
+	struct courier *courier = CONTAINER_OF(broker_request, struct courier, id_request);
 	struct init_producer_id_response response;
 
-	if (!response_read(call->key, call->version, body, NULL, &response)) {
-		link_abort(courier->id_link, "its InitProducerId answer is malformed");
+	if (!response_read(broker_request->key, broker_request->version, body, NULL, &response)) {
+		broker_conn_abort(courier->id_conn, "its InitProducerId answer is malformed");
 		return;
 	}
 	if (!response.error &&
@@ -214,8 +227,8 @@ static void on_producer_id(struct call *call, struct buffer *frame, struct curso
 		request_producer_id(courier);
 		return;
 	}
-	link_close(courier->id_link);
-	courier->id_link = NULL;
+	broker_conn_close(courier->id_conn);
+	courier->id_conn = NULL;
 	if (response.error == ERR_NONE) {
 		log_info("%s writes as producer ID %lld", WHO(courier),
 		         (long long)response.producer_id);
@@ -233,14 +246,14 @@ static void ask_for_producer_id(void *self)
 {
 	struct courier *courier = self;
 
-	if (courier->id_link)
+	if (courier->id_conn)
 		return;
-	courier->id_link = link_open(courier->depot->upstream, ANY_BROKER,
-	                             (struct link_owner){on_id_link_failed, courier});
-	courier->id_call = (struct call){.key = API_INIT_PRODUCER_ID,
-	                                 .version = INIT_PRODUCER_ID_VERSION,
-	                                 .impatient = true,
-	                                 .answered = on_producer_id};
+	courier->id_conn = broker_conn_open(courier->depot->upstream, ANY_BROKER,
+	                                    (struct broker_conn_owner){on_id_conn_failed, courier});
+	courier->id_request = (struct broker_request){.key = API_INIT_PRODUCER_ID,
+	                                              .version = INIT_PRODUCER_ID_VERSION,
+	                                              .impatient = true,
+	                                              .answered = on_producer_id};
 	request_producer_id(courier);
 }
 
@@ -340,15 +353,15 @@ void courier_wake(struct producer *producer)
 
 static void hang_up(struct courier *courier)
 {
-	struct line *line, *next;
+	struct producer_conn *conn, *next;
 
-	LL_FOREACH_SAFE(courier->lines, line, next) {
-		link_close(line->link);
-		free(line);
+	LL_FOREACH_SAFE(courier->conns, conn, next) {
+		broker_conn_close(conn->broker_conn);
+		free(conn);
 	}
-	link_close(courier->id_link);
-	courier->lines = NULL;
-	courier->id_link = NULL;
+	broker_conn_close(courier->id_conn);
+	courier->conns = NULL;
+	courier->id_conn = NULL;
 }
 
 static size_t courier_size(const struct courier *courier)
@@ -365,7 +378,7 @@ static void courier_free(struct courier *courier)
 	hang_up(courier);
 	producer_free(&courier->producer, clock_now());
 	client_table_unref(courier->depot->client_table, courier->accounts.info);
-	free(courier->accounts.link_error);
+	free(courier->accounts.broker_conn_error);
 	timer_free(&courier->timer);
 	memory_refund(POOL_TABLES, courier_size(courier));
 	free(courier);
@@ -507,7 +520,7 @@ static void sweep(void *argument)
 			courier->used_at = now;
 		else if (now - courier->used_at > CLIENT_IDLE && !courier->producer.history.sets)
 			dismiss(depot, courier);
-		else if (now - courier->used_at > LINKS_LINGER)
+		else if (now - courier->used_at > CONNS_LINGER)
 			hang_up(courier);
 	}
 	if (depot->couriers)
@@ -564,8 +577,8 @@ struct open_writes depot_open_writes(const struct depot *depot, const struct gro
 void depot_survey(const struct depot *depot, struct snapshot *snapshot)
 {
 	for (const struct courier *courier = depot->couriers; courier; courier = courier->hh.next)
-		accounts_survey(&courier->accounts, &courier->producer, depot->upstream->topology,
-		                snapshot);
+		accounts_survey(&courier->accounts, &courier->producer,
+		                depot->upstream->metadata_cache, snapshot);
 }
 
 void depot_init(struct depot *depot)

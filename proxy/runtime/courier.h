@@ -1,9 +1,10 @@
-/* The I/O side of one worker's clients: their table, their links to brokers, and their log lines.
+/* The I/O side of one worker's clients: their table, their broker connections to brokers, and their
+ * log lines.
  */
 #ifndef PROXY_RUNTIME_COURIER_H
 #define PROXY_RUNTIME_COURIER_H
 
-#include "proxy/cluster/link.h"
+#include "proxy/cluster/broker_conn.h"
 #include "proxy/core/group/gate.h"
 #include "proxy/core/produce/producer.h"
 #include "proxy/core/record/client_key.h"

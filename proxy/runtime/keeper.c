@@ -23,7 +23,7 @@ struct keeper {
 	bool uses_former_id;
 	struct transactor *transactor; /* from the gate's first operation */
 	bool retiring;                 /* its transactor has been told to stop */
-	struct errand *errand;
+	struct coordinator_request *coordinator_request;
 	struct timer timer;
 	msec used_at;
 	bool bypassed;
@@ -214,11 +214,11 @@ static void operate(void *self, enum operation operation, struct task *task)
 		transactor_abort(transactor);
 }
 
-static void on_errand_done(void *owner, void *response, const char *why)
+static void on_coordinator_request_done(void *owner, void *response, const char *why)
 {
 	struct keeper *keeper = owner;
 
-	keeper->errand = NULL;
+	keeper->coordinator_request = NULL;
 	gate_answered(&keeper->gate, response, clock_now());
 }
 
@@ -234,9 +234,9 @@ static void ask(void *self, int16_t key, const void *request)
 	struct keeper *keeper = self;
 	struct request_header header = {key, version_of(key), .client_id = span_of(OWN_CLIENT_ID)};
 
-	keeper->errand =
-	    errand_start(keeper->house->upstream, span_of(keeper->gate.config->section.name),
-	                 &header, request, on_errand_done, keeper);
+	keeper->coordinator_request = coordinator_request_start(
+	    keeper->house->upstream, span_of(keeper->gate.config->section.name), &header, request,
+	    on_coordinator_request_done, keeper);
 }
 
 static void wake(void *self)
@@ -266,7 +266,7 @@ static void keeper_free(struct keeper *keeper)
 		delivery_free(CONTAINER_OF(task, struct delivery, task));
 	DL_DELETE(keeper->house->keepers, keeper);
 	keeper->house->count--;
-	errand_cancel(keeper->errand);
+	coordinator_request_cancel(keeper->coordinator_request);
 	timer_free(&keeper->timer);
 	gate_free(gate);
 	free(keeper->transactional_id);

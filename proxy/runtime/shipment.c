@@ -80,28 +80,30 @@ static void queue(const struct shipment *shipment, struct span encoded, struct e
 	output_copy(out, (struct span){encoded.data + done, encoded.len - done});
 }
 
-void shipment_send(struct link *link, struct call *call, struct span client_id,
-                   const struct partition_queue *queues, msec request_timeout)
+void shipment_send(struct broker_conn *broker_conn, struct broker_request *broker_request,
+                   struct span client_id, const struct partition_queue *queues,
+                   msec request_timeout)
 {
 	/* The broker should give up on its replicas, and say so, before we give up on it. */
 	struct shipment shipment = {
 	    .request = {.acks = ACKS_ALL, .timeout_ms = (int32_t)(request_timeout * 4 / 5)}};
 	struct sink encoded = {0};
 
-	call->key = API_PRODUCE;
-	call->version = PRODUCE_VERSION;
-	call->correlation_id = (call->correlation_id + 1) & 0xffffff;
+	broker_request->key = API_PRODUCE;
+	broker_request->version = PRODUCE_VERSION;
+	broker_request->correlation_id = (broker_request->correlation_id + 1) & 0xffffff;
 	gather(&shipment, queues);
 	describe(&shipment);
-	request_write(
-	    &(struct request_header){call->key, call->version, call->correlation_id, client_id},
-	    &shipment.request, &encoded, &shipment.gaps);
+	request_write(&(struct request_header){broker_request->key, broker_request->version,
+	                                       broker_request->correlation_id, client_id},
+	              &shipment.request, &encoded, &shipment.gaps);
 	if (encoded.failed)
-		link_abort(link, "out of memory");
+		broker_conn_abort(broker_conn, "out of memory");
 	else
-		queue(&shipment, sink_span(&encoded), link_call(link, call));
+		queue(&shipment, sink_span(&encoded),
+		      broker_conn_enqueue(broker_conn, broker_request));
 	/* The broker idles until it has this. */
-	link_flush(link);
+	broker_conn_flush(broker_conn);
 	sink_free(&encoded);
 	arena_free(&shipment.arena);
 }
@@ -131,8 +133,8 @@ static void describe_log_ends(struct shipment *shipment, struct list_offsets_req
 }
 
 /* The right to write to a topic includes the right to ask this. */
-void shipment_ask_log_ends(struct link *link, struct call *call, struct span client_id,
-                           const struct partition_queue *queues)
+void shipment_ask_log_ends(struct broker_conn *broker_conn, struct broker_request *broker_request,
+                           struct span client_id, const struct partition_queue *queues)
 {
 	struct list_offsets_request request = {.replica = CONSUMER_REPLICA};
 	struct shipment shipment = {0};
@@ -142,11 +144,11 @@ void shipment_ask_log_ends(struct link *link, struct call *call, struct span cli
 		asker = asker->next;
 	if (!asker)
 		return;
-	call->key = API_LIST_OFFSETS;
-	call->version = LIST_OFFSETS_VERSION;
+	broker_request->key = API_LIST_OFFSETS;
+	broker_request->version = LIST_OFFSETS_VERSION;
 	gather(&shipment, asker);
 	describe_log_ends(&shipment, &request);
-	link_request(link, call, client_id, &request);
+	broker_conn_send(broker_conn, broker_request, client_id, &request);
 	arena_free(&shipment.arena);
 }
 
@@ -160,12 +162,13 @@ static void set_log_ends(struct sender *sender, const struct listed_topic *topic
 	}
 }
 
-bool shipment_read_log_ends(const struct call *call, struct cursor *body, struct sender *sender,
-                            msec now)
+bool shipment_read_log_ends(const struct broker_request *broker_request, struct cursor *body,
+                            struct sender *sender, msec now)
 {
 	struct list_offsets_response response;
 	struct arena arena = {0};
-	bool readable = response_read(call->key, call->version, body, &arena, &response);
+	bool readable =
+	    response_read(broker_request->key, broker_request->version, body, &arena, &response);
 
 	if (readable) {
 		EACH(topic, response.topics)

@@ -1,7 +1,7 @@
 #include "proxy/server/lookout.h"
 
 #include "proxy/base/log.h"
-#include "proxy/cluster/topology.h"
+#include "proxy/cluster/metadata_cache.h"
 #include "proxy/state/journal_file.h"
 
 #define LOOK_INTERVAL (10 * SECOND)
@@ -53,7 +53,7 @@ static void note_failure(struct lookout *lookout, struct cluster_health *cluster
 	lookout->complained_at = now;
 }
 
-static void on_topology_news(void *owner, const char *error)
+static void on_metadata_updated(void *owner, const char *error)
 {
 	struct lookout *lookout = owner;
 	const struct watch *watch = lookout->watch;
@@ -68,7 +68,7 @@ static void on_topology_news(void *owner, const char *error)
 	*cluster_health = (struct cluster_health){.ever = true};
 	if (is_first)
 		watch->events.reached(watch->events.owner, lookout->index,
-		                      lookout->upstream.principal->directory.cluster_id);
+		                      lookout->upstream.principal->brokers.cluster_id);
 	else if (lookout->complained_at)
 		log_info("Kafka is reached again");
 	lookout->complained_at = 0;
@@ -77,7 +77,7 @@ static void on_topology_news(void *owner, const char *error)
 
 static void look(void *argument)
 {
-	topology_refresh(((struct lookout *)argument)->upstream.topology);
+	metadata_cache_refresh(((struct lookout *)argument)->upstream.metadata_cache);
 }
 
 static void post(struct watch *watch, struct loop *loop, int index)
@@ -87,12 +87,13 @@ static void post(struct watch *watch, struct loop *loop, int index)
 	struct lookout *lookout = &watch->lookouts.items[index];
 
 	principal->config = &crew->config->principals.items[index];
-	directory_init(&principal->directory, &principal->config->access.bootstrap,
-	               (struct directory_events){on_broker_found, on_cluster_changed, lookout,
-	                                         on_topic_found});
+	brokers_init(
+	    &principal->brokers, &principal->config->access.bootstrap,
+	    (struct brokers_events){on_broker_found, on_cluster_changed, lookout, on_topic_found});
 	*lookout = (struct lookout){watch, index,
 	                            upstream_of(principal, crew->config, loop, crew->hasher)};
-	lookout->upstream.topology = topology_new(&lookout->upstream, on_topology_news, lookout);
+	lookout->upstream.metadata_cache =
+	    metadata_cache_new(&lookout->upstream, on_metadata_updated, lookout);
 	timer_init(&lookout->timer, loop, look, lookout);
 	timer_fire_now(&lookout->timer);
 }
@@ -122,8 +123,8 @@ void watch_end(struct watch *watch)
 {
 	EACH(lookout, watch->lookouts) {
 		timer_free(&lookout->timer);
-		topology_free(lookout->upstream.topology);
-		directory_free(&lookout->upstream.principal->directory);
+		metadata_cache_free(lookout->upstream.metadata_cache);
+		brokers_free(&lookout->upstream.principal->brokers);
 	}
 	free(watch->lookouts.items);
 	free(watch->crew->principals.items);

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "proxy/auth/edition.h"
+#include "proxy/auth/config_ref.h"
 #include "proxy/auth/keyring.h"
 #include "proxy/config/arguments.h"
 #include "proxy/config/changes.h"
@@ -27,7 +27,7 @@ static void keep(struct reloader *reloader, struct config *config)
 	reloader->kept.items[reloader->kept.count++] = config;
 }
 
-bool reloader_publish(struct reloader *reloader, int holds, struct reason *why)
+bool reloader_publish(struct reloader *reloader, int refs, struct reason *why)
 {
 	const struct config *current = config_latest(reloader->first);
 	struct config *fresh = load(reloader, why);
@@ -38,14 +38,14 @@ bool reloader_publish(struct reloader *reloader, int holds, struct reason *why)
 		keep(reloader, fresh);
 	else
 		config_borrow_topics(fresh, current);
-	fresh->holds += holds;
+	fresh->refs += refs;
 	reloader->first->latest = fresh;
 	return true;
 }
 
 void reloader_free(struct reloader *reloader)
 {
-	edition_release(config_latest(reloader->first));
+	config_unref(config_latest(reloader->first));
 	reloader->first->latest = NULL;
 	EACH(config, reloader->kept)
 		config_free(*config);

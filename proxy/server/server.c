@@ -7,7 +7,7 @@
 
 #include "config.h"
 #include "proxy/admin/admin.h"
-#include "proxy/auth/edition.h"
+#include "proxy/auth/config_ref.h"
 #include "proxy/base/log.h"
 #include "proxy/net/sockets.h"
 #include "proxy/server/holdings.h"
@@ -85,8 +85,8 @@ static bool begin_serving(struct server *server, const char *cluster, struct rea
 	if (server->crew.id_index)
 		timer_fire_now(&server->report);
 	EACH(principal, server->crew.principals) {
-		if (!principal->directory.cluster_id)
-			principal->directory.cluster_id = xstrdup(cluster);
+		if (!principal->brokers.cluster_id)
+			principal->brokers.cluster_id = xstrdup(cluster);
 	}
 	EACH(worker, server->crew.workers)
 		worker_start(worker);
@@ -186,7 +186,7 @@ static bool reload(struct server *server, struct reason *why)
 		worker_renew(worker, old);
 	watch_renew(&server->watch);
 	process_set_log(config_latest(server->crew.config));
-	edition_release(old);
+	config_unref(old);
 	return true;
 }
 

@@ -5,7 +5,7 @@
 #include "protocol/errors.h"
 #include "protocol/messages/sasl.h"
 #include "proxy/auth/users.h"
-#include "proxy/cluster/link.h"
+#include "proxy/cluster/broker_conn.h"
 
 #define WRONG_PASSWORD "the name or password is wrong"
 
@@ -24,7 +24,7 @@ struct applicant {
 
 	/* While a PLAIN password is tried: against the users file, or on the cluster. */
 	struct hashing *hashing;
-	struct link *trial;
+	struct broker_conn *trial;
 	struct upstream upstream;
 	char *password;
 };
@@ -46,7 +46,7 @@ static void stop_trying(struct exchange *exchange, msec now)
 
 	exchange->cancel = NULL;
 	hashing_cancel(admission->hashing);
-	link_close(admission->trial);
+	broker_conn_close(admission->trial);
 	admission->hashing = NULL;
 	admission->trial = NULL;
 }
@@ -177,12 +177,12 @@ static void on_trial_passed(void *self)
 
 /* A broker that cannot be reached must not look like a wrong password, which clients do not retry.
  */
-static void on_trial_failed(void *self, struct link *link, const char *why)
+static void on_trial_failed(void *self, struct broker_conn *broker_conn, const char *why)
 {
 	struct exchange *exchange = self;
 
 	exchange->session->admission->trial = NULL;
-	if (link_was_refused(link))
+	if (broker_conn_was_refused(broker_conn))
 		refuse(exchange, "the cluster says that " WRONG_PASSWORD);
 	else
 		exchange_fail(exchange, "its login cannot be tried: %s", why);
@@ -198,9 +198,9 @@ static void try_on_cluster(struct exchange *exchange)
 	admission->upstream = (struct upstream){
 	    &worker->loop, session_config(session), session->principal, worker->crew->hasher,
 	    NULL,          admission->user,         admission->password};
-	admission->trial =
-	    link_open(&admission->upstream, ANY_BROKER,
-	              (struct link_owner){on_trial_failed, exchange, .ready = on_trial_passed});
+	admission->trial = broker_conn_open(
+	    &admission->upstream, ANY_BROKER,
+	    (struct broker_conn_owner){on_trial_failed, exchange, .ready = on_trial_passed});
 }
 
 static void take_password(struct exchange *exchange, struct span token)

@@ -1,13 +1,13 @@
 #include "proxy/session/branch.h"
 
 #include "proxy/cluster/coordinator.h"
-#include "proxy/cluster/topology.h"
+#include "proxy/cluster/metadata_cache.h"
 #include "proxy/session/handlers/producing.h"
 #include "proxy/session/session.h"
 
 #define SWEEP_INTERVAL MINUTE
 
-static void on_topology_news(void *owner, const char *error)
+static void on_metadata_updated(void *owner, const char *error)
 {
 	struct branch *branch = owner;
 
@@ -81,7 +81,8 @@ struct branch *branch_get(struct worker *worker, struct span name)
 	branch->worker = worker;
 	memcpy(branch->name, name.data, name.len);
 	branch->upstream = upstream_for(branch);
-	branch->upstream.topology = topology_new(&branch->upstream, on_topology_news, branch);
+	branch->upstream.metadata_cache =
+	    metadata_cache_new(&branch->upstream, on_metadata_updated, branch);
 	branch->depot =
 	    (struct depot){&branch->upstream,      &worker->histories, worker->crew->journal,
 	                   worker->crew->id_index, &worker->counters,  &worker->client_table};
@@ -109,7 +110,7 @@ void branch_unlock(struct branch *branch, const char *password, msec accepted_at
 	upstream->password = branch->password = xstrdup(password);
 	upstream->derived = (struct scram_secret){0};
 	upstream->locked_out = false;
-	topology_refresh(upstream->topology);
+	metadata_cache_refresh(upstream->metadata_cache);
 }
 
 void branch_renew(struct branch *branch)
@@ -131,7 +132,7 @@ void branch_free(struct branch *branch)
 	key_reader_free(branch);
 	gatehouse_free(&branch->gatehouse);
 	coordinators_free(&branch->upstream);
-	topology_free(branch->upstream.topology);
+	metadata_cache_free(branch->upstream.metadata_cache);
 	timer_free(&branch->sweep);
 	free_secret(branch->password);
 	explicit_bzero(&branch->upstream.derived, sizeof(branch->upstream.derived));

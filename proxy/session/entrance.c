@@ -2,7 +2,7 @@
 
 #include <utlist.h>
 
-#include "proxy/auth/edition.h"
+#include "proxy/auth/config_ref.h"
 #include "proxy/net/handshake.h"
 #include "proxy/session/session.h"
 
@@ -17,7 +17,7 @@ struct entrance {
 static void leave(struct entrance *entrance)
 {
 	DL_DELETE(entrance->worker->entrances, entrance);
-	edition_release(entrance->edition);
+	config_unref(entrance->edition);
 	free(entrance);
 }
 
@@ -58,7 +58,7 @@ static void begin(void *argument)
 
 void entrance_open(struct worker *worker, const struct arrival *arrival)
 {
-	const struct config *edition = edition_hold(config_latest(worker->crew->config));
+	const struct config *edition = config_ref(config_latest(worker->crew->config));
 	const struct listener_config *listener =
 	    &edition->listeners.items[arrival->listener->index];
 	struct entrance *entrance = xcalloc(1, sizeof(*entrance));

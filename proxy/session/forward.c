@@ -9,15 +9,15 @@
 #define RETRY_DELAY ((msec)100)
 
 struct forwarding {
-	struct call call;
+	struct broker_request broker_request;
 	struct exchange *exchange;
 	forward_then *then;
 	size_t weight;
 	void (*resume)(struct exchange *exchange);
 	msec resume_at;
-	struct errand *errand; /* if it has neither of these: */
-	struct buffer *frame;  /* as the broker gets it */
-	struct link *link;     /* NULL while it waits to be asked again */
+	struct coordinator_request *coordinator_request; /* if it has neither of these: */
+	struct buffer *frame;                            /* as the broker gets it */
+	struct broker_conn *broker_conn;                 /* NULL while it waits to be asked again */
 	int attempts;
 	msec give_up_at;
 };
@@ -35,7 +35,7 @@ void forward_cancel(struct exchange *exchange)
 		return;
 	exchange->session->forwarded_bytes -= forwarding->weight;
 	exchange->session->forwarded_count--;
-	errand_cancel(forwarding->errand);
+	coordinator_request_cancel(forwarding->coordinator_request);
 	buffer_unref(forwarding->frame);
 	free(forwarding);
 	exchange->forwarding = NULL;
@@ -56,13 +56,14 @@ static void decode_answer(struct exchange *exchange, int16_t version, struct cur
 	arena_free(&arena);
 }
 
-static void on_answer(struct call *call, struct buffer *frame, struct cursor *body)
+static void on_answer(struct broker_request *broker_request, struct buffer *frame,
+                      struct cursor *body)
 {
-	struct forwarding done = *CONTAINER_OF(call, struct forwarding, call);
+	struct forwarding done = *CONTAINER_OF(broker_request, struct forwarding, broker_request);
 
 	forward_cancel(done.exchange);
 	if (done.then)
-		decode_answer(done.exchange, done.call.version, body, done.then);
+		decode_answer(done.exchange, done.broker_request.version, body, done.then);
 	else if (frame)
 		exchange_answer_with(done.exchange, buffer_ref(frame));
 	else
@@ -73,9 +74,10 @@ static void on_answer(struct call *call, struct buffer *frame, struct cursor *bo
 
 /* An answer that needs no change can leave as it comes, if it is the next that the client is owed.
  */
-static struct stream *receiver(struct call *call)
+static struct stream *receiver(struct broker_request *broker_request)
 {
-	const struct forwarding *forwarding = CONTAINER_OF(call, struct forwarding, call);
+	const struct forwarding *forwarding =
+	    CONTAINER_OF(broker_request, struct forwarding, broker_request);
 	const struct exchange *exchange = forwarding->exchange;
 	struct session *session = exchange->session;
 
@@ -84,7 +86,7 @@ static struct stream *receiver(struct call *call)
 	           : NULL;
 }
 
-static void on_errand_done(void *owner, void *response, const char *why)
+static void on_coordinator_request_done(void *owner, void *response, const char *why)
 {
 	struct exchange *exchange = owner;
 	forward_then *then = exchange->forwarding->then;
@@ -97,21 +99,22 @@ static void on_errand_done(void *owner, void *response, const char *why)
 		              api_find(exchange->header.key)->name, why);
 }
 
-static void on_link_failed(void *self, struct link *link, const char *why)
+static void on_conn_failed(void *self, struct broker_conn *broker_conn, const char *why)
 {
 	struct session *session = self;
 	msec now = clock_now();
 
-	*(link == session->own_link ? &session->own_link : &session->spare_link) = NULL;
+	*(broker_conn == session->own_conn ? &session->own_conn : &session->spare_conn) = NULL;
 	for (struct exchange *exchange = session->exchanges; exchange; exchange = exchange->next) {
 		struct forwarding *forwarding = exchange->forwarding;
 
-		if (!forwarding || forwarding->link != link)
+		if (!forwarding || forwarding->broker_conn != broker_conn)
 			continue;
-		forwarding->link = NULL;
-		if (!any_broker_knows(forwarding->call.key) || now >= forwarding->give_up_at) {
+		forwarding->broker_conn = NULL;
+		if (!any_broker_knows(forwarding->broker_request.key) ||
+		    now >= forwarding->give_up_at) {
 			exchange_fail(exchange, "its %s request failed: %s",
-			              api_find(forwarding->call.key)->name, why);
+			              api_find(forwarding->broker_request.key)->name, why);
 			continue;
 		}
 		log_debug("%s: asking another broker: %s", session_format(session).text, why);
@@ -120,28 +123,30 @@ static void on_link_failed(void *self, struct link *link, const char *why)
 	}
 }
 
-static struct link *choose_link(struct session *session, const struct forwarding *forwarding)
+static struct broker_conn *choose_conn(struct session *session, const struct forwarding *forwarding)
 {
 	struct upstream *upstream = &session->branch->upstream;
-	struct link_owner owner = {on_link_failed, session, .for_client = true};
-	bool elsewhere = any_broker_knows(forwarding->call.key) && session->broker != ANY_BROKER &&
+	struct broker_conn_owner owner = {on_conn_failed, session, .for_client = true};
+	bool elsewhere = any_broker_knows(forwarding->broker_request.key) &&
+	                 session->broker != ANY_BROKER &&
 	                 (forwarding->attempts > 0 ||
-	                  !directory_is_live(&upstream->principal->directory, session->broker));
-	struct link **link = elsewhere ? &session->spare_link : &session->own_link;
+	                  !brokers_is_live(&upstream->principal->brokers, session->broker));
+	struct broker_conn **broker_conn = elsewhere ? &session->spare_conn : &session->own_conn;
 	int32_t broker = elsewhere ? ANY_BROKER : session->broker;
 
-	if (!*link)
-		*link = link_open(
+	if (!*broker_conn)
+		*broker_conn = broker_conn_open(
 		    upstream,
 		    broker == ANY_BROKER && forwarding->attempts > 1 ? ANY_ADDRESS : broker, owner);
-	return *link;
+	return *broker_conn;
 }
 
 static void attempt(struct session *session, struct forwarding *forwarding)
 {
-	forwarding->link = choose_link(session, forwarding);
+	forwarding->broker_conn = choose_conn(session, forwarding);
 	forwarding->attempts++;
-	output_frame(link_call(forwarding->link, &forwarding->call), forwarding->frame);
+	output_frame(broker_conn_enqueue(forwarding->broker_conn, &forwarding->broker_request),
+	             forwarding->frame);
 }
 
 static struct forwarding *forwarding_new(struct exchange *exchange, size_t len, forward_then *then)
@@ -163,19 +168,21 @@ static void start(struct exchange *exchange, int16_t version, struct buffer *fra
 	const struct request_header *header = &exchange->header;
 	struct forwarding *forwarding = forwarding_new(exchange, frame->len, then);
 
-	forwarding->call = (struct call){header->key,
-	                                 version,
-	                                 header->correlation_id,
-	                                 .impatient = any_broker_knows(header->key),
-	                                 .answered = on_answer,
-	                                 .receiver = receiver};
+	forwarding->broker_request =
+	    (struct broker_request){header->key,
+	                            version,
+	                            header->correlation_id,
+	                            .impatient = any_broker_knows(header->key),
+	                            .answered = on_answer,
+	                            .receiver = receiver};
 	forwarding->frame = frame;
 	forwarding->give_up_at =
 	    clock_now() + exchange->session->worker->crew->config->proxy.answer_timeout;
 	attempt(exchange->session, forwarding);
 }
 
-/* A broker closes the link on a malformed request, which must not send us round the cluster. */
+/* A broker closes the broker connection on a malformed request, which must not send us round the
+ * cluster. */
 void forward_as_is(struct exchange *exchange, forward_then *then)
 {
 	if (!any_broker_knows(exchange->header.key) || exchange_decode(exchange))
@@ -202,9 +209,9 @@ void forward_to_coordinator(struct exchange *exchange, struct span group, int16_
 {
 	struct request_header header = {key, version, .client_id = exchange->header.client_id};
 
-	forwarding_new(exchange, exchange->request->len, then)->errand =
-	    errand_start(&exchange->session->branch->upstream, group, &header, request,
-	                 on_errand_done, exchange);
+	forwarding_new(exchange, exchange->request->len, then)->coordinator_request =
+	    coordinator_request_start(&exchange->session->branch->upstream, group, &header, request,
+	                              on_coordinator_request_done, exchange);
 }
 
 static void retry_by(struct session *session, msec when)
@@ -232,7 +239,7 @@ static void go_on(struct exchange *exchange, msec now)
 	} else if (resume) {
 		forward_cancel(exchange);
 		resume(exchange);
-	} else if (forwarding->frame && !forwarding->link) {
+	} else if (forwarding->frame && !forwarding->broker_conn) {
 		attempt(exchange->session, forwarding);
 	}
 }
@@ -263,17 +270,19 @@ bool forward_is_full(const struct session *session)
 void forward_pace(struct session *session, bool client_is_behind)
 {
 	const struct exchange *first = session->exchanges;
-	const struct link *needed = first && first->forwarding ? first->forwarding->link : NULL;
+	const struct broker_conn *needed =
+	    first && first->forwarding ? first->forwarding->broker_conn : NULL;
 	bool crowded = session->answer_bytes > WAITING_ANSWERS_MAX;
 
-	link_pause(session->own_link, client_is_behind || (crowded && session->own_link != needed));
-	link_pause(session->spare_link,
-	           client_is_behind || (crowded && session->spare_link != needed));
+	broker_conn_pause(session->own_conn,
+	                  client_is_behind || (crowded && session->own_conn != needed));
+	broker_conn_pause(session->spare_conn,
+	                  client_is_behind || (crowded && session->spare_conn != needed));
 }
 
 void forward_hang_up(struct session *session)
 {
-	link_close(session->own_link);
-	link_close(session->spare_link);
-	session->own_link = session->spare_link = NULL;
+	broker_conn_close(session->own_conn);
+	broker_conn_close(session->spare_conn);
+	session->own_conn = session->spare_conn = NULL;
 }

@@ -1,8 +1,10 @@
 /*
- * Carries requests to the session's broker, over a link that is opened at the first need.
+ * Carries requests to the session's broker, over a broker connection that is opened at the first
+ * need.
  *
- * When the link fails, the connection closes as a direct one would. Questions that any broker can
- * answer are asked elsewhere instead: they may stand in line with writes that are still going well.
+ * When the broker connection fails, the connection closes as a direct one would. Questions that any
+ * broker can answer are asked elsewhere instead: they may stand in line with writes that are still
+ * going well.
  */
 #ifndef PROXY_SESSION_FORWARD_H
 #define PROXY_SESSION_FORWARD_H
@@ -25,7 +27,7 @@ void forward_to_coordinator(struct exchange *exchange, struct span group, int16_
                             int16_t version, const void *request, forward_then *then);
 /* Parks the exchange, and then hands it to `resume` as if to a handler. */
 void forward_later(struct exchange *exchange, msec when, void (*resume)(struct exchange *exchange));
-/* For an exchange that is being freed; its link must be closed or done with it. */
+/* For an exchange that is being freed; its broker connection must be closed or done with it. */
 void forward_cancel(struct exchange *exchange);
 
 /* Sends what is due to be asked again. */

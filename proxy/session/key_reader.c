@@ -3,7 +3,7 @@
 #include <utlist.h>
 
 #include "protocol/errors.h"
-#include "proxy/cluster/topology.h"
+#include "proxy/cluster/metadata_cache.h"
 #include "proxy/core/fetch/record_filter.h"
 #include "proxy/session/worker.h"
 
@@ -18,13 +18,13 @@
 /* For a leader that cannot be reached, where a write would have to wait too. */
 #define END_TIME (20 * SECOND)
 #define RETRY_DELAY ((msec)50)
-#define LINKS_LINGER (5 * SECOND)
+#define CONNS_LINGER (5 * SECOND)
 
-struct reader_link {
+struct reader_conn {
 	struct branch *branch;
 	int32_t broker;
-	struct link *link;
-	struct reader_link *prev, *next;
+	struct broker_conn *broker_conn;
+	struct reader_conn *prev, *next;
 };
 
 struct check_task {
@@ -33,8 +33,8 @@ struct check_task {
 	int32_t consulted; /* workers */
 
 	struct branch *branch; /* the rest is for the time in which it reads */
-	struct call call;
-	struct reader_link *asked; /* while the call is open */
+	struct broker_request broker_request;
+	struct reader_conn *asked; /* while the call is open */
 	msec not_before, deadline;
 	size_t bytes_read;
 	struct check_task *prev, *next;
@@ -94,7 +94,7 @@ static void take_error(struct check_task *task, int16_t error)
 	} else if (error_is_permanent(error) || error == ERR_OFFSET_OUT_OF_RANGE) {
 		stop_reading(task, error_name(error));
 	} else {
-		topology_doubt(task->branch->upstream.topology, task->check->tp.topic);
+		metadata_cache_doubt(task->branch->upstream.metadata_cache, task->check->tp.topic);
 		go_on(task, RETRY_DELAY);
 	}
 }
@@ -138,9 +138,10 @@ static int16_t take_records(struct check_task *task, struct fetch_response *resp
 	return (int16_t)(error || task->check->position > from ? error : ERR_LEADER_NOT_AVAILABLE);
 }
 
-static void on_answer(struct call *call, struct buffer *frame, struct cursor *body)
+static void on_answer(struct broker_request *broker_request, struct buffer *frame,
+                      struct cursor *body)
 {
-	struct check_task *task = CONTAINER_OF(call, struct check_task, call);
+	struct check_task *task = CONTAINER_OF(broker_request, struct check_task, broker_request);
 	struct arena arena = {0};
 	union {
 		struct list_offsets_response end;
@@ -148,9 +149,10 @@ static void on_answer(struct call *call, struct buffer *frame, struct cursor *bo
 	} response;
 	int16_t error = ERR_CORRUPT_MESSAGE;
 
-	if (response_read(call->key, call->version, body, &arena, &response))
-		error = (int16_t)(call->key == API_FETCH ? take_records(task, &response.records)
-		                                         : take_end(task, &response.end));
+	if (response_read(broker_request->key, broker_request->version, body, &arena, &response))
+		error = (int16_t)(broker_request->key == API_FETCH
+		                      ? take_records(task, &response.records)
+		                      : take_end(task, &response.end));
 	if (error)
 		take_error(task, error);
 	else
@@ -158,42 +160,44 @@ static void on_answer(struct call *call, struct buffer *frame, struct cursor *bo
 	arena_free(&arena);
 }
 
-static void on_link_failed(void *self, struct link *link, const char *why)
+static void on_conn_failed(void *self, struct broker_conn *broker_conn, const char *why)
 {
-	struct reader_link *failed = self;
+	struct reader_conn *failed = self;
 	struct key_reader *reader = &failed->branch->key_reader;
 
 	for (struct check_task *task = reader->tasks; task; task = task->next) {
 		if (task->asked != failed)
 			continue;
-		topology_doubt(task->branch->upstream.topology, task->check->tp.topic);
+		metadata_cache_doubt(task->branch->upstream.metadata_cache, task->check->tp.topic);
 		go_on(task, RETRY_DELAY);
 	}
-	DL_DELETE(reader->links, failed);
+	DL_DELETE(reader->conns, failed);
 	free(failed);
 }
 
 /* --- Requests --- */
 
-static struct reader_link *link_to(struct branch *branch, int32_t broker)
+static struct reader_conn *conn_to(struct branch *branch, int32_t broker)
 {
-	struct reader_link *found;
+	struct reader_conn *found;
 
-	DL_SEARCH_SCALAR(branch->key_reader.links, found, broker, broker);
+	DL_SEARCH_SCALAR(branch->key_reader.conns, found, broker, broker);
 	if (found)
 		return found;
 	found = xcalloc(1, sizeof(*found));
-	*found = (struct reader_link){.branch = branch, .broker = broker};
-	found->link =
-	    link_open(&branch->upstream, broker, (struct link_owner){on_link_failed, found});
-	DL_APPEND(branch->key_reader.links, found);
+	*found = (struct reader_conn){.branch = branch, .broker = broker};
+	found->broker_conn = broker_conn_open(&branch->upstream, broker,
+	                                      (struct broker_conn_owner){on_conn_failed, found});
+	DL_APPEND(branch->key_reader.conns, found);
 	return found;
 }
 
 static void send_request(struct check_task *task, int16_t key, int16_t version, const void *request)
 {
-	task->call = (struct call){key, version, .impatient = true, .answered = on_answer};
-	link_request(task->asked->link, &task->call, span_of(OWN_CLIENT_ID), request);
+	task->broker_request =
+	    (struct broker_request){key, version, .impatient = true, .answered = on_answer};
+	broker_conn_send(task->asked->broker_conn, &task->broker_request, span_of(OWN_CLIENT_ID),
+	                 request);
 }
 
 static void ask_for_end(struct check_task *task)
@@ -227,8 +231,8 @@ static void ask(struct check_task *task, msec now)
 {
 	const struct topic_partition *tp = &task->check->tp;
 	int16_t error;
-	int32_t leader =
-	    topology_leader(task->branch->upstream.topology, tp->topic, tp->partition, &error);
+	int32_t leader = metadata_cache_leader(task->branch->upstream.metadata_cache, tp->topic,
+	                                       tp->partition, &error);
 
 	if (leader < 0 && error_is_permanent(error)) {
 		stop_reading(task, error_name(error));
@@ -236,7 +240,7 @@ static void ask(struct check_task *task, msec now)
 		task->not_before = now + RETRY_DELAY;
 		timer_set(&task->branch->key_reader.timer, task->not_before);
 	} else {
-		task->asked = link_to(task->branch, leader);
+		task->asked = conn_to(task->branch, leader);
 		(task->check->end < 0 ? ask_for_end : ask_for_records)(task);
 	}
 }
@@ -261,15 +265,15 @@ static void step_task(struct check_task *task, msec now)
 	}
 }
 
-static void close_links(struct key_reader *reader)
+static void close_conns(struct key_reader *reader)
 {
-	struct reader_link *each, *next;
+	struct reader_conn *each, *next;
 
-	DL_FOREACH_SAFE(reader->links, each, next) {
-		link_close(each->link);
+	DL_FOREACH_SAFE(reader->conns, each, next) {
+		broker_conn_close(each->broker_conn);
 		free(each);
 	}
-	reader->links = NULL;
+	reader->conns = NULL;
 }
 
 static void step(void *argument)
@@ -284,10 +288,10 @@ static void step(void *argument)
 		if (!task->asked)
 			step_task(task, now);
 	}
-	if (now - reader->used_at >= LINKS_LINGER)
-		close_links(reader);
+	if (now - reader->used_at >= CONNS_LINGER)
+		close_conns(reader);
 	else
-		timer_set(&reader->timer, reader->used_at + LINKS_LINGER);
+		timer_set(&reader->timer, reader->used_at + CONNS_LINGER);
 }
 
 void key_reader_begin(struct history *history, struct key_check *check)
@@ -313,7 +317,7 @@ void key_reader_free(struct branch *branch)
 	struct key_reader *reader = &branch->key_reader;
 	struct check_task *task, *next;
 
-	close_links(reader);
+	close_conns(reader);
 	DL_FOREACH_SAFE(reader->tasks, task, next) {
 		key_check_free(task->check);
 		free(task);

@@ -13,7 +13,7 @@ struct branch;
 
 struct key_reader {
 	struct check_task *tasks;
-	struct reader_link *links;
+	struct reader_conn *conns;
 	struct timer timer;
 	msec used_at;
 };

@@ -6,7 +6,7 @@
 
 #include "proxy/base/log.h"
 #include "proxy/base/table.h"
-#include "proxy/cluster/directory.h"
+#include "proxy/cluster/brokers.h"
 
 #define ACCEPTS_PER_TURN 64
 #define ACCEPT_RETRY ((msec)200)

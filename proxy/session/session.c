@@ -126,7 +126,7 @@ void session_free(struct session *session)
 
 /*
  * Requests that a peer sent before it left are still carried out, so that acks=0 loses nothing.
- * The sender needs no session for that, but a forwarded request needs its link.
+ * The sender needs no session for that, but a forwarded request needs its broker connection.
  */
 static void lose_peer(struct session *session, msec now)
 {

@@ -4,7 +4,7 @@
  *
  *                +--> ApiVersions: answered at once (versions.c) -----------------+
  *   request -----+--> Produce without a producer ID: a produce op (producing.c) ------+--> answer
- *                +--> all else: over the session's own link (forward.c), ---------+
+ *                +--> all else: over the session's own broker connection (forward.c), ---------+
  *                     as it came or through the handler in exchange.c's table
  *
  * Callbacks only change state and wake the session. All reading, writing and freeing happens in
@@ -84,7 +84,7 @@ struct session {
 	struct exchange *blocking; /* a commit or a login, which later requests must not overtake */
 
 	/* For forward.c. */
-	struct link *own_link, *spare_link;
+	struct broker_conn *own_conn, *spare_conn;
 	size_t forwarded_bytes, answer_bytes;
 	unsigned forwarded_count;
 	msec retry_at;

@@ -1,6 +1,6 @@
 #include "proxy/session/worker.h"
 
-#include "proxy/auth/edition.h"
+#include "proxy/auth/config_ref.h"
 #include "proxy/session/entrance.h"
 #include "proxy/session/session.h"
 
@@ -48,7 +48,7 @@ bool worker_init(struct worker *worker, struct crew *crew, struct reason *why)
 	worker->histories.check_keys = key_reader_begin;
 	counters_init(&worker->counters, crew->config->groups.count);
 	client_table_init(&worker->client_table, &crew->config->proxy);
-	edition_hold(crew->config);
+	config_ref(crew->config);
 	timer_init(&worker->drain_check, &worker->loop, check_drained, worker);
 	return true;
 }
@@ -112,7 +112,7 @@ static void on_renew(void *argument)
 	for (struct branch *branch = worker->branches; branch; branch = branch->hh.next)
 		branch_renew(branch);
 	client_table_outdate(&worker->client_table);
-	edition_release(renewal->old);
+	config_unref(renewal->old);
 	free(renewal);
 }
 
@@ -179,5 +179,5 @@ void worker_free(struct worker *worker)
 	timer_free(&worker->drain_check);
 	client_table_free(&worker->client_table);
 	counters_free(&worker->counters);
-	edition_release(config_latest(worker->crew->config));
+	config_unref(config_latest(worker->crew->config));
 }

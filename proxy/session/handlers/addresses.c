@@ -36,9 +36,9 @@ static const char *advertised_host(struct session *session)
 	return session->local_host.text;
 }
 
-static struct directory *directory_of(const struct session *session)
+static struct brokers *brokers_of(const struct session *session)
 {
-	return &session->principal->directory;
+	return &session->principal->brokers;
 }
 
 static void replace(struct exchange *exchange, struct node *node)
@@ -50,7 +50,7 @@ static void replace(struct exchange *exchange, struct node *node)
 		*node = (struct node){node->id, span_of(""), -1};
 		return;
 	}
-	directory_learn_node(directory_of(session), node);
+	brokers_learn_node(brokers_of(session), node);
 	if (session->internal) {
 		char *host =
 		    must(arena_alloc(&exchange->arena, 1, sizeof(TRANSACTOR_HOST "2147483647")));
@@ -69,7 +69,7 @@ static void edit_metadata(struct exchange *exchange, void *response)
 {
 	struct metadata_response *metadata = response;
 
-	if (!directory_learn_cluster(directory_of(exchange->session), metadata)) {
+	if (!brokers_learn_cluster(brokers_of(exchange->session), metadata)) {
 		exchange_fail(exchange, "the broker belongs to another cluster");
 		return;
 	}

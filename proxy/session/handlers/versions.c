@@ -47,7 +47,7 @@ void versions_answer(struct exchange *exchange)
 	struct sink features = {0};
 	struct versions broker;
 
-	directory_versions(&session->principal->directory, session->broker, &broker, &features);
+	brokers_versions(&session->principal->brokers, session->broker, &broker, &features);
 	list_apis(session, &broker, &response);
 	response.features = sink_span(&features);
 	/* A newer client reads this in version 0, and asks again at the highest that it lists. */

@@ -9,7 +9,7 @@
 #include "protocol/messages/sasl.h"
 #include "proxy/auth/users.h"
 #include "proxy/base/log.h"
-#include "proxy/cluster/link.h"
+#include "proxy/cluster/broker_conn.h"
 #include "proxy/session/admission.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -62,12 +62,13 @@ void hashing_cancel(struct hashing *hashing)
 {
 }
 
-struct link *link_open(struct upstream *upstream, int32_t broker, struct link_owner owner)
+struct broker_conn *broker_conn_open(struct upstream *upstream, int32_t broker,
+                                     struct broker_conn_owner owner)
 {
 	abort();
 }
 
-bool link_was_refused(const struct link *link)
+bool broker_conn_was_refused(const struct broker_conn *broker_conn)
 {
 	abort();
 }
@@ -82,7 +83,7 @@ void timer_set(struct timer *timer, msec due)
 	abort();
 }
 
-void link_close(struct link *link)
+void broker_conn_close(struct broker_conn *broker_conn)
 {
 }
 

@@ -59,7 +59,8 @@ static struct member_ref member_ref_of(const struct call *call)
 
 /* --- The handle --- */
 
-static struct call *errand(struct link *link, enum call_kind kind, void (*happen)(void *))
+static struct call *coordinator_request(struct link *link, enum call_kind kind,
+                                        void (*happen)(void *))
 {
 	struct call *call = call_new(kind, link);
 
@@ -186,7 +187,7 @@ static void on_ended(void *argument)
 	} else if (transaction->serial == job->epoch && chance(50)) {
 		tallies[TALLY_IN_DOUBT]++;
 		transaction->in_doubt = true;
-		errand(job->link, CALL_COMMIT, on_doubt_ends);
+		coordinator_request(job->link, CALL_COMMIT, on_doubt_ends);
 		if (!is_live(job))
 			return;
 		job->link->has_handle = false;
@@ -212,7 +213,7 @@ static void on_offsets_sent(void *argument)
 		return;
 	}
 	memcpy(job->link->transaction.offsets, job->offsets, sizeof(job->offsets));
-	errand(job->link, CALL_COMMIT, on_ended);
+	coordinator_request(job->link, CALL_COMMIT, on_ended);
 }
 
 static void on_aborted(void *argument)
@@ -242,16 +243,16 @@ static void operate(void *self, enum operation operation, struct task *task)
 	struct link *link = self;
 
 	if (operation == OPERATION_TAKE_ID) {
-		errand(link, CALL_COMMIT, on_id_taken);
+		coordinator_request(link, CALL_COMMIT, on_id_taken);
 	} else if (operation == OPERATION_PRODUCE_PLAINLY) {
 		world.may_duplicate |= link->gate.fenced || (link->fetched_unseen && task->is_late);
-		errand(link, CALL_PRODUCE, on_produced_plainly);
+		coordinator_request(link, CALL_PRODUCE, on_produced_plainly);
 	} else if (operation == OPERATION_PRODUCE) {
-		errand(link, CALL_PRODUCE, on_produced);
+		coordinator_request(link, CALL_PRODUCE, on_produced);
 	} else if (operation == OPERATION_ABORT) {
-		errand(link, CALL_COMMIT, on_aborted);
+		coordinator_request(link, CALL_COMMIT, on_aborted);
 	} else if (task) {
-		struct call *job = errand(link, CALL_COMMIT, on_offsets_sent);
+		struct call *job = coordinator_request(link, CALL_COMMIT, on_offsets_sent);
 
 		copy_commit(job, task->commit);
 		/* That the coordinator would refuse this one was plain to see. */
@@ -265,7 +266,7 @@ static void operate(void *self, enum operation operation, struct task *task)
 		    link->gate.open ? stage.now - link->last_sign <= link->gate.session_timeout
 		                    : abort_check_doubt(&link->gate) != NULL;
 		tallies[TALLY_ALONE]++;
-		errand(link, CALL_COMMIT, on_offsets_sent);
+		coordinator_request(link, CALL_COMMIT, on_offsets_sent);
 	}
 }
 
@@ -330,8 +331,8 @@ static void on_asked(void *argument)
 
 static void ask(void *self, int16_t key, const void *request)
 {
-	struct call *job =
-	    errand(self, key == API_OFFSET_FETCH ? CALL_OFFSETS : CALL_COMMIT, on_asked);
+	struct call *job = coordinator_request(
+	    self, key == API_OFFSET_FETCH ? CALL_OFFSETS : CALL_COMMIT, on_asked);
 
 	if (key == API_LEAVE_GROUP) {
 		job->kind = CALL_LEAVE;

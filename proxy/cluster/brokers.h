@@ -1,6 +1,6 @@
 /* The brokers that one principal has heard of. All threads share it; every call takes its lock. */
-#ifndef PROXY_CLUSTER_DIRECTORY_H
-#define PROXY_CLUSTER_DIRECTORY_H
+#ifndef PROXY_CLUSTER_BROKERS_H
+#define PROXY_CLUSTER_BROKERS_H
 
 #include <pthread.h>
 
@@ -21,7 +21,7 @@ struct versions {
 	} api[API_KEY_COUNT];
 };
 
-struct directory_events {
+struct brokers_events {
 	/* A broker is new or has moved. Called on any thread, before a client can hear of it. */
 	void (*broker_found)(void *owner, int32_t broker, const struct address *address);
 	/* The answer came from another cluster than the first one did. Called on any thread. */
@@ -39,37 +39,36 @@ struct known_broker {
 
 typedef ARRAY_OF(struct known_broker) known_broker_list;
 
-struct directory {
+struct brokers {
 	pthread_mutex_t lock;
 	const address_list *bootstrap;
-	struct directory_events events;
-	struct broker *brokers;
+	struct brokers_events events;
+	struct broker *table;
 	char *cluster_id; /* set by the first answer, and constant from then on */
 	unsigned turn;
 	struct versions versions; /* of whichever broker answered last */
 	struct sink features;
 };
 
-void directory_init(struct directory *directory, const address_list *bootstrap,
-                    struct directory_events events);
-void directory_free(struct directory *directory);
+void brokers_init(struct brokers *brokers, const address_list *bootstrap,
+                  struct brokers_events events);
+void brokers_free(struct brokers *brokers);
 
 /* Metadata lists all live brokers. False, with nothing learnt, if it is another cluster's. */
-MUST_CHECK bool directory_learn_cluster(struct directory *directory,
-                                        const struct metadata_response *metadata);
-void directory_learn_node(struct directory *directory, const struct node *node);
-void directory_learn_versions(struct directory *directory, int32_t broker,
-                              const struct versions *versions, struct span features);
+MUST_CHECK bool brokers_learn_cluster(struct brokers *brokers,
+                                      const struct metadata_response *metadata);
+void brokers_learn_node(struct brokers *brokers, const struct node *node);
+void brokers_learn_versions(struct brokers *brokers, int32_t broker,
+                            const struct versions *versions, struct span features);
 
 /* False if the broker is unknown. */
-MUST_CHECK bool directory_address(struct directory *directory, int32_t broker,
-                                  struct address *address);
+MUST_CHECK bool brokers_address(struct brokers *brokers, int32_t broker, struct address *address);
 /* All that it has heard of, by ID. The caller frees the items. */
-known_broker_list directory_list(struct directory *directory);
-bool directory_is_live(struct directory *directory, int32_t broker);
+known_broker_list brokers_list(struct brokers *brokers);
+bool brokers_is_live(struct brokers *brokers, int32_t broker);
 
 /* Appends the cluster's feature flags, as tagged fields, to `features`. */
-void directory_versions(struct directory *directory, int32_t broker, struct versions *versions,
-                        struct sink *features);
+void brokers_versions(struct brokers *brokers, int32_t broker, struct versions *versions,
+                      struct sink *features);
 
 #endif

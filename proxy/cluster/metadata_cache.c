@@ -1,0 +1,323 @@
+#include "proxy/cluster/metadata_cache.h"
+
+#include "protocol/errors.h"
+#include "proxy/base/table.h"
+#include "proxy/cluster/broker_conn.h"
+
+/* The first version with topic IDs, which came with Kafka 2.8. */
+#define METADATA_VERSION 10
+#define ASK_INTERVAL ((msec)50)
+#define ASK_INTERVAL_MAX SECOND
+#define DOUBT_LASTS SECOND
+#define CONN_IDLE (5 * SECOND)
+#define TOPICS_MAX 16384
+
+struct topic {
+	char *name;
+	struct uuid id;
+	int32_t *leaders;
+	int32_t partitions;
+	int16_t error;
+	bool doubted; /* its leaders, so that all its senders wait */
+	bool stale;   /* its ID is too old for some sender */
+	msec doubted_at, stale_at, answered_at;
+	UT_hash_handle hh;
+};
+
+struct metadata_cache {
+	struct upstream *upstream;
+	metadata_cache_updated *news;
+	void *owner;
+	struct topic *topics;
+	struct timer timer;
+	struct broker_conn *broker_conn;
+	struct broker_request broker_request;
+	bool wanted, asking;
+	int failures;
+	struct reason failure; /* the last */
+	msec asked_at, next_ask;
+};
+
+static size_t topic_size(const struct topic *topic)
+{
+	return sizeof(*topic) + strlen(topic->name) + sizeof(int32_t) * (size_t)topic->partitions;
+}
+
+static void topic_free(struct topic *topic)
+{
+	memory_refund(POOL_TABLES, topic_size(topic));
+	free(topic->name);
+	free(topic->leaders);
+	free(topic);
+}
+
+/* It is only a cache, so the simplest way to make room will do. */
+static void forget_topics(struct metadata_cache *metadata_cache)
+{
+	HASH_DESTROY(metadata_cache->topics, topic_free);
+}
+
+static struct topic *topic_find(const struct metadata_cache *metadata_cache, struct span name)
+{
+	struct topic *topic;
+
+	HASH_FIND(hh, metadata_cache->topics, name.data, (unsigned)name.len, topic);
+	return topic;
+}
+
+static struct topic *topic_get(struct metadata_cache *metadata_cache, const char *name)
+{
+	struct topic *topic = topic_find(metadata_cache, span_of(name));
+
+	if (topic)
+		return topic;
+	if (HASH_COUNT(metadata_cache->topics) >= TOPICS_MAX)
+		forget_topics(metadata_cache);
+	topic = xcalloc(1, sizeof(*topic));
+	topic->name = xstrdup(name);
+	memory_charge(POOL_TABLES, topic_size(topic));
+	HASH_ADD_KEYPTR(hh, metadata_cache->topics, topic->name, (unsigned)strlen(name), topic);
+	return topic;
+}
+
+void metadata_cache_refresh(struct metadata_cache *metadata_cache)
+{
+	metadata_cache->wanted = true;
+	timer_fire_now(&metadata_cache->timer);
+}
+
+static void doubt(struct metadata_cache *metadata_cache, struct topic *topic, msec now)
+{
+	if (topic->doubted)
+		return;
+	topic->doubted = true;
+	topic->doubted_at = now;
+	metadata_cache_refresh(metadata_cache);
+}
+
+void metadata_cache_doubt(struct metadata_cache *metadata_cache, const char *topic)
+{
+	doubt(metadata_cache, topic_get(metadata_cache, topic), clock_now());
+}
+
+int32_t metadata_cache_leader(struct metadata_cache *metadata_cache, const char *topic,
+                              int32_t partition, int16_t *error)
+{
+	struct topic *known = topic_get(metadata_cache, topic);
+	int32_t leader = partition < known->partitions ? known->leaders[partition] : NO_LEADER;
+	msec now = clock_now();
+	bool fresh = now - known->answered_at < ASK_INTERVAL * 2;
+
+	*error = (int16_t)(fresh ? known->error : ERR_NONE);
+	if (leader < 0 && !fresh)
+		doubt(metadata_cache, known, now);
+	/* An old leader is worth a try if the cluster is slow to say who the new one is. */
+	if (leader < 0 || (known->doubted && now - known->doubted_at < DOUBT_LASTS))
+		return NO_LEADER;
+	return leader;
+}
+
+int32_t metadata_cache_last_leader(const struct metadata_cache *metadata_cache, const char *topic,
+                                   int32_t partition)
+{
+	const struct topic *known = topic_find(metadata_cache, span_of(topic));
+
+	return known && partition < known->partitions ? known->leaders[partition] : NO_LEADER;
+}
+
+/* One broker that hangs must not stop the writes to the others. */
+static bool is_stalled(const struct metadata_cache *metadata_cache, msec now)
+{
+	return metadata_cache->asking && now - metadata_cache->asked_at >= DOUBT_LASTS;
+}
+
+bool metadata_cache_topic_id(struct metadata_cache *metadata_cache, const char *topic,
+                             struct topic_freshness freshness, struct uuid *id)
+{
+	struct topic *known = topic_get(metadata_cache, topic);
+	bool too_old = known->answered_at < freshness.required;
+
+	*id = known->id;
+	if (!too_old && known->answered_at >= freshness.wanted)
+		return true;
+
+	msec now = clock_now();
+	if (!known->stale) {
+		known->stale = true;
+		known->stale_at = now;
+		/* A write waits for this, and nothing has failed that would be worth a pause. */
+		if (known->answered_at && !known->error && metadata_cache->failures == 0)
+			metadata_cache->next_ask = MIN(metadata_cache->next_ask, now);
+		metadata_cache_refresh(metadata_cache);
+	}
+	return too_old ? is_stalled(metadata_cache, now) : now - known->stale_at >= DOUBT_LASTS;
+}
+
+int32_t metadata_cache_known_leader(const struct metadata_cache *metadata_cache, const char *topic,
+                                    int32_t partition, struct reason *why)
+{
+	const struct topic *known = topic_find(metadata_cache, span_of(topic));
+
+	if (known && partition < known->partitions && known->leaders[partition] >= 0)
+		return known->leaders[partition];
+	if (metadata_cache->upstream->locked_out)
+		fail(why, "its user has not logged in since the start");
+	else if (metadata_cache->failures > 0)
+		*why = metadata_cache->failure;
+	else if (known && known->error)
+		fail(why, "error %d (%s)", known->error, error_name(known->error));
+	else if (known && known->answered_at)
+		fail(why, partition < known->partitions ? "the partition is offline"
+		                                        : "the topic has no such partition");
+	return NO_LEADER;
+}
+
+static void learn_topic(struct topic *topic, const struct metadata_topic *answer, msec now)
+{
+	memory_refund(POOL_TABLES, topic_size(topic));
+	free(topic->leaders);
+	topic->partitions = answer->partitions.count;
+	topic->leaders = xcalloc((size_t)topic->partitions, sizeof(*topic->leaders));
+	memory_charge(POOL_TABLES, topic_size(topic));
+
+	for (int32_t i = 0; i < topic->partitions; i++)
+		topic->leaders[i] = NO_LEADER;
+	EACH(partition, answer->partitions) {
+		if (partition->index >= 0 && partition->index < topic->partitions)
+			topic->leaders[partition->index] = partition->leader;
+	}
+	topic->id = answer->id;
+	topic->error = answer->error;
+	topic->answered_at = now;
+	topic->doubted = topic->stale = false;
+}
+
+static void announce_id(const struct metadata_cache *metadata_cache, const struct topic *topic,
+                        struct uuid id)
+{
+	const struct brokers_events *events = &metadata_cache->upstream->principal->brokers.events;
+
+	if (events->topic_found && !uuid_is_zero(id) && !uuid_equal(id, topic->id))
+		events->topic_found(events->owner, topic->name, id);
+}
+
+static void learn(struct metadata_cache *metadata_cache, const struct metadata_response *metadata)
+{
+	msec now = clock_now();
+
+	EACH(answer, metadata->topics) {
+		struct topic *topic =
+		    answer->name.data ? topic_find(metadata_cache, answer->name) : NULL;
+
+		if (!topic)
+			continue;
+		announce_id(metadata_cache, topic, answer->id);
+		learn_topic(topic, answer, now);
+	}
+	for (const struct topic *topic = metadata_cache->topics; topic; topic = topic->hh.next)
+		metadata_cache->wanted |= topic->doubted || topic->stale;
+	metadata_cache->asking = false;
+	metadata_cache->failures = 0;
+	timer_fire_now(&metadata_cache->timer);
+	metadata_cache->news(metadata_cache->owner, NULL);
+}
+
+static void on_metadata(struct broker_request *broker_request, struct buffer *frame,
+                        struct cursor *body)
+{
+	struct metadata_cache *metadata_cache =
+	    CONTAINER_OF(broker_request, struct metadata_cache, broker_request);
+	struct metadata_response metadata;
+	struct arena arena = {0};
+
+	if (!response_read(broker_request->key, broker_request->version, body, &arena, &metadata))
+		broker_conn_abort(metadata_cache->broker_conn, "its Metadata answer is malformed");
+	else if (metadata.brokers.count == 0 || !metadata.cluster_id.data)
+		broker_conn_abort(metadata_cache->broker_conn, "it knows of no cluster yet");
+	else if (!brokers_learn_cluster(&metadata_cache->upstream->principal->brokers, &metadata))
+		broker_conn_abort(metadata_cache->broker_conn, "it belongs to another cluster");
+	else
+		learn(metadata_cache, &metadata);
+	arena_free(&arena);
+}
+
+static void on_conn_failed(void *self, struct broker_conn *broker_conn, const char *why)
+{
+	struct metadata_cache *metadata_cache = self;
+
+	metadata_cache->broker_conn = NULL;
+	if (!metadata_cache->asking)
+		return;
+	metadata_cache->asking = false;
+	metadata_cache->next_ask =
+	    clock_now() + MIN(ASK_INTERVAL * metadata_cache->failures, ASK_INTERVAL_MAX);
+	metadata_cache->failures++;
+	fail(&metadata_cache->failure, "%s", why);
+	metadata_cache_refresh(metadata_cache);
+	metadata_cache->news(metadata_cache->owner, why);
+}
+
+static void ask(struct metadata_cache *metadata_cache, msec now)
+{
+	struct metadata_request request = {.allow_auto_create = false};
+
+	request.topics.items =
+	    xcalloc(HASH_COUNT(metadata_cache->topics), sizeof(*request.topics.items));
+	for (const struct topic *topic = metadata_cache->topics; topic; topic = topic->hh.next) {
+		if (topic->doubted || topic->stale)
+			request.topics.items[request.topics.count++].name = span_of(topic->name);
+	}
+	if (!metadata_cache->broker_conn)
+		metadata_cache->broker_conn = broker_conn_open(
+		    metadata_cache->upstream, metadata_cache->failures ? ANY_ADDRESS : ANY_BROKER,
+		    (struct broker_conn_owner){on_conn_failed, metadata_cache});
+	broker_conn_send(metadata_cache->broker_conn, &metadata_cache->broker_request,
+	                 span_of(OWN_CLIENT_ID), &request);
+	free(request.topics.items);
+	metadata_cache->wanted = false;
+	metadata_cache->asking = true;
+	metadata_cache->asked_at = now;
+	metadata_cache->next_ask = now + ASK_INTERVAL;
+}
+
+static void step(void *argument)
+{
+	struct metadata_cache *metadata_cache = argument;
+	msec now = clock_now(),
+	     due = metadata_cache->next_ask + (metadata_cache->wanted ? 0 : CONN_IDLE);
+
+	if (metadata_cache->asking || metadata_cache->upstream->locked_out)
+		return;
+	if (now < due) {
+		timer_set(&metadata_cache->timer, due);
+	} else if (metadata_cache->wanted) {
+		ask(metadata_cache, now);
+	} else {
+		broker_conn_close(metadata_cache->broker_conn);
+		metadata_cache->broker_conn = NULL;
+	}
+}
+
+struct metadata_cache *metadata_cache_new(struct upstream *upstream, metadata_cache_updated *news,
+                                          void *owner)
+{
+	struct metadata_cache *metadata_cache = xcalloc(1, sizeof(*metadata_cache));
+
+	metadata_cache->upstream = upstream;
+	metadata_cache->news = news;
+	metadata_cache->owner = owner;
+	metadata_cache->broker_request = (struct broker_request){.key = API_METADATA,
+	                                                         .version = METADATA_VERSION,
+	                                                         .impatient = true,
+	                                                         .answered = on_metadata};
+	timer_init(&metadata_cache->timer, upstream->loop, step, metadata_cache);
+	return metadata_cache;
+}
+
+void metadata_cache_free(struct metadata_cache *metadata_cache)
+{
+	forget_topics(metadata_cache);
+	broker_conn_close(metadata_cache->broker_conn);
+	timer_free(&metadata_cache->timer);
+	free(metadata_cache);
+}

@@ -1,0 +1,32 @@
+/* One SASL login to a broker, the first on a broker connection or a renewal. */
+#ifndef PROXY_CLUSTER_SASL_CLIENT_H
+#define PROXY_CLUSTER_SASL_CLIENT_H
+
+#include "proxy/cluster/broker_conn.h"
+
+/* None of these is called from inside sasl_client_start(), except `send`. */
+struct sasl_client_hooks {
+	/* Sends a request ahead of all that wait. */
+	void (*send)(void *self, struct broker_request *broker_request, const void *request);
+	/* A `lifetime` of 0 has no end. */
+	void (*succeeded)(void *self, msec lifetime);
+	/* `refused` says that the broker does not accept the name and password. */
+	void (*failed)(void *self, bool refused, const char *why);
+};
+
+struct sasl_client {
+	struct upstream *upstream;
+	const struct sasl_client_hooks *hooks;
+	void *self;
+	struct broker_request broker_request;
+	struct scram scram;
+	struct hashing *hashing;
+	int tokens_sent;
+};
+
+/* `sasl_client` must be zeroed or ended. */
+void sasl_client_start(struct sasl_client *sasl_client, struct upstream *upstream,
+                       const struct sasl_client_hooks *hooks, void *self);
+void sasl_client_end(struct sasl_client *sasl_client);
+
+#endif
