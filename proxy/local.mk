@@ -94,12 +94,12 @@ proxy_libproxy_a_SOURCES = \
 	proxy/cluster/metadata_cache.c proxy/cluster/metadata_cache.h \
 	proxy/cluster/sasl_client.c proxy/cluster/sasl_client.h \
 	proxy/cluster/upstream.h \
-	proxy/runtime/accounts.c proxy/runtime/accounts.h \
-	proxy/runtime/courier.c proxy/runtime/courier.h \
-	proxy/runtime/handle.c proxy/runtime/handle.h \
-	proxy/runtime/keeper.c proxy/runtime/keeper.h \
-	proxy/runtime/shipment.c proxy/runtime/shipment.h \
-	proxy/runtime/transactor.c proxy/runtime/transactor.h \
+	proxy/runtime/gate_io.c proxy/runtime/gate_io.h \
+	proxy/runtime/produce_encode.c proxy/runtime/produce_encode.h \
+	proxy/runtime/producer_io.c proxy/runtime/producer_io.h \
+	proxy/runtime/producer_stats.c proxy/runtime/producer_stats.h \
+	proxy/runtime/txn_rdkafka.c proxy/runtime/txn_rdkafka.h \
+	proxy/runtime/txn_thread.c proxy/runtime/txn_thread.h \
 	proxy/session/admission.c proxy/session/admission.h \
 	proxy/session/branch.c proxy/session/branch.h \
 	proxy/session/entrance.c proxy/session/entrance.h \

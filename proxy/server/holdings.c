@@ -20,10 +20,10 @@ bool holdings_open(struct holdings *holdings, struct crew *crew, struct reason *
 /* The workers have not started yet, so this thread may still reach into them. */
 static struct producer *producer_named(void *owner, struct span name)
 {
-	struct producer *producer = depot_client(
-	    &branch_get(crew_home(owner, name), client_key_principal(name))->depot, name);
+	struct producer *producer = producer_table_get(
+	    &branch_get(crew_home(owner, name), client_key_principal(name))->producers, name);
 
-	courier_wake(producer);
+	producer_io_wake(producer);
 	return producer;
 }
 

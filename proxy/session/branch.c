@@ -14,19 +14,19 @@ static void on_metadata_updated(void *owner, const char *error)
 	if (error)
 		log_warning("cannot ask who leads a partition: %s", error);
 	else
-		depot_nudge(&branch->depot);
+		producer_table_nudge(&branch->producers);
 }
 
-static void on_transactor_connected(struct gatehouse *house, int fd, int32_t broker)
+static void on_txn_thread_connected(struct gate_table *gates, int fd, int32_t broker)
 {
-	session_accept_own(CONTAINER_OF(house, struct branch, gatehouse), fd, broker);
+	session_accept_own(CONTAINER_OF(gates, struct branch, gates), fd, broker);
 }
 
-static struct open_writes open_writes(struct gatehouse *house, const struct group_config *group,
+static struct open_writes open_writes(struct gate_table *gates, const struct group_config *group,
                                       const struct in6_addr *ip)
 {
-	const struct branch *branch = CONTAINER_OF(house, struct branch, gatehouse);
-	struct open_writes writes = depot_open_writes(&branch->depot, group, ip);
+	const struct branch *branch = CONTAINER_OF(gates, struct branch, gates);
+	struct open_writes writes = producer_table_open_writes(&branch->producers, group, ip);
 	msec passing = producing_oldest_passing(branch->worker, ip);
 
 	writes.oldest = MIN(writes.oldest, passing);
@@ -38,7 +38,7 @@ static void sweep(void *argument)
 {
 	struct branch *branch = argument;
 
-	if (branch->sessions > 0 || branch->depot.couriers || branch->gatehouse.keepers) {
+	if (branch->sessions > 0 || branch->producers.producer_ios || branch->gates.gate_ios) {
 		timer_set(&branch->sweep, clock_now() + SWEEP_INTERVAL);
 		return;
 	}
@@ -83,13 +83,13 @@ struct branch *branch_get(struct worker *worker, struct span name)
 	branch->upstream = upstream_for(branch);
 	branch->upstream.metadata_cache =
 	    metadata_cache_new(&branch->upstream, on_metadata_updated, branch);
-	branch->depot =
-	    (struct depot){&branch->upstream,      &worker->histories, worker->crew->journal,
-	                   worker->crew->id_index, &worker->counters,  &worker->client_table};
-	depot_init(&branch->depot);
+	branch->producers = (struct producer_table){&branch->upstream,     &worker->histories,
+	                                            worker->crew->journal, worker->crew->id_index,
+	                                            &worker->counters,     &worker->client_table};
+	producer_table_init(&branch->producers);
 	key_reader_init(branch);
-	branch->gatehouse = (struct gatehouse){
-	    &branch->upstream, worker->crew->instance.id, on_transactor_connected,
+	branch->gates = (struct gate_table){
+	    &branch->upstream, worker->crew->instance.id, on_txn_thread_connected,
 	    open_writes,       &worker->counters,         .drain_deadline = worker->links_deadline};
 	timer_init(&branch->sweep, &worker->loop, sweep, branch);
 	timer_set(&branch->sweep, clock_now() + SWEEP_INTERVAL);
@@ -123,14 +123,14 @@ void branch_renew(struct branch *branch)
 bool branch_busy(const struct branch *branch)
 {
 	return !branch->upstream.locked_out &&
-	       (depot_busy(&branch->depot) || gatehouse_busy(&branch->gatehouse));
+	       (producer_table_busy(&branch->producers) || gate_table_busy(&branch->gates));
 }
 
 void branch_free(struct branch *branch)
 {
-	depot_free(&branch->depot);
+	producer_table_free(&branch->producers);
 	key_reader_free(branch);
-	gatehouse_free(&branch->gatehouse);
+	gate_table_free(&branch->gates);
 	coordinators_free(&branch->upstream);
 	metadata_cache_free(branch->upstream.metadata_cache);
 	timer_free(&branch->sweep);

@@ -2,16 +2,16 @@
 #ifndef PROXY_SESSION_BRANCH_H
 #define PROXY_SESSION_BRANCH_H
 
-#include "proxy/runtime/courier.h"
-#include "proxy/runtime/keeper.h"
+#include "proxy/runtime/gate_io.h"
+#include "proxy/runtime/producer_io.h"
 #include "proxy/session/key_reader.h"
 
 struct branch {
 	struct worker *worker;
 	struct upstream upstream;
-	struct depot depot;
+	struct producer_table producers;
 	struct key_reader key_reader;
-	struct gatehouse gatehouse;
+	struct gate_table gates;
 	char *password; /* of a user that is passed through */
 	msec password_accepted_at;
 	atomic_uint sessions;

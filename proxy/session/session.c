@@ -306,7 +306,7 @@ static bool owes_nothing(const struct session *session)
 /* An app with an open transaction keeps its connections until it has committed. */
 static void begin_drain(struct session *session, msec now)
 {
-	if (session->branch && gatehouse_awaits(&session->branch->gatehouse, &session->peer.ip)) {
+	if (session->branch && gate_table_awaits(&session->branch->gates, &session->peer.ip)) {
 		timer_set(&session->timer, now + DRAIN_POLL);
 		return;
 	}

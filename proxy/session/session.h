@@ -63,7 +63,7 @@ struct session {
 	struct endpoint peer;
 	int32_t broker;
 	struct ip_text local_host; /* what answers point to, on a wildcard listener */
-	bool internal;             /* a transactor's, which no limit or drain may stop */
+	bool internal;             /* a transaction thread's, which no limit or drain may stop */
 
 	enum session_state state;
 	/* In a drain, acks=0 writes are taken to the last, since their sender will never retry
@@ -117,7 +117,7 @@ struct session_text session_format(const struct session *session);
 /* Takes over the transport, on the worker's thread. */
 void session_accept(struct worker *worker, const struct arrival *arrival,
                     struct transport transport);
-/* For a transactor's connection. May be called on any thread. */
+/* For a transaction thread's connection. May be called on any thread. */
 void session_accept_own(struct branch *branch, int fd, int32_t broker);
 void session_free(struct session *session);
 void session_wake(void *session);

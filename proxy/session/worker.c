@@ -91,8 +91,8 @@ struct snapshot *worker_snapshot(struct worker *worker, bool list_clients)
 	for (const struct branch *branch = worker->branches; branch; branch = branch->hh.next) {
 		int64_t inherited = snapshot->counters.totals.inherited;
 
-		depot_survey(&branch->depot, snapshot);
-		gatehouse_survey(&branch->gatehouse, snapshot);
+		producer_table_snapshot(&branch->producers, snapshot);
+		gate_table_snapshot(&branch->gates, snapshot);
 		if (branch->upstream.locked_out)
 			snapshot->counters.totals.inherited = inherited;
 	}
@@ -132,7 +132,7 @@ static void on_drain(void *argument)
 	/* Links give up on their commits early enough to end their transactions. */
 	worker->links_deadline = clock_now() + timeout - MIN(timeout / 4, 5 * SECOND);
 	for (struct branch *branch = worker->branches; branch; branch = branch->hh.next)
-		gatehouse_drain(&branch->gatehouse, worker->links_deadline);
+		gate_table_drain(&branch->gates, worker->links_deadline);
 	entrances_close(worker);
 	timer_fire_now(&worker->drain_check);
 	for (struct session *session = worker->sessions; session; session = session->next)
@@ -163,7 +163,7 @@ bool worker_stop_links(struct worker *worker)
 {
 	struct branch *branch = worker->branches;
 
-	while (branch && gatehouse_stop(&branch->gatehouse))
+	while (branch && gate_table_stop(&branch->gates))
 		branch = branch->hh.next;
 	return !branch;
 }

@@ -55,7 +55,7 @@ void worker_drain(struct worker *worker);
 void worker_renew(struct worker *worker, const struct config *old);
 /* Ends the thread, whatever it still has to do. */
 void worker_stop(struct worker *worker);
-/* False if a transactor is stuck in a call, so that nothing may be freed. */
+/* False if a transaction thread is stuck in a call, so that nothing may be freed. */
 MUST_CHECK bool worker_stop_links(struct worker *worker);
 /* Only once all workers have stopped, since they hand each other connections. The loop stays. */
 void worker_free(struct worker *worker);

@@ -3,7 +3,7 @@
 #include <sys/socket.h>
 
 #include "protocol/messages/admin.h"
-#include "proxy/runtime/transactor.h"
+#include "proxy/runtime/txn_thread.h"
 #include "proxy/session/handlers/old_requests.h"
 
 /* Broker settings whose values name brokers, controllers or ZooKeeper. */
@@ -53,10 +53,10 @@ static void replace(struct exchange *exchange, struct node *node)
 	brokers_learn_node(brokers_of(session), node);
 	if (session->internal) {
 		char *host =
-		    must(arena_alloc(&exchange->arena, 1, sizeof(TRANSACTOR_HOST "2147483647")));
+		    must(arena_alloc(&exchange->arena, 1, sizeof(TXN_THREAD_HOST "2147483647")));
 
 		node->host = (struct span){(uint8_t *)host,
-		                           (size_t)sprintf(host, TRANSACTOR_HOST "%d", node->id)};
+		                           (size_t)sprintf(host, TXN_THREAD_HOST "%d", node->id)};
 		return;
 	}
 	node->host = span_of(advertised_host(session));

@@ -80,7 +80,7 @@ static void refuse_outsider(struct committing *committing, const struct group_co
 	const struct exchange *exchange = committing->exchange;
 	const struct session *session = exchange->session;
 	const struct gate *gate =
-	    gatehouse_find(&session->branch->gatehouse, group, &session->peer.ip);
+	    gate_table_find(&session->branch->gates, group, &session->peer.ip);
 
 	/* A member has no generation either, while it rejoins in the background. */
 	if (!gate || !members_has_client(&gate->members, exchange->header.client_id))

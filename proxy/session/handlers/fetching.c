@@ -22,7 +22,7 @@ struct fetching {
 static struct gate *gate_of(const struct exchange *exchange, const struct group_config *group)
 {
 	const struct session *session = exchange->session;
-	struct gate *gate = gatehouse_find(&session->branch->gatehouse, group, &session->peer.ip);
+	struct gate *gate = gate_table_find(&session->branch->gates, group, &session->peer.ip);
 
 	return gate && members_has_client(&gate->members, exchange->header.client_id) ? gate : NULL;
 }

@@ -29,9 +29,9 @@ const struct group_config *linking_group(struct exchange *exchange)
 struct gate *linking_gate(struct exchange *exchange, const struct group_config *group)
 {
 	struct session *session = exchange->session;
-	struct gate *gate =
-	    exchange->failed ? NULL
-	                     : gatehouse_get(&session->branch->gatehouse, group, &session->peer.ip);
+	struct gate *gate = exchange->failed
+	                        ? NULL
+	                        : gate_table_get(&session->branch->gates, group, &session->peer.ip);
 
 	if (!gate && !exchange->failed)
 		exchange_fail(exchange, "a thread has more than %d links", LINKS_PER_WORKER_MAX);
@@ -220,7 +220,7 @@ void linking_leave(struct exchange *exchange)
 	const struct group_config *group = linking_group(exchange);
 	const struct leave_group_request *request = exchange->decoded;
 	struct gate *gate =
-	    request ? gatehouse_find(&session->branch->gatehouse, group, &session->peer.ip) : NULL;
+	    request ? gate_table_find(&session->branch->gates, group, &session->peer.ip) : NULL;
 
 	if (gate)
 		after_departure(exchange, gate,

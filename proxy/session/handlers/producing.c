@@ -24,7 +24,7 @@ static struct gate *gate_of_output(struct session *session, const char *client_i
 	const struct group_config *group =
 	    group_of_output(session_config(session), session->listener, client_id, topic);
 	struct gate *gate =
-	    group ? gatehouse_get(&session->branch->gatehouse, group, &session->peer.ip) : NULL;
+	    group ? gate_table_get(&session->branch->gates, group, &session->peer.ip) : NULL;
 
 	if (group && !gate)
 		log_warning("%s: outputs of group \"%s\" are written plainly: a thread has more "
@@ -42,7 +42,7 @@ static struct gate *gate_for(void *owner, const char *topic, int16_t acks)
 
 	if (!gate || acks != 0 || gate->held_commits)
 		return gate;
-	keeper_note_bypass(gate, "outputs with acks=0 cannot join a transaction; use acks=1");
+	gate_io_note_bypass(gate, "outputs with acks=0 cannot join a transaction; use acks=1");
 	return NULL;
 }
 
@@ -58,7 +58,7 @@ static void warn_of_own_producer_id(const struct exchange *exchange,
 		                        : NULL;
 
 		if (gate)
-			keeper_note_bypass(
+			gate_io_note_bypass(
 			    gate,
 			    gate->held_commits
 			        ? "the producer has its own producer ID, so its outputs cannot be "
@@ -84,12 +84,12 @@ static bool join_client(struct exchange *exchange, msec now)
 	if (!session_is_home(session, name) || (session->source && session->exchanges))
 		return false;
 	producing_end(session, now);
-	if (!depot_admits(&session->branch->depot, name)) {
+	if (!producer_table_has_room(&session->branch->producers, name)) {
 		exchange_fail(exchange, "too many clients have open writes; see memory.limit");
 		return false;
 	}
 	session->source =
-	    producer_source_open(depot_client(&session->branch->depot, name),
+	    producer_source_open(producer_table_get(&session->branch->producers, name),
 	                         &(struct producer_source_setup){
 	                             session->listener, session->id, session->opened, session_wake,
 	                             session, session_config(session)->has_links ? gate_for : NULL,
@@ -177,7 +177,7 @@ static void open_op(struct exchange *exchange, const struct produce_request *req
 	    produce_op_open(session->source, request, exchange->request, now, clock_wall());
 
 	producer_source_note_correlation_id(session->source, exchange->header.correlation_id);
-	courier_wake(session->source->producer);
+	producer_io_wake(session->source->producer);
 	buffer_unref(exchange->request);
 	exchange->request = NULL;
 	exchange->header.client_id = (struct span){0};

@@ -3,17 +3,17 @@
  * job at a time. It reaches brokers through socket pairs that end in the proxy's own sessions, so
  * it needs no credentials or name server, and no other process can use its way in.
  */
-#ifndef PROXY_RUNTIME_TRANSACTOR_H
-#define PROXY_RUNTIME_TRANSACTOR_H
+#ifndef PROXY_RUNTIME_TXN_THREAD_H
+#define PROXY_RUNTIME_TXN_THREAD_H
 
 #include "proxy/core/group/gate.h"
 #include "proxy/net/loop.h"
 
 /* Answers on its connections name broker N as this and N. */
-#define TRANSACTOR_HOST "broker-"
+#define TXN_THREAD_HOST "broker-"
 
 /* Batches for one partition. They must not change or go until the job is done. */
-struct consignment {
+struct txn_batch {
 	const struct topic_partition *tp;
 	const struct record_set *record_sets;
 
@@ -22,9 +22,9 @@ struct consignment {
 	int64_t base_offset, log_append_time; /* each -1 if unknown */
 };
 
-typedef ARRAY_OF(struct consignment) consignment_list;
+typedef ARRAY_OF(struct txn_batch) txn_batch_list;
 
-struct transactor_setup {
+struct txn_thread_setup {
 	struct loop *loop;
 	const char *transactional_id, *client_id;
 	const char *former_id; /* what an earlier release called this link, or NULL */
@@ -37,18 +37,18 @@ struct transactor_setup {
 	void *owner;
 };
 
-struct transactor *transactor_new(struct transactor_setup setup);
+struct txn_thread *txn_thread_new(struct txn_thread_setup setup);
 /* Tells the thread to end once it has no job. */
-void transactor_stop(struct transactor *transactor);
+void txn_thread_stop(struct txn_thread *txn_thread);
 /* False, with nothing freed, if the thread is still in a call after `patience`. */
-MUST_CHECK bool transactor_free(struct transactor *transactor, msec patience);
+MUST_CHECK bool txn_thread_free(struct txn_thread *txn_thread, msec patience);
 
-void transactor_take_id(struct transactor *transactor);
+void txn_thread_take_id(struct txn_thread *txn_thread);
 /* `operation` is either of those that produce. */
-void transactor_produce(struct transactor *transactor, enum operation operation,
-                        consignment_list *consignments);
+void txn_thread_produce(struct txn_thread *txn_thread, enum operation operation,
+                        txn_batch_list *batches);
 /* Copies what it needs of `commit`, which is NULL to commit the outputs alone. */
-void transactor_commit(struct transactor *transactor, const struct offset_commit_request *commit);
-void transactor_abort(struct transactor *transactor);
+void txn_thread_commit(struct txn_thread *txn_thread, const struct offset_commit_request *commit);
+void txn_thread_abort(struct txn_thread *txn_thread);
 
 #endif

@@ -1,4 +1,4 @@
-#include "proxy/runtime/shipment.h"
+#include "proxy/runtime/produce_encode.h"
 
 #include "protocol/messages/fetch.h"
 #include "protocol/messages/produce.h"
@@ -11,7 +11,7 @@
 #define LATEST_OFFSET (-1)
 #define NO_LEADER_EPOCH (-1)
 
-struct shipment {
+struct produce_encoding {
 	const struct partition_queue **queues;
 	size_t count, batch_bytes;
 	struct produce_request request;
@@ -25,32 +25,32 @@ static int by_topic(const void *a, const void *b)
 	              (*(const struct partition_queue *const *)b)->tp.topic);
 }
 
-static void gather(struct shipment *shipment, const struct partition_queue *queues)
+static void gather(struct produce_encoding *encoding, const struct partition_queue *queues)
 {
 	size_t count = 0;
 
 	for (const struct partition_queue *queue = queues; queue; queue = queue->next)
 		count++;
-	shipment->queues = must(arena_alloc(&shipment->arena, count, sizeof(*shipment->queues)));
-	shipment->gaps.positions = must(arena_alloc(&shipment->arena, count, sizeof(size_t)));
+	encoding->queues = must(arena_alloc(&encoding->arena, count, sizeof(*encoding->queues)));
+	encoding->gaps.positions = must(arena_alloc(&encoding->arena, count, sizeof(size_t)));
 	for (const struct partition_queue *queue = queues; queue; queue = queue->next) {
-		shipment->queues[shipment->count++] = queue;
-		shipment->batch_bytes += queue->inflight.payload.len;
+		encoding->queues[encoding->count++] = queue;
+		encoding->batch_bytes += queue->inflight.payload.len;
 	}
-	qsort(shipment->queues, count, sizeof(*shipment->queues), by_topic);
+	qsort(encoding->queues, count, sizeof(*encoding->queues), by_topic);
 }
 
-static void describe(struct shipment *shipment)
+static void describe(struct produce_encoding *encoding)
 {
-	struct produce_request *request = &shipment->request;
+	struct produce_request *request = &encoding->request;
 	struct produce_partition *partitions =
-	    must(arena_alloc(&shipment->arena, shipment->count, sizeof(*partitions)));
+	    must(arena_alloc(&encoding->arena, encoding->count, sizeof(*partitions)));
 	struct produce_topic *topic = NULL;
 
 	request->topics.items =
-	    must(arena_alloc(&shipment->arena, shipment->count, sizeof(*topic)));
-	for (size_t i = 0; i < shipment->count; i++) {
-		const struct partition_queue *queue = shipment->queues[i];
+	    must(arena_alloc(&encoding->arena, encoding->count, sizeof(*topic)));
+	for (size_t i = 0; i < encoding->count; i++) {
+		const struct partition_queue *queue = encoding->queues[i];
 
 		if (!topic || !span_equal(topic->name, span_of(queue->tp.topic))) {
 			topic = &request->topics.items[request->topics.count++];
@@ -64,14 +64,15 @@ static void describe(struct shipment *shipment)
 	}
 }
 
-static void queue(const struct shipment *shipment, struct span encoded, struct evbuffer *out)
+static void queue(const struct produce_encoding *encoding, struct span encoded,
+                  struct evbuffer *out)
 {
 	size_t done = 0;
 
-	output_length(out, encoded.len + shipment->batch_bytes);
-	for (size_t i = 0; i < shipment->count; i++) {
-		const struct payload *payload = &shipment->queues[i]->inflight.payload;
-		size_t gap = shipment->gaps.positions[i];
+	output_length(out, encoded.len + encoding->batch_bytes);
+	for (size_t i = 0; i < encoding->count; i++) {
+		const struct payload *payload = &encoding->queues[i]->inflight.payload;
+		size_t gap = encoding->gaps.positions[i];
 
 		output_copy(out, (struct span){encoded.data + done, gap - done});
 		output_ref(out, payload->buffer, (struct span){payload->bytes, payload->len});
@@ -80,44 +81,45 @@ static void queue(const struct shipment *shipment, struct span encoded, struct e
 	output_copy(out, (struct span){encoded.data + done, encoded.len - done});
 }
 
-void shipment_send(struct broker_conn *broker_conn, struct broker_request *broker_request,
-                   struct span client_id, const struct partition_queue *queues,
-                   msec request_timeout)
+void produce_encode_send(struct broker_conn *broker_conn, struct broker_request *broker_request,
+                         struct span client_id, const struct partition_queue *queues,
+                         msec request_timeout)
 {
 	/* The broker should give up on its replicas, and say so, before we give up on it. */
-	struct shipment shipment = {
+	struct produce_encoding encoding = {
 	    .request = {.acks = ACKS_ALL, .timeout_ms = (int32_t)(request_timeout * 4 / 5)}};
 	struct sink encoded = {0};
 
 	broker_request->key = API_PRODUCE;
 	broker_request->version = PRODUCE_VERSION;
 	broker_request->correlation_id = (broker_request->correlation_id + 1) & 0xffffff;
-	gather(&shipment, queues);
-	describe(&shipment);
+	gather(&encoding, queues);
+	describe(&encoding);
 	request_write(&(struct request_header){broker_request->key, broker_request->version,
 	                                       broker_request->correlation_id, client_id},
-	              &shipment.request, &encoded, &shipment.gaps);
+	              &encoding.request, &encoded, &encoding.gaps);
 	if (encoded.failed)
 		broker_conn_abort(broker_conn, "out of memory");
 	else
-		queue(&shipment, sink_span(&encoded),
+		queue(&encoding, sink_span(&encoded),
 		      broker_conn_enqueue(broker_conn, broker_request));
 	/* The broker idles until it has this. */
 	broker_conn_flush(broker_conn);
 	sink_free(&encoded);
-	arena_free(&shipment.arena);
+	arena_free(&encoding.arena);
 }
 
-static void describe_log_ends(struct shipment *shipment, struct list_offsets_request *request)
+static void describe_log_ends(struct produce_encoding *encoding,
+                              struct list_offsets_request *request)
 {
 	struct offset_query *query =
-	    must(arena_alloc(&shipment->arena, shipment->count, sizeof(*query)));
+	    must(arena_alloc(&encoding->arena, encoding->count, sizeof(*query)));
 	struct offset_query_topic *topic = NULL;
 
 	request->topics.items =
-	    must(arena_alloc(&shipment->arena, shipment->count, sizeof(*topic)));
-	for (size_t i = 0; i < shipment->count; i++) {
-		const struct partition_queue *queue = shipment->queues[i];
+	    must(arena_alloc(&encoding->arena, encoding->count, sizeof(*topic)));
+	for (size_t i = 0; i < encoding->count; i++) {
+		const struct partition_queue *queue = encoding->queues[i];
 
 		if (!collision_needs_log_end(queue, queue->inflight.sent_at))
 			continue;
@@ -133,11 +135,12 @@ static void describe_log_ends(struct shipment *shipment, struct list_offsets_req
 }
 
 /* The right to write to a topic includes the right to ask this. */
-void shipment_ask_log_ends(struct broker_conn *broker_conn, struct broker_request *broker_request,
-                           struct span client_id, const struct partition_queue *queues)
+void produce_encode_ask_log_ends(struct broker_conn *broker_conn,
+                                 struct broker_request *broker_request, struct span client_id,
+                                 const struct partition_queue *queues)
 {
 	struct list_offsets_request request = {.replica = CONSUMER_REPLICA};
-	struct shipment shipment = {0};
+	struct produce_encoding encoding = {0};
 	const struct partition_queue *asker = queues;
 
 	while (asker && !collision_needs_log_end(asker, asker->inflight.sent_at))
@@ -146,10 +149,10 @@ void shipment_ask_log_ends(struct broker_conn *broker_conn, struct broker_reques
 		return;
 	broker_request->key = API_LIST_OFFSETS;
 	broker_request->version = LIST_OFFSETS_VERSION;
-	gather(&shipment, asker);
-	describe_log_ends(&shipment, &request);
+	gather(&encoding, asker);
+	describe_log_ends(&encoding, &request);
 	broker_conn_send(broker_conn, broker_request, client_id, &request);
-	arena_free(&shipment.arena);
+	arena_free(&encoding.arena);
 }
 
 static void set_log_ends(struct sender *sender, const struct listed_topic *topic, msec now)
@@ -162,8 +165,8 @@ static void set_log_ends(struct sender *sender, const struct listed_topic *topic
 	}
 }
 
-bool shipment_read_log_ends(const struct broker_request *broker_request, struct cursor *body,
-                            struct sender *sender, msec now)
+bool produce_encode_read_log_ends(const struct broker_request *broker_request, struct cursor *body,
+                                  struct sender *sender, msec now)
 {
 	struct list_offsets_response response;
 	struct arena arena = {0};

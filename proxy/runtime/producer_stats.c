@@ -1,4 +1,4 @@
-#include "proxy/runtime/accounts.h"
+#include "proxy/runtime/producer_stats.h"
 
 #include "protocol/errors.h"
 #include "proxy/core/produce/partition_write.h"
@@ -27,78 +27,76 @@ static enum protection retry_protection(const struct fingerprint_set *fingerprin
 	return (enum protection)fingerprints->rules.match;
 }
 
-static void note_protections(struct accounts *accounts, const struct producer *producer,
+static void note_protections(struct producer_stats *stats, const struct producer *producer,
                              const struct partition_write *write)
 {
 	const struct fingerprint_set *fingerprints = write->fingerprints;
 
-	client_info_note_protection(accounts->info, retry_protection(fingerprints));
+	client_info_note_protection(stats->info, retry_protection(fingerprints));
 	if (write->rules && write->rules->id.kind && !fingerprints->rules.observe)
-		client_info_note_protection(accounts->info, (enum protection)RULE_MESSAGE_ID);
+		client_info_note_protection(stats->info, (enum protection)RULE_MESSAGE_ID);
 	if (write->record_set.txn_route)
-		client_info_note_protection(accounts->info, PROTECTION_TRANSACTION);
-	if (accounts->has_plain_queues && is_plain(producer, &fingerprints->partition->tp))
-		client_info_note_protection(accounts->info, PROTECTION_DEGRADED);
+		client_info_note_protection(stats->info, PROTECTION_TRANSACTION);
+	if (stats->has_plain_queues && is_plain(producer, &fingerprints->partition->tp))
+		client_info_note_protection(stats->info, PROTECTION_DEGRADED);
 }
 
 /* A partition write that was absorbed whole never passed the screen, and one from the journal has
  * no produce op.
  */
-void accounts_stored(struct accounts *accounts, const struct producer *producer,
-                     const struct partition_write *write, msec now)
+void producer_stats_stored(struct producer_stats *stats, const struct producer *producer,
+                           const struct partition_write *write, msec now)
 {
 	if (write->op && write->fingerprints)
-		note_protections(accounts, producer, write);
+		note_protections(stats, producer, write);
 	if (!write->screened)
 		return;
 
-	struct topic_totals *topic = counters_topic(accounts->counters, write->topic);
+	struct topic_totals *topic = counters_topic(stats->counters, write->topic);
 	topic->records += write->record_set.count;
 	topic->bytes += (int64_t)write->record_set.plain_len;
-	accounts->info->records += write->record_set.count;
-	histogram_add(&accounts->counters->totals.write_time, now - write->record_set.arrived);
+	stats->info->records += write->record_set.count;
+	histogram_add(&stats->counters->totals.write_time, now - write->record_set.arrived);
 }
 
-void accounts_duplicates(struct accounts *accounts, const struct topic_partition *tp, int rule,
-                         bool observed, int64_t count)
+void producer_stats_duplicates(struct producer_stats *stats, const struct topic_partition *tp,
+                               int rule, bool observed, int64_t count)
 {
-	counters_topic(accounts->counters, span_of(tp->topic))->duplicates[observed][rule] += count;
-	accounts->info->duplicates[observed] += count;
+	counters_topic(stats->counters, span_of(tp->topic))->duplicates[observed][rule] += count;
+	stats->info->duplicates[observed] += count;
 }
 
-void accounts_retry(struct accounts *accounts, int16_t error)
+void producer_stats_retry(struct producer_stats *stats, int16_t error)
 {
-	accounts->counters->totals.retries[error > 0 && error < ERROR_CODES ? error : 0]++;
+	stats->counters->totals.retries[error > 0 && error < ERROR_CODES ? error : 0]++;
 }
 
-void accounts_failure(struct accounts *accounts, const struct outcome *outcome, msec now)
+void producer_stats_failure(struct producer_stats *stats, const struct outcome *outcome, msec now)
 {
-	accounts->counters->totals.failures[outcome->abandoned]++;
+	stats->counters->totals.failures[outcome->abandoned]++;
 	if (outcome->abandoned)
-		counters_degraded(accounts->counters, DEGRADED_WRITE_ABANDONED,
-		                  now + DEGRADED_LASTS);
+		counters_degraded(stats->counters, DEGRADED_WRITE_ABANDONED, now + DEGRADED_LASTS);
 }
 
-void accounts_degraded(struct accounts *accounts, const struct producer *producer,
-                       const struct topic_partition *tp, msec now)
+void producer_stats_degraded(struct producer_stats *stats, const struct producer *producer,
+                             const struct topic_partition *tp, msec now)
 {
 	if (is_plain(producer, tp))
-		accounts->has_plain_queues = true;
+		stats->has_plain_queues = true;
 	else
-		counters_degraded(accounts->counters, DEGRADED_BATCH_TOO_LARGE,
-		                  now + DEGRADED_LASTS);
+		counters_degraded(stats->counters, DEGRADED_BATCH_TOO_LARGE, now + DEGRADED_LASTS);
 }
 
-void accounts_conn_failed(struct accounts *accounts, const char *why, msec now)
+void producer_stats_conn_failed(struct producer_stats *stats, const char *why, msec now)
 {
-	free(accounts->broker_conn_error);
-	accounts->broker_conn_error = xstrdup(why);
-	accounts->broker_conn_failed_at = now;
+	free(stats->broker_conn_error);
+	stats->broker_conn_error = xstrdup(why);
+	stats->broker_conn_failed_at = now;
 }
 
 /* --- Open writes --- */
 
-static void explain(struct stuck_partition *stuck, const struct accounts *accounts,
+static void explain(struct stuck_partition *stuck, const struct producer_stats *stats,
                     const struct partition_queue *queue,
                     const struct metadata_cache *metadata_cache)
 {
@@ -106,8 +104,8 @@ static void explain(struct stuck_partition *stuck, const struct accounts *accoun
 
 	if (queue->last_error && queue->last_error != ERR_NETWORK_EXCEPTION)
 		fail(error, "error %d (%s)", queue->last_error, error_name(queue->last_error));
-	else if (accounts->broker_conn_failed_at >= partition_queue_front(queue)->arrived)
-		fail(error, "%s", accounts->broker_conn_error);
+	else if (stats->broker_conn_failed_at >= partition_queue_front(queue)->arrived)
+		fail(error, "%s", stats->broker_conn_error);
 
 	int32_t leader = partition_queue_txn_route(queue)
 	                     ? 0
@@ -130,8 +128,8 @@ static void explain(struct stuck_partition *stuck, const struct accounts *accoun
 		fail(&stuck->waits_for, "an earlier copy, or its group");
 }
 
-void accounts_survey(const struct accounts *accounts, const struct producer *producer,
-                     const struct metadata_cache *metadata_cache, struct snapshot *snapshot)
+void producer_stats_snapshot(const struct producer_stats *stats, const struct producer *producer,
+                             const struct metadata_cache *metadata_cache, struct snapshot *snapshot)
 {
 	snapshot->counters.totals.journal_blocks += (int64_t)producer->journal_blocks;
 	for (const struct partition_queue *queue = producer->sender.queues; queue;
@@ -151,6 +149,6 @@ void accounts_survey(const struct accounts *accounts, const struct producer *pro
 		stuck->tp = queue->tp;
 		stuck->age = age;
 		stuck->batches = queue->inflight.set_count + queue->queued_sets;
-		explain(stuck, accounts, queue, metadata_cache);
+		explain(stuck, stats, queue, metadata_cache);
 	}
 }

@@ -1,4 +1,4 @@
-#include "proxy/runtime/handle.h"
+#include "proxy/runtime/txn_rdkafka.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -14,13 +14,13 @@
 #define TIMEOUT_MARGIN (30 * SECOND)
 #define AS_LONG_AS_THE_TRANSACTION (-1)
 
-struct handle_topic {
+struct txn_rdkafka_topic {
 	rd_kafka_topic_t *topic;
 	UT_hash_handle hh;
 };
 
 static const char *const settings[][2] = {
-    {"bootstrap.servers", TRANSACTOR_HOST "-1:9092"},
+    {"bootstrap.servers", TXN_THREAD_HOST "-1:9092"},
     {"allow.auto.create.topics", "false"},
     /* A job is produced whole and then flushed, which cuts the wait short. */
     {"linger.ms", "1000"},
@@ -55,16 +55,16 @@ static int on_resolve(const char *host, const char *port, const struct addrinfo 
 static int on_connect(int fd, const struct sockaddr *address, int address_len, const char *name,
                       void *opaque)
 {
-	struct handle *handle = opaque;
+	struct txn_rdkafka *client = opaque;
 	int pair[2];
 
 	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, pair) != 0)
 		return errno;
 	dup3(pair[0], fd, O_CLOEXEC);
 	close(pair[0]);
-	handle->connections++;
-	handle->setup.connected(handle->setup.owner, pair[1],
-	                        (int32_t)strtol(name + strlen(TRANSACTOR_HOST), NULL, 10));
+	client->connections++;
+	client->setup.connected(client->setup.owner, pair[1],
+	                        (int32_t)strtol(name + strlen(TXN_THREAD_HOST), NULL, 10));
 	return 0;
 }
 
@@ -75,25 +75,25 @@ static void on_log(const rd_kafka_t *kafka, int level, const char *facility, con
 
 static void on_delivery(rd_kafka_t *kafka, const rd_kafka_message_t *message, void *opaque)
 {
-	struct consignment *consignment = message->_private;
+	struct txn_batch *txn_batch = message->_private;
 	rd_kafka_timestamp_type_t type;
 	int64_t timestamp = rd_kafka_message_timestamp(message, &type);
 	/* librdkafka's own codes are negative, and those of brokers are Kafka's. */
 	int16_t error = (int16_t)message->err;
 
-	if (error && !error_is_permanent(consignment->error)) {
-		fail(&((struct handle *)opaque)->why, "a write to %s-%d failed: %s",
-		     consignment->tp->topic, consignment->tp->partition,
+	if (error && !error_is_permanent(txn_batch->error)) {
+		fail(&((struct txn_rdkafka *)opaque)->why, "a write to %s-%d failed: %s",
+		     txn_batch->tp->topic, txn_batch->tp->partition,
 		     rd_kafka_err2str(message->err));
-		consignment->error = error;
+		txn_batch->error = error;
 	}
-	if (consignment->delivered == 0 && type == RD_KAFKA_TIMESTAMP_LOG_APPEND_TIME)
-		consignment->log_append_time = timestamp;
-	if (consignment->delivered == 0 && message->offset >= 0)
-		consignment->base_offset = message->offset;
-	else if (message->offset != consignment->base_offset + consignment->delivered)
-		consignment->base_offset = -1;
-	consignment->delivered++;
+	if (txn_batch->delivered == 0 && type == RD_KAFKA_TIMESTAMP_LOG_APPEND_TIME)
+		txn_batch->log_append_time = timestamp;
+	if (txn_batch->delivered == 0 && message->offset >= 0)
+		txn_batch->base_offset = message->offset;
+	else if (message->offset != txn_batch->base_offset + txn_batch->delivered)
+		txn_batch->base_offset = -1;
+	txn_batch->delivered++;
 }
 
 /* --- Opening and closing --- */
@@ -114,21 +114,21 @@ static void set_duration(rd_kafka_conf_t *conf, const char *key, msec value)
 	set_option(conf, key, text);
 }
 
-static rd_kafka_conf_t *configure(struct handle *handle)
+static rd_kafka_conf_t *configure(struct txn_rdkafka *client)
 {
-	const struct transactor_setup *setup = &handle->setup;
+	const struct txn_thread_setup *setup = &client->setup;
 	rd_kafka_conf_t *conf = rd_kafka_conf_new();
 
 	for (size_t i = 0; i < COUNT_OF(settings); i++)
 		set_option(conf, settings[i][0], settings[i][1]);
 	set_option(conf, "client.id", setup->client_id);
 	set_option(conf, "enable.idempotence", "true");
-	if (handle->id)
-		set_option(conf, "transactional.id", handle->id);
-	set_duration(conf, handle->id ? "transaction.timeout.ms" : "message.timeout.ms",
+	if (client->id)
+		set_option(conf, "transactional.id", client->id);
+	set_duration(conf, client->id ? "transaction.timeout.ms" : "message.timeout.ms",
 	             setup->transaction_timeout + TIMEOUT_MARGIN);
 	set_duration(conf, "socket.timeout.ms", MIN(setup->request_timeout, TIMEOUT_MARGIN));
-	rd_kafka_conf_set_opaque(conf, handle);
+	rd_kafka_conf_set_opaque(conf, client);
 	rd_kafka_conf_set_resolve_cb(conf, on_resolve);
 	rd_kafka_conf_set_connect_cb(conf, on_connect);
 	rd_kafka_conf_set_log_cb(conf, on_log);
@@ -136,25 +136,25 @@ static rd_kafka_conf_t *configure(struct handle *handle)
 	return conf;
 }
 
-static void topic_free(struct handle_topic *topic)
+static void topic_free(struct txn_rdkafka_topic *topic)
 {
 	rd_kafka_topic_destroy(topic->topic);
 	free(topic);
 }
 
-void handle_close(struct handle *handle)
+void txn_rdkafka_close(struct txn_rdkafka *client)
 {
-	HASH_DESTROY(handle->topics, topic_free);
-	if (handle->kafka)
-		rd_kafka_destroy(handle->kafka);
-	handle->kafka = NULL;
-	handle->in_transaction = false;
+	HASH_DESTROY(client->topics, topic_free);
+	if (client->kafka)
+		rd_kafka_destroy(client->kafka);
+	client->kafka = NULL;
+	client->in_transaction = false;
 }
 
-void handle_poll(struct handle *handle)
+void txn_rdkafka_poll(struct txn_rdkafka *client)
 {
-	if (handle->kafka)
-		rd_kafka_poll(handle->kafka, 0);
+	if (client->kafka)
+		rd_kafka_poll(client->kafka, 0);
 }
 
 static bool is_fencing(rd_kafka_resp_err_t error)
@@ -163,89 +163,89 @@ static bool is_fencing(rd_kafka_resp_err_t error)
 	       error == RD_KAFKA_RESP_ERR_INVALID_PRODUCER_EPOCH;
 }
 
-static enum operated failure(const struct handle *handle)
+static enum operated failure(const struct txn_rdkafka *client)
 {
-	return handle->id && handle->fenced ? OPERATION_FENCED : OPERATION_FAILED;
+	return client->id && client->fenced ? OPERATION_FENCED : OPERATION_FAILED;
 }
 
 /* Takes over `error`. After one the handle is closed, and the next to open ends its transaction. */
-static bool succeeded(struct handle *handle, const char *step, rd_kafka_error_t *error)
+static bool succeeded(struct txn_rdkafka *client, const char *step, rd_kafka_error_t *error)
 {
 	if (!error)
 		return true;
 
 	rd_kafka_resp_err_t code = rd_kafka_error_code(error);
-	handle->fenced = is_fencing(code);
-	handle->unauthorized = code == RD_KAFKA_RESP_ERR_TRANSACTIONAL_ID_AUTHORIZATION_FAILED;
-	if (handle->unauthorized)
-		fail(&handle->why,
+	client->fenced = is_fencing(code);
+	client->unauthorized = code == RD_KAFKA_RESP_ERR_TRANSACTIONAL_ID_AUTHORIZATION_FAILED;
+	if (client->unauthorized)
+		fail(&client->why,
 		     "cannot %s: its Kafka user needs the ACL Write on the transactional ID %s",
-		     step, handle->setup.transactional_id);
+		     step, client->setup.transactional_id);
 	else
-		fail(&handle->why, "cannot %s: %s", step, rd_kafka_error_string(error));
+		fail(&client->why, "cannot %s: %s", step, rd_kafka_error_string(error));
 	if (rd_kafka_error_txn_requires_abort(error))
 		rd_kafka_error_destroy(
-		    rd_kafka_abort_transaction(handle->kafka, (int)handle->setup.request_timeout));
-	handle_close(handle);
+		    rd_kafka_abort_transaction(client->kafka, (int)client->setup.request_timeout));
+	txn_rdkafka_close(client);
 	rd_kafka_error_destroy(error);
 	return false;
 }
 
-static bool open_handle(struct handle *handle)
+static bool open_handle(struct txn_rdkafka *client)
 {
-	if (handle->kafka)
+	if (client->kafka)
 		return true;
 
-	rd_kafka_conf_t *conf = configure(handle);
-	handle->unauthorized = false;
-	handle->kafka =
-	    rd_kafka_new(RD_KAFKA_PRODUCER, conf, handle->why.text, sizeof(handle->why.text));
-	if (!handle->kafka) {
+	rd_kafka_conf_t *conf = configure(client);
+	client->unauthorized = false;
+	client->kafka =
+	    rd_kafka_new(RD_KAFKA_PRODUCER, conf, client->why.text, sizeof(client->why.text));
+	if (!client->kafka) {
 		rd_kafka_conf_destroy(conf);
 		return false;
 	}
-	return !handle->id || succeeded(handle, "begin transactions",
+	return !client->id || succeeded(client, "begin transactions",
 	                                rd_kafka_init_transactions(
-	                                    handle->kafka, (int)handle->setup.request_timeout));
+	                                    client->kafka, (int)client->setup.request_timeout));
 }
 
-static bool reopen_as(struct handle *handle, const char *id)
+static bool reopen_as(struct txn_rdkafka *client, const char *id)
 {
-	handle_close(handle);
-	handle->id = id;
-	return open_handle(handle);
+	txn_rdkafka_close(client);
+	client->id = id;
+	return open_handle(client);
 }
 
 /*
  * An earlier release may have left a transaction open under the former ID, and the ACLs may allow
  * no other. That ID then has to do, although it fences no other instance.
  */
-enum operated handle_take_id(struct handle *handle)
+enum operated txn_rdkafka_take_id(struct txn_rdkafka *client)
 {
-	const struct transactor_setup *setup = &handle->setup;
+	const struct txn_thread_setup *setup = &client->setup;
 
-	if (setup->former_id && !handle->former_id_ended)
-		handle->former_id_ended =
-		    reopen_as(handle, setup->former_id) || handle->unauthorized;
-	if (reopen_as(handle, setup->transactional_id)) {
-		handle->why = (struct reason){0};
+	if (setup->former_id && !client->former_id_ended)
+		client->former_id_ended =
+		    reopen_as(client, setup->former_id) || client->unauthorized;
+	if (reopen_as(client, setup->transactional_id)) {
+		client->why = (struct reason){0};
 		return OPERATED;
 	}
-	return handle->unauthorized && setup->former_id && reopen_as(handle, setup->former_id)
+	return client->unauthorized && setup->former_id && reopen_as(client, setup->former_id)
 	           ? OPERATED
 	           : OPERATION_FAILED;
 }
 
 /* --- Transactions --- */
 
-static bool begin(struct handle *handle)
+static bool begin(struct txn_rdkafka *client)
 {
-	if (handle->in_transaction)
+	if (client->in_transaction)
 		return true;
-	handle->in_transaction =
-	    open_handle(handle) &&
-	    succeeded(handle, "begin a transaction", rd_kafka_begin_transaction(handle->kafka));
-	return handle->in_transaction;
+	client->in_transaction =
+	    open_handle(client) &&
+	    succeeded(client, "begin a transaction", rd_kafka_begin_transaction(client->kafka));
+	return client->in_transaction;
 }
 
 /*
@@ -253,48 +253,49 @@ static bool begin(struct handle *handle)
  * The new epoch is taken within the job, while the app still waits. Later it could abort outputs
  * that another instance has acknowledged, with nobody to make the app rewind.
  */
-static enum operated end(struct handle *handle, unsigned connections)
+static enum operated end(struct txn_rdkafka *client, unsigned connections)
 {
-	handle->in_transaction = false;
-	return handle->connections == connections || reopen_as(handle, handle->id)
+	client->in_transaction = false;
+	return client->connections == connections || reopen_as(client, client->id)
 	           ? OPERATED
 	           : OPERATION_FAILED;
 }
 
-enum operated handle_abort(struct handle *handle)
+enum operated txn_rdkafka_abort(struct txn_rdkafka *client)
 {
-	unsigned connections = handle->connections;
+	unsigned connections = client->connections;
 
 	if (!succeeded(
-	        handle, "abort the transaction",
-	        rd_kafka_abort_transaction(handle->kafka, (int)handle->setup.request_timeout)))
-		return failure(handle);
-	return end(handle, connections);
+	        client, "abort the transaction",
+	        rd_kafka_abort_transaction(client->kafka, (int)client->setup.request_timeout)))
+		return failure(client);
+	return end(client, connections);
 }
 
-enum operated handle_commit(struct handle *handle, const struct handle_offsets *offsets)
+enum operated txn_rdkafka_commit(struct txn_rdkafka *client,
+                                 const struct txn_rdkafka_offsets *offsets)
 {
-	if (!begin(handle) ||
+	if (!begin(client) ||
 	    (offsets->list &&
-	     !succeeded(handle, "add the offsets to the transaction",
-	                rd_kafka_send_offsets_to_transaction(handle->kafka, offsets->list,
+	     !succeeded(client, "add the offsets to the transaction",
+	                rd_kafka_send_offsets_to_transaction(client->kafka, offsets->list,
 	                                                     offsets->member, TIMEOUT_MARGIN))))
-		return failure(handle);
+		return failure(client);
 
-	unsigned connections = handle->connections;
-	if (!succeeded(handle, "commit the transaction",
-	               rd_kafka_commit_transaction(handle->kafka, AS_LONG_AS_THE_TRANSACTION)))
-		return failure(handle);
-	return end(handle, connections);
+	unsigned connections = client->connections;
+	if (!succeeded(client, "commit the transaction",
+	               rd_kafka_commit_transaction(client->kafka, AS_LONG_AS_THE_TRANSACTION)))
+		return failure(client);
+	return end(client, connections);
 }
 
-struct handle_offsets handle_offsets_new(const struct offset_commit_request *commit)
+struct txn_rdkafka_offsets txn_rdkafka_offsets_new(const struct offset_commit_request *commit)
 {
 	char *group = xspandup(commit->group), *member = xspandup(commit->member);
 	char *instance = commit->instance.data ? xspandup(commit->instance) : NULL;
-	struct handle_offsets offsets = {rd_kafka_topic_partition_list_new(1),
-	                                 rd_kafka_consumer_group_metadata_new_with_genid(
-	                                     group, commit->generation, member, instance)};
+	struct txn_rdkafka_offsets offsets = {rd_kafka_topic_partition_list_new(1),
+	                                      rd_kafka_consumer_group_metadata_new_with_genid(
+	                                          group, commit->generation, member, instance)};
 
 	EACH(topic, commit->topics) {
 		char *name = xspandup(topic->name);
@@ -319,39 +320,39 @@ struct handle_offsets handle_offsets_new(const struct offset_commit_request *com
 	return offsets;
 }
 
-void handle_offsets_free(struct handle_offsets *offsets)
+void txn_rdkafka_offsets_free(struct txn_rdkafka_offsets *offsets)
 {
 	if (!offsets->list)
 		return;
 	rd_kafka_topic_partition_list_destroy(offsets->list);
 	rd_kafka_consumer_group_metadata_destroy(offsets->member);
-	*offsets = (struct handle_offsets){0};
+	*offsets = (struct txn_rdkafka_offsets){0};
 }
 
 /* --- Producing --- */
 
 /* A topic keeps the codec of its first batch. Left alone, librdkafka takes a second to ask for it.
  */
-static rd_kafka_topic_t *topic_for(struct handle *handle, const struct consignment *consignment)
+static rd_kafka_topic_t *topic_for(struct txn_rdkafka *client, const struct txn_batch *txn_batch)
 {
-	const char *name = consignment->tp->topic;
+	const char *name = txn_batch->tp->topic;
 	const struct rd_kafka_metadata *metadata;
-	struct handle_topic *topic;
+	struct txn_rdkafka_topic *topic;
 
-	HASH_FIND_STR(handle->topics, name, topic);
+	HASH_FIND_STR(client->topics, name, topic);
 	if (topic)
 		return topic->topic;
 
-	rd_kafka_topic_conf_t *conf = rd_kafka_default_topic_conf_dup(handle->kafka);
-	rd_kafka_topic_conf_set(
-	    conf, "compression.codec",
-	    codec_names[consignment->record_sets->attributes & BATCH_CODEC_MASK], NULL, 0);
+	rd_kafka_topic_conf_t *conf = rd_kafka_default_topic_conf_dup(client->kafka);
+	rd_kafka_topic_conf_set(conf, "compression.codec",
+	                        codec_names[txn_batch->record_sets->attributes & BATCH_CODEC_MASK],
+	                        NULL, 0);
 	topic = xcalloc(1, sizeof(*topic));
-	topic->topic = must(rd_kafka_topic_new(handle->kafka, name, conf));
+	topic->topic = must(rd_kafka_topic_new(client->kafka, name, conf));
 	name = rd_kafka_topic_name(topic->topic);
-	HASH_ADD_KEYPTR(hh, handle->topics, name, (unsigned)strlen(name), topic);
-	if (!rd_kafka_metadata(handle->kafka, 0, topic->topic, &metadata,
-	                       (int)handle->setup.request_timeout))
+	HASH_ADD_KEYPTR(hh, client->topics, name, (unsigned)strlen(name), topic);
+	if (!rd_kafka_metadata(client->kafka, 0, topic->topic, &metadata,
+	                       (int)client->setup.request_timeout))
 		rd_kafka_metadata_destroy(metadata);
 	return topic->topic;
 }
@@ -372,65 +373,64 @@ static rd_kafka_headers_t *headers_of(const struct record *record)
 	return headers;
 }
 
-static bool enqueue(struct handle *handle, rd_kafka_topic_t *topic, struct consignment *consignment,
-                    const struct record *record)
+static bool enqueue(struct txn_rdkafka *client, rd_kafka_topic_t *topic,
+                    struct txn_batch *txn_batch, const struct record *record)
 {
 	rd_kafka_headers_t *headers = headers_of(record);
 	rd_kafka_resp_err_t error = rd_kafka_producev(
-	    handle->kafka, RD_KAFKA_V_RKT(topic), RD_KAFKA_V_PARTITION(consignment->tp->partition),
+	    client->kafka, RD_KAFKA_V_RKT(topic), RD_KAFKA_V_PARTITION(txn_batch->tp->partition),
 	    RD_KAFKA_V_MSGFLAGS(RD_KAFKA_MSG_F_COPY),
 	    RD_KAFKA_V_KEY(record->key.data, record->key.len),
 	    RD_KAFKA_V_VALUE((void *)record->value.data, record->value.len),
 	    RD_KAFKA_V_TIMESTAMP(record->timestamp), RD_KAFKA_V_HEADERS(headers),
-	    RD_KAFKA_V_OPAQUE(consignment), RD_KAFKA_V_END);
+	    RD_KAFKA_V_OPAQUE(txn_batch), RD_KAFKA_V_END);
 
 	if (!error)
 		return true;
 	if (headers)
 		rd_kafka_headers_destroy(headers);
-	consignment->error = (int16_t)error;
-	return fail(&handle->why, "cannot write to %s-%d: %s", consignment->tp->topic,
-	            consignment->tp->partition, rd_kafka_err2str(error));
+	txn_batch->error = (int16_t)error;
+	return fail(&client->why, "cannot write to %s-%d: %s", txn_batch->tp->topic,
+	            txn_batch->tp->partition, rd_kafka_err2str(error));
 }
 
-static bool enqueue_all(struct handle *handle, struct consignment *consignment)
+static bool enqueue_all(struct txn_rdkafka *client, struct txn_batch *txn_batch)
 {
-	rd_kafka_topic_t *topic = topic_for(handle, consignment);
+	rd_kafka_topic_t *topic = topic_for(client, txn_batch);
 	struct batch_reader reader;
 	struct record record;
 	bool ok = true;
 
-	for (const struct record_set *record_set = consignment->record_sets; ok && record_set;
+	for (const struct record_set *record_set = txn_batch->record_sets; ok && record_set;
 	     record_set = record_set->next) {
 		if (!payload_open(&record_set->payload, &reader))
-			return fail(&handle->why, "out of memory");
+			return fail(&client->why, "out of memory");
 		while (ok && batch_reader_next(&reader, &record))
-			ok = enqueue(handle, topic, consignment, &record);
+			ok = enqueue(client, topic, txn_batch, &record);
 		batch_reader_close(&reader);
 	}
 	return ok;
 }
 
-enum operated handle_produce(struct handle *handle, consignment_list *consignments)
+enum operated txn_rdkafka_produce(struct txn_rdkafka *client, txn_batch_list *batches)
 {
-	bool ok = handle->id ? begin(handle) : open_handle(handle), refused = false;
+	bool ok = client->id ? begin(client) : open_handle(client), refused = false;
 
-	EACH(consignment, *consignments)
-		ok = ok && enqueue_all(handle, consignment);
+	EACH(txn_batch, *batches)
+		ok = ok && enqueue_all(client, txn_batch);
 	if (ok)
-		rd_kafka_flush(handle->kafka, AS_LONG_AS_THE_TRANSACTION);
-	EACH(consignment, *consignments) {
-		ok &= consignment->error == ERR_NONE;
-		handle->fenced |= is_fencing(consignment->error);
+		rd_kafka_flush(client->kafka, AS_LONG_AS_THE_TRANSACTION);
+	EACH(txn_batch, *batches) {
+		ok &= txn_batch->error == ERR_NONE;
+		client->fenced |= is_fencing(txn_batch->error);
 		/* Batches that were refused together are tried apart, in the next transaction. */
-		refused |=
-		    error_is_permanent(consignment->error) && !consignment->record_sets->next;
+		refused |= error_is_permanent(txn_batch->error) && !txn_batch->record_sets->next;
 	}
 	if (ok)
 		return OPERATED;
-	handle->fenced |= handle->kafka && is_fencing(rd_kafka_fatal_error(handle->kafka, NULL, 0));
+	client->fenced |= client->kafka && is_fencing(rd_kafka_fatal_error(client->kafka, NULL, 0));
 	/* This also forgets what librdkafka believes of the topics, which may have been the cause.
 	 */
-	handle_close(handle);
-	return refused && !handle->fenced ? OPERATION_REFUSED : failure(handle);
+	txn_rdkafka_close(client);
+	return refused && !client->fenced ? OPERATION_REFUSED : failure(client);
 }

@@ -1,0 +1,452 @@
+#include "proxy/runtime/gate_io.h"
+
+#include <utlist.h>
+
+#include "protocol/errors.h"
+#include "proxy/cluster/coordinator.h"
+#include "proxy/core/group/held_commits.h"
+#include "proxy/runtime/txn_thread.h"
+#include "proxy/state/instance.h"
+
+#define LINK_IDLE (10 * MINUTE)
+#define STOP_PATIENCE (2 * SECOND)
+/* The first versions with require_stable, and without a timestamp. */
+#define OFFSET_FETCH_VERSION 7
+#define OFFSET_COMMIT_VERSION 2
+#define MEMBERSHIP_VERSION 1
+
+struct gate_io {
+	struct gate gate;
+	struct gate_table *gates;
+	struct in6_addr ip;
+	char *transactional_id, *former_id; /* the second may be NULL */
+	bool uses_former_id;
+	struct txn_thread *txn_thread; /* from the gate's first operation */
+	bool retiring;                 /* its transaction thread has been told to stop */
+	struct coordinator_request *coordinator_request;
+	struct timer timer;
+	msec used_at;
+	bool bypassed;
+	enum ending ending; /* if the operation that is under way succeeds; else ENDING_COUNT */
+	enum degraded_reason degraded; /* if it commits outputs alone; DEGRADED_COUNT for none */
+	msec operated_at;
+	struct reason last_event;
+	struct gate_io *prev, *next;
+};
+
+/* One request's worth of a sender's in-flight batches. */
+struct txn_produce {
+	struct task task;
+	struct sender *sender;
+	struct timer *stepper;
+	int32_t broker_queue;
+	txn_batch_list batches;
+};
+
+/* A busy gate must not use up the rate limit of warnings. */
+static void report(void *self, enum log_level level, const char *what, const char *why)
+{
+	static struct log_site sites[LOG_DEBUG + 1];
+	struct gate_io *gate_io = self;
+
+	fail(&gate_io->last_event, "%s: %s", what, why);
+	log_write(&sites[level], level, "group \"%s\" at %s: %s",
+	          gate_io->gate.config->section.name, ip_format(&gate_io->ip).text,
+	          gate_io->last_event.text);
+}
+
+void gate_io_note_bypass(struct gate *gate, const char *why)
+{
+	struct gate_io *gate_io = gate->self;
+
+	if (!gate_io->bypassed)
+		report(gate_io, LOG_WARNING,
+		       gate->config->commit != COMMIT_TRANSACTION
+		           ? "only commit.delay releases commits"
+		           : "degraded to at-least-once",
+		       why);
+	gate_io->bypassed = true;
+}
+
+/* --- Outputs --- */
+
+static void txn_produce_free(struct txn_produce *produce)
+{
+	free(produce->batches.items);
+	free(produce);
+}
+
+/* What was not refused for good goes again, into the next transaction. */
+static void on_delivered(struct task *task, int16_t error)
+{
+	struct txn_produce *produce = CONTAINER_OF(task, struct txn_produce, task);
+	size_t count = (size_t)produce->batches.count;
+	struct produced_partition *results = xcalloc(count, sizeof(*results));
+	struct produce_response response = {{xcalloc(count, sizeof(struct produced_topic))}};
+
+	EACH(sent, produce->batches) {
+		struct produced_partition *result = &results[response.topics.count];
+
+		*result = (struct produced_partition){sent->tp->partition, sent->error,
+		                                      sent->base_offset, sent->log_append_time, -1};
+		if (error && !error_is_permanent(sent->error))
+			result->error = ERR_NETWORK_EXCEPTION;
+		response.topics.items[response.topics.count++] =
+		    (struct produced_topic){span_of(sent->tp->topic), {result, 1}};
+	}
+	sender_answered(produce->sender, produce->broker_queue, &response, clock_now());
+	timer_fire_now(produce->stepper);
+	free(results);
+	free(response.topics.items);
+	txn_produce_free(produce);
+}
+
+void gate_io_deliver(struct gate *gate, struct sender *sender, struct timer *stepper,
+                     int32_t broker_queue, const struct partition_queue *queues)
+{
+	struct txn_produce *produce = xcalloc(1, sizeof(*produce));
+	const struct partition_queue *queue;
+	size_t count;
+
+	DL_COUNT(queues, queue, count);
+	*produce = (struct txn_produce){{.done = on_delivered},
+	                                sender,
+	                                stepper,
+	                                broker_queue,
+	                                {xcalloc(count, sizeof(struct txn_batch))}};
+	DL_FOREACH(queues, queue)
+		produce->batches.items[produce->batches.count++] =
+		    (struct txn_batch){&queue->tp, queue->inflight.record_sets, .base_offset = -1,
+		                       .log_append_time = -1};
+	gate_produce(gate, &produce->task);
+}
+
+/* --- The gate's I/O --- */
+
+static void on_connected(void *owner, int fd, int32_t broker)
+{
+	struct gate_table *gates = ((struct gate_io *)owner)->gates;
+
+	gates->connected(gates, fd, broker);
+}
+
+static void count_ending(const struct gate_io *gate_io, enum operated result, msec now)
+{
+	struct counters *counters = gate_io->gates->counters;
+	ptrdiff_t group = gate_io->gate.config - gate_io->gates->upstream->config->groups.items;
+	enum ending ending = result == OPERATED ? gate_io->ending : ENDING_FAILED;
+
+	if (ending != ENDING_COUNT)
+		counters->groups.items[group].endings[ending]++;
+	if (ending == ENDING_COMMITTED || ending == ENDING_COMMITTED_ALONE)
+		histogram_add(&counters->totals.commit_time, now - gate_io->operated_at);
+	if (ending == ENDING_COMMITTED_ALONE && gate_io->degraded != DEGRADED_COUNT)
+		counters_degraded(counters, gate_io->degraded, now + DEGRADED_LASTS);
+	if (result == OPERATION_REFUSED)
+		counters_degraded(counters, DEGRADED_OUTPUT_REFUSED, now + DEGRADED_LASTS);
+}
+
+static void note_id_taken(struct gate_io *gate_io, const char *trouble)
+{
+	if (*trouble && !gate_io->uses_former_id)
+		report(gate_io, LOG_WARNING, "the link keeps its former transactional ID", trouble);
+	gate_io->uses_former_id = *trouble;
+}
+
+static void on_operated(void *owner, enum operated result, const char *why)
+{
+	struct gate_io *gate_io = owner;
+
+	if (result == OPERATED && gate_io->gate.operation == OPERATION_TAKE_ID)
+		note_id_taken(gate_io, why);
+	else if (result != OPERATED)
+		report(gate_io, LOG_WARNING,
+		       gate_io->gate.operation == OPERATION_PRODUCE_PLAINLY
+		           ? "a write has failed"
+		           : "the transaction has failed",
+		       why);
+	if (gate_io->gate.operation != OPERATION_PRODUCE_PLAINLY)
+		count_ending(gate_io, result, clock_now());
+	gate_operated(&gate_io->gate, result, clock_now());
+}
+
+static struct txn_thread *txn_thread_of(struct gate_io *gate_io)
+{
+	const struct upstream *upstream = gate_io->gates->upstream;
+
+	if (!gate_io->txn_thread)
+		gate_io->txn_thread = txn_thread_new((struct txn_thread_setup){
+		    upstream->loop, gate_io->transactional_id, gate_io->gate.config->section.name,
+		    gate_io->former_id, gate_io->gate.config->transaction_timeout,
+		    upstream->config->proxy.request_timeout, on_connected, on_operated, gate_io});
+	return gate_io->txn_thread;
+}
+
+static enum ending ending_of(enum operation operation, const struct task *task)
+{
+	if (operation == OPERATION_COMMIT)
+		return task ? ENDING_COMMITTED : ENDING_COMMITTED_ALONE;
+	return operation == OPERATION_ABORT ? ENDING_ABORTED : ENDING_COUNT;
+}
+
+static enum degraded_reason degraded_of(const struct gate *gate)
+{
+	if (gate->fallback)
+		return DEGRADED_COUNT;
+	return gate->open ? DEGRADED_COMMIT_MISSING : DEGRADED_ABORT_UNSAFE;
+}
+
+static void operate(void *self, enum operation operation, struct task *task)
+{
+	struct gate_io *gate_io = self;
+	struct txn_thread *txn_thread = txn_thread_of(gate_io);
+
+	gate_io->ending = ending_of(operation, task);
+	gate_io->operated_at = clock_now();
+	gate_io->degraded = degraded_of(&gate_io->gate);
+	if (operation == OPERATION_TAKE_ID)
+		txn_thread_take_id(txn_thread);
+	else if (task && task->is_output)
+		txn_thread_produce(txn_thread, operation,
+		                   &CONTAINER_OF(task, struct txn_produce, task)->batches);
+	else if (operation == OPERATION_COMMIT)
+		txn_thread_commit(txn_thread, task ? task->commit : NULL);
+	else
+		txn_thread_abort(txn_thread);
+}
+
+static void on_coordinator_request_done(void *owner, void *response, const char *why)
+{
+	struct gate_io *gate_io = owner;
+
+	gate_io->coordinator_request = NULL;
+	gate_answered(&gate_io->gate, response, clock_now());
+}
+
+static int16_t version_of(int16_t key)
+{
+	if (key == API_OFFSET_FETCH)
+		return OFFSET_FETCH_VERSION;
+	return key == API_OFFSET_COMMIT ? OFFSET_COMMIT_VERSION : MEMBERSHIP_VERSION;
+}
+
+static void ask(void *self, int16_t key, const void *request)
+{
+	struct gate_io *gate_io = self;
+	struct request_header header = {key, version_of(key), .client_id = span_of(OWN_CLIENT_ID)};
+
+	gate_io->coordinator_request = coordinator_request_start(
+	    gate_io->gates->upstream, span_of(gate_io->gate.config->section.name), &header, request,
+	    on_coordinator_request_done, gate_io);
+}
+
+static void wake(void *self)
+{
+	timer_fire_now(&((struct gate_io *)self)->timer);
+}
+
+static struct open_writes open_writes(void *self)
+{
+	struct gate_io *gate_io = self;
+
+	return gate_io->gates->open_writes(gate_io->gates, gate_io->gate.config, &gate_io->ip);
+}
+
+static const struct gate_ops io = {operate, ask, wake, report, open_writes};
+
+/* --- The life of a gate --- */
+
+static void gate_io_free(struct gate_io *gate_io)
+{
+	struct gate *gate = &gate_io->gate;
+	struct task *task, *next;
+
+	if (gate->current)
+		DL_APPEND(gate->tasks, gate->current);
+	DL_FOREACH_SAFE(gate->tasks, task, next)
+		txn_produce_free(CONTAINER_OF(task, struct txn_produce, task));
+	DL_DELETE(gate_io->gates->gate_ios, gate_io);
+	gate_io->gates->count--;
+	coordinator_request_cancel(gate_io->coordinator_request);
+	timer_free(&gate_io->timer);
+	gate_free(gate);
+	free(gate_io->transactional_id);
+	free(gate_io->former_id);
+	free(gate_io);
+}
+
+static void retire(struct gate_io *gate_io, msec now)
+{
+	gate_io->retiring = true;
+	if (gate_io->txn_thread)
+		txn_thread_stop(gate_io->txn_thread);
+	if (!gate_io->txn_thread || txn_thread_free(gate_io->txn_thread, 0))
+		gate_io_free(gate_io);
+	else
+		timer_set(&gate_io->timer, now + SECOND);
+}
+
+static void step(void *argument)
+{
+	struct gate_io *gate_io = argument;
+	struct gate *gate = &gate_io->gate;
+	msec now = clock_now();
+
+	if (gate_is_unused(gate) && now - gate_io->used_at >= LINK_IDLE) {
+		retire(gate_io, now);
+		return;
+	}
+	if (!gate_is_unused(gate))
+		gate_io->used_at = now;
+	timer_set(&gate_io->timer, gate_step(gate, now));
+	timer_set(&gate_io->timer, gate_io->used_at + LINK_IDLE);
+}
+
+struct gate *gate_table_find(const struct gate_table *gates, const struct group_config *group,
+                             const struct in6_addr *ip)
+{
+	for (struct gate_io *gate_io = gates->gate_ios; gate_io; gate_io = gate_io->next) {
+		if (gate_io->gate.config == group && !gate_io->retiring &&
+		    IN6_ARE_ADDR_EQUAL(&gate_io->ip, ip))
+			return &gate_io->gate;
+	}
+	return NULL;
+}
+
+/* The ID names the app and not the instance. A loopback address means nothing without its host. */
+static void name_link(struct gate_io *gate_io, const struct group_config *group)
+{
+	const char *prefix = group->transactional_id_prefix, *instance = gate_io->gates->instance;
+	const char *principal = gate_io->gates->upstream->name;
+	struct ip_text address = ip_format(&gate_io->ip);
+	char *app = xasprintf("%s-%s%s%s", group->section.name, principal, *principal ? "@" : "",
+	                      address.text);
+
+	gate_io->transactional_id = host_is_loopback(address.text)
+	                                ? xasprintf("%s%s-%s", prefix, app, state_host().id)
+	                                : xasprintf("%s%s", prefix, app);
+	gate_io->former_id = *instance ? xasprintf("%s%s-%s", prefix, instance, app) : NULL;
+	free(app);
+}
+
+struct gate *gate_table_get(struct gate_table *gates, const struct group_config *group,
+                            const struct in6_addr *ip)
+{
+	struct gate *gate = gate_table_find(gates, group, ip);
+
+	if (gate || gates->count >= LINKS_PER_WORKER_MAX)
+		return gate;
+
+	struct gate_io *gate_io = xcalloc(1, sizeof(*gate_io));
+	*gate_io = (struct gate_io){.gates = gates, .ip = *ip, .used_at = clock_now()};
+	name_link(gate_io, group);
+	gate_init(&gate_io->gate, group, gates->upstream->config->proxy.answer_timeout, &io,
+	          gate_io);
+	timer_init(&gate_io->timer, gates->upstream->loop, step, gate_io);
+	timer_fire_now(&gate_io->timer);
+	if (gates->drain_deadline)
+		gate_drain(&gate_io->gate, gates->drain_deadline);
+	DL_APPEND(gates->gate_ios, gate_io);
+	gates->count++;
+	return &gate_io->gate;
+}
+
+void gate_table_drain(struct gate_table *gates, msec deadline)
+{
+	gates->drain_deadline = deadline;
+	for (struct gate_io *gate_io = gates->gate_ios; gate_io; gate_io = gate_io->next)
+		gate_drain(&gate_io->gate, deadline);
+}
+
+bool gate_table_awaits(const struct gate_table *gates, const struct in6_addr *ip)
+{
+	const struct gate_io *gate_io = gates->gate_ios;
+
+	while (gate_io && !(IN6_ARE_ADDR_EQUAL(&gate_io->ip, ip) &&
+	                    gate_awaits_app(&gate_io->gate, clock_now())))
+		gate_io = gate_io->next;
+	return gate_io;
+}
+
+bool gate_table_busy(const struct gate_table *gates)
+{
+	const struct gate_io *gate_io = gates->gate_ios;
+
+	while (gate_io && !gate_is_busy(&gate_io->gate))
+		gate_io = gate_io->next;
+	return gate_io;
+}
+
+static enum gate_state state_of(const struct gate *gate)
+{
+	if (gate->broken || gate->fenced)
+		return GATE_BROKEN;
+	if (gate->held_commits)
+		return GATE_HOLDING;
+	return gate->open ? GATE_OPEN : GATE_CLOSED;
+}
+
+static void summarise(const struct gate_io *gate_io, struct gate_summary *summary, msec now)
+{
+	const struct gate *gate = &gate_io->gate;
+	msec held_since = gate->held_commits ? held_commits_held_since(gate->held_commits) : NEVER;
+
+	*summary = (struct gate_summary){
+	    .group = gate->config,
+	    .ip = gate_io->ip,
+	    .state = state_of(gate),
+	    .members = gate->members.count,
+	    .transaction_age = gate->in_transaction ? MAX(now - gate->began_at, 1) : 0,
+	    .held_age = held_since == NEVER ? 0 : MAX(now - held_since, 1),
+	    .last_event = gate_io->last_event};
+	snprintf(summary->principal, sizeof(summary->principal), "%s",
+	         gate_io->gates->upstream->name);
+}
+
+void gate_table_snapshot(const struct gate_table *gates, struct snapshot *snapshot)
+{
+	snapshot_note_degraded(snapshot, DEGRADED_TOO_MANY_LINKS,
+	                       gates->count >= LINKS_PER_WORKER_MAX);
+	for (const struct gate_io *gate_io = gates->gate_ios; gate_io; gate_io = gate_io->next) {
+		const struct gate *gate = &gate_io->gate;
+
+		summarise(gate_io, snapshot_add_gate(snapshot), snapshot->taken_at);
+		snapshot_note_degraded(snapshot, DEGRADED_LINK_BROKEN,
+		                       gate->broken || gate->wrote_late);
+		snapshot_note_degraded(snapshot, DEGRADED_LINK_SHARED,
+		                       gate->crowded && gate->members.count > 1);
+		snapshot_note_degraded(snapshot, DEGRADED_LINK_BYPASSED, gate_io->bypassed);
+		snapshot_note_degraded(snapshot, DEGRADED_OUTPUT_REFUSED, gate->poisoned);
+		snapshot_note_degraded(snapshot, DEGRADED_LINK_FENCED, gate->fenced);
+		snapshot_note_degraded(snapshot, DEGRADED_LINK_CONTESTED,
+		                       gate->fallback == FALLBACK_CONTESTED);
+		snapshot_note_degraded(snapshot, DEGRADED_LINK_SPLIT,
+		                       gate->fallback == FALLBACK_SPLIT);
+		snapshot_note_degraded(snapshot, DEGRADED_COMMIT_TIMER,
+		                       gate->fallback == FALLBACK_TIMER);
+		snapshot_note_degraded(snapshot, DEGRADED_FORMER_ID, gate_io->uses_former_id);
+	}
+}
+
+bool gate_table_stop(struct gate_table *gates)
+{
+	struct gate_io *gate_io;
+
+	DL_FOREACH(gates->gate_ios, gate_io) {
+		if (gate_io->txn_thread)
+			txn_thread_stop(gate_io->txn_thread);
+	}
+	DL_FOREACH(gates->gate_ios, gate_io) {
+		if (gate_io->txn_thread && !txn_thread_free(gate_io->txn_thread, STOP_PATIENCE))
+			return false;
+	}
+	return true;
+}
+
+void gate_table_free(struct gate_table *gates)
+{
+	struct gate_io *gate_io, *next;
+
+	DL_FOREACH_SAFE(gates->gate_ios, gate_io, next)
+		gate_io_free(gate_io);
+}

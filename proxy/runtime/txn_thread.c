@@ -1,0 +1,174 @@
+#include "proxy/runtime/txn_thread.h"
+
+#include <time.h>
+
+#include "proxy/runtime/txn_rdkafka.h"
+
+struct txn_thread {
+	struct txn_rdkafka client, plain; /* the second has no transactional ID */
+	pthread_t thread;
+	pthread_mutex_t lock;
+	pthread_cond_t changed;
+	bool stopping;
+
+	/* The job. The thread owns it from when `operation` is set until `done` is called. */
+	enum operation operation;
+	txn_batch_list *batches;
+	struct txn_rdkafka_offsets offsets;
+};
+
+/* It may be delivered after the transaction thread has gone. */
+struct report {
+	struct txn_thread_setup setup;
+	enum operated result;
+	struct reason why;
+};
+
+static void deliver(void *argument)
+{
+	struct report *report = argument;
+
+	report->setup.done(report->setup.owner, report->result, report->why.text);
+	free(report);
+}
+
+static enum operated perform(struct txn_thread *txn_thread, struct txn_rdkafka *client,
+                             enum operation operation)
+{
+	switch (operation) {
+	case OPERATION_TAKE_ID:
+		return txn_rdkafka_take_id(client);
+	case OPERATION_COMMIT:
+		return txn_rdkafka_commit(client, &txn_thread->offsets);
+	case OPERATION_ABORT:
+		return txn_rdkafka_abort(client);
+	default:
+		return txn_rdkafka_produce(client, txn_thread->batches);
+	}
+}
+
+static void carry_out(struct txn_thread *txn_thread, enum operation operation)
+{
+	struct txn_rdkafka *client =
+	    operation == OPERATION_PRODUCE_PLAINLY ? &txn_thread->plain : &txn_thread->client;
+	struct report *report = xcalloc(1, sizeof(*report));
+
+	client->why = (struct reason){0};
+	client->fenced = false;
+	report->result = perform(txn_thread, client, operation);
+	txn_rdkafka_offsets_free(&txn_thread->offsets);
+	report->setup = client->setup;
+	report->why = client->why;
+	loop_post(client->setup.loop, deliver, report);
+}
+
+/* On CLOCK_MONOTONIC, which a step of the wall clock leaves alone. */
+static struct timespec moment_after(msec wait)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	msec then = now.tv_sec * SECOND + now.tv_nsec / 1000000 + wait;
+
+	return (struct timespec){.tv_sec = then / SECOND, .tv_nsec = then % SECOND * 1000000};
+}
+
+/* Returns NONE after `patience`, or once it is told to stop. */
+static enum operation next_job(struct txn_thread *txn_thread, msec patience, bool *stopping)
+{
+	struct timespec deadline = moment_after(patience);
+
+	pthread_mutex_lock(&txn_thread->lock);
+	while (!txn_thread->operation && !txn_thread->stopping &&
+	       pthread_cond_clockwait(&txn_thread->changed, &txn_thread->lock, CLOCK_MONOTONIC,
+	                              &deadline) == 0)
+		continue;
+	enum operation operation = txn_thread->operation;
+	txn_thread->operation = OPERATION_NONE;
+	*stopping = txn_thread->stopping;
+	pthread_mutex_unlock(&txn_thread->lock);
+	return operation;
+}
+
+static void *fingerprints(void *argument)
+{
+	struct txn_thread *txn_thread = argument;
+	bool stopping = false;
+
+	while (!stopping) {
+		enum operation operation = next_job(txn_thread, MINUTE, &stopping);
+
+		if (operation && !stopping)
+			carry_out(txn_thread, operation);
+		txn_rdkafka_poll(&txn_thread->client);
+		txn_rdkafka_poll(&txn_thread->plain);
+	}
+	txn_rdkafka_close(&txn_thread->client);
+	txn_rdkafka_close(&txn_thread->plain);
+	return NULL;
+}
+
+struct txn_thread *txn_thread_new(struct txn_thread_setup setup)
+{
+	struct txn_thread *txn_thread = xcalloc(1, sizeof(*txn_thread));
+
+	txn_thread->client.setup = txn_thread->plain.setup = setup;
+	txn_thread->client.id = setup.transactional_id;
+	pthread_mutex_init(&txn_thread->lock, NULL);
+	pthread_cond_init(&txn_thread->changed, NULL);
+	must(pthread_create(&txn_thread->thread, NULL, fingerprints, txn_thread) == 0 ? txn_thread
+	                                                                              : NULL);
+	pthread_setname_np(txn_thread->thread, "oncegate-txn");
+	return txn_thread;
+}
+
+static void tell(struct txn_thread *txn_thread, enum operation operation)
+{
+	pthread_mutex_lock(&txn_thread->lock);
+	txn_thread->operation = operation;
+	txn_thread->stopping = operation == OPERATION_NONE;
+	pthread_cond_signal(&txn_thread->changed);
+	pthread_mutex_unlock(&txn_thread->lock);
+}
+
+void txn_thread_stop(struct txn_thread *txn_thread)
+{
+	tell(txn_thread, OPERATION_NONE);
+}
+
+bool txn_thread_free(struct txn_thread *txn_thread, msec patience)
+{
+	struct timespec deadline = moment_after(patience);
+
+	if (pthread_clockjoin_np(txn_thread->thread, NULL, CLOCK_MONOTONIC, &deadline) != 0)
+		return false;
+	txn_rdkafka_offsets_free(&txn_thread->offsets);
+	pthread_cond_destroy(&txn_thread->changed);
+	pthread_mutex_destroy(&txn_thread->lock);
+	free(txn_thread);
+	return true;
+}
+
+void txn_thread_take_id(struct txn_thread *txn_thread)
+{
+	tell(txn_thread, OPERATION_TAKE_ID);
+}
+
+void txn_thread_produce(struct txn_thread *txn_thread, enum operation operation,
+                        txn_batch_list *batches)
+{
+	txn_thread->batches = batches;
+	tell(txn_thread, operation);
+}
+
+void txn_thread_commit(struct txn_thread *txn_thread, const struct offset_commit_request *commit)
+{
+	if (commit)
+		txn_thread->offsets = txn_rdkafka_offsets_new(commit);
+	tell(txn_thread, OPERATION_COMMIT);
+}
+
+void txn_thread_abort(struct txn_thread *txn_thread)
+{
+	tell(txn_thread, OPERATION_ABORT);
+}
