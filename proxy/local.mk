@@ -100,36 +100,36 @@ proxy_libproxy_a_SOURCES = \
 	proxy/runtime/producer_stats.c proxy/runtime/producer_stats.h \
 	proxy/runtime/txn_rdkafka.c proxy/runtime/txn_rdkafka.h \
 	proxy/runtime/txn_thread.c proxy/runtime/txn_thread.h \
-	proxy/session/admission.c proxy/session/admission.h \
-	proxy/session/branch.c proxy/session/branch.h \
-	proxy/session/entrance.c proxy/session/entrance.h \
-	proxy/session/exchange.c \
+	proxy/session/accept.c proxy/session/accept.h \
+	proxy/session/client_stats.c proxy/session/client_stats.h \
+	proxy/session/correlation.c proxy/session/correlation.h \
+	proxy/session/delivery.c proxy/session/delivery.h \
 	proxy/session/forward.c proxy/session/forward.h \
-	proxy/session/handlers/addresses.c proxy/session/handlers/addresses.h \
-	proxy/session/handlers/committing.c proxy/session/handlers/committing.h \
-	proxy/session/handlers/fetching.c proxy/session/handlers/fetching.h \
-	proxy/session/handlers/linking.c proxy/session/handlers/linking.h \
-	proxy/session/handlers/listing.c proxy/session/handlers/listing.h \
+	proxy/session/handlers/api_versions.c proxy/session/handlers/api_versions.h \
+	proxy/session/handlers/fetch.c proxy/session/handlers/fetch.h \
+	proxy/session/handlers/group.c proxy/session/handlers/group.h \
+	proxy/session/handlers/list_offsets.c proxy/session/handlers/list_offsets.h \
+	proxy/session/handlers/metadata.c proxy/session/handlers/metadata.h \
+	proxy/session/handlers/offsets.c proxy/session/handlers/offsets.h \
 	proxy/session/handlers/old_requests.c proxy/session/handlers/old_requests.h \
-	proxy/session/handlers/producing.c proxy/session/handlers/producing.h \
-	proxy/session/handlers/versions.c proxy/session/handlers/versions.h \
-	proxy/session/inventory.c proxy/session/inventory.h \
+	proxy/session/handlers/produce.c proxy/session/handlers/produce.h \
 	proxy/session/key_reader.c proxy/session/key_reader.h \
-	proxy/session/library.c proxy/session/library.h \
-	proxy/session/peer.c proxy/session/peer.h \
-	proxy/session/ports.c proxy/session/ports.h \
+	proxy/session/listeners.c proxy/session/listeners.h \
+	proxy/session/request.c \
+	proxy/session/sasl_server.c proxy/session/sasl_server.h \
 	proxy/session/session.c proxy/session/session.h \
+	proxy/session/tenant.c proxy/session/tenant.h \
 	proxy/session/worker.c proxy/session/worker.h \
 	proxy/admin/admin.c proxy/admin/admin.h \
 	proxy/admin/collect.c proxy/admin/collect.h \
 	proxy/admin/metrics.c proxy/admin/metrics.h \
 	proxy/admin/overview.c proxy/admin/overview.h \
 	proxy/admin/status.c proxy/admin/status.h \
-	proxy/server/holdings.c proxy/server/holdings.h \
-	proxy/server/lookout.c proxy/server/lookout.h \
+	proxy/server/cluster_monitor.c proxy/server/cluster_monitor.h \
 	proxy/server/process.c proxy/server/process.h \
 	proxy/server/reload.c proxy/server/reload.h \
 	proxy/server/server.c proxy/server/server.h \
+	proxy/server/state_dir.c proxy/server/state_dir.h \
 	proxy/commands/add_user.c proxy/commands/add_user.h \
 	proxy/commands/probe.c proxy/commands/probe.h \
 	proxy/commands/status.c proxy/commands/status.h \

@@ -226,12 +226,12 @@ static void on_tick(void *argument)
 	timer_set(&admin->tick, clock_now() + SECOND);
 }
 
-struct admin *admin_new(int fd, struct loop *loop, struct crew *crew, const struct health *health)
+struct admin *admin_new(int fd, struct loop *loop, struct proxy *proxy, const struct health *health)
 {
 	struct admin *admin = xcalloc(1, sizeof(*admin));
 
-	admin->view = (struct overview){crew, health, &admin->collection};
-	collect_init(&admin->collection, crew, loop, on_collected, admin);
+	admin->view = (struct overview){proxy, health, &admin->collection};
+	collect_init(&admin->collection, proxy, loop, on_collected, admin);
 	admin->http = must(evhttp_new(loop->base));
 	evhttp_set_allowed_methods(admin->http, EVHTTP_REQ_GET | EVHTTP_REQ_HEAD);
 	evhttp_set_max_headers_size(admin->http, HEADERS_MAX);

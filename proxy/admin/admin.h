@@ -5,7 +5,8 @@
 #include "proxy/admin/overview.h"
 
 /* Takes over the listening socket. */
-struct admin *admin_new(int fd, struct loop *loop, struct crew *crew, const struct health *health);
+struct admin *admin_new(int fd, struct loop *loop, struct proxy *proxy,
+                        const struct health *health);
 /* Only once the workers have been freed. Accepts NULL. */
 void admin_free(struct admin *admin);
 

@@ -52,17 +52,17 @@ void collect_begin(struct collection *collection, bool list_clients)
 	timer_set(&collection->deadline, clock_now() + (collection->awaited > 0 ? PATIENCE : 0));
 }
 
-void collect_init(struct collection *collection, struct crew *crew, struct loop *loop,
+void collect_init(struct collection *collection, struct proxy *proxy, struct loop *loop,
                   void (*done)(void *owner), void *owner)
 {
 	*collection = (struct collection){.loop = loop, .done = done, .owner = owner};
 	collection->worker_reports.items =
-	    xcalloc((size_t)crew->workers.count, sizeof(struct worker_report));
-	EACH(worker, crew->workers)
+	    xcalloc((size_t)proxy->workers.count, sizeof(struct worker_report));
+	EACH(worker, proxy->workers)
 		collection->worker_reports.items[collection->worker_reports.count++] =
 		    (struct worker_report){collection, worker};
 	timer_init(&collection->deadline, loop, conclude, collection);
-	counters_init(&collection->total, crew->config->groups.count);
+	counters_init(&collection->total, proxy->config->groups.count);
 }
 
 void collect_free(struct collection *collection)

@@ -30,7 +30,7 @@ struct collection {
 	int busy;
 };
 
-void collect_init(struct collection *collection, struct crew *crew, struct loop *loop,
+void collect_init(struct collection *collection, struct proxy *proxy, struct loop *loop,
                   void (*done)(void *owner), void *owner);
 /* Only once the workers are gone, and the loop's mail has been delivered. */
 void collect_free(struct collection *collection);

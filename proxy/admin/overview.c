@@ -103,7 +103,7 @@ static bool observes(const struct config *config)
 
 bool overview_has_degraded(const struct overview *view, enum degraded_reason degraded)
 {
-	const struct config *config = config_latest(view->crew->config);
+	const struct config *config = config_latest(view->proxy->config);
 
 	switch (degraded) {
 	case DEGRADED_OBSERVE:
@@ -120,19 +120,20 @@ bool overview_has_degraded(const struct overview *view, enum degraded_reason deg
 
 served_broker_list overview_brokers(const struct overview *view)
 {
-	const struct crew *crew = view->crew;
+	const struct proxy *proxy = view->proxy;
 	served_broker_list served = {0};
 
-	EACH(listener, crew->config->listeners) {
+	EACH(listener, proxy->config->listeners) {
 		known_broker_list brokers =
-		    brokers_list(&crew->principals.items[listener->principal].brokers);
+		    brokers_list(&proxy->principals.items[listener->principal].brokers);
 
 		served.items = must(reallocarray(served.items,
 		                                 (size_t)served.count + (size_t)brokers.count + 1,
 		                                 sizeof(*served.items)));
 		EACH(broker, brokers)
 			served.items[served.count++] = (struct served_broker){
-			    listener, *broker, ports_number(crew->ports, listener, broker->id)};
+			    listener, *broker,
+			    listeners_number(proxy->ports, listener, broker->id)};
 		free(brokers.items);
 	}
 	return served;

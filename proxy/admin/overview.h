@@ -23,7 +23,7 @@ struct health {
 };
 
 struct overview {
-	const struct crew *crew;
+	const struct proxy *proxy;
 	const struct health *health;
 	const struct collection *collection;
 	msec now;

@@ -90,13 +90,13 @@ static void write_degraded(yajl_gen json, const struct overview *view)
 
 static void write_listeners(yajl_gen json, const struct overview *view)
 {
-	EACH(listener, view->crew->config->listeners) {
+	EACH(listener, view->proxy->config->listeners) {
 		yajl_gen_map_open(json);
 		text_field(json, "name", listener->section.name);
 		text_field(json, "listen",
 		           address_format(listener->listen.host, listener->listen.port).text);
 		text_field(json, "principal",
-		           view->crew->config->principals.items[listener->principal].name);
+		           view->proxy->config->principals.items[listener->principal].name);
 		flag_field(json, "reaches_cluster", overview_reaches(view, listener->principal));
 		reason_field(json, "last_error",
 		             &view->health->reaches.items[listener->principal].error);
@@ -262,7 +262,7 @@ static void write_summary(yajl_gen json, const struct overview *view)
 	flag_field(json, "ready", !overview_unready(view));
 	text_field(json, "not_ready", overview_unready(view));
 	reason_field(json, "reload_error", &view->health->reload_error);
-	number_field(json, "connections", view->crew->connections);
+	number_field(json, "connections", view->proxy->connections);
 	number_field(json, "unlisted_connections", unlisted);
 	number_field(json, "stuck_partitions", totals->stuck);
 	number_field(json, "busy_workers", view->collection->busy);

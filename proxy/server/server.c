@@ -10,24 +10,24 @@
 #include "proxy/auth/config_ref.h"
 #include "proxy/base/log.h"
 #include "proxy/net/sockets.h"
-#include "proxy/server/holdings.h"
-#include "proxy/server/lookout.h"
+#include "proxy/server/cluster_monitor.h"
 #include "proxy/server/process.h"
 #include "proxy/server/reload.h"
-#include "proxy/session/entrance.h"
+#include "proxy/server/state_dir.h"
+#include "proxy/session/accept.h"
 #include "proxy/state/clock_file.h"
 
 /* After a reboot, a step of the wall clock that was not saved counts as time that has passed. */
 #define CLOCK_SAVE_INTERVAL (10 * SECOND)
 
 struct server {
-	struct crew crew;
-	struct holdings holdings;
+	struct proxy proxy;
+	struct state_dir state;
 	struct clock_file clock_file;
 	struct reloader reloader;
 	struct loop loop;
 	struct sockets sockets;
-	struct watch watch;
+	struct cluster_watch watch;
 	struct health health;
 	struct admin *admin; /* may be NULL */
 	struct timer drain_check, report, watchdog, clock_save;
@@ -39,23 +39,23 @@ struct server {
 
 static const struct proxy_config *latest_settings(const struct server *server)
 {
-	return &config_latest(server->crew.config)->proxy;
+	return &config_latest(server->proxy.config)->proxy;
 }
 
-static void on_accepted(void *owner, const struct arrival *arrival)
+static void on_accepted(void *owner, const struct accepted_socket *accepted)
 {
 	struct server *server = owner;
-	struct crew *crew = &server->crew;
+	struct proxy *proxy = &server->proxy;
 
-	if (crew->connections >= latest_settings(server)->max_connections) {
+	if (proxy->connections >= latest_settings(server)->max_connections) {
 		log_warning("refusing a connection from %s: max.connections are open",
-		            ip_format(&arrival->peer.ip).text);
+		            ip_format(&accepted->peer.ip).text);
 		server->health.refused++;
-		close(arrival->fd);
+		close(accepted->fd);
 		return;
 	}
-	entrance_open(&crew->workers.items[server->next_worker++ % (unsigned)crew->workers.count],
-	              arrival);
+	accept_begin(&proxy->workers.items[server->next_worker++ % (unsigned)proxy->workers.count],
+	             accepted);
 }
 
 /* --- The cluster --- */
@@ -80,15 +80,15 @@ static void on_cluster_changed(void *owner, const char *first, struct span now)
 /* The first principal that reaches the cluster says which one all of them must reach. */
 static bool begin_serving(struct server *server, const char *cluster, struct reason *why)
 {
-	if (!holdings_bind(&server->holdings, &server->crew, cluster, why))
+	if (!state_dir_bind(&server->state, &server->proxy, cluster, why))
 		return false;
-	if (server->crew.id_index)
+	if (server->proxy.id_index)
 		timer_fire_now(&server->report);
-	EACH(principal, server->crew.principals) {
+	EACH(principal, server->proxy.principals) {
 		if (!principal->brokers.cluster_id)
 			principal->brokers.cluster_id = xstrdup(cluster);
 	}
-	EACH(worker, server->crew.workers)
+	EACH(worker, server->proxy.workers)
 		worker_start(worker);
 	return server->serving = true;
 }
@@ -104,12 +104,12 @@ static void on_reached(void *owner, int principal, const char *cluster)
 		stop(server);
 		return;
 	}
-	ports_start(server->crew.ports, principal);
+	listeners_start(server->proxy.ports, principal);
 	EACH(cluster_health, server->health.reaches) {
 		if (!cluster_health->ever)
 			return;
 	}
-	ports_take_leftovers(server->crew.ports);
+	listeners_take_leftovers(server->proxy.ports);
 	log_notice("cluster %s is reached; ready", cluster);
 	process_tell_status("serving cluster %s", cluster);
 }
@@ -118,7 +118,7 @@ static void report(void *argument)
 {
 	struct server *server = argument;
 
-	id_file_report(&server->holdings.id_file);
+	id_file_report(&server->state.id_file);
 	timer_set(&server->report, clock_now() + MINUTE);
 }
 
@@ -144,7 +144,7 @@ static void check_drained(void *argument)
 	struct server *server = argument;
 	bool drained = true;
 
-	EACH(worker, server->crew.workers)
+	EACH(worker, server->proxy.workers)
 		drained &= worker->drained || !worker->started;
 	if (!drained && clock_now() < server->drain_deadline) {
 		timer_set(&server->drain_check, clock_now() + DRAIN_POLL);
@@ -168,8 +168,8 @@ static void on_stop_signal(evutil_socket_t number, short what, void *argument)
 	process_tell_stopping();
 	server->health.draining = true;
 	server->drain_deadline = clock_now() + latest_settings(server)->drain_timeout;
-	ports_stop(server->crew.ports);
-	EACH(worker, server->crew.workers) {
+	listeners_stop(server->proxy.ports);
+	EACH(worker, server->proxy.workers) {
 		if (worker->started)
 			worker_drain(worker);
 	}
@@ -178,14 +178,14 @@ static void on_stop_signal(evutil_socket_t number, short what, void *argument)
 
 static bool reload(struct server *server, struct reason *why)
 {
-	const struct config *old = config_latest(server->crew.config);
+	const struct config *old = config_latest(server->proxy.config);
 
-	if (!reloader_publish(&server->reloader, server->crew.workers.count, why))
+	if (!reloader_publish(&server->reloader, server->proxy.workers.count, why))
 		return false;
-	EACH(worker, server->crew.workers)
+	EACH(worker, server->proxy.workers)
 		worker_renew(worker, old);
 	watch_renew(&server->watch);
-	process_set_log(config_latest(server->crew.config));
+	process_set_log(config_latest(server->proxy.config));
 	config_unref(old);
 	return true;
 }
@@ -253,11 +253,11 @@ static void serve(struct server *server)
 	signal(SIGHUP, SIG_IGN);
 }
 
-static bool hire_workers(struct crew *crew, struct reason *why)
+static bool hire_workers(struct proxy *proxy, struct reason *why)
 {
-	crew->workers.items = xcalloc((size_t)crew->config->proxy.threads, sizeof(struct worker));
-	for (; crew->workers.count < crew->config->proxy.threads; crew->workers.count++) {
-		if (!worker_init(&crew->workers.items[crew->workers.count], crew, why))
+	proxy->workers.items = xcalloc((size_t)proxy->config->proxy.threads, sizeof(struct worker));
+	for (; proxy->workers.count < proxy->config->proxy.threads; proxy->workers.count++) {
+		if (!worker_init(&proxy->workers.items[proxy->workers.count], proxy, why))
 			return false;
 	}
 	return true;
@@ -265,24 +265,24 @@ static bool hire_workers(struct crew *crew, struct reason *why)
 
 static void dismiss_workers(struct server *server)
 {
-	EACH(worker, server->crew.workers) {
+	EACH(worker, server->proxy.workers) {
 		if (worker->started)
 			worker_stop(worker);
 	}
-	EACH(worker, server->crew.workers) {
+	EACH(worker, server->proxy.workers) {
 		if (worker_stop_links(worker))
 			continue;
 		/* Nothing can be freed under that thread, and the journal needs no closing. */
 		log_notice("stopped, with a transaction's call still open");
 		_exit(server->failed ? EXIT_FAILURE : EXIT_SUCCESS);
 	}
-	EACH(worker, server->crew.workers)
+	EACH(worker, server->proxy.workers)
 		worker_free(worker);
 }
 
 static bool open_admin(struct server *server, struct reason *why)
 {
-	const struct address *address = &server->crew.config->proxy.admin;
+	const struct address *address = &server->proxy.config->proxy.admin;
 	struct bind_address bind_address;
 
 	if (address->port == 0)
@@ -293,42 +293,42 @@ static bool open_admin(struct server *server, struct reason *why)
 	             : -1;
 	if (fd < 0)
 		return fail(why, "admin.listen: %s", why->text);
-	server->admin = admin_new(fd, &server->loop, &server->crew, &server->health);
+	server->admin = admin_new(fd, &server->loop, &server->proxy, &server->health);
 	log_notice("the admin routes are on %s", address_format(address->host, address->port).text);
 	return true;
 }
 
 static bool run_on_loop(struct server *server, struct reason *why)
 {
-	struct crew *crew = &server->crew;
+	struct proxy *proxy = &server->proxy;
 
-	crew->ports =
-	    ports_new(&server->loop, crew->config, &server->sockets, on_accepted, server, why);
-	if (!crew->ports)
+	proxy->ports =
+	    listeners_new(&server->loop, proxy->config, &server->sockets, on_accepted, server, why);
+	if (!proxy->ports)
 		return false;
-	crew->hasher = hasher_new();
-	server->watch =
-	    (struct watch){crew, &server->health, {on_reached, on_cluster_changed, server}};
+	proxy->hasher = hasher_new();
+	server->watch = (struct cluster_watch){
+	    proxy, &server->health, {on_reached, on_cluster_changed, server}};
 	watch_begin(&server->watch, &server->loop);
 
-	bool ok = hire_workers(crew, why) && open_admin(server, why);
+	bool ok = hire_workers(proxy, why) && open_admin(server, why);
 	if (ok)
 		serve(server);
-	ports_stop(crew->ports);
+	listeners_stop(proxy->ports);
 	dismiss_workers(server);
 	admin_free(server->admin);
 	watch_end(&server->watch);
-	hasher_free(crew->hasher);
-	EACH(worker, crew->workers)
+	hasher_free(proxy->hasher);
+	EACH(worker, proxy->workers)
 		loop_free(&worker->loop);
-	free(crew->workers.items);
+	free(proxy->workers.items);
 	return ok;
 }
 
 bool server_run(struct config *config, int argc, char **argv)
 {
 	struct server server = {
-	    .crew.config = config, .clock_file.fd = -1, .reloader = {config, argc, argv}};
+	    .proxy.config = config, .clock_file.fd = -1, .reloader = {config, argc, argv}};
 	const char *folder = config->proxy.state_dir;
 	struct reason why;
 
@@ -343,20 +343,20 @@ bool server_run(struct config *config, int argc, char **argv)
 	log_notice("%s is starting", PACKAGE_STRING);
 
 	bool ok = sockets_inherit(&server.sockets, &why) &&
-	          holdings_open(&server.holdings, &server.crew, &why) &&
+	          state_dir_open(&server.state, &server.proxy, &why) &&
 	          (!keeps_times(config) || clock_file_open(&server.clock_file, folder, &why)) &&
 	          loop_init(&server.loop, config->proxy.resolv_conf, &why);
 	if (ok) {
 		server.health.journal_lost =
-		    server.holdings.journal_file.contents.condition != JOURNAL_SOUND;
+		    server.state.journal_file.contents.condition != JOURNAL_SOUND;
 		ok = run_on_loop(&server, &why);
 		loop_free(&server.loop);
 	}
-	if (server.crew.ports)
-		ports_free(server.crew.ports);
+	if (server.proxy.ports)
+		listeners_free(server.proxy.ports);
 	sockets_free(&server.sockets);
 	clock_file_close(&server.clock_file);
-	holdings_close(&server.holdings, &server.crew);
+	state_dir_close(&server.state, &server.proxy);
 	reloader_free(&server.reloader);
 	if (ok)
 		log_notice("stopped");

@@ -10,10 +10,10 @@
 
 struct forwarding {
 	struct broker_request broker_request;
-	struct exchange *exchange;
+	struct request *req;
 	forward_then *then;
 	size_t weight;
-	void (*resume)(struct exchange *exchange);
+	void (*resume)(struct request *req);
 	msec resume_at;
 	struct coordinator_request *coordinator_request; /* if it has neither of these: */
 	struct buffer *frame;                            /* as the broker gets it */
@@ -27,32 +27,32 @@ static bool any_broker_knows(int16_t key)
 	return key == API_METADATA || key == API_FIND_COORDINATOR || key == API_DESCRIBE_CLUSTER;
 }
 
-void forward_cancel(struct exchange *exchange)
+void forward_cancel(struct request *req)
 {
-	struct forwarding *forwarding = exchange->forwarding;
+	struct forwarding *forwarding = req->forwarding;
 
 	if (!forwarding)
 		return;
-	exchange->session->forwarded_bytes -= forwarding->weight;
-	exchange->session->forwarded_count--;
+	req->session->forwarded_bytes -= forwarding->weight;
+	req->session->forwarded_count--;
 	coordinator_request_cancel(forwarding->coordinator_request);
 	buffer_unref(forwarding->frame);
 	free(forwarding);
-	exchange->forwarding = NULL;
+	req->forwarding = NULL;
 }
 
-static void decode_answer(struct exchange *exchange, int16_t version, struct cursor *body,
+static void decode_answer(struct request *req, int16_t version, struct cursor *body,
                           forward_then *then)
 {
-	const struct api *api = api_find(exchange->header.key);
+	const struct api *api = api_find(req->header.key);
 	struct arena arena = {0};
 	void *response = must(arena_alloc(&arena, 1, api->response->size));
 
-	if (response_read(exchange->header.key, version, body, &arena, response))
-		then(exchange, response);
+	if (response_read(req->header.key, version, body, &arena, response))
+		then(req, response);
 	else
-		exchange_fail(exchange, "the broker's %s answer is malformed: %s", api->name,
-		              body->error);
+		request_fail(req, "the broker's %s answer is malformed: %s", api->name,
+		             body->error);
 	arena_free(&arena);
 }
 
@@ -61,15 +61,15 @@ static void on_answer(struct broker_request *broker_request, struct buffer *fram
 {
 	struct forwarding done = *CONTAINER_OF(broker_request, struct forwarding, broker_request);
 
-	forward_cancel(done.exchange);
+	forward_cancel(done.req);
 	if (done.then)
-		decode_answer(done.exchange, done.broker_request.version, body, done.then);
+		decode_answer(done.req, done.broker_request.version, body, done.then);
 	else if (frame)
-		exchange_answer_with(done.exchange, buffer_ref(frame));
+		request_answer_with(done.req, buffer_ref(frame));
 	else
-		done.exchange->unanswered = true;
-	session_wake(done.exchange->session);
-	forward_pace(done.exchange->session, false);
+		done.req->unanswered = true;
+	session_wake(done.req->session);
+	forward_pace(done.req->session, false);
 }
 
 /* An answer that needs no change can leave as it comes, if it is the next that the client is owed.
@@ -78,25 +78,24 @@ static struct stream *receiver(struct broker_request *broker_request)
 {
 	const struct forwarding *forwarding =
 	    CONTAINER_OF(broker_request, struct forwarding, broker_request);
-	const struct exchange *exchange = forwarding->exchange;
-	struct session *session = exchange->session;
+	const struct request *req = forwarding->req;
+	struct session *session = req->session;
 
-	return !forwarding->then && !exchange->unanswered && exchange == session->exchanges
-	           ? &session->stream
-	           : NULL;
+	return !forwarding->then && !req->unanswered && req == session->requests ? &session->stream
+	                                                                         : NULL;
 }
 
 static void on_coordinator_request_done(void *owner, void *response, const char *why)
 {
-	struct exchange *exchange = owner;
-	forward_then *then = exchange->forwarding->then;
+	struct request *req = owner;
+	forward_then *then = req->forwarding->then;
 
-	forward_cancel(exchange);
+	forward_cancel(req);
 	if (response)
-		then(exchange, response);
+		then(req, response);
 	else
-		exchange_fail(exchange, "its %s request reached no coordinator: %s",
-		              api_find(exchange->header.key)->name, why);
+		request_fail(req, "its %s request reached no coordinator: %s",
+		             api_find(req->header.key)->name, why);
 }
 
 static void on_conn_failed(void *self, struct broker_conn *broker_conn, const char *why)
@@ -105,16 +104,16 @@ static void on_conn_failed(void *self, struct broker_conn *broker_conn, const ch
 	msec now = clock_now();
 
 	*(broker_conn == session->own_conn ? &session->own_conn : &session->spare_conn) = NULL;
-	for (struct exchange *exchange = session->exchanges; exchange; exchange = exchange->next) {
-		struct forwarding *forwarding = exchange->forwarding;
+	for (struct request *req = session->requests; req; req = req->next) {
+		struct forwarding *forwarding = req->forwarding;
 
 		if (!forwarding || forwarding->broker_conn != broker_conn)
 			continue;
 		forwarding->broker_conn = NULL;
 		if (!any_broker_knows(forwarding->broker_request.key) ||
 		    now >= forwarding->give_up_at) {
-			exchange_fail(exchange, "its %s request failed: %s",
-			              api_find(forwarding->broker_request.key)->name, why);
+			request_fail(req, "its %s request failed: %s",
+			             api_find(forwarding->broker_request.key)->name, why);
 			continue;
 		}
 		log_debug("%s: asking another broker: %s", session_format(session).text, why);
@@ -125,7 +124,7 @@ static void on_conn_failed(void *self, struct broker_conn *broker_conn, const ch
 
 static struct broker_conn *choose_conn(struct session *session, const struct forwarding *forwarding)
 {
-	struct upstream *upstream = &session->branch->upstream;
+	struct upstream *upstream = &session->tenant->upstream;
 	struct broker_conn_owner owner = {on_conn_failed, session, .for_client = true};
 	bool elsewhere = any_broker_knows(forwarding->broker_request.key) &&
 	                 session->broker != ANY_BROKER &&
@@ -149,24 +148,23 @@ static void attempt(struct session *session, struct forwarding *forwarding)
 	             forwarding->frame);
 }
 
-static struct forwarding *forwarding_new(struct exchange *exchange, size_t len, forward_then *then)
+static struct forwarding *forwarding_new(struct request *req, size_t len, forward_then *then)
 {
 	struct forwarding *forwarding = xcalloc(1, sizeof(*forwarding));
 
-	*forwarding = (struct forwarding){
-	    .exchange = exchange, .then = then, .weight = len + exchange->arena.size};
-	exchange->session->forwarded_bytes += forwarding->weight;
-	exchange->session->forwarded_count++;
-	exchange_charge(exchange);
-	return exchange->forwarding = forwarding;
+	*forwarding =
+	    (struct forwarding){.req = req, .then = then, .weight = len + req->arena.size};
+	req->session->forwarded_bytes += forwarding->weight;
+	req->session->forwarded_count++;
+	request_charge(req);
+	return req->forwarding = forwarding;
 }
 
 /* Takes over the reference on `frame`. */
-static void start(struct exchange *exchange, int16_t version, struct buffer *frame,
-                  forward_then *then)
+static void start(struct request *req, int16_t version, struct buffer *frame, forward_then *then)
 {
-	const struct request_header *header = &exchange->header;
-	struct forwarding *forwarding = forwarding_new(exchange, frame->len, then);
+	const struct request_header *header = &req->header;
+	struct forwarding *forwarding = forwarding_new(req, frame->len, then);
 
 	forwarding->broker_request =
 	    (struct broker_request){header->key,
@@ -177,41 +175,40 @@ static void start(struct exchange *exchange, int16_t version, struct buffer *fra
 	                            .receiver = receiver};
 	forwarding->frame = frame;
 	forwarding->give_up_at =
-	    clock_now() + exchange->session->worker->crew->config->proxy.answer_timeout;
-	attempt(exchange->session, forwarding);
+	    clock_now() + req->session->worker->proxy->config->proxy.answer_timeout;
+	attempt(req->session, forwarding);
 }
 
 /* A broker closes the broker connection on a malformed request, which must not send us round the
  * cluster. */
-void forward_as_is(struct exchange *exchange, forward_then *then)
+void forward_as_is(struct request *req, forward_then *then)
 {
-	if (!any_broker_knows(exchange->header.key) || exchange_decode(exchange))
-		start(exchange, exchange->header.version, buffer_ref(exchange->request), then);
+	if (!any_broker_knows(req->header.key) || request_decode(req))
+		start(req, req->header.version, buffer_ref(req->request), then);
 }
 
-void forward_changed(struct exchange *exchange, int16_t version, const void *request,
-                     forward_then *then)
+void forward_changed(struct request *req, int16_t version, const void *request, forward_then *then)
 {
-	struct request_header header = exchange->header;
+	struct request_header header = req->header;
 	struct sink out = {0};
 
 	header.version = version;
 	request_write(&header, request, &out, NULL);
 	struct buffer *frame = buffer_adopt(POOL_REQUESTS, &out);
 	if (frame)
-		start(exchange, version, frame, then);
+		start(req, version, frame, then);
 	else
-		exchange_fail(exchange, "out of memory for a request");
+		request_fail(req, "out of memory for a request");
 }
 
-void forward_to_coordinator(struct exchange *exchange, struct span group, int16_t key,
-                            int16_t version, const void *request, forward_then *then)
+void forward_to_coordinator(struct request *req, struct span group, int16_t key, int16_t version,
+                            const void *request, forward_then *then)
 {
-	struct request_header header = {key, version, .client_id = exchange->header.client_id};
+	struct request_header header = {key, version, .client_id = req->header.client_id};
 
-	forwarding_new(exchange, exchange->request->len, then)->coordinator_request =
-	    coordinator_request_start(&exchange->session->branch->upstream, group, &header, request,
-	                              on_coordinator_request_done, exchange);
+	forwarding_new(req, req->request->len, then)->coordinator_request =
+	    coordinator_request_start(&req->session->tenant->upstream, group, &header, request,
+	                              on_coordinator_request_done, req);
 }
 
 static void retry_by(struct session *session, msec when)
@@ -220,27 +217,27 @@ static void retry_by(struct session *session, msec when)
 	session_wake(session);
 }
 
-void forward_later(struct exchange *exchange, msec when, void (*resume)(struct exchange *exchange))
+void forward_later(struct request *req, msec when, void (*resume)(struct request *req))
 {
-	struct forwarding *forwarding = forwarding_new(exchange, 0, NULL);
+	struct forwarding *forwarding = forwarding_new(req, 0, NULL);
 
 	forwarding->resume = resume;
 	forwarding->resume_at = when;
-	retry_by(exchange->session, when);
+	retry_by(req->session, when);
 }
 
-static void go_on(struct exchange *exchange, msec now)
+static void go_on(struct request *req, msec now)
 {
-	struct forwarding *forwarding = exchange->forwarding;
-	void (*resume)(struct exchange *) = forwarding->resume;
+	struct forwarding *forwarding = req->forwarding;
+	void (*resume)(struct request *) = forwarding->resume;
 
 	if (resume && now < forwarding->resume_at) {
-		retry_by(exchange->session, forwarding->resume_at);
+		retry_by(req->session, forwarding->resume_at);
 	} else if (resume) {
-		forward_cancel(exchange);
-		resume(exchange);
+		forward_cancel(req);
+		resume(req);
 	} else if (forwarding->frame && !forwarding->broker_conn) {
-		attempt(exchange->session, forwarding);
+		attempt(req->session, forwarding);
 	}
 }
 
@@ -253,9 +250,9 @@ void forward_retry(struct session *session, msec now)
 		return;
 	}
 	session->retry_at = 0;
-	for (struct exchange *exchange = session->exchanges; exchange; exchange = exchange->next) {
-		if (exchange->forwarding && !exchange->failed)
-			go_on(exchange, now);
+	for (struct request *req = session->requests; req; req = req->next) {
+		if (req->forwarding && !req->failed)
+			go_on(req, now);
 	}
 }
 
@@ -269,7 +266,7 @@ bool forward_is_full(const struct session *session)
 
 void forward_pace(struct session *session, bool client_is_behind)
 {
-	const struct exchange *first = session->exchanges;
+	const struct request *first = session->requests;
 	const struct broker_conn *needed =
 	    first && first->forwarding ? first->forwarding->broker_conn : NULL;
 	bool crowded = session->answer_bytes > WAITING_ANSWERS_MAX;

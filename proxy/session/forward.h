@@ -13,22 +13,21 @@
 
 /*
  * Takes the broker's answer, decoded and without its tagged fields. It answers or fails the
- * exchange, or forwards it again. Where it is NULL, the client gets the answer as it came,
+ * request, or forwards it again. Where it is NULL, the client gets the answer as it came,
  * uncopied.
  */
-typedef void forward_then(struct exchange *exchange, void *response);
+typedef void forward_then(struct request *req, void *response);
 
 /* These send the request as it came; `request` in its place; and that to the group's coordinator.
  */
-void forward_as_is(struct exchange *exchange, forward_then *then);
-void forward_changed(struct exchange *exchange, int16_t version, const void *request,
-                     forward_then *then);
-void forward_to_coordinator(struct exchange *exchange, struct span group, int16_t key,
-                            int16_t version, const void *request, forward_then *then);
-/* Parks the exchange, and then hands it to `resume` as if to a handler. */
-void forward_later(struct exchange *exchange, msec when, void (*resume)(struct exchange *exchange));
-/* For an exchange that is being freed; its broker connection must be closed or done with it. */
-void forward_cancel(struct exchange *exchange);
+void forward_as_is(struct request *req, forward_then *then);
+void forward_changed(struct request *req, int16_t version, const void *request, forward_then *then);
+void forward_to_coordinator(struct request *req, struct span group, int16_t key, int16_t version,
+                            const void *request, forward_then *then);
+/* Parks the request, and then hands it to `resume` as if to a handler. */
+void forward_later(struct request *req, msec when, void (*resume)(struct request *req));
+/* For a request that is being freed; its broker connection must be closed or done with it. */
+void forward_cancel(struct request *req);
 
 /* Sends what is due to be asked again. */
 void forward_retry(struct session *session, msec now);

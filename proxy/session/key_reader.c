@@ -21,7 +21,7 @@
 #define CONNS_LINGER (5 * SECOND)
 
 struct reader_conn {
-	struct branch *branch;
+	struct tenant *tenant;
 	int32_t broker;
 	struct broker_conn *broker_conn;
 	struct reader_conn *prev, *next;
@@ -32,7 +32,7 @@ struct check_task {
 	struct worker *home;
 	int32_t consulted; /* workers */
 
-	struct branch *branch; /* the rest is for the time in which it reads */
+	struct tenant *tenant; /* the rest is for the time in which it reads */
 	struct broker_request broker_request;
 	struct reader_conn *asked; /* while the call is open */
 	msec not_before, deadline;
@@ -44,10 +44,10 @@ struct check_task {
 
 static struct worker *next_worker(const struct check_task *task)
 {
-	const struct crew *crew = task->home->crew;
+	const struct proxy *proxy = task->home->proxy;
 
-	return task->consulted < crew->workers.count ? &crew->workers.items[task->consulted]
-	                                             : task->home;
+	return task->consulted < proxy->workers.count ? &proxy->workers.items[task->consulted]
+	                                              : task->home;
 }
 
 static void consult_worker(void *argument)
@@ -58,7 +58,7 @@ static void consult_worker(void *argument)
 	if (worker->stopped) {
 		key_check_free(task->check);
 		free(task);
-	} else if (task->consulted++ < worker->crew->workers.count) {
+	} else if (task->consulted++ < worker->proxy->workers.count) {
 		key_check_consult(task->check, &worker->histories);
 		loop_post(&next_worker(task)->loop, consult_worker, task);
 	} else {
@@ -74,7 +74,7 @@ static void stop_reading(struct check_task *task, const char *why)
 	log_info("cannot read %s-%d to see if a retry's key has changed, so the retry is written "
 	         "if anyone but this proxy's clients has written there: %s",
 	         tp->topic, tp->partition, why);
-	DL_DELETE(task->branch->key_reader.tasks, task);
+	DL_DELETE(task->tenant->key_reader.tasks, task);
 	loop_post(&next_worker(task)->loop, consult_worker, task);
 }
 
@@ -84,7 +84,7 @@ static void go_on(struct check_task *task, msec delay)
 {
 	task->asked = NULL;
 	task->not_before = clock_now() + delay;
-	timer_fire_now(&task->branch->key_reader.timer);
+	timer_fire_now(&task->tenant->key_reader.timer);
 }
 
 static void take_error(struct check_task *task, int16_t error)
@@ -94,7 +94,7 @@ static void take_error(struct check_task *task, int16_t error)
 	} else if (error_is_permanent(error) || error == ERR_OFFSET_OUT_OF_RANGE) {
 		stop_reading(task, error_name(error));
 	} else {
-		metadata_cache_doubt(task->branch->upstream.metadata_cache, task->check->tp.topic);
+		metadata_cache_doubt(task->tenant->upstream.metadata_cache, task->check->tp.topic);
 		go_on(task, RETRY_DELAY);
 	}
 }
@@ -125,7 +125,7 @@ static int16_t take_records(struct check_task *task, struct fetch_response *resp
 	struct fetched_partition *fetched = response->topics.items->partitions.items;
 	int64_t from = task->check->position;
 	struct record_filter filter = {
-	    .inflate_limit = (size_t)task->branch->upstream.config->proxy.batch_max_bytes,
+	    .inflate_limit = (size_t)task->tenant->upstream.config->proxy.batch_max_bytes,
 	    .visit = take_record,
 	    .visitor = task->check,
 	    .offset = from};
@@ -163,12 +163,12 @@ static void on_answer(struct broker_request *broker_request, struct buffer *fram
 static void on_conn_failed(void *self, struct broker_conn *broker_conn, const char *why)
 {
 	struct reader_conn *failed = self;
-	struct key_reader *reader = &failed->branch->key_reader;
+	struct key_reader *reader = &failed->tenant->key_reader;
 
 	for (struct check_task *task = reader->tasks; task; task = task->next) {
 		if (task->asked != failed)
 			continue;
-		metadata_cache_doubt(task->branch->upstream.metadata_cache, task->check->tp.topic);
+		metadata_cache_doubt(task->tenant->upstream.metadata_cache, task->check->tp.topic);
 		go_on(task, RETRY_DELAY);
 	}
 	DL_DELETE(reader->conns, failed);
@@ -177,18 +177,18 @@ static void on_conn_failed(void *self, struct broker_conn *broker_conn, const ch
 
 /* --- Requests --- */
 
-static struct reader_conn *conn_to(struct branch *branch, int32_t broker)
+static struct reader_conn *conn_to(struct tenant *tenant, int32_t broker)
 {
 	struct reader_conn *found;
 
-	DL_SEARCH_SCALAR(branch->key_reader.conns, found, broker, broker);
+	DL_SEARCH_SCALAR(tenant->key_reader.conns, found, broker, broker);
 	if (found)
 		return found;
 	found = xcalloc(1, sizeof(*found));
-	*found = (struct reader_conn){.branch = branch, .broker = broker};
-	found->broker_conn = broker_conn_open(&branch->upstream, broker,
+	*found = (struct reader_conn){.tenant = tenant, .broker = broker};
+	found->broker_conn = broker_conn_open(&tenant->upstream, broker,
 	                                      (struct broker_conn_owner){on_conn_failed, found});
-	DL_APPEND(branch->key_reader.conns, found);
+	DL_APPEND(tenant->key_reader.conns, found);
 	return found;
 }
 
@@ -231,23 +231,23 @@ static void ask(struct check_task *task, msec now)
 {
 	const struct topic_partition *tp = &task->check->tp;
 	int16_t error;
-	int32_t leader = metadata_cache_leader(task->branch->upstream.metadata_cache, tp->topic,
+	int32_t leader = metadata_cache_leader(task->tenant->upstream.metadata_cache, tp->topic,
 	                                       tp->partition, &error);
 
 	if (leader < 0 && error_is_permanent(error)) {
 		stop_reading(task, error_name(error));
 	} else if (leader < 0) {
 		task->not_before = now + RETRY_DELAY;
-		timer_set(&task->branch->key_reader.timer, task->not_before);
+		timer_set(&task->tenant->key_reader.timer, task->not_before);
 	} else {
-		task->asked = conn_to(task->branch, leader);
+		task->asked = conn_to(task->tenant, leader);
 		(task->check->end < 0 ? ask_for_end : ask_for_records)(task);
 	}
 }
 
 static void step_task(struct check_task *task, msec now)
 {
-	struct key_reader *reader = &task->branch->key_reader;
+	struct key_reader *reader = &task->tenant->key_reader;
 	struct key_check *check = task->check;
 
 	if (check->end >= 0 && key_check_next(check) == check->end) {
@@ -298,23 +298,23 @@ void key_reader_begin(struct history *history, struct key_check *check)
 {
 	struct worker *worker = CONTAINER_OF(history->histories, struct worker, histories);
 	struct span producer = CONTAINER_OF(history, struct producer, history)->setup.name;
-	struct branch *branch = branch_get(worker, client_key_principal(producer));
+	struct tenant *tenant = tenant_get(worker, client_key_principal(producer));
 	struct check_task *task = xcalloc(1, sizeof(*task));
 
 	*task = (struct check_task){
-	    .check = check, .home = worker, .branch = branch, .deadline = clock_now() + END_TIME};
-	DL_APPEND(branch->key_reader.tasks, task);
-	timer_fire_now(&branch->key_reader.timer);
+	    .check = check, .home = worker, .tenant = tenant, .deadline = clock_now() + END_TIME};
+	DL_APPEND(tenant->key_reader.tasks, task);
+	timer_fire_now(&tenant->key_reader.timer);
 }
 
-void key_reader_init(struct branch *branch)
+void key_reader_init(struct tenant *tenant)
 {
-	timer_init(&branch->key_reader.timer, branch->upstream.loop, step, &branch->key_reader);
+	timer_init(&tenant->key_reader.timer, tenant->upstream.loop, step, &tenant->key_reader);
 }
 
-void key_reader_free(struct branch *branch)
+void key_reader_free(struct tenant *tenant)
 {
-	struct key_reader *reader = &branch->key_reader;
+	struct key_reader *reader = &tenant->key_reader;
 	struct check_task *task, *next;
 
 	close_conns(reader);

@@ -9,7 +9,7 @@
 #include "proxy/core/retry/key_check.h"
 #include "proxy/net/loop.h"
 
-struct branch;
+struct tenant;
 
 struct key_reader {
 	struct check_task *tasks;
@@ -18,8 +18,8 @@ struct key_reader {
 	msec used_at;
 };
 
-void key_reader_init(struct branch *branch);
-void key_reader_free(struct branch *branch);
+void key_reader_init(struct tenant *tenant);
+void key_reader_free(struct tenant *tenant);
 
 /* For a worker's history table. */
 void key_reader_begin(struct history *history, struct key_check *check);

@@ -4,15 +4,15 @@
 #include <utlist.h>
 
 #include "proxy/base/log.h"
-#include "proxy/session/admission.h"
+#include "proxy/session/client_stats.h"
 #include "proxy/session/forward.h"
-#include "proxy/session/handlers/producing.h"
-#include "proxy/session/inventory.h"
+#include "proxy/session/handlers/produce.h"
+#include "proxy/session/sasl_server.h"
 
 #define REQUESTS_PER_TURN 256
 #define HEAVY_TURN ((msec)10)
 #define REST_MAX ((msec)20)
-#define EXCHANGES_MAX 65536
+#define REQUESTS_MAX 65536
 #define UNSENT_MAX MIB
 #define PAUSE_POLL ((msec)20)
 #define LINGER SECOND
@@ -35,7 +35,7 @@ void session_wake(void *session)
 
 static const struct proxy_config *settings(const struct session *session)
 {
-	return &session->worker->crew->config->proxy;
+	return &session->worker->proxy->config->proxy;
 }
 
 struct span session_client_key(const struct session *session, struct span client_id,
@@ -53,18 +53,18 @@ struct span session_client_key(const struct session *session, struct span client
 
 bool session_is_home(struct session *session, struct span client_key)
 {
-	struct worker *home = crew_home(session->worker->crew, client_key);
+	struct worker *home = proxy_home(session->worker->proxy, client_key);
 
 	if (home != session->worker) {
 		session->destination = home;
 		return false;
 	}
-	if (session->branch)
+	if (session->tenant)
 		return true;
-	session->branch = branch_get(home, client_key_principal(client_key));
-	session->branch->sessions++;
+	session->tenant = tenant_get(home, client_key_principal(client_key));
+	session->tenant->sessions++;
 	if (session->password)
-		branch_unlock(session->branch, session->password, session->logged_in_at);
+		tenant_unlock(session->tenant, session->password, session->logged_in_at);
 	return true;
 }
 
@@ -78,29 +78,29 @@ void session_close(struct session *session)
 	session_wake(session);
 }
 
-static void remove_exchange(struct session *session, struct exchange *exchange, msec now)
+static void remove_request(struct session *session, struct request *req, msec now)
 {
-	DL_DELETE(session->exchanges, exchange);
-	session->exchange_count--;
-	exchange_free(exchange, now);
+	DL_DELETE(session->requests, req);
+	session->request_count--;
+	request_free(req, now);
 }
 
-static void drop_exchanges(struct session *session, msec now)
+static void drop_requests(struct session *session, msec now)
 {
 	forward_hang_up(session);
-	while (session->exchanges)
-		remove_exchange(session, session->exchanges, now);
+	while (session->requests)
+		remove_request(session, session->requests, now);
 }
 
 static void leave_worker(struct session *session, msec now)
 {
-	peer_end(session, now);
-	drop_exchanges(session, now);
-	producing_end(session, now);
-	inventory_leave(session);
-	if (session->branch)
-		session->branch->sessions--;
-	session->branch = NULL;
+	delivery_end(session, now);
+	drop_requests(session, now);
+	produce_end(session, now);
+	client_stats_leave(session);
+	if (session->tenant)
+		session->tenant->sessions--;
+	session->tenant = NULL;
 	stream_detach(&session->stream);
 	timer_free(&session->timer);
 	DL_DELETE(session->worker->sessions, session);
@@ -112,15 +112,15 @@ void session_free(struct session *session)
 
 	log_debug("%s is closed", session_format(session).text);
 	leave_worker(session, now);
-	if (session->held)
-		exchange_free(session->held, now);
+	if (session->parked)
+		request_free(session->parked, now);
 	stream_close(&session->stream);
 	memory_refund(POOL_ANSWERS, session->copied_unsent);
 	skip_offsets_free(&session->skip_offsets);
-	admission_end(session);
+	sasl_server_end(session);
 	free(session->user);
 	free_secret(session->password);
-	session->worker->crew->connections -= !session->internal;
+	session->worker->proxy->connections -= !session->internal;
 	free(session);
 }
 
@@ -130,23 +130,22 @@ void session_free(struct session *session)
  */
 static void lose_peer(struct session *session, msec now)
 {
-	struct exchange *exchange, *next;
+	struct request *req, *next;
 
 	if (session->peer_gone)
 		return;
 	session->peer_gone = true;
-	peer_end(session, now);
-	DL_FOREACH_SAFE(session->exchanges, exchange, next) {
-		if (exchange->op)
-			remove_exchange(session, exchange, now);
+	delivery_end(session, now);
+	DL_FOREACH_SAFE(session->requests, req, next) {
+		if (req->op)
+			remove_request(session, req, now);
 	}
 }
 
-static bool is_due(const struct exchange *exchange, msec now)
+static bool is_due(const struct request *req, msec now)
 {
-	return exchange->answer || exchange->failed ||
-	       (exchange->unanswered && !exchange->forwarding) ||
-	       (exchange->op && produce_op_is_due(exchange->op, now));
+	return req->answer || req->failed || (req->unanswered && !req->forwarding) ||
+	       (req->op && produce_op_is_due(req->op, now));
 }
 
 static void charge_copies(struct session *session, size_t copied)
@@ -161,23 +160,22 @@ static void charge_copies(struct session *session, size_t copied)
 static void give_answers(struct session *session, msec now)
 {
 	size_t copied = session->copied_unsent;
-	struct exchange *exchange;
+	struct request *req;
 
-	while ((exchange = session->exchanges) && is_due(exchange, now)) {
-		if (exchange->op && !peer_is_confirmed(session, now))
+	while ((req = session->requests) && is_due(req, now)) {
+		if (req->op && !delivery_is_confirmed(session, now))
 			break;
-		if (exchange->op)
-			exchange_answer(exchange, produce_op_conclude(exchange->op, now));
-		if (exchange->failed) {
-			drop_exchanges(session, now);
+		if (req->op)
+			request_answer(req, produce_op_conclude(req->op, now));
+		if (req->failed) {
+			drop_requests(session, now);
 			break;
 		}
-		if (!exchange->unanswered && !session->peer_gone) {
-			peer_answer(session, exchange, now);
-			copied +=
-			    exchange->answer->len < OUTPUT_COPIES_BELOW ? exchange->answer->len : 0;
+		if (!req->unanswered && !session->peer_gone) {
+			delivery_answer(session, req, now);
+			copied += req->answer->len < OUTPUT_COPIES_BELOW ? req->answer->len : 0;
 		}
-		remove_exchange(session, exchange, now);
+		remove_request(session, req, now);
 	}
 	stream_flush(&session->stream, now);
 	charge_copies(session, copied);
@@ -193,8 +191,8 @@ static bool is_behind(const struct session *session)
 
 static bool has_room(const struct session *session)
 {
-	return !session->held && !session->blocking && !session->rests_until &&
-	       session->exchange_count < EXCHANGES_MAX && !is_behind(session) &&
+	return !session->parked && !session->blocking && !session->rests_until &&
+	       session->request_count < REQUESTS_MAX && !is_behind(session) &&
 	       !forward_is_full(session) &&
 	       !(session->source && producer_source_is_full(session->source));
 }
@@ -211,17 +209,17 @@ static bool wants_requests(const struct session *session)
 
 static bool may_resume(const struct session *session)
 {
-	return session->held && !session->exchanges && is_listening(session);
+	return session->parked && !session->requests && is_listening(session);
 }
 
-static void begin(struct session *session, struct exchange *exchange, msec now)
+static void begin(struct session *session, struct request *req, msec now)
 {
-	session->held = exchange;
-	if (!exchange_begin(exchange, now))
+	session->parked = req;
+	if (!request_begin(req, now))
 		return;
-	session->held = NULL;
-	DL_APPEND(session->exchanges, exchange);
-	session->exchange_count++;
+	session->parked = NULL;
+	DL_APPEND(session->requests, req);
+	session->request_count++;
 }
 
 static void end_input(struct session *session, msec now)
@@ -249,10 +247,10 @@ static void take_requests(struct session *session, msec now)
 	if (now >= session->rests_until)
 		session->rests_until = 0;
 	if (may_resume(session))
-		begin(session, session->held, now);
+		begin(session, session->parked, now);
 
 	for (int i = 0; i < REQUESTS_PER_TURN && wants_requests(session); i++) {
-		struct exchange *exchange = NULL;
+		struct request *req = NULL;
 		struct buffer *frame;
 		struct reason why;
 		enum stream_status status = stream_read(&session->stream, now, &frame, &why);
@@ -261,9 +259,8 @@ static void take_requests(struct session *session, msec now)
 			return;
 		if (status == STREAM_END) {
 			end_input(session, now);
-		} else if (status == STREAM_FRAME &&
-		           (exchange = exchange_new(session, frame, &why))) {
-			begin(session, exchange, now);
+		} else if (status == STREAM_FRAME && (req = request_new(session, frame, &why))) {
+			begin(session, req, now);
 		} else {
 			log_warning("closing %s: %s", session_format(session).text, why.text);
 			session_close(session);
@@ -300,24 +297,24 @@ static void evict_if_hoarding(struct session *session, msec now)
 
 static bool owes_nothing(const struct session *session)
 {
-	return !session->exchanges && stream_unsent(&session->stream) == 0;
+	return !session->requests && stream_unsent(&session->stream) == 0;
 }
 
 /* An app with an open transaction keeps its connections until it has committed. */
 static void begin_drain(struct session *session, msec now)
 {
-	if (session->branch && gate_table_awaits(&session->branch->gates, &session->peer.ip)) {
+	if (session->tenant && gate_table_awaits(&session->tenant->gates, &session->peer.ip)) {
 		timer_set(&session->timer, now + DRAIN_POLL);
 		return;
 	}
 	session_close(session);
-	session->salvaging = !session->admission;
+	session->salvaging = !session->sasl;
 }
 
 /* Returns false when the session is over. */
 static bool wind_down(struct session *session, msec now)
 {
-	if (session->worker->draining && session->state == SESSION_OPEN && !session->held &&
+	if (session->worker->draining && session->state == SESSION_OPEN && !session->parked &&
 	    !session->internal)
 		begin_drain(session, now);
 	if (session->worker->draining && session->input_ended)
@@ -346,7 +343,7 @@ static void look_for_close(struct session *session, msec now)
 	if (!source || session->peer_gone)
 		return;
 	if ((!session->stream.watching || session->stream.readable || source->has_absorbed ||
-	     session->peer_watch.probing) &&
+	     session->delivery.probing) &&
 	    transport_peer_closed(&session->stream.transport))
 		lose_peer(session, now);
 	source->has_absorbed = false;
@@ -356,15 +353,15 @@ static void plan(struct session *session, msec now)
 {
 	bool reading =
 	    wants_requests(session) || (session->state == SESSION_LINGERING && !session->salvaging);
-	const struct exchange *first = session->exchanges;
+	const struct request *first = session->requests;
 
 	stream_want_input(&session->stream, reading, now);
-	peer_note_reading(session, now);
+	delivery_note_reading(session, now);
 	forward_pace(session, is_behind(session));
 	if (!reading)
 		timer_set(&session->timer,
 		          session->rests_until ? session->rests_until : now + PAUSE_POLL);
-	if (first && first->op && !session->peer_watch.probing)
+	if (first && first->op && !session->delivery.probing)
 		timer_set(&session->timer, first->op->deadline);
 	if (session->state != SESSION_OPEN)
 		timer_set(&session->timer, session->close_by);
@@ -400,7 +397,7 @@ static void step(void *argument)
 	look_for_close(session, now);
 	take_requests(session, now);
 	forward_retry(session, now);
-	peer_watch(session, now);
+	delivery(session, now);
 	give_answers(session, now);
 	if (may_resume(session)) {
 		if (session->destination) {
@@ -410,8 +407,8 @@ static void step(void *argument)
 		session_wake(session);
 	}
 	evict_if_hoarding(session, now);
-	if (session->admission)
-		admission_watch(session, now);
+	if (session->sasl)
+		sasl_server_watch(session, now);
 	if (wind_down(session, now))
 		plan(session, now);
 	else
@@ -429,36 +426,36 @@ static struct session *session_new(struct worker *worker, int32_t broker,
 	return session;
 }
 
-void session_accept(struct worker *worker, const struct arrival *arrival,
+void session_accept(struct worker *worker, const struct accepted_socket *accepted,
                     struct transport transport)
 {
-	const struct crew *crew = worker->crew;
+	const struct proxy *proxy = worker->proxy;
 	struct session *session = session_new(
-	    worker, arrival->broker, transport,
-	    (struct stream_limits){POOL_REQUESTS, (size_t)crew->config->proxy.request_max_bytes});
+	    worker, accepted->broker, transport,
+	    (struct stream_limits){POOL_REQUESTS, (size_t)proxy->config->proxy.request_max_bytes});
 
-	session->listener = arrival->listener;
-	session->principal = &crew->principals.items[arrival->listener->principal];
-	session->id = arrival->id;
-	session->opened = arrival->time;
-	session->peer = arrival->peer;
-	if (arrival->listener->protocol & USES_SASL)
-		admission_begin(session);
+	session->listener = accepted->listener;
+	session->principal = &proxy->principals.items[accepted->listener->principal];
+	session->id = accepted->id;
+	session->opened = accepted->time;
+	session->peer = accepted->peer;
+	if (accepted->listener->protocol & USES_SASL)
+		sasl_server_begin(session);
 	log_debug("%s is open", session_format(session).text);
 	arrive(session);
 }
 
-void session_accept_own(struct branch *branch, int fd, int32_t broker)
+void session_accept_own(struct tenant *tenant, int fd, int32_t broker)
 {
 	static const struct listener_config no_listener;
 	struct session *session =
-	    session_new(branch->worker, broker, transport_plain(fd),
+	    session_new(tenant->worker, broker, transport_plain(fd),
 	                (struct stream_limits){POOL_REQUESTS, INT32_MAX, .never_waits = true});
 
 	session->internal = true;
 	session->listener = &no_listener;
-	session->principal = branch->upstream.principal;
-	session->branch = branch;
-	branch->sessions++;
-	loop_post(&branch->worker->loop, arrive, session);
+	session->principal = tenant->upstream.principal;
+	session->tenant = tenant;
+	tenant->sessions++;
+	loop_post(&tenant->worker->loop, arrive, session);
 }

@@ -1,11 +1,11 @@
 /*
- * A client's connection. Each request becomes an exchange, and answers leave in the order of the
- * exchanges, whoever makes them:
+ * A client's connection. Each request becomes a request, and answers leave in the order of the
+ * requests, whoever makes them:
  *
- *                +--> ApiVersions: answered at once (versions.c) -----------------+
- *   request -----+--> Produce without a producer ID: a produce op (producing.c) ------+--> answer
+ *                +--> ApiVersions: answered at once (api_versions.c) -----------------+
+ *   request -----+--> Produce without a producer ID: a produce op (produce.c) ------+--> answer
  *                +--> all else: over the session's own broker connection (forward.c), ---------+
- *                     as it came or through the handler in exchange.c's table
+ *                     as it came or through the handler in request.c's table
  *
  * Callbacks only change state and wake the session. All reading, writing and freeing happens in
  * its step, in session.c.
@@ -15,10 +15,10 @@
 
 #include "proxy/core/fetch/fetch_op.h"
 #include "proxy/net/stream.h"
-#include "proxy/session/peer.h"
+#include "proxy/session/delivery.h"
 #include "proxy/session/worker.h"
 
-struct exchange {
+struct request {
 	struct session *session;
 	struct request_header header; /* its client ID lies in `request` */
 	struct buffer *request;
@@ -36,10 +36,10 @@ struct exchange {
 	bool failed;     /* it will get none, and so neither can those after it */
 
 	struct forwarding *forwarding;
-	/* Set by a handler that has something to undo if the exchange is freed before it is
+	/* Set by a handler that has something to undo if the request is freed before it is
 	 * answered. */
-	void (*cancel)(struct exchange *exchange, msec now);
-	struct exchange *prev, *next;
+	void (*cancel)(struct request *req, msec now);
+	struct request *prev, *next;
 };
 
 enum session_state {
@@ -51,13 +51,13 @@ enum session_state {
 
 struct session {
 	struct worker *worker;
-	struct branch *branch; /* once it has logged in and is at home */
+	struct tenant *tenant; /* once it has logged in and is at home */
 	const struct listener_config *listener;
 	struct principal *principal;
-	struct applicant *admission; /* until it has logged in */
-	char *user, *password;       /* if they are passed through */
+	struct sasl_server *sasl; /* until it has logged in */
+	char *user, *password;    /* if they are passed through */
 	msec logged_in_at;
-	struct client_info *info; /* for inventory.c */
+	struct client_info *info; /* for client_stats.c */
 	int64_t id;
 	msec opened;
 	struct endpoint peer;
@@ -77,11 +77,11 @@ struct session {
 	size_t copied_unsent; /* answers that are charged here, having no buffer of their own */
 	struct timer timer;
 
-	struct exchange *exchanges;
-	unsigned exchange_count;
-	struct exchange *held;      /* read, but it must wait until the others are answered */
-	struct worker *destination; /* where it must move before `held` can go on */
-	struct exchange *blocking; /* a commit or a login, which later requests must not overtake */
+	struct request *requests;
+	unsigned request_count;
+	struct request *parked;     /* read, but it must wait until the others are answered */
+	struct worker *destination; /* where it must move before `parked` can go on */
+	struct request *blocking; /* a commit or a login, which later requests must not overtake */
 
 	/* For forward.c. */
 	struct broker_conn *own_conn, *spare_conn;
@@ -89,12 +89,12 @@ struct session {
 	unsigned forwarded_count;
 	msec retry_at;
 
-	struct peer_watch peer_watch;   /* for peer.c */
-	struct correlation correlation; /* for library.c; its `last` stays 0 */
+	struct delivery delivery;       /* for delivery.c */
+	struct correlation correlation; /* for correlation.c; its `last` stays 0 */
 	bool has_spoken;
-	struct skip_offsets skip_offsets; /* for fetching.c */
+	struct skip_offsets skip_offsets; /* for fetch.c */
 
-	/* For producing.c. */
+	/* For produce.c. */
 	struct producer_source *source;
 	struct span client_id; /* of the source */
 	bool passes_through, warned_of_ids;
@@ -108,47 +108,47 @@ struct session_text {
 
 static inline const struct config *session_config(const struct session *session)
 {
-	return session->worker->crew->config;
+	return session->worker->proxy->config;
 }
 
 /* For log lines. */
 struct session_text session_format(const struct session *session);
 
 /* Takes over the transport, on the worker's thread. */
-void session_accept(struct worker *worker, const struct arrival *arrival,
+void session_accept(struct worker *worker, const struct accepted_socket *accepted,
                     struct transport transport);
 /* For a transaction thread's connection. May be called on any thread. */
-void session_accept_own(struct branch *branch, int fd, int32_t broker);
+void session_accept_own(struct tenant *tenant, int fd, int32_t broker);
 void session_free(struct session *session);
 void session_wake(void *session);
 
 /* The name of the client that a request with this client.id comes from. */
 struct span session_client_key(const struct session *session, struct span client_id,
                                struct client_key *storage);
-/* Joins that client's branch. False, with the destination set, if that is on another worker. */
+/* Joins that client's tenant. False, with the destination set, if that is on another worker. */
 bool session_is_home(struct session *session, struct span client_key);
 
 /* Takes no more requests. The connection closes once the answers that it owes have left. */
 void session_close(struct session *session);
 
 /* Takes over the frame. NULL, with `why` set, if it is no request that oncegate takes. */
-struct exchange *exchange_new(struct session *session, struct buffer *frame, struct reason *why);
-/* False if it has to wait until the session has no other exchange, and has perhaps moved. */
-MUST_CHECK bool exchange_begin(struct exchange *exchange, msec now);
-void exchange_free(struct exchange *exchange, msec now);
+struct request *request_new(struct session *session, struct buffer *frame, struct reason *why);
+/* False if it has to wait until the session has no other request, and has perhaps moved. */
+MUST_CHECK bool request_begin(struct request *req, msec now);
+void request_free(struct request *req, msec now);
 
-/* Logs the cause, and closes the connection once the answers before `exchange` have left. */
-void exchange_fail(struct exchange *exchange, const char *format, ...) PRINTF(2);
+/* Logs the cause, and closes the connection once the answers before `req` have left. */
+void request_fail(struct request *req, const char *format, ...) PRINTF(2);
 /* For a request that the cursor could not read. */
-void exchange_malformed(struct exchange *exchange, const struct cursor *in);
-/* Sets and returns exchange->decoded. NULL if the request is malformed, which fails the exchange.
+void request_malformed(struct request *req, const struct cursor *in);
+/* Sets and returns request->decoded. NULL if the request is malformed, which fails the request.
  */
-void *exchange_decode(struct exchange *exchange);
-/* Charges what the arena has grown by, for an exchange that will wait. */
-void exchange_charge(struct exchange *exchange);
+void *request_decode(struct request *req);
+/* Charges what the arena has grown by, for a request that will wait. */
+void request_charge(struct request *req);
 /* Encodes the answer at the request's version, with error codes that it knows. */
-void exchange_answer(struct exchange *exchange, void *response);
+void request_answer(struct request *req, void *response);
 /* The frame is ready as it is. Takes over the reference. */
-void exchange_answer_with(struct exchange *exchange, struct buffer *frame);
+void request_answer_with(struct request *req, struct buffer *frame);
 
 #endif

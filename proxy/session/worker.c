@@ -1,29 +1,30 @@
 #include "proxy/session/worker.h"
 
 #include "proxy/auth/config_ref.h"
-#include "proxy/session/entrance.h"
+#include "proxy/session/accept.h"
 #include "proxy/session/session.h"
 
 /* A user's next login must reach the worker on which its journal entries wait. */
-struct worker *crew_home(const struct crew *crew, struct span name)
+struct worker *proxy_home(const struct proxy *proxy, struct span name)
 {
 	struct span principal = client_key_principal(name);
 
 	if (memchr(principal.data, PASSTHROUGH_MARK, principal.len))
 		name = principal;
-	else if (crew->config->has_links)
+	else if (proxy->config->has_links)
 		name.len -= client_key_id(name).len;
-	return &crew->workers.items[XXH3_64bits(name.data, name.len) % (size_t)crew->workers.count];
+	return &proxy->workers
+	            .items[XXH3_64bits(name.data, name.len) % (size_t)proxy->workers.count];
 }
 
 /* A session that is moving belongs to no worker, so all wait until the last one has closed. */
 static void check_drained(void *argument)
 {
 	struct worker *worker = argument;
-	bool drained = worker->crew->connections == 0;
+	bool drained = worker->proxy->connections == 0;
 
-	for (const struct branch *branch = worker->branches; branch; branch = branch->hh.next)
-		drained = drained && !branch_busy(branch);
+	for (const struct tenant *tenant = worker->tenants; tenant; tenant = tenant->hh.next)
+		drained = drained && !tenant_busy(tenant);
 	worker->drained = drained;
 	if (!drained)
 		timer_set(&worker->drain_check, clock_now() + DRAIN_POLL);
@@ -32,23 +33,23 @@ static void check_drained(void *argument)
 /* All workers have the same, since a key check compares their clients' keys. */
 static uint64_t fingerprint_seed(const struct worker *worker)
 {
-	const struct crew *crew = worker->crew;
+	const struct proxy *proxy = worker->proxy;
 
-	if (worker != crew->workers.items)
-		return crew->workers.items->histories.seed;
-	return crew->journal ? crew->journal->identity.seed : random_seed();
+	if (worker != proxy->workers.items)
+		return proxy->workers.items->histories.seed;
+	return proxy->journal ? proxy->journal->identity.seed : random_seed();
 }
 
-bool worker_init(struct worker *worker, struct crew *crew, struct reason *why)
+bool worker_init(struct worker *worker, struct proxy *proxy, struct reason *why)
 {
-	worker->crew = crew;
-	if (!loop_init(&worker->loop, crew->config->proxy.resolv_conf, why))
+	worker->proxy = proxy;
+	if (!loop_init(&worker->loop, proxy->config->proxy.resolv_conf, why))
 		return false;
-	history_table_init(&worker->histories, &crew->config->proxy, fingerprint_seed(worker));
+	history_table_init(&worker->histories, &proxy->config->proxy, fingerprint_seed(worker));
 	worker->histories.check_keys = key_reader_begin;
-	counters_init(&worker->counters, crew->config->groups.count);
-	client_table_init(&worker->client_table, &crew->config->proxy);
-	config_ref(crew->config);
+	counters_init(&worker->counters, proxy->config->groups.count);
+	client_table_init(&worker->client_table, &proxy->config->proxy);
+	config_ref(proxy->config);
 	timer_init(&worker->drain_check, &worker->loop, check_drained, worker);
 	return true;
 }
@@ -82,18 +83,18 @@ struct snapshot *worker_snapshot(struct worker *worker, bool list_clients)
 {
 	msec now = clock_now();
 
-	if (worker->crew->id_index)
-		count_ids(&worker->counters, worker->crew->id_index, now);
+	if (worker->proxy->id_index)
+		count_ids(&worker->counters, worker->proxy->id_index, now);
 	client_table_tidy(&worker->client_table, now);
 
 	struct snapshot *snapshot = snapshot_new(&worker->counters, now);
 	snapshot_count_client_table(snapshot, &worker->client_table, list_clients);
-	for (const struct branch *branch = worker->branches; branch; branch = branch->hh.next) {
+	for (const struct tenant *tenant = worker->tenants; tenant; tenant = tenant->hh.next) {
 		int64_t inherited = snapshot->counters.totals.inherited;
 
-		producer_table_snapshot(&branch->producers, snapshot);
-		gate_table_snapshot(&branch->gates, snapshot);
-		if (branch->upstream.locked_out)
+		producer_table_snapshot(&tenant->producers, snapshot);
+		gate_table_snapshot(&tenant->gates, snapshot);
+		if (tenant->upstream.locked_out)
 			snapshot->counters.totals.inherited = inherited;
 	}
 	return snapshot;
@@ -109,8 +110,8 @@ static void on_renew(void *argument)
 	struct renewal *renewal = argument;
 	struct worker *worker = renewal->worker;
 
-	for (struct branch *branch = worker->branches; branch; branch = branch->hh.next)
-		branch_renew(branch);
+	for (struct tenant *tenant = worker->tenants; tenant; tenant = tenant->hh.next)
+		tenant_renew(tenant);
 	client_table_outdate(&worker->client_table);
 	config_unref(renewal->old);
 	free(renewal);
@@ -127,13 +128,13 @@ void worker_renew(struct worker *worker, const struct config *old)
 static void on_drain(void *argument)
 {
 	struct worker *worker = argument;
-	msec timeout = config_latest(worker->crew->config)->proxy.drain_timeout;
+	msec timeout = config_latest(worker->proxy->config)->proxy.drain_timeout;
 
 	/* Links give up on their commits early enough to end their transactions. */
 	worker->links_deadline = clock_now() + timeout - MIN(timeout / 4, 5 * SECOND);
-	for (struct branch *branch = worker->branches; branch; branch = branch->hh.next)
-		gate_table_drain(&branch->gates, worker->links_deadline);
-	entrances_close(worker);
+	for (struct tenant *tenant = worker->tenants; tenant; tenant = tenant->hh.next)
+		gate_table_drain(&tenant->gates, worker->links_deadline);
+	accept_cancel_all(worker);
 	timer_fire_now(&worker->drain_check);
 	for (struct session *session = worker->sessions; session; session = session->next)
 		session_wake(session);
@@ -161,23 +162,23 @@ void worker_stop(struct worker *worker)
 
 bool worker_stop_links(struct worker *worker)
 {
-	struct branch *branch = worker->branches;
+	struct tenant *tenant = worker->tenants;
 
-	while (branch && gate_table_stop(&branch->gates))
-		branch = branch->hh.next;
-	return !branch;
+	while (tenant && gate_table_stop(&tenant->gates))
+		tenant = tenant->hh.next;
+	return !tenant;
 }
 
 void worker_free(struct worker *worker)
 {
 	worker->stopped = true;
 	loop_deliver(&worker->loop);
-	entrances_close(worker);
+	accept_cancel_all(worker);
 	while (worker->sessions)
 		session_free(worker->sessions);
-	HASH_DESTROY(worker->branches, branch_free);
+	HASH_DESTROY(worker->tenants, tenant_free);
 	timer_free(&worker->drain_check);
 	client_table_free(&worker->client_table);
 	counters_free(&worker->counters);
-	config_unref(config_latest(worker->crew->config));
+	config_unref(config_latest(worker->proxy->config));
 }

@@ -4,16 +4,16 @@
 
 #include <stdatomic.h>
 
-#include "proxy/session/branch.h"
-#include "proxy/session/ports.h"
+#include "proxy/session/listeners.h"
+#include "proxy/session/tenant.h"
 #include "proxy/state/instance.h"
 
 /* What all workers share. */
-struct crew {
+struct proxy {
 	const struct config *config;           /* the first */
 	ARRAY_OF(struct principal) principals; /* as in the config */
 	struct hasher *hasher;
-	struct ports *ports;
+	struct listeners *ports;
 	struct journal *journal;   /* may be NULL */
 	struct id_index *id_index; /* likewise */
 	struct instance instance;  /* if the config has links */
@@ -22,14 +22,14 @@ struct crew {
 };
 
 struct worker {
-	struct crew *crew;
+	struct proxy *proxy;
 	pthread_t thread;
 	struct loop loop;
-	struct branch *branches;
+	struct tenant *tenants;
 	struct history_table histories;
 	struct counters counters;
 	struct client_table client_table;
-	struct entrance *entrances;
+	struct accepting *accepting;
 	msec links_deadline; /* 0 until it drains */
 	struct session *sessions;
 	struct timer drain_check;
@@ -39,9 +39,9 @@ struct worker {
 };
 
 /* The worker on which all connections of the client with that name meet, and those of its links. */
-struct worker *crew_home(const struct crew *crew, struct span name);
+struct worker *proxy_home(const struct proxy *proxy, struct span name);
 
-MUST_CHECK bool worker_init(struct worker *worker, struct crew *crew, struct reason *why);
+MUST_CHECK bool worker_init(struct worker *worker, struct proxy *proxy, struct reason *why);
 void worker_start(struct worker *worker);
 
 /* On the worker's own thread. The caller frees it. */

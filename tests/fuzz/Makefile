@@ -9,7 +9,7 @@ LEFT_OUT = archive arguments courier handle keeper shipment store transactor
 SOURCES = $(filter-out $(addprefix %/,$(LEFT_OUT:=.c)), \
 	$(wildcard protocol/*.c protocol/messages/*.c tests/fuzz/*.c \
 		$(patsubst %,proxy/%/*.c,base config group ids journal produce retry))) \
-	proxy/auth/scram.c proxy/core/fetch/record_filter.c proxy/base/address.c proxy/session/admission.c
+	proxy/auth/scram.c proxy/core/fetch/record_filter.c proxy/base/address.c proxy/session/sasl_server.c
 OBJECTS = $(SOURCES:%.c=$(OUT)/%.o)
 
 CC = clang

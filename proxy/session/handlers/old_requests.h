@@ -5,12 +5,12 @@
 #include "proxy/session/forward.h"
 
 /* Forwards any request, as it came if its version is modern. `then` may be NULL. */
-void old_request_forward_then(struct exchange *exchange, forward_then *then);
-void old_request_forward(struct exchange *exchange);
+void old_request_forward_then(struct request *req, forward_then *then);
+void old_request_forward(struct request *req);
 
-void old_join_group(struct exchange *exchange, forward_then *then);
-void old_offset_commit(struct exchange *exchange);
-void old_offset_fetch(struct exchange *exchange);
+void old_join_group(struct request *req, forward_then *then);
+void old_offset_commit(struct request *req);
+void old_offset_fetch(struct request *req);
 /* Answers OffsetFetch 0 as ZooKeeper did. */
 forward_then old_offsets_answer;
 

@@ -10,7 +10,7 @@
 #include "proxy/auth/users.h"
 #include "proxy/base/log.h"
 #include "proxy/cluster/broker_conn.h"
-#include "proxy/session/admission.h"
+#include "proxy/session/sasl_server.h"
 #include "tests/fuzz/fuzz.h"
 
 #define USER "a,b=c"
@@ -87,23 +87,23 @@ void broker_conn_close(struct broker_conn *broker_conn)
 {
 }
 
-void *exchange_decode(struct exchange *exchange)
+void *request_decode(struct request *req)
 {
-	return exchange->decoded = &seen.handshake;
+	return req->decoded = &seen.handshake;
 }
 
-void exchange_answer(struct exchange *exchange, void *response)
+void request_answer(struct request *req, void *response)
 {
 }
 
-void exchange_answer_with(struct exchange *exchange, struct buffer *frame)
+void request_answer_with(struct request *req, struct buffer *frame)
 {
 	sink_free(&seen.answer);
 	sink_put(&seen.answer, frame->data, frame->len);
 	buffer_unref(frame);
 }
 
-void exchange_fail(struct exchange *exchange, const char *format, ...)
+void request_fail(struct request *req, const char *format, ...)
 {
 	seen.closed = true;
 }
@@ -126,18 +126,18 @@ static void send_token(struct session *session, struct span token)
 
 	sink_put(&bytes, token.data, token.len);
 
-	struct exchange exchange = {session,
-	                            {API_SASL_AUTHENTICATE},
-	                            must(buffer_adopt(POOL_REQUESTS, &bytes)),
-	                            .is_token = true};
-	admission_take(&exchange);
+	struct request req = {session,
+	                      {API_SASL_AUTHENTICATE},
+	                      must(buffer_adopt(POOL_REQUESTS, &bytes)),
+	                      .is_token = true};
+	sasl_server_take(&req);
 	if (seen.hashing.done) {
 		struct scram_secret tried =
 		    secret_of(seen.hashing.salt->mechanism, seen.hashing.password);
 
 		seen.hashing.done(seen.hashing.owner, &tried.keys);
 	}
-	buffer_unref(exchange.request);
+	buffer_unref(req.request);
 }
 
 /* RFC 5802's ClientProof, worked out apart from the code under test. */
@@ -170,25 +170,25 @@ static bool log_in(enum mechanism mechanism, struct span first, struct span last
                    bool knows_password)
 {
 	struct listener_config listener = {.protocol = USES_SASL, .mechanisms = 1 << mechanism};
-	struct worker worker = {&(struct crew){&(struct config){0}}};
+	struct worker worker = {&(struct proxy){&(struct config){0}}};
 	struct session session = {&worker, .listener = &listener};
 	struct sink final = {0};
 
 	memset(&seen, 0, sizeof(seen));
 	seen.handshake.mechanism = span_of(mechanism_names[mechanism]);
-	admission_begin(&session);
-	admission_take(&(struct exchange){&session, {API_SASL_HANDSHAKE}});
+	sasl_server_begin(&session);
+	sasl_server_take(&(struct request){&session, {API_SASL_HANDSHAKE}});
 	send_token(&session, first);
-	if (session.admission && !seen.closed) {
+	if (session.sasl && !seen.closed) {
 		sink_put(&final, last.data, last.len);
 		if (knows_password)
 			put_proof(mechanism, first, &final);
 		send_token(&session, sink_span(&final));
 	}
 
-	bool let_in = !session.admission;
+	bool let_in = !session.sasl;
 	assert(let_in != seen.closed);
-	admission_end(&session);
+	sasl_server_end(&session);
 	sink_free(&seen.answer);
 	sink_free(&final);
 	return let_in;

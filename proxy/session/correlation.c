@@ -1,0 +1,50 @@
+#include "proxy/session/correlation.h"
+
+#include "protocol/messages/discovery.h"
+
+#define FIRST_WITH_SOFTWARE 3
+/* The Java client sets the highest correlation IDs aside for its login. */
+#define LOGIN_CORRELATION_IDS (INT32_MAX - 7)
+
+/* From 2.10 on it can bootstrap anew, and then counts from 1. A binding names it after itself. */
+static bool librdkafka_counts_on(struct span software_version)
+{
+	char *text = xspandup(software_version);
+	const char *inner = strstr(text, "rdkafka-");
+	bool counts_on = strverscmp(inner ? inner + strlen("rdkafka-") : text, "2.10") < 0;
+
+	free(text);
+	return counts_on;
+}
+
+static bool counts_on(const struct request *greeting)
+{
+	struct api_versions_request request = {0};
+	struct cursor in = greeting->body;
+
+	/* librdkafka has named itself since 1.4. Before that, only its default client.id does. */
+	if (greeting->header.version < FIRST_WITH_SOFTWARE)
+		return span_equal(greeting->header.client_id, span_of("rdkafka"));
+	/* Later versions begin with the same two fields. */
+	schema_read(&api_versions_request_schema, api_dialect(API_VERSIONS, FIRST_WITH_SOFTWARE),
+	            &in, NULL, &request);
+	if (span_equal(request.software_name, span_of("apache-kafka-java")))
+		return true;
+	return (span_equal(request.software_name, span_of("librdkafka")) ||
+	        span_equal(request.software_name, span_of("confluent-kafka-python"))) &&
+	       request.software_version.len > 0 && librdkafka_counts_on(request.software_version);
+}
+
+void correlation_note_request(const struct request *req)
+{
+	struct session *session = req->session;
+
+	if (req->header.key == API_VERSIONS)
+		session->correlation.counts_on |= counts_on(req);
+	if (session->has_spoken || req->is_token ||
+	    req->header.correlation_id >= LOGIN_CORRELATION_IDS)
+		return;
+	session->has_spoken = true;
+	session->correlation.broker = session->broker;
+	session->correlation.first = req->header.correlation_id;
+}

@@ -1,0 +1,149 @@
+#include "proxy/session/delivery.h"
+
+#include <errno.h>
+
+#include "proxy/session/session.h"
+
+/* A balancer acknowledges the probe itself, and needs this long to pass on the client's reset. */
+#define PROBE_MIN ((msec)20)
+#define PROBE_MAX SECOND
+#define PROBE_POLL ((msec)5)
+/* After this long, a probe no longer shows that the client is there. */
+#define PROBE_LASTS ((msec)200)
+/* The unread input, and a close behind it, come in within this time of a pause's end. */
+#define CATCH_UP ((msec)100)
+/* TCP delays an acknowledgement by less than this. */
+#define ACK_DELAY_MAX ((msec)500)
+/* A shorter answer has a length whose first byte is zero. */
+#define PROBED_ANSWER_MAX (16 * MIB)
+
+/* Whether the client may have timed out while the proxy was not reading. */
+static bool close_may_hide(const struct session *session, msec now)
+{
+	const struct delivery *delivery = &session->delivery;
+	const struct request *first = session->requests;
+
+	return first && first->op && !session->peer_gone &&
+	       (delivery->paused || first->began <= delivery->pause_ended + CATCH_UP) &&
+	       now - MIN(first->began, delivery->pause_began) >= SILENCE &&
+	       now - delivery->probed_at >= PROBE_LASTS;
+}
+
+static void probe(struct session *session, msec now)
+{
+	struct delivery *delivery = &session->delivery;
+
+	if (delivery->byte_sent || !close_may_hide(session, now))
+		return;
+	output_copy(session->stream.output, (struct span){(const uint8_t[]){0}, 1});
+	delivery->byte_sent = delivery->probing = true;
+	delivery->probed_at = session->stream.last_write = now;
+	timer_set(&session->timer, now + PROBE_POLL);
+}
+
+static bool has_unacked(const struct session *session)
+{
+	return stream_unsent(&session->stream) > 0 ||
+	       transport_has_unacked(&session->stream.transport);
+}
+
+static void follow_probe(struct session *session, msec now)
+{
+	struct delivery *delivery = &session->delivery;
+	msec waited = now - delivery->probed_at;
+
+	if (!session->peer_gone &&
+	    (waited < PROBE_MIN || (waited < PROBE_MAX && has_unacked(session)))) {
+		timer_set(&session->timer, now + PROBE_POLL);
+		return;
+	}
+	delivery->probing = false;
+	delivery->probed_at = now;
+}
+
+/* A request that is read after a long pause may be a late original, and must not be judged blind.
+ */
+void delivery(struct session *session, msec now)
+{
+	struct delivery *delivery = &session->delivery;
+
+	if (!session->source)
+		return;
+	if (delivery->probing)
+		follow_probe(session, now);
+	if (session->requests && session->requests->began - delivery->pause_began >= SILENCE)
+		probe(session, now);
+	producer_source_set_close_may_hide(session->source,
+	                                   delivery->probing || close_may_hide(session, now));
+}
+
+void delivery_note_reading(struct session *session, msec now)
+{
+	struct delivery *delivery = &session->delivery;
+
+	if (delivery->paused)
+		delivery->pause_ended = now;
+	else if (!session->stream.watching && now - delivery->pause_ended > CATCH_UP)
+		delivery->pause_began = now;
+	delivery->paused = !session->stream.watching;
+}
+
+bool delivery_is_confirmed(struct session *session, msec now)
+{
+	probe(session, now);
+	return !session->delivery.probing;
+}
+
+void delivery_answer(struct session *session, const struct request *req, msec now)
+{
+	struct delivery *delivery = &session->delivery;
+	struct stream *stream = &session->stream;
+	uint8_t length[sizeof(int32_t)];
+	size_t sent = delivery->byte_sent;
+
+	if (sent && req->answer->len >= PROBED_ANSWER_MAX) {
+		stream->write_error = EMSGSIZE;
+		session_close(session);
+		return;
+	}
+	if (stream_unsent(stream) == 0)
+		stream->last_write = now;
+	store_int32(length, (int32_t)req->answer->len);
+	output_copy(stream->output, (struct span){length + sent, sizeof(length) - sent});
+	output_ref(stream->output, req->answer, buffer_span(req->answer));
+	delivery->byte_sent = false;
+	delivery->answered_write = req->op;
+}
+
+enum tcp_ack delivery_tcp_ack(void *argument, msec now)
+{
+	const struct session *session = argument;
+
+	if (!session->delivery.answered_write || !has_unacked(session))
+		return TCP_ACKED;
+	return now - session->stream.last_write < ACK_DELAY_MAX ? TCP_ACK_AWAITED : TCP_ACK_OVERDUE;
+}
+
+/* The kernel says EPIPE for a reset that follows an orderly close, which balancers like to send. */
+static bool was_reset(const struct stream *stream)
+{
+	int error = stream->read_error    ? stream->read_error
+	            : stream->write_error ? stream->write_error
+	                                  : transport_take_error(&stream->transport);
+
+	return error != 0 && error != EPIPE;
+}
+
+/* A producer that closes with another answer unread, such as Metadata, resets by that alone. */
+void delivery_end(struct session *session, msec now)
+{
+	enum close_kind close = CLOSE_ORDERLY;
+
+	if (!session->source || session->source->conn->ended)
+		return;
+	if (session->delivery.answered_write && was_reset(&session->stream))
+		close = CLOSE_RESET;
+	else if (session->delivery.answered_write && has_unacked(session))
+		close = CLOSE_BROKEN;
+	producer_source_lose(session->source, close, now);
+}

@@ -1,0 +1,231 @@
+#include "proxy/session/handlers/fetch.h"
+
+#include "protocol/batch.h"
+#include "protocol/errors.h"
+#include "proxy/core/group/held_commits.h"
+#include "proxy/session/forward.h"
+
+/* Withheld records are asked for again, at first soon and then ever more rarely. */
+#define HELD_RETRY ((msec)10)
+
+/* A gate that the Fetch belongs to, as it was when the Fetch came. */
+struct fetch_gate {
+	const struct group_config *group;
+	uint64_t closings;
+};
+
+struct fetching {
+	struct fetch_op *fetch_op;
+	ARRAY_OF(struct fetch_gate) passages;
+};
+
+static struct gate *gate_of(const struct request *req, const struct group_config *group)
+{
+	const struct session *session = req->session;
+	struct gate *gate = gate_table_find(&session->tenant->gates, group, &session->peer.ip);
+
+	return gate && members_has_client(&gate->members, req->header.client_id) ? gate : NULL;
+}
+
+static bool belongs_to_link(const struct request *req)
+{
+	EACH(group, session_config(req->session)->groups) {
+		if (gate_of(req, group))
+			return true;
+	}
+	return false;
+}
+
+static void tell_gates(struct request *req, struct fetching *fetching)
+{
+	const struct fetch_request *request = req->decoded;
+
+	EACH(group, session_config(req->session)->groups) {
+		struct gate *gate = gate_of(req, group);
+
+		if (!gate)
+			continue;
+		fetching->passages.items[fetching->passages.count++] =
+		    (struct fetch_gate){group, gate->closings};
+		EACH(topic, request->topics) {
+			EACH(partition, topic->partitions)
+				gate_fetching(gate, topic->name, partition->index,
+				              partition->offset, req->began);
+		}
+	}
+}
+
+static bool may_deliver(const struct request *req, struct span topic, int32_t partition, msec now)
+{
+	const struct fetching *fetching = req->state;
+
+	EACH(fetch_gate, fetching->passages) {
+		struct gate *gate = gate_of(req, fetch_gate->group);
+
+		if (gate && !gate_delivers(gate, topic, partition, fetch_gate->closings, now))
+			return false;
+	}
+	return true;
+}
+
+/* The offset after the last whole batch with records for the app, or OFFSET_NONE. */
+static int64_t end_of_records(struct span records)
+{
+	struct cursor in = cursor_over(records);
+	int64_t end = OFFSET_NONE;
+	struct batch batch;
+
+	for (struct span bytes = records_next(&in); bytes.data; bytes = records_next(&in)) {
+		struct cursor one = cursor_over(bytes);
+
+		/* A message of an older format does not say where it ends, so assume the most. */
+		if (!batch_read(&one, &batch))
+			return INT64_MAX;
+		if (!(batch.attributes & BATCH_CONTROL))
+			end = batch_end_offset(&batch);
+	}
+	return end;
+}
+
+static void note_delivery(const struct request *req, struct span topic,
+                          const struct fetched_partition *partition)
+{
+	const struct fetching *fetching = req->state;
+
+	EACH(fetch_gate, fetching->passages) {
+		struct gate *gate = gate_of(req, fetch_gate->group);
+		int64_t end = end_of_records(partition->records);
+
+		if (gate && end != OFFSET_NONE)
+			gate_delivered(gate, topic, partition->index, end);
+	}
+}
+
+static void trace(const struct request *req, struct span topic,
+                  const struct fetched_partition *partition, msec now)
+{
+	const struct fetching *fetching = req->state;
+
+	EACH(fetch_gate, fetching->passages) {
+		struct gate *gate = fetch_gate->group->commit == COMMIT_TRACE
+		                        ? gate_of(req, fetch_gate->group)
+		                        : NULL;
+
+		if (gate && gate->closings == fetch_gate->closings)
+			held_commits_delivered(
+			    gate, topic, partition,
+			    fetch_op_offset(fetching->fetch_op, topic, partition->index),
+			    fetching->fetch_op->setup.inflate_limit, now);
+	}
+}
+
+/* Returns whether something was withheld, and nothing is left. */
+static bool withhold(const struct request *req, struct fetch_response *response, msec now)
+{
+	bool withheld = false, left = false;
+
+	EACH(topic, response->topics) {
+		EACH(partition, topic->partitions) {
+			bool moves_app = partition->records.len > 0 ||
+			                 partition->error == ERR_OFFSET_OUT_OF_RANGE;
+
+			if (moves_app && !may_deliver(req, topic->name, partition->index, now)) {
+				partition->records.len = 0;
+				partition->error = ERR_NONE;
+				withheld = true;
+			}
+			if (!partition->error) {
+				note_delivery(req, topic->name, partition);
+				trace(req, topic->name, partition, now);
+			}
+			left |= partition->records.len > 0 || partition->error;
+		}
+	}
+	return withheld && !left;
+}
+
+static void on_fetched(struct request *req, void *response);
+
+static void ask(struct request *req)
+{
+	struct fetch_op *fetch_op = ((struct fetching *)req->state)->fetch_op;
+
+	forward_changed(req, fetch_op_version(fetch_op), fetch_op_request(fetch_op, clock_now()),
+	                on_fetched);
+}
+
+static void answer(struct request *req, struct fetch_op *fetch_op, struct fetch_response *response,
+                   msec now)
+{
+	struct sink records = {0};
+	bool done = fetch_op_digest(fetch_op, response, &records, now);
+
+	if (fetch_op->complaint)
+		log_error("%s: cannot read a batch of %.*s-%d: %s",
+		          session_format(req->session).text, SPAN_ARGS(fetch_op->damaged_topic),
+		          fetch_op->damaged_partition, fetch_op->complaint);
+	if (records.failed)
+		request_fail(req, "out of memory for an answer");
+	else if (done || req->session->peer_gone)
+		request_answer(req, &fetch_op->answer);
+	else
+		ask(req);
+	sink_free(&records);
+}
+
+/* An empty answer that came at once would only bring the same Fetch again. */
+static void on_fetched(struct request *req, void *response)
+{
+	struct fetch_op *fetch_op = ((struct fetching *)req->state)->fetch_op;
+	msec now = clock_now(), deadline = req->began + fetch_op->asked->max_wait_ms;
+
+	if (withhold(req, response, now) && now < deadline && req->session->state == SESSION_OPEN)
+		forward_later(req, MIN(now + MAX(now - req->began, HELD_RETRY), deadline), ask);
+	else
+		answer(req, fetch_op, response, now);
+}
+
+static void open_fetch_op(struct request *req, const struct fetch_request *request)
+{
+	struct session *session = req->session;
+	const struct config *config = session_config(session);
+	struct fetching *fetching = arena_alloc(&req->arena, 1, sizeof(*fetching));
+	struct fetch_op_setup setup = {.version = req->header.version,
+	                               .committed_only =
+	                                   session->listener->isolation == READ_COMMITTED,
+	                               .answer_limit = memory_size(POOL_ANSWERS) / 4,
+	                               .inflate_limit = (size_t)config->proxy.batch_max_bytes,
+	                               .skip_offsets = &session->skip_offsets,
+	                               .dice = XXH3_64bits(&session->id, sizeof(session->id))};
+
+	if (!fetching || !ARRAY_RESERVE(fetching->passages, config->groups.count, &req->arena) ||
+	    !(fetching->fetch_op = fetch_op_open(request, setup, &req->arena, req->began))) {
+		request_fail(req, "a Fetch request names more than %d partitions",
+		             PARTITIONS_PER_FETCH_MAX);
+		return;
+	}
+	req->state = fetching;
+	tell_gates(req, fetching);
+	ask(req);
+}
+
+void handle_fetch(struct request *req)
+{
+	int16_t version = req->header.version;
+	bool linked = belongs_to_link(req);
+	const struct fetch_request *request;
+
+	if (!linked && version >= api_find(API_FETCH)->modern_since &&
+	    req->session->listener->isolation == READ_UNCOMMITTED)
+		forward_as_is(req, NULL);
+	else if (linked && version > LAST_FETCH_WITH_NAMES)
+		request_fail(req, "it sent Fetch v%d, which is not offered beside a [group]",
+		             version);
+	else if (!(request = request_decode(req)))
+		return;
+	else if (request->session_epoch > 0)
+		request_answer(req,
+		               &(struct fetch_response){.error = ERR_FETCH_SESSION_ID_NOT_FOUND});
+	else
+		open_fetch_op(req, request);
+}

@@ -1,0 +1,247 @@
+#include "proxy/session/handlers/group.h"
+
+#include "protocol/errors.h"
+#include "protocol/messages/membership.h"
+#include "proxy/config/groups.h"
+#include "proxy/core/group/held_commits.h"
+#include "proxy/session/handlers/old_requests.h"
+
+#define LEAVE_GROUP_VERSION 1
+#define USE_CLASSIC "oncegate needs the classic protocol for this group; set group.protocol=classic"
+
+const struct group_config *request_group(struct request *req)
+{
+	const struct config *config = session_config(req->session);
+	struct cursor in = req->body;
+	struct span name;
+
+	if (!config->has_links)
+		return NULL;
+	schema_read(&string_schema, api_dialect(req->header.key, req->header.version), &in, NULL,
+	            &name);
+
+	const struct group_config *group = group_named(config, name);
+	if (group)
+		request_decode(req);
+	return group;
+}
+
+struct gate *request_gate(struct request *req, const struct group_config *group)
+{
+	struct session *session = req->session;
+	struct gate *gate =
+	    req->failed ? NULL : gate_table_get(&session->tenant->gates, group, &session->peer.ip);
+
+	if (!gate && !req->failed)
+		request_fail(req, "a thread has more than %d links", LINKS_PER_WORKER_MAX);
+	return gate;
+}
+
+static void on_expelled(struct request *req, void *response)
+{
+	request_answer(req, req->state);
+}
+
+/* Clients forget their ID on error 22, and the rebalance would wait for it to time out. */
+void request_expel_member(struct request *req, struct span group, struct span member,
+                          void *response)
+{
+	req->state = response;
+	forward_to_coordinator(req, group, API_LEAVE_GROUP, LEAVE_GROUP_VERSION,
+	                       &(struct leave_group_request){group, member}, on_expelled);
+}
+
+struct pending_leave {
+	struct task task;
+	struct gate *gate; /* while the task is open */
+	const struct group_config *group;
+	struct request *req;
+	void (*then)(struct request *req, struct gate *gate);
+};
+
+static void withdraw(struct request *req, msec now)
+{
+	struct pending_leave *pending = req->state;
+
+	gate_cancel(pending->gate, &pending->task);
+}
+
+static void go_ahead(struct request *req)
+{
+	const struct pending_leave *pending = req->state;
+	struct gate *gate = request_gate(req, pending->group);
+
+	req->session->blocking = NULL;
+	if (gate)
+		pending->then(req, gate);
+}
+
+/* Going on from here would call back into the gate. */
+static void on_departed(struct task *task, int16_t error)
+{
+	struct request *req = CONTAINER_OF(task, struct pending_leave, task)->req;
+
+	req->cancel = NULL;
+	forward_later(req, clock_now(), go_ahead);
+}
+
+/* Held commits must reach the coordinator before the request that ends the member's right to make
+ * them. */
+static void after_departure(struct request *req, struct gate *gate, struct span member,
+                            void (*then)(struct request *, struct gate *))
+{
+	struct pending_leave *pending =
+	    gate->held_commits ? arena_alloc(&req->arena, 1, sizeof(*pending)) : NULL;
+
+	if (!pending) {
+		then(req, gate);
+		return;
+	}
+	*pending = (struct pending_leave){{.done = on_departed}, gate, gate->config, req, then};
+	req->state = pending;
+	req->cancel = withdraw;
+	req->session->blocking = req;
+	held_commits_depart(gate, &pending->task, member, req->header.key == API_LEAVE_GROUP,
+	                    clock_now());
+}
+
+static void end_join(struct request *req, msec now)
+{
+	req->cancel = NULL;
+	gate_join_ends(req->state, now);
+}
+
+static void begin_join(struct request *req, struct gate *gate, msec session_timeout)
+{
+	req->state = gate;
+	req->cancel = end_join;
+	gate_join_begins(gate, session_timeout);
+}
+
+static void on_joined(struct request *req, void *answer)
+{
+	const struct join_group_response *response = answer;
+	msec now = clock_now();
+
+	if (!response->error)
+		gate_joined(req->state,
+		            &(struct member_ref){response->member, req->header.client_id,
+		                                 response->generation},
+		            now);
+	end_join(req, now);
+	request_answer(req, answer);
+}
+
+static void join(struct request *req, struct gate *gate)
+{
+	begin_join(req, gate,
+	           ((const struct join_group_request *)req->decoded)->session_timeout_ms);
+	old_join_group(req, on_joined);
+}
+
+void handle_join_group(struct request *req)
+{
+	struct gate *gate;
+	const struct group_config *group = request_group(req);
+	const struct join_group_request *request = req->decoded;
+
+	if (!group) {
+		old_join_group(req, NULL);
+	} else if (request && !span_equal(request->protocol_type, span_of("consumer"))) {
+		log_error("%s: group \"%s\" is refused: a [group] section is only for consumers",
+		          session_format(req->session).text, group->section.name);
+		request_answer(
+		    req, &(struct join_group_response){.error = ERR_INCONSISTENT_GROUP_PROTOCOL,
+		                                       .generation = NO_GENERATION,
+		                                       .protocol = span_of("")});
+	} else if (request && (gate = request_gate(req, group))) {
+		after_departure(req, gate, request->member, join);
+	}
+}
+
+static void on_synced(struct request *req, void *answer)
+{
+	const struct sync_group_request *request = req->decoded;
+	const struct sync_group_response *response = answer;
+	msec now = clock_now();
+
+	if (!response->error)
+		gate_synced(req->state,
+		            &(struct member_ref){request->member, req->header.client_id,
+		                                 request->generation},
+		            response->assignment, now);
+	end_join(req, now);
+	request_answer(req, answer);
+}
+
+void handle_sync_group(struct request *req)
+{
+	const struct group_config *group = request_group(req);
+	struct gate *gate = group ? request_gate(req, group) : NULL;
+
+	if (gate)
+		begin_join(req, gate, 0);
+	if (!req->failed)
+		forward_as_is(req, gate ? on_synced : NULL);
+}
+
+void handle_heartbeat(struct request *req)
+{
+
+	static struct heartbeat_response rejoin = {.error = ERR_ILLEGAL_GENERATION};
+	const struct group_config *group = request_group(req);
+	const struct heartbeat_request *request = req->decoded;
+	struct gate *gate = group ? request_gate(req, group) : NULL;
+
+	if (gate && !gate_heartbeat(gate,
+	                            &(struct member_ref){request->member, req->header.client_id,
+	                                                 request->generation},
+	                            clock_now()))
+		request_expel_member(req, request->group, request->member, &rejoin);
+	else if (!req->failed)
+		forward_as_is(req, NULL);
+}
+
+static void leave(struct request *req, struct gate *gate)
+{
+	const struct leave_group_request *request = req->decoded;
+	msec now = clock_now();
+
+	gate_left(gate, request->member, now);
+	EACH(member, request->members)
+		gate_left(gate, member->id, now);
+	forward_as_is(req, NULL);
+}
+
+void handle_leave_group(struct request *req)
+{
+	const struct session *session = req->session;
+	const struct group_config *group = request_group(req);
+	const struct leave_group_request *request = req->decoded;
+	struct gate *gate =
+	    request ? gate_table_find(&session->tenant->gates, group, &session->peer.ip) : NULL;
+
+	if (gate)
+		after_departure(req, gate,
+		                request->members.count > 0 ? request->members.items->id
+		                                           : request->member,
+		                leave);
+	else if (!req->failed)
+		forward_as_is(req, NULL);
+}
+
+void handle_consumer_heartbeat(struct request *req)
+{
+	const struct group_config *group = request_group(req);
+
+	if (!group) {
+		forward_as_is(req, NULL);
+	} else if (!req->failed) {
+		log_error("%s: group \"%s\" is refused: " USE_CLASSIC,
+		          session_format(req->session).text, group->section.name);
+		request_answer(req, &(struct consumer_heartbeat_response){
+		                        .error = ERR_INVALID_REQUEST,
+		                        .error_message = span_of(USE_CLASSIC),
+		                        .no_assignment = -1});
+	}
+}

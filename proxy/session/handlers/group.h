@@ -1,0 +1,23 @@
+/* Handlers of the group protocol, which tell a link's gate of its members. Other groups pass. */
+#ifndef PROXY_SESSION_HANDLERS_GROUP_H
+#define PROXY_SESSION_HANDLERS_GROUP_H
+
+#include "proxy/session/session.h"
+
+void handle_join_group(struct request *req);
+void handle_sync_group(struct request *req);
+void handle_heartbeat(struct request *req);
+void handle_leave_group(struct request *req);
+void handle_consumer_heartbeat(struct request *req);
+
+/* For a request that begins with a group. If that has links, the request is decoded or has failed.
+ */
+const struct group_config *request_group(struct request *req);
+/* The gate of the session's address. NULL if there are too many, which fails the request. */
+struct gate *request_gate(struct request *req, const struct group_config *group);
+/* Takes the member out of its group, and then answers with `response`, which must last until then.
+ */
+void request_expel_member(struct request *req, struct span group, struct span member,
+                          void *response);
+
+#endif

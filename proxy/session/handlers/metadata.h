@@ -1,0 +1,12 @@
+/* Handlers that take brokers' real addresses out of answers. */
+#ifndef PROXY_SESSION_HANDLERS_METADATA_H
+#define PROXY_SESSION_HANDLERS_METADATA_H
+
+#include "proxy/session/session.h"
+
+void handle_metadata(struct request *req);
+void handle_find_coordinator(struct request *req);
+void handle_describe_cluster(struct request *req);
+void handle_describe_configs(struct request *req);
+
+#endif

@@ -1,0 +1,207 @@
+#include "proxy/session/handlers/offsets.h"
+
+#include "protocol/errors.h"
+#include "proxy/config/groups.h"
+#include "proxy/session/handlers/group.h"
+#include "proxy/session/handlers/old_requests.h"
+
+#define FIRST_WITH_GROUP_ERROR 2
+#define FIRST_WITH_STABLE 7
+#define UNSTABLE_RETRY ((msec)20)
+
+struct pending_commit {
+	struct task task;
+	struct request *req;
+	struct gate *gate;
+	struct offset_commit_response response;
+};
+
+/* Gives every partition of the request the same answer. */
+static void fill_response(struct pending_commit *pending, int16_t error)
+{
+	const struct offset_commit_request *request = pending->task.commit;
+
+	for (int32_t t = 0; t < request->topics.count; t++) {
+		struct commit_result_topic *topic = &pending->response.topics.items[t];
+
+		EACH(partition, request->topics.items[t].partitions)
+			topic->partitions.items[topic->partitions.count++] =
+			    (struct commit_result){partition->index, error};
+	}
+}
+
+static struct pending_commit *pending_commit_new(struct request *req,
+                                                 struct offset_commit_request *request)
+{
+	struct arena *arena = &req->arena;
+	struct pending_commit *pending = arena_alloc(arena, 1, sizeof(*pending));
+
+	if (!pending || !ARRAY_RESERVE(pending->response.topics, request->topics.count, arena))
+		return NULL;
+	pending->task.commit = request;
+	pending->req = req;
+	EACH(topic, request->topics) {
+		struct commit_result_topic *result =
+		    &pending->response.topics.items[pending->response.topics.count++];
+
+		result->name = topic->name;
+		if (!ARRAY_RESERVE(result->partitions, topic->partitions.count, arena))
+			return NULL;
+	}
+	request_charge(req);
+	return pending;
+}
+
+static void on_decided(struct task *task, int16_t error)
+{
+	struct pending_commit *pending = CONTAINER_OF(task, struct pending_commit, task);
+	struct request *req = pending->req;
+
+	req->cancel = NULL;
+	fill_response(pending, error);
+	if (error == ERR_ILLEGAL_GENERATION)
+		request_expel_member(req, task->commit->group, task->commit->member,
+		                     &pending->response);
+	else
+		request_answer(req, &pending->response);
+}
+
+static void withdraw(struct request *req, msec now)
+{
+	struct pending_commit *pending = req->state;
+
+	gate_cancel(pending->gate, &pending->task);
+}
+
+/* Without a generation the coordinator fences nobody, and nothing can make the app rewind. */
+static void refuse_outsider(struct pending_commit *pending, const struct group_config *group)
+{
+	const struct request *req = pending->req;
+	const struct session *session = req->session;
+	const struct gate *gate =
+	    gate_table_find(&session->tenant->gates, group, &session->peer.ip);
+
+	/* A member has no generation either, while it rejoins in the background. */
+	if (!gate || !members_has_client(&gate->members, req->header.client_id))
+		log_error(
+		    "%s: a commit to group \"%s\" is refused, since it is not from a member: with "
+		    "its [group] section the app must subscribe, not assign partitions by hand; "
+		    "reset offsets on the brokers directly",
+		    session_format(session).text, group->section.name);
+	fill_response(pending, ERR_ILLEGAL_GENERATION);
+	request_answer(pending->req, &pending->response);
+}
+
+void handle_offset_commit(struct request *req)
+{
+	const struct group_config *group = request_group(req);
+	struct offset_commit_request *request = req->decoded;
+	struct pending_commit *pending = request ? pending_commit_new(req, request) : NULL;
+
+	if (!group) {
+		old_offset_commit(req);
+	} else if (!pending) {
+		request_fail(req, "an OffsetCommit request names too many partitions");
+	} else if (request->generation < 0) {
+		refuse_outsider(pending, group);
+	} else if ((pending->gate = request_gate(req, group))) {
+		pending->task.done = on_decided;
+		req->state = pending;
+		req->cancel = withdraw;
+		req->session->blocking = req;
+		gate_commit(pending->gate, &pending->task, req->header.client_id, clock_now());
+	}
+}
+
+/* --- OffsetFetch --- */
+
+static void ask_for_stable(struct request *req);
+
+static void note_unstable(int16_t *error, void *unstable)
+{
+	if (*error == ERR_UNSTABLE_OFFSET_COMMIT) {
+		*(bool *)unstable = true;
+		*error = ERR_COORDINATOR_LOAD_IN_PROGRESS;
+	}
+}
+
+/* The oldest versions have no error for the group, and give it to each partition. */
+static bool spread_error(struct request *req, struct offset_fetch_response *response)
+{
+	const struct offset_fetch_request *request = req->decoded;
+
+	if (!ARRAY_RESERVE(response->topics, MAX(request->topics.count, 0), &req->arena))
+		return false;
+	EACH(asked, request->topics) {
+		struct committed_topic *topic = &response->topics.items[response->topics.count++];
+
+		topic->name = asked->name;
+		if (!ARRAY_RESERVE(topic->partitions, asked->partitions.count, &req->arena))
+			return false;
+		EACH(index, asked->partitions)
+			topic->partitions.items[topic->partitions.count++] =
+			    (struct committed_partition){*index, OFFSET_NONE, -1, span_of(""),
+			                                 response->error};
+	}
+	return true;
+}
+
+static void on_offsets(struct request *req, void *answer)
+{
+	struct offset_fetch_response *response = answer;
+	msec now = clock_now();
+	bool unstable = false;
+
+	schema_visit_errors(&offset_fetch_response_schema, response, note_unstable, &unstable);
+	if (unstable && now < req->began + session_config(req->session)->proxy.answer_timeout &&
+	    !req->session->peer_gone) {
+		forward_later(req, now + UNSTABLE_RETRY, ask_for_stable);
+		return;
+	}
+	/* Clients take this error as one to retry only if it is the group's. */
+	if (unstable)
+		response->error = ERR_COORDINATOR_LOAD_IN_PROGRESS;
+	EACH(group, response->groups)
+		group->error =
+		    (int16_t)(unstable ? ERR_COORDINATOR_LOAD_IN_PROGRESS : group->error);
+	if (response->error && req->header.version < FIRST_WITH_GROUP_ERROR &&
+	    !spread_error(req, response))
+		request_fail(req, "an OffsetFetch request names too many partitions");
+	else
+		(req->header.version == 0 ? old_offsets_answer : request_answer)(req, response);
+}
+
+static void ask_for_stable(struct request *req)
+{
+	struct offset_fetch_request *request = req->decoded;
+	int16_t version = req->header.version;
+
+	request->require_stable = true;
+	if (version == 0)
+		forward_to_coordinator(req, request->group, API_OFFSET_FETCH, FIRST_WITH_STABLE,
+		                       request, on_offsets);
+	else
+		forward_changed(req, (int16_t)MAX(version, FIRST_WITH_STABLE), request, on_offsets);
+}
+
+static bool names_linked_group(const struct config *config,
+                               const struct offset_fetch_request *request)
+{
+	EACH(group, request->groups) {
+		if (group_named(config, group->name))
+			return true;
+	}
+	return request->group.data && group_named(config, request->group);
+}
+
+void handle_offset_fetch(struct request *req)
+{
+	const struct config *config = session_config(req->session);
+
+	if (config->has_links && !request_decode(req))
+		return;
+	if (config->has_links && names_linked_group(config, req->decoded))
+		ask_for_stable(req);
+	else
+		old_offset_fetch(req);
+}

@@ -1,0 +1,233 @@
+#include "proxy/session/handlers/produce.h"
+
+#include "proxy/base/log.h"
+#include "proxy/config/groups.h"
+#include "proxy/core/produce/validate.h"
+#include "proxy/session/client_stats.h"
+#include "proxy/session/handlers/old_requests.h"
+
+/* From here on, an answer can name brokers in its tagged fields, which decoding drops. */
+#define FIRST_WITH_ADDRESSES 10
+
+void produce_end(struct session *session, msec now)
+{
+	if (session->source)
+		producer_source_close(session->source);
+	free((void *)session->client_id.data);
+	session->source = NULL;
+	session->client_id = (struct span){0};
+}
+
+static struct gate *gate_of_output(struct session *session, const char *client_id,
+                                   const char *topic)
+{
+	const struct group_config *group =
+	    group_of_output(session_config(session), session->listener, client_id, topic);
+	struct gate *gate =
+	    group ? gate_table_get(&session->tenant->gates, group, &session->peer.ip) : NULL;
+
+	if (group && !gate)
+		log_warning("%s: outputs of group \"%s\" are written plainly: a thread has more "
+		            "than %d links",
+		            session_format(session).text, group->section.name,
+		            LINKS_PER_WORKER_MAX);
+	return gate;
+}
+
+/* With acks=0 a flush does not wait, so an output could come after the commit that covers it. */
+static struct gate *gate_for(void *owner, const char *topic, int16_t acks)
+{
+	struct session *session = owner;
+	struct gate *gate = gate_of_output(session, (const char *)session->client_id.data, topic);
+
+	if (!gate || acks != 0 || gate->held_commits)
+		return gate;
+	gate_io_note_bypass(gate, "outputs with acks=0 cannot join a transaction; use acks=1");
+	return NULL;
+}
+
+static void warn_of_own_producer_id(const struct request *req,
+                                    const struct produce_request *request)
+{
+	char *client_id = xspandup(req->header.client_id);
+	struct topic_partition tp;
+
+	EACH(topic, request->topics) {
+		struct gate *gate = topic_partition_make(&tp, topic->name, 0)
+		                        ? gate_of_output(req->session, client_id, tp.topic)
+		                        : NULL;
+
+		if (gate)
+			gate_io_note_bypass(
+			    gate,
+			    gate->held_commits
+			        ? "the producer has its own producer ID, so its outputs cannot be "
+			          "traced; set enable.idempotence=false"
+			        : "the producer has its own producer ID, so its outputs cannot "
+			          "join a transaction; set enable.idempotence=false");
+	}
+	free(client_id);
+}
+
+/* Binds the session to the client that the request names. False if that has to wait, or has failed.
+ */
+static bool join_client(struct request *req, msec now)
+{
+	struct session *session = req->session;
+	struct span client_id = req->header.client_id;
+	struct client_key storage;
+
+	if (session->source && span_equal(session->client_id, client_id))
+		return true;
+
+	struct span name = session_client_key(session, client_id, &storage);
+	if (!session_is_home(session, name) || (session->source && session->requests))
+		return false;
+	produce_end(session, now);
+	if (!producer_table_has_room(&session->tenant->producers, name)) {
+		request_fail(req, "too many clients have open writes; see memory.limit");
+		return false;
+	}
+	session->source =
+	    producer_source_open(producer_table_get(&session->tenant->producers, name),
+	                         &(struct producer_source_setup){
+	                             session->listener, session->id, session->opened, session_wake,
+	                             session, session_config(session)->has_links ? gate_for : NULL,
+	                             delivery_tcp_ack, session->correlation},
+	                         now);
+	session->client_id = (struct span){(uint8_t *)xspandup(client_id), client_id.len};
+	return true;
+}
+
+static bool has_own_producer_id(const struct produce_request *request)
+{
+	EACH(topic, request->topics) {
+		EACH(partition, topic->partitions) {
+			if (records_have_producer_id(partition->records))
+				return true;
+		}
+	}
+	return false;
+}
+
+static void warn_of_unused_ids(struct session *session, const struct produce_request *request)
+{
+	struct topic_partition tp;
+
+	EACH(topic, request->topics) {
+		const struct topic_config *rules =
+		    topic_partition_make(&tp, topic->name, 0)
+		        ? config_topic(session_config(session), tp.topic)
+		        : NULL;
+
+		if (session->warned_of_ids || !rules || (!rules->id.kind && !rules->id_header))
+			continue;
+		session->warned_of_ids = true;
+		log_warning("%s: message IDs are neither checked nor stamped in %s, since the "
+		            "producer has its own producer ID; set enable.idempotence=false",
+		            session_format(session).text, tp.topic);
+	}
+}
+
+msec produce_oldest_passing(const struct worker *worker, const struct in6_addr *ip)
+{
+	msec oldest = NEVER;
+
+	for (const struct session *session = worker->sessions; session; session = session->next) {
+		if (!session->passes_through || !IN6_ARE_ADDR_EQUAL(&session->peer.ip, ip))
+			continue;
+		for (const struct request *open = session->requests; open; open = open->next) {
+			if (open->header.key == API_PRODUCE && open->forwarding)
+				oldest = MIN(oldest, open->began);
+		}
+	}
+	return oldest;
+}
+
+static void pass_through(struct request *req, struct produce_request *request)
+{
+	int16_t version = req->header.version;
+	struct session *session = req->session;
+
+	if (session_config(session)->has_links && !session->internal)
+		warn_of_own_producer_id(req, request);
+	if (!session->internal)
+		warn_of_unused_ids(session, request);
+	if (!session->passes_through && !session->internal)
+		log_info("%s (\"%.*s\") has its own producer ID, and passes through",
+		         session_format(session).text, SPAN_ARGS(req->header.client_id));
+	session->passes_through = true;
+	client_stats_note_passing_through(session);
+	if (request->acks != 0) {
+		old_request_forward_then(req,
+		                         version < FIRST_WITH_ADDRESSES ? NULL : request_answer);
+		return;
+	}
+	/* Only an answer tells when the link may be closed behind a client that has left. */
+	request->acks = ACKS_ALL;
+	req->unanswered = true;
+	forward_changed(req, (int16_t)MAX(version, api_find(API_PRODUCE)->modern_since), request,
+	                NULL);
+}
+
+static void open_op(struct request *req, const struct produce_request *request, msec now)
+{
+	struct session *session = req->session;
+	struct produce_op *op =
+	    produce_op_open(session->source, request, req->request, now, clock_wall());
+
+	producer_source_note_correlation_id(session->source, req->header.correlation_id);
+	producer_io_wake(session->source->producer);
+	buffer_unref(req->request);
+	req->request = NULL;
+	req->header.client_id = (struct span){0};
+	req->unanswered = request->acks == 0 || session->peer_gone;
+	if (req->unanswered)
+		produce_op_release(op, now);
+	else
+		req->op = op;
+}
+
+static bool within_caps(struct request *req, const struct produce_request *request)
+{
+	size_t entries = 0;
+
+	EACH(topic, request->topics)
+		entries += (size_t)MAX(topic->partitions.count, 1);
+	if (entries > PARTITIONS_PER_REQUEST_MAX)
+		request_fail(req, "a Produce request names more than %d partitions",
+		             PARTITIONS_PER_REQUEST_MAX);
+	else if (req->header.client_id.len > CLIENT_ID_MAX_LEN)
+		request_fail(req, "its client.id is longer than %d bytes", CLIENT_ID_MAX_LEN);
+	return !req->failed;
+}
+
+static bool take(struct request *req, struct produce_request *request, msec now)
+{
+	client_stats_note_produce(req->session, request);
+	if (req->session->state != SESSION_OPEN && request->acks != 0) {
+		req->unanswered = true;
+	} else if (has_own_producer_id(request)) {
+		pass_through(req, request);
+	} else if (within_caps(req, request)) {
+		if (!join_client(req, now))
+			return req->failed;
+		open_op(req, request, now);
+	}
+	return true;
+}
+
+bool handle_produce(struct request *req, msec now)
+{
+	struct produce_request request;
+	struct cursor in = req->body;
+	struct arena arena = {0};
+	bool begun = true;
+
+	if (request_read(API_PRODUCE, req->header.version, &in, &arena, &request))
+		begun = take(req, &request, now);
+	else
+		request_malformed(req, &in);
+	arena_free(&arena);
+	return begun;
+}

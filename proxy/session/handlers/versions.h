@@ -1,9 +1,0 @@
-#ifndef PROXY_SESSION_HANDLERS_VERSIONS_H
-#define PROXY_SESSION_HANDLERS_VERSIONS_H
-
-#include "proxy/session/session.h"
-
-/* Answers ApiVersions with what both the proxy and the session's broker speak. */
-void versions_answer(struct exchange *exchange);
-
-#endif

@@ -1,0 +1,282 @@
+#include "proxy/session/listeners.h"
+
+#include <errno.h>
+#include <event2/event.h>
+#include <unistd.h>
+
+#include "proxy/base/log.h"
+#include "proxy/base/table.h"
+#include "proxy/cluster/brokers.h"
+
+#define ACCEPTS_PER_TURN 64
+#define ACCEPT_RETRY ((msec)200)
+#define BIND_RETRY (5 * SECOND)
+
+struct port {
+	int32_t broker;
+	struct listener *listener;
+	int number, fd; /* fd is -1 while the port cannot be had */
+	msec next_bind;
+	struct event *event;
+	UT_hash_handle hh;
+};
+
+struct listener {
+	struct listeners *ports;
+	const struct listener_config *config;
+	struct bind_address bind_address;
+	struct port *by_broker;
+	bool started;
+};
+
+struct listeners {
+	struct loop *loop;
+	struct sockets *sockets;
+	listeners_accepted *accepted;
+	void *owner;
+	struct timer retry;
+	pthread_mutex_t lock; /* for the tables of ports, `sockets` and `stopped` */
+	bool stopped;
+	int64_t last_id;
+	ARRAY_OF(struct listener) listeners;
+};
+
+static void on_acceptable(evutil_socket_t fd, short what, void *argument)
+{
+	const struct port *port = argument;
+	struct listeners *ports = port->listener->ports;
+
+	for (int i = 0; i < ACCEPTS_PER_TURN; i++) {
+		struct sockaddr_in6 peer = {0};
+		socklen_t len = sizeof(peer);
+		int client =
+		    accept4(fd, (struct sockaddr *)&peer, &len, SOCK_NONBLOCK | SOCK_CLOEXEC);
+
+		if (client < 0 && (errno == EAGAIN || errno == ECONNABORTED || errno == EINTR))
+			return;
+		if (client < 0) {
+			log_error("cannot accept on port %d: %s", port->number, strerror(errno));
+			event_del(port->event);
+			timer_set(&ports->retry, clock_now() + ACCEPT_RETRY);
+			return;
+		}
+		ports->accepted(ports->owner, &(struct accepted_socket){
+		                                  client, endpoint_of((struct sockaddr *)&peer),
+		                                  port->listener->config, port->broker,
+		                                  ++ports->last_id, clock_now()});
+	}
+}
+
+/* Runs on the loop's thread, which alone may touch its events. */
+static void watch_all(void *argument)
+{
+	struct listeners *ports = argument;
+
+	pthread_mutex_lock(&ports->lock);
+	EACH(listener, ports->listeners) {
+		for (struct port *port = listener->by_broker; port; port = port->hh.next) {
+			if (!listener->started || port->fd < 0)
+				continue;
+			if (!port->event)
+				port->event =
+				    must(event_new(ports->loop->base, port->fd,
+				                   EV_READ | EV_PERSIST, on_acceptable, port));
+			event_add(port->event, NULL);
+		}
+	}
+	pthread_mutex_unlock(&ports->lock);
+}
+
+static bool bind_port(struct port *port, struct reason *why)
+{
+	struct listener *listener = port->listener;
+
+	port->fd =
+	    sockets_listen(listener->ports->sockets, &listener->bind_address, port->number, why);
+	return port->fd >= 0;
+}
+
+static struct port *port_find(const struct listener *listener, int32_t broker)
+{
+	struct port *port;
+
+	HASH_FIND(hh, listener->by_broker, &broker, sizeof(broker), port);
+	return port;
+}
+
+static struct port *port_add(struct listener *listener, int32_t broker, int number)
+{
+	struct port *port = xcalloc(1, sizeof(*port));
+
+	*port = (struct port){.broker = broker, .listener = listener, .number = number, .fd = -1};
+	HASH_ADD(hh, listener->by_broker, broker, sizeof(port->broker), port);
+	return port;
+}
+
+static bool open_broker_port(struct listeners *ports, struct port *port)
+{
+	struct reason why = {"its port would be above 65535, or belongs to another broker"};
+	msec now = clock_now();
+
+	if (port->fd >= 0 || ports->stopped || now < port->next_bind)
+		return port->fd >= 0;
+	port->next_bind = now + BIND_RETRY;
+	if (port->number > 0 && bind_port(port, &why)) {
+		loop_post(ports->loop, watch_all, ports);
+		return true;
+	}
+	log_error(
+	    "broker %d has no port, so consumers cannot reach it: %s; give it one in broker.ports",
+	    port->broker, why.text);
+	return false;
+}
+
+void listeners_serve(struct listeners *ports, int principal, int32_t broker,
+                     const struct address *real)
+{
+	pthread_mutex_lock(&ports->lock);
+	EACH(listener, ports->listeners) {
+		struct port *port = port_find(listener, broker);
+
+		if (listener->config->principal != principal)
+			continue;
+		if (!port)
+			port = port_add(listener, broker,
+			                listener_broker_port(listener->config, broker));
+		if (open_broker_port(ports, port))
+			log_notice(
+			    "broker %d (%s) is served on %s", broker,
+			    address_format(real->host, real->port).text,
+			    address_format(listener->config->listen.host, port->number).text);
+	}
+	pthread_mutex_unlock(&ports->lock);
+}
+
+int listeners_lookup(struct listeners *ports, const struct listener_config *listener,
+                     int32_t broker)
+{
+	const struct listener *found = &ports->listeners.items[listener->index];
+
+	pthread_mutex_lock(&ports->lock);
+	struct port *port = port_find(found, broker);
+	bool served = port && (ports->stopped ? port->number > 0 : open_broker_port(ports, port));
+	pthread_mutex_unlock(&ports->lock);
+	return served ? port->number : listener->listen.port;
+}
+
+int listeners_number(struct listeners *ports, const struct listener_config *listener,
+                     int32_t broker)
+{
+	pthread_mutex_lock(&ports->lock);
+	const struct port *port = port_find(&ports->listeners.items[listener->index], broker);
+	int number = port && (port->fd >= 0 || ports->stopped) ? port->number : -1;
+	pthread_mutex_unlock(&ports->lock);
+	return number;
+}
+
+/* The broker that the listener would serve on that socket, or ANY_BROKER. */
+static int32_t broker_at(const struct listener *listener, const struct inherited_socket *socket)
+{
+	int32_t broker = socket->at.port - listener->config->listen.port - 1;
+
+	EACH(mapped, listener->config->broker_ports) {
+		if (mapped->port == socket->at.port)
+			broker = mapped->broker;
+	}
+	return bind_address_has(&listener->bind_address, socket) && !port_find(listener, broker) &&
+	               listener_broker_port(listener->config, broker) == socket->at.port
+	           ? broker
+	           : ANY_BROKER;
+}
+
+/* A guess between two listeners could let a client past the stricter one. */
+static void take_leftover(struct listeners *ports, const struct inherited_socket *socket)
+{
+	struct listener *owner = NULL;
+	int candidates = 0;
+
+	EACH(listener, ports->listeners) {
+		if (broker_at(listener, socket) == ANY_BROKER)
+			continue;
+		owner = listener;
+		candidates++;
+	}
+	if (candidates == 1)
+		open_broker_port(ports, port_add(owner, broker_at(owner, socket), socket->at.port));
+	else
+		log_write(
+		    NULL, LOG_WARNING, "the service manager's socket %s is not served: it is %s",
+		    address_format(ip_format(&socket->at.ip).text, socket->at.port).text,
+		    candidates ? "not clear to which listener it belongs, until its broker is seen"
+		               : "no port of any listener");
+}
+
+void listeners_take_leftovers(struct listeners *ports)
+{
+	pthread_mutex_lock(&ports->lock);
+	EACH(socket, ports->sockets->inherited) {
+		if (socket->fd >= 0)
+			take_leftover(ports, socket);
+	}
+	pthread_mutex_unlock(&ports->lock);
+}
+
+struct listeners *listeners_new(struct loop *loop, const struct config *config,
+                                struct sockets *sockets, listeners_accepted *accepted, void *owner,
+                                struct reason *why)
+{
+	struct listeners *ports = xcalloc(1, sizeof(*ports));
+
+	*ports = (struct listeners){loop, sockets, accepted, owner};
+	pthread_mutex_init(&ports->lock, NULL);
+	timer_init(&ports->retry, loop, watch_all, ports);
+	ports->listeners.items = xcalloc((size_t)config->listeners.count, sizeof(struct listener));
+	EACH(settings, config->listeners) {
+		struct listener *listener = &ports->listeners.items[ports->listeners.count++];
+
+		*listener = (struct listener){.ports = ports, .config = settings};
+		if (!bind_address_resolve(&listener->bind_address, settings->listen.host, why) ||
+		    !bind_port(port_add(listener, ANY_BROKER, settings->listen.port), why)) {
+			listeners_stop(ports);
+			listeners_free(ports);
+			return NULL;
+		}
+		log_notice("listening on %s",
+		           address_format(settings->listen.host, settings->listen.port).text);
+	}
+	return ports;
+}
+
+void listeners_start(struct listeners *ports, int principal)
+{
+	EACH(listener, ports->listeners)
+		listener->started |= listener->config->principal == principal;
+	watch_all(ports);
+}
+
+void listeners_stop(struct listeners *ports)
+{
+	pthread_mutex_lock(&ports->lock);
+	ports->stopped = true;
+	timer_free(&ports->retry);
+	EACH(listener, ports->listeners) {
+		for (struct port *port = listener->by_broker; port; port = port->hh.next) {
+			if (port->event)
+				event_free(port->event);
+			if (port->fd >= 0)
+				close(port->fd);
+			port->event = NULL;
+			port->fd = -1;
+		}
+	}
+	pthread_mutex_unlock(&ports->lock);
+}
+
+void listeners_free(struct listeners *ports)
+{
+	EACH(listener, ports->listeners)
+		HASH_DESTROY(listener->by_broker, free);
+	pthread_mutex_destroy(&ports->lock);
+	free(ports->listeners.items);
+	free(ports);
+}

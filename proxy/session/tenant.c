@@ -1,0 +1,141 @@
+#include "proxy/session/tenant.h"
+
+#include "proxy/cluster/coordinator.h"
+#include "proxy/cluster/metadata_cache.h"
+#include "proxy/session/handlers/produce.h"
+#include "proxy/session/session.h"
+
+#define SWEEP_INTERVAL MINUTE
+
+static void on_metadata_updated(void *owner, const char *error)
+{
+	struct tenant *tenant = owner;
+
+	if (error)
+		log_warning("cannot ask who leads a partition: %s", error);
+	else
+		producer_table_nudge(&tenant->producers);
+}
+
+static void on_txn_thread_connected(struct gate_table *gates, int fd, int32_t broker)
+{
+	session_accept_own(CONTAINER_OF(gates, struct tenant, gates), fd, broker);
+}
+
+static struct open_writes open_writes(struct gate_table *gates, const struct group_config *group,
+                                      const struct in6_addr *ip)
+{
+	const struct tenant *tenant = CONTAINER_OF(gates, struct tenant, gates);
+	struct open_writes writes = producer_table_open_writes(&tenant->producers, group, ip);
+	msec passing = produce_oldest_passing(tenant->worker, ip);
+
+	writes.oldest = MIN(writes.oldest, passing);
+	return writes;
+}
+
+/* A password is kept no longer than it is needed. */
+static void sweep(void *argument)
+{
+	struct tenant *tenant = argument;
+
+	if (tenant->sessions > 0 || tenant->producers.producer_ios || tenant->gates.gate_ios) {
+		timer_set(&tenant->sweep, clock_now() + SWEEP_INTERVAL);
+		return;
+	}
+	HASH_DEL(tenant->worker->tenants, tenant);
+	tenant_free(tenant);
+}
+
+static struct upstream upstream_for(const struct tenant *tenant)
+{
+	struct worker *worker = tenant->worker;
+	const struct proxy *proxy = worker->proxy;
+	const char *mark = strchrnul(tenant->name, PASSTHROUGH_MARK);
+	struct span own_name = {(const uint8_t *)tenant->name, (size_t)(mark - tenant->name)};
+	struct principal *found = NULL;
+
+	EACH(principal, proxy->principals) {
+		if (span_equal(span_of(principal->config->name), own_name))
+			found = principal;
+	}
+
+	struct upstream upstream = upstream_of(found ? found : proxy->principals.items,
+	                                       proxy->config, &worker->loop, proxy->hasher);
+	upstream.name = tenant->name;
+	upstream.locked_out = !found || *mark;
+	if (*mark) {
+		upstream.username = mark + 1;
+		upstream.password = NULL;
+	}
+	return upstream;
+}
+
+struct tenant *tenant_get(struct worker *worker, struct span name)
+{
+	struct tenant *tenant;
+
+	HASH_FIND(hh, worker->tenants, name.data, (unsigned)name.len, tenant);
+	if (tenant)
+		return tenant;
+	tenant = xcalloc(1, sizeof(*tenant));
+	tenant->worker = worker;
+	memcpy(tenant->name, name.data, name.len);
+	tenant->upstream = upstream_for(tenant);
+	tenant->upstream.metadata_cache =
+	    metadata_cache_new(&tenant->upstream, on_metadata_updated, tenant);
+	tenant->producers = (struct producer_table){&tenant->upstream,      &worker->histories,
+	                                            worker->proxy->journal, worker->proxy->id_index,
+	                                            &worker->counters,      &worker->client_table};
+	producer_table_init(&tenant->producers);
+	key_reader_init(tenant);
+	tenant->gates =
+	    (struct gate_table){&tenant->upstream,       worker->proxy->instance.id,
+	                        on_txn_thread_connected, open_writes,
+	                        &worker->counters,       .drain_deadline = worker->links_deadline};
+	timer_init(&tenant->sweep, &worker->loop, sweep, tenant);
+	timer_set(&tenant->sweep, clock_now() + SWEEP_INTERVAL);
+	HASH_ADD(hh, worker->tenants, name, (unsigned)name.len, tenant);
+	return tenant;
+}
+
+void tenant_unlock(struct tenant *tenant, const char *password, msec accepted_at)
+{
+	struct upstream *upstream = &tenant->upstream;
+
+	if (accepted_at < tenant->password_accepted_at)
+		return;
+	tenant->password_accepted_at = accepted_at;
+	if (tenant->password && strcmp(tenant->password, password) == 0)
+		return;
+	free_secret(tenant->password);
+	upstream->password = tenant->password = xstrdup(password);
+	upstream->derived = (struct scram_secret){0};
+	upstream->locked_out = false;
+	metadata_cache_refresh(upstream->metadata_cache);
+}
+
+void tenant_renew(struct tenant *tenant)
+{
+	if (!strchr(tenant->name, PASSTHROUGH_MARK))
+		upstream_renew(&tenant->upstream);
+}
+
+/* What a locked-out user has open stays in the journal, and is nothing to wait for. */
+bool tenant_busy(const struct tenant *tenant)
+{
+	return !tenant->upstream.locked_out &&
+	       (producer_table_busy(&tenant->producers) || gate_table_busy(&tenant->gates));
+}
+
+void tenant_free(struct tenant *tenant)
+{
+	producer_table_free(&tenant->producers);
+	key_reader_free(tenant);
+	gate_table_free(&tenant->gates);
+	coordinators_free(&tenant->upstream);
+	metadata_cache_free(tenant->upstream.metadata_cache);
+	timer_free(&tenant->sweep);
+	free_secret(tenant->password);
+	explicit_bzero(&tenant->upstream.derived, sizeof(tenant->upstream.derived));
+	free(tenant);
+}

@@ -1,0 +1,37 @@
+/* All that one worker holds for one user of the cluster. Nothing in it is shared with another. */
+#ifndef PROXY_SESSION_TENANT_H
+#define PROXY_SESSION_TENANT_H
+
+#include "proxy/runtime/gate_io.h"
+#include "proxy/runtime/producer_io.h"
+#include "proxy/session/key_reader.h"
+
+struct tenant {
+	struct worker *worker;
+	struct upstream upstream;
+	struct producer_table producers;
+	struct key_reader key_reader;
+	struct gate_table gates;
+	char *password; /* of a user that is passed through */
+	msec password_accepted_at;
+	atomic_uint sessions;
+	struct timer sweep;
+	UT_hash_handle hh;
+	char name[PRINCIPAL_MAX_LEN + 1];
+};
+
+/*
+ * Finds or makes it. The name is a principal's, and for a user that is passed through that is
+ * followed by PASSTHROUGH_MARK and the user's. Any other, from an old journal, gets a tenant that
+ * is locked out.
+ */
+struct tenant *tenant_get(struct worker *worker, struct span name);
+/* Takes a password that the cluster has accepted, unless it has accepted another since. */
+void tenant_unlock(struct tenant *tenant, const char *password, msec accepted_at);
+/* After a reload. */
+void tenant_renew(struct tenant *tenant);
+bool tenant_busy(const struct tenant *tenant);
+/* Its sessions must be gone, and its gatehouse stopped. */
+void tenant_free(struct tenant *tenant);
+
+#endif
