@@ -84,6 +84,7 @@ void partition_queue_retire(struct partition_queue *queue)
 	struct identity *identity = &queue->context->identity;
 
 	assert(!partition_queue_has_work(queue));
+	queue->context->hooks->retired(queue->context->owner, queue);
 	next_epoch(queue);
 	if (queue->seq.producer_id == identity->producer_id &&
 	    queue->seq.epoch > identity->first_epoch)
@@ -392,7 +393,7 @@ bool partition_queue_prepare(struct partition_queue *queue, msec now)
 		inflight->has_seq = true;
 	}
 	inflight->journalled =
-	    inflight->journalled || queue->context->hooks->slot(queue->context->owner, queue);
+	    inflight->journalled || queue->context->hooks->journal(queue->context->owner, queue);
 	return inflight->journalled;
 }
 

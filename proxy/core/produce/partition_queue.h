@@ -51,7 +51,7 @@ struct partition_queue_hooks {
 	 * once. */
 	enum screening (*screen)(void *owner, struct record_set *record_set, msec now);
 	/* Journals a flight that has a new sequence. False if that has to wait. */
-	bool (*slot)(void *owner, struct partition_queue *queue);
+	bool (*journal)(void *owner, struct partition_queue *queue);
 	/* The flight will not go again under that sequence. If it was stored, its record sets have
 	 * settled.
 	 */
@@ -67,6 +67,8 @@ struct partition_queue_hooks {
 	 * before the partition queue screens another record set. It may be NULL.
 	 */
 	void (*recreated)(void *owner, const struct topic_partition *tp);
+	/* The partition queue is about to be freed, and its topic's ID with it. */
+	void (*retired)(void *owner, const struct partition_queue *queue);
 };
 
 /* What a sender's partition queues have in common. */

@@ -81,7 +81,17 @@ static void recreated(void *owner, const struct topic_partition *tp)
 	history_forget_stored(&((struct producer *)owner)->history, tp);
 }
 
-static bool hold(void *owner, struct partition_queue *queue)
+/* The history can outlast the queue, and the next queue must notice if the topic is another. */
+static void retired(void *owner, const struct partition_queue *queue)
+{
+	struct history_partition *partition =
+	    history_partition(&((struct producer *)owner)->history, &queue->tp);
+
+	if (partition && !uuid_is_zero(queue->topic_id))
+		partition->topic_id = queue->topic_id;
+}
+
+static bool journal_batch(void *owner, struct partition_queue *queue)
 {
 	struct producer *producer = owner;
 	enum logged logged = journal_codec_hold_batch(producer, queue);
@@ -165,5 +175,12 @@ void partition_write_answered(struct producer *producer, struct partition_write 
 	retire_if_done(write, now);
 }
 
-const struct partition_queue_hooks partition_write_hooks = {screen,  hold,     release,
-                                                            settled, degraded, recreated};
+const struct partition_queue_hooks partition_write_hooks = {
+    .screen = screen,
+    .journal = journal_batch,
+    .release = release,
+    .settled = settled,
+    .degraded = degraded,
+    .recreated = recreated,
+    .retired = retired,
+};

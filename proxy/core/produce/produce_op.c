@@ -121,6 +121,8 @@ static int16_t submit(struct partition_write *write, struct validation *validati
 	                                     validation->tp.topic),
 	                  acks, validation->wall);
 	write->fingerprints->has_ids = write->rules && write->rules->id.kind;
+	if (uuid_is_zero(queue->topic_id))
+		queue->topic_id = write->fingerprints->partition->topic_id;
 	sender_submit(&producer->sender, queue, &write->record_set);
 	write->op->weight += fingerprints_size(write->fingerprints->count);
 	if (write->record_set.payload.buffer != validation->frame)

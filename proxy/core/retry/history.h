@@ -16,6 +16,7 @@
 #ifndef PROXY_CORE_RETRY_HISTORY_H
 #define PROXY_CORE_RETRY_HISTORY_H
 
+#include "protocol/schema.h"
 #include "proxy/core/retry/fingerprint_index.h"
 #include "proxy/core/retry/history_conn.h"
 
@@ -44,8 +45,9 @@ struct history_table {
 
 /* A partition, as long as one of its fingerprint sets lasts. */
 struct history_partition {
-	uint64_t seed; /* for contents; the same for all partitions of a topic */
-	uint64_t salt; /* for unacked records; this partition's own */
+	uint64_t seed;        /* for contents; the same for all partitions of a topic */
+	uint64_t salt;        /* for unacked records; this partition's own */
+	struct uuid topic_id; /* as its last partition queue knew it; zero until one has ended */
 	unsigned sets;
 	struct fingerprint_set *judged;      /* in that order */
 	struct fingerprint_set *judging;     /* it has begun to be, and waits */

@@ -164,7 +164,8 @@ static void add_set(struct key_check *check, struct fingerprint_set *set)
 {
 	int64_t first = first_unchecked(set);
 
-	if (first >= check->position && first != INT64_MAX && set->salt == check->salt)
+	if (set->judged && first >= check->position && first != INT64_MAX &&
+	    set->salt == check->salt)
 		set->open_check = check->serial;
 	EACH_ENTRY(entry, set)
 	{
@@ -202,6 +203,9 @@ static void begin(const struct fingerprint_set *original)
 	memory_charge(POOL_TABLES, sizeof(*check));
 	EACH_SET(set, partition)
 	add_set(check, set);
+	/* A set that waits halfway has already taken over entries of the others. */
+	if (partition->judging)
+		add_set(check, partition->judging);
 	sort_known(check);
 	partition->open_check = check->serial;
 	DL_APPEND2(histories->checked, partition, check_prev, check_next);

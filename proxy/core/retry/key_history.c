@@ -2,9 +2,10 @@
 
 struct key_history {
 	uint64_t key;
-	struct last_values unacked_count, others;
+	struct last_values unacked, others;
 	struct fingerprint last;              /* a copy, with its position for an offset */
 	const struct history_conn *last_conn; /* only to compare */
+	msec last_refused_at;
 	UT_hash_handle hh;
 };
 
@@ -48,12 +49,12 @@ static void note(const struct fingerprint_set *set, const struct fingerprint *en
 
 	if (!latest || (entry->flags & ENTRY_GONE))
 		return;
-	last_values_add(entry_is_unacked(set, entry) ? &latest->unacked_count : &latest->others,
-	                entry);
+	last_values_add(entry_is_unacked(set, entry) ? &latest->unacked : &latest->others, entry);
 	if (key_history_position(entry) >= latest->last.offset) {
 		latest->last = *entry;
 		latest->last.offset = key_history_position(entry);
 		latest->last_conn = set->conn;
+		latest->last_refused_at = set->refused_at;
 	}
 }
 
@@ -112,6 +113,17 @@ bool key_history_is_older(const struct fingerprint_set *judging,
 	        original->conn == judging->history->before_restart);
 }
 
+/* The client sent the key's last value ahead of this copy, and so will not send it again behind it.
+ */
+static bool last_came_just_before(const struct key_history *latest,
+                                  const struct fingerprint_set *judging,
+                                  const struct fingerprint *unacked)
+{
+	return latest->last_conn == judging->conn && latest->last_refused_at > judging->arrived &&
+	       latest->last.offset > unacked->offset &&
+	       latest->last.content.low64 != unacked->content.low64;
+}
+
 enum newer_value key_history_newer(const struct fingerprint_set *judging,
                                    const struct fingerprint *unacked)
 {
@@ -124,8 +136,8 @@ enum newer_value key_history_newer(const struct fingerprint_set *judging,
 		return NEWER_ACKNOWLEDGED;
 
 	const struct key_history *latest = look_up(judging, unacked->key);
-	if (last_values_follow(&latest->others, unacked))
+	if (last_values_follow(&latest->others, unacked) ||
+	    last_came_just_before(latest, judging, unacked))
 		return NEWER_ACKNOWLEDGED;
-	return last_values_follow(&latest->unacked_count, unacked) ? NEWER_UNACKNOWLEDGED
-	                                                           : NEWER_NONE;
+	return last_values_follow(&latest->unacked, unacked) ? NEWER_UNACKNOWLEDGED : NEWER_NONE;
 }

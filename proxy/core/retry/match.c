@@ -101,15 +101,28 @@ static enum verdict judge_key(const struct fingerprint_set *set, const struct in
 	return verdict;
 }
 
+/* An earlier retry has been written in place of this record, so a further one must match that. */
+static bool was_written_again(const struct fingerprint_set *set, const struct fingerprint *entry,
+                              const struct index_node *node)
+{
+	const struct index_node *later =
+	    unacked_in(node)->flags & ENTRY_SUPERSEDED ? next_unacked(set, entry, node) : NULL;
+
+	return later && unacked_in(later)->timestamp == entry->timestamp;
+}
+
 static enum verdict judge_unacked(const struct fingerprint_set *set,
                                   const struct fingerprint *entry, const struct index_node *node,
                                   msec now)
 {
-	const struct fingerprint *unacked = unacked_in(node);
+	struct fingerprint *unacked = unacked_in(node);
 	bool same_time = unacked->timestamp == entry->timestamp && (unacked->flags & ENTRY_DATED);
 
-	if (same_time && key_history_is_older(set, node->set, unacked))
+	if (same_time && (key_history_is_older(set, node->set, unacked) ||
+	                  was_written_again(set, entry, node))) {
+		unacked->flags |= ENTRY_SUPERSEDED;
 		return VERDICT_NEW;
+	}
 	/* The timestamp rule has matched it once already, and that answer failed too. */
 	if (unacked->flags & ENTRY_SPENT)
 		return same_time && set->rules.match >= MATCH_TIMESTAMP ? VERDICT_RETRY

@@ -248,3 +248,31 @@ WRITE_RULES = {
         "loss",
     ),
 }
+
+# It takes tens of thousands of seeds to meet the cases that these are for.
+RARE_WRITE_RULES = {
+    "a key check knows what a waiting set has taken over": (
+        "core/retry/key_check.c",
+        "add_set(check, partition->judging);",
+        ";",
+        "duplicate",
+    ),
+    "a value that was just written again is not left as its key's last": (
+        "core/retry/key_history.c",
+        "|| last_came_just_before(latest, judging, unacked)",
+        "",
+        "loss",
+    ),
+    "a further retry matches the copy that was written again": (
+        "core/retry/match.c",
+        "|| was_written_again(set, entry, node)",
+        "",
+        "loss",
+    ),
+    "a new partition queue knows the topic ID of the last": (
+        "core/produce/produce_op.c",
+        "if (uuid_is_zero(queue->topic_id))",
+        "if (false)",
+        "loss",
+    ),
+}
