@@ -81,5 +81,8 @@ tests_unit_unit_SOURCES = \
 
 STAGE = tests/sim/main.c tests/sim/stage.c tests/sim/stage.h
 
+# Makes the simulator MUTANT, in which MUTANT.c takes the place of its original in libcore.a.
+LINK_MUTANT = $(COMPILE) -w -O1 -g0 -o $(MUTANT) $(MUTANT).c
+
 include tests/sim/groups/local.mk
 include tests/sim/writes/local.mk

@@ -24,7 +24,11 @@ ROUNDS = 3
 
 def build() -> Path:
     program = RELEASE / "bench-ids"
-    ours: Command = [RELEASE / "proxy/libproxy.a", RELEASE / "protocol/libprotocol.a"]
+    ours: Command = [
+        RELEASE / "proxy/libproxy.a",
+        RELEASE / "proxy/libcore.a",
+        RELEASE / "protocol/libprotocol.a",
+    ]
     theirs = run(["pkg-config", "--libs", "lmdb", "yajl", "libxxhash", "libisal"]).split()
     theirs += ["-lz", "-llz4", "-lzstd", "-lsnappy", "-pthread"]
     flags = ["-O2", "-std=c11", "-D_GNU_SOURCE", f"-I{ROOT}"]

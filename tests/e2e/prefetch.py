@@ -8,7 +8,6 @@ from rig import artifacts
 def main() -> None:
     with ThreadPoolExecutor() as pool:
         go, node = pool.submit(artifacts.go_program), pool.submit(artifacts.node_modules)
-        # These take turns, because they share Maven's local repository.
         artifacts.broker_classpath(artifacts.NEWEST_KAFKA)
         artifacts.broker_classpath(artifacts.REFERENCE_KAFKA)
         artifacts.client_classpath(artifacts.NEWEST_KAFKA)

@@ -98,14 +98,14 @@ WRITE_RULES = {
         "loss",
     ),
     "retries come before records that were made after the close": (
-        "retry/lost_answer.c",
+        "core/retry/lost_answer.c",
         "carried->oldest_new >= last_timestamp_for(old, copy)",
         "false",
         "loss",
     ),
     "retries begin in a connection's first second": (
-        "retry/lost_answer.c",
-        "copy->arrived - copy->history_conn->first_answer >= SILENCE",
+        "core/retry/lost_answer.c",
+        "copy->arrived - copy->conn->first_answer >= SILENCE",
         "false",
         "loss",
     ),

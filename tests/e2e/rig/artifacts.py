@@ -1,14 +1,15 @@
 """Jars, compiled drivers and node modules: fetched on first use, and cached by their inputs."""
 
+import contextlib
 import fcntl
 import hashlib
 import os
 import shutil
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from rig.process import Command, run
+from rig.process import Command, need, run
 
 CLIENTS = Path(__file__).resolve().parents[1] / "clients"
 EXAMPLES = Path(__file__).resolve().parents[3] / "examples"
@@ -23,6 +24,7 @@ _JVM_FLAGS = ["-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-U
 
 
 def java(classpath: str, main_class: str, *, log_level: str = "warn") -> list[str]:
+    need("javac")
     logging = f"-Dorg.slf4j.simpleLogger.defaultLogLevel={log_level}"
     return ["java", *_JVM_FLAGS, logging, "-cp", classpath, main_class]
 
@@ -39,9 +41,11 @@ def kafka_classpath(version: str, *artifacts: str) -> str:
     def fetch(folder: Path) -> None:
         (folder / "pom.xml").write_text(pom)
         options = ["-DoutputDirectory=.", "-DexcludeArtifactIds=slf4j-reload4j,slf4j-log4j12"]
-        run(
-            ["mvn", "-q", "-B", _COPY_DEPENDENCIES, *options], cwd=folder, timeout=_DOWNLOAD_TIMEOUT
-        )
+        command = ["mvn", "-q", "-B", _COPY_DEPENDENCIES, *options]
+        need("javac")
+        # Maven's local repository does not bear two at once.
+        with _locked(CACHE / "maven"):
+            run(command, cwd=folder, timeout=_DOWNLOAD_TIMEOUT)
 
     return f"{_cached(f'{artifacts[0]}-{version}', pom.encode(), fetch)}/*"
 
@@ -86,6 +90,7 @@ def go_program() -> list[str]:
 
 
 def node_program(script: str) -> list[str]:
+    need("node")
     return ["env", f"NODE_PATH={node_modules()}", "node", str(CLIENTS / "node" / script)]
 
 
@@ -143,11 +148,17 @@ def client_classpath(version: str) -> str:
     return kafka_classpath(version, "kafka-streams" if version == NEWEST_KAFKA else "kafka-clients")
 
 
+@contextlib.contextmanager
+def _locked(path: Path) -> Iterator[None]:
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with Path(f"{path}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
 def _cached(name: str, inputs: bytes, fill: Callable[[Path], None]) -> Path:
     folder = CACHE / f"{name}-{hashlib.sha256(inputs).hexdigest()[:12]}"
-    CACHE.mkdir(parents=True, exist_ok=True)
-    with Path(f"{folder}.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with _locked(folder):
         if not (folder / "complete").exists():
             print(f"==> installing {name} into {folder}", file=sys.stderr)
             shutil.rmtree(folder, ignore_errors=True)

@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 
 from rig.net import unused_address
-from rig.process import Server, run
+from rig.process import Server, need, run
 
 # PostgreSQL refuses to run as root.
 _USER = "nobody"
@@ -20,6 +20,7 @@ _AS_USER = ["setpriv", f"--reuid={_USER}", "--regid=nogroup", "--clear-groups"]
 
 class Postgres:
     def __init__(self, log_folder: Path):
+        need("pg_ctlcluster")
         self._address = unused_address()
         self._password = secrets.token_hex()
         self.url = f"postgresql://rig:{self._password}@{self._address}/postgres"

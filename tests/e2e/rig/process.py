@@ -1,6 +1,7 @@
 """Child processes: servers with a log file, and commands that run to their end."""
 
 import re
+import shutil
 import signal
 import subprocess
 from collections.abc import Mapping, Sequence
@@ -9,6 +10,7 @@ from pathlib import Path
 from rig.wait import PATIENCE, wait_for
 
 Command = Sequence[str | Path]
+ROOT = Path(__file__).resolve().parents[3]
 
 
 class Server:
@@ -72,8 +74,15 @@ class Server:
         self._process.wait()
 
 
+def need(program: str | Path) -> None:
+    """Installs one of the programs that `./dev` knows, if it is missing."""
+    if not shutil.which(program):
+        subprocess.run([ROOT / "dev", "setup", program], check=True)
+
+
 def run(command: Command, *, stdin: str = "", cwd: Path | None = None, timeout: float = 120) -> str:
     """Returns the standard output of a command that must succeed."""
+    need(command[0])
     result = subprocess.run(
         command, input=stdin, cwd=cwd, capture_output=True, text=True, timeout=timeout
     )

@@ -7,3 +7,7 @@ tests_sim_groups_sim_SOURCES = $(STAGE) \
 	tests/sim/groups/sim.h \
 	tests/sim/groups/transformer.c \
 	tests/sim/groups/world.c
+
+.PHONY: groups-mutant
+groups-mutant:
+	$(LINK_MUTANT) $(tests_sim_groups_sim_OBJECTS) $(CORE_LDADD) $(LIBS)

@@ -12,3 +12,7 @@ tests_sim_writes_sim_SOURCES = $(STAGE) \
 	tests/sim/writes/proxy.c \
 	tests/sim/writes/sim.h \
 	tests/sim/writes/world.c
+
+.PHONY: writes-mutant
+writes-mutant:
+	$(LINK_MUTANT) $(tests_sim_writes_sim_OBJECTS) $(tests_sim_writes_sim_LDFLAGS) $(CORE_LDADD) $(LIBS)
