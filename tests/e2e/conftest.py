@@ -85,7 +85,7 @@ def shared_cluster(
 
 @pytest.fixture(scope="session")
 def older_cluster(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Callable[[str], Cluster]]:
-    """Gives one broker of a release, which starts on first use and serves the rest of the worker's tests."""
+    """Gives one broker of a release, which starts on first use and lasts as long as the worker."""
 
     @functools.cache
     def start(version: str) -> Cluster:

@@ -113,13 +113,17 @@ bool key_history_is_older(const struct fingerprint_set *judging,
 	        original->conn == judging->history->before_restart);
 }
 
-/* The client sent the key's last value ahead of this copy, and so will not send it again behind it.
+/*
+ * Whether the key ends with another value that the client may never send again: it has sent that
+ * value just ahead of this copy, or the value is itself a retry that had to be written.
  */
-static bool last_came_just_before(const struct key_history *latest,
-                                  const struct fingerprint_set *judging,
-                                  const struct fingerprint *unacked)
+static bool last_stays(const struct key_history *latest, const struct fingerprint_set *judging,
+                       const struct fingerprint *unacked)
 {
-	return latest->last_conn == judging->conn && latest->last_refused_at > judging->arrived &&
+	bool came_just_before =
+	    latest->last_conn == judging->conn && latest->last_refused_at > judging->arrived;
+
+	return (came_just_before || (latest->last.flags & ENTRY_REPEAT)) &&
 	       latest->last.offset > unacked->offset &&
 	       latest->last.content.low64 != unacked->content.low64;
 }
@@ -136,8 +140,7 @@ enum newer_value key_history_newer(const struct fingerprint_set *judging,
 		return NEWER_ACKNOWLEDGED;
 
 	const struct key_history *latest = look_up(judging, unacked->key);
-	if (last_values_follow(&latest->others, unacked) ||
-	    last_came_just_before(latest, judging, unacked))
+	if (last_values_follow(&latest->others, unacked) || last_stays(latest, judging, unacked))
 		return NEWER_ACKNOWLEDGED;
 	return last_values_follow(&latest->unacked, unacked) ? NEWER_UNACKNOWLEDGED : NEWER_NONE;
 }

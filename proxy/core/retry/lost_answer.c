@@ -94,10 +94,11 @@ static bool is_reconnect(const struct fingerprint_set *copy, const struct finger
 static int64_t last_timestamp_for(const struct history_conn *old,
                                   const struct fingerprint_set *copy)
 {
-	msec ended = old->ended ? MIN(old->ended_at, copy->conn->opened) : copy->conn->opened;
-	msec made = MIN(ended + CLOSE_NOTICED, copy->carried->began - RETRY_BACKOFF_MIN);
+	msec made = copy->carried->began - RETRY_BACKOFF_MIN;
 
-	return MAX(ended, made) + copy->conn->wall_offset;
+	if (old->ended && old->ended_at <= copy->conn->opened)
+		made = MAX(old->ended_at, MIN(old->ended_at + CLOSE_NOTICED, made));
+	return made + copy->conn->wall_offset;
 }
 
 /*

@@ -315,6 +315,8 @@ static bool may_be_repeat(const struct fingerprint_set *set, const struct finger
 {
 	struct same_content equals = same_content_of(set, entry);
 
+	if (set->partition->unacked_count > 0 && next_unacked(set, entry, NULL))
+		return true;
 	if (!(entry->flags & ENTRY_DATED) || entry->timestamp > fingerprints_doubted_timestamp(set))
 		return false;
 	/* The history keeps no entry for a record that its ID has absorbed. */

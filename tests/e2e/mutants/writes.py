@@ -259,8 +259,14 @@ RARE_WRITE_RULES = {
     ),
     "a value that was just written again is not left as its key's last": (
         "core/retry/key_history.c",
-        "|| last_came_just_before(latest, judging, unacked)",
+        "|| last_stays(latest, judging, unacked)",
         "",
+        "loss",
+    ),
+    "a retry that is written counts as a repeat": (
+        "core/retry/match.c",
+        "set->partition->unacked_count > 0 && next_unacked(set, entry, NULL)",
+        "false",
         "loss",
     ),
     "a further retry matches the copy that was written again": (
