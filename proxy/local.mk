@@ -62,7 +62,8 @@ proxy_libcore_a_SOURCES = \
 	proxy/core/retry/key_history.c proxy/core/retry/key_history.h \
 	proxy/core/retry/lost_answer.c proxy/core/retry/lost_answer.h \
 	proxy/core/retry/match.c proxy/core/retry/match.h \
-	proxy/core/retry/same_content.h
+	proxy/core/retry/same_content.h \
+	proxy/core/retry/unacked.c proxy/core/retry/unacked.h
 
 proxy_libproxy_a_SOURCES = \
 	proxy/stats/clients.c proxy/stats/clients.h \

@@ -1,5 +1,6 @@
-/* What the history remembers of records. A fingerprint set is the records of one record set, and
- * outlives its payload.
+/*
+ * What the history remembers of records. A fingerprint set stands for the records that one request
+ * brought for one partition, and outlives their payload.
  */
 #ifndef PROXY_CORE_RETRY_FINGERPRINT_H
 #define PROXY_CORE_RETRY_FINGERPRINT_H
@@ -17,11 +18,11 @@
 
 /* These are stored in the journal. */
 enum {
-	/* It stands for no record: the write failed, or a later copy has taken its place. */
+	/* The entry stands for no record: its write failed, or a later copy has taken its place. */
 	ENTRY_GONE = 0x01,
 	/* It took the place of an earlier entry. */
 	ENTRY_MOVED = 0x02,
-	/* It may have backed a success before it moved here, so it is never an unacked record. */
+	/* The record may have backed a success before its entry moved here. */
 	ENTRY_SPENT = 0x04,
 	/* The client's clock gave its timestamp, to the millisecond. */
 	ENTRY_DATED = 0x08,
@@ -60,7 +61,7 @@ struct fingerprint_set {
 	struct history *history;
 	struct history_partition *partition;
 	struct history_conn *conn;
-	struct carried *carried; /* NULL for a fingerprint set from the journal */
+	struct conn_partition *conn_partition; /* NULL for a set from the journal */
 	struct retry_rules rules;
 	enum answer_state answer;
 	bool is_late;          /* it came just after its connection resumed */
@@ -71,12 +72,10 @@ struct fingerprint_set {
 	bool keyless;          /* it is known that no record has a key */
 	bool judged, settled, retired;
 	int32_t count;
-	int32_t decided; /* how many entries have been looked up */
-	int32_t
-	    absorbed; /* entries with that flag; not kept for a fingerprint set from the journal */
-	int32_t live; /* entries that are not GONE */
-	struct fingerprint_set
-	    *follower; /* the next for its partition; valid until this one is judged */
+	int32_t decided;  /* how many entries have been looked up */
+	int32_t absorbed; /* with ENTRY_ABSORBED; not kept for a set from the journal */
+	int32_t live;     /* entries that are not GONE */
+	struct fingerprint_set *follower; /* in its partition, until this is judged */
 	msec arrived;
 	msec refused_at; /* when an error left for it; NEVER if none did */
 	msec retired_at;
@@ -114,7 +113,7 @@ static inline struct fingerprint fingerprint_of(const struct record *record, uin
 	    .key = key & ENTRY_KEY_MASK};
 }
 
-/* Its request has failed, so a retry is to be expected. */
+/* The entry's request has failed, so a retry is to be expected. */
 static inline bool entry_awaits_retry(const struct fingerprint_set *set,
                                       const struct fingerprint *entry)
 {

@@ -24,7 +24,7 @@ void fingerprint_index_free(struct fingerprint_index *index);
 /* Chains are in the order of insertion, and hold entries of other hashes too. */
 struct index_node *fingerprint_index_chain(const struct fingerprint_index *index, uint64_t hash);
 void fingerprint_index_add(struct fingerprint_index *index, struct index_node *node, uint64_t hash);
-/* Does nothing if the slot is in no chain. */
+/* Does nothing if the node is in no chain. */
 void fingerprint_index_remove(struct fingerprint_index *index, struct index_node *node,
                               uint64_t hash);
 

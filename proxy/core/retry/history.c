@@ -67,7 +67,7 @@ static void index_unacked(struct fingerprint_set *set)
 	for (int32_t i = 0; i < set->count; i++) {
 		set->unacked_nodes[i].set = set;
 		if (entry_awaits_retry(set, &set->entries[i]))
-			fingerprint_index_add(&set->history->unacked_count, &set->unacked_nodes[i],
+			fingerprint_index_add(&set->history->unacked, &set->unacked_nodes[i],
 			                      unacked_hash(set->partition, &set->entries[i]));
 	}
 }
@@ -93,7 +93,7 @@ static void unindex_entry(struct fingerprint_set *set, int32_t index)
 		fingerprint_index_remove(&set->history->contents, &set->content_nodes[index],
 		                         entry->content.low64);
 	if (set->unacked_nodes)
-		fingerprint_index_remove(&set->history->unacked_count, &set->unacked_nodes[index],
+		fingerprint_index_remove(&set->history->unacked, &set->unacked_nodes[index],
 		                         unacked_hash(set->partition, entry));
 }
 
@@ -111,7 +111,7 @@ static void drop_indexes(struct history *history)
 		free_nodes(set);
 	history->first_unindexed = history->sets;
 	fingerprint_index_free(&history->contents);
-	fingerprint_index_free(&history->unacked_count);
+	fingerprint_index_free(&history->unacked);
 }
 
 void history_index(struct history *history, msec now)
@@ -120,7 +120,7 @@ void history_index(struct history *history, msec now)
 	if (history->entries >= history->contents.size * 4) {
 		drop_indexes(history);
 		fingerprint_index_init(&history->contents, history->entries / 2);
-		fingerprint_index_init(&history->unacked_count, history->entries / 2);
+		fingerprint_index_init(&history->unacked, history->entries / 2);
 	}
 	for (; history->first_unindexed; history->first_unindexed = history->first_unindexed->next)
 		index_set(history->first_unindexed);
@@ -134,7 +134,7 @@ void history_tidy(struct history *history, msec now)
 
 /* --- Forgetting --- */
 
-/* Returns whether the fingerprint set has any. */
+/* Adds or subtracts the set's unacknowledged records, and returns whether it has any. */
 static bool count_unacked(struct fingerprint_set *set, int sign)
 {
 	size_t before = set->partition->unacked_count;
@@ -153,7 +153,7 @@ static void unpublish(struct fingerprint_set *set)
 
 	if (count_unacked(set, -1))
 		key_history_forget(partition);
-	/* The entries have long left the cache, and as a rule need not come back. */
+	/* The entries are no longer in the CPU's cache, so they are read only if that is needed. */
 	for (int32_t i = 0; (set->content_nodes || !set->keyless) && i < set->count; i++) {
 		const struct fingerprint *entry = &set->entries[i];
 
@@ -210,6 +210,7 @@ static void drop_entry(struct fingerprint_set *set, int32_t index)
 	if (set->judged && entry_awaits_retry(set, entry))
 		set->partition->unacked_count--;
 	unindex_entry(set, index);
+	assert(set->live > 0);
 	entry->flags |= ENTRY_GONE;
 	set->live--;
 }
@@ -229,8 +230,7 @@ static void drop_stored(struct fingerprint_set *set)
 	}
 }
 
-/* The fingerprint sets stay, empty, until their time is up. Records that were absorbed are not
- * written. */
+/* The emptied sets stay until they expire. Records that were already absorbed are not written. */
 void history_forget_stored(struct history *history, const struct topic_partition *tp)
 {
 	struct history_partition *partition = history_partition(history, tp);
@@ -268,8 +268,7 @@ static uint64_t tidy_list(struct history_table *histories, struct fingerprint_se
 	return evicted;
 }
 
-/* An unacked record is nearly sure to be asked for, and an answered record nearly sure not to be.
- */
+/* Answered records are evicted first, since a retry of one is far less likely. */
 void history_table_tidy(struct history_table *histories, msec now)
 {
 	histories->evicted_answered += tidy_list(histories, histories->answered, now);
@@ -288,7 +287,7 @@ void history_table_init(struct history_table *histories, const struct proxy_conf
 void history_init(struct history *history, struct history_table *histories)
 {
 	*history = (struct history){.histories = histories};
-	DL_APPEND(histories->ledgers, history);
+	DL_APPEND(histories->first, history);
 }
 
 size_t history_unacked(const struct history *history)
@@ -311,7 +310,7 @@ void history_free(struct history *history)
 	if (history->before_restart)
 		history_conn_release(history->before_restart);
 	assert(!history->partitions);
-	DL_DELETE(history->histories->ledgers, history);
+	DL_DELETE(history->histories->first, history);
 }
 
 /* --- The life of a fingerprint set --- */
@@ -384,7 +383,7 @@ void fingerprints_open(struct fingerprint_set *set, struct retry_rules rules, in
 	history_conn_add_set(set);
 	history->newest_timestamp = MAX(history->newest_timestamp, set->newest_timestamp);
 	if (set->arrived - history->last_connect < RECONNECT_LASTS)
-		history->doubted_timestamp = history->newest_timestamp;
+		history->reconnect_timestamp = history->newest_timestamp;
 }
 
 static void note_timestamps(struct history_partition *partition, const struct fingerprint_set *set)
@@ -393,28 +392,30 @@ static void note_timestamps(struct history_partition *partition, const struct fi
 		partition->newest_timestamp =
 		    MAX(partition->newest_timestamp, set->newest_timestamp);
 	} else if (set->newest_timestamp > partition->newest_timestamp) {
-		partition->runner_up_timestamp = partition->newest_timestamp;
+		partition->other_conn_timestamp = partition->newest_timestamp;
 		partition->newest_timestamp = set->newest_timestamp;
 		partition->newest_conn = set->conn->id;
 	} else {
-		partition->runner_up_timestamp =
-		    MAX(partition->runner_up_timestamp, set->newest_timestamp);
+		partition->other_conn_timestamp =
+		    MAX(partition->other_conn_timestamp, set->newest_timestamp);
 	}
 }
 
-int64_t fingerprints_doubted_timestamp(const struct fingerprint_set *set)
+int64_t fingerprints_repeat_limit(const struct fingerprint_set *set)
 {
 	const struct history_partition *partition = set->partition;
-	int64_t elsewhere = partition->newest_conn == set->conn->id ? partition->runner_up_timestamp
-	                                                            : partition->newest_timestamp;
+	int64_t elsewhere = partition->newest_conn == set->conn->id
+	                        ? partition->other_conn_timestamp
+	                        : partition->newest_timestamp;
 
-	return MIN(elsewhere, set->history->doubted_timestamp);
+	return MIN(elsewhere, set->history->reconnect_timestamp);
 }
 
 void fingerprints_publish(struct fingerprint_set *set)
 {
 	struct history *history = set->history;
 
+	assert(!set->judged);
 	set->judged = true;
 	if (set->partition->judging == set)
 		set->partition->judging = NULL;
@@ -489,7 +490,7 @@ void fingerprints_stored(struct fingerprint_set *set, int64_t base_offset)
 		key_history_forget(set->partition);
 }
 
-/* What it took over from earlier fingerprint sets is in the log all the same, and stays known. */
+/* The entries that the set took over from earlier ones are in the log, so they stay known. */
 void fingerprints_failed(struct fingerprint_set *set)
 {
 	for (int32_t i = 0; i < set->count; i++) {

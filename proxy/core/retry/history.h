@@ -1,17 +1,16 @@
 /*
- * One client's recent records, by which its retries are recognised. It does no I/O and reads no
- * clock. This is the bookkeeping; the rules are in match.c.
+ * One client's recent records, by which its retries are recognised. A history does no I/O and
+ * reads no clock. This is the bookkeeping; the rules are in match.c. A set's life is:
  *
- *   fingerprints_new --> fingerprints_record --> fingerprints_open --> history_judge -->
- * fingerprints_stored or fingerprints_failed --+
- *                                 +-------> fingerprints_answered, at any time
- * ------------------+--> retired
+ *   new --> record --> open --> history_judge() --> stored or failed --+--> retire
+ *                       |                                              |
+ *                       +-----------> answered, at any time -----------+
  *
- * Until it is retired, a fingerprint set belongs to its caller. Then it is the history's, which
- * forgets it after retry.window, or sooner for lack of room. Forgetting can cost a duplicate, never
- * a record.
+ * Until it is retired, a set belongs to its caller. Then it belongs to the history, which forgets
+ * it after retry.window, or sooner for lack of room. Forgetting can cost a duplicate, never a
+ * record.
  *
- * Records are indexed only once something has to be looked up, which on a good day is never.
+ * Records are indexed only once something has to be looked up, which without a fault is never.
  */
 #ifndef PROXY_CORE_RETRY_HISTORY_H
 #define PROXY_CORE_RETRY_HISTORY_H
@@ -27,9 +26,8 @@ struct key_check;
 
 /* What all histories on one thread share. */
 struct history_table {
-	struct history *ledgers;
-	struct fingerprint_set *answered,
-	    *unanswered; /* the retired fingerprint sets, oldest first */
+	struct history *first;
+	struct fingerprint_set *answered, *unanswered; /* retired sets, oldest first */
 	size_t size;
 	size_t fair_size; /* what it may keep when the pool is full */
 	msec window;
@@ -54,12 +52,11 @@ struct history_partition {
 	struct fingerprint_set *last_queued; /* while it is not judged */
 	size_t unacked_count;                /* entries that await a retry, SPENT ones included */
 	int64_t last_spent; /* the offset of the record judged last, if that was absorbed */
-	/* The newest DATED timestamp, its connection's ID, and the newest from any other
-	 * connection. */
-	int64_t newest_timestamp, newest_conn, runner_up_timestamp;
+	/* The newest DATED timestamp, its connection's ID, and the newest of any other. */
+	int64_t newest_timestamp, newest_conn, other_conn_timestamp;
 	int64_t forgotten_offset; /* no acknowledged record with a key was forgotten above this */
 	int64_t forgotten_timestamp; /* nor any that is newer than this */
-	struct key_history *latest;  /* see key_history.h */
+	struct key_history *keys;    /* see key_history.h */
 	bool keys_known;
 	bool has_repeats;    /* some entry has had ENTRY_REPEAT */
 	uint64_t open_check; /* its serial, or 0 */
@@ -74,17 +71,21 @@ struct history {
 	struct fingerprint_set *sets; /* the judged ones, in that order */
 	size_t entries;               /* in those */
 
-	struct fingerprint_index contents, unacked_count;
+	struct fingerprint_index contents, unacked;
 	struct fingerprint_set *first_unindexed;
 	msec last_lookup;
 
-	/* Only records from around a reconnect can be retries by timestamp, so those that are newer
-	 * than doubted_timestamp need no lookup. */
+	/*
+	 * Only records from around a reconnect can be retries by timestamp, so those that are newer
+	 * than reconnect_timestamp need no lookup.
+	 */
 	msec last_connect;
 	int64_t newest_conn;
-	int64_t newest_timestamp, doubted_timestamp;
+	int64_t newest_timestamp, reconnect_timestamp;
 
-	/* Whether the topic has not been made again, as of `since` or later. If not, it waits. */
+	/*
+	 * False, and the copy waits, until metadata from `since` or later shows the same topic ID.
+	 */
 	bool (*topic_is_current)(struct history *history, const struct topic_partition *tp,
 	                         msec since);
 
@@ -109,8 +110,7 @@ size_t history_unacked(const struct history *history);
 /* Gives back the memory of an index that is no longer used. */
 void history_tidy(struct history *history, msec now);
 
-/* `conn` is NULL for a fingerprint set from the journal. The fingerprint set is charged to
- * POOL_REQUESTS at first. */
+/* `conn` is NULL for a set from the journal. The set is charged to POOL_REQUESTS at first. */
 struct fingerprint_set *fingerprints_new(struct history *history, struct history_conn *conn,
                                          const struct topic_partition *tp, int32_t count, msec now);
 size_t fingerprints_size(int32_t count);
@@ -125,13 +125,12 @@ void fingerprints_discard(struct fingerprint_set *set);
 /* The partition's topic has been made again, so it no longer has what was stored. */
 void history_forget_stored(struct history *history, const struct topic_partition *tp);
 
-/* Makes a fingerprint set's entries known to later lookups. history_judge() does this when it is
- * through. */
+/* Makes a set's entries known to later lookups. history_judge() does this when it is done. */
 void fingerprints_publish(struct fingerprint_set *set);
 /*
- * For a judged fingerprint set that is written in slices. The first makes a judged fingerprint set
- * of `count` pending entries, from index `from` on. Once that is stored, the second drops them
- * here, and returns the next index.
+ * These two are for a judged set that is split into several batches. The first makes a judged set
+ * of `count` pending entries, from index `from` on. Once that is stored, the second drops those
+ * entries from the whole set, and returns the next index.
  */
 struct fingerprint_set *fingerprints_copy_pending(const struct fingerprint_set *set, int32_t from,
                                                   int32_t count);
@@ -144,17 +143,16 @@ void fingerprints_failed(struct fingerprint_set *set);
 /* Of the first record, if all are contiguous in the log; else OFFSET_UNKNOWN. */
 int64_t fingerprints_base_offset(const struct fingerprint_set *set);
 
-/* `error_left` tells an error answer, after which a retry may use the same connection, from none.
- */
+/* `error_left` says that an error was sent, after which a retry may use the same connection. */
 void fingerprints_answered(struct fingerprint_set *set, enum answer_state answer, bool error_left,
                            msec now);
-/* Hands over a fingerprint set that is settled and answered. It may be freed at once, and so may
- * others. */
+/* Hands over a set that is settled and answered. This may free it at once, and others too. */
 void fingerprints_retire(struct fingerprint_set *set, msec now);
 
-/* For match.c and for recovery. */
-/* No record that is newer can repeat one that another connection has brought. */
-int64_t fingerprints_doubted_timestamp(const struct fingerprint_set *set);
+/* --- For the rules and for recovery --- */
+
+/* A record with a later timestamp than this cannot repeat one of another connection. */
+int64_t fingerprints_repeat_limit(const struct fingerprint_set *set);
 void history_index(struct history *history, msec now);
 /* Marks an entry GONE. This frees a retired fingerprint set that has no other. */
 void fingerprints_drop_entry(struct fingerprint_set *set, int32_t index);

@@ -1,10 +1,12 @@
 #include "proxy/core/retry/history_conn.h"
 
+#include <assert.h>
+
 #include "proxy/core/retry/history.h"
 
 /* More closes than this, one after the other and with no retry after them, make a pool. */
 #define CLOSES_OF_ONE_PROCESS 3
-/* A connection that lasts longer is not one of those, though it may share their client.id. */
+/* A connection that lasts longer belongs to no pool, though it may share a pool's client.id. */
 #define SHORT_LIVED MINUTE
 /* A producer that has written before cannot begin with this correlation ID, or a lower one. */
 #define FIRST_CORRELATION_ID 1
@@ -33,7 +35,7 @@ struct history_conn *history_conn_open(struct history *history,
 {
 	history->last_connect = now;
 	history->newest_conn = MAX(history->newest_conn, setup->id);
-	history->doubted_timestamp = history->newest_timestamp;
+	history->reconnect_timestamp = history->newest_timestamp;
 	return history_conn_new(history, setup);
 }
 
@@ -135,22 +137,22 @@ static void note_arrival(struct history_conn *conn, msec now)
 }
 
 /* A job's first requests, one for each partition, can leave in any order. */
-static struct carried *carried_to(struct history_conn *conn,
-                                  const struct history_partition *partition, msec now)
+static struct conn_partition *
+conn_partition_get(struct history_conn *conn, const struct history_partition *partition, msec now)
 {
-	struct carried *carried;
+	struct conn_partition *sent;
 
-	HASH_FIND_PTR(conn->carried, &partition, carried);
-	if (carried)
-		return carried;
-	carried = xcalloc(1, sizeof(*carried));
-	carried->partition = partition;
-	carried->began = now;
-	carried->awaits_first = history_conn_is_starting(conn, now);
-	carried->oldest_new = INT64_MAX;
-	memory_charge(POOL_TABLES, sizeof(*carried));
-	HASH_ADD_PTR(conn->carried, partition, carried);
-	return carried;
+	HASH_FIND_PTR(conn->partitions, &partition, sent);
+	if (sent)
+		return sent;
+	sent = xcalloc(1, sizeof(*sent));
+	sent->partition = partition;
+	sent->began = now;
+	sent->awaits_first = history_conn_is_starting(conn, now);
+	sent->oldest_new = INT64_MAX;
+	memory_charge(POOL_TABLES, sizeof(*sent));
+	HASH_ADD_PTR(conn->partitions, partition, sent);
+	return sent;
 }
 
 void history_conn_add_set(struct fingerprint_set *set)
@@ -160,18 +162,18 @@ void history_conn_add_set(struct fingerprint_set *set)
 	note_arrival(conn, set->arrived);
 	set->is_late = set->arrived - conn->resumed < SILENCE;
 	set->oldest_new_before = conn->oldest_answered_new;
-	set->carried = carried_to(conn, set->partition, set->arrived);
-	set->carried->sets++;
-	set->is_first = set->carried->awaits_first;
-	set->carried->awaits_first = false;
-	set->carried->last = set->entries[set->count - 1];
+	set->conn_partition = conn_partition_get(conn, set->partition, set->arrived);
+	set->conn_partition->sets++;
+	set->is_first = set->conn_partition->awaits_first;
+	set->conn_partition->awaits_first = false;
+	set->conn_partition->last = set->entries[set->count - 1];
 	conn->open_sets += set->answer == ANSWER_OPEN;
 }
 
 void history_conn_add_slice(struct fingerprint_set *slice, const struct fingerprint_set *whole)
 {
-	slice->carried = whole->carried;
-	slice->carried->sets++;
+	slice->conn_partition = whole->conn_partition;
+	slice->conn_partition->sets++;
 	slice->is_first = whole->is_first;
 	slice->has_copies = whole->has_copies;
 	slice->conn->open_sets += slice->answer == ANSWER_OPEN;
@@ -182,13 +184,14 @@ void history_conn_note_answer(const struct fingerprint_set *set, bool error_left
 	struct history_conn *conn = set->conn;
 	bool is_delivered = set->answer == ANSWER_SUCCESS || error_left;
 
+	assert(conn->open_sets > 0);
 	conn->open_sets--;
 	conn->first_answer = MIN(conn->first_answer, now);
 	conn->last_answer = now;
 	if (set->answer == ANSWER_SUCCESS)
 		conn->first_success = MIN(conn->first_success, now);
 	else if (set->is_first)
-		set->carried->awaits_first = true;
+		set->conn_partition->awaits_first = true;
 	if (is_delivered && set->settled && !set->has_copies && set->newest_timestamp > 0)
 		conn->oldest_answered_new = MIN(conn->oldest_answered_new, set->newest_timestamp);
 	if (is_delivered)
@@ -201,15 +204,15 @@ void history_conn_note_answer(const struct fingerprint_set *set, bool error_left
 
 void history_conn_remove_set(struct fingerprint_set *set)
 {
-	if (!set->carried || --set->carried->sets > 0)
+	if (!set->conn_partition || --set->conn_partition->sets > 0)
 		return;
 	/* What the new records were is forgotten here, so the worst is assumed of them. */
-	if (set->carried->new_sets > 0)
+	if (set->conn_partition->new_sets > 0)
 		set->conn->oldest_answered_new = INT64_MIN;
 	/* NOLINTNEXTLINE(clang-analyzer-*): it cannot know that the head has no prev */
-	HASH_DEL(set->conn->carried, set->carried);
-	memory_refund(POOL_TABLES, sizeof(*set->carried));
-	free(set->carried);
+	HASH_DEL(set->conn->partitions, set->conn_partition);
+	memory_refund(POOL_TABLES, sizeof(*set->conn_partition));
+	free(set->conn_partition);
 }
 
 bool history_conn_was_silent(const struct history_conn *conn, msec at)
@@ -218,11 +221,11 @@ bool history_conn_was_silent(const struct history_conn *conn, msec at)
 	       (at - conn->silent_since >= SILENCE && at <= conn->resumed);
 }
 
-/* Every record of a retry asks, and the owner needs a system call to answer. */
+/* The result is cached: every record of a retry needs it, and it costs the owner a system call. */
 enum tcp_ack history_conn_tcp_ack(struct history_conn *conn, msec now)
 {
-	if (conn->tcp_ack && conn->asked_for_ack != now)
+	if (conn->tcp_ack && conn->ack_read_at != now)
 		conn->last_ack = conn->tcp_ack(conn->owner, now);
-	conn->asked_for_ack = now;
+	conn->ack_read_at = now;
 	return conn->last_ack;
 }

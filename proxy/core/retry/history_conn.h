@@ -1,6 +1,7 @@
 /*
- * What the history knows of a client's connections: when each spoke, how it ended, and what it
- * carried to each partition. lost_answer.c tells retries from twins by these facts.
+ * What the history knows of a client's connections: when each sent requests, how it ended, and what
+ * it sent to each partition. lost_answer.c tells a retry from another process's equal record by
+ * these facts.
  */
 #ifndef PROXY_CORE_RETRY_HISTORY_CONN_H
 #define PROXY_CORE_RETRY_HISTORY_CONN_H
@@ -30,7 +31,7 @@ enum tcp_ack {
  * again. So a connection that begins no higher than an earlier one ended is another producer's.
  */
 struct correlation {
-	bool counts_on; /* the client's library is known to */
+	bool counts_on; /* the client's library is known to do so */
 	int32_t broker;
 	int32_t first, last;
 };
@@ -50,7 +51,7 @@ struct history_conn {
 	msec opened, last_request;
 	msec first_answer, first_success; /* each NEVER until there is one */
 	msec last_answer;
-	/* The last silence in which the client connected anew. */
+	/* The last pause between its requests during which the client opened another connection. */
 	msec silent_since, resumed;
 
 	bool ended;
@@ -62,25 +63,24 @@ struct history_conn {
 	enum tcp_ack (*tcp_ack)(void *owner, msec now);
 	void *owner;
 	enum tcp_ack last_ack;
-	msec asked_for_ack;
+	msec ack_read_at;
 
 	struct correlation correlation;
 	msec wall_offset; /* from the history's clock to the wall clock, at its last request */
 	bool has_fine_timestamps;
-	bool has_retried; /* what another connection had sent */
+	bool has_retried; /* it has repeated a record of another connection */
 	bool is_rerun;    /* it has sent again what a connection that closed in good order sent */
-	/* Its answered requests that had only new records: the oldest of their last timestamps. */
+	/* The lowest newest_timestamp among its answered requests that had only new records. */
 	int64_t oldest_answered_new;
 
-	struct carried *carried;
+	struct conn_partition *partitions;
 	struct fingerprint_set *answered;
 	size_t answered_records;
 	unsigned open_sets, references;
 };
 
-/* What one connection has carried to one partition, as long as one of those fingerprint sets lasts.
- */
-struct carried {
+/* What one connection has sent to one partition. It lasts as long as one of those sets. */
+struct conn_partition {
 	const struct history_partition *partition;
 	unsigned sets;
 	msec began;
@@ -90,8 +90,8 @@ struct carried {
 	/* Its requests that had only new records, and the oldest timestamp of any new record. */
 	unsigned new_sets;
 	int64_t oldest_new;
-	int64_t
-	    repeats_end_of; /* the ID of a connection whose last record it has sent again, or 0 */
+	/* The ID of a connection whose last record it has sent again, or 0. */
+	int64_t repeats_end_of;
 	UT_hash_handle hh;
 };
 
@@ -110,7 +110,7 @@ void history_conn_end(struct history_conn *conn, enum close_kind close, msec now
 void history_conn_release(struct history_conn *conn);
 void history_conn_set_close_may_hide(struct history_conn *conn, bool may_hide);
 
-/* For history.c: a fingerprint set has come on its connection, or is about to be freed. */
+/* For history.c, when a set has arrived on its connection. */
 void history_conn_add_set(struct fingerprint_set *set);
 void history_conn_add_slice(struct fingerprint_set *slice, const struct fingerprint_set *whole);
 /* The fingerprint set, which was open, has had its answer or never will. */

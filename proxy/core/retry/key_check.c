@@ -130,7 +130,7 @@ static void consult_partition(struct key_check *check, const struct history_part
 
 void key_check_consult(struct key_check *check, const struct history_table *histories)
 {
-	for (const struct history *history = histories->ledgers; history; history = history->next) {
+	for (const struct history *history = histories->first; history; history = history->next) {
 		const struct history_partition *partition = history_partition(history, &check->tp);
 
 		if (partition &&
@@ -147,8 +147,7 @@ static bool needs_check(const struct fingerprint_set *set, const struct fingerpr
 	return entry->key && entry_is_unacked(set, entry) && !(entry->flags & ENTRY_SUPERSEDED);
 }
 
-/* The lowest offset that may hold a new value for one of its unacked records, and is not checked
- * yet. */
+/* The lowest unchecked offset that may have a new value for one of the set's keys. */
 static int64_t first_unchecked(const struct fingerprint_set *set)
 {
 	int64_t first = INT64_MAX;

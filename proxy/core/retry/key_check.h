@@ -1,10 +1,10 @@
 /*
- * Whether another writer has given an unacked record's key a new value. If one has, a copy with a
- * new timestamp may be the app's next change, and absorbing it would leave the key at the other
- * value.
+ * Finds out whether another writer has given the key of an unacknowledged record a new value. If
+ * so, a copy with a new timestamp may be the app's next change, and absorbing it would leave the
+ * key at the other value.
  *
- * The history knows only its own client's records. So it begins a check, which has those offsets
- * and the unacked records' keys. Its owner tells it where the partition ends, and what stands at
+ * A history knows only its own client's records. So it begins a check, which has their offsets and
+ * the keys in question. The owner tells the check where the partition ends, and what is stored at
  * the other offsets. An offset that stays unknown counts as a new value of every key.
  *
  * A check does no I/O, and points into no history, so it can pass between threads.
@@ -31,21 +31,23 @@ struct key_check {
 };
 
 /*
- * Whether a check that began after the copy came has covered the fingerprint set with its unacked
- * record. If not, it begins one as soon as it can, and the copy has to wait.
+ * Whether a check that began after the copy came has covered the original. If not, this begins a
+ * check as soon as it can, and the copy has to wait.
  */
 MUST_CHECK bool key_check_is_done(const struct fingerprint_set *copy,
                                   const struct fingerprint_set *original);
 
 /* Returns the lowest offset that is still unknown, or else the end. */
 int64_t key_check_next(struct key_check *check);
-/* These take the log in order. The second passes offsets that hold no record any more. */
+/* Feed the log in order. key_check_pass() skips offsets that have no record any more. */
 void key_check_record(struct key_check *check, const struct record *record);
 void key_check_pass(struct key_check *check, int64_t offset);
-/* Where the log cannot be read: takes what the clients of one thread are known to have written. */
+/* For a log that cannot be read: adds what the clients of one thread are known to have written. */
 void key_check_consult(struct key_check *check, const struct history_table *histories);
 
-/* On the thread where it began: gives the history the result, and frees it. */
+/*
+ * Gives the history the result, and frees the check. Call it on the thread where the check began.
+ */
 void key_check_finish(struct key_check *check);
 void key_check_free(struct key_check *check);
 

@@ -16,7 +16,9 @@ void last_values_add(struct last_values *values, const struct fingerprint *entry
 	if (entry->content.low64 == values->content) {
 		values->position = MAX(values->position, position);
 	} else if (position >= values->position) {
-		*values = (struct last_values){entry->content.low64, position, values->position};
+		*values = (struct last_values){.content = entry->content.low64,
+		                               .position = position,
+		                               .other_position = values->position};
 	} else {
 		values->other_position = MAX(values->other_position, position);
 	}
@@ -30,31 +32,31 @@ bool last_values_follow(const struct last_values *values, const struct fingerpri
 
 static struct key_history *find(const struct history_partition *partition, uint64_t key)
 {
-	struct key_history *latest;
+	struct key_history *summary;
 
-	HASH_FIND(hh, partition->latest, &key, sizeof(key), latest);
-	return latest;
+	HASH_FIND(hh, partition->keys, &key, sizeof(key), summary);
+	return summary;
 }
 
 void key_history_forget(struct history_partition *partition)
 {
-	memory_refund(POOL_TABLES, HASH_COUNT(partition->latest) * sizeof(struct key_history));
-	HASH_DESTROY(partition->latest, free);
+	memory_refund(POOL_TABLES, HASH_COUNT(partition->keys) * sizeof(struct key_history));
+	HASH_DESTROY(partition->keys, free);
 	partition->keys_known = false;
 }
 
 static void note(const struct fingerprint_set *set, const struct fingerprint *entry)
 {
-	struct key_history *latest = find(set->partition, entry->key);
+	struct key_history *summary = find(set->partition, entry->key);
 
-	if (!latest || (entry->flags & ENTRY_GONE))
+	if (!summary || (entry->flags & ENTRY_GONE))
 		return;
-	last_values_add(entry_is_unacked(set, entry) ? &latest->unacked : &latest->others, entry);
-	if (key_history_position(entry) >= latest->last.offset) {
-		latest->last = *entry;
-		latest->last.offset = key_history_position(entry);
-		latest->last_conn = set->conn;
-		latest->last_refused_at = set->refused_at;
+	last_values_add(entry_is_unacked(set, entry) ? &summary->unacked : &summary->others, entry);
+	if (key_history_position(entry) >= summary->last.offset) {
+		summary->last = *entry;
+		summary->last.offset = key_history_position(entry);
+		summary->last_conn = set->conn;
+		summary->last_refused_at = set->refused_at;
 	}
 }
 
@@ -64,10 +66,10 @@ static void add_key(const struct fingerprint_set *set, const struct fingerprint 
 	    find(set->partition, entry->key))
 		return;
 
-	struct key_history *latest = xcalloc(1, sizeof(*latest));
-	latest->key = entry->key;
-	memory_charge(POOL_TABLES, sizeof(*latest));
-	HASH_ADD(hh, set->partition->latest, key, sizeof(latest->key), latest);
+	struct key_history *summary = xcalloc(1, sizeof(*summary));
+	summary->key = entry->key;
+	memory_charge(POOL_TABLES, sizeof(*summary));
+	HASH_ADD(hh, set->partition->keys, key, sizeof(summary->key), summary);
 }
 
 void key_history_note(const struct fingerprint_set *set, const struct fingerprint *entry)
@@ -103,13 +105,14 @@ static const struct key_history *look_up(const struct fingerprint_set *judging, 
 bool key_history_is_older(const struct fingerprint_set *judging,
                           const struct fingerprint_set *original, const struct fingerprint *entry)
 {
-	const struct key_history *latest =
+	const struct key_history *summary =
 	    entry->key && judging->partition->has_repeats ? look_up(judging, entry->key) : NULL;
 
-	return latest && (latest->last.flags & ENTRY_REPEAT) &&
-	       latest->last.offset > entry->offset && latest->last.timestamp <= entry->timestamp &&
-	       latest->last.content.low64 != entry->content.low64 &&
-	       (latest->last_conn != original->conn ||
+	return summary && (summary->last.flags & ENTRY_REPEAT) &&
+	       summary->last.offset > entry->offset &&
+	       summary->last.timestamp <= entry->timestamp &&
+	       summary->last.content.low64 != entry->content.low64 &&
+	       (summary->last_conn != original->conn ||
 	        original->conn == judging->history->before_restart);
 }
 
@@ -117,15 +120,15 @@ bool key_history_is_older(const struct fingerprint_set *judging,
  * Whether the key ends with another value that the client may never send again: it has sent that
  * value just ahead of this copy, or the value is itself a retry that had to be written.
  */
-static bool last_stays(const struct key_history *latest, const struct fingerprint_set *judging,
+static bool last_stays(const struct key_history *summary, const struct fingerprint_set *judging,
                        const struct fingerprint *unacked)
 {
 	bool came_just_before =
-	    latest->last_conn == judging->conn && latest->last_refused_at > judging->arrived;
+	    summary->last_conn == judging->conn && summary->last_refused_at > judging->arrived;
 
-	return (came_just_before || (latest->last.flags & ENTRY_REPEAT)) &&
-	       latest->last.offset > unacked->offset &&
-	       latest->last.content.low64 != unacked->content.low64;
+	return (came_just_before || (summary->last.flags & ENTRY_REPEAT)) &&
+	       summary->last.offset > unacked->offset &&
+	       summary->last.content.low64 != unacked->content.low64;
 }
 
 enum newer_value key_history_newer(const struct fingerprint_set *judging,
@@ -139,8 +142,8 @@ enum newer_value key_history_newer(const struct fingerprint_set *judging,
 	    unacked->offset < partition->forgotten_offset)
 		return NEWER_ACKNOWLEDGED;
 
-	const struct key_history *latest = look_up(judging, unacked->key);
-	if (last_values_follow(&latest->others, unacked) || last_stays(latest, judging, unacked))
+	const struct key_history *summary = look_up(judging, unacked->key);
+	if (last_values_follow(&summary->others, unacked) || last_stays(summary, judging, unacked))
 		return NEWER_ACKNOWLEDGED;
-	return last_values_follow(&latest->unacked, unacked) ? NEWER_UNACKNOWLEDGED : NEWER_NONE;
+	return last_values_follow(&summary->unacked, unacked) ? NEWER_UNACKNOWLEDGED : NEWER_NONE;
 }

@@ -1,10 +1,10 @@
 /*
- * What its own client has written to an unacked record's key since. One that sends on, off, on, and
- * hears nothing of the first, means the third as news: absorbing it would leave the key at off.
+ * What a client has itself written to a key since an unacknowledged record. If it sends on, off,
+ * on, and gets no answer to the first, the third is a new change: absorbing it would leave the key
+ * at off.
  *
- * This is a summary per partition, of the keys that have unacked records or repeats. It is made
- * when it is first needed, and thrown away whenever stored records become unacked records, or
- * unacked records are stored.
+ * Each partition has a summary of the keys with unacknowledged records or repeats. The summary is
+ * built when it is first needed, and dropped whenever such records come or are stored.
  */
 #ifndef PROXY_CORE_RETRY_KEY_HISTORY_H
 #define PROXY_CORE_RETRY_KEY_HISTORY_H
@@ -17,7 +17,7 @@ enum newer_value {
 	NEWER_ACKNOWLEDGED,   /* another value follows that has had a success, or may get one */
 };
 
-/* Of some records with one key: the last, and the last with another content. */
+/* Among some records with one key: the last, and the last that has another content than it. */
 struct last_values {
 	uint64_t content;
 	int64_t position, other_position;
@@ -36,7 +36,7 @@ enum newer_value key_history_newer(const struct fingerprint_set *judging,
  */
 bool key_history_is_older(const struct fingerprint_set *judging,
                           const struct fingerprint_set *original, const struct fingerprint *entry);
-/* Takes in an entry of the fingerprint set that is being judged. */
+/* Adds an entry of the set that is being judged to the summary. */
 void key_history_note(const struct fingerprint_set *set, const struct fingerprint *entry);
 void key_history_forget(struct history_partition *partition);
 

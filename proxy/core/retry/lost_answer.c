@@ -6,7 +6,7 @@
  * An orderly close is none, and neither is silence: short-lived producers end that way all day, and
  * many share an address and a client.id. But a balancer that ends TCP makes every failure look so.
  * There the copy must also come as a retry does: soon, ahead of new records, and as a proper suffix
- * of what the old connection carried.
+ * of what the old connection sent.
  *
  * Whatever the reason, a copy that is known to come from another producer is no retry.
  */
@@ -18,9 +18,9 @@
 #define RECONNECT_MAX (15 * SECOND)
 /* Clients that retry their open requests out of order have at most this many. */
 #define REQUESTS_IN_FLIGHT 5
-/* A client notices a close within the first time, and waits at least the second before it retries.
- */
+/* A client notices a close within this time. */
 #define CLOSE_NOTICED ((msec)250)
+/* A client waits at least this long before it retries. */
 #define RETRY_BACKOFF_MIN ((msec)50)
 /* Back pressure can hide the end of a retry that is longer than this. */
 #define SUFFIX_SEARCH_MAX 4096
@@ -28,7 +28,7 @@
 bool lost_answer_is_possible(const struct fingerprint_set *set)
 {
 	return set->rules.match >= MATCH_TIMESTAMP && !set->conn->is_rerun &&
-	       set->oldest_timestamp <= fingerprints_doubted_timestamp(set);
+	       set->oldest_timestamp <= fingerprints_repeat_limit(set);
 }
 
 /* --- The old connection --- */
@@ -44,8 +44,9 @@ static bool was_busy(const struct history_conn *old, const struct fingerprint_se
 }
 
 /*
- * A twin from another process comes while the first is still at work, whatever that does next. Only
- * an answer that left after the copy came can still turn out to have been lost.
+ * A copy that comes while the old connection is still at work is from another process, whatever
+ * that connection does next. Only an answer that left after the copy came can still turn out to
+ * have been lost.
  */
 static bool came_meanwhile(const struct fingerprint_set *copy,
                            const struct fingerprint_set *original)
@@ -60,7 +61,7 @@ static bool has_failed(struct history_conn *old, msec now)
 	return old->close != CLOSE_ORDERLY && !history_conn_is_pooled(old, now);
 }
 
-/* Whether it will soon show that the client has left the original's connection, if it has. */
+/* Whether the copy should wait, since the original's connection may be about to fail. */
 static bool may_fail_soon(const struct fingerprint_set *original,
                           const struct fingerprint_set *copy, msec now)
 {
@@ -94,7 +95,7 @@ static bool is_reconnect(const struct fingerprint_set *copy, const struct finger
 static int64_t last_timestamp_for(const struct history_conn *old,
                                   const struct fingerprint_set *copy)
 {
-	msec made = copy->carried->began - RETRY_BACKOFF_MIN;
+	msec made = copy->conn_partition->began - RETRY_BACKOFF_MIN;
 
 	if (old->ended && old->ended_at <= copy->conn->opened)
 		made = MAX(old->ended_at, MIN(old->ended_at + CLOSE_NOTICED, made));
@@ -108,26 +109,25 @@ static int64_t last_timestamp_for(const struct history_conn *old,
 static bool began_with_new_records(const struct fingerprint_set *copy,
                                    const struct fingerprint *entry, const struct history_conn *old)
 {
-	const struct carried *carried = copy->carried;
+	const struct conn_partition *sent = copy->conn_partition;
 
-	if (carried->new_sets >= REQUESTS_IN_FLIGHT || carried->oldest_new <= entry->timestamp)
+	if (sent->new_sets >= REQUESTS_IN_FLIGHT || sent->oldest_new <= entry->timestamp)
 		return true;
-	if (carried->repeats_end_of)
+	if (sent->repeats_end_of)
 		return false;
 	return copy->oldest_new_before <= entry->timestamp ||
-	       (carried->oldest_new != INT64_MAX &&
-	        carried->oldest_new >= last_timestamp_for(old, copy)) ||
+	       (sent->oldest_new != INT64_MAX &&
+	        sent->oldest_new >= last_timestamp_for(old, copy)) ||
 	       (!copy->conn->has_retried && copy->arrived - copy->conn->first_answer >= SILENCE);
 }
 
-static bool is_last_of(const struct fingerprint *entry, const struct carried *carried)
+static bool is_last_of(const struct fingerprint *entry, const struct conn_partition *sent)
 {
-	return has_same_content(entry, &carried->last) &&
-	       entry->timestamp == carried->last.timestamp;
+	return has_same_content(entry, &sent->last) && entry->timestamp == sent->last.timestamp;
 }
 
 /* Looks through the copy, and through what its connection has queued behind it. */
-static bool reaches_end_of(const struct fingerprint_set *copy, const struct carried *old)
+static bool reaches_end_of(const struct fingerprint_set *copy, const struct conn_partition *old)
 {
 	int searched = 0;
 
@@ -144,9 +144,9 @@ static bool reaches_end_of(const struct fingerprint_set *copy, const struct carr
 static enum verdict judge_suffix(struct fingerprint_set *copy,
                                  const struct fingerprint_set *original, msec now)
 {
-	if (copy->carried->repeats_end_of == original->conn->id ||
-	    reaches_end_of(copy, original->carried)) {
-		copy->carried->repeats_end_of = original->conn->id;
+	if (copy->conn_partition->repeats_end_of == original->conn->id ||
+	    reaches_end_of(copy, original->conn_partition)) {
+		copy->conn_partition->repeats_end_of = original->conn->id;
 		return VERDICT_RETRY;
 	}
 	if (now - copy->arrived < SILENCE)
@@ -193,7 +193,7 @@ static bool has_same_time(const struct same_content *twin, const struct fingerpr
 	       (entry->flags & ENTRY_DATED) && entry->timestamp == twin->entry->timestamp;
 }
 
-/* Whether the twin is among the first records of a connection that is not known to have failed. */
+/* Whether the equal record is among the first of a connection that is not known to have failed. */
 static bool marks_rerun(const struct same_content *twin, const struct fingerprint_set *copy,
                         msec now)
 {
@@ -218,13 +218,17 @@ enum verdict lost_answer_judge(struct fingerprint_set *set, const struct fingerp
 		is_copy = has_same_time(&equals, set);
 		set->conn->is_rerun = is_copy && marks_rerun(&equals, set, now);
 	}
-	/* Content that the client repeats says nothing, neither of a retry nor of a new record. */
+	/*
+	 * Content that the client repeats anyway, such as a heartbeat, shows neither a retry nor a
+	 * new record.
+	 */
 	set->has_copies |= is_copy || equals.seen > 1;
 	if (equals.seen > 1 || set->conn->is_rerun)
 		return VERDICT_NEW;
 	if (!is_copy) {
 		if (entry->flags & ENTRY_DATED)
-			set->carried->oldest_new = MIN(set->carried->oldest_new, entry->timestamp);
+			set->conn_partition->oldest_new =
+			    MIN(set->conn_partition->oldest_new, entry->timestamp);
 		return VERDICT_NEW;
 	}
 	if (set->conn->id <= original->set->conn->id)
@@ -240,15 +244,16 @@ void lost_answer_note_retry(struct fingerprint_set *set, const struct fingerprin
 	if (original->conn == set->conn)
 		return;
 	set->conn->has_retried = true;
-	if (original->carried && original->partition == set->partition &&
-	    is_last_of(entry, original->carried))
-		set->carried->repeats_end_of = original->conn->id;
+	if (original->conn_partition && original->partition == set->partition &&
+	    is_last_of(entry, original->conn_partition))
+		set->conn_partition->repeats_end_of = original->conn->id;
 }
 
 void lost_answer_note_set(struct fingerprint_set *set)
 {
 	if (set->has_copies)
 		return;
-	set->carried->new_sets++;
-	set->carried->oldest_new = MIN(set->carried->oldest_new, set->oldest_timestamp);
+	set->conn_partition->new_sets++;
+	set->conn_partition->oldest_new =
+	    MIN(set->conn_partition->oldest_new, set->oldest_timestamp);
 }

@@ -6,8 +6,7 @@
 
 /* False if no record of the fingerprint set can be such a retry, which spares the lookups. */
 bool lost_answer_is_possible(const struct fingerprint_set *set);
-/* For the fingerprint set's next entry. With VERDICT_RETRY, `original` says which entry it repeats.
- */
+/* Judges the set's next entry. With VERDICT_RETRY, `original` says which entry it repeats. */
 enum verdict lost_answer_judge(struct fingerprint_set *set, const struct fingerprint *entry,
                                msec now, struct same_content *original);
 /* For each entry of `original` that the fingerprint set repeats, by whatever rule. */

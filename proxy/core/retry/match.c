@@ -1,200 +1,13 @@
 /*
- * Apps repeat records on purpose, so equal content alone proves nothing.
- *
- * The `unacknowledged` rules are safe by counting: each record in the log backs at most one
- * success. If a record that spends an unacked record was no retry, the real retry finds none and is
- * written.
- *
- * The `timestamp` rule lets a record back a second success; lost_answer.c has its guards.
+ * Tries the rules on each record of a set, from the safest to the boldest: `unacknowledged`
+ * (unacked.c), `content`, and `timestamp` (lost_answer.c). A record that matches takes the place of
+ * its original in the history, and is not written.
  */
 #include "proxy/core/retry/match.h"
 
-#include "proxy/core/retry/key_check.h"
+#include "proxy/core/retry/key_history.h"
 #include "proxy/core/retry/lost_answer.h"
-
-/* How far a close can lag behind the last request on its connection. */
-#define CLOSE_LAG ((msec)100)
-
-struct finding {
-	enum verdict verdict;
-	enum match_level rule;
-	struct fingerprint_set *set;
-	int32_t index;
-};
-
-static const struct finding nothing = {VERDICT_NEW};
-
-static struct finding found(enum verdict verdict, enum match_level rule,
-                            struct fingerprint_set *set, int32_t index)
-{
-	if (set->entries[index].offset == OFFSET_PENDING)
-		verdict = VERDICT_WAIT;
-	return (struct finding){verdict, rule, set, index};
-}
-
-/* On one connection, a client can retry only what it has been refused. */
-static bool may_be_retry_of(const struct fingerprint_set *copy,
-                            const struct fingerprint_set *original)
-{
-	return copy->conn != original->conn || original->refused_at <= copy->arrived;
-}
-
-static struct fingerprint *unacked_in(const struct index_node *node)
-{
-	return &node->set->entries[node - node->set->unacked_nodes];
-}
-
-/* The next unacked record with the entry's content, oldest first; `after` is NULL at the start. */
-static const struct index_node *next_unacked(const struct fingerprint_set *set,
-                                             const struct fingerprint *entry,
-                                             const struct index_node *after)
-{
-	const struct index_node *node =
-	    after ? after->next
-	          : fingerprint_index_chain(&set->history->unacked_count,
-	                                    unacked_hash(set->partition, entry));
-
-	while (node && (node->set->partition != set->partition ||
-	                !has_same_content(unacked_in(node), entry)))
-		node = node->next;
-	return node;
-}
-
-/*
- * The unacked record's key has another value after it, which is unacknowledged too. A client that
- * retries sends that as well, so the records around this one must match the unacked records around
- * that one.
- */
-static enum verdict judge_series(const struct fingerprint_set *set,
-                                 const struct fingerprint *unacked, msec now)
-{
-	const struct fingerprint *next = NULL;
-
-	if (set->answer == ANSWER_NEVER ||
-	    (set->partition->last_spent >= 0 && set->partition->last_spent < unacked->offset))
-		return VERDICT_RETRY;
-	if (set->decided + 1 < set->count)
-		next = &set->entries[set->decided + 1];
-	else if (set->follower)
-		next = set->follower->entries;
-	else
-		return now - set->arrived < SILENCE ? VERDICT_WAIT : VERDICT_NEW;
-
-	const struct index_node *node = next_unacked(set, next, NULL);
-	return node && unacked_in(node)->offset > unacked->offset ? VERDICT_RETRY : VERDICT_NEW;
-}
-
-static enum verdict judge_key(const struct fingerprint_set *set, const struct index_node *node,
-                              msec now)
-{
-	struct fingerprint *unacked = unacked_in(node);
-	enum newer_value newer = key_history_newer(set, unacked);
-	enum verdict verdict = VERDICT_NEW;
-
-	if (newer != NEWER_ACKNOWLEDGED && unacked->key && !key_check_is_done(set, node->set))
-		return VERDICT_WAIT;
-	if (newer != NEWER_ACKNOWLEDGED)
-		verdict = newer == NEWER_NONE ? VERDICT_RETRY : judge_series(set, unacked, now);
-	/* The copy will stand after the key's other values, so a further one must find it there. */
-	if (verdict == VERDICT_NEW)
-		unacked->flags |= ENTRY_SUPERSEDED;
-	return verdict;
-}
-
-/* An earlier retry has been written in place of this record, so a further one must match that. */
-static bool was_written_again(const struct fingerprint_set *set, const struct fingerprint *entry,
-                              const struct index_node *node)
-{
-	const struct index_node *later =
-	    unacked_in(node)->flags & ENTRY_SUPERSEDED ? next_unacked(set, entry, node) : NULL;
-
-	return later && unacked_in(later)->timestamp == entry->timestamp;
-}
-
-static enum verdict judge_unacked(const struct fingerprint_set *set,
-                                  const struct fingerprint *entry, const struct index_node *node,
-                                  msec now)
-{
-	struct fingerprint *unacked = unacked_in(node);
-	bool same_time = unacked->timestamp == entry->timestamp && (unacked->flags & ENTRY_DATED);
-
-	if (same_time && (key_history_is_older(set, node->set, unacked) ||
-	                  was_written_again(set, entry, node))) {
-		unacked->flags |= ENTRY_SUPERSEDED;
-		return VERDICT_NEW;
-	}
-	/* The timestamp rule has matched it once already, and that answer failed too. */
-	if (unacked->flags & ENTRY_SPENT)
-		return same_time && set->rules.match >= MATCH_TIMESTAMP ? VERDICT_RETRY
-		                                                        : VERDICT_NEW;
-	if (unacked->offset == OFFSET_PENDING || same_time || set->rules.match == MATCH_CONTENT)
-		return VERDICT_RETRY;
-	return judge_key(set, node, now);
-}
-
-static struct finding find_unacked(const struct fingerprint_set *set,
-                                   const struct fingerprint *entry, msec now)
-{
-	const struct index_node *node = NULL;
-
-	for (int seen = 0; seen < CANDIDATES_MAX && (node = next_unacked(set, entry, node));
-	     seen++) {
-		enum verdict verdict = VERDICT_NEW;
-
-		if (may_be_retry_of(set, node->set))
-			verdict = judge_unacked(set, entry, node, now);
-		if (verdict != VERDICT_NEW)
-			return found(verdict,
-			             unacked_in(node)->flags & ENTRY_SPENT ? MATCH_TIMESTAMP
-			                                                   : MATCH_UNACKNOWLEDGED,
-			             node->set, (int32_t)(node - node->set->unacked_nodes));
-	}
-	return nothing;
-}
-
-static bool is_unanswered_closed(const struct fingerprint_set *set)
-{
-	return set->answer == ANSWER_NEVER && set->conn->ended;
-}
-
-/* Whether the fingerprint set may be about to become an orphan. */
-static bool close_may_follow(const struct fingerprint_set *set, msec now)
-{
-	const struct history_conn *conn = set->conn;
-
-	return set->answer == ANSWER_OPEN && now - set->arrived < SILENCE &&
-	       (conn->close_may_hide || (set->is_late && now - conn->last_request < CLOSE_LAG));
-}
-
-/* No success can leave for an orphan, so dropping it in favour of its retry breaks no promise. */
-static struct finding find_overtaker(const struct fingerprint_set *set,
-                                     const struct fingerprint *entry)
-{
-	struct same_content equals = same_content_of(set, entry);
-
-	while (same_content_next(&equals)) {
-		if (equals.set->partition == set->partition && equals.set->conn->id > set->conn->id)
-			return found(is_unanswered_closed(set) ? VERDICT_OVERTAKEN : VERDICT_WAIT,
-			             MATCH_UNACKNOWLEDGED, equals.set, equals.index);
-	}
-	return nothing;
-}
-
-/* Whether the record has a twin that becomes an unacked record if its connection turns out to be
- * closed. */
-static bool unacked_may_follow(const struct fingerprint_set *set, const struct fingerprint *entry)
-{
-	struct same_content equals = same_content_of(set, entry);
-
-	while (same_content_next(&equals)) {
-		const struct fingerprint_set *other = equals.set;
-
-		if (other->partition == set->partition && other->answer == ANSWER_OPEN &&
-		    other->conn->close_may_hide && other->conn->id < set->conn->id)
-			return true;
-	}
-	return false;
-}
+#include "proxy/core/retry/unacked.h"
 
 static struct finding find_by_timestamp(struct fingerprint_set *set,
                                         const struct fingerprint *entry, msec now)
@@ -204,9 +17,9 @@ static struct finding find_by_timestamp(struct fingerprint_set *set,
 
 	if (verdict == VERDICT_RETRY &&
 	    key_history_is_older(set, original.set, &original.set->entries[original.index]))
-		return nothing;
+		return NO_FINDING;
 	return verdict == VERDICT_NEW
-	           ? nothing
+	           ? NO_FINDING
 	           : found(verdict, MATCH_TIMESTAMP, original.set, original.index);
 }
 
@@ -217,21 +30,13 @@ static struct finding find_by_content(const struct fingerprint_set *set,
 
 	return same_content_next(&equals)
 	           ? found(VERDICT_RETRY, MATCH_CONTENT, equals.set, equals.index)
-	           : nothing;
+	           : NO_FINDING;
 }
 
 static struct finding find(struct fingerprint_set *set, const struct fingerprint *entry, msec now)
 {
-	struct finding finding = nothing;
+	struct finding finding = unacked_find(set, entry, now);
 
-	if (set->partition->unacked_count > 0)
-		finding = find_unacked(set, entry, now);
-	if (finding.verdict == VERDICT_NEW && set->history->hidden_closes > 0 &&
-	    unacked_may_follow(set, entry))
-		finding.verdict = VERDICT_WAIT;
-	if (finding.verdict == VERDICT_NEW &&
-	    (is_unanswered_closed(set) || close_may_follow(set, now)))
-		finding = find_overtaker(set, entry);
 	if (finding.verdict == VERDICT_NEW && set->rules.match == MATCH_CONTENT)
 		finding = find_by_content(set, entry);
 	if (finding.verdict == VERDICT_NEW && lost_answer_is_possible(set))
@@ -239,8 +44,10 @@ static struct finding find(struct fingerprint_set *set, const struct fingerprint
 	return finding;
 }
 
-/* The journal has a fingerprint set only once it is settled. Until then, it knows an entry by where
- * it was. */
+/*
+ * Returns where the journal has an entry. A set is journalled only once it has settled, and until
+ * then the journal has the entry in the set that it was moved from.
+ */
 static struct moved_from hand_over(struct fingerprint_set *from, int32_t index)
 {
 	if (from->settled)
@@ -291,15 +98,13 @@ static void absorb(struct fingerprint_set *set, int32_t index, const struct find
 
 static bool needs_lookups(const struct fingerprint_set *set)
 {
-	return set->decided > 0 || set->partition->unacked_count > 0 || is_unanswered_closed(set) ||
-	       set->is_late || set->history->hidden_closes > 0 ||
-	       set->rules.match == MATCH_CONTENT ||
-	       set->oldest_timestamp <= fingerprints_doubted_timestamp(set);
+	return set->decided > 0 || unacked_is_possible(set) || set->rules.match == MATCH_CONTENT ||
+	       set->oldest_timestamp <= fingerprints_repeat_limit(set);
 }
 
 /*
- * Other partitions cannot see a fingerprint set until it is judged in full. Where their records can
- * match it, it must not stop halfway with entries that it has taken over.
+ * Other partitions see a set only once it is judged in full. Under `content` their records can
+ * match its entries, so it must not stop halfway with entries that it has taken over.
  */
 static bool must_wait_whole(struct fingerprint_set *set, msec now)
 {
@@ -315,9 +120,9 @@ static bool may_be_repeat(const struct fingerprint_set *set, const struct finger
 {
 	struct same_content equals = same_content_of(set, entry);
 
-	if (set->partition->unacked_count > 0 && next_unacked(set, entry, NULL))
+	if (unacked_has_equal(set, entry))
 		return true;
-	if (!(entry->flags & ENTRY_DATED) || entry->timestamp > fingerprints_doubted_timestamp(set))
+	if (!(entry->flags & ENTRY_DATED) || entry->timestamp > fingerprints_repeat_limit(set))
 		return false;
 	/* The history keeps no entry for a record that its ID has absorbed. */
 	if (set->has_ids)
@@ -338,8 +143,11 @@ static void note_if_repeat(const struct fingerprint_set *set, struct fingerprint
 	set->partition->has_repeats = true;
 }
 
-/* A topic can be deleted and made again with no error to show it. With `content` a repeat is no
- * rare event, and goes by what the writer knows. */
+/*
+ * A topic can be deleted and made again with no error to show it, so the cluster is asked before a
+ * retry is absorbed. Under `content` repeats are too common for that, and the cached metadata
+ * decides.
+ */
 static bool is_still_stored(struct fingerprint_set *set, const struct finding *finding)
 {
 	if (finding->verdict == VERDICT_NEW || finding->rule == MATCH_CONTENT ||

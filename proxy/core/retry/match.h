@@ -11,11 +11,10 @@ struct absorbed {
 };
 
 /*
- * Call this when all that came earlier for the partition has been judged, and as late as possible.
- * Retries are marked ENTRY_ABSORBED, unless the fingerprint set is only observed, and are added to
- * `absorbed`.
+ * Call this when all earlier sets of the partition have been judged, and as late as possible.
+ * Retries get ENTRY_ABSORBED, unless the set is only observed, and are added to `absorbed`.
  *
- * False means that a record's twin has not been stored yet, or may still turn out to be its
+ * False means that an equal record has not been stored yet, or may still turn out to be the
  * original. The next call goes on from that record.
  */
 MUST_CHECK bool history_judge(struct fingerprint_set *set, msec now,

@@ -14,6 +14,25 @@ enum verdict {
 	VERDICT_OVERTAKEN, /* the entry that was found is its retry, and stays */
 };
 
+/* What a rule says of a record, and the remembered entry that it has found, if any. */
+struct finding {
+	enum verdict verdict;
+	enum match_level rule;
+	struct fingerprint_set *set;
+	int32_t index;
+};
+
+#define NO_FINDING ((struct finding){.verdict = VERDICT_NEW})
+
+/* A copy has to wait for an original that is not stored yet, since that write may fail. */
+static inline struct finding found(enum verdict verdict, enum match_level rule,
+                                   struct fingerprint_set *set, int32_t index)
+{
+	if (set->entries[index].offset == OFFSET_PENDING)
+		verdict = VERDICT_WAIT;
+	return (struct finding){.verdict = verdict, .rule = rule, .set = set, .index = index};
+}
+
 /* Walks the remembered entries that have the content of `entry`, newest first. */
 struct same_content {
 	const struct fingerprint *entry;
@@ -33,7 +52,8 @@ static inline struct same_content same_content_of(const struct fingerprint_set *
                                                   const struct fingerprint *entry)
 {
 	return (struct same_content){
-	    entry, fingerprint_index_chain(&set->history->contents, entry->content.low64)};
+	    .entry = entry,
+	    .first = fingerprint_index_chain(&set->history->contents, entry->content.low64)};
 }
 
 static inline bool same_content_next(struct same_content *equals)

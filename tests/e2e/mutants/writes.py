@@ -13,20 +13,20 @@ WRITE_RULES = {
         "if (false)",
         "duplicate",
     ),
-    "a credit is spent once": (
+    "an unacknowledged record absorbs one copy": (
         "core/retry/match.c",
         "fingerprints_drop_entry(finding->set, finding->index);",
         "",
         "loss",
     ),
-    "a newer value of the key ends a credit": (
-        "core/retry/match.c",
+    "a newer value of the key makes a retry new": (
+        "core/retry/unacked.c",
         "key_history_newer(set, unacked)",
         "NEWER_NONE",
         "loss",
     ),
     "an original that comes after its retry is dropped": (
-        "core/retry/match.c",
+        "core/retry/unacked.c",
         "finding = find_overtaker(set, entry);",
         ";",
         "duplicate",
@@ -43,7 +43,7 @@ WRITE_RULES = {
         ";",
         "loss",
     ),
-    "a damaged journal gives no credit": (
+    "a damaged journal has no unacknowledged records": (
         "core/produce/recovery.c",
         "note->acked || !recovery->sound",
         "note->acked",
@@ -87,19 +87,19 @@ WRITE_RULES = {
     ),
     "a retry reaches the end of the old connection": (
         "core/retry/lost_answer.c",
-        "reaches_end_of(copy, original->carried))",
+        "reaches_end_of(copy, original->conn_partition))",
         "true)",
         "loss",
     ),
     "retries come before new records for their partition": (
         "core/retry/lost_answer.c",
-        "carried->oldest_new <= entry->timestamp",
+        "sent->oldest_new <= entry->timestamp",
         "false",
         "loss",
     ),
     "retries come before records that were made after the close": (
         "core/retry/lost_answer.c",
-        "carried->oldest_new >= last_timestamp_for(old, copy)",
+        "sent->oldest_new >= last_timestamp_for(old, copy)",
         "false",
         "loss",
     ),
@@ -146,13 +146,13 @@ WRITE_RULES = {
         "loss",
     ),
     "a copy waits for a close that may be hidden": (
-        "core/retry/match.c",
+        "core/retry/unacked.c",
         "other->conn->close_may_hide &&",
         "false &&",
         "duplicate",
     ),
-    "another writer's value ends a credit": (
-        "core/retry/match.c",
+    "another writer's value makes a retry new": (
+        "core/retry/unacked.c",
         "!key_check_is_done(set, node->set)",
         "false",
         "loss",
@@ -181,19 +181,19 @@ WRITE_RULES = {
         "if (false)",
         "loss",
     ),
-    "a recreated topic ends its credits": (
+    "a recreated topic has none of its earlier records": (
         "core/produce/partition_write.c",
         "history_forget_stored(&((struct producer *)owner)->history, tp);",
         "",
         "loss",
     ),
-    "a writer takes a new ID when its topic has one": (
+    "a sender takes a new ID when its topic has one": (
         "core/produce/partition_queue.c",
         "give_up_producer_id(queue);\n\t\tqueue->plain",
         "queue->plain",
         "loss",
     ),
-    "so does a lane that is new": (
+    "so does a partition queue that is new": (
         "core/produce/sender.c",
         "!uuid_equal(id, sender->older_topic.id)",
         "false",
@@ -205,7 +205,7 @@ WRITE_RULES = {
         "",
         "loss",
     ),
-    "no two writers share an ID": (
+    "no two senders share an ID": (
         "core/produce/producer_ids.c",
         "!used || !only_if_unused",
         "true",
@@ -259,18 +259,18 @@ RARE_WRITE_RULES = {
     ),
     "a value that was just written again is not left as its key's last": (
         "core/retry/key_history.c",
-        "|| last_stays(latest, judging, unacked)",
+        "|| last_stays(summary, judging, unacked)",
         "",
         "loss",
     ),
     "a retry that is written counts as a repeat": (
-        "core/retry/match.c",
+        "core/retry/unacked.c",
         "set->partition->unacked_count > 0 && next_unacked(set, entry, NULL)",
         "false",
         "loss",
     ),
     "a further retry matches the copy that was written again": (
-        "core/retry/match.c",
+        "core/retry/unacked.c",
         "|| was_written_again(set, entry, node)",
         "",
         "loss",
