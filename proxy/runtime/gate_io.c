@@ -39,7 +39,7 @@ struct txn_produce {
 	struct task task;
 	struct sender *sender;
 	struct timer *stepper;
-	int32_t broker_queue;
+	const struct group_config *group;
 	txn_batch_list batches;
 };
 
@@ -94,7 +94,7 @@ static void on_delivered(struct task *task, int16_t error)
 		response.topics.items[response.topics.count++] =
 		    (struct produced_topic){span_of(sent->tp->topic), {result, 1}};
 	}
-	sender_answered(produce->sender, produce->broker_queue, &response, clock_now());
+	sender_txn_answered(produce->sender, produce->group, &response, clock_now());
 	timer_fire_now(produce->stepper);
 	free(results);
 	free(response.topics.items);
@@ -102,7 +102,7 @@ static void on_delivered(struct task *task, int16_t error)
 }
 
 void gate_io_deliver(struct gate *gate, struct sender *sender, struct timer *stepper,
-                     int32_t broker_queue, const struct partition_queue *queues)
+                     const struct partition_queue *queues)
 {
 	struct txn_produce *produce = xcalloc(1, sizeof(*produce));
 	const struct partition_queue *queue;
@@ -112,7 +112,7 @@ void gate_io_deliver(struct gate *gate, struct sender *sender, struct timer *ste
 	*produce = (struct txn_produce){{.done = on_delivered},
 	                                sender,
 	                                stepper,
-	                                broker_queue,
+	                                gate->config,
 	                                {xcalloc(count, sizeof(struct txn_batch))}};
 	DL_FOREACH(queues, queue)
 		produce->batches.items[produce->batches.count++] =

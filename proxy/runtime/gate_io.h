@@ -50,7 +50,7 @@ void gate_table_free(struct gate_table *gates);
  * is woken.
  */
 void gate_io_deliver(struct gate *gate, struct sender *sender, struct timer *stepper,
-                     int32_t broker_queue, const struct partition_queue *queues);
+                     const struct partition_queue *queues);
 /* Warns, once for each link, of outputs that cannot join its transaction. */
 void gate_io_note_bypass(struct gate *gate, const char *why);
 

@@ -128,18 +128,18 @@ static struct producer_conn *conn_to(struct producer_io *producer_io, int32_t br
 	return conn;
 }
 
+static void send_to_txn(void *self, const struct partition_queue *queues)
+{
+	struct producer_io *producer_io = self;
+	const struct partition_write *write =
+	    CONTAINER_OF(queues->inflight.record_sets, struct partition_write, record_set);
+
+	gate_io_deliver(write->gate, &producer_io->producer.sender, &producer_io->timer, queues);
+}
+
 static void send_batches(void *self, int32_t broker, const struct partition_queue *queues)
 {
 	struct producer_io *producer_io = self;
-
-	if (partition_queue_txn_route(queues)) {
-		gate_io_deliver(
-		    CONTAINER_OF(queues->inflight.record_sets, struct partition_write, record_set)
-		        ->gate,
-		    &producer_io->producer.sender, &producer_io->timer, broker, queues);
-		return;
-	}
-
 	struct producer_conn *conn = conn_to(producer_io, broker);
 	conn->busy = true;
 	conn->sent_at = queues->inflight.sent_at;
@@ -339,8 +339,8 @@ static void report_stored(void *self, const struct partition_write *write, msec 
 	producer_stats_stored(&producer_io->stats, &producer_io->producer, write, now);
 }
 
-static const struct sender_io io = {find_leader, note_retry, ask_for_producer_id, send_batches,
-                                    find_topic_id};
+static const struct sender_io io = {find_leader,  note_retry,    ask_for_producer_id,
+                                    send_batches, find_topic_id, send_to_txn};
 static const struct producer_reports reports = {report_failure, report_degraded, report_absorbed,
                                                 report_identified, report_stored};
 

@@ -35,7 +35,7 @@ static void note_protections(struct producer_stats *stats, const struct producer
 	client_info_note_protection(stats->info, retry_protection(fingerprints));
 	if (write->rules && write->rules->id.kind && !fingerprints->rules.observe)
 		client_info_note_protection(stats->info, (enum protection)RULE_MESSAGE_ID);
-	if (write->record_set.txn_route)
+	if (write->record_set.txn_group)
 		client_info_note_protection(stats->info, PROTECTION_TRANSACTION);
 	if (stats->has_plain_queues && is_plain(producer, &fingerprints->partition->tp))
 		client_info_note_protection(stats->info, PROTECTION_DEGRADED);
@@ -107,11 +107,11 @@ static void explain(struct stuck_partition *stuck, const struct producer_stats *
 	else if (stats->broker_conn_failed_at >= partition_queue_front(queue)->arrived)
 		fail(error, "%s", stats->broker_conn_error);
 
-	int32_t leader = partition_queue_txn_route(queue)
+	int32_t leader = partition_queue_txn_group(queue)
 	                     ? 0
 	                     : metadata_cache_known_leader(metadata_cache, queue->tp.topic,
 	                                                   queue->tp.partition, error);
-	if (partition_queue_txn_route(queue))
+	if (partition_queue_txn_group(queue))
 		fail(&stuck->waits_for, "its transaction");
 	else if (leader < 0 || (queue->awaits_topic_id && !queue->inflight.record_sets))
 		fail(&stuck->waits_for, "a leader");

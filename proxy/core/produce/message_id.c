@@ -53,7 +53,7 @@ static void describe_record_set(struct reservations *reservations,
                                 const struct fingerprint_set *fingerprints)
 {
 	reservations->id_is_key = write->rules->id.kind == ID_KEY;
-	reservations->transaction = write->record_set.txn_route ? write->gate : NULL;
+	reservations->transaction = write->record_set.txn_group ? write->gate : NULL;
 	reservations->is_resent = !fingerprints;
 	if (fingerprints) {
 		reservations->queue = fingerprints->partition;
@@ -164,7 +164,7 @@ void message_id_settled(struct partition_write *write, bool stored, msec now)
 	if (stored && write->traced.count > 0)
 		held_commits_outputs_stored(write->gate, write->topic, write->traced.items,
 		                            write->traced.count, write->record_set.arrived);
-	if (stored && write->reservations && write->record_set.txn_route)
+	if (stored && write->reservations && write->record_set.txn_group)
 		gate_adopt_reservations(write->gate, write->reservations, now);
 	else
 		reservations_settle(write->reservations, stored, now);

@@ -275,9 +275,9 @@ const struct record_set *partition_queue_front(const struct partition_queue *que
 	return queue->inflight.record_sets ? queue->inflight.record_sets : queue->unsent;
 }
 
-int32_t partition_queue_txn_route(const struct partition_queue *queue)
+const struct group_config *partition_queue_txn_group(const struct partition_queue *queue)
 {
-	return partition_queue_front(queue)->txn_route;
+	return partition_queue_front(queue)->txn_group;
 }
 
 /* Whether the queue starts with a record set that can join a flight of `len` bytes now. */
@@ -293,7 +293,7 @@ static bool screen_front(struct partition_queue *queue, size_t len, msec now)
 		if (screening != SCREEN_DONE) {
 			partition_queue_prepend(queue, record_set);
 			return screening == SCREEN_WRITE &&
-			       record_set->txn_route == partition_queue_txn_route(queue);
+			       record_set->txn_group == partition_queue_txn_group(queue);
 		}
 		settle(queue, record_set, &nothing_to_write, now);
 	}
@@ -348,7 +348,7 @@ static bool build_batch(struct partition_queue *queue, msec now)
 	struct inflight_batch *inflight = &queue->inflight;
 
 	board(queue, now);
-	if (!inflight->record_sets || inflight->record_sets->txn_route)
+	if (!inflight->record_sets || inflight->record_sets->txn_group)
 		return inflight->record_sets;
 	if (inflight->set_count == 1)
 		inflight->payload = payload_ref(&inflight->record_sets->payload);
@@ -361,7 +361,7 @@ static bool build_batch(struct partition_queue *queue, msec now)
 bool partition_queue_takes_identity(const struct partition_queue *queue)
 {
 	if (queue->plain || queue->inflight.has_seq ||
-	    (partition_queue_has_work(queue) && partition_queue_txn_route(queue)))
+	    (partition_queue_has_work(queue) && partition_queue_txn_group(queue)))
 		return false;
 	return queue->seq.producer_id == NO_PRODUCER_ID ||
 	       queue->seq.producer_id != queue->context->identity.producer_id;
@@ -382,7 +382,7 @@ bool partition_queue_prepare(struct partition_queue *queue, msec now)
 	    (!inflight->record_sets && !build_batch(queue, now)))
 		return false;
 	inflight->sent_at = now;
-	if (partition_queue_txn_route(queue))
+	if (partition_queue_txn_group(queue))
 		return true;
 	if (!inflight->has_seq) {
 		if (partition_queue_takes_identity(queue))
@@ -456,7 +456,7 @@ bool partition_queue_answered(struct partition_queue *queue, struct outcome *ans
 	int16_t error = answer->error;
 	bool says_stored = error == ERR_NONE || error == ERR_DUPLICATE_SEQUENCE_NUMBER;
 
-	assert(inflight->has_seq || partition_queue_txn_route(queue));
+	assert(inflight->has_seq || partition_queue_txn_group(queue));
 	if (says_stored && !collision_explains(queue, answer)) {
 		succeed(queue, *answer, now);
 		return false;

@@ -148,7 +148,7 @@ bool partition_queue_screen(struct partition_queue *queue, msec now);
 /* The record set that is next to go, and its transaction route. The partition queue must have work.
  */
 const struct record_set *partition_queue_front(const struct partition_queue *queue);
-int32_t partition_queue_txn_route(const struct partition_queue *queue);
+const struct group_config *partition_queue_txn_group(const struct partition_queue *queue);
 /* Whether partition_queue_prepare() would sequence with a producer ID that the partition queue has
  * not used yet. */
 bool partition_queue_takes_identity(const struct partition_queue *queue);

@@ -26,15 +26,14 @@ static bool is_new(const void *fingerprints, int32_t index)
 	         ENTRY_ABSORBED);
 }
 
-static bool route_output(const struct producer *producer, struct partition_write *write, msec now)
+static bool route_output(struct partition_write *write, msec now)
 {
 	if (!write->gate || write->is_routed)
 		return true;
 
 	enum output_route route = gate_route_output(write->gate, write->record_set.arrived, now);
 	if (route == ROUTE_TO_TRANSACTION)
-		write->record_set.txn_route =
-		    -1 - (int32_t)(write->gate->config - producer->setup.config->groups.items);
+		write->record_set.txn_group = write->gate->config;
 	return write->is_routed = route != ROUTE_LATER;
 }
 
@@ -46,7 +45,7 @@ static enum screening screen(void *owner, struct record_set *record_set, msec no
 
 	if (write->screened)
 		return SCREEN_WRITE;
-	if (!route_output(owner, write, now))
+	if (!route_output(write, now))
 		return SCREEN_WAIT;
 	bool judged = history_judge(write->fingerprints, now, absorbed);
 	report_absorbed(owner, write->fingerprints, absorbed);
@@ -138,7 +137,7 @@ void partition_write_settle(struct producer *producer, struct partition_write *w
 	message_id_settled(write, outcome.error == ERR_NONE, now);
 	payload_unref(&write->record_set.payload);
 	/* A crash aborts the transaction, so its records must not be remembered across one. */
-	if (write->fingerprints && !write->record_set.txn_route)
+	if (write->fingerprints && !write->record_set.txn_group)
 		journal_codec_note_fingerprints(producer, write->fingerprints, now);
 	if (write->gate && !write->whole)
 		gate_output_settled(write->gate, now);
@@ -168,7 +167,7 @@ void partition_write_answered(struct producer *producer, struct partition_write 
 
 	if (!write->fingerprints)
 		return;
-	if (success && !write->record_set.txn_route)
+	if (success && !write->record_set.txn_group)
 		journal_codec_mark_fingerprints(producer, write->fingerprints);
 	fingerprints_answered(write->fingerprints, success ? ANSWER_SUCCESS : ANSWER_NEVER,
 	                      delivered, now);

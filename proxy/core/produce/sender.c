@@ -14,11 +14,13 @@
 #define THROTTLE_MAX (5 * MINUTE)
 #define QUEUE_IDLE (10 * MINUTE)
 
-struct broker_queue {
+/* A broker or a group's transaction, with the partition queues that have a batch for it. */
+struct destination {
+	const struct group_config *txn_group; /* NULL for a broker */
 	int32_t broker;
 	struct partition_queue *waiting, *sent;
 	msec muted_until;
-	struct broker_queue *next;
+	struct destination *next;
 };
 
 static void move(struct sender *sender, struct partition_queue *queue,
@@ -62,7 +64,7 @@ static void drop_queue(struct sender *sender, struct partition_queue *queue)
 void sender_free(struct sender *sender, msec now)
 {
 	struct outcome outcome = outcome_of(ERR_NOT_LEADER_OR_FOLLOWER);
-	struct broker_queue *broker_queue, *next_broker_queue;
+	struct destination *destination, *next_destination;
 	struct partition_queue *queue, *next;
 
 	outcome.abandoned = true;
@@ -70,8 +72,8 @@ void sender_free(struct sender *sender, msec now)
 		partition_queue_fail(queue, &outcome, now);
 		drop_queue(sender, queue);
 	}
-	LL_FOREACH_SAFE(sender->broker_queues, broker_queue, next_broker_queue)
-		free(broker_queue);
+	LL_FOREACH_SAFE(sender->destinations, destination, next_destination)
+		free(destination);
 	identity_drop(&sender->context);
 }
 
@@ -118,17 +120,31 @@ void sender_submit(struct sender *sender, struct partition_queue *queue,
 		move(sender, queue, &sender->ready);
 }
 
-static struct broker_queue *broker_queue_for(struct sender *sender, int32_t broker)
+static struct destination *get_destination(struct sender *sender,
+                                           const struct group_config *txn_group, int32_t broker)
 {
-	struct broker_queue *broker_queue;
+	struct destination *destination;
 
-	LL_SEARCH_SCALAR(sender->broker_queues, broker_queue, broker, broker);
-	if (!broker_queue) {
-		broker_queue = xcalloc(1, sizeof(*broker_queue));
-		broker_queue->broker = broker;
-		LL_PREPEND(sender->broker_queues, broker_queue);
+	LL_FOREACH(sender->destinations, destination) {
+		if (destination->txn_group == txn_group && destination->broker == broker)
+			return destination;
 	}
-	return broker_queue;
+	destination = xcalloc(1, sizeof(*destination));
+	*destination = (struct destination){.txn_group = txn_group, .broker = broker};
+	LL_PREPEND(sender->destinations, destination);
+	return destination;
+}
+
+static struct destination *broker_destination(struct sender *sender, int32_t broker)
+{
+	assert(broker >= 0);
+	return get_destination(sender, NULL, broker);
+}
+
+static struct destination *txn_destination(struct sender *sender, const struct group_config *group)
+{
+	assert(group);
+	return get_destination(sender, group, 0);
 }
 
 /* With retry.match = content, what a partition has lost could absorb a copy for another. */
@@ -208,7 +224,7 @@ static void route(struct sender *sender, struct partition_queue *queue, msec now
 	} else if (broker < 0 || partition_queue_needs_identity(queue)) {
 		rest(sender, queue, now + LOOKUP_RETRY);
 	} else {
-		move(sender, queue, &broker_queue_for(sender, broker)->waiting);
+		move(sender, queue, &broker_destination(sender, broker)->waiting);
 	}
 }
 
@@ -228,36 +244,40 @@ static void examine(struct sender *sender, struct partition_queue *queue, msec n
 		rest(sender, queue, now + BLOCKED_RETRY);
 	} else if (now < queue->not_before && !refilled(queue)) {
 		rest(sender, queue, queue->not_before);
-	} else if (partition_queue_txn_route(queue)) {
+	} else if (partition_queue_txn_group(queue)) {
 		move(sender, queue,
-		     &broker_queue_for(sender, partition_queue_txn_route(queue))->waiting);
+		     &txn_destination(sender, partition_queue_txn_group(queue))->waiting);
 	} else {
 		route(sender, queue, now);
 	}
 }
 
-static void dispatch(struct sender *sender, struct broker_queue *broker_queue, msec now)
+static void dispatch(struct sender *sender, struct destination *destination, msec now)
 {
 	size_t bytes = 0;
 
-	if (broker_queue->sent || now < broker_queue->muted_until)
+	if (destination->sent || now < destination->muted_until)
 		return;
-	while (broker_queue->waiting && bytes < REQUEST_BYTES) {
-		struct partition_queue *queue = broker_queue->waiting;
+	while (destination->waiting && bytes < REQUEST_BYTES) {
+		struct partition_queue *queue = destination->waiting;
 
 		partition_queue_expire(queue, now);
 		if (!check_topic_id(sender, queue) || !partition_queue_screen(queue, now) ||
-		    partition_queue_txn_route(queue) != MIN(broker_queue->broker, 0)) {
+		    partition_queue_txn_group(queue) != destination->txn_group) {
 			move(sender, queue, &sender->ready);
 		} else if (check_identity(sender, queue) && partition_queue_prepare(queue, now)) {
 			bytes += queue->inflight.len;
-			move(sender, queue, &broker_queue->sent);
+			move(sender, queue, &destination->sent);
 		} else {
 			rest(sender, queue, now + BLOCKED_RETRY);
 		}
 	}
-	if (broker_queue->sent)
-		sender->io->send(sender->io_self, broker_queue->broker, broker_queue->sent);
+	if (!destination->sent)
+		return;
+	if (destination->txn_group)
+		sender->io->send_to_txn(sender->io_self, destination->sent);
+	else
+		sender->io->send(sender->io_self, destination->broker, destination->sent);
 }
 
 static void wake(struct sender *sender, msec until)
@@ -282,10 +302,10 @@ static msec next_step(const struct sender *sender)
 {
 	msec due = sender->wake_at;
 
-	for (const struct broker_queue *broker_queue = sender->broker_queues; broker_queue;
-	     broker_queue = broker_queue->next) {
-		if (broker_queue->waiting && !broker_queue->sent)
-			due = MIN(due, broker_queue->muted_until);
+	for (const struct destination *destination = sender->destinations; destination;
+	     destination = destination->next) {
+		if (destination->waiting && !destination->sent)
+			due = MIN(due, destination->muted_until);
 	}
 	return sender->idle ? MIN(due, sender->idle->idle_since + sender->queue_idle) : due;
 }
@@ -297,9 +317,9 @@ msec sender_step(struct sender *sender, msec now)
 	do {
 		while (sender->ready)
 			examine(sender, sender->ready, now);
-		for (struct broker_queue *broker_queue = sender->broker_queues; broker_queue;
-		     broker_queue = broker_queue->next)
-			dispatch(sender, broker_queue, now);
+		for (struct destination *destination = sender->destinations; destination;
+		     destination = destination->next)
+			dispatch(sender, destination, now);
 	} while (sender->ready);
 	while (sender->idle && now - sender->idle->idle_since >= sender->queue_idle)
 		drop_queue(sender, sender->idle);
@@ -338,7 +358,7 @@ static int64_t credible_offset(const struct produced_partition *result)
 	return result->error || result->base_offset > INT64_MAX / 2 ? -1 : result->base_offset;
 }
 
-static void conclude_topic(struct sender *sender, struct broker_queue *broker_queue,
+static void conclude_topic(struct sender *sender, struct destination *destination,
                            const struct produced_topic *topic, int32_t throttle_ms, msec now)
 {
 	struct topic_partition tp;
@@ -355,30 +375,41 @@ static void conclude_topic(struct sender *sender, struct broker_queue *broker_qu
 
 		tp.partition = result->index;
 		struct partition_queue *queue = find_queue(sender, &tp);
-		if (queue && queue->list == &broker_queue->sent)
+		if (queue && queue->list == &destination->sent)
 			conclude(sender, queue, answer, now);
+	}
+}
+
+static void conclude_request(struct sender *sender, struct destination *destination,
+                             const struct produce_response *response, msec now)
+{
+	struct outcome silence = outcome_of(ERR_NETWORK_EXCEPTION);
+
+	assert(destination->sent);
+	if (response) {
+		destination->muted_until = now + MIN(response->throttle_ms, THROTTLE_MAX);
+		EACH(topic, response->topics)
+			conclude_topic(sender, destination, topic, response->throttle_ms, now);
+	}
+	while (destination->sent)
+		conclude(sender, destination->sent, silence, now);
+	/* Those that queued up behind a failure would only meet the same one. */
+	while (!response && destination->waiting) {
+		sender->io->retrying(sender->io_self, &destination->waiting->tp, silence.error);
+		move(sender, destination->waiting, &sender->ready);
 	}
 }
 
 void sender_answered(struct sender *sender, int32_t broker, const struct produce_response *response,
                      msec now)
 {
-	struct broker_queue *broker_queue = broker_queue_for(sender, broker);
-	struct outcome silence = outcome_of(ERR_NETWORK_EXCEPTION);
+	conclude_request(sender, broker_destination(sender, broker), response, now);
+}
 
-	assert(broker_queue->sent);
-	if (response) {
-		broker_queue->muted_until = now + MIN(response->throttle_ms, THROTTLE_MAX);
-		EACH(topic, response->topics)
-			conclude_topic(sender, broker_queue, topic, response->throttle_ms, now);
-	}
-	while (broker_queue->sent)
-		conclude(sender, broker_queue->sent, silence, now);
-	/* Those that queued up behind a failure would only meet the same one. */
-	while (!response && broker_queue->waiting) {
-		sender->io->retrying(sender->io_self, &broker_queue->waiting->tp, silence.error);
-		move(sender, broker_queue->waiting, &sender->ready);
-	}
+void sender_txn_answered(struct sender *sender, const struct group_config *group,
+                         const struct produce_response *response, msec now)
+{
+	conclude_request(sender, txn_destination(sender, group), response, now);
 }
 
 void sender_set_log_end(struct sender *sender, const struct topic_partition *tp, int64_t log_end,

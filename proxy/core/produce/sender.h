@@ -35,6 +35,11 @@ struct sender_io {
 	 * cluster has to be asked first. This may be NULL.
 	 */
 	bool (*topic_id)(void *self, const struct topic_partition *tp, msec since, struct uuid *id);
+	/*
+	 * Like `send`, for batches that join their group's transaction. sender_txn_answered()
+	 * follows, once. May be NULL if no record set ever has a `txn_group`.
+	 */
+	void (*send_to_txn)(void *self, const struct partition_queue *queues);
 };
 
 /* A topic that existed before the sender's producer ID. While it lasts, the cluster was not wiped.
@@ -50,7 +55,7 @@ struct sender {
 	void *io_self;
 	struct partition_queue *queues; /* all of them, by place */
 	struct partition_queue *idle, *ready, *resting;
-	struct broker_queue *broker_queues;
+	struct destination *destinations;
 	unsigned idle_count;
 	msec wake_at;
 	msec queue_idle; /* a partition queue without work lasts so long, and with it the ID of its
@@ -78,6 +83,8 @@ bool sender_topic_is_current(struct sender *sender, const struct topic_partition
 /* `response` is NULL if the link broke or fell silent. */
 void sender_answered(struct sender *sender, int32_t broker, const struct produce_response *response,
                      msec now);
+void sender_txn_answered(struct sender *sender, const struct group_config *group,
+                         const struct produce_response *response, msec now);
 /* The leader's answer to collision_needs_log_end(), which comes before sender_answered(). */
 void sender_set_log_end(struct sender *sender, const struct topic_partition *tp, int64_t log_end,
                         msec now);

@@ -45,7 +45,7 @@ static void send_next(struct producer *producer, struct partition_write *whole, 
 {
 	struct record_set record_set = {.arrived = whole->record_set.arrived,
 	                                .alone = true,
-	                                .txn_route = whole->record_set.txn_route};
+	                                .txn_group = whole->record_set.txn_group};
 
 	if (!cut(whole->split, &record_set)) {
 		finish(producer, whole, outcome_of(ERR_NOT_LEADER_OR_FOLLOWER), now);

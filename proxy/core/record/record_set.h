@@ -9,6 +9,8 @@
 
 #define TOPIC_MAX_LEN 249
 
+struct group_config;
+
 /* A partition. Its first topic_partition_size() bytes are a hash key. */
 struct topic_partition {
 	int32_t partition;
@@ -44,11 +46,11 @@ struct record_set {
 	struct payload payload;
 	int32_t count;
 	int16_t attributes;
-	size_t plain_len;  /* of the records, uncompressed */
-	bool outgrown;     /* the proxy has made it larger than a broker would have seen it */
-	bool alone;        /* it shares a batch with no other record set */
-	int32_t txn_route; /* 0, or the negative ID of the broker queue that takes it in place of
-	                      the leader */
+	size_t plain_len; /* of the records, uncompressed */
+	bool outgrown;    /* the proxy has made it larger than a broker would have seen it */
+	bool alone;       /* it shares a batch with no other record set */
+	/* The group whose transaction takes these records. NULL if they go to the leader. */
+	const struct group_config *txn_group;
 	msec arrived;
 	struct record_set *prev, *next;
 };
