@@ -73,6 +73,7 @@ proxy_libproxy_a_SOURCES = \
 	proxy/state/id_file.c proxy/state/id_file.h \
 	proxy/state/instance.c proxy/state/instance.h \
 	proxy/state/journal_file.c proxy/state/journal_file.h \
+	proxy/state/mapped_file.c proxy/state/mapped_file.h \
 	proxy/state/topic_id_file.c proxy/state/topic_id_file.h \
 	proxy/net/dial.c proxy/net/dial.h \
 	proxy/net/handshake.c proxy/net/handshake.h \

@@ -34,9 +34,9 @@ static void replay_journal(struct journal_file *journal_file, struct proxy *prox
 
 	journal_contents_free(&journal_file->contents);
 	log_notice("journal %s: %zu batches to resend, %zu unacknowledged and %zu answered records",
-	           journal_file->path, found.batches, found.unacked_count, found.answered);
+	           journal_file->mapped.path, found.batches, found.unacked_count, found.answered);
 	if (found.malformed > 0)
-		log_warning("journal %s: left out %zu malformed entries", journal_file->path,
+		log_warning("journal %s: left out %zu malformed entries", journal_file->mapped.path,
 		            found.malformed);
 }
 

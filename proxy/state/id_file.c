@@ -1,116 +1,86 @@
 #include "proxy/state/id_file.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
-#include <stdlib.h>
-#include <sys/file.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "proxy/base/log.h"
 #include "proxy/state/instance.h"
 
-static void file_close(struct mapped_ids *file)
-{
-	if (file->image)
-		munmap(file->image, file->size);
-	if (file->fd >= 0)
-		close(file->fd);
-}
+static const struct mapped_file_wording wording = {
+    .name = "ID index",
+    .size_key = "message.id.capacity",
+    .advice = "",
+};
 
-/* With a `size`, it starts the file anew. A hole on a full disk would kill the process, so it has
- * none. */
-static bool file_open(struct mapped_ids *file, const char *path, size_t size, struct reason *why)
+/*
+ * Makes `table` anew in a file of `size` bytes, with the IDs of `old` unless that is NULL. The new
+ * file replaces the old one only when it is complete.
+ */
+static bool rebuild(struct mapped_file *file, const char *folder, size_t size,
+                    const struct id_table *old, struct id_table *table, struct reason *why)
 {
-	*file = (struct mapped_ids){open(path, O_RDWR | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR)};
-	if (file->fd < 0)
-		return fail(why, "cannot open the ID index %s: %s", path, strerror(errno));
-	if (flock(file->fd, LOCK_EX | LOCK_NB) != 0)
-		return fail(
-		    why, "another oncegate is using the ID index %s; give each its own state.dir",
-		    path);
-	if (size > 0 &&
-	    (ftruncate(file->fd, 0) != 0 || (errno = posix_fallocate(file->fd, 0, (off_t)size))))
-		return fail(why,
-		            "cannot reserve %zu bytes for the ID index %s: %s; free some space, or "
-		            "lower message.id.capacity",
-		            size, path, strerror(errno));
-	file->size = (size_t)lseek(file->fd, 0, SEEK_END);
-	if (file->size == 0)
-		return true;
-
-	void *image = mmap(NULL, file->size, PROT_READ | PROT_WRITE, MAP_SHARED, file->fd, 0);
-	if (image == MAP_FAILED)
-		return fail(why, "cannot map the ID index %s: %s", path, strerror(errno));
-	file->image = image;
-	return true;
-}
-
-/* The new file takes the old one's place only when it is whole. */
-static bool rebuild(struct mapped_ids *file, bool sound, const char *path, size_t size,
-                    struct reason *why)
-{
-	char *draft_path = xasprintf("%s.new", path);
-	struct mapped_ids draft;
-	bool ok = file_open(&draft, draft_path, size, why);
+	struct mapped_file draft;
+	bool ok = mapped_file_open(&draft, &wording, folder, "ids.new", why) &&
+	          mapped_file_reset(&draft, size, why) && mapped_file_map(&draft, why);
 
 	if (ok)
-		id_table_create(&draft.table, draft.image, size,
-		                sound ? file->table.seed : random_seed());
-	if (ok && sound)
+		id_table_create(table, draft.image, size, old ? old->seed : random_seed());
+	if (ok && old)
 		log_notice("the ID index %s is copied for the new message.id.capacity; %" PRIu64
 		           " IDs did not fit",
-		           path, id_table_copy(&draft.table, &file->table, clock_now()));
-	ok = ok && (rename(draft_path, path) == 0 ||
-	            fail(why, "cannot replace the ID index %s: %s", path, strerror(errno)));
-	file_close(ok ? file : &draft);
-	if (ok)
-		*file = draft;
-	else
-		unlink(draft_path);
-	free(draft_path);
-	return ok;
+		           file->path, id_table_copy(table, old, clock_now()));
+	if (ok && mapped_file_replace(file, &draft, why))
+		return true;
+	unlink(draft.path);
+	mapped_file_close(&draft);
+	return false;
 }
 
-static bool load(struct mapped_ids *file, const char *path, size_t size, struct reason *why)
+static bool load(struct mapped_file *file, const struct proxy_config *config,
+                 struct id_table *table, struct reason *why)
 {
-	enum id_image found = id_table_open(&file->table, file->image, file->size);
+	size_t size = id_table_size((uint64_t)config->id_capacity);
+	struct id_table old;
+	enum id_image found = id_table_open(&old, file->image, file->size);
 
 	if (found == ID_IMAGE_TOO_NEW)
 		return fail(why,
 		            "the ID index %s has a newer format than %d; run the newer oncegate, "
 		            "or choose another state.dir",
-		            path, ID_TABLE_FORMAT);
+		            file->path, ID_TABLE_FORMAT);
 	if (found == ID_IMAGE_DAMAGED && file->size > 0)
 		log_warning("the ID index %s is damaged, and starts anew; each ID that it held can "
 		            "be written once more",
-		            path);
-	return (found == ID_IMAGE_SOUND && file->size == size) ||
-	       rebuild(file, found == ID_IMAGE_SOUND, path, size, why);
+		            file->path);
+	if (found == ID_IMAGE_DAMAGED)
+		return rebuild(file, config->state_dir, size, NULL, table, why);
+	if (file->size != size)
+		return rebuild(file, config->state_dir, size, &old, table, why);
+	*table = old;
+	return true;
 }
 
 bool id_file_open(struct id_file *id_file, const struct proxy_config *config, struct reason *why)
 {
-	char *path = xasprintf("%s/ids", config->state_dir);
+	struct mapped_file *file = &id_file->file;
+	struct id_table table;
 
-	*id_file = (struct id_file){.file.fd = -1};
-	bool ok = state_make_folder(config->state_dir, why) &&
-	          file_open(&id_file->file, path, 0, why) &&
-	          load(&id_file->file, path, id_table_size((uint64_t)config->id_capacity), why);
-	if (ok)
-		id_index_init(&id_file->id_index, id_file->file.table);
-	else
-		file_close(&id_file->file);
-	free(path);
-	return ok;
+	*id_file = (struct id_file){.file = MAPPED_FILE_CLOSED};
+	if (!state_make_folder(config->state_dir, why) ||
+	    !mapped_file_open(file, &wording, config->state_dir, "ids", why) ||
+	    !mapped_file_map(file, why) || !load(file, config, &table, why)) {
+		mapped_file_close(file);
+		return false;
+	}
+	id_index_init(&id_file->id_index, table);
+	return true;
 }
 
 void id_file_bind(struct id_file *id_file, const char *cluster)
 {
 	id_file->id_index.seed =
-	    XXH3_64bits_withSeed(cluster, strlen(cluster), id_file->file.table.seed);
+	    XXH3_64bits_withSeed(cluster, strlen(cluster), id_file->id_index.table.seed);
 }
 
 void id_file_report(struct id_file *id_file)
@@ -137,5 +107,5 @@ void id_file_close(struct id_file *id_file)
 {
 	id_file_report(id_file);
 	id_index_free(&id_file->id_index);
-	file_close(&id_file->file);
+	mapped_file_close(&id_file->file);
 }

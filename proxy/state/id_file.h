@@ -4,16 +4,10 @@
 
 #include "proxy/config/config.h"
 #include "proxy/core/ids/id_index.h"
-
-struct mapped_ids {
-	int fd;
-	uint8_t *image; /* NULL if it is empty */
-	size_t size;
-	struct id_table table;
-};
+#include "proxy/state/mapped_file.h"
 
 struct id_file {
-	struct mapped_ids file;
+	struct mapped_file file;
 	struct id_index id_index;
 	struct id_counts reported;
 };

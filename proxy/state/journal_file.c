@@ -1,34 +1,21 @@
 #include "proxy/state/journal_file.h"
 
 #include <errno.h>
-#include <fcntl.h>
-#include <stdlib.h>
+#include <stdio.h>
 #include <string.h>
-#include <sys/file.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include "proxy/base/file.h"
 #include "proxy/base/log.h"
 #include "proxy/state/instance.h"
 
-#define CURE "; choose another state.dir, or set journal = false"
+#define ADVICE "; choose another state.dir, or set journal = false"
 
-static bool open_locked(struct journal_file *file, struct reason *why)
-{
-	file->fd = open(file->path, O_RDWR | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR);
-	if (file->fd < 0)
-		return fail(why, "cannot open the journal %s: %s" CURE, file->path,
-		            strerror(errno));
-	if (flock(file->fd, LOCK_EX | LOCK_NB) == 0)
-		return true;
-	if (errno == EWOULDBLOCK)
-		return fail(why,
-		            "another oncegate is using the journal %s; give each its own state.dir",
-		            file->path);
-	return fail(why, "cannot lock the journal %s: %s" CURE, file->path, strerror(errno));
-}
+static const struct mapped_file_wording wording = {
+    .name = "journal",
+    .size_key = "journal.size",
+    .advice = ADVICE,
+    .has_lock_error = true,
+};
 
 static bool read_boot_id(char boot[JOURNAL_ID_SIZE], struct reason *why)
 {
@@ -43,66 +30,43 @@ static bool read_boot_id(char boot[JOURNAL_ID_SIZE], struct reason *why)
 	return ok;
 }
 
-static uint8_t *map(const struct journal_file *file, size_t size, struct reason *why)
-{
-	void *image = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, file->fd, 0);
-
-	if (image != MAP_FAILED)
-		return image;
-	fail(why, "cannot map the journal %s: %s" CURE, file->path, strerror(errno));
-	return NULL;
-}
-
-static bool scan_file(struct journal_file *file, size_t size, const char *boot, msec window,
-                      struct reason *why)
+static bool scan_file(struct journal_file *file, const char *boot, msec window, struct reason *why)
 {
 	struct journal_contents *contents = &file->contents;
-	uint8_t *image = map(file, size, why);
+	struct mapped_file *mapped = &file->mapped;
 
-	if (!image)
+	if (!mapped_file_map(mapped, why))
 		return false;
-	journal_scan((struct span){image, size}, boot, clock_now() - window, contents);
-	munmap(image, size);
+	journal_scan((struct span){mapped->image, mapped->size}, boot, clock_now() - window,
+	             contents);
+	mapped_file_unmap(mapped);
 
 	if (contents->condition == JOURNAL_TOO_NEW)
 		return fail(why,
 		            "the journal %s has %s, and this oncegate reads format %d; run the "
 		            "newer oncegate, or choose another state.dir",
-		            file->path, contents->problem.text, JOURNAL_FORMAT);
+		            file->mapped.path, contents->problem.text, JOURNAL_FORMAT);
 	if (contents->condition == JOURNAL_DAMAGED)
 		log_warning(
 		    "the journal %s is damaged: %s. Nothing is resent, and clients' retries of "
 		    "open writes may be duplicated; no acknowledged record is lost",
-		    file->path, contents->problem.text);
+		    file->mapped.path, contents->problem.text);
 	if (contents->condition == JOURNAL_REBOOTED)
 		log_notice("the journal %s is from before a reboot and may be incomplete, so "
 		           "nothing is resent",
-		           file->path);
+		           file->mapped.path);
 	return true;
-}
-
-/* A store into a mapped hole on a full disk would kill the process, so there are no holes. */
-static bool set_size(const struct journal_file *file, size_t old_size, size_t size,
-                     struct reason *why)
-{
-	int error = posix_fallocate(file->fd, 0, (off_t)size);
-
-	if (ftruncate(file->fd, (off_t)(error ? old_size : size)) != 0 && !error)
-		error = errno;
-	return !error || fail(why,
-	                      "cannot reserve %zu bytes for the journal %s: %s; free some space, "
-	                      "or lower journal.size",
-	                      size, file->path, strerror(error));
 }
 
 static bool load(struct journal_file *file, const struct proxy_config *config, struct reason *why)
 {
 	const struct journal_contents *contents = &file->contents;
 	struct journal_identity identity = {0};
-	size_t old_size = (size_t)lseek(file->fd, 0, SEEK_END), size = (size_t)config->journal_size;
+	struct mapped_file *mapped = &file->mapped;
+	size_t old_size = mapped->size, size = (size_t)config->journal_size;
 
 	if (!read_boot_id(identity.boot, why) ||
-	    (old_size > 0 && !scan_file(file, old_size, identity.boot, config->retry_window, why)))
+	    (old_size > 0 && !scan_file(file, identity.boot, config->retry_window, why)))
 		return false;
 
 	bool resumed = old_size > 0 && contents->condition == JOURNAL_SOUND &&
@@ -112,15 +76,14 @@ static bool load(struct journal_file *file, const struct proxy_config *config, s
 		           "to resend");
 	size = resumed ? old_size : size;
 
-	uint8_t *image = set_size(file, old_size, size, why) ? map(file, size, why) : NULL;
-	if (!image)
+	if (!mapped_file_resize(mapped, size, why) || !mapped_file_map(mapped, why))
 		return false;
 	identity.seed = contents->identified ? contents->identity.seed : random_seed();
 	memcpy(identity.cluster, contents->identity.cluster, sizeof(identity.cluster));
 	if (resumed)
-		journal_resume(&file->journal, image, size, contents);
+		journal_resume(&file->journal, mapped->image, size, contents);
 	else
-		journal_create(&file->journal, image, size, &identity);
+		journal_create(&file->journal, mapped->image, size, &identity);
 	return true;
 }
 
@@ -133,7 +96,7 @@ static bool load_with_topic_ids(struct journal_file *file, const struct proxy_co
                                 struct reason *why)
 {
 	if (!topic_ids_open(&file->topic_ids, config->state_dir, why))
-		return fail(why, "%s" CURE, why->text);
+		return fail(why, "%s" ADVICE, why->text);
 	if (!load(file, config, why)) {
 		topic_ids_close(&file->topic_ids);
 		return false;
@@ -146,17 +109,16 @@ static bool load_with_topic_ids(struct journal_file *file, const struct proxy_co
 static void release(struct journal_file *file)
 {
 	journal_contents_free(&file->contents);
-	if (file->fd >= 0)
-		close(file->fd);
-	free(file->path);
+	mapped_file_close(&file->mapped);
 }
 
 bool journal_file_open(struct journal_file *file, const struct proxy_config *config,
                        struct reason *why)
 {
-	*file = (struct journal_file){.path = xasprintf("%s/journal", config->state_dir), .fd = -1};
-	if ((state_make_folder(config->state_dir, why) || fail(why, "%s" CURE, why->text)) &&
-	    open_locked(file, why) && load_with_topic_ids(file, config, why))
+	*file = (struct journal_file){.mapped = MAPPED_FILE_CLOSED};
+	if ((state_make_folder(config->state_dir, why) || fail(why, "%s" ADVICE, why->text)) &&
+	    mapped_file_open(&file->mapped, &wording, config->state_dir, "journal", why) &&
+	    load_with_topic_ids(file, config, why))
 		return true;
 	release(file);
 	return false;
@@ -174,11 +136,11 @@ bool journal_file_bind(struct journal_file *file, const char *cluster, struct re
 		    why,
 		    "the journal %s has unsettled writes for cluster %s, and the brokers are "
 		    "cluster %s; run oncegate against the first, or choose another state.dir",
-		    file->path, identity.cluster, cluster);
+		    file->mapped.path, identity.cluster, cluster);
 	if (identity.cluster[0])
 		log_warning("the journal %s was for cluster %s. It has nothing to resend, and "
 		            "starts anew for cluster %s",
-		            file->path, identity.cluster, cluster);
+		            file->mapped.path, identity.cluster, cluster);
 	snprintf(identity.cluster, sizeof(identity.cluster), "%s", cluster);
 	journal_contents_free(&file->contents);
 	journal_close(journal);
@@ -190,6 +152,5 @@ void journal_file_close(struct journal_file *file)
 {
 	journal_close(&file->journal);
 	topic_ids_close(&file->topic_ids);
-	munmap(file->journal.image, file->journal.size);
 	release(file);
 }

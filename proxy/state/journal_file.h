@@ -4,11 +4,11 @@
 
 #include "proxy/config/config.h"
 #include "proxy/core/journal/journal.h"
+#include "proxy/state/mapped_file.h"
 #include "proxy/state/topic_id_file.h"
 
 struct journal_file {
-	char *path;
-	int fd;
+	struct mapped_file mapped;
 	struct journal journal;
 	struct topic_ids topic_ids;
 	struct journal_contents
