@@ -34,9 +34,9 @@ proxy_libcore_a_SOURCES = \
 	proxy/core/group/transaction.c \
 	proxy/core/ids/id_extract.c proxy/core/ids/id_extract.h \
 	proxy/core/ids/id_index.c proxy/core/ids/id_index.h \
+	proxy/core/ids/id_table.c proxy/core/ids/id_table.h \
 	proxy/core/ids/key_markers.c proxy/core/ids/key_markers.h \
 	proxy/core/ids/recent_cache.c proxy/core/ids/recent_cache.h \
-	proxy/core/ids/table.c proxy/core/ids/table.h \
 	proxy/core/journal/journal.c proxy/core/journal/journal.h \
 	proxy/core/journal/layout.c proxy/core/journal/layout.h \
 	proxy/core/journal/scan.c \
@@ -98,8 +98,12 @@ proxy_libproxy_a_SOURCES = \
 	proxy/cluster/upstream.h \
 	proxy/runtime/gate_io.c proxy/runtime/gate_io.h \
 	proxy/runtime/produce_encode.c proxy/runtime/produce_encode.h \
+	proxy/runtime/producer_conn.c proxy/runtime/producer_conn.h \
+	proxy/runtime/producer_id_request.c proxy/runtime/producer_id_request.h \
 	proxy/runtime/producer_io.c proxy/runtime/producer_io.h \
+	proxy/runtime/producer_log.c proxy/runtime/producer_log.h \
 	proxy/runtime/producer_stats.c proxy/runtime/producer_stats.h \
+	proxy/runtime/producer_table.c proxy/runtime/producer_table.h \
 	proxy/runtime/txn_rdkafka.c proxy/runtime/txn_rdkafka.h \
 	proxy/runtime/txn_thread.c proxy/runtime/txn_thread.h \
 	proxy/session/accept.c proxy/session/accept.h \

@@ -64,8 +64,8 @@ static void describe(struct produce_encoding *encoding)
 	}
 }
 
-static void queue(const struct produce_encoding *encoding, struct span encoded,
-                  struct evbuffer *out)
+static void write_frame(const struct produce_encoding *encoding, struct span encoded,
+                        struct evbuffer *out)
 {
 	size_t done = 0;
 
@@ -95,14 +95,19 @@ void produce_encode_send(struct broker_conn *broker_conn, struct broker_request 
 	broker_request->correlation_id = (broker_request->correlation_id + 1) & 0xffffff;
 	gather(&encoding, queues);
 	describe(&encoding);
-	request_write(&(struct request_header){broker_request->key, broker_request->version,
-	                                       broker_request->correlation_id, client_id},
-	              &encoding.request, &encoded, &encoding.gaps);
+
+	struct request_header header = {
+	    .key = broker_request->key,
+	    .version = broker_request->version,
+	    .correlation_id = broker_request->correlation_id,
+	    .client_id = client_id,
+	};
+	request_write(&header, &encoding.request, &encoded, &encoding.gaps);
 	if (encoded.failed)
 		broker_conn_abort(broker_conn, "out of memory");
 	else
-		queue(&encoding, sink_span(&encoded),
-		      broker_conn_enqueue(broker_conn, broker_request));
+		write_frame(&encoding, sink_span(&encoded),
+		            broker_conn_enqueue(broker_conn, broker_request));
 	/* The broker idles until it has this. */
 	broker_conn_flush(broker_conn);
 	sink_free(&encoded);
@@ -129,27 +134,30 @@ static void describe_log_ends(struct produce_encoding *encoding,
 			topic->partitions.items = query;
 		}
 		topic->partitions.count++;
-		*query++ =
-		    (struct offset_query){queue->tp.partition, NO_LEADER_EPOCH, LATEST_OFFSET};
+		*query++ = (struct offset_query){
+		    .index = queue->tp.partition,
+		    .leader_epoch = NO_LEADER_EPOCH,
+		    .timestamp = LATEST_OFFSET,
+		};
 	}
 }
 
 /* The right to write to a topic includes the right to ask this. */
-void produce_encode_ask_log_ends(struct broker_conn *broker_conn,
-                                 struct broker_request *broker_request, struct span client_id,
-                                 const struct partition_queue *queues)
+void produce_encode_request_log_ends(struct broker_conn *broker_conn,
+                                     struct broker_request *broker_request, struct span client_id,
+                                     const struct partition_queue *queues)
 {
 	struct list_offsets_request request = {.replica = CONSUMER_REPLICA};
 	struct produce_encoding encoding = {0};
-	const struct partition_queue *asker = queues;
+	const struct partition_queue *first = queues;
 
-	while (asker && !collision_needs_log_end(asker, asker->inflight.sent_at))
-		asker = asker->next;
-	if (!asker)
+	while (first && !collision_needs_log_end(first, first->inflight.sent_at))
+		first = first->next;
+	if (!first)
 		return;
 	broker_request->key = API_LIST_OFFSETS;
 	broker_request->version = LIST_OFFSETS_VERSION;
-	gather(&encoding, asker);
+	gather(&encoding, first);
 	describe_log_ends(&encoding, &request);
 	broker_conn_send(broker_conn, broker_request, client_id, &request);
 	arena_free(&encoding.arena);

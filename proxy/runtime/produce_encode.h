@@ -12,9 +12,9 @@ void produce_encode_send(struct broker_conn *broker_conn, struct broker_request 
 
 /* Queues a ListOffsets request for those of the partition queues that need their log's end, if any
  * do. */
-void produce_encode_ask_log_ends(struct broker_conn *broker_conn,
-                                 struct broker_request *broker_request, struct span client_id,
-                                 const struct partition_queue *queues);
+void produce_encode_request_log_ends(struct broker_conn *broker_conn,
+                                     struct broker_request *broker_request, struct span client_id,
+                                     const struct partition_queue *queues);
 /* Hands the answer to the sender. False if it is malformed. */
 MUST_CHECK bool produce_encode_read_log_ends(const struct broker_request *broker_request,
                                              struct cursor *body, struct sender *sender, msec now);

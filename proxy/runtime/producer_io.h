@@ -1,50 +1,50 @@
-/* The I/O side of one worker's clients: their table, their broker connections to brokers, and their
- * log lines.
+/*
+ * The I/O side of one producer: it steps the sender on the event loop, and answers the sender's
+ * calls with metadata, broker connections (producer_conn.h) and producer IDs
+ * (producer_id_request.h).
  */
 #ifndef PROXY_RUNTIME_PRODUCER_IO_H
 #define PROXY_RUNTIME_PRODUCER_IO_H
 
 #include "proxy/cluster/broker_conn.h"
-#include "proxy/core/group/gate.h"
 #include "proxy/core/produce/producer.h"
 #include "proxy/core/record/client_key.h"
-#include "proxy/stats/snapshot.h"
+#include "proxy/runtime/producer_stats.h"
 
-/* The producers of one principal on one worker. */
-struct producer_table {
-	/* The owner sets these. The journal and the ID index may be NULL. */
-	struct upstream *upstream;
-	struct history_table *histories; /* the worker's */
-	struct journal *journal;
-	struct id_index *id_index;
-	struct counters *counters; /* the worker's, as is the client table */
-	struct client_table *client_table;
+/* The memory of the hash tables and events that a producer has besides its own struct. */
+#define PRODUCER_OVERHEAD (2 * KIB)
 
-	struct producer_io *producer_ios;
-	struct timer sweep;
-	uint64_t evicted_answered, evicted_unacked; /* since the last report */
-	msec next_report;
+struct producer_table;
+
+struct producer_io {
+	struct producer producer;
+	struct producer_table *table;
+	struct span key; /* the client key, whose bytes follow the struct */
+	struct producer_stats stats;
+	struct timer timer; /* steps the sender */
+
+	struct producer_conn *conns;
+	struct broker_conn *id_conn; /* open while a producer ID is being requested */
+	struct broker_request id_request;
+
+	msec used_at;
+	msec topic_ids_stale_at; /* topic IDs that were fetched before this are fetched again */
+	msec abandoned_at;       /* when a write was last abandoned */
+	msec next_id_warning;    /* limits the warnings about message IDs */
+	UT_hash_handle hh;
 };
 
-void producer_table_init(struct producer_table *producers);
-/* All sources must be closed. */
-void producer_table_free(struct producer_table *producers);
+struct producer_io *producer_io_new(struct producer_table *table, struct span key);
+void producer_io_free(struct producer_io *io);
 
-/* Whether the client is known or there is room for it, for which an idle one may have to go. */
-MUST_CHECK bool producer_table_has_room(struct producer_table *producers, struct span name);
-/* Finds or makes the client. It lasts while it has a source. */
-struct producer *producer_table_get(struct producer_table *producers, struct span name);
-/* Tells the senders that the leaders have changed. */
-void producer_table_nudge(struct producer_table *producers);
-bool producer_table_busy(const struct producer_table *producers);
-void producer_table_snapshot(const struct producer_table *producers, struct snapshot *snapshot);
-/* Of the clients at that address, as far as they may be the group's. */
-struct open_writes producer_table_open_writes(const struct producer_table *producers,
-                                              const struct group_config *group,
-                                              const struct in6_addr *ip);
-
-/* Has the client's sender stepped once the events at hand are through, so that record sets can
- * merge. */
+/* Call this for each new connection of the client. */
+void producer_io_client_connected(struct producer_io *io);
+/* Closes all connections to brokers. The sender must be idle, or about to be freed. */
+void producer_io_disconnect(struct producer_io *io);
+/* Steps the sender after the loop's pending events, so that their record sets can be merged. */
 void producer_io_wake(struct producer *producer);
+
+/* Names the client in a log line. */
+struct client_text producer_io_format(const struct producer_io *io);
 
 #endif

@@ -4,12 +4,12 @@
 #include "proxy/core/produce/partition_write.h"
 #include "proxy/core/retry/fingerprint.h"
 
-static bool is_plain(const struct producer *producer, const struct topic_partition *tp)
+static bool is_non_idempotent(const struct producer *producer, const struct topic_partition *tp)
 {
 	const struct partition_queue *queue;
 
 	HASH_FIND(hh, producer->sender.queues, tp, topic_partition_size(tp), queue);
-	return queue && queue->plain;
+	return queue && queue->non_idempotent;
 }
 
 /* The rule that is set, or the weaker one that is left to a client which cannot meet it. */
@@ -27,8 +27,8 @@ static enum protection retry_protection(const struct fingerprint_set *fingerprin
 	return (enum protection)fingerprints->rules.match;
 }
 
-static void note_protections(struct producer_stats *stats, const struct producer *producer,
-                             const struct partition_write *write)
+static void record_protections(struct producer_stats *stats, const struct producer *producer,
+                               const struct partition_write *write)
 {
 	const struct fingerprint_set *fingerprints = write->fingerprints;
 
@@ -37,7 +37,8 @@ static void note_protections(struct producer_stats *stats, const struct producer
 		client_info_note_protection(stats->info, (enum protection)RULE_MESSAGE_ID);
 	if (write->record_set.txn_group)
 		client_info_note_protection(stats->info, PROTECTION_TRANSACTION);
-	if (stats->has_plain_queues && is_plain(producer, &fingerprints->partition->tp))
+	if (stats->has_non_idempotent_queues &&
+	    is_non_idempotent(producer, &fingerprints->partition->tp))
 		client_info_note_protection(stats->info, PROTECTION_DEGRADED);
 }
 
@@ -48,8 +49,8 @@ void producer_stats_stored(struct producer_stats *stats, const struct producer *
                            const struct partition_write *write, msec now)
 {
 	if (write->op && write->fingerprints)
-		note_protections(stats, producer, write);
-	if (!write->screened)
+		record_protections(stats, producer, write);
+	if (!write->deduped)
 		return;
 
 	struct topic_totals *topic = counters_topic(stats->counters, write->topic);
@@ -81,8 +82,8 @@ void producer_stats_failure(struct producer_stats *stats, const struct outcome *
 void producer_stats_degraded(struct producer_stats *stats, const struct producer *producer,
                              const struct topic_partition *tp, msec now)
 {
-	if (is_plain(producer, tp))
-		stats->has_plain_queues = true;
+	if (is_non_idempotent(producer, tp))
+		stats->has_non_idempotent_queues = true;
 	else
 		counters_degraded(stats->counters, DEGRADED_BATCH_TOO_LARGE, now + DEGRADED_LASTS);
 }
@@ -115,10 +116,10 @@ static void explain(struct stuck_partition *stuck, const struct producer_stats *
 		fail(&stuck->waits_for, "its transaction");
 	else if (leader < 0 || (queue->awaits_topic_id && !queue->inflight.record_sets))
 		fail(&stuck->waits_for, "a leader");
-	else if (partition_queue_needs_identity(queue))
+	else if (partition_queue_needs_producer_id(queue))
 		fail(&stuck->waits_for, "a producer ID");
 	else if (queue->inflight.record_sets ||
-	         CONTAINER_OF(queue->unsent, struct partition_write, record_set)->screened)
+	         CONTAINER_OF(queue->unsent, struct partition_write, record_set)->deduped)
 		fail(&stuck->waits_for,
 		     queue->inflight.record_sets && !queue->inflight.journalled
 		         ? "room in the journal"
@@ -140,7 +141,7 @@ void producer_stats_snapshot(const struct producer_stats *stats, const struct pr
 		struct stuck_partition *stuck =
 		    age >= STUCK_AFTER ? snapshot_add_stuck(snapshot, producer->setup.name) : NULL;
 
-		snapshot_note_degraded(snapshot, DEGRADED_TOPIC_FORMAT, queue->plain);
+		snapshot_note_degraded(snapshot, DEGRADED_TOPIC_FORMAT, queue->non_idempotent);
 		snapshot->counters.totals.inherited +=
 		    queue->inflight.record_sets && queue->inflight.inherited;
 		snapshot->oldest_write_age = MAX(snapshot->oldest_write_age, age);

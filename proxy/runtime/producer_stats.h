@@ -9,7 +9,7 @@
 struct producer_stats {
 	struct counters *counters;
 	struct client_info *info;
-	bool has_plain_queues;
+	bool has_non_idempotent_queues;
 	char *broker_conn_error; /* the last; may be NULL */
 	msec broker_conn_failed_at;
 };

@@ -14,7 +14,7 @@ static void on_metadata_updated(void *owner, const char *error)
 	if (error)
 		log_warning("cannot ask who leads a partition: %s", error);
 	else
-		producer_table_nudge(&tenant->producers);
+		producer_table_leaders_changed(&tenant->producers);
 }
 
 static void on_txn_thread_connected(struct gate_table *gates, int fd, int32_t broker)

@@ -3,7 +3,7 @@
 #define PROXY_SESSION_TENANT_H
 
 #include "proxy/runtime/gate_io.h"
-#include "proxy/runtime/producer_io.h"
+#include "proxy/runtime/producer_table.h"
 #include "proxy/session/key_reader.h"
 
 struct tenant {

@@ -14,8 +14,8 @@
 /* LMDB is filled in larger steps, only to save time. */
 #define FILL_BATCH 1000000
 
-struct fingerprint_set {
-	int64_t held, timed; /* IDs in the window, and IDs that are measured */
+struct run {
+	int64_t in_window, timed; /* IDs in the window, and IDs that are measured */
 	msec ends_at;
 };
 
@@ -24,7 +24,7 @@ static double cpu_seconds(void)
 	return (double)clock() / CLOCKS_PER_SEC;
 }
 
-static void print_rate(const char *what, const struct fingerprint_set *run, double began)
+static void print_rate(const char *what, const struct run *run, double began)
 {
 	printf("%-28s %9.0f IDs/s\n", what, (double)run->timed / (cpu_seconds() - began));
 }
@@ -35,9 +35,9 @@ static void print_size(const char *what, size_t size, int64_t count)
 }
 
 /* The clock runs so that one ID expires for each that comes. */
-static msec time_of(const struct fingerprint_set *run, int64_t number)
+static msec time_of(const struct run *run, int64_t number)
 {
-	return run->ends_at - (run->held + run->timed - number) * WINDOW / run->held;
+	return run->ends_at - (run->in_window + run->timed - number) * WINDOW / run->in_window;
 }
 
 /* Of a record with a key as long as a UUID, and a value of 100 bytes. */
@@ -65,16 +65,16 @@ static void index_write(struct id_index *id_index, int64_t first, msec now)
 	reservations_settle(reservations, true, now);
 }
 
-static void measure_index(const struct fingerprint_set *run, char *folder)
+static void measure_index(const struct run *run, char *folder)
 {
-	struct proxy_config config = {.state_dir = folder, .id_capacity = run->held};
-	int64_t end = run->held + run->timed;
+	struct proxy_config config = {.state_dir = folder, .id_capacity = run->in_window};
+	int64_t end = run->in_window + run->timed;
 	struct id_file id_file;
 	struct reason why;
 
 	if (!id_file_open(&id_file, &config, &why))
 		errx(EXIT_FAILURE, "%s", why.text);
-	for (int64_t number = 0; number < run->held; number += BATCH)
+	for (int64_t number = 0; number < run->in_window; number += BATCH)
 		index_write(&id_file.id_index, number, time_of(run, number));
 
 	/* Each page then costs a fault, as it does whenever the kernel has written it out. */
@@ -82,15 +82,15 @@ static void measure_index(const struct fingerprint_set *run, char *folder)
 		err(EXIT_FAILURE, "msync");
 
 	double began = cpu_seconds();
-	for (int64_t number = run->held; number < end; number += BATCH)
+	for (int64_t number = run->in_window; number < end; number += BATCH)
 		index_write(&id_file.id_index, number, time_of(run, number));
 	print_rate("index, new IDs", run, began);
 
 	began = cpu_seconds();
-	for (int64_t number = run->held; number < end; number += BATCH)
+	for (int64_t number = run->in_window; number < end; number += BATCH)
 		index_write(&id_file.id_index, number, run->ends_at);
 	print_rate("index, repeats", run, began);
-	print_size("index", id_file.file.size, run->held);
+	print_size("index", id_file.file.size, run->in_window);
 	id_file_close(&id_file);
 }
 
@@ -120,26 +120,25 @@ static void lmdb_write(MDB_env *env, int64_t first, int64_t count, int expected)
 	check(mdb_txn_commit(txn));
 }
 
-static void time_lmdb(const struct fingerprint_set *run, MDB_env *env, const char *what,
-                      int expected)
+static void time_lmdb(const struct run *run, MDB_env *env, const char *what, int expected)
 {
 	double began = cpu_seconds();
 
 	for (int64_t done = 0; done < run->timed; done += BATCH)
-		lmdb_write(env, run->held + done, BATCH, expected);
+		lmdb_write(env, run->in_window + done, BATCH, expected);
 	print_rate(what, run, began);
 }
 
-static void measure_lmdb(const struct fingerprint_set *run, const char *folder)
+static void measure_lmdb(const struct run *run, const char *folder)
 {
 	MDB_env *env;
 	MDB_stat pages;
 
 	check(mdb_env_create(&env));
-	check(mdb_env_set_mapsize(env, (size_t)(run->held + run->timed) * 256));
+	check(mdb_env_set_mapsize(env, (size_t)(run->in_window + run->timed) * 256));
 	check(mdb_env_open(env, folder, MDB_WRITEMAP | MDB_NOSYNC | MDB_NOMETASYNC, 0600));
-	for (int64_t number = 0; number < run->held; number += FILL_BATCH)
-		lmdb_write(env, number, MIN(FILL_BATCH, run->held - number), MDB_SUCCESS);
+	for (int64_t number = 0; number < run->in_window; number += FILL_BATCH)
+		lmdb_write(env, number, MIN(FILL_BATCH, run->in_window - number), MDB_SUCCESS);
 	check(mdb_env_sync(env, true));
 	time_lmdb(run, env, "LMDB, new IDs", MDB_SUCCESS);
 	time_lmdb(run, env, "LMDB, repeats", MDB_KEYEXIST);
@@ -155,9 +154,9 @@ int main(int argc, char **argv)
 	if (argc != 5)
 		errx(2, "usage: ids HELD TIMED STATE_DIR LMDB_DIR");
 
-	struct fingerprint_set run = {strtoll(argv[1], NULL, 10), strtoll(argv[2], NULL, 10),
-	                              clock_now()};
-	if (run.timed < BATCH || run.timed > run.held || run.held % BATCH || run.timed % BATCH)
+	struct run run = {strtoll(argv[1], NULL, 10), strtoll(argv[2], NULL, 10), clock_now()};
+	if (run.timed < BATCH || run.timed > run.in_window || run.in_window % BATCH ||
+	    run.timed % BATCH)
 		errx(2, "both counts must be multiples of %d, and TIMED at most HELD", BATCH);
 	measure_index(&run, argv[3]);
 	measure_lmdb(&run, argv[4]);

@@ -12,7 +12,12 @@ const struct api *described_api(int16_t key, int16_t version)
 void each_version(void (*add)(const struct request_header *header))
 {
 	for (int key = 0; key < API_KEY_COUNT; key++) {
-		struct request_header header = {(int16_t)key, 0, 1, LITERAL("app")};
+		struct request_header header = {
+		    .key = (int16_t)key,
+		    .version = 0,
+		    .correlation_id = 1,
+		    .client_id = LITERAL("app"),
+		};
 
 		for (; described_api(header.key, header.version); header.version++)
 			add(&header);

@@ -6,9 +6,11 @@
 
 struct sink sample_records(int8_t format)
 {
-	const struct record records[] = {{0, SOME_TIME, LITERAL("key"), LITERAL("value")},
-	                                 {1, SOME_TIME + 1, {0}, LITERAL("")},
-	                                 {2, SOME_TIME + 2, LITERAL("key")}};
+	const struct record records[] = {
+	    {.offset = 0, .timestamp = SOME_TIME, .key = LITERAL("key"), .value = LITERAL("value")},
+	    {.offset = 1, .timestamp = SOME_TIME + 1, .value = LITERAL("")},
+	    {.offset = 2, .timestamp = SOME_TIME + 2, .key = LITERAL("key")},
+	};
 	struct batch_builder builder = {0};
 	struct sink set = {0};
 
@@ -40,7 +42,12 @@ static void pack_set(struct span set, enum codec codec, struct sink *out)
 
 	codec_deflate(codec, set, &packed);
 	message_write((int8_t)records_magic(set),
-	              &(struct record){2, SOME_TIME, .value = sink_span(&packed)}, out);
+	              &(struct record){
+	                  .offset = 2,
+	                  .timestamp = SOME_TIME,
+	                  .value = sink_span(&packed),
+	              },
+	              out);
 	out->data[MESSAGE_AT_CODEC] = (uint8_t)codec;
 	sink_free(&packed);
 }

@@ -1,5 +1,3 @@
-
-
 #include "protocol/errors.h"
 #include "protocol/message_set.h"
 #include "proxy/core/fetch/fetch_op.h"
@@ -32,11 +30,15 @@ static struct {
 static void set_up(void)
 {
 	for (int i = 0; i < PARTITIONS; i++) {
-		scene.wanted[i] = (struct fetch_partition){i, .max_bytes = MIB};
-		scene.results[i] = (struct fetched_partition){i, .aborted.items = scene.aborted,
-		                                              .preferred_replica = -1};
+		scene.wanted[i] = (struct fetch_partition){.index = i, .max_bytes = MIB};
+		scene.results[i] = (struct fetched_partition){
+		    .index = i,
+		    .aborted.items = scene.aborted,
+		    .preferred_replica = -1,
+		};
 	}
-	scene.topic = (struct fetch_topic){LITERAL("t"), .partitions = {scene.wanted, PARTITIONS}};
+	scene.topic =
+	    (struct fetch_topic){.name = LITERAL("t"), .partitions = {scene.wanted, PARTITIONS}};
 	scene.request = (struct fetch_request){
 	    .max_wait_ms = 500, .max_bytes = INT32_MAX, .topics = {&scene.topic, 1}};
 	scene.setup = (struct fetch_op_setup){
@@ -87,7 +89,10 @@ static void begin(int16_t version)
 /* Hands over what was put, and returns whether the consumer is answered. */
 static bool respond(void)
 {
-	struct fetched_topic topic = {LITERAL("t"), .partitions = {scene.results, PARTITIONS}};
+	struct fetched_topic topic = {
+	    .name = LITERAL("t"),
+	    .partitions = {scene.results, PARTITIONS},
+	};
 
 	for (int i = 0; i < PARTITIONS; i++)
 		scene.results[i].records = sink_span(&scene.logs[i]);

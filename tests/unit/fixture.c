@@ -11,7 +11,7 @@ static int32_t find_leader(void *self, const struct topic_partition *tp, int16_t
 	return fixture.leaders[tp->partition % FIXTURE_PARTITIONS];
 }
 
-static void note_retry(void *self, const struct topic_partition *tp, int16_t error)
+static void on_retry(void *self, const struct topic_partition *tp, int16_t error)
 {
 }
 
@@ -26,18 +26,18 @@ static bool find_topic_id(void *self, const struct topic_partition *tp, msec sin
 	return !fixture.topic_id_is_late;
 }
 
-static void note_stamps(const struct payload *payload)
+static void save_id_headers(const struct payload *payload)
 {
 	struct batch_reader reader;
 	struct record record;
 	struct span id;
 
 	cr_assert(payload_open(payload, &reader));
-	for (size_t i = 0; i < COUNT_OF(fixture.last.stamps) && batch_reader_next(&reader, &record);
-	     i++) {
+	for (size_t i = 0;
+	     i < COUNT_OF(fixture.last.id_headers) && batch_reader_next(&reader, &record); i++) {
 		if (record_header(&record, LITERAL("id"), &id))
-			snprintf(fixture.last.stamps[i], sizeof(*fixture.last.stamps), "%.*s",
-			         SPAN_ARGS(id));
+			snprintf(fixture.last.id_headers[i], sizeof(*fixture.last.id_headers),
+			         "%.*s", SPAN_ARGS(id));
 	}
 	batch_reader_close(&reader);
 }
@@ -49,9 +49,14 @@ static void send_batches(void *self, int32_t broker, const struct partition_queu
 	cr_assert_null(fixture.in_flight[broker], "one request per broker at a time");
 	fixture.in_flight[broker] = queues;
 	fixture.requests++;
-	fixture.last = (struct sent){broker, batch.seq, batch.max_timestamp, batch_codec(&batch),
-	                             words_in(batch.bytes)};
-	note_stamps(&queues->inflight.payload);
+	fixture.last = (struct sent){
+	    .broker = broker,
+	    .seq = batch.seq,
+	    .max_timestamp = batch.max_timestamp,
+	    .codec = batch_codec(&batch),
+	    .words = words_in(batch.bytes),
+	};
+	save_id_headers(&queues->inflight.payload);
 }
 
 static void report_failure(void *self, struct span topic, int32_t partition,
@@ -81,15 +86,28 @@ static void ignore(void *owner)
 {
 }
 
-static const struct sender_io io = {find_leader, note_retry, want_producer_id, send_batches,
-                                    find_topic_id};
-static const struct producer_reports reports = {report_failure, report_degraded, report_absorbed,
-                                                report_identified};
+static const struct sender_io io = {
+    .leader = find_leader,
+    .retrying = on_retry,
+    .want_producer_id = want_producer_id,
+    .send = send_batches,
+    .topic_id = find_topic_id,
+};
+static const struct producer_reports reports = {
+    .failed = report_failure,
+    .degraded = report_degraded,
+    .absorbed = report_absorbed,
+    .identified = report_identified,
+};
 
 struct producer_source *new_source(void)
 {
-	struct producer_source_setup setup = {fixture.config->listeners.items,
-	                                      ++fixture.sources_opened, fixture.now, ignore};
+	struct producer_source_setup setup = {
+	    .listener = fixture.config->listeners.items,
+	    .id = ++fixture.sources_opened,
+	    .opened = fixture.now,
+	    .wake = ignore,
+	};
 
 	return producer_source_open(&fixture.producer, &setup, fixture.now);
 }
@@ -100,7 +118,7 @@ void reconnect(void)
 	fixture.source = new_source();
 }
 
-static struct producer *the_client(void *owner, struct span name)
+static struct producer *the_producer(void *owner, struct span name)
 {
 	assert_span(name, fixture.producer.setup.name);
 	return &fixture.producer;
@@ -126,11 +144,17 @@ void start_process(const char *boot)
 		id_table_create(&table, fixture.ids, sizeof(fixture.ids), identity.seed);
 	id_index_init(&fixture.id_index, table);
 	history_table_init(&fixture.histories, &fixture.config->proxy, identity.seed);
-	producer_init(&fixture.producer,
-	              (struct producer_setup){fixture.config, &io, &reports, NULL, name,
-	                                      &fixture.histories, &fixture.journal,
-	                                      &fixture.id_index});
-	fixture.recovered = recover(&fixture.journal, &contents, the_client, NULL, fixture.now);
+	producer_init(&fixture.producer, (struct producer_setup){
+	                                     .config = fixture.config,
+	                                     .io = &io,
+	                                     .reports = &reports,
+	                                     .self = NULL,
+	                                     .name = name,
+	                                     .histories = &fixture.histories,
+	                                     .journal = &fixture.journal,
+	                                     .id_index = &fixture.id_index,
+	                                 });
+	fixture.recovered = recover(&fixture.journal, &contents, the_producer, NULL, fixture.now);
 	journal_contents_free(&contents);
 	fixture.source = new_source();
 	step();
@@ -162,12 +186,14 @@ void configure(enum section_kind kind, const char *name, const char *key, const 
 
 void fixture_start(void)
 {
-	fixture = (struct fixture){.config = config_new(),
-	                           .now = SOME_TIME,
-	                           .acks = ACKS_ALL,
-	                           .format = 2,
-	                           .timestamp = SOME_TIME,
-	                           .log_append_time = -1};
+	fixture = (struct fixture){
+	    .config = config_new(),
+	    .now = SOME_TIME,
+	    .acks = ACKS_ALL,
+	    .format = 2,
+	    .timestamp = SOME_TIME,
+	    .log_append_time = -1,
+	};
 	config_section(fixture.config, SECTION_LISTENER, "main");
 	start_process(THIS_BOOT);
 }
@@ -253,7 +279,11 @@ void answer(int16_t error)
 		int64_t *end = &fixture.log_end[queue->tp.partition % FIXTURE_PARTITIONS];
 
 		results[topic.partitions.count++] = (struct produced_partition){
-		    queue->tp.partition, error, *end, fixture.log_append_time};
+		    .index = queue->tp.partition,
+		    .error = error,
+		    .base_offset = *end,
+		    .log_append_time = fixture.log_append_time,
+		};
 		*end += error ? 0 : queue->inflight.count;
 		if (!error)
 			append_to_log(queue);

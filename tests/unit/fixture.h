@@ -17,7 +17,7 @@ struct sent {
 	int64_t max_timestamp;
 	enum codec codec;
 	struct words words;
-	char stamps[4][40]; /* the header "id" of its first records */
+	char id_headers[4][40]; /* the header "id" of its first records */
 };
 
 struct fixture {

@@ -173,8 +173,8 @@ Test(ids, a_stamp_is_a_uuid_of_version_7_in_every_format)
 	for (fixture.format = 0; fixture.format <= 2; fixture.format++) {
 		write_and_reply("x x");
 		cr_assert_str_eq(fixture.last.words.text, "x x");
-		cr_assert_eq(regexec(&uuid, fixture.last.stamps[0], 0, NULL, 0), 0);
-		cr_assert_str_neq(fixture.last.stamps[0], fixture.last.stamps[1]);
+		cr_assert_eq(regexec(&uuid, fixture.last.id_headers[0], 0, NULL, 0), 0);
+		cr_assert_str_neq(fixture.last.id_headers[0], fixture.last.id_headers[1]);
 	}
 	regfree(&uuid);
 }
@@ -186,9 +186,9 @@ Test(ids, no_retry_gives_a_record_another_stamp)
 
 	struct sent first = fixture.last;
 	answer_and_wait(ERR_NETWORK_EXCEPTION);
-	cr_assert_str_eq(fixture.last.stamps[0], first.stamps[0]);
+	cr_assert_str_eq(fixture.last.id_headers[0], first.id_headers[0]);
 	restart();
-	cr_assert_str_eq(fixture.last.stamps[0], first.stamps[0]);
+	cr_assert_str_eq(fixture.last.id_headers[0], first.id_headers[0]);
 	write_and_reply("x");
 	assert_log("x");
 }
@@ -398,13 +398,16 @@ Test(keys, two_writers_of_one_stream_write_it_once)
 }
 
 /* Stakes a record of one key; an `id` of 0 is none. */
-static struct reservations *stake_record(int id, const void *enqueue, const void *transaction)
+static struct reservations *reserve_record(int id, const void *queue, const void *transaction)
 {
 	struct reservations *reservations = reservations_new(&fixture.id_index, 1, WINDOW);
 
-	reservations->items[reservations->count++] =
-	    (struct reservation){{XXH3_128bits(&id, sizeof(id)), 1}, .key = 1, .lacks_id = id == 0};
-	reservations->queue = enqueue;
+	reservations->items[reservations->count++] = (struct reservation){
+	    .entry = {XXH3_128bits(&id, sizeof(id)), 1},
+	    .key = 1,
+	    .lacks_id = id == 0,
+	};
+	reservations->queue = queue;
 	reservations->transaction = transaction;
 	cr_assert(reservations_take(reservations, true, fixture.now));
 	return reservations;
@@ -412,7 +415,7 @@ static struct reservations *stake_record(int id, const void *enqueue, const void
 
 static bool store_record(int id)
 {
-	struct reservations *reservations = stake_record(id, NULL, NULL);
+	struct reservations *reservations = reserve_record(id, NULL, NULL);
 	bool is_written = !reservations->items->is_repeat;
 
 	reservations_settle(reservations, true, fixture.now);
@@ -425,8 +428,8 @@ Test(keys, writes_that_race_leave_the_last_record_unknown)
 	store_record(2);
 	store_record(0);
 
-	struct reservations *first = stake_record(1, "one queue", NULL),
-	                    *second = stake_record(2, "another queue", NULL);
+	struct reservations *first = reserve_record(1, "one queue", NULL),
+	                    *second = reserve_record(2, "another queue", NULL);
 	reservations_settle(first, true, fixture.now);
 	reservations_settle(second, true, fixture.now);
 	cr_assert(store_record(2));
@@ -434,10 +437,10 @@ Test(keys, writes_that_race_leave_the_last_record_unknown)
 
 Test(keys, a_write_that_outlasts_its_rival_races_with_the_next)
 {
-	struct reservations *slow = stake_record(0, "another queue", NULL), *next;
+	struct reservations *slow = reserve_record(0, "another queue", NULL), *next;
 
 	store_record(0);
-	next = stake_record(1, NULL, NULL);
+	next = reserve_record(1, NULL, NULL);
 	reservations_settle(slow, true, fixture.now);
 	reservations_settle(next, true, fixture.now);
 	cr_assert(store_record(1));
@@ -447,8 +450,8 @@ Test(keys, a_new_id_does_not_clear_the_marker_of_a_later_write)
 {
 	store_record(0);
 
-	struct reservations *value = stake_record(1, NULL, NULL),
-	                    *tombstone = stake_record(0, NULL, NULL);
+	struct reservations *value = reserve_record(1, NULL, NULL),
+	                    *tombstone = reserve_record(0, NULL, NULL);
 	reservations_settle(tombstone, true, fixture.now);
 	reservations_settle(value, true, fixture.now);
 	cr_assert(store_record(1));
@@ -456,12 +459,12 @@ Test(keys, a_new_id_does_not_clear_the_marker_of_a_later_write)
 
 Test(keys, a_transaction_that_outlasts_the_window_and_aborts_keeps_its_marker)
 {
-	struct reservations *value = stake_record(1, NULL, &fixture), *tombstone, *repeat;
+	struct reservations *value = reserve_record(1, NULL, &fixture), *tombstone, *repeat;
 
 	reservations_produced(value);
-	reservations_produced(tombstone = stake_record(0, NULL, &fixture));
+	reservations_produced(tombstone = reserve_record(0, NULL, &fixture));
 	fixture.now += 2 * WINDOW;
-	repeat = stake_record(1, NULL, &fixture);
+	repeat = reserve_record(1, NULL, &fixture);
 	cr_assert_not(repeat->items->is_repeat);
 	reservations_settle(repeat, false, 0);
 	reservations_settle(tombstone, false, 0);
@@ -496,7 +499,7 @@ Test(keys, a_failed_id_evicts_nothing)
 	uint8_t before[sizeof(fixture.ids)];
 	memcpy(before, fixture.ids, sizeof(before));
 	refuse("k=a@new");
-	reservations_settle(stake_record(1, NULL, &fixture), false, 0);
+	reservations_settle(reserve_record(1, NULL, &fixture), false, 0);
 	cr_assert_arr_eq(fixture.ids, before, sizeof(before));
 }
 
@@ -750,7 +753,7 @@ static enum id_extracted in_json(const char *json, XXH128_hash_t *id)
 	                  &(struct record){.value = span_of(json)}, 0, id);
 }
 
-Test(locator, json)
+Test(id_extract, json)
 {
 	static const struct {
 		const char *json;

@@ -119,21 +119,21 @@ Test(journal, the_ring_wraps_around_a_stuck_flight)
 
 Test(journal, a_full_one_slows_only_who_fills_it)
 {
-	struct journal_slot holds[JOURNAL_MIN_SIZE / JOURNAL_BLOCK], other;
-	size_t held = 0;
+	struct journal_slot slots[JOURNAL_MIN_SIZE / JOURNAL_BLOCK], other;
+	size_t used = 0;
 
 	while (
-	    journal_put_batch(&fixture.journal, 0, LITERAL("x"), LITERAL("y"), held, &holds[held]))
-		held++;
-	cr_assert_lt(held, fixture.journal.block_count);
+	    journal_put_batch(&fixture.journal, 0, LITERAL("x"), LITERAL("y"), used, &slots[used]))
+		used++;
+	cr_assert_lt(used, fixture.journal.block_count);
 	cr_assert_eq(write_and_reply("healthy").error, ERR_NONE);
 
 	while (journal_put_batch(&fixture.journal, 0, LITERAL("x"), LITERAL("y"), 0, &other))
-		holds[held++] = other;
+		slots[used++] = other;
 	send_and_forget("waits");
 	cr_assert_null(fixture.in_flight[0], "a batch is in the journal before it is sent");
-	for (size_t i = 0; i < held; i++)
-		journal_free_slot(&fixture.journal, holds[i * 7 % held]);
+	for (size_t i = 0; i < used; i++)
+		journal_free_slot(&fixture.journal, slots[i * 7 % used]);
 	wait_for(100);
 	assert_sent("waits", 0, 1);
 }
@@ -163,7 +163,7 @@ static void write_history(void)
 	kill_process();
 }
 
-static struct producer *the_client(void *owner, struct span name)
+static struct producer *the_producer(void *owner, struct span name)
 {
 	return &fixture.producer;
 }
@@ -177,7 +177,7 @@ static bool check_damaged(struct span image)
 	journal_scan(image, THIS_BOOT, 0, &contents);
 	producer_init(&fixture.producer, fixture.producer.setup);
 
-	struct recovered found = recover(&journal, &contents, the_client, NULL, fixture.now);
+	struct recovered found = recover(&journal, &contents, the_producer, NULL, fixture.now);
 	bool noticed = contents.condition == JOURNAL_DAMAGED;
 	if (found.unacked_count > 0 || found.batches != !noticed ||
 	    (!noticed && found.answered != 3))
@@ -252,7 +252,12 @@ Test(journal, format_1_opens_whole)
 
 static msec time_passed(const char *boot, msec uptime, msec wall)
 {
-	struct clock_reading saved = {THIS_BOOT, HOUR, SOME_TIME, SOME_TIME - 5 * HOUR};
+	struct clock_reading saved = {
+	    .boot = THIS_BOOT,
+	    .uptime = HOUR,
+	    .wall = SOME_TIME,
+	    .now = SOME_TIME - 5 * HOUR,
+	};
 	struct clock_reading current = {.uptime = uptime, .wall = wall};
 
 	snprintf(current.boot, sizeof(current.boot), "%s", boot);

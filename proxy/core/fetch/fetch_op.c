@@ -22,10 +22,10 @@ struct skip_offset {
 	UT_hash_handle hh;
 };
 
-struct want {
+struct partition_fetch {
 	uint64_t key;
 	const struct fetch_topic *topic;
-	const struct fetch_partition *asked;
+	const struct fetch_partition *requested;
 	struct fetched_partition *answer;
 	int64_t offset;    /* from which the broker is asked */
 	size_t records_at; /* in the sink */
@@ -33,10 +33,10 @@ struct want {
 
 static struct skip_offset *skip_offset_find(const struct skip_offsets *skip_offsets, uint64_t key)
 {
-	struct skip_offset *mark;
+	struct skip_offset *skip;
 
-	HASH_FIND(hh, skip_offsets->by_partition, &key, sizeof(key), mark);
-	return mark;
+	HASH_FIND(hh, skip_offsets->by_partition, &key, sizeof(key), skip);
+	return skip;
 }
 
 void skip_offsets_free(struct skip_offsets *skip_offsets)
@@ -46,61 +46,73 @@ void skip_offsets_free(struct skip_offsets *skip_offsets)
 	HASH_DESTROY(skip_offsets->by_partition, free);
 }
 
-static void move_to(struct skip_offsets *skip_offsets, struct want *want, int64_t offset)
+static void move_to(struct skip_offsets *skip_offsets, struct partition_fetch *fetch,
+                    int64_t offset)
 {
-	struct skip_offset *mark = skip_offset_find(skip_offsets, want->key);
+	struct skip_offset *skip = skip_offset_find(skip_offsets, fetch->key);
 
-	if (!mark && HASH_COUNT(skip_offsets->by_partition) >= PARTITIONS_PER_FETCH_MAX)
+	if (!skip && HASH_COUNT(skip_offsets->by_partition) >= PARTITIONS_PER_FETCH_MAX)
 		skip_offsets_free(skip_offsets);
-	if (!mark) {
-		mark = xcalloc(1, sizeof(*mark));
-		mark->key = want->key;
-		memory_charge(POOL_TABLES, sizeof(*mark));
-		HASH_ADD(hh, skip_offsets->by_partition, key, sizeof(mark->key), mark);
+	if (!skip) {
+		skip = xcalloc(1, sizeof(*skip));
+		skip->key = fetch->key;
+		memory_charge(POOL_TABLES, sizeof(*skip));
+		HASH_ADD(hh, skip_offsets->by_partition, key, sizeof(skip->key), skip);
 	}
-	mark->from = want->asked->offset;
-	mark->to = want->offset = offset;
+	skip->from = fetch->requested->offset;
+	skip->to = fetch->offset = offset;
 }
 
-static void add_want(struct fetch_op *fetch_op, const struct fetch_topic *topic,
-                     const struct fetch_partition *asked, struct fetched_partition *answer)
+static void add_partition(struct fetch_op *fetch_op, const struct fetch_topic *topic,
+                          const struct fetch_partition *requested, struct fetched_partition *answer)
 {
-	struct want *want = &fetch_op->wants.items[fetch_op->wants.count++];
-	uint64_t key = partition_key(topic->name, &topic->id, asked->index);
-	const struct skip_offset *mark = skip_offset_find(fetch_op->setup.skip_offsets, key);
+	struct partition_fetch *fetch = &fetch_op->fetches.items[fetch_op->fetches.count++];
+	uint64_t key = partition_key(topic->name, &topic->id, requested->index);
+	const struct skip_offset *skip = skip_offset_find(fetch_op->setup.skip_offsets, key);
 
-	*want = (struct want){key, topic, asked, answer,
-	                      mark && mark->from == asked->offset ? mark->to : asked->offset};
-	fetch_op->by_key.items[fetch_op->by_key.count++] = (struct partition_index_item){key, want};
+	*fetch = (struct partition_fetch){
+	    .key = key,
+	    .topic = topic,
+	    .requested = requested,
+	    .answer = answer,
+	    .offset = skip && skip->from == requested->offset ? skip->to : requested->offset,
+	};
+	fetch_op->by_key.items[fetch_op->by_key.count++] =
+	    (struct partition_index_item){key, fetch};
 }
 
 /* The broker's request has room for one more topic, since its turn can begin inside one. */
-struct fetch_op *fetch_op_open(const struct fetch_request *asked, struct fetch_op_setup setup,
-                               struct arena *arena, msec now)
+struct fetch_op *fetch_op_open(const struct fetch_request *client_request,
+                               struct fetch_op_setup setup, struct arena *arena, msec now)
 {
 	struct fetch_op *fetch_op = arena_alloc(arena, 1, sizeof(*fetch_op));
 	struct fetched_partition *answers;
 	size_t count = 0;
 
-	EACH(topic, asked->topics)
+	EACH(topic, client_request->topics)
 		count += (size_t)topic->partitions.count;
 	if (!fetch_op || count > PARTITIONS_PER_FETCH_MAX)
 		return NULL;
-	*fetch_op =
-	    (struct fetch_op){.setup = setup, .asked = asked, .request = *asked, .began = now};
-	if (!ARRAY_RESERVE(fetch_op->wants, count, arena) ||
+	*fetch_op = (struct fetch_op){.setup = setup,
+	                              .client_request = client_request,
+	                              .request = *client_request,
+	                              .began = now};
+	if (!ARRAY_RESERVE(fetch_op->fetches, count, arena) ||
 	    !ARRAY_RESERVE(fetch_op->by_key, count, arena) ||
-	    !ARRAY_RESERVE(fetch_op->answer.topics, asked->topics.count, arena) ||
-	    !ARRAY_RESERVE(fetch_op->request.topics, asked->topics.count + 1, arena) ||
+	    !ARRAY_RESERVE(fetch_op->answer.topics, client_request->topics.count, arena) ||
+	    !ARRAY_RESERVE(fetch_op->request.topics, client_request->topics.count + 1, arena) ||
 	    !(fetch_op->partitions = arena_alloc(arena, count, sizeof(*fetch_op->partitions))) ||
 	    !(answers = arena_alloc(arena, count, sizeof(*answers))))
 		return NULL;
-	EACH(topic, asked->topics) {
+	EACH(topic, client_request->topics) {
 		fetch_op->answer.topics.items[fetch_op->answer.topics.count++] =
 		    (struct fetched_topic){
-		        topic->name, topic->id, {answers, topic->partitions.count}};
+		        .name = topic->name,
+		        .id = topic->id,
+		        .partitions = {answers, topic->partitions.count},
+		    };
 		EACH(partition, topic->partitions)
-			add_want(fetch_op, topic, partition, answers++);
+			add_partition(fetch_op, topic, partition, answers++);
 	}
 	partition_index_sort(&fetch_op->by_key);
 	return fetch_op;
@@ -114,13 +126,13 @@ int16_t fetch_op_version(const struct fetch_op *fetch_op)
 
 static int32_t first_in_turn(const struct fetch_op *fetch_op)
 {
-	const struct want *starved =
+	const struct partition_fetch *starved =
 	    partition_index_get(&fetch_op->by_key, fetch_op->setup.skip_offsets->starved);
 
 	if (starved)
-		return (int32_t)(starved - fetch_op->wants.items);
-	if (fetch_op->setup.version < FIRST_WITH_SOFT_LIMITS && fetch_op->wants.count > 0)
-		return (int32_t)(fetch_op->setup.dice % (uint64_t)fetch_op->wants.count);
+		return (int32_t)(starved - fetch_op->fetches.items);
+	if (fetch_op->setup.version < FIRST_WITH_SOFT_LIMITS && fetch_op->fetches.count > 0)
+		return (int32_t)(fetch_op->setup.dice % (uint64_t)fetch_op->fetches.count);
 	return 0;
 }
 
@@ -131,17 +143,20 @@ static void list_partitions(struct fetch_op *fetch_op)
 	int32_t first = first_in_turn(fetch_op);
 
 	request->topics.count = 0;
-	for (int32_t i = 0; i < fetch_op->wants.count; i++) {
-		const struct want *want =
-		    &fetch_op->wants.items[(first + i) % fetch_op->wants.count];
+	for (int32_t i = 0; i < fetch_op->fetches.count; i++) {
+		const struct partition_fetch *fetch =
+		    &fetch_op->fetches.items[(first + i) % fetch_op->fetches.count];
 
-		if (want->topic != current)
+		if (fetch->topic != current)
 			request->topics.items[request->topics.count++] = (struct fetch_topic){
-			    want->topic->name, want->topic->id, {&fetch_op->partitions[i], 0}};
-		current = want->topic;
+			    .name = fetch->topic->name,
+			    .id = fetch->topic->id,
+			    .partitions = {&fetch_op->partitions[i], 0},
+			};
+		current = fetch->topic;
 		request->topics.items[request->topics.count - 1].partitions.count++;
-		fetch_op->partitions[i] = *want->asked;
-		fetch_op->partitions[i].offset = want->offset;
+		fetch_op->partitions[i] = *fetch->requested;
+		fetch_op->partitions[i].offset = fetch->offset;
 	}
 }
 
@@ -150,9 +165,9 @@ const struct fetch_request *fetch_op_request(struct fetch_op *fetch_op, msec now
 	struct fetch_request *request = &fetch_op->request;
 
 	request->max_wait_ms =
-	    (int32_t)MAX(fetch_op->asked->max_wait_ms - (now - fetch_op->began), 0);
-	request->max_bytes =
-	    (int32_t)MIN((size_t)MAX(fetch_op->asked->max_bytes, 0), fetch_op->setup.answer_limit);
+	    (int32_t)MAX(fetch_op->client_request->max_wait_ms - (now - fetch_op->began), 0);
+	request->max_bytes = (int32_t)MIN((size_t)MAX(fetch_op->client_request->max_bytes, 0),
+	                                  fetch_op->setup.answer_limit);
 	if (fetch_op->setup.committed_only)
 		request->isolation = READ_COMMITTED;
 	request->session_id = 0;
@@ -164,24 +179,26 @@ const struct fetch_request *fetch_op_request(struct fetch_op *fetch_op, msec now
 
 int64_t fetch_op_offset(const struct fetch_op *fetch_op, struct span topic, int32_t partition)
 {
-	const struct want *want =
+	const struct partition_fetch *fetch =
 	    partition_index_get(&fetch_op->by_key, partition_key(topic, NULL, partition));
 
-	return want ? want->offset : -1;
+	return fetch ? fetch->offset : -1;
 }
 
-static struct record_filter filter_for(const struct fetch_op *fetch_op, const struct want *want,
-                                       size_t filled)
+static struct record_filter filter_for(const struct fetch_op *fetch_op,
+                                       const struct partition_fetch *fetch, size_t filled)
 {
 	int16_t version = fetch_op->setup.version;
-	size_t own = (size_t)MAX(want->asked->max_bytes, 0),
+	size_t own = (size_t)MAX(fetch->requested->max_bytes, 0),
 	       all = (size_t)fetch_op->request.max_bytes;
 	size_t left = all - MIN(filled, all);
-	struct record_filter filter = {.format = FORMAT_BATCHES,
-	                               .room = MIN(own, left),
-	                               .oversize = filled == 0 ? OVERSIZE_PASSES : OVERSIZE_WAITS,
-	                               .inflate_limit = fetch_op->setup.inflate_limit,
-	                               .offset = want->offset};
+	struct record_filter filter = {
+	    .format = FORMAT_BATCHES,
+	    .room = MIN(own, left),
+	    .oversize = filled == 0 ? OVERSIZE_PASSES : OVERSIZE_WAITS,
+	    .inflate_limit = fetch_op->setup.inflate_limit,
+	    .offset = fetch->offset,
+	};
 
 	if (version < FIRST_WITH_BATCHES)
 		filter.format = version < FIRST_WITH_TIMESTAMPS ? 0 : 1;
@@ -200,44 +217,45 @@ struct round {
 	bool moved, failed, starved;
 };
 
-static void note_if_starved(struct fetch_op *fetch_op, const struct want *want, struct round *round)
+static void check_starved(struct fetch_op *fetch_op, const struct partition_fetch *fetch,
+                          struct round *round)
 {
-	const struct fetched_partition *answer = want->answer;
+	const struct fetched_partition *answer = fetch->answer;
 	int64_t end = fetch_op->request.isolation == READ_COMMITTED ? answer->last_stable_offset
 	                                                            : answer->high_watermark;
 
-	if (!round->starved && want->offset < end) {
-		fetch_op->setup.skip_offsets->starved = want->key;
+	if (!round->starved && fetch->offset < end) {
+		fetch_op->setup.skip_offsets->starved = fetch->key;
 		round->starved = true;
 	}
 }
 
 /* A consumer of batches is moved on by an empty one, as after compaction. Not all take the hint. */
-static void deliver_nothing(struct fetch_op *fetch_op, struct want *want, int64_t reached,
-                            struct round *round)
+static void deliver_nothing(struct fetch_op *fetch_op, struct partition_fetch *fetch,
+                            int64_t reached, struct round *round)
 {
-	if (reached > want->offset) {
-		move_to(fetch_op->setup.skip_offsets, want, reached);
+	if (reached > fetch->offset) {
+		move_to(fetch_op->setup.skip_offsets, fetch, reached);
 		round->moved = true;
 		if (fetch_op->setup.version >= FIRST_WITH_EMPTY_BATCHES)
-			batch_write_empty(want->asked->offset, reached, round->records);
+			batch_write_empty(fetch->requested->offset, reached, round->records);
 	} else {
-		note_if_starved(fetch_op, want, round);
+		check_starved(fetch_op, fetch, round);
 	}
 }
 
-static void digest_records(struct fetch_op *fetch_op, struct want *want,
+static void digest_records(struct fetch_op *fetch_op, struct partition_fetch *fetch,
                            struct fetched_partition *fetched, struct round *round)
 {
-	struct record_filter filter = filter_for(fetch_op, want, round->records->len);
+	struct record_filter filter = filter_for(fetch_op, fetch, round->records->len);
 
-	want->answer->error = record_filter_run(&filter, fetched, round->records);
-	if (want->answer->error) {
+	fetch->answer->error = record_filter_run(&filter, fetched, round->records);
+	if (fetch->answer->error) {
 		fetch_op->complaint = filter.complaint;
-		fetch_op->damaged_topic = want->topic->name;
-		fetch_op->damaged_partition = want->asked->index;
+		fetch_op->damaged_topic = fetch->topic->name;
+		fetch_op->damaged_partition = fetch->requested->index;
 	} else if (filter.delivered == 0) {
-		deliver_nothing(fetch_op, want, filter.offset, round);
+		deliver_nothing(fetch_op, fetch, filter.offset, round);
 	}
 }
 
@@ -246,65 +264,71 @@ static bool needs_filter(const struct fetch_op *fetch_op)
 	return fetch_op->setup.committed_only || fetch_op->setup.version < FIRST_WITH_BATCHES;
 }
 
-static void digest_partition(struct fetch_op *fetch_op, struct want *want,
+static void digest_partition(struct fetch_op *fetch_op, struct partition_fetch *fetch,
                              struct fetched_partition *fetched, struct round *round)
 {
-	struct fetched_partition *answer = want->answer;
+	struct fetched_partition *answer = fetch->answer;
 
 	*answer = *fetched;
 	if (!needs_filter(fetch_op)) {
 		if (fetched->records.len == 0 && !fetched->error)
-			note_if_starved(fetch_op, want, round);
+			check_starved(fetch_op, fetch, round);
 		return;
 	}
 	answer->aborted.count = MIN(answer->aborted.count, 0);
 	/* A consumer that did not ask for it would take the rest for records that it has missed. */
-	if (fetch_op->request.isolation != fetch_op->asked->isolation &&
+	if (fetch_op->request.isolation != fetch_op->client_request->isolation &&
 	    fetched->last_stable_offset >= 0)
 		answer->high_watermark = fetched->last_stable_offset;
-	want->records_at = round->records->len;
+	fetch->records_at = round->records->len;
 	if (fetched->error == ERR_NONE) {
-		digest_records(fetch_op, want, fetched, round);
-	} else if (want->offset != want->asked->offset) {
+		digest_records(fetch_op, fetch, fetched, round);
+	} else if (fetch->offset != fetch->requested->offset) {
 		/* The log may have been cut back, and it is the consumer's own offset that counts.
 		 */
-		move_to(fetch_op->setup.skip_offsets, want, want->asked->offset);
+		move_to(fetch_op->setup.skip_offsets, fetch, fetch->requested->offset);
 		if (fetched->error == ERR_OFFSET_OUT_OF_RANGE)
 			answer->error = ERR_NONE;
 	}
-	answer->records.len = round->records->len - want->records_at;
+	answer->records.len = round->records->len - fetch->records_at;
 	round->failed |= fetched->error || answer->error || fetched->preferred_replica >= 0;
 }
 
 bool fetch_op_digest(struct fetch_op *fetch_op, struct fetch_response *response,
                      struct sink *records, msec now)
 {
-	struct round round = {records};
+	struct round round = {.records = records};
 
 	fetch_op->answer.throttle_ms = response->throttle_ms;
 	fetch_op->answer.error = response->error;
-	EACH(want, fetch_op->wants) {
-		*want->answer = (struct fetched_partition){
-		    want->asked->index, response->error, -1, -1, -1, .preferred_replica = -1};
-		want->records_at = 0;
+	EACH(fetch, fetch_op->fetches) {
+		*fetch->answer = (struct fetched_partition){
+		    .index = fetch->requested->index,
+		    .error = response->error,
+		    .high_watermark = -1,
+		    .last_stable_offset = -1,
+		    .log_start_offset = -1,
+		    .preferred_replica = -1,
+		};
+		fetch->records_at = 0;
 	}
 	EACH(topic, response->topics) {
 		EACH(fetched, topic->partitions) {
-			struct want *want = partition_index_get(
+			struct partition_fetch *fetch = partition_index_get(
 			    &fetch_op->by_key,
 			    partition_key(topic->name, &topic->id, fetched->index));
 
-			if (want)
-				digest_partition(fetch_op, want, fetched, &round);
+			if (fetch)
+				digest_partition(fetch_op, fetch, fetched, &round);
 		}
 	}
 	/* A throttled broker sends no records, which says nothing of whose turn it is. */
 	if (!round.starved && response->throttle_ms == 0)
 		fetch_op->setup.skip_offsets->starved = 0;
-	EACH(want, fetch_op->wants) {
-		if (needs_filter(fetch_op) || !want->answer->records.data)
-			want->answer->records.data = sink_span(records).data + want->records_at;
+	EACH(fetch, fetch_op->fetches) {
+		if (needs_filter(fetch_op) || !fetch->answer->records.data)
+			fetch->answer->records.data = sink_span(records).data + fetch->records_at;
 	}
 	return records->len > 0 || round.failed || !round.moved ||
-	       now - fetch_op->began >= MAX(fetch_op->asked->max_wait_ms, SKIPPING_LASTS);
+	       now - fetch_op->began >= MAX(fetch_op->client_request->max_wait_ms, SKIPPING_LASTS);
 }

@@ -37,11 +37,11 @@ struct fetch_op_setup {
 
 struct fetch_op {
 	struct fetch_op_setup setup;
-	const struct fetch_request *asked;
+	const struct fetch_request *client_request;
 	struct fetch_request request;
 	struct fetch_response answer; /* its records lie in the last digest's sink or response */
 	msec began;
-	ARRAY_OF(struct want) wants;
+	ARRAY_OF(struct partition_fetch) fetches;
 	struct fetch_partition *partitions; /* of `request` */
 	partition_index by_key;
 
@@ -52,8 +52,8 @@ struct fetch_op {
 };
 
 /* Returns a reading that lies in `arena`, or NULL if the request names too many partitions. */
-struct fetch_op *fetch_op_open(const struct fetch_request *asked, struct fetch_op_setup setup,
-                               struct arena *arena, msec now);
+struct fetch_op *fetch_op_open(const struct fetch_request *client_request,
+                               struct fetch_op_setup setup, struct arena *arena, msec now);
 /* The version in which the broker is asked. */
 int16_t fetch_op_version(const struct fetch_op *fetch_op);
 const struct fetch_request *fetch_op_request(struct fetch_op *fetch_op, msec now);

@@ -21,7 +21,9 @@ static struct aborted_transaction *last_aborted(const struct fetched_partition *
                                                 const struct batch *batch)
 {
 	struct aborted_transaction here = {
-	    batch->seq.producer_id, wrapping_add(batch->base_offset, batch->last_offset_delta)};
+	    .producer_id = batch->seq.producer_id,
+	    .first_offset = wrapping_add(batch->base_offset, batch->last_offset_delta),
+	};
 	struct aborted_transaction *items = from->aborted.items;
 	int32_t low = 0, high = from->aborted.count;
 

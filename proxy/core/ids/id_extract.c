@@ -76,14 +76,16 @@ static int on_number(void *context, const char *text, size_t len)
 static enum id_extracted extract_from_json(const char *path, struct span json, uint64_t seed,
                                            XXH128_hash_t *id)
 {
-	static const yajl_callbacks callbacks = {.yajl_number = on_number,
-	                                         .yajl_string = on_string,
-	                                         .yajl_start_map = on_open,
-	                                         .yajl_map_key = on_key,
-	                                         .yajl_end_map = on_close,
-	                                         .yajl_start_array = on_open,
-	                                         .yajl_end_array = on_close};
-	struct search search = {path, seed, id, .fields = 1};
+	static const yajl_callbacks callbacks = {
+	    .yajl_number = on_number,
+	    .yajl_string = on_string,
+	    .yajl_start_map = on_open,
+	    .yajl_map_key = on_key,
+	    .yajl_end_map = on_close,
+	    .yajl_start_array = on_open,
+	    .yajl_end_array = on_close,
+	};
+	struct search search = {.path = path, .seed = seed, .id = id, .fields = 1};
 	yajl_handle parser = must(yajl_alloc(&callbacks, NULL, &search));
 
 	for (; *path; path++)

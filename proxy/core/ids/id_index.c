@@ -1,5 +1,6 @@
 #include "proxy/core/ids/id_index.h"
 
+#include <assert.h>
 #include <stdlib.h>
 #include <utlist.h>
 
@@ -64,13 +65,13 @@ static struct reservation **chain_of(const struct id_index *id_index, XXH128_has
 	return &id_index->chains[id.high64 % CHAINS];
 }
 
-static const struct reservation *holder_of(const struct id_index *id_index, XXH128_hash_t id)
+static const struct reservation *find_reservation(const struct id_index *id_index, XXH128_hash_t id)
 {
-	const struct reservation *holder = *chain_of(id_index, id);
+	const struct reservation *found = *chain_of(id_index, id);
 
-	while (holder && !XXH128_isEqual(holder->entry.id, id))
-		holder = holder->next;
-	return holder;
+	while (found && !XXH128_isEqual(found->entry.id, id))
+		found = found->next;
+	return found;
 }
 
 static bool is_blocked(const struct reservations *reservations)
@@ -80,7 +81,7 @@ static bool is_blocked(const struct reservations *reservations)
 		const struct reservation *rival =
 		    reservation->lacks_id
 		        ? NULL
-		        : holder_of(reservations->id_index, reservation->entry.id);
+		        : find_reservation(reservations->id_index, reservation->entry.id);
 
 		if (rival && !reservations_end_together(rival->reservations, reservations))
 			return true;
@@ -99,19 +100,26 @@ static void prefetch(const struct reservations *reservations, int32_t index)
 static struct original find_original(const struct reservations *reservations, XXH128_hash_t id,
                                      msec now)
 {
-	const struct reservation *rival = holder_of(reservations->id_index, id);
-	struct id_entry entry = {id};
+	const struct reservation *rival = find_reservation(reservations->id_index, id);
+	struct id_entry entry = {.id = id};
 
 	if (rival)
-		return (struct original){true, true, true, rival->reservations->reserved_at,
-		                         rival->entry.value};
+		return (struct original){
+		    .is_known = true,
+		    .is_live = true,
+		    .is_reserved = true,
+		    .stored_at = rival->reservations->reserved_at,
+		    .value = rival->entry.value,
+		};
 
 	msec expiry = id_table_find(&reservations->id_index->table, &entry);
 	bool in_window = expiry > now && expiry <= now + reservations->window + 2 * SECOND;
-	return (struct original){.is_known = expiry > 0,
-	                         .is_live = in_window && entry.value != NEVER_STORED,
-	                         .stored_at = expiry - reservations->window,
-	                         .value = entry.value};
+	return (struct original){
+	    .is_known = expiry > 0,
+	    .is_live = in_window && entry.value != NEVER_STORED,
+	    .stored_at = expiry - reservations->window,
+	    .value = entry.value,
+	};
 }
 
 /* An ID that a value has too does not name the deletion. */
@@ -131,14 +139,15 @@ static void absorb(struct reservation *reservation, const struct original *origi
 }
 
 /* Where the ID is the key, a value counts as new: the key has no other ID that could follow it. */
-static void admit(struct reservation *reservation, const struct original *original, msec now)
+static void reserve_for_write(struct reservation *reservation, const struct original *original,
+                              msec now)
 {
 	struct reservations *reservations = reservation->reservations;
 
 	reservation->is_new =
 	    !reservation->lacks_id && (!original->is_known || reservations->id_is_key);
-	reservation->holds_id = !reservation->lacks_id && !original->is_reserved;
-	if (reservation->holds_id)
+	reservation->is_chained = !reservation->lacks_id && !original->is_reserved;
+	if (reservation->is_chained)
 		LL_PREPEND(*chain_of(reservations->id_index, reservation->entry.id), reservation);
 	reservations->counts.rewritten += original->is_live;
 	key_markers_writing(reservation, now);
@@ -148,6 +157,7 @@ static void reserve(struct reservations *reservations, struct reservation *reser
 {
 	struct original original = {0};
 
+	assert(!reservation->reservations);
 	reservation->reservations = reservations;
 	reservation->lacks_id |= shares_id_with_value(reservation, now);
 	if (!reservation->lacks_id)
@@ -155,10 +165,10 @@ static void reserve(struct reservations *reservations, struct reservation *reser
 	if (original.is_live && !key_markers_need_repeat(reservation, original.stored_at, now))
 		absorb(reservation, &original);
 	else
-		admit(reservation, &original, now);
+		reserve_for_write(reservation, &original, now);
 }
 
-static void stake_all(struct reservations *reservations, msec now)
+static void reserve_all(struct reservations *reservations, msec now)
 {
 	struct id_counts *total = &reservations->id_index->counts;
 
@@ -183,10 +193,11 @@ bool reservations_take(struct reservations *reservations, bool may_wait, msec no
 {
 	struct id_index *id_index = reservations->id_index;
 
+	assert(reservations->count <= reservations->capacity);
 	pthread_mutex_lock(&id_index->lock);
 	bool is_free = !may_wait || !is_blocked(reservations);
 	if (is_free)
-		stake_all(reservations, now);
+		reserve_all(reservations, now);
 	pthread_mutex_unlock(&id_index->lock);
 	return is_free;
 }
@@ -201,7 +212,7 @@ void reservations_produced(struct reservations *reservations)
 /* Later records of the key may be stored before this one comes again, so it is not new then. */
 static void remember_failure(struct id_index *id_index, XXH128_hash_t id, msec now)
 {
-	struct id_entry entry = {id, NEVER_STORED};
+	struct id_entry entry = {.id = id, .value = NEVER_STORED};
 
 	if (id_table_find(&id_index->table, &entry) == 0)
 		id_table_put(&id_index->table, &entry, now - SECOND, now);
@@ -212,8 +223,10 @@ static void settle(struct reservations *reservations, struct reservation *reserv
 {
 	struct id_index *id_index = reservations->id_index;
 
+	assert(!reservation->is_chained || !reservation->lacks_id);
 	key_markers_settled(reservation, stored, now);
-	if (reservation->holds_id)
+	assert(!reservation->is_latest);
+	if (reservation->is_chained)
 		LL_DELETE(*chain_of(id_index, reservation->entry.id), reservation);
 	if (reservation->lacks_id)
 		return;

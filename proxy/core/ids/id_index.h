@@ -10,8 +10,8 @@
 
 #include <pthread.h>
 
+#include "proxy/core/ids/id_table.h"
 #include "proxy/core/ids/key_markers.h"
-#include "proxy/core/ids/table.h"
 
 /* These only grow. */
 struct id_counts {
@@ -41,7 +41,7 @@ struct reservation {
 
 	bool is_repeat;    /* and so it is not to be written */
 	bool is_new;       /* as far as the table knows, it is no record set of a replay */
-	bool holds_id;     /* it is in the ID index's chains */
+	bool is_chained;   /* it is in the ID index's chains */
 	bool is_latest;    /* it is in the chains of key_markers.h */
 	bool is_unordered; /* the log may have it before or after another write of its key */
 	struct reservations *reservations; /* once it is staked */
@@ -65,7 +65,7 @@ struct reservations {
 
 	bool produced; /* the records are in that transaction by now */
 	msec reserved_at;
-	msec marked_until;         /* the topic has no marker that lasts longer */
+	msec markers_until;        /* the topic has no marker that lasts longer */
 	struct id_counts counts;   /* of this record set alone */
 	struct reservations *next; /* for the owner */
 	int32_t count, capacity;

@@ -1,5 +1,6 @@
 #include "proxy/core/ids/key_markers.h"
 
+#include <assert.h>
 #include <stdlib.h>
 #include <utlist.h>
 
@@ -12,20 +13,20 @@
 void key_markers_init(struct key_markers *keys)
 {
 	keys->chains = xcalloc(CHAINS, sizeof(*keys->chains));
-	recent_init(&keys->writers);
-	recent_init(&keys->carried);
+	recent_cache_init(&keys->writers);
+	recent_cache_init(&keys->sent_ids);
 }
 
 void key_markers_free(struct key_markers *keys)
 {
 	free(keys->chains);
-	recent_free(&keys->writers);
-	recent_free(&keys->carried);
+	recent_cache_free(&keys->writers);
+	recent_cache_free(&keys->sent_ids);
 }
 
 /* --- Markers --- */
 
-static uint32_t fingerprint(const struct reservation *reservation)
+static uint32_t record_hash(const struct reservation *reservation)
 {
 	uint32_t hash = (uint32_t)reservation->entry.id.low64 ^ reservation->entry.value;
 
@@ -37,29 +38,29 @@ void key_markers_begin(struct reservations *reservations)
 {
 	uint32_t unused;
 
-	reservations->marked_until =
+	reservations->markers_until =
 	    id_table_find_marker(&reservations->id_index->table, reservations->topic, &unused);
 }
 
-static bool is_marked(const struct reservation *reservation, uint32_t *last, msec now)
+static bool has_marker(const struct reservation *reservation, uint32_t *last, msec now)
 {
 	const struct reservations *reservations = reservation->reservations;
 
-	return reservations->marked_until > now &&
+	return reservations->markers_until > now &&
 	       id_table_find_marker(&reservations->id_index->table, reservation->key, last) > now;
 }
 
 /* The marker lasts as long as any ID that the key has had. */
-static void mark(const struct reservation *reservation, uint32_t last, msec now)
+static void put_marker(const struct reservation *reservation, uint32_t last, msec now)
 {
 	struct reservations *reservations = reservation->reservations;
 	struct id_index *id_index = reservations->id_index;
 	msec until = now + reservations->window;
 
-	if (reservations->marked_until < until) {
+	if (reservations->markers_until < until) {
 		id_index->counts.evicted += !id_table_put_marker(
 		    &id_index->table, reservations->topic, LAST_UNKNOWN, until, now);
-		reservations->marked_until = until;
+		reservations->markers_until = until;
 	}
 	id_index->counts.evicted +=
 	    !id_table_put_marker(&id_index->table, reservation->key, last, until, now);
@@ -83,6 +84,7 @@ static struct reservation *latest_write(const struct reservation *reservation)
 
 static void drop_latest(struct reservation *reservation)
 {
+	assert(reservation->is_latest);
 	LL_DELETE2(*chain_of(reservation), reservation, next_for_key);
 	reservation->is_latest = false;
 }
@@ -113,7 +115,7 @@ static bool repeats_open_write(const struct reservation *reservation,
 {
 	return !latest->is_unordered &&
 	       reservations_end_together(latest->reservations, reservation->reservations) &&
-	       fingerprint(latest) == fingerprint(reservation);
+	       record_hash(latest) == record_hash(reservation);
 }
 
 /* --- Connections --- */
@@ -135,13 +137,13 @@ static uint64_t pair_hash(const struct reservation *reservation)
 	                            (uint64_t)reservation->reservations->connection);
 }
 
-static void note_carried(const struct reservation *reservation, msec stored_at)
+static void remember_sent(const struct reservation *reservation, msec stored_at)
 {
 	const struct reservations *reservations = reservation->reservations;
 
 	if (may_predate_connection(reservations, stored_at))
-		recent_put(&reservations->id_index->keys.carried, pair_hash(reservation),
-		           reservations->connection);
+		recent_cache_put(&reservations->id_index->keys.sent_ids, pair_hash(reservation),
+		                 reservations->connection);
 }
 
 /* The connection has put a record before this one, which the log has after it. */
@@ -151,8 +153,8 @@ static bool follows_own_write(const struct reservation *reservation, msec stored
 	const struct key_markers *keys = &reservations->id_index->keys;
 
 	return may_predate_connection(reservations, stored_at) &&
-	       recent_has(&keys->writers, reservation->key, reservations->connection) &&
-	       !recent_has(&keys->carried, pair_hash(reservation), reservations->connection);
+	       recent_cache_has(&keys->writers, reservation->key, reservations->connection) &&
+	       !recent_cache_has(&keys->sent_ids, pair_hash(reservation), reservations->connection);
 }
 
 /* --- The life of a reservation --- */
@@ -160,10 +162,10 @@ static bool follows_own_write(const struct reservation *reservation, msec stored
 void key_markers_prefetch(const struct reservations *reservations,
                           const struct reservation *reservation, msec now)
 {
-	if (reservation->key && reservations->marked_until > now)
+	if (reservation->key && reservations->markers_until > now)
 		id_table_prefetch_marker(&reservations->id_index->table, reservation->key);
 	if (reservation->key && tracks_writes(reservations, now))
-		recent_prefetch(&reservations->id_index->keys.writers, reservation->key);
+		recent_cache_prefetch(&reservations->id_index->keys.writers, reservation->key);
 }
 
 bool key_markers_need_repeat(const struct reservation *reservation, msec stored_at, msec now)
@@ -178,15 +180,15 @@ bool key_markers_need_repeat(const struct reservation *reservation, msec stored_
 	const struct reservation *latest = latest_write(reservation);
 	if (latest)
 		return !repeats_open_write(reservation, latest);
-	if (is_marked(reservation, &last, now))
-		return last != fingerprint(reservation);
+	if (has_marker(reservation, &last, now))
+		return last != record_hash(reservation);
 	return follows_own_write(reservation, stored_at);
 }
 
 void key_markers_absorbed(const struct reservation *reservation, msec stored_at)
 {
 	if (reservation->key)
-		note_carried(reservation, stored_at);
+		remember_sent(reservation, stored_at);
 }
 
 void key_markers_writing(struct reservation *reservation, msec now)
@@ -197,12 +199,12 @@ void key_markers_writing(struct reservation *reservation, msec now)
 	if (!reservation->key)
 		return;
 	if (tracks_writes(reservations, now))
-		recent_put(&reservations->id_index->keys.writers, reservation->key,
-		           reservations->connection);
+		recent_cache_put(&reservations->id_index->keys.writers, reservation->key,
+		                 reservations->connection);
 	if (!reservation->lacks_id)
-		note_carried(reservation, now);
-	if (!reservation->is_new || is_marked(reservation, &last, now)) {
-		mark(reservation, LAST_UNKNOWN, now);
+		remember_sent(reservation, now);
+	if (!reservation->is_new || has_marker(reservation, &last, now)) {
+		put_marker(reservation, LAST_UNKNOWN, now);
 		make_latest(reservation);
 	}
 }
@@ -220,10 +222,10 @@ void key_markers_settled(struct reservation *reservation, bool stored, msec now)
 		latest->is_unordered = true;
 
 	if (!stored || reservation->is_unordered)
-		mark(reservation, LAST_UNKNOWN, now);
+		put_marker(reservation, LAST_UNKNOWN, now);
 	else if (reservation->is_new)
 		id_table_remove_marker(&reservation->reservations->id_index->table,
 		                       reservation->key);
 	else
-		mark(reservation, fingerprint(reservation), now);
+		put_marker(reservation, record_hash(reservation), now);
 }

@@ -21,9 +21,9 @@ struct reservations;
 
 struct key_markers {
 	struct reservation *
-	    *chains;           /* for each marked key, its latest write that has not settled */
-	struct recent writers; /* by key, the connection that wrote it last */
-	struct recent carried; /* the pairs of an ID and a connection that has brought it */
+	    *chains; /* for each marked key, its latest write that has not settled */
+	struct recent_cache writers;  /* by key, the connection that wrote it last */
+	struct recent_cache sent_ids; /* the pairs of an ID and a connection that has brought it */
 };
 
 void key_markers_init(struct key_markers *keys);

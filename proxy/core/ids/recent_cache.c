@@ -13,19 +13,19 @@ struct recent_set {
 	} ways[WAYS];
 };
 
-void recent_init(struct recent *recent)
+void recent_cache_init(struct recent_cache *cache)
 {
-	recent->sets = xcalloc(SETS, sizeof(*recent->sets));
+	cache->sets = xcalloc(SETS, sizeof(*cache->sets));
 }
 
-void recent_free(struct recent *recent)
+void recent_cache_free(struct recent_cache *cache)
 {
-	free(recent->sets);
+	free(cache->sets);
 }
 
-static struct recent_set *set_of(const struct recent *recent, uint64_t hash)
+static struct recent_set *set_of(const struct recent_cache *cache, uint64_t hash)
 {
-	return &recent->sets[(hash >> 32) % SETS];
+	return &cache->sets[(hash >> 32) % SETS];
 }
 
 /* Returns the last way if the hash has none. */
@@ -38,24 +38,24 @@ static size_t way_of(const struct recent_set *set, uint64_t hash)
 	return way;
 }
 
-void recent_prefetch(const struct recent *recent, uint64_t hash)
+void recent_cache_prefetch(const struct recent_cache *cache, uint64_t hash)
 {
 	for (size_t at = 0; at <= sizeof(struct recent_set); at += 64)
-		__builtin_prefetch((const uint8_t *)set_of(recent, hash) + at);
+		__builtin_prefetch((const uint8_t *)set_of(cache, hash) + at);
 }
 
-void recent_put(struct recent *recent, uint64_t hash, int64_t connection)
+void recent_cache_put(struct recent_cache *cache, uint64_t hash, int64_t connection)
 {
-	struct recent_set *set = set_of(recent, hash);
+	struct recent_set *set = set_of(cache, hash);
 
 	memmove(set->ways + 1, set->ways, way_of(set, hash) * sizeof(*set->ways));
 	set->ways[0].tag = (uint32_t)hash;
 	set->ways[0].connection = (uint32_t)connection;
 }
 
-bool recent_has(const struct recent *recent, uint64_t hash, int64_t connection)
+bool recent_cache_has(const struct recent_cache *cache, uint64_t hash, int64_t connection)
 {
-	const struct recent_set *set = set_of(recent, hash);
+	const struct recent_set *set = set_of(cache, hash);
 	size_t way = way_of(set, hash);
 
 	return set->ways[way].tag == (uint32_t)hash &&

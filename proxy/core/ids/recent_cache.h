@@ -4,16 +4,16 @@
 
 #include "proxy/base/util.h"
 
-struct recent {
+struct recent_cache {
 	struct recent_set *sets;
 };
 
-void recent_init(struct recent *recent);
-void recent_free(struct recent *recent);
+void recent_cache_init(struct recent_cache *cache);
+void recent_cache_free(struct recent_cache *cache);
 
-void recent_prefetch(const struct recent *recent, uint64_t hash);
+void recent_cache_prefetch(const struct recent_cache *cache, uint64_t hash);
 /* Replaces the connection that the hash had. */
-void recent_put(struct recent *recent, uint64_t hash, int64_t connection);
-bool recent_has(const struct recent *recent, uint64_t hash, int64_t connection);
+void recent_cache_put(struct recent_cache *cache, uint64_t hash, int64_t connection);
+bool recent_cache_has(const struct recent_cache *cache, uint64_t hash, int64_t connection);
 
 #endif

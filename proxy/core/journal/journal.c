@@ -19,8 +19,12 @@ static void free_blocks(struct journal *journal, struct journal_slot slot)
 {
 	struct extent *after = journal->free_extents, *before = NULL;
 
+	assert(slot.count > 0 && slot.count <= journal->blocks_used);
+	assert(slot.first + slot.count <= journal->block_count);
 	for (; after && after->first < slot.first; after = after->next)
 		before = after;
+	assert(!before || before->first + before->count <= slot.first);
+	assert(!after || slot.first + slot.count <= after->first);
 	if (!before || before->first + before->count != slot.first) {
 		before = xcalloc(1, sizeof(*before));
 		before->first = slot.first;
@@ -60,15 +64,17 @@ static void attach(struct journal *journal, uint8_t *image, size_t size,
 	struct layout layout = layout_of(size);
 
 	assert(size >= JOURNAL_MIN_SIZE);
-	*journal = (struct journal){.image = image,
-	                            .size = size,
-	                            .identity = *identity,
-	                            .directory = image + layout.directory_at,
-	                            .blocks = image + layout.blocks_at,
-	                            .block_count = layout.block_count,
-	                            .blocks_used = layout.block_count,
-	                            .ring = image + layout.ring_at,
-	                            .ring_size = layout.ring_size};
+	*journal = (struct journal){
+	    .image = image,
+	    .size = size,
+	    .identity = *identity,
+	    .directory = image + layout.directory_at,
+	    .blocks = image + layout.blocks_at,
+	    .block_count = layout.block_count,
+	    .blocks_used = layout.block_count,
+	    .ring = image + layout.ring_at,
+	    .ring_size = layout.ring_size,
+	};
 	pthread_mutex_init(&journal->lock, NULL);
 }
 
@@ -109,11 +115,10 @@ void journal_resume(struct journal *journal, uint8_t *image, size_t size,
 
 	assert(contents->condition == JOURNAL_SOUND);
 	attach(journal, image, size, &contents->identity);
-	EACH(inflight, contents->batches) {
-		if (inflight->slot.first > next)
-			free_blocks(journal,
-			            (struct journal_slot){next, inflight->slot.first - next});
-		next = inflight->slot.first + inflight->slot.count;
+	EACH(batch, contents->batches) {
+		if (batch->slot.first > next)
+			free_blocks(journal, (struct journal_slot){next, batch->slot.first - next});
+		next = batch->slot.first + batch->slot.count;
 	}
 	if (next < journal->block_count)
 		free_blocks(journal,
@@ -133,13 +138,13 @@ void journal_close(struct journal *journal)
 	pthread_mutex_destroy(&journal->lock);
 }
 
-static void write_item(uint8_t *item, msec time, uint32_t mark, struct span first,
+static void write_item(uint8_t *item, msec time, uint32_t acked_word, struct span first,
                        struct span second)
 {
 	size_t len = first.len + second.len;
 
 	store_int32(item + ITEM_LEN, (int32_t)len);
-	store_int32(item + ITEM_ACKED, (int32_t)mark);
+	store_int32(item + ITEM_ACKED, (int32_t)acked_word);
 	store_int64(item + ITEM_TIME, time);
 	memcpy(item + ITEM_BODY, first.data, first.len);
 	if (second.len > 0)
@@ -191,15 +196,16 @@ void journal_free_slot(struct journal *journal, struct journal_slot slot)
 	pthread_mutex_unlock(&journal->lock);
 }
 
-static size_t place_of(const struct journal *journal, uint64_t position)
+static size_t ring_offset(const struct journal *journal, uint64_t position)
 {
 	return position % journal->ring_size;
 }
 
 static void set_tail(struct journal *journal, uint64_t tail)
 {
+	assert(tail >= journal->tail && tail <= journal->head);
 	journal->tail = tail;
-	pointer_store(journal->image + AT_TAIL, place_of(journal, tail));
+	pointer_store(journal->image + AT_TAIL, ring_offset(journal, tail));
 }
 
 /* The ring never fills completely, so that equal pointers always mean an empty one. */
@@ -208,10 +214,10 @@ static void make_room(struct journal *journal, uint64_t new_head)
 	uint64_t tail = journal->tail;
 
 	while (new_head - tail >= journal->ring_size) {
-		size_t place = place_of(journal, tail);
-		uint32_t len = load_uint32(journal->ring + place + ITEM_LEN);
+		size_t offset = ring_offset(journal, tail);
+		uint32_t len = load_uint32(journal->ring + offset + ITEM_LEN);
 
-		tail += len == RING_WRAPS ? journal->ring_size - place : note_size(len);
+		tail += len == RING_WRAPS ? journal->ring_size - offset : ring_item_size(len);
 		tail = MIN(tail, journal->head);
 	}
 	if (tail != journal->tail)
@@ -220,9 +226,9 @@ static void make_room(struct journal *journal, uint64_t new_head)
 
 static uint64_t append(struct journal *journal, msec time, struct span body, bool acked)
 {
-	size_t size = note_size(body.len), place = place_of(journal, journal->head);
-	bool wraps = size > journal->ring_size - place;
-	uint64_t position = journal->head + (wraps ? journal->ring_size - place : 0);
+	size_t size = ring_item_size(body.len), offset = ring_offset(journal, journal->head);
+	bool wraps = size > journal->ring_size - offset;
+	uint64_t position = journal->head + (wraps ? journal->ring_size - offset : 0);
 
 	if (size > journal->ring_size / 4) {
 		set_tail(journal, journal->head);
@@ -230,11 +236,12 @@ static uint64_t append(struct journal *journal, msec time, struct span body, boo
 	}
 	make_room(journal, position + size);
 	if (wraps)
-		store_int32(journal->ring + place + ITEM_LEN, RING_WRAPS);
-	write_item(journal->ring + place_of(journal, position), time,
-	           acked ? NOTE_ACKED : NOTE_UNACKED, body, (struct span){0});
+		store_int32(journal->ring + offset + ITEM_LEN, RING_WRAPS);
+	write_item(journal->ring + ring_offset(journal, position), time,
+	           acked ? RING_ITEM_ACKED : RING_ITEM_UNACKED, body, (struct span){0});
 	journal->head = position + size;
-	pointer_store(journal->image + AT_HEAD, place_of(journal, journal->head));
+	assert(journal->head - journal->tail < journal->ring_size);
+	pointer_store(journal->image + AT_HEAD, ring_offset(journal, journal->head));
 	return position;
 }
 
@@ -248,11 +255,12 @@ uint64_t journal_append(struct journal *journal, msec time, struct span body, bo
 
 void journal_set_acked(struct journal *journal, uint64_t position)
 {
-	uint8_t *mark = journal->ring + place_of(journal, position) + ITEM_ACKED;
+	uint8_t *acked_word = journal->ring + ring_offset(journal, position) + ITEM_ACKED;
 
 	pthread_mutex_lock(&journal->lock);
+	assert(position < journal->head);
 	if (position >= journal->tail)
-		atomic_store_explicit((_Atomic uint32_t *)mark, htobe32(NOTE_ACKED),
+		atomic_store_explicit((_Atomic uint32_t *)acked_word, htobe32(RING_ITEM_ACKED),
 		                      memory_order_release);
 	pthread_mutex_unlock(&journal->lock);
 }

@@ -70,15 +70,15 @@ struct journal_contents {
 	struct reason problem;
 	bool identified;
 	struct journal_identity identity;
-	ARRAY_OF(struct journal_item) notes, batches; /* notes are oldest first */
+	ARRAY_OF(struct journal_item) ring_items, batches; /* notes are oldest first */
 
 	/* Whoever keeps the IDs of the items' topics may set these; see topic_ids_get(). */
 	struct uuid (*topic_id)(void *topic_ids, const char *topic, msec *since);
 	void *topic_ids;
 };
 
-/* Reads any bytes at all. Notes from before `notes_since` are left out. */
-void journal_scan(struct span image, const char *boot, msec notes_since,
+/* Reads any bytes at all. Notes from before `ring_since` are left out. */
+void journal_scan(struct span image, const char *boot, msec ring_since,
                   struct journal_contents *contents);
 void journal_contents_free(struct journal_contents *contents);
 

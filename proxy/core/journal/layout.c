@@ -3,7 +3,7 @@
 #include <isa-l/crc.h>
 #include <string.h>
 
-#define NOTE_ALIGNMENT ((size_t)8)
+#define RING_ALIGNMENT ((size_t)8)
 
 struct layout layout_of(size_t size)
 {
@@ -12,13 +12,13 @@ struct layout layout_of(size_t size)
 
 	layout.blocks_at = roundup(layout.directory_at + layout.block_count, JOURNAL_BLOCK);
 	layout.ring_at = layout.blocks_at + layout.block_count * JOURNAL_BLOCK;
-	layout.ring_size = (size - layout.ring_at) / NOTE_ALIGNMENT * NOTE_ALIGNMENT;
+	layout.ring_size = (size - layout.ring_at) / RING_ALIGNMENT * RING_ALIGNMENT;
 	return layout;
 }
 
-size_t note_size(size_t body_len)
+size_t ring_item_size(size_t body_len)
 {
-	return roundup(ITEM_BODY + body_len, NOTE_ALIGNMENT);
+	return roundup(ITEM_BODY + body_len, RING_ALIGNMENT);
 }
 
 uint32_t batch_blocks(size_t body_len)
@@ -51,12 +51,12 @@ uint32_t load_uint32(const uint8_t *at)
 	return (uint32_t)cursor_int32(&in);
 }
 
-void pointer_store(uint8_t *at, size_t place)
+void pointer_store(uint8_t *at, size_t offset)
 {
 	uint8_t bytes[sizeof(uint64_t)];
 	uint64_t word;
 
-	store_int32(bytes, (int32_t)place);
+	store_int32(bytes, (int32_t)offset);
 	store_int32(bytes + sizeof(int32_t), (int32_t)journal_crc(bytes, sizeof(int32_t)));
 	memcpy(&word, bytes, sizeof(word));
 	atomic_store_explicit((_Atomic uint64_t *)at, word, memory_order_release);
@@ -64,9 +64,9 @@ void pointer_store(uint8_t *at, size_t place)
 	atomic_signal_fence(memory_order_seq_cst);
 }
 
-bool pointer_load(const uint8_t *at, size_t ring_size, size_t *place)
+bool pointer_load(const uint8_t *at, size_t ring_size, size_t *offset)
 {
-	*place = load_uint32(at);
+	*offset = load_uint32(at);
 	return load_uint32(at + sizeof(int32_t)) == journal_crc(at, sizeof(int32_t)) &&
-	       *place < ring_size && *place % NOTE_ALIGNMENT == 0;
+	       *offset < ring_size && *offset % RING_ALIGNMENT == 0;
 }

@@ -33,8 +33,8 @@ enum {
 
 /* Patterns that damage is unlikely to make. A note with any other mark counts as marked. */
 #define BLOCK_STARTS_BATCH 0xf1
-#define NOTE_UNACKED 0x6f70656e
-#define NOTE_ACKED 0x646f6e65
+#define RING_ITEM_UNACKED 0x6f70656e
+#define RING_ITEM_ACKED 0x646f6e65
 /* In place of a length: the next note is at the start of the ring. */
 #define RING_WRAPS 0x77726170
 
@@ -44,7 +44,7 @@ struct layout {
 };
 
 struct layout layout_of(size_t size);
-size_t note_size(size_t body_len);
+size_t ring_item_size(size_t body_len);
 uint32_t batch_blocks(size_t body_len);
 
 uint32_t journal_crc(const uint8_t *bytes, size_t len);
@@ -52,7 +52,7 @@ uint32_t item_crc(const uint8_t *item, size_t body_len);
 uint32_t load_uint32(const uint8_t *at);
 
 /* Head and tail are each a place in the ring and its CRC, in one aligned word. */
-void pointer_store(uint8_t *at, size_t place);
-MUST_CHECK bool pointer_load(const uint8_t *at, size_t ring_size, size_t *place);
+void pointer_store(uint8_t *at, size_t offset);
+MUST_CHECK bool pointer_load(const uint8_t *at, size_t ring_size, size_t *offset);
 
 #endif

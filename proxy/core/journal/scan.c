@@ -25,7 +25,7 @@ static int64_t load_int64(const uint8_t *at)
 	return cursor_int64(&in);
 }
 
-static bool crc_holds(struct span image, size_t crc_at)
+static bool crc_matches(struct span image, size_t crc_at)
 {
 	return image.len >= crc_at + sizeof(uint32_t) &&
 	       load_uint32(image.data + crc_at) == journal_crc(image.data, crc_at);
@@ -36,14 +36,14 @@ static bool read_header(struct scan *scan)
 	struct journal_contents *contents = scan->contents;
 	const uint8_t *image = scan->image.data;
 
-	if (!crc_holds(scan->image, AT_PREAMBLE_CRC) ||
+	if (!crc_matches(scan->image, AT_PREAMBLE_CRC) ||
 	    memcmp(image, JOURNAL_MAGIC, AT_FORMAT) != 0)
 		return damaged(scan, "a broken header", 0);
 	if (load_uint32(image + AT_FORMAT) != JOURNAL_FORMAT) {
 		contents->condition = JOURNAL_TOO_NEW;
 		return fail(&contents->problem, "format %u", load_uint32(image + AT_FORMAT));
 	}
-	if (scan->image.len < HEADER_SIZE || !crc_holds(scan->image, AT_HEADER_CRC))
+	if (scan->image.len < HEADER_SIZE || !crc_matches(scan->image, AT_HEADER_CRC))
 		return damaged(scan, "a broken header", AT_SIZE);
 
 	size_t size = (size_t)load_int64(image + AT_SIZE);
@@ -106,9 +106,9 @@ static void read_batches(struct scan *scan)
 }
 
 /* Returns the size of the note, or 0 if it cannot be read. */
-static size_t read_note(struct scan *scan, size_t place, size_t left, msec notes_since)
+static size_t read_ring_item(struct scan *scan, size_t offset, size_t left, msec ring_since)
 {
-	size_t at = scan->layout.ring_at + place, to_end = scan->layout.ring_size - place;
+	size_t at = scan->layout.ring_at + offset, to_end = scan->layout.ring_size - offset;
 	struct journal_item item;
 
 	if (to_end <= left && at + sizeof(uint32_t) <= scan->image.len &&
@@ -117,35 +117,35 @@ static size_t read_note(struct scan *scan, size_t place, size_t left, msec notes
 	if (!read_item(scan, at, at + MIN(left, to_end), &item))
 		return 0;
 
-	uint32_t mark = load_uint32(scan->image.data + at + ITEM_ACKED);
-	if (mark != NOTE_ACKED && mark != NOTE_UNACKED)
+	uint32_t acked_word = load_uint32(scan->image.data + at + ITEM_ACKED);
+	if (acked_word != RING_ITEM_ACKED && acked_word != RING_ITEM_UNACKED)
 		damaged(scan, "a broken mark", at + ITEM_ACKED);
-	item.acked = mark != NOTE_UNACKED;
-	if (item.time >= notes_since || scan->contents->notes.count > 0)
-		keep(&scan->contents->notes.items, &scan->contents->notes.count, item);
-	return note_size(item.body.len);
+	item.acked = acked_word != RING_ITEM_UNACKED;
+	if (item.time >= ring_since || scan->contents->ring_items.count > 0)
+		keep(&scan->contents->ring_items.items, &scan->contents->ring_items.count, item);
+	return ring_item_size(item.body.len);
 }
 
-static void read_notes(struct scan *scan, msec notes_since)
+static void read_ring(struct scan *scan, msec ring_since)
 {
-	size_t ring_size = scan->layout.ring_size, place, head;
+	size_t ring_size = scan->layout.ring_size, offset, head;
 
-	if (!pointer_load(scan->image.data + AT_TAIL, ring_size, &place) ||
+	if (!pointer_load(scan->image.data + AT_TAIL, ring_size, &offset) ||
 	    !pointer_load(scan->image.data + AT_HEAD, ring_size, &head)) {
 		damaged(scan, "a broken header", AT_TAIL);
 		return;
 	}
-	while (place != head) {
-		size_t size = read_note(scan, place, head + (head < place ? ring_size : 0) - place,
-		                        notes_since);
+	while (offset != head) {
+		size_t size = read_ring_item(
+		    scan, offset, head + (head < offset ? ring_size : 0) - offset, ring_since);
 
 		if (size == 0)
 			return;
-		place = place + size < ring_size ? place + size : 0;
+		offset = offset + size < ring_size ? offset + size : 0;
 	}
 }
 
-void journal_scan(struct span image, const char *boot, msec notes_since,
+void journal_scan(struct span image, const char *boot, msec ring_since,
                   struct journal_contents *contents)
 {
 	struct scan scan = {.image = image, .contents = contents};
@@ -154,18 +154,18 @@ void journal_scan(struct span image, const char *boot, msec notes_since,
 	if (!read_header(&scan))
 		return;
 	read_batches(&scan);
-	read_notes(&scan, notes_since);
+	read_ring(&scan, ring_since);
 	if (strcmp(contents->identity.boot, boot) != 0)
 		contents->condition = JOURNAL_REBOOTED;
 }
 
 void journal_contents_free(struct journal_contents *contents)
 {
-	EACH(item, contents->notes)
+	EACH(item, contents->ring_items)
 		free((void *)item->body.data);
 	EACH(item, contents->batches)
 		free((void *)item->body.data);
-	free(contents->notes.items);
+	free(contents->ring_items.items);
 	free(contents->batches.items);
 	*contents = (struct journal_contents){0};
 }

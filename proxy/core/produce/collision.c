@@ -7,7 +7,7 @@
 
 static bool has_producer_id(const struct partition_queue *queue)
 {
-	return queue->inflight.has_seq && !queue->plain;
+	return queue->inflight.has_seq && !queue->non_idempotent;
 }
 
 /* After an attempt that may have been stored, the log's end may lie beyond the flight itself. */

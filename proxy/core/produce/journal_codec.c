@@ -61,17 +61,17 @@ static void write_fingerprints(struct journal *journal, struct fingerprint_set *
 		write_entries(fingerprints, out);
 }
 
-enum logged journal_codec_hold_batch(struct producer *producer, struct partition_queue *queue)
+enum put_result journal_codec_put_batch(struct producer *producer, struct partition_queue *queue)
 {
 	struct journal *journal = producer->setup.journal;
 	struct inflight_batch *inflight = &queue->inflight;
-	enum logged logged = LOGGED_NOT_YET;
+	enum put_result result = PUT_LATER;
 	struct sink out = {0};
 
 	/* Without a producer ID, a resend would be the very duplicate that it is meant to prevent.
 	 */
-	if (!journal || queue->plain)
-		return LOGGED;
+	if (!journal || queue->non_idempotent)
+		return PUT_DONE;
 	write_heading(producer, &queue->tp, inflight->set_count, &out);
 	for (struct record_set *record_set = inflight->record_sets; record_set;
 	     record_set = record_set->next)
@@ -81,16 +81,16 @@ enum logged journal_codec_hold_batch(struct producer *producer, struct partition
 		    record_set->count, &out);
 
 	if (!journal_can_fit(journal, out.len + inflight->payload.len)) {
-		logged = LOGGED_TOO_LARGE;
+		result = PUT_TOO_LARGE;
 	} else if (!out.failed &&
 	           journal_put_batch(journal, inflight->newest_arrival, sink_span(&out),
 	                             (struct span){inflight->payload.bytes, inflight->payload.len},
 	                             producer->journal_blocks, &inflight->slot)) {
 		producer->journal_blocks += inflight->slot.count;
-		logged = LOGGED;
+		result = PUT_DONE;
 	}
 	sink_free(&out);
-	return logged;
+	return result;
 }
 
 void journal_codec_release_batch(struct producer *producer, struct partition_queue *queue)
@@ -103,8 +103,8 @@ void journal_codec_release_batch(struct producer *producer, struct partition_que
 	queue->inflight.slot = (struct journal_slot){0};
 }
 
-void journal_codec_note_fingerprints(struct producer *producer,
-                                     struct fingerprint_set *fingerprints, msec now)
+void journal_codec_append_fingerprints(struct producer *producer,
+                                       struct fingerprint_set *fingerprints, msec now)
 {
 	struct journal *journal = producer->setup.journal;
 	struct sink out = {0};
@@ -119,15 +119,15 @@ void journal_codec_note_fingerprints(struct producer *producer,
 	sink_free(&out);
 }
 
-void journal_codec_mark_fingerprints(struct producer *producer,
-                                     const struct fingerprint_set *fingerprints)
+void journal_codec_set_acked(struct producer *producer, const struct fingerprint_set *fingerprints)
 {
 	if (producer->setup.journal)
 		journal_set_acked(producer->setup.journal, fingerprints->position);
 }
 
 /* A note cannot be changed, so a new one takes over its entries. */
-static void note_as_first(struct producer *producer, struct fingerprint_set *fingerprints, msec now)
+static void append_as_first(struct producer *producer, struct fingerprint_set *fingerprints,
+                            msec now)
 {
 	fingerprints->moved_from =
 	    xcalloc((size_t)fingerprints->count, sizeof(*fingerprints->moved_from));
@@ -136,20 +136,20 @@ static void note_as_first(struct producer *producer, struct fingerprint_set *fin
 		fingerprints->entries[i].flags |= ENTRY_MOVED | ENTRY_FIRST;
 	}
 	fingerprints->serial = 0;
-	journal_codec_note_fingerprints(producer, fingerprints, now);
+	journal_codec_append_fingerprints(producer, fingerprints, now);
 	free(fingerprints->moved_from);
 	fingerprints->moved_from = NULL;
 }
 
-void journal_codec_note_orderly_close(struct producer *producer, const struct history_conn *conn,
-                                      msec now)
+void journal_codec_append_orderly_close(struct producer *producer, const struct history_conn *conn,
+                                        msec now)
 {
 	for (struct fingerprint_set *fingerprints = conn->answered;
 	     fingerprints && history_conn_is_starting(conn, fingerprints->arrived);
 	     fingerprints = fingerprints->conn_next) {
 		if (fingerprints->is_first && fingerprints->position &&
 		    fingerprints->newest_timestamp)
-			note_as_first(producer, fingerprints, now);
+			append_as_first(producer, fingerprints, now);
 	}
 }
 

@@ -5,23 +5,22 @@
 
 #include "proxy/core/produce/producer.h"
 
-enum logged {
-	LOGGED,
-	LOGGED_NOT_YET,
-	LOGGED_TOO_LARGE,
+enum put_result {
+	PUT_DONE,
+	PUT_LATER,
+	PUT_TOO_LARGE,
 };
 
 /* These do nothing for a client without a journal. */
-enum logged journal_codec_hold_batch(struct producer *producer, struct partition_queue *queue);
+enum put_result journal_codec_put_batch(struct producer *producer, struct partition_queue *queue);
 void journal_codec_release_batch(struct producer *producer, struct partition_queue *queue);
-void journal_codec_note_fingerprints(struct producer *producer,
-                                     struct fingerprint_set *fingerprints, msec now);
-void journal_codec_mark_fingerprints(struct producer *producer,
-                                     const struct fingerprint_set *fingerprints);
+void journal_codec_append_fingerprints(struct producer *producer,
+                                       struct fingerprint_set *fingerprints, msec now);
+void journal_codec_set_acked(struct producer *producer, const struct fingerprint_set *fingerprints);
 /* Flags the connection's first records, by which the next process knows a job that fingerprint sets
  * again. */
-void journal_codec_note_orderly_close(struct producer *producer, const struct history_conn *conn,
-                                      msec now);
+void journal_codec_append_orderly_close(struct producer *producer, const struct history_conn *conn,
+                                        msec now);
 
 /* What a journal item says. Its spans lie in the item. */
 struct logged_item {

@@ -149,7 +149,7 @@ void message_id_reserve_inherited(struct producer *producer, struct partition_wr
 }
 
 /* The IDs of records that failed while they were queued must be remembered as failed too. */
-static void read_unscreened(struct partition_write *write)
+static void read_ids_of_queued(struct partition_write *write)
 {
 	if (has_ids(write) && write->op && write->fingerprints && write->record_set.payload.bytes)
 		write->reservations =
@@ -160,7 +160,7 @@ static void read_unscreened(struct partition_write *write)
 void message_id_settled(struct partition_write *write, bool stored, msec now)
 {
 	if (!stored && !write->reservations)
-		read_unscreened(write);
+		read_ids_of_queued(write);
 	if (stored && write->traced.count > 0)
 		held_commits_outputs_stored(write->gate, write->topic, write->traced.items,
 		                            write->traced.count, write->record_set.arrived);
@@ -174,9 +174,9 @@ void message_id_settled(struct partition_write *write, bool stored, msec now)
 }
 
 /* Version 7: the time in milliseconds, and then 74 random bits. */
-static struct span make_uuid(msec time, uint64_t dice, int32_t index, char text[UUID_TEXT_SIZE + 1])
+static struct span make_uuid(msec time, uint64_t seed, int32_t index, char text[UUID_TEXT_SIZE + 1])
 {
-	XXH128_hash_t bits = XXH3_128bits_withSeed(&index, sizeof(index), dice);
+	XXH128_hash_t bits = XXH3_128bits_withSeed(&index, sizeof(index), seed);
 
 	snprintf(text, UUID_TEXT_SIZE + 1, "%08x-%04x-7%03x-%04x-%012llx", (uint32_t)(time >> 16),
 	         (uint16_t)time, (unsigned)(bits.high64 & 0xfff),
@@ -192,7 +192,7 @@ bool add_id_header(struct record_set *record_set, const char *header, msec wall_
 	struct record record;
 	struct span name = span_of(header), value;
 	char uuid[UUID_TEXT_SIZE + 1];
-	uint64_t dice = random_seed();
+	uint64_t seed = random_seed();
 	msec arrived = record_set->arrived + wall_offset;
 	bool any = false;
 
@@ -205,7 +205,7 @@ bool add_id_header(struct record_set *record_set, const char *header, msec wall_
 			batch_builder_add(&builder, record.timestamp, record.content);
 		else
 			batch_builder_add_headed(&builder, &record, name,
-			                         make_uuid(arrived, dice, builder.count, uuid));
+			                         make_uuid(arrived, seed, builder.count, uuid));
 		any |= !has_one;
 	}
 	batch_reader_close(&reader);

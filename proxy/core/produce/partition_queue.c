@@ -43,17 +43,19 @@ bool error_is_permanent(int16_t error)
 void partition_queue_init(struct partition_queue *queue, struct partition_queue_context *context,
                           const struct topic_partition *tp)
 {
-	*queue = (struct partition_queue){.context = context,
-	                                  .seq = NO_PRODUCER_SEQ,
-	                                  .merge_sets = MERGE_SETS,
-	                                  .merge_bytes = MERGE_BYTES,
-	                                  .tp = *tp};
+	*queue = (struct partition_queue){
+	    .context = context,
+	    .seq = NO_PRODUCER_SEQ,
+	    .merge_sets = MERGE_SETS,
+	    .merge_bytes = MERGE_BYTES,
+	    .tp = *tp,
+	};
 }
 
-void identity_drop(struct partition_queue_context *context)
+void partition_queue_context_drop_id(struct partition_queue_context *context)
 {
-	producer_ids_unref(context->producer_ids, context->identity.producer_id);
-	context->identity.producer_id = NO_PRODUCER_ID;
+	producer_ids_unref(context->producer_ids, context->assigned_id.producer_id);
+	context->assigned_id.producer_id = NO_PRODUCER_ID;
 }
 
 static void set_seq(struct partition_queue *queue, struct producer_seq seq)
@@ -65,8 +67,8 @@ static void set_seq(struct partition_queue *queue, struct producer_seq seq)
 
 static void drop_producer_id(struct partition_queue *queue)
 {
-	if (queue->context->identity.producer_id == queue->seq.producer_id)
-		identity_drop(queue->context);
+	if (queue->context->assigned_id.producer_id == queue->seq.producer_id)
+		partition_queue_context_drop_id(queue->context);
 	set_seq(queue, NO_PRODUCER_SEQ);
 }
 
@@ -81,23 +83,25 @@ static void next_epoch(struct partition_queue *queue)
 
 void partition_queue_retire(struct partition_queue *queue)
 {
-	struct identity *identity = &queue->context->identity;
+	struct assigned_id *assigned_id = &queue->context->assigned_id;
 
 	assert(!partition_queue_has_work(queue));
+	assert(queue->queued_sets == 0 && queue->queued_bytes == 0);
 	queue->context->hooks->retired(queue->context->owner, queue);
 	next_epoch(queue);
-	if (queue->seq.producer_id == identity->producer_id &&
-	    queue->seq.epoch > identity->first_epoch)
-		identity->first_epoch = queue->seq.epoch;
+	if (queue->seq.producer_id == assigned_id->producer_id &&
+	    queue->seq.epoch > assigned_id->first_epoch)
+		assigned_id->first_epoch = queue->seq.epoch;
 	set_seq(queue, NO_PRODUCER_SEQ);
 }
 
 void partition_queue_inherit(struct partition_queue *queue, const struct inflight_batch *inflight,
                              struct producer_seq seq)
 {
+	assert(!partition_queue_has_work(queue) && inflight->record_sets);
 	queue->inflight = *inflight;
-	queue->inflight.has_seq = queue->inflight.unknown = queue->inflight.journalled =
-	    queue->inflight.inherited = true;
+	queue->inflight.has_seq = queue->inflight.unknown = true;
+	queue->inflight.journalled = queue->inflight.inherited = true;
 	queue->inflight.len = inflight->payload.len;
 	set_seq(queue, seq);
 	queue->seq_is_inherited = true;
@@ -125,6 +129,7 @@ static struct record_set *dequeue(struct partition_queue *queue)
 {
 	struct record_set *record_set = queue->unsent;
 
+	assert(queue->queued_sets > 0 && queue->queued_bytes >= record_set->plain_len);
 	DL_DELETE(queue->unsent, record_set);
 	queue->queued_sets--;
 	queue->queued_bytes -= record_set->plain_len;
@@ -142,7 +147,7 @@ static void settle(struct partition_queue *queue, struct record_set *record_set,
 	queue->context->hooks->settled(queue->context->owner, record_set, outcome, now);
 }
 
-static void let_go(struct partition_queue *queue)
+static void release_from_journal(struct partition_queue *queue)
 {
 	if (queue->inflight.journalled)
 		queue->context->hooks->release(queue->context->owner, queue);
@@ -153,7 +158,7 @@ static void let_go(struct partition_queue *queue)
 
 static void end_batch(struct partition_queue *queue)
 {
-	let_go(queue);
+	release_from_journal(queue);
 	payload_unref(&queue->inflight.payload);
 	queue->inflight = (struct inflight_batch){0};
 }
@@ -175,6 +180,7 @@ static void settle_batch(struct partition_queue *queue, struct outcome outcome, 
 /* Puts the flight's record sets back at the front of the queue. */
 static void dissolve_batch(struct partition_queue *queue)
 {
+	assert(!queue->inflight.has_seq && !queue->inflight.inherited);
 	for (const struct record_set *record_set = queue->inflight.record_sets; record_set;
 	     record_set = record_set->next)
 		count_in(queue, record_set);
@@ -191,7 +197,7 @@ static void give_up_seq(struct partition_queue *queue)
 		next_epoch(queue);
 	queue->inflight.has_seq = queue->inflight.unknown = false;
 	queue->inflight.log_end = 0;
-	let_go(queue);
+	release_from_journal(queue);
 }
 
 /* A higher epoch would fence the ID's other user, who would then take the one after it. */
@@ -211,7 +217,7 @@ void partition_queue_set_topic_id(struct partition_queue *queue, struct uuid top
 		return;
 	if (!uuid_is_zero(queue->topic_id)) {
 		give_up_producer_id(queue);
-		queue->plain = queue->create_time = false;
+		queue->non_idempotent = queue->create_time = false;
 		queue->next_offset = 0;
 		if (context->hooks->recreated)
 			context->hooks->recreated(context->owner, &queue->tp);
@@ -272,6 +278,7 @@ static bool has_room_for(const struct partition_queue *queue, const struct recor
 
 const struct record_set *partition_queue_front(const struct partition_queue *queue)
 {
+	assert(partition_queue_has_work(queue));
 	return queue->inflight.record_sets ? queue->inflight.record_sets : queue->unsent;
 }
 
@@ -281,18 +288,18 @@ const struct group_config *partition_queue_txn_group(const struct partition_queu
 }
 
 /* Whether the queue starts with a record set that can join a flight of `len` bytes now. */
-static bool screen_front(struct partition_queue *queue, size_t len, msec now)
+static bool dedup_front(struct partition_queue *queue, size_t len, msec now)
 {
 	struct outcome nothing_to_write = outcome_of(ERR_NONE);
 
 	while (queue->unsent && has_room_for(queue, queue->unsent, len)) {
 		struct record_set *record_set = dequeue(queue);
-		enum screening screening =
-		    queue->context->hooks->screen(queue->context->owner, record_set, now);
+		enum dedup_result result =
+		    queue->context->hooks->dedup(queue->context->owner, record_set, now);
 
-		if (screening != SCREEN_DONE) {
+		if (result != DEDUP_DONE) {
 			partition_queue_prepend(queue, record_set);
-			return screening == SCREEN_WRITE &&
+			return result == DEDUP_WRITE &&
 			       record_set->txn_group == partition_queue_txn_group(queue);
 		}
 		settle(queue, record_set, &nothing_to_write, now);
@@ -300,17 +307,18 @@ static bool screen_front(struct partition_queue *queue, size_t len, msec now)
 	return false;
 }
 
-bool partition_queue_screen(struct partition_queue *queue, msec now)
+bool partition_queue_dedup(struct partition_queue *queue, msec now)
 {
-	return queue->inflight.record_sets || screen_front(queue, BATCH_HEADER_SIZE, now);
+	return queue->inflight.record_sets || dedup_front(queue, BATCH_HEADER_SIZE, now);
 }
 
-static void board(struct partition_queue *queue, msec now)
+static void fill_batch(struct partition_queue *queue, msec now)
 {
 	struct inflight_batch *inflight = &queue->inflight;
 	size_t len = BATCH_HEADER_SIZE;
 
-	while (screen_front(queue, len, now)) {
+	assert(inflight->set_count == 0 && !inflight->has_seq && !inflight->journalled);
+	while (dedup_front(queue, len, now)) {
 		struct record_set *record_set = dequeue(queue);
 
 		DL_APPEND(inflight->record_sets, record_set);
@@ -347,7 +355,7 @@ static bool build_batch(struct partition_queue *queue, msec now)
 {
 	struct inflight_batch *inflight = &queue->inflight;
 
-	board(queue, now);
+	fill_batch(queue, now);
 	if (!inflight->record_sets || inflight->record_sets->txn_group)
 		return inflight->record_sets;
 	if (inflight->set_count == 1)
@@ -358,38 +366,39 @@ static bool build_batch(struct partition_queue *queue, msec now)
 	return inflight->record_sets;
 }
 
-bool partition_queue_takes_identity(const struct partition_queue *queue)
+bool partition_queue_takes_new_id(const struct partition_queue *queue)
 {
-	if (queue->plain || queue->inflight.has_seq ||
+	if (queue->non_idempotent || queue->inflight.has_seq ||
 	    (partition_queue_has_work(queue) && partition_queue_txn_group(queue)))
 		return false;
 	return queue->seq.producer_id == NO_PRODUCER_ID ||
-	       queue->seq.producer_id != queue->context->identity.producer_id;
+	       queue->seq.producer_id != queue->context->assigned_id.producer_id;
 }
 
-bool partition_queue_needs_identity(const struct partition_queue *queue)
+bool partition_queue_needs_producer_id(const struct partition_queue *queue)
 {
-	return queue->context->identity.producer_id == NO_PRODUCER_ID &&
-	       partition_queue_takes_identity(queue);
+	return queue->context->assigned_id.producer_id == NO_PRODUCER_ID &&
+	       partition_queue_takes_new_id(queue);
 }
 
 bool partition_queue_prepare(struct partition_queue *queue, msec now)
 {
-	const struct identity *identity = &queue->context->identity;
+	const struct assigned_id *assigned_id = &queue->context->assigned_id;
 	struct inflight_batch *inflight = &queue->inflight;
 
-	if (partition_queue_needs_identity(queue) ||
+	if (partition_queue_needs_producer_id(queue) ||
 	    (!inflight->record_sets && !build_batch(queue, now)))
 		return false;
 	inflight->sent_at = now;
 	if (partition_queue_txn_group(queue))
 		return true;
 	if (!inflight->has_seq) {
-		if (partition_queue_takes_identity(queue))
-			set_seq(queue, (struct producer_seq){identity->producer_id,
-			                                     identity->first_epoch, 0});
+		if (partition_queue_takes_new_id(queue))
+			set_seq(queue,
+			        (struct producer_seq){.producer_id = assigned_id->producer_id,
+			                              .epoch = assigned_id->first_epoch});
 		batch_set_producer_seq(inflight->payload.bytes, inflight->payload.len,
-		                       queue->plain ? NO_PRODUCER_SEQ : queue->seq);
+		                       queue->non_idempotent ? NO_PRODUCER_SEQ : queue->seq);
 		inflight->has_seq = true;
 	}
 	inflight->journalled =
@@ -404,7 +413,7 @@ static void learn_from_success(struct partition_queue *queue, const struct outco
 	if (!queue->inflight.has_seq || success->base_offset < 0)
 		return;
 	if (success->base_offset < queue->next_offset)
-		queue->doubted_at = now;
+		queue->topic_id_stale_at = now;
 	queue->next_offset = success->base_offset + queue->inflight.count;
 	queue->create_time |= success->log_append_time == NO_TIMESTAMP;
 }
@@ -418,7 +427,7 @@ static void succeed(struct partition_queue *queue, struct outcome outcome, msec 
 	if (inflight->unknown &&
 	    outcome.log_append_time == payload_batch(&inflight->payload).max_timestamp)
 		outcome.log_append_time = -1;
-	if (inflight->has_seq && !queue->plain)
+	if (inflight->has_seq && !queue->non_idempotent)
 		queue->seq.sequence = sequence_after(queue->seq.sequence, inflight->count);
 	queue->nearby = now - inflight->sent_at < SHORT_ROUND_TRIP;
 	queue->merge_sets = MIN(queue->merge_sets * 2, MERGE_SETS);
@@ -428,7 +437,7 @@ static void succeed(struct partition_queue *queue, struct outcome outcome, msec 
 
 /* Halves a refused merge until the guilty record set stands alone, so that only its request fails.
  */
-static void refuse(struct partition_queue *queue, const struct outcome *outcome, msec now)
+static void handle_refusal(struct partition_queue *queue, const struct outcome *outcome, msec now)
 {
 	const struct inflight_batch *inflight = &queue->inflight;
 
@@ -456,6 +465,7 @@ bool partition_queue_answered(struct partition_queue *queue, struct outcome *ans
 	int16_t error = answer->error;
 	bool says_stored = error == ERR_NONE || error == ERR_DUPLICATE_SEQUENCE_NUMBER;
 
+	assert(inflight->record_sets);
 	assert(inflight->has_seq || partition_queue_txn_group(queue));
 	if (says_stored && !collision_explains(queue, answer)) {
 		succeed(queue, *answer, now);
@@ -467,12 +477,12 @@ bool partition_queue_answered(struct partition_queue *queue, struct outcome *ans
 		queue->create_time = false;
 		give_up_producer_id(queue);
 	} else if (error == ERR_UNSUPPORTED_FOR_MESSAGE_FORMAT && inflight->has_seq &&
-	           !queue->plain) {
+	           !queue->non_idempotent) {
 		give_up_seq(queue);
-		queue->plain = true;
+		queue->non_idempotent = true;
 		queue->context->hooks->degraded(queue->context->owner, &queue->tp);
 	} else if (error_is_permanent(error)) {
-		refuse(queue, answer, now);
+		handle_refusal(queue, answer, now);
 		return false;
 	} else if (error_rejects_producer_id(error)) {
 		give_up_producer_id(queue);

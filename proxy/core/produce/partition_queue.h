@@ -31,17 +31,17 @@ struct inflight_batch {
 };
 
 /* The producer ID from which a sender's partition queues take their sequences. */
-struct identity {
+struct assigned_id {
 	int64_t producer_id;
 	/* Higher than the epoch of any partition queue that was dropped, whose sequences are
 	 * forgotten. */
 	int16_t first_epoch;
 };
 
-enum screening {
-	SCREEN_WRITE, /* perhaps with fewer records than it had */
-	SCREEN_WAIT,
-	SCREEN_DONE, /* nothing of it needs writing */
+enum dedup_result {
+	DEDUP_WRITE, /* perhaps with fewer records than it had */
+	DEDUP_WAIT,
+	DEDUP_DONE, /* nothing of it needs writing */
 };
 
 struct partition_queue;
@@ -49,7 +49,7 @@ struct partition_queue;
 struct partition_queue_hooks {
 	/* Sees record sets in order, just before they would join a flight, and perhaps more than
 	 * once. */
-	enum screening (*screen)(void *owner, struct record_set *record_set, msec now);
+	enum dedup_result (*dedup)(void *owner, struct record_set *record_set, msec now);
 	/* Journals a flight that has a new sequence. False if that has to wait. */
 	bool (*journal)(void *owner, struct partition_queue *queue);
 	/* The flight will not go again under that sequence. If it was stored, its record sets have
@@ -73,7 +73,7 @@ struct partition_queue_hooks {
 
 /* What a sender's partition queues have in common. */
 struct partition_queue_context {
-	struct identity identity;
+	struct assigned_id assigned_id;
 	msec delivery_timeout;
 	const struct partition_queue_hooks *hooks;
 	void *owner;
@@ -88,14 +88,14 @@ struct partition_queue {
 	struct inflight_batch inflight;
 	struct producer_seq seq; /* of the flight, or else of the next one */
 	bool seq_is_inherited;   /* an earlier process chose it, and may have gone on further */
-	bool plain;              /* the topic's format has no producer IDs */
+	bool non_idempotent;     /* the topic's format has no producer IDs */
 
 	/* What it knows of its partition. */
-	struct uuid topic_id; /* zero if unknown */
-	bool create_time;     /* an append was answered without a log append time */
-	int64_t next_offset;  /* after its last batch */
-	msec log_end_at;      /* when it was last told the log's end */
-	msec doubted_at;      /* when it last had a reason to think the topic new */
+	struct uuid topic_id;   /* zero if unknown */
+	bool create_time;       /* an append was answered without a log append time */
+	int64_t next_offset;    /* after its last batch */
+	msec log_end_at;        /* when it was last told the log's end */
+	msec topic_id_stale_at; /* when it last had a reason to think the topic new */
 
 	bool nearby; /* its last round trip was short */
 
@@ -115,7 +115,7 @@ struct partition_queue {
 
 /* The partition queues keep the sequences of their in-flight batches, and take a new producer ID
  * for the next ones. */
-void identity_drop(struct partition_queue_context *context);
+void partition_queue_context_drop_id(struct partition_queue_context *context);
 
 void partition_queue_init(struct partition_queue *queue, struct partition_queue_context *context,
                           const struct topic_partition *tp);
@@ -143,7 +143,7 @@ void partition_queue_expire(struct partition_queue *queue, msec now);
 void partition_queue_fail(struct partition_queue *queue, const struct outcome *outcome, msec now);
 
 /* Settles record sets at the front that need no broker. True if something can be sent now. */
-bool partition_queue_screen(struct partition_queue *queue, msec now);
+bool partition_queue_dedup(struct partition_queue *queue, msec now);
 
 /* The record set that is next to go, and its transaction route. The partition queue must have work.
  */
@@ -151,9 +151,9 @@ const struct record_set *partition_queue_front(const struct partition_queue *que
 const struct group_config *partition_queue_txn_group(const struct partition_queue *queue);
 /* Whether partition_queue_prepare() would sequence with a producer ID that the partition queue has
  * not used yet. */
-bool partition_queue_takes_identity(const struct partition_queue *queue);
+bool partition_queue_takes_new_id(const struct partition_queue *queue);
 /* Whether partition_queue_prepare() would need a producer ID that the sender does not have. */
-bool partition_queue_needs_identity(const struct partition_queue *queue);
+bool partition_queue_needs_producer_id(const struct partition_queue *queue);
 /* Makes the flight ready to send. False if that has to wait. */
 MUST_CHECK bool partition_queue_prepare(struct partition_queue *queue, msec now);
 

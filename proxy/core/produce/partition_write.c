@@ -1,5 +1,7 @@
 #include "proxy/core/produce/partition_write.h"
 
+#include <assert.h>
+
 #include "protocol/errors.h"
 #include "proxy/core/group/gate.h"
 #include "proxy/core/produce/journal_codec.h"
@@ -15,7 +17,8 @@ static void report_absorbed(const struct producer *producer,
 		if (absorbed[rule].count > 0)
 			producer->setup.reports->absorbed(
 			    producer->setup.self, &fingerprints->partition->tp,
-			    (struct retry_rules){rule, fingerprints->rules.observe},
+			    (struct retry_rules){.match = rule,
+			                         .observe = fingerprints->rules.observe},
 			    &absorbed[rule]);
 	}
 }
@@ -37,33 +40,33 @@ static bool route_output(struct partition_write *write, msec now)
 	return write->is_routed = route != ROUTE_LATER;
 }
 
-static enum screening screen(void *owner, struct record_set *record_set, msec now)
+static enum dedup_result dedup(void *owner, struct record_set *record_set, msec now)
 {
 	struct partition_write *write =
 	    CONTAINER_OF(record_set, struct partition_write, record_set);
 	struct absorbed absorbed[MATCH_LEVELS] = {0};
 
-	if (write->screened)
-		return SCREEN_WRITE;
+	if (write->deduped)
+		return DEDUP_WRITE;
 	if (!route_output(write, now))
-		return SCREEN_WAIT;
+		return DEDUP_WAIT;
 	bool judged = history_judge(write->fingerprints, now, absorbed);
 	report_absorbed(owner, write->fingerprints, absorbed);
 	if (!judged || !message_id_apply(owner, write, now))
-		return SCREEN_WAIT;
+		return DEDUP_WAIT;
 
 	int32_t count = write->fingerprints->count - write->fingerprints->absorbed;
 	write->op->source->has_absorbed |= count < record_set->count;
 	if (count == 0)
-		return SCREEN_DONE;
+		return DEDUP_DONE;
 	if ((count < record_set->count &&
 	     !record_set_select(record_set, is_new, write->fingerprints)) ||
 	    (write->rules && write->rules->id_header &&
 	     !add_id_header(record_set, write->rules->id_header,
 	                    write->fingerprints->conn->wall_offset)))
-		return SCREEN_WAIT;
-	write->screened = true;
-	return SCREEN_WRITE;
+		return DEDUP_WAIT;
+	write->deduped = true;
+	return DEDUP_WRITE;
 }
 
 static void degraded(void *owner, const struct topic_partition *tp)
@@ -93,14 +96,14 @@ static void retired(void *owner, const struct partition_queue *queue)
 static bool journal_batch(void *owner, struct partition_queue *queue)
 {
 	struct producer *producer = owner;
-	enum logged logged = journal_codec_hold_batch(producer, queue);
+	enum put_result result = journal_codec_put_batch(producer, queue);
 
-	if (logged == LOGGED_TOO_LARGE)
+	if (result == PUT_TOO_LARGE)
 		producer->setup.reports->degraded(
 		    producer->setup.self, &queue->tp,
 		    "a batch is too large for the journal, so a crash "
 		    "can repeat it; raise journal.size");
-	return logged != LOGGED_NOT_YET;
+	return result != PUT_LATER;
 }
 
 static void release(void *owner, struct partition_queue *queue)
@@ -121,6 +124,7 @@ void partition_write_settle(struct producer *producer, struct partition_write *w
 {
 	struct outcome outcome = *written;
 
+	assert(!write->settled && !write->split);
 	write->settled = true;
 
 	if (outcome.error && !producer->closing && !write->whole)
@@ -138,7 +142,7 @@ void partition_write_settle(struct producer *producer, struct partition_write *w
 	payload_unref(&write->record_set.payload);
 	/* A crash aborts the transaction, so its records must not be remembered across one. */
 	if (write->fingerprints && !write->record_set.txn_group)
-		journal_codec_note_fingerprints(producer, write->fingerprints, now);
+		journal_codec_append_fingerprints(producer, write->fingerprints, now);
 	if (write->gate && !write->whole)
 		gate_output_settled(write->gate, now);
 	retire_if_done(write, now);
@@ -168,14 +172,14 @@ void partition_write_answered(struct producer *producer, struct partition_write 
 	if (!write->fingerprints)
 		return;
 	if (success && !write->record_set.txn_group)
-		journal_codec_mark_fingerprints(producer, write->fingerprints);
+		journal_codec_set_acked(producer, write->fingerprints);
 	fingerprints_answered(write->fingerprints, success ? ANSWER_SUCCESS : ANSWER_NEVER,
 	                      delivered, now);
 	retire_if_done(write, now);
 }
 
 const struct partition_queue_hooks partition_write_hooks = {
-    .screen = screen,
+    .dedup = dedup,
     .journal = journal_batch,
     .release = release,
     .settled = settled,

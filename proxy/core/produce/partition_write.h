@@ -21,7 +21,7 @@ struct partition_write {
 	const struct topic_config *rules; /* may be NULL */
 	struct reservations *reservations;
 	ARRAY_OF(uint64_t) traced;
-	bool is_routed, identified, screened, settled;
+	bool is_routed, identified, deduped, settled;
 	struct split *split;           /* while it goes in slices */
 	struct partition_write *whole; /* of a slice, whose result it partition writes */
 	struct partition_write *prev, *next;
@@ -37,7 +37,7 @@ void partition_write_answered(struct producer *producer, struct partition_write 
                               bool delivered, msec now);
 
 /* For the modules of a client alone. The last may free the partition write. */
-bool producer_source_is_swamped(const struct producer_source *source);
+bool producer_source_is_over_budget(const struct producer_source *source);
 void producer_source_free_if_done(struct producer_source *source);
 struct partition_write *produce_op_add_write(struct produce_op *op, struct span topic,
                                              struct produced_partition *result);

@@ -1,4 +1,5 @@
 /* A Produce request: its partition writes, and the answer that they fill in. */
+#include <assert.h>
 #include <utlist.h>
 
 #include "protocol/errors.h"
@@ -14,6 +15,7 @@ static void produce_op_free_if_done(struct produce_op *op)
 	if (!op->released || op->unsettled > 0)
 		return;
 	DL_FOREACH_SAFE(op->writes, write, next) {
+		assert(write->settled && !write->fingerprints);
 		free(write->message);
 		free(write);
 	}
@@ -27,8 +29,10 @@ static void produce_op_settle_one(struct produce_op *op)
 {
 	struct producer_source *source = op->source;
 
+	assert(op->unsettled > 0);
 	if (--op->unsettled > 0)
 		return;
+	assert(op->weight <= source->backlog && source->backlog <= source->producer->backlog);
 	source->backlog -= op->weight;
 	source->producer->backlog -= op->weight;
 	if (source->conn)
@@ -81,8 +85,10 @@ static struct produce_op *produce_op_new(const struct produce_request *request)
 	op->response.topics.items = answer;
 	op->response.topics.count = request->topics.count;
 	EACH(topic, request->topics) {
-		*answer++ = (struct produced_topic){{name, topic->name.len},
-		                                    {results, topic->partitions.count}};
+		*answer++ = (struct produced_topic){
+		    .name = {name, topic->name.len},
+		    .partitions = {results, topic->partitions.count},
+		};
 		name = mempcpy(name, topic->name.data, topic->name.len);
 		EACH(partition, topic->partitions)
 			(results++)->index = partition->index;
@@ -99,7 +105,7 @@ static int16_t submit(struct partition_write *write, struct validation *validati
 
 	if (error)
 		return error;
-	if (producer_source_is_swamped(source)) {
+	if (producer_source_is_over_budget(source)) {
 		validation->complaint = "the client's open writes fill the proxy's memory";
 		return ERR_NOT_LEADER_OR_FOLLOWER;
 	}
@@ -165,14 +171,17 @@ struct produce_op *produce_op_open(struct producer_source *source,
                                    msec now, msec wall)
 {
 	const struct proxy_config *config = &source->producer->setup.config->proxy;
-	struct validation validation = {.frame = frame,
-	                                .history = &source->producer->history,
-	                                .conn = source->conn,
-	                                .now = now,
-	                                .wall = wall,
-	                                .batch_limit = (size_t)config->batch_max_bytes};
+	struct validation validation = {
+	    .frame = frame,
+	    .history = &source->producer->history,
+	    .conn = source->conn,
+	    .now = now,
+	    .wall = wall,
+	    .batch_limit = (size_t)config->batch_max_bytes,
+	};
 	struct produce_op *op = produce_op_new(request);
 
+	assert(source->conn);
 	op->source = source;
 	op->deadline = now + config->answer_timeout;
 
@@ -207,6 +216,7 @@ static void conclude(struct produce_op *op, bool delivered, msec now)
 	struct outcome late = outcome_of(ERR_NOT_LEADER_OR_FOLLOWER);
 	struct partition_write *write;
 
+	assert(!op->released);
 	op->concluded = true;
 	DL_FOREACH(op->writes, write) {
 		if (!write->settled)
@@ -224,6 +234,7 @@ struct produce_response *produce_op_conclude(struct produce_op *op, msec now)
 
 void produce_op_release(struct produce_op *op, msec now)
 {
+	assert(!op->released);
 	if (!op->concluded)
 		conclude(op, false, now);
 	op->released = true;

@@ -16,10 +16,11 @@ static bool topic_is_current(struct history *history, const struct topic_partiti
 
 void producer_init(struct producer *producer, struct producer_setup setup)
 {
-	struct partition_queue_context context = {.delivery_timeout =
-	                                              setup.config->proxy.delivery_timeout,
-	                                          .hooks = &partition_write_hooks,
-	                                          .owner = producer};
+	struct partition_queue_context context = {
+	    .delivery_timeout = setup.config->proxy.delivery_timeout,
+	    .hooks = &partition_write_hooks,
+	    .owner = producer,
+	};
 
 	*producer = (struct producer){.setup = setup};
 	sender_init(&producer->sender, context, setup.io, setup.self);
@@ -40,14 +41,17 @@ struct producer_source *producer_source_open(struct producer *producer,
                                              const struct producer_source_setup *setup, msec now)
 {
 	struct producer_source *source = xcalloc(1, sizeof(*source));
+	struct history_conn_setup conn_setup = {
+	    .id = setup->id,
+	    .opened = setup->opened,
+	    .tcp_ack = setup->tcp_ack,
+	    .owner = setup->owner,
+	    .correlation = setup->correlation,
+	};
 
 	source->producer = producer;
 	source->setup = *setup;
-	source->conn =
-	    history_conn_open(&producer->history,
-	                      &(struct history_conn_setup){setup->id, setup->opened, setup->tcp_ack,
-	                                                   setup->owner, setup->correlation},
-	                      now);
+	source->conn = history_conn_open(&producer->history, &conn_setup, now);
 	producer->sources++;
 	return source;
 }
@@ -60,7 +64,7 @@ void producer_source_lose(struct producer_source *source, enum close_kind close,
 		return;
 	history_conn_end(conn, close, now);
 	if (conn->close == CLOSE_ORDERLY)
-		journal_codec_note_orderly_close(source->producer, conn, now);
+		journal_codec_append_orderly_close(source->producer, conn, now);
 }
 
 /* A client that has given up a connection opens another, so without one there is no hurry. */
@@ -81,12 +85,14 @@ void producer_source_free_if_done(struct producer_source *source)
 {
 	if (source->conn || source->ops > 0)
 		return;
+	assert(source->backlog == 0 && source->producer->sources > 0);
 	source->producer->sources--;
 	free(source);
 }
 
 void producer_source_close(struct producer_source *source)
 {
+	assert(source->conn);
 	producer_source_lose(source, CLOSE_ORDERLY, source->conn->last_request);
 	history_conn_release(source->conn);
 	source->conn = NULL;
@@ -104,7 +110,7 @@ bool producer_source_is_full(const struct producer_source *source)
 
 /* A connection's first request is read before anyone knows whose it is, and so cannot be held back.
  */
-bool producer_source_is_swamped(const struct producer_source *source)
+bool producer_source_is_over_budget(const struct producer_source *source)
 {
 	return source->requests == 1 &&
 	       source->producer->backlog > memory_size(POOL_REQUESTS) / 2 &&

@@ -12,7 +12,7 @@ static const struct uuid deleted_topic = {.bytes[15] = 1};
 
 /* A fingerprint set from a note. It is retired only at the end, since later notes may refer to it.
  */
-struct noted {
+struct restored {
 	uint64_t serial;
 
 	struct fingerprint_set *fingerprints;
@@ -22,20 +22,20 @@ struct noted {
 struct recovery {
 	struct journal *journal;
 	const struct journal_contents *contents;
-	recovery_producer *producer_named;
+	recovery_producer *get_producer;
 	void *owner;
 	bool sound;
 	msec now;
-	struct noted *noted;
+	struct restored *restored;
 	struct recovered recovered;
 };
 
-static struct fingerprint_set *find_noted(const struct recovery *recovery, uint64_t serial)
+static struct fingerprint_set *find_restored(const struct recovery *recovery, uint64_t serial)
 {
-	struct noted *noted;
+	struct restored *restored;
 
-	HASH_FIND(hh, recovery->noted, &serial, sizeof(serial), noted);
-	return noted ? noted->fingerprints : NULL;
+	HASH_FIND(hh, recovery->restored, &serial, sizeof(serial), restored);
+	return restored ? restored->fingerprints : NULL;
 }
 
 /* Without the fingerprint set that an entry came from, what happened to its key in between is
@@ -43,7 +43,7 @@ static struct fingerprint_set *find_noted(const struct recovery *recovery, uint6
 static void replay_move(struct recovery *recovery, struct fingerprint *entry,
                         struct moved_from moved)
 {
-	struct fingerprint_set *from = find_noted(recovery, moved.serial);
+	struct fingerprint_set *from = find_restored(recovery, moved.serial);
 
 	if (!from || moved.index < 0 || moved.index >= from->count) {
 		entry->flags |= ENTRY_SUPERSEDED;
@@ -112,31 +112,32 @@ static void restore_topic_id(struct producer *producer, const struct topic_parti
 		queue->topic_id = id;
 }
 
-static bool restore_note(struct recovery *recovery, const struct journal_item *note)
+static bool restore_ring_item(struct recovery *recovery, const struct journal_item *ring_item)
 {
 	struct logged_item item, checked;
 	struct logged_fingerprints logged;
 
-	journal_codec_read_item(note->body, &item);
+	journal_codec_read_item(ring_item->body, &item);
 	checked = item;
 	journal_codec_skip_sets(&checked);
 	journal_codec_read_fingerprints(&item, &logged);
-	if (checked.in.error || logged.count == 0 || find_noted(recovery, logged.serial))
+	if (checked.in.error || logged.count == 0 || find_restored(recovery, logged.serial))
 		return false;
-	logged.acknowledged = note->acked || !recovery->sound;
+	logged.acknowledged = ring_item->acked || !recovery->sound;
 
-	struct uuid topic_id = topic_id_at(recovery, &item.tp, note->time);
+	struct uuid topic_id = topic_id_at(recovery, &item.tp, ring_item->time);
 	if (uuid_equal(topic_id, deleted_topic))
 		return true;
 
-	struct producer *producer = recovery->producer_named(recovery->owner, item.producer);
-	struct noted *noted = xcalloc(1, sizeof(*noted));
+	struct producer *producer = recovery->get_producer(recovery->owner, item.producer);
+	struct restored *restored = xcalloc(1, sizeof(*restored));
 	restore_topic_id(producer, &item.tp, topic_id);
-	noted->serial = logged.serial;
-	noted->fingerprints = read_fingerprints(recovery, producer, &item, &logged, note->time);
+	restored->serial = logged.serial;
+	restored->fingerprints =
+	    read_fingerprints(recovery, producer, &item, &logged, ring_item->time);
 	fingerprints_failed(
-	    noted->fingerprints); /* publishes it; whatever was stored has its offset already */
-	HASH_ADD(hh, recovery->noted, serial, sizeof(noted->serial), noted);
+	    restored->fingerprints); /* publishes it; whatever was stored has its offset already */
+	HASH_ADD(hh, recovery->restored, serial, sizeof(restored->serial), restored);
 	return true;
 }
 
@@ -150,14 +151,15 @@ static struct record_set *restore_record_set(struct recovery *recovery, struct p
 	struct fingerprint entry;
 
 	journal_codec_read_fingerprints(item, &logged);
-	*write =
-	    (struct partition_write){.record_set = {.count = logged.written, .arrived = time},
-	                             .topic = span_of(queue->tp.topic),
-	                             .partition = queue->tp.partition,
-	                             .rules = config_topic(producer->setup.config, queue->tp.topic),
-	                             .screened = true};
+	*write = (struct partition_write){
+	    .record_set = {.count = logged.written, .arrived = time},
+	    .topic = span_of(queue->tp.topic),
+	    .partition = queue->tp.partition,
+	    .rules = config_topic(producer->setup.config, queue->tp.topic),
+	    .deduped = true,
+	};
 	/* The process may have died between noting a flight's fingerprint sets and releasing it. */
-	if (logged.count > 0 && !find_noted(recovery, logged.serial)) {
+	if (logged.count > 0 && !find_restored(recovery, logged.serial)) {
 		write->fingerprints = read_fingerprints(recovery, producer, item, &logged, time);
 		fingerprints_publish(write->fingerprints);
 		return &write->record_set;
@@ -181,7 +183,7 @@ static bool restore_batch(struct recovery *recovery, const struct journal_item *
 	if (!batch_read(&checked.in, &batch) || !batch_crc_ok(&batch) || batch.count != written)
 		return false;
 
-	struct producer *producer = recovery->producer_named(recovery->owner, item.producer);
+	struct producer *producer = recovery->get_producer(recovery->owner, item.producer);
 	struct partition_queue *queue = sender_queue(&producer->sender, &item.tp);
 	if (!queue || partition_queue_has_work(queue))
 		return false;
@@ -205,40 +207,47 @@ static bool restore_batch(struct recovery *recovery, const struct journal_item *
 	return true;
 }
 
-static void retire_noted(struct recovery *recovery)
+static void retire_restored(struct recovery *recovery)
 {
-	struct noted *noted = recovery->noted, *next;
+	struct restored *restored = recovery->restored, *next;
 
-	HASH_CLEAR(hh, recovery->noted);
-	for (; noted; noted = next) {
-		struct fingerprint_set *fingerprints = noted->fingerprints;
+	HASH_CLEAR(hh, recovery->restored);
+	for (; restored; restored = next) {
+		struct fingerprint_set *fingerprints = restored->fingerprints;
 
-		next = noted->hh.next;
-		free(noted);
-		*(fingerprints->answer == ANSWER_SUCCESS ? &recovery->recovered.answered
-		                                         : &recovery->recovered.unacked_count) +=
-		    (size_t)fingerprints->live;
+		next = restored->hh.next;
+		free(restored);
+		if (fingerprints->answer == ANSWER_SUCCESS)
+			recovery->recovered.answered += (size_t)fingerprints->live;
+		else
+			recovery->recovered.unacked_count += (size_t)fingerprints->live;
 		fingerprints_retire(fingerprints, fingerprints->arrived);
 	}
 }
 
 struct recovered recover(struct journal *journal, const struct journal_contents *contents,
-                         recovery_producer *producer_named, void *owner, msec now)
+                         recovery_producer *get_producer, void *owner, msec now)
 {
 	struct recovery recovery = {
-	    journal, contents, producer_named, owner, contents->condition == JOURNAL_SOUND, now};
+	    .journal = journal,
+	    .contents = contents,
+	    .get_producer = get_producer,
+	    .owner = owner,
+	    .sound = contents->condition == JOURNAL_SOUND,
+	    .now = now,
+	};
 
 	/* Notes too old to be read still have serials, which a new fingerprint set must not take.
 	 */
 	journal->last_serial = (uint64_t)now << SERIALS_PER_MS_BITS;
-	EACH(note, contents->notes)
-		recovery.recovered.malformed += !restore_note(&recovery, note);
+	EACH(ring_item, contents->ring_items)
+		recovery.recovered.malformed += !restore_ring_item(&recovery, ring_item);
 	EACH(inflight, contents->batches) {
 		if (recovery.sound && !restore_batch(&recovery, inflight)) {
 			journal_free_slot(journal, inflight->slot);
 			recovery.recovered.malformed++;
 		}
 	}
-	retire_noted(&recovery);
+	retire_restored(&recovery);
 	return recovery.recovered;
 }

@@ -11,13 +11,13 @@ struct recovered {
 };
 
 /* Returns the client of that name, which has no connection yet. It must evict no other. */
-typedef struct producer *recovery_producer(void *owner, struct span name);
+typedef struct producer *recovery_producer(void *owner, struct span key);
 
 /*
  * From a journal that is not sound, marks and whole notes may be missing. Its records then all
  * count as answered, and its in-flight batches are not sent again.
  */
 struct recovered recover(struct journal *journal, const struct journal_contents *contents,
-                         recovery_producer *producer_named, void *owner, msec now);
+                         recovery_producer *get_producer, void *owner, msec now);
 
 #endif

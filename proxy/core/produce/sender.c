@@ -34,22 +34,24 @@ static void move(struct sender *sender, struct partition_queue *queue,
 	queue->list = list;
 }
 
-static void rest(struct sender *sender, struct partition_queue *queue, msec until)
+static void delay(struct sender *sender, struct partition_queue *queue, msec until)
 {
 	queue->wake_at = until;
 	sender->wake_at = MIN(sender->wake_at, until);
-	move(sender, queue, &sender->resting);
+	move(sender, queue, &sender->delayed);
 }
 
 void sender_init(struct sender *sender, struct partition_queue_context context,
                  const struct sender_io *io, void *io_self)
 {
-	*sender = (struct sender){.context = context,
-	                          .io = io,
-	                          .io_self = io_self,
-	                          .wake_at = NEVER,
-	                          .queue_idle = QUEUE_IDLE};
-	sender->context.identity.producer_id = NO_PRODUCER_ID;
+	*sender = (struct sender){
+	    .context = context,
+	    .io = io,
+	    .io_self = io_self,
+	    .wake_at = NEVER,
+	    .queue_idle = QUEUE_IDLE,
+	};
+	sender->context.assigned_id.producer_id = NO_PRODUCER_ID;
 }
 
 static void drop_queue(struct sender *sender, struct partition_queue *queue)
@@ -72,9 +74,10 @@ void sender_free(struct sender *sender, msec now)
 		partition_queue_fail(queue, &outcome, now);
 		drop_queue(sender, queue);
 	}
+	assert(sender->idle_count == 0 && !sender->ready && !sender->delayed);
 	LL_FOREACH_SAFE(sender->destinations, destination, next_destination)
 		free(destination);
-	identity_drop(&sender->context);
+	partition_queue_context_drop_id(&sender->context);
 }
 
 static struct partition_queue *find_queue(const struct sender *sender,
@@ -115,8 +118,9 @@ static bool refilled(const struct partition_queue *queue)
 void sender_submit(struct sender *sender, struct partition_queue *queue,
                    struct record_set *record_set)
 {
+	assert(queue->context == &sender->context && queue->list);
 	partition_queue_append(queue, record_set);
-	if (queue->list == &sender->idle || (queue->list == &sender->resting && refilled(queue)))
+	if (queue->list == &sender->idle || (queue->list == &sender->delayed && refilled(queue)))
 		move(sender, queue, &sender->ready);
 }
 
@@ -165,7 +169,7 @@ static bool check_topic_id(struct sender *sender, struct partition_queue *queue)
 	if (!sender->io->topic_id || !partition_queue_has_work(queue))
 		return true;
 	queue->awaits_topic_id =
-	    !sender->io->topic_id(sender->io_self, &queue->tp, queue->doubted_at, &id);
+	    !sender->io->topic_id(sender->io_self, &queue->tp, queue->topic_id_stale_at, &id);
 	if (queue->awaits_topic_id)
 		return false;
 	if (!uuid_equal(id, queue->topic_id) && !uuid_equal(id, sender->last_topic_id))
@@ -181,24 +185,25 @@ bool sender_topic_is_current(struct sender *sender, const struct topic_partition
 
 	if (!sender->io->topic_id)
 		return true;
-	queue->doubted_at = MAX(queue->doubted_at, since);
+	assert(queue);
+	queue->topic_id_stale_at = MAX(queue->topic_id_stale_at, since);
 	return sender->io->topic_id(sender->io_self, tp, since, &id) &&
 	       (uuid_is_zero(id) || uuid_equal(id, queue->topic_id));
 }
 
 /* False if the partition queue has to wait for word on its producer ID. A partition queue that is
  * new cannot tell a wipe from its own topic. */
-static bool check_identity(struct sender *sender, const struct partition_queue *queue)
+static bool check_producer_id(struct sender *sender, const struct partition_queue *queue)
 {
 	struct uuid id;
 
-	if (!sender->io->topic_id || !partition_queue_takes_identity(queue) ||
-	    partition_queue_needs_identity(queue))
+	if (!sender->io->topic_id || !partition_queue_takes_new_id(queue) ||
+	    partition_queue_needs_producer_id(queue))
 		return true;
 	if (!sender->io->topic_id(sender->io_self, &sender->older_topic.tp, 0, &id))
 		return false;
 	if (!uuid_equal(id, sender->older_topic.id))
-		identity_drop(&sender->context);
+		partition_queue_context_drop_id(&sender->context);
 	return true;
 }
 
@@ -215,14 +220,14 @@ static void route(struct sender *sender, struct partition_queue *queue, msec now
 	int16_t error = ERR_NONE;
 	int32_t broker = sender->io->leader(sender->io_self, &queue->tp, &error);
 
-	if (broker >= 0 && partition_queue_needs_identity(queue))
+	if (broker >= 0 && partition_queue_needs_producer_id(queue))
 		want_producer_id(sender, queue);
 	if (broker < 0 && error_is_permanent(error)) {
 		struct outcome outcome = outcome_of(error);
 
 		partition_queue_fail(queue, &outcome, now);
-	} else if (broker < 0 || partition_queue_needs_identity(queue)) {
-		rest(sender, queue, now + LOOKUP_RETRY);
+	} else if (broker < 0 || partition_queue_needs_producer_id(queue)) {
+		delay(sender, queue, now + LOOKUP_RETRY);
 	} else {
 		move(sender, queue, &broker_destination(sender, broker)->waiting);
 	}
@@ -230,20 +235,21 @@ static void route(struct sender *sender, struct partition_queue *queue, msec now
 
 static void examine(struct sender *sender, struct partition_queue *queue, msec now)
 {
+	assert(queue->list == &sender->ready);
 	partition_queue_expire(queue, now);
 	if (!check_topic_id(sender, queue)) {
-		rest(sender, queue, now + LOOKUP_RETRY);
+		delay(sender, queue, now + LOOKUP_RETRY);
 		return;
 	}
 
-	bool sendable = partition_queue_screen(queue, now);
+	bool sendable = partition_queue_dedup(queue, now);
 	if (!partition_queue_has_work(queue)) {
 		queue->idle_since = now;
 		move(sender, queue, &sender->idle);
 	} else if (!sendable) {
-		rest(sender, queue, now + BLOCKED_RETRY);
+		delay(sender, queue, now + BLOCKED_RETRY);
 	} else if (now < queue->not_before && !refilled(queue)) {
-		rest(sender, queue, queue->not_before);
+		delay(sender, queue, queue->not_before);
 	} else if (partition_queue_txn_group(queue)) {
 		move(sender, queue,
 		     &txn_destination(sender, partition_queue_txn_group(queue))->waiting);
@@ -262,14 +268,15 @@ static void dispatch(struct sender *sender, struct destination *destination, mse
 		struct partition_queue *queue = destination->waiting;
 
 		partition_queue_expire(queue, now);
-		if (!check_topic_id(sender, queue) || !partition_queue_screen(queue, now) ||
+		if (!check_topic_id(sender, queue) || !partition_queue_dedup(queue, now) ||
 		    partition_queue_txn_group(queue) != destination->txn_group) {
 			move(sender, queue, &sender->ready);
-		} else if (check_identity(sender, queue) && partition_queue_prepare(queue, now)) {
+		} else if (check_producer_id(sender, queue) &&
+		           partition_queue_prepare(queue, now)) {
 			bytes += queue->inflight.len;
 			move(sender, queue, &destination->sent);
 		} else {
-			rest(sender, queue, now + BLOCKED_RETRY);
+			delay(sender, queue, now + BLOCKED_RETRY);
 		}
 	}
 	if (!destination->sent)
@@ -285,7 +292,7 @@ static void wake(struct sender *sender, msec until)
 	struct partition_queue *queue, *next;
 
 	sender->wake_at = NEVER;
-	DL_FOREACH_SAFE(sender->resting, queue, next) {
+	DL_FOREACH_SAFE(sender->delayed, queue, next) {
 		if (queue->wake_at <= until)
 			move(sender, queue, &sender->ready);
 		else
@@ -293,7 +300,7 @@ static void wake(struct sender *sender, msec until)
 	}
 }
 
-void sender_nudge(struct sender *sender)
+void sender_wake_delayed(struct sender *sender)
 {
 	wake(sender, NEVER);
 }
@@ -366,12 +373,14 @@ static void conclude_topic(struct sender *sender, struct destination *destinatio
 	if (!topic_partition_make(&tp, topic->name, 0))
 		return;
 	EACH(result, topic->partitions) {
-		struct outcome answer = {.error = result->error,
-		                         .base_offset = credible_offset(result),
-		                         .log_append_time = result->log_append_time,
-		                         .log_start_offset = result->log_start_offset,
-		                         .throttle_ms = throttle_ms,
-		                         .message = result->error_message};
+		struct outcome answer = {
+		    .error = result->error,
+		    .base_offset = credible_offset(result),
+		    .log_append_time = result->log_append_time,
+		    .log_start_offset = result->log_start_offset,
+		    .throttle_ms = throttle_ms,
+		    .message = result->error_message,
+		};
 
 		tp.partition = result->index;
 		struct partition_queue *queue = find_queue(sender, &tp);
@@ -425,10 +434,10 @@ bool sender_set_producer_id(struct sender *sender, int64_t producer_id)
 {
 	if (!producer_ids_reserve(sender->context.producer_ids, producer_id))
 		return false;
-	identity_drop(&sender->context);
-	sender->context.identity = (struct identity){.producer_id = producer_id};
+	partition_queue_context_drop_id(&sender->context);
+	sender->context.assigned_id = (struct assigned_id){.producer_id = producer_id};
 	sender->wants_producer_id = false;
-	sender_nudge(sender);
+	sender_wake_delayed(sender);
 	return true;
 }
 
@@ -436,9 +445,9 @@ void sender_refuse(struct sender *sender, int16_t error, msec now)
 {
 	struct outcome outcome = outcome_of(error);
 
-	sender_nudge(sender);
+	sender_wake_delayed(sender);
 	for (struct partition_queue *queue = sender->ready; queue; queue = queue->next) {
-		if (partition_queue_needs_identity(queue))
+		if (partition_queue_needs_producer_id(queue))
 			partition_queue_fail(queue, &outcome, now);
 	}
 }

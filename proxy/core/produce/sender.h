@@ -54,7 +54,7 @@ struct sender {
 	const struct sender_io *io;
 	void *io_self;
 	struct partition_queue *queues; /* all of them, by place */
-	struct partition_queue *idle, *ready, *resting;
+	struct partition_queue *idle, *ready, *delayed;
 	struct destination *destinations;
 	unsigned idle_count;
 	msec wake_at;
@@ -93,7 +93,7 @@ bool sender_set_producer_id(struct sender *sender, int64_t producer_id);
 /* The cluster will not give a producer ID: fails the record sets that wait for one. */
 void sender_refuse(struct sender *sender, int16_t error, msec now);
 /* Has partition queues that lack a leader look again. */
-void sender_nudge(struct sender *sender);
+void sender_wake_delayed(struct sender *sender);
 
 /* Does all that can be done now. Returns when to call it again if nothing else happens. */
 msec sender_step(struct sender *sender, msec now);

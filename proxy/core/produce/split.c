@@ -57,7 +57,7 @@ static void send_next(struct producer *producer, struct partition_write *whole, 
 	slice->record_set = record_set;
 	slice->whole = whole;
 	slice->gate = whole->gate;
-	slice->screened = true;
+	slice->deduped = true;
 	slice->fingerprints =
 	    fingerprints_copy_pending(whole->fingerprints, whole->split->entry, record_set.count);
 	partition_queue_prepend(
@@ -81,7 +81,8 @@ bool split_begin(struct producer *producer, struct partition_write *whole,
 	return true;
 }
 
-static void note_stored(struct partition_write *whole, int32_t count, const struct outcome *outcome)
+static void count_stored(struct partition_write *whole, int32_t count,
+                         const struct outcome *outcome)
 {
 	struct split *split = whole->split;
 
@@ -103,7 +104,7 @@ void split_continue(struct producer *producer, struct partition_write *slice,
 	struct split *split = whole->split;
 
 	if (outcome->error == ERR_NONE)
-		note_stored(whole, slice->record_set.count, outcome);
+		count_stored(whole, slice->record_set.count, outcome);
 	else if (can_shrink(&slice->record_set, outcome))
 		split->limit = slice->record_set.plain_len / 2;
 	else {

@@ -69,17 +69,18 @@ static size_t allowance(const struct validation *validation)
 {
 	size_t budget = validation->batch_limit * BATCH_LIMITS_PER_REQUEST;
 
-	return MIN(validation->batch_limit, budget - MIN(budget, validation->spent));
+	return MIN(validation->batch_limit, budget - MIN(budget, validation->inflated_bytes));
 }
 
 /* A few compressed bytes can stand for many records, each of which the history has to hold. */
 static int16_t begin_fingerprints(struct validation *validation, int32_t count,
                                   struct fingerprint_set **fingerprints)
 {
-	if (validation->held + fingerprints_size(count) > memory_size(POOL_REQUESTS) / 2)
+	if (validation->fingerprint_bytes + fingerprints_size(count) >
+	    memory_size(POOL_REQUESTS) / 2)
 		return complain(validation, ERR_MESSAGE_TOO_LARGE,
 		                "the request has more records than memory.limit allows");
-	validation->held += fingerprints_size(count);
+	validation->fingerprint_bytes += fingerprints_size(count);
 	*fingerprints = fingerprints_new(validation->history, validation->conn, &validation->tp,
 	                                 count, validation->now);
 	return ERR_NONE;
@@ -87,7 +88,7 @@ static int16_t begin_fingerprints(struct validation *validation, int32_t count,
 
 static int16_t check_inflation(struct validation *validation, enum inflated result, size_t inflated)
 {
-	validation->spent += inflated;
+	validation->inflated_bytes += inflated;
 	if (result == INFLATE_TOO_LARGE)
 		return complain(validation, ERR_MESSAGE_TOO_LARGE,
 		                "the records decompress to more than batch.max.bytes allows");
@@ -141,8 +142,11 @@ static int16_t take_records(struct validation *validation, const struct batch_re
 	record_set->count = batch->count;
 	record_set->attributes = batch->attributes;
 	record_set->plain_len = cursor_left(&opened->in);
-	record_set->payload = (struct payload){buffer_ref(validation->frame),
-	                                       (uint8_t *)batch->bytes.data, batch->bytes.len};
+	record_set->payload = (struct payload){
+	    .buffer = buffer_ref(validation->frame),
+	    .bytes = (uint8_t *)batch->bytes.data,
+	    .len = batch->bytes.len,
+	};
 	return ERR_NONE;
 }
 

@@ -14,8 +14,7 @@ struct validation {
 	msec wall;          /* for records without a timestamp */
 	size_t batch_limit; /* of one batch, decompressed */
 
-	size_t spent,
-	    held; /* by all batches so far: bytes inflated, and bytes of fingerprint sets */
+	size_t inflated_bytes, fingerprint_bytes; /* totals of the request so far */
 	struct topic_partition tp;
 	uint64_t salt;         /* records match only those with the same */
 	const char *complaint; /* set with every error */

@@ -16,14 +16,14 @@ struct client_text {
 };
 
 /* A null client.id is the same as an empty one, as it is to a broker's quotas. */
-struct span client_key_make(struct client_key *name, const struct in6_addr *ip,
+struct span client_key_make(struct client_key *key, const struct in6_addr *ip,
                             const char *principal, struct span client_id);
 
 /* These take the bytes of a name. */
-bool client_key_is_valid(struct span name);
-bool client_key_is_at(struct span name, const struct in6_addr *ip);
-struct span client_key_principal(struct span name);
-struct span client_key_id(struct span name);
-struct client_text client_key_format(struct span name);
+bool client_key_is_valid(struct span key);
+bool client_key_is_at(struct span key, const struct in6_addr *ip);
+struct span client_key_principal(struct span key);
+struct span client_key_id(struct span key);
+struct client_text client_key_format(struct span key);
 
 #endif

@@ -6,8 +6,10 @@ bool payload_adopt(struct payload *payload, struct sink *batch)
 {
 	struct buffer *buffer = buffer_adopt(POOL_REQUESTS, batch);
 
-	*payload =
-	    buffer ? (struct payload){buffer, buffer->data, buffer->len} : (struct payload){0};
+	*payload = (struct payload){0};
+	if (buffer)
+		*payload =
+		    (struct payload){.buffer = buffer, .bytes = buffer->data, .len = buffer->len};
 	return buffer;
 }
 

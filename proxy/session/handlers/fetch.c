@@ -177,7 +177,7 @@ static void answer(struct request *req, struct fetch_op *fetch_op, struct fetch_
 static void on_fetched(struct request *req, void *response)
 {
 	struct fetch_op *fetch_op = ((struct fetching *)req->state)->fetch_op;
-	msec now = clock_now(), deadline = req->began + fetch_op->asked->max_wait_ms;
+	msec now = clock_now(), deadline = req->began + fetch_op->client_request->max_wait_ms;
 
 	if (withhold(req, response, now) && now < deadline && req->session->state == SESSION_OPEN)
 		forward_later(req, MIN(now + MAX(now - req->began, HELD_RETRY), deadline), ask);

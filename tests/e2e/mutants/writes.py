@@ -33,20 +33,20 @@ WRITE_RULES = {
     ),
     "a batch is in the journal before it is sent": (
         "core/produce/journal_codec.c",
-        "if (!journal || queue->plain)",
+        "if (!journal || queue->non_idempotent)",
         "if (true)",
         "(duplicate|order)",
     ),
     "a success is in the journal before it leaves": (
         "core/produce/partition_write.c",
-        "journal_codec_mark_fingerprints(producer, write->fingerprints);",
+        "journal_codec_set_acked(producer, write->fingerprints);",
         ";",
         "loss",
     ),
     "a damaged journal has no unacknowledged records": (
         "core/produce/recovery.c",
-        "note->acked || !recovery->sound",
-        "note->acked",
+        "ring_item->acked || !recovery->sound",
+        "ring_item->acked",
         "loss",
     ),
     "a lost answer needs the same timestamp": (
@@ -189,8 +189,8 @@ WRITE_RULES = {
     ),
     "a sender takes a new ID when its topic has one": (
         "core/produce/partition_queue.c",
-        "give_up_producer_id(queue);\n\t\tqueue->plain",
-        "queue->plain",
+        "give_up_producer_id(queue);\n\t\tqueue->non_idempotent",
+        "queue->non_idempotent",
         "loss",
     ),
     "so does a partition queue that is new": (
@@ -217,15 +217,15 @@ WRITE_RULES = {
         "true",
         "loss",
     ),
-    "a record without an ID of its own marks its key": (
+    "a record without an ID of its own leaves a marker for its key": (
         "core/ids/key_markers.c",
-        "if (!reservation->is_new || is_marked(reservation, &last, now))",
-        "if (is_marked(reservation, &last, now))",
+        "if (!reservation->is_new || has_marker(reservation, &last, now))",
+        "if (has_marker(reservation, &last, now))",
         "loss",
     ),
-    "a repeat for a marked key is written": (
+    "a repeat for a key with a marker is written": (
         "core/ids/key_markers.c",
-        "return last != fingerprint(reservation);",
+        "return last != record_hash(reservation);",
         "return false;",
         "loss",
     ),

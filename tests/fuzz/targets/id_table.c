@@ -1,7 +1,7 @@
 /* Input: the file's length, its header, and the start of its first page of IDs. */
 #include <stdlib.h>
 
-#include "proxy/core/ids/table.h"
+#include "proxy/core/ids/id_table.h"
 #include "tests/fuzz/fuzz.h"
 
 #define PAGE (4 * KIB)
@@ -15,7 +15,7 @@ static struct id_entry entry_numbered(uint32_t number)
 	return (struct id_entry){{(uint64_t)number * 2, 0}, number};
 }
 
-static bool holds(const struct id_table *table, struct id_entry entry)
+static bool contains(const struct id_table *table, struct id_entry entry)
 {
 	struct id_entry found = {entry.id};
 
@@ -31,9 +31,9 @@ static void check_table(struct id_table *table, struct id_entry entry)
 	id_table_create(&copy, image, 4 * PAGE, table->seed);
 	id_table_copy(&copy, table, SOME_TIME);
 	id_table_put(&copy, &entry, SOME_TIME + WINDOW, SOME_TIME);
-	assert(holds(&copy, entry));
+	assert(contains(&copy, entry));
 	id_table_put(table, &entry, SOME_TIME + WINDOW, SOME_TIME);
-	assert(holds(table, entry));
+	assert(contains(table, entry));
 	free(image);
 }
 

@@ -16,11 +16,11 @@
 
 /* Each is followed by a 16-bit number, a 16-bit length, and that many bytes. */
 enum step {
-	ADD_NOTE,   /* the number is its age in seconds, and says whether it is marked */
-	ADD_BATCH,  /* likewise its age */
-	ADD_FILLER, /* an old note as long as the number, to make the ring wrap */
-	OVERWRITE,  /* at that offset */
-	CUT,        /* to that size */
+	ADD_RING_ITEM, /* the number is its age in seconds, and says whether it is marked */
+	ADD_BATCH,     /* likewise its age */
+	ADD_FILLER,    /* an old note as long as the number, to make the ring wrap */
+	OVERWRITE,     /* at that offset */
+	CUT,           /* to that size */
 	STEP_COUNT,
 };
 
@@ -61,7 +61,12 @@ static void answer(struct process *process)
 	for (const struct partition_queue *queue = process->sent; queue; queue = queue->next) {
 		int32_t i = response.topics.count++;
 
-		results[i] = (struct produced_partition){queue->tp.partition, ERR_NONE, 100, -1};
+		results[i] = (struct produced_partition){
+		    .index = queue->tp.partition,
+		    .error = ERR_NONE,
+		    .base_offset = 100,
+		    .log_append_time = -1,
+		};
 		topics[i] = (struct produced_topic){span_of(queue->tp.topic), {&results[i], 1}};
 	}
 	process->sent = NULL;
@@ -142,7 +147,7 @@ static struct id_index *empty_id_index(void)
 	return &id_index;
 }
 
-static struct producer *the_client(void *owner, struct span name)
+static struct producer *the_producer(void *owner, struct span name)
 {
 	assert(client_key_format(name).text[0]);
 	return &((struct process *)owner)->producer;
@@ -150,17 +155,32 @@ static struct producer *the_client(void *owner, struct span name)
 
 static void start(struct process *process)
 {
-	static const struct sender_io io = {find_leader, on_retry, want_producer_id, send_batches};
-	static const struct producer_reports reports = {on_failed, on_degraded, on_absorbed,
-	                                                on_identified};
+	static const struct sender_io io = {
+	    .leader = find_leader,
+	    .retrying = on_retry,
+	    .want_producer_id = want_producer_id,
+	    .send = send_batches,
+	};
+	static const struct producer_reports reports = {
+	    .failed = on_failed,
+	    .degraded = on_degraded,
+	    .absorbed = on_absorbed,
+	    .identified = on_identified,
+	};
 	static struct client_key storage;
 	struct span name = client_key_make(&storage, &in6addr_loopback, "", LITERAL("app"));
 
 	history_table_init(&process->histories, &the_config()->proxy, identity.seed);
-	producer_init(&process->producer,
-	              (struct producer_setup){the_config(), &io, &reports, process, name,
-	                                      &process->histories, &process->journal,
-	                                      empty_id_index()});
+	producer_init(&process->producer, (struct producer_setup){
+	                                      .config = the_config(),
+	                                      .io = &io,
+	                                      .reports = &reports,
+	                                      .self = process,
+	                                      .name = name,
+	                                      .histories = &process->histories,
+	                                      .journal = &process->journal,
+	                                      .id_index = empty_id_index(),
+	                                  });
 }
 
 static void stop(struct process *process)
@@ -228,7 +248,7 @@ static void take_step(struct scenario *scenario, struct journal *journal, struct
 		return;
 	if (step == ADD_FILLER)
 		bytes = (struct span){filler, number % sizeof(filler)};
-	if (step == ADD_NOTE || step == ADD_FILLER)
+	if (step == ADD_RING_ITEM || step == ADD_FILLER)
 		scenario->last_note =
 		    journal_append(journal, time, bytes, number % 2) ? bytes : (struct span){0};
 	else if (step == ADD_BATCH)
@@ -245,11 +265,12 @@ static void take_step(struct scenario *scenario, struct journal *journal, struct
 static void check_undamaged(const struct scenario *scenario,
                             const struct journal_contents *contents)
 {
-	int32_t notes = contents->notes.count;
+	int32_t ring_items = contents->ring_items.count;
 
 	assert(contents->condition == JOURNAL_SOUND &&
 	       contents->batches.count == scenario->batches);
-	assert(same_span(notes > 0 ? contents->notes.items[notes - 1].body : (struct span){0},
+	assert(same_span(ring_items > 0 ? contents->ring_items.items[ring_items - 1].body
+	                                : (struct span){0},
 	                 scenario->last_note));
 }
 
@@ -263,7 +284,7 @@ static void run_process(uint8_t *image, struct journal_contents *contents)
 	else
 		journal_create(&process.journal, image, JOURNAL_MIN_SIZE, &identity);
 	start(&process);
-	recover(&process.journal, contents, the_client, &process, SOME_TIME);
+	recover(&process.journal, contents, the_producer, &process, SOME_TIME);
 	journal_contents_free(contents);
 	produce(&process, "b", ANSWERED);
 	produce(&process, "a", ANSWERED);
@@ -318,9 +339,9 @@ static struct sink record_steps(const char *open_topic)
 	produce(&process, open_topic, LEFT_IN_BATCH);
 	stop(&process);
 	journal_scan((struct span){image, JOURNAL_MIN_SIZE}, BOOT, 0, &contents);
-	assert(contents.batches.count == 1 && contents.notes.count == 2);
-	EACH(note, contents.notes)
-		put_step(ADD_NOTE, note->acked, note->body, &steps);
+	assert(contents.batches.count == 1 && contents.ring_items.count == 2);
+	EACH(item, contents.ring_items)
+		put_step(ADD_RING_ITEM, item->acked, item->body, &steps);
 	put_step(ADD_BATCH, 0, contents.batches.items->body, &steps);
 	journal_contents_free(&contents);
 	free(image);

@@ -78,13 +78,15 @@ void fuzz(struct cursor *input)
 	history_init(&history, &histories);
 
 	/* Half the limit leaves room for what a conversion adds. */
-	struct validation validation = {must(buffer_adopt(POOL_REQUESTS, &bytes)),
-	                                &history,
-	                                NULL,
-	                                ARRIVAL,
-	                                ARRIVAL,
-	                                INFLATE_LIMIT / 2,
-	                                .tp.topic = "topic"};
+	struct validation validation = {
+	    .frame = must(buffer_adopt(POOL_REQUESTS, &bytes)),
+	    .history = &history,
+	    .conn = NULL,
+	    .now = ARRIVAL,
+	    .wall = ARRIVAL,
+	    .batch_limit = INFLATE_LIMIT / 2,
+	    .tp.topic = "topic",
+	};
 	if (validate_records(&validation, buffer_span(validation.frame), &record_set,
 	                     &fingerprints) == 0) {
 		check_record_set(buffer_span(validation.frame), &record_set);

@@ -3,31 +3,31 @@
 
 void fuzz(struct cursor *input)
 {
-	struct request_header asked = {.key = (int16_t)choose(input, API_KEY_COUNT)};
+	struct request_header header = {.key = (int16_t)choose(input, API_KEY_COUNT)};
 	struct arena arena = {0};
 
-	asked.version = (int16_t)choose(input, INT8_MAX);
+	header.version = (int16_t)choose(input, INT8_MAX);
 
-	const struct api *api = described_api(asked.key, asked.version);
+	const struct api *api = described_api(header.key, header.version);
 	if (!api)
 		return;
-	asked.correlation_id = response_header_read(input, asked.key, asked.version);
+	header.correlation_id = response_header_read(input, header.key, header.version);
 
 	void *body = must(arena_alloc(&arena, 1, api->response->size));
-	if (response_read(asked.key, asked.version, input, &arena, body)) {
-		response_age_errors(asked.key, asked.version, body);
-		check_body(api->response, &asked, body);
+	if (response_read(header.key, header.version, input, &arena, body)) {
+		response_age_errors(header.key, header.version, body);
+		check_body(api->response, &header, body);
 	}
 	arena_free(&arena);
 }
 
-static void add_example(const struct request_header *asked)
+static void add_example(const struct request_header *header)
 {
 	struct arena arena = {0};
 	struct sink frame = {0};
 
-	response_write(asked, example_body(api_find(asked->key)->response, &arena), &frame);
-	add_seed(OPTIONS((uint8_t)asked->key, (uint8_t)asked->version), &frame);
+	response_write(header, example_body(api_find(header->key)->response, &arena), &frame);
+	add_seed(OPTIONS((uint8_t)header->key, (uint8_t)header->version), &frame);
 	arena_free(&arena);
 }
 

@@ -4,8 +4,8 @@
  * is nothing to load, sweep or compact. It also holds the markers of key_markers.h, which it evicts
  * last. docs/message-ids.md has the layout.
  */
-#ifndef PROXY_CORE_IDS_TABLE_H
-#define PROXY_CORE_IDS_TABLE_H
+#ifndef PROXY_CORE_IDS_ID_TABLE_H
+#define PROXY_CORE_IDS_ID_TABLE_H
 
 #include <xxhash.h>
 

@@ -1,4 +1,4 @@
-#include "proxy/core/ids/table.h"
+#include "proxy/core/ids/id_table.h"
 
 #include <assert.h>
 #include <stdatomic.h>
@@ -44,7 +44,11 @@ void id_table_create(struct id_table *table, uint8_t *image, size_t size, uint64
 	store_int32(at + 4, ~ID_TABLE_FORMAT);
 	store_int64(at + 8, (int64_t)size);
 	store_int64(at + 16, (int64_t)seed);
-	*table = (struct id_table){(struct id_page *)image + 1, size / PAGE_SIZE - 1, seed};
+	*table = (struct id_table){
+	    .pages = (struct id_page *)image + 1,
+	    .page_count = size / PAGE_SIZE - 1,
+	    .seed = seed,
+	};
 }
 
 /* Damage to the seed or to entries needs no check: it can hide an ID, but cannot invent one. */
@@ -60,8 +64,11 @@ enum id_image id_table_open(struct id_table *table, uint8_t *image, size_t size)
 		return ID_IMAGE_TOO_NEW;
 	if (cursor_int64(&in) != (int64_t)size || size < id_table_size(1))
 		return ID_IMAGE_DAMAGED;
-	*table = (struct id_table){(struct id_page *)image + 1, size / PAGE_SIZE - 1,
-	                           (uint64_t)cursor_int64(&in)};
+	*table = (struct id_table){
+	    .pages = (struct id_page *)image + 1,
+	    .page_count = size / PAGE_SIZE - 1,
+	    .seed = (uint64_t)cursor_int64(&in),
+	};
 	return ID_IMAGE_SOUND;
 }
 
@@ -127,33 +134,34 @@ static msec evicted_marker_of(const struct bucket *bucket)
 	return le32toh(bucket->evicted_marker) * SECOND;
 }
 
-static void note_evicted_marker(struct bucket *bucket, msec expiry)
+static void record_evicted_marker(struct bucket *bucket, msec expiry)
 {
 	if (expiry > evicted_marker_of(bucket))
 		bucket->evicted_marker = htole32((uint32_t)(expiry / SECOND));
 }
 
-struct place_in_bucket {
+struct candidate_slot {
 	struct bucket *bucket;
 	int slot; /* the ID's own, or else the one that expires first */
 	bool is_own;
 	int live;
 };
 
-static struct place_in_bucket look_into(struct bucket *bucket, XXH128_hash_t id, msec now)
+static struct candidate_slot look_into(struct bucket *bucket, XXH128_hash_t id, msec now)
 {
 	int own = slot_of(bucket, id);
-	struct place_in_bucket place = {bucket, MAX(own, 0), own >= 0};
+	struct candidate_slot candidate = {
+	    .bucket = bucket, .slot = MAX(own, 0), .is_own = own >= 0};
 
-	for (int slot = 0; slot < SLOTS && !place.is_own; slot++) {
-		place.live += expiry_of(bucket, slot) > now;
-		if (expiry_of(bucket, slot) < expiry_of(bucket, place.slot))
-			place.slot = slot;
+	for (int slot = 0; slot < SLOTS && !candidate.is_own; slot++) {
+		candidate.live += expiry_of(bucket, slot) > now;
+		if (expiry_of(bucket, slot) < expiry_of(bucket, candidate.slot))
+			candidate.slot = slot;
 	}
-	return place;
+	return candidate;
 }
 
-static bool is_better(struct place_in_bucket a, struct place_in_bucket b)
+static bool is_better(struct candidate_slot a, struct candidate_slot b)
 {
 	if (a.is_own || b.is_own)
 		return a.is_own;
@@ -162,19 +170,23 @@ static bool is_better(struct place_in_bucket a, struct place_in_bucket b)
 }
 
 /* Both buckets are full. The ID that expires first goes, and a marker only if there is no ID. */
-static struct place_in_bucket evict(struct choices choices, struct place_in_bucket place)
+static struct candidate_slot evict(struct choices choices, struct candidate_slot candidate)
 {
 	for (size_t i = 0; i < COUNT_OF(choices.buckets) * SLOTS; i++) {
-		struct place_in_bucket other = {choices.buckets[i / SLOTS], (int)(i % SLOTS),
-		                                .live = SLOTS};
+		struct candidate_slot other = {
+		    .bucket = choices.buckets[i / SLOTS],
+		    .slot = (int)(i % SLOTS),
+		    .live = SLOTS,
+		};
 
 		if (!is_marker(other.bucket, other.slot) &&
-		    (is_marker(place.bucket, place.slot) || !is_better(place, other)))
-			place = other;
+		    (is_marker(candidate.bucket, candidate.slot) || !is_better(candidate, other)))
+			candidate = other;
 	}
-	if (is_marker(place.bucket, place.slot))
-		note_evicted_marker(place.bucket, expiry_of(place.bucket, place.slot));
-	return place;
+	if (is_marker(candidate.bucket, candidate.slot))
+		record_evicted_marker(candidate.bucket,
+		                      expiry_of(candidate.bucket, candidate.slot));
+	return candidate;
 }
 
 static void fill(struct bucket *bucket, int slot, const struct id_entry *entry, msec expiry)
@@ -190,20 +202,20 @@ static void fill(struct bucket *bucket, int slot, const struct id_entry *entry, 
 bool id_table_put(struct id_table *table, const struct id_entry *entry, msec expiry, msec now)
 {
 	struct choices choices = choices_of(table, entry->id);
-	struct place_in_bucket first = look_into(choices.buckets[0], entry->id, now),
-	                       second = look_into(choices.buckets[1], entry->id, now);
-	struct place_in_bucket place = is_better(first, second) ? first : second;
+	struct candidate_slot first = look_into(choices.buckets[0], entry->id, now),
+	                      second = look_into(choices.buckets[1], entry->id, now);
+	struct candidate_slot candidate = is_better(first, second) ? first : second;
 
-	if (place.live == SLOTS && expiry <= now)
+	if (candidate.live == SLOTS && expiry <= now)
 		return true;
-	if (place.live == SLOTS)
-		place = evict(choices, place);
+	if (candidate.live == SLOTS)
+		candidate = evict(choices, candidate);
 	atomic_signal_fence(memory_order_seq_cst);
 	/* A kill must not find a marker gone while it is renewed. */
-	if (!place.is_own)
-		place.bucket->expiry[place.slot] = 0;
-	fill(place.bucket, place.slot, entry, expiry);
-	return place.live < SLOTS;
+	if (!candidate.is_own)
+		candidate.bucket->expiry[candidate.slot] = 0;
+	fill(candidate.bucket, candidate.slot, entry, expiry);
+	return candidate.live < SLOTS;
 }
 
 /* --- Markers --- */
@@ -220,7 +232,7 @@ void id_table_prefetch_marker(const struct id_table *table, uint64_t hash)
 
 msec id_table_find_marker(const struct id_table *table, uint64_t hash, uint32_t *value)
 {
-	struct id_entry marker = {marker_id(hash)};
+	struct id_entry marker = {.id = marker_id(hash)};
 	struct choices choices = choices_of(table, marker.id);
 	msec expiry = id_table_find(table, &marker);
 	msec evicted =
@@ -233,7 +245,7 @@ msec id_table_find_marker(const struct id_table *table, uint64_t hash, uint32_t 
 bool id_table_put_marker(struct id_table *table, uint64_t hash, uint32_t value, msec expiry,
                          msec now)
 {
-	struct id_entry marker = {marker_id(hash)};
+	struct id_entry marker = {.id = marker_id(hash)};
 	msec before = id_table_find(table, &marker);
 
 	marker.value = value;
@@ -264,8 +276,11 @@ static uint64_t copy_bucket(struct id_table *to, const struct bucket *bucket, ms
 	uint64_t lost = 0;
 
 	for (int slot = 0; slot < SLOTS; slot++) {
-		struct id_entry entry = {{le64toh(bucket->low[slot]), le64toh(bucket->high[slot])},
-		                         le32toh(bucket->value[slot])};
+		struct id_entry entry = {
+		    .id = {.low64 = le64toh(bucket->low[slot]),
+		           .high64 = le64toh(bucket->high[slot])},
+		    .value = le32toh(bucket->value[slot]),
+		};
 
 		if (expiry_of(bucket, slot) > 0)
 			lost += !id_table_put(to, &entry, expiry_of(bucket, slot), now);
@@ -284,6 +299,6 @@ uint64_t id_table_copy(struct id_table *to, const struct id_table *from, msec no
 	}
 	/* An evicted marker could belong to any of the new buckets. */
 	for (uint64_t i = 0; evicted > now && i < to->page_count * BUCKETS_PER_PAGE; i++)
-		note_evicted_marker(bucket_at(to, i), evicted);
+		record_evicted_marker(bucket_at(to, i), evicted);
 	return lost;
 }

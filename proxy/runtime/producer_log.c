@@ -1,0 +1,92 @@
+#include "proxy/runtime/producer_log.h"
+
+#include "protocol/errors.h"
+#include "proxy/base/log.h"
+#include "proxy/runtime/producer_table.h"
+
+static void report_failure(void *self, struct span topic, int32_t partition,
+                           const struct outcome *outcome)
+{
+	struct producer_io *io = self;
+
+	topic.len = MIN(topic.len, TOPIC_MAX_LEN);
+	producer_stats_failure(&io->stats, outcome, clock_now());
+	if (outcome->abandoned)
+		io->abandoned_at = clock_now();
+	if (outcome->abandoned)
+		log_error("%s: abandoned a write to %.*s-%d, which no broker confirmed in time",
+		          producer_io_format(io).text, SPAN_ARGS(topic), partition);
+	else if (outcome->error == ERR_TOPIC_AUTHORIZATION_FAILED)
+		log_warning("%s: a write to %.*s-%d failed with error %d (%s): its Kafka user "
+		            "needs the ACL Write on that topic",
+		            producer_io_format(io).text, SPAN_ARGS(topic), partition,
+		            outcome->error, error_name(outcome->error));
+	else
+		log_warning("%s: a write to %.*s-%d failed with error %d (%s)%s%.*s",
+		            producer_io_format(io).text, SPAN_ARGS(topic), partition,
+		            outcome->error, error_name(outcome->error),
+		            outcome->message.len ? ": " : "", SPAN_ARGS(outcome->message));
+}
+
+static void report_degraded(void *self, const struct topic_partition *tp, const char *why)
+{
+	struct producer_io *io = self;
+
+	producer_stats_degraded(&io->stats, &io->producer, tp, clock_now());
+	log_warning("%s: degraded on %s-%d: %s", producer_io_format(io).text, tp->topic,
+	            tp->partition, why);
+}
+
+static void report_absorbed(void *self, const struct topic_partition *tp, struct retry_rules rule,
+                            const struct absorbed *absorbed)
+{
+	struct producer_io *io = self;
+
+	producer_stats_duplicates(&io->stats, tp, (int)rule.match, rule.observe, absorbed->count);
+	log_info("%s: %s %d duplicate%s in %s-%d by rule %s, first offset %lld",
+	         producer_io_format(io).text, rule.observe ? "observed" : "absorbed",
+	         absorbed->count, absorbed->count == 1 ? "" : "s", tp->topic, tp->partition,
+	         match_level_names[rule.match], (long long)absorbed->first_offset);
+}
+
+static void report_identified(void *self, const struct topic_partition *tp, bool observed,
+                              const struct id_counts *counts)
+{
+	struct producer_io *io = self;
+	msec now = clock_now();
+
+	if (counts->missing + counts->bad_json > 0)
+		counters_degraded(io->table->counters, DEGRADED_ID_MISSING, now + DEGRADED_LASTS);
+	if (counts->repeats > 0) {
+		producer_stats_duplicates(&io->stats, tp, RULE_MESSAGE_ID, observed,
+		                          (int64_t)counts->repeats);
+		log_info("%s: %s %llu duplicate%s in %s-%d by rule message.id",
+		         producer_io_format(io).text, observed ? "observed" : "absorbed",
+		         (unsigned long long)counts->repeats, counts->repeats == 1 ? "" : "s",
+		         tp->topic, tp->partition);
+	}
+	if (counts->differing + counts->missing + counts->bad_json == 0 ||
+	    now < io->next_id_warning)
+		return;
+	io->next_id_warning = now + MINUTE;
+	log_warning("%s: a record for %s %s", producer_io_format(io).text, tp->topic,
+	            counts->differing ? "repeats a message ID with another value; if that is no "
+	                                "retry, the ID is not unique"
+	            : counts->missing ? "has no message ID, and is written"
+	                              : "is not valid JSON, and is written");
+}
+
+static void report_stored(void *self, const struct partition_write *write, msec now)
+{
+	struct producer_io *io = self;
+
+	producer_stats_stored(&io->stats, &io->producer, write, now);
+}
+
+const struct producer_reports producer_log_reports = {
+    .failed = report_failure,
+    .degraded = report_degraded,
+    .absorbed = report_absorbed,
+    .identified = report_identified,
+    .stored = report_stored,
+};

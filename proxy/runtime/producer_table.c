@@ -1,0 +1,195 @@
+#include "proxy/runtime/producer_table.h"
+
+#include "proxy/base/log.h"
+#include "proxy/config/groups.h"
+
+#define CONNS_LINGER (5 * SECOND)
+#define PRODUCER_IDLE (10 * MINUTE)
+#define EVICTION_REPORTS (10 * MINUTE)
+#define PRODUCERS_MAX 100000
+/* A table may have this many table even if other workers have used up the memory pool. */
+#define PRODUCERS_GUARANTEED 256
+
+static void remove_producer(struct producer_table *table, struct producer_io *io)
+{
+	/* NOLINTNEXTLINE(clang-analyzer-*): it cannot know that the head has no prev */
+	HASH_DEL(table->producer_ios, io);
+	producer_io_free(io);
+}
+
+static bool in_use(const struct producer_io *io)
+{
+	return io->producer.sources > 0 || sender_busy(&io->producer.sender);
+}
+
+/* The oldest idle one, and if possible one without credits, whose retries are nearly sure to come.
+ */
+static struct producer_io *choose_victim(const struct producer_table *table)
+{
+	struct producer_io *victim = NULL;
+
+	for (struct producer_io *io = table->producer_ios; io; io = io->hh.next) {
+		if (in_use(io))
+			continue;
+		if (history_unacked(&io->producer.history) == 0)
+			return io;
+		victim = victim ? victim : io;
+	}
+	return victim;
+}
+
+static struct producer_io *find(const struct producer_table *table, struct span key)
+{
+	struct producer_io *io;
+
+	HASH_FIND(hh, table->producer_ios, key.data, (unsigned)key.len, io);
+	return io;
+}
+
+bool producer_table_has_room(struct producer_table *table, struct span key)
+{
+	if (find(table, key) || (HASH_COUNT(table->producer_ios) < PRODUCERS_MAX &&
+	                         memory_has_room(POOL_TABLES, PRODUCER_OVERHEAD)))
+		return true;
+
+	struct producer_io *victim = choose_victim(table);
+	if (!victim)
+		return HASH_COUNT(table->producer_ios) < PRODUCERS_GUARANTEED;
+
+	size_t unacked = history_unacked(&victim->producer.history);
+	table->histories->evicted_unacked += unacked;
+	table->histories->evicted_answered += victim->producer.history.entries - unacked;
+	remove_producer(table, victim);
+	return true;
+}
+
+struct producer *producer_table_get(struct producer_table *table, struct span key)
+{
+	struct producer_io *io = find(table, key);
+
+	if (!io) {
+		io = producer_io_new(table, key);
+		HASH_ADD_KEYPTR(hh, table->producer_ios, io->key.data, (unsigned)key.len, io);
+	}
+	producer_io_client_connected(io);
+	timer_set(&table->sweep, io->used_at + SECOND);
+	return &io->producer;
+}
+
+static void count_evictions(struct producer_table *table, msec now)
+{
+	struct history_table *histories = table->histories;
+	struct counters *counters = table->counters;
+
+	if (histories->evicted_answered > 0)
+		counters_degraded(counters, DEGRADED_ANSWERED_EVICTED, now + DEGRADED_LASTS);
+	if (histories->evicted_unacked > 0)
+		counters_degraded(counters, DEGRADED_UNACKED_EVICTED, now + DEGRADED_LASTS);
+	counters->totals.evicted[false] += (int64_t)histories->evicted_answered;
+	counters->totals.evicted[true] += (int64_t)histories->evicted_unacked;
+	table->evicted_answered += histories->evicted_answered;
+	table->evicted_unacked += histories->evicted_unacked;
+	histories->evicted_answered = histories->evicted_unacked = 0;
+}
+
+static void report_evictions(struct producer_table *table, msec now)
+{
+	if (now < table->next_report || table->evicted_answered + table->evicted_unacked == 0)
+		return;
+	log_write(
+	    NULL, table->evicted_unacked ? LOG_WARNING : LOG_INFO,
+	    "forgot %llu unacknowledged and %llu answered records before the end of retry.window, "
+	    "so their retries would be written again; a higher memory.limit keeps more",
+	    (unsigned long long)table->evicted_unacked,
+	    (unsigned long long)table->evicted_answered);
+	table->evicted_answered = table->evicted_unacked = 0;
+	table->next_report = now + EVICTION_REPORTS;
+}
+
+static void sweep(void *argument)
+{
+	struct producer_table *table = argument;
+	struct producer_io *io, *next;
+	msec now = clock_now();
+
+	history_table_tidy(table->histories, now);
+	count_evictions(table, now);
+	report_evictions(table, now);
+	HASH_ITER(hh, table->producer_ios, io, next) {
+		history_tidy(&io->producer.history, now);
+		if (in_use(io))
+			io->used_at = now;
+		else if (now - io->used_at > PRODUCER_IDLE && !io->producer.history.sets)
+			remove_producer(table, io);
+		else if (now - io->used_at > CONNS_LINGER)
+			producer_io_disconnect(io);
+	}
+	if (table->producer_ios)
+		timer_set(&table->sweep, now + SECOND);
+}
+
+void producer_table_leaders_changed(struct producer_table *table)
+{
+	for (struct producer_io *io = table->producer_ios; io; io = io->hh.next) {
+		if (io->producer.sender.delayed) {
+			sender_wake_delayed(&io->producer.sender);
+			timer_fire_now(&io->timer);
+		}
+	}
+}
+
+bool producer_table_busy(const struct producer_table *table)
+{
+	for (const struct producer_io *io = table->producer_ios; io; io = io->hh.next) {
+		if (sender_busy(&io->producer.sender))
+			return true;
+	}
+	return false;
+}
+
+static void add_open_writes(const struct producer_io *io, const struct group_config *group,
+                            struct open_writes *writes)
+{
+	char *client_id = xspandup(client_key_id(io->key));
+
+	if (group_may_write(group, client_id, NULL))
+		writes->abandoned_at = MAX(writes->abandoned_at, io->abandoned_at);
+	for (const struct partition_queue *queue = io->producer.sender.queues; queue;
+	     queue = queue->hh.next) {
+		if (partition_queue_has_work(queue) &&
+		    group_may_write(group, client_id, queue->tp.topic))
+			writes->oldest = MIN(writes->oldest, partition_queue_front(queue)->arrived);
+	}
+	free(client_id);
+}
+
+struct open_writes producer_table_open_writes(const struct producer_table *table,
+                                              const struct group_config *group,
+                                              const struct in6_addr *ip)
+{
+	struct open_writes writes = {.oldest = NEVER};
+
+	for (const struct producer_io *io = table->producer_ios; io; io = io->hh.next) {
+		if (client_key_is_at(io->key, ip))
+			add_open_writes(io, group, &writes);
+	}
+	return writes;
+}
+
+void producer_table_snapshot(const struct producer_table *table, struct snapshot *snapshot)
+{
+	for (const struct producer_io *io = table->producer_ios; io; io = io->hh.next)
+		producer_stats_snapshot(&io->stats, &io->producer, table->upstream->metadata_cache,
+		                        snapshot);
+}
+
+void producer_table_init(struct producer_table *table)
+{
+	timer_init(&table->sweep, table->upstream->loop, sweep, table);
+}
+
+void producer_table_free(struct producer_table *table)
+{
+	HASH_DESTROY(table->producer_ios, producer_io_free);
+	timer_free(&table->sweep);
+}

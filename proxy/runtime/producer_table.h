@@ -1,0 +1,43 @@
+/*
+ * The producers of one principal on one worker. The table creates a producer for each client, frees
+ * those that have been idle for long, and evicts idle ones when memory is short.
+ */
+#ifndef PROXY_RUNTIME_PRODUCER_TABLE_H
+#define PROXY_RUNTIME_PRODUCER_TABLE_H
+
+#include "proxy/core/group/gate.h"
+#include "proxy/runtime/producer_io.h"
+
+struct producer_table {
+	/* The owner sets these. The journal and the ID index may be NULL. */
+	struct upstream *upstream;
+	struct history_table *histories; /* the worker's */
+	struct journal *journal;
+	struct id_index *id_index;
+	struct counters *counters; /* the worker's, as is the client table */
+	struct client_table *client_table;
+
+	struct producer_io *producer_ios;
+	struct timer sweep;
+	uint64_t evicted_answered, evicted_unacked; /* since the last report */
+	msec next_report;
+};
+
+void producer_table_init(struct producer_table *table);
+/* All sources must be closed. */
+void producer_table_free(struct producer_table *table);
+
+/* Whether the client is known or there is room for it, for which an idle one may have to go. */
+MUST_CHECK bool producer_table_has_room(struct producer_table *table, struct span key);
+/* Finds or makes the client. It lasts while it has a source. */
+struct producer *producer_table_get(struct producer_table *table, struct span key);
+/* Tells the senders that the leaders have changed. */
+void producer_table_leaders_changed(struct producer_table *table);
+bool producer_table_busy(const struct producer_table *table);
+void producer_table_snapshot(const struct producer_table *table, struct snapshot *snapshot);
+/* Of the clients at that address, as far as they may be the group's. */
+struct open_writes producer_table_open_writes(const struct producer_table *table,
+                                              const struct group_config *group,
+                                              const struct in6_addr *ip);
+
+#endif
