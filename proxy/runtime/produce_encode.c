@@ -142,7 +142,7 @@ static void describe_log_ends(struct produce_encoding *encoding,
 	}
 }
 
-/* The right to write to a topic includes the right to ask this. */
+/* ListOffsets needs the ACL Describe on the topic, which Write implies. */
 void produce_encode_request_log_ends(struct broker_conn *broker_conn,
                                      struct broker_request *broker_request, struct span client_id,
                                      const struct partition_queue *queues)

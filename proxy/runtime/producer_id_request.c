@@ -22,7 +22,7 @@ static void send_request(struct producer_io *io)
 	broker_conn_send(io->id_conn, &io->id_request, client_key_id(io->key), &request);
 }
 
-/* After an error that may pass, the sender asks again by itself. */
+/* After a retriable error, the sender starts another request by itself. */
 static void on_response(struct broker_request *broker_request, struct buffer *frame,
                         struct cursor *body)
 {

@@ -29,8 +29,8 @@ static int32_t find_leader(void *self, const struct topic_partition *tp, int16_t
 }
 
 /*
- * A wipe ends every connection. So an ID is good for as long as the line to the leader is the one
- * that was open when the cluster gave it.
+ * A wipe of the cluster ends every connection. So a cached topic ID stays valid as long as the
+ * connection to the leader is the one that was open when the ID was fetched.
  */
 static bool find_topic_id(void *self, const struct topic_partition *tp, msec since, struct uuid *id)
 {
@@ -105,8 +105,7 @@ void producer_io_wake(struct producer *producer)
 void producer_io_client_connected(struct producer_io *io)
 {
 	io->used_at = clock_now();
-	/* The connection may bring retries, which must not be absorbed if the topic was recreated.
-	 */
+	/* It may bring retries, which must not be absorbed if the topic was recreated. */
 	if (io->producer.history.sets)
 		io->topic_ids_stale_at = MAX(io->topic_ids_stale_at, io->used_at - TOPIC_ID_FRESH);
 }

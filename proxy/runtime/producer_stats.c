@@ -42,9 +42,7 @@ static void record_protections(struct producer_stats *stats, const struct produc
 		client_info_note_protection(stats->info, PROTECTION_DEGRADED);
 }
 
-/* A partition write that was absorbed whole never passed the screen, and one from the journal has
- * no produce op.
- */
+/* A write from the journal has no op. One that was absorbed whole never has `deduped` set. */
 void producer_stats_stored(struct producer_stats *stats, const struct producer *producer,
                            const struct partition_write *write, msec now)
 {

@@ -1,4 +1,4 @@
-/* What a producer counts of its client's writes, for the metrics and the inventory. */
+/* Counts one producer's writes, for the metrics and the table of clients. */
 #ifndef PROXY_RUNTIME_PRODUCER_STATS_H
 #define PROXY_RUNTIME_PRODUCER_STATS_H
 
@@ -24,7 +24,7 @@ void producer_stats_degraded(struct producer_stats *stats, const struct producer
                              const struct topic_partition *tp, msec now);
 void producer_stats_conn_failed(struct producer_stats *stats, const char *why, msec now);
 
-/* Adds the client's open writes. */
+/* Adds the producer's unsettled writes to the snapshot. */
 void producer_stats_snapshot(const struct producer_stats *stats, const struct producer *producer,
                              const struct metadata_cache *metadata_cache,
                              struct snapshot *snapshot);

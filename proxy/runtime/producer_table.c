@@ -7,7 +7,7 @@
 #define PRODUCER_IDLE (10 * MINUTE)
 #define EVICTION_REPORTS (10 * MINUTE)
 #define PRODUCERS_MAX 100000
-/* A table may have this many table even if other workers have used up the memory pool. */
+/* A table may have this many producers even if other workers have used up the memory pool. */
 #define PRODUCERS_GUARANTEED 256
 
 static void remove_producer(struct producer_table *table, struct producer_io *io)
@@ -22,7 +22,9 @@ static bool in_use(const struct producer_io *io)
 	return io->producer.sources > 0 || sender_busy(&io->producer.sender);
 }
 
-/* The oldest idle one, and if possible one without credits, whose retries are nearly sure to come.
+/*
+ * Returns the oldest idle producer, if possible one without unacked records, since their retries
+ * are nearly sure to come.
  */
 static struct producer_io *choose_victim(const struct producer_table *table)
 {

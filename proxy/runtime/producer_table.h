@@ -27,15 +27,15 @@ void producer_table_init(struct producer_table *table);
 /* All sources must be closed. */
 void producer_table_free(struct producer_table *table);
 
-/* Whether the client is known or there is room for it, for which an idle one may have to go. */
+/* Whether the producer exists or there is room for it. This may evict an idle one. */
 MUST_CHECK bool producer_table_has_room(struct producer_table *table, struct span key);
-/* Finds or makes the client. It lasts while it has a source. */
+/* Finds or creates the producer. It lasts at least as long as it has a source. */
 struct producer *producer_table_get(struct producer_table *table, struct span key);
 /* Tells the senders that the leaders have changed. */
 void producer_table_leaders_changed(struct producer_table *table);
 bool producer_table_busy(const struct producer_table *table);
 void producer_table_snapshot(const struct producer_table *table, struct snapshot *snapshot);
-/* Of the clients at that address, as far as they may be the group's. */
+/* The unsettled writes of the clients at that address that may be the group's outputs. */
 struct open_writes producer_table_open_writes(const struct producer_table *table,
                                               const struct group_config *group,
                                               const struct in6_addr *ip);

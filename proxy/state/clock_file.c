@@ -19,8 +19,9 @@
 #define READ_TIME " %15" SCNd64
 #define LINE_SIZE 160
 
-/* Across a reboot only the wall clock can say how long it took, and it cannot have been less than
- * 0. */
+/*
+ * Across a reboot only the wall clock can say how much time has passed, and it may have gone back.
+ */
 msec clock_continued(const struct clock_reading *saved, const struct clock_reading *current)
 {
 	bool same_boot = strcmp(saved->boot, current->boot) == 0 &&

@@ -1,4 +1,4 @@
-/* The ID table's file in state.dir: locked, preallocated and mapped. */
+/* The file `ids` in state.dir, and the ID index that lives in it. */
 #ifndef PROXY_STATE_ID_FILE_H
 #define PROXY_STATE_ID_FILE_H
 

@@ -1,4 +1,4 @@
-/* state.dir, and the IDs that tell one instance or host from another. */
+/* Creates state.dir, and gives the IDs that tell one instance or host from another. */
 #ifndef PROXY_STATE_INSTANCE_H
 #define PROXY_STATE_INSTANCE_H
 

@@ -1,4 +1,4 @@
-/* The journal's file in state.dir: locked, preallocated and mapped. */
+/* The file `journal` in state.dir, and the journal that lives in it. */
 #ifndef PROXY_STATE_JOURNAL_FILE_H
 #define PROXY_STATE_JOURNAL_FILE_H
 
@@ -11,14 +11,14 @@ struct journal_file {
 	struct mapped_file mapped;
 	struct journal journal;
 	struct topic_ids topic_ids;
-	struct journal_contents
-	    contents; /* of what the last process left, until the caller frees it */
+	/* What the last process left, until the caller frees it. */
+	struct journal_contents contents;
 };
 
 /* Logs what it finds. On failure the file is as it was, and there is nothing to close. */
 MUST_CHECK bool journal_file_open(struct journal_file *file, const struct proxy_config *config,
                                   struct reason *why);
-/* Ties the journal to the cluster. False if it has unfinished business with another one. */
+/* Ties the journal to the cluster. False if it has unsettled writes for another cluster. */
 MUST_CHECK bool journal_file_bind(struct journal_file *file, const char *cluster,
                                   struct reason *why);
 void journal_file_close(struct journal_file *file);

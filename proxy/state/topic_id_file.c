@@ -64,7 +64,7 @@ static void read_lines(struct topic_ids *ids, FILE *file)
 {
 	char line[2 * NAME_SIZE];
 
-	/* The file only spares a few mistakes after a wipe, so any other format starts anew. */
+	/* The file matters only after a topic is recreated, so an unknown format starts anew. */
 	if (!fgets(line, sizeof(line), file) || strcmp(line, HEADING) != 0)
 		ids->lines = LINES_MAX;
 	for (; ids->lines < LINES_MAX && fgets(line, sizeof(line), file); ids->lines++)
@@ -97,7 +97,7 @@ void topic_ids_close(struct topic_ids *ids)
 	close(ids->fd);
 }
 
-/* Topics come and go without a word, so a full file starts anew. */
+/* Nothing says when a topic is deleted, so a full file starts anew. */
 static bool make_room(struct topic_ids *ids)
 {
 	if (ids->lines < LINES_MAX)

@@ -23,7 +23,7 @@ struct topic_ids {
 MUST_CHECK bool topic_ids_open(struct topic_ids *ids, const char *folder, struct reason *why);
 void topic_ids_close(struct topic_ids *ids);
 
-/* Writes to the file only if the ID is news. */
+/* Writes to the file only if the topic is new or its ID has changed. */
 void topic_ids_set(struct topic_ids *ids, const char *topic, struct uuid id, msec now);
 /* The last ID, or zero. `*since` is when it replaced another one, or else 0. */
 struct uuid topic_ids_get(struct topic_ids *ids, const char *topic, msec *since);

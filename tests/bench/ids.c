@@ -61,7 +61,7 @@ static void index_write(struct id_index *id_index, int64_t first, msec now)
 		reservations->items[reservations->count].entry =
 		    entry_of(first + reservations->count);
 	if (!reservations_take(reservations, true, now))
-		errx(EXIT_FAILURE, "a claim has to wait");
+		errx(EXIT_FAILURE, "a reservation has to wait");
 	reservations_settle(reservations, true, now);
 }
 
@@ -154,7 +154,11 @@ int main(int argc, char **argv)
 	if (argc != 5)
 		errx(2, "usage: ids HELD TIMED STATE_DIR LMDB_DIR");
 
-	struct run run = {strtoll(argv[1], NULL, 10), strtoll(argv[2], NULL, 10), clock_now()};
+	struct run run = {
+	    .in_window = strtoll(argv[1], NULL, 10),
+	    .timed = strtoll(argv[2], NULL, 10),
+	    .ends_at = clock_now(),
+	};
 	if (run.timed < BATCH || run.timed > run.in_window || run.in_window % BATCH ||
 	    run.timed % BATCH)
 		errx(2, "both counts must be multiples of %d, and TIMED at most HELD", BATCH);

@@ -1,4 +1,4 @@
-/* A test fixture: one client between scripted connections and a scripted broker. */
+/* A test fixture: one producer between scripted connections and a scripted broker. */
 #ifndef TESTS_UNIT_FIXTURE_H
 #define TESTS_UNIT_FIXTURE_H
 
@@ -47,7 +47,7 @@ struct fixture {
 	bool topic_id_is_late;
 	int64_t log_append_time, log_end[FIXTURE_PARTITIONS];
 
-	/* What the client did. */
+	/* What the producer did. */
 	const struct partition_queue *in_flight[FIXTURE_BROKERS];
 	struct sent last;
 	bool wants_producer_id;
@@ -82,8 +82,7 @@ struct produce_op *produce(const char *words);
 void send_and_forget(const char *words);
 void wait_for(msec duration);
 
-/* The broker of fixture.last answers for all that it was sent; ERR_NETWORK_EXCEPTION cuts the link.
- */
+/* The broker of fixture.last answers all it was sent. ERR_NETWORK_EXCEPTION disconnects. */
 void answer(int16_t error);
 /* Answers, and lets any back-off pass. */
 void answer_and_wait(int16_t error);

@@ -1,4 +1,4 @@
-/* Input whose checksum holds, but which no honest writer makes. */
+/* Input whose checksum is right, but which no honest writer makes. */
 #include <snappy-c.h>
 
 #include "proxy/core/journal/layout.h"
@@ -6,7 +6,7 @@
 
 TestSuite(forgeries, .init = fixture_start, .fini = fixture_stop);
 
-/* Where the fixture's client has things in a flight of one record. */
+/* Offsets in the journal item of an in-flight batch of one record. */
 enum {
 	AT_TOPIC = ITEM_BODY + 2 + 22 + 2,
 	AT_FINGERPRINTS = AT_TOPIC + 5 + 8,

@@ -31,7 +31,7 @@ Test(ids, a_topic_takes_an_id_once_in_a_window_on_any_partition)
 	assert_log("a=1 b=1 c=1 a=1");
 }
 
-Test(ids, a_record_without_one_is_written_and_counted)
+Test(ids, a_record_without_an_id_is_written_and_counted)
 {
 	write_and_reply("bare bare");
 	cr_assert_eq(fixture.id_index.counts.missing, 2);
@@ -67,7 +67,7 @@ Test(ids, a_crash_leaves_no_id_whose_record_was_not_stored)
 	assert_log("a=1 b=2");
 }
 
-Test(ids, a_batch_from_the_journal_claims_its_ids)
+Test(ids, a_batch_from_the_journal_reserves_its_ids)
 {
 	produce_op_release(produce("a=1"), fixture.now);
 	restart();
@@ -98,7 +98,7 @@ static struct reservations *reservation_in(const void *transaction)
 	return reservations;
 }
 
-Test(ids, one_in_a_transaction_counts_for_others_only_at_the_commit)
+Test(ids, an_id_in_a_transaction_counts_for_others_only_at_the_commit)
 {
 	struct reservations *output = reservation_in(&fixture), *twin = reservation_in(&fixture),
 	                    *other = reservation_in(NULL);
@@ -150,7 +150,7 @@ Test(ids, a_newer_format_is_told_from_damage)
 	cr_assert_eq(id_table_open(&table, fixture.ids, sizeof(fixture.ids)), ID_IMAGE_TOO_NEW);
 }
 
-/* The fixture was written on this fixture, with "a=1 b=1". Every later release must read it so. */
+/* The file was written with "a=1 b=1". Every later release must read it so. */
 Test(ids, format_1_opens_whole)
 {
 	kill_process();
@@ -161,7 +161,7 @@ Test(ids, format_1_opens_whole)
 	cr_assert_eq(fixture.id_index.counts.differing, 1);
 }
 
-Test(ids, a_stamp_is_a_uuid_of_version_7_in_every_format)
+Test(ids, an_added_id_header_is_a_uuid_of_version_7_in_every_format)
 {
 	regex_t uuid;
 
@@ -179,7 +179,7 @@ Test(ids, a_stamp_is_a_uuid_of_version_7_in_every_format)
 	regfree(&uuid);
 }
 
-Test(ids, no_retry_gives_a_record_another_stamp)
+Test(ids, no_retry_gives_a_record_another_id_header)
 {
 	configure(SECTION_TOPIC, "topic", "message.id.stamp", "id");
 	produce_op_release(produce("x"), fixture.now);
@@ -397,7 +397,7 @@ Test(keys, two_writers_of_one_stream_write_it_once)
 	producer_source_close(second);
 }
 
-/* Stakes a record of one key; an `id` of 0 is none. */
+/* Reserves a record of one key; an `id` of 0 is none. */
 static struct reservations *reserve_record(int id, const void *queue, const void *transaction)
 {
 	struct reservations *reservations = reservations_new(&fixture.id_index, 1, WINDOW);
@@ -670,7 +670,8 @@ static int send_new_events(struct app *app, int total)
 	return first_lost;
 }
 
-/* One that is not `unbroken` has faults, and goes back now and then. Returns where it got back to.
+/*
+ * Unless it is `unbroken`, the replay has faults and rewinds. Returns the earliest event reached.
  */
 static int replay(struct app *app, int from, bool unbroken)
 {
@@ -705,7 +706,12 @@ static void check_last_values(const struct app *app, int from)
 
 static struct app start_app(int seed, bool is_plain)
 {
-	struct app app = {{(uint64_t)seed}, seed % 3, is_plain, .last_event = {-1, -1, -1}};
+	struct app app = {
+	    .random = {(uint64_t)seed},
+	    .source = seed % 3,
+	    .is_plain = is_plain,
+	    .last_event = {-1, -1, -1},
+	};
 
 	fixture_stop();
 	start();

@@ -14,7 +14,7 @@ static void crash_with_in_flight(const char *words)
 	restart();
 }
 
-Test(journal, an_open_batch_goes_again_as_it_was_and_ahead_of_news)
+Test(journal, an_open_batch_goes_again_as_it_was_and_ahead_of_new_records)
 {
 	write_and_reply("first");
 	crash_with_in_flight("a b");
@@ -50,7 +50,7 @@ Test(journal, nothing_is_resent_past_delivery_timeout)
 	cr_assert(fixture.requests == 1 && fixture.abandoned == 1);
 }
 
-Test(journal, credits_come_back_and_spent_ones_do_not)
+Test(journal, unacked_records_come_back_unless_a_retry_has_matched_them)
 {
 	write_unanswered("a b");
 	fixture.timestamp++;
@@ -62,7 +62,7 @@ Test(journal, credits_come_back_and_spent_ones_do_not)
 	assert_log("a b acknowledged a acknowledged");
 }
 
-Test(journal, a_credit_that_changes_hands_twice_in_one_merge_is_still_one_credit)
+Test(journal, an_unacked_record_that_moves_twice_in_one_merge_absorbs_one_retry)
 {
 	write_unanswered("a");
 	produce_op_release(enqueue("a new"), fixture.now);
@@ -85,7 +85,7 @@ Test(journal, an_answer_that_died_with_the_process_is_covered_by_its_timestamp)
 	cr_assert_eq(write_and_reply("a").base_offset, 0);
 }
 
-Test(journal, after_a_reboot_there_is_no_credit_and_no_resend)
+Test(journal, after_a_reboot_nothing_is_unacked_or_resent)
 {
 	write_unanswered("a b");
 	produce_op_release(produce("open"), fixture.now);
@@ -99,7 +99,7 @@ Test(journal, after_a_reboot_there_is_no_credit_and_no_resend)
 	assert_log("a b b");
 }
 
-Test(journal, the_ring_wraps_around_a_stuck_flight)
+Test(journal, the_ring_wraps_while_a_batch_is_stuck)
 {
 	fixture.leaders[1] = 1;
 	fixture.partition = 1;
@@ -117,7 +117,7 @@ Test(journal, the_ring_wraps_around_a_stuck_flight)
 	cr_assert_gt(fixture.recovered.answered, 100);
 }
 
-Test(journal, a_full_one_slows_only_who_fills_it)
+Test(journal, a_full_journal_slows_only_the_producer_that_fills_it)
 {
 	struct journal_slot slots[JOURNAL_MIN_SIZE / JOURNAL_BLOCK], other;
 	size_t used = 0;
@@ -149,10 +149,10 @@ Test(journal, a_batch_that_is_too_large_is_written_without_it_and_reported)
 	cr_assert_eq(fixture.degraded, 1);
 	restart();
 	cr_assert_eq(fixture.recovered.unacked_count, 0,
-	             "a credit must not outlive the news of its key");
+	             "an unacked record must not outlive its key's newer value");
 }
 
-/* What a damaged journal must never do is bring back the credits that these retries have spent. */
+/* A damaged journal must never bring back the unacked records that these retries have matched. */
 static void write_history(void)
 {
 	write_unanswered("a b");
@@ -181,7 +181,7 @@ static bool check_damaged(struct span image)
 	bool noticed = contents.condition == JOURNAL_DAMAGED;
 	if (found.unacked_count > 0 || found.batches != !noticed ||
 	    (!noticed && found.answered != 3))
-		cr_assert_fail("%zu credits, %zu flights, %zu answered", found.unacked_count,
+		cr_assert_fail("%zu unacked, %zu batches, %zu answered", found.unacked_count,
 		               found.batches, found.answered);
 	producer_free(&fixture.producer, fixture.now);
 	journal_contents_free(&contents);
@@ -231,8 +231,8 @@ Test(journal, a_newer_format_is_told_from_damage)
 }
 
 /*
- * The fixture was written on this fixture: "done" was answered, "k=lost spent" was not, "spent" was
- * retried and answered, and "open" was in flight. Every later release must read it like this.
+ * When the file was written, "done" was answered, "k=lost spent" was not, "spent" was retried and
+ * answered, and "open" was in flight. Every later release must read it like this.
  */
 Test(journal, format_1_opens_whole)
 {

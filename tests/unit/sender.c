@@ -104,7 +104,7 @@ Test(sender, a_retry_is_the_same_batch_at_the_new_leader)
 	assert_sent("later", 0, 1);
 }
 
-Test(sender, a_refused_stamp_goes_again_under_a_new_producer_id)
+Test(sender, a_refused_sequence_goes_again_under_a_new_producer_id)
 {
 	static const int16_t errors[] = {ERR_OUT_OF_ORDER_SEQUENCE_NUMBER,
 	                                 ERR_INVALID_PRODUCER_EPOCH, ERR_DUPLICATE_SEQUENCE_NUMBER};
@@ -141,7 +141,7 @@ static void count_recreation(void *owner, const struct topic_partition *tp)
 	recreations++;
 }
 
-Test(sender, a_new_topic_id_is_reported_before_any_screening_and_ends_the_producer_id)
+Test(sender, a_new_topic_id_is_reported_before_dedup_and_ends_the_producer_id)
 {
 	static struct partition_queue_hooks hooks;
 
@@ -165,7 +165,7 @@ Test(sender, a_new_topic_id_is_reported_before_any_screening_and_ends_the_produc
 	cr_assert_eq(fixture.last.seq.producer_id, FIRST_PRODUCER_ID + 1);
 }
 
-Test(sender, an_open_batch_gets_a_new_stamp_for_a_new_topic_and_not_for_a_missing_one)
+Test(sender, an_open_batch_gets_a_new_producer_id_for_a_new_topic_but_not_a_missing_one)
 {
 	fixture.topic_id.bytes[0] = 1;
 	write_and_reply("a");
@@ -279,7 +279,7 @@ Test(sender, a_sequence_that_may_be_stored_is_never_used_for_other_records)
 	assert_sent("next", 1, 0);
 }
 
-Test(sender, only_the_guilty_part_of_a_merge_fails)
+Test(sender, only_the_bad_record_set_of_a_merge_fails)
 {
 	struct produce_op *ops[64];
 	int64_t offset = 0;
@@ -296,7 +296,7 @@ Test(sender, only_the_guilty_part_of_a_merge_fails)
 		cr_assert_eq(result.base_offset, i == 41 ? -1 : offset++);
 	}
 	cr_assert_lt(fixture.requests, 32,
-	             "halving takes fewer requests than sending each part alone");
+	             "halving takes fewer requests than sending each set alone");
 }
 
 Test(sender, merges_shrink_to_the_topics_size_limit)
@@ -310,7 +310,7 @@ Test(sender, merges_shrink_to_the_topics_size_limit)
 	cr_assert_eq(fixture.failures, 0);
 }
 
-Test(sender, after_answer_timeout_the_client_gets_error_6_and_the_writer_goes_on)
+Test(sender, after_answer_timeout_the_client_gets_error_6_and_the_sender_goes_on)
 {
 	struct produce_op *op = produce("a");
 
@@ -356,7 +356,7 @@ Test(sender, a_topic_or_a_producer_id_that_is_denied_fails_at_once)
 	cr_assert_eq(fixture.requests, 0);
 }
 
-Test(sender, a_topic_in_an_old_format_is_written_plainly_and_reported)
+Test(sender, a_topic_in_an_old_format_is_written_without_a_producer_id_and_reported)
 {
 	struct produce_op *op = produce("a");
 
@@ -413,7 +413,7 @@ Test(sender, a_partition_that_was_forgotten_does_not_start_its_sequences_again)
 	assert_sent("b", 1, 0);
 }
 
-Test(sender, on_a_long_link_a_pipelining_client_may_refill_its_window)
+Test(sender, with_a_distant_broker_a_pipelining_client_may_refill_its_window)
 {
 	send_and_forget("a");
 	send_and_forget("b");

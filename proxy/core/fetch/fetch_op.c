@@ -12,7 +12,7 @@
 #define FIRST_WITH_EMPTY_BATCHES 5
 /* The first to take zstd, and the last that cannot send a consumer off to a follower. */
 #define OLD_CONSUMERS_VERSION 10
-/* How long even a consumer that will not wait is kept while the proxy steps over records. */
+/* How long the proxy may go on skipping records, even if the consumer's max wait is shorter. */
 #define SKIPPING_LASTS SECOND
 
 /* There is nothing for the consumer from one offset up to the other. */
@@ -22,12 +22,13 @@ struct skip_offset {
 	UT_hash_handle hh;
 };
 
+/* One partition of the consumer's request. */
 struct partition_fetch {
 	uint64_t key;
 	const struct fetch_topic *topic;
 	const struct fetch_partition *requested;
 	struct fetched_partition *answer;
-	int64_t offset;    /* from which the broker is asked */
+	int64_t offset;    /* in the request to the broker */
 	size_t records_at; /* in the sink */
 };
 
@@ -81,7 +82,7 @@ static void add_partition(struct fetch_op *fetch_op, const struct fetch_topic *t
 	    (struct partition_index_item){key, fetch};
 }
 
-/* The broker's request has room for one more topic, since its turn can begin inside one. */
+/* The broker's request has room for one more topic, as rotating the partitions can split one. */
 struct fetch_op *fetch_op_open(const struct fetch_request *client_request,
                                struct fetch_op_setup setup, struct arena *arena, msec now)
 {
@@ -202,8 +203,7 @@ static struct record_filter filter_for(const struct fetch_op *fetch_op,
 
 	if (version < FIRST_WITH_BATCHES)
 		filter.format = version < FIRST_WITH_TIMESTAMPS ? 0 : 1;
-	/* A cut message blames the consumer's own limit, so that must be the one that it is over.
-	 */
+	/* A cut message tells the consumer to raise its limit, so cut only at that limit. */
 	if (version < FIRST_WITH_SOFT_LIMITS && (own <= left || filled == 0)) {
 		filter.room = own;
 		filter.oversize = OVERSIZE_IS_CUT;
@@ -211,7 +211,7 @@ static struct record_filter filter_for(const struct fetch_op *fetch_op,
 	return filter;
 }
 
-/* What one answer of the broker has brought. */
+/* The result of one response from the broker. */
 struct round {
 	struct sink *records;
 	bool moved, failed, starved;
@@ -230,7 +230,7 @@ static void check_starved(struct fetch_op *fetch_op, const struct partition_fetc
 	}
 }
 
-/* A consumer of batches is moved on by an empty one, as after compaction. Not all take the hint. */
+/* An empty batch moves the consumer's offset on, as after compaction. Some clients ignore it. */
 static void deliver_nothing(struct fetch_op *fetch_op, struct partition_fetch *fetch,
                             int64_t reached, struct round *round)
 {
@@ -276,7 +276,7 @@ static void digest_partition(struct fetch_op *fetch_op, struct partition_fetch *
 		return;
 	}
 	answer->aborted.count = MIN(answer->aborted.count, 0);
-	/* A consumer that did not ask for it would take the rest for records that it has missed. */
+	/* A read_uncommitted consumer would count the unstable records as lag. */
 	if (fetch_op->request.isolation != fetch_op->client_request->isolation &&
 	    fetched->last_stable_offset >= 0)
 		answer->high_watermark = fetched->last_stable_offset;
@@ -284,8 +284,7 @@ static void digest_partition(struct fetch_op *fetch_op, struct partition_fetch *
 	if (fetched->error == ERR_NONE) {
 		digest_records(fetch_op, fetch, fetched, round);
 	} else if (fetch->offset != fetch->requested->offset) {
-		/* The log may have been cut back, and it is the consumer's own offset that counts.
-		 */
+		/* The log may have been truncated, so go back to the consumer's own offset. */
 		move_to(fetch_op->setup.skip_offsets, fetch, fetch->requested->offset);
 		if (fetched->error == ERR_OFFSET_OUT_OF_RANGE)
 			answer->error = ERR_NONE;

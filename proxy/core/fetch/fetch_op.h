@@ -1,13 +1,14 @@
 /*
- * One Fetch that the proxy looks into. It does no I/O:
+ * The state of one Fetch request whose records the proxy filters or converts. It does no I/O.
  *
- *   fetch_op_open --> fetch_op_request --> the broker --> fetch_op_digest --> reading->answer
- *                          ^------ only left-out records came ------+
+ *    fetch_op_open --> fetch_op_request --> broker --> fetch_op_digest --> `answer`
+ *                             ^                               |
+ *                             +--- all records filtered out --+
  *
- * A consumer that is given nothing asks for the same offset again, so the proxy has to step over
- * what it leaves out, and remember that for the connection's next Fetch.
+ * A consumer that gets no records fetches the same offset again, so the proxy has to skip what it
+ * filters out, and remember that for the connection's next Fetch.
  *
- * The broker is asked without a fetch session. That tells the consumer to do without one too, so
+ * The request to the broker has no fetch session. That tells the consumer to do without one too, so
  * every request names all its partitions and offsets.
  */
 #ifndef PROXY_CORE_FETCH_FETCH_OP_H
@@ -22,8 +23,10 @@
 /* What one connection remembers between its fetches. Empty when zeroed. */
 struct skip_offsets {
 	struct skip_offset *by_partition;
-	/* A broker lets only the first partition pass its limit, so one that had to wait goes
-	 * first. */
+	/*
+	 * The key of a partition that had records but got no room. It goes first next time, since a
+	 * broker lets only the first partition exceed its limit.
+	 */
 	uint64_t starved;
 };
 
@@ -32,14 +35,14 @@ struct fetch_op_setup {
 	bool committed_only;
 	size_t answer_limit, inflate_limit;
 	struct skip_offsets *skip_offsets;
-	uint64_t dice; /* decides who goes first where the consumer's order means nothing */
+	uint64_t dice; /* random; picks the first partition in versions without an order */
 };
 
 struct fetch_op {
 	struct fetch_op_setup setup;
 	const struct fetch_request *client_request;
-	struct fetch_request request;
-	struct fetch_response answer; /* its records lie in the last digest's sink or response */
+	struct fetch_request request; /* to the broker */
+	struct fetch_response answer; /* its records are in the last digest's sink or response */
 	msec began;
 	ARRAY_OF(struct partition_fetch) fetches;
 	struct fetch_partition *partitions; /* of `request` */
@@ -51,15 +54,15 @@ struct fetch_op {
 	int32_t damaged_partition;
 };
 
-/* Returns a reading that lies in `arena`, or NULL if the request names too many partitions. */
+/* Returns an op that is allocated in `arena`, or NULL if the request has too many partitions. */
 struct fetch_op *fetch_op_open(const struct fetch_request *client_request,
                                struct fetch_op_setup setup, struct arena *arena, msec now);
-/* The version in which the broker is asked. */
+/* The version of the request to the broker. */
 int16_t fetch_op_version(const struct fetch_op *fetch_op);
 const struct fetch_request *fetch_op_request(struct fetch_op *fetch_op, msec now);
-/* The offset from which the broker was asked, or -1. */
+/* The partition's offset in the request to the broker, or -1. */
 int64_t fetch_op_offset(const struct fetch_op *fetch_op, struct span topic, int32_t partition);
-/* Fills in the answer, with its records in `records`. False if the broker should be asked again. */
+/* Fills in the answer, with its records in `records`. False if the proxy should fetch again. */
 MUST_CHECK bool fetch_op_digest(struct fetch_op *fetch_op, struct fetch_response *response,
                                 struct sink *records, msec now);
 

@@ -1,4 +1,4 @@
-/* Finds what a request said of a partition, since brokers answer in an order of their own. */
+/* A sorted index of a request's partitions, since brokers answer in an order of their own. */
 #ifndef PROXY_CORE_FETCH_PARTITION_INDEX_H
 #define PROXY_CORE_FETCH_PARTITION_INDEX_H
 

@@ -49,7 +49,7 @@ static bool is_hidden(const struct fetched_partition *from, const struct batch *
 	       (aborted && !aborted->ended);
 }
 
-/* An old broker left it compressed, and the consumer may have room for it only so. */
+/* An old broker would have left the message compressed, and it may fit only that way. */
 static void deliver_oversized(struct record_filter *filter, const struct record *record,
                               bool was_compressed, struct sink *out)
 {

@@ -14,7 +14,7 @@
 enum oversize {
 	OVERSIZE_WAITS,
 	OVERSIZE_PASSES,
-	OVERSIZE_IS_CUT, /* which is how Fetch 0 to 2 say "ask for more" */
+	OVERSIZE_IS_CUT, /* which tells a consumer of Fetch 0 to 2 to raise its limit */
 };
 
 struct record_filter {
@@ -26,15 +26,14 @@ struct record_filter {
 	void (*visit)(void *visitor, const struct record *record);
 	void *visitor;
 
-	/* Where the consumer stands. If nothing is delivered, it ends up past all that was left
-	 * out. */
+	/* The consumer's offset. If nothing is delivered, it is moved past all that was skipped. */
 	int64_t offset;
 	size_t delivered; /* bytes appended to the output */
 	bool full;
 	const char *complaint; /* set with every error */
 };
 
-/* Returns a Kafka error only if nothing can be delivered. It sorts and marks `from->aborted`. */
+/* Returns a Kafka error only if nothing can be delivered. It sorts and modifies `from->aborted`. */
 int16_t record_filter_run(struct record_filter *filter, struct fetched_partition *from,
                           struct sink *out);
 

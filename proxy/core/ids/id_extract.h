@@ -1,4 +1,4 @@
-/* Finds a record's ID. */
+/* Finds a record's message ID in its key, a header or its JSON value. */
 #ifndef PROXY_CORE_IDS_ID_EXTRACT_H
 #define PROXY_CORE_IDS_ID_EXTRACT_H
 
@@ -13,7 +13,7 @@ enum id_extracted {
 	ID_BAD_JSON,
 };
 
-/* `id` is set to a hash of it. */
+/* With ID_FOUND, `id` is set to a hash of the message ID. */
 enum id_extracted id_extract(const struct id_source *source, const struct record *record,
                              uint64_t seed, XXH128_hash_t *id);
 

@@ -122,7 +122,7 @@ static struct original find_original(const struct reservations *reservations, XX
 	};
 }
 
-/* An ID that a value has too does not name the deletion. */
+/* If a record with a value has the same ID, that ID does not identify the tombstone. */
 static bool shares_id_with_value(const struct reservation *reservation, msec now)
 {
 	return reservation->is_tombstone && !reservation->lacks_id &&
@@ -243,7 +243,7 @@ void reservations_settle(struct reservations *reservations, bool stored, msec no
 {
 	if (!reservations)
 		return;
-	now = MAX(now, reservations->reserved_at); /* a gate that is freed has no time to give */
+	now = MAX(now, reservations->reserved_at); /* a gate that is being freed passes no time */
 	pthread_mutex_lock(&reservations->id_index->lock);
 	for (int32_t i = 0; i < reservations->count; i++) {
 		prefetch(reservations, i + PREFETCH_AHEAD);

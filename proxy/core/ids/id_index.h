@@ -40,15 +40,15 @@ struct reservation {
 	bool lacks_id, is_tombstone;
 
 	bool is_repeat;    /* and so it is not to be written */
-	bool is_new;       /* as far as the table knows, it is no record set of a replay */
-	bool is_chained;   /* it is in the ID index's chains */
+	bool is_new;       /* as far as the table knows, it is not part of a replay */
+	bool is_chained;   /* it is in the ID index's chains, and so blocks copies */
 	bool is_latest;    /* it is in the chains of key_markers.h */
 	bool is_unordered; /* the log may have it before or after another write of its key */
-	struct reservations *reservations; /* once it is staked */
+	struct reservations *reservations; /* set by reservations_take() */
 	struct reservation *next, *next_for_key;
 };
 
-/* Those of one record set. */
+/* The reservations of one record set. */
 struct reservations {
 	struct id_index *id_index;
 	msec window;
@@ -57,8 +57,8 @@ struct reservations {
 	uint64_t topic; /* a hash, like that of a key */
 	bool id_is_key;
 	bool is_resent; /* the records are from the journal, and all will be sent */
-	const void
-	    *queue; /* the record sets of one queue reach the log in the order of their stakes */
+	/* The record sets of one queue reach the log in the order of their reservations. */
+	const void *queue;
 	int64_t connection;
 	msec connected_at;
 	const void *transaction; /* that the records go into, or NULL */
@@ -72,7 +72,7 @@ struct reservations {
 	struct reservation items[];
 };
 
-/* A tombstone's ID is kept apart, so that it never absorbs a value. Twice gives the ID back. */
+/* Keeps a tombstone's ID apart, so that it never absorbs a value. It is its own inverse. */
 static inline XXH128_hash_t tombstone_id(XXH128_hash_t id)
 {
 	return (XXH128_hash_t){.low64 = id.low64, .high64 = ~id.high64};
@@ -93,13 +93,13 @@ struct id_counts id_index_counts(struct id_index *id_index);
 /* Charged to POOL_REQUESTS. The caller fills in `count` items, and what is missing or bad. */
 struct reservations *reservations_new(struct id_index *id_index, int32_t capacity, msec window);
 /*
- * Marks the repeats and claims the rest. False, with nothing done, if another's reservation is in
- * the way; without `may_wait`, that makes a repeat. In one transaction the earlier reservation
- * makes one too, since the two can only be stored or aborted together.
+ * Sets `is_repeat` on the repeats, and reserves the other IDs. Returns false, with nothing done, if
+ * another record set has reserved one of the IDs. Such a record counts as a repeat instead without
+ * `may_wait`, or if both are in one transaction, where they are stored or aborted together.
  */
 MUST_CHECK bool reservations_take(struct reservations *reservations, bool may_wait, msec now);
 void reservations_produced(struct reservations *reservations);
-/* Frees them. Accepts NULL. */
+/* Puts the IDs in the table if their records were stored, and frees `reservations`, or NULL. */
 void reservations_settle(struct reservations *reservations, bool stored, msec now);
 
 #endif

@@ -1,8 +1,8 @@
 /*
- * The IDs that were stored, in a block of memory that the caller has mapped from a file. It is a
- * hash table of fixed size, in which an entry's place is free again once it has expired, so there
- * is nothing to load, sweep or compact. It also holds the markers of key_markers.h, which it evicts
- * last. docs/message-ids.md has the layout.
+ * The message IDs that were stored, in a block of memory that the caller has mapped from a file. It
+ * is a hash table of fixed size, in which a slot is free again once its entry has expired, so there
+ * is nothing to load, sweep or compact. It also has the markers of key_markers.h, which it evicts
+ * last.
  */
 #ifndef PROXY_CORE_IDS_ID_TABLE_H
 #define PROXY_CORE_IDS_ID_TABLE_H
@@ -16,7 +16,7 @@
 
 struct id_entry {
 	XXH128_hash_t id;
-	uint32_t value; /* a hash of the record's */
+	uint32_t value; /* a hash of the record's value */
 };
 
 struct id_table {
@@ -35,14 +35,14 @@ size_t id_table_size(uint64_t capacity);
 /* `image` must be all zeroes. */
 void id_table_create(struct id_table *table, uint8_t *image, size_t size, uint64_t seed);
 enum id_image id_table_open(struct id_table *table, uint8_t *image, size_t size);
-/* Returns how many did not fit. */
+/* Copies all entries, and returns how many did not fit. */
 uint64_t id_table_copy(struct id_table *to, const struct id_table *from, msec now);
 
-/* Starts to bring in what the two below will read. */
+/* Prefetches the memory that id_table_find() and id_table_put() will read. */
 void id_table_prefetch(const struct id_table *table, XXH128_hash_t id);
 /* Sets entry->value and returns the expiry, which may have passed. Returns 0 if it is not there. */
 msec id_table_find(const struct id_table *table, struct id_entry *entry);
-/* False if another had to make room before its time. None has to for an entry that has expired. */
+/* False if a live entry was evicted. An entry that has already expired evicts none. */
 bool id_table_put(struct id_table *table, const struct id_entry *entry, msec expiry, msec now);
 
 /*

@@ -7,7 +7,7 @@
 #include "proxy/core/ids/id_index.h"
 
 #define CHAINS ((size_t)1 << 16)
-/* A marker's value is the fingerprint of its key's last record, or this. */
+/* A marker's value is the record_hash() of its key's last record, or this. */
 #define LAST_UNKNOWN 0
 
 void key_markers_init(struct key_markers *keys)
@@ -66,7 +66,7 @@ static void put_marker(const struct reservation *reservation, uint32_t last, mse
 	    !id_table_put_marker(&id_index->table, reservation->key, last, until, now);
 }
 
-/* --- Open writes of marked keys --- */
+/* --- Unsettled writes of keys with markers --- */
 
 static struct reservation **chain_of(const struct reservation *reservation)
 {
@@ -146,7 +146,10 @@ static void remember_sent(const struct reservation *reservation, msec stored_at)
 		                 reservations->connection);
 }
 
-/* The connection has put a record before this one, which the log has after it. */
+/*
+ * Whether this connection has written the key, but did not send this ID itself. The log then has
+ * that write after the original, although the app sent it first.
+ */
 static bool follows_own_write(const struct reservation *reservation, msec stored_at)
 {
 	const struct reservations *reservations = reservation->reservations;

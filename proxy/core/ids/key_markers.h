@@ -2,11 +2,11 @@
  * Decides when a repeat must be written after all, so that its key ends with the app's last record.
  *
  * A replay that is absorbed whole leaves every key as it was. Once one of its records is written,
- * the key has an old value, and needs the rest of the replay too. So a write that may be record set
- * of a replay leaves a marker for its key in the table, and only a new ID takes that away.
+ * the key has an old value, and needs the rest of the replay too. So a write that may be part of a
+ * replay leaves a marker for its key in the table, and only a new ID removes it.
  *
- * The first record of a replay can also look new, if the table has never seen its ID. Then the sign
- * is that the same connection goes on to repeat an ID which it did not bring itself.
+ * The first record of a replay can also look new, if the table has never seen its ID. The sign of a
+ * replay is then that the same connection goes on to repeat an ID that it did not send itself.
  *
  * Only id_index.c calls these functions, with the lock held.
  */
@@ -20,16 +20,16 @@ struct reservation;
 struct reservations;
 
 struct key_markers {
-	struct reservation *
-	    *chains; /* for each marked key, its latest write that has not settled */
+	/* For each key with a marker, its latest write that has not settled. */
+	struct reservation **chains;
 	struct recent_cache writers;  /* by key, the connection that wrote it last */
-	struct recent_cache sent_ids; /* the pairs of an ID and a connection that has brought it */
+	struct recent_cache sent_ids; /* pairs of an ID and a connection that has sent it */
 };
 
 void key_markers_init(struct key_markers *keys);
 void key_markers_free(struct key_markers *keys);
 
-/* Call this before the claims are staked. It finds out whether their topic has markers. */
+/* Call this before the IDs are reserved. It finds out whether their topic has markers. */
 void key_markers_begin(struct reservations *reservations);
 void key_markers_prefetch(const struct reservations *reservations,
                           const struct reservation *reservation, msec now);

@@ -96,15 +96,14 @@ void journal_create(struct journal *journal, uint8_t *image, size_t size,
                     const struct journal_identity *identity)
 {
 	attach(journal, image, size, identity);
-	/* The header goes first and comes back last, so that a half-made journal reads as damaged.
-	 */
+	/* The header is erased first and written last, so a half-made journal reads as damaged. */
 	memset(image, 0, HEADER_SIZE);
 	pointer_store(image + AT_TAIL, 0);
 	memset(journal->directory, 0, journal->block_count);
 	pointer_store(image + AT_HEAD, 0);
 	write_header(journal);
 	free_blocks(journal, (struct journal_slot){0, (uint32_t)journal->block_count});
-	/* Starting on the second lap leaves position 0 to mean "no note". */
+	/* Starting on the second lap leaves position 0 to mean "not in the ring". */
 	journal->tail = journal->head = journal->ring_size;
 }
 
@@ -163,8 +162,7 @@ bool journal_can_fit(const struct journal *journal, size_t len)
 	return batch_blocks(len) <= journal->block_count / 4;
 }
 
-/* Half of the area is for whoever comes first, and its last eighth for clients that hold nothing.
- */
+/* Half of the area is for whoever comes first, and its last eighth for producers with no slot. */
 static bool is_fair(const struct journal *journal, uint32_t count, size_t blocks_in_use)
 {
 	size_t used = journal->blocks_used + count, all = journal->block_count;

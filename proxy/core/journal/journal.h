@@ -1,12 +1,13 @@
 /*
- * What must outlive the process, kept in a block of memory that the caller has mapped from a file.
- * All threads share it. It does no I/O, and knows nothing of what its items mean.
+ * The journal keeps what must outlive the process, in a block of memory that the caller has mapped
+ * from a file. All threads share it. It does no I/O, and does not know what its items mean.
  *
- * It has two areas. A *flight* is held until it is released, in whatever space is free, so a stuck
- * one pins only itself. A *note* goes in a ring, and lasts until newer ones overwrite it. Every
- * change takes effect with one final store, so the process may die between any two instructions.
+ * It has two areas. An in-flight batch takes a slot of blocks wherever there is room, and keeps it
+ * until it is freed, so a stuck batch pins only its own space. Other items are appended to a ring,
+ * and last until newer ones overwrite them. Every change takes effect with one final store, so the
+ * process may die between any two instructions.
  *
- * docs/journal.md has the layout.
+ * layout.h has the format.
  */
 #ifndef PROXY_CORE_JOURNAL_JOURNAL_H
 #define PROXY_CORE_JOURNAL_JOURNAL_H
@@ -42,10 +43,10 @@ struct journal {
 
 	uint8_t *ring;
 	size_t ring_size;
-	uint64_t tail, head; /* bytes ever written; their remainders are places in the ring */
+	uint64_t tail, head; /* in bytes ever written; modulo ring_size, offsets in the ring */
 };
 
-/* The blocks of one flight; none if `count` is 0. */
+/* The blocks of one in-flight batch; none if `count` is 0. */
 struct journal_slot {
 	uint32_t first, count;
 };
@@ -53,8 +54,8 @@ struct journal_slot {
 struct journal_item {
 	msec time;
 	struct span body;
-	struct journal_slot slot; /* of a flight */
-	bool acked;               /* of a note */
+	struct journal_slot slot; /* of a batch */
+	bool acked;               /* of a ring item */
 };
 
 enum journal_condition {
@@ -70,14 +71,14 @@ struct journal_contents {
 	struct reason problem;
 	bool identified;
 	struct journal_identity identity;
-	ARRAY_OF(struct journal_item) ring_items, batches; /* notes are oldest first */
+	ARRAY_OF(struct journal_item) ring_items, batches; /* ring items are oldest first */
 
 	/* Whoever keeps the IDs of the items' topics may set these; see topic_ids_get(). */
 	struct uuid (*topic_id)(void *topic_ids, const char *topic, msec *since);
 	void *topic_ids;
 };
 
-/* Reads any bytes at all. Notes from before `ring_since` are left out. */
+/* Reads an image, however damaged. The ring's items from before `ring_since` are left out. */
 void journal_scan(struct span image, const char *boot, msec ring_since,
                   struct journal_contents *contents);
 void journal_contents_free(struct journal_contents *contents);
@@ -85,16 +86,16 @@ void journal_contents_free(struct journal_contents *contents);
 /* Starts an empty journal, whatever the image held. */
 void journal_create(struct journal *journal, uint8_t *image, size_t size,
                     const struct journal_identity *identity);
-/* Goes on with a sound one, in which the survey's in-flight batches are still held. */
+/* Continues a sound journal. The batches in `contents` keep their slots. */
 void journal_resume(struct journal *journal, uint8_t *image, size_t size,
                     const struct journal_contents *contents);
 void journal_close(struct journal *journal);
 
-/* Whether a flight of this size could ever be held. */
+/* Whether a batch of this size could ever get a slot. */
 bool journal_can_fit(const struct journal *journal, size_t len);
 /*
- * Stores the two spans as one body. False if it has to wait: the fuller the area, the less a client
- * may already be holding, given as `blocks_in_use`.
+ * Stores the two spans as one body. False if that has to wait. `blocks_in_use` is what the producer
+ * has already: the fuller the area, the less that may be.
  */
 MUST_CHECK bool journal_put_batch(struct journal *journal, msec time, struct span first,
                                   struct span second, size_t blocks_in_use,
@@ -102,11 +103,11 @@ MUST_CHECK bool journal_put_batch(struct journal *journal, msec time, struct spa
 void journal_free_slot(struct journal *journal, struct journal_slot slot);
 
 /*
- * Returns the note's position. A note that is too large empties the ring instead, since no note may
- * be read back without all that followed it.
+ * Appends an item to the ring, and returns its position. An item that is too large empties the ring
+ * instead and returns 0, since no item may be read back without all that followed it.
  */
 uint64_t journal_append(struct journal *journal, msec time, struct span body, bool acked);
-/* Does nothing if the note has been overwritten. */
+/* Does nothing if the item has been overwritten. */
 void journal_set_acked(struct journal *journal, uint64_t position);
 
 #endif

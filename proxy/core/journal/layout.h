@@ -1,4 +1,4 @@
-/* Format 1 of the journal, for its sender and its reader. Integers are big-endian. */
+/* Format 1 of the journal, shared by journal.c and scan.c. Integers are big-endian. */
 #ifndef PROXY_CORE_JOURNAL_LAYOUT_H
 #define PROXY_CORE_JOURNAL_LAYOUT_H
 
@@ -22,7 +22,7 @@ enum {
 	HEADER_SIZE = 320,
 };
 
-/* In-flight batches and notes start alike. */
+/* Batches and ring items have the same header. */
 enum {
 	ITEM_LEN = 0, /* of the body */
 	ITEM_ACKED = 4,
@@ -31,11 +31,11 @@ enum {
 	ITEM_BODY = 20,
 };
 
-/* Patterns that damage is unlikely to make. A note with any other mark counts as marked. */
+/* Patterns that damage is unlikely to make. Any value but RING_ITEM_UNACKED counts as acked. */
 #define BLOCK_STARTS_BATCH 0xf1
 #define RING_ITEM_UNACKED 0x6f70656e
 #define RING_ITEM_ACKED 0x646f6e65
-/* In place of a length: the next note is at the start of the ring. */
+/* In place of a length: the next item is at the start of the ring. */
 #define RING_WRAPS 0x77726170
 
 struct layout {
@@ -51,7 +51,7 @@ uint32_t journal_crc(const uint8_t *bytes, size_t len);
 uint32_t item_crc(const uint8_t *item, size_t body_len);
 uint32_t load_uint32(const uint8_t *at);
 
-/* Head and tail are each a place in the ring and its CRC, in one aligned word. */
+/* Head and tail are each an offset in the ring and its CRC, in one aligned word. */
 void pointer_store(uint8_t *at, size_t offset);
 MUST_CHECK bool pointer_load(const uint8_t *at, size_t ring_size, size_t *offset);
 

@@ -105,7 +105,7 @@ static void read_batches(struct scan *scan)
 	}
 }
 
-/* Returns the size of the note, or 0 if it cannot be read. */
+/* Returns the item's size in the ring, or 0 if it cannot be read. */
 static size_t read_ring_item(struct scan *scan, size_t offset, size_t left, msec ring_since)
 {
 	size_t at = scan->layout.ring_at + offset, to_end = scan->layout.ring_size - offset;

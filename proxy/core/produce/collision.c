@@ -10,14 +10,14 @@ static bool has_producer_id(const struct partition_queue *queue)
 	return queue->inflight.has_seq && !queue->non_idempotent;
 }
 
-/* After an attempt that may have been stored, the log's end may lie beyond the flight itself. */
+/* If an earlier attempt may have been stored, the log end may already include this batch. */
 bool collision_needs_log_end(const struct partition_queue *queue, msec now)
 {
 	return has_producer_id(queue) && !queue->create_time && !queue->inflight.unknown &&
 	       (queue->seq.sequence == 0 || now - queue->log_end_at >= LOG_END_INTERVAL);
 }
 
-/* The broker goes by the records, and some clients leave the batch's header wrong. */
+/* The broker takes the newest timestamp from the records, as some clients get the header wrong. */
 static bool is_newest_timestamp(const struct payload *payload, int64_t timestamp)
 {
 	struct batch_reader reader;

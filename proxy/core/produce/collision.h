@@ -11,11 +11,9 @@
 
 #include "proxy/core/produce/partition_queue.h"
 
-/* Whether the leader should be asked for the log's end just ahead of the partition queue's flight.
- */
+/* Whether to request the log end offset just before the in-flight batch is sent. */
 bool collision_needs_log_end(const struct partition_queue *queue, msec now);
-/* Whether an answer that reports success speaks of another batch than the partition queue's flight.
- */
+/* Whether a success in fact describes another producer's batch, and not the in-flight one. */
 bool collision_explains(const struct partition_queue *queue, const struct outcome *success);
 
 #endif

@@ -47,7 +47,7 @@ static void write_entries(const struct fingerprint_set *fingerprints, struct sin
 	out->len = (size_t)(at - out->data);
 }
 
-/* `fingerprints` is NULL for records of a flight whose fingerprint set has been noted already. */
+/* `fingerprints` is NULL for a record set whose fingerprints are in the ring already. */
 static void write_fingerprints(struct journal *journal, struct fingerprint_set *fingerprints,
                                int32_t written, struct sink *out)
 {
@@ -68,8 +68,7 @@ enum put_result journal_codec_put_batch(struct producer *producer, struct partit
 	enum put_result result = PUT_LATER;
 	struct sink out = {0};
 
-	/* Without a producer ID, a resend would be the very duplicate that it is meant to prevent.
-	 */
+	/* Without a producer ID, a resend would cause the duplicate that it should prevent. */
 	if (!journal || queue->non_idempotent)
 		return PUT_DONE;
 	write_heading(producer, &queue->tp, inflight->set_count, &out);
@@ -125,7 +124,7 @@ void journal_codec_set_acked(struct producer *producer, const struct fingerprint
 		journal_set_acked(producer->setup.journal, fingerprints->position);
 }
 
-/* A note cannot be changed, so a new one takes over its entries. */
+/* A ring item cannot be changed, so this appends one that takes over its entries. */
 static void append_as_first(struct producer *producer, struct fingerprint_set *fingerprints,
                             msec now)
 {

@@ -1,5 +1,8 @@
-/* Writes a client's in-flight batches and fingerprint sets to the journal, and brings them back
- * after a restart. */
+/*
+ * Encodes and decodes the bodies of journal items. An item has a heading, which names the producer
+ * and the partition, and then fingerprint sets. A ring item has one set. The item of an in-flight
+ * batch has one for each of its record sets, followed by the batch itself.
+ */
 #ifndef PROXY_CORE_PRODUCE_JOURNAL_CODEC_H
 #define PROXY_CORE_PRODUCE_JOURNAL_CODEC_H
 
@@ -11,29 +14,31 @@ enum put_result {
 	PUT_TOO_LARGE,
 };
 
-/* These do nothing for a client without a journal. */
+/* The functions that write do nothing for a producer without a journal. */
 enum put_result journal_codec_put_batch(struct producer *producer, struct partition_queue *queue);
 void journal_codec_release_batch(struct producer *producer, struct partition_queue *queue);
 void journal_codec_append_fingerprints(struct producer *producer,
                                        struct fingerprint_set *fingerprints, msec now);
 void journal_codec_set_acked(struct producer *producer, const struct fingerprint_set *fingerprints);
-/* Flags the connection's first records, by which the next process knows a job that fingerprint sets
- * again. */
+/*
+ * Flags the connection's first records in the journal. If the next process sees them again, it
+ * knows that a job is being rerun, and does not take its records for retries.
+ */
 void journal_codec_append_orderly_close(struct producer *producer, const struct history_conn *conn,
                                         msec now);
 
-/* What a journal item says. Its spans lie in the item. */
+/* A decoded heading. Its spans point into the item's body. */
 struct logged_item {
 	struct span producer;
 	struct topic_partition tp;
 	int32_t set_count;
-	struct cursor in; /* at the first fingerprint set; after the last, at a flight's batch */
+	struct cursor in; /* at the next fingerprint set, or at the batch after the last set */
 };
 
 struct logged_fingerprints {
 	uint64_t serial;
-	int32_t written;   /* how many records it has in its flight */
-	bool acknowledged; /* in a flight, by acks=0 */
+	int32_t written;   /* how many of the batch's records are this set's */
+	bool acknowledged; /* before the batch was sent, as with acks=0 */
 	int32_t count;
 };
 
@@ -43,8 +48,7 @@ void journal_codec_read_fingerprints(struct logged_item *item,
                                      struct logged_fingerprints *fingerprints);
 void journal_codec_read_entry(struct logged_item *item, struct fingerprint *entry,
                               struct moved_from *moved);
-/* Reads all fingerprint sets through, which checks them. Returns how many records they have in the
- * flight. */
+/* Checks and skips all fingerprint sets. Returns the sum of their `written`. */
 int64_t journal_codec_skip_sets(struct logged_item *item);
 
 #endif

@@ -62,7 +62,7 @@ static void describe_record_set(struct reservations *reservations,
 	}
 }
 
-/* `fingerprints` is NULL if all records are to be written. */
+/* Without `fingerprints`, no record counts as absorbed. Returns NULL if memory has run out. */
 static struct reservations *read_reservations(const struct producer *producer,
                                               const struct partition_write *write,
                                               const struct payload *batch,
@@ -93,7 +93,10 @@ static bool has_ids(const struct partition_write *write)
 	return write->rules && write->rules->id.kind;
 }
 
-/* A client's retry has been counted once already, unless that was before the member's time. */
+/*
+ * Collects the trace IDs of the outputs. A retry is left out, because its original has been
+ * counted, unless the original came before the group's last rebalance.
+ */
 static bool read_traced(struct partition_write *write)
 {
 	const struct fingerprint_set *fingerprints = write->fingerprints;

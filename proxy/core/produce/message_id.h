@@ -1,22 +1,22 @@
-/* What message.id, message.id.stamp and trace.id make of a partition write's records. */
+/* Applies message.id, message.id.stamp and trace.id to the records of a partition write. */
 #ifndef PROXY_CORE_PRODUCE_MESSAGE_ID_H
 #define PROXY_CORE_PRODUCE_MESSAGE_ID_H
 
 #include "proxy/core/produce/partition_write.h"
 
 /*
- * For a partition write that the history has judged. Marks the repeats among the rest as absorbed,
- * and claims the other IDs. False if that has to wait.
+ * Call this after retries have been matched. Of the remaining records, it absorbs those that repeat
+ * a message ID and reserves the IDs of the others. False if it has to be called again later.
  */
 MUST_CHECK bool message_id_apply(struct producer *producer, struct partition_write *write,
                                  msec now);
-/* Claims the IDs of a flight from the journal, for its first partition write. */
+/* Reserves the IDs of a whole batch from the journal. `write` is the batch's first. */
 void message_id_reserve_inherited(struct producer *producer, struct partition_write *write,
                                   const struct payload *batch, msec now);
-/* Hands on or gives up the claims, and tells a trace of its outputs. */
+/* Settles the reservations, or gives them to the transaction, and reports traced outputs. */
 void message_id_settled(struct partition_write *write, bool stored, msec now);
 
-/* Gives the header a UUID wherever it is missing. False if memory has fingerprint set out. */
+/* Adds the header, with a UUID, to each record that lacks it. False if memory has run out. */
 MUST_CHECK bool add_id_header(struct record_set *record_set, const char *header, msec wall_offset);
 
 #endif

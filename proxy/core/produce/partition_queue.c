@@ -1,9 +1,9 @@
 /*
- * A broker recognises a repeated batch by its sequence alone, and never by its content. So a
- * sequence that a broker may have stored is never given to other records, which would be dropped in
- * silence. Wherever that is in doubt, the partition queue moves to the next epoch, in which all
- * sequences are new. Where another producer may have the same ID, and so the same epochs, it moves
- * to a new ID.
+ * A broker recognises a repeated batch by its producer ID, epoch and sequence alone, and never by
+ * its content. So a sequence that a broker may have stored is never given to other records, which
+ * it would silently drop. Wherever that is uncertain, the queue moves to the next epoch, in which
+ * all sequences are new. If another producer may have the same ID, and so the same epochs, the
+ * queue moves to a new ID.
  */
 #include "proxy/core/produce/partition_queue.h"
 
@@ -14,7 +14,7 @@
 #include "proxy/core/produce/collision.h"
 
 #define MERGE_SETS 65536
-/* To copy one of these, let alone compress it again, costs more than a short round trip does. */
+/* Merging a record set of this size costs more than a short round trip does. */
 #define LARGE_SET (128 * KIB)
 #define SHORT_ROUND_TRIP ((msec)8)
 /* What a record's deltas can grow by when it is renumbered, if its timestamp is near the others. */
@@ -177,7 +177,7 @@ static void settle_batch(struct partition_queue *queue, struct outcome outcome, 
 	end_batch(queue);
 }
 
-/* Puts the flight's record sets back at the front of the queue. */
+/* Puts the in-flight batch's record sets back at the front of the queue. */
 static void dissolve_batch(struct partition_queue *queue)
 {
 	assert(!queue->inflight.has_seq && !queue->inflight.inherited);
@@ -189,7 +189,8 @@ static void dissolve_batch(struct partition_queue *queue)
 	end_batch(queue);
 }
 
-/* The flight will not go again under its sequence, which is free only if nobody can have stored it.
+/*
+ * Takes the sequence from the in-flight batch. It is reused only if no broker can have stored it.
  */
 static void give_up_seq(struct partition_queue *queue)
 {
@@ -207,8 +208,7 @@ static void give_up_producer_id(struct partition_queue *queue)
 	give_up_seq(queue);
 }
 
-/* The whole cluster may be new, and then hands out the partition queue's producer ID a second time.
- */
+/* A new topic ID may mean a new cluster, which would assign the same producer ID a second time. */
 void partition_queue_set_topic_id(struct partition_queue *queue, struct uuid topic_id)
 {
 	const struct partition_queue_context *context = queue->context;
@@ -287,7 +287,7 @@ const struct group_config *partition_queue_txn_group(const struct partition_queu
 	return partition_queue_front(queue)->txn_group;
 }
 
-/* Whether the queue starts with a record set that can join a flight of `len` bytes now. */
+/* Whether the queue starts with a record set that can join a batch of `len` bytes now. */
 static bool dedup_front(struct partition_queue *queue, size_t len, msec now)
 {
 	struct outcome nothing_to_write = outcome_of(ERR_NONE);
@@ -423,7 +423,7 @@ static void succeed(struct partition_queue *queue, struct outcome outcome, msec 
 	const struct inflight_batch *inflight = &queue->inflight;
 
 	learn_from_success(queue, &outcome, now);
-	/* A recognised repeat has its own newest timestamp here, even on a CreateTime topic. */
+	/* For a duplicate the broker returns the batch's newest timestamp, even with CreateTime. */
 	if (inflight->unknown &&
 	    outcome.log_append_time == payload_batch(&inflight->payload).max_timestamp)
 		outcome.log_append_time = -1;
@@ -435,8 +435,7 @@ static void succeed(struct partition_queue *queue, struct outcome outcome, msec 
 	settle_batch(queue, outcome, now);
 }
 
-/* Halves a refused merge until the guilty record set stands alone, so that only its request fails.
- */
+/* Halves a refused merge until the bad record set is alone, so that only its request fails. */
 static void handle_refusal(struct partition_queue *queue, const struct outcome *outcome, msec now)
 {
 	const struct inflight_batch *inflight = &queue->inflight;
@@ -452,8 +451,7 @@ static void handle_refusal(struct partition_queue *queue, const struct outcome *
 	dissolve_batch(queue);
 }
 
-/* The broker has other sequences or epochs for this producer ID than the partition queue has sent.
- */
+/* Whether the broker knows sequences or epochs of this producer ID that the queue never sent. */
 static bool error_rejects_producer_id(int16_t error)
 {
 	return error == ERR_OUT_OF_ORDER_SEQUENCE_NUMBER || error == ERR_INVALID_PRODUCER_EPOCH;

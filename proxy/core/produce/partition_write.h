@@ -1,7 +1,10 @@
 /*
- * A record set on its way through history, journal and sender. The order of those steps is what
- * makes a crash safe: a flight is journalled before it is sent, its fingerprint sets are noted
- * before it is released, and a fingerprint set is marked before its success leaves.
+ * One partition of a Produce request, on its way through history, journal and sender. A crash is
+ * safe because of the order of three steps:
+ *
+ *  - a batch is in the journal before it is sent;
+ *  - its fingerprint sets are in the journal's ring before the batch's slot is freed;
+ *  - a fingerprint set is flagged as acked before the success goes to the client.
  */
 #ifndef PROXY_CORE_PRODUCE_PARTITION_WRITE_H
 #define PROXY_CORE_PRODUCE_PARTITION_WRITE_H
@@ -10,9 +13,9 @@
 
 struct partition_write {
 	struct record_set record_set;
-	struct fingerprint_set
-	    *fingerprints;     /* NULL once it is retired, or if the records were refused */
-	struct produce_op *op; /* NULL for one from the journal, which frees itself */
+	/* NULL once the history has taken them over, or if the records were refused. */
+	struct fingerprint_set *fingerprints;
+	struct produce_op *op; /* the owner; NULL for a write from the journal */
 	struct span topic;
 	int32_t partition;
 	struct produced_partition *result;
@@ -20,23 +23,26 @@ struct partition_write {
 	struct gate *gate;                /* if it is a link's output */
 	const struct topic_config *rules; /* may be NULL */
 	struct reservations *reservations;
-	ARRAY_OF(uint64_t) traced;
-	bool is_routed, identified, deduped, settled;
-	struct split *split;           /* while it goes in slices */
-	struct partition_write *whole; /* of a slice, whose result it partition writes */
+	ARRAY_OF(uint64_t) traced; /* hashes of its trace IDs */
+	bool is_routed;            /* the gate has said whether it joins the transaction */
+	bool identified;           /* its message IDs are reserved */
+	bool deduped;              /* its record set has only records that are to be written */
+	bool settled;
+	struct split *split;           /* while it is sent in slices */
+	struct partition_write *whole; /* of a slice: the write that it was cut from */
 	struct partition_write *prev, *next;
 };
 
 extern const struct partition_queue_hooks partition_write_hooks;
 
-/* May free the partition write. */
+/* Ends the write. This frees a write from the journal, and may free the op of any other. */
 void partition_write_settle(struct producer *producer, struct partition_write *write,
                             const struct outcome *written, msec now);
-/* The partition write's answer is about to leave or, without `delivered`, never will. */
+/* The write's result is about to go to the client or, without `delivered`, never will. */
 void partition_write_answered(struct producer *producer, struct partition_write *write,
                               bool delivered, msec now);
 
-/* For the modules of a client alone. The last may free the partition write. */
+/* Private to core/produce/. produce_op_write_settled() may free the write. */
 bool producer_source_is_over_budget(const struct producer_source *source);
 void producer_source_free_if_done(struct producer_source *source);
 struct partition_write *produce_op_add_write(struct produce_op *op, struct span topic,

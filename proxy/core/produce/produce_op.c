@@ -1,4 +1,4 @@
-/* A Produce request: its partition writes, and the answer that they fill in. */
+/* A client's Produce request: its partition writes, and the response that they fill in. */
 #include <assert.h>
 #include <utlist.h>
 
@@ -62,9 +62,7 @@ void produce_op_write_settled(struct partition_write *write, const struct outcom
 	produce_op_settle_one(write->op);
 }
 
-/* Makes a produce op whose answer has the request's shape, in one allocation that outlives the
- * frame.
- */
+/* Allocates an op together with a response of the request's shape, which outlives the frame. */
 static struct produce_op *produce_op_new(const struct produce_request *request)
 {
 	size_t topics = (size_t)request->topics.count, partitions = 0, names = 0;

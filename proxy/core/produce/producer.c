@@ -67,7 +67,10 @@ void producer_source_lose(struct producer_source *source, enum close_kind close,
 		journal_codec_append_orderly_close(source->producer, conn, now);
 }
 
-/* A client that has given up a connection opens another, so without one there is no hurry. */
+/*
+ * A client that gives up a connection opens another, so a hidden close matters only after a later
+ * connection has opened.
+ */
 void producer_source_set_close_may_hide(struct producer_source *source, bool may_hide)
 {
 	struct history_conn *conn = source->conn;
@@ -108,7 +111,9 @@ bool producer_source_is_full(const struct producer_source *source)
 	                                     !memory_has_room(POOL_REQUESTS, quarter));
 }
 
-/* A connection's first request is read before anyone knows whose it is, and so cannot be held back.
+/*
+ * A connection's first request is read before its client is known, so the connection cannot be
+ * paused in time. If that client already has too much waiting, the request is refused.
  */
 bool producer_source_is_over_budget(const struct producer_source *source)
 {

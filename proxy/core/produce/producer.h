@@ -1,10 +1,13 @@
 /*
- * A producer as the proxy knows it, over any number of connections. Like all that it is made of,
- * it does no I/O and reads no clock.
+ * The proxy's state for one client that produces, across all its connections. Nothing in
+ * core/produce/ does I/O or reads a clock.
  *
- *   Produce request --> produce op --a partition write per partition--> queue --> history -->
- * journal --> broker answer          <-- produce op <------------------ outcomes
- * -------+-----------------------+
+ *    Produce request --> produce_op --> a partition_write for each partition
+ *                            ^                          |
+ *                            |                          v
+ *                         outcome                partition_queue
+ *                            |                          |
+ *                         broker <-- journal <-- removal of duplicates
  *
  * The sender keeps going when a produce op times out or its connection closes.
  */
@@ -20,22 +23,19 @@
 
 struct partition_write;
 
-/* What the operator should hear of. */
+/* Events for the log and the metrics. */
 struct producer_reports {
 	/* Records were not written, or may not have been. `topic` is whatever the client sent. */
 	void (*failed)(void *self, struct span topic, int32_t partition,
 	               const struct outcome *outcome);
 	void (*degraded)(void *self, const struct topic_partition *tp, const char *why);
-	/* `rule.match` is the one that matched. With `rule.observe` the records are written anyway.
-	 */
+	/* `rule.match` is the rule that matched. With `rule.observe` the records are written. */
 	void (*absorbed)(void *self, const struct topic_partition *tp, struct retry_rules rule,
 	                 const struct absorbed *absorbed);
 	/* For each record set of a topic with message.id. */
 	void (*identified)(void *self, const struct topic_partition *tp, bool observed,
 	                   const struct id_counts *counts);
-	/* For each partition write that succeeds, before its fingerprint set hears of it. This may
-	 * be NULL.
-	 */
+	/* For each write that succeeds, before its fingerprint set is updated. May be NULL. */
 	void (*stored)(void *self, const struct partition_write *write, msec now);
 };
 
@@ -43,8 +43,8 @@ struct producer_setup {
 	const struct config *config;
 	const struct sender_io *io;
 	const struct producer_reports *reports;
-	void *self; /* for `io` and `reports` */
-	struct span name;
+	void *self;       /* for `io` and `reports` */
+	struct span name; /* the client key */
 	struct history_table *histories;
 	struct journal *journal;   /* may be NULL */
 	struct id_index *id_index; /* if a topic has message.id */
@@ -66,14 +66,13 @@ struct producer_source_setup {
 	msec opened;
 	void (*wake)(void *owner); /* a produce op has settled */
 	void *owner;
-	/* The gate that takes this connection's writes to a topic, or NULL. This may be NULL
-	 * itself. */
+	/* Returns the gate for this connection's writes to a topic, or NULL. May be NULL. */
 	struct gate *(*gate_for)(void *owner, const char *topic, int16_t acks);
 	enum tcp_ack (*tcp_ack)(void *owner, msec now); /* may be NULL */
 	struct correlation correlation;
 };
 
-/* One connection of a client. */
+/* One of the client's connections, as the producer sees it. */
 struct producer_source {
 	struct producer *producer;
 	struct producer_source_setup setup;
@@ -84,13 +83,14 @@ struct producer_source {
 	bool has_absorbed; /* for the owner to clear */
 };
 
-/* One Produce request. */
+/* One Produce request of the client. It is freed once it is both settled and released. */
 struct produce_op {
 	struct producer_source *source;
 	struct produce_response response;
 	struct partition_write *writes;
 	int32_t unsettled;
-	size_t size, weight;
+	size_t size;   /* of its own allocations */
+	size_t weight; /* what it adds to the backlogs */
 	msec deadline;
 	bool concluded, released;
 };
@@ -101,31 +101,33 @@ void producer_free(struct producer *producer, msec now);
 
 struct producer_source *producer_source_open(struct producer *producer,
                                              const struct producer_source_setup *setup, msec now);
-/* No answer can reach the client any more, though requests may still come. */
+/* No response can reach the client any more, though requests may still come. */
 void producer_source_lose(struct producer_source *source, enum close_kind close, msec now);
 /* Whether the connection may have closed unseen, behind input that the proxy has not read. */
 void producer_source_set_close_may_hide(struct producer_source *source, bool may_hide);
 /*
- * Its produce ops must have been released. It is freed when the last of them has settled. Without
- * producer_source_lose(), it counts as closed in good order after its last request.
+ * The source's produce ops must have been released; it is freed when the last of them has settled.
+ * Without an earlier producer_source_lose(), the close counts as orderly, at the time of the last
+ * request.
  */
 void producer_source_close(struct producer_source *source);
-/* For each Produce request. */
+/* Call this for each Produce request. */
 void producer_source_note_correlation_id(struct producer_source *source, int32_t id);
 /* Whether the connection should bring no more requests for now. */
 bool producer_source_is_full(const struct producer_source *source);
 
-/* `request` lies in `frame`, whose batches are stamped in place. Follow it with sender_step(). */
+/*
+ * `request` points into `frame`, whose batches get their producer ID and sequence in place. Call
+ * sender_step() afterwards.
+ */
 struct produce_op *produce_op_open(struct producer_source *source,
                                    const struct produce_request *request, struct buffer *frame,
                                    msec now, msec wall);
 /* Whether all its records have settled, or answer.timeout has passed. */
 bool produce_op_is_due(const struct produce_op *op, msec now);
-/* Call this just before the answer leaves. The answer lasts until the produce op is released. */
+/* Call this just before the response is sent. The response lasts until the op is released. */
 struct produce_response *produce_op_conclude(struct produce_op *op, msec now);
-/* Without produce_op_conclude(), this says that no answer will reach the client, or that it wants
- * none.
- */
+/* An op that is released without produce_op_conclude() counts as never answered. */
 void produce_op_release(struct produce_op *op, msec now);
 
 #endif

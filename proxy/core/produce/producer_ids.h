@@ -1,6 +1,6 @@
 /*
- * The producer IDs that the senders of this process use. A cluster that was wiped hands out its old
- * IDs again, so a new one is checked against these. All threads partition write the set.
+ * The set of producer IDs that the senders of this process use, shared by all threads. A cluster
+ * that was wiped assigns its old IDs again, so each new ID is checked against the set.
  */
 #ifndef PROXY_CORE_PRODUCE_PRODUCER_IDS_H
 #define PROXY_CORE_PRODUCE_PRODUCER_IDS_H

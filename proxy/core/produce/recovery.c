@@ -10,7 +10,8 @@
 /* Kafka reserves this ID, so it differs from that of every topic. */
 static const struct uuid deleted_topic = {.bytes[15] = 1};
 
-/* A fingerprint set from a note. It is retired only at the end, since later notes may refer to it.
+/*
+ * A fingerprint set from the ring. It is retired only at the end, as later items may refer to it.
  */
 struct restored {
 	uint64_t serial;
@@ -38,8 +39,10 @@ static struct fingerprint_set *find_restored(const struct recovery *recovery, ui
 	return restored ? restored->fingerprints : NULL;
 }
 
-/* Without the fingerprint set that an entry came from, what happened to its key in between is
- * unknown. */
+/*
+ * Repeats an entry's move from an earlier fingerprint set. If that set is gone, the key may have
+ * had a newer value since, so the entry counts as superseded.
+ */
 static void replay_move(struct recovery *recovery, struct fingerprint *entry,
                         struct moved_from moved)
 {
@@ -49,8 +52,7 @@ static void replay_move(struct recovery *recovery, struct fingerprint *entry,
 		entry->flags |= ENTRY_SUPERSEDED;
 		return;
 	}
-	/* If it is GONE, a later fingerprint set has taken it from this one while this one was in
-	 * flight. */
+	/* ENTRY_GONE means that a later set took the entry while this one was in flight. */
 	entry->flags |= from->entries[moved.index].flags & (ENTRY_SUPERSEDED | ENTRY_GONE);
 	fingerprints_drop_entry(from, moved.index);
 }
@@ -100,8 +102,7 @@ static struct uuid topic_id_at(const struct recovery *recovery, const struct top
 	return time < since ? deleted_topic : id;
 }
 
-/* The partition queue compares this ID with the cluster's before the note's records can absorb any.
- */
+/* The queue compares this ID with the cluster's before the restored records can absorb a retry. */
 static void restore_topic_id(struct producer *producer, const struct topic_partition *tp,
                              struct uuid id)
 {
@@ -135,8 +136,8 @@ static bool restore_ring_item(struct recovery *recovery, const struct journal_it
 	restored->serial = logged.serial;
 	restored->fingerprints =
 	    read_fingerprints(recovery, producer, &item, &logged, ring_item->time);
-	fingerprints_failed(
-	    restored->fingerprints); /* publishes it; whatever was stored has its offset already */
+	/* This only publishes the set: the entries that were stored have their offsets. */
+	fingerprints_failed(restored->fingerprints);
 	HASH_ADD(hh, recovery->restored, serial, sizeof(restored->serial), restored);
 	return true;
 }
@@ -158,7 +159,7 @@ static struct record_set *restore_record_set(struct recovery *recovery, struct p
 	    .rules = config_topic(producer->setup.config, queue->tp.topic),
 	    .deduped = true,
 	};
-	/* The process may have died between noting a flight's fingerprint sets and releasing it. */
+	/* The process may have died after appending the set, but before freeing the slot. */
 	if (logged.count > 0 && !find_restored(recovery, logged.serial)) {
 		write->fingerprints = read_fingerprints(recovery, producer, item, &logged, time);
 		fingerprints_publish(write->fingerprints);
@@ -237,8 +238,7 @@ struct recovered recover(struct journal *journal, const struct journal_contents 
 	    .now = now,
 	};
 
-	/* Notes too old to be read still have serials, which a new fingerprint set must not take.
-	 */
+	/* Ring items that were too old to be read have serials too, which must not be reused. */
 	journal->last_serial = (uint64_t)now << SERIALS_PER_MS_BITS;
 	EACH(ring_item, contents->ring_items)
 		recovery.recovered.malformed += !restore_ring_item(&recovery, ring_item);

@@ -1,4 +1,4 @@
-/* Rebuilds clients from what the last process left in the journal. */
+/* Rebuilds producers from what the last process left in the journal. */
 #ifndef PROXY_CORE_PRODUCE_RECOVERY_H
 #define PROXY_CORE_PRODUCE_RECOVERY_H
 
@@ -10,12 +10,12 @@ struct recovered {
 	size_t malformed;               /* items */
 };
 
-/* Returns the client of that name, which has no connection yet. It must evict no other. */
+/* Finds or creates the producer with that client key. It must not evict another. */
 typedef struct producer *recovery_producer(void *owner, struct span key);
 
 /*
- * From a journal that is not sound, marks and whole notes may be missing. Its records then all
- * count as answered, and its in-flight batches are not sent again.
+ * A journal that is not sound may lack acked flags and whole ring items. Its records then all count
+ * as answered, and its in-flight batches are not sent again.
  */
 struct recovered recover(struct journal *journal, const struct journal_contents *contents,
                          recovery_producer *get_producer, void *owner, msec now);

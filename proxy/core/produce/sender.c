@@ -151,7 +151,10 @@ static struct destination *txn_destination(struct sender *sender, const struct g
 	return get_destination(sender, group, 0);
 }
 
-/* With retry.match = content, what a partition has lost could absorb a copy for another. */
+/*
+ * Idle queues must learn of a recreated topic too: with retry.match = content, a record that their
+ * partition has lost could absorb a copy that goes to another partition.
+ */
 static void tell_idle_queues(struct sender *sender, const char *topic, struct uuid id)
 {
 	sender->last_topic_id = id;
@@ -161,7 +164,7 @@ static void tell_idle_queues(struct sender *sender, const char *topic, struct uu
 	}
 }
 
-/* False if the partition queue has to wait, since its topic may not be the one that it knows. */
+/* False if the queue has to wait for metadata, because its topic may have been recreated. */
 static bool check_topic_id(struct sender *sender, struct partition_queue *queue)
 {
 	struct uuid id;
@@ -191,8 +194,11 @@ bool sender_topic_is_current(struct sender *sender, const struct topic_partition
 	       (uuid_is_zero(id) || uuid_equal(id, queue->topic_id));
 }
 
-/* False if the partition queue has to wait for word on its producer ID. A partition queue that is
- * new cannot tell a wipe from its own topic. */
+/*
+ * Before a queue first uses the producer ID, this checks that the cluster was not wiped since it
+ * assigned the ID, which a new queue cannot tell from its own topic. False if the queue has to wait
+ * for metadata.
+ */
 static bool check_producer_id(struct sender *sender, const struct partition_queue *queue)
 {
 	struct uuid id;
@@ -334,8 +340,9 @@ msec sender_step(struct sender *sender, msec now)
 }
 
 /*
- * A client that pipelines answers each acknowledgement with a new request. Sending at once would
- * split its window into two batches that take turns, and halve its rate on a long link.
+ * Ends a queue's part in a request. After a success the queue waits briefly for more records,
+ * because a client that pipelines sends a new request for each response. Sending at once would
+ * split its window into two batches that take turns, and halve its rate to a distant broker.
  */
 static void conclude(struct sender *sender, struct partition_queue *queue, struct outcome answer,
                      msec now)
@@ -359,7 +366,7 @@ static void conclude(struct sender *sender, struct partition_queue *queue, struc
 	move(sender, queue, &sender->ready);
 }
 
-/* No log is so long, and counting the batch's records on from there would overflow. */
+/* An absurd offset counts as unknown, since adding the batch's records to it could overflow. */
 static int64_t credible_offset(const struct produced_partition *result)
 {
 	return result->error || result->base_offset > INT64_MAX / 2 ? -1 : result->base_offset;
@@ -402,7 +409,7 @@ static void conclude_request(struct sender *sender, struct destination *destinat
 	}
 	while (destination->sent)
 		conclude(sender, destination->sent, silence, now);
-	/* Those that queued up behind a failure would only meet the same one. */
+	/* The waiting queues would meet the same failure, so they look up their leaders again. */
 	while (!response && destination->waiting) {
 		sender->io->retrying(sender->io_self, &destination->waiting->tp, silence.error);
 		move(sender, destination->waiting, &sender->ready);

@@ -3,10 +3,10 @@
 #include "protocol/errors.h"
 
 struct split {
-	struct batch_reader stored,
-	    sent;      /* each stands after those records; `stored` owns the bytes */
-	int32_t entry; /* in the whole's fingerprint set, after the stored ones */
-	int32_t count; /* of the stored ones */
+	/* Positioned after the records that are stored, and sent. `stored` owns the bytes. */
+	struct batch_reader stored, sent;
+	int32_t entry; /* the whole write's first fingerprint that is not stored yet */
+	int32_t count; /* of records stored */
 	size_t limit;  /* of a slice, uncompressed */
 	struct outcome outcome;
 };

@@ -1,22 +1,23 @@
 /*
- * An old broker's size limit applied to each message, and today's applies to the batch. So a
- * message set that is refused as too large goes again in slices, as does a batch that stamped IDs
- * have enlarged. They go one after another, each halved until it fits. The first failure ends it:
- * what was stored by then is an unacked record for the client's retry.
+ * Sends a record set in slices after a broker has refused it as too large.
  *
- * A slice is a partition write with a fingerprint set of its own, so the journal and the history
- * need not know of this.
+ * This is only for record sets that the proxy has enlarged: an old message set, whose size limit
+ * applied to each message and now applies to the whole batch, or a batch that was given ID headers.
+ * The slices go one after another, each halved until it fits. The first failure ends the write, and
+ * the slices stored by then count as unacked when the client retries.
+ *
+ * A slice is a partition write with its own fingerprint set, so the journal and the history need
+ * not know about splitting.
  */
 #ifndef PROXY_CORE_PRODUCE_SPLIT_H
 #define PROXY_CORE_PRODUCE_SPLIT_H
 
 #include "proxy/core/produce/partition_write.h"
 
-/* Takes over a partition write that has ended so, if slices can help. It then settles after the
- * last. */
+/* Takes over a failed write if slices can help. The write then settles after its last slice. */
 bool split_begin(struct producer *producer, struct partition_write *whole,
                  const struct outcome *outcome, msec now);
-/* For a partition write that has a `whole`, once it has settled. This may free it. */
+/* Call this when a slice has settled. It may free the slice. */
 void split_continue(struct producer *producer, struct partition_write *slice,
                     const struct outcome *outcome, msec now);
 

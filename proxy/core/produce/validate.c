@@ -64,7 +64,10 @@ static int16_t check_header(struct validation *validation, struct span records, 
 	return ERR_NONE;
 }
 
-/* Keeps a request of many small bombs from taking more time and memory than a few large ones. */
+/*
+ * How far the next batch may inflate. The budget for the whole request keeps many small compression
+ * bombs from taking more time and memory than a few large ones.
+ */
 static size_t allowance(const struct validation *validation)
 {
 	size_t budget = validation->batch_limit * BATCH_LIMITS_PER_REQUEST;
@@ -206,7 +209,7 @@ static void record_converted(const struct validation *validation,
 	}
 }
 
-/* A set becomes one batch, so that it succeeds or fails as a whole, as it did on an old broker. */
+/* A message set becomes one batch, so that it succeeds or fails whole, as on an old broker. */
 static int16_t take_set(struct validation *validation, struct span records,
                         struct record_set *record_set, struct fingerprint_set **fingerprints)
 {

@@ -1,13 +1,12 @@
-/* Checks the records that a client sent for one partition, and makes a record set and a fingerprint
- * set of them. */
+/* Checks a client's records for one partition, and makes their record set and fingerprint set. */
 #ifndef PROXY_CORE_PRODUCE_VALIDATE_H
 #define PROXY_CORE_PRODUCE_VALIDATE_H
 
 #include "proxy/core/retry/history.h"
 
-/* For one request. */
+/* The state of validating one request. */
 struct validation {
-	struct buffer *frame; /* which the records lie in */
+	struct buffer *frame; /* holds the records */
 	struct history *history;
 	struct history_conn *conn;
 	msec now;
@@ -16,7 +15,7 @@ struct validation {
 
 	size_t inflated_bytes, fingerprint_bytes; /* totals of the request so far */
 	struct topic_partition tp;
-	uint64_t salt;         /* records match only those with the same */
+	uint64_t salt;         /* records match only those with the same salt */
 	const char *complaint; /* set with every error */
 };
 

@@ -1,4 +1,7 @@
-/* Who a client is: its address, its principal and its client.id, as one string of bytes. */
+/*
+ * The key by which a client is known across its connections: its address, its principal and its
+ * client.id, as one string of bytes.
+ */
 #ifndef PROXY_CORE_RECORD_CLIENT_KEY_H
 #define PROXY_CORE_RECORD_CLIENT_KEY_H
 
@@ -19,7 +22,7 @@ struct client_text {
 struct span client_key_make(struct client_key *key, const struct in6_addr *ip,
                             const char *principal, struct span client_id);
 
-/* These take the bytes of a name. */
+/* These take a key as client_key_make() returns it. Check one from a file first. */
 bool client_key_is_valid(struct span key);
 bool client_key_is_at(struct span key, const struct in6_addr *ip);
 struct span client_key_principal(struct span key);

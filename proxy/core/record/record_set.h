@@ -1,4 +1,4 @@
-/* What the modules of produce/ hand to each other. */
+/* A record set, which is the unit of work on the write path, and the outcome with which it ends. */
 #ifndef PROXY_CORE_RECORD_RECORD_SET_H
 #define PROXY_CORE_RECORD_RECORD_SET_H
 
@@ -34,7 +34,7 @@ static inline unsigned topic_partition_size(const struct topic_partition *tp)
 	return (unsigned)(offsetof(struct topic_partition, topic) + strlen(tp->topic));
 }
 
-/* A checked batch of format 2, inside a buffer on which the holder has a reference. */
+/* A validated batch of format 2. Whoever has the payload owns a reference on `buffer`. */
 struct payload {
 	struct buffer *buffer;
 	uint8_t *bytes;
@@ -47,8 +47,8 @@ struct record_set {
 	int32_t count;
 	int16_t attributes;
 	size_t plain_len; /* of the records, uncompressed */
-	bool outgrown;    /* the proxy has made it larger than a broker would have seen it */
-	bool alone;       /* it shares a batch with no other record set */
+	bool outgrown;    /* the proxy's changes made it larger, so it may be split */
+	bool alone;       /* it is never merged with another record set */
 	/* The group whose transaction takes these records. NULL if they go to the leader. */
 	const struct group_config *txn_group;
 	msec arrived;
@@ -76,7 +76,9 @@ struct payload payload_ref(const struct payload *payload);
 void payload_unref(struct payload *payload);
 struct batch payload_batch(const struct payload *payload);
 
-/* These replace the record set's payload, unless memory has run out. The first empties `builder`.
+/*
+ * Both replace the record set's payload, and return false if memory has run out. The first takes
+ * the records of `builder` and empties it; the second keeps only the wanted records.
  */
 MUST_CHECK bool record_set_adopt(struct record_set *record_set, struct batch_builder *builder,
                                  enum codec codec);

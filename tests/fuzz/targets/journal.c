@@ -16,9 +16,9 @@
 
 /* Each is followed by a 16-bit number, a 16-bit length, and that many bytes. */
 enum step {
-	ADD_RING_ITEM, /* the number is its age in seconds, and says whether it is marked */
+	ADD_RING_ITEM, /* the number is its age in seconds, and says whether it is acked */
 	ADD_BATCH,     /* likewise its age */
-	ADD_FILLER,    /* an old note as long as the number, to make the ring wrap */
+	ADD_FILLER,    /* an old item as long as the number, to make the ring wrap */
 	OVERWRITE,     /* at that offset */
 	CUT,           /* to that size */
 	STEP_COUNT,
@@ -33,7 +33,7 @@ struct process {
 	bool wants_producer_id;
 };
 
-static const struct journal_identity identity = {7, BOOT};
+static const struct journal_identity identity = {.seed = 7, .boot = BOOT};
 
 /* --- The broker, which stores all that it is sent --- */
 
@@ -230,7 +230,7 @@ struct scenario {
 	uint8_t *image;
 	size_t size;
 	bool damaged;
-	struct span last_note;
+	struct span last_ring_item;
 	int32_t batches;
 };
 
@@ -249,7 +249,7 @@ static void take_step(struct scenario *scenario, struct journal *journal, struct
 	if (step == ADD_FILLER)
 		bytes = (struct span){filler, number % sizeof(filler)};
 	if (step == ADD_RING_ITEM || step == ADD_FILLER)
-		scenario->last_note =
+		scenario->last_ring_item =
 		    journal_append(journal, time, bytes, number % 2) ? bytes : (struct span){0};
 	else if (step == ADD_BATCH)
 		scenario->batches +=
@@ -271,7 +271,7 @@ static void check_undamaged(const struct scenario *scenario,
 	       contents->batches.count == scenario->batches);
 	assert(same_span(ring_items > 0 ? contents->ring_items.items[ring_items - 1].body
 	                                : (struct span){0},
-	                 scenario->last_note));
+	                 scenario->last_ring_item));
 }
 
 /* Whatever it started from, a process settles all its writes and leaves a sound journal. */

@@ -1,4 +1,4 @@
-/* Input: the key and the version that were asked for, a byte each, and the response's frame. */
+/* Input: the request's key and version, a byte each, and the response's frame. */
 #include "tests/fuzz/bodies.h"
 
 void fuzz(struct cursor *input)

@@ -1,6 +1,6 @@
 /*
  * Input: the proxy's role, a mechanism, and the peer's tokens, a line each. As a server the proxy
- * runs its real admission, in a session that the functions below stand in for.
+ * runs its real sasl_server.c, in a session that the functions below stand in for.
  */
 #include <openssl/evp.h>
 #include <openssl/hmac.h>
@@ -33,14 +33,15 @@ static struct {
 /* One round in place of thousands, which would leave no time for the search. */
 static struct scram_secret secret_of(enum mechanism mechanism, struct span password)
 {
-	struct scram_secret secret = {{mechanism, 1, 4, "salt"}};
+	struct scram_secret secret = {
+	    .salt = {.mechanism = mechanism, .iterations = 1, .len = 4, .bytes = "salt"}};
 
 	scram_derive(&secret, password);
 	secret.salt.iterations = SCRAM_ITERATIONS_MIN;
 	return secret;
 }
 
-/* --- What admission calls --- */
+/* --- What sasl_server.c calls --- */
 
 struct scram_secret users_secret(const struct users *users, const char *name,
                                  enum mechanism mechanism)
@@ -292,7 +293,7 @@ void fuzz(struct cursor *input)
 	}
 }
 
-/* What fuzz.c's dice give. */
+/* The nonce that fuzz.c's RAND_bytes() gives. */
 #define NONCE "bm5ubm5ubm5ubm5ubm5ubm5ubm5ubm5u"
 #define GREETING "n,,n=a=2Cb=3Dc,r=x"
 #define FINAL "c=biws,r=x" NONCE
