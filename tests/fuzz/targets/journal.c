@@ -193,14 +193,18 @@ static void stop(struct process *process)
 enum ending {
 	ANSWERED,
 	UNANSWERED,
-	LEFT_IN_BATCH,
+	LEFT_IN_FLIGHT,
 };
 
 static void produce(struct process *process, const char *topic_name, enum ending ending)
 {
 	static int64_t connections;
-	struct producer_source_setup setup = {the_config()->listeners.items, ++connections,
-	                                      process->now, on_wake};
+	struct producer_source_setup setup = {
+	    .listener = the_config()->listeners.items,
+	    .id = ++connections,
+	    .opened = process->now,
+	    .wake = on_wake,
+	};
 	struct producer_source *source =
 	    producer_source_open(&process->producer, &setup, process->now);
 	struct sink batch = sample_records(2);
@@ -211,7 +215,7 @@ static void produce(struct process *process, const char *topic_name, enum ending
 	    source, &(struct produce_request){.acks = ACKS_ALL, .topics = {&topic, 1}}, frame,
 	    process->now, process->now);
 
-	if (ending == LEFT_IN_BATCH)
+	if (ending == LEFT_IN_FLIGHT)
 		sender_step(&process->producer.sender, process->now);
 	else
 		settle(process);
@@ -336,10 +340,11 @@ static struct sink record_steps(const char *open_topic)
 	start(&process);
 	produce(&process, "a", UNANSWERED);
 	produce(&process, "a", ANSWERED);
-	produce(&process, open_topic, LEFT_IN_BATCH);
+	produce(&process, open_topic, LEFT_IN_FLIGHT);
 	stop(&process);
 	journal_scan((struct span){image, JOURNAL_MIN_SIZE}, BOOT, 0, &contents);
-	assert(contents.batches.count == 1 && contents.ring_items.count == 2);
+	/* One ring item for each settled write, and one for the answered connection's close. */
+	assert(contents.batches.count == 1 && contents.ring_items.count == 3);
 	EACH(item, contents.ring_items)
 		put_step(ADD_RING_ITEM, item->acked, item->body, &steps);
 	put_step(ADD_BATCH, 0, contents.batches.items->body, &steps);
