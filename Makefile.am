@@ -36,7 +36,7 @@ protocol_libprotocol_a_SOURCES = \
 
 include proxy/local.mk
 
-GENERATED_PAGES = docs/configuration.md docs/metrics.md
+GENERATED_PAGES = docs/reference.md
 
 .PHONY: references
 references: tools/reference$(EXEEXT)

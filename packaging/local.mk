@@ -21,12 +21,16 @@ dist_examples_DATA = packaging/sidecar.yaml
 nobase_doc_DATA = $(SINK)/README.md $(SINK)/oncegate.ini $(SINK)/requirements.txt $(SINK)/sink.py
 
 install-data-local:
-	$(MKDIR_P) '$(DESTDIR)$(manualdir)' '$(DESTDIR)$(examplesdir)'
+	$(MKDIR_P) '$(DESTDIR)$(manualdir)/internals' '$(DESTDIR)$(examplesdir)'
 	$(INSTALL_DATA) $(srcdir)/docs/*.* '$(DESTDIR)$(manualdir)'
+	$(INSTALL_DATA) $(srcdir)/docs/internals/*.* '$(DESTDIR)$(manualdir)/internals'
 	$(INSTALL_DATA) $(srcdir)/conf/*.* '$(DESTDIR)$(examplesdir)'
 
 uninstall-local:
 	for file in $(srcdir)/docs/*.*; do rm -f '$(DESTDIR)$(manualdir)'/$${file##*/}; done
+	for file in $(srcdir)/docs/internals/*.*; do \
+		rm -f '$(DESTDIR)$(manualdir)'/internals/$${file##*/}; \
+	done
 	for file in $(srcdir)/conf/*.*; do rm -f '$(DESTDIR)$(examplesdir)'/$${file##*/}; done
 
 # --- Man pages ---

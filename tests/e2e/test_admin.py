@@ -467,4 +467,4 @@ def test_the_dashboard_and_the_alerts_ask_for_what_exists(tmp_path):
     text = " ".join([*queries, (ROOT / "conf/alerts.yml").read_text()])
     used = set(re.findall(r"\b(oncegate_\w+?)(?:_bucket)?\b", text))
     assert len(used) > 20
-    assert used <= set(re.findall(r"`(oncegate_\w+)`", (ROOT / "docs/metrics.md").read_text()))
+    assert used <= set(re.findall(r"`(oncegate_\w+)`", (ROOT / "docs/reference.md").read_text()))

@@ -91,7 +91,8 @@ def test_an_ordinary_user_gets_each_record_once(prefix, root, cluster, monkeypat
 
     run([launcher, "--config", prefix / "share/doc/oncegate/examples/oncegate.ini", "--check"])
     assert [len(list(prefix.glob(f"share/man/man{n}/oncegate.*"))) for n in (5, 8)] == [1, 1]
-    assert (prefix / "share/doc/oncegate/docs/deployment.md").exists()
+    assert (prefix / "share/doc/oncegate/docs/operations.md").exists()
+    assert (prefix / "share/doc/oncegate/docs/internals/formats.md").exists()
     assert len(list(root.glob("**/lib/systemd/system/oncegate.*"))) == 2
 
     with Lab(cluster, root) as lab:

@@ -13,7 +13,7 @@ from rig.proxy import Recovered
 from rig.records import Record
 from rig.sender import Sender
 
-# The layout of docs/journal.md, at a size where a sample of offsets hits what matters.
+# The layout of docs/internals/formats.md, at a size where a sample of offsets hits what matters.
 SIZE = 32 << 10
 SMALL = {"proxy": {"journal.size": SIZE}}
 FORMAT_AT, PREAMBLE_CRC_AT, HEADER_CRC_END, TAIL_AT, HEAD_AT = 16, 20, 300, 304, 312

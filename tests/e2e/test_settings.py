@@ -15,6 +15,7 @@ from rig.process import run
 from rig.proxy import BINARY
 
 ROOT = Path(__file__).resolve().parents[2]
+MANUAL = [ROOT / "README.md", *ROOT.glob("docs/**/*.md"), *ROOT.glob("examples/*/README.md")]
 CLUSTER = "[cluster]\nbootstrap.servers = kafka:9092\n"
 SAMPLE = (
     "[proxy]\nmemory.limit = 64MiB\nanswer.timeout = 90s\n"
@@ -189,9 +190,8 @@ def reference(mode, page):
     return run([program, mode], stdin=page)
 
 
-@pytest.mark.parametrize("name", ["configuration.md", "metrics.md"])
-def test_the_generated_tables_are_not_stale(name):
-    page = (ROOT / "docs" / name).read_text()
+def test_the_generated_tables_are_not_stale():
+    page = (ROOT / "docs/reference.md").read_text()
     emptied = re.sub(r"^\| `.*\n(?=(\|.*\n)*<!-- end)", "", page, flags=re.MULTILINE)
 
     assert emptied != page
@@ -204,8 +204,29 @@ def test_help_the_manual_and_the_man_page_have_the_same_keys():
 
     helped = keys(r"^  ([a-z.]+) = ", oncegate("--help").stdout)
     assert "admin.listen" in helped
-    assert helped == keys(r"^\| `([a-z.]+)` \|", (ROOT / "docs/configuration.md").read_text())
+    settings = (ROOT / "docs/reference.md").read_text().partition("## Ports")[0]
+    assert helped == keys(r"^\| `([a-z.]+)` \|", settings)
     assert helped == keys(r"^\*([a-z.]+)\* = ", reference("scdoc", "@KEYS@\n"))
+
+
+def test_every_link_in_the_manual_resolves():
+    def prose(page):
+        return re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+
+    def anchors(page):
+        headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+        return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+    def resolves(page, link):
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        return target.exists() and (not anchor or anchor in anchors(target))
+
+    links = [
+        (page, link) for page in MANUAL for link in re.findall(r"]\((?!\w+:)(.*?)\)", prose(page))
+    ]
+    assert links
+    assert [(page.name, link) for page, link in links if not resolves(page, link)] == []
 
 
 def test_every_example_passes_check(check, pki, tmp_path, monkeypatch):
@@ -223,7 +244,7 @@ def test_every_example_passes_check(check, pki, tmp_path, monkeypatch):
     def stand_in(match):
         return next(str(path) for glob, path in stand_ins.items() if fnmatch(match[1], glob))
 
-    pages = "".join(path.read_text() for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")])
+    pages = "".join(path.read_text() for path in MANUAL)
     sample = (ROOT / "conf/oncegate.ini").read_text()
     uncommented = re.sub(r"^; (?=[a-z.]+ = )", "", sample, flags=re.MULTILINE)
     for example in [*re.findall(r"```ini\n(.*?)```", pages, re.DOTALL), sample, uncommented]:

@@ -1,1 +1,1 @@
-"""Real Kafka, real clients and injected faults around oncegate. See docs/testing.md."""
+"""Real Kafka, real clients and injected faults around oncegate. See docs/internals/testing.md."""
