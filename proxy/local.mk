@@ -109,7 +109,7 @@ proxy_libproxy_a_SOURCES = \
 	proxy/session/accept.c proxy/session/accept.h \
 	proxy/session/client_stats.c proxy/session/client_stats.h \
 	proxy/session/correlation.c proxy/session/correlation.h \
-	proxy/session/delivery.c proxy/session/delivery.h \
+	proxy/session/dispatch.c proxy/session/dispatch.h \
 	proxy/session/forward.c proxy/session/forward.h \
 	proxy/session/handlers/api_versions.c proxy/session/handlers/api_versions.h \
 	proxy/session/handlers/fetch.c proxy/session/handlers/fetch.h \
@@ -121,13 +121,17 @@ proxy_libproxy_a_SOURCES = \
 	proxy/session/handlers/produce.c proxy/session/handlers/produce.h \
 	proxy/session/key_reader.c proxy/session/key_reader.h \
 	proxy/session/listeners.c proxy/session/listeners.h \
-	proxy/session/request.c \
+	proxy/session/liveness.c proxy/session/liveness.h \
+	proxy/session/proxy.c proxy/session/proxy.h \
+	proxy/session/request.c proxy/session/request.h \
 	proxy/session/sasl_server.c proxy/session/sasl_server.h \
 	proxy/session/session.c proxy/session/session.h \
 	proxy/session/tenant.c proxy/session/tenant.h \
 	proxy/session/worker.c proxy/session/worker.h \
 	proxy/admin/admin.c proxy/admin/admin.h \
 	proxy/admin/collect.c proxy/admin/collect.h \
+	proxy/admin/degraded.c proxy/admin/degraded.h \
+	proxy/admin/health.h \
 	proxy/admin/metrics.c proxy/admin/metrics.h \
 	proxy/admin/overview.c proxy/admin/overview.h \
 	proxy/admin/status.c proxy/admin/status.h \
@@ -137,6 +141,6 @@ proxy_libproxy_a_SOURCES = \
 	proxy/server/server.c proxy/server/server.h \
 	proxy/server/state_dir.c proxy/server/state_dir.h \
 	proxy/commands/add_user.c proxy/commands/add_user.h \
-	proxy/commands/probe.c proxy/commands/probe.h \
+	proxy/commands/check_connect.c proxy/commands/check_connect.h \
 	proxy/commands/status.c proxy/commands/status.h \
-	proxy/commands/tables.c proxy/commands/tables.h
+	proxy/commands/status_tables.c proxy/commands/status_tables.h

@@ -3,7 +3,7 @@
 #include "config.h"
 #include "proxy/auth/keyring.h"
 #include "proxy/commands/add_user.h"
-#include "proxy/commands/probe.h"
+#include "proxy/commands/check_connect.h"
 #include "proxy/commands/status.h"
 #include "proxy/config/arguments.h"
 #include "proxy/config/help.h"
@@ -27,7 +27,7 @@ static int act(enum action action, struct config *config, int argc, char **argv)
 		break;
 	case ACTION_CONNECT:
 		config_print(config, stdout);
-		return probe_cluster(config) ? EXIT_SUCCESS : EXIT_FAILURE;
+		return check_connect(config) ? EXIT_SUCCESS : EXIT_FAILURE;
 	case ACTION_HELP:
 		help_print(stdout);
 		break;
@@ -49,12 +49,12 @@ static int run_add_user(int argc, char **argv)
 
 static int run_status(int argc, char **argv)
 {
-	struct status_order order;
+	struct status_options options;
 	struct reason why;
 
-	if (!status_read_arguments(argc, argv, &order, &why))
+	if (!status_read_arguments(argc, argv, &options, &why))
 		return complain(EXIT_USAGE, &why);
-	return status_show(&order, &why) ? EXIT_SUCCESS : complain(EXIT_FAILURE, &why);
+	return status_show(&options, &why) ? EXIT_SUCCESS : complain(EXIT_FAILURE, &why);
 }
 
 int main(int argc, char **argv)

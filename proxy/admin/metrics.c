@@ -124,7 +124,7 @@ static void memory_limits(struct exposition *to)
 
 static void certificates(struct exposition *to)
 {
-	const struct config *config = config_latest(to->view->proxy->config);
+	const struct config *config = config_latest(overview_config(to->view));
 
 	EACH(listener, config->listeners) {
 		msec own = certificates_expiry(listener->tls_context),
@@ -142,7 +142,7 @@ static void certificates(struct exposition *to)
 
 static void reachable(struct exposition *to)
 {
-	EACH(listener, to->view->proxy->config->listeners)
+	EACH(listener, overview_config(to->view)->listeners)
 		count(to, listener->section.name, overview_reaches(to->view, listener->principal));
 }
 
@@ -150,7 +150,7 @@ static void brokers(struct exposition *to)
 {
 	served_broker_list all = overview_brokers(to->view);
 
-	EACH(listener, to->view->proxy->config->listeners) {
+	EACH(listener, overview_config(to->view)->listeners) {
 		double with_port[2] = {0};
 
 		EACH(broker, all)
@@ -307,7 +307,7 @@ static void transactions(struct exposition *to)
 	                                                "failed"};
 	const struct group_counters *counters = to->total->groups.items;
 
-	EACH(group, to->view->proxy->config->groups) {
+	EACH(group, overview_config(to->view)->groups) {
 		for (int i = 0; i < ENDING_COUNT && group->commit == COMMIT_TRANSACTION; i++)
 			sample(to, group->section.name, names[i], (double)counters->endings[i]);
 		counters++;
@@ -342,7 +342,7 @@ static struct group_gates gates_of(const struct overview *view, const struct gro
 
 static void gates(struct exposition *to)
 {
-	EACH(group, to->view->proxy->config->groups) {
+	EACH(group, overview_config(to->view)->groups) {
 		struct group_gates sum = gates_of(to->view, group);
 
 		for (int i = 0; i < GATE_STATES && group->commit != COMMIT_PLAIN; i++)
@@ -357,7 +357,7 @@ static bool holds_commits(const struct group_config *group)
 
 static void held_age(struct exposition *to)
 {
-	EACH(group, to->view->proxy->config->groups) {
+	EACH(group, overview_config(to->view)->groups) {
 		if (holds_commits(group))
 			sample(to, group->section.name, NULL,
 			       in_seconds(gates_of(to->view, group).held_age));
@@ -366,7 +366,7 @@ static void held_age(struct exposition *to)
 
 static void commit_delay(struct exposition *to)
 {
-	EACH(group, to->view->proxy->config->groups) {
+	EACH(group, overview_config(to->view)->groups) {
 		if (holds_commits(group))
 			sample(to, group->section.name, NULL, in_seconds(group->delay));
 	}

@@ -3,24 +3,8 @@
 #define PROXY_ADMIN_OVERVIEW_H
 
 #include "proxy/admin/collect.h"
-
-/* How one principal's look at the cluster has gone. */
-struct cluster_health {
-	bool ever;
-	msec failing_since; /* 0 if the last attempt succeeded */
-	struct reason error;
-};
-
-/* What the main thread knows by itself. */
-struct health {
-	msec started_at;
-	bool draining;
-	bool journal_lost;
-	int64_t refused;                         /* connections, for max.connections */
-	ARRAY_OF(struct cluster_health) reaches; /* as the principals */
-	int64_t reloads[2];                      /* that succeeded, and that failed */
-	struct reason reload_error;              /* empty unless the last one failed */
-};
+#include "proxy/admin/degraded.h"
+#include "proxy/admin/health.h"
 
 struct overview {
 	const struct proxy *proxy;
@@ -29,11 +13,6 @@ struct overview {
 	msec now;
 };
 
-struct degraded_words {
-	const char *name, *meaning;
-};
-
-extern const struct degraded_words degraded_words[DEGRADED_COUNT];
 extern const char *const gate_state_names[GATE_STATES];
 
 /* Each worker's latest. */
@@ -41,6 +20,11 @@ extern const char *const gate_state_names[GATE_STATES];
 	EACH(worker_report_, (view)->collection->worker_reports)                                   \
 		for (const struct snapshot *(each) = worker_report_->snapshot; (each);             \
 		     (each) = NULL)
+
+static inline const struct config *overview_config(const struct overview *view)
+{
+	return view->proxy->config;
+}
 
 bool overview_reaches(const struct overview *view, int principal);
 /* NULL if the proxy is ready. */

@@ -90,13 +90,13 @@ static void write_degraded(yajl_gen json, const struct overview *view)
 
 static void write_listeners(yajl_gen json, const struct overview *view)
 {
-	EACH(listener, view->proxy->config->listeners) {
+	EACH(listener, overview_config(view)->listeners) {
 		yajl_gen_map_open(json);
 		text_field(json, "name", listener->section.name);
 		text_field(json, "listen",
 		           address_format(listener->listen.host, listener->listen.port).text);
 		text_field(json, "principal",
-		           view->proxy->config->principals.items[listener->principal].name);
+		           overview_config(view)->principals.items[listener->principal].name);
 		flag_field(json, "reaches_cluster", overview_reaches(view, listener->principal));
 		reason_field(json, "last_error",
 		             &view->health->reaches.items[listener->principal].error);

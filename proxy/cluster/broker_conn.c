@@ -52,11 +52,6 @@ struct broker_conn {
 	char *failure;
 };
 
-static const struct access *access_of(const struct broker_conn *broker_conn)
-{
-	return &broker_conn->upstream->principal->config->access;
-}
-
 static void broker_conn_free(struct broker_conn *broker_conn)
 {
 	if (broker_conn->dial)
@@ -200,7 +195,7 @@ static void log_in(struct broker_conn *broker_conn)
 
 	broker_conn->state = CONN_LOGGING_IN;
 	broker_conn->login_began = clock_now();
-	if (access_of(broker_conn)->protocol & USES_SASL)
+	if (upstream_access(broker_conn->upstream)->protocol & USES_SASL)
 		sasl_client_start(&broker_conn->sasl_client, broker_conn->upstream, &hooks,
 		                  broker_conn);
 	else
@@ -235,7 +230,7 @@ static void learn_versions(struct broker_conn *broker_conn,
 			versions.api[range->key].max = range->max;
 		}
 	}
-	brokers_learn_versions(&broker_conn->upstream->principal->brokers, broker_conn->broker,
+	brokers_learn_versions(upstream_brokers(broker_conn->upstream), broker_conn->broker,
 	                       &versions, response->features);
 }
 
@@ -305,8 +300,8 @@ static void on_dialed(void *argument, int fd, const char *error)
 		    transport_plain(fd),
 		    .tls = upstream_keys(upstream)->tls,
 		    .host = broker_conn->address.host,
-		    .verify_host = access_of(broker_conn)->tls.verify_host,
-		    .deadline = clock_now() + upstream->config->proxy.request_timeout,
+		    .verify_host = upstream_access(broker_conn->upstream)->tls.verify_host,
+		    .deadline = clock_now() + upstream_settings(upstream)->request_timeout,
 		    .done = on_secured};
 		handshake_start(&broker_conn->handshake, upstream->loop);
 	}
@@ -393,7 +388,7 @@ static void read_answers(struct broker_conn *broker_conn, msec now)
 			return;
 		if (status == STREAM_END && broker_conn->state == CONN_READY &&
 		    !broker_conn->has_served && broker_conn->requests &&
-		    !(access_of(broker_conn)->protocol & USES_SASL))
+		    !(upstream_access(broker_conn->upstream)->protocol & USES_SASL))
 			fail(&why, "%s; if it wants SASL, set security.protocol", why.text);
 		if (status != STREAM_FRAME) {
 			broker_conn_abort(broker_conn, why.text);
@@ -420,7 +415,7 @@ static void watch_silence(struct broker_conn *broker_conn, msec now)
 		broker_conn->waiting_since = MAX(broker_conn->waiting_since, stream->last_write);
 
 	msec deadline = MAX(broker_conn->waiting_since, stream->last_read) +
-	                broker_conn->upstream->config->proxy.request_timeout;
+	                upstream_settings(broker_conn->upstream)->request_timeout;
 	if (now >= deadline)
 		broker_conn_abort(broker_conn, "no answer within request.timeout");
 	else
@@ -476,10 +471,10 @@ struct broker_conn *broker_conn_open(struct upstream *upstream, int32_t broker,
 	timer_init(&broker_conn->timer, upstream->loop, step, broker_conn);
 	if (upstream->locked_out)
 		broker_conn_abort(broker_conn, "its user has to log in first");
-	else if (brokers_address(&upstream->principal->brokers, broker, &broker_conn->address))
-		broker_conn->dial =
-		    dial_start(upstream->loop, &broker_conn->address,
-		               upstream->config->proxy.request_timeout, on_dialed, broker_conn);
+	else if (brokers_address(upstream_brokers(upstream), broker, &broker_conn->address))
+		broker_conn->dial = dial_start(upstream->loop, &broker_conn->address,
+		                               upstream_settings(upstream)->request_timeout,
+		                               on_dialed, broker_conn);
 	else
 		broker_conn_abort(broker_conn, "its address is not known");
 	return broker_conn;

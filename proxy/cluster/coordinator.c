@@ -80,7 +80,7 @@ static void take_directions(struct coordinator_conn *conn, const struct coordina
 	conn->found = true;
 	if (coordinator->error)
 		return;
-	brokers_learn_node(&conn->upstream->principal->brokers, &coordinator->node);
+	brokers_learn_node(upstream_brokers(conn->upstream), &coordinator->node);
 	connect_to(conn, coordinator->node.id);
 }
 
@@ -200,7 +200,7 @@ struct coordinator_request *coordinator_request_start(struct upstream *upstream,
 	request_write(header, request, &out, NULL);
 	*coordinator_request = (struct coordinator_request){
 	    *header, buffer_adopt(POOL_REQUESTS, &out),
-	    conn->used_at + upstream->config->proxy.answer_timeout, done, owner};
+	    conn->used_at + upstream_settings(upstream)->answer_timeout, done, owner};
 	DL_APPEND(conn->requests, coordinator_request);
 	timer_fire_now(&conn->timer);
 	return coordinator_request;

@@ -195,7 +195,7 @@ static void learn_topic(struct topic *topic, const struct metadata_topic *answer
 static void announce_id(const struct metadata_cache *metadata_cache, const struct topic *topic,
                         struct uuid id)
 {
-	const struct brokers_events *events = &metadata_cache->upstream->principal->brokers.events;
+	const struct brokers_events *events = &upstream_brokers(metadata_cache->upstream)->events;
 
 	if (events->topic_found && !uuid_is_zero(id) && !uuid_equal(id, topic->id))
 		events->topic_found(events->owner, topic->name, id);
@@ -234,7 +234,7 @@ static void on_metadata(struct broker_request *broker_request, struct buffer *fr
 		broker_conn_abort(metadata_cache->broker_conn, "its Metadata answer is malformed");
 	else if (metadata.brokers.count == 0 || !metadata.cluster_id.data)
 		broker_conn_abort(metadata_cache->broker_conn, "it knows of no cluster yet");
-	else if (!brokers_learn_cluster(&metadata_cache->upstream->principal->brokers, &metadata))
+	else if (!brokers_learn_cluster(upstream_brokers(metadata_cache->upstream), &metadata))
 		broker_conn_abort(metadata_cache->broker_conn, "it belongs to another cluster");
 	else
 		learn(metadata_cache, &metadata);

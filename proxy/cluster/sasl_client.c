@@ -9,7 +9,7 @@
 
 static enum mechanism mechanism_of(const struct sasl_client *sasl_client)
 {
-	return (enum mechanism)sasl_client->upstream->principal->config->access.mechanism;
+	return (enum mechanism)upstream_access(sasl_client->upstream)->mechanism;
 }
 
 static void on_token(struct broker_request *broker_request, struct buffer *frame,

@@ -28,6 +28,22 @@ struct upstream {
 	struct coordinator_conn *coordinators;
 };
 
+static inline struct brokers *upstream_brokers(const struct upstream *upstream)
+{
+	return &upstream->principal->brokers;
+}
+
+static inline const struct access *upstream_access(const struct upstream *upstream)
+{
+	return &upstream->principal->config->access;
+}
+
+/* The [proxy] section. */
+static inline const struct proxy_config *upstream_settings(const struct upstream *upstream)
+{
+	return &upstream->config->proxy;
+}
+
 /* Its keyring, which a reload replaces. It lasts as config_latest() does. */
 static inline const struct principal_config *upstream_keys(const struct upstream *upstream)
 {

@@ -6,7 +6,7 @@
 #include <signal.h>
 #include <stdlib.h>
 
-#include "proxy/commands/tables.h"
+#include "proxy/commands/status_tables.h"
 #include "proxy/config/file.h"
 
 #define USAGE "usage: oncegate status [HOST:PORT | --config FILE] [--json]"
@@ -32,16 +32,17 @@ static bool address_from_file(const char *path, struct address *address, struct 
 	return ok && (address->port > 0 || fail(why, "%s has no admin.listen in [proxy]", path));
 }
 
-bool status_read_arguments(int argc, char **argv, struct status_order *order, struct reason *why)
+bool status_read_arguments(int argc, char **argv, struct status_options *options,
+                           struct reason *why)
 {
 	const char *file = NULL, *address = NULL;
 
-	*order = (struct status_order){0};
+	*options = (struct status_options){0};
 	for (int i = 0; i < argc; i++) {
 		bool is_first = !file && !address;
 
 		if (strcmp(argv[i], "--json") == 0)
-			order->as_json = true;
+			options->as_json = true;
 		else if (is_first && i + 1 < argc &&
 		         (strcmp(argv[i], "--config") == 0 || strcmp(argv[i], "-c") == 0))
 			file = argv[++i];
@@ -52,8 +53,8 @@ bool status_read_arguments(int argc, char **argv, struct status_order *order, st
 		else
 			return fail(why, USAGE);
 	}
-	return file ? address_from_file(file, &order->admin, why)
-	            : address_parse(address ? address : USUAL_ADDRESS, &order->admin, why);
+	return file ? address_from_file(file, &options->admin, why)
+	            : address_parse(address ? address : USUAL_ADDRESS, &options->admin, why);
 }
 
 static void on_answer(struct evhttp_request *request, void *argument)
@@ -103,10 +104,10 @@ static bool is_printable_line(const char *text)
 	return strcmp(text, "\n") == 0;
 }
 
-bool status_show(const struct status_order *order, struct reason *why)
+bool status_show(const struct status_options *options, struct reason *why)
 {
-	struct address_text where = address_format(order->admin.host, order->admin.port);
-	struct inquiry inquiry = inquire(&order->admin);
+	struct address_text where = address_format(options->admin.host, options->admin.port);
+	struct inquiry inquiry = inquire(&options->admin);
 
 	if (!inquiry.status)
 		return fail(
@@ -117,13 +118,13 @@ bool status_show(const struct status_order *order, struct reason *why)
 	yajl_val status = inquiry.status == HTTP_OK && is_printable_line(inquiry.body)
 	                      ? yajl_tree_parse(inquiry.body, NULL, 0)
 	                      : NULL;
-	bool ok = tables_can_show(status) ||
+	bool ok = status_tables_can_show(status) ||
 	          fail(why, "%s answered with HTTP %d, and not with oncegate's status", where.text,
 	               inquiry.status);
-	if (ok && order->as_json)
+	if (ok && options->as_json)
 		fputs(inquiry.body, stdout);
 	else if (ok)
-		tables_show(status, stdout);
+		status_tables_show(status, stdout);
 	yajl_tree_free(status);
 	free(inquiry.body);
 	return ok;

@@ -4,14 +4,14 @@
 
 #include "proxy/base/address.h"
 
-struct status_order {
+struct status_options {
 	struct address admin;
 	bool as_json;
 };
 
 /* Takes the arguments that follow the word "status". */
-MUST_CHECK bool status_read_arguments(int argc, char **argv, struct status_order *order,
+MUST_CHECK bool status_read_arguments(int argc, char **argv, struct status_options *options,
                                       struct reason *why);
-MUST_CHECK bool status_show(const struct status_order *order, struct reason *why);
+MUST_CHECK bool status_show(const struct status_options *options, struct reason *why);
 
 #endif

@@ -2,7 +2,8 @@
 #ifndef PROXY_SERVER_CLUSTER_MONITOR_H
 #define PROXY_SERVER_CLUSTER_MONITOR_H
 
-#include "proxy/admin/overview.h"
+#include "proxy/admin/health.h"
+#include "proxy/session/proxy.h"
 
 struct cluster_monitor_events {
 	/* The principal has had its first answer. Not called in a drain. */

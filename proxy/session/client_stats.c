@@ -1,5 +1,7 @@
 #include "proxy/session/client_stats.h"
 
+#include "proxy/session/session.h"
+
 /* The name ends with the client.id, and the rest of it never changes on one connection. */
 static bool is_same_client(const struct client_info *info, struct span client_id)
 {
@@ -17,35 +19,35 @@ void client_stats_note_request(struct session *session, const struct request_hea
 
 	if (session->internal || header->key == API_VERSIONS)
 		return;
-	if (!session->info || (session->info != &client_table->unlisted &&
-	                       !is_same_client(session->info, header->client_id))) {
+	if (!session->stats.info || (session->stats.info != &client_table->unlisted &&
+	                             !is_same_client(session->stats.info, header->client_id))) {
 		client_stats_leave(session);
-		session->info = client_table_ref(
+		session->stats.info = client_table_ref(
 		    client_table, session_client_key(session, header->client_id, &storage));
-		session->info->connections++;
+		session->stats.info->connections++;
 	}
-	client_info_note_request(session->info, header, now);
+	client_info_note_request(session->stats.info, header, now);
 }
 
 void client_stats_note_produce(struct session *session, const struct produce_request *request)
 {
-	if (session->info)
-		client_info_note_produce(session->info, request);
+	if (session->stats.info)
+		client_info_note_produce(session->stats.info, request);
 }
 
 void client_stats_note_passing_through(struct session *session)
 {
-	if (!session->info)
+	if (!session->stats.info)
 		return;
-	client_info_note_protection(session->info, PROTECTION_OWN);
-	session->worker->counters.totals.passed_through++;
+	client_info_note_protection(session->stats.info, PROTECTION_OWN);
+	session_totals(session)->passed_through++;
 }
 
 void client_stats_leave(struct session *session)
 {
-	if (!session->info)
+	if (!session->stats.info)
 		return;
-	session->info->connections--;
-	client_table_unref(&session->worker->client_table, session->info);
-	session->info = NULL;
+	session->stats.info->connections--;
+	client_table_unref(&session->worker->client_table, session->stats.info);
+	session->stats.info = NULL;
 }

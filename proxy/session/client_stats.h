@@ -2,7 +2,13 @@
 #ifndef PROXY_SESSION_CLIENT_STATS_H
 #define PROXY_SESSION_CLIENT_STATS_H
 
-#include "proxy/session/session.h"
+#include "proxy/stats/clients.h"
+
+struct session;
+
+struct client_stats {
+	struct client_info *info; /* a reference into the worker's client table; or NULL */
+};
 
 /* For a session that is at home. The next two are for the same request. */
 void client_stats_note_request(struct session *session, const struct request_header *header,

@@ -1,6 +1,7 @@
 #include "proxy/session/correlation.h"
 
 #include "protocol/messages/discovery.h"
+#include "proxy/session/session.h"
 
 #define FIRST_WITH_SOFTWARE 3
 /* The Java client sets the highest correlation IDs aside for its login. */
@@ -40,11 +41,11 @@ void correlation_note_request(const struct request *req)
 	struct session *session = req->session;
 
 	if (req->header.key == API_VERSIONS)
-		session->correlation.counts_on |= counts_on(req);
-	if (session->has_spoken || req->is_token ||
+		session->correlation.seen.counts_on |= counts_on(req);
+	if (session->correlation.has_first || req->is_token ||
 	    req->header.correlation_id >= LOGIN_CORRELATION_IDS)
 		return;
-	session->has_spoken = true;
-	session->correlation.broker = session->broker;
-	session->correlation.first = req->header.correlation_id;
+	session->correlation.has_first = true;
+	session->correlation.seen.broker = session->broker;
+	session->correlation.seen.first = req->header.correlation_id;
 }

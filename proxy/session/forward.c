@@ -2,6 +2,7 @@
 
 #include "proxy/base/log.h"
 #include "proxy/cluster/coordinator.h"
+#include "proxy/session/session.h"
 
 #define FORWARDED_BYTES_MAX (8 * MIB)
 #define FORWARDED_COUNT_MAX 1024
@@ -29,12 +30,13 @@ static bool any_broker_knows(int16_t key)
 
 void forward_cancel(struct request *req)
 {
+	struct forwarder *forwarder = &req->session->forwarder;
 	struct forwarding *forwarding = req->forwarding;
 
 	if (!forwarding)
 		return;
-	req->session->forwarded_bytes -= forwarding->weight;
-	req->session->forwarded_count--;
+	forwarder->bytes -= forwarding->weight;
+	forwarder->count--;
 	coordinator_request_cancel(forwarding->coordinator_request);
 	buffer_unref(forwarding->frame);
 	free(forwarding);
@@ -101,9 +103,11 @@ static void on_coordinator_request_done(void *owner, void *response, const char 
 static void on_conn_failed(void *self, struct broker_conn *broker_conn, const char *why)
 {
 	struct session *session = self;
+	struct forwarder *forwarder = &session->forwarder;
 	msec now = clock_now();
 
-	*(broker_conn == session->own_conn ? &session->own_conn : &session->spare_conn) = NULL;
+	*(broker_conn == forwarder->own_conn ? &forwarder->own_conn : &forwarder->spare_conn) =
+	    NULL;
 	for (struct request *req = session->requests; req; req = req->next) {
 		struct forwarding *forwarding = req->forwarding;
 
@@ -117,20 +121,22 @@ static void on_conn_failed(void *self, struct broker_conn *broker_conn, const ch
 			continue;
 		}
 		log_debug("%s: asking another broker: %s", session_format(session).text, why);
-		session->retry_at = forwarding->attempts > 1 ? now + RETRY_DELAY : now;
+		forwarder->retry_at = forwarding->attempts > 1 ? now + RETRY_DELAY : now;
 		session_wake(session);
 	}
 }
 
 static struct broker_conn *choose_conn(struct session *session, const struct forwarding *forwarding)
 {
+	struct forwarder *forwarder = &session->forwarder;
 	struct upstream *upstream = &session->tenant->upstream;
 	struct broker_conn_owner owner = {on_conn_failed, session, .for_client = true};
 	bool elsewhere = any_broker_knows(forwarding->broker_request.key) &&
 	                 session->broker != ANY_BROKER &&
 	                 (forwarding->attempts > 0 ||
-	                  !brokers_is_live(&upstream->principal->brokers, session->broker));
-	struct broker_conn **broker_conn = elsewhere ? &session->spare_conn : &session->own_conn;
+	                  !brokers_is_live(upstream_brokers(upstream), session->broker));
+	struct broker_conn **broker_conn =
+	    elsewhere ? &forwarder->spare_conn : &forwarder->own_conn;
 	int32_t broker = elsewhere ? ANY_BROKER : session->broker;
 
 	if (!*broker_conn)
@@ -150,12 +156,13 @@ static void attempt(struct session *session, struct forwarding *forwarding)
 
 static struct forwarding *forwarding_new(struct request *req, size_t len, forward_then *then)
 {
+	struct forwarder *forwarder = &req->session->forwarder;
 	struct forwarding *forwarding = xcalloc(1, sizeof(*forwarding));
 
 	*forwarding =
 	    (struct forwarding){.req = req, .then = then, .weight = len + req->arena.size};
-	req->session->forwarded_bytes += forwarding->weight;
-	req->session->forwarded_count++;
+	forwarder->bytes += forwarding->weight;
+	forwarder->count++;
 	request_charge(req);
 	return req->forwarding = forwarding;
 }
@@ -174,8 +181,7 @@ static void start(struct request *req, int16_t version, struct buffer *frame, fo
 	                            .answered = on_answer,
 	                            .receiver = receiver};
 	forwarding->frame = frame;
-	forwarding->give_up_at =
-	    clock_now() + req->session->worker->proxy->config->proxy.answer_timeout;
+	forwarding->give_up_at = clock_now() + session_settings(req->session)->answer_timeout;
 	attempt(req->session, forwarding);
 }
 
@@ -184,7 +190,7 @@ static void start(struct request *req, int16_t version, struct buffer *frame, fo
 void forward_as_is(struct request *req, forward_then *then)
 {
 	if (!any_broker_knows(req->header.key) || request_decode(req))
-		start(req, req->header.version, buffer_ref(req->request), then);
+		start(req, req->header.version, buffer_ref(req->frame), then);
 }
 
 void forward_changed(struct request *req, int16_t version, const void *request, forward_then *then)
@@ -206,14 +212,16 @@ void forward_to_coordinator(struct request *req, struct span group, int16_t key,
 {
 	struct request_header header = {key, version, .client_id = req->header.client_id};
 
-	forwarding_new(req, req->request->len, then)->coordinator_request =
+	forwarding_new(req, req->frame->len, then)->coordinator_request =
 	    coordinator_request_start(&req->session->tenant->upstream, group, &header, request,
 	                              on_coordinator_request_done, req);
 }
 
 static void retry_by(struct session *session, msec when)
 {
-	session->retry_at = session->retry_at ? MIN(session->retry_at, when) : when;
+	struct forwarder *forwarder = &session->forwarder;
+
+	forwarder->retry_at = forwarder->retry_at ? MIN(forwarder->retry_at, when) : when;
 	session_wake(session);
 }
 
@@ -243,13 +251,15 @@ static void go_on(struct request *req, msec now)
 
 void forward_retry(struct session *session, msec now)
 {
-	if (session->retry_at == 0)
+	struct forwarder *forwarder = &session->forwarder;
+
+	if (forwarder->retry_at == 0)
 		return;
-	if (now < session->retry_at) {
-		timer_set(&session->timer, session->retry_at);
+	if (now < forwarder->retry_at) {
+		timer_set(&session->timer, forwarder->retry_at);
 		return;
 	}
-	session->retry_at = 0;
+	forwarder->retry_at = 0;
 	for (struct request *req = session->requests; req; req = req->next) {
 		if (req->forwarding && !req->failed)
 			go_on(req, now);
@@ -258,28 +268,32 @@ void forward_retry(struct session *session, msec now)
 
 bool forward_is_full(const struct session *session)
 {
-	return session->forwarded_count >= FORWARDED_COUNT_MAX ||
-	       session->forwarded_bytes >
-	           MIN(FORWARDED_BYTES_MAX, memory_size(POOL_REQUESTS) / 8) ||
+	const struct forwarder *forwarder = &session->forwarder;
+
+	return forwarder->count >= FORWARDED_COUNT_MAX ||
+	       forwarder->bytes > MIN(FORWARDED_BYTES_MAX, memory_size(POOL_REQUESTS) / 8) ||
 	       session->answer_bytes > WAITING_ANSWERS_MAX;
 }
 
 void forward_pace(struct session *session, bool client_is_behind)
 {
+	struct forwarder *forwarder = &session->forwarder;
 	const struct request *first = session->requests;
 	const struct broker_conn *needed =
 	    first && first->forwarding ? first->forwarding->broker_conn : NULL;
 	bool crowded = session->answer_bytes > WAITING_ANSWERS_MAX;
 
-	broker_conn_pause(session->own_conn,
-	                  client_is_behind || (crowded && session->own_conn != needed));
-	broker_conn_pause(session->spare_conn,
-	                  client_is_behind || (crowded && session->spare_conn != needed));
+	broker_conn_pause(forwarder->own_conn,
+	                  client_is_behind || (crowded && forwarder->own_conn != needed));
+	broker_conn_pause(forwarder->spare_conn,
+	                  client_is_behind || (crowded && forwarder->spare_conn != needed));
 }
 
 void forward_hang_up(struct session *session)
 {
-	broker_conn_close(session->own_conn);
-	broker_conn_close(session->spare_conn);
-	session->own_conn = session->spare_conn = NULL;
+	struct forwarder *forwarder = &session->forwarder;
+
+	broker_conn_close(forwarder->own_conn);
+	broker_conn_close(forwarder->spare_conn);
+	forwarder->own_conn = forwarder->spare_conn = NULL;
 }

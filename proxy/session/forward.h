@@ -9,7 +9,16 @@
 #ifndef PROXY_SESSION_FORWARD_H
 #define PROXY_SESSION_FORWARD_H
 
-#include "proxy/session/session.h"
+#include "proxy/session/request.h"
+
+/* A session's connections to brokers, and the load of its forwarded requests. */
+struct forwarder {
+	struct broker_conn *own_conn;   /* to the session's broker; or NULL */
+	struct broker_conn *spare_conn; /* to any broker, when that one fails; or NULL */
+	size_t bytes;
+	unsigned count;
+	msec retry_at; /* when forward_retry() next has work; or 0 */
+};
 
 /*
  * Takes the broker's answer, decoded and without its tagged fields. It answers or fails the

@@ -125,7 +125,7 @@ static int16_t take_records(struct check_task *task, struct fetch_response *resp
 	struct fetched_partition *fetched = response->topics.items->partitions.items;
 	int64_t from = task->check->position;
 	struct record_filter filter = {
-	    .inflate_limit = (size_t)task->tenant->upstream.config->proxy.batch_max_bytes,
+	    .inflate_limit = (size_t)upstream_settings(&task->tenant->upstream)->batch_max_bytes,
 	    .visit = take_record,
 	    .visitor = task->check,
 	    .offset = from};

@@ -1,19 +1,10 @@
+#include "proxy/session/request.h"
+
 #include <stdarg.h>
 #include <stdio.h>
 
 #include "proxy/base/log.h"
-#include "proxy/session/client_stats.h"
-#include "proxy/session/correlation.h"
-#include "proxy/session/forward.h"
-#include "proxy/session/handlers/api_versions.h"
-#include "proxy/session/handlers/fetch.h"
-#include "proxy/session/handlers/group.h"
-#include "proxy/session/handlers/list_offsets.h"
-#include "proxy/session/handlers/metadata.h"
-#include "proxy/session/handlers/offsets.h"
-#include "proxy/session/handlers/old_requests.h"
-#include "proxy/session/handlers/produce.h"
-#include "proxy/session/sasl_server.h"
+#include "proxy/session/session.h"
 
 /* Before Kafka 0.10, a Kerberos client sent its token without a handshake. */
 #define GSSAPI_TOKEN_TAG 0x60
@@ -49,66 +40,10 @@ struct request *request_new(struct session *session, struct buffer *frame, struc
 	}
 
 	struct request *req = xcalloc(1, sizeof(*req));
-	*req = (struct request){.session = session,
-	                        .header = header,
-	                        .request = frame,
-	                        .body = in,
-	                        .is_token = is_token};
+	*req = (struct request){
+	    .session = session, .header = header, .frame = frame, .body = in, .is_token = is_token};
 	memory_charge(POOL_REQUESTS, sizeof(*req));
 	return req;
-}
-
-/* APIs that need more than old_request_forward(). */
-static void (*const handlers[API_KEY_COUNT])(struct request *req) = {
-    [API_FETCH] = handle_fetch,
-    [API_LIST_OFFSETS] = handle_list_offsets,
-    [API_METADATA] = handle_metadata,
-    [API_OFFSET_COMMIT] = handle_offset_commit,
-    [API_OFFSET_FETCH] = handle_offset_fetch,
-    [API_FIND_COORDINATOR] = handle_find_coordinator,
-    [API_JOIN_GROUP] = handle_join_group,
-    [API_HEARTBEAT] = handle_heartbeat,
-    [API_LEAVE_GROUP] = handle_leave_group,
-    [API_SYNC_GROUP] = handle_sync_group,
-    [API_VERSIONS] = handle_api_versions,
-    [API_DESCRIBE_CONFIGS] = handle_describe_configs,
-    [API_DESCRIBE_CLUSTER] = handle_describe_cluster,
-    [API_CONSUMER_HEARTBEAT] = handle_consumer_heartbeat,
-};
-
-/* It moves before anything is forwarded, since a parked Fetch would hold up the move, and so a
- * write. */
-static bool settle_in(struct request *req)
-{
-	struct session *session = req->session;
-	struct client_key storage;
-
-	return session->tenant ||
-	       session_is_home(session,
-	                       session_client_key(session, req->header.client_id, &storage));
-}
-
-bool request_begin(struct request *req, msec now)
-{
-	int16_t key = req->header.key;
-
-	req->began = now;
-	correlation_note_request(req);
-	if (key == API_SASL_HANDSHAKE || key == API_SASL_AUTHENTICATE ||
-	    (req->session->sasl && key != API_VERSIONS)) {
-		sasl_server_take(req);
-		return true;
-	}
-	if (key != API_VERSIONS && !settle_in(req))
-		return false;
-	client_stats_note_request(req->session, &req->header, now);
-	if (key == API_PRODUCE)
-		return handle_produce(req, now);
-	if (req->session->state != SESSION_OPEN)
-		req->unanswered = true;
-	else
-		(handlers[key] ? handlers[key] : old_request_forward)(req);
-	return true;
 }
 
 void *request_decode(struct request *req)
@@ -146,7 +81,7 @@ void request_free(struct request *req, msec now)
 		req->session->answer_bytes -= req->answer->len;
 	forward_cancel(req);
 	buffer_unref(req->answer);
-	buffer_unref(req->request);
+	buffer_unref(req->frame);
 	memory_refund(POOL_REQUESTS, sizeof(*req) + req->arena_charged);
 	arena_free(&req->arena);
 	free(req);

@@ -6,17 +6,19 @@
 #include "protocol/messages/sasl.h"
 #include "proxy/auth/users.h"
 #include "proxy/cluster/broker_conn.h"
+#include "proxy/session/session.h"
 
+#define LOGIN_FRAME_MAX (8 * KIB)
 #define WRONG_PASSWORD "the name or password is wrong"
 
-enum sasl_server_step {
+enum sasl_step {
 	AWAITS_HANDSHAKE,
 	AWAITS_FIRST_TOKEN,
 	AWAITS_PROOF,
 };
 
 struct sasl_server {
-	enum sasl_server_step step;
+	enum sasl_step step;
 	enum mechanism mechanism;
 	bool bare_tokens;
 	char user[USER_NAME_MAX + 1];
@@ -36,13 +38,13 @@ static const struct listener_config *rules_of(const struct session *session)
 
 void sasl_server_begin(struct session *session)
 {
-	session->sasl = xcalloc(1, sizeof(*session->sasl));
-	session->stream.limits.max_frame = STRANGER_FRAME_MAX;
+	session->login.sasl = xcalloc(1, sizeof(*session->login.sasl));
+	session->stream.limits.max_frame = LOGIN_FRAME_MAX;
 }
 
 static void stop_trying(struct request *req, msec now)
 {
-	struct sasl_server *sasl = req->session->sasl;
+	struct sasl_server *sasl = req->session->login.sasl;
 
 	req->cancel = NULL;
 	hashing_cancel(sasl->hashing);
@@ -51,9 +53,9 @@ static void stop_trying(struct request *req, msec now)
 	sasl->trial = NULL;
 }
 
-void sasl_server_end(struct session *session)
+static void free_exchange(struct session *session)
 {
-	struct sasl_server *sasl = session->sasl;
+	struct sasl_server *sasl = session->login.sasl;
 
 	if (!sasl)
 		return;
@@ -61,17 +63,30 @@ void sasl_server_end(struct session *session)
 	free_secret(sasl->password);
 	explicit_bzero(sasl, sizeof(*sasl));
 	free(sasl);
-	session->sasl = NULL;
+	session->login.sasl = NULL;
+}
+
+void sasl_server_end(struct session *session)
+{
+	free_exchange(session);
+	free(session->login.user);
+	free_secret(session->login.password);
+	session->login = (struct login){0};
+}
+
+bool sasl_server_is_pending(const struct session *session)
+{
+	return session->login.sasl;
 }
 
 bool sasl_server_expects_token(const struct session *session)
 {
-	return session->sasl && session->sasl->bare_tokens;
+	return session->login.sasl && session->login.sasl->bare_tokens;
 }
 
-void sasl_server_watch(struct session *session, msec now)
+void sasl_server_step(struct session *session, msec now)
 {
-	msec deadline = session->opened + session_config(session)->proxy.login_timeout;
+	msec deadline = session->opened + session_settings(session)->login_timeout;
 
 	/* Nothing is read while a password is tried, and nobody should hash for one who has left.
 	 */
@@ -106,29 +121,29 @@ static void send_token(struct request *req, struct sink *token)
 static void let_in(struct request *req, struct sink *token)
 {
 	struct session *session = req->session;
-	struct sasl_server *sasl = session->sasl;
+	struct sasl_server *sasl = session->login.sasl;
 
 	log_debug("%s has logged in as \"%s\"", session_format(session).text, sasl->user);
 	if (session->listener->passthrough) {
-		session->user = xstrdup(sasl->user);
-		session->password = xstrdup(sasl->password);
-		session->logged_in_at = clock_now();
+		session->login.user = xstrdup(sasl->user);
+		session->login.password = xstrdup(sasl->password);
+		session->login.accepted_at = clock_now();
 	}
-	session->stream.limits.max_frame = (size_t)session_config(session)->proxy.request_max_bytes;
+	session->stream.limits.max_frame = (size_t)session_settings(session)->request_max_bytes;
 	send_token(req, token);
-	sasl_server_end(session);
+	free_exchange(session);
 }
 
 /* After SaslHandshake 0, the close is all that a client can be told. */
 static void refuse(struct request *req, const char *why)
 {
 	struct session *session = req->session;
-	const struct sasl_server *sasl = session->sasl;
+	const struct sasl_server *sasl = session->login.sasl;
 
 	log_warning("closing %s: its %s login as \"%s\" is refused: %s",
 	            session_format(session).text, mechanism_names[sasl->mechanism], sasl->user,
 	            why);
-	session->worker->counters.totals.refused_logins++;
+	session_totals(session)->refused_logins++;
 	if (req->is_token)
 		req->failed = true;
 	else
@@ -143,7 +158,7 @@ static void refuse(struct request *req, const char *why)
 static void on_hashed(void *owner, const struct scram_keys *keys)
 {
 	struct request *req = owner;
-	struct sasl_server *sasl = req->session->sasl;
+	struct sasl_server *sasl = req->session->login.sasl;
 
 	sasl->hashing = NULL;
 	req->cancel = NULL;
@@ -156,12 +171,12 @@ static void on_hashed(void *owner, const struct scram_keys *keys)
 static void try_on_file(struct request *req)
 {
 	struct session *session = req->session;
-	struct sasl_server *sasl = session->sasl;
+	struct sasl_server *sasl = session->login.sasl;
 	struct scram_secret *secret = &sasl->scram.secret;
 
 	*secret = users_secret(rules_of(session)->users, sasl->user, MECHANISM_PLAIN);
 	sasl->hashing =
-	    hashing_start(session->worker->proxy->hasher,
+	    hashing_start(session_proxy(session)->hasher,
 	                  (struct hashing_request){&session->worker->loop, &secret->salt,
 	                                           span_of(sasl->password), false, on_hashed, req});
 	if (!sasl->hashing)
@@ -180,7 +195,7 @@ static void on_trial_failed(void *self, struct broker_conn *broker_conn, const c
 {
 	struct request *req = self;
 
-	req->session->sasl->trial = NULL;
+	req->session->login.sasl->trial = NULL;
 	if (broker_conn_was_refused(broker_conn))
 		refuse(req, "the cluster says that " WRONG_PASSWORD);
 	else
@@ -191,7 +206,7 @@ static void on_trial_failed(void *self, struct broker_conn *broker_conn, const c
 static void try_on_cluster(struct request *req)
 {
 	struct session *session = req->session;
-	struct sasl_server *sasl = session->sasl;
+	struct sasl_server *sasl = session->login.sasl;
 	struct worker *worker = session->worker;
 
 	sasl->upstream = (struct upstream){
@@ -204,7 +219,7 @@ static void try_on_cluster(struct request *req)
 
 static void take_password(struct request *req, struct span token)
 {
-	struct sasl_server *sasl = req->session->sasl;
+	struct sasl_server *sasl = req->session->login.sasl;
 	struct cursor in = cursor_over(token);
 	struct span acting = cursor_until(&in, '\0'), user = cursor_until(&in, '\0'),
 	            password = cursor_until(&in, '\0');
@@ -226,7 +241,7 @@ static void take_password(struct request *req, struct span token)
 
 static void take_greeting(struct request *req, struct span token)
 {
-	struct sasl_server *sasl = req->session->sasl;
+	struct sasl_server *sasl = req->session->login.sasl;
 	struct sink challenge = {0};
 
 	if (!scram_server_first(&sasl->scram, token, sasl->user)) {
@@ -245,7 +260,7 @@ static void take_proof(struct request *req, struct span token)
 {
 	struct sink verifier = {0};
 
-	if (scram_server_final(&req->session->sasl->scram, token, &verifier))
+	if (scram_server_final(&req->session->login.sasl->scram, token, &verifier))
 		let_in(req, &verifier);
 	else
 		refuse(req, WRONG_PASSWORD "; see sasl.users.file");
@@ -256,7 +271,7 @@ static void take_proof(struct request *req, struct span token)
 static void take_handshake(struct request *req, const struct sasl_handshake_request *request)
 {
 	struct session *session = req->session;
-	struct sasl_server *sasl = session->sasl;
+	struct sasl_server *sasl = session->login.sasl;
 	struct span names[MECHANISM_COUNT];
 	struct sasl_handshake_response response = {ERR_NONE, {names, 0}};
 
@@ -282,10 +297,10 @@ static void take_handshake(struct request *req, const struct sasl_handshake_requ
 
 static void take_token(struct request *req)
 {
-	const struct sasl_server *sasl = req->session->sasl;
+	const struct sasl_server *sasl = req->session->login.sasl;
 	const struct sasl_authenticate_request *request =
 	    req->is_token ? NULL : request_decode(req);
-	struct span token = request ? request->token : buffer_span(req->request);
+	struct span token = request ? request->token : buffer_span(req->frame);
 
 	if (req->failed)
 		return;
@@ -298,7 +313,7 @@ static void take_token(struct request *req)
 void sasl_server_take(struct request *req)
 {
 	struct session *session = req->session;
-	const struct sasl_server *sasl = session->sasl;
+	const struct sasl_server *sasl = session->login.sasl;
 	int16_t key = req->header.key;
 
 	session->blocking = req;

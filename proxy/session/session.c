@@ -4,10 +4,7 @@
 #include <utlist.h>
 
 #include "proxy/base/log.h"
-#include "proxy/session/client_stats.h"
-#include "proxy/session/forward.h"
-#include "proxy/session/handlers/produce.h"
-#include "proxy/session/sasl_server.h"
+#include "proxy/session/dispatch.h"
 
 #define REQUESTS_PER_TURN 256
 #define HEAVY_TURN ((msec)10)
@@ -33,27 +30,22 @@ void session_wake(void *session)
 	timer_fire_now(&((struct session *)session)->timer);
 }
 
-static const struct proxy_config *settings(const struct session *session)
-{
-	return &session->worker->proxy->config->proxy;
-}
-
 struct span session_client_key(const struct session *session, struct span client_id,
                                struct client_key *storage)
 {
 	char principal[PRINCIPAL_MAX_LEN + 1];
 	int len = snprintf(principal, sizeof(principal), "%s", session->principal->config->name);
 
-	if (session->user)
+	if (session->login.user)
 		snprintf(principal + len, sizeof(principal) - (size_t)len, "%c%s", PASSTHROUGH_MARK,
-		         session->user);
+		         session->login.user);
 	client_id.len = MIN(client_id.len, CLIENT_ID_MAX_LEN);
 	return client_key_make(storage, &session->peer.ip, principal, client_id);
 }
 
-bool session_is_home(struct session *session, struct span client_key)
+bool session_join_tenant(struct session *session, struct span client_key)
 {
-	struct worker *home = proxy_home(session->worker->proxy, client_key);
+	struct worker *home = proxy_home(session_proxy(session), client_key);
 
 	if (home != session->worker) {
 		session->destination = home;
@@ -63,8 +55,8 @@ bool session_is_home(struct session *session, struct span client_key)
 		return true;
 	session->tenant = tenant_get(home, client_key_principal(client_key));
 	session->tenant->sessions++;
-	if (session->password)
-		tenant_unlock(session->tenant, session->password, session->logged_in_at);
+	if (session->login.password)
+		tenant_unlock(session->tenant, session->login.password, session->login.accepted_at);
 	return true;
 }
 
@@ -73,7 +65,8 @@ void session_close(struct session *session)
 	session->salvaging = false;
 	if (session->state == SESSION_OPEN) {
 		session->state = SESSION_CLOSING;
-		session->close_by = clock_now() + settings(session)->answer_timeout + LINGER;
+		session->close_by =
+		    clock_now() + session_settings(session)->answer_timeout + LINGER;
 	}
 	session_wake(session);
 }
@@ -94,9 +87,9 @@ static void drop_requests(struct session *session, msec now)
 
 static void leave_worker(struct session *session, msec now)
 {
-	delivery_end(session, now);
+	liveness_end(session, now);
 	drop_requests(session, now);
-	produce_end(session, now);
+	produce_end(session);
 	client_stats_leave(session);
 	if (session->tenant)
 		session->tenant->sessions--;
@@ -116,11 +109,9 @@ void session_free(struct session *session)
 		request_free(session->parked, now);
 	stream_close(&session->stream);
 	memory_refund(POOL_ANSWERS, session->copied_unsent);
-	skip_offsets_free(&session->skip_offsets);
+	fetch_end(session);
 	sasl_server_end(session);
-	free(session->user);
-	free_secret(session->password);
-	session->worker->proxy->connections -= !session->internal;
+	session_proxy(session)->connections -= !session->internal;
 	free(session);
 }
 
@@ -135,7 +126,7 @@ static void lose_peer(struct session *session, msec now)
 	if (session->peer_gone)
 		return;
 	session->peer_gone = true;
-	delivery_end(session, now);
+	liveness_end(session, now);
 	DL_FOREACH_SAFE(session->requests, req, next) {
 		if (req->op)
 			remove_request(session, req, now);
@@ -163,7 +154,7 @@ static void give_answers(struct session *session, msec now)
 	struct request *req;
 
 	while ((req = session->requests) && is_due(req, now)) {
-		if (req->op && !delivery_is_confirmed(session, now))
+		if (req->op && !liveness_may_answer(session, now))
 			break;
 		if (req->op)
 			request_answer(req, produce_op_conclude(req->op, now));
@@ -172,7 +163,7 @@ static void give_answers(struct session *session, msec now)
 			break;
 		}
 		if (!req->unanswered && !session->peer_gone) {
-			delivery_answer(session, req, now);
+			liveness_send_answer(session, req, now);
 			copied += req->answer->len < OUTPUT_COPIES_BELOW ? req->answer->len : 0;
 		}
 		remove_request(session, req, now);
@@ -193,8 +184,7 @@ static bool has_room(const struct session *session)
 {
 	return !session->parked && !session->blocking && !session->rests_until &&
 	       session->request_count < REQUESTS_MAX && !is_behind(session) &&
-	       !forward_is_full(session) &&
-	       !(session->source && producer_source_is_full(session->source));
+	       !forward_is_full(session) && !produce_is_full(session);
 }
 
 static bool is_listening(const struct session *session)
@@ -215,7 +205,7 @@ static bool may_resume(const struct session *session)
 static void begin(struct session *session, struct request *req, msec now)
 {
 	session->parked = req;
-	if (!request_begin(req, now))
+	if (!dispatch_request(req, now))
 		return;
 	session->parked = NULL;
 	DL_APPEND(session->requests, req);
@@ -229,7 +219,8 @@ static void end_input(struct session *session, msec now)
 	session->input_ended = true;
 	lose_peer(session, now);
 	session_close(session);
-	session->close_by = MIN(session->close_by, now + settings(session)->request_timeout);
+	session->close_by =
+	    MIN(session->close_by, now + session_settings(session)->request_timeout);
 }
 
 /* One request can take long to decompress, and the others then need more than one turn. */
@@ -274,7 +265,7 @@ static void take_requests(struct session *session, msec now)
 static void evict_if_hoarding(struct session *session, msec now)
 {
 	const struct stream *stream = &session->stream;
-	msec patience = settings(session)->request_timeout;
+	msec patience = session_settings(session)->request_timeout;
 	bool owes_request = stream_mid_frame(stream), owed_answers = stream_unsent(stream) > 0;
 	const char *why = NULL;
 
@@ -308,7 +299,7 @@ static void begin_drain(struct session *session, msec now)
 		return;
 	}
 	session_close(session);
-	session->salvaging = !session->sasl;
+	session->salvaging = !sasl_server_is_pending(session);
 }
 
 /* Returns false when the session is over. */
@@ -332,23 +323,6 @@ static bool wind_down(struct session *session, msec now)
 	return session->state == SESSION_OPEN || now < session->close_by;
 }
 
-/*
- * Waiting requests can hide the end of the input. So can the lack of a turn of the loop, since a
- * retry is absorbed at once: its success would spend the credit on a client that has left.
- */
-static void look_for_close(struct session *session, msec now)
-{
-	struct producer_source *source = session->source;
-
-	if (!source || session->peer_gone)
-		return;
-	if ((!session->stream.watching || session->stream.readable || source->has_absorbed ||
-	     session->delivery.probing) &&
-	    transport_peer_closed(&session->stream.transport))
-		lose_peer(session, now);
-	source->has_absorbed = false;
-}
-
 static void plan(struct session *session, msec now)
 {
 	bool reading =
@@ -356,12 +330,12 @@ static void plan(struct session *session, msec now)
 	const struct request *first = session->requests;
 
 	stream_want_input(&session->stream, reading, now);
-	delivery_note_reading(session, now);
+	liveness_note_reading(session, now);
 	forward_pace(session, is_behind(session));
 	if (!reading)
 		timer_set(&session->timer,
 		          session->rests_until ? session->rests_until : now + PAUSE_POLL);
-	if (first && first->op && !session->delivery.probing)
+	if (first && first->op && !session->liveness.probing)
 		timer_set(&session->timer, first->op->deadline);
 	if (session->state != SESSION_OPEN)
 		timer_set(&session->timer, session->close_by);
@@ -394,10 +368,11 @@ static void step(void *argument)
 	struct session *session = argument;
 	msec now = clock_now();
 
-	look_for_close(session, now);
+	if (liveness_finds_close(session))
+		lose_peer(session, now);
 	take_requests(session, now);
 	forward_retry(session, now);
-	delivery(session, now);
+	liveness_step(session, now);
 	give_answers(session, now);
 	if (may_resume(session)) {
 		if (session->destination) {
@@ -407,8 +382,8 @@ static void step(void *argument)
 		session_wake(session);
 	}
 	evict_if_hoarding(session, now);
-	if (session->sasl)
-		sasl_server_watch(session, now);
+	if (sasl_server_is_pending(session))
+		sasl_server_step(session, now);
 	if (wind_down(session, now))
 		plan(session, now);
 	else
@@ -445,7 +420,7 @@ void session_accept(struct worker *worker, const struct accepted_socket *accepte
 	arrive(session);
 }
 
-void session_accept_own(struct tenant *tenant, int fd, int32_t broker)
+void session_accept_internal(struct tenant *tenant, int fd, int32_t broker)
 {
 	static const struct listener_config no_listener;
 	struct session *session =

@@ -19,7 +19,7 @@ static void on_metadata_updated(void *owner, const char *error)
 
 static void on_txn_thread_connected(struct gate_table *gates, int fd, int32_t broker)
 {
-	session_accept_own(CONTAINER_OF(gates, struct tenant, gates), fd, broker);
+	session_accept_internal(CONTAINER_OF(gates, struct tenant, gates), fd, broker);
 }
 
 static struct open_writes open_writes(struct gate_table *gates, const struct group_config *group,
@@ -27,7 +27,7 @@ static struct open_writes open_writes(struct gate_table *gates, const struct gro
 {
 	const struct tenant *tenant = CONTAINER_OF(gates, struct tenant, gates);
 	struct open_writes writes = producer_table_open_writes(&tenant->producers, group, ip);
-	msec passing = produce_oldest_passing(tenant->worker, ip);
+	msec passing = produce_oldest_passthrough(tenant->worker, ip);
 
 	writes.oldest = MIN(writes.oldest, passing);
 	return writes;

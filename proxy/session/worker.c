@@ -4,19 +4,6 @@
 #include "proxy/session/accept.h"
 #include "proxy/session/session.h"
 
-/* A user's next login must reach the worker on which its journal entries wait. */
-struct worker *proxy_home(const struct proxy *proxy, struct span name)
-{
-	struct span principal = client_key_principal(name);
-
-	if (memchr(principal.data, PASSTHROUGH_MARK, principal.len))
-		name = principal;
-	else if (proxy->config->has_links)
-		name.len -= client_key_id(name).len;
-	return &proxy->workers
-	            .items[XXH3_64bits(name.data, name.len) % (size_t)proxy->workers.count];
-}
-
 /* A session that is moving belongs to no worker, so all wait until the last one has closed. */
 static void check_drained(void *argument)
 {

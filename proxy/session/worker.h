@@ -4,22 +4,8 @@
 
 #include <stdatomic.h>
 
-#include "proxy/session/listeners.h"
+#include "proxy/session/proxy.h"
 #include "proxy/session/tenant.h"
-#include "proxy/state/instance.h"
-
-/* What all workers share. */
-struct proxy {
-	const struct config *config;           /* the first */
-	ARRAY_OF(struct principal) principals; /* as in the config */
-	struct hasher *hasher;
-	struct listeners *ports;
-	struct journal *journal;   /* may be NULL */
-	struct id_index *id_index; /* likewise */
-	struct instance instance;  /* if the config has links */
-	ARRAY_OF(struct worker) workers;
-	atomic_int_fast64_t connections;
-};
 
 struct worker {
 	struct proxy *proxy;
@@ -37,9 +23,6 @@ struct worker {
 	bool started; /* for the main thread */
 	bool stopped;
 };
-
-/* The worker on which all connections of the client with that name meet, and those of its links. */
-struct worker *proxy_home(const struct proxy *proxy, struct span name);
 
 MUST_CHECK bool worker_init(struct worker *worker, struct proxy *proxy, struct reason *why);
 void worker_start(struct worker *worker);

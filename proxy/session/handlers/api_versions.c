@@ -1,6 +1,7 @@
 #include "proxy/session/handlers/api_versions.h"
 
 #include "protocol/errors.h"
+#include "proxy/session/session.h"
 
 /* A gate knows its inputs by name, and later versions have only their IDs. */
 static int16_t highest_offered(const struct config *config, int16_t key)

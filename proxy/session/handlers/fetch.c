@@ -4,6 +4,7 @@
 #include "protocol/errors.h"
 #include "proxy/core/group/held_commits.h"
 #include "proxy/session/forward.h"
+#include "proxy/session/session.h"
 
 /* Withheld records are asked for again, at first soon and then ever more rarely. */
 #define HELD_RETRY ((msec)10)
@@ -195,7 +196,7 @@ static void open_fetch_op(struct request *req, const struct fetch_request *reque
 	                                   session->listener->isolation == READ_COMMITTED,
 	                               .answer_limit = memory_size(POOL_ANSWERS) / 4,
 	                               .inflate_limit = (size_t)config->proxy.batch_max_bytes,
-	                               .skip_offsets = &session->skip_offsets,
+	                               .skip_offsets = &session->fetch.skip_offsets,
 	                               .dice = XXH3_64bits(&session->id, sizeof(session->id))};
 
 	if (!fetching || !ARRAY_RESERVE(fetching->passages, config->groups.count, &req->arena) ||
@@ -228,4 +229,9 @@ void handle_fetch(struct request *req)
 		               &(struct fetch_response){.error = ERR_FETCH_SESSION_ID_NOT_FOUND});
 	else
 		open_fetch_op(req, request);
+}
+
+void fetch_end(struct session *session)
+{
+	skip_offsets_free(&session->fetch.skip_offsets);
 }

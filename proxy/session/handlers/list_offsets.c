@@ -7,6 +7,7 @@
 
 #include "protocol/errors.h"
 #include "proxy/session/forward.h"
+#include "proxy/session/session.h"
 
 #define FIRST_WITH_ISOLATION 2
 

@@ -5,6 +5,7 @@
 #include "protocol/messages/admin.h"
 #include "proxy/runtime/txn_thread.h"
 #include "proxy/session/handlers/old_requests.h"
+#include "proxy/session/session.h"
 
 /* Broker settings whose values name brokers, controllers or ZooKeeper. */
 static const char *const address_settings[] = {
@@ -60,7 +61,7 @@ static void replace(struct request *req, struct node *node)
 		return;
 	}
 	node->host = span_of(advertised_host(session));
-	node->port = listeners_lookup(session->worker->proxy->ports, listener, node->id);
+	node->port = listeners_lookup(session_proxy(session)->ports, listener, node->id);
 	if (listener->advertised_port)
 		node->port += (int32_t)listener->advertised_port - listener->listen.port;
 }

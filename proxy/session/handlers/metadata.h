@@ -2,7 +2,7 @@
 #ifndef PROXY_SESSION_HANDLERS_METADATA_H
 #define PROXY_SESSION_HANDLERS_METADATA_H
 
-#include "proxy/session/session.h"
+#include "proxy/session/request.h"
 
 void handle_metadata(struct request *req);
 void handle_find_coordinator(struct request *req);

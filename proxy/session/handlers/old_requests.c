@@ -4,6 +4,7 @@
 #include "protocol/messages/membership.h"
 #include "protocol/messages/offsets.h"
 #include "proxy/base/log.h"
+#include "proxy/session/session.h"
 
 static int16_t modern_version(const struct request *req)
 {

@@ -5,17 +5,23 @@
 #include "proxy/core/produce/validate.h"
 #include "proxy/session/client_stats.h"
 #include "proxy/session/handlers/old_requests.h"
+#include "proxy/session/session.h"
 
 /* From here on, an answer can name brokers in its tagged fields, which decoding drops. */
 #define FIRST_WITH_ADDRESSES 10
 
-void produce_end(struct session *session, msec now)
+bool produce_is_full(const struct session *session)
 {
-	if (session->source)
-		producer_source_close(session->source);
-	free((void *)session->client_id.data);
-	session->source = NULL;
-	session->client_id = (struct span){0};
+	return session->produce.source && producer_source_is_full(session->produce.source);
+}
+
+void produce_end(struct session *session)
+{
+	if (session->produce.source)
+		producer_source_close(session->produce.source);
+	free((void *)session->produce.client_id.data);
+	session->produce.source = NULL;
+	session->produce.client_id = (struct span){0};
 }
 
 static struct gate *gate_of_output(struct session *session, const char *client_id,
@@ -38,7 +44,8 @@ static struct gate *gate_of_output(struct session *session, const char *client_i
 static struct gate *gate_for(void *owner, const char *topic, int16_t acks)
 {
 	struct session *session = owner;
-	struct gate *gate = gate_of_output(session, (const char *)session->client_id.data, topic);
+	struct gate *gate =
+	    gate_of_output(session, (const char *)session->produce.client_id.data, topic);
 
 	if (!gate || acks != 0 || gate->held_commits)
 		return gate;
@@ -77,25 +84,25 @@ static bool join_client(struct request *req, msec now)
 	struct span client_id = req->header.client_id;
 	struct client_key storage;
 
-	if (session->source && span_equal(session->client_id, client_id))
+	if (session->produce.source && span_equal(session->produce.client_id, client_id))
 		return true;
 
 	struct span name = session_client_key(session, client_id, &storage);
-	if (!session_is_home(session, name) || (session->source && session->requests))
+	if (!session_join_tenant(session, name) || (session->produce.source && session->requests))
 		return false;
-	produce_end(session, now);
+	produce_end(session);
 	if (!producer_table_has_room(&session->tenant->producers, name)) {
 		request_fail(req, "too many clients have open writes; see memory.limit");
 		return false;
 	}
-	session->source =
+	session->produce.source =
 	    producer_source_open(producer_table_get(&session->tenant->producers, name),
 	                         &(struct producer_source_setup){
 	                             session->listener, session->id, session->opened, session_wake,
 	                             session, session_config(session)->has_links ? gate_for : NULL,
-	                             delivery_tcp_ack, session->correlation},
+	                             liveness_tcp_ack, session->correlation.seen},
 	                         now);
-	session->client_id = (struct span){(uint8_t *)xspandup(client_id), client_id.len};
+	session->produce.client_id = (struct span){(uint8_t *)xspandup(client_id), client_id.len};
 	return true;
 }
 
@@ -120,21 +127,22 @@ static void warn_of_unused_ids(struct session *session, const struct produce_req
 		        ? config_topic(session_config(session), tp.topic)
 		        : NULL;
 
-		if (session->warned_of_ids || !rules || (!rules->id.kind && !rules->id_header))
+		if (session->produce.warned_of_ids || !rules ||
+		    (!rules->id.kind && !rules->id_header))
 			continue;
-		session->warned_of_ids = true;
+		session->produce.warned_of_ids = true;
 		log_warning("%s: message IDs are neither checked nor stamped in %s, since the "
 		            "producer has its own producer ID; set enable.idempotence=false",
 		            session_format(session).text, tp.topic);
 	}
 }
 
-msec produce_oldest_passing(const struct worker *worker, const struct in6_addr *ip)
+msec produce_oldest_passthrough(const struct worker *worker, const struct in6_addr *ip)
 {
 	msec oldest = NEVER;
 
 	for (const struct session *session = worker->sessions; session; session = session->next) {
-		if (!session->passes_through || !IN6_ARE_ADDR_EQUAL(&session->peer.ip, ip))
+		if (!session->produce.passes_through || !IN6_ARE_ADDR_EQUAL(&session->peer.ip, ip))
 			continue;
 		for (const struct request *open = session->requests; open; open = open->next) {
 			if (open->header.key == API_PRODUCE && open->forwarding)
@@ -153,10 +161,10 @@ static void pass_through(struct request *req, struct produce_request *request)
 		warn_of_own_producer_id(req, request);
 	if (!session->internal)
 		warn_of_unused_ids(session, request);
-	if (!session->passes_through && !session->internal)
+	if (!session->produce.passes_through && !session->internal)
 		log_info("%s (\"%.*s\") has its own producer ID, and passes through",
 		         session_format(session).text, SPAN_ARGS(req->header.client_id));
-	session->passes_through = true;
+	session->produce.passes_through = true;
 	client_stats_note_passing_through(session);
 	if (request->acks != 0) {
 		old_request_forward_then(req,
@@ -174,12 +182,12 @@ static void open_op(struct request *req, const struct produce_request *request, 
 {
 	struct session *session = req->session;
 	struct produce_op *op =
-	    produce_op_open(session->source, request, req->request, now, clock_wall());
+	    produce_op_open(session->produce.source, request, req->frame, now, clock_wall());
 
-	producer_source_note_correlation_id(session->source, req->header.correlation_id);
-	producer_io_wake(session->source->producer);
-	buffer_unref(req->request);
-	req->request = NULL;
+	producer_source_note_correlation_id(session->produce.source, req->header.correlation_id);
+	producer_io_wake(session->produce.source->producer);
+	buffer_unref(req->frame);
+	req->frame = NULL;
 	req->header.client_id = (struct span){0};
 	req->unanswered = request->acks == 0 || session->peer_gone;
 	if (req->unanswered)

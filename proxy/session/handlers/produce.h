@@ -1,15 +1,28 @@
-/* Hands a connection's Produce requests to its client, or passes them through. */
+/* Handles Produce: hands the records to the client's producer, or passes the request through. */
 #ifndef PROXY_SESSION_HANDLERS_PRODUCE_H
 #define PROXY_SESSION_HANDLERS_PRODUCE_H
 
-#include "proxy/session/session.h"
+#include <netinet/in.h>
 
-/* As request_begin(). */
+#include "proxy/session/request.h"
+
+struct worker;
+
+struct produce_state {
+	struct producer_source *source; /* NULL until the first write without a producer ID */
+	struct span client_id;          /* that `source` was opened for; an owned C string */
+	bool passes_through;            /* the client has sent a producer ID of its own */
+	bool warned_of_ids;
+};
+
+/* Returns false if the request must be parked; see dispatch_request(). */
 MUST_CHECK bool handle_produce(struct request *req, msec now);
-/* Parts the session from its client. It must have no produce ops left. */
-void produce_end(struct session *session, msec now);
+/* Whether the session must stop reading until its producer has caught up. */
+bool produce_is_full(const struct session *session);
+/* Detaches the session from its producer. It must have no produce ops left. */
+void produce_end(struct session *session);
 
-/* When the oldest open write with a producer ID of its own came from that address; or NEVER. */
-msec produce_oldest_passing(const struct worker *worker, const struct in6_addr *ip);
+/* When the oldest unanswered pass-through write from that address began; or NEVER. */
+msec produce_oldest_passthrough(const struct worker *worker, const struct in6_addr *ip);
 
 #endif

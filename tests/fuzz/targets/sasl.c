@@ -10,7 +10,7 @@
 #include "proxy/auth/users.h"
 #include "proxy/base/log.h"
 #include "proxy/cluster/broker_conn.h"
-#include "proxy/session/sasl_server.h"
+#include "proxy/session/session.h"
 #include "tests/fuzz/fuzz.h"
 
 #define USER "a,b=c"
@@ -138,7 +138,7 @@ static void send_token(struct session *session, struct span token)
 
 		seen.hashing.done(seen.hashing.owner, &tried.keys);
 	}
-	buffer_unref(req.request);
+	buffer_unref(req.frame);
 }
 
 /* RFC 5802's ClientProof, worked out apart from the code under test. */
@@ -180,14 +180,14 @@ static bool log_in(enum mechanism mechanism, struct span first, struct span last
 	sasl_server_begin(&session);
 	sasl_server_take(&(struct request){&session, {API_SASL_HANDSHAKE}});
 	send_token(&session, first);
-	if (session.sasl && !seen.closed) {
+	if (session.login.sasl && !seen.closed) {
 		sink_put(&final, last.data, last.len);
 		if (knows_password)
 			put_proof(mechanism, first, &final);
 		send_token(&session, sink_span(&final));
 	}
 
-	bool let_in = !session.sasl;
+	bool let_in = !session.login.sasl;
 	assert(let_in != seen.closed);
 	sasl_server_end(&session);
 	sink_free(&seen.answer);

@@ -1,4 +1,4 @@
-#include "proxy/commands/tables.h"
+#include "proxy/commands/status_tables.h"
 
 #include <stdlib.h>
 
@@ -207,14 +207,14 @@ static void print_remark(const char *label, yajl_val value, FILE *out)
 	fputc('\n', out);
 }
 
-bool tables_can_show(yajl_val status)
+bool status_tables_can_show(yajl_val status)
 {
 	yajl_val version = field_of(status, "version"), clients = field_of(status, "clients");
 
 	return YAJL_IS_STRING(version) && YAJL_IS_ARRAY(clients);
 }
 
-void tables_show(yajl_val status, FILE *out)
+void status_tables_show(yajl_val status, FILE *out)
 {
 	yajl_val ready = field_of(status, "ready");
 

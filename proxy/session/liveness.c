@@ -1,4 +1,4 @@
-#include "proxy/session/delivery.h"
+#include "proxy/session/liveness.h"
 
 #include <errno.h>
 
@@ -20,24 +20,24 @@
 /* Whether the client may have timed out while the proxy was not reading. */
 static bool close_may_hide(const struct session *session, msec now)
 {
-	const struct delivery *delivery = &session->delivery;
+	const struct liveness *liveness = &session->liveness;
 	const struct request *first = session->requests;
 
 	return first && first->op && !session->peer_gone &&
-	       (delivery->paused || first->began <= delivery->pause_ended + CATCH_UP) &&
-	       now - MIN(first->began, delivery->pause_began) >= SILENCE &&
-	       now - delivery->probed_at >= PROBE_LASTS;
+	       (liveness->paused || first->began <= liveness->pause_ended + CATCH_UP) &&
+	       now - MIN(first->began, liveness->pause_began) >= SILENCE &&
+	       now - liveness->probed_at >= PROBE_LASTS;
 }
 
 static void probe(struct session *session, msec now)
 {
-	struct delivery *delivery = &session->delivery;
+	struct liveness *liveness = &session->liveness;
 
-	if (delivery->byte_sent || !close_may_hide(session, now))
+	if (liveness->byte_sent || !close_may_hide(session, now))
 		return;
 	output_copy(session->stream.output, (struct span){(const uint8_t[]){0}, 1});
-	delivery->byte_sent = delivery->probing = true;
-	delivery->probed_at = session->stream.last_write = now;
+	liveness->byte_sent = liveness->probing = true;
+	liveness->probed_at = session->stream.last_write = now;
 	timer_set(&session->timer, now + PROBE_POLL);
 }
 
@@ -49,57 +49,75 @@ static bool has_unacked(const struct session *session)
 
 static void follow_probe(struct session *session, msec now)
 {
-	struct delivery *delivery = &session->delivery;
-	msec waited = now - delivery->probed_at;
+	struct liveness *liveness = &session->liveness;
+	msec waited = now - liveness->probed_at;
 
 	if (!session->peer_gone &&
 	    (waited < PROBE_MIN || (waited < PROBE_MAX && has_unacked(session)))) {
 		timer_set(&session->timer, now + PROBE_POLL);
 		return;
 	}
-	delivery->probing = false;
-	delivery->probed_at = now;
+	liveness->probing = false;
+	liveness->probed_at = now;
 }
 
 /* A request that is read after a long pause may be a late original, and must not be judged blind.
  */
-void delivery(struct session *session, msec now)
+void liveness_step(struct session *session, msec now)
 {
-	struct delivery *delivery = &session->delivery;
+	struct liveness *liveness = &session->liveness;
 
-	if (!session->source)
+	if (!session->produce.source)
 		return;
-	if (delivery->probing)
+	if (liveness->probing)
 		follow_probe(session, now);
-	if (session->requests && session->requests->began - delivery->pause_began >= SILENCE)
+	if (session->requests && session->requests->began - liveness->pause_began >= SILENCE)
 		probe(session, now);
-	producer_source_set_close_may_hide(session->source,
-	                                   delivery->probing || close_may_hide(session, now));
+	producer_source_set_close_may_hide(session->produce.source,
+	                                   liveness->probing || close_may_hide(session, now));
 }
 
-void delivery_note_reading(struct session *session, msec now)
+/*
+ * Unread requests can hide the client's close. So can an absorbed retry, which is answered before
+ * the loop polls again: if the client has left, its records must stay unacknowledged.
+ */
+bool liveness_finds_close(struct session *session)
 {
-	struct delivery *delivery = &session->delivery;
+	struct producer_source *source = session->produce.source;
+	const struct stream *stream = &session->stream;
 
-	if (delivery->paused)
-		delivery->pause_ended = now;
-	else if (!session->stream.watching && now - delivery->pause_ended > CATCH_UP)
-		delivery->pause_began = now;
-	delivery->paused = !session->stream.watching;
+	if (!source || session->peer_gone)
+		return false;
+
+	bool may_hide = !stream->watching || stream->readable || source->has_absorbed ||
+	                session->liveness.probing;
+	source->has_absorbed = false;
+	return may_hide && transport_peer_closed(&stream->transport);
 }
 
-bool delivery_is_confirmed(struct session *session, msec now)
+void liveness_note_reading(struct session *session, msec now)
+{
+	struct liveness *liveness = &session->liveness;
+
+	if (liveness->paused)
+		liveness->pause_ended = now;
+	else if (!session->stream.watching && now - liveness->pause_ended > CATCH_UP)
+		liveness->pause_began = now;
+	liveness->paused = !session->stream.watching;
+}
+
+bool liveness_may_answer(struct session *session, msec now)
 {
 	probe(session, now);
-	return !session->delivery.probing;
+	return !session->liveness.probing;
 }
 
-void delivery_answer(struct session *session, const struct request *req, msec now)
+void liveness_send_answer(struct session *session, const struct request *req, msec now)
 {
-	struct delivery *delivery = &session->delivery;
+	struct liveness *liveness = &session->liveness;
 	struct stream *stream = &session->stream;
 	uint8_t length[sizeof(int32_t)];
-	size_t sent = delivery->byte_sent;
+	size_t sent = liveness->byte_sent;
 
 	if (sent && req->answer->len >= PROBED_ANSWER_MAX) {
 		stream->write_error = EMSGSIZE;
@@ -111,15 +129,15 @@ void delivery_answer(struct session *session, const struct request *req, msec no
 	store_int32(length, (int32_t)req->answer->len);
 	output_copy(stream->output, (struct span){length + sent, sizeof(length) - sent});
 	output_ref(stream->output, req->answer, buffer_span(req->answer));
-	delivery->byte_sent = false;
-	delivery->answered_write = req->op;
+	liveness->byte_sent = false;
+	liveness->answered_write = req->op;
 }
 
-enum tcp_ack delivery_tcp_ack(void *argument, msec now)
+enum tcp_ack liveness_tcp_ack(void *argument, msec now)
 {
 	const struct session *session = argument;
 
-	if (!session->delivery.answered_write || !has_unacked(session))
+	if (!session->liveness.answered_write || !has_unacked(session))
 		return TCP_ACKED;
 	return now - session->stream.last_write < ACK_DELAY_MAX ? TCP_ACK_AWAITED : TCP_ACK_OVERDUE;
 }
@@ -135,15 +153,15 @@ static bool was_reset(const struct stream *stream)
 }
 
 /* A producer that closes with another answer unread, such as Metadata, resets by that alone. */
-void delivery_end(struct session *session, msec now)
+void liveness_end(struct session *session, msec now)
 {
 	enum close_kind close = CLOSE_ORDERLY;
 
-	if (!session->source || session->source->conn->ended)
+	if (!session->produce.source || session->produce.source->conn->ended)
 		return;
-	if (session->delivery.answered_write && was_reset(&session->stream))
+	if (session->liveness.answered_write && was_reset(&session->stream))
 		close = CLOSE_RESET;
-	else if (session->delivery.answered_write && has_unacked(session))
+	else if (session->liveness.answered_write && has_unacked(session))
 		close = CLOSE_BROKEN;
-	producer_source_lose(session->source, close, now);
+	producer_source_lose(session->produce.source, close, now);
 }

@@ -6,15 +6,15 @@
  * Only data makes its kernel say that the socket is gone. So the session probes: it sends the first
  * byte of the next answer, which is the zero at the top of its length, and looks for a reset.
  */
-#ifndef PROXY_SESSION_DELIVERY_H
-#define PROXY_SESSION_DELIVERY_H
+#ifndef PROXY_SESSION_LIVENESS_H
+#define PROXY_SESSION_LIVENESS_H
 
 #include "proxy/core/retry/history_conn.h"
 
 struct session;
 struct request;
 
-struct delivery {
+struct liveness {
 	msec pause_began, pause_ended; /* of the last time that the input was not read */
 	bool paused;
 	bool probing;
@@ -23,17 +23,20 @@ struct delivery {
 	bool answered_write; /* the last answer was to a Produce request */
 };
 
-/* For each step: the first before answers are given, the second once the stream is set to wait. */
-void delivery(struct session *session, msec now);
-void delivery_note_reading(struct session *session, msec now);
+/* Call it before reading. Returns true if the client has closed and no read has shown it yet. */
+bool liveness_finds_close(struct session *session);
+/* Call it before sending answers. Starts a probe if one is needed, and follows it. */
+void liveness_step(struct session *session, msec now);
+/* Call it after stream_want_input(), to record pauses in reading. */
+void liveness_note_reading(struct session *session, msec now);
 
 /* False if the answer to the first request, which has a produce op, must wait for a probe. */
-MUST_CHECK bool delivery_is_confirmed(struct session *session, msec now);
+MUST_CHECK bool liveness_may_answer(struct session *session, msec now);
 /* Queues the answer, less what a probe has sent of it. */
-void delivery_answer(struct session *session, const struct request *req, msec now);
+void liveness_send_answer(struct session *session, const struct request *req, msec now);
 
-enum tcp_ack delivery_tcp_ack(void *session, msec now);
+enum tcp_ack liveness_tcp_ack(void *session, msec now);
 /* Tells the session's source, if it has one, how the connection has ended. */
-void delivery_end(struct session *session, msec now);
+void liveness_end(struct session *session, msec now);
 
 #endif

@@ -1,4 +1,4 @@
-#include "proxy/commands/probe.h"
+#include "proxy/commands/check_connect.h"
 
 #include <signal.h>
 #include <stdlib.h>
@@ -11,7 +11,7 @@
 #define METADATA_VERSION 8
 #define DESCRIBE_CONFIGS_VERSION 1
 
-struct probe {
+struct check {
 	struct principal principal;
 	struct upstream upstream;
 	struct broker_request broker_request;
@@ -21,14 +21,14 @@ struct probe {
 	char *cluster; /* that the first principal has found */
 };
 
-static void print_ports(const struct probe *probe, int32_t broker)
+static void print_ports(const struct check *check, int32_t broker)
 {
-	const struct config *config = probe->upstream.config;
+	const struct config *config = check->upstream.config;
 
 	EACH(listener, config->listeners) {
 		int port = listener_broker_port(listener, broker);
 
-		if (&config->principals.items[listener->principal] != probe->principal.config)
+		if (&config->principals.items[listener->principal] != check->principal.config)
 			continue;
 		if (port < 0)
 			printf(";     has no port on listener %s; give it one in broker.ports\n",
@@ -40,10 +40,10 @@ static void print_ports(const struct probe *probe, int32_t broker)
 	}
 }
 
-static void print_cluster(struct probe *probe, const struct metadata_response *metadata)
+static void print_cluster(struct check *check, const struct metadata_response *metadata)
 {
 	char *cluster = xspandup(metadata->cluster_id);
-	const char *name = probe->upstream.name;
+	const char *name = check->upstream.name;
 
 	printf("; cluster %s is reached%s%s\n", log_escape(cluster).text, *name ? " as " : "",
 	       name);
@@ -52,22 +52,22 @@ static void print_cluster(struct probe *probe, const struct metadata_response *m
 
 		printf(";   broker %d at %s\n", broker->node.id,
 		       log_escape(address_format(host, broker->node.port).text).text);
-		print_ports(probe, broker->node.id);
+		print_ports(check, broker->node.id);
 		free(host);
 	}
-	probe->cluster = probe->cluster ? probe->cluster : xstrdup(cluster);
-	probe->ok = strcmp(cluster, probe->cluster) == 0;
-	if (!probe->ok)
+	check->cluster = check->cluster ? check->cluster : xstrdup(cluster);
+	check->ok = strcmp(cluster, check->cluster) == 0;
+	if (!check->ok)
 		fputs(
 		    "oncegate: the listeners lead to different clusters; run one proxy for each\n",
 		    stderr);
 	free(cluster);
 }
 
-static void finish(struct probe *probe)
+static void finish(struct check *check)
 {
-	broker_conn_close(probe->broker_conn);
-	loop_stop(probe->upstream.loop);
+	broker_conn_close(check->broker_conn);
+	loop_stop(check->upstream.loop);
 }
 
 static void on_policies(struct broker_request *broker_request, struct buffer *frame,
@@ -96,7 +96,7 @@ static void on_policies(struct broker_request *broker_request, struct buffer *fr
 		free(name);
 	}
 	arena_free(&arena);
-	finish(CONTAINER_OF(broker_request, struct probe, broker_request));
+	finish(CONTAINER_OF(broker_request, struct check, broker_request));
 }
 
 static bool is_keyed_by_id(const struct config *config, struct span topic)
@@ -108,74 +108,74 @@ static bool is_keyed_by_id(const struct config *config, struct span topic)
 	return rules && rules->id.kind == ID_KEY;
 }
 
-static void check_topics(struct probe *probe, const struct metadata_response *metadata)
+static void check_topics(struct check *check, const struct metadata_response *metadata)
 {
 	struct describe_configs_request request = {
 	    {xcalloc((size_t)metadata->topics.count, sizeof(struct config_resource))}};
 	struct span policy = span_of("cleanup.policy");
 
 	EACH(topic, metadata->topics) {
-		if (is_keyed_by_id(probe->upstream.config, topic->name))
+		if (is_keyed_by_id(check->upstream.config, topic->name))
 			request.resources.items[request.resources.count++] =
 			    (struct config_resource){RESOURCE_TOPIC, topic->name, {&policy, 1}};
 	}
-	probe->broker_request =
+	check->broker_request =
 	    (struct broker_request){API_DESCRIBE_CONFIGS, DESCRIBE_CONFIGS_VERSION,
 	                            .impatient = true, .answered = on_policies};
 	if (request.resources.count > 0)
-		broker_conn_send(probe->broker_conn, &probe->broker_request, span_of(OWN_CLIENT_ID),
+		broker_conn_send(check->broker_conn, &check->broker_request, span_of(OWN_CLIENT_ID),
 		                 &request);
 	else
-		finish(probe);
+		finish(check);
 	free(request.resources.items);
 }
 
 static void on_metadata(struct broker_request *broker_request, struct buffer *frame,
                         struct cursor *body)
 {
-	struct probe *probe = CONTAINER_OF(broker_request, struct probe, broker_request);
+	struct check *check = CONTAINER_OF(broker_request, struct check, broker_request);
 	struct metadata_response metadata;
 	struct arena arena = {0};
 
 	if (response_read(broker_request->key, broker_request->version, body, &arena, &metadata)) {
-		print_cluster(probe, &metadata);
-		check_topics(probe, &metadata);
+		print_cluster(check, &metadata);
+		check_topics(check, &metadata);
 	} else {
-		broker_conn_abort(probe->broker_conn, "its Metadata answer is malformed");
+		broker_conn_abort(check->broker_conn, "its Metadata answer is malformed");
 	}
 	arena_free(&arena);
 }
 
-static void attempt(struct probe *probe);
+static void attempt(struct check *check);
 
 static void on_failed(void *self, struct broker_conn *broker_conn, const char *why)
 {
-	struct probe *probe = self;
+	struct check *check = self;
 
 	fprintf(stderr, "oncegate: listener %s cannot reach Kafka: %s\n",
-	        probe->principal.config->listener->section.name, log_escape(why).text);
-	if (probe->attempts < probe->principal.config->access.bootstrap.count &&
+	        check->principal.config->listener->section.name, log_escape(why).text);
+	if (check->attempts < check->principal.config->access.bootstrap.count &&
 	    !broker_conn_was_refused(broker_conn))
-		attempt(probe);
+		attempt(check);
 	else
-		loop_stop(probe->upstream.loop);
+		loop_stop(check->upstream.loop);
 }
 
-static void attempt(struct probe *probe)
+static void attempt(struct check *check)
 {
-	probe->attempts++;
-	probe->broker_request = (struct broker_request){API_METADATA, METADATA_VERSION,
+	check->attempts++;
+	check->broker_request = (struct broker_request){API_METADATA, METADATA_VERSION,
 	                                                .impatient = true, .answered = on_metadata};
-	probe->broker_conn = broker_conn_open(&probe->upstream, ANY_ADDRESS,
-	                                      (struct broker_conn_owner){on_failed, probe});
+	check->broker_conn = broker_conn_open(&check->upstream, ANY_ADDRESS,
+	                                      (struct broker_conn_owner){on_failed, check});
 	broker_conn_send(
-	    probe->broker_conn, &probe->broker_request, span_of(OWN_CLIENT_ID),
-	    &(struct metadata_request){.topics.count = probe->upstream.config->has_ids ? -1 : 0});
+	    check->broker_conn, &check->broker_request, span_of(OWN_CLIENT_ID),
+	    &(struct metadata_request){.topics.count = check->upstream.config->has_ids ? -1 : 0});
 }
 
-bool probe_cluster(const struct config *config)
+bool check_connect(const struct config *config)
 {
-	struct probe probe = {0};
+	struct check check = {0};
 	struct loop loop = {0};
 	struct reason why;
 	bool ok = true;
@@ -188,17 +188,17 @@ bool probe_cluster(const struct config *config)
 
 	struct hasher *hasher = hasher_new();
 	EACH(principal, config->principals) {
-		probe = (struct probe){{principal}, .cluster = probe.cluster};
-		brokers_init(&probe.principal.brokers, &principal->access.bootstrap,
+		check = (struct check){{principal}, .cluster = check.cluster};
+		brokers_init(&check.principal.brokers, &principal->access.bootstrap,
 		             (struct brokers_events){0});
-		probe.upstream = upstream_of(&probe.principal, config, &loop, hasher);
-		attempt(&probe);
+		check.upstream = upstream_of(&check.principal, config, &loop, hasher);
+		attempt(&check);
 		loop_run(&loop);
-		brokers_free(&probe.principal.brokers);
-		ok &= probe.ok;
+		brokers_free(&check.principal.brokers);
+		ok &= check.ok;
 	}
 	hasher_free(hasher);
 	loop_free(&loop);
-	free(probe.cluster);
+	free(check.cluster);
 	return ok;
 }

@@ -1,0 +1,58 @@
+#include "proxy/admin/degraded.h"
+
+const struct degraded_words degraded_words[DEGRADED_COUNT] = {
+    [DEGRADED_OBSERVE] = {"observe", "Some listener or topic has dedup = observe."},
+    [DEGRADED_JOURNAL_OFF] = {"journal_off", "The journal is off, so a crash can repeat records."},
+    [DEGRADED_JOURNAL_LOST] = {"journal_lost",
+                               "The journal was damaged, or from before a reboot, so retries of "
+                               "writes from before the start are not recognised."},
+    [DEGRADED_BATCH_TOO_LARGE] = {"batch_too_large",
+                                  "A batch did not fit into the journal; raise journal.size."},
+    [DEGRADED_TOPIC_FORMAT] = {"topic_format",
+                               "A topic's message format has no producer IDs; upgrade it to 2."},
+    [DEGRADED_WRITE_ABANDONED] = {"write_abandoned",
+                                  "No broker confirmed a write within delivery.timeout."},
+    [DEGRADED_UNACKED_EVICTED] =
+        {"unacknowledged_forgotten",
+         "Unacknowledged records were forgotten before their retries came; "
+         "raise memory.limit."},
+    [DEGRADED_ANSWERED_EVICTED] =
+        {"answered_forgotten", "Answered records were forgotten within retry.window, so an answer "
+                               "that was lost long ago can cost a duplicate."},
+    [DEGRADED_IDS_EVICTED] = {"ids_forgotten", "The ID index is full; raise message.id.capacity."},
+    [DEGRADED_ID_MISSING] = {"id_missing",
+                             "A record had no message ID, and was written unchecked."},
+    [DEGRADED_LINK_BROKEN] =
+        {"link_broken", "A group's outputs come without its consumer, and are written plainly; "
+                        "send both through one instance."},
+    [DEGRADED_LINK_SHARED] = {"link_shared",
+                              "Several members of a group share one source address."},
+    [DEGRADED_LINK_BYPASSED] = {"link_bypassed",
+                                "A group's producer has acks=0, or a producer ID of its own."},
+    [DEGRADED_TOO_MANY_LINKS] = {"too_many_links",
+                                 "A thread has no room for another group's link."},
+    [DEGRADED_OUTPUT_REFUSED] = {"output_refused",
+                                 "A broker refused an output, so those up to the next commit were "
+                                 "written plainly."},
+    [DEGRADED_COMMIT_MISSING] = {"commit_missing",
+                                 "Outputs were committed alone, since no commit came in time."},
+    [DEGRADED_COMMIT_TIMER] =
+        {"commit_on_timer", "An app with commit = transaction commits on a timer, so its outputs "
+                            "are written plainly; use commit = trace or commit = delay."},
+    [DEGRADED_ABORT_UNSAFE] =
+        {"abort_unsafe", "Outputs were committed, since an abort might have lost them. Keep the "
+                         "app on one instance; if it commits on a timer, use trace or delay."},
+    [DEGRADED_LINK_FENCED] = {"link_fenced",
+                              "Another instance has an app's consumer, so its outputs are written "
+                              "plainly; send its consumer and producer through one instance."},
+    [DEGRADED_LINK_CONTESTED] = {"link_contested",
+                                 "Instances kept taking a link's transactional ID from each other; "
+                                 "send each source address to one instance, and restart the app."},
+    [DEGRADED_LINK_SPLIT] = {"link_split",
+                             "A member fetches by another route than it commits; send all its "
+                             "connections through one instance, and restart the app."},
+    [DEGRADED_FORMER_ID] =
+        {"former_transactional_id",
+         "The ACLs allow a link only the ID of an earlier release, which fences no "
+         "other instance; allow Write on all of transactional.id.prefix."},
+};

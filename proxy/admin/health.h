@@ -1,0 +1,26 @@
+/* What the main thread knows of the process and the cluster, without the help of the workers. */
+#ifndef PROXY_ADMIN_HEALTH_H
+#define PROXY_ADMIN_HEALTH_H
+
+#include "protocol/schema.h"
+#include "proxy/base/clock.h"
+#include "proxy/base/util.h"
+
+/* How one principal's look at the cluster has gone. */
+struct cluster_health {
+	bool ever;
+	msec failing_since; /* 0 if the last attempt succeeded */
+	struct reason error;
+};
+
+struct health {
+	msec started_at;
+	bool draining;
+	bool journal_lost;
+	int64_t refused;                         /* connections, for max.connections */
+	ARRAY_OF(struct cluster_health) reaches; /* as the principals */
+	int64_t reloads[2];                      /* that succeeded, and that failed */
+	struct reason reload_error;              /* empty unless the last one failed */
+};
+
+#endif

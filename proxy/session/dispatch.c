@@ -1,0 +1,68 @@
+#include "proxy/session/dispatch.h"
+
+#include "proxy/session/client_stats.h"
+#include "proxy/session/correlation.h"
+#include "proxy/session/forward.h"
+#include "proxy/session/handlers/api_versions.h"
+#include "proxy/session/handlers/fetch.h"
+#include "proxy/session/handlers/group.h"
+#include "proxy/session/handlers/list_offsets.h"
+#include "proxy/session/handlers/metadata.h"
+#include "proxy/session/handlers/offsets.h"
+#include "proxy/session/handlers/old_requests.h"
+#include "proxy/session/handlers/produce.h"
+#include "proxy/session/sasl_server.h"
+#include "proxy/session/session.h"
+
+/* APIs that need more than old_request_forward(). */
+static void (*const handlers[API_KEY_COUNT])(struct request *req) = {
+    [API_FETCH] = handle_fetch,
+    [API_LIST_OFFSETS] = handle_list_offsets,
+    [API_METADATA] = handle_metadata,
+    [API_OFFSET_COMMIT] = handle_offset_commit,
+    [API_OFFSET_FETCH] = handle_offset_fetch,
+    [API_FIND_COORDINATOR] = handle_find_coordinator,
+    [API_JOIN_GROUP] = handle_join_group,
+    [API_HEARTBEAT] = handle_heartbeat,
+    [API_LEAVE_GROUP] = handle_leave_group,
+    [API_SYNC_GROUP] = handle_sync_group,
+    [API_VERSIONS] = handle_api_versions,
+    [API_DESCRIBE_CONFIGS] = handle_describe_configs,
+    [API_DESCRIBE_CLUSTER] = handle_describe_cluster,
+    [API_CONSUMER_HEARTBEAT] = handle_consumer_heartbeat,
+};
+
+/* It moves before anything is forwarded, since a parked Fetch would hold up the move, and so a
+ * write. */
+static bool join_tenant(struct request *req)
+{
+	struct session *session = req->session;
+	struct client_key storage;
+
+	return session->tenant ||
+	       session_join_tenant(session,
+	                           session_client_key(session, req->header.client_id, &storage));
+}
+
+bool dispatch_request(struct request *req, msec now)
+{
+	int16_t key = req->header.key;
+
+	req->began = now;
+	correlation_note_request(req);
+	if (key == API_SASL_HANDSHAKE || key == API_SASL_AUTHENTICATE ||
+	    (sasl_server_is_pending(req->session) && key != API_VERSIONS)) {
+		sasl_server_take(req);
+		return true;
+	}
+	if (key != API_VERSIONS && !join_tenant(req))
+		return false;
+	client_stats_note_request(req->session, &req->header, now);
+	if (key == API_PRODUCE)
+		return handle_produce(req, now);
+	if (req->session->state != SESSION_OPEN)
+		req->unanswered = true;
+	else
+		(handlers[key] ? handlers[key] : old_request_forward)(req);
+	return true;
+}

@@ -1,0 +1,18 @@
+#include "proxy/session/proxy.h"
+
+#include "proxy/session/worker.h"
+
+struct worker *proxy_home(const struct proxy *proxy, struct span client_key)
+{
+	struct span principal = client_key_principal(client_key), hashed = client_key;
+
+	/* A passed-through user's next login must reach the worker that has its journal entries. */
+	if (memchr(principal.data, PASSTHROUGH_MARK, principal.len))
+		hashed = principal;
+	/* A link's consumer and producer must meet, though their client.ids may differ. */
+	else if (proxy->config->has_links)
+		hashed.len -= client_key_id(client_key).len;
+
+	size_t index = XXH3_64bits(hashed.data, hashed.len) % (size_t)proxy->workers.count;
+	return &proxy->workers.items[index];
+}
