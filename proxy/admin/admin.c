@@ -39,7 +39,7 @@ struct admin {
 	struct evconnlistener *listener;
 	struct timer tick;
 	struct admin_conn conns[CONNECTIONS_MAX];
-	uint64_t arrivals;
+	uint64_t last_serial;
 
 	/* The first `collecting` came before the roll call that is under way; the rest need the
 	 * next.
@@ -206,7 +206,7 @@ static struct bufferevent *on_connection(struct event_base *base, void *argument
 			slot = other;
 	}
 	close_conn(slot);
-	*slot = (struct admin_conn){connection_new(base), ++admin->arrivals};
+	*slot = (struct admin_conn){connection_new(base), ++admin->last_serial};
 	bufferevent_incref(slot->connection);
 	return slot->connection;
 }

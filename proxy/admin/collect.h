@@ -11,15 +11,15 @@ struct worker_report {
 	struct collection *collection;
 	struct worker *worker;
 	struct snapshot *snapshot; /* NULL until it has answered once */
-	bool asked, awaited;
+	bool requested, awaited;
 	/* While it is asked, these belong to the worker's thread. */
 	bool list_clients;
-	struct snapshot *answer;
+	struct snapshot *fresh;
 };
 
 struct collection {
 	struct loop *loop;
-	ARRAY_OF(struct worker_report) worker_reports;
+	ARRAY_OF(struct worker_report) reports;
 	struct timer deadline;
 	void (*done)(void *owner);
 	void *owner;

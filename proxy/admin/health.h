@@ -8,7 +8,7 @@
 
 /* How one principal's look at the cluster has gone. */
 struct cluster_health {
-	bool ever;
+	bool ever_reached;
 	msec failing_since; /* 0 if the last attempt succeeded */
 	struct reason error;
 };
@@ -17,10 +17,10 @@ struct health {
 	msec started_at;
 	bool draining;
 	bool journal_lost;
-	int64_t refused;                         /* connections, for max.connections */
-	ARRAY_OF(struct cluster_health) reaches; /* as the principals */
-	int64_t reloads[2];                      /* that succeeded, and that failed */
-	struct reason reload_error;              /* empty unless the last one failed */
+	int64_t refused;                          /* connections, for max.connections */
+	ARRAY_OF(struct cluster_health) clusters; /* as the principals */
+	int64_t reloads[2];                       /* that succeeded, and that failed */
+	struct reason reload_error;               /* empty unless the last one failed */
 };
 
 #endif

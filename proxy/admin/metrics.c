@@ -84,7 +84,7 @@ static void ready(struct exposition *to)
 static void degraded(struct exposition *to)
 {
 	for (enum degraded_reason degraded = 0; degraded < DEGRADED_COUNT; degraded++)
-		count(to, degraded_words[degraded].name, overview_has_degraded(to->view, degraded));
+		count(to, degraded_words[degraded].name, overview_is_degraded(to->view, degraded));
 }
 
 static void busy_workers(struct exposition *to)
@@ -170,7 +170,7 @@ static void connections(struct exposition *to)
 static void refusals(struct exposition *to)
 {
 	count(to, "limit", to->view->health->refused);
-	count(to, "opening", to->totals->refused_openings);
+	count(to, "opening", to->totals->refused_handshakes);
 	count(to, "login", to->totals->refused_logins);
 }
 
@@ -257,7 +257,7 @@ static void oldest_write(struct exposition *to)
 	msec age = 0;
 
 	EACH_SNAPSHOT(snapshot, to->view)
-	age = MAX(age, snapshot->oldest_write_age);
+		age = MAX(age, snapshot->oldest_write_age);
 	sample(to, NULL, NULL, in_seconds(age));
 }
 
@@ -328,8 +328,7 @@ static struct group_gates gates_of(const struct overview *view, const struct gro
 {
 	struct group_gates sum = {0};
 
-	EACH_SNAPSHOT(snapshot, view)
-	{
+	EACH_SNAPSHOT(snapshot, view) {
 		EACH(gate, snapshot->gates) {
 			if (gate->group != group)
 				continue;

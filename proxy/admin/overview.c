@@ -7,16 +7,17 @@ const char *const gate_state_names[GATE_STATES] = {"open", "closed", "holding", 
 
 bool overview_reaches(const struct overview *view, int principal)
 {
-	const struct cluster_health *cluster_health = &view->health->reaches.items[principal];
+	const struct cluster_health *cluster_health = &view->health->clusters.items[principal];
 
-	return cluster_health->ever && (!cluster_health->failing_since ||
-	                                view->now - cluster_health->failing_since < OUTAGE_AFTER);
+	return cluster_health->ever_reached &&
+	       (!cluster_health->failing_since ||
+	        view->now - cluster_health->failing_since < OUTAGE_AFTER);
 }
 
 static bool journal_is_settled(const struct overview *view)
 {
-	EACH(worker_report, view->collection->worker_reports) {
-		if (!worker_report->snapshot)
+	EACH(report, view->collection->reports) {
+		if (!report->snapshot)
 			return false;
 	}
 	return view->collection->total.totals.inherited == 0;
@@ -26,7 +27,7 @@ const char *overview_unready(const struct overview *view)
 {
 	if (view->health->draining)
 		return "draining";
-	for (int principal = 0; principal < view->health->reaches.count; principal++) {
+	for (int principal = 0; principal < view->health->clusters.count; principal++) {
 		if (!overview_reaches(view, principal))
 			return "the cluster is not reached";
 	}
@@ -44,7 +45,7 @@ static bool observes(const struct config *config)
 	return any;
 }
 
-bool overview_has_degraded(const struct overview *view, enum degraded_reason degraded)
+bool overview_is_degraded(const struct overview *view, enum degraded_reason degraded)
 {
 	const struct config *config = config_latest(overview_config(view));
 
@@ -76,7 +77,7 @@ served_broker_list overview_brokers(const struct overview *view)
 		EACH(broker, brokers)
 			served.items[served.count++] = (struct served_broker){
 			    listener, *broker,
-			    listeners_number(proxy->ports, listener, broker->id)};
+			    listeners_bound_port(proxy->listeners, listener, broker->id)};
 		free(brokers.items);
 	}
 	return served;

@@ -17,9 +17,8 @@ extern const char *const gate_state_names[GATE_STATES];
 
 /* Each worker's latest. */
 #define EACH_SNAPSHOT(each, view)                                                                  \
-	EACH(worker_report_, (view)->collection->worker_reports)                                   \
-		for (const struct snapshot *(each) = worker_report_->snapshot; (each);             \
-		     (each) = NULL)
+	EACH(report_, (view)->collection->reports)                                                 \
+		for (const struct snapshot *(each) = report_->snapshot; (each); (each) = NULL)
 
 static inline const struct config *overview_config(const struct overview *view)
 {
@@ -29,7 +28,7 @@ static inline const struct config *overview_config(const struct overview *view)
 bool overview_reaches(const struct overview *view, int principal);
 /* NULL if the proxy is ready. */
 const char *overview_unready(const struct overview *view);
-bool overview_has_degraded(const struct overview *view, enum degraded_reason degraded);
+bool overview_is_degraded(const struct overview *view, enum degraded_reason degraded);
 
 /* A broker as one listener serves it. */
 struct served_broker {

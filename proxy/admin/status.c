@@ -79,7 +79,7 @@ static void name_fields(yajl_gen json, struct span name)
 static void write_degraded(yajl_gen json, const struct overview *view)
 {
 	for (enum degraded_reason degraded = 0; degraded < DEGRADED_COUNT; degraded++) {
-		if (!overview_has_degraded(view, degraded))
+		if (!overview_is_degraded(view, degraded))
 			continue;
 		yajl_gen_map_open(json);
 		text_field(json, "reason", degraded_words[degraded].name);
@@ -99,7 +99,7 @@ static void write_listeners(yajl_gen json, const struct overview *view)
 		           overview_config(view)->principals.items[listener->principal].name);
 		flag_field(json, "reaches_cluster", overview_reaches(view, listener->principal));
 		reason_field(json, "last_error",
-		             &view->health->reaches.items[listener->principal].error);
+		             &view->health->clusters.items[listener->principal].error);
 		yajl_gen_map_close(json);
 	}
 }
@@ -126,8 +126,7 @@ static void write_brokers(yajl_gen json, const struct overview *view)
 
 static void write_stuck(yajl_gen json, const struct overview *view)
 {
-	EACH_SNAPSHOT(snapshot, view)
-	{
+	EACH_SNAPSHOT(snapshot, view) {
 		EACH(stuck, snapshot->stuck) {
 			yajl_gen_map_open(json);
 			text_field(json, "topic", stuck->tp.topic);
@@ -144,8 +143,7 @@ static void write_stuck(yajl_gen json, const struct overview *view)
 
 static void write_gates(yajl_gen json, const struct overview *view)
 {
-	EACH_SNAPSHOT(snapshot, view)
-	{
+	EACH_SNAPSHOT(snapshot, view) {
 		EACH(gate, snapshot->gates) {
 			yajl_gen_map_open(json);
 			text_field(json, "group", gate->group->section.name);
@@ -234,11 +232,10 @@ static void write_clients(yajl_gen json, const struct overview *view)
 	size_t count = 0;
 
 	EACH_SNAPSHOT(snapshot, view)
-	count += (size_t)snapshot->clients.count;
+		count += (size_t)snapshot->clients.count;
 
 	const struct client_info **sorted = xcalloc(count, sizeof(*sorted)), **next = sorted;
-	EACH_SNAPSHOT(snapshot, view)
-	{
+	EACH_SNAPSHOT(snapshot, view) {
 		EACH(client, snapshot->clients)
 			*next++ = *client;
 	}
@@ -256,7 +253,7 @@ static void write_summary(yajl_gen json, const struct overview *view)
 	int64_t unlisted = 0;
 
 	EACH_SNAPSHOT(snapshot, view)
-	unlisted += snapshot->unlisted_connections;
+		unlisted += snapshot->unlisted_connections;
 	text_field(json, "version", PACKAGE_VERSION);
 	number_field(json, "uptime_ms", view->now - view->health->started_at);
 	flag_field(json, "ready", !overview_unready(view));

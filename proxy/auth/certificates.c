@@ -16,7 +16,7 @@ static bool cannot_load(const char *key, const char *path, const char *expected,
 
 struct key_password {
 	const char *text;
-	bool asked;
+	bool needed;
 };
 
 /* Without this, OpenSSL would ask at the terminal. */
@@ -24,7 +24,7 @@ static int give_password(char *to, int size, int writing, void *argument)
 {
 	struct key_password *password = argument;
 
-	password->asked = true;
+	password->needed = true;
 	if (!password->text || strlen(password->text) >= (size_t)size)
 		return -1;
 	return snprintf(to, (size_t)size, "%s", password->text);
@@ -39,7 +39,7 @@ static EVP_PKEY *read_key(const char *path, const char *password_text, struct re
 	BIO_free(file);
 	if (!key)
 		cannot_load("ssl.key.location", path, "a private key", why);
-	if (!key && password.asked)
+	if (!key && password.needed)
 		fail(why, "the key in %s is encrypted, and ssl.key.password is %s", path,
 		     password_text ? "wrong" : "not set");
 	return key;

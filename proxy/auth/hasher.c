@@ -12,18 +12,18 @@ struct hashing {
 	uint8_t password[];
 };
 
-struct line {
+struct queue {
 	pthread_t thread;
 	pthread_mutex_t lock;
 	pthread_cond_t changed;
-	struct hashing *queue;
+	struct hashing *waiting;
 	int count;
 	bool stopping;
 };
 
 /* A hashing cannot be interrupted, so the urgent ones have a thread to themselves. */
 struct hasher {
-	struct line ordinary, urgent;
+	struct queue ordinary, urgent;
 };
 
 static void deliver(void *argument)
@@ -37,24 +37,24 @@ static void deliver(void *argument)
 }
 
 /* NULL once it is stopping and none is left. */
-static struct hashing *next_hashing(struct line *line)
+static struct hashing *next_hashing(struct queue *queue)
 {
-	pthread_mutex_lock(&line->lock);
-	while (!line->queue && !line->stopping)
-		pthread_cond_wait(&line->changed, &line->lock);
+	pthread_mutex_lock(&queue->lock);
+	while (!queue->waiting && !queue->stopping)
+		pthread_cond_wait(&queue->changed, &queue->lock);
 
-	struct hashing *hashing = line->queue;
+	struct hashing *hashing = queue->waiting;
 	if (hashing) {
-		DL_DELETE(line->queue, hashing);
-		line->count--;
+		DL_DELETE(queue->waiting, hashing);
+		queue->count--;
 	}
-	pthread_mutex_unlock(&line->lock);
+	pthread_mutex_unlock(&queue->lock);
 	return hashing;
 }
 
-static void *run(void *line)
+static void *run(void *queue)
 {
-	for (struct hashing *hashing; (hashing = next_hashing(line));) {
+	for (struct hashing *hashing; (hashing = next_hashing(queue));) {
 		if (!hashing->cancelled)
 			scram_derive(&hashing->secret, hashing->request.password);
 		loop_post(hashing->request.loop, deliver, hashing);
@@ -62,58 +62,58 @@ static void *run(void *line)
 	return NULL;
 }
 
-static void line_open(struct line *line)
+static void queue_start(struct queue *queue)
 {
-	pthread_mutex_init(&line->lock, NULL);
-	pthread_cond_init(&line->changed, NULL);
-	must(pthread_create(&line->thread, NULL, run, line) == 0 ? line : NULL);
-	pthread_setname_np(line->thread, "oncegate-hasher");
+	pthread_mutex_init(&queue->lock, NULL);
+	pthread_cond_init(&queue->changed, NULL);
+	must(pthread_create(&queue->thread, NULL, run, queue) == 0 ? queue : NULL);
+	pthread_setname_np(queue->thread, "oncegate-hasher");
 }
 
-static void line_close(struct line *line)
+static void queue_stop(struct queue *queue)
 {
-	pthread_mutex_lock(&line->lock);
-	line->stopping = true;
-	pthread_cond_signal(&line->changed);
-	pthread_mutex_unlock(&line->lock);
-	pthread_join(line->thread, NULL);
-	pthread_cond_destroy(&line->changed);
-	pthread_mutex_destroy(&line->lock);
+	pthread_mutex_lock(&queue->lock);
+	queue->stopping = true;
+	pthread_cond_signal(&queue->changed);
+	pthread_mutex_unlock(&queue->lock);
+	pthread_join(queue->thread, NULL);
+	pthread_cond_destroy(&queue->changed);
+	pthread_mutex_destroy(&queue->lock);
 }
 
 struct hasher *hasher_new(void)
 {
 	struct hasher *hasher = xcalloc(1, sizeof(*hasher));
 
-	line_open(&hasher->ordinary);
-	line_open(&hasher->urgent);
+	queue_start(&hasher->ordinary);
+	queue_start(&hasher->urgent);
 	return hasher;
 }
 
 void hasher_free(struct hasher *hasher)
 {
-	line_close(&hasher->ordinary);
-	line_close(&hasher->urgent);
+	queue_stop(&hasher->ordinary);
+	queue_stop(&hasher->urgent);
 	free(hasher);
 }
 
 struct hashing *hashing_start(struct hasher *hasher, struct hashing_request request)
 {
-	struct line *line = request.urgent ? &hasher->urgent : &hasher->ordinary;
+	struct queue *queue = request.urgent ? &hasher->urgent : &hasher->ordinary;
 	struct hashing *hashing = NULL;
 
-	pthread_mutex_lock(&line->lock);
-	if (request.urgent || line->count < HASHINGS_MAX) {
+	pthread_mutex_lock(&queue->lock);
+	if (request.urgent || queue->count < HASHINGS_MAX) {
 		hashing = xcalloc(1, sizeof(*hashing) + request.password.len);
 		request.password.data =
 		    memcpy(hashing->password, request.password.data, request.password.len);
 		hashing->request = request;
 		hashing->secret.salt = *request.salt;
-		DL_APPEND(line->queue, hashing);
-		line->count++;
-		pthread_cond_signal(&line->changed);
+		DL_APPEND(queue->waiting, hashing);
+		queue->count++;
+		pthread_cond_signal(&queue->changed);
 	}
-	pthread_mutex_unlock(&line->lock);
+	pthread_mutex_unlock(&queue->lock);
 	return hashing;
 }
 

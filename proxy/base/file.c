@@ -30,7 +30,7 @@ char *file_read_text(const char *path, struct reason *why)
 	return result;
 }
 
-static bool take_after(int fd, const char *path)
+static bool copy_owner_and_mode(int fd, const char *path)
 {
 	struct stat old;
 
@@ -40,17 +40,18 @@ static bool take_after(int fd, const char *path)
 
 bool file_replace(const char *path, struct span content, struct reason *why)
 {
-	char *draft = xasprintf("%s.XXXXXX", path);
-	int fd = mkstemp(draft);
+	char *temporary = xasprintf("%s.XXXXXX", path);
+	int fd = mkstemp(temporary);
 
 	errno = fd < 0 ? errno : ENOSPC; /* a short write sets none */
-	bool ok = (fd >= 0 && write(fd, content.data, content.len) == (ssize_t)content.len &&
-	           take_after(fd, path) && fsync(fd) == 0 && rename(draft, path) == 0) ||
-	          fail(why, "cannot write %s: %s", path, strerror(errno));
+	bool ok =
+	    (fd >= 0 && write(fd, content.data, content.len) == (ssize_t)content.len &&
+	     copy_owner_and_mode(fd, path) && fsync(fd) == 0 && rename(temporary, path) == 0) ||
+	    fail(why, "cannot write %s: %s", path, strerror(errno));
 	if (fd >= 0)
 		close(fd);
 	if (fd >= 0 && !ok)
-		unlink(draft);
-	free(draft);
+		unlink(temporary);
+	free(temporary);
 	return ok;
 }

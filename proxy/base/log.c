@@ -31,7 +31,7 @@ int64_t log_suppressed(void)
 }
 
 /* If the site may write, `skipped` is how many of its lines were dropped since its last. */
-static bool admit(struct log_site *site, unsigned *skipped)
+static bool within_rate(struct log_site *site, unsigned *skipped)
 {
 	msec now = clock_now();
 
@@ -40,12 +40,12 @@ static bool admit(struct log_site *site, unsigned *skipped)
 		site->second_began = now;
 		site->lines = 0;
 	}
-	bool admitted = site->lines++ < rate;
+	bool allowed = site->lines++ < rate;
 	*skipped = site->suppressed;
-	site->suppressed = admitted ? 0 : site->suppressed + 1;
+	site->suppressed = allowed ? 0 : site->suppressed + 1;
 	pthread_mutex_unlock(&sites_lock);
-	suppressed += !admitted;
-	return admitted;
+	suppressed += !allowed;
+	return allowed;
 }
 
 struct log_text log_escape_span(struct span text)
@@ -109,7 +109,7 @@ void log_write(struct log_site *site, enum log_level level, const char *format, 
 	va_list args;
 	struct tm utc;
 
-	if (level > threshold || (site && !admit(site, &skipped)))
+	if (level > threshold || (site && !within_rate(site, &skipped)))
 		return;
 	va_start(args, format);
 	vsnprintf(message, sizeof(message), format, args);

@@ -12,16 +12,16 @@
 #include "proxy/net/splice.h"
 #include "proxy/net/stream.h"
 
-#define TLS_HANDSHAKE_VERSION 3
+#define API_VERSIONS_VERSION 3
 #define ANSWER_MAX_SIZE (256 * MIB)
 #define ANSWERS_PER_TURN 32
 /* How long a request can wait at the broker behind an earlier one, such as a JoinGroup. */
-#define PARKED_MAX (5 * MINUTE)
+#define BROKER_QUEUE_TIME_MAX (5 * MINUTE)
 
 enum broker_conn_state {
 	CONN_DIALING,
-	CONN_SECURING,
-	CONN_GREETING, /* waits for the broker's versions */
+	CONN_TLS_HANDSHAKE,
+	CONN_AWAITING_VERSIONS, /* waits for the broker's versions */
 	CONN_LOGGING_IN,
 	CONN_READY,
 };
@@ -37,14 +37,14 @@ struct broker_conn {
 	struct handshake handshake;
 	struct stream stream; /* from the greeting on */
 
-	struct stream *receiver; /* while an answer is passing to it */
+	struct stream *splice_target; /* while an answer is passing to it */
 
-	struct broker_request greeting;
+	struct broker_request versions_request;
 	struct sasl_client sasl_client;
 	msec login_began, renew_at;
-	struct broker_request *requests; /* that were sent */
-	struct broker_request *waiting;  /* that were not */
-	struct evbuffer *held;           /* the frames of those */
+	struct broker_request *in_flight; /* that were sent */
+	struct broker_request *unsent;    /* that were not */
+	struct evbuffer *unsent_frames;   /* the frames of those */
 	msec waiting_since;
 
 	bool paused, stepping, closed;
@@ -52,135 +52,131 @@ struct broker_conn {
 	char *failure;
 };
 
-static void broker_conn_free(struct broker_conn *broker_conn)
+static void broker_conn_free(struct broker_conn *conn)
 {
-	if (broker_conn->dial)
-		dial_cancel(broker_conn->dial);
-	if (broker_conn->state == CONN_SECURING) {
-		handshake_cancel(&broker_conn->handshake);
-		broker_conn->handshake.transport.ops->close(&broker_conn->handshake.transport);
+	if (conn->dial)
+		dial_cancel(conn->dial);
+	if (conn->state == CONN_TLS_HANDSHAKE) {
+		handshake_cancel(&conn->handshake);
+		conn->handshake.transport.ops->close(&conn->handshake.transport);
 	}
-	if (broker_conn->state >= CONN_GREETING)
-		stream_close(&broker_conn->stream);
-	sasl_client_end(&broker_conn->sasl_client);
-	evbuffer_free(broker_conn->held);
-	timer_free(&broker_conn->timer);
-	free(broker_conn->failure);
-	free(broker_conn);
+	if (conn->state >= CONN_AWAITING_VERSIONS)
+		stream_close(&conn->stream);
+	sasl_client_end(&conn->sasl_client);
+	evbuffer_free(conn->unsent_frames);
+	timer_free(&conn->timer);
+	free(conn->failure);
+	free(conn);
 }
 
-bool broker_conn_was_refused(const struct broker_conn *broker_conn)
+bool broker_conn_was_refused(const struct broker_conn *conn)
 {
-	return broker_conn->refused;
+	return conn->refused;
 }
 
-void broker_conn_close(struct broker_conn *broker_conn)
+void broker_conn_close(struct broker_conn *conn)
 {
-	if (broker_conn && broker_conn->stepping)
-		broker_conn->closed = true;
-	else if (broker_conn)
-		broker_conn_free(broker_conn);
+	if (conn && conn->stepping)
+		conn->closed = true;
+	else if (conn)
+		broker_conn_free(conn);
 }
 
-void broker_conn_abort(struct broker_conn *broker_conn, const char *why)
+void broker_conn_abort(struct broker_conn *conn, const char *why)
 {
-	if (!broker_conn->failure)
-		broker_conn->failure = xstrdup(why);
-	timer_fire_now(&broker_conn->timer);
+	if (!conn->failure)
+		conn->failure = xstrdup(why);
+	timer_fire_now(&conn->timer);
 }
 
-static void write_request(struct broker_conn *broker_conn, struct evbuffer *to,
-                          const struct broker_request *broker_request, struct span client_id,
-                          const void *request)
+static void write_request(struct broker_conn *conn, struct evbuffer *to,
+                          const struct broker_request *request, struct span client_id,
+                          const void *body)
 {
-	struct request_header header = {broker_request->key, broker_request->version,
-	                                broker_request->correlation_id, client_id};
+	struct request_header header = {request->key, request->version, request->correlation_id,
+	                                client_id};
 	struct sink out = {0};
 
-	request_write(&header, request, &out, NULL);
+	request_write(&header, body, &out, NULL);
 	if (out.failed)
-		broker_conn_abort(broker_conn, "out of memory");
+		broker_conn_abort(conn, "out of memory");
 	output_length(to, out.len);
 	output_copy(to, sink_span(&out));
 	sink_free(&out);
 }
 
-static void note_sent(struct broker_conn *broker_conn, struct broker_request *broker_request)
+static void note_sent(struct broker_conn *conn, struct broker_request *request)
 {
-	if (!broker_conn->requests)
-		broker_conn->waiting_since = clock_now();
-	DL_APPEND(broker_conn->requests, broker_request);
-	timer_fire_now(&broker_conn->timer);
+	if (!conn->in_flight)
+		conn->waiting_since = clock_now();
+	DL_APPEND(conn->in_flight, request);
+	timer_fire_now(&conn->timer);
 }
 
 /* A broker hangs up if it comes to a request after the login has expired, whenever that was sent.
  */
-static bool may_send(const struct broker_conn *broker_conn)
+static bool may_send(const struct broker_conn *conn)
 {
-	return broker_conn->state == CONN_READY &&
-	       (broker_conn->renew_at == NEVER ||
-	        clock_now() < broker_conn->renew_at - (broker_conn->requests ? PARKED_MAX : 0));
+	return conn->state == CONN_READY &&
+	       (conn->renew_at == NEVER ||
+	        clock_now() < conn->renew_at - (conn->in_flight ? BROKER_QUEUE_TIME_MAX : 0));
 }
 
-struct evbuffer *broker_conn_enqueue(struct broker_conn *broker_conn,
-                                     struct broker_request *broker_request)
+struct evbuffer *broker_conn_enqueue(struct broker_conn *conn, struct broker_request *request)
 {
-	if (!broker_conn->waiting && may_send(broker_conn)) {
-		note_sent(broker_conn, broker_request);
-		return broker_conn->stream.output;
+	if (!conn->unsent && may_send(conn)) {
+		note_sent(conn, request);
+		return conn->stream.output;
 	}
-	DL_APPEND(broker_conn->waiting, broker_request);
-	timer_fire_now(&broker_conn->timer);
-	return broker_conn->held;
+	DL_APPEND(conn->unsent, request);
+	timer_fire_now(&conn->timer);
+	return conn->unsent_frames;
 }
 
-void broker_conn_send(struct broker_conn *broker_conn, struct broker_request *broker_request,
-                      struct span client_id, const void *request)
+void broker_conn_send(struct broker_conn *conn, struct broker_request *request,
+                      struct span client_id, const void *body)
 {
-	write_request(broker_conn, broker_conn_enqueue(broker_conn, broker_request), broker_request,
-	              client_id, request);
+	write_request(conn, broker_conn_enqueue(conn, request), request, client_id, body);
 }
 
-void broker_conn_flush(struct broker_conn *broker_conn)
+void broker_conn_flush(struct broker_conn *conn)
 {
-	if (broker_conn->state == CONN_READY)
-		stream_flush(&broker_conn->stream, clock_now());
+	if (conn->state == CONN_READY)
+		stream_flush(&conn->stream, clock_now());
 }
 
-static bool receiver_is_behind(const struct broker_conn *broker_conn)
+static bool splice_is_behind(const struct broker_conn *conn)
 {
-	return broker_conn->receiver && stream_unsent(broker_conn->receiver) > 0;
+	return conn->splice_target && stream_unsent(conn->splice_target) > 0;
 }
 
-void broker_conn_pause(struct broker_conn *broker_conn, bool paused)
+void broker_conn_pause(struct broker_conn *conn, bool paused)
 {
-	paused |= broker_conn && receiver_is_behind(broker_conn);
-	if (broker_conn && broker_conn->paused != paused) {
-		broker_conn->paused = paused;
-		timer_fire_now(&broker_conn->timer);
+	paused |= conn && splice_is_behind(conn);
+	if (conn && conn->paused != paused) {
+		conn->paused = paused;
+		timer_fire_now(&conn->timer);
 	}
 }
 
-static void send_own(void *self, struct broker_request *broker_request, const void *request)
+static void send_ahead(void *self, struct broker_request *request, const void *body)
 {
-	struct broker_conn *broker_conn = self;
+	struct broker_conn *conn = self;
 
-	note_sent(broker_conn, broker_request);
-	write_request(broker_conn, broker_conn->stream.output, broker_request,
-	              span_of(OWN_CLIENT_ID), request);
+	note_sent(conn, request);
+	write_request(conn, conn->stream.output, request, span_of(OWN_CLIENT_ID), body);
 }
 
 static void on_logged_in(void *self, msec lifetime)
 {
-	struct broker_conn *broker_conn = self;
+	struct broker_conn *conn = self;
 
-	sasl_client_end(&broker_conn->sasl_client);
-	broker_conn->state = CONN_READY;
-	broker_conn->renew_at = lifetime > 0 && lifetime < NEVER / 2
-	                            ? broker_conn->login_began + lifetime / 4 * 3
-	                            : NEVER;
-	if (broker_conn->owner.ready)
-		broker_conn->owner.ready(broker_conn->owner.self);
+	sasl_client_end(&conn->sasl_client);
+	conn->state = CONN_READY;
+	conn->renew_at =
+	    lifetime > 0 && lifetime < NEVER / 2 ? conn->login_began + lifetime / 4 * 3 : NEVER;
+	if (conn->owner.ready)
+		conn->owner.ready(conn->owner.self);
 }
 
 static void on_login_failed(void *self, bool refused, const char *why)
@@ -189,37 +185,35 @@ static void on_login_failed(void *self, bool refused, const char *why)
 	broker_conn_abort(self, why);
 }
 
-static void log_in(struct broker_conn *broker_conn)
+static void log_in(struct broker_conn *conn)
 {
-	static const struct sasl_client_hooks hooks = {send_own, on_logged_in, on_login_failed};
+	static const struct sasl_client_hooks hooks = {send_ahead, on_logged_in, on_login_failed};
 
-	broker_conn->state = CONN_LOGGING_IN;
-	broker_conn->login_began = clock_now();
-	if (upstream_access(broker_conn->upstream)->protocol & USES_SASL)
-		sasl_client_start(&broker_conn->sasl_client, broker_conn->upstream, &hooks,
-		                  broker_conn);
+	conn->state = CONN_LOGGING_IN;
+	conn->login_began = clock_now();
+	if (upstream_access(conn->upstream)->protocol & USES_SASL)
+		sasl_client_start(&conn->sasl_client, conn->upstream, &hooks, conn);
 	else
-		on_logged_in(broker_conn, 0);
+		on_logged_in(conn, 0);
 }
 
-static void send_waiting(struct broker_conn *broker_conn)
+static void send_unsent(struct broker_conn *conn)
 {
-	while (broker_conn->waiting && may_send(broker_conn)) {
-		struct broker_request *broker_request = broker_conn->waiting;
+	while (conn->unsent && may_send(conn)) {
+		struct broker_request *request = conn->unsent;
 		uint32_t len = 0;
 
-		DL_DELETE(broker_conn->waiting, broker_request);
-		note_sent(broker_conn, broker_request);
-		evbuffer_copyout(broker_conn->held, &len, sizeof(len));
-		evbuffer_remove_buffer(broker_conn->held, broker_conn->stream.output,
+		DL_DELETE(conn->unsent, request);
+		note_sent(conn, request);
+		evbuffer_copyout(conn->unsent_frames, &len, sizeof(len));
+		evbuffer_remove_buffer(conn->unsent_frames, conn->stream.output,
 		                       sizeof(len) + be32toh(len));
 	}
-	if (broker_conn->waiting && !broker_conn->requests && broker_conn->state == CONN_READY)
-		log_in(broker_conn);
+	if (conn->unsent && !conn->in_flight && conn->state == CONN_READY)
+		log_in(conn);
 }
 
-static void learn_versions(struct broker_conn *broker_conn,
-                           const struct api_versions_response *response)
+static void learn_versions(struct broker_conn *conn, const struct api_versions_response *response)
 {
 	struct versions versions;
 
@@ -230,54 +224,52 @@ static void learn_versions(struct broker_conn *broker_conn,
 			versions.api[range->key].max = range->max;
 		}
 	}
-	brokers_learn_versions(upstream_brokers(broker_conn->upstream), broker_conn->broker,
-	                       &versions, response->features);
+	brokers_learn_versions(upstream_brokers(conn->upstream), conn->broker, &versions,
+	                       response->features);
 }
 
-static void on_greeting(struct broker_request *broker_request, struct buffer *frame,
-                        struct cursor *body)
+static void on_versions(struct broker_request *request, struct buffer *frame, struct cursor *body)
 {
-	struct broker_conn *broker_conn =
-	    CONTAINER_OF(broker_request, struct broker_conn, greeting);
+	struct broker_conn *conn = CONTAINER_OF(request, struct broker_conn, versions_request);
 	struct api_versions_response response;
 	struct arena arena = {0};
 
-	if (response_read(broker_request->key, broker_request->version, body, &arena, &response) &&
+	if (response_read(request->key, request->version, body, &arena, &response) &&
 	    !response.error) {
-		learn_versions(broker_conn, &response);
-		log_in(broker_conn);
+		learn_versions(conn, &response);
+		log_in(conn);
 	} else {
-		broker_conn_abort(broker_conn,
+		broker_conn_abort(conn,
 		                  "it refuses ApiVersions 3; oncegate needs Kafka 2.8 or later");
 	}
 	arena_free(&arena);
 }
 
-static void greet(struct broker_conn *broker_conn, struct transport transport)
+static void request_versions(struct broker_conn *conn, struct transport transport)
 {
-	struct api_versions_request request = {span_of(PACKAGE_NAME), span_of(PACKAGE_VERSION)};
-	struct stream_limits limits = {POOL_ANSWERS, ANSWER_MAX_SIZE,
-	                               !broker_conn->owner.for_client};
+	struct api_versions_request body = {span_of(PACKAGE_NAME), span_of(PACKAGE_VERSION)};
+	struct stream_limits limits = {POOL_ANSWERS, ANSWER_MAX_SIZE, !conn->owner.for_client};
 
-	broker_conn->state = CONN_GREETING;
-	stream_init(&broker_conn->stream, transport, limits);
-	stream_attach(&broker_conn->stream, broker_conn->upstream->loop, &broker_conn->timer);
-	broker_conn->greeting = (struct broker_request){API_VERSIONS, TLS_HANDSHAKE_VERSION,
-	                                                .impatient = true, .answered = on_greeting};
-	send_own(broker_conn, &broker_conn->greeting, &request);
+	conn->state = CONN_AWAITING_VERSIONS;
+	stream_init(&conn->stream, transport, limits);
+	stream_attach(&conn->stream, conn->upstream->loop, &conn->timer);
+	conn->versions_request = (struct broker_request){
+	    API_VERSIONS, API_VERSIONS_VERSION, .impatient = true, .answered = on_versions};
+	send_ahead(conn, &conn->versions_request, &body);
 }
 
-static void on_secured(struct handshake *handshake, enum opened result, const char *why)
+static void on_tls_handshake(struct handshake *handshake, enum handshake_result result,
+                             const char *why)
 {
-	struct broker_conn *broker_conn = CONTAINER_OF(handshake, struct broker_conn, handshake);
+	struct broker_conn *conn = CONTAINER_OF(handshake, struct broker_conn, handshake);
 
-	if (result == OPENED) {
-		greet(broker_conn, handshake->transport);
+	if (result == HANDSHAKE_DONE) {
+		request_versions(conn, handshake->transport);
 		return;
 	}
 	handshake->transport.ops->close(&handshake->transport);
-	broker_conn->state = CONN_DIALING;
-	broker_conn_abort(broker_conn,
+	conn->state = CONN_DIALING;
+	broker_conn_abort(conn,
 	                  result == HANDSHAKE_FAILED
 	                      ? why
 	                      : "it hung up in the TLS handshake; if it does not speak TLS on that "
@@ -286,115 +278,112 @@ static void on_secured(struct handshake *handshake, enum opened result, const ch
 
 static void on_dialed(void *argument, int fd, const char *error)
 {
-	struct broker_conn *broker_conn = argument;
-	const struct upstream *upstream = broker_conn->upstream;
+	struct broker_conn *conn = argument;
+	const struct upstream *upstream = conn->upstream;
 
-	broker_conn->dial = NULL;
+	conn->dial = NULL;
 	if (fd < 0) {
-		broker_conn_abort(broker_conn, error);
+		broker_conn_abort(conn, error);
 	} else if (!upstream_keys(upstream)->tls) {
-		greet(broker_conn, transport_plain(fd));
+		request_versions(conn, transport_plain(fd));
 	} else {
-		broker_conn->state = CONN_SECURING;
-		broker_conn->handshake = (struct handshake){
+		conn->state = CONN_TLS_HANDSHAKE;
+		conn->handshake = (struct handshake){
 		    transport_plain(fd),
 		    .tls = upstream_keys(upstream)->tls,
-		    .host = broker_conn->address.host,
-		    .verify_host = upstream_access(broker_conn->upstream)->tls.verify_host,
+		    .host = conn->address.host,
+		    .verify_host = upstream_access(conn->upstream)->tls.verify_host,
 		    .deadline = clock_now() + upstream_settings(upstream)->request_timeout,
-		    .done = on_secured};
-		handshake_start(&broker_conn->handshake, upstream->loop);
+		    .done = on_tls_handshake};
+		handshake_start(&conn->handshake, upstream->loop);
 	}
 }
 
-static bool read_header(struct broker_conn *broker_conn, struct cursor *in)
+static bool read_header(struct broker_conn *conn, struct cursor *in)
 {
-	const struct broker_request *broker_request = broker_conn->requests;
+	const struct broker_request *request = conn->in_flight;
 
-	if (broker_request &&
-	    response_header_read(in, broker_request->key, broker_request->version) ==
-	        broker_request->correlation_id &&
+	if (request &&
+	    response_header_read(in, request->key, request->version) == request->correlation_id &&
 	    !in->error)
 		return true;
-	broker_conn_abort(broker_conn, "it sent an answer that matches no request");
+	broker_conn_abort(conn, "it sent an answer that matches no request");
 	return false;
 }
 
 /* `frame` is NULL if it has been passed on. */
-static void deliver(struct broker_conn *broker_conn, struct buffer *frame)
+static void deliver(struct broker_conn *conn, struct buffer *frame)
 {
 	struct cursor in = cursor_over(frame ? buffer_span(frame) : (struct span){0});
-	struct broker_request *broker_request = broker_conn->requests;
+	struct broker_request *request = conn->in_flight;
 
-	if (frame && !read_header(broker_conn, &in))
+	if (frame && !read_header(conn, &in))
 		return;
-	DL_DELETE(broker_conn->requests, broker_request);
-	broker_conn->has_served |= broker_conn->state == CONN_READY;
-	broker_request->answered(broker_request, frame, &in);
+	DL_DELETE(conn->in_flight, request);
+	conn->has_served |= conn->state == CONN_READY;
+	request->answered(request, frame, &in);
 }
 
-static struct stream *receiver_of(const struct broker_conn *broker_conn)
+static struct stream *splice_target_of(const struct broker_conn *conn)
 {
-	struct broker_request *broker_request = broker_conn->requests;
-	struct stream *to = broker_request && broker_request->receiver
-	                        ? broker_request->receiver(broker_request)
-	                        : NULL;
+	struct broker_request *request = conn->in_flight;
+	struct stream *to =
+	    request && request->splice_target ? request->splice_target(request) : NULL;
 
 	return to && transport_is_plain(&to->transport) &&
-	               transport_is_plain(&broker_conn->stream.transport)
+	               transport_is_plain(&conn->stream.transport)
 	           ? to
 	           : NULL;
 }
 
-static enum stream_status read_answer(struct broker_conn *broker_conn, msec now,
-                                      struct buffer **frame, struct reason *why)
+static enum stream_status read_answer(struct broker_conn *conn, msec now, struct buffer **frame,
+                                      struct reason *why)
 {
-	if (!broker_conn->receiver) {
-		broker_conn->stream.stops_at_large = receiver_of(broker_conn);
+	if (!conn->splice_target) {
+		conn->stream.stops_at_large = splice_target_of(conn);
 
-		enum stream_status status = stream_read(&broker_conn->stream, now, frame, why);
+		enum stream_status status = stream_read(&conn->stream, now, frame, why);
 		if (status != STREAM_LARGE)
 			return status;
 
-		struct cursor head = stream_peek(&broker_conn->stream);
-		if (!read_header(broker_conn, &head))
+		struct cursor head = stream_peek(&conn->stream);
+		if (!read_header(conn, &head))
 			return STREAM_WAIT;
-		broker_conn->receiver = receiver_of(broker_conn);
-		stream_hand_over(&broker_conn->stream, broker_conn->receiver->output);
+		conn->splice_target = splice_target_of(conn);
+		stream_hand_over(&conn->stream, conn->splice_target->output);
 	}
 
-	enum stream_status status = splice_frame(&broker_conn->stream, broker_conn->receiver,
-	                                         broker_conn->upstream->loop, now, why);
+	enum stream_status status =
+	    splice_frame(&conn->stream, conn->splice_target, conn->upstream->loop, now, why);
 	if (status == STREAM_FRAME)
-		broker_conn->receiver = NULL;
-	broker_conn->paused = receiver_is_behind(broker_conn);
+		conn->splice_target = NULL;
+	conn->paused = splice_is_behind(conn);
 	return status;
 }
 
-static bool working(const struct broker_conn *broker_conn)
+static bool is_usable(const struct broker_conn *conn)
 {
-	return !broker_conn->closed && !broker_conn->failure;
+	return !conn->closed && !conn->failure;
 }
 
-static void read_answers(struct broker_conn *broker_conn, msec now)
+static void read_answers(struct broker_conn *conn, msec now)
 {
 	struct reason why;
 
-	for (int i = 0; i < ANSWERS_PER_TURN && working(broker_conn) && !broker_conn->paused; i++) {
+	for (int i = 0; i < ANSWERS_PER_TURN && is_usable(conn) && !conn->paused; i++) {
 		struct buffer *frame = NULL;
-		enum stream_status status = read_answer(broker_conn, now, &frame, &why);
+		enum stream_status status = read_answer(conn, now, &frame, &why);
 
 		if (status == STREAM_WAIT)
 			return;
-		if (status == STREAM_END && broker_conn->state == CONN_READY &&
-		    !broker_conn->has_served && broker_conn->requests &&
-		    !(upstream_access(broker_conn->upstream)->protocol & USES_SASL))
+		if (status == STREAM_END && conn->state == CONN_READY && !conn->has_served &&
+		    conn->in_flight && !(upstream_access(conn->upstream)->protocol & USES_SASL))
 			fail(&why, "%s; if it wants SASL, set security.protocol", why.text);
 		if (status != STREAM_FRAME) {
-			broker_conn_abort(broker_conn, why.text);
+			broker_conn_abort(conn, why.text);
 			return;
 		}
-		deliver(broker_conn, frame);
+		deliver(conn, frame);
 		buffer_unref(frame);
 		if (clock_now() - now >= LOOP_TURN)
 			return;
@@ -405,77 +394,75 @@ static void read_answers(struct broker_conn *broker_conn, msec now)
  * Writes count as life only while the socket is backed up. A write into an empty socket buffer
  * says nothing about the broker, and a client that keeps sending would hide a dead one for ever.
  */
-static void watch_silence(struct broker_conn *broker_conn, msec now)
+static void check_timeout(struct broker_conn *conn, msec now)
 {
-	const struct stream *stream = &broker_conn->stream;
+	const struct stream *stream = &conn->stream;
 
-	if (!broker_conn->requests || !broker_conn->requests->impatient || !stream->watching)
+	if (!conn->in_flight || !conn->in_flight->impatient || !stream->watching)
 		return;
 	if (stream_unsent(stream) > 0)
-		broker_conn->waiting_since = MAX(broker_conn->waiting_since, stream->last_write);
+		conn->waiting_since = MAX(conn->waiting_since, stream->last_write);
 
-	msec deadline = MAX(broker_conn->waiting_since, stream->last_read) +
-	                upstream_settings(broker_conn->upstream)->request_timeout;
+	msec deadline = MAX(conn->waiting_since, stream->last_read) +
+	                upstream_settings(conn->upstream)->request_timeout;
 	if (now >= deadline)
-		broker_conn_abort(broker_conn, "no answer within request.timeout");
+		broker_conn_abort(conn, "no answer within request.timeout");
 	else
-		timer_set(&broker_conn->timer, deadline);
+		timer_set(&conn->timer, deadline);
 }
 
-static void report_failure(struct broker_conn *broker_conn)
+static void report_failure(struct broker_conn *conn)
 {
-	struct address_text address =
-	    address_format(broker_conn->address.host, broker_conn->address.port);
+	struct address_text address = address_format(conn->address.host, conn->address.port);
 	struct reason why;
 
-	if (broker_conn->broker >= 0)
-		fail(&why, "broker %d at %s: %s", broker_conn->broker, address.text,
-		     broker_conn->failure);
+	if (conn->broker >= 0)
+		fail(&why, "broker %d at %s: %s", conn->broker, address.text, conn->failure);
 	else
-		fail(&why, "broker at %s: %s", address.text, broker_conn->failure);
-	broker_conn->owner.failed(broker_conn->owner.self, broker_conn, why.text);
+		fail(&why, "broker at %s: %s", address.text, conn->failure);
+	conn->owner.failed(conn->owner.self, conn, why.text);
 }
 
 static void step(void *argument)
 {
-	struct broker_conn *broker_conn = argument;
+	struct broker_conn *conn = argument;
 	msec now = clock_now();
 
-	broker_conn->stepping = true;
-	if (broker_conn->state >= CONN_GREETING)
-		read_answers(broker_conn, now);
-	if (broker_conn->state >= CONN_GREETING && working(broker_conn)) {
-		send_waiting(broker_conn);
-		stream_flush(&broker_conn->stream, now);
-		if (broker_conn->stream.write_error)
-			broker_conn_abort(broker_conn, strerror(broker_conn->stream.write_error));
-		stream_want_input(&broker_conn->stream, !broker_conn->paused, now);
-		watch_silence(broker_conn, now);
+	conn->stepping = true;
+	if (conn->state >= CONN_AWAITING_VERSIONS)
+		read_answers(conn, now);
+	if (conn->state >= CONN_AWAITING_VERSIONS && is_usable(conn)) {
+		send_unsent(conn);
+		stream_flush(&conn->stream, now);
+		if (conn->stream.write_error)
+			broker_conn_abort(conn, strerror(conn->stream.write_error));
+		stream_want_input(&conn->stream, !conn->paused, now);
+		check_timeout(conn, now);
 	}
-	if (broker_conn->failure && !broker_conn->closed)
-		report_failure(broker_conn);
-	broker_conn->stepping = false;
-	if (!working(broker_conn))
-		broker_conn_free(broker_conn);
+	if (conn->failure && !conn->closed)
+		report_failure(conn);
+	conn->stepping = false;
+	if (!is_usable(conn))
+		broker_conn_free(conn);
 }
 
 struct broker_conn *broker_conn_open(struct upstream *upstream, int32_t broker,
                                      struct broker_conn_owner owner)
 {
-	struct broker_conn *broker_conn = xcalloc(1, sizeof(*broker_conn));
+	struct broker_conn *conn = xcalloc(1, sizeof(*conn));
 
-	broker_conn->upstream = upstream;
-	broker_conn->owner = owner;
-	broker_conn->broker = broker;
-	broker_conn->held = must(evbuffer_new());
-	timer_init(&broker_conn->timer, upstream->loop, step, broker_conn);
+	conn->upstream = upstream;
+	conn->owner = owner;
+	conn->broker = broker;
+	conn->unsent_frames = must(evbuffer_new());
+	timer_init(&conn->timer, upstream->loop, step, conn);
 	if (upstream->locked_out)
-		broker_conn_abort(broker_conn, "its user has to log in first");
-	else if (brokers_address(upstream_brokers(upstream), broker, &broker_conn->address))
-		broker_conn->dial = dial_start(upstream->loop, &broker_conn->address,
-		                               upstream_settings(upstream)->request_timeout,
-		                               on_dialed, broker_conn);
+		broker_conn_abort(conn, "its user has to log in first");
+	else if (brokers_address(upstream_brokers(upstream), broker, &conn->address))
+		conn->dial =
+		    dial_start(upstream->loop, &conn->address,
+		               upstream_settings(upstream)->request_timeout, on_dialed, conn);
 	else
-		broker_conn_abort(broker_conn, "its address is not known");
-	return broker_conn;
+		broker_conn_abort(conn, "its address is not known");
+	return conn;
 }

@@ -23,19 +23,18 @@ struct broker_request {
 	bool
 	    impatient; /* the broker connection fails if the broker is silent for request.timeout */
 	/* `body` lies in `frame`, which the callee must hold if it wants to keep it. */
-	void (*answered)(struct broker_request *broker_request, struct buffer *frame,
-	                 struct cursor *body);
+	void (*answered)(struct broker_request *request, struct buffer *frame, struct cursor *body);
 	/*
 	 * May be NULL. It can name a stream that a large answer is passed on to as it comes, and
 	 * `answered` then gets no frame.
 	 */
-	struct stream *(*receiver)(struct broker_request *broker_request);
+	struct stream *(*splice_target)(struct broker_request *request);
 	struct broker_request *prev, *next;
 };
 
 struct broker_conn_owner {
 	/* The broker connection is freed after this, and its calls are never answered. */
-	void (*failed)(void *self, struct broker_conn *broker_conn, const char *why);
+	void (*failed)(void *self, struct broker_conn *conn, const char *why);
 	void *self;
 	bool for_client;           /* its answers can be large, and wait for memory */
 	void (*ready)(void *self); /* it has logged in; may be NULL */
@@ -44,25 +43,24 @@ struct broker_conn_owner {
 struct broker_conn *broker_conn_open(struct upstream *upstream, int32_t broker,
                                      struct broker_conn_owner owner);
 /* Accepts NULL. */
-void broker_conn_close(struct broker_conn *broker_conn);
+void broker_conn_close(struct broker_conn *conn);
 
 /* Queues a call. The caller writes exactly one frame to the buffer that this returns. */
-struct evbuffer *broker_conn_enqueue(struct broker_conn *broker_conn,
-                                     struct broker_request *broker_request);
+struct evbuffer *broker_conn_enqueue(struct broker_conn *conn, struct broker_request *request);
 /* Encodes and queues a request that the proxy makes itself. */
-void broker_conn_send(struct broker_conn *broker_conn, struct broker_request *broker_request,
-                      struct span client_id, const void *request);
+void broker_conn_send(struct broker_conn *conn, struct broker_request *request,
+                      struct span client_id, const void *body);
 
 /* Sends what is queued at once, and not after the other work that is due. */
-void broker_conn_flush(struct broker_conn *broker_conn);
+void broker_conn_flush(struct broker_conn *conn);
 
 /* For the `failed` callback: whether the broker has refused the name and password. */
-bool broker_conn_was_refused(const struct broker_conn *broker_conn);
+bool broker_conn_was_refused(const struct broker_conn *conn);
 
 /* Makes the broker connection fail, for an answer that makes no sense. */
-void broker_conn_abort(struct broker_conn *broker_conn, const char *why);
+void broker_conn_abort(struct broker_conn *conn, const char *why);
 
 /* Stops reading answers while their receiver is behind. */
-void broker_conn_pause(struct broker_conn *broker_conn, bool paused);
+void broker_conn_pause(struct broker_conn *conn, bool paused);
 
 #endif

@@ -119,7 +119,7 @@ void brokers_learn_versions(struct brokers *brokers, int32_t broker,
 }
 
 /* Bootstrap addresses may be long dead, so they are tried only while the brokers fail us. */
-static const struct address *next_in_turn(struct brokers *brokers, bool desperate)
+static const struct address *next_in_turn(struct brokers *brokers, bool with_bootstrap)
 {
 	const address_list *bootstrap = brokers->bootstrap;
 	unsigned live = 0, turn = brokers->turn++;
@@ -127,7 +127,7 @@ static const struct address *next_in_turn(struct brokers *brokers, bool desperat
 
 	for (broker = brokers->table; broker; broker = broker->hh.next)
 		live += broker->live;
-	turn %= live + (desperate || live == 0 ? (unsigned)bootstrap->count : 0);
+	turn %= live + (with_bootstrap || live == 0 ? (unsigned)bootstrap->count : 0);
 	for (broker = brokers->table; broker; broker = broker->hh.next) {
 		if (broker->live && turn-- == 0)
 			return &broker->address;

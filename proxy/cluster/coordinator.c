@@ -27,28 +27,28 @@ struct coordinator_conn {
 	struct broker_conn *broker_conn;
 	struct broker_request broker_request;
 	bool found; /* `broker_conn` is to the coordinator; else to any broker */
-	bool asking;
+	bool in_flight;
 	msec next_try, used_at;
-	struct reason trouble;
+	struct reason last_error;
 	UT_hash_handle hh;
 	struct span group; /* its bytes follow the struct */
 };
 
 static void finish_first(struct coordinator_conn *conn, void *response)
 {
-	struct coordinator_request *coordinator_request = conn->requests;
+	struct coordinator_request *request = conn->requests;
 
-	DL_DELETE(conn->requests, coordinator_request);
-	if (coordinator_request->done)
-		coordinator_request->done(coordinator_request->owner, response, conn->trouble.text);
-	buffer_unref(coordinator_request->frame);
-	free(coordinator_request);
+	DL_DELETE(conn->requests, request);
+	if (request->done)
+		request->done(request->owner, response, conn->last_error.text);
+	buffer_unref(request->frame);
+	free(request);
 }
 
 static void start_over(struct coordinator_conn *conn)
 {
 	conn->broker_conn = NULL;
-	conn->found = conn->asking = false;
+	conn->found = conn->in_flight = false;
 	conn->next_try = clock_now() + RETRY_DELAY;
 	timer_fire_now(&conn->timer);
 }
@@ -57,7 +57,7 @@ static void on_conn_failed(void *self, struct broker_conn *broker_conn, const ch
 {
 	struct coordinator_conn *conn = self;
 
-	fail(&conn->trouble, "%s", why);
+	fail(&conn->last_error, "%s", why);
 	start_over(conn);
 }
 
@@ -68,14 +68,15 @@ static void connect_to(struct coordinator_conn *conn, int32_t broker)
 	                                     (struct broker_conn_owner){on_conn_failed, conn});
 }
 
-static void note_absence(int16_t *error, void *absence)
+static void note_coordinator_error(int16_t *error, void *coordinator_error)
 {
 	if (*error >= ERR_COORDINATOR_LOAD_IN_PROGRESS && *error <= ERR_NOT_COORDINATOR)
-		*(int16_t *)absence = *error;
+		*(int16_t *)coordinator_error = *error;
 }
 
 /* If the broker will not say who it is, it gets the request itself, and refuses it in due form. */
-static void take_directions(struct coordinator_conn *conn, const struct coordinator *coordinator)
+static void on_coordinator_found(struct coordinator_conn *conn,
+                                 const struct coordinator *coordinator)
 {
 	conn->found = true;
 	if (coordinator->error)
@@ -92,32 +93,32 @@ static void on_answer(struct broker_request *broker_request, struct buffer *fram
 	const struct schema *schema = api_find(broker_request->key)->response;
 	struct arena arena = {0};
 	void *response = must(arena_alloc(&arena, 1, schema->size));
-	bool sound =
+	bool valid =
 	    response_read(broker_request->key, broker_request->version, body, &arena, response);
-	int16_t absence = ERR_NONE;
+	int16_t coordinator_error = ERR_NONE;
 
-	if (sound)
-		schema_visit_errors(schema, response, note_absence, &absence);
-	if (!sound || absence) {
-		broker_conn_abort(conn->broker_conn,
-		                  sound ? error_name(absence) : "its answer is malformed");
+	if (valid)
+		schema_visit_errors(schema, response, note_coordinator_error, &coordinator_error);
+	if (!valid || coordinator_error) {
+		broker_conn_abort(conn->broker_conn, valid ? error_name(coordinator_error)
+		                                           : "its answer is malformed");
 	} else {
-		conn->asking = false;
+		conn->in_flight = false;
 		timer_fire_now(&conn->timer);
 		if (conn->found)
 			finish_first(conn, response);
 		else
-			take_directions(conn,
-			                &((struct find_coordinator_response *)response)->only);
+			on_coordinator_found(conn,
+			                     &((struct find_coordinator_response *)response)->only);
 	}
 	arena_free(&arena);
 }
 
-static void ask(struct coordinator_conn *conn)
+static void send_first(struct coordinator_conn *conn)
 {
 	const struct request_header *header = &conn->requests->header;
 
-	conn->asking = true;
+	conn->in_flight = true;
 	conn->broker_request =
 	    (struct broker_request){header->key, header->version, header->correlation_id,
 	                            .impatient = true, .answered = on_answer};
@@ -142,10 +143,9 @@ static void conn_free(struct coordinator_conn *conn)
 	free(conn);
 }
 
-static bool is_hopeless(const struct coordinator_request *coordinator_request, msec now)
+static bool must_give_up(const struct coordinator_request *request, msec now)
 {
-	return !coordinator_request->done || !coordinator_request->frame ||
-	       now >= coordinator_request->deadline;
+	return !request->done || !request->frame || now >= request->deadline;
 }
 
 static void step(void *argument)
@@ -154,12 +154,12 @@ static void step(void *argument)
 	struct upstream *upstream = conn->upstream;
 	msec now = clock_now();
 
-	if (conn->asking)
+	if (conn->in_flight)
 		return;
-	while (conn->requests && is_hopeless(conn->requests, now))
+	while (conn->requests && must_give_up(conn->requests, now))
 		finish_first(conn, NULL);
 	if (conn->requests && now >= conn->next_try) {
-		ask(conn);
+		send_first(conn);
 	} else if (conn->requests) {
 		timer_set(&conn->timer, conn->next_try);
 	} else if (conn->broker_conn && now < conn->used_at + CONN_IDLE &&
@@ -181,7 +181,7 @@ static struct coordinator_conn *conn_to(struct upstream *upstream, struct span g
 	conn = xcalloc(1, sizeof(*conn) + group.len);
 	conn->upstream = upstream;
 	conn->group = (struct span){memcpy(conn + 1, group.data, group.len), group.len};
-	fail(&conn->trouble, "the coordinator is too slow");
+	fail(&conn->last_error, "the coordinator is too slow");
 	timer_init(&conn->timer, upstream->loop, step, conn);
 	HASH_ADD_KEYPTR(hh, upstream->coordinators, conn->group.data, (unsigned)group.len, conn);
 	return conn;
@@ -189,27 +189,27 @@ static struct coordinator_conn *conn_to(struct upstream *upstream, struct span g
 
 struct coordinator_request *coordinator_request_start(struct upstream *upstream, struct span group,
                                                       const struct request_header *header,
-                                                      const void *request,
+                                                      const void *body,
                                                       coordinator_request_done *done, void *owner)
 {
 	struct coordinator_conn *conn = conn_to(upstream, group);
-	struct coordinator_request *coordinator_request = xcalloc(1, sizeof(*coordinator_request));
+	struct coordinator_request *request = xcalloc(1, sizeof(*request));
 	struct sink out = {0};
 
 	conn->used_at = clock_now();
-	request_write(header, request, &out, NULL);
-	*coordinator_request = (struct coordinator_request){
+	request_write(header, body, &out, NULL);
+	*request = (struct coordinator_request){
 	    *header, buffer_adopt(POOL_REQUESTS, &out),
 	    conn->used_at + upstream_settings(upstream)->answer_timeout, done, owner};
-	DL_APPEND(conn->requests, coordinator_request);
+	DL_APPEND(conn->requests, request);
 	timer_fire_now(&conn->timer);
-	return coordinator_request;
+	return request;
 }
 
-void coordinator_request_cancel(struct coordinator_request *coordinator_request)
+void coordinator_request_cancel(struct coordinator_request *request)
 {
-	if (coordinator_request)
-		coordinator_request->done = NULL;
+	if (request)
+		request->done = NULL;
 }
 
 void coordinators_free(struct upstream *upstream)

@@ -13,10 +13,10 @@ typedef void coordinator_request_done(void *owner, void *response, const char *w
 /* `done` is never called from inside this. The request is gone once it has been. */
 struct coordinator_request *coordinator_request_start(struct upstream *upstream, struct span group,
                                                       const struct request_header *header,
-                                                      const void *request,
+                                                      const void *body,
                                                       coordinator_request_done *done, void *owner);
 /* The request may be carried out all the same. Accepts NULL. */
-void coordinator_request_cancel(struct coordinator_request *coordinator_request);
+void coordinator_request_cancel(struct coordinator_request *request);
 
 /* All errands must be done or cancelled. */
 void coordinators_free(struct upstream *upstream);

@@ -6,9 +6,9 @@
 
 /* The first version with topic IDs, which came with Kafka 2.8. */
 #define METADATA_VERSION 10
-#define ASK_INTERVAL ((msec)50)
-#define ASK_INTERVAL_MAX SECOND
-#define DOUBT_LASTS SECOND
+#define REQUEST_INTERVAL ((msec)50)
+#define REQUEST_INTERVAL_MAX SECOND
+#define REFRESH_WAIT_MAX SECOND
 #define CONN_IDLE (5 * SECOND)
 #define TOPICS_MAX 16384
 
@@ -26,16 +26,16 @@ struct topic {
 
 struct metadata_cache {
 	struct upstream *upstream;
-	metadata_cache_updated *news;
+	metadata_cache_updated *updated;
 	void *owner;
 	struct topic *topics;
 	struct timer timer;
 	struct broker_conn *broker_conn;
 	struct broker_request broker_request;
-	bool wanted, asking;
+	bool wanted, in_flight;
 	int failures;
 	struct reason failure; /* the last */
-	msec asked_at, next_ask;
+	msec sent_at, next_request;
 };
 
 static size_t topic_size(const struct topic *topic)
@@ -52,89 +52,89 @@ static void topic_free(struct topic *topic)
 }
 
 /* It is only a cache, so the simplest way to make room will do. */
-static void forget_topics(struct metadata_cache *metadata_cache)
+static void forget_topics(struct metadata_cache *cache)
 {
-	HASH_DESTROY(metadata_cache->topics, topic_free);
+	HASH_DESTROY(cache->topics, topic_free);
 }
 
-static struct topic *topic_find(const struct metadata_cache *metadata_cache, struct span name)
+static struct topic *topic_find(const struct metadata_cache *cache, struct span name)
 {
 	struct topic *topic;
 
-	HASH_FIND(hh, metadata_cache->topics, name.data, (unsigned)name.len, topic);
+	HASH_FIND(hh, cache->topics, name.data, (unsigned)name.len, topic);
 	return topic;
 }
 
-static struct topic *topic_get(struct metadata_cache *metadata_cache, const char *name)
+static struct topic *topic_get(struct metadata_cache *cache, const char *name)
 {
-	struct topic *topic = topic_find(metadata_cache, span_of(name));
+	struct topic *topic = topic_find(cache, span_of(name));
 
 	if (topic)
 		return topic;
-	if (HASH_COUNT(metadata_cache->topics) >= TOPICS_MAX)
-		forget_topics(metadata_cache);
+	if (HASH_COUNT(cache->topics) >= TOPICS_MAX)
+		forget_topics(cache);
 	topic = xcalloc(1, sizeof(*topic));
 	topic->name = xstrdup(name);
 	memory_charge(POOL_TABLES, topic_size(topic));
-	HASH_ADD_KEYPTR(hh, metadata_cache->topics, topic->name, (unsigned)strlen(name), topic);
+	HASH_ADD_KEYPTR(hh, cache->topics, topic->name, (unsigned)strlen(name), topic);
 	return topic;
 }
 
-void metadata_cache_refresh(struct metadata_cache *metadata_cache)
+void metadata_cache_refresh(struct metadata_cache *cache)
 {
-	metadata_cache->wanted = true;
-	timer_fire_now(&metadata_cache->timer);
+	cache->wanted = true;
+	timer_fire_now(&cache->timer);
 }
 
-static void doubt(struct metadata_cache *metadata_cache, struct topic *topic, msec now)
+static void doubt(struct metadata_cache *cache, struct topic *topic, msec now)
 {
 	if (topic->doubted)
 		return;
 	topic->doubted = true;
 	topic->doubted_at = now;
-	metadata_cache_refresh(metadata_cache);
+	metadata_cache_refresh(cache);
 }
 
-void metadata_cache_doubt(struct metadata_cache *metadata_cache, const char *topic)
+void metadata_cache_doubt(struct metadata_cache *cache, const char *topic)
 {
-	doubt(metadata_cache, topic_get(metadata_cache, topic), clock_now());
+	doubt(cache, topic_get(cache, topic), clock_now());
 }
 
-int32_t metadata_cache_leader(struct metadata_cache *metadata_cache, const char *topic,
-                              int32_t partition, int16_t *error)
+int32_t metadata_cache_leader(struct metadata_cache *cache, const char *topic, int32_t partition,
+                              int16_t *error)
 {
-	struct topic *known = topic_get(metadata_cache, topic);
+	struct topic *known = topic_get(cache, topic);
 	int32_t leader = partition < known->partitions ? known->leaders[partition] : NO_LEADER;
 	msec now = clock_now();
-	bool fresh = now - known->answered_at < ASK_INTERVAL * 2;
+	bool fresh = now - known->answered_at < REQUEST_INTERVAL * 2;
 
 	*error = (int16_t)(fresh ? known->error : ERR_NONE);
 	if (leader < 0 && !fresh)
-		doubt(metadata_cache, known, now);
+		doubt(cache, known, now);
 	/* An old leader is worth a try if the cluster is slow to say who the new one is. */
-	if (leader < 0 || (known->doubted && now - known->doubted_at < DOUBT_LASTS))
+	if (leader < 0 || (known->doubted && now - known->doubted_at < REFRESH_WAIT_MAX))
 		return NO_LEADER;
 	return leader;
 }
 
-int32_t metadata_cache_last_leader(const struct metadata_cache *metadata_cache, const char *topic,
+int32_t metadata_cache_last_leader(const struct metadata_cache *cache, const char *topic,
                                    int32_t partition)
 {
-	const struct topic *known = topic_find(metadata_cache, span_of(topic));
+	const struct topic *known = topic_find(cache, span_of(topic));
 
 	return known && partition < known->partitions ? known->leaders[partition] : NO_LEADER;
 }
 
 /* One broker that hangs must not stop the writes to the others. */
-static bool is_stalled(const struct metadata_cache *metadata_cache, msec now)
+static bool is_stalled(const struct metadata_cache *cache, msec now)
 {
-	return metadata_cache->asking && now - metadata_cache->asked_at >= DOUBT_LASTS;
+	return cache->in_flight && now - cache->sent_at >= REFRESH_WAIT_MAX;
 }
 
-bool metadata_cache_topic_id(struct metadata_cache *metadata_cache, const char *topic,
+bool metadata_cache_topic_id(struct metadata_cache *cache, const char *topic,
                              struct topic_freshness freshness, struct uuid *id)
 {
-	struct topic *known = topic_get(metadata_cache, topic);
+	struct topic *known = topic_get(cache, topic);
 	bool too_old = known->answered_at < freshness.required;
 
 	*id = known->id;
@@ -146,24 +146,24 @@ bool metadata_cache_topic_id(struct metadata_cache *metadata_cache, const char *
 		known->stale = true;
 		known->stale_at = now;
 		/* A write waits for this, and nothing has failed that would be worth a pause. */
-		if (known->answered_at && !known->error && metadata_cache->failures == 0)
-			metadata_cache->next_ask = MIN(metadata_cache->next_ask, now);
-		metadata_cache_refresh(metadata_cache);
+		if (known->answered_at && !known->error && cache->failures == 0)
+			cache->next_request = MIN(cache->next_request, now);
+		metadata_cache_refresh(cache);
 	}
-	return too_old ? is_stalled(metadata_cache, now) : now - known->stale_at >= DOUBT_LASTS;
+	return too_old ? is_stalled(cache, now) : now - known->stale_at >= REFRESH_WAIT_MAX;
 }
 
-int32_t metadata_cache_known_leader(const struct metadata_cache *metadata_cache, const char *topic,
+int32_t metadata_cache_known_leader(const struct metadata_cache *cache, const char *topic,
                                     int32_t partition, struct reason *why)
 {
-	const struct topic *known = topic_find(metadata_cache, span_of(topic));
+	const struct topic *known = topic_find(cache, span_of(topic));
 
 	if (known && partition < known->partitions && known->leaders[partition] >= 0)
 		return known->leaders[partition];
-	if (metadata_cache->upstream->locked_out)
+	if (cache->upstream->locked_out)
 		fail(why, "its user has not logged in since the start");
-	else if (metadata_cache->failures > 0)
-		*why = metadata_cache->failure;
+	else if (cache->failures > 0)
+		*why = cache->failure;
 	else if (known && known->error)
 		fail(why, "error %d (%s)", known->error, error_name(known->error));
 	else if (known && known->answered_at)
@@ -192,132 +192,129 @@ static void learn_topic(struct topic *topic, const struct metadata_topic *answer
 	topic->doubted = topic->stale = false;
 }
 
-static void announce_id(const struct metadata_cache *metadata_cache, const struct topic *topic,
+static void announce_id(const struct metadata_cache *cache, const struct topic *topic,
                         struct uuid id)
 {
-	const struct brokers_events *events = &upstream_brokers(metadata_cache->upstream)->events;
+	const struct brokers_events *events = &upstream_brokers(cache->upstream)->events;
 
 	if (events->topic_found && !uuid_is_zero(id) && !uuid_equal(id, topic->id))
 		events->topic_found(events->owner, topic->name, id);
 }
 
-static void learn(struct metadata_cache *metadata_cache, const struct metadata_response *metadata)
+static void learn(struct metadata_cache *cache, const struct metadata_response *metadata)
 {
 	msec now = clock_now();
 
 	EACH(answer, metadata->topics) {
-		struct topic *topic =
-		    answer->name.data ? topic_find(metadata_cache, answer->name) : NULL;
+		struct topic *topic = answer->name.data ? topic_find(cache, answer->name) : NULL;
 
 		if (!topic)
 			continue;
-		announce_id(metadata_cache, topic, answer->id);
+		announce_id(cache, topic, answer->id);
 		learn_topic(topic, answer, now);
 	}
-	for (const struct topic *topic = metadata_cache->topics; topic; topic = topic->hh.next)
-		metadata_cache->wanted |= topic->doubted || topic->stale;
-	metadata_cache->asking = false;
-	metadata_cache->failures = 0;
-	timer_fire_now(&metadata_cache->timer);
-	metadata_cache->news(metadata_cache->owner, NULL);
+	for (const struct topic *topic = cache->topics; topic; topic = topic->hh.next)
+		cache->wanted |= topic->doubted || topic->stale;
+	cache->in_flight = false;
+	cache->failures = 0;
+	timer_fire_now(&cache->timer);
+	cache->updated(cache->owner, NULL);
 }
 
 static void on_metadata(struct broker_request *broker_request, struct buffer *frame,
                         struct cursor *body)
 {
-	struct metadata_cache *metadata_cache =
+	struct metadata_cache *cache =
 	    CONTAINER_OF(broker_request, struct metadata_cache, broker_request);
 	struct metadata_response metadata;
 	struct arena arena = {0};
 
 	if (!response_read(broker_request->key, broker_request->version, body, &arena, &metadata))
-		broker_conn_abort(metadata_cache->broker_conn, "its Metadata answer is malformed");
+		broker_conn_abort(cache->broker_conn, "its Metadata answer is malformed");
 	else if (metadata.brokers.count == 0 || !metadata.cluster_id.data)
-		broker_conn_abort(metadata_cache->broker_conn, "it knows of no cluster yet");
-	else if (!brokers_learn_cluster(upstream_brokers(metadata_cache->upstream), &metadata))
-		broker_conn_abort(metadata_cache->broker_conn, "it belongs to another cluster");
+		broker_conn_abort(cache->broker_conn, "it knows of no cluster yet");
+	else if (!brokers_learn_cluster(upstream_brokers(cache->upstream), &metadata))
+		broker_conn_abort(cache->broker_conn, "it belongs to another cluster");
 	else
-		learn(metadata_cache, &metadata);
+		learn(cache, &metadata);
 	arena_free(&arena);
 }
 
 static void on_conn_failed(void *self, struct broker_conn *broker_conn, const char *why)
 {
-	struct metadata_cache *metadata_cache = self;
+	struct metadata_cache *cache = self;
 
-	metadata_cache->broker_conn = NULL;
-	if (!metadata_cache->asking)
+	cache->broker_conn = NULL;
+	if (!cache->in_flight)
 		return;
-	metadata_cache->asking = false;
-	metadata_cache->next_ask =
-	    clock_now() + MIN(ASK_INTERVAL * metadata_cache->failures, ASK_INTERVAL_MAX);
-	metadata_cache->failures++;
-	fail(&metadata_cache->failure, "%s", why);
-	metadata_cache_refresh(metadata_cache);
-	metadata_cache->news(metadata_cache->owner, why);
+	cache->in_flight = false;
+	cache->next_request =
+	    clock_now() + MIN(REQUEST_INTERVAL * cache->failures, REQUEST_INTERVAL_MAX);
+	cache->failures++;
+	fail(&cache->failure, "%s", why);
+	metadata_cache_refresh(cache);
+	cache->updated(cache->owner, why);
 }
 
-static void ask(struct metadata_cache *metadata_cache, msec now)
+static void send_request(struct metadata_cache *cache, msec now)
 {
 	struct metadata_request request = {.allow_auto_create = false};
 
-	request.topics.items =
-	    xcalloc(HASH_COUNT(metadata_cache->topics), sizeof(*request.topics.items));
-	for (const struct topic *topic = metadata_cache->topics; topic; topic = topic->hh.next) {
+	request.topics.items = xcalloc(HASH_COUNT(cache->topics), sizeof(*request.topics.items));
+	for (const struct topic *topic = cache->topics; topic; topic = topic->hh.next) {
 		if (topic->doubted || topic->stale)
 			request.topics.items[request.topics.count++].name = span_of(topic->name);
 	}
-	if (!metadata_cache->broker_conn)
-		metadata_cache->broker_conn = broker_conn_open(
-		    metadata_cache->upstream, metadata_cache->failures ? ANY_ADDRESS : ANY_BROKER,
-		    (struct broker_conn_owner){on_conn_failed, metadata_cache});
-	broker_conn_send(metadata_cache->broker_conn, &metadata_cache->broker_request,
-	                 span_of(OWN_CLIENT_ID), &request);
+	if (!cache->broker_conn)
+		cache->broker_conn =
+		    broker_conn_open(cache->upstream, cache->failures ? ANY_ADDRESS : ANY_BROKER,
+		                     (struct broker_conn_owner){on_conn_failed, cache});
+	broker_conn_send(cache->broker_conn, &cache->broker_request, span_of(OWN_CLIENT_ID),
+	                 &request);
 	free(request.topics.items);
-	metadata_cache->wanted = false;
-	metadata_cache->asking = true;
-	metadata_cache->asked_at = now;
-	metadata_cache->next_ask = now + ASK_INTERVAL;
+	cache->wanted = false;
+	cache->in_flight = true;
+	cache->sent_at = now;
+	cache->next_request = now + REQUEST_INTERVAL;
 }
 
 static void step(void *argument)
 {
-	struct metadata_cache *metadata_cache = argument;
-	msec now = clock_now(),
-	     due = metadata_cache->next_ask + (metadata_cache->wanted ? 0 : CONN_IDLE);
+	struct metadata_cache *cache = argument;
+	msec now = clock_now(), due = cache->next_request + (cache->wanted ? 0 : CONN_IDLE);
 
-	if (metadata_cache->asking || metadata_cache->upstream->locked_out)
+	if (cache->in_flight || cache->upstream->locked_out)
 		return;
 	if (now < due) {
-		timer_set(&metadata_cache->timer, due);
-	} else if (metadata_cache->wanted) {
-		ask(metadata_cache, now);
+		timer_set(&cache->timer, due);
+	} else if (cache->wanted) {
+		send_request(cache, now);
 	} else {
-		broker_conn_close(metadata_cache->broker_conn);
-		metadata_cache->broker_conn = NULL;
+		broker_conn_close(cache->broker_conn);
+		cache->broker_conn = NULL;
 	}
 }
 
-struct metadata_cache *metadata_cache_new(struct upstream *upstream, metadata_cache_updated *news,
-                                          void *owner)
+struct metadata_cache *metadata_cache_new(struct upstream *upstream,
+                                          metadata_cache_updated *updated, void *owner)
 {
-	struct metadata_cache *metadata_cache = xcalloc(1, sizeof(*metadata_cache));
+	struct metadata_cache *cache = xcalloc(1, sizeof(*cache));
 
-	metadata_cache->upstream = upstream;
-	metadata_cache->news = news;
-	metadata_cache->owner = owner;
-	metadata_cache->broker_request = (struct broker_request){.key = API_METADATA,
-	                                                         .version = METADATA_VERSION,
-	                                                         .impatient = true,
-	                                                         .answered = on_metadata};
-	timer_init(&metadata_cache->timer, upstream->loop, step, metadata_cache);
-	return metadata_cache;
+	cache->upstream = upstream;
+	cache->updated = updated;
+	cache->owner = owner;
+	cache->broker_request = (struct broker_request){.key = API_METADATA,
+	                                                .version = METADATA_VERSION,
+	                                                .impatient = true,
+	                                                .answered = on_metadata};
+	timer_init(&cache->timer, upstream->loop, step, cache);
+	return cache;
 }
 
-void metadata_cache_free(struct metadata_cache *metadata_cache)
+void metadata_cache_free(struct metadata_cache *cache)
 {
-	forget_topics(metadata_cache);
-	broker_conn_close(metadata_cache->broker_conn);
-	timer_free(&metadata_cache->timer);
-	free(metadata_cache);
+	forget_topics(cache);
+	broker_conn_close(cache->broker_conn);
+	timer_free(&cache->timer);
+	free(cache);
 }

@@ -7,7 +7,7 @@
 /* None of these is called from inside sasl_client_start(), except `send`. */
 struct sasl_client_hooks {
 	/* Sends a request ahead of all that wait. */
-	void (*send)(void *self, struct broker_request *broker_request, const void *request);
+	void (*send)(void *self, struct broker_request *request, const void *body);
 	/* A `lifetime` of 0 has no end. */
 	void (*succeeded)(void *self, msec lifetime);
 	/* `refused` says that the broker does not accept the name and password. */
@@ -18,15 +18,15 @@ struct sasl_client {
 	struct upstream *upstream;
 	const struct sasl_client_hooks *hooks;
 	void *self;
-	struct broker_request broker_request;
+	struct broker_request request;
 	struct scram scram;
 	struct hashing *hashing;
 	int tokens_sent;
 };
 
 /* `sasl_client` must be zeroed or ended. */
-void sasl_client_start(struct sasl_client *sasl_client, struct upstream *upstream,
+void sasl_client_start(struct sasl_client *client, struct upstream *upstream,
                        const struct sasl_client_hooks *hooks, void *self);
-void sasl_client_end(struct sasl_client *sasl_client);
+void sasl_client_end(struct sasl_client *client);
 
 #endif

@@ -10,11 +10,11 @@
 #include "proxy/config/file.h"
 
 #define USAGE "usage: oncegate status [HOST:PORT | --config FILE] [--json]"
-#define USUAL_ADDRESS "127.0.0.1:19404"
+#define DEFAULT_ADDRESS "127.0.0.1:19404"
 #define TIMEOUT_SECONDS 10
 #define ANSWER_MAX GIB
 
-struct inquiry {
+struct query {
 	struct event_base *base;
 	int status; /* 0 if no answer came */
 	char *body;
@@ -54,32 +54,32 @@ bool status_read_arguments(int argc, char **argv, struct status_options *options
 			return fail(why, USAGE);
 	}
 	return file ? address_from_file(file, &options->admin, why)
-	            : address_parse(address ? address : USUAL_ADDRESS, &options->admin, why);
+	            : address_parse(address ? address : DEFAULT_ADDRESS, &options->admin, why);
 }
 
 static void on_answer(struct evhttp_request *request, void *argument)
 {
-	struct inquiry *inquiry = argument;
+	struct query *query = argument;
 
-	event_base_loopexit(inquiry->base, NULL);
-	if (!request || !(inquiry->status = evhttp_request_get_response_code(request)))
+	event_base_loopexit(query->base, NULL);
+	if (!request || !(query->status = evhttp_request_get_response_code(request)))
 		return;
 
 	struct evbuffer *body = evhttp_request_get_input_buffer(request);
-	inquiry->body = xcalloc(1, evbuffer_get_length(body) + 1);
-	evbuffer_remove(body, inquiry->body, evbuffer_get_length(body));
+	query->body = xcalloc(1, evbuffer_get_length(body) + 1);
+	evbuffer_remove(body, query->body, evbuffer_get_length(body));
 }
 
 static void be_silent(int severity, const char *message)
 {
 }
 
-static struct inquiry inquire(const struct address *admin)
+static struct query get_status(const struct address *admin)
 {
-	struct inquiry inquiry = {must(event_base_new())};
+	struct query query = {must(event_base_new())};
 	struct evhttp_connection *connection =
-	    must(evhttp_connection_base_new(inquiry.base, NULL, admin->host, admin->port));
-	struct evhttp_request *request = must(evhttp_request_new(on_answer, &inquiry));
+	    must(evhttp_connection_base_new(query.base, NULL, admin->host, admin->port));
+	struct evhttp_request *request = must(evhttp_request_new(on_answer, &query));
 
 	signal(SIGPIPE, SIG_IGN);
 	event_set_log_callback(be_silent);
@@ -89,11 +89,11 @@ static struct inquiry inquire(const struct address *admin)
 	evhttp_add_header(evhttp_request_get_output_headers(request), "Host",
 	                  address_format(admin->host, admin->port).text);
 	if (evhttp_make_request(connection, request, EVHTTP_REQ_GET, "/status") == 0)
-		event_base_dispatch(inquiry.base);
+		event_base_dispatch(query.base);
 	evhttp_connection_free(connection);
-	event_base_free(inquiry.base);
+	event_base_free(query.base);
 	signal(SIGPIPE, SIG_DFL);
-	return inquiry;
+	return query;
 }
 
 /* oncegate's own answer is one line of this, and anything else could steer the terminal. */
@@ -107,25 +107,25 @@ static bool is_printable_line(const char *text)
 bool status_show(const struct status_options *options, struct reason *why)
 {
 	struct address_text where = address_format(options->admin.host, options->admin.port);
-	struct inquiry inquiry = inquire(&options->admin);
+	struct query query = get_status(&options->admin);
 
-	if (!inquiry.status)
+	if (!query.status)
 		return fail(
 		    why,
 		    "no HTTP answer from %s; is the proxy running, and is that its admin.listen?",
 		    where.text);
 
-	yajl_val status = inquiry.status == HTTP_OK && is_printable_line(inquiry.body)
-	                      ? yajl_tree_parse(inquiry.body, NULL, 0)
+	yajl_val status = query.status == HTTP_OK && is_printable_line(query.body)
+	                      ? yajl_tree_parse(query.body, NULL, 0)
 	                      : NULL;
 	bool ok = status_tables_can_show(status) ||
 	          fail(why, "%s answered with HTTP %d, and not with oncegate's status", where.text,
-	               inquiry.status);
+	               query.status);
 	if (ok && options->as_json)
-		fputs(inquiry.body, stdout);
+		fputs(query.body, stdout);
 	else if (ok)
 		status_tables_show(status, stdout);
 	yajl_tree_free(status);
-	free(inquiry.body);
+	free(query.body);
 	return ok;
 }

@@ -13,7 +13,7 @@
 
 #define BLANKS " \t\r\n"
 
-struct reading {
+struct parser {
 	struct config *config;
 	const char *only_key; /* NULL for all */
 	FILE *file;
@@ -34,7 +34,7 @@ static char *trim(char *text)
 }
 
 /* inih cuts long section names short and hides empty sections, so headers are read here. */
-static bool open_section(struct reading *reading, char *header)
+static bool open_section(struct parser *parser, char *header)
 {
 	char *end = header;
 
@@ -43,29 +43,29 @@ static bool open_section(struct reading *reading, char *header)
 		end++;
 
 	if (!*end)
-		return fail(reading->why, "the section's \"]\" is missing");
+		return fail(parser->why, "the section's \"]\" is missing");
 	*end = '\0';
 	if (!strchr(";#", *trim(end + 1)))
-		return fail(reading->why, "there is text after the section's \"]\"");
+		return fail(parser->why, "there is text after the section's \"]\"");
 
 	char *name = trim(header + 1), *word = strsep(&name, BLANKS);
-	if (!section_kind_find(word, &reading->kind, reading->why))
+	if (!section_kind_find(word, &parser->kind, parser->why))
 		return false;
 
-	const struct section_row *row = &section_rows[reading->kind];
+	const struct section_row *row = &section_rows[parser->kind];
 	if (row->name_placeholder && !name)
-		return fail(reading->why, "write [%s %s]", row->word, row->name_placeholder);
+		return fail(parser->why, "write [%s %s]", row->word, row->name_placeholder);
 	if (!row->name_placeholder && name)
-		return fail(reading->why, "[%s] takes no name", row->word);
+		return fail(parser->why, "[%s] takes no name", row->word);
 	if (name && strpbrk(name = trim(name), BLANKS "\"',"))
-		return fail(reading->why, "the name after \"%s\" must be one word, without quotes",
+		return fail(parser->why, "the name after \"%s\" must be one word, without quotes",
 		            row->word);
 
-	reading->section = config_section(reading->config, reading->kind, name);
-	if (reading->section->line > 0)
-		return fail(reading->why, "this section is already on line %d",
-		            reading->section->line);
-	reading->section->line = reading->line;
+	parser->section = config_section(parser->config, parser->kind, name);
+	if (parser->section->line > 0)
+		return fail(parser->why, "this section is already on line %d",
+		            parser->section->line);
+	parser->section->line = parser->line;
 	return true;
 }
 
@@ -98,38 +98,38 @@ static bool check_spaces(const char *line, struct reason *why)
 	return true;
 }
 
-static bool check_line(struct reading *reading, char *line, size_t len)
+static bool check_line(struct parser *parser, char *line, size_t len)
 {
 	if (strlen(line) != len)
-		return fail(reading->why, "the file is not plain text; save it as UTF-8");
+		return fail(parser->why, "the file is not plain text; save it as UTF-8");
 	if (len >= LINE_MAX_SIZE - 1)
-		return fail(reading->why, "the line is longer than %d bytes", LINE_MAX_SIZE - 2);
+		return fail(parser->why, "the line is longer than %d bytes", LINE_MAX_SIZE - 2);
 	if (strncmp(line, UTF8_BOM, strlen(UTF8_BOM)) == 0)
 		memset(line, ' ', strlen(UTF8_BOM));
 	if (strchr(trim(line), '\r'))
-		return fail(reading->why, "lines end in a bare CR; save the file with LF or CRLF");
-	return check_spaces(line, reading->why);
+		return fail(parser->why, "lines end in a bare CR; save the file with LF or CRLF");
+	return check_spaces(line, parser->why);
 }
 
 /* Feeds inih a line at a time, so that the line's number is known when a key is handled. */
 static char *next_line(char *to, int size, void *argument)
 {
-	struct reading *reading = argument;
+	struct parser *parser = argument;
 	char *line = NULL;
 	size_t capacity = 0;
-	ssize_t len = reading->failed ? -1 : getline(&line, &capacity, reading->file);
+	ssize_t len = parser->failed ? -1 : getline(&line, &capacity, parser->file);
 
 	if (len >= 0) {
-		reading->line++;
-		reading->failed = !check_line(reading, line, (size_t)len);
+		parser->line++;
+		parser->failed = !check_line(parser, line, (size_t)len);
 
 		char *text = trim(line);
 		snprintf(to, (size_t)size, "%s\n", *text == '[' ? "" : text);
-		if (!reading->failed && *text == '[')
-			reading->failed = !open_section(reading, text);
+		if (!parser->failed && *text == '[')
+			parser->failed = !open_section(parser, text);
 	}
 	free(line);
-	return len < 0 || reading->failed ? NULL : to;
+	return len < 0 || parser->failed ? NULL : to;
 }
 
 static bool expand_variable(struct span name, struct sink *out, struct reason *why)
@@ -174,20 +174,20 @@ static bool expand(const char *text, struct sink *out, struct reason *why)
 	return !out->failed || fail(why, "out of memory");
 }
 
-static bool set_key(struct reading *reading, const char *key, const char *text)
+static bool set_key(struct parser *parser, const char *key, const char *text)
 {
-	struct reason *why = reading->why;
+	struct reason *why = parser->why;
 	struct sink value = {0};
 
 	/* It is not quoted, since it may hold a password that has an "=" in it. */
 	if (strpbrk(key, BLANKS))
 		return fail(why, "expected \"key = value\", and a key is one word");
-	if (!reading->section)
+	if (!parser->section)
 		return fail(why, "\"%s\" stands before any [section]", key);
-	const struct option_row *row = option_find(reading->kind, key, why);
+	const struct option_row *row = option_find(parser->kind, key, why);
 	if (!row)
 		return false;
-	if (option_given(row, reading->section))
+	if (option_given(row, parser->section))
 		return fail(why, "%s is set twice in this section", row->key);
 
 	bool ok = expand(text, &value, why);
@@ -195,43 +195,42 @@ static bool set_key(struct reading *reading, const char *key, const char *text)
 	if (!ok && row->type == &value_secret && strstr(text, "${") > text + 1)
 		fail(why, "its \"${\" names no variable that is set; give such a password by a "
 		          "variable or a file");
-	ok = ok && option_set(row, reading->section, (char *)value.data, why);
+	ok = ok && option_set(row, parser->section, (char *)value.data, why);
 	sink_free(&value);
 	return ok || fail(why, "%s: %s", row->key, why->text);
 }
 
 static int on_key(void *argument, const char *section, const char *key, const char *value)
 {
-	struct reading *reading = argument;
+	struct parser *parser = argument;
 
-	if (reading->only_key && strcasecmp(key, reading->only_key) != 0)
+	if (parser->only_key && strcasecmp(key, parser->only_key) != 0)
 		return true;
-	reading->failed = !set_key(reading, key, value);
-	return !reading->failed;
+	parser->failed = !set_key(parser, key, value);
+	return !parser->failed;
 }
 
 bool config_read_key(struct config *config, const char *path, const char *key, struct reason *why)
 {
 	static char comment_marks[] = ";#";
-	struct reading reading = {config, key, .file = fopen(path, "re"), .why = why};
+	struct parser parser = {config, key, .file = fopen(path, "re"), .why = why};
 
-	if (!reading.file)
+	if (!parser.file)
 		return fail(why, "%s: %s", path, strerror(errno));
 	ini_allow_multiline = false;
 	ini_inline_comment_prefixes = comment_marks;
 	ini_max_line = LINE_MAX_SIZE;
 	ini_stop_on_first_error = true;
 
-	int bad_line = ini_parse_stream(next_line, &reading, on_key, &reading);
-	int error = ferror(reading.file) ? errno : 0;
-	fclose(reading.file);
+	int bad_line = ini_parse_stream(next_line, &parser, on_key, &parser);
+	int error = ferror(parser.file) ? errno : 0;
+	fclose(parser.file);
 	if (error)
 		return fail(why, "%s: %s", path, strerror(error));
-	if (bad_line && !reading.failed)
+	if (bad_line && !parser.failed)
 		fail(why,
 		     "expected \"key = value\", a [section], or a comment after \";\" or \"#\"");
-	return !(bad_line || reading.failed) ||
-	       fail(why, "%s:%d: %s", path, reading.line, why->text);
+	return !(bad_line || parser.failed) || fail(why, "%s:%d: %s", path, parser.line, why->text);
 }
 
 bool config_read_file(struct config *config, const char *path, struct reason *why)

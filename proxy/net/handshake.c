@@ -42,7 +42,7 @@ static enum tls_progress read_header(struct handshake *handshake, struct reason 
 	return header.has_source ? TLS_HANDSHAKE_DONE : TLS_HANDSHAKE_ENDED;
 }
 
-static bool admit(struct handshake *handshake, struct reason *why)
+static bool accept_peer(struct handshake *handshake, struct reason *why)
 {
 	if (handshake->allowed && handshake->allowed->count > 0 &&
 	    !ranges_contain(handshake->allowed, &handshake->peer.ip))
@@ -50,7 +50,7 @@ static bool admit(struct handshake *handshake, struct reason *why)
 	if (handshake->tls)
 		handshake->transport = transport_tls(handshake->transport, handshake->tls,
 		                                     handshake->host, handshake->verify_host);
-	return handshake->admitted = true;
+	return handshake->peer_accepted = true;
 }
 
 static enum tls_progress advance(struct handshake *handshake, struct reason *why)
@@ -60,7 +60,7 @@ static enum tls_progress advance(struct handshake *handshake, struct reason *why
 
 	if (result != TLS_HANDSHAKE_DONE)
 		return result;
-	if (!handshake->admitted && !admit(handshake, why))
+	if (!handshake->peer_accepted && !accept_peer(handshake, why))
 		return TLS_HANDSHAKE_FAILED;
 	return handshake->tls ? tls_handshake(&handshake->transport, why) : TLS_HANDSHAKE_DONE;
 }
@@ -84,7 +84,7 @@ static void step(evutil_socket_t fd, short what, void *argument)
 		     handshake->has_header ? "PROXY header" : "TLS handshake");
 	handshake_cancel(handshake);
 	handshake->done(handshake,
-	                result == TLS_HANDSHAKE_DONE    ? OPENED
+	                result == TLS_HANDSHAKE_DONE    ? HANDSHAKE_DONE
 	                : result == TLS_HANDSHAKE_ENDED ? HANDSHAKE_ABANDONED
 	                                                : HANDSHAKE_FAILED,
 	                why.text);

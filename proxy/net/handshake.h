@@ -6,8 +6,8 @@
 #include "proxy/net/loop.h"
 #include "proxy/net/tls.h"
 
-enum opened {
-	OPENED,
+enum handshake_result {
+	HANDSHAKE_DONE,
 	HANDSHAKE_ABANDONED, /* the peer left, or was only a load balancer's probe */
 	HANDSHAKE_FAILED,
 };
@@ -23,12 +23,12 @@ struct handshake {
 	bool verify_host;
 	msec deadline;
 	/* The owner gets the transport in every case, and may free the opening. */
-	void (*done)(struct handshake *handshake, enum opened result, const char *why);
+	void (*done)(struct handshake *handshake, enum handshake_result result, const char *why);
 
 	struct loop *loop;
 	struct event *event;
 	struct sink header;
-	bool admitted;
+	bool peer_accepted;
 };
 
 /* `done` is never called from inside this. */

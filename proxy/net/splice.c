@@ -27,7 +27,7 @@ enum stream_status splice_frame(struct stream *from, struct stream *to, const st
 {
 	stream_flush(to, now);
 	for (int i = 0; i < SPLICES_PER_TURN && from->readable && stream_unsent(to) == 0; i++) {
-		size_t wanted = MIN(from->passing, LOOP_PIPE_SIZE);
+		size_t wanted = MIN(from->splice_left, LOOP_PIPE_SIZE);
 		ssize_t got = splice(from->transport.fd, NULL, loop->pipe[1], NULL, wanted,
 		                     SPLICE_F_NONBLOCK);
 
@@ -41,8 +41,8 @@ enum stream_status splice_frame(struct stream *from, struct stream *to, const st
 		from->last_read = now;
 		empty_pipe(loop->pipe[0], (size_t)got, to, now);
 		stream_flush(to, now);
-		from->passing -= (size_t)got;
-		if (from->passing == 0)
+		from->splice_left -= (size_t)got;
+		if (from->splice_left == 0)
 			return STREAM_FRAME;
 	}
 	return STREAM_WAIT;

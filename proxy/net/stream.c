@@ -276,7 +276,7 @@ void stream_hand_over(struct stream *stream, struct evbuffer *out)
 {
 	struct cursor in = inbox_cursor(stream);
 
-	stream->passing = LENGTH_SIZE + (size_t)cursor_int32(&in) - inbox_len(stream);
+	stream->splice_left = LENGTH_SIZE + (size_t)cursor_int32(&in) - inbox_len(stream);
 	output_ref(out, stream->inbox, buffer_span(stream->inbox));
 	drop_inbox(stream);
 }
@@ -307,7 +307,7 @@ static bool inbox_ready(const struct stream *stream)
 static void set_wakeup(struct stream *stream)
 {
 	size_t missing =
-	    stream->large ? stream->large->len - stream->large_filled : stream->passing;
+	    stream->large ? stream->large->len - stream->large_filled : stream->splice_left;
 	int bytes = (int)MAX(MIN(missing, WAKEUP_BYTES), 1);
 
 	if (bytes - 1 != stream->wakes_at && transport_is_plain(&stream->transport))

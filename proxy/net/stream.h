@@ -31,8 +31,8 @@ struct stream {
 	size_t inbox_from, inbox_to;
 	struct buffer *large;
 	size_t large_filled;
-	size_t passing; /* what a splice has yet to take of a frame */
-	int wakes_at;   /* SO_RCVLOWAT, less 1 */
+	size_t splice_left; /* what a splice has yet to take of a frame */
+	int wakes_at;       /* SO_RCVLOWAT, less 1 */
 
 	bool readable; /* the socket may hold more than was read */
 	bool watching; /* read_event is on */

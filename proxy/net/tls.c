@@ -15,13 +15,13 @@ struct tls {
 	char *why;
 };
 
-struct cure {
+struct hint {
 	long code;
 	const char *for_server, *for_client;
 };
 
 /* By the result of verifying the peer's certificate. */
-static const struct cure verification_cures[] = {
+static const struct hint verification_hints[] = {
     {X509_V_ERR_CERT_HAS_EXPIRED, "the client needs a new one", "the broker needs a new one"},
     {X509_V_ERR_CERT_NOT_YET_VALID, "check both clocks", "check both clocks"},
     {X509_V_ERR_HOSTNAME_MISMATCH, NULL, "it must name the host that the broker advertises"},
@@ -33,7 +33,7 @@ static const struct cure verification_cures[] = {
 };
 
 /* By OpenSSL's reason. */
-static const struct cure protocol_cures[] = {
+static const struct hint protocol_hints[] = {
     {SSL_R_WRONG_VERSION_NUMBER, "the client speaks plaintext, and must be set to SSL",
      "the broker does not speak TLS on that port; check security.protocol"},
     {SSL_R_UNSUPPORTED_PROTOCOL, "for an old client, lower ssl.min.version",
@@ -53,14 +53,14 @@ static const struct cure protocol_cures[] = {
     {SSL_R_TLSV13_ALERT_CERTIFICATE_REQUIRED, NULL, "set ssl.certificate.location"},
 };
 
-static const char *find_cure(const SSL *ssl, const struct cure *cures, size_t count, long code,
+static const char *find_hint(const SSL *ssl, const struct hint *hints, size_t count, long code,
                              const char *otherwise)
 {
 	for (size_t i = 0; i < count; i++) {
-		const char *cure = SSL_is_server(ssl) ? cures[i].for_server : cures[i].for_client;
+		const char *hint = SSL_is_server(ssl) ? hints[i].for_server : hints[i].for_client;
 
-		if (cures[i].code == code && cure)
-			return cure;
+		if (hints[i].code == code && hint)
+			return hint;
 	}
 	return otherwise;
 }
@@ -70,17 +70,17 @@ static char *explain_protocol_error(const SSL *ssl)
 	long verdict = SSL_get_verify_result(ssl);
 	unsigned long error = ERR_peek_error();
 	const char *reason = ERR_reason_error_string(error);
-	const char *cure =
-	    find_cure(ssl, protocol_cures, COUNT_OF(protocol_cures), ERR_GET_REASON(error), NULL);
+	const char *hint =
+	    find_hint(ssl, protocol_hints, COUNT_OF(protocol_hints), ERR_GET_REASON(error), NULL);
 
 	if (verdict != X509_V_OK)
 		return xasprintf(
 		    "its TLS certificate is refused (%s): %s",
 		    X509_verify_cert_error_string(verdict),
-		    find_cure(ssl, verification_cures, COUNT_OF(verification_cures), verdict,
+		    find_hint(ssl, verification_hints, COUNT_OF(verification_hints), verdict,
 		              "if its CA is to be trusted, add that to ssl.ca.location"));
 	return xasprintf("TLS has failed (%s)%s%s", reason ? reason : "no reason given",
-	                 cure ? ": " : "", cure ? cure : "");
+	                 hint ? ": " : "", hint ? hint : "");
 }
 
 /* Returns what SSL_get_error() does. Anything but a wish to wait ends the connection. */

@@ -56,9 +56,9 @@ struct transport transport_plain(int fd)
 
 bool transport_peer_closed(const struct transport *transport)
 {
-	struct pollfd question = {.fd = transport->fd, .events = POLLRDHUP};
+	struct pollfd polled = {.fd = transport->fd, .events = POLLRDHUP};
 
-	return poll(&question, 1, 0) > 0;
+	return poll(&polled, 1, 0) > 0;
 }
 
 int transport_take_error(const struct transport *transport)

@@ -13,17 +13,17 @@ struct cluster_monitor_events {
 	void *owner;
 };
 
-struct cluster_watch {
+struct cluster_monitor {
 	struct proxy *proxy;
 	struct health *health;
 	struct cluster_monitor_events events;
-	ARRAY_OF(struct cluster_monitor) lookouts;
+	ARRAY_OF(struct metadata_poller) pollers;
 };
 
 /* Makes the crew's principals, and keeps the vitals' `reaches` up to date. */
-void watch_begin(struct cluster_watch *watch, struct loop *loop);
+void cluster_monitor_start(struct cluster_monitor *monitor, struct loop *loop);
 /* After a reload. */
-void watch_renew(struct cluster_watch *watch);
-void watch_end(struct cluster_watch *watch);
+void cluster_monitor_renew(struct cluster_monitor *monitor);
+void cluster_monitor_stop(struct cluster_monitor *monitor);
 
 #endif

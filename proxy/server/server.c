@@ -27,7 +27,7 @@ struct server {
 	struct reloader reloader;
 	struct loop loop;
 	struct sockets sockets;
-	struct cluster_watch watch;
+	struct cluster_monitor monitor;
 	struct health health;
 	struct admin *admin; /* may be NULL */
 	struct timer drain_check, report, watchdog, clock_save;
@@ -104,12 +104,12 @@ static void on_reached(void *owner, int principal, const char *cluster)
 		stop(server);
 		return;
 	}
-	listeners_start(server->proxy.ports, principal);
-	EACH(cluster_health, server->health.reaches) {
-		if (!cluster_health->ever)
+	listeners_start(server->proxy.listeners, principal);
+	EACH(cluster_health, server->health.clusters) {
+		if (!cluster_health->ever_reached)
 			return;
 	}
-	listeners_take_leftovers(server->proxy.ports);
+	listeners_serve_inherited(server->proxy.listeners);
 	log_notice("cluster %s is reached; ready", cluster);
 	process_tell_status("serving cluster %s", cluster);
 }
@@ -168,7 +168,7 @@ static void on_stop_signal(evutil_socket_t number, short what, void *argument)
 	process_tell_stopping();
 	server->health.draining = true;
 	server->drain_deadline = clock_now() + latest_settings(server)->drain_timeout;
-	listeners_stop(server->proxy.ports);
+	listeners_stop(server->proxy.listeners);
 	EACH(worker, server->proxy.workers) {
 		if (worker->started)
 			worker_drain(worker);
@@ -184,7 +184,7 @@ static bool reload(struct server *server, struct reason *why)
 		return false;
 	EACH(worker, server->proxy.workers)
 		worker_renew(worker, old);
-	watch_renew(&server->watch);
+	cluster_monitor_renew(&server->monitor);
 	process_set_log(config_latest(server->proxy.config));
 	config_unref(old);
 	return true;
@@ -253,7 +253,7 @@ static void serve(struct server *server)
 	signal(SIGHUP, SIG_IGN);
 }
 
-static bool hire_workers(struct proxy *proxy, struct reason *why)
+static bool init_workers(struct proxy *proxy, struct reason *why)
 {
 	proxy->workers.items = xcalloc((size_t)proxy->config->proxy.threads, sizeof(struct worker));
 	for (; proxy->workers.count < proxy->config->proxy.threads; proxy->workers.count++) {
@@ -263,7 +263,7 @@ static bool hire_workers(struct proxy *proxy, struct reason *why)
 	return true;
 }
 
-static void dismiss_workers(struct server *server)
+static void stop_workers(struct server *server)
 {
 	EACH(worker, server->proxy.workers) {
 		if (worker->started)
@@ -302,22 +302,22 @@ static bool run_on_loop(struct server *server, struct reason *why)
 {
 	struct proxy *proxy = &server->proxy;
 
-	proxy->ports =
+	proxy->listeners =
 	    listeners_new(&server->loop, proxy->config, &server->sockets, on_accepted, server, why);
-	if (!proxy->ports)
+	if (!proxy->listeners)
 		return false;
 	proxy->hasher = hasher_new();
-	server->watch = (struct cluster_watch){
+	server->monitor = (struct cluster_monitor){
 	    proxy, &server->health, {on_reached, on_cluster_changed, server}};
-	watch_begin(&server->watch, &server->loop);
+	cluster_monitor_start(&server->monitor, &server->loop);
 
-	bool ok = hire_workers(proxy, why) && open_admin(server, why);
+	bool ok = init_workers(proxy, why) && open_admin(server, why);
 	if (ok)
 		serve(server);
-	listeners_stop(proxy->ports);
-	dismiss_workers(server);
+	listeners_stop(proxy->listeners);
+	stop_workers(server);
 	admin_free(server->admin);
-	watch_end(&server->watch);
+	cluster_monitor_stop(&server->monitor);
 	hasher_free(proxy->hasher);
 	EACH(worker, proxy->workers)
 		loop_free(&worker->loop);
@@ -352,8 +352,8 @@ bool server_run(struct config *config, int argc, char **argv)
 		ok = run_on_loop(&server, &why);
 		loop_free(&server.loop);
 	}
-	if (server.proxy.ports)
-		listeners_free(server.proxy.ports);
+	if (server.proxy.listeners)
+		listeners_free(server.proxy.listeners);
 	sockets_free(&server.sockets);
 	clock_file_close(&server.clock_file);
 	state_dir_close(&server.state, &server.proxy);

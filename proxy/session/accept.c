@@ -10,41 +10,41 @@ struct accepting {
 	struct handshake handshake;
 	struct worker *worker;
 	struct accepted_socket accepted;
-	const struct config *edition; /* held, since the opening points into it */
+	const struct config *config; /* held, since the opening points into it */
 	struct accepting *prev, *next;
 };
 
-static void leave(struct accepting *accepting)
+static void accepting_free(struct accepting *accepting)
 {
 	DL_DELETE(accepting->worker->accepting, accepting);
-	config_unref(accepting->edition);
+	config_unref(accepting->config);
 	free(accepting);
 }
 
-static void turn_away(struct accepting *accepting)
+static void refuse(struct accepting *accepting)
 {
 	accepting->handshake.transport.ops->close(&accepting->handshake.transport);
 	accepting->worker->proxy->connections--;
-	leave(accepting);
+	accepting_free(accepting);
 }
 
-static void on_opened(struct handshake *handshake, enum opened result, const char *why)
+static void on_handshake(struct handshake *handshake, enum handshake_result result, const char *why)
 {
 	struct accepting *accepting = CONTAINER_OF(handshake, struct accepting, handshake);
 
-	if (result != OPENED) {
+	if (result != HANDSHAKE_DONE) {
 		LOG_LIMITED(
 		    result == HANDSHAKE_FAILED ? LOG_WARNING : LOG_DEBUG,
 		    "refusing a connection from %s to listener \"%s\": %s",
 		    address_format(ip_format(&handshake->peer.ip).text, handshake->peer.port).text,
 		    accepting->accepted.listener->section.name, why);
-		accepting->worker->counters.totals.refused_openings += result == HANDSHAKE_FAILED;
-		turn_away(accepting);
+		accepting->worker->counters.totals.refused_handshakes += result == HANDSHAKE_FAILED;
+		refuse(accepting);
 		return;
 	}
 	accepting->accepted.peer = handshake->peer;
 	session_accept(accepting->worker, &accepting->accepted, handshake->transport);
-	leave(accepting);
+	accepting_free(accepting);
 }
 
 static void begin(void *argument)
@@ -58,9 +58,9 @@ static void begin(void *argument)
 
 void accept_begin(struct worker *worker, const struct accepted_socket *accepted)
 {
-	const struct config *edition = config_ref(config_latest(worker->proxy->config));
+	const struct config *config = config_ref(config_latest(worker->proxy->config));
 	const struct listener_config *listener =
-	    &edition->listeners.items[accepted->listener->index];
+	    &config->listeners.items[accepted->listener->index];
 	struct accepting *accepting = xcalloc(1, sizeof(*accepting));
 
 	*accepting = (struct accepting){
@@ -68,10 +68,10 @@ void accept_begin(struct worker *worker, const struct accepted_socket *accepted)
 	     ranges_contain(&listener->balancers, &accepted->peer.ip), &listener->allow,
 	     listener->tls_context,
 	     .deadline = accepted->time + worker->proxy->config->proxy.login_timeout,
-	     .done = on_opened},
+	     .done = on_handshake},
 	    worker,
 	    *accepted,
-	    edition};
+	    config};
 	worker->proxy->connections++;
 	loop_post(&worker->loop, begin, accepting);
 }
@@ -86,6 +86,6 @@ void accept_cancel_all(struct worker *worker)
 		    !accepting->handshake.has_header)
 			continue;
 		handshake_cancel(&accepting->handshake);
-		turn_away(accepting);
+		refuse(accepting);
 	}
 }

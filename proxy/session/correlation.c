@@ -18,14 +18,14 @@ static bool librdkafka_counts_on(struct span software_version)
 	return counts_on;
 }
 
-static bool counts_on(const struct request *greeting)
+static bool counts_on(const struct request *req)
 {
 	struct api_versions_request request = {0};
-	struct cursor in = greeting->body;
+	struct cursor in = req->body;
 
 	/* librdkafka has named itself since 1.4. Before that, only its default client.id does. */
-	if (greeting->header.version < FIRST_WITH_SOFTWARE)
-		return span_equal(greeting->header.client_id, span_of("rdkafka"));
+	if (req->header.version < FIRST_WITH_SOFTWARE)
+		return span_equal(req->header.client_id, span_of("rdkafka"));
 	/* Later versions begin with the same two fields. */
 	schema_read(&api_versions_request_schema, api_dialect(API_VERSIONS, FIRST_WITH_SOFTWARE),
 	            &in, NULL, &request);

@@ -23,7 +23,7 @@ struct forwarding {
 	msec give_up_at;
 };
 
-static bool any_broker_knows(int16_t key)
+static bool any_broker_can_answer(int16_t key)
 {
 	return key == API_METADATA || key == API_FIND_COORDINATOR || key == API_DESCRIBE_CLUSTER;
 }
@@ -76,7 +76,7 @@ static void on_answer(struct broker_request *broker_request, struct buffer *fram
 
 /* An answer that needs no change can leave as it comes, if it is the next that the client is owed.
  */
-static struct stream *receiver(struct broker_request *broker_request)
+static struct stream *splice_target(struct broker_request *broker_request)
 {
 	const struct forwarding *forwarding =
 	    CONTAINER_OF(broker_request, struct forwarding, broker_request);
@@ -114,7 +114,7 @@ static void on_conn_failed(void *self, struct broker_conn *broker_conn, const ch
 		if (!forwarding || forwarding->broker_conn != broker_conn)
 			continue;
 		forwarding->broker_conn = NULL;
-		if (!any_broker_knows(forwarding->broker_request.key) ||
+		if (!any_broker_can_answer(forwarding->broker_request.key) ||
 		    now >= forwarding->give_up_at) {
 			request_fail(req, "its %s request failed: %s",
 			             api_find(forwarding->broker_request.key)->name, why);
@@ -131,7 +131,7 @@ static struct broker_conn *choose_conn(struct session *session, const struct for
 	struct forwarder *forwarder = &session->forwarder;
 	struct upstream *upstream = &session->tenant->upstream;
 	struct broker_conn_owner owner = {on_conn_failed, session, .for_client = true};
-	bool elsewhere = any_broker_knows(forwarding->broker_request.key) &&
+	bool elsewhere = any_broker_can_answer(forwarding->broker_request.key) &&
 	                 session->broker != ANY_BROKER &&
 	                 (forwarding->attempts > 0 ||
 	                  !brokers_is_live(upstream_brokers(upstream), session->broker));
@@ -177,9 +177,9 @@ static void start(struct request *req, int16_t version, struct buffer *frame, fo
 	    (struct broker_request){header->key,
 	                            version,
 	                            header->correlation_id,
-	                            .impatient = any_broker_knows(header->key),
+	                            .impatient = any_broker_can_answer(header->key),
 	                            .answered = on_answer,
-	                            .receiver = receiver};
+	                            .splice_target = splice_target};
 	forwarding->frame = frame;
 	forwarding->give_up_at = clock_now() + session_settings(req->session)->answer_timeout;
 	attempt(req->session, forwarding);
@@ -189,7 +189,7 @@ static void start(struct request *req, int16_t version, struct buffer *frame, fo
  * cluster. */
 void forward_as_is(struct request *req, forward_then *then)
 {
-	if (!any_broker_knows(req->header.key) || request_decode(req))
+	if (!any_broker_can_answer(req->header.key) || request_decode(req))
 		start(req, req->header.version, buffer_ref(req->frame), then);
 }
 
@@ -234,7 +234,7 @@ void forward_later(struct request *req, msec when, void (*resume)(struct request
 	retry_by(req->session, when);
 }
 
-static void go_on(struct request *req, msec now)
+static void retry_one(struct request *req, msec now)
 {
 	struct forwarding *forwarding = req->forwarding;
 	void (*resume)(struct request *) = forwarding->resume;
@@ -262,7 +262,7 @@ void forward_retry(struct session *session, msec now)
 	forwarder->retry_at = 0;
 	for (struct request *req = session->requests; req; req = req->next) {
 		if (req->forwarding && !req->failed)
-			go_on(req, now);
+			retry_one(req, now);
 	}
 }
 
@@ -289,7 +289,7 @@ void forward_pace(struct session *session, bool client_is_behind)
 	                  client_is_behind || (crowded && forwarder->spare_conn != needed));
 }
 
-void forward_hang_up(struct session *session)
+void forward_disconnect(struct session *session)
 {
 	struct forwarder *forwarder = &session->forwarder;
 

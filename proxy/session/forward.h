@@ -43,6 +43,6 @@ void forward_retry(struct session *session, msec now);
 bool forward_is_full(const struct session *session);
 /* Stops reading answers while the client is behind, or while too many wait for their turn. */
 void forward_pace(struct session *session, bool client_is_behind);
-void forward_hang_up(struct session *session);
+void forward_disconnect(struct session *session);
 
 #endif

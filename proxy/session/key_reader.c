@@ -34,7 +34,7 @@ struct check_task {
 
 	struct tenant *tenant; /* the rest is for the time in which it reads */
 	struct broker_request broker_request;
-	struct reader_conn *asked; /* while the call is open */
+	struct reader_conn *conn; /* while the call is open */
 	msec not_before, deadline;
 	size_t bytes_read;
 	struct check_task *prev, *next;
@@ -80,9 +80,9 @@ static void stop_reading(struct check_task *task, const char *why)
 
 /* --- Answers --- */
 
-static void go_on(struct check_task *task, msec delay)
+static void continue_after(struct check_task *task, msec delay)
 {
-	task->asked = NULL;
+	task->conn = NULL;
 	task->not_before = clock_now() + delay;
 	timer_fire_now(&task->tenant->key_reader.timer);
 }
@@ -95,7 +95,7 @@ static void take_error(struct check_task *task, int16_t error)
 		stop_reading(task, error_name(error));
 	} else {
 		metadata_cache_doubt(task->tenant->upstream.metadata_cache, task->check->tp.topic);
-		go_on(task, RETRY_DELAY);
+		continue_after(task, RETRY_DELAY);
 	}
 }
 
@@ -156,7 +156,7 @@ static void on_answer(struct broker_request *broker_request, struct buffer *fram
 	if (error)
 		take_error(task, error);
 	else
-		go_on(task, 0);
+		continue_after(task, 0);
 	arena_free(&arena);
 }
 
@@ -166,10 +166,10 @@ static void on_conn_failed(void *self, struct broker_conn *broker_conn, const ch
 	struct key_reader *reader = &failed->tenant->key_reader;
 
 	for (struct check_task *task = reader->tasks; task; task = task->next) {
-		if (task->asked != failed)
+		if (task->conn != failed)
 			continue;
 		metadata_cache_doubt(task->tenant->upstream.metadata_cache, task->check->tp.topic);
-		go_on(task, RETRY_DELAY);
+		continue_after(task, RETRY_DELAY);
 	}
 	DL_DELETE(reader->conns, failed);
 	free(failed);
@@ -196,11 +196,11 @@ static void send_request(struct check_task *task, int16_t key, int16_t version, 
 {
 	task->broker_request =
 	    (struct broker_request){key, version, .impatient = true, .answered = on_answer};
-	broker_conn_send(task->asked->broker_conn, &task->broker_request, span_of(OWN_CLIENT_ID),
+	broker_conn_send(task->conn->broker_conn, &task->broker_request, span_of(OWN_CLIENT_ID),
 	                 request);
 }
 
-static void ask_for_end(struct check_task *task)
+static void send_list_offsets(struct check_task *task)
 {
 	const struct topic_partition *tp = &task->check->tp;
 	struct offset_query query = {tp->partition, .leader_epoch = -1, .timestamp = LATEST_OFFSET};
@@ -210,7 +210,7 @@ static void ask_for_end(struct check_task *task)
 	             &(struct list_offsets_request){.replica = -1, .topics = {&topic, 1}});
 }
 
-static void ask_for_records(struct check_task *task)
+static void send_fetch(struct check_task *task)
 {
 	const struct topic_partition *tp = &task->check->tp;
 	struct fetch_partition partition = {.index = tp->partition,
@@ -227,7 +227,7 @@ static void ask_for_records(struct check_task *task)
 	                                     .topics = {&topic, 1}});
 }
 
-static void ask(struct check_task *task, msec now)
+static void send_next(struct check_task *task, msec now)
 {
 	const struct topic_partition *tp = &task->check->tp;
 	int16_t error;
@@ -240,8 +240,8 @@ static void ask(struct check_task *task, msec now)
 		task->not_before = now + RETRY_DELAY;
 		timer_set(&task->tenant->key_reader.timer, task->not_before);
 	} else {
-		task->asked = conn_to(task->tenant, leader);
-		(task->check->end < 0 ? ask_for_end : ask_for_records)(task);
+		task->conn = conn_to(task->tenant, leader);
+		(task->check->end < 0 ? send_list_offsets : send_fetch)(task);
 	}
 }
 
@@ -261,7 +261,7 @@ static void step_task(struct check_task *task, msec now)
 	} else if (now < task->not_before) {
 		timer_set(&reader->timer, task->not_before);
 	} else {
-		ask(task, now);
+		send_next(task, now);
 	}
 }
 
@@ -285,7 +285,7 @@ static void step(void *argument)
 	if (reader->tasks)
 		reader->used_at = now;
 	DL_FOREACH_SAFE(reader->tasks, task, next) {
-		if (!task->asked)
+		if (!task->conn)
 			step_task(task, now);
 	}
 	if (now - reader->used_at >= CONNS_LINGER)

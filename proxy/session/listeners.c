@@ -22,7 +22,7 @@ struct port {
 };
 
 struct listener {
-	struct listeners *ports;
+	struct listeners *listeners;
 	const struct listener_config *config;
 	struct bind_address bind_address;
 	struct port *by_broker;
@@ -38,13 +38,13 @@ struct listeners {
 	pthread_mutex_t lock; /* for the tables of ports, `sockets` and `stopped` */
 	bool stopped;
 	int64_t last_id;
-	ARRAY_OF(struct listener) listeners;
+	ARRAY_OF(struct listener) all;
 };
 
 static void on_acceptable(evutil_socket_t fd, short what, void *argument)
 {
 	const struct port *port = argument;
-	struct listeners *ports = port->listener->ports;
+	struct listeners *listeners = port->listener->listeners;
 
 	for (int i = 0; i < ACCEPTS_PER_TURN; i++) {
 		struct sockaddr_in6 peer = {0};
@@ -57,42 +57,43 @@ static void on_acceptable(evutil_socket_t fd, short what, void *argument)
 		if (client < 0) {
 			log_error("cannot accept on port %d: %s", port->number, strerror(errno));
 			event_del(port->event);
-			timer_set(&ports->retry, clock_now() + ACCEPT_RETRY);
+			timer_set(&listeners->retry, clock_now() + ACCEPT_RETRY);
 			return;
 		}
-		ports->accepted(ports->owner, &(struct accepted_socket){
-		                                  client, endpoint_of((struct sockaddr *)&peer),
-		                                  port->listener->config, port->broker,
-		                                  ++ports->last_id, clock_now()});
+		listeners->accepted(listeners->owner,
+		                    &(struct accepted_socket){client,
+		                                              endpoint_of((struct sockaddr *)&peer),
+		                                              port->listener->config, port->broker,
+		                                              ++listeners->last_id, clock_now()});
 	}
 }
 
 /* Runs on the loop's thread, which alone may touch its events. */
 static void watch_all(void *argument)
 {
-	struct listeners *ports = argument;
+	struct listeners *listeners = argument;
 
-	pthread_mutex_lock(&ports->lock);
-	EACH(listener, ports->listeners) {
+	pthread_mutex_lock(&listeners->lock);
+	EACH(listener, listeners->all) {
 		for (struct port *port = listener->by_broker; port; port = port->hh.next) {
 			if (!listener->started || port->fd < 0)
 				continue;
 			if (!port->event)
 				port->event =
-				    must(event_new(ports->loop->base, port->fd,
+				    must(event_new(listeners->loop->base, port->fd,
 				                   EV_READ | EV_PERSIST, on_acceptable, port));
 			event_add(port->event, NULL);
 		}
 	}
-	pthread_mutex_unlock(&ports->lock);
+	pthread_mutex_unlock(&listeners->lock);
 }
 
 static bool bind_port(struct port *port, struct reason *why)
 {
 	struct listener *listener = port->listener;
 
-	port->fd =
-	    sockets_listen(listener->ports->sockets, &listener->bind_address, port->number, why);
+	port->fd = sockets_listen(listener->listeners->sockets, &listener->bind_address,
+	                          port->number, why);
 	return port->fd >= 0;
 }
 
@@ -113,16 +114,16 @@ static struct port *port_add(struct listener *listener, int32_t broker, int numb
 	return port;
 }
 
-static bool open_broker_port(struct listeners *ports, struct port *port)
+static bool open_broker_port(struct listeners *listeners, struct port *port)
 {
 	struct reason why = {"its port would be above 65535, or belongs to another broker"};
 	msec now = clock_now();
 
-	if (port->fd >= 0 || ports->stopped || now < port->next_bind)
+	if (port->fd >= 0 || listeners->stopped || now < port->next_bind)
 		return port->fd >= 0;
 	port->next_bind = now + BIND_RETRY;
 	if (port->number > 0 && bind_port(port, &why)) {
-		loop_post(ports->loop, watch_all, ports);
+		loop_post(listeners->loop, watch_all, listeners);
 		return true;
 	}
 	log_error(
@@ -131,11 +132,11 @@ static bool open_broker_port(struct listeners *ports, struct port *port)
 	return false;
 }
 
-void listeners_serve(struct listeners *ports, int principal, int32_t broker,
+void listeners_serve(struct listeners *listeners, int principal, int32_t broker,
                      const struct address *real)
 {
-	pthread_mutex_lock(&ports->lock);
-	EACH(listener, ports->listeners) {
+	pthread_mutex_lock(&listeners->lock);
+	EACH(listener, listeners->all) {
 		struct port *port = port_find(listener, broker);
 
 		if (listener->config->principal != principal)
@@ -143,34 +144,35 @@ void listeners_serve(struct listeners *ports, int principal, int32_t broker,
 		if (!port)
 			port = port_add(listener, broker,
 			                listener_broker_port(listener->config, broker));
-		if (open_broker_port(ports, port))
+		if (open_broker_port(listeners, port))
 			log_notice(
 			    "broker %d (%s) is served on %s", broker,
 			    address_format(real->host, real->port).text,
 			    address_format(listener->config->listen.host, port->number).text);
 	}
-	pthread_mutex_unlock(&ports->lock);
+	pthread_mutex_unlock(&listeners->lock);
 }
 
-int listeners_lookup(struct listeners *ports, const struct listener_config *listener,
-                     int32_t broker)
+int listeners_port_for(struct listeners *listeners, const struct listener_config *listener,
+                       int32_t broker)
 {
-	const struct listener *found = &ports->listeners.items[listener->index];
+	const struct listener *found = &listeners->all.items[listener->index];
 
-	pthread_mutex_lock(&ports->lock);
+	pthread_mutex_lock(&listeners->lock);
 	struct port *port = port_find(found, broker);
-	bool served = port && (ports->stopped ? port->number > 0 : open_broker_port(ports, port));
-	pthread_mutex_unlock(&ports->lock);
+	bool served =
+	    port && (listeners->stopped ? port->number > 0 : open_broker_port(listeners, port));
+	pthread_mutex_unlock(&listeners->lock);
 	return served ? port->number : listener->listen.port;
 }
 
-int listeners_number(struct listeners *ports, const struct listener_config *listener,
-                     int32_t broker)
+int listeners_bound_port(struct listeners *listeners, const struct listener_config *listener,
+                         int32_t broker)
 {
-	pthread_mutex_lock(&ports->lock);
-	const struct port *port = port_find(&ports->listeners.items[listener->index], broker);
-	int number = port && (port->fd >= 0 || ports->stopped) ? port->number : -1;
-	pthread_mutex_unlock(&ports->lock);
+	pthread_mutex_lock(&listeners->lock);
+	const struct port *port = port_find(&listeners->all.items[listener->index], broker);
+	int number = port && (port->fd >= 0 || listeners->stopped) ? port->number : -1;
+	pthread_mutex_unlock(&listeners->lock);
 	return number;
 }
 
@@ -190,19 +192,20 @@ static int32_t broker_at(const struct listener *listener, const struct inherited
 }
 
 /* A guess between two listeners could let a client past the stricter one. */
-static void take_leftover(struct listeners *ports, const struct inherited_socket *socket)
+static void serve_inherited(struct listeners *listeners, const struct inherited_socket *socket)
 {
 	struct listener *owner = NULL;
 	int candidates = 0;
 
-	EACH(listener, ports->listeners) {
+	EACH(listener, listeners->all) {
 		if (broker_at(listener, socket) == ANY_BROKER)
 			continue;
 		owner = listener;
 		candidates++;
 	}
 	if (candidates == 1)
-		open_broker_port(ports, port_add(owner, broker_at(owner, socket), socket->at.port));
+		open_broker_port(listeners,
+		                 port_add(owner, broker_at(owner, socket), socket->at.port));
 	else
 		log_write(
 		    NULL, LOG_WARNING, "the service manager's socket %s is not served: it is %s",
@@ -211,55 +214,55 @@ static void take_leftover(struct listeners *ports, const struct inherited_socket
 		               : "no port of any listener");
 }
 
-void listeners_take_leftovers(struct listeners *ports)
+void listeners_serve_inherited(struct listeners *listeners)
 {
-	pthread_mutex_lock(&ports->lock);
-	EACH(socket, ports->sockets->inherited) {
+	pthread_mutex_lock(&listeners->lock);
+	EACH(socket, listeners->sockets->inherited) {
 		if (socket->fd >= 0)
-			take_leftover(ports, socket);
+			serve_inherited(listeners, socket);
 	}
-	pthread_mutex_unlock(&ports->lock);
+	pthread_mutex_unlock(&listeners->lock);
 }
 
 struct listeners *listeners_new(struct loop *loop, const struct config *config,
                                 struct sockets *sockets, listeners_accepted *accepted, void *owner,
                                 struct reason *why)
 {
-	struct listeners *ports = xcalloc(1, sizeof(*ports));
+	struct listeners *listeners = xcalloc(1, sizeof(*listeners));
 
-	*ports = (struct listeners){loop, sockets, accepted, owner};
-	pthread_mutex_init(&ports->lock, NULL);
-	timer_init(&ports->retry, loop, watch_all, ports);
-	ports->listeners.items = xcalloc((size_t)config->listeners.count, sizeof(struct listener));
+	*listeners = (struct listeners){loop, sockets, accepted, owner};
+	pthread_mutex_init(&listeners->lock, NULL);
+	timer_init(&listeners->retry, loop, watch_all, listeners);
+	listeners->all.items = xcalloc((size_t)config->listeners.count, sizeof(struct listener));
 	EACH(settings, config->listeners) {
-		struct listener *listener = &ports->listeners.items[ports->listeners.count++];
+		struct listener *listener = &listeners->all.items[listeners->all.count++];
 
-		*listener = (struct listener){.ports = ports, .config = settings};
+		*listener = (struct listener){.listeners = listeners, .config = settings};
 		if (!bind_address_resolve(&listener->bind_address, settings->listen.host, why) ||
 		    !bind_port(port_add(listener, ANY_BROKER, settings->listen.port), why)) {
-			listeners_stop(ports);
-			listeners_free(ports);
+			listeners_stop(listeners);
+			listeners_free(listeners);
 			return NULL;
 		}
 		log_notice("listening on %s",
 		           address_format(settings->listen.host, settings->listen.port).text);
 	}
-	return ports;
+	return listeners;
 }
 
-void listeners_start(struct listeners *ports, int principal)
+void listeners_start(struct listeners *listeners, int principal)
 {
-	EACH(listener, ports->listeners)
+	EACH(listener, listeners->all)
 		listener->started |= listener->config->principal == principal;
-	watch_all(ports);
+	watch_all(listeners);
 }
 
-void listeners_stop(struct listeners *ports)
+void listeners_stop(struct listeners *listeners)
 {
-	pthread_mutex_lock(&ports->lock);
-	ports->stopped = true;
-	timer_free(&ports->retry);
-	EACH(listener, ports->listeners) {
+	pthread_mutex_lock(&listeners->lock);
+	listeners->stopped = true;
+	timer_free(&listeners->retry);
+	EACH(listener, listeners->all) {
 		for (struct port *port = listener->by_broker; port; port = port->hh.next) {
 			if (port->event)
 				event_free(port->event);
@@ -269,14 +272,14 @@ void listeners_stop(struct listeners *ports)
 			port->fd = -1;
 		}
 	}
-	pthread_mutex_unlock(&ports->lock);
+	pthread_mutex_unlock(&listeners->lock);
 }
 
-void listeners_free(struct listeners *ports)
+void listeners_free(struct listeners *listeners)
 {
-	EACH(listener, ports->listeners)
+	EACH(listener, listeners->all)
 		HASH_DESTROY(listener->by_broker, free);
-	pthread_mutex_destroy(&ports->lock);
-	free(ports->listeners.items);
-	free(ports);
+	pthread_mutex_destroy(&listeners->lock);
+	free(listeners->all.items);
+	free(listeners);
 }

@@ -22,27 +22,27 @@ struct listeners *listeners_new(struct loop *loop, const struct config *config,
                                 struct sockets *sockets, listeners_accepted *accepted, void *owner,
                                 struct reason *why);
 /* Until this, connections to the principal's listeners wait in the kernel. */
-void listeners_start(struct listeners *ports, int principal);
+void listeners_start(struct listeners *listeners, int principal);
 /*
  * Serves the inherited sockets of brokers that have not been seen. A client can connect to those,
  * and what it wrote with acks=0 would else be lost.
  */
-void listeners_take_leftovers(struct listeners *ports);
+void listeners_serve_inherited(struct listeners *listeners);
 /* Closes the sockets for good. */
-void listeners_stop(struct listeners *ports);
-void listeners_free(struct listeners *ports);
+void listeners_stop(struct listeners *listeners);
+void listeners_free(struct listeners *listeners);
 
 /*
  * These may be called on any thread. A broker's port stays open after the broker has gone,
  * because producers that still use it are served all the same.
  */
-void listeners_serve(struct listeners *ports, int principal, int32_t broker,
+void listeners_serve(struct listeners *listeners, int principal, int32_t broker,
                      const struct address *real);
 /* The broker's port or, if that cannot be had, the bootstrap port. */
-int listeners_lookup(struct listeners *ports, const struct listener_config *listener,
-                     int32_t broker);
+int listeners_port_for(struct listeners *listeners, const struct listener_config *listener,
+                       int32_t broker);
 /* The broker's port, or -1. It opens none. */
-int listeners_number(struct listeners *ports, const struct listener_config *listener,
-                     int32_t broker);
+int listeners_bound_port(struct listeners *listeners, const struct listener_config *listener,
+                         int32_t broker);
 
 #endif

@@ -12,7 +12,7 @@ struct proxy {
 	const struct config *config;           /* the first */
 	ARRAY_OF(struct principal) principals; /* as in the config */
 	struct hasher *hasher;
-	struct listeners *ports;
+	struct listeners *listeners;
 	struct journal *journal;   /* may be NULL */
 	struct id_index *id_index; /* likewise */
 	struct instance instance;  /* if the config has links */

@@ -26,12 +26,12 @@ struct sasl_server {
 
 	/* While a PLAIN password is tried: against the users file, or on the cluster. */
 	struct hashing *hashing;
-	struct broker_conn *trial;
+	struct broker_conn *login_conn;
 	struct upstream upstream;
 	char *password;
 };
 
-static const struct listener_config *rules_of(const struct session *session)
+static const struct listener_config *latest_listener(const struct session *session)
 {
 	return listener_latest(session_config(session), session->listener);
 }
@@ -48,9 +48,9 @@ static void stop_trying(struct request *req, msec now)
 
 	req->cancel = NULL;
 	hashing_cancel(sasl->hashing);
-	broker_conn_close(sasl->trial);
+	broker_conn_close(sasl->login_conn);
 	sasl->hashing = NULL;
-	sasl->trial = NULL;
+	sasl->login_conn = NULL;
 }
 
 static void free_exchange(struct session *session)
@@ -174,7 +174,7 @@ static void try_on_file(struct request *req)
 	struct sasl_server *sasl = session->login.sasl;
 	struct scram_secret *secret = &sasl->scram.secret;
 
-	*secret = users_secret(rules_of(session)->users, sasl->user, MECHANISM_PLAIN);
+	*secret = users_secret(latest_listener(session)->users, sasl->user, MECHANISM_PLAIN);
 	sasl->hashing =
 	    hashing_start(session_proxy(session)->hasher,
 	                  (struct hashing_request){&session->worker->loop, &secret->salt,
@@ -183,7 +183,7 @@ static void try_on_file(struct request *req)
 		request_fail(req, "more than %d logins are waiting", HASHINGS_MAX);
 }
 
-static void on_trial_passed(void *self)
+static void on_cluster_accepted(void *self)
 {
 	stop_trying(self, 0);
 	let_in(self, &(struct sink){0});
@@ -191,11 +191,11 @@ static void on_trial_passed(void *self)
 
 /* A broker that cannot be reached must not look like a wrong password, which clients do not retry.
  */
-static void on_trial_failed(void *self, struct broker_conn *broker_conn, const char *why)
+static void on_cluster_failed(void *self, struct broker_conn *broker_conn, const char *why)
 {
 	struct request *req = self;
 
-	req->session->login.sasl->trial = NULL;
+	req->session->login.sasl->login_conn = NULL;
 	if (broker_conn_was_refused(broker_conn))
 		refuse(req, "the cluster says that " WRONG_PASSWORD);
 	else
@@ -212,9 +212,9 @@ static void try_on_cluster(struct request *req)
 	sasl->upstream = (struct upstream){
 	    &worker->loop, session_config(session), session->principal, worker->proxy->hasher, NULL,
 	    sasl->user,    sasl->password};
-	sasl->trial = broker_conn_open(
+	sasl->login_conn = broker_conn_open(
 	    &sasl->upstream, ANY_BROKER,
-	    (struct broker_conn_owner){on_trial_failed, req, .ready = on_trial_passed});
+	    (struct broker_conn_owner){on_cluster_failed, req, .ready = on_cluster_accepted});
 }
 
 static void take_password(struct request *req, struct span token)
@@ -239,7 +239,7 @@ static void take_password(struct request *req, struct span token)
 
 /* --- SCRAM --- */
 
-static void take_greeting(struct request *req, struct span token)
+static void take_client_first(struct request *req, struct span token)
 {
 	struct sasl_server *sasl = req->session->login.sasl;
 	struct sink challenge = {0};
@@ -250,13 +250,13 @@ static void take_greeting(struct request *req, struct span token)
 		return;
 	}
 	sasl->scram.secret =
-	    users_secret(rules_of(req->session)->users, sasl->user, sasl->mechanism);
+	    users_secret(latest_listener(req->session)->users, sasl->user, sasl->mechanism);
 	sasl->step = AWAITS_PROOF;
 	scram_server_challenge(&sasl->scram, &challenge);
 	send_token(req, &challenge);
 }
 
-static void take_proof(struct request *req, struct span token)
+static void take_client_final(struct request *req, struct span token)
 {
 	struct sink verifier = {0};
 
@@ -276,13 +276,13 @@ static void take_handshake(struct request *req, const struct sasl_handshake_requ
 	struct sasl_handshake_response response = {ERR_NONE, {names, 0}};
 
 	for (int i = 0; i < MECHANISM_COUNT; i++) {
-		if (rules_of(session)->mechanisms & 1 << i)
+		if (latest_listener(session)->mechanisms & 1 << i)
 			names[response.mechanisms.count++] = span_of(mechanism_names[i]);
 	}
 	sasl->mechanism = mechanism_named(request->mechanism);
 	sasl->bare_tokens = req->header.version == 0;
 	sasl->step = AWAITS_FIRST_TOKEN;
-	if (!(rules_of(session)->mechanisms & 1 << sasl->mechanism)) {
+	if (!(latest_listener(session)->mechanisms & 1 << sasl->mechanism)) {
 		log_warning("closing %s: it asks for the SASL mechanism %.*s, which %s",
 		            session_format(session).text, SPAN_ARGS(request->mechanism),
 		            sasl->mechanism == MECHANISM_COUNT
@@ -307,7 +307,8 @@ static void take_token(struct request *req)
 	if (sasl->mechanism == MECHANISM_PLAIN)
 		take_password(req, token);
 	else
-		(sasl->step == AWAITS_FIRST_TOKEN ? take_greeting : take_proof)(req, token);
+		(sasl->step == AWAITS_FIRST_TOKEN ? take_client_first : take_client_final)(req,
+		                                                                           token);
 }
 
 void sasl_server_take(struct request *req)

@@ -62,7 +62,7 @@ bool session_join_tenant(struct session *session, struct span client_key)
 
 void session_close(struct session *session)
 {
-	session->salvaging = false;
+	session->takes_acks_0 = false;
 	if (session->state == SESSION_OPEN) {
 		session->state = SESSION_CLOSING;
 		session->close_by =
@@ -80,12 +80,12 @@ static void remove_request(struct session *session, struct request *req, msec no
 
 static void drop_requests(struct session *session, msec now)
 {
-	forward_hang_up(session);
+	forward_disconnect(session);
 	while (session->requests)
 		remove_request(session, session->requests, now);
 }
 
-static void leave_worker(struct session *session, msec now)
+static void detach_from_worker(struct session *session, msec now)
 {
 	liveness_end(session, now);
 	drop_requests(session, now);
@@ -104,7 +104,7 @@ void session_free(struct session *session)
 	msec now = clock_now();
 
 	log_debug("%s is closed", session_format(session).text);
-	leave_worker(session, now);
+	detach_from_worker(session, now);
 	if (session->parked)
 		request_free(session->parked, now);
 	stream_close(&session->stream);
@@ -148,7 +148,7 @@ static void charge_copies(struct session *session, size_t copied)
 	memory_charge(POOL_ANSWERS, session->copied_unsent = copied);
 }
 
-static void give_answers(struct session *session, msec now)
+static void send_answers(struct session *session, msec now)
 {
 	size_t copied = session->copied_unsent;
 	struct request *req;
@@ -187,19 +187,19 @@ static bool has_room(const struct session *session)
 	       !forward_is_full(session) && !produce_is_full(session);
 }
 
-static bool is_listening(const struct session *session)
+static bool takes_requests(const struct session *session)
 {
-	return session->state == SESSION_OPEN || session->salvaging;
+	return session->state == SESSION_OPEN || session->takes_acks_0;
 }
 
 static bool wants_requests(const struct session *session)
 {
-	return is_listening(session) && has_room(session);
+	return takes_requests(session) && has_room(session);
 }
 
 static bool may_resume(const struct session *session)
 {
-	return session->parked && !session->requests && is_listening(session);
+	return session->parked && !session->requests && takes_requests(session);
 }
 
 static void begin(struct session *session, struct request *req, msec now)
@@ -262,17 +262,17 @@ static void take_requests(struct session *session, msec now)
 }
 
 /* A stalled peer does no harm until others wait for the memory that it holds. */
-static void evict_if_hoarding(struct session *session, msec now)
+static void evict_if_stalled(struct session *session, msec now)
 {
 	const struct stream *stream = &session->stream;
-	msec patience = session_settings(session)->request_timeout;
+	msec timeout = session_settings(session)->request_timeout;
 	bool owes_request = stream_mid_frame(stream), owed_answers = stream_unsent(stream) > 0;
 	const char *why = NULL;
 
-	if (owes_request && now - stream->last_read > patience &&
+	if (owes_request && now - stream->last_read > timeout &&
 	    memory_contended(POOL_REQUESTS, now))
 		why = "it has stopped in the middle of a request";
-	if (owed_answers && now - stream->last_write > patience &&
+	if (owed_answers && now - stream->last_write > timeout &&
 	    (memory_contended(POOL_ANSWERS, now) ||
 	     (session->copied_unsent > 0 && !memory_has_room(POOL_ANSWERS, 0))))
 		why = "it does not read its answers";
@@ -299,7 +299,7 @@ static void begin_drain(struct session *session, msec now)
 		return;
 	}
 	session_close(session);
-	session->salvaging = !sasl_server_is_pending(session);
+	session->takes_acks_0 = !sasl_server_is_pending(session);
 }
 
 /* Returns false when the session is over. */
@@ -310,23 +310,23 @@ static bool wind_down(struct session *session, msec now)
 		begin_drain(session, now);
 	if (session->worker->draining && session->input_ended)
 		session->close_by = MIN(session->close_by, now + LINGER);
-	if (session->salvaging && (session->stream.last_read == now || !has_room(session)))
+	if (session->takes_acks_0 && (session->stream.last_read == now || !has_room(session)))
 		session->close_by = MAX(session->close_by, now + LINGER);
 	if (session->state == SESSION_CLOSING && owes_nothing(session)) {
 		session->stream.transport.ops->finish(&session->stream.transport);
 		session->state = SESSION_LINGERING;
 		session->close_by = now + LINGER;
 	}
-	if (session->state == SESSION_LINGERING && !session->salvaging &&
+	if (session->state == SESSION_LINGERING && !session->takes_acks_0 &&
 	    (session->input_ended || !stream_discard(&session->stream)))
 		return false;
 	return session->state == SESSION_OPEN || now < session->close_by;
 }
 
-static void plan(struct session *session, msec now)
+static void schedule_next_step(struct session *session, msec now)
 {
-	bool reading =
-	    wants_requests(session) || (session->state == SESSION_LINGERING && !session->salvaging);
+	bool reading = wants_requests(session) ||
+	               (session->state == SESSION_LINGERING && !session->takes_acks_0);
 	const struct request *first = session->requests;
 
 	stream_want_input(&session->stream, reading, now);
@@ -343,7 +343,7 @@ static void plan(struct session *session, msec now)
 
 static void step(void *argument);
 
-static void arrive(void *argument)
+static void attach_to_worker(void *argument)
 {
 	struct session *session = argument;
 	struct worker *worker = session->worker;
@@ -357,10 +357,10 @@ static void arrive(void *argument)
 
 static void move(struct session *session, msec now)
 {
-	leave_worker(session, now);
+	detach_from_worker(session, now);
 	session->worker = session->destination;
 	session->destination = NULL;
-	loop_post(&session->worker->loop, arrive, session);
+	loop_post(&session->worker->loop, attach_to_worker, session);
 }
 
 static void step(void *argument)
@@ -373,7 +373,7 @@ static void step(void *argument)
 	take_requests(session, now);
 	forward_retry(session, now);
 	liveness_step(session, now);
-	give_answers(session, now);
+	send_answers(session, now);
 	if (may_resume(session)) {
 		if (session->destination) {
 			move(session, now);
@@ -381,11 +381,11 @@ static void step(void *argument)
 		}
 		session_wake(session);
 	}
-	evict_if_hoarding(session, now);
+	evict_if_stalled(session, now);
 	if (sasl_server_is_pending(session))
 		sasl_server_step(session, now);
 	if (wind_down(session, now))
-		plan(session, now);
+		schedule_next_step(session, now);
 	else
 		session_free(session);
 }
@@ -417,7 +417,7 @@ void session_accept(struct worker *worker, const struct accepted_socket *accepte
 	if (accepted->listener->protocol & USES_SASL)
 		sasl_server_begin(session);
 	log_debug("%s is open", session_format(session).text);
-	arrive(session);
+	attach_to_worker(session);
 }
 
 void session_accept_internal(struct tenant *tenant, int fd, int32_t broker)
@@ -432,5 +432,5 @@ void session_accept_internal(struct tenant *tenant, int fd, int32_t broker)
 	session->principal = tenant->upstream.principal;
 	session->tenant = tenant;
 	tenant->sessions++;
-	loop_post(&tenant->worker->loop, arrive, session);
+	loop_post(&tenant->worker->loop, attach_to_worker, session);
 }

@@ -46,7 +46,7 @@ struct session {
 	bool internal;             /* from a transaction thread; no limit or drain applies */
 
 	enum session_state state;
-	bool salvaging; /* in a drain, still takes acks=0 writes, which nobody would retry */
+	bool takes_acks_0; /* in a drain, still takes acks=0 writes, which nobody would retry */
 	bool input_ended;
 	bool peer_gone; /* no answer can reach the client, though requests may still be unread */
 	msec close_by;

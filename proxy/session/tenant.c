@@ -27,9 +27,9 @@ static struct open_writes open_writes(struct gate_table *gates, const struct gro
 {
 	const struct tenant *tenant = CONTAINER_OF(gates, struct tenant, gates);
 	struct open_writes writes = producer_table_open_writes(&tenant->producers, group, ip);
-	msec passing = produce_oldest_passthrough(tenant->worker, ip);
+	msec passthrough = produce_oldest_passthrough(tenant->worker, ip);
 
-	writes.oldest = MIN(writes.oldest, passing);
+	writes.oldest = MIN(writes.oldest, passthrough);
 	return writes;
 }
 

@@ -87,29 +87,29 @@ struct snapshot *worker_snapshot(struct worker *worker, bool list_clients)
 	return snapshot;
 }
 
-struct renewal {
+struct reload {
 	struct worker *worker;
 	const struct config *old;
 };
 
-static void on_renew(void *argument)
+static void on_reload(void *argument)
 {
-	struct renewal *renewal = argument;
-	struct worker *worker = renewal->worker;
+	struct reload *reload = argument;
+	struct worker *worker = reload->worker;
 
 	for (struct tenant *tenant = worker->tenants; tenant; tenant = tenant->hh.next)
 		tenant_renew(tenant);
 	client_table_outdate(&worker->client_table);
-	config_unref(renewal->old);
-	free(renewal);
+	config_unref(reload->old);
+	free(reload);
 }
 
 void worker_renew(struct worker *worker, const struct config *old)
 {
-	struct renewal *renewal = xcalloc(1, sizeof(*renewal));
+	struct reload *reload = xcalloc(1, sizeof(*reload));
 
-	*renewal = (struct renewal){worker, old};
-	loop_post(&worker->loop, on_renew, renewal);
+	*reload = (struct reload){worker, old};
+	loop_post(&worker->loop, on_reload, reload);
 }
 
 static void on_drain(void *argument)

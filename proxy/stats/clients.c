@@ -2,7 +2,7 @@
 
 #include <utlist.h>
 
-#define REMEMBERED (7 * (24 * HOUR))
+#define IDLE_CLIENT_LASTS (7 * (24 * HOUR))
 /* Of the pool for tables, for all workers together. */
 #define SHARE_DIVISOR 8
 #define CURRENT_FORMAT 2
@@ -17,16 +17,16 @@ const char *protection_name(enum protection protection)
 	return names[protection] ? names[protection] : match_level_names[protection];
 }
 
-void client_table_init(struct client_table *client_table, const struct proxy_config *config)
+void client_table_init(struct client_table *table, const struct proxy_config *config)
 {
-	*client_table = (struct client_table){
-	    .size_limit = memory_size(POOL_TABLES) / SHARE_DIVISOR / (size_t)config->threads};
+	*table = (struct client_table){.size_limit = memory_size(POOL_TABLES) / SHARE_DIVISOR /
+	                                             (size_t)config->threads};
 }
 
-void client_table_free(struct client_table *client_table)
+void client_table_free(struct client_table *table)
 {
-	memory_refund(POOL_TABLES, client_table->size);
-	HASH_DESTROY(client_table->infos, free);
+	memory_refund(POOL_TABLES, table->size);
+	HASH_DESTROY(table->infos, free);
 }
 
 static size_t client_info_size(struct span name)
@@ -34,63 +34,63 @@ static size_t client_info_size(struct span name)
 	return sizeof(struct client_info) + name.len;
 }
 
-static void forget_oldest(struct client_table *client_table)
+static void forget_oldest(struct client_table *table)
 {
-	struct client_info *info = client_table->idle;
+	struct client_info *info = table->idle;
 
-	DL_DELETE(client_table->idle, info);
+	DL_DELETE(table->idle, info);
 	/* NOLINTNEXTLINE(clang-analyzer-*): it cannot know that an idle one is in the table */
-	HASH_DEL(client_table->infos, info);
-	client_table->size -= client_info_size(info->name);
+	HASH_DEL(table->infos, info);
+	table->size -= client_info_size(info->name);
 	memory_refund(POOL_TABLES, client_info_size(info->name));
 	free(info);
 }
 
-static struct client_info *enrol(struct client_table *client_table, struct span name)
+static struct client_info *add_client(struct client_table *table, struct span name)
 {
 	size_t size = client_info_size(name);
 
-	while (client_table->idle && client_table->size + size > client_table->size_limit)
-		forget_oldest(client_table);
-	if (client_table->size + size > client_table->size_limit)
-		return &client_table->unlisted;
+	while (table->idle && table->size + size > table->size_limit)
+		forget_oldest(table);
+	if (table->size + size > table->size_limit)
+		return &table->unlisted;
 
 	struct client_info *info = client_info_copy(&(struct client_info){.name = name});
-	HASH_ADD_KEYPTR(hh, client_table->infos, info->name.data, (unsigned)name.len, info);
-	client_table->size += size;
+	HASH_ADD_KEYPTR(hh, table->infos, info->name.data, (unsigned)name.len, info);
+	table->size += size;
 	memory_charge(POOL_TABLES, size);
 	return info;
 }
 
-struct client_info *client_table_ref(struct client_table *client_table, struct span name)
+struct client_info *client_table_ref(struct client_table *table, struct span name)
 {
 	struct client_info *info;
 
-	HASH_FIND(hh, client_table->infos, name.data, (unsigned)name.len, info);
+	HASH_FIND(hh, table->infos, name.data, (unsigned)name.len, info);
 	if (!info)
-		info = enrol(client_table, name);
-	else if (info->holders == 0)
-		DL_DELETE(client_table->idle, info);
-	info->holders++;
+		info = add_client(table, name);
+	else if (info->refs == 0)
+		DL_DELETE(table->idle, info);
+	info->refs++;
 	info->seen_at = clock_now();
 	return info;
 }
 
-void client_table_unref(struct client_table *client_table, struct client_info *info)
+void client_table_unref(struct client_table *table, struct client_info *info)
 {
-	if (--info->holders == 0 && info != &client_table->unlisted)
-		DL_APPEND(client_table->idle, info);
+	if (--info->refs == 0 && info != &table->unlisted)
+		DL_APPEND(table->idle, info);
 }
 
-void client_table_tidy(struct client_table *client_table, msec now)
+void client_table_tidy(struct client_table *table, msec now)
 {
-	while (client_table->idle && now - client_table->idle->seen_at > REMEMBERED)
-		forget_oldest(client_table);
+	while (table->idle && now - table->idle->seen_at > IDLE_CLIENT_LASTS)
+		forget_oldest(table);
 }
 
-void client_table_outdate(struct client_table *client_table)
+void client_table_outdate(struct client_table *table)
 {
-	for (struct client_info *info = client_table->infos; info; info = info->hh.next)
+	for (struct client_info *info = table->infos; info; info = info->hh.next)
 		info->outdated = true;
 }
 

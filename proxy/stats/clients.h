@@ -24,7 +24,7 @@ struct client_info {
 	unsigned protections;           /* likewise */
 	bool outdated;                  /* those are from before a reload */
 	int64_t records, duplicates[2]; /* absorbed, and observed */
-	int64_t connections, holders;
+	int64_t connections, refs;
 	msec seen_at;
 	struct span name; /* a client's; its bytes follow the struct */
 	UT_hash_handle hh;
@@ -40,15 +40,15 @@ struct client_table {
 
 const char *protection_name(enum protection protection);
 
-void client_table_init(struct client_table *client_table, const struct proxy_config *config);
-void client_table_free(struct client_table *client_table);
+void client_table_init(struct client_table *table, const struct proxy_config *config);
+void client_table_free(struct client_table *table);
 /* Finds or adds the client, and keeps it until it is released. */
-struct client_info *client_table_ref(struct client_table *client_table, struct span name);
-void client_table_unref(struct client_table *client_table, struct client_info *info);
+struct client_info *client_table_ref(struct client_table *table, struct span name);
+void client_table_unref(struct client_table *table, struct client_info *info);
 /* Forgets those that have been gone for a week. */
-void client_table_tidy(struct client_table *client_table, msec now);
+void client_table_tidy(struct client_table *table, msec now);
 /* Has each client's next write show anew what protects it. */
-void client_table_outdate(struct client_table *client_table);
+void client_table_outdate(struct client_table *table);
 
 void client_info_note_request(struct client_info *info, const struct request_header *header,
                               msec now);

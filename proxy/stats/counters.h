@@ -68,7 +68,7 @@ struct histogram {
 };
 
 struct totals {
-	int64_t refused_openings, refused_logins;
+	int64_t refused_handshakes, refused_logins;
 	int64_t passed_through;
 	int64_t failures[2];          /* refused, and abandoned */
 	int64_t retries[ERROR_CODES]; /* see ERROR_CODES for index 0 */

@@ -25,23 +25,23 @@ void snapshot_free(struct snapshot *snapshot)
 	free(snapshot);
 }
 
-void snapshot_count_client_table(struct snapshot *snapshot, const struct client_table *client_table,
+void snapshot_count_client_table(struct snapshot *snapshot, const struct client_table *table,
                                  bool list_clients)
 {
 	if (list_clients)
 		snapshot->clients.items =
-		    xcalloc(HASH_COUNT(client_table->infos), sizeof(*snapshot->clients.items));
-	for (const struct client_info *info = client_table->infos; info; info = info->hh.next) {
+		    xcalloc(HASH_COUNT(table->infos), sizeof(*snapshot->clients.items));
+	for (const struct client_info *info = table->infos; info; info = info->hh.next) {
 		snapshot->counters.totals.clients[client_info_needs_proxy(info)]++;
 		if (list_clients)
 			snapshot->clients.items[snapshot->clients.count++] = client_info_copy(info);
 	}
-	snapshot->unlisted_connections = client_table->unlisted.connections;
+	snapshot->unlisted_connections = table->unlisted.connections;
 }
 
-void snapshot_note_degraded(struct snapshot *snapshot, enum degraded_reason degraded, bool refs)
+void snapshot_note_degraded(struct snapshot *snapshot, enum degraded_reason degraded, bool applies)
 {
-	if (refs)
+	if (applies)
 		counters_degraded(&snapshot->counters, degraded, NEVER);
 }
 

@@ -49,10 +49,10 @@ struct snapshot {
 struct snapshot *snapshot_new(const struct counters *counters, msec now);
 /* Accepts NULL. */
 void snapshot_free(struct snapshot *snapshot);
-void snapshot_count_client_table(struct snapshot *snapshot, const struct client_table *client_table,
+void snapshot_count_client_table(struct snapshot *snapshot, const struct client_table *table,
                                  bool list_clients);
 /* For a degraded reason that is a state, which the next snapshot will find again or not. */
-void snapshot_note_degraded(struct snapshot *snapshot, enum degraded_reason degraded, bool refs);
+void snapshot_note_degraded(struct snapshot *snapshot, enum degraded_reason degraded, bool applies);
 
 /* These return a zeroed item to fill in. The first only counts it, and returns NULL, past the cap.
  */

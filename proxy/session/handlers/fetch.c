@@ -7,7 +7,7 @@
 #include "proxy/session/session.h"
 
 /* Withheld records are asked for again, at first soon and then ever more rarely. */
-#define HELD_RETRY ((msec)10)
+#define WITHHELD_RETRY ((msec)10)
 
 /* A gate that the Fetch belongs to, as it was when the Fetch came. */
 struct fetch_gate {
@@ -15,9 +15,9 @@ struct fetch_gate {
 	uint64_t closings;
 };
 
-struct fetching {
+struct pending_fetch {
 	struct fetch_op *fetch_op;
-	ARRAY_OF(struct fetch_gate) passages;
+	ARRAY_OF(struct fetch_gate) gates;
 };
 
 static struct gate *gate_of(const struct request *req, const struct group_config *group)
@@ -37,7 +37,7 @@ static bool belongs_to_link(const struct request *req)
 	return false;
 }
 
-static void tell_gates(struct request *req, struct fetching *fetching)
+static void tell_gates(struct request *req, struct pending_fetch *pending)
 {
 	const struct fetch_request *request = req->decoded;
 
@@ -46,7 +46,7 @@ static void tell_gates(struct request *req, struct fetching *fetching)
 
 		if (!gate)
 			continue;
-		fetching->passages.items[fetching->passages.count++] =
+		pending->gates.items[pending->gates.count++] =
 		    (struct fetch_gate){group, gate->closings};
 		EACH(topic, request->topics) {
 			EACH(partition, topic->partitions)
@@ -58,9 +58,9 @@ static void tell_gates(struct request *req, struct fetching *fetching)
 
 static bool may_deliver(const struct request *req, struct span topic, int32_t partition, msec now)
 {
-	const struct fetching *fetching = req->state;
+	const struct pending_fetch *pending = req->state;
 
-	EACH(fetch_gate, fetching->passages) {
+	EACH(fetch_gate, pending->gates) {
 		struct gate *gate = gate_of(req, fetch_gate->group);
 
 		if (gate && !gate_delivers(gate, topic, partition, fetch_gate->closings, now))
@@ -91,9 +91,9 @@ static int64_t end_of_records(struct span records)
 static void note_delivery(const struct request *req, struct span topic,
                           const struct fetched_partition *partition)
 {
-	const struct fetching *fetching = req->state;
+	const struct pending_fetch *pending = req->state;
 
-	EACH(fetch_gate, fetching->passages) {
+	EACH(fetch_gate, pending->gates) {
 		struct gate *gate = gate_of(req, fetch_gate->group);
 		int64_t end = end_of_records(partition->records);
 
@@ -105,9 +105,9 @@ static void note_delivery(const struct request *req, struct span topic,
 static void trace(const struct request *req, struct span topic,
                   const struct fetched_partition *partition, msec now)
 {
-	const struct fetching *fetching = req->state;
+	const struct pending_fetch *pending = req->state;
 
-	EACH(fetch_gate, fetching->passages) {
+	EACH(fetch_gate, pending->gates) {
 		struct gate *gate = fetch_gate->group->commit == COMMIT_TRACE
 		                        ? gate_of(req, fetch_gate->group)
 		                        : NULL;
@@ -115,8 +115,8 @@ static void trace(const struct request *req, struct span topic,
 		if (gate && gate->closings == fetch_gate->closings)
 			held_commits_delivered(
 			    gate, topic, partition,
-			    fetch_op_offset(fetching->fetch_op, topic, partition->index),
-			    fetching->fetch_op->setup.inflate_limit, now);
+			    fetch_op_offset(pending->fetch_op, topic, partition->index),
+			    pending->fetch_op->setup.inflate_limit, now);
 	}
 }
 
@@ -147,9 +147,9 @@ static bool withhold(const struct request *req, struct fetch_response *response,
 
 static void on_fetched(struct request *req, void *response);
 
-static void ask(struct request *req)
+static void send_fetch(struct request *req)
 {
-	struct fetch_op *fetch_op = ((struct fetching *)req->state)->fetch_op;
+	struct fetch_op *fetch_op = ((struct pending_fetch *)req->state)->fetch_op;
 
 	forward_changed(req, fetch_op_version(fetch_op), fetch_op_request(fetch_op, clock_now()),
 	                on_fetched);
@@ -170,18 +170,19 @@ static void answer(struct request *req, struct fetch_op *fetch_op, struct fetch_
 	else if (done || req->session->peer_gone)
 		request_answer(req, &fetch_op->answer);
 	else
-		ask(req);
+		send_fetch(req);
 	sink_free(&records);
 }
 
 /* An empty answer that came at once would only bring the same Fetch again. */
 static void on_fetched(struct request *req, void *response)
 {
-	struct fetch_op *fetch_op = ((struct fetching *)req->state)->fetch_op;
+	struct fetch_op *fetch_op = ((struct pending_fetch *)req->state)->fetch_op;
 	msec now = clock_now(), deadline = req->began + fetch_op->client_request->max_wait_ms;
 
 	if (withhold(req, response, now) && now < deadline && req->session->state == SESSION_OPEN)
-		forward_later(req, MIN(now + MAX(now - req->began, HELD_RETRY), deadline), ask);
+		forward_later(req, MIN(now + MAX(now - req->began, WITHHELD_RETRY), deadline),
+		              send_fetch);
 	else
 		answer(req, fetch_op, response, now);
 }
@@ -190,7 +191,7 @@ static void open_fetch_op(struct request *req, const struct fetch_request *reque
 {
 	struct session *session = req->session;
 	const struct config *config = session_config(session);
-	struct fetching *fetching = arena_alloc(&req->arena, 1, sizeof(*fetching));
+	struct pending_fetch *pending = arena_alloc(&req->arena, 1, sizeof(*pending));
 	struct fetch_op_setup setup = {.version = req->header.version,
 	                               .committed_only =
 	                                   session->listener->isolation == READ_COMMITTED,
@@ -199,15 +200,15 @@ static void open_fetch_op(struct request *req, const struct fetch_request *reque
 	                               .skip_offsets = &session->fetch.skip_offsets,
 	                               .dice = XXH3_64bits(&session->id, sizeof(session->id))};
 
-	if (!fetching || !ARRAY_RESERVE(fetching->passages, config->groups.count, &req->arena) ||
-	    !(fetching->fetch_op = fetch_op_open(request, setup, &req->arena, req->began))) {
+	if (!pending || !ARRAY_RESERVE(pending->gates, config->groups.count, &req->arena) ||
+	    !(pending->fetch_op = fetch_op_open(request, setup, &req->arena, req->began))) {
 		request_fail(req, "a Fetch request names more than %d partitions",
 		             PARTITIONS_PER_FETCH_MAX);
 		return;
 	}
-	req->state = fetching;
-	tell_gates(req, fetching);
-	ask(req);
+	req->state = pending;
+	tell_gates(req, pending);
+	send_fetch(req);
 }
 
 void handle_fetch(struct request *req)

@@ -61,7 +61,7 @@ static void replace(struct request *req, struct node *node)
 		return;
 	}
 	node->host = span_of(advertised_host(session));
-	node->port = listeners_lookup(session_proxy(session)->ports, listener, node->id);
+	node->port = listeners_port_for(session_proxy(session)->listeners, listener, node->id);
 	if (listener->advertised_port)
 		node->port += (int32_t)listener->advertised_port - listener->listen.port;
 }

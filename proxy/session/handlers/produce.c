@@ -78,7 +78,7 @@ static void warn_of_own_producer_id(const struct request *req,
 
 /* Binds the session to the client that the request names. False if that has to wait, or has failed.
  */
-static bool join_client(struct request *req, msec now)
+static bool bind_producer(struct request *req, msec now)
 {
 	struct session *session = req->session;
 	struct span client_id = req->header.client_id;
@@ -218,7 +218,7 @@ static bool take(struct request *req, struct produce_request *request, msec now)
 	} else if (has_own_producer_id(request)) {
 		pass_through(req, request);
 	} else if (within_caps(req, request)) {
-		if (!join_client(req, now))
+		if (!bind_producer(req, now))
 			return req->failed;
 		open_op(req, request, now);
 	}
