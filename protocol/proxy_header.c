@@ -30,7 +30,7 @@ bool proxy_header_read(struct cursor *in, struct proxy_header *header)
 
 	int command = (uint8_t)cursor_int8(in), family = (uint8_t)cursor_int8(in) >> 4;
 	size_t len = (uint16_t)cursor_int16(in);
-	*header = (struct proxy_header){PROXY_HEADER_MIN_SIZE + len};
+	*header = (struct proxy_header){.size = PROXY_HEADER_MIN_SIZE + len};
 	if (command != COMMAND_LOCAL && command != COMMAND_PROXY)
 		cursor_fail(in, "its PROXY header has an unknown version or command");
 	if (header->size > PROXY_HEADER_MAX_SIZE)

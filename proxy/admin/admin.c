@@ -206,7 +206,8 @@ static struct bufferevent *on_connection(struct event_base *base, void *argument
 			slot = other;
 	}
 	close_conn(slot);
-	*slot = (struct admin_conn){connection_new(base), ++admin->last_serial};
+	*slot =
+	    (struct admin_conn){.connection = connection_new(base), .serial = ++admin->last_serial};
 	bufferevent_incref(slot->connection);
 	return slot->connection;
 }
@@ -230,7 +231,8 @@ struct admin *admin_new(int fd, struct loop *loop, struct proxy *proxy, const st
 {
 	struct admin *admin = xcalloc(1, sizeof(*admin));
 
-	admin->view = (struct overview){proxy, health, &admin->collection};
+	admin->view =
+	    (struct overview){.proxy = proxy, .health = health, .collection = &admin->collection};
 	collect_init(&admin->collection, proxy, loop, on_collected, admin);
 	admin->http = must(evhttp_new(loop->base));
 	evhttp_set_allowed_methods(admin->http, EVHTTP_REQ_GET | EVHTTP_REQ_HEAD);

@@ -61,7 +61,7 @@ void collect_init(struct collection *collection, struct proxy *proxy, struct loo
 	    xcalloc((size_t)proxy->workers.count, sizeof(struct worker_report));
 	EACH(worker, proxy->workers)
 		collection->reports.items[collection->reports.count++] =
-		    (struct worker_report){collection, worker};
+		    (struct worker_report){.collection = collection, .worker = worker};
 	timer_init(&collection->deadline, loop, conclude, collection);
 	counters_init(&collection->total, proxy->config->groups.count);
 }

@@ -458,6 +458,10 @@ void metrics_write(const struct overview *view, FILE *out)
 	for (const struct metric *metric = metrics; metric < metrics + metric_count; metric++) {
 		fprintf(out, "# HELP " METRIC_PREFIX "%s %s\n", metric->name, metric->help);
 		fprintf(out, "# TYPE " METRIC_PREFIX "%s %s\n", metric->name, metric->type);
-		metric->write(&(struct exposition){view, total, &total->totals, metric, out});
+		metric->write(&(struct exposition){.view = view,
+		                                   .total = total,
+		                                   .totals = &total->totals,
+		                                   .metric = metric,
+		                                   .out = out});
 	}
 }

@@ -76,8 +76,10 @@ served_broker_list overview_brokers(const struct overview *view)
 		                                 sizeof(*served.items)));
 		EACH(broker, brokers)
 			served.items[served.count++] = (struct served_broker){
-			    listener, *broker,
-			    listeners_bound_port(proxy->listeners, listener, broker->id)};
+			    .listener = listener,
+			    .known = *broker,
+			    .port = listeners_bound_port(proxy->listeners, listener, broker->id),
+			};
 		free(brokers.items);
 	}
 	return served;

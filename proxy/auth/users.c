@@ -96,8 +96,9 @@ struct scram_secret users_secret(const struct users *users, const char *name,
 {
 	const struct user *user = find(users, name);
 	struct scram_secret decoy = {
-	    {mechanism == MECHANISM_PLAIN ? MECHANISM_SCRAM_512 : mechanism, SCRAM_ITERATIONS_MIN,
-	     SALT_SIZE}};
+	    .salt = {.mechanism = mechanism == MECHANISM_PLAIN ? MECHANISM_SCRAM_512 : mechanism,
+	             .iterations = SCRAM_ITERATIONS_MIN,
+	             .len = SALT_SIZE}};
 
 	must(HMAC(mechanism == MECHANISM_SCRAM_256 ? EVP_sha256() : EVP_sha512(), users->decoy_key,
 	          sizeof(users->decoy_key), (const uint8_t *)name, strlen(name), decoy.salt.bytes,
@@ -110,7 +111,9 @@ static void write_user(const char *name, struct span password, struct sink *out)
 	sink_put(out, name, strlen(name));
 	for (enum mechanism mechanism = MECHANISM_SCRAM_256; mechanism < MECHANISM_COUNT;
 	     mechanism++) {
-		struct scram_secret secret = {{mechanism, SCRAM_ITERATIONS_MIN, SALT_SIZE}};
+		struct scram_secret secret = {.salt = {.mechanism = mechanism,
+		                                       .iterations = SCRAM_ITERATIONS_MIN,
+		                                       .len = SALT_SIZE}};
 
 		must(RAND_bytes(secret.salt.bytes, SALT_SIZE) == 1 ? out : NULL);
 		scram_derive(&secret, password);

@@ -93,8 +93,12 @@ static void write_request(struct broker_conn *conn, struct evbuffer *to,
                           const struct broker_request *request, struct span client_id,
                           const void *body)
 {
-	struct request_header header = {request->key, request->version, request->correlation_id,
-	                                client_id};
+	struct request_header header = {
+	    .key = request->key,
+	    .version = request->version,
+	    .correlation_id = request->correlation_id,
+	    .client_id = client_id,
+	};
 	struct sink out = {0};
 
 	request_write(&header, body, &out, NULL);
@@ -187,7 +191,8 @@ static void on_login_failed(void *self, bool refused, const char *why)
 
 static void log_in(struct broker_conn *conn)
 {
-	static const struct sasl_client_hooks hooks = {send_ahead, on_logged_in, on_login_failed};
+	static const struct sasl_client_hooks hooks = {
+	    .send = send_ahead, .succeeded = on_logged_in, .failed = on_login_failed};
 
 	conn->state = CONN_LOGGING_IN;
 	conn->login_began = clock_now();
@@ -247,14 +252,19 @@ static void on_versions(struct broker_request *request, struct buffer *frame, st
 
 static void request_versions(struct broker_conn *conn, struct transport transport)
 {
-	struct api_versions_request body = {span_of(PACKAGE_NAME), span_of(PACKAGE_VERSION)};
-	struct stream_limits limits = {POOL_ANSWERS, ANSWER_MAX_SIZE, !conn->owner.for_client};
+	struct api_versions_request body = {.software_name = span_of(PACKAGE_NAME),
+	                                    .software_version = span_of(PACKAGE_VERSION)};
+	struct stream_limits limits = {.pool = POOL_ANSWERS,
+	                               .max_frame = ANSWER_MAX_SIZE,
+	                               .never_waits = !conn->owner.for_client};
 
 	conn->state = CONN_AWAITING_VERSIONS;
 	stream_init(&conn->stream, transport, limits);
 	stream_attach(&conn->stream, conn->upstream->loop, &conn->timer);
-	conn->versions_request = (struct broker_request){
-	    API_VERSIONS, API_VERSIONS_VERSION, .impatient = true, .answered = on_versions};
+	conn->versions_request = (struct broker_request){.key = API_VERSIONS,
+	                                                 .version = API_VERSIONS_VERSION,
+	                                                 .impatient = true,
+	                                                 .answered = on_versions};
 	send_ahead(conn, &conn->versions_request, &body);
 }
 
@@ -289,12 +299,13 @@ static void on_dialed(void *argument, int fd, const char *error)
 	} else {
 		conn->state = CONN_TLS_HANDSHAKE;
 		conn->handshake = (struct handshake){
-		    transport_plain(fd),
+		    .transport = transport_plain(fd),
 		    .tls = upstream_keys(upstream)->tls,
 		    .host = conn->address.host,
 		    .verify_host = upstream_access(conn->upstream)->tls.verify_host,
 		    .deadline = clock_now() + upstream_settings(upstream)->request_timeout,
-		    .done = on_tls_handshake};
+		    .done = on_tls_handshake,
+		};
 		handshake_start(&conn->handshake, upstream->loop);
 	}
 }

@@ -64,8 +64,9 @@ static void on_conn_failed(void *self, struct broker_conn *broker_conn, const ch
 static void connect_to(struct coordinator_conn *conn, int32_t broker)
 {
 	broker_conn_close(conn->broker_conn);
-	conn->broker_conn = broker_conn_open(conn->upstream, broker,
-	                                     (struct broker_conn_owner){on_conn_failed, conn});
+	conn->broker_conn =
+	    broker_conn_open(conn->upstream, broker,
+	                     (struct broker_conn_owner){.failed = on_conn_failed, .self = conn});
 }
 
 static void note_coordinator_error(int16_t *error, void *coordinator_error)
@@ -119,9 +120,13 @@ static void send_first(struct coordinator_conn *conn)
 	const struct request_header *header = &conn->requests->header;
 
 	conn->in_flight = true;
-	conn->broker_request =
-	    (struct broker_request){header->key, header->version, header->correlation_id,
-	                            .impatient = true, .answered = on_answer};
+	conn->broker_request = (struct broker_request){
+	    .key = header->key,
+	    .version = header->version,
+	    .correlation_id = header->correlation_id,
+	    .impatient = true,
+	    .answered = on_answer,
+	};
 	if (conn->found) {
 		output_frame(broker_conn_enqueue(conn->broker_conn, &conn->broker_request),
 		             conn->requests->frame);
@@ -199,8 +204,12 @@ struct coordinator_request *coordinator_request_start(struct upstream *upstream,
 	conn->used_at = clock_now();
 	request_write(header, body, &out, NULL);
 	*request = (struct coordinator_request){
-	    *header, buffer_adopt(POOL_REQUESTS, &out),
-	    conn->used_at + upstream_settings(upstream)->answer_timeout, done, owner};
+	    .header = *header,
+	    .frame = buffer_adopt(POOL_REQUESTS, &out),
+	    .deadline = conn->used_at + upstream_settings(upstream)->answer_timeout,
+	    .done = done,
+	    .owner = owner,
+	};
 	DL_APPEND(conn->requests, request);
 	timer_fire_now(&conn->timer);
 	return request;

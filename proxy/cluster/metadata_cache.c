@@ -266,9 +266,9 @@ static void send_request(struct metadata_cache *cache, msec now)
 			request.topics.items[request.topics.count++].name = span_of(topic->name);
 	}
 	if (!cache->broker_conn)
-		cache->broker_conn =
-		    broker_conn_open(cache->upstream, cache->failures ? ANY_ADDRESS : ANY_BROKER,
-		                     (struct broker_conn_owner){on_conn_failed, cache});
+		cache->broker_conn = broker_conn_open(
+		    cache->upstream, cache->failures ? ANY_ADDRESS : ANY_BROKER,
+		    (struct broker_conn_owner){.failed = on_conn_failed, .self = cache});
 	broker_conn_send(cache->broker_conn, &cache->broker_request, span_of(OWN_CLIENT_ID),
 	                 &request);
 	free(request.topics.items);

@@ -23,8 +23,12 @@ static void on_token(struct broker_request *request, struct buffer *frame, struc
 static void send_token(struct sasl_client *client, struct sink *token)
 {
 	client->tokens_sent++;
-	client->request = (struct broker_request){API_SASL_AUTHENTICATE, SASL_AUTHENTICATE_VERSION,
-	                                          .impatient = true, .answered = on_token};
+	client->request = (struct broker_request){
+	    .key = API_SASL_AUTHENTICATE,
+	    .version = SASL_AUTHENTICATE_VERSION,
+	    .impatient = true,
+	    .answered = on_token,
+	};
 	client->hooks->send(client->self, &client->request,
 	                    &(struct sasl_authenticate_request){sink_span(token)});
 	if (token->data)
@@ -76,10 +80,15 @@ static void answer_challenge(struct sasl_client *client)
 		send_proof(client);
 		return;
 	}
-	client->hashing = hashing_start(
-	    upstream->hasher,
-	    (struct hashing_request){upstream->loop, &secret->salt, span_of(upstream->password),
-	                             upstream->name, on_hashed, client});
+	struct hashing_request request = {
+	    .loop = upstream->loop,
+	    .salt = &secret->salt,
+	    .password = span_of(upstream->password),
+	    .urgent = upstream->name,
+	    .done = on_hashed,
+	    .owner = client,
+	};
+	client->hashing = hashing_start(upstream->hasher, request);
 	if (!client->hashing)
 		give_up(client, "too many logins are waiting");
 }
@@ -147,11 +156,15 @@ static void on_handshake(struct broker_request *request, struct buffer *frame, s
 void sasl_client_start(struct sasl_client *client, struct upstream *upstream,
                        const struct sasl_client_hooks *hooks, void *self)
 {
-	*client = (struct sasl_client){upstream,
-	                               hooks,
-	                               self,
-	                               {API_SASL_HANDSHAKE, SASL_HANDSHAKE_VERSION,
-	                                .impatient = true, .answered = on_handshake}};
+	*client = (struct sasl_client){
+	    .upstream = upstream,
+	    .hooks = hooks,
+	    .self = self,
+	    .request = {.key = API_SASL_HANDSHAKE,
+	                .version = SASL_HANDSHAKE_VERSION,
+	                .impatient = true,
+	                .answered = on_handshake},
+	};
 	hooks->send(
 	    self, &client->request,
 	    &(struct sasl_handshake_request){span_of(mechanism_names[mechanism_of(client)])});

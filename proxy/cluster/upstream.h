@@ -63,8 +63,14 @@ static inline struct upstream upstream_of(struct principal *principal, const str
                                           struct loop *loop, struct hasher *hasher)
 {
 	const struct principal_config *own = principal->config;
-	struct upstream upstream = {loop,   config,    principal,
-	                            hasher, own->name, own->access.username};
+	struct upstream upstream = {
+	    .loop = loop,
+	    .config = config,
+	    .principal = principal,
+	    .hasher = hasher,
+	    .name = own->name,
+	    .username = own->access.username,
+	};
 
 	upstream_renew(&upstream);
 	return upstream;

@@ -117,11 +117,15 @@ static void check_topics(struct check *check, const struct metadata_response *me
 	EACH(topic, metadata->topics) {
 		if (is_keyed_by_id(check->upstream.config, topic->name))
 			request.resources.items[request.resources.count++] =
-			    (struct config_resource){RESOURCE_TOPIC, topic->name, {&policy, 1}};
+			    (struct config_resource){
+			        .type = RESOURCE_TOPIC, .name = topic->name, .keys = {&policy, 1}};
 	}
-	check->broker_request =
-	    (struct broker_request){API_DESCRIBE_CONFIGS, DESCRIBE_CONFIGS_VERSION,
-	                            .impatient = true, .answered = on_policies};
+	check->broker_request = (struct broker_request){
+	    .key = API_DESCRIBE_CONFIGS,
+	    .version = DESCRIBE_CONFIGS_VERSION,
+	    .impatient = true,
+	    .answered = on_policies,
+	};
 	if (request.resources.count > 0)
 		broker_conn_send(check->broker_conn, &check->broker_request, span_of(OWN_CLIENT_ID),
 		                 &request);
@@ -164,10 +168,13 @@ static void on_failed(void *self, struct broker_conn *broker_conn, const char *w
 static void attempt(struct check *check)
 {
 	check->attempts++;
-	check->broker_request = (struct broker_request){API_METADATA, METADATA_VERSION,
-	                                                .impatient = true, .answered = on_metadata};
-	check->broker_conn = broker_conn_open(&check->upstream, ANY_ADDRESS,
-	                                      (struct broker_conn_owner){on_failed, check});
+	check->broker_request = (struct broker_request){.key = API_METADATA,
+	                                                .version = METADATA_VERSION,
+	                                                .impatient = true,
+	                                                .answered = on_metadata};
+	check->broker_conn =
+	    broker_conn_open(&check->upstream, ANY_ADDRESS,
+	                     (struct broker_conn_owner){.failed = on_failed, .self = check});
 	broker_conn_send(
 	    check->broker_conn, &check->broker_request, span_of(OWN_CLIENT_ID),
 	    &(struct metadata_request){.topics.count = check->upstream.config->has_ids ? -1 : 0});
@@ -188,7 +195,7 @@ bool check_connect(const struct config *config)
 
 	struct hasher *hasher = hasher_new();
 	EACH(principal, config->principals) {
-		check = (struct check){{principal}, .cluster = check.cluster};
+		check = (struct check){.principal.config = principal, .cluster = check.cluster};
 		brokers_init(&check.principal.brokers, &principal->access.bootstrap,
 		             (struct brokers_events){0});
 		check.upstream = upstream_of(&check.principal, config, &loop, hasher);

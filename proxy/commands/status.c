@@ -76,7 +76,7 @@ static void be_silent(int severity, const char *message)
 
 static struct query get_status(const struct address *admin)
 {
-	struct query query = {must(event_base_new())};
+	struct query query = {.base = must(event_base_new())};
 	struct evhttp_connection *connection =
 	    must(evhttp_connection_base_new(query.base, NULL, admin->host, admin->port));
 	struct evhttp_request *request = must(evhttp_request_new(on_answer, &query));

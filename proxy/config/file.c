@@ -213,7 +213,8 @@ static int on_key(void *argument, const char *section, const char *key, const ch
 bool config_read_key(struct config *config, const char *path, const char *key, struct reason *why)
 {
 	static char comment_marks[] = ";#";
-	struct parser parser = {config, key, .file = fopen(path, "re"), .why = why};
+	struct parser parser = {
+	    .config = config, .only_key = key, .file = fopen(path, "re"), .why = why};
 
 	if (!parser.file)
 		return fail(why, "%s: %s", path, strerror(errno));

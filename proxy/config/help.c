@@ -7,9 +7,12 @@
 #define INDENT "\n     "
 
 const struct option_row help_override_row = {
-    SECTION_LISTENER, OVERRIDE_PREFIX "KEY", .type = &value_text,
+    .section = SECTION_LISTENER,
+    .key = OVERRIDE_PREFIX "KEY",
+    .type = &value_text,
     .help = "Any key of `[cluster]`, for this listener alone. It reloads if that key does.",
-    .unset = "as in `[cluster]`"};
+    .unset = "as in `[cluster]`",
+};
 
 const struct option_row *help_next_row(enum section_kind kind, const struct option_row *row)
 {

@@ -402,22 +402,107 @@ static void free_names(void *value)
 	*list = (name_list){0};
 }
 
-const struct value_type value_text = {"TEXT", parse_text, format_text, free_text};
-const struct value_type value_names = {"TOPIC[,...]", parse_names, format_names, free_names};
-const struct value_type value_secret = {"SECRET", parse_text, format_secret, free_text};
-const struct value_type value_ranges = {"RANGE[,...]", parse_ranges, format_ranges, free_list};
-const struct value_type value_choices = {"WORD[,...]", parse_choices, format_choices};
-const struct value_type value_id_source = {"key|header:NAME|json:PATH", parse_id_source,
-                                           format_id_source, free_id_source};
-const struct value_type value_path = {"PATH", parse_path, format_text, free_text};
-const struct value_type value_host = {"HOST", parse_host, format_text, free_text};
-const struct value_type value_number = {"N", parse_number, format_number};
-const struct value_type value_number_or_auto = {"N", parse_number_or_auto, format_number};
-const struct value_type value_size = {"SIZE", parse_size, format_size};
-const struct value_type value_duration = {"DURATION", parse_duration, format_duration};
-const struct value_type value_choice = {"WORD", parse_choice, format_choice};
-const struct value_type value_address = {"HOST:PORT", parse_address, format_address};
-const struct value_type value_addresses = {"HOST:PORT[,...]", parse_addresses, format_addresses,
-                                           free_list};
-const struct value_type value_port_map = {"BROKER:PORT[,...]", parse_port_map, format_port_map,
-                                          free_list};
+const struct value_type value_text = {
+    .placeholder = "TEXT",
+    .parse = parse_text,
+    .format = format_text,
+    .free = free_text,
+};
+
+const struct value_type value_names = {
+    .placeholder = "TOPIC[,...]",
+    .parse = parse_names,
+    .format = format_names,
+    .free = free_names,
+};
+
+const struct value_type value_secret = {
+    .placeholder = "SECRET",
+    .parse = parse_text,
+    .format = format_secret,
+    .free = free_text,
+};
+
+const struct value_type value_ranges = {
+    .placeholder = "RANGE[,...]",
+    .parse = parse_ranges,
+    .format = format_ranges,
+    .free = free_list,
+};
+
+const struct value_type value_choices = {
+    .placeholder = "WORD[,...]",
+    .parse = parse_choices,
+    .format = format_choices,
+};
+
+const struct value_type value_id_source = {
+    .placeholder = "key|header:NAME|json:PATH",
+    .parse = parse_id_source,
+    .format = format_id_source,
+    .free = free_id_source,
+};
+
+const struct value_type value_path = {
+    .placeholder = "PATH",
+    .parse = parse_path,
+    .format = format_text,
+    .free = free_text,
+};
+
+const struct value_type value_host = {
+    .placeholder = "HOST",
+    .parse = parse_host,
+    .format = format_text,
+    .free = free_text,
+};
+
+const struct value_type value_number = {
+    .placeholder = "N",
+    .parse = parse_number,
+    .format = format_number,
+};
+
+const struct value_type value_number_or_auto = {
+    .placeholder = "N",
+    .parse = parse_number_or_auto,
+    .format = format_number,
+};
+
+const struct value_type value_size = {
+    .placeholder = "SIZE",
+    .parse = parse_size,
+    .format = format_size,
+};
+
+const struct value_type value_duration = {
+    .placeholder = "DURATION",
+    .parse = parse_duration,
+    .format = format_duration,
+};
+
+const struct value_type value_choice = {
+    .placeholder = "WORD",
+    .parse = parse_choice,
+    .format = format_choice,
+};
+
+const struct value_type value_address = {
+    .placeholder = "HOST:PORT",
+    .parse = parse_address,
+    .format = format_address,
+};
+
+const struct value_type value_addresses = {
+    .placeholder = "HOST:PORT[,...]",
+    .parse = parse_addresses,
+    .format = format_addresses,
+    .free = free_list,
+};
+
+const struct value_type value_port_map = {
+    .placeholder = "BROKER:PORT[,...]",
+    .parse = parse_port_map,
+    .format = format_port_map,
+    .free = free_list,
+};

@@ -15,7 +15,7 @@ void handshake_cancel(struct handshake *handshake)
 /* It takes no byte beyond the header, since those belong to TLS or to the first frame. */
 static enum tls_progress read_header(struct handshake *handshake, struct reason *why)
 {
-	struct proxy_header header = {PROXY_HEADER_MIN_SIZE};
+	struct proxy_header header = {.size = PROXY_HEADER_MIN_SIZE};
 	struct sink *bytes = &handshake->header;
 
 	for (;;) {

@@ -177,8 +177,14 @@ static void tls_close(struct transport *transport)
 	close(transport->fd);
 }
 
-static const struct transport_ops tls_ops = {tls_read,    tls_write,  tls_explain,
-                                             tls_pending, tls_finish, tls_close};
+static const struct transport_ops tls_ops = {
+    .read = tls_read,
+    .write = tls_write,
+    .explain = tls_explain,
+    .pending = tls_pending,
+    .finish = tls_finish,
+    .close = tls_close,
+};
 
 /* SNI is for names only. */
 static void name_server(SSL *ssl, const char *host, bool verify_host)
@@ -206,7 +212,7 @@ struct transport transport_tls(struct transport plain, SSL_CTX *context, const c
 	} else {
 		SSL_set_accept_state(tls->ssl);
 	}
-	return (struct transport){&tls_ops, plain.fd, tls};
+	return (struct transport){.ops = &tls_ops, .fd = plain.fd, .state = tls};
 }
 
 enum tls_progress tls_handshake(struct transport *transport, struct reason *why)

@@ -42,8 +42,14 @@ static void plain_close(struct transport *transport)
 	close(transport->fd);
 }
 
-static const struct transport_ops plain_ops = {plain_read,    plain_write,  plain_explain,
-                                               plain_pending, plain_finish, plain_close};
+static const struct transport_ops plain_ops = {
+    .read = plain_read,
+    .write = plain_write,
+    .explain = plain_explain,
+    .pending = plain_pending,
+    .finish = plain_finish,
+    .close = plain_close,
+};
 
 struct transport transport_plain(int fd)
 {
@@ -51,7 +57,7 @@ struct transport transport_plain(int fd)
 
 	setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
 	setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &on, sizeof(on));
-	return (struct transport){&plain_ops, fd};
+	return (struct transport){.ops = &plain_ops, .fd = fd};
 }
 
 bool transport_peer_closed(const struct transport *transport)

@@ -88,13 +88,20 @@ static void start_poller(struct cluster_monitor *monitor, struct loop *loop, int
 	struct proxy *proxy = monitor->proxy;
 	struct principal *principal = &proxy->principals.items[index];
 	struct metadata_poller *poller = &monitor->pollers.items[index];
+	struct brokers_events events = {
+	    .broker_found = on_broker_found,
+	    .cluster_changed = on_cluster_changed,
+	    .owner = poller,
+	    .topic_found = on_topic_found,
+	};
 
 	principal->config = &proxy->config->principals.items[index];
-	brokers_init(
-	    &principal->brokers, &principal->config->access.bootstrap,
-	    (struct brokers_events){on_broker_found, on_cluster_changed, poller, on_topic_found});
+	brokers_init(&principal->brokers, &principal->config->access.bootstrap, events);
 	*poller = (struct metadata_poller){
-	    monitor, index, upstream_of(principal, proxy->config, loop, proxy->hasher)};
+	    .monitor = monitor,
+	    .index = index,
+	    .upstream = upstream_of(principal, proxy->config, loop, proxy->hasher),
+	};
 	poller->upstream.metadata_cache =
 	    metadata_cache_new(&poller->upstream, on_metadata_updated, poller);
 	timer_init(&poller->timer, loop, poll_metadata, poller);

@@ -308,7 +308,12 @@ static bool run_on_loop(struct server *server, struct reason *why)
 		return false;
 	proxy->hasher = hasher_new();
 	server->monitor = (struct cluster_monitor){
-	    proxy, &server->health, {on_reached, on_cluster_changed, server}};
+	    .proxy = proxy,
+	    .health = &server->health,
+	    .events = {.reached = on_reached,
+	               .cluster_changed = on_cluster_changed,
+	               .owner = server},
+	};
 	cluster_monitor_start(&server->monitor, &server->loop);
 
 	bool ok = init_workers(proxy, why) && open_admin(server, why);
@@ -327,8 +332,9 @@ static bool run_on_loop(struct server *server, struct reason *why)
 
 bool server_run(struct config *config, int argc, char **argv)
 {
-	struct server server = {
-	    .proxy.config = config, .clock_file.fd = -1, .reloader = {config, argc, argv}};
+	struct server server = {.proxy.config = config,
+	                        .clock_file.fd = -1,
+	                        .reloader = {.first = config, .argc = argc, .argv = argv}};
 	const char *folder = config->proxy.state_dir;
 	struct reason why;
 

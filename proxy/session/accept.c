@@ -63,15 +63,16 @@ void accept_begin(struct worker *worker, const struct accepted_socket *accepted)
 	    &config->listeners.items[accepted->listener->index];
 	struct accepting *accepting = xcalloc(1, sizeof(*accepting));
 
-	*accepting = (struct accepting){
-	    {transport_plain(accepted->fd), accepted->peer,
-	     ranges_contain(&listener->balancers, &accepted->peer.ip), &listener->allow,
-	     listener->tls_context,
-	     .deadline = accepted->time + worker->proxy->config->proxy.login_timeout,
-	     .done = on_handshake},
-	    worker,
-	    *accepted,
-	    config};
+	*accepting = (struct accepting){.worker = worker, .accepted = *accepted, .config = config};
+	accepting->handshake = (struct handshake){
+	    .transport = transport_plain(accepted->fd),
+	    .peer = accepted->peer,
+	    .has_header = ranges_contain(&listener->balancers, &accepted->peer.ip),
+	    .allowed = &listener->allow,
+	    .tls = listener->tls_context,
+	    .deadline = accepted->time + worker_settings(worker)->login_timeout,
+	    .done = on_handshake,
+	};
 	worker->proxy->connections++;
 	loop_post(&worker->loop, begin, accepting);
 }

@@ -130,7 +130,8 @@ static struct broker_conn *choose_conn(struct session *session, const struct for
 {
 	struct forwarder *forwarder = &session->forwarder;
 	struct upstream *upstream = &session->tenant->upstream;
-	struct broker_conn_owner owner = {on_conn_failed, session, .for_client = true};
+	struct broker_conn_owner owner = {
+	    .failed = on_conn_failed, .self = session, .for_client = true};
 	bool elsewhere = any_broker_can_answer(forwarding->broker_request.key) &&
 	                 session->broker != ANY_BROKER &&
 	                 (forwarding->attempts > 0 ||
@@ -173,13 +174,14 @@ static void start(struct request *req, int16_t version, struct buffer *frame, fo
 	const struct request_header *header = &req->header;
 	struct forwarding *forwarding = forwarding_new(req, frame->len, then);
 
-	forwarding->broker_request =
-	    (struct broker_request){header->key,
-	                            version,
-	                            header->correlation_id,
-	                            .impatient = any_broker_can_answer(header->key),
-	                            .answered = on_answer,
-	                            .splice_target = splice_target};
+	forwarding->broker_request = (struct broker_request){
+	    .key = header->key,
+	    .version = version,
+	    .correlation_id = header->correlation_id,
+	    .impatient = any_broker_can_answer(header->key),
+	    .answered = on_answer,
+	    .splice_target = splice_target,
+	};
 	forwarding->frame = frame;
 	forwarding->give_up_at = clock_now() + session_settings(req->session)->answer_timeout;
 	attempt(req->session, forwarding);
@@ -210,7 +212,8 @@ void forward_changed(struct request *req, int16_t version, const void *request, 
 void forward_to_coordinator(struct request *req, struct span group, int16_t key, int16_t version,
                             const void *request, forward_then *then)
 {
-	struct request_header header = {key, version, .client_id = req->header.client_id};
+	struct request_header header = {
+	    .key = key, .version = version, .client_id = req->header.client_id};
 
 	forwarding_new(req, req->frame->len, then)->coordinator_request =
 	    coordinator_request_start(&req->session->tenant->upstream, group, &header, request,

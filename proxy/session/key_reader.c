@@ -186,16 +186,17 @@ static struct reader_conn *conn_to(struct tenant *tenant, int32_t broker)
 		return found;
 	found = xcalloc(1, sizeof(*found));
 	*found = (struct reader_conn){.tenant = tenant, .broker = broker};
-	found->broker_conn = broker_conn_open(&tenant->upstream, broker,
-	                                      (struct broker_conn_owner){on_conn_failed, found});
+	found->broker_conn =
+	    broker_conn_open(&tenant->upstream, broker,
+	                     (struct broker_conn_owner){.failed = on_conn_failed, .self = found});
 	DL_APPEND(tenant->key_reader.conns, found);
 	return found;
 }
 
 static void send_request(struct check_task *task, int16_t key, int16_t version, const void *request)
 {
-	task->broker_request =
-	    (struct broker_request){key, version, .impatient = true, .answered = on_answer};
+	task->broker_request = (struct broker_request){
+	    .key = key, .version = version, .impatient = true, .answered = on_answer};
 	broker_conn_send(task->conn->broker_conn, &task->broker_request, span_of(OWN_CLIENT_ID),
 	                 request);
 }
@@ -203,7 +204,8 @@ static void send_request(struct check_task *task, int16_t key, int16_t version, 
 static void send_list_offsets(struct check_task *task)
 {
 	const struct topic_partition *tp = &task->check->tp;
-	struct offset_query query = {tp->partition, .leader_epoch = -1, .timestamp = LATEST_OFFSET};
+	struct offset_query query = {
+	    .index = tp->partition, .leader_epoch = -1, .timestamp = LATEST_OFFSET};
 	struct offset_query_topic topic = {span_of(tp->topic), {&query, 1}};
 
 	send_request(task, API_LIST_OFFSETS, LIST_OFFSETS_VERSION,
@@ -218,7 +220,7 @@ static void send_fetch(struct check_task *task)
 	                                    .offset = task->check->position,
 	                                    .log_start_offset = -1,
 	                                    .max_bytes = FETCH_BYTES};
-	struct fetch_topic topic = {span_of(tp->topic), .partitions = {&partition, 1}};
+	struct fetch_topic topic = {.name = span_of(tp->topic), .partitions = {&partition, 1}};
 
 	send_request(task, API_FETCH, FETCH_VERSION,
 	             &(struct fetch_request){.replica = -1,

@@ -60,11 +60,15 @@ static void on_acceptable(evutil_socket_t fd, short what, void *argument)
 			timer_set(&listeners->retry, clock_now() + ACCEPT_RETRY);
 			return;
 		}
-		listeners->accepted(listeners->owner,
-		                    &(struct accepted_socket){client,
-		                                              endpoint_of((struct sockaddr *)&peer),
-		                                              port->listener->config, port->broker,
-		                                              ++listeners->last_id, clock_now()});
+		struct accepted_socket accepted = {
+		    .fd = client,
+		    .peer = endpoint_of((struct sockaddr *)&peer),
+		    .listener = port->listener->config,
+		    .broker = port->broker,
+		    .id = ++listeners->last_id,
+		    .time = clock_now(),
+		};
+		listeners->accepted(listeners->owner, &accepted);
 	}
 }
 
@@ -230,7 +234,8 @@ struct listeners *listeners_new(struct loop *loop, const struct config *config,
 {
 	struct listeners *listeners = xcalloc(1, sizeof(*listeners));
 
-	*listeners = (struct listeners){loop, sockets, accepted, owner};
+	*listeners = (struct listeners){
+	    .loop = loop, .sockets = sockets, .accepted = accepted, .owner = owner};
 	pthread_mutex_init(&listeners->lock, NULL);
 	timer_init(&listeners->retry, loop, watch_all, listeners);
 	listeners->all.items = xcalloc((size_t)config->listeners.count, sizeof(struct listener));

@@ -147,9 +147,10 @@ static void refuse(struct request *req, const char *why)
 	if (req->is_token)
 		req->failed = true;
 	else
-		request_answer(req, &(struct sasl_authenticate_response){
-		                        ERR_SASL_AUTHENTICATION_FAILED,
-		                        span_of("Authentication failed: " WRONG_PASSWORD)});
+		request_answer(
+		    req, &(struct sasl_authenticate_response){
+		             .error = ERR_SASL_AUTHENTICATION_FAILED,
+		             .error_message = span_of("Authentication failed: " WRONG_PASSWORD)});
 	session_close(session);
 }
 
@@ -175,10 +176,15 @@ static void try_on_file(struct request *req)
 	struct scram_secret *secret = &sasl->scram.secret;
 
 	*secret = users_secret(latest_listener(session)->users, sasl->user, MECHANISM_PLAIN);
-	sasl->hashing =
-	    hashing_start(session_proxy(session)->hasher,
-	                  (struct hashing_request){&session->worker->loop, &secret->salt,
-	                                           span_of(sasl->password), false, on_hashed, req});
+	struct hashing_request request = {
+	    .loop = &session->worker->loop,
+	    .salt = &secret->salt,
+	    .password = span_of(sasl->password),
+	    .urgent = false,
+	    .done = on_hashed,
+	    .owner = req,
+	};
+	sasl->hashing = hashing_start(session_proxy(session)->hasher, request);
 	if (!sasl->hashing)
 		request_fail(req, "more than %d logins are waiting", HASHINGS_MAX);
 }
@@ -210,11 +216,17 @@ static void try_on_cluster(struct request *req)
 	struct worker *worker = session->worker;
 
 	sasl->upstream = (struct upstream){
-	    &worker->loop, session_config(session), session->principal, worker->proxy->hasher, NULL,
-	    sasl->user,    sasl->password};
-	sasl->login_conn = broker_conn_open(
-	    &sasl->upstream, ANY_BROKER,
-	    (struct broker_conn_owner){on_cluster_failed, req, .ready = on_cluster_accepted});
+	    .loop = &worker->loop,
+	    .config = session_config(session),
+	    .principal = session->principal,
+	    .hasher = worker->proxy->hasher,
+	    .name = NULL,
+	    .username = sasl->user,
+	    .password = sasl->password,
+	};
+	struct broker_conn_owner owner = {
+	    .failed = on_cluster_failed, .self = req, .ready = on_cluster_accepted};
+	sasl->login_conn = broker_conn_open(&sasl->upstream, ANY_BROKER, owner);
 }
 
 static void take_password(struct request *req, struct span token)
@@ -273,7 +285,7 @@ static void take_handshake(struct request *req, const struct sasl_handshake_requ
 	struct session *session = req->session;
 	struct sasl_server *sasl = session->login.sasl;
 	struct span names[MECHANISM_COUNT];
-	struct sasl_handshake_response response = {ERR_NONE, {names, 0}};
+	struct sasl_handshake_response response = {.error = ERR_NONE, .mechanisms = {names, 0}};
 
 	for (int i = 0; i < MECHANISM_COUNT; i++) {
 		if (latest_listener(session)->mechanisms & 1 << i)

@@ -405,9 +405,9 @@ void session_accept(struct worker *worker, const struct accepted_socket *accepte
                     struct transport transport)
 {
 	const struct proxy *proxy = worker->proxy;
-	struct session *session = session_new(
-	    worker, accepted->broker, transport,
-	    (struct stream_limits){POOL_REQUESTS, (size_t)proxy->config->proxy.request_max_bytes});
+	struct stream_limits limits = {
+	    .pool = POOL_REQUESTS, .max_frame = (size_t)worker_settings(worker)->request_max_bytes};
+	struct session *session = session_new(worker, accepted->broker, transport, limits);
 
 	session->listener = accepted->listener;
 	session->principal = &proxy->principals.items[accepted->listener->principal];
@@ -423,9 +423,9 @@ void session_accept(struct worker *worker, const struct accepted_socket *accepte
 void session_accept_internal(struct tenant *tenant, int fd, int32_t broker)
 {
 	static const struct listener_config no_listener;
-	struct session *session =
-	    session_new(tenant->worker, broker, transport_plain(fd),
-	                (struct stream_limits){POOL_REQUESTS, INT32_MAX, .never_waits = true});
+	struct stream_limits limits = {
+	    .pool = POOL_REQUESTS, .max_frame = INT32_MAX, .never_waits = true};
+	struct session *session = session_new(tenant->worker, broker, transport_plain(fd), limits);
 
 	session->internal = true;
 	session->listener = &no_listener;

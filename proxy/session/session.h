@@ -88,7 +88,7 @@ static inline const struct config *session_config(const struct session *session)
 /* The [proxy] section. */
 static inline const struct proxy_config *session_settings(const struct session *session)
 {
-	return &session_config(session)->proxy;
+	return worker_settings(session->worker);
 }
 
 static inline struct totals *session_totals(const struct session *session)

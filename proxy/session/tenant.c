@@ -83,15 +83,24 @@ struct tenant *tenant_get(struct worker *worker, struct span name)
 	tenant->upstream = upstream_for(tenant);
 	tenant->upstream.metadata_cache =
 	    metadata_cache_new(&tenant->upstream, on_metadata_updated, tenant);
-	tenant->producers = (struct producer_table){&tenant->upstream,      &worker->histories,
-	                                            worker->proxy->journal, worker->proxy->id_index,
-	                                            &worker->counters,      &worker->client_table};
+	tenant->producers = (struct producer_table){
+	    .upstream = &tenant->upstream,
+	    .histories = &worker->histories,
+	    .journal = worker->proxy->journal,
+	    .id_index = worker->proxy->id_index,
+	    .counters = &worker->counters,
+	    .client_table = &worker->client_table,
+	};
 	producer_table_init(&tenant->producers);
 	key_reader_init(tenant);
-	tenant->gates =
-	    (struct gate_table){&tenant->upstream,       worker->proxy->instance.id,
-	                        on_txn_thread_connected, open_writes,
-	                        &worker->counters,       .drain_deadline = worker->links_deadline};
+	tenant->gates = (struct gate_table){
+	    .upstream = &tenant->upstream,
+	    .instance = worker->proxy->instance.id,
+	    .connected = on_txn_thread_connected,
+	    .open_writes = open_writes,
+	    .counters = &worker->counters,
+	    .drain_deadline = worker->links_deadline,
+	};
 	timer_init(&tenant->sweep, &worker->loop, sweep, tenant);
 	timer_set(&tenant->sweep, clock_now() + SWEEP_INTERVAL);
 	HASH_ADD(hh, worker->tenants, name, (unsigned)name.len, tenant);

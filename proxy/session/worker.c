@@ -30,12 +30,12 @@ static uint64_t fingerprint_seed(const struct worker *worker)
 bool worker_init(struct worker *worker, struct proxy *proxy, struct reason *why)
 {
 	worker->proxy = proxy;
-	if (!loop_init(&worker->loop, proxy->config->proxy.resolv_conf, why))
+	if (!loop_init(&worker->loop, worker_settings(worker)->resolv_conf, why))
 		return false;
-	history_table_init(&worker->histories, &proxy->config->proxy, fingerprint_seed(worker));
+	history_table_init(&worker->histories, worker_settings(worker), fingerprint_seed(worker));
 	worker->histories.check_keys = key_reader_begin;
 	counters_init(&worker->counters, proxy->config->groups.count);
-	client_table_init(&worker->client_table, &proxy->config->proxy);
+	client_table_init(&worker->client_table, worker_settings(worker));
 	config_ref(proxy->config);
 	timer_init(&worker->drain_check, &worker->loop, check_drained, worker);
 	return true;

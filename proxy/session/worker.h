@@ -24,6 +24,12 @@ struct worker {
 	bool stopped;
 };
 
+/* The [proxy] section. */
+static inline const struct proxy_config *worker_settings(const struct worker *worker)
+{
+	return &worker->proxy->config->proxy;
+}
+
 MUST_CHECK bool worker_init(struct worker *worker, struct proxy *proxy, struct reason *why);
 void worker_start(struct worker *worker);
 

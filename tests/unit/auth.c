@@ -192,8 +192,14 @@ static void hash(const char *name, int iterations, bool urgent)
 {
 	struct scram_salt salt = {MECHANISM_SCRAM_256, iterations, 1};
 
-	cr_assert(hashing_start(hasher, (struct hashing_request){&loop, &salt, span_of("pencil"),
-	                                                         urgent, on_hashed, (void *)name}));
+	cr_assert(hashing_start(hasher, (struct hashing_request){
+	                                    .loop = &loop,
+	                                    .salt = &salt,
+	                                    .password = span_of("pencil"),
+	                                    .urgent = urgent,
+	                                    .done = on_hashed,
+	                                    .owner = (void *)name,
+	                                }));
 }
 
 static void on_hashed(void *name, const struct scram_keys *keys)

@@ -158,9 +158,12 @@ Test(sets, records_round_trip_through_every_format_and_codec)
 		struct fingerprint_set *run = NULL;
 
 		for (int i = 0; i < count; i++)
-			records[i] = (struct record){random_below(&random, 9),
-			                             (int64_t)(random_next(&random) >> 1),
-			                             random_bytes(&random), random_bytes(&random)};
+			records[i] = (struct record){
+			    .offset = random_below(&random, 9),
+			    .timestamp = (int64_t)(random_next(&random) >> 1),
+			    .key = random_bytes(&random),
+			    .value = random_bytes(&random),
+			};
 		struct sink set = encode(records, count, (int8_t)(round % 2), codec);
 		cr_assert_eq(validate_records(&validation, sink_span(&set), &record_set, &run),
 		             ERR_NONE);

@@ -140,8 +140,10 @@ Test(messages, reading_one_version_and_writing_another_translates)
 	struct sink out = {0};
 
 	cr_assert(request_read(API_PRODUCE, 0, &in, &arena, &request));
-	request_write(&(struct request_header){API_PRODUCE, 9, 5, LITERAL("c")}, &request, &out,
-	              NULL);
+	request_write(
+	    &(struct request_header){
+	        .key = API_PRODUCE, .version = 9, .correlation_id = 5, .client_id = LITERAL("c")},
+	    &request, &out, NULL);
 	assert_span(sink_span(&out), LITERAL("\0\0\0\x09\0\0\0\5\0\1c\0" /* the header */
 	                                     "\0"
 	                                     "\0\1"

@@ -66,7 +66,10 @@ void wrap(struct span inner, int8_t magic, int64_t offset, enum codec codec, str
 	size_t start = out->len;
 
 	codec_deflate(codec, inner, &packed);
-	message_write(magic, &(struct record){offset, SOME_TIME, .value = sink_span(&packed)}, out);
+	message_write(
+	    magic,
+	    &(struct record){.offset = offset, .timestamp = SOME_TIME, .value = sink_span(&packed)},
+	    out);
 	out->data[start + 17] = (uint8_t)codec;
 	store_int32(out->data + start + 12,
 	            (int32_t)crc32_gzip_refl(0, out->data + start + 16, out->len - start - 16));

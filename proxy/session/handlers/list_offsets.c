@@ -79,8 +79,9 @@ static bool add_topic(struct old_lists *lists, const struct offset_query_topic *
 	EACH(query, topic->partitions) {
 		list->query = query;
 		list->answer = &listed->partitions.items[listed->partitions.count++];
-		*list->answer =
-		    (struct listed_offset){query->index, ERR_INVALID_REQUEST, {list->offsets, 0}};
+		*list->answer = (struct listed_offset){.index = query->index,
+		                                       .error = ERR_INVALID_REQUEST,
+		                                       .offsets = {list->offsets, 0}};
 		lists->by_key.items[lists->by_key.count++] = (struct partition_index_item){
 		    partition_key(topic->name, NULL, query->index), list++};
 	}

@@ -48,7 +48,7 @@ static void replace(struct request *req, struct node *node)
 	const struct listener_config *listener = session->listener;
 
 	if (node->id < 0) {
-		*node = (struct node){node->id, span_of(""), -1};
+		*node = (struct node){.id = node->id, .host = span_of(""), .port = -1};
 		return;
 	}
 	brokers_learn_node(brokers_of(session), node);

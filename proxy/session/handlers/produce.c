@@ -95,13 +95,18 @@ static bool bind_producer(struct request *req, msec now)
 		request_fail(req, "too many clients have open writes; see memory.limit");
 		return false;
 	}
-	session->produce.source =
-	    producer_source_open(producer_table_get(&session->tenant->producers, name),
-	                         &(struct producer_source_setup){
-	                             session->listener, session->id, session->opened, session_wake,
-	                             session, session_config(session)->has_links ? gate_for : NULL,
-	                             liveness_tcp_ack, session->correlation.seen},
-	                         now);
+	struct producer_source_setup setup = {
+	    .listener = session->listener,
+	    .id = session->id,
+	    .opened = session->opened,
+	    .wake = session_wake,
+	    .owner = session,
+	    .gate_for = session_config(session)->has_links ? gate_for : NULL,
+	    .tcp_ack = liveness_tcp_ack,
+	    .correlation = session->correlation.seen,
+	};
+	session->produce.source = producer_source_open(
+	    producer_table_get(&session->tenant->producers, name), &setup, now);
 	session->produce.client_id = (struct span){(uint8_t *)xspandup(client_id), client_id.len};
 	return true;
 }
