@@ -1,5 +1,6 @@
 #include "proxy/cluster/broker_conn.h"
 
+#include <assert.h>
 #include <stdlib.h>
 #include <string.h>
 #include <utlist.h>
@@ -19,11 +20,20 @@
 #define BROKER_QUEUE_TIME_MAX (5 * MINUTE)
 
 enum broker_conn_state {
-	CONN_DIALING,
-	CONN_TLS_HANDSHAKE,
-	CONN_AWAITING_VERSIONS, /* waits for the broker's versions */
-	CONN_LOGGING_IN,
+	CONN_DIALING,           /* has no socket: waits for one, or has failed to get one */
+	CONN_TLS_HANDSHAKE,     /* only with TLS */
+	CONN_AWAITING_VERSIONS, /* has sent ApiVersions */
+	CONN_LOGGING_IN,        /* passed through at once without SASL */
 	CONN_READY,
+	CONN_STATES,
+};
+
+static const bool legal_moves[CONN_STATES][CONN_STATES] = {
+    [CONN_DIALING] = {[CONN_TLS_HANDSHAKE] = true, [CONN_AWAITING_VERSIONS] = true},
+    [CONN_TLS_HANDSHAKE] = {[CONN_AWAITING_VERSIONS] = true, [CONN_DIALING] = true},
+    [CONN_AWAITING_VERSIONS] = {[CONN_LOGGING_IN] = true},
+    [CONN_LOGGING_IN] = {[CONN_READY] = true},
+    [CONN_READY] = {[CONN_LOGGING_IN] = true}, /* to renew a login before it expires */
 };
 
 struct broker_conn {
@@ -52,15 +62,27 @@ struct broker_conn {
 	char *failure;
 };
 
+static void set_state(struct broker_conn *conn, enum broker_conn_state state)
+{
+	assert(legal_moves[conn->state][state]);
+	conn->state = state;
+}
+
+static bool has_stream(const struct broker_conn *conn)
+{
+	return conn->state >= CONN_AWAITING_VERSIONS;
+}
+
 static void broker_conn_free(struct broker_conn *conn)
 {
+	assert(!conn->stepping);
 	if (conn->dial)
 		dial_cancel(conn->dial);
 	if (conn->state == CONN_TLS_HANDSHAKE) {
 		handshake_cancel(&conn->handshake);
 		conn->handshake.transport.ops->close(&conn->handshake.transport);
 	}
-	if (conn->state >= CONN_AWAITING_VERSIONS)
+	if (has_stream(conn))
 		stream_close(&conn->stream);
 	sasl_client_end(&conn->sasl_client);
 	evbuffer_free(conn->unsent_frames);
@@ -111,6 +133,7 @@ static void write_request(struct broker_conn *conn, struct evbuffer *to,
 
 static void note_sent(struct broker_conn *conn, struct broker_request *request)
 {
+	assert(has_stream(conn));
 	if (!conn->in_flight)
 		conn->waiting_since = clock_now();
 	DL_APPEND(conn->in_flight, request);
@@ -176,7 +199,7 @@ static void on_logged_in(void *self, msec lifetime)
 	struct broker_conn *conn = self;
 
 	sasl_client_end(&conn->sasl_client);
-	conn->state = CONN_READY;
+	set_state(conn, CONN_READY);
 	conn->renew_at =
 	    lifetime > 0 && lifetime < NEVER / 2 ? conn->login_began + lifetime / 4 * 3 : NEVER;
 	if (conn->owner.ready)
@@ -194,7 +217,7 @@ static void log_in(struct broker_conn *conn)
 	static const struct sasl_client_hooks hooks = {
 	    .send = send_ahead, .succeeded = on_logged_in, .failed = on_login_failed};
 
-	conn->state = CONN_LOGGING_IN;
+	set_state(conn, CONN_LOGGING_IN);
 	conn->login_began = clock_now();
 	if (upstream_access(conn->upstream)->protocol & USES_SASL)
 		sasl_client_start(&conn->sasl_client, conn->upstream, &hooks, conn);
@@ -258,7 +281,7 @@ static void request_versions(struct broker_conn *conn, struct transport transpor
 	                               .max_frame = ANSWER_MAX_SIZE,
 	                               .never_waits = !conn->owner.for_client};
 
-	conn->state = CONN_AWAITING_VERSIONS;
+	set_state(conn, CONN_AWAITING_VERSIONS);
 	stream_init(&conn->stream, transport, limits);
 	stream_attach(&conn->stream, conn->upstream->loop, &conn->timer);
 	conn->versions_request = (struct broker_request){.key = API_VERSIONS,
@@ -278,7 +301,7 @@ static void on_tls_handshake(struct handshake *handshake, enum handshake_result 
 		return;
 	}
 	handshake->transport.ops->close(&handshake->transport);
-	conn->state = CONN_DIALING;
+	set_state(conn, CONN_DIALING);
 	broker_conn_abort(conn,
 	                  result == HANDSHAKE_FAILED
 	                      ? why
@@ -297,7 +320,7 @@ static void on_dialed(void *argument, int fd, const char *error)
 	} else if (!upstream_keys(upstream)->tls) {
 		request_versions(conn, transport_plain(fd));
 	} else {
-		conn->state = CONN_TLS_HANDSHAKE;
+		set_state(conn, CONN_TLS_HANDSHAKE);
 		conn->handshake = (struct handshake){
 		    .transport = transport_plain(fd),
 		    .tls = upstream_keys(upstream)->tls,
@@ -330,6 +353,7 @@ static void deliver(struct broker_conn *conn, struct buffer *frame)
 
 	if (frame && !read_header(conn, &in))
 		return;
+	assert(request);
 	DL_DELETE(conn->in_flight, request);
 	conn->has_served |= conn->state == CONN_READY;
 	request->answered(request, frame, &in);
@@ -439,10 +463,11 @@ static void step(void *argument)
 	struct broker_conn *conn = argument;
 	msec now = clock_now();
 
+	assert(!conn->stepping && !conn->closed);
 	conn->stepping = true;
-	if (conn->state >= CONN_AWAITING_VERSIONS)
+	if (has_stream(conn))
 		read_answers(conn, now);
-	if (conn->state >= CONN_AWAITING_VERSIONS && is_usable(conn)) {
+	if (has_stream(conn) && is_usable(conn)) {
 		send_unsent(conn);
 		stream_flush(&conn->stream, now);
 		if (conn->stream.write_error)

@@ -1,5 +1,6 @@
 #include "proxy/cluster/coordinator.h"
 
+#include <assert.h>
 #include <utlist.h>
 
 #include "protocol/errors.h"
@@ -98,6 +99,7 @@ static void on_answer(struct broker_request *broker_request, struct buffer *fram
 	    response_read(broker_request->key, broker_request->version, body, &arena, response);
 	int16_t coordinator_error = ERR_NONE;
 
+	assert(conn->in_flight && conn->requests);
 	if (valid)
 		schema_visit_errors(schema, response, note_coordinator_error, &coordinator_error);
 	if (!valid || coordinator_error) {
@@ -119,6 +121,7 @@ static void send_first(struct coordinator_conn *conn)
 {
 	const struct request_header *header = &conn->requests->header;
 
+	assert(!conn->in_flight);
 	conn->in_flight = true;
 	conn->broker_request = (struct broker_request){
 	    .key = header->key,

@@ -1,5 +1,7 @@
 #include "proxy/cluster/metadata_cache.h"
 
+#include <assert.h>
+
 #include "protocol/errors.h"
 #include "proxy/base/table.h"
 #include "proxy/cluster/broker_conn.h"
@@ -229,6 +231,7 @@ static void on_metadata(struct broker_request *broker_request, struct buffer *fr
 	struct metadata_response metadata;
 	struct arena arena = {0};
 
+	assert(cache->in_flight);
 	if (!response_read(broker_request->key, broker_request->version, body, &arena, &metadata))
 		broker_conn_abort(cache->broker_conn, "its Metadata answer is malformed");
 	else if (metadata.brokers.count == 0 || !metadata.cluster_id.data)

@@ -1,5 +1,6 @@
 #include "proxy/net/splice.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <unistd.h>
@@ -25,6 +26,8 @@ static void empty_pipe(int pipe, size_t len, struct stream *to, msec now)
 enum stream_status splice_frame(struct stream *from, struct stream *to, const struct loop *loop,
                                 msec now, struct reason *why)
 {
+	assert(from->splice_left > 0);
+	assert(transport_is_plain(&from->transport) && transport_is_plain(&to->transport));
 	stream_flush(to, now);
 	for (int i = 0; i < SPLICES_PER_TURN && from->readable && stream_unsent(to) == 0; i++) {
 		size_t wanted = MIN(from->splice_left, LOOP_PIPE_SIZE);

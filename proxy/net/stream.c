@@ -1,5 +1,6 @@
 #include "proxy/net/stream.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <event2/event.h>
 #include <stdatomic.h>
@@ -39,6 +40,7 @@ void stream_attach(struct stream *stream, struct loop *loop, struct timer *timer
 {
 	int fd = stream->transport.fd;
 
+	assert(!stream->timer);
 	stream->timer = timer;
 	stream->read_event =
 	    must(event_new(loop->base, fd, EV_READ | EV_PERSIST, on_ready, stream));
@@ -276,6 +278,7 @@ void stream_hand_over(struct stream *stream, struct evbuffer *out)
 {
 	struct cursor in = inbox_cursor(stream);
 
+	assert(stream->inbox && inbox_len(stream) == stream->inbox->len);
 	stream->splice_left = LENGTH_SIZE + (size_t)cursor_int32(&in) - inbox_len(stream);
 	output_ref(out, stream->inbox, buffer_span(stream->inbox));
 	drop_inbox(stream);
@@ -319,6 +322,7 @@ void stream_want_input(struct stream *stream, bool wanted, msec now)
 {
 	bool watch = wanted && !stream->short_of_memory;
 
+	assert(stream->timer);
 	if (inbox_len(stream) == 0)
 		drop_inbox(stream);
 	set_wakeup(stream);

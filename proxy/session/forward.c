@@ -1,5 +1,7 @@
 #include "proxy/session/forward.h"
 
+#include <assert.h>
+
 #include "proxy/base/log.h"
 #include "proxy/cluster/coordinator.h"
 #include "proxy/session/session.h"
@@ -35,6 +37,7 @@ void forward_cancel(struct request *req)
 
 	if (!forwarding)
 		return;
+	assert(forwarder->count > 0 && forwarder->bytes >= forwarding->weight);
 	forwarder->bytes -= forwarding->weight;
 	forwarder->count--;
 	coordinator_request_cancel(forwarding->coordinator_request);
@@ -149,6 +152,7 @@ static struct broker_conn *choose_conn(struct session *session, const struct for
 
 static void attempt(struct session *session, struct forwarding *forwarding)
 {
+	assert(forwarding->frame && !forwarding->broker_conn);
 	forwarding->broker_conn = choose_conn(session, forwarding);
 	forwarding->attempts++;
 	output_frame(broker_conn_enqueue(forwarding->broker_conn, &forwarding->broker_request),

@@ -1,5 +1,6 @@
 #include "proxy/session/key_reader.h"
 
+#include <assert.h>
 #include <utlist.h>
 
 #include "protocol/errors.h"
@@ -149,6 +150,7 @@ static void on_answer(struct broker_request *broker_request, struct buffer *fram
 	} response;
 	int16_t error = ERR_CORRUPT_MESSAGE;
 
+	assert(task->conn);
 	if (response_read(broker_request->key, broker_request->version, body, &arena, &response))
 		error = (int16_t)(broker_request->key == API_FETCH
 		                      ? take_records(task, &response.records)

@@ -1,5 +1,6 @@
 #include "proxy/session/liveness.h"
 
+#include <assert.h>
 #include <errno.h>
 
 #include "proxy/session/session.h"
@@ -119,6 +120,7 @@ void liveness_send_answer(struct session *session, const struct request *req, ms
 	uint8_t length[sizeof(int32_t)];
 	size_t sent = liveness->byte_sent;
 
+	assert(req == session->requests && req->answer);
 	if (sent && req->answer->len >= PROBED_ANSWER_MAX) {
 		stream->write_error = EMSGSIZE;
 		session_close(session);

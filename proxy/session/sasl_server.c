@@ -1,5 +1,6 @@
 #include "proxy/session/sasl_server.h"
 
+#include <assert.h>
 #include <openssl/crypto.h>
 
 #include "protocol/errors.h"
@@ -38,6 +39,7 @@ static const struct listener_config *latest_listener(const struct session *sessi
 
 void sasl_server_begin(struct session *session)
 {
+	assert(!session->login.sasl && !session->tenant);
 	session->login.sasl = xcalloc(1, sizeof(*session->login.sasl));
 	session->stream.limits.max_frame = LOGIN_FRAME_MAX;
 }
@@ -123,6 +125,7 @@ static void let_in(struct request *req, struct sink *token)
 	struct session *session = req->session;
 	struct sasl_server *sasl = session->login.sasl;
 
+	assert(sasl->step != AWAITS_HANDSHAKE);
 	log_debug("%s has logged in as \"%s\"", session_format(session).text, sasl->user);
 	if (session->listener->passthrough) {
 		session->login.user = xstrdup(sasl->user);

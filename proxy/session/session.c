@@ -1,5 +1,6 @@
 #include "proxy/session/session.h"
 
+#include <assert.h>
 #include <stdio.h>
 #include <utlist.h>
 
@@ -60,11 +61,17 @@ bool session_join_tenant(struct session *session, struct span client_key)
 	return true;
 }
 
+static void set_state(struct session *session, enum session_state state)
+{
+	assert(state == session->state + 1);
+	session->state = state;
+}
+
 void session_close(struct session *session)
 {
 	session->takes_acks_0 = false;
 	if (session->state == SESSION_OPEN) {
-		session->state = SESSION_CLOSING;
+		set_state(session, SESSION_CLOSING);
 		session->close_by =
 		    clock_now() + session_settings(session)->answer_timeout + LINGER;
 	}
@@ -73,6 +80,7 @@ void session_close(struct session *session)
 
 static void remove_request(struct session *session, struct request *req, msec now)
 {
+	assert(session->request_count > 0);
 	DL_DELETE(session->requests, req);
 	session->request_count--;
 	request_free(req, now);
@@ -90,6 +98,7 @@ static void detach_from_worker(struct session *session, msec now)
 	liveness_end(session, now);
 	drop_requests(session, now);
 	produce_end(session);
+	assert(session->request_count == 0 && session->forwarder.count == 0);
 	client_stats_leave(session);
 	if (session->tenant)
 		session->tenant->sessions--;
@@ -204,6 +213,7 @@ static bool may_resume(const struct session *session)
 
 static void begin(struct session *session, struct request *req, msec now)
 {
+	assert(!session->parked || session->parked == req);
 	session->parked = req;
 	if (!dispatch_request(req, now))
 		return;
@@ -314,7 +324,7 @@ static bool wind_down(struct session *session, msec now)
 		session->close_by = MAX(session->close_by, now + LINGER);
 	if (session->state == SESSION_CLOSING && owes_nothing(session)) {
 		session->stream.transport.ops->finish(&session->stream.transport);
-		session->state = SESSION_LINGERING;
+		set_state(session, SESSION_LINGERING);
 		session->close_by = now + LINGER;
 	}
 	if (session->state == SESSION_LINGERING && !session->takes_acks_0 &&
@@ -357,6 +367,8 @@ static void attach_to_worker(void *argument)
 
 static void move(struct session *session, msec now)
 {
+	assert(session->parked && !session->requests);
+	assert(session->destination != session->worker);
 	detach_from_worker(session, now);
 	session->worker = session->destination;
 	session->destination = NULL;
