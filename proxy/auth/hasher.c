@@ -62,12 +62,19 @@ static void *run(void *queue)
 	return NULL;
 }
 
-static void queue_start(struct queue *queue)
+static bool queue_start(struct queue *queue, struct reason *why)
 {
 	pthread_mutex_init(&queue->lock, NULL);
 	pthread_cond_init(&queue->changed, NULL);
-	must(pthread_create(&queue->thread, NULL, run, queue) == 0 ? queue : NULL);
+
+	int error = pthread_create(&queue->thread, NULL, run, queue);
+	if (error) {
+		pthread_cond_destroy(&queue->changed);
+		pthread_mutex_destroy(&queue->lock);
+		return fail(why, "cannot start a thread to hash passwords: %s", strerror(error));
+	}
 	pthread_setname_np(queue->thread, "oncegate-hasher");
+	return true;
 }
 
 static void queue_stop(struct queue *queue)
@@ -81,13 +88,17 @@ static void queue_stop(struct queue *queue)
 	pthread_mutex_destroy(&queue->lock);
 }
 
-struct hasher *hasher_new(void)
+struct hasher *hasher_new(struct reason *why)
 {
 	struct hasher *hasher = xcalloc(1, sizeof(*hasher));
 
-	queue_start(&hasher->ordinary);
-	queue_start(&hasher->urgent);
-	return hasher;
+	if (queue_start(&hasher->ordinary, why)) {
+		if (queue_start(&hasher->urgent, why))
+			return hasher;
+		queue_stop(&hasher->ordinary);
+	}
+	free(hasher);
+	return NULL;
 }
 
 void hasher_free(struct hasher *hasher)

@@ -20,7 +20,8 @@ struct hashing_request {
 	void *owner;
 };
 
-struct hasher *hasher_new(void);
+/* Starts the threads. Returns NULL and sets `why` if the system refuses one. */
+struct hasher *hasher_new(struct reason *why);
 /* All hashings must be done or cancelled. Their loops must still exist, to free them. */
 void hasher_free(struct hasher *hasher);
 

@@ -193,7 +193,12 @@ bool check_connect(const struct config *config)
 	}
 	signal(SIGPIPE, SIG_IGN);
 
-	struct hasher *hasher = hasher_new();
+	struct hasher *hasher = hasher_new(&why);
+	if (!hasher) {
+		fprintf(stderr, "oncegate: %s\n", why.text);
+		loop_free(&loop);
+		return false;
+	}
 	EACH(principal, config->principals) {
 		check = (struct check){.principal.config = principal, .cluster = check.cluster};
 		brokers_init(&check.principal.brokers, &principal->access.bootstrap,

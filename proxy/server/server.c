@@ -88,8 +88,10 @@ static bool begin_serving(struct server *server, const char *cluster, struct rea
 		if (!principal->brokers.cluster_id)
 			principal->brokers.cluster_id = xstrdup(cluster);
 	}
-	EACH(worker, server->proxy.workers)
-		worker_start(worker);
+	EACH(worker, server->proxy.workers) {
+		if (!worker_start(worker, why))
+			return false;
+	}
 	return server->serving = true;
 }
 
@@ -306,7 +308,11 @@ static bool run_on_loop(struct server *server, struct reason *why)
 	    listeners_new(&server->loop, proxy->config, &server->sockets, on_accepted, server, why);
 	if (!proxy->listeners)
 		return false;
-	proxy->hasher = hasher_new();
+	proxy->hasher = hasher_new(why);
+	if (!proxy->hasher) {
+		listeners_stop(proxy->listeners);
+		return false;
+	}
 	server->monitor = (struct cluster_monitor){
 	    .proxy = proxy,
 	    .health = &server->health,

@@ -49,11 +49,18 @@ static void *run(void *argument)
 	return NULL;
 }
 
-void worker_start(struct worker *worker)
+bool worker_start(struct worker *worker, struct reason *why)
 {
-	worker->started = true;
-	must(pthread_create(&worker->thread, NULL, run, worker) == 0 ? worker : NULL);
+	int error = pthread_create(&worker->thread, NULL, run, worker);
+
+	if (error)
+		return fail(why,
+		            "cannot start a worker thread: %s; lower \"threads\", or raise the "
+		            "limit on tasks",
+		            strerror(error));
 	pthread_setname_np(worker->thread, "oncegate-worker");
+	worker->started = true;
+	return true;
 }
 
 static void count_ids(struct counters *counters, struct id_index *id_index, msec now)

@@ -31,7 +31,7 @@ static inline const struct proxy_config *worker_settings(const struct worker *wo
 }
 
 MUST_CHECK bool worker_init(struct worker *worker, struct proxy *proxy, struct reason *why);
-void worker_start(struct worker *worker);
+MUST_CHECK bool worker_start(struct worker *worker, struct reason *why);
 
 /* On the worker's own thread. The caller frees it. */
 struct snapshot *worker_snapshot(struct worker *worker, bool list_clients);

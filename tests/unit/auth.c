@@ -216,7 +216,7 @@ Test(auth, an_urgent_hashing_overtakes_one_that_has_begun)
 	struct reason why;
 
 	cr_assert(loop_init(&loop, "/dev/null", &why), "%s", why.text);
-	hasher = hasher_new();
+	hasher = must(hasher_new(&(struct reason){0}));
 	hash("first ", SCRAM_ITERATIONS_MIN, false);
 	hash("slow ", SCRAM_ITERATIONS_MAX, false);
 	loop_run(&loop);
