@@ -57,7 +57,7 @@ enum codec batch_codec(const struct batch *batch);
 /* The offset that follows the batch, even if compaction has taken its last records. */
 int64_t batch_end_offset(const struct batch *batch);
 
-/* Gives a batch a stamp and a new CRC. The old CRC must have been checked. */
+/* Sets the producer ID, epoch and sequence, and a new CRC. The old CRC must have been checked. */
 void batch_set_producer_seq(uint8_t *bytes, size_t len, struct producer_seq seq);
 
 /* The sequence that follows `count` records; sequences wrap to 0 after INT32_MAX. */
@@ -98,7 +98,7 @@ void batch_builder_add_plain(struct batch_builder *builder, int64_t timestamp, s
 /* Reads what has been added. The reader needs no closing, and lasts until the builder changes. */
 struct batch_reader batch_builder_reader(const struct batch_builder *builder);
 
-/* Returns the batch, unstamped, in a sink that the caller owns, and leaves the builder empty. */
+/* Returns the batch, without a producer ID, in a sink that the caller owns. Empties the builder. */
 struct sink batch_builder_finish(struct batch_builder *builder, enum codec codec);
 
 /* A batch without records, such as compaction leaves. It moves a consumer on to `end`. */

@@ -1,4 +1,4 @@
-/* Fetch, and the questions that say where to fetch from: ListOffsets and OffsetForLeaderEpoch. */
+/* Fetch, and the requests that say where to fetch from: ListOffsets and OffsetForLeaderEpoch. */
 #ifndef PROTOCOL_MESSAGES_FETCH_H
 #define PROTOCOL_MESSAGES_FETCH_H
 

@@ -41,9 +41,7 @@ struct admin {
 	struct admin_conn conns[CONNECTIONS_MAX];
 	uint64_t last_serial;
 
-	/* The first `collecting` came before the roll call that is under way; the rest need the
-	 * next.
-	 */
+	/* The first `collecting` are answered by the current collection, the rest by the next. */
 	struct pending_request waiting[WAITING_MAX];
 	size_t waiting_count, collecting;
 };
@@ -155,8 +153,9 @@ static void on_request(struct evhttp_request *request, void *argument)
 /* --- Connections, which libevent 2.1 neither counts nor caps --- */
 
 /*
- * A connection goes on reading for as long as a visitor refers to it, even after evhttp has closed
- * it. So it must own its descriptor, or it would read from the next socket to get that number.
+ * A connection goes on reading for as long as an admin_conn refers to it, even after evhttp has
+ * closed it. So it must own its descriptor, or it would read from the next socket to get that
+ * number.
  */
 static struct bufferevent *connection_new(struct event_base *base)
 {
@@ -194,7 +193,9 @@ static void free_closed(struct admin *admin)
 	}
 }
 
-/* The oldest makes room, so that idle connections cannot keep a probe out. */
+/*
+ * The oldest connection is closed to make room, so that idle ones cannot keep a health check out.
+ */
 static struct bufferevent *on_connection(struct event_base *base, void *argument)
 {
 	struct admin *admin = argument;

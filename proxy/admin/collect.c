@@ -38,7 +38,7 @@ static void take_snapshot(void *argument)
 	loop_post(report->collection->loop, on_snapshot, report);
 }
 
-/* One that is still asked from an earlier call is neither asked again nor waited for. */
+/* A worker that still owes an earlier snapshot gets no new request, and is not waited for. */
 void collect_begin(struct collection *collection, bool list_clients)
 {
 	EACH(report, collection->reports) {

@@ -1,6 +1,6 @@
 /*
- * Asks every worker for a snapshot, from the main thread and without waiting. A worker that does
- * not answer within a second counts as busy, and its last snapshot stands in.
+ * Collects a snapshot from every worker, without blocking the main thread. A worker that does not
+ * answer within a second counts as busy, and its last snapshot is used.
  */
 #ifndef PROXY_ADMIN_COLLECT_H
 #define PROXY_ADMIN_COLLECT_H
@@ -12,7 +12,7 @@ struct worker_report {
 	struct worker *worker;
 	struct snapshot *snapshot; /* NULL until it has answered once */
 	bool requested, awaited;
-	/* While it is asked, these belong to the worker's thread. */
+	/* While `requested` is set, these belong to the worker's thread. */
 	bool list_clients;
 	struct snapshot *fresh;
 };
@@ -32,9 +32,9 @@ struct collection {
 
 void collect_init(struct collection *collection, struct proxy *proxy, struct loop *loop,
                   void (*done)(void *owner), void *owner);
-/* Only once the workers are gone, and the loop's mail has been delivered. */
+/* Only once the workers are gone, and the loop's messages have been delivered. */
 void collect_free(struct collection *collection);
-/* `done` follows once, and never from inside this. The last call must be done. */
+/* Calls `done` once, and never from inside this. The previous collection must be done. */
 void collect_begin(struct collection *collection, bool list_clients);
 
 #endif

@@ -6,7 +6,7 @@
 #include "proxy/base/clock.h"
 #include "proxy/base/util.h"
 
-/* How one principal's look at the cluster has gone. */
+/* The outcome of one principal's Metadata polls. */
 struct cluster_health {
 	bool ever_reached;
 	msec failing_since; /* 0 if the last attempt succeeded */
@@ -18,7 +18,7 @@ struct health {
 	bool draining;
 	bool journal_lost;
 	int64_t refused;                          /* connections, for max.connections */
-	ARRAY_OF(struct cluster_health) clusters; /* as the principals */
+	ARRAY_OF(struct cluster_health) clusters; /* one for each principal */
 	int64_t reloads[2];                       /* that succeeded, and that failed */
 	struct reason reload_error;               /* empty unless the last one failed */
 };

@@ -10,7 +10,7 @@
 struct exposition {
 	const struct overview *view;
 	const struct counters *total;
-	const struct totals *totals; /* the total's */
+	const struct totals *totals; /* short for &total->totals */
 	const struct metric *metric;
 	FILE *out;
 };
@@ -228,7 +228,7 @@ static void failures(struct exposition *to)
 	count(to, "abandoned", to->totals->failures[true]);
 }
 
-/* The usual ones are there from the start, since increase() misses a series' first step. */
+/* The common errors are shown even at zero, since increase() misses a series' first step. */
 static void retries(struct exposition *to)
 {
 	for (int16_t index = 0; index < ERROR_CODES; index++) {

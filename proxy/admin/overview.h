@@ -15,7 +15,7 @@ struct overview {
 
 extern const char *const gate_state_names[GATE_STATES];
 
-/* Each worker's latest. */
+/* Loops over each worker's latest snapshot. */
 #define EACH_SNAPSHOT(each, view)                                                                  \
 	EACH(report_, (view)->collection->reports)                                                 \
 		for (const struct snapshot *(each) = report_->snapshot; (each); (each) = NULL)
@@ -26,7 +26,7 @@ static inline const struct config *overview_config(const struct overview *view)
 }
 
 bool overview_reaches(const struct overview *view, int principal);
-/* NULL if the proxy is ready. */
+/* Why the proxy is not ready, or NULL if it is. */
 const char *overview_unready(const struct overview *view);
 bool overview_is_degraded(const struct overview *view, enum degraded_reason degraded);
 

@@ -160,7 +160,7 @@ static void write_gates(yajl_gen json, const struct overview *view)
 	}
 }
 
-/* --- The inventory --- */
+/* --- Clients --- */
 
 static void write_versions(yajl_gen json, const struct client_info *client)
 {

@@ -89,9 +89,9 @@ static bool load_trust(SSL_CTX *context, const struct tls_config *config, struct
 }
 
 /*
- * Frames show a cut by themselves, and few clients end TLS properly. There are no produce ops,
- * since an acks=0 client that closes with one unread resets its connection, and loses its last
- * records.
+ * A missing close_notify is ignored: frames reveal truncation by themselves, and few clients send
+ * it. There are no session tickets, since an acks=0 client that closes with one unread resets its
+ * connection, and loses its last records.
  */
 static SSL_CTX *context_new(const SSL_METHOD *method, int min_version)
 {

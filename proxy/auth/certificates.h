@@ -9,7 +9,7 @@
 SSL_CTX *certificates_for_listener(const struct tls_config *config, struct reason *why);
 SSL_CTX *certificates_for_brokers(const struct tls_config *config, struct reason *why);
 
-/* When its own certificate or one of its chain expires; NEVER without one, or without a context. */
+/* The earliest expiry in the context's own chain; NEVER without a certificate or a context. */
 msec certificates_expiry(SSL_CTX *context);
 
 #endif

@@ -36,7 +36,7 @@ static void deliver(void *argument)
 	free(hashing);
 }
 
-/* NULL once it is stopping and none is left. */
+/* Waits for work. Returns NULL once the queue is stopping and empty. */
 static struct hashing *next_hashing(struct queue *queue)
 {
 	pthread_mutex_lock(&queue->lock);

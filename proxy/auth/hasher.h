@@ -5,7 +5,7 @@
 #include "proxy/auth/scram.h"
 #include "proxy/net/loop.h"
 
-/* Of clients that are not logged in. The proxy's own logins never wait for those. */
+/* How many client logins can wait. The proxy's own logins are urgent, and never wait for those. */
 #define HASHINGS_MAX 4096
 
 /* Called on the thread of the loop that asked. The hashing is gone afterwards. */

@@ -1,5 +1,4 @@
-/* Loads the certificates, keys, passwords and users that a finished config names, and hangs them on
- * it. */
+/* Loads the certificates, keys, passwords and users that a finished config names into it. */
 #ifndef PROXY_AUTH_KEYRING_H
 #define PROXY_AUTH_KEYRING_H
 
@@ -7,7 +6,7 @@
 
 /* If there is a password or a private key among them, this first turns core dumps off. */
 MUST_CHECK bool keyring_load(struct config *config, struct reason *why);
-/* Also after a failure, and more than once. */
+/* May be called after a failed load, and more than once. */
 void keyring_free(struct config *config);
 
 #endif

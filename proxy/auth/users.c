@@ -41,7 +41,7 @@ static bool read_secrets(struct users *users, struct user *user, char **rest, st
 			return fail(why, "that is not a password hash; write the line with "
 			                 "\"oncegate add-user\"");
 		user->secrets[secret.salt.mechanism] = user->secrets[MECHANISM_PLAIN] = secret;
-		/* It must be secret, and the same after a restart. */
+		/* The decoy key must be secret, and the same after a restart. */
 		if (user == users->by_name)
 			memcpy(users->decoy_key, secret.keys.server, sizeof(users->decoy_key));
 	}

@@ -10,8 +10,8 @@ struct users *users_load(const char *path, struct reason *why);
 void users_free(struct users *users);
 
 /*
- * For PLAIN, any of the user's secrets will do. An unknown user gets one that looks real and that
- * no password matches, so that names cannot be found out.
+ * For PLAIN, any of the user's secrets will do. An unknown user gets a decoy that looks real and
+ * that no password matches, so that names cannot be found out.
  */
 struct scram_secret users_secret(const struct users *users, const char *name,
                                  enum mechanism mechanism);

@@ -1,3 +1,4 @@
+/* Parses, formats and compares host names, IP addresses and address ranges. */
 #ifndef PROXY_BASE_ADDRESS_H
 #define PROXY_BASE_ADDRESS_H
 

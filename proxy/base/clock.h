@@ -1,3 +1,4 @@
+/* Time in milliseconds: a steady clock for deadlines, and the wall clock. */
 #ifndef PROXY_BASE_CLOCK_H
 #define PROXY_BASE_CLOCK_H
 
@@ -25,7 +26,7 @@ msec clock_at_uptime(msec uptime);
 
 /* For timestamps that other programs read. */
 msec clock_wall(void);
-/* The same for a moment of clock_now(). */
+/* Converts a moment of clock_now() to the wall clock. */
 msec clock_to_wall(msec moment);
 
 #endif

@@ -25,7 +25,7 @@ void memory_charge(enum pool pool, size_t size);
 void memory_refund(enum pool pool, size_t size);
 bool memory_has_room(enum pool pool, size_t size);
 
-/* Whether somebody has lately had to wait for the pool, so that hoarders should be let go. */
+/* Whether somebody has lately had to wait for the pool, so that stalled peers should be closed. */
 void memory_note_wait(enum pool pool, msec now);
 bool memory_contended(enum pool pool, msec now);
 

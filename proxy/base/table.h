@@ -1,4 +1,4 @@
-/* uthash, with a faster hash than its own. */
+/* Hash tables: uthash, with a faster hash function than its own. */
 #ifndef PROXY_BASE_TABLE_H
 #define PROXY_BASE_TABLE_H
 

@@ -1,4 +1,4 @@
-/* Small things that all of the proxy uses. */
+/* Allocation that cannot fail, failure reasons, and small macros that all of the proxy uses. */
 #ifndef PROXY_BASE_UTIL_H
 #define PROXY_BASE_UTIL_H
 

@@ -45,15 +45,15 @@ struct broker_conn {
 	struct timer timer;
 	struct dial *dial;
 	struct handshake handshake;
-	struct stream stream; /* from the greeting on */
+	struct stream stream; /* valid if has_stream() */
 
-	struct stream *splice_target; /* while an answer is passing to it */
+	struct stream *splice_target; /* set while an answer is being spliced to it */
 
 	struct broker_request versions_request;
 	struct sasl_client sasl_client;
 	msec login_began, renew_at;
-	struct broker_request *in_flight; /* that were sent */
-	struct broker_request *unsent;    /* that were not */
+	struct broker_request *in_flight; /* sent, and not yet answered */
+	struct broker_request *unsent;    /* waiting for the login */
 	struct evbuffer *unsent_frames;   /* the frames of those */
 	msec waiting_since;
 
@@ -140,7 +140,9 @@ static void note_sent(struct broker_conn *conn, struct broker_request *request)
 	timer_fire_now(&conn->timer);
 }
 
-/* A broker hangs up if it comes to a request after the login has expired, whenever that was sent.
+/*
+ * A broker hangs up if it reaches a request after the login has expired, however early that was
+ * sent. So a request that may queue behind others needs a margin before the renewal.
  */
 static bool may_send(const struct broker_conn *conn)
 {
@@ -345,7 +347,7 @@ static bool read_header(struct broker_conn *conn, struct cursor *in)
 	return false;
 }
 
-/* `frame` is NULL if it has been passed on. */
+/* `frame` is NULL if the answer has been spliced. */
 static void deliver(struct broker_conn *conn, struct buffer *frame)
 {
 	struct cursor in = cursor_over(frame ? buffer_span(frame) : (struct span){0});

@@ -1,9 +1,9 @@
 /*
- * A connection to one broker. It dials, sets up TLS, asks for the broker's versions and logs in,
- * and again before the login expires. Calls that are made meanwhile wait. Answers come in the order
- * of the calls.
+ * A connection to one broker. It dials, sets up TLS, sends ApiVersions and logs in, and logs in
+ * again before the login expires. Requests that are queued meanwhile wait. Answers come in the
+ * order of the requests.
  *
- * Callbacks come only from the event loop, and may close the broker connection.
+ * Callbacks come only from the event loop, and may close the connection.
  */
 #ifndef PROXY_CLUSTER_BROKER_CONN_H
 #define PROXY_CLUSTER_BROKER_CONN_H
@@ -16,24 +16,23 @@
 struct broker_conn;
 struct stream;
 
-/* The caller owns a call, and keeps it until it is answered or the broker connection is gone. */
+/* The caller owns this, and keeps it until it is answered or the connection is gone. */
 struct broker_request {
 	int16_t key, version;
 	int32_t correlation_id;
-	bool
-	    impatient; /* the broker connection fails if the broker is silent for request.timeout */
-	/* `body` lies in `frame`, which the callee must hold if it wants to keep it. */
+	bool impatient; /* request.timeout applies to it */
+	/* `body` points into `frame`. To keep it, the callee takes a reference. */
 	void (*answered)(struct broker_request *request, struct buffer *frame, struct cursor *body);
 	/*
-	 * May be NULL. It can name a stream that a large answer is passed on to as it comes, and
-	 * `answered` then gets no frame.
+	 * May be NULL. If it returns a stream, a large answer is spliced to that stream as it
+	 * arrives, and `answered` gets no frame.
 	 */
 	struct stream *(*splice_target)(struct broker_request *request);
 	struct broker_request *prev, *next;
 };
 
 struct broker_conn_owner {
-	/* The broker connection is freed after this, and its calls are never answered. */
+	/* The connection is freed after this, and its requests are never answered. */
 	void (*failed)(void *self, struct broker_conn *conn, const char *why);
 	void *self;
 	bool for_client;           /* its answers can be large, and wait for memory */
@@ -45,7 +44,7 @@ struct broker_conn *broker_conn_open(struct upstream *upstream, int32_t broker,
 /* Accepts NULL. */
 void broker_conn_close(struct broker_conn *conn);
 
-/* Queues a call. The caller writes exactly one frame to the buffer that this returns. */
+/* Queues a request. The caller writes exactly one frame to the buffer that this returns. */
 struct evbuffer *broker_conn_enqueue(struct broker_conn *conn, struct broker_request *request);
 /* Encodes and queues a request that the proxy makes itself. */
 void broker_conn_send(struct broker_conn *conn, struct broker_request *request,
@@ -57,10 +56,10 @@ void broker_conn_flush(struct broker_conn *conn);
 /* For the `failed` callback: whether the broker has refused the name and password. */
 bool broker_conn_was_refused(const struct broker_conn *conn);
 
-/* Makes the broker connection fail, for an answer that makes no sense. */
+/* Makes the connection fail in its next step, as after an answer that makes no sense. */
 void broker_conn_abort(struct broker_conn *conn, const char *why);
 
-/* Stops reading answers while their receiver is behind. */
+/* Stops or resumes reading answers, for a client that is behind. Accepts NULL. */
 void broker_conn_pause(struct broker_conn *conn, bool paused);
 
 #endif

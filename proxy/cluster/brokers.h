@@ -27,7 +27,7 @@ struct brokers_events {
 	/* The answer came from another cluster than the first one did. Called on any thread. */
 	void (*cluster_changed)(void *owner, const char *first, struct span now);
 	void *owner;
-	/* A sender's topic has this ID, which may be no news. Called on any thread; may be NULL. */
+	/* Reports a topic's ID, which may be known already. Called on any thread; may be NULL. */
 	void (*topic_found)(void *owner, const char *topic, struct uuid id);
 };
 
@@ -63,7 +63,7 @@ void brokers_learn_versions(struct brokers *brokers, int32_t broker,
 
 /* False if the broker is unknown. */
 MUST_CHECK bool brokers_address(struct brokers *brokers, int32_t broker, struct address *address);
-/* All that it has heard of, by ID. The caller frees the items. */
+/* Every broker that has been seen, sorted by ID. The caller frees the items. */
 known_broker_list brokers_list(struct brokers *brokers);
 bool brokers_is_live(struct brokers *brokers, int32_t broker);
 

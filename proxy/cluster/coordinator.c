@@ -76,7 +76,9 @@ static void note_coordinator_error(int16_t *error, void *coordinator_error)
 		*(int16_t *)coordinator_error = *error;
 }
 
-/* If the broker will not say who it is, it gets the request itself, and refuses it in due form. */
+/*
+ * If FindCoordinator is refused, the same broker gets the request, and so gives the proper error.
+ */
 static void on_coordinator_found(struct coordinator_conn *conn,
                                  const struct coordinator *coordinator)
 {

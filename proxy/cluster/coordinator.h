@@ -1,6 +1,6 @@
 /*
  * Takes requests to a group's coordinator, wherever that is, and tries again when it moves. One
- * group's errands go one at a time and in order, so that a retry cannot undo a later commit.
+ * group's requests go one at a time and in order, so that a retry cannot undo a later commit.
  */
 #ifndef PROXY_CLUSTER_COORDINATOR_H
 #define PROXY_CLUSTER_COORDINATOR_H
@@ -18,7 +18,7 @@ struct coordinator_request *coordinator_request_start(struct upstream *upstream,
 /* The request may be carried out all the same. Accepts NULL. */
 void coordinator_request_cancel(struct coordinator_request *request);
 
-/* All errands must be done or cancelled. */
+/* All requests must be done or cancelled. */
 void coordinators_free(struct upstream *upstream);
 
 #endif

@@ -20,7 +20,7 @@ struct topic {
 	int32_t *leaders;
 	int32_t partitions;
 	int16_t error;
-	bool doubted; /* its leaders, so that all its senders wait */
+	bool doubted; /* its leaders may have changed, so all its senders wait */
 	bool stale;   /* its ID is too old for some sender */
 	msec doubted_at, stale_at, answered_at;
 	UT_hash_handle hh;
@@ -36,7 +36,7 @@ struct metadata_cache {
 	struct broker_request broker_request;
 	bool wanted, in_flight;
 	int failures;
-	struct reason failure; /* the last */
+	struct reason failure; /* of the last request that failed */
 	msec sent_at, next_request;
 };
 

@@ -3,7 +3,7 @@
 #include "protocol/errors.h"
 #include "protocol/messages/sasl.h"
 
-/* The first with SaslAuthenticate, and the first in which that tells the login's lifetime. */
+/* The first versions that use SaslAuthenticate, and that report the login's lifetime. */
 #define SASL_HANDSHAKE_VERSION 1
 #define SASL_AUTHENTICATE_VERSION 1
 
@@ -69,7 +69,7 @@ static void on_hashed(void *owner, const struct scram_keys *keys)
 	send_proof(client);
 }
 
-/* Only a user that has logged in before goes ahead of strangers, who may be guessing. */
+/* The hashing is urgent only for a user that has logged in before; others may be guessing. */
 static void answer_challenge(struct sasl_client *client)
 {
 	struct upstream *upstream = client->upstream;

@@ -1,4 +1,4 @@
-/* One SASL login to a broker, the first on a broker connection or a renewal. */
+/* The client side of a SASL login to a broker: a connection's first login, or a renewal. */
 #ifndef PROXY_CLUSTER_SASL_CLIENT_H
 #define PROXY_CLUSTER_SASL_CLIENT_H
 

@@ -1,18 +1,23 @@
+/*
+ * The identities under which the proxy connects to the cluster, and each thread's state for them.
+ */
 #ifndef PROXY_CLUSTER_UPSTREAM_H
 #define PROXY_CLUSTER_UPSTREAM_H
 
 #include "proxy/auth/hasher.h"
 #include "proxy/cluster/brokers.h"
 
-/* One configured way to the cluster, and the brokers that are at its end. All threads share it. */
+/*
+ * One configured set of cluster settings, and the brokers found through it. All threads share it.
+ */
 struct principal {
 	const struct principal_config *config;
 	struct brokers brokers;
 };
 
 /*
- * One thread's way to the cluster as one user: the principal's own, or one that is passed through
- * it. Broker connections, topics, senders and transactions are never shared between two.
+ * One thread's access to the cluster as one user: the principal's own, or a passed-through one.
+ * Connections, metadata, producers and transactions are never shared between two upstreams.
  */
 struct upstream {
 	struct loop *loop;
@@ -44,7 +49,7 @@ static inline const struct proxy_config *upstream_settings(const struct upstream
 	return &upstream->config->proxy;
 }
 
-/* Its keyring, which a reload replaces. It lasts as config_latest() does. */
+/* The principal's password and TLS context. The result is valid as long as config_latest()'s. */
 static inline const struct principal_config *upstream_keys(const struct upstream *upstream)
 {
 	ptrdiff_t index = upstream->principal->config - upstream->config->principals.items;
@@ -52,7 +57,7 @@ static inline const struct principal_config *upstream_keys(const struct upstream
 	return &config_latest(upstream->config)->principals.items[index];
 }
 
-/* One that logs in as the principal itself must have this called after each reload. */
+/* Call this after each reload, unless the upstream is for a passed-through user. */
 static inline void upstream_renew(struct upstream *upstream)
 {
 	upstream->password = upstream_keys(upstream)->password;

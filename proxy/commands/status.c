@@ -96,7 +96,7 @@ static struct query get_status(const struct address *admin)
 	return query;
 }
 
-/* oncegate's own answer is one line of this, and anything else could steer the terminal. */
+/* The proxy answers with one printable line. Anything else could send escapes to the terminal. */
 static bool is_printable_line(const char *text)
 {
 	while (*text >= ' ' && *text <= '~')

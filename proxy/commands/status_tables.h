@@ -1,4 +1,4 @@
-/* Lays out the JSON of /status for a person. */
+/* Prints the JSON of /status as tables, for `oncegate status`. */
 #ifndef PROXY_COMMANDS_STATUS_TABLES_H
 #define PROXY_COMMANDS_STATUS_TABLES_H
 
@@ -6,7 +6,7 @@
 #include <stdio.h>
 #include <yajl/yajl_tree.h>
 
-/* Accepts NULL. */
+/* Whether the JSON looks like oncegate's status. Accepts NULL. */
 bool status_tables_can_show(yajl_val status);
 void status_tables_show(yajl_val status, FILE *out);
 

@@ -1,4 +1,4 @@
-/* The command line. */
+/* Reads the command line, and the config file that it names. */
 #ifndef PROXY_CONFIG_ARGUMENTS_H
 #define PROXY_CONFIG_ARGUMENTS_H
 
@@ -12,7 +12,7 @@ enum action {
 	ACTION_VERSION,
 };
 
-/* Up to CONNECT, `config` is finished: the file, if there is one, with the flags over it. */
+/* Unless the action is HELP or VERSION, finishes `config`: the file, if any, and then the flags. */
 MUST_CHECK bool arguments_read(int argc, char **argv, enum action *action, struct config *config,
                                struct reason *why);
 

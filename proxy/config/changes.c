@@ -74,7 +74,9 @@ static void note_sections(struct reason *list, enum section_kind kind, struct se
 	}
 }
 
-/* The journal and the writers know a principal by its name and its place. */
+/*
+ * The journal knows a principal by its name, and the workers by its index, so neither may change.
+ */
 static void note_principals(struct reason *list, const struct config *running,
                             const struct config *fresh)
 {

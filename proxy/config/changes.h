@@ -5,8 +5,8 @@
 #include "proxy/config/config.h"
 
 /*
- * If not, `why` names all that needs a restart. If so, the two have the same listeners and
- * principals, in the same order.
+ * If false, `why` names all that needs a restart. If true, the two configs have the same listeners
+ * and principals, in the same order.
  */
 MUST_CHECK bool changes_can_reload(const struct config *running, const struct config *fresh,
                                    struct reason *why);

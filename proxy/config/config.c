@@ -143,7 +143,7 @@ int listener_broker_port(const struct listener_config *listener, int32_t broker)
 	return broker >= 0 && port <= UINT16_MAX ? (int)port : -1;
 }
 
-/* It is found once, so that a reload sees no change when the processors have changed. */
+/* The count is cached, so that a reload sees no change when the CPU affinity has changed. */
 static int64_t automatic_threads(void)
 {
 	static int64_t found;

@@ -1,6 +1,7 @@
 /*
- * The settings. A config is built whole, checked, and never changed afterwards. Nothing is global:
- * code reads the config that it was handed or, for keys that reload, the config_latest() of that.
+ * The settings. A config is built whole and checked, and its settings never change afterwards; a
+ * reload makes a new one. Nothing is global: code reads the config that it was handed or, for keys
+ * that reload, the config_latest() of that.
  */
 #ifndef PROXY_CONFIG_CONFIG_H
 #define PROXY_CONFIG_CONFIG_H
@@ -115,7 +116,7 @@ struct cluster_config {
 /* It stands between a principal's name and a user who is passed through. */
 #define PASSTHROUGH_MARK ':'
 
-/* One way to the cluster. Listeners with equal settings share it. */
+/* An identity and addresses for the cluster. Listeners with equal settings share one. */
 struct principal_config {
 	char name[PRINCIPAL_NAME_MAX + 1]; /* as the journal knows it; empty without credentials */
 	const struct listener_config *listener; /* the first that has it */
@@ -209,8 +210,8 @@ struct config {
 };
 
 /*
- * Without a hold of their own, these last only until the calling thread next returns to its loop.
- * [topic] sections last for good.
+ * Without a config_ref(), the results of these two are valid only until the calling thread returns
+ * to its loop. [topic] sections are never freed while the proxy runs.
  */
 static inline const struct config *config_latest(const struct config *config)
 {

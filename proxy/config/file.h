@@ -1,3 +1,4 @@
+/* Reads the INI config file. */
 #ifndef PROXY_CONFIG_FILE_H
 #define PROXY_CONFIG_FILE_H
 

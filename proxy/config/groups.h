@@ -1,4 +1,4 @@
-/* Which requests belong to a [group], and whether that can only mean one app's. */
+/* Finds the [group] that a request belongs to, and checks that no two sections can both match. */
 #ifndef PROXY_CONFIG_GROUPS_H
 #define PROXY_CONFIG_GROUPS_H
 

@@ -4,7 +4,9 @@
 
 #include "proxy/config/options.h"
 
-/* A key that would be ignored is someone's belief that a connection is protected. */
+/*
+ * A key that would be ignored is refused: whoever set it believes that the connection is protected.
+ */
 static bool check_keys_apply(enum section_kind kind, const struct section *section, bool overrides,
                              int protocol, struct reason *why)
 {
@@ -89,8 +91,10 @@ static bool same_access(const struct access *a, const struct access *b)
 	       same_text(a->password_file, b->password_file);
 }
 
-/* The name stays the same when listeners are renamed or reordered, unless two have to be told
- * apart. */
+/*
+ * The name stays the same when listeners are renamed or reordered, unless two have to be told
+ * apart.
+ */
 static void name_principal(const struct config *config, struct principal_config *principal)
 {
 	const struct access *access = &principal->access;

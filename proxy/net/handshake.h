@@ -18,11 +18,11 @@ struct handshake {
 	struct endpoint peer;       /* a PROXY header replaces it */
 	bool has_header;
 	const range_list *allowed; /* may be NULL or empty, for all */
-	SSL_CTX *tls;              /* may be NULL; the opening takes its own reference */
+	SSL_CTX *tls;              /* may be NULL; the handshake takes its own reference */
 	const char *host;
 	bool verify_host;
 	msec deadline;
-	/* The owner gets the transport in every case, and may free the opening. */
+	/* The owner gets the transport in every case, and may free the handshake. */
 	void (*done)(struct handshake *handshake, enum handshake_result result, const char *why);
 
 	struct loop *loop;
@@ -33,7 +33,7 @@ struct handshake {
 
 /* `done` is never called from inside this. */
 void handshake_start(struct handshake *handshake, struct loop *loop);
-/* For an opening that is not done. The transport stays open. */
+/* Stops a handshake that is not done. The transport stays open. */
 void handshake_cancel(struct handshake *handshake);
 
 #endif

@@ -46,7 +46,7 @@ bool loop_init(struct loop *loop, const char *resolv_conf, struct reason *why)
 	if (fd < 0 || pipe2(loop->pipe, O_NONBLOCK | O_CLOEXEC) != 0 ||
 	    !(loop->base = event_base_new()))
 		return fail(why, "cannot start an event loop: %s", strerror(errno));
-	/* Where this is refused, it only takes more calls. */
+	/* If the kernel refuses this size, splices only take more calls. */
 	fcntl(loop->pipe[0], F_SETPIPE_SZ, (int)LOOP_PIPE_SIZE);
 	pthread_mutex_init(&loop->lock, NULL);
 	loop->wakeup = must(event_new(loop->base, fd, EV_READ | EV_PERSIST, on_wakeup, loop));
@@ -55,7 +55,7 @@ bool loop_init(struct loop *loop, const char *resolv_conf, struct reason *why)
 	/* Without the file, numeric addresses and the hosts file still work. */
 	loop->dns = must(evdns_base_new(loop->base, 0));
 	evdns_base_resolv_conf_parse(loop->dns, DNS_OPTIONS_ALL, resolv_conf);
-	/* Some resolvers, as in container runtimes, do not echo the case of a question. */
+	/* Some resolvers, as in container runtimes, do not echo the case of a query. */
 	evdns_base_set_option(loop->dns, "randomize-case:", "0");
 	return true;
 }

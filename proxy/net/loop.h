@@ -1,4 +1,4 @@
-/* One thread's event loop, with a resolver and a mailbox. */
+/* One thread's event loop, with a DNS resolver, timers, and messages from other threads. */
 #ifndef PROXY_NET_LOOP_H
 #define PROXY_NET_LOOP_H
 
@@ -23,7 +23,7 @@ struct loop {
 MUST_CHECK bool loop_init(struct loop *loop, const char *resolv_conf, struct reason *why);
 void loop_run(struct loop *loop);
 void loop_stop(struct loop *loop);
-/* These two deliver the messages that is left, so its handlers must cope with a stopped loop. */
+/* These two run the messages that are left, whose handlers must cope with a stopped loop. */
 void loop_deliver(struct loop *loop);
 void loop_free(struct loop *loop);
 
@@ -43,7 +43,7 @@ struct timer {
 
 void timer_init(struct timer *timer, struct loop *loop, void (*fire)(void *), void *owner);
 void timer_fire_now(struct timer *timer);
-/* Fires at `due` at the latest. It may ring earlier, and firing clears it. */
+/* Fires at `due` at the latest. It may fire earlier, and firing clears it. */
 void timer_set(struct timer *timer, msec due);
 /* Fires after the loop has looked for new events, so that other work gets its turn. */
 void timer_yield(struct timer *timer);

@@ -7,7 +7,7 @@
 #include <systemd/sd-daemon.h>
 #include <unistd.h>
 
-/* Of a name's addresses it takes an IPv4 one, since old clients try only that. */
+/* Prefers an IPv4 address, since old clients try only that. */
 bool bind_address_resolve(struct bind_address *bind_address, const char *host, struct reason *why)
 {
 	struct addrinfo hints = {.ai_socktype = SOCK_STREAM}, *found;
@@ -24,7 +24,9 @@ bool bind_address_resolve(struct bind_address *bind_address, const char *host, s
 	return true;
 }
 
-/* A wider socket must not stand in, since the settings were checked for who can reach them. */
+/*
+ * A wildcard socket must not stand in for one address: the security checks relied on that address.
+ */
 bool bind_address_has(const struct bind_address *bind_address,
                       const struct inherited_socket *socket)
 {

@@ -15,7 +15,7 @@
 #define MEMORY_RETRY ((msec)10)
 #define WRITE_PIECES 64
 
-/* Those of requests, on all threads. */
+/* The size of all inboxes that are charged to POOL_REQUESTS, on all threads. */
 static _Atomic size_t inbox_bytes;
 
 void stream_init(struct stream *stream, struct transport transport, struct stream_limits limits)
@@ -109,8 +109,8 @@ static struct buffer *allocate(struct stream *stream, size_t len, bool allowed, 
 }
 
 /*
- * Requests leave an eighth of their pool to the large frames that inboxes are waiting to become.
- * Small answers are always read, or a consumer that hoards would stop every other's heartbeats.
+ * New inboxes leave an eighth of the request pool free, so that large frames can be completed.
+ * Small answers are always read, or one slow consumer would stop the others' heartbeats.
  */
 static bool inbox_allowed(enum pool pool)
 {
@@ -118,8 +118,8 @@ static bool inbox_allowed(enum pool pool)
 }
 
 /*
- * An answer may be larger than its whole pool, and is then read when the pool is nearly empty.
- * Inboxes alone can leave a request no room, and then one must go over, or all would wait for ever.
+ * An answer may be larger than its whole pool, and is then read when the pool is nearly empty. If
+ * inboxes alone fill the request pool, one large request may exceed it, to avoid a deadlock.
  */
 static bool large_allowed(enum pool pool, size_t len)
 {
@@ -305,8 +305,7 @@ static bool inbox_ready(const struct stream *stream)
 	        inbox_len(stream) == stream->inbox->len);
 }
 
-/* A large frame comes in many small pieces, and to wake for each would cost more than to read it.
- */
+/* A large frame comes in many small pieces, and waking for each would cost more than reading it. */
 static void set_wakeup(struct stream *stream)
 {
 	size_t missing =

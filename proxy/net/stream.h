@@ -61,8 +61,7 @@ void stream_close(struct stream *stream);
 /* The caller owns the frame, which is without its length. END and BAD set `why`. */
 MUST_CHECK enum stream_status stream_read(struct stream *stream, msec now, struct buffer **frame,
                                           struct reason *why);
-/* These follow STREAM_LARGE. The second queues the frame's start, and sets `passing`.
- */
+/* These follow STREAM_LARGE. The second queues the frame's start, and sets `splice_left`. */
 struct cursor stream_peek(const struct stream *stream);
 void stream_hand_over(struct stream *stream, struct evbuffer *out);
 /* Throws input away. False once the peer has closed. */

@@ -101,7 +101,7 @@ static int note_failure(struct tls *tls, int result)
 	return kind;
 }
 
-/* It goes on until OpenSSL holds nothing, since the loop only hears of what the socket holds. */
+/* Reads until OpenSSL has nothing buffered, since the loop sees only what is in the socket. */
 static ssize_t tls_read(struct transport *transport, void *to, size_t len)
 {
 	struct tls *tls = transport->state;

@@ -15,8 +15,7 @@ enum tls_progress {
 	TLS_HANDSHAKE_FAILED,
 };
 
-/* Takes over a plain transport. `host` is the server's name or address, or NULL to be the server.
- */
+/* Takes over a plain transport. `host` names the server, or is NULL if this end is the server. */
 struct transport transport_tls(struct transport plain, SSL_CTX *context, const char *host,
                                bool verify_host);
 /* Call it until it is DONE, before any other use. ENDED and FAILED set `why`. */

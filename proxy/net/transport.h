@@ -15,8 +15,7 @@ struct transport {
 struct transport_ops {
 	ssize_t (*read)(struct transport *transport, void *to, size_t len);
 	ssize_t (*write)(struct transport *transport, const struct iovec *pieces, int count);
-	/* Why the last call failed, for any errno but EAGAIN. EPROTO means that the peer is at
-	 * fault. */
+	/* Why the last call failed, unless with EAGAIN. EPROTO means that the peer is at fault. */
 	const char *(*explain)(const struct transport *transport);
 	/* Whether a read would give more, or an error, though the last did not fill its buffer. */
 	bool (*pending)(const struct transport *transport);

@@ -1,4 +1,6 @@
-/* The main thread's eye on the cluster: one lookout for each principal. */
+/*
+ * Polls the cluster's metadata as each principal, on the main thread, to find brokers and outages.
+ */
 #ifndef PROXY_SERVER_CLUSTER_MONITOR_H
 #define PROXY_SERVER_CLUSTER_MONITOR_H
 
@@ -20,9 +22,9 @@ struct cluster_monitor {
 	ARRAY_OF(struct metadata_poller) pollers;
 };
 
-/* Makes the crew's principals, and keeps the vitals' `reaches` up to date. */
+/* Creates proxy->principals and health->clusters, and keeps both up to date. */
 void cluster_monitor_start(struct cluster_monitor *monitor, struct loop *loop);
-/* After a reload. */
+/* Picks up new credentials after a reload, and polls at once. */
 void cluster_monitor_renew(struct cluster_monitor *monitor);
 void cluster_monitor_stop(struct cluster_monitor *monitor);
 

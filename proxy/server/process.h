@@ -14,7 +14,7 @@ void process_tell_reloading(void);
 void process_tell_stopping(void);
 /* A line for `systemctl status`. */
 void process_tell_status(const char *format, ...) PRINTF(1);
-/* With WatchdogSec=, shows for as long as the timer lasts that the loop is turning. */
+/* With WatchdogSec=, pings the service manager from the loop until the caller frees `timer`. */
 void process_feed_watchdog(struct timer *timer, struct loop *loop);
 
 #endif

@@ -348,8 +348,7 @@ bool server_run(struct config *config, int argc, char **argv)
 		clock_file_load(&server.clock_file, folder);
 	server.health.started_at = clock_now();
 
-	/* Opening a large journal takes a while, and a reload meanwhile must not end the process.
-	 */
+	/* Opening a large journal takes a while, and a SIGHUP then must not end the process. */
 	mask_reload_signal(SIG_BLOCK);
 	process_prepare(config);
 	log_notice("%s is starting", PACKAGE_STRING);

@@ -1,3 +1,4 @@
+/* The main thread: starts and stops the workers, accepts connections, and handles signals. */
 #ifndef PROXY_SERVER_SERVER_H
 #define PROXY_SERVER_SERVER_H
 

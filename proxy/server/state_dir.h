@@ -1,5 +1,4 @@
-/* The files in state.dir that the crew works with: the journal, the ID index and the instance ID.
- */
+/* Opens and closes the files in state.dir: the journal, the ID index and the instance ID. */
 #ifndef PROXY_SERVER_STATE_DIR_H
 #define PROXY_SERVER_STATE_DIR_H
 
@@ -8,16 +7,16 @@
 #include "proxy/state/journal_file.h"
 
 struct state_dir {
-	struct journal_file journal_file; /* if the crew has a journal */
-	struct id_file id_file;           /* if it has a ID index */
+	struct journal_file journal_file; /* open if proxy->journal is set */
+	struct id_file id_file;           /* open if proxy->id_index is set */
 };
 
-/* Opens those that the config calls for, and gives them to the crew. */
+/* Opens the files that the config calls for, and points `proxy` at them. */
 MUST_CHECK bool state_dir_open(struct state_dir *state, struct proxy *proxy, struct reason *why);
 /* Ties them to the cluster, and hands the journal's contents to workers that have not started. */
 MUST_CHECK bool state_dir_bind(struct state_dir *state, struct proxy *proxy, const char *cluster,
                                struct reason *why);
-/* Also after a failure. */
+/* Call it after a failure too. */
 void state_dir_close(struct state_dir *state, const struct proxy *proxy);
 
 #endif

@@ -10,7 +10,7 @@ struct accepting {
 	struct handshake handshake;
 	struct worker *worker;
 	struct accepted_socket accepted;
-	const struct config *config; /* held, since the opening points into it */
+	const struct config *config; /* a reference, since the handshake points into it */
 	struct accepting *prev, *next;
 };
 
@@ -77,7 +77,7 @@ void accept_begin(struct worker *worker, const struct accepted_socket *accepted)
 	loop_post(&worker->loop, begin, accepting);
 }
 
-/* A plain one is let in even so, since it may have sent records with acks=0 already. */
+/* A drain still lets in a plain connection, which may have sent records with acks=0 already. */
 void accept_cancel_all(struct worker *worker)
 {
 	struct accepting *accepting, *next;

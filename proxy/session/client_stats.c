@@ -2,7 +2,7 @@
 
 #include "proxy/session/session.h"
 
-/* The name ends with the client.id, and the rest of it never changes on one connection. */
+/* Only the client.id is compared, since the rest of the key never changes on one connection. */
 static bool is_same_client(const struct client_info *info, struct span client_id)
 {
 	struct span known = client_key_id(info->name);

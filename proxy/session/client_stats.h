@@ -1,4 +1,4 @@
-/* Keeps the client info of a session's client up to date. The proxy's own sessions have none. */
+/* Records a session's requests in the worker's table of clients, except for internal sessions. */
 #ifndef PROXY_SESSION_CLIENT_STATS_H
 #define PROXY_SESSION_CLIENT_STATS_H
 
@@ -10,7 +10,7 @@ struct client_stats {
 	struct client_info *info; /* a reference into the worker's client table; or NULL */
 };
 
-/* For a session that is at home. The next two are for the same request. */
+/* The session must be on its home worker. The next two calls add to the same request. */
 void client_stats_note_request(struct session *session, const struct request_header *header,
                                msec now);
 void client_stats_note_produce(struct session *session, const struct produce_request *request);

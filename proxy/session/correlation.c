@@ -7,7 +7,10 @@
 /* The Java client sets the highest correlation IDs aside for its login. */
 #define LOGIN_CORRELATION_IDS (INT32_MAX - 7)
 
-/* From 2.10 on it can bootstrap anew, and then counts from 1. A binding names it after itself. */
+/*
+ * Whether correlation IDs keep rising across reconnects. From 2.10 on, librdkafka can bootstrap
+ * again and restart them at 1. A language binding puts its own version in front.
+ */
 static bool librdkafka_counts_on(struct span software_version)
 {
 	char *text = xspandup(software_version);

@@ -32,8 +32,10 @@ static void (*const handlers[API_KEY_COUNT])(struct request *req) = {
     [API_CONSUMER_HEARTBEAT] = handle_consumer_heartbeat,
 };
 
-/* It moves before anything is forwarded, since a parked Fetch would hold up the move, and so a
- * write. */
+/*
+ * A session moves to its home worker before it forwards anything. Otherwise a long-polling Fetch
+ * would delay the move, and with it a write.
+ */
 static bool join_tenant(struct request *req)
 {
 	struct session *session = req->session;

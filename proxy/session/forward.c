@@ -18,9 +18,9 @@ struct forwarding {
 	size_t weight;
 	void (*resume)(struct request *req);
 	msec resume_at;
-	struct coordinator_request *coordinator_request; /* if it has neither of these: */
+	struct coordinator_request *coordinator_request; /* if set, the rest is unused */
 	struct buffer *frame;                            /* as the broker gets it */
-	struct broker_conn *broker_conn;                 /* NULL while it waits to be asked again */
+	struct broker_conn *broker_conn;                 /* NULL while it waits for a retry */
 	int attempts;
 	msec give_up_at;
 };
@@ -77,8 +77,7 @@ static void on_answer(struct broker_request *broker_request, struct buffer *fram
 	forward_pace(done.req->session, false);
 }
 
-/* An answer that needs no change can leave as it comes, if it is the next that the client is owed.
- */
+/* An answer can be spliced to the client if it needs no change and is the next that is owed. */
 static struct stream *splice_target(struct broker_request *broker_request)
 {
 	const struct forwarding *forwarding =
@@ -191,8 +190,10 @@ static void start(struct request *req, int16_t version, struct buffer *frame, fo
 	attempt(req->session, forwarding);
 }
 
-/* A broker closes the broker connection on a malformed request, which must not send us round the
- * cluster. */
+/*
+ * A request that would be retried on other brokers is decoded first. A broker hangs up on a
+ * malformed one, which would then be tried on every broker in turn.
+ */
 void forward_as_is(struct request *req, forward_then *then)
 {
 	if (!any_broker_can_answer(req->header.key) || request_decode(req))

@@ -1,10 +1,9 @@
 /*
- * Carries requests to the session's broker, over a broker connection that is opened at the first
- * need.
+ * Forwards requests to the session's broker, over a connection that is opened on first use.
  *
- * When the broker connection fails, the connection closes as a direct one would. Questions that any
- * broker can answer are asked elsewhere instead: they may stand in line with writes that are still
- * going well.
+ * If that connection fails, the client's is closed too, as it would be without the proxy. Requests
+ * that any broker can answer, such as Metadata, are sent to another broker instead, since writes
+ * that are going well may share the client's connection.
  */
 #ifndef PROXY_SESSION_FORWARD_H
 #define PROXY_SESSION_FORWARD_H
@@ -21,25 +20,26 @@ struct forwarder {
 };
 
 /*
- * Takes the broker's answer, decoded and without its tagged fields. It answers or fails the
- * request, or forwards it again. Where it is NULL, the client gets the answer as it came,
- * uncopied.
+ * Receives the broker's answer, decoded and without its tagged fields. It must answer the request,
+ * fail it, or forward it again. If it is NULL, the client gets the answer unchanged and uncopied.
  */
 typedef void forward_then(struct request *req, void *response);
 
-/* These send the request as it came; `request` in its place; and that to the group's coordinator.
- */
+/* Sends the request as the client did. */
 void forward_as_is(struct request *req, forward_then *then);
+/* Sends `request` in its place. */
 void forward_changed(struct request *req, int16_t version, const void *request, forward_then *then);
+/* Sends `request` to the group's coordinator. */
 void forward_to_coordinator(struct request *req, struct span group, int16_t key, int16_t version,
                             const void *request, forward_then *then);
-/* Parks the request, and then hands it to `resume` as if to a handler. */
+/* Calls `resume` at `when`. Like a handler, that must answer, fail or forward the request. */
 void forward_later(struct request *req, msec when, void (*resume)(struct request *req));
 /* For a request that is being freed; its broker connection must be closed or done with it. */
 void forward_cancel(struct request *req);
 
-/* Sends what is due to be asked again. */
+/* Resends and resumes the requests that are due. */
 void forward_retry(struct session *session, msec now);
+/* Whether the session must stop reading until brokers have answered. */
 bool forward_is_full(const struct session *session);
 /* Stops reading answers while the client is behind, or while too many wait for their turn. */
 void forward_pace(struct session *session, bool client_is_behind);

@@ -8,15 +8,15 @@
 #include "proxy/core/fetch/record_filter.h"
 #include "proxy/session/worker.h"
 
-/* The first with which a new leader holds back an end that may still be too low. */
+/* The first version in which a new leader withholds an end offset that may still be too low. */
 #define LIST_OFFSETS_VERSION 5
-/* The first that a topic with zstd takes. */
+/* The first version that can fetch from a topic with zstd. */
 #define FETCH_VERSION 10
 #define FETCH_BYTES ((int32_t)MIB)
 /* Beyond these a check stops reading, since its client waits. */
 #define READ_MAX (64 * MIB)
 #define READ_TIME (2 * SECOND)
-/* For a leader that cannot be reached, where a write would have to wait too. */
+/* How long to try for the end offset. It is long, since a write would wait for that leader too. */
 #define END_TIME (20 * SECOND)
 #define RETRY_DELAY ((msec)50)
 #define CONNS_LINGER (5 * SECOND)
@@ -31,11 +31,11 @@ struct reader_conn {
 struct check_task {
 	struct key_check *check;
 	struct worker *home;
-	int32_t consulted; /* workers */
+	int32_t consulted; /* how many workers it has visited */
 
-	struct tenant *tenant; /* the rest is for the time in which it reads */
+	struct tenant *tenant; /* this and the rest are used only while it reads */
 	struct broker_request broker_request;
-	struct reader_conn *conn; /* while the call is open */
+	struct reader_conn *conn; /* set while the request is in flight */
 	msec not_before, deadline;
 	size_t bytes_read;
 	struct check_task *prev, *next;

@@ -1,7 +1,7 @@
 /*
- * Carries out the histories' key checks. It asks the leader where the partition ends, and fetches
- * what other writers have put there. If it may not or cannot, the check goes round the workers,
- * which know what this proxy's clients have written.
+ * Runs key checks, which find out whether a retried record's key has been written since. It gets
+ * the partition's end from the leader, and fetches what other writers have stored. If that is
+ * denied or fails, the check visits each worker, which knows what this proxy's clients wrote.
  */
 #ifndef PROXY_SESSION_KEY_READER_H
 #define PROXY_SESSION_KEY_READER_H
@@ -21,7 +21,7 @@ struct key_reader {
 void key_reader_init(struct tenant *tenant);
 void key_reader_free(struct tenant *tenant);
 
-/* For a worker's history table. */
+/* The `check_keys` callback of a worker's history table. */
 void key_reader_begin(struct history *history, struct key_check *check);
 
 #endif

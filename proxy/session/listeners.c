@@ -15,7 +15,7 @@
 struct port {
 	int32_t broker;
 	struct listener *listener;
-	int number, fd; /* fd is -1 while the port cannot be had */
+	int number, fd; /* fd is -1 while the port cannot be bound */
 	msec next_bind;
 	struct event *event;
 	UT_hash_handle hh;

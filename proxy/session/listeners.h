@@ -21,11 +21,11 @@ typedef void listeners_accepted(void *owner, const struct accepted_socket *accep
 struct listeners *listeners_new(struct loop *loop, const struct config *config,
                                 struct sockets *sockets, listeners_accepted *accepted, void *owner,
                                 struct reason *why);
-/* Until this, connections to the principal's listeners wait in the kernel. */
+/* Starts to accept on the principal's listeners. Until then, connections wait in the kernel. */
 void listeners_start(struct listeners *listeners, int principal);
 /*
- * Serves the inherited sockets of brokers that have not been seen. A client can connect to those,
- * and what it wrote with acks=0 would else be lost.
+ * Serves the inherited sockets of brokers that have not been seen. A client can already connect to
+ * those, and what it wrote with acks=0 would otherwise be lost.
  */
 void listeners_serve_inherited(struct listeners *listeners);
 /* Closes the sockets for good. */
@@ -33,15 +33,15 @@ void listeners_stop(struct listeners *listeners);
 void listeners_free(struct listeners *listeners);
 
 /*
- * These may be called on any thread. A broker's port stays open after the broker has gone,
- * because producers that still use it are served all the same.
+ * Opens the broker's ports. They stay open after the broker has gone, because producers that still
+ * use them are served all the same. This and the next two may be called on any thread.
  */
 void listeners_serve(struct listeners *listeners, int principal, int32_t broker,
                      const struct address *real);
-/* The broker's port or, if that cannot be had, the bootstrap port. */
+/* The port to advertise: the broker's or, if that cannot be bound, the bootstrap port. */
 int listeners_port_for(struct listeners *listeners, const struct listener_config *listener,
                        int32_t broker);
-/* The broker's port, or -1. It opens none. */
+/* The broker's port, or -1 if it is not bound. This never tries to bind it. */
 int listeners_bound_port(struct listeners *listeners, const struct listener_config *listener,
                          int32_t broker);
 

@@ -15,7 +15,7 @@
 #define CATCH_UP ((msec)100)
 /* TCP delays an acknowledgement by less than this. */
 #define ACK_DELAY_MAX ((msec)500)
-/* A shorter answer has a length whose first byte is zero. */
+/* An answer below this size has a length whose first byte is zero, as the probe claims. */
 #define PROBED_ANSWER_MAX (16 * MIB)
 
 /* Whether the client may have timed out while the proxy was not reading. */
@@ -62,7 +62,9 @@ static void follow_probe(struct session *session, msec now)
 	liveness->probed_at = now;
 }
 
-/* A request that is read after a long pause may be a late original, and must not be judged blind.
+/*
+ * A request that is read after a long pause may be an original that the client has given up on and
+ * retried. The producer must know whether the client is still there before it judges that.
  */
 void liveness_step(struct session *session, msec now)
 {
@@ -154,7 +156,10 @@ static bool was_reset(const struct stream *stream)
 	return error != 0 && error != EPIPE;
 }
 
-/* A producer that closes with another answer unread, such as Metadata, resets by that alone. */
+/*
+ * A reset counts only after a Produce answer: a client that closes with some other answer unread,
+ * such as Metadata, causes a reset too.
+ */
 void liveness_end(struct session *session, msec now)
 {
 	enum close_kind close = CLOSE_ORDERLY;

@@ -1,10 +1,12 @@
 /*
- * Finds out whether a producer still gets its answers. A success that leaves for a client that has
- * gone makes its retry hard to recognise, so the history wants to know early, and how it ended.
+ * Finds out whether a producer is still there to receive its answers. If a success is sent to a
+ * client that has gone, its retry is hard to recognise. So the retry history needs to know early
+ * that the connection has ended, and how.
  *
- * While the proxy does not read, the client's close waits behind the bytes that it could not send.
- * Only data makes its kernel say that the socket is gone. So the session probes: it sends the first
- * byte of the next answer, which is the zero at the top of its length, and looks for a reset.
+ * While the proxy is not reading, the client's close is queued behind bytes that it could not send.
+ * Only incoming data makes the client's kernel report that the socket is gone. So the session sends
+ * a probe, and looks for a reset. The probe is the first byte of the next answer: the zero at the
+ * top of its length.
  */
 #ifndef PROXY_SESSION_LIVENESS_H
 #define PROXY_SESSION_LIVENESS_H
@@ -15,10 +17,10 @@ struct session;
 struct request;
 
 struct liveness {
-	msec pause_began, pause_ended; /* of the last time that the input was not read */
+	msec pause_began, pause_ended; /* of the latest pause in reading */
 	bool paused;
 	bool probing;
-	bool byte_sent; /* of the next answer */
+	bool byte_sent; /* a probe has sent the next answer's first byte */
 	msec probed_at;
 	bool answered_write; /* the last answer was to a Produce request */
 };
@@ -30,13 +32,14 @@ void liveness_step(struct session *session, msec now);
 /* Call it after stream_want_input(), to record pauses in reading. */
 void liveness_note_reading(struct session *session, msec now);
 
-/* False if the answer to the first request, which has a produce op, must wait for a probe. */
+/* Returns false if the answer to the oldest request, a write, must wait for a probe. */
 MUST_CHECK bool liveness_may_answer(struct session *session, msec now);
-/* Queues the answer, less what a probe has sent of it. */
+/* Queues the answer, without the byte that a probe may have sent already. */
 void liveness_send_answer(struct session *session, const struct request *req, msec now);
 
+/* Whether the client's TCP has acknowledged the last Produce answer. */
 enum tcp_ack liveness_tcp_ack(void *session, msec now);
-/* Tells the session's source, if it has one, how the connection has ended. */
+/* Tells the session's producer, if it has one, how the connection has ended. */
 void liveness_end(struct session *session, msec now);
 
 #endif

@@ -9,12 +9,12 @@
 #include "proxy/state/instance.h"
 
 struct proxy {
-	const struct config *config;           /* the first */
+	const struct config *config;           /* the one at start-up; see config_latest() */
 	ARRAY_OF(struct principal) principals; /* as in the config */
 	struct hasher *hasher;
 	struct listeners *listeners;
 	struct journal *journal;   /* may be NULL */
-	struct id_index *id_index; /* likewise */
+	struct id_index *id_index; /* may be NULL */
 	struct instance instance;  /* if the config has links */
 	ARRAY_OF(struct worker) workers;
 	atomic_int_fast64_t connections;

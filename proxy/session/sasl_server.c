@@ -90,8 +90,7 @@ void sasl_server_step(struct session *session, msec now)
 {
 	msec deadline = session->opened + session_settings(session)->login_timeout;
 
-	/* Nothing is read while a password is tried, and nobody should hash for one who has left.
-	 */
+	/* Nothing is read during a password check, so look for a close to save the hashing. */
 	if (now < deadline &&
 	    !(session->blocking && transport_peer_closed(&session->stream.transport))) {
 		timer_set(&session->timer, deadline);
@@ -198,7 +197,8 @@ static void on_cluster_accepted(void *self)
 	let_in(self, &(struct sink){0});
 }
 
-/* A broker that cannot be reached must not look like a wrong password, which clients do not retry.
+/*
+ * A broker that cannot be reached must not look like a wrong password, which clients do not retry.
  */
 static void on_cluster_failed(void *self, struct broker_conn *broker_conn, const char *why)
 {

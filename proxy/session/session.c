@@ -125,8 +125,9 @@ void session_free(struct session *session)
 }
 
 /*
- * Requests that a peer sent before it left are still carried out, so that acks=0 loses nothing.
- * The sender needs no session for that, but a forwarded request needs its broker connection.
+ * Requests that a peer sent before it left are still carried out, so that acks=0 loses nothing. A
+ * produce op goes on without the session, so its request is dropped here. A forwarded request
+ * stays, since it needs the session's broker connection.
  */
 static void lose_peer(struct session *session, msec now)
 {
@@ -233,7 +234,7 @@ static void end_input(struct session *session, msec now)
 	    MIN(session->close_by, now + session_settings(session)->request_timeout);
 }
 
-/* One request can take long to decompress, and the others then need more than one turn. */
+/* One request can take long to decompress. The session then rests, so that others catch up. */
 static bool turn_is_over(struct session *session, msec began)
 {
 	msec now = clock_now();
@@ -271,7 +272,7 @@ static void take_requests(struct session *session, msec now)
 	}
 }
 
-/* A stalled peer does no harm until others wait for the memory that it holds. */
+/* A stalled peer is closed only when others are waiting for the memory that it uses. */
 static void evict_if_stalled(struct session *session, msec now)
 {
 	const struct stream *stream = &session->stream;

@@ -33,7 +33,7 @@ static struct open_writes open_writes(struct gate_table *gates, const struct gro
 	return writes;
 }
 
-/* A password is kept no longer than it is needed. */
+/* Frees an unused tenant, so that a password is kept no longer than it is needed. */
 static void sweep(void *argument)
 {
 	struct tenant *tenant = argument;
@@ -129,7 +129,7 @@ void tenant_renew(struct tenant *tenant)
 		upstream_renew(&tenant->upstream);
 }
 
-/* What a locked-out user has open stays in the journal, and is nothing to wait for. */
+/* A locked-out user's open writes stay in the journal, so a drain does not wait for them. */
 bool tenant_busy(const struct tenant *tenant)
 {
 	return !tenant->upstream.locked_out &&

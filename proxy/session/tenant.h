@@ -1,4 +1,4 @@
-/* All that one worker holds for one user of the cluster. Nothing in it is shared with another. */
+/* One worker's state for one Kafka user: connections, producers and gates. None of it is shared. */
 #ifndef PROXY_SESSION_TENANT_H
 #define PROXY_SESSION_TENANT_H
 
@@ -21,17 +21,17 @@ struct tenant {
 };
 
 /*
- * Finds or makes it. The name is a principal's, and for a user that is passed through that is
- * followed by PASSTHROUGH_MARK and the user's. Any other, from an old journal, gets a tenant that
- * is locked out.
+ * Finds or creates the tenant. `name` is a principal's name; for a passed-through user, that is
+ * followed by PASSTHROUGH_MARK and the user's name. An unknown name, from an old journal, gets a
+ * tenant that is locked out.
  */
 struct tenant *tenant_get(struct worker *worker, struct span name);
 /* Takes a password that the cluster has accepted, unless it has accepted another since. */
 void tenant_unlock(struct tenant *tenant, const char *password, msec accepted_at);
-/* After a reload. */
+/* Picks up the principal's password after a reload. */
 void tenant_renew(struct tenant *tenant);
 bool tenant_busy(const struct tenant *tenant);
-/* Its sessions must be gone, and its gatehouse stopped. */
+/* The tenant's sessions must be gone, and its gate table stopped. */
 void tenant_free(struct tenant *tenant);
 
 #endif

@@ -17,7 +17,7 @@ static void check_drained(void *argument)
 		timer_set(&worker->drain_check, clock_now() + DRAIN_POLL);
 }
 
-/* All workers have the same, since a key check compares their clients' keys. */
+/* All workers use one seed, since a key check compares hashes from different workers. */
 static uint64_t fingerprint_seed(const struct worker *worker)
 {
 	const struct proxy *proxy = worker->proxy;
@@ -72,7 +72,7 @@ static void count_ids(struct counters *counters, struct id_index *id_index, msec
 	counters->ids = counts;
 }
 
-/* What a locked-out user has in the journal may wait for good, and must not hold up readiness. */
+/* A locked-out user's journal entries may wait for ever, so they do not count against readiness. */
 struct snapshot *worker_snapshot(struct worker *worker, bool list_clients)
 {
 	msec now = clock_now();

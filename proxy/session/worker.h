@@ -1,4 +1,4 @@
-/* A thread with an event loop, the client connections that live on it, and their senders. */
+/* A thread with an event loop, and the sessions and tenants that run on it. */
 #ifndef PROXY_SESSION_WORKER_H
 #define PROXY_SESSION_WORKER_H
 
@@ -38,13 +38,13 @@ struct snapshot *worker_snapshot(struct worker *worker, bool list_clients);
 
 #define DRAIN_POLL ((msec)10)
 
-/* These are for the main thread. The first sets `drained` once the work is done. */
+/* The calls below are for the main thread. This one sets `drained` once the work is done. */
 void worker_drain(struct worker *worker);
-/* Has it change over to the latest config, and then release the one before. */
+/* Makes the worker switch to the latest config, and then drop its reference to `old`. */
 void worker_renew(struct worker *worker, const struct config *old);
 /* Ends the thread, whatever it still has to do. */
 void worker_stop(struct worker *worker);
-/* False if a transaction thread is stuck in a call, so that nothing may be freed. */
+/* Stops the transaction threads. Returns false if one is stuck, and then nothing may be freed. */
 MUST_CHECK bool worker_stop_links(struct worker *worker);
 /* Only once all workers have stopped, since they hand each other connections. The loop stays. */
 void worker_free(struct worker *worker);

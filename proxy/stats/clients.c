@@ -3,7 +3,7 @@
 #include <utlist.h>
 
 #define IDLE_CLIENT_LASTS (7 * (24 * HOUR))
-/* Of the pool for tables, for all workers together. */
+/* The client tables of all workers together get this fraction of POOL_TABLES. */
 #define SHARE_DIVISOR 8
 #define CURRENT_FORMAT 2
 

@@ -29,7 +29,10 @@ static uint64_t sum_of(const struct id_counts *ids)
 void counters_add(struct counters *total, const struct counters *more)
 {
 	ADD_UP(&total->totals, &more->totals);
-	/* They only grow, so the later ones are the larger. */
+	/*
+	 * ID counts are shared by all workers and only grow, so the larger reading is the later
+	 * one.
+	 */
 	if (sum_of(&more->ids) > sum_of(&total->ids))
 		total->ids = more->ids;
 	for (enum degraded_reason degraded = 0; degraded < DEGRADED_COUNT; degraded++)

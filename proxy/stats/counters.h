@@ -20,7 +20,7 @@
 #define RULE_MESSAGE_ID MATCH_LEVELS
 #define RULE_COUNT (RULE_MESSAGE_ID + 1)
 
-/* Why a guarantee is not in force. overview.c has the words. */
+/* Why a guarantee is not in force. admin/degraded.c has the names and explanations. */
 enum degraded_reason {
 	DEGRADED_OBSERVE,
 	DEGRADED_JOURNAL_OFF,
@@ -47,9 +47,10 @@ enum degraded_reason {
 	DEGRADED_COUNT,
 };
 
-/* One that is an event, and no state, shows for this long. */
+/* How long a one-off event keeps its degraded reason set. */
 #define DEGRADED_LASTS (5 * MINUTE)
 
+/* How a transaction ended. */
 enum ending {
 	ENDING_COMMITTED,
 	ENDING_COMMITTED_ALONE,
@@ -72,7 +73,7 @@ struct totals {
 	int64_t passed_through;
 	int64_t failures[2];          /* refused, and abandoned */
 	int64_t retries[ERROR_CODES]; /* see ERROR_CODES for index 0 */
-	int64_t evicted[2];           /* answered records, and credits */
+	int64_t evicted[2];           /* answered records, and unacknowledged ones */
 	struct histogram write_time, round_trip, commit_time;
 
 	/* Only a snapshot has these. */
@@ -110,7 +111,7 @@ void counters_init(struct counters *counters, int32_t groups);
 void counters_free(struct counters *counters);
 /* Adds `more` to `total`, which has as many groups. */
 void counters_add(struct counters *total, const struct counters *more);
-/* Zeroes the figures and keeps the topics, so that the same ones go on having labels. */
+/* Zeroes the counts and keeps the topics, so that the same ones go on having labels. */
 void counters_reset(struct counters *counters);
 
 /* Once TOPIC_LABELS_MAX are there, new ones share OTHER_TOPICS. */

@@ -1,5 +1,4 @@
-/* One worker's state at one moment. It points to nothing of the worker's, so any thread may read
- * it. */
+/* A copy of one worker's state at one moment, which any thread may read. */
 #ifndef PROXY_STATS_SNAPSHOT_H
 #define PROXY_STATS_SNAPSHOT_H
 
@@ -45,16 +44,19 @@ struct snapshot {
 	int64_t unlisted_connections;
 };
 
-/* Starts with a copy of the tally. */
+/* Starts with a copy of the counters. */
 struct snapshot *snapshot_new(const struct counters *counters, msec now);
 /* Accepts NULL. */
 void snapshot_free(struct snapshot *snapshot);
 void snapshot_count_client_table(struct snapshot *snapshot, const struct client_table *table,
                                  bool list_clients);
-/* For a degraded reason that is a state, which the next snapshot will find again or not. */
+/*
+ * Sets the reason in this snapshot only, for a lasting condition that each snapshot checks again.
+ */
 void snapshot_note_degraded(struct snapshot *snapshot, enum degraded_reason degraded, bool applies);
 
-/* These return a zeroed item to fill in. The first only counts it, and returns NULL, past the cap.
+/*
+ * These return a zeroed item to fill in. Past STUCK_LISTED_MAX, the first counts and returns NULL.
  */
 struct stuck_partition *snapshot_add_stuck(struct snapshot *snapshot, struct span client);
 struct gate_summary *snapshot_add_gate(struct snapshot *snapshot);

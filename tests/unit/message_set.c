@@ -5,7 +5,8 @@
 #include "proxy/core/produce/validate.h"
 #include "tests/unit/fixture.h"
 
-/* As kafka-python 2.0.2 builds "k=v w": format 0 with lz4's wrong checksum, and format 1 in xerial.
+/*
+ * As kafka-python 2.0.2 builds "k=v w": format 0 with lz4's wrong checksum, and format 1 in xerial.
  */
 #define FOREIGN_LZ4                                                                                \
 	"\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00\x4b\xfd\xa6\x58\xa2\x00\x03\xff\xff"         \

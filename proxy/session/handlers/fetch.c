@@ -6,7 +6,7 @@
 #include "proxy/session/forward.h"
 #include "proxy/session/session.h"
 
-/* Withheld records are asked for again, at first soon and then ever more rarely. */
+/* The shortest wait before withheld records are fetched again. It grows with the request's age. */
 #define WITHHELD_RETRY ((msec)10)
 
 /* A gate that the Fetch belongs to, as it was when the Fetch came. */
@@ -120,7 +120,7 @@ static void trace(const struct request *req, struct span topic,
 	}
 }
 
-/* Returns whether something was withheld, and nothing is left. */
+/* Removes the records that a gate does not let through. Returns true if that left nothing. */
 static bool withhold(const struct request *req, struct fetch_response *response, msec now)
 {
 	bool withheld = false, left = false;
@@ -174,7 +174,9 @@ static void answer(struct request *req, struct fetch_op *fetch_op, struct fetch_
 	sink_free(&records);
 }
 
-/* An empty answer that came at once would only bring the same Fetch again. */
+/*
+ * If all is withheld, wait and fetch again: an empty answer would only bring the same Fetch back.
+ */
 static void on_fetched(struct request *req, void *response)
 {
 	struct fetch_op *fetch_op = ((struct pending_fetch *)req->state)->fetch_op;

@@ -1,7 +1,7 @@
 /*
  * Version 0 listed the log's end and the starts of its segments, newest first. No later one tells
  * of segments, so the log counts as one: the end is followed by the start, which takes a second
- * question. A time stands for the first record at or after it or, if there is none, for the end.
+ * request. A time stands for the first record at or after it or, if there is none, for the end.
  */
 #include "proxy/session/handlers/list_offsets.h"
 

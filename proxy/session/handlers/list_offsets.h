@@ -1,9 +1,10 @@
+/* Handles ListOffsets. */
 #ifndef PROXY_SESSION_HANDLERS_LIST_OFFSETS_H
 #define PROXY_SESSION_HANDLERS_LIST_OFFSETS_H
 
 #include "proxy/session/request.h"
 
-/* Handles ListOffsets: version 0, and the listener's isolation.level. */
+/* Emulates version 0, and applies the listener's isolation.level to all versions. */
 void handle_list_offsets(struct request *req);
 
 #endif

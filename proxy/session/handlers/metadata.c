@@ -122,7 +122,7 @@ static bool names_addresses(struct span setting)
 	return false;
 }
 
-/* They are shown as Kafka shows a password, so that no tool writes an invented value back. */
+/* Addresses are hidden as Kafka hides a password, so that no tool writes an invented value back. */
 static void edit_configs(struct request *req, void *response)
 {
 	struct describe_configs_response *configs = response;

@@ -1,4 +1,4 @@
-/* Handlers that take brokers' real addresses out of answers. */
+/* Handlers that replace or hide the brokers' real addresses in answers. */
 #ifndef PROXY_SESSION_HANDLERS_METADATA_H
 #define PROXY_SESSION_HANDLERS_METADATA_H
 

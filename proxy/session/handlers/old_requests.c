@@ -35,7 +35,8 @@ void old_join_group(struct request *req, forward_then *then)
 		old_request_forward_then(req, then);
 }
 
-/* Version 0 kept offsets in ZooKeeper, so its clients ask any broker, and know of no coordinator.
+/*
+ * Version 0 kept offsets in ZooKeeper, so its clients send it to any broker, not the coordinator.
  */
 void old_offset_commit(struct request *req)
 {

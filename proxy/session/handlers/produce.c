@@ -76,7 +76,8 @@ static void warn_of_own_producer_id(const struct request *req,
 	free(client_id);
 }
 
-/* Binds the session to the client that the request names. False if that has to wait, or has failed.
+/*
+ * Binds the session to its client.id's producer. Returns false if the request must wait or failed.
  */
 static bool bind_producer(struct request *req, msec now)
 {
@@ -176,7 +177,7 @@ static void pass_through(struct request *req, struct produce_request *request)
 		                         version < FIRST_WITH_ADDRESSES ? NULL : request_answer);
 		return;
 	}
-	/* Only an answer tells when the link may be closed behind a client that has left. */
+	/* Only an answer tells when the broker connection can close after the client has left. */
 	request->acks = ACKS_ALL;
 	req->unanswered = true;
 	forward_changed(req, (int16_t)MAX(version, api_find(API_PRODUCE)->modern_since), request,
