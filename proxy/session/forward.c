@@ -15,12 +15,18 @@ struct forwarding {
 	struct broker_request broker_request;
 	struct request *req;
 	forward_then *then;
-	size_t weight;
+	size_t weight; /* what it adds to the forwarder's `bytes` */
+
+	/* After forward_later(). */
 	void (*resume)(struct request *req);
 	msec resume_at;
-	struct coordinator_request *coordinator_request; /* if set, the rest is unused */
-	struct buffer *frame;                            /* as the broker gets it */
-	struct broker_conn *broker_conn;                 /* NULL while it waits for a retry */
+
+	/* After forward_to_coordinator(). */
+	struct coordinator_request *coordinator_request;
+
+	/* After forward_as_is() or forward_changed(). */
+	struct buffer *frame;            /* as the broker gets it */
+	struct broker_conn *broker_conn; /* NULL while it waits for a retry */
 	int attempts;
 	msec give_up_at;
 };
@@ -108,8 +114,10 @@ static void on_conn_failed(void *self, struct broker_conn *broker_conn, const ch
 	struct forwarder *forwarder = &session->forwarder;
 	msec now = clock_now();
 
-	*(broker_conn == forwarder->own_conn ? &forwarder->own_conn : &forwarder->spare_conn) =
-	    NULL;
+	if (broker_conn == forwarder->own_conn)
+		forwarder->own_conn = NULL;
+	else
+		forwarder->spare_conn = NULL;
 	for (struct request *req = session->requests; req; req = req->next) {
 		struct forwarding *forwarding = req->forwarding;
 

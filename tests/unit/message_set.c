@@ -156,7 +156,7 @@ Test(sets, records_round_trip_through_every_format_and_codec)
 		enum codec codec = round / 4 % CODEC_ZSTD;
 		struct record records[RECORDS_MAX];
 		struct record_set record_set = {0};
-		struct fingerprint_set *run = NULL;
+		struct fingerprint_set *fingerprints = NULL;
 
 		for (int i = 0; i < count; i++)
 			records[i] = (struct record){
@@ -166,13 +166,14 @@ Test(sets, records_round_trip_through_every_format_and_codec)
 			    .value = random_bytes(&random),
 			};
 		struct sink set = encode(records, count, (int8_t)(round % 2), codec);
-		cr_assert_eq(validate_records(&validation, sink_span(&set), &record_set, &run),
-		             ERR_NONE);
+		cr_assert_eq(
+		    validate_records(&validation, sink_span(&set), &record_set, &fingerprints),
+		    ERR_NONE);
 		cr_assert_eq(record_set.attributes, codec);
 		check_fetched(&record_set.payload, (int8_t)(round / 2 % 2), records, count,
 		              round % 2);
 		payload_unref(&record_set.payload);
-		fingerprints_discard(run);
+		fingerprints_discard(fingerprints);
 		sink_free(&set);
 	}
 }
@@ -220,7 +221,7 @@ Test(sets, a_set_that_outgrows_the_limit_goes_in_slices_ahead_of_later_ones)
 	cr_assert_eq(fixture.failures, 0);
 }
 
-Test(sets, split_with_other_records_between_have_no_offset)
+Test(sets, a_split_write_with_other_records_between_has_no_offset)
 {
 	fixture.format = 1;
 	struct produce_op *op = produce("a b");
