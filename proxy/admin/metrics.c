@@ -414,7 +414,7 @@ const struct metric metrics[] = {
 	{"write_failures_total", "counter", failures,
 	    "Clients' batches that were `refused`, or `abandoned` after `delivery.timeout`.", {"outcome"}},
 	{"upstream_retries_total", "counter", retries,
-	    "Batches that had to go to a broker again, by Kafka's error. 13 is a broken or silent link.",
+	    "Batches that had to go to a broker again, by Kafka's error. 13 is a broken or silent connection.",
 	    {"code", "error"}},
 	{"write_duration_seconds", "histogram", write_time,
 	    "From the arrival of a client's batch until it is stored, retries included."},

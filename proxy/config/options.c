@@ -86,7 +86,7 @@ const struct option_row option_rows[] = {
 	{PROXY("max.connections", max_connections), &value_number, "50000",
 	    "Client connections at a time.", .min = 1, .max = 10000000, RELOADS},
 	{PROXY("request.timeout", request_timeout), &value_duration, "10s",
-	    "A link that a broker leaves silent this long is replaced.", .min = 100, .max = HOUR},
+	    "A connection that a broker leaves silent this long is replaced.", .min = 100, .max = HOUR},
 	{PROXY("answer.timeout", answer_timeout), &value_duration, "25s",
 	    "A producer then gets error 6, and the proxy keeps trying. "
 	    "Keep it below the clients' own timeout.", .min = 100, .max = HOUR},

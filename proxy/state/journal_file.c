@@ -14,7 +14,6 @@ static const struct mapped_file_wording wording = {
     .name = "journal",
     .size_key = "journal.size",
     .advice = ADVICE,
-    .has_lock_error = true,
 };
 
 static bool read_boot_id(char boot[JOURNAL_ID_SIZE], struct reason *why)

@@ -21,7 +21,7 @@ static bool lock(const struct mapped_file *file, struct reason *why)
 {
 	if (flock(file->fd, LOCK_EX | LOCK_NB) == 0)
 		return true;
-	if (errno != EWOULDBLOCK && file->wording->has_lock_error)
+	if (errno != EWOULDBLOCK)
 		return cannot("lock", file, why);
 	return fail(why, "another oncegate is using the %s %s; give each its own state.dir",
 	            file->wording->name, file->path);

@@ -12,7 +12,6 @@ struct mapped_file_wording {
 	const char *name;
 	const char *size_key; /* the config key that sets its size */
 	const char *advice;   /* appended to errors of open, lock and map; may be empty */
-	bool has_lock_error;  /* if not, any failure to lock is blamed on another oncegate */
 };
 
 struct mapped_file {

@@ -21,6 +21,7 @@ MEASURED = "measured"
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--long", action="store_true", help="also run the slow tests")
+    parser.addoption("--save-seeds", action="store_true", help="update mutants/seeds.json")
     parser.addoption("--kafka", choices=VERSIONS, default=VERSIONS[0], help="the brokers' version")
 
 
@@ -75,12 +76,18 @@ def running(cluster: Cluster, folder: Path) -> Iterator[Cluster]:
 
 
 @pytest.fixture(scope="session")
-def shared_cluster(
+def worker_cluster(
     pytestconfig: pytest.Config, tmp_path_factory: pytest.TempPathFactory
 ) -> Iterator[Cluster]:
     folder = tmp_path_factory.mktemp("kafka")
     with running(Cluster(folder, version=pytestconfig.getoption("kafka")), folder) as cluster:
         yield cluster
+
+
+@pytest.fixture(scope="module")
+def shared_cluster(worker_cluster: Cluster) -> Iterator[Cluster]:
+    yield worker_cluster
+    worker_cluster.delete_all_topics()
 
 
 @pytest.fixture(scope="session")

@@ -185,6 +185,8 @@ def test_the_absorbed_counter_equals_the_duplicates_that_the_relay_caused(lab, m
     workload = Workload(120, settings=one_by_one)
     proxy, admin = start(lab, {LISTENER: {"dedup": mode}}, relayed=True)
     producer = lab.producer("librdkafka", proxy.address, workload, held=True)
+    # Behind the relay, the retry of a connection's first answer looks like a job that runs again.
+    faults.send_undisturbed([producer], 0.1)
     for _ in range(4):
         faults.lose_an_answer_to_clients(proxy, Fault.DROP_AND_CLOSE, [producer], share=0.2)
     verdict, metrics = lab.verdict(producer), admin.metrics()

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import pytest
 from crc32c import crc32c
 
+from rig import api
 from rig.cluster import Cluster
 from rig.proxy import Recovered
 from rig.records import Record
@@ -146,12 +147,15 @@ def test_a_second_proxy_on_the_folder_is_refused(lab, cluster):
     first = lab.proxy(SMALL)
     second = lab.proxy({"proxy": {"state.dir": first.state_dir}}, start=False)
     sender = Sender(cluster)
-    sender.produce(first.address, Record(b"before"))
-    image = first.journal_path.read_bytes()
+    # The connection stays open, since its close would be journalled too.
+    with sender.connect(first.address) as connection:
+        sender.send(connection, Record(b"before"))
+        assert api.receive_produced(connection).error == 0
+        image = first.journal_path.read_bytes()
 
-    assert f"another oncegate is using the journal {first.journal_path}" in second.refusal()
+        assert f"another oncegate is using the journal {first.journal_path}" in second.refusal()
 
-    assert first.journal_path.read_bytes() == image
+        assert first.journal_path.read_bytes() == image
     assert sender.produce(first.address, Record(b"after")).offset == 1
 
 

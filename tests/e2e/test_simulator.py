@@ -1,27 +1,21 @@
 """The simulator must notice when a rule is taken out of the production code."""
 
+import json
 import re
 import subprocess
 
 import pytest
 
 from mutants.groups import GATE_RULES, HOLDING_RULES
-from mutants.writes import RARE_WRITE_RULES, WRITE_RULES
+from mutants.writes import WRITE_RULES
 from rig.process import ROOT, run
 
 TREE = ROOT / "build/release"
 SEEDS = 200_000
-
-
-def cases(kind, rules, marks=()):
-    return [pytest.param(kind, *how, id=rule, marks=marks) for rule, how in rules.items()]
-
-
-MUTANTS = [
-    *cases("writes", WRITE_RULES),
-    *cases("writes", RARE_WRITE_RULES, pytest.mark.long),
-    *cases("groups", GATE_RULES | HOLDING_RULES),
-]
+SAVED_SEEDS = ROOT / "tests/e2e/mutants/seeds.json"
+MUTANTS = {rule: ("writes", *how) for rule, how in WRITE_RULES.items()} | {
+    rule: ("groups", *how) for rule, how in (GATE_RULES | HOLDING_RULES).items()
+}
 
 
 def mutate(text, code, replacement):
@@ -43,18 +37,31 @@ def simulators():
     return {kind: TREE / target for kind, target in targets.items()}
 
 
-@pytest.mark.parametrize(("kind", "name", "code", "replacement", "promise"), MUTANTS)
-def test_the_simulator_catches_the_removal_of(
-    simulators, tmp_path, kind, name, code, replacement, promise
-):
+@pytest.fixture(scope="module")
+def saved_seeds(pytestconfig):
+    """The seed that last caught each mutant. Some take a minute to find again."""
+    seeds = json.loads(SAVED_SEEDS.read_text())
+    yield seeds
+    if pytestconfig.getoption("save_seeds"):
+        current = {rule: seeds[rule] for rule in MUTANTS if rule in seeds}
+        SAVED_SEEDS.write_text(json.dumps(current, indent=2) + "\n")
+
+
+@pytest.mark.parametrize("rule", MUTANTS)
+def test_the_simulator_catches_the_removal_of(simulators, saved_seeds, tmp_path, rule):
+    kind, name, code, replacement, promise = MUTANTS[rule]
     mutant = tmp_path / "mutant"
     source = mutate((ROOT / "proxy" / name).read_text(), code, replacement)
     mutant.with_suffix(".c").write_text(source)
     run(["make", "-C", TREE, f"{kind}-mutant", f"MUTANT={mutant}"])
 
-    output = simulate(mutant, 1, SEEDS).stdout
-    found = re.search(rf"^seed (\d+) broke a promise: {promise}: .*", output)
-    assert found, output
+    broken = re.compile(rf"^seed (\d+) broke a promise: {promise}: .*", re.MULTILINE)
+    found = broken.search(simulate(mutant, saved_seeds.get(rule, 1), 1).stdout)
+    if not found:
+        output = simulate(mutant, 1, SEEDS).stdout
+        found = broken.search(output)
+        assert found, output
+    saved_seeds[rule] = int(found[1])
     # The seed replays the failure, and passes with the rule in place.
     assert found[0] in simulate(mutant, found[1], 1).stdout
     assert simulate(simulators[kind], found[1], 1).returncode == 0

@@ -247,10 +247,6 @@ WRITE_RULES = {
         "return false;",
         "loss",
     ),
-}
-
-# It takes tens of thousands of seeds to meet the cases that these are for.
-RARE_WRITE_RULES = {
     "a key check knows what a waiting set has taken over": (
         "core/retry/key_check.c",
         "add_set(check, partition->judging);",

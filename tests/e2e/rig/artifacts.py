@@ -20,13 +20,16 @@ REFERENCE_KAFKA = "3.9.2"
 _DOWNLOAD_TIMEOUT = 900
 _COPY_DEPENDENCIES = "org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies"
 # Short-lived JVMs on a small machine: start quickly rather than run fast.
-_JVM_FLAGS = ["-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData"]
+_JVM_FLAGS = [
+    *("-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData"),
+    *("-XX:+UnlockDiagnosticVMOptions", "-XX:-BytecodeVerificationRemote"),
+]
 
 
-def java(classpath: str, main_class: str, *, log_level: str = "warn") -> list[str]:
+def java(classpath: str, main_class: str, *flags: str, log_level: str = "warn") -> list[str]:
     need("javac")
     logging = f"-Dorg.slf4j.simpleLogger.defaultLogLevel={log_level}"
-    return ["java", *_JVM_FLAGS, logging, "-cp", classpath, main_class]
+    return ["java", *_JVM_FLAGS, *flags, logging, "-cp", classpath, main_class]
 
 
 def broker_classpath(version: str) -> str:
@@ -47,7 +50,7 @@ def kafka_classpath(version: str, *artifacts: str) -> str:
         with _locked(CACHE / "maven"):
             run(command, cwd=folder, timeout=_DOWNLOAD_TIMEOUT)
 
-    return f"{_cached(f'{artifacts[0]}-{version}', pom.encode(), fetch)}/*"
+    return f"{cached(f'{artifacts[0]}-{version}', pom.encode(), fetch)}/*"
 
 
 def java_program(main_class: str, version: str = NEWEST_KAFKA) -> list[str]:
@@ -64,7 +67,7 @@ def java_program(main_class: str, version: str = NEWEST_KAFKA) -> list[str]:
         run(["javac", *paths, *sources.glob("*.java")])
 
     inputs = _contents(shared) + _contents(per_jar)
-    classes = _cached(f"{sources.name}-drivers-{target}", inputs, compile_all)
+    classes = cached(f"{sources.name}-drivers-{target}", inputs, compile_all)
     return java(f"{classes}:{client_classpath(version)}", main_class)
 
 
@@ -76,7 +79,7 @@ def c_program(name: str) -> list[str]:
         flags = run(["pkg-config", "--cflags", "--libs", "rdkafka"]).split()
         run(["cc", "-O2", "-o", folder / name, source, *flags])
 
-    return [str(_cached(f"c-{name}", source.read_bytes(), build) / name)]
+    return [str(cached(f"c-{name}", source.read_bytes(), build) / name)]
 
 
 def go_program() -> list[str]:
@@ -86,7 +89,7 @@ def go_program() -> list[str]:
         command = ["go", "build", "-buildvcs=false", "-o", str(folder / "driver")]
         run(command, cwd=sources, timeout=_DOWNLOAD_TIMEOUT)
 
-    return [str(_cached("go-drivers", _contents(sources), build) / "driver")]
+    return [str(cached("go-drivers", _contents(sources), build) / "driver")]
 
 
 def node_program(script: str) -> list[str]:
@@ -106,7 +109,7 @@ def node_modules() -> Path:
         settings = [f"npm_config_nodedir={prefix}", "npm_config_build_from_source=true", "JOBS=max"]
         run(["env", *settings, "npm", "rebuild", "snappy"], cwd=folder, timeout=_DOWNLOAD_TIMEOUT)
 
-    return _cached("node-modules", manifest.read_bytes(), install) / "node_modules"
+    return cached("node-modules", manifest.read_bytes(), install) / "node_modules"
 
 
 def python_program(script: str) -> list[str]:
@@ -121,7 +124,7 @@ def example_program(name: str, script: str) -> list[str]:
         options: Command = ["--target", folder, "--requirement", requirements]
         run([sys.executable, "-m", "pip", "install", *options], timeout=_DOWNLOAD_TIMEOUT)
 
-    packages = _cached(name, requirements.read_bytes() + sys.version.encode(), install)
+    packages = cached(name, requirements.read_bytes() + sys.version.encode(), install)
     return ["env", f"PYTHONPATH={packages}", sys.executable, "-S", str(EXAMPLES / name / script)]
 
 
@@ -141,7 +144,7 @@ def unpacked(*packages: str) -> Path:
         for package in folder.glob("*.deb"):
             run(["dpkg", "--extract", package, folder])
 
-    return _cached(packages[0], " ".join(packages).encode(), unpack)
+    return cached(packages[0], " ".join(packages).encode(), unpack)
 
 
 def client_classpath(version: str) -> str:
@@ -156,7 +159,7 @@ def _locked(path: Path) -> Iterator[None]:
         yield
 
 
-def _cached(name: str, inputs: bytes, fill: Callable[[Path], None]) -> Path:
+def cached(name: str, inputs: bytes, fill: Callable[[Path], None]) -> Path:
     folder = CACHE / f"{name}-{hashlib.sha256(inputs).hexdigest()[:12]}"
     with _locked(folder):
         if not (folder / "complete").exists():

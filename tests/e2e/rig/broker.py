@@ -35,11 +35,14 @@ _SETTINGS = {
 class Broker:
     """A client that enters by `direct`, `relayed` or `ipv6` is told addresses of the same kind."""
 
-    def __init__(self, node_id: int, cluster_id: str, version: str, folder: Path, relay: Relay):
+    def __init__(
+        self, node_id: int, cluster_id: str, version: str, folder: Path, relay: Relay, jvm_flag: str
+    ):
         self.id = node_id
         self._cluster_id = cluster_id
         self.settings: dict[str, object] = {}
         self._classpath = artifacts.broker_classpath(version)
+        self._jvm_flag = jvm_flag
         self._folder = folder
         self._relay = relay
         self._server: Server | None = None
@@ -56,9 +59,9 @@ class Broker:
         assert not self.running
         properties = self._write_properties()
         if "process.roles" in self.settings and not (self._folder / "data").exists():
-            storage = artifacts.java(self._classpath, "kafka.tools.StorageTool")
+            storage = artifacts.java(self._classpath, "kafka.tools.StorageTool", self._jvm_flag)
             run([*storage, "format", "-t", self._cluster_id, "-c", properties])
-        kafka = artifacts.java(self._classpath, "kafka.Kafka")
+        kafka = artifacts.java(self._classpath, "kafka.Kafka", self._jvm_flag)
         self._server = Server([*kafka, properties], self._folder / "broker.log")
 
     def assert_alive(self) -> None:

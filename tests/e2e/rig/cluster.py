@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import base64
+import contextlib
+import functools
 import itertools
 import os
+import shutil
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -34,7 +37,9 @@ class Cluster:
         version: str = artifacts.NEWEST_KAFKA,
         settings: Mapping[str, object] | None = None,
         relay: Relay | None = None,
+        jvm_flag: str | None = None,
     ):
+        self._jvm_flag = jvm_flag or f"-XX:SharedArchiveFile={_class_archive(version)}"
         self.version = version
         self.relay = relay or Relay()
         self.brokers: dict[int, Broker] = {}
@@ -42,6 +47,7 @@ class Cluster:
         self._id = base64.urlsafe_b64encode(b"o" + os.urandom(15)).decode().rstrip("=")
         self._folder = folder
         self._extra_settings = settings or {}
+        self._topics: set[str] = set()
         self._topic_numbers = itertools.count(1)
         self._broker_numbers = itertools.count(1)
         self.zookeeper_address = unused_address() if version.startswith("2.") else None
@@ -129,6 +135,7 @@ class Cluster:
     ) -> str:
         """Returns a new topic's name once it takes writes. The replicas take turns to lead."""
         topic = name or f"{prefix}-{next(self._topic_numbers)}"
+        self._topics.add(topic)
         ids = replicas or [broker.id for broker in self._founders]
         layout = [ids[n % len(ids) :] + ids[: n % len(ids)] for n in range(partitions)]
 
@@ -148,6 +155,16 @@ class Cluster:
     def delete_topic(self, topic: str) -> None:
         with self._connect_to_controller() as connection:
             api.delete_topic(connection, topic)
+
+    def delete_all_topics(self) -> None:
+        """Deletes those of create_topic(). Each one slows down the replication of all others."""
+        if not self._topics:
+            return
+        self.relay.heal()
+        self.start()
+        while self._topics:
+            with contextlib.suppress(api.KafkaError):  # a test may have deleted it
+                self.delete_topic(self._topics.pop())
 
     def recreate_topic(self, topic: str) -> None:
         self.delete_topic(topic)
@@ -211,7 +228,9 @@ class Cluster:
     def _new_broker(self) -> Broker:
         node_id = next(self._broker_numbers)
         folder = self._folder / f"broker-{node_id}"
-        self.brokers[node_id] = Broker(node_id, self._id, self.version, folder, self.relay)
+        self.brokers[node_id] = Broker(
+            node_id, self._id, self.version, folder, self.relay, self._jvm_flag
+        )
         return self.brokers[node_id]
 
     def _settings_for(self, broker: Broker) -> dict[str, object]:
@@ -265,3 +284,19 @@ class Cluster:
     def _connect_to_controller(self) -> Connection:
         metadata = self.metadata()
         return Connection(metadata.brokers[metadata.controller])
+
+
+@functools.cache
+def _class_archive(version: str) -> Path:
+    """A broker's classes as the JVM has loaded them. With these, a start takes a third less CPU."""
+
+    def record(folder: Path) -> None:
+        flag = f"-XX:ArchiveClassesAtExit={folder / 'classes.jsa'}"
+        with Cluster(folder / "cluster", size=1, version=version, jvm_flag=flag) as cluster:
+            cluster.create_topic()
+            cluster.coordinator("any")
+            cluster.brokers[1].stop()
+        shutil.rmtree(folder / "cluster")
+
+    inputs = artifacts.broker_classpath(version) + run(["java", "--version"])
+    return artifacts.cached(f"classes-{version}", inputs.encode(), record) / "classes.jsa"
