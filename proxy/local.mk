@@ -28,7 +28,9 @@ proxy_libcore_a_SOURCES = \
 	proxy/core/group/held_commits.c proxy/core/group/held_commits.h \
 	proxy/core/group/held_partition.c proxy/core/group/held_partition.h \
 	proxy/core/group/members.c proxy/core/group/members.h \
+	proxy/core/group/offset_gaps.c proxy/core/group/offset_gaps.h \
 	proxy/core/group/offset_requests.c \
+	proxy/core/group/output_ratio.c proxy/core/group/output_ratio.h \
 	proxy/core/group/outputs.c \
 	proxy/core/group/trace.c proxy/core/group/trace.h \
 	proxy/core/group/transaction.c \

@@ -44,6 +44,38 @@ const struct schema offset_commit_response_schema = SCHEMA(
 	{ARRAY(topics, commit_result_topic_schema)});
 #undef STRUCT
 
+#define STRUCT struct commit_partition
+static const struct schema txn_commit_partition_schema = SCHEMA(
+	{FIELD(index)},
+	{FIELD(offset)},
+	{FIELD(leader_epoch), .since = 2, .absent = -1},
+	{FIELD(metadata), .nullable = true});
+#undef STRUCT
+
+#define STRUCT struct commit_topic
+static const struct schema txn_commit_topic_schema = SCHEMA(
+	{FIELD(name)},
+	{ARRAY(partitions, txn_commit_partition_schema)});
+#undef STRUCT
+
+#define STRUCT struct txn_offset_commit_request
+const struct schema txn_offset_commit_request_schema = SCHEMA(
+	{FIELD(transactional_id)},
+	{FIELD(group)},
+	{FIELD(producer_id)},
+	{FIELD(producer_epoch)},
+	{FIELD(generation), .since = 3, .absent = -1},
+	{FIELD(member), .since = 3},
+	{FIELD(instance), .since = 3, .nullable = true},
+	{ARRAY(topics, txn_commit_topic_schema)});
+#undef STRUCT
+
+#define STRUCT struct offset_commit_response
+const struct schema txn_offset_commit_response_schema = SCHEMA(
+	{FIELD(throttle_ms)},
+	{ARRAY(topics, commit_result_topic_schema)});
+#undef STRUCT
+
 #define STRUCT struct asked_topic
 static const struct schema asked_topic_schema = SCHEMA(
 	{FIELD(name)},

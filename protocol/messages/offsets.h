@@ -1,4 +1,4 @@
-/* A group's committed offsets: OffsetCommit and OffsetFetch. */
+/* A group's committed offsets: OffsetCommit, TxnOffsetCommit and OffsetFetch. */
 #ifndef PROTOCOL_MESSAGES_OFFSETS_H
 #define PROTOCOL_MESSAGES_OFFSETS_H
 
@@ -39,6 +39,18 @@ struct commit_result_topic {
 struct offset_commit_response {
 	int32_t throttle_ms;
 	ARRAY_OF(struct commit_result_topic) topics;
+};
+
+/* Its response is a struct offset_commit_response. */
+struct txn_offset_commit_request {
+	struct span transactional_id;
+	struct span group;
+	int64_t producer_id;
+	int16_t producer_epoch;
+	int32_t generation;
+	struct span member;
+	struct span instance;
+	ARRAY_OF(struct commit_topic) topics;
 };
 
 struct asked_topic {
@@ -87,6 +99,7 @@ struct offset_fetch_response {
 };
 
 extern const struct schema offset_commit_request_schema, offset_commit_response_schema;
+extern const struct schema txn_offset_commit_request_schema, txn_offset_commit_response_schema;
 extern const struct schema offset_fetch_request_schema, offset_fetch_response_schema;
 
 #endif

@@ -31,6 +31,7 @@ struct gate_io {
 	enum degraded_reason degraded; /* if it commits outputs alone; DEGRADED_COUNT for none */
 	msec operated_at;
 	struct reason last_event;
+	struct reason start_failure; /* why the operation under way has no thread; else empty */
 	struct gate_io *prev, *next;
 };
 
@@ -115,6 +116,8 @@ void gate_io_deliver(struct gate *gate, struct sender *sender, struct timer *ste
 	                                gate->config,
 	                                {xcalloc(count, sizeof(struct txn_batch))}};
 	DL_FOREACH(queues, queue)
+		produce->task.records += queue->inflight.count;
+	DL_FOREACH(queues, queue)
 		produce->batches.items[produce->batches.count++] =
 		    (struct txn_batch){&queue->tp, queue->inflight.record_sets, .base_offset = -1,
 		                       .log_append_time = -1};
@@ -153,19 +156,24 @@ static void note_id_taken(struct gate_io *gate_io, const char *trouble)
 	gate_io->uses_former_id = *trouble;
 }
 
+static const char *failure_text(enum operation operation)
+{
+	if (operation == OPERATION_LIST_OFFSETS)
+		return "the inputs cannot be found";
+	return operation == OPERATION_PRODUCE_PLAINLY ? "a write has failed"
+	                                              : "the transaction has failed";
+}
+
 static void on_operated(void *owner, enum operated result, const char *why)
 {
 	struct gate_io *gate_io = owner;
+	enum operation operation = gate_io->gate.operation;
 
-	if (result == OPERATED && gate_io->gate.operation == OPERATION_TAKE_ID)
+	if (result == OPERATED && operation == OPERATION_TAKE_ID)
 		note_id_taken(gate_io, why);
 	else if (result != OPERATED)
-		report(gate_io, LOG_WARNING,
-		       gate_io->gate.operation == OPERATION_PRODUCE_PLAINLY
-		           ? "a write has failed"
-		           : "the transaction has failed",
-		       why);
-	if (gate_io->gate.operation != OPERATION_PRODUCE_PLAINLY)
+		report(gate_io, LOG_WARNING, failure_text(operation), why);
+	if (operation != OPERATION_PRODUCE_PLAINLY && operation != OPERATION_LIST_OFFSETS)
 		count_ending(gate_io, result, clock_now());
 	gate_operated(&gate_io->gate, result, clock_now());
 }
@@ -175,10 +183,14 @@ static struct txn_thread *txn_thread_of(struct gate_io *gate_io)
 	const struct upstream *upstream = gate_io->gates->upstream;
 
 	if (!gate_io->txn_thread)
-		gate_io->txn_thread = txn_thread_new((struct txn_thread_setup){
-		    upstream->loop, gate_io->transactional_id, gate_io->gate.config->section.name,
-		    gate_io->former_id, gate_io->gate.config->transaction_timeout,
-		    upstream->config->proxy.request_timeout, on_connected, on_operated, gate_io});
+		gate_io->txn_thread = txn_thread_new(
+		    (struct txn_thread_setup){upstream->loop, gate_io->transactional_id,
+		                              gate_io->gate.config->section.name,
+		                              gate_io->former_id,
+		                              gate_io->gate.config->transaction_timeout,
+		                              upstream->config->proxy.request_timeout, on_connected,
+		                              on_operated, gate_io},
+		    &gate_io->start_failure);
 	return gate_io->txn_thread;
 }
 
@@ -204,8 +216,12 @@ static void operate(void *self, enum operation operation, struct task *task)
 	gate_io->ending = ending_of(operation, task);
 	gate_io->operated_at = clock_now();
 	gate_io->degraded = degraded_of(&gate_io->gate);
-	if (operation == OPERATION_TAKE_ID)
+	if (!txn_thread)
+		timer_fire_now(&gate_io->timer);
+	else if (operation == OPERATION_TAKE_ID)
 		txn_thread_take_id(txn_thread);
+	else if (operation == OPERATION_LIST_OFFSETS)
+		txn_thread_list_offsets(txn_thread, &gate_io->gate.abort_check.log_starts);
 	else if (task && task->is_output)
 		txn_thread_produce(txn_thread, operation,
 		                   &CONTAINER_OF(task, struct txn_produce, task)->batches);
@@ -286,12 +302,23 @@ static void retire(struct gate_io *gate_io, msec now)
 		timer_set(&gate_io->timer, now + SECOND);
 }
 
+/* operate() must not call back into the gate, so its failure waits for the next step. */
+static void report_start_failure(struct gate_io *gate_io)
+{
+	struct reason why = gate_io->start_failure;
+
+	gate_io->start_failure = (struct reason){0};
+	if (*why.text)
+		on_operated(gate_io, OPERATION_FAILED, why.text);
+}
+
 static void step(void *argument)
 {
 	struct gate_io *gate_io = argument;
 	struct gate *gate = &gate_io->gate;
 	msec now = clock_now();
 
+	report_start_failure(gate_io);
 	if (gate_is_unused(gate) && now - gate_io->used_at >= LINK_IDLE) {
 		retire(gate_io, now);
 		return;
@@ -349,6 +376,30 @@ struct gate *gate_table_get(struct gate_table *gates, const struct group_config 
 	DL_APPEND(gates->gate_ios, gate_io);
 	gates->count++;
 	return &gate_io->gate;
+}
+
+static bool has_transactional_id(const struct gate_io *gate_io, struct span id)
+{
+	return span_equal(
+	    id, span_of(gate_io->uses_former_id ? gate_io->former_id : gate_io->transactional_id));
+}
+
+bool gate_table_partition_unknown(struct gate_table *gates, struct span transactional_id,
+                                  struct span topic, int32_t partition)
+{
+	struct gate_io *gate_io = gates->gate_ios;
+	struct reason why;
+
+	while (gate_io && (gate_io->retiring || !has_transactional_id(gate_io, transactional_id)))
+		gate_io = gate_io->next;
+	if (!gate_io || !gate_partition_unknown(&gate_io->gate, topic, partition))
+		return false;
+	fail(&why, "%.*s-%d does not exist, so their inputs cannot be read again", SPAN_ARGS(topic),
+	     partition);
+	report(gate_io, LOG_WARNING, "outputs are committed without their offset", why.text);
+	gate_io->ending = ENDING_COMMITTED_ALONE;
+	gate_io->degraded = DEGRADED_ABORT_UNSAFE;
+	return true;
 }
 
 void gate_table_drain(struct gate_table *gates, msec deadline)

@@ -33,6 +33,10 @@ struct gate *gate_table_find(const struct gate_table *gates, const struct group_
 struct gate *gate_table_get(struct gate_table *gates, const struct group_config *group,
                             const struct in6_addr *ip);
 
+/* Calls gate_partition_unknown() for the link with that ID. False if there is none. */
+MUST_CHECK bool gate_table_partition_unknown(struct gate_table *gates, struct span transactional_id,
+                                             struct span topic, int32_t partition);
+
 void gate_table_drain(struct gate_table *gates, msec deadline);
 /* Whether a drain still waits for a commit from that address. */
 bool gate_table_awaits(const struct gate_table *gates, const struct in6_addr *ip);

@@ -13,6 +13,9 @@
 /* The gate ends a transaction well before the coordinator would fence it. */
 #define TIMEOUT_MARGIN (30 * SECOND)
 #define AS_LONG_AS_THE_TRANSACTION (-1)
+/* Long enough for a leader election. The app's rewind waits for it. */
+#define LIST_OFFSETS_PATIENCE (10 * SECOND)
+#define LIST_OFFSETS_RETRY_US 200000
 
 struct txn_rdkafka_topic {
 	rd_kafka_topic_t *topic;
@@ -327,6 +330,44 @@ void txn_rdkafka_offsets_free(struct txn_rdkafka_offsets *offsets)
 	rd_kafka_topic_partition_list_destroy(offsets->list);
 	rd_kafka_consumer_group_metadata_destroy(offsets->member);
 	*offsets = (struct txn_rdkafka_offsets){0};
+}
+
+/* --- Inputs --- */
+
+static rd_kafka_resp_err_t try_list_offsets(struct txn_rdkafka *client, log_start_list *log_starts,
+                                            msec patience)
+{
+	rd_kafka_topic_partition_list_t *list =
+	    rd_kafka_topic_partition_list_new(log_starts->count);
+
+	EACH(start, *log_starts)
+		rd_kafka_topic_partition_list_add(list, start->tp->topic, start->tp->partition)
+		    ->offset = RD_KAFKA_OFFSET_BEGINNING;
+
+	rd_kafka_resp_err_t error = rd_kafka_offsets_for_times(client->kafka, list, (int)patience);
+	for (int i = 0; !error && i < list->cnt; i++) {
+		log_starts->items[i].offset = list->elems[i].offset;
+		error = list->elems[i].err;
+		if (!error && list->elems[i].offset < 0)
+			error = RD_KAFKA_RESP_ERR_LEADER_NOT_AVAILABLE;
+	}
+	rd_kafka_topic_partition_list_destroy(list);
+	return error;
+}
+
+enum operated txn_rdkafka_list_offsets(struct txn_rdkafka *client, log_start_list *log_starts)
+{
+	msec deadline = clock_now() + LIST_OFFSETS_PATIENCE;
+	rd_kafka_resp_err_t error = RD_KAFKA_RESP_ERR__STATE;
+
+	for (msec now = clock_now(); client->kafka && now < deadline; now = clock_now()) {
+		error = try_list_offsets(client, log_starts, deadline - now);
+		if (!error)
+			return OPERATED;
+		usleep(LIST_OFFSETS_RETRY_US);
+	}
+	fail(&client->why, "cannot list their first offsets: %s", rd_kafka_err2str(error));
+	return OPERATION_FAILED;
 }
 
 /* --- Producing --- */

@@ -14,6 +14,7 @@ struct txn_thread {
 	/* The job. The thread owns it from when `operation` is set until `done` is called. */
 	enum operation operation;
 	txn_batch_list *batches;
+	log_start_list *log_starts;
 	struct txn_rdkafka_offsets offsets;
 };
 
@@ -42,6 +43,8 @@ static enum operated perform(struct txn_thread *txn_thread, struct txn_rdkafka *
 		return txn_rdkafka_commit(client, &txn_thread->offsets);
 	case OPERATION_ABORT:
 		return txn_rdkafka_abort(client);
+	case OPERATION_LIST_OFFSETS:
+		return txn_rdkafka_list_offsets(client, txn_thread->log_starts);
 	default:
 		return txn_rdkafka_produce(client, txn_thread->batches);
 	}
@@ -90,7 +93,7 @@ static enum operation next_job(struct txn_thread *txn_thread, msec patience, boo
 	return operation;
 }
 
-static void *fingerprints(void *argument)
+static void *run(void *argument)
 {
 	struct txn_thread *txn_thread = argument;
 	bool stopping = false;
@@ -108,7 +111,15 @@ static void *fingerprints(void *argument)
 	return NULL;
 }
 
-struct txn_thread *txn_thread_new(struct txn_thread_setup setup)
+static void destroy(struct txn_thread *txn_thread)
+{
+	txn_rdkafka_offsets_free(&txn_thread->offsets);
+	pthread_cond_destroy(&txn_thread->changed);
+	pthread_mutex_destroy(&txn_thread->lock);
+	free(txn_thread);
+}
+
+struct txn_thread *txn_thread_new(struct txn_thread_setup setup, struct reason *why)
 {
 	struct txn_thread *txn_thread = xcalloc(1, sizeof(*txn_thread));
 
@@ -116,8 +127,16 @@ struct txn_thread *txn_thread_new(struct txn_thread_setup setup)
 	txn_thread->client.id = setup.transactional_id;
 	pthread_mutex_init(&txn_thread->lock, NULL);
 	pthread_cond_init(&txn_thread->changed, NULL);
-	must(pthread_create(&txn_thread->thread, NULL, fingerprints, txn_thread) == 0 ? txn_thread
-	                                                                              : NULL);
+
+	int error = pthread_create(&txn_thread->thread, NULL, run, txn_thread);
+	if (error) {
+		fail(why,
+		     "cannot start the link's thread: %s; it is tried again, so raise the limit on "
+		     "threads or memory",
+		     strerror(error));
+		destroy(txn_thread);
+		return NULL;
+	}
 	pthread_setname_np(txn_thread->thread, "oncegate-txn");
 	return txn_thread;
 }
@@ -142,10 +161,7 @@ bool txn_thread_free(struct txn_thread *txn_thread, msec patience)
 
 	if (pthread_clockjoin_np(txn_thread->thread, NULL, CLOCK_MONOTONIC, &deadline) != 0)
 		return false;
-	txn_rdkafka_offsets_free(&txn_thread->offsets);
-	pthread_cond_destroy(&txn_thread->changed);
-	pthread_mutex_destroy(&txn_thread->lock);
-	free(txn_thread);
+	destroy(txn_thread);
 	return true;
 }
 
@@ -171,4 +187,10 @@ void txn_thread_commit(struct txn_thread *txn_thread, const struct offset_commit
 void txn_thread_abort(struct txn_thread *txn_thread)
 {
 	tell(txn_thread, OPERATION_ABORT);
+}
+
+void txn_thread_list_offsets(struct txn_thread *txn_thread, log_start_list *log_starts)
+{
+	txn_thread->log_starts = log_starts;
+	tell(txn_thread, OPERATION_LIST_OFFSETS);
 }

@@ -37,7 +37,8 @@ struct txn_thread_setup {
 	void *owner;
 };
 
-struct txn_thread *txn_thread_new(struct txn_thread_setup setup);
+/* NULL, with the reason in `why`, if the system has no thread to give. */
+struct txn_thread *txn_thread_new(struct txn_thread_setup setup, struct reason *why);
 /* Tells the thread to end once it has no job. */
 void txn_thread_stop(struct txn_thread *txn_thread);
 /* False, with nothing freed, if the thread is still in a call after `patience`. */
@@ -50,5 +51,7 @@ void txn_thread_produce(struct txn_thread *txn_thread, enum operation operation,
 /* Copies what it needs of `commit`, which is NULL to commit the outputs alone. */
 void txn_thread_commit(struct txn_thread *txn_thread, const struct offset_commit_request *commit);
 void txn_thread_abort(struct txn_thread *txn_thread);
+/* Fills in the offsets. The list must not change or go until the job is done. */
+void txn_thread_list_offsets(struct txn_thread *txn_thread, log_start_list *log_starts);
 
 #endif

@@ -27,6 +27,7 @@ static void (*const handlers[API_KEY_COUNT])(struct request *req) = {
     [API_LEAVE_GROUP] = handle_leave_group,
     [API_SYNC_GROUP] = handle_sync_group,
     [API_VERSIONS] = handle_api_versions,
+    [API_TXN_OFFSET_COMMIT] = handle_txn_offset_commit,
     [API_DESCRIBE_CONFIGS] = handle_describe_configs,
     [API_DESCRIBE_CLUSTER] = handle_describe_cluster,
     [API_CONSUMER_HEARTBEAT] = handle_consumer_heartbeat,

@@ -1,9 +1,11 @@
 """commit = transaction, one exact history at a time."""
 
 import re
+import resource
 import signal
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from pathlib import Path
 
 import confluent_kafka
 import pytest
@@ -406,6 +408,29 @@ def test_a_link_whose_consumer_never_comes_writes_plainly(lab, pipeline):
     assert app.commit() == Error.NONE
     assert pipeline.settled_outputs() == Outputs(plain=orphans, committed=records)
     assert "the link is whole again" in proxy.log
+
+
+def test_a_link_whose_thread_cannot_start_tries_again(lab, pipeline):
+    """Threads get stacks so large that a cap on address space refuses them, and nothing else."""
+    stack, limits = 512 << 20, resource.getrlimit(resource.RLIMIT_STACK)
+    resource.setrlimit(resource.RLIMIT_STACK, (stack, limits[1]))
+    try:
+        proxy = lab.proxy(pipeline.config())
+    finally:
+        resource.setrlimit(resource.RLIMIT_STACK, limits)
+    app = lab.member(proxy.address, pipeline)
+    used = int(Path(f"/proc/{proxy.pid}/statm").read_text().split()[0]) * resource.getpagesize()
+    limits = resource.prlimit(proxy.pid, resource.RLIMIT_AS)
+    resource.prlimit(proxy.pid, resource.RLIMIT_AS, (used + stack // 2, limits[1]))
+
+    app.join()
+    proxy.wait_for_log("cannot start the link's thread")
+    assert app.fetch() == []
+    resource.prlimit(proxy.pid, resource.RLIMIT_AS, limits)
+
+    app.copy()
+    assert app.commit() == Error.NONE
+    assert pipeline.outcome() == Outcome(COUNT, lost=0, duplicated=0, aborted=0)
 
 
 def test_a_damaged_instance_file_is_refused(lab, pipeline):

@@ -7,7 +7,7 @@
 #include "tests/random.h"
 
 #define START_TIME ((msec)1700000000000)
-#define TALLIES_MAX 16
+#define TALLIES_MAX 32
 
 struct simulator {
 	void (*run)(void); /* plays one seed */

@@ -79,13 +79,28 @@ static void write_output(void)
 {
 	static struct task output;
 
-	output = (struct task){.done = on_done};
+	output = (struct task){.done = on_done, .records = 1};
 	gate_output_arrived(&gate);
 	cr_assert_eq(gate_route_output(&gate, now, now), ROUTE_TO_TRANSACTION);
 	gate_produce(&gate, &output);
 	pass(0);
 	gate_operated(&gate, OPERATED, now);
 	gate_output_settled(&gate, now);
+}
+
+/* Returns how the transaction ends. */
+static enum operation leave_with_open_output(int64_t committed)
+{
+	write_output();
+	gate_left(&gate, member.member, now);
+	pass(0);
+	if (gate.asking)
+		learn(committed);
+	if (gate.operation == OPERATION_LIST_OFFSETS) {
+		gate_operated(&gate, OPERATED, now);
+		pass(0);
+	}
+	return gate.operation;
 }
 
 /* Each round ends in a commit, `lag` after its output. Returns how the leave ends a last output. */
@@ -98,12 +113,7 @@ static enum operation leave_after_rounds(const msec rounds[5], msec lag)
 		commit(11 + i);
 		gate_operated(&gate, OPERATED, now);
 	}
-	write_output();
-	gate_left(&gate, member.member, now);
-	pass(0);
-	if (gate.asking)
-		learn(15);
-	return gate.operation;
+	return leave_with_open_output(15);
 }
 
 Test(gate, a_leave_aborts_once_commits_have_followed_flushes_at_no_fixed_period)
@@ -123,12 +133,106 @@ Test(gate, a_leave_commits_if_commits_came_long_after_the_outputs)
 	             OPERATION_COMMIT);
 }
 
+/* --- Commits that are ahead of their outputs --- */
+
+/* Five rounds that rule a timer out. Each writes `outputs` records, and commits up to its offset.
+ */
+static enum operation leave_after_commits(int outputs, const int64_t offsets[5])
+{
+	static const msec rounds[] = {700, 1000, 1400, 900, 600};
+
+	for (int i = 0; i < 5; i++) {
+		pass(rounds[i]);
+		for (int left = outputs; left > 0; left--)
+			write_output();
+		commit(offsets[i]);
+		gate_operated(&gate, OPERATED, now);
+	}
+	return leave_with_open_output(offsets[4]);
+}
+
+Test(gate, a_leave_aborts_if_every_input_had_the_same_number_of_outputs)
+{
+	cr_assert_eq(leave_after_commits(6, (int64_t[]){12, 14, 16, 18, 20}), OPERATION_ABORT);
+}
+
+Test(gate, a_leave_commits_if_only_the_first_commit_went_ahead)
+{
+	cr_assert_eq(leave_after_commits(6, (int64_t[]){16, 19, 22, 25, 28}), OPERATION_COMMIT);
+}
+
+Test(gate, a_leave_commits_if_the_outputs_fall_steadily_behind)
+{
+	cr_assert_eq(leave_after_commits(1, (int64_t[]){12, 14, 16, 18, 20}), OPERATION_COMMIT);
+}
+
+static void add_batch(struct sink *records, int64_t offset, const char *words, int16_t attributes)
+{
+	enum {
+		AT_ATTRIBUTES = 21
+	};
+	struct sink batch = batch_of(words, now, CODEC_NONE);
+
+	store_int64(batch.data, offset);
+	store_int16(batch.data + AT_ATTRIBUTES, attributes);
+	batch_set_producer_seq(batch.data, batch.len, (struct producer_seq){.producer_id = 7});
+	sink_put(records, batch.data, batch.len);
+	sink_free(&batch);
+}
+
+Test(gate, markers_and_aborted_records_and_holes_need_no_outputs)
+{
+	struct aborted_transaction aborted = {.producer_id = 7, .first_offset = 13};
+	struct sink records = {0};
+
+	add_batch(&records, 10, "a b", BATCH_TRANSACTIONAL);
+	add_batch(&records, 12, "commit", BATCH_TRANSACTIONAL | BATCH_CONTROL);
+	add_batch(&records, 13, "x y z", BATCH_TRANSACTIONAL);
+	add_batch(&records, 16, "abort", BATCH_TRANSACTIONAL | BATCH_CONTROL);
+	add_batch(&records, 17, "c", BATCH_TRANSACTIONAL);
+	add_batch(&records, 30, "d e", 0);
+	for (int fetches = 0; fetches < 2; fetches++)
+		gate_note_gaps(&gate, TOPIC,
+		               &(struct fetched_partition){.aborted = {&aborted, 1},
+		                                           .records = sink_span(&records)});
+	sink_free(&records);
+	cr_assert_eq(leave_after_commits(1, (int64_t[]){11, 13, 18, 31, 32}), OPERATION_ABORT);
+}
+
+Test(gate, a_member_that_waits_for_a_rebalance_has_not_crashed)
+{
+	commit(20);
+	gate_operated(&gate, OPERATED, now);
+	write_output();
+	gate_join_begins(&gate, member.member, 0);
+	for (int probes = 0; probes < 2; probes++) {
+		pass(gate.session_timeout / 3);
+		learn(20);
+	}
+	pass(gate.session_timeout / 3);
+	cr_assert_eq(gate.operation, OPERATION_COMMIT);
+}
+
+Test(gate, a_drain_waits_for_the_work_behind_the_last_commit_before_a_fallback)
+{
+	config.delay = 10 * SECOND;
+	commit(10 + FETCHED_RECORDS);
+	gate_operated(&gate, OPERATED, now);
+	write_output();
+	cr_assert(gate_heartbeat(&gate, &member, now));
+	pass(0);
+	cr_assert_eq(gate.fallback, FALLBACK_TIMER);
+	gate_drain(&gate, now + MINUTE);
+	cr_assert(gate_awaits_app(&gate, now + config.delay - 1));
+	cr_assert_not(gate_awaits_app(&gate, now + config.delay));
+}
+
 Test(gate, a_commit_during_a_rebalance_does_not_put_a_timers_outputs_at_stake)
 {
 	commit(20);
 	gate_operated(&gate, OPERATED, now);
 	write_output();
-	gate_join_begins(&gate, MINUTE);
+	gate_join_begins(&gate, member.member, MINUTE);
 	commit(30);
 	cr_assert_eq(verdict, ERR_REBALANCE_IN_PROGRESS);
 	cr_assert(gate.in_transaction);

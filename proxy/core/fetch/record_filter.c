@@ -5,6 +5,7 @@
 
 #include "protocol/errors.h"
 #include "protocol/message_set.h"
+#include "proxy/base/util.h"
 
 static int by_producer_and_offset(const void *a, const void *b)
 {
@@ -160,4 +161,29 @@ int16_t record_filter_run(struct record_filter *filter, struct fetched_partition
 	while (!error && !filter->full && (entry = records_next(&in)).data)
 		error = take_entry(filter, from, entry, out);
 	return (int16_t)(filter->delivered > 0 ? ERR_NONE : error);
+}
+
+/* It sorts a copy of the aborted transactions, since clients rely on the broker's order. */
+void record_filter_visit_batches(const struct fetched_partition *fetched,
+                                 void (*visit)(void *visitor, const struct batch *batch,
+                                               bool is_hidden),
+                                 void *visitor)
+{
+	struct fetched_partition from = *fetched;
+	struct cursor in = cursor_over(from.records);
+	size_t count = (size_t)MAX(from.aborted.count, 0), size = sizeof(*from.aborted.items);
+	struct batch batch;
+
+	from.aborted.items =
+	    count ? memcpy(xcalloc(count, size), from.aborted.items, count * size) : NULL;
+	if (count > 0)
+		qsort(from.aborted.items, count, size, by_producer_and_offset);
+	for (struct span bytes = records_next(&in); bytes.data; bytes = records_next(&in)) {
+		struct cursor one = cursor_over(bytes);
+
+		if (!batch_read(&one, &batch))
+			break;
+		visit(visitor, &batch, is_hidden(&from, &batch));
+	}
+	free(from.aborted.items);
 }

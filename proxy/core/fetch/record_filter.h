@@ -37,4 +37,10 @@ struct record_filter {
 int16_t record_filter_run(struct record_filter *filter, struct fetched_partition *from,
                           struct sink *out);
 
+/* Calls `visit` for each batch, up to the first message of an older format. It opens none. */
+void record_filter_visit_batches(const struct fetched_partition *fetched,
+                                 void (*visit)(void *visitor, const struct batch *batch,
+                                               bool is_hidden),
+                                 void *visitor);
+
 #endif

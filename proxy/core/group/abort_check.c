@@ -7,6 +7,8 @@
 
 #define SAME_INSTANCE "; send the app's consumer and producer through one instance"
 
+#define NO_LOG_STARTS "no broker has said whether their inputs can be read again"
+
 static void doubt(struct gate *gate, const char *why)
 {
 	if (!gate->abort_check.doubt)
@@ -23,11 +25,14 @@ void abort_check_transaction_ended(struct abort_check *check)
 {
 	assignment_free(&check->offsets);
 	forget_silent_member(check);
+	check->replay_checked = false;
 }
 
 void abort_check_reset(struct abort_check *check)
 {
 	abort_check_transaction_ended(check);
+	assignment_free(&check->replay);
+	free(check->log_starts.items);
 	*check = (struct abort_check){.generation = check->generation};
 }
 
@@ -39,17 +44,34 @@ static bool was_silent_at(const struct gate *gate, const struct member *member, 
 	return then - member->heard_at > gate->session_timeout * 2 / 3;
 }
 
+/* A member is also silent while it waits for a rebalance, or cannot reach its coordinator. */
+static bool has_crashed(const struct gate *gate, const struct member *member, msec now)
+{
+	return was_silent_at(gate, member, now) && !member->awaits_coordinator &&
+	       gate_reached_coordinator(gate, member->heard_at, now);
+}
+
+/* The first commits of every app may be a timer's, so only a broken ratio counts here. */
+void abort_check_forced_rewind(struct gate *gate)
+{
+	if (gate->ratio.broken)
+		doubt(
+		    gate,
+		    "the app may commit ahead of its outputs; if so, use commit = trace or delay");
+}
+
 void abort_check_app_goes_on(struct gate *gate)
 {
 	if (cadence_may_be_timer(&gate->cadence))
 		doubt(gate, "the app may commit on a timer; if so, use commit = trace or delay");
+	abort_check_forced_rewind(gate);
 }
 
 /* A rebalance that replaces a dead member is the end of a crash. */
 void abort_check_rebalance(struct gate *gate, msec now)
 {
 	for (const struct member *member = gate->members.first; member; member = member->next) {
-		if (member->generation != NO_GENERATION && !was_silent_at(gate, member, now))
+		if (member->generation != NO_GENERATION && !has_crashed(gate, member, now))
 			abort_check_app_goes_on(gate);
 	}
 }
@@ -58,10 +80,12 @@ void abort_check_rebalance(struct gate *gate, msec now)
  * A silent member may be dead, or may have moved to a route that takes no transactional ID. Once it
  * is out of the group it can commit nothing more, and the offsets show whether it already has.
  */
-void abort_check_silence(struct gate *gate, const struct member *member)
+void abort_check_silence(struct gate *gate, const struct member *member, msec now)
 {
 	struct abort_check *check = &gate->abort_check;
 
+	if (gate->open && !has_crashed(gate, member, now))
+		abort_check_app_goes_on(gate);
 	if (was_silent_at(gate, member, gate->output_arrived_at)) {
 		doubt(gate, "outputs kept coming while the member was silent" SAME_INSTANCE);
 	} else if (gate->open && gate->in_transaction) {
@@ -74,11 +98,17 @@ void abort_check_silence(struct gate *gate, const struct member *member)
 
 void abort_check_note_offsets(struct gate *gate)
 {
-	assignment_copy_highest(&gate->abort_check.offsets, &gate->assignment);
+	struct abort_check *check = &gate->abort_check;
+
+	assignment_copy_highest(&check->offsets, &gate->assignment);
+	EACH_INPUT(input, &check->replay)
+		assignment_get(&check->offsets, span_of(input->tp.topic), input->tp.partition);
 }
 
 void abort_check_closing(struct gate *gate)
 {
+	if (gate->open)
+		assignment_copy_uncommitted(&gate->abort_check.replay, &gate->assignment);
 	if (gate->open && gate->in_transaction)
 		abort_check_note_offsets(gate);
 	/* One member's commit may be a timer's, and its signs are lost among the others' outputs.
@@ -114,13 +144,18 @@ static bool lacks_answer(const struct abort_check *check)
 	return check->silent.data || check->offsets.table;
 }
 
+static bool lacks_log_starts(const struct abort_check *check)
+{
+	return check->replay.table && !check->replay_checked;
+}
+
 bool abort_check_is_pending(const struct gate *gate)
 {
 	if (gate->abort_check.doubt)
 		return false;
 	if (lacks_member(gate))
 		return gate->members.first || gate->joining > 0;
-	return lacks_answer(&gate->abort_check);
+	return lacks_answer(&gate->abort_check) || lacks_log_starts(&gate->abort_check);
 }
 
 bool abort_check_ask(struct gate *gate)
@@ -160,10 +195,18 @@ static int16_t compare_offsets(struct gate *gate, const struct offset_fetch_resp
 		EACH(partition, topic->partitions) {
 			const struct input *was =
 			    assignment_find(offsets, topic->name, partition->index);
+			struct input *replayed = assignment_find(&gate->abort_check.replay,
+			                                         topic->name, partition->index);
 
 			if (partition->error)
 				return partition->error;
-			if (was && partition->offset > was->highest)
+			if (replayed)
+				replayed->committed = MAX(partition->offset, 0);
+			/* Kafka deletes a group's offsets together with their topic. */
+			if (replayed && partition->offset < 0)
+				doubt(gate, "their inputs cannot be read again: the topic or the "
+				            "group's offset has been deleted");
+			if (was && was->highest != NO_HIGHEST && partition->offset > was->highest)
 				doubt(gate, "a commit has taken another route" SAME_INSTANCE);
 		}
 	}
@@ -180,6 +223,38 @@ int16_t abort_check_answered(struct gate *gate, const void *response)
 	return compare_offsets(gate, response);
 }
 
+/* --- The inputs --- */
+
+bool abort_check_wants_log_starts(struct gate *gate)
+{
+	struct abort_check *check = &gate->abort_check;
+	log_start_list *starts = &check->log_starts;
+
+	if (!gate_wants_abort(gate) || check->doubt || lacks_member(gate) || lacks_answer(check) ||
+	    !lacks_log_starts(check))
+		return false;
+	starts->items = xcalloc(HASH_COUNT(check->replay.table), sizeof(*starts->items));
+	EACH_INPUT(input, &check->replay)
+		starts->items[starts->count++] = (struct log_start){.tp = &input->tp};
+	return true;
+}
+
+void abort_check_take_log_starts(struct gate *gate, bool found)
+{
+	struct abort_check *check = &gate->abort_check;
+
+	if (!found)
+		doubt(gate, NO_LOG_STARTS);
+	EACH(start, check->log_starts) {
+		if (start->offset > CONTAINER_OF(start->tp, struct input, tp)->committed)
+			doubt(gate, "their inputs cannot be read again: the log now begins after "
+			            "the committed offset");
+	}
+	free(check->log_starts.items);
+	check->log_starts = (log_start_list){0};
+	check->replay_checked = true;
+}
+
 const char *abort_check_doubt(const struct gate *gate)
 {
 	const struct abort_check *check = &gate->abort_check;
@@ -188,7 +263,7 @@ const char *abort_check_doubt(const struct gate *gate)
 		return check->doubt;
 	if (lacks_member(gate))
 		return "their consumer has not come back here" SAME_INSTANCE;
-	return lacks_answer(check)
-	           ? "the coordinator has not said whether their inputs are committed"
-	           : NULL;
+	if (lacks_answer(check))
+		return "the coordinator has not said whether their inputs are committed";
+	return lacks_log_starts(check) ? NO_LOG_STARTS : NULL;
 }

@@ -13,12 +13,23 @@
 
 struct gate;
 
+/* Where a partition's log begins. */
+struct log_start {
+	const struct topic_partition *tp;
+	int64_t offset;
+};
+
+typedef ARRAY_OF(struct log_start) log_start_list;
+
 /* Empty when zeroed. All of it is about the time since the gate was last open. */
 struct abort_check {
 	const char *doubt;         /* why nothing may be aborted, or NULL */
 	struct assignment offsets; /* the highest that this gate knew of, until they are compared */
-	struct span silent; /* the ID of a member that has yet to be taken out of the group */
-	bool wrote;         /* an output has come, and no member has been heard since */
+	struct assignment replay; /* the partitions that the app has to read again after an abort */
+	log_start_list log_starts; /* of those, while OPERATION_LIST_OFFSETS is under way */
+	bool replay_checked; /* for the open transaction, their records are known to be there */
+	struct span silent;  /* the ID of a member that has yet to be taken out of the group */
+	bool wrote;          /* an output has come, and no member has been heard since */
 	bool draining; /* a drain has closed the gate, and no member was told to rejoin since */
 	int32_t generation; /* the last that a member is known to have been in */
 };
@@ -28,7 +39,8 @@ void abort_check_reset(struct abort_check *check);
 /* These come before the gate closes. The first two are for an app that is still at work. */
 void abort_check_app_goes_on(struct gate *gate);
 void abort_check_rebalance(struct gate *gate, msec now);
-void abort_check_silence(struct gate *gate, const struct member *member);
+void abort_check_forced_rewind(struct gate *gate);
+void abort_check_silence(struct gate *gate, const struct member *member, msec now);
 void abort_check_closing(struct gate *gate);
 /* For a transaction that begins behind the closed gate. */
 void abort_check_note_offsets(struct gate *gate);
@@ -41,6 +53,10 @@ bool abort_check_is_pending(const struct gate *gate);
 bool abort_check_ask(struct gate *gate);
 /* Takes the answer, or NULL for none, and returns its error. */
 int16_t abort_check_answered(struct gate *gate, const void *response);
+
+/* The last step. If this returns true, it has listed the partitions in `log_starts`. */
+bool abort_check_wants_log_starts(struct gate *gate);
+void abort_check_take_log_starts(struct gate *gate, bool found);
 
 /* Why the open transaction has to be committed, or NULL if it may be aborted. */
 const char *abort_check_doubt(const struct gate *gate);

@@ -6,9 +6,6 @@
 #define UNSEEN_REJOINS 5
 #define UNSEEN_TIME (10 * SECOND)
 
-#define EACH_INPUT(input, assignment)                                                              \
-	for (struct input * (input) = (assignment)->table; (input); (input) = (input)->hh.next)
-
 struct input *assignment_find(const struct assignment *assignment, struct span topic,
                               int32_t partition)
 {
@@ -24,6 +21,7 @@ static void reset(struct input *input)
 {
 	input->known = input->wanted = input->rewound = input->seeded = false;
 	input->position = input->delivered = input->proposed = OFFSET_NONE;
+	offset_gaps_clear(&input->gaps);
 }
 
 struct input *assignment_get(struct assignment *assignment, struct span topic, int32_t partition)
@@ -43,10 +41,16 @@ struct input *assignment_get(struct assignment *assignment, struct span topic, i
 	return input;
 }
 
+static void input_free(struct input *input)
+{
+	offset_gaps_clear(&input->gaps);
+	memory_refund(POOL_TABLES, sizeof(*input));
+	free(input);
+}
+
 void assignment_free(struct assignment *assignment)
 {
-	memory_refund(POOL_TABLES, HASH_COUNT(assignment->table) * sizeof(struct input));
-	HASH_DESTROY(assignment->table, free);
+	HASH_DESTROY(assignment->table, input_free);
 }
 
 void assignment_reset(struct assignment *assignment)
@@ -62,8 +66,7 @@ void assignment_reset(struct assignment *assignment)
 			         input);
 			continue;
 		}
-		memory_refund(POOL_TABLES, sizeof(*input));
-		free(input);
+		input_free(input);
 	}
 }
 
@@ -142,13 +145,41 @@ void assignment_want_all(struct assignment *assignment)
 }
 
 /* Until a partition is rewound, the app may be working on records that it had prefetched. */
+static bool has_uncommitted(const struct input *input)
+{
+	return input->owner && (!input->rewound || input->delivered > input->committed);
+}
+
+void assignment_copy_uncommitted(struct assignment *copy, const struct assignment *assignment)
+{
+	EACH_INPUT(input, assignment) {
+		if (has_uncommitted(input) && input->known && input->committed >= 0)
+			assignment_get(copy, span_of(input->tp.topic), input->tp.partition);
+	}
+}
+
 bool assignment_all_committed(const struct assignment *assignment)
 {
 	EACH_INPUT(input, assignment) {
-		if (input->owner && (!input->rewound || input->delivered > input->committed))
+		if (has_uncommitted(input))
 			return false;
 	}
 	return true;
+}
+
+/* A commit that goes back, or absurdly far, gets a count that no number of outputs will match. */
+int64_t input_propose(struct input *input, int64_t offset)
+{
+	int64_t from = MAX(input->committed, 0);
+
+	input->proposed = offset;
+	input->highest = MAX(input->highest, offset);
+	input->seeded = false;
+	if (offset < from)
+		return INT32_MAX;
+
+	int64_t records = offset - from - offset_gaps_take(&input->gaps, from, offset);
+	return MIN(records, INT32_MAX);
 }
 
 static bool would_move(const struct input *input, int64_t offset)

@@ -6,6 +6,7 @@
 #include "protocol/messages/offsets.h"
 #include "proxy/base/table.h"
 #include "proxy/core/group/members.h"
+#include "proxy/core/group/offset_gaps.h"
 #include "proxy/core/record/record_set.h"
 
 #define INPUTS_MAX 65536
@@ -29,6 +30,7 @@ struct input {
 		msec since;
 		int count; /* of generations; a Fetch through this proxy zeroes it */
 	} refused;
+	struct offset_gaps gaps;
 	bool kept; /* by assignment_assign() */
 	UT_hash_handle hh;
 	struct topic_partition tp;
@@ -38,6 +40,9 @@ struct input {
 struct assignment {
 	struct input *table;
 };
+
+#define EACH_INPUT(input, assignment)                                                              \
+	for (struct input * (input) = (assignment)->table; (input); (input) = (input)->hh.next)
 
 struct input *assignment_find(const struct assignment *assignment, struct span topic,
                               int32_t partition);
@@ -55,10 +60,14 @@ bool assignment_assign(struct assignment *assignment, const struct member *owner
 
 /* Copies the inputs of which the highest offset is known. */
 void assignment_copy_highest(struct assignment *copy, const struct assignment *assignment);
+/* Adds to `copy` the inputs of which the app may hold records that are not committed. */
+void assignment_copy_uncommitted(struct assignment *copy, const struct assignment *assignment);
 void assignment_want_all(struct assignment *assignment);
 /* Whether the app is known to hold no record that is not committed. */
 bool assignment_all_committed(const struct assignment *assignment);
 
+/* Notes that a commit of that offset is under way. Returns how many records it moves past. */
+int64_t input_propose(struct input *input, int64_t offset);
 /* A commit of that offset is refused. */
 void input_refused(struct input *input, int64_t offset, int32_t generation, msec now);
 /* Whether a commit of that offset shows a rewind of which no Fetch has come through this proxy. */

@@ -67,11 +67,22 @@ static void shut(struct gate *gate, const char *why)
 	gate->io->wake(gate->self);
 }
 
-void gate_close(struct gate *gate, const char *why)
+static void shut_for_all(struct gate *gate, const char *why)
 {
 	shut(gate, why);
 	for (struct member *member = gate->members.first; member; member = member->next)
 		member->generation = NO_GENERATION;
+}
+
+void gate_close(struct gate *gate, const char *why)
+{
+	abort_check_forced_rewind(gate);
+	shut_for_all(gate, why);
+}
+
+bool gate_may_commit_ahead(const struct gate *gate)
+{
+	return cadence_may_be_timer(&gate->cadence) || gate->ratio.broken;
 }
 
 /* --- Members --- */
@@ -91,7 +102,7 @@ static void drop_member(struct gate *gate, struct member *member, const char *wh
 	if (gate->held_commits)
 		held_commits_forget(gate, member, false, now);
 	else if (is_at_work(gate, member))
-		gate_close(gate, why);
+		shut_for_all(gate, why);
 	assignment_assign(&gate->assignment, member, (struct span){0});
 	members_remove(&gate->members, member);
 	if (gate->members.first || gate->joining > 0)
@@ -114,8 +125,12 @@ static struct member *hear(struct gate *gate, const struct member_ref *ref, msec
 	return members_hear(&gate->members, ref, now);
 }
 
-void gate_join_begins(struct gate *gate, msec session_timeout)
+void gate_join_begins(struct gate *gate, struct span member, msec session_timeout)
 {
+	struct member *joiner = members_find(&gate->members, member);
+
+	if (joiner)
+		joiner->awaits_coordinator = true;
 	gate->joining++;
 	gate->io->wake(gate->self);
 	if (session_timeout > 0)
@@ -169,6 +184,7 @@ void gate_synced(struct gate *gate, const struct member_ref *ref, struct span as
 	gate->abort_check.generation = ref->generation;
 	gate->generation = member->generation = ref->generation;
 	member->joined_until = 0;
+	member->awaits_coordinator = false;
 	gate->stirred_at = gate->synced_at = now;
 	gate->wrote_unasked = false;
 	/* Java may still have records that it prefetched when it last had the partition. */
@@ -238,7 +254,7 @@ static void expire_member(struct gate *gate, struct member *member, msec now)
 {
 	gate->broken |= gate->wrote_late && is_at_work(gate, member);
 	if (!gate->held_commits && is_at_work(gate, member))
-		abort_check_silence(gate, member);
+		abort_check_silence(gate, member, now);
 	drop_member(gate, member, "a member has been silent for its session timeout", now);
 }
 
@@ -304,8 +320,20 @@ void gate_change_salt(struct gate *gate, msec now)
 	gate->salt = XXH3_64bits_withSeed(&now, sizeof(now), gate->salt ^ gate->closings);
 }
 
+/* The app holds no records now. If it had broken its ratio, it has to prove itself from the start.
+ */
+static void restart_ratio(struct gate *gate)
+{
+	if (gate->ratio.broken) {
+		gate->ratio = (struct output_ratio){0};
+		gate->cadence.flush_commits = 0;
+	}
+	gate->ratio.outputs = 0;
+}
+
 static void open_up(struct gate *gate, msec now)
 {
+	restart_ratio(gate);
 	gate->open = true;
 	gate->wrote_late = false;
 	gate_change_salt(gate, now);
@@ -351,6 +379,14 @@ void gate_delivered(struct gate *gate, struct span topic, int32_t partition, int
 		input->delivered = end;
 }
 
+void gate_note_gaps(struct gate *gate, struct span topic, const struct fetched_partition *fetched)
+{
+	struct input *input = assignment_find(&gate->assignment, topic, fetched->index);
+
+	if (input && input->owner && gate->open)
+		offset_gaps_scan(&input->gaps, fetched, input->position);
+}
+
 /* --- Steps and the end --- */
 
 void gate_drain(struct gate *gate, msec deadline)
@@ -374,22 +410,42 @@ bool gate_is_unused(const struct gate *gate)
 /* The next process would abort outputs that a timer's commit has already covered. */
 static msec outputs_end_at(const struct gate *gate)
 {
-	bool may_lag = gate->fallback == FALLBACK_TIMER || cadence_may_be_timer(&gate->cadence);
+	msec quiet_at = gate->stirred_at + gate->config->rewind_quiet;
 
-	return may_lag ? MIN(gate->stirred_at + gate->config->rewind_quiet, gate->drain_deadline)
-	               : 0;
+	if (gate->fallback != FALLBACK_TIMER && !gate_may_commit_ahead(gate))
+		return 0;
+	/* With held commits, commit.delay is how long the work behind the last real commit may
+	 * take. */
+	if (gate->fallback && gate->cadence.committed_at)
+		quiet_at = MAX(quiet_at, gate->cadence.committed_at + gate->config->delay);
+	return MIN(quiet_at, gate->drain_deadline);
+}
+
+/*
+ * Under a backlog, an app that commits ahead always holds committed inputs, and is never quiet. So
+ * a drain makes it rewind, and waits as long as the gate would before it opened again.
+ */
+static bool awaits_rewind(const struct gate *gate, msec now)
+{
+	bool has_rejoined = members_count_in(&gate->members, gate->generation) > 0;
+
+	if (!gate->ratio.broken || gate->fallback || now >= gate->drain_deadline)
+		return false;
+	return (!has_rejoined && !gate->vacated) || gate->joining > 0 || gate->outputs > 0 ||
+	       now < outputs_end_at(gate);
 }
 
 bool gate_awaits_app(const struct gate *gate, msec now)
 {
-	return gate->open || gate->in_transaction || (gate->fallback && now < outputs_end_at(gate));
+	return gate->open || gate->in_transaction ||
+	       (gate->fallback && now < outputs_end_at(gate)) || awaits_rewind(gate, now);
 }
 
 static msec close_for_drain(struct gate *gate, msec now)
 {
 	if (gate->drain_deadline == NEVER || !gate->open || gate_is_busy(gate) || gate->tasks)
 		return NEVER;
-	if (now < outputs_end_at(gate))
+	if (!gate->ratio.broken && now < outputs_end_at(gate))
 		return outputs_end_at(gate);
 	gate_close(gate, "the proxy is stopping");
 	gate->abort_check.draining = true;

@@ -25,6 +25,7 @@
 #include "proxy/core/group/abort_check.h"
 #include "proxy/core/group/assignment.h"
 #include "proxy/core/group/cadence.h"
+#include "proxy/core/group/output_ratio.h"
 #include "proxy/core/ids/id_index.h"
 
 /*
@@ -33,6 +34,10 @@
  */
 #define CONSUMER_WAIT (10 * SECOND)
 
+/* In a commit's task, this replaces the offset of a partition that the coordinator does not know.
+ */
+#define OFFSET_OF_UNKNOWN_PARTITION INT64_MIN
+
 enum operation {
 	OPERATION_NONE,
 	OPERATION_TAKE_ID, /* fences whoever had it, and aborts what they had open */
@@ -40,6 +45,7 @@ enum operation {
 	OPERATION_PRODUCE_PLAINLY, /* for outputs that were admitted to a transaction in vain */
 	OPERATION_COMMIT, /* with the task's offsets or, without a task, the outputs alone */
 	OPERATION_ABORT,
+	OPERATION_LIST_OFFSETS, /* fills in the abort check's `log_starts` */
 };
 
 enum fallback {
@@ -56,6 +62,7 @@ struct task {
 	struct offset_commit_request *commit;
 	void (*done)(struct task *task, int16_t error);
 	msec arrived;
+	int64_t records;    /* how many outputs it has */
 	struct span member; /* who departs */
 	bool leaving, is_output;
 	bool is_late;  /* the outputs came when all that was delivered was committed */
@@ -114,6 +121,7 @@ struct gate {
 	bool wrote_late; /* an output has come in spite of that, since a member was last heard */
 	msec output_arrived_at, produced_at; /* of the last output for a transaction */
 	struct cadence cadence;
+	struct output_ratio ratio;
 	struct abort_check abort_check;
 
 	struct task *tasks, *current;
@@ -133,6 +141,9 @@ struct gate {
 	bool wants_confirmation; /* that the member is still in its generation */
 	uint64_t asked_in;       /* `closings` at that time */
 	msec next_ask;
+	msec sent_at;    /* of the last request */
+	msec reached_at; /* when the last request was sent that got a prompt response */
+	msec missed_at;  /* when a response last came late, or a request was given up */
 	msec confirming_since, confirmed_at;
 };
 
@@ -146,7 +157,7 @@ msec gate_step(struct gate *gate, msec now);
 /* --- The group protocol. Each gate_join_begins() is followed by one gate_join_ends(). --- */
 
 /* A JoinGroup or, with no `session_timeout`, a SyncGroup is forwarded. */
-void gate_join_begins(struct gate *gate, msec session_timeout);
+void gate_join_begins(struct gate *gate, struct span member, msec session_timeout);
 void gate_join_ends(struct gate *gate, msec now);
 /* These are for answers without an error. */
 void gate_joined(struct gate *gate, const struct member_ref *ref, msec now);
@@ -166,6 +177,9 @@ MUST_CHECK bool gate_delivers(struct gate *gate, struct span topic, int32_t part
                               uint64_t closings, msec now);
 /* Records below `end` have left for the app. */
 void gate_delivered(struct gate *gate, struct span topic, int32_t partition, int64_t end);
+
+/* Notes the offsets in a Fetch response that hold no record for the app. */
+void gate_note_gaps(struct gate *gate, struct span topic, const struct fetched_partition *fetched);
 
 /* --- Outputs --- */
 
@@ -193,6 +207,11 @@ enum operated {
 	OPERATION_REFUSED, /* a broker will never take one of the outputs */
 };
 
+/*
+ * The coordinator does not know a partition of the commit that is under way. Returns whether the
+ * transaction is to go on without that offset.
+ */
+MUST_CHECK bool gate_partition_unknown(struct gate *gate, struct span topic, int32_t partition);
 void gate_operated(struct gate *gate, enum operated result, msec now);
 /* `response` is NULL if none came. */
 void gate_answered(struct gate *gate, const void *response, msec now);

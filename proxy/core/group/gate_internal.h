@@ -13,6 +13,10 @@ void transaction_end_reservations(struct gate *gate, bool committed, msec now);
 struct member *gate_hear(struct gate *gate, const struct member_ref *ref, msec now);
 /* Dooms the open transaction, and has every member rejoin. */
 void gate_close(struct gate *gate, const char *why);
+/* Whether a commit that was accepted may cover inputs whose outputs came only after it. */
+bool gate_may_commit_ahead(const struct gate *gate);
+/* Whether the coordinator is known to have been within reach from `since` until now. */
+bool gate_reached_coordinator(const struct gate *gate, msec since, msec now);
 bool gate_wants_abort(const struct gate *gate);
 void gate_change_salt(struct gate *gate, msec now);
 void gate_finish(struct gate *gate, struct task *task, int16_t error);

@@ -19,6 +19,7 @@ struct member {
 	int32_t generation;        /* of its last SyncGroup; none while it has to rejoin */
 	int32_t joined_generation; /* for which its SyncGroup is expected, until `joined_until` */
 	msec joined_until, heard_at;
+	bool awaits_coordinator; /* from its JoinGroup until a SyncGroup succeeds */
 	struct member *prev, *next;
 };
 

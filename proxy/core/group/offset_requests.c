@@ -7,6 +7,8 @@
 
 #define ASK_AGAIN_SOON ((msec)20)
 #define ASK_AGAIN ((msec)250)
+/* A response that takes longer than this shows that the coordinator was out of reach. */
+#define PROMPT_RESPONSE SECOND
 
 static bool ask_for_member(struct gate *gate, msec now)
 {
@@ -50,6 +52,29 @@ static void ask_for_offsets(struct gate *gate, bool may_release)
 	arena_free(&arena);
 }
 
+/* A member's silence means a crash only if its heartbeats could have reached the coordinator. */
+static msec probe_due(const struct gate *gate)
+{
+	if (!gate->open || !gate->members.first || !gate_may_commit_ahead(gate))
+		return NEVER;
+	return MAX(gate->members.first->heard_at, gate->sent_at) +
+	       MAX(gate->session_timeout / 3, ASK_AGAIN);
+}
+
+/* An OffsetFetch for no partition. A Heartbeat would keep a dead member in its group. */
+static void probe(struct gate *gate)
+{
+	gate->io->ask(gate->self, gate->asking = API_OFFSET_FETCH,
+	              &(struct offset_fetch_request){.group = span_of(gate->config->section.name)});
+}
+
+bool gate_reached_coordinator(const struct gate *gate, msec since, msec now)
+{
+	bool is_overdue = gate->asking && now - gate->sent_at > PROMPT_RESPONSE;
+
+	return gate->reached_at > since && gate->missed_at <= since && !is_overdue;
+}
+
 msec gate_send_request(struct gate *gate, bool may_release, msec now)
 {
 	if (gate->asking || now < gate->next_ask)
@@ -58,6 +83,11 @@ msec gate_send_request(struct gate *gate, bool may_release, msec now)
 	gate->checking = abort_check_ask(gate);
 	if (!gate->checking && !ask_for_member(gate, now))
 		ask_for_offsets(gate, may_release);
+	if (!gate->asking && now >= probe_due(gate))
+		probe(gate);
+	if (!gate->asking)
+		return probe_due(gate);
+	gate->sent_at = now;
 	return NEVER;
 }
 
@@ -80,6 +110,10 @@ void gate_answered(struct gate *gate, const void *response, msec now)
 {
 	int16_t error = take_answer(gate, response, now);
 
+	if (response && now - gate->sent_at <= PROMPT_RESPONSE)
+		gate->reached_at = gate->sent_at;
+	else
+		gate->missed_at = now;
 	if (error && error != ERR_UNSTABLE_OFFSET_COMMIT)
 		gate->io->report(gate->self, gate->releasing ? LOG_WARNING : LOG_INFO,
 		                 gate->releasing ? "a held commit is refused"

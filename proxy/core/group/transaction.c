@@ -83,7 +83,9 @@ static void operate(struct gate *gate, enum operation operation, struct task *ta
 		DL_DELETE(gate->tasks, task);
 	if (operation == OPERATION_PRODUCE && !gate->in_transaction)
 		begin_transaction(gate, now);
-	if (operation != OPERATION_PRODUCE_PLAINLY)
+	if (operation == OPERATION_PRODUCE)
+		gate->ratio.outputs += task->records;
+	if (operation != OPERATION_PRODUCE_PLAINLY && operation != OPERATION_LIST_OFFSETS)
 		gate->in_transaction = operation == OPERATION_PRODUCE;
 	gate->doomed &= gate->in_transaction;
 	gate->operation = operation;
@@ -175,12 +177,38 @@ static void note_outcome(struct gate *gate, enum operation operation, enum opera
 		gate_change_salt(gate, now);
 }
 
+static void mark_unknown(struct offset_commit_request *commit, struct span name, int32_t index)
+{
+	EACH(topic, commit->topics) {
+		EACH(partition, topic->partitions) {
+			if (partition->index == index && span_equal(topic->name, name))
+				partition->offset = OFFSET_OF_UNKNOWN_PARTITION;
+		}
+	}
+}
+
+/* A retry could land on a new topic of that name, and an abort would lose the outputs for good. */
+bool gate_partition_unknown(struct gate *gate, struct span topic, int32_t partition)
+{
+	struct input *input = assignment_find(&gate->assignment, topic, partition);
+
+	if (gate->operation != OPERATION_COMMIT)
+		return false;
+	if (input)
+		input->proposed = OFFSET_NONE;
+	if (gate->current)
+		mark_unknown(gate->current->commit, topic, partition);
+	return true;
+}
+
 void gate_operated(struct gate *gate, enum operated result, msec now)
 {
 	enum operation operation = gate->operation;
 
 	gate->operation = OPERATION_NONE;
-	if (operation != OPERATION_PRODUCE_PLAINLY)
+	if (operation == OPERATION_LIST_OFFSETS)
+		abort_check_take_log_starts(gate, result == OPERATED);
+	else if (operation != OPERATION_PRODUCE_PLAINLY)
 		note_outcome(gate, operation, result, now);
 	if (gate->current && gate->current->is_output)
 		gate->produced_at = now;
@@ -232,8 +260,9 @@ static enum judgement judge(struct gate *gate, const struct offset_commit_reques
 	return unclear ? COMMIT_UNCLEAR : moves ? COMMIT_MOVES : COMMIT_STANDS;
 }
 
-/* Leaves out what is not the member's to commit. Returns whether any of the rest has metadata. */
-static bool propose(struct gate *gate, struct offset_commit_request *commit)
+/* Leaves out what is not the member's to commit. Returns whether any of the rest has metadata, and
+ * adds the records that it moves past to `inputs`. */
+static bool propose(struct gate *gate, struct offset_commit_request *commit, int64_t *inputs)
 {
 	const struct member *member = committer(gate, commit);
 	bool has_metadata = false;
@@ -247,9 +276,7 @@ static bool propose(struct gate *gate, struct offset_commit_request *commit)
 				partition->offset = OFFSET_NONE;
 				continue;
 			}
-			input->proposed = partition->offset;
-			input->highest = MAX(input->highest, partition->offset);
-			input->seeded = false;
+			*inputs += input_propose(input, partition->offset);
 			has_metadata |= partition->metadata.len > 0;
 		}
 	}
@@ -274,7 +301,7 @@ static bool may_fail_for_rebalance(const struct gate *gate,
 {
 	const struct member *member = members_find(&gate->members, commit->member);
 
-	return gate->open && cadence_may_be_timer(&gate->cadence) &&
+	return gate->open && gate_may_commit_ahead(gate) &&
 	       (gate->joining > 0 || (member && member->joined_until));
 }
 
@@ -286,11 +313,23 @@ static void note_cadence(struct gate *gate, const struct task *commit)
 	cadence_note_commit(&gate->cadence, commit->arrived, gate->produced_at);
 }
 
+static void note_ratio(struct gate *gate, int64_t inputs)
+{
+	bool was_broken = gate->ratio.broken;
+
+	output_ratio_note_commit(&gate->ratio, inputs);
+	if (gate->ratio.broken && !was_broken)
+		gate->io->report(gate->self, LOG_INFO, "from now on only a crash aborts outputs",
+		                 "a commit does not match the number of outputs before it, so the "
+		                 "app may commit ahead of them");
+}
+
 /* False if it has to wait. */
 static bool start_commit(struct gate *gate, struct task *task, msec now)
 {
 	enum judgement judgement =
 	    gate->asking == API_OFFSET_COMMIT ? COMMIT_UNCLEAR : judge(gate, task->commit);
+	int64_t inputs = 0;
 
 	gate->moving = judgement == COMMIT_MOVES;
 	if (judgement == COMMIT_UNCLEAR && now < task->arrived + gate->answer_timeout)
@@ -307,9 +346,11 @@ static bool start_commit(struct gate *gate, struct task *task, msec now)
 		gate_finish(gate, task, ERR_REBALANCE_IN_PROGRESS);
 	} else if (judgement == COMMIT_SKIPS) {
 		refuse(gate, task, now);
-	} else if (propose(gate, task->commit) || gate->moving) {
-		if (gate->moving)
+	} else if (propose(gate, task->commit, &inputs) || gate->moving) {
+		if (gate->moving) {
 			note_cadence(gate, task);
+			note_ratio(gate, inputs);
+		}
 		operate(gate, OPERATION_COMMIT, task, now);
 	} else {
 		assignment_committed(&gate->assignment);
@@ -395,6 +436,8 @@ static bool start_next(struct gate *gate, msec now)
 		end_transaction(gate, now);
 	else if (gate->fallback)
 		return false;
+	else if (abort_check_wants_log_starts(gate))
+		operate(gate, OPERATION_LIST_OFFSETS, NULL, now);
 	else if (now >= take_due(gate))
 		operate(gate, OPERATION_TAKE_ID, NULL, now);
 	else if (task && task->is_output)

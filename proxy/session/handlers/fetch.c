@@ -97,6 +97,8 @@ static void note_delivery(const struct request *req, struct span topic,
 		struct gate *gate = gate_of(req, fetch_gate->group);
 		int64_t end = end_of_records(partition->records);
 
+		if (gate)
+			gate_note_gaps(gate, topic, partition);
 		if (gate && end != OFFSET_NONE)
 			gate_delivered(gate, topic, partition->index, end);
 	}

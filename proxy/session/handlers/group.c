@@ -111,11 +111,12 @@ static void end_join(struct request *req, msec now)
 	gate_join_ends(req->state, now);
 }
 
-static void begin_join(struct request *req, struct gate *gate, msec session_timeout)
+static void begin_join(struct request *req, struct gate *gate, struct span member,
+                       msec session_timeout)
 {
 	req->state = gate;
 	req->cancel = end_join;
-	gate_join_begins(gate, session_timeout);
+	gate_join_begins(gate, member, session_timeout);
 }
 
 static void on_joined(struct request *req, void *answer)
@@ -134,8 +135,9 @@ static void on_joined(struct request *req, void *answer)
 
 static void join(struct request *req, struct gate *gate)
 {
-	begin_join(req, gate,
-	           ((const struct join_group_request *)req->decoded)->session_timeout_ms);
+	const struct join_group_request *request = req->decoded;
+
+	begin_join(req, gate, request->member, request->session_timeout_ms);
 	old_join_group(req, on_joined);
 }
 
@@ -180,7 +182,7 @@ void handle_sync_group(struct request *req)
 	struct gate *gate = group ? request_gate(req, group) : NULL;
 
 	if (gate)
-		begin_join(req, gate, 0);
+		begin_join(req, gate, ((const struct sync_group_request *)req->decoded)->member, 0);
 	if (!req->failed)
 		forward_as_is(req, gate ? on_synced : NULL);
 }

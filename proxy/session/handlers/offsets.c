@@ -16,7 +16,13 @@ struct pending_commit {
 	struct offset_commit_response response;
 };
 
-/* Gives every partition of the request the same answer. */
+static int16_t error_of(const struct commit_partition *partition, int16_t error)
+{
+	if (!error && partition->offset == OFFSET_OF_UNKNOWN_PARTITION)
+		return ERR_UNKNOWN_TOPIC_OR_PARTITION;
+	return error;
+}
+
 static void fill_response(struct pending_commit *pending, int16_t error)
 {
 	const struct offset_commit_request *request = pending->task.commit;
@@ -25,8 +31,8 @@ static void fill_response(struct pending_commit *pending, int16_t error)
 		struct commit_result_topic *topic = &pending->response.topics.items[t];
 
 		EACH(partition, request->topics.items[t].partitions)
-			topic->partitions.items[topic->partitions.count++] =
-			    (struct commit_result){partition->index, error};
+			topic->partitions.items[topic->partitions.count++] = (struct commit_result){
+			    .index = partition->index, .error = error_of(partition, error)};
 	}
 }
 
@@ -111,6 +117,38 @@ void handle_offset_commit(struct request *req)
 		req->session->blocking = req;
 		gate_commit(pending->gate, &pending->task, req->header.client_id, clock_now());
 	}
+}
+
+/* --- TxnOffsetCommit --- */
+
+/*
+ * librdkafka would retry an unknown partition until a topic of that name exists again, and then
+ * commit the old topic's offset to it. So librdkafka is told of success, and the app gets the
+ * error.
+ */
+static void on_txn_offsets_committed(struct request *req, void *answer)
+{
+	const struct txn_offset_commit_request *request = req->decoded;
+	struct offset_commit_response *response = answer;
+
+	EACH(topic, response->topics) {
+		EACH(result, topic->partitions) {
+			if (result->error == ERR_UNKNOWN_TOPIC_OR_PARTITION &&
+			    gate_table_partition_unknown(&req->session->tenant->gates,
+			                                 request->transactional_id, topic->name,
+			                                 result->index))
+				result->error = ERR_NONE;
+		}
+	}
+	request_answer(req, response);
+}
+
+void handle_txn_offset_commit(struct request *req)
+{
+	if (!req->session->internal)
+		forward_as_is(req, NULL);
+	else if (request_decode(req))
+		forward_as_is(req, on_txn_offsets_committed);
 }
 
 /* --- OffsetFetch --- */

@@ -189,7 +189,10 @@ static void take_records(struct app *app, const struct call *call)
 
 static void beat(struct app *app)
 {
-	if (app->beating || app->generation < 0 || !app_is_time(app, app->heartbeat_at))
+	bool awaits_join = app->joining && world.ahead_percent > 0;
+
+	if (app->beating || awaits_join || app->generation < 0 ||
+	    !app_is_time(app, app->heartbeat_at))
 		return;
 	app->heartbeat_at = stage.now + HEARTBEAT_INTERVAL;
 	app->beating = true;
@@ -198,11 +201,19 @@ static void beat(struct app *app)
 
 /* --- The app --- */
 
+/* An app that commits ahead must not sit on its records for commit.delay. */
+static int percent_slow(const struct app *app)
+{
+	if (world.ahead_percent == 0)
+		return 1;
+	return app->written == app->held ? 20 : 0;
+}
+
 /* An app that rejoins in the background must not sit on its records for rewind.quiet. */
 static void take_time(struct app *app)
 {
 	app->work_at = stage.now + (chance(80) ? between(0, 30) : between(0, 600));
-	if (!world.style->background && fault_strikes(1))
+	if (!world.style->background && fault_strikes(percent_slow(app)))
 		app->work_at += TRANSACTION_TIMEOUT;
 }
 
@@ -210,7 +221,8 @@ static void take_time(struct app *app)
  */
 static bool commits_positions(const struct app *app)
 {
-	return !world.style->background || (app->held == 0 && (world.splits || world.one_host));
+	return !world.style->background || world.ahead_percent > 0 ||
+	       (app->held == 0 && (world.splits || world.one_host));
 }
 
 /* The producer stays where it is. An app may forget to close the consumer that it had. */
@@ -293,11 +305,23 @@ static void commit(struct app *app)
 	tick_at(app, stage.now + 1);
 }
 
+/* librdkafka's asynchronous commit does this, and so do a short timer and a commit after the poll.
+ */
+static void poll_and_commit(struct app *app)
+{
+	poll_records(app);
+	tallies[TALLY_AHEAD] += app->held > 0;
+	commit(app);
+}
+
 static void work(struct app *app)
 {
 	if (app->waiting || !app_is_time(app, app->work_at))
 		return;
-	if (app->must_commit)
+	if (app->must_commit && app->written == app->held && world.ahead_percent > 0 &&
+	    chance(world.ahead_percent))
+		poll_and_commit(app);
+	else if (app->must_commit)
 		commit(app);
 	else if (app->written < app->held)
 		produce(app);
@@ -424,6 +448,8 @@ void app_split(struct app *app)
 /* A timer's commits can reach the end of the inputs before its outputs do. */
 bool app_is_idle(const struct app *app)
 {
+	if (app->running && world.ahead_percent > 0)
+		return app->written == app->held;
 	return !app->running || !world.has_timer || (app->held == 0 && app->writes == 0);
 }
 

@@ -117,8 +117,11 @@ int16_t kafka_check(struct call *call)
 static void tick(void *unused)
 {
 	for (int i = 0; i < kafka.members; i++) {
-		const struct seat *seat = &kafka.seats[i];
+		struct seat *seat = &kafka.seats[i];
 
+		/* A coordinator that comes back gives each member a new session. */
+		if (stage.now < world.outage_until)
+			seat->heard_at = stage.now;
 		if (!seat->join && (stage.now - seat->heard_at > SESSION_TIMEOUT ||
 		                    (kafka.rebalancing && stage.now > kafka.rebalance_ends)))
 			kafka_leave(seat->member);
@@ -182,6 +185,30 @@ void kafka_end_transaction(struct transaction *transaction, bool commit)
 	}
 	tallies[commit ? TALLY_COMMITS : TALLY_ABORTS] += transaction->open;
 	*transaction = (struct transaction){transaction->serial + 1};
+}
+
+void kafka_delete_inputs(struct transaction *transaction)
+{
+	int partition = between(0, world.partition_count - 1);
+
+	tallies[TALLY_INPUTS_GONE]++;
+	transaction->topic_deleted = chance(40);
+	if (!transaction->topic_deleted)
+		transaction->log_starts[partition] = between(0, kafka.log_ends[partition]);
+}
+
+void kafka_abort_transaction(struct transaction *transaction)
+{
+	for (int p = 0; p < world.partition_count; p++) {
+		int gone_below =
+		    transaction->topic_deleted ? INPUTS_PER_PARTITION : transaction->log_starts[p];
+
+		for (int i = MAX(kafka.committed[p], 0); i < gone_below; i++) {
+			if (transaction->outputs[p][i] > 0)
+				promises_note_irreplaceable((struct input_id){p, i});
+		}
+	}
+	kafka_end_transaction(transaction, false);
 }
 
 void kafka_fail_transaction(struct transaction *transaction)

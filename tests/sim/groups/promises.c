@@ -88,7 +88,14 @@ static bool is_missing(struct input_id input)
 	       (input.partition != world.poison.partition || input.offset != world.poison.offset);
 }
 
-/* Only a timer's commit, or one of a split app, may come before the outputs that it covers. */
+void promises_note_irreplaceable(struct input_id input)
+{
+	if (is_missing(input) && fate_of(input)->acknowledged)
+		broken("loss: the output of %d-%d is aborted, and that input is gone",
+		       input.partition, input.offset);
+}
+
+/* Only an app that commits ahead, or a split app, may commit inputs before their outputs. */
 void promises_note_commit(int partition, int offset, bool unavoidable)
 {
 	promises_note_start(partition, offset);
@@ -97,7 +104,7 @@ void promises_note_commit(int partition, int offset, bool unavoidable)
 
 		if (!is_missing(input))
 			continue;
-		if (!has_timer_under_transactions() && !world.splits)
+		if (!commits_ahead_under_transactions() && !world.splits)
 			broken("loss: the commit of %d-%d skips input %d", partition, offset, i);
 		if (unavoidable && i >= kafka_committed(partition))
 			fate_of(input)->exposed_at = stage.now;
@@ -110,11 +117,11 @@ void promises_note_commit(int partition, int offset, bool unavoidable)
  */
 static bool is_within_limits(const struct fate *fate)
 {
-	if (world.has_timer && !fate->acknowledged)
+	if (commits_ahead() && !fate->acknowledged)
 		return true;
 	if (!fate->exposed_at || fate->inexcusable)
 		return false;
-	return world.has_timer ? crashed_at >= fate->exposed_at : fate->struck;
+	return commits_ahead() ? crashed_at >= fate->exposed_at : fate->struck;
 }
 
 static void judge_input(struct input_id input)

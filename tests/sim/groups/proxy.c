@@ -8,7 +8,7 @@
 
 #define TOPIC "in"
 #define FETCH_WAIT 500
-#define DRAIN_TIME (world.has_timer ? 6 * SECOND : 2 * SECOND)
+#define DRAIN_TIME (commits_ahead() ? 6 * SECOND : 2 * SECOND)
 
 static const struct gate_ops io;
 
@@ -197,6 +197,20 @@ static void on_ended(void *argument)
 	}
 }
 
+/* The topic is back at once, and the app commits again. */
+static void lose_partition(struct call *job)
+{
+	int partition = between(0, world.partition_count - 1);
+
+	if (job->offsets[partition] < 0 ||
+	    !gate_partition_unknown(&job->link->gate, span_of(TOPIC), partition))
+		return;
+	trace("fault: the coordinator does not know partition %d", partition);
+	job->offsets[partition] = -1;
+	CONTAINER_OF(job->link->gate.current, struct call, task)->lost_a_partition = true;
+	world.lost_a_partition = world.may_duplicate = true;
+}
+
 static void on_offsets_sent(void *argument)
 {
 	struct call *job = argument;
@@ -204,7 +218,7 @@ static void on_offsets_sent(void *argument)
 	if (!may_use_id(job))
 		return;
 	begin_transaction(&job->link->transaction);
-	job->link->transaction.unavoidable = world.has_timer && !job->shows_timer;
+	job->link->transaction.unavoidable = commits_ahead() && !job->shows_timer;
 	if (job->member && !kafka_is_member(job->member, job->generation)) {
 		tallies[TALLY_FENCED]++;
 		if (job->inexcusable)
@@ -212,6 +226,8 @@ static void on_offsets_sent(void *argument)
 		operated(job, OPERATION_FAILED);
 		return;
 	}
+	if (!world.has_timer && world.fault_rate > 5 && fault_strikes(10))
+		lose_partition(job);
 	memcpy(job->link->transaction.offsets, job->offsets, sizeof(job->offsets));
 	coordinator_request(job->link, CALL_COMMIT, on_ended);
 }
@@ -224,8 +240,20 @@ static void on_aborted(void *argument)
 		return;
 	if (job->link->gate.drain_deadline != NEVER && world.second_lacks_group)
 		kafka_fail_transaction(&job->link->transaction);
-	kafka_end_transaction(&job->link->transaction, false);
+	kafka_abort_transaction(&job->link->transaction);
 	operated(job, OPERATED);
+}
+
+static void on_offsets_listed(void *argument)
+{
+	struct call *job = argument;
+	bool fails = fault_strikes(world.fault_rate);
+
+	if (!is_live(job))
+		return;
+	EACH(start, job->link->gate.abort_check.log_starts)
+		start->offset = fails ? 0 : job->link->transaction.log_starts[start->tp->partition];
+	gate_operated(&job->link->gate, fails ? OPERATION_FAILED : OPERATED, stage.now);
 }
 
 static void copy_commit(struct call *job, const struct offset_commit_request *commit)
@@ -249,6 +277,8 @@ static void operate(void *self, enum operation operation, struct task *task)
 		coordinator_request(link, CALL_PRODUCE, on_produced_plainly);
 	} else if (operation == OPERATION_PRODUCE) {
 		coordinator_request(link, CALL_PRODUCE, on_produced);
+	} else if (operation == OPERATION_LIST_OFFSETS) {
+		coordinator_request(link, CALL_OFFSETS, on_offsets_listed);
 	} else if (operation == OPERATION_ABORT) {
 		coordinator_request(link, CALL_COMMIT, on_aborted);
 	} else if (task) {
@@ -256,8 +286,9 @@ static void operate(void *self, enum operation operation, struct task *task)
 
 		copy_commit(job, task->commit);
 		/* That the coordinator would refuse this one was plain to see. */
-		job->inexcusable = world.has_timer && link->gate.joining > 0 &&
-		                   cadence_may_be_timer(&link->gate.cadence);
+		job->inexcusable =
+		    commits_ahead() && link->gate.joining > 0 &&
+		    (cadence_may_be_timer(&link->gate.cadence) || link->gate.ratio.broken);
 		job->shows_timer = CONTAINER_OF(task, struct call, task)->shows_timer ||
 		                   link->timer_shown_in == link->gate.closings;
 	} else {
@@ -313,6 +344,10 @@ static void on_asked(void *argument)
 {
 	struct call *job = argument;
 
+	if (stage.now < world.outage_until) {
+		schedule(world.outage_until, on_asked, job);
+		return;
+	}
 	if (job->kind == CALL_LEAVE)
 		kafka_leave(job->member);
 	if (job->kind == CALL_COMMIT && !kafka_is_member(job->member, job->generation))
@@ -320,6 +355,8 @@ static void on_asked(void *argument)
 	for (int p = 0; p < world.partition_count; p++) {
 		if (job->kind == CALL_OFFSETS) {
 			job->ends[p] = kafka_stable_offset(p, &job->offsets[p]);
+			if (job->linked && job->link->transaction.topic_deleted)
+				job->offsets[p] = -1;
 		} else if (!job->error && job->offsets[p] >= 0) {
 			tallies[tally_of_commit(job)]++;
 			kafka_commit(p, job->offsets[p], false);
@@ -344,6 +381,7 @@ static void ask(void *self, int16_t key, const void *request)
 		job->linked = job->link->gate.releasing;
 		return;
 	}
+	job->linked = job->link->gate.doomed || job->link->gate.drain_deadline != NEVER;
 	EACH(topic, ((const struct offset_fetch_request *)request)->topics)
 		job->assigned[*topic->partitions.items] = true;
 }
@@ -443,6 +481,12 @@ static void on_commit_done(struct task *task, int16_t error)
 
 	if (error == ERR_ILLEGAL_GENERATION && call->link->gate.open)
 		broken("rewind: a commit is refused, and the gate stays open");
+	EACH(partition, call->topic.partitions) {
+		if (!error && partition->offset == OFFSET_OF_UNKNOWN_PARTITION)
+			error = ERR_COORDINATOR_LOAD_IN_PROGRESS;
+	}
+	if (!error && call->lost_a_partition)
+		broken("transparency: a commit succeeds that the coordinator has refused");
 	if (error == ERR_ILLEGAL_GENERATION)
 		expel(call);
 	else
@@ -617,6 +661,7 @@ static void admit(void *argument)
 	enum output_route admission =
 	    gate_route_output(&call->link->gate, call->arrived, stage.now);
 	call->task.done = on_output_done;
+	call->task.records = call->output_count;
 	if (admission == ROUTE_LATER) {
 		schedule(stage.now + 100, admit, call);
 	} else if (admission == ROUTE_TO_TRANSACTION) {
@@ -644,7 +689,7 @@ static void depart(void *argument)
 	if (!is_live(call))
 		return;
 	if (call->kind == CALL_JOIN) {
-		gate_join_begins(&call->link->gate, SESSION_TIMEOUT);
+		gate_join_begins(&call->link->gate, member_id(&call->member), SESSION_TIMEOUT);
 		kafka_join(call);
 	} else {
 		gate_left(&call->link->gate, member_id(&call->member), stage.now);
@@ -673,7 +718,7 @@ static void take_group_call(struct call *call, struct gate *gate)
 	} else if (call->kind == CALL_JOIN || call->kind == CALL_LEAVE) {
 		depart(call);
 	} else if (call->kind == CALL_SYNC) {
-		gate_join_begins(gate, 0);
+		gate_join_begins(gate, ref.member, 0);
 		schedule(stage.now + (chance(90) ? between(1, 20) : between(1, 1500)), on_synced,
 		         call);
 	} else if (call->kind == CALL_COMMIT) {
@@ -708,13 +753,19 @@ static void pass_through(struct call *call)
 	answer(call, call->error);
 }
 
+static bool meets_outage(const struct call *call)
+{
+	return stage.now < world.outage_until && call->kind != CALL_FETCH &&
+	       call->kind != CALL_PRODUCE && call->kind != CALL_LEAVE;
+}
+
 void proxy_receive(void *argument)
 {
 	struct call *call = argument;
 
 	call->process = world.processes[call->link->proxy];
 	call->arrived = stage.now;
-	if (!is_live(call)) {
+	if (!is_live(call) || meets_outage(call)) {
 		answer(call, ERR_NETWORK_EXCEPTION);
 	} else if (call->kind == CALL_FETCH) {
 		fetch(call);
@@ -780,6 +831,25 @@ static void end_drain(void *argument)
 	proxy_kill(drain->link->proxy);
 }
 
+/* Ends the drain as soon as the gates allow it. It is a crash only if it runs out of time. */
+static void poll_drain(void *argument)
+{
+	struct call *drain = argument;
+	bool waits = false;
+
+	if (!is_live(drain))
+		return;
+	for (struct link *link = drain->link; link < drain->link + APPS_MAX; link++)
+		waits |= link->exists &&
+		         (gate_awaits_app(&link->gate, stage.now) || gate_is_busy(&link->gate));
+	if (stage.now >= drain->arrived + DRAIN_TIME)
+		promises_note_crash();
+	if (waits && stage.now < drain->arrived + DRAIN_TIME + 500)
+		schedule(stage.now + 100, poll_drain, drain);
+	else
+		proxy_kill(drain->link->proxy);
+}
+
 void proxy_drain(int proxy)
 {
 	struct call *drain = call_new(CALL_LEAVE, world.links[proxy]);
@@ -789,7 +859,11 @@ void proxy_drain(int proxy)
 		if (link->exists)
 			gate_drain(&link->gate, stage.now + DRAIN_TIME);
 	}
-	schedule(stage.now + DRAIN_TIME + 500, end_drain, drain);
+	drain->arrived = stage.now;
+	if (world.ahead_percent > 0)
+		schedule(stage.now + 100, poll_drain, drain);
+	else
+		schedule(stage.now + DRAIN_TIME + 500, end_drain, drain);
 }
 
 static void ring(void *link)
@@ -801,13 +875,16 @@ static void ring(void *link)
 static void check_gate(const struct link *link)
 {
 	const struct gate *gate = &link->gate;
+	bool keeps_contract = !commits_ahead() && !world.splits && !world.one_host;
 
 	if (gate->open && link->synced_in != gate->closings)
 		broken("rewind: the gate is open, and nobody has rejoined since it closed");
 	if (gate->open && !kafka_has_id(link) && link->id_lost_at < link->rewound_at)
 		broken("rewind: the gate is open, and has not taken the ID since the app rejoined");
-	if (gate->fallback == FALLBACK_TIMER && !world.has_timer && !world.splits &&
-	    !world.one_host)
+	if (gate->ratio.broken && keeps_contract && world.poison.offset < 0 &&
+	    !world.lost_a_partition)
+		broken("diagnosis: an app with one output per input is taken to commit ahead");
+	if (gate->fallback == FALLBACK_TIMER && keeps_contract)
 		broken("diagnosis: an app that flushes and commits is taken for a timer");
 	/* Fetches that came before the gate knew the member look like those of a split app. */
 	world.may_duplicate |= gate->fallback == FALLBACK_SPLIT && link->fetched_unseen;

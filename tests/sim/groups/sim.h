@@ -57,7 +57,7 @@ struct call {
 	int16_t error;
 
 	/* For the proxy. */
-	bool linked, shows_timer, inexcusable;
+	bool linked, shows_timer, inexcusable, lost_a_partition;
 	uint64_t closings;
 	struct task task;
 	struct offset_commit_request commit;
@@ -112,7 +112,9 @@ struct app {
 struct transaction {
 	int serial;
 	bool open, in_doubt;
-	bool unavoidable; /* no sign of a timer came before its offsets */
+	int log_starts[PARTITIONS_MAX]; /* the inputs below these were deleted while it was open */
+	bool topic_deleted;             /* and made again, with nothing committed */
+	bool unavoidable;               /* no sign of a timer came before its offsets */
 	int outputs[PARTITIONS_MAX][INPUTS_PER_PARTITION];
 	int offsets[PARTITIONS_MAX]; /* pending, or -1 */
 };
@@ -140,6 +142,9 @@ struct world {
 	int app_count, partition_count;
 	bool one_host;
 	bool has_timer;          /* the apps are transformers */
+	int ahead_percent;       /* how often a copier polls again before it commits */
+	msec outage_until;       /* the group's coordinator is out of reach */
+	bool lost_a_partition;   /* the coordinator has refused an offset for that reason */
 	bool splits;             /* an app's connections move between the instances */
 	bool second_lacks_group; /* the second instance has no [group] section */
 	bool starts_at_latest;
@@ -165,9 +170,14 @@ static inline bool holds_commits(void)
 	return world.config.commit != COMMIT_TRANSACTION;
 }
 
-static inline bool has_timer_under_transactions(void)
+static inline bool commits_ahead(void)
 {
-	return world.has_timer && !holds_commits();
+	return world.has_timer || world.ahead_percent > 0;
+}
+
+static inline bool commits_ahead_under_transactions(void)
+{
+	return commits_ahead() && !holds_commits();
 }
 
 enum tally {
@@ -187,6 +197,8 @@ enum tally {
 	TALLY_ID_LOST,
 	TALLY_TIMERS,
 	TALLY_SPLITS,
+	TALLY_AHEAD,
+	TALLY_INPUTS_GONE,
 	TALLY_COUNT,
 };
 
@@ -232,6 +244,11 @@ int kafka_committed(int partition);
 bool kafka_stable_offset(int partition, int *offset);
 void kafka_commit(int partition, int offset, bool unavoidable);
 void kafka_end_transaction(struct transaction *transaction, bool commit);
+/* Deletes some inputs of an open transaction, or their topic. Only its abort is made to feel that.
+ */
+void kafka_delete_inputs(struct transaction *transaction);
+/* For an abort that the proxy has chosen. */
+void kafka_abort_transaction(struct transaction *transaction);
 /* Ends it against the will of its proxy. It commits only if it was in doubt. */
 void kafka_fail_transaction(struct transaction *transaction);
 /* The links of one host share a transactional ID. */
@@ -247,6 +264,8 @@ void promises_note_visible(struct input_id input, int copies);
 void promises_note_read(const struct app *app, struct input_id input);
 void promises_note_acknowledged(const struct app *app, struct input_id input);
 void promises_note_struck(struct input_id input);
+/* A proxy has chosen to abort an output whose input no longer exists. */
+void promises_note_irreplaceable(struct input_id input);
 void promises_note_crash(void);
 /* An `unavoidable` commit is one that nothing could have told a proxy to hold back. */
 void promises_note_commit(int partition, int offset, bool unavoidable);

@@ -42,6 +42,11 @@ static void close_app(void *unused)
 	app_stop(some_app(), true);
 }
 
+static void note_crash(void *unused)
+{
+	promises_note_crash();
+}
+
 /* A shorter freeze would hold records for rewind.quiet, which is the limit that the manual states.
  */
 static void freeze_app(void *unused)
@@ -57,8 +62,12 @@ static void freeze_app(void *unused)
 	if (world.splits && world.style->background)
 		return;
 	trace("fault: app %d freezes", app->id);
+
 	app->frozen_until = MAX(app->frozen_until, stage.now) +
 	                    between(world.style->background ? SESSION_TIMEOUT * 2 : 100, 14000);
+	/* No proxy can tell a long freeze from a crash. */
+	if (world.ahead_percent > 0 && app->frozen_until - stage.now > SESSION_TIMEOUT / 3)
+		schedule(stage.now + SESSION_TIMEOUT / 3, note_crash, NULL);
 }
 
 static void kill_proxy(void *unused)
@@ -78,6 +87,25 @@ static void split_app(void *unused)
 	app_split(some_app());
 }
 
+static void lose_coordinator(void *unused)
+{
+	trace("fault: the coordinator is out of reach");
+	world.outage_until = MAX(world.outage_until, stage.now + between(500, 9000));
+}
+
+/* Once the gate has closed, it may already have checked that the inputs exist. */
+static void delete_inputs(void *unused)
+{
+	struct app *app = some_app();
+	struct link *link = &world.links[app->proxies[ROUTE_PRODUCE]][app->host];
+
+	if (!link->exists || !link->gate.open || !link->transaction.open)
+		return;
+	trace("fault: inputs of app %d are deleted", app->id);
+	kafka_delete_inputs(&link->transaction);
+	app_stop(app, chance(30));
+}
+
 static void plan_faults(void)
 {
 	static void (*const kinds[])(void *) = {kill_app, close_app, freeze_app, kill_proxy,
@@ -89,6 +117,10 @@ static void plan_faults(void)
 		for (int left = chance(40) ? between(1, 3) : 0; left > 0; left--)
 			schedule(stage.now + between(0, FAULTS_LAST), kinds[i], NULL);
 	}
+	if (!world.splits && !holds_commits() && chance(world.ahead_percent > 0 ? 40 : 10))
+		schedule(stage.now + between(0, FAULTS_LAST / 2), lose_coordinator, NULL);
+	for (int left = !world.splits && chance(15) ? 4 : 0; left > 0; left--)
+		schedule(stage.now + between(0, FAULTS_LAST / 2), delete_inputs, NULL);
 	for (int left = world.splits ? between(1, 4) : 0; left > 0; left--)
 		schedule(stage.now + between(0, FAULTS_LAST / 2), split_app, NULL);
 }
@@ -108,6 +140,16 @@ static void use_timers(void)
 	world.may_duplicate = true;
 	trace("commit %d, %d%% filtered, %d IDs", world.config.commit, world.filter_percent,
 	      world.id_count);
+}
+
+/* Small batches keep a backlog, so that the commits do not cover all that was delivered. */
+static void commit_ahead(void)
+{
+	world.ahead_percent = chance(50) ? 100 : between(5, 50);
+	world.hand_size = between(1, 3);
+	world.commit_every = HAND_MAX;
+	world.may_duplicate = true;
+	trace("%d%% of the commits are ahead", world.ahead_percent);
 }
 
 static void split_apps(void)
@@ -150,6 +192,8 @@ static void set_scene(void)
 		use_timers();
 	else if (!one_host && chance(35))
 		split_apps();
+	else if (!one_host && chance(25))
+		commit_ahead();
 	for (int proxy = 0; proxy < PROXIES; proxy++) {
 		for (int host = 0; host < APPS_MAX; host++)
 			world.links[proxy][host] = (struct link){proxy, host};
@@ -210,4 +254,6 @@ const struct simulator simulator = {
         [TALLY_ID_LOST] = "transactions fenced by another instance",
         [TALLY_TIMERS] = "offsets released for a timer under transactions",
         [TALLY_SPLITS] = "offsets released for a split app",
+        [TALLY_AHEAD] = "commits ahead of their outputs",
+        [TALLY_INPUTS_GONE] = "deletions of inputs",
     }};
