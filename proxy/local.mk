@@ -26,14 +26,18 @@ proxy_libcore_a_SOURCES = \
 	proxy/core/group/gate.c proxy/core/group/gate.h \
 	proxy/core/group/gate_internal.h \
 	proxy/core/group/held_commits.c proxy/core/group/held_commits.h \
+	proxy/core/group/held_mode.c \
 	proxy/core/group/held_partition.c proxy/core/group/held_partition.h \
 	proxy/core/group/members.c proxy/core/group/members.h \
+	proxy/core/group/membership.c \
 	proxy/core/group/offset_gaps.c proxy/core/group/offset_gaps.h \
 	proxy/core/group/offset_requests.c \
 	proxy/core/group/output_ratio.c proxy/core/group/output_ratio.h \
 	proxy/core/group/outputs.c \
 	proxy/core/group/trace.c proxy/core/group/trace.h \
 	proxy/core/group/transaction.c \
+	proxy/core/group/txn_commit.c \
+	proxy/core/group/txn_mode.c \
 	proxy/core/ids/id_extract.c proxy/core/ids/id_extract.h \
 	proxy/core/ids/id_index.c proxy/core/ids/id_index.h \
 	proxy/core/ids/id_table.c proxy/core/ids/id_table.h \
@@ -99,6 +103,7 @@ proxy_libproxy_a_SOURCES = \
 	proxy/cluster/sasl_client.c proxy/cluster/sasl_client.h \
 	proxy/cluster/upstream.h \
 	proxy/runtime/gate_io.c proxy/runtime/gate_io.h \
+	proxy/runtime/gate_table.c proxy/runtime/gate_table.h \
 	proxy/runtime/produce_encode.c proxy/runtime/produce_encode.h \
 	proxy/runtime/producer_conn.c proxy/runtime/producer_conn.h \
 	proxy/runtime/producer_id_request.c proxy/runtime/producer_id_request.h \

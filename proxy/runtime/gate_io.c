@@ -4,38 +4,17 @@
 
 #include "protocol/errors.h"
 #include "proxy/cluster/coordinator.h"
-#include "proxy/core/group/held_commits.h"
+#include "proxy/runtime/gate_table.h"
 #include "proxy/runtime/txn_thread.h"
 #include "proxy/state/instance.h"
 
 #define LINK_IDLE (10 * MINUTE)
-#define STOP_PATIENCE (2 * SECOND)
-/* The first versions with require_stable, and without a timestamp. */
+/* The first OffsetFetch with require_stable, and the first OffsetCommit without a timestamp. */
 #define OFFSET_FETCH_VERSION 7
 #define OFFSET_COMMIT_VERSION 2
 #define MEMBERSHIP_VERSION 1
 
-struct gate_io {
-	struct gate gate;
-	struct gate_table *gates;
-	struct in6_addr ip;
-	char *transactional_id, *former_id; /* the second may be NULL */
-	bool uses_former_id;
-	struct txn_thread *txn_thread; /* from the gate's first operation */
-	bool retiring;                 /* its transaction thread has been told to stop */
-	struct coordinator_request *coordinator_request;
-	struct timer timer;
-	msec used_at;
-	bool bypassed;
-	enum ending ending; /* if the operation that is under way succeeds; else ENDING_COUNT */
-	enum degraded_reason degraded; /* if it commits outputs alone; DEGRADED_COUNT for none */
-	msec operated_at;
-	struct reason last_event;
-	struct reason start_failure; /* why the operation under way has no thread; else empty */
-	struct gate_io *prev, *next;
-};
-
-/* One request's worth of a sender's in-flight batches. */
+/* The in-flight batches that a sender has handed to the transaction together. */
 struct txn_produce {
 	struct task task;
 	struct sender *sender;
@@ -44,7 +23,7 @@ struct txn_produce {
 	txn_batch_list batches;
 };
 
-/* A busy gate must not use up the rate limit of warnings. */
+/* Each level has its own rate limit, so that a busy gate's info lines do not hide warnings. */
 static void report(void *self, enum log_level level, const char *what, const char *why)
 {
 	static struct log_site sites[LOG_DEBUG + 1];
@@ -77,7 +56,7 @@ static void txn_produce_free(struct txn_produce *produce)
 	free(produce);
 }
 
-/* What was not refused for good goes again, into the next transaction. */
+/* The sender retries every batch that was not refused for good, in the next transaction. */
 static void on_delivered(struct task *task, int16_t error)
 {
 	struct txn_produce *produce = CONTAINER_OF(task, struct txn_produce, task);
@@ -110,16 +89,20 @@ void gate_io_deliver(struct gate *gate, struct sender *sender, struct timer *ste
 	size_t count;
 
 	DL_COUNT(queues, queue, count);
-	*produce = (struct txn_produce){{.done = on_delivered},
-	                                sender,
-	                                stepper,
-	                                gate->config,
-	                                {xcalloc(count, sizeof(struct txn_batch))}};
+	*produce = (struct txn_produce){
+	    .task = {.done = on_delivered},
+	    .sender = sender,
+	    .stepper = stepper,
+	    .group = gate->config,
+	    .batches = {.items = xcalloc(count, sizeof(struct txn_batch))},
+	};
 	DL_FOREACH(queues, queue)
 		produce->task.records += queue->inflight.count;
 	DL_FOREACH(queues, queue)
 		produce->batches.items[produce->batches.count++] =
-		    (struct txn_batch){&queue->tp, queue->inflight.record_sets, .base_offset = -1,
+		    (struct txn_batch){.tp = &queue->tp,
+		                       .record_sets = queue->inflight.record_sets,
+		                       .base_offset = -1,
 		                       .log_append_time = -1};
 	gate_produce(gate, &produce->task);
 }
@@ -156,6 +139,20 @@ static void note_id_taken(struct gate_io *gate_io, const char *trouble)
 	gate_io->uses_former_id = *trouble;
 }
 
+bool gate_io_partition_unknown(struct gate_io *gate_io, struct span topic, int32_t partition)
+{
+	struct reason why;
+
+	if (!gate_partition_unknown(&gate_io->gate, topic, partition))
+		return false;
+	fail(&why, "%.*s-%d does not exist, so their inputs cannot be read again", SPAN_ARGS(topic),
+	     partition);
+	report(gate_io, LOG_WARNING, "outputs are committed without their offset", why.text);
+	gate_io->ending = ENDING_COMMITTED_ALONE;
+	gate_io->degraded = DEGRADED_ABORT_UNSAFE;
+	return true;
+}
+
 static const char *failure_text(enum operation operation)
 {
 	if (operation == OPERATION_LIST_OFFSETS)
@@ -167,7 +164,7 @@ static const char *failure_text(enum operation operation)
 static void on_operated(void *owner, enum operated result, const char *why)
 {
 	struct gate_io *gate_io = owner;
-	enum operation operation = gate_io->gate.operation;
+	enum operation operation = gate_io->gate.txn.operation;
 
 	if (result == OPERATED && operation == OPERATION_TAKE_ID)
 		note_id_taken(gate_io, why);
@@ -178,19 +175,24 @@ static void on_operated(void *owner, enum operated result, const char *why)
 	gate_operated(&gate_io->gate, result, clock_now());
 }
 
+/* Starts the thread if need be. NULL if that fails. */
 static struct txn_thread *txn_thread_of(struct gate_io *gate_io)
 {
 	const struct upstream *upstream = gate_io->gates->upstream;
+	struct txn_thread_setup setup = {
+	    .loop = upstream->loop,
+	    .transactional_id = gate_io->transactional_id,
+	    .client_id = gate_io->gate.config->section.name,
+	    .former_id = gate_io->former_id,
+	    .transaction_timeout = gate_io->gate.config->transaction_timeout,
+	    .request_timeout = upstream->config->proxy.request_timeout,
+	    .connected = on_connected,
+	    .done = on_operated,
+	    .owner = gate_io,
+	};
 
 	if (!gate_io->txn_thread)
-		gate_io->txn_thread = txn_thread_new(
-		    (struct txn_thread_setup){upstream->loop, gate_io->transactional_id,
-		                              gate_io->gate.config->section.name,
-		                              gate_io->former_id,
-		                              gate_io->gate.config->transaction_timeout,
-		                              upstream->config->proxy.request_timeout, on_connected,
-		                              on_operated, gate_io},
-		    &gate_io->start_failure);
+		gate_io->txn_thread = txn_thread_new(setup, &gate_io->start_failure);
 	return gate_io->txn_thread;
 }
 
@@ -203,7 +205,7 @@ static enum ending ending_of(enum operation operation, const struct task *task)
 
 static enum degraded_reason degraded_of(const struct gate *gate)
 {
-	if (gate->fallback)
+	if (gate->fallback.reason)
 		return DEGRADED_COUNT;
 	return gate->open ? DEGRADED_COMMIT_MISSING : DEGRADED_ABORT_UNSAFE;
 }
@@ -236,7 +238,7 @@ static void on_coordinator_request_done(void *owner, void *response, const char 
 	struct gate_io *gate_io = owner;
 
 	gate_io->coordinator_request = NULL;
-	gate_answered(&gate_io->gate, response, clock_now());
+	gate_take_response(&gate_io->gate, response, clock_now());
 }
 
 static int16_t version_of(int16_t key)
@@ -246,10 +248,11 @@ static int16_t version_of(int16_t key)
 	return key == API_OFFSET_COMMIT ? OFFSET_COMMIT_VERSION : MEMBERSHIP_VERSION;
 }
 
-static void ask(void *self, int16_t key, const void *request)
+static void send_request(void *self, int16_t key, const void *request)
 {
 	struct gate_io *gate_io = self;
-	struct request_header header = {key, version_of(key), .client_id = span_of(OWN_CLIENT_ID)};
+	struct request_header header = {
+	    .key = key, .version = version_of(key), .client_id = span_of(OWN_CLIENT_ID)};
 
 	gate_io->coordinator_request = coordinator_request_start(
 	    gate_io->gates->upstream, span_of(gate_io->gate.config->section.name), &header, request,
@@ -268,11 +271,17 @@ static struct open_writes open_writes(void *self)
 	return gate_io->gates->open_writes(gate_io->gates, gate_io->gate.config, &gate_io->ip);
 }
 
-static const struct gate_ops io = {operate, ask, wake, report, open_writes};
+static const struct gate_ops ops = {
+    .operate = operate,
+    .send_request = send_request,
+    .wake = wake,
+    .report = report,
+    .open_writes = open_writes,
+};
 
 /* --- The life of a gate --- */
 
-static void gate_io_free(struct gate_io *gate_io)
+void gate_io_free(struct gate_io *gate_io)
 {
 	struct gate *gate = &gate_io->gate;
 	struct task *task, *next;
@@ -281,8 +290,7 @@ static void gate_io_free(struct gate_io *gate_io)
 		DL_APPEND(gate->tasks, gate->current);
 	DL_FOREACH_SAFE(gate->tasks, task, next)
 		txn_produce_free(CONTAINER_OF(task, struct txn_produce, task));
-	DL_DELETE(gate_io->gates->gate_ios, gate_io);
-	gate_io->gates->count--;
+
 	coordinator_request_cancel(gate_io->coordinator_request);
 	timer_free(&gate_io->timer);
 	gate_free(gate);
@@ -297,7 +305,7 @@ static void retire(struct gate_io *gate_io, msec now)
 	if (gate_io->txn_thread)
 		txn_thread_stop(gate_io->txn_thread);
 	if (!gate_io->txn_thread || txn_thread_free(gate_io->txn_thread, 0))
-		gate_io_free(gate_io);
+		gate_table_remove(gate_io->gates, gate_io);
 	else
 		timer_set(&gate_io->timer, now + SECOND);
 }
@@ -329,17 +337,6 @@ static void step(void *argument)
 	timer_set(&gate_io->timer, gate_io->used_at + LINK_IDLE);
 }
 
-struct gate *gate_table_find(const struct gate_table *gates, const struct group_config *group,
-                             const struct in6_addr *ip)
-{
-	for (struct gate_io *gate_io = gates->gate_ios; gate_io; gate_io = gate_io->next) {
-		if (gate_io->gate.config == group && !gate_io->retiring &&
-		    IN6_ARE_ADDR_EQUAL(&gate_io->ip, ip))
-			return &gate_io->gate;
-	}
-	return NULL;
-}
-
 /* The ID names the app and not the instance. A loopback address means nothing without its host. */
 static void name_link(struct gate_io *gate_io, const struct group_config *group)
 {
@@ -356,148 +353,16 @@ static void name_link(struct gate_io *gate_io, const struct group_config *group)
 	free(app);
 }
 
-struct gate *gate_table_get(struct gate_table *gates, const struct group_config *group,
+struct gate_io *gate_io_new(struct gate_table *gates, const struct group_config *group,
                             const struct in6_addr *ip)
 {
-	struct gate *gate = gate_table_find(gates, group, ip);
-
-	if (gate || gates->count >= LINKS_PER_WORKER_MAX)
-		return gate;
-
 	struct gate_io *gate_io = xcalloc(1, sizeof(*gate_io));
+
 	*gate_io = (struct gate_io){.gates = gates, .ip = *ip, .used_at = clock_now()};
 	name_link(gate_io, group);
-	gate_init(&gate_io->gate, group, gates->upstream->config->proxy.answer_timeout, &io,
+	gate_init(&gate_io->gate, group, gates->upstream->config->proxy.answer_timeout, &ops,
 	          gate_io);
 	timer_init(&gate_io->timer, gates->upstream->loop, step, gate_io);
 	timer_fire_now(&gate_io->timer);
-	if (gates->drain_deadline)
-		gate_drain(&gate_io->gate, gates->drain_deadline);
-	DL_APPEND(gates->gate_ios, gate_io);
-	gates->count++;
-	return &gate_io->gate;
-}
-
-static bool has_transactional_id(const struct gate_io *gate_io, struct span id)
-{
-	return span_equal(
-	    id, span_of(gate_io->uses_former_id ? gate_io->former_id : gate_io->transactional_id));
-}
-
-bool gate_table_partition_unknown(struct gate_table *gates, struct span transactional_id,
-                                  struct span topic, int32_t partition)
-{
-	struct gate_io *gate_io = gates->gate_ios;
-	struct reason why;
-
-	while (gate_io && (gate_io->retiring || !has_transactional_id(gate_io, transactional_id)))
-		gate_io = gate_io->next;
-	if (!gate_io || !gate_partition_unknown(&gate_io->gate, topic, partition))
-		return false;
-	fail(&why, "%.*s-%d does not exist, so their inputs cannot be read again", SPAN_ARGS(topic),
-	     partition);
-	report(gate_io, LOG_WARNING, "outputs are committed without their offset", why.text);
-	gate_io->ending = ENDING_COMMITTED_ALONE;
-	gate_io->degraded = DEGRADED_ABORT_UNSAFE;
-	return true;
-}
-
-void gate_table_drain(struct gate_table *gates, msec deadline)
-{
-	gates->drain_deadline = deadline;
-	for (struct gate_io *gate_io = gates->gate_ios; gate_io; gate_io = gate_io->next)
-		gate_drain(&gate_io->gate, deadline);
-}
-
-bool gate_table_awaits(const struct gate_table *gates, const struct in6_addr *ip)
-{
-	const struct gate_io *gate_io = gates->gate_ios;
-
-	while (gate_io && !(IN6_ARE_ADDR_EQUAL(&gate_io->ip, ip) &&
-	                    gate_awaits_app(&gate_io->gate, clock_now())))
-		gate_io = gate_io->next;
 	return gate_io;
-}
-
-bool gate_table_busy(const struct gate_table *gates)
-{
-	const struct gate_io *gate_io = gates->gate_ios;
-
-	while (gate_io && !gate_is_busy(&gate_io->gate))
-		gate_io = gate_io->next;
-	return gate_io;
-}
-
-static enum gate_state state_of(const struct gate *gate)
-{
-	if (gate->broken || gate->fenced)
-		return GATE_BROKEN;
-	if (gate->held_commits)
-		return GATE_HOLDING;
-	return gate->open ? GATE_OPEN : GATE_CLOSED;
-}
-
-static void summarise(const struct gate_io *gate_io, struct gate_summary *summary, msec now)
-{
-	const struct gate *gate = &gate_io->gate;
-	msec held_since = gate->held_commits ? held_commits_held_since(gate->held_commits) : NEVER;
-
-	*summary = (struct gate_summary){
-	    .group = gate->config,
-	    .ip = gate_io->ip,
-	    .state = state_of(gate),
-	    .members = gate->members.count,
-	    .transaction_age = gate->in_transaction ? MAX(now - gate->began_at, 1) : 0,
-	    .held_age = held_since == NEVER ? 0 : MAX(now - held_since, 1),
-	    .last_event = gate_io->last_event};
-	snprintf(summary->principal, sizeof(summary->principal), "%s",
-	         gate_io->gates->upstream->name);
-}
-
-void gate_table_snapshot(const struct gate_table *gates, struct snapshot *snapshot)
-{
-	snapshot_note_degraded(snapshot, DEGRADED_TOO_MANY_LINKS,
-	                       gates->count >= LINKS_PER_WORKER_MAX);
-	for (const struct gate_io *gate_io = gates->gate_ios; gate_io; gate_io = gate_io->next) {
-		const struct gate *gate = &gate_io->gate;
-
-		summarise(gate_io, snapshot_add_gate(snapshot), snapshot->taken_at);
-		snapshot_note_degraded(snapshot, DEGRADED_LINK_BROKEN,
-		                       gate->broken || gate->wrote_late);
-		snapshot_note_degraded(snapshot, DEGRADED_LINK_SHARED,
-		                       gate->crowded && gate->members.count > 1);
-		snapshot_note_degraded(snapshot, DEGRADED_LINK_BYPASSED, gate_io->bypassed);
-		snapshot_note_degraded(snapshot, DEGRADED_OUTPUT_REFUSED, gate->poisoned);
-		snapshot_note_degraded(snapshot, DEGRADED_LINK_FENCED, gate->fenced);
-		snapshot_note_degraded(snapshot, DEGRADED_LINK_CONTESTED,
-		                       gate->fallback == FALLBACK_CONTESTED);
-		snapshot_note_degraded(snapshot, DEGRADED_LINK_SPLIT,
-		                       gate->fallback == FALLBACK_SPLIT);
-		snapshot_note_degraded(snapshot, DEGRADED_COMMIT_TIMER,
-		                       gate->fallback == FALLBACK_TIMER);
-		snapshot_note_degraded(snapshot, DEGRADED_FORMER_ID, gate_io->uses_former_id);
-	}
-}
-
-bool gate_table_stop(struct gate_table *gates)
-{
-	struct gate_io *gate_io;
-
-	DL_FOREACH(gates->gate_ios, gate_io) {
-		if (gate_io->txn_thread)
-			txn_thread_stop(gate_io->txn_thread);
-	}
-	DL_FOREACH(gates->gate_ios, gate_io) {
-		if (gate_io->txn_thread && !txn_thread_free(gate_io->txn_thread, STOP_PATIENCE))
-			return false;
-	}
-	return true;
-}
-
-void gate_table_free(struct gate_table *gates)
-{
-	struct gate_io *gate_io, *next;
-
-	DL_FOREACH_SAFE(gates->gate_ios, gate_io, next)
-		gate_io_free(gate_io);
 }

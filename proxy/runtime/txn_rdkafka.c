@@ -25,13 +25,13 @@ struct txn_rdkafka_topic {
 static const char *const settings[][2] = {
     {"bootstrap.servers", TXN_THREAD_HOST "-1:9092"},
     {"allow.auto.create.topics", "false"},
-    /* A job is produced whole and then flushed, which cuts the wait short. */
+    /* A job is queued whole and then flushed, so it never lingers this long. */
     {"linger.ms", "1000"},
     {"batch.num.messages", "1000000"},
     {"queue.buffering.max.messages", "10000000"},
     /* The broker's limit is the one that counts. */
     {"message.max.bytes", "1000000000"},
-    /* More can end in a false fatal error, before librdkafka 2.3. */
+    /* Before librdkafka 2.3, a higher value can end in a false fatal error. */
     {"max.in.flight.requests.per.connection", "1"},
     {"retry.backoff.ms", "1"},
     {"reconnect.backoff.ms", "20"},
@@ -42,7 +42,7 @@ static const char *const codec_names[CODEC_COUNT] = {"none", "gzip", "snappy", "
 
 /* --- Callbacks --- */
 
-/* Any address will do, since none is connected to. */
+/* Any address will do, since on_connect() ignores it. */
 static int on_resolve(const char *host, const char *port, const struct addrinfo *hints,
                       struct addrinfo **found, void *opaque)
 {
@@ -171,7 +171,10 @@ static enum operated failure(const struct txn_rdkafka *client)
 	return client->id && client->fenced ? OPERATION_FENCED : OPERATION_FAILED;
 }
 
-/* Takes over `error`. After one the handle is closed, and the next to open ends its transaction. */
+/*
+ * Frees `error`. After an error the handle is closed, and opening the next one ends its
+ * transaction.
+ */
 static bool succeeded(struct txn_rdkafka *client, const char *step, rd_kafka_error_t *error)
 {
 	if (!error)
@@ -296,9 +299,10 @@ struct txn_rdkafka_offsets txn_rdkafka_offsets_new(const struct offset_commit_re
 {
 	char *group = xspandup(commit->group), *member = xspandup(commit->member);
 	char *instance = commit->instance.data ? xspandup(commit->instance) : NULL;
-	struct txn_rdkafka_offsets offsets = {rd_kafka_topic_partition_list_new(1),
-	                                      rd_kafka_consumer_group_metadata_new_with_genid(
-	                                          group, commit->generation, member, instance)};
+	struct txn_rdkafka_offsets offsets = {
+	    .list = rd_kafka_topic_partition_list_new(1),
+	    .member = rd_kafka_consumer_group_metadata_new_with_genid(group, commit->generation,
+	                                                              member, instance)};
 
 	EACH(topic, commit->topics) {
 		char *name = xspandup(topic->name);
@@ -372,7 +376,9 @@ enum operated txn_rdkafka_list_offsets(struct txn_rdkafka *client, log_start_lis
 
 /* --- Producing --- */
 
-/* A topic keeps the codec of its first batch. Left alone, librdkafka takes a second to ask for it.
+/*
+ * A topic keeps the codec of its first batch. Its metadata is requested at once, since librdkafka
+ * would wait a second before it did so.
  */
 static rd_kafka_topic_t *topic_for(struct txn_rdkafka *client, const struct txn_batch *txn_batch)
 {
@@ -470,8 +476,7 @@ enum operated txn_rdkafka_produce(struct txn_rdkafka *client, txn_batch_list *ba
 	if (ok)
 		return OPERATED;
 	client->fenced |= client->kafka && is_fencing(rd_kafka_fatal_error(client->kafka, NULL, 0));
-	/* This also forgets what librdkafka believes of the topics, which may have been the cause.
-	 */
+	/* Closing also drops librdkafka's metadata, which may have caused the failure. */
 	txn_rdkafka_close(client);
 	return refused && !client->fenced ? OPERATION_REFUSED : failure(client);
 }

@@ -30,7 +30,7 @@ enum operated txn_rdkafka_produce(struct txn_rdkafka *client, txn_batch_list *ba
 enum operated txn_rdkafka_commit(struct txn_rdkafka *client,
                                  const struct txn_rdkafka_offsets *offsets);
 enum operated txn_rdkafka_abort(struct txn_rdkafka *client);
-/* A failure of this one leaves the transaction as it is. */
+/* If this one fails, the transaction stays open. */
 enum operated txn_rdkafka_list_offsets(struct txn_rdkafka *client, log_start_list *log_starts);
 /* Serves librdkafka's queue of events, which would grow otherwise. */
 void txn_rdkafka_poll(struct txn_rdkafka *client);

@@ -18,19 +18,19 @@ struct txn_thread {
 	struct txn_rdkafka_offsets offsets;
 };
 
-/* It may be delivered after the transaction thread has gone. */
-struct report {
+/* The result of a job. It may reach the loop after the transaction thread has gone. */
+struct job_result {
 	struct txn_thread_setup setup;
 	enum operated result;
 	struct reason why;
 };
 
-static void deliver(void *argument)
+static void on_job_done(void *argument)
 {
-	struct report *report = argument;
+	struct job_result *done = argument;
 
-	report->setup.done(report->setup.owner, report->result, report->why.text);
-	free(report);
+	done->setup.done(done->setup.owner, done->result, done->why.text);
+	free(done);
 }
 
 static enum operated perform(struct txn_thread *txn_thread, struct txn_rdkafka *client,
@@ -50,19 +50,19 @@ static enum operated perform(struct txn_thread *txn_thread, struct txn_rdkafka *
 	}
 }
 
-static void carry_out(struct txn_thread *txn_thread, enum operation operation)
+static void run_job(struct txn_thread *txn_thread, enum operation operation)
 {
 	struct txn_rdkafka *client =
 	    operation == OPERATION_PRODUCE_PLAINLY ? &txn_thread->plain : &txn_thread->client;
-	struct report *report = xcalloc(1, sizeof(*report));
+	struct job_result *done = xcalloc(1, sizeof(*done));
 
 	client->why = (struct reason){0};
 	client->fenced = false;
-	report->result = perform(txn_thread, client, operation);
+	done->result = perform(txn_thread, client, operation);
 	txn_rdkafka_offsets_free(&txn_thread->offsets);
-	report->setup = client->setup;
-	report->why = client->why;
-	loop_post(client->setup.loop, deliver, report);
+	done->setup = client->setup;
+	done->why = client->why;
+	loop_post(client->setup.loop, on_job_done, done);
 }
 
 /* On CLOCK_MONOTONIC, which a step of the wall clock leaves alone. */
@@ -76,7 +76,7 @@ static struct timespec moment_after(msec wait)
 	return (struct timespec){.tv_sec = then / SECOND, .tv_nsec = then % SECOND * 1000000};
 }
 
-/* Returns NONE after `patience`, or once it is told to stop. */
+/* Returns OPERATION_NONE after `patience`, or once the thread is told to stop. */
 static enum operation next_job(struct txn_thread *txn_thread, msec patience, bool *stopping)
 {
 	struct timespec deadline = moment_after(patience);
@@ -102,7 +102,7 @@ static void *run(void *argument)
 		enum operation operation = next_job(txn_thread, MINUTE, &stopping);
 
 		if (operation && !stopping)
-			carry_out(txn_thread, operation);
+			run_job(txn_thread, operation);
 		txn_rdkafka_poll(&txn_thread->client);
 		txn_rdkafka_poll(&txn_thread->plain);
 	}
@@ -141,7 +141,7 @@ struct txn_thread *txn_thread_new(struct txn_thread_setup setup, struct reason *
 	return txn_thread;
 }
 
-static void tell(struct txn_thread *txn_thread, enum operation operation)
+static void submit(struct txn_thread *txn_thread, enum operation operation)
 {
 	pthread_mutex_lock(&txn_thread->lock);
 	txn_thread->operation = operation;
@@ -152,7 +152,7 @@ static void tell(struct txn_thread *txn_thread, enum operation operation)
 
 void txn_thread_stop(struct txn_thread *txn_thread)
 {
-	tell(txn_thread, OPERATION_NONE);
+	submit(txn_thread, OPERATION_NONE);
 }
 
 bool txn_thread_free(struct txn_thread *txn_thread, msec patience)
@@ -167,30 +167,30 @@ bool txn_thread_free(struct txn_thread *txn_thread, msec patience)
 
 void txn_thread_take_id(struct txn_thread *txn_thread)
 {
-	tell(txn_thread, OPERATION_TAKE_ID);
+	submit(txn_thread, OPERATION_TAKE_ID);
 }
 
 void txn_thread_produce(struct txn_thread *txn_thread, enum operation operation,
                         txn_batch_list *batches)
 {
 	txn_thread->batches = batches;
-	tell(txn_thread, operation);
+	submit(txn_thread, operation);
 }
 
 void txn_thread_commit(struct txn_thread *txn_thread, const struct offset_commit_request *commit)
 {
 	if (commit)
 		txn_thread->offsets = txn_rdkafka_offsets_new(commit);
-	tell(txn_thread, OPERATION_COMMIT);
+	submit(txn_thread, OPERATION_COMMIT);
 }
 
 void txn_thread_abort(struct txn_thread *txn_thread)
 {
-	tell(txn_thread, OPERATION_ABORT);
+	submit(txn_thread, OPERATION_ABORT);
 }
 
 void txn_thread_list_offsets(struct txn_thread *txn_thread, log_start_list *log_starts)
 {
 	txn_thread->log_starts = log_starts;
-	tell(txn_thread, OPERATION_LIST_OFFSETS);
+	submit(txn_thread, OPERATION_LIST_OFFSETS);
 }

@@ -9,7 +9,7 @@
 #include "proxy/core/group/gate.h"
 #include "proxy/net/loop.h"
 
-/* Answers on its connections name broker N as this and N. */
+/* Metadata responses on the thread's connections give broker N this host name, followed by N. */
 #define TXN_THREAD_HOST "broker-"
 
 /* Batches for one partition. They must not change or go until the job is done. */
@@ -31,8 +31,10 @@ struct txn_thread_setup {
 	msec transaction_timeout, request_timeout;
 	/* Takes over a connection to a broker, or to ANY_BROKER. Called on any thread. */
 	void (*connected)(void *owner, int fd, int32_t broker);
-	/* Called on the loop's thread. `why` is empty unless the job failed, or took `former_id`
-	 * for lack of the right to the other. */
+	/*
+	 * Called on the loop's thread. `why` is empty unless the job failed, or took `former_id`
+	 * for lack of the right to the other.
+	 */
 	void (*done)(void *owner, enum operated result, const char *why);
 	void *owner;
 };
@@ -45,7 +47,7 @@ void txn_thread_stop(struct txn_thread *txn_thread);
 MUST_CHECK bool txn_thread_free(struct txn_thread *txn_thread, msec patience);
 
 void txn_thread_take_id(struct txn_thread *txn_thread);
-/* `operation` is either of those that produce. */
+/* `operation` is OPERATION_PRODUCE or OPERATION_PRODUCE_PLAINLY. */
 void txn_thread_produce(struct txn_thread *txn_thread, enum operation operation,
                         txn_batch_list *batches);
 /* Copies what it needs of `commit`, which is NULL to commit the outputs alone. */

@@ -2,7 +2,7 @@
 #ifndef PROXY_SESSION_TENANT_H
 #define PROXY_SESSION_TENANT_H
 
-#include "proxy/runtime/gate_io.h"
+#include "proxy/runtime/gate_table.h"
 #include "proxy/runtime/producer_table.h"
 #include "proxy/session/key_reader.h"
 

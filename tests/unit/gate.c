@@ -6,7 +6,7 @@ TestSuite(gate, .init = open_at_10, .fini = tear_down);
 Test(gate, a_commit_succeeds_only_once_its_transaction_has)
 {
 	commit(20);
-	cr_assert(gate.operation == OPERATION_COMMIT && verdict == UNDECIDED);
+	cr_assert(gate.txn.operation == OPERATION_COMMIT && verdict == UNDECIDED);
 	gate_operated(&gate, OPERATED, now);
 	cr_assert_eq(verdict, ERR_NONE);
 }
@@ -67,7 +67,7 @@ Test(gate, a_member_that_keeps_its_position_on_an_idle_partition_is_made_to_rewi
 	for (int i = 0; i < 2; i++) {
 		gate_fetching(&gate, TOPIC, 0, 20, now);
 		cr_assert(gate_heartbeat(&gate, &member, now));
-		pass(gate.session_timeout / 2);
+		pass(gate.membership.session_timeout / 2);
 	}
 	gate_fetching(&gate, TOPIC, 0, 20, now);
 	cr_assert_not(gate_heartbeat(&gate, &member, now));
@@ -94,13 +94,13 @@ static enum operation leave_with_open_output(int64_t committed)
 	write_output();
 	gate_left(&gate, member.member, now);
 	pass(0);
-	if (gate.asking)
+	if (gate.coordinator.key)
 		learn(committed);
-	if (gate.operation == OPERATION_LIST_OFFSETS) {
+	if (gate.txn.operation == OPERATION_LIST_OFFSETS) {
 		gate_operated(&gate, OPERATED, now);
 		pass(0);
 	}
-	return gate.operation;
+	return gate.txn.operation;
 }
 
 /* Each round ends in a commit, `lag` after its output. Returns how the leave ends a last output. */
@@ -135,7 +135,8 @@ Test(gate, a_leave_commits_if_commits_came_long_after_the_outputs)
 
 /* --- Commits that are ahead of their outputs --- */
 
-/* Five rounds that rule a timer out. Each writes `outputs` records, and commits up to its offset.
+/*
+ * Five rounds that rule a timer out. Each writes `outputs` records, and commits up to its offset.
  */
 static enum operation leave_after_commits(int outputs, const int64_t offsets[5])
 {
@@ -206,11 +207,11 @@ Test(gate, a_member_that_waits_for_a_rebalance_has_not_crashed)
 	write_output();
 	gate_join_begins(&gate, member.member, 0);
 	for (int probes = 0; probes < 2; probes++) {
-		pass(gate.session_timeout / 3);
+		pass(gate.membership.session_timeout / 3);
 		learn(20);
 	}
-	pass(gate.session_timeout / 3);
-	cr_assert_eq(gate.operation, OPERATION_COMMIT);
+	pass(gate.membership.session_timeout / 3);
+	cr_assert_eq(gate.txn.operation, OPERATION_COMMIT);
 }
 
 Test(gate, a_drain_waits_for_the_work_behind_the_last_commit_before_a_fallback)
@@ -221,7 +222,7 @@ Test(gate, a_drain_waits_for_the_work_behind_the_last_commit_before_a_fallback)
 	write_output();
 	cr_assert(gate_heartbeat(&gate, &member, now));
 	pass(0);
-	cr_assert_eq(gate.fallback, FALLBACK_TIMER);
+	cr_assert_eq(gate.fallback.reason, FALLBACK_TIMER);
 	gate_drain(&gate, now + MINUTE);
 	cr_assert(gate_awaits_app(&gate, now + config.delay - 1));
 	cr_assert_not(gate_awaits_app(&gate, now + config.delay));
@@ -235,7 +236,7 @@ Test(gate, a_commit_during_a_rebalance_does_not_put_a_timers_outputs_at_stake)
 	gate_join_begins(&gate, member.member, MINUTE);
 	commit(30);
 	cr_assert_eq(verdict, ERR_REBALANCE_IN_PROGRESS);
-	cr_assert(gate.in_transaction);
+	cr_assert(gate.txn.in_progress);
 }
 
 Test(gate, a_fallback_whose_last_transaction_fails_holds_no_commit_until_the_app_has_rewound)
@@ -248,7 +249,7 @@ Test(gate, a_fallback_whose_last_transaction_fails_holds_no_commit_until_the_app
 	gate_operated(&gate, OPERATED, now);
 	pass(0);
 	pass(0);
-	cr_assert(gate.fallback == FALLBACK_TIMER && gate.operation == OPERATION_COMMIT);
+	cr_assert(gate.fallback.reason == FALLBACK_TIMER && gate.txn.operation == OPERATION_COMMIT);
 	gate_operated(&gate, OPERATION_FAILED, now);
 	pass(0);
 	rejoin();

@@ -1,8 +1,10 @@
 #include "tests/unit/gate_fixture.h"
 
 static char name[] = "group";
-struct group_config config = {
-    {name}, COMMIT_TRANSACTION, .transaction_timeout = MINUTE, .rewind_quiet = QUIET};
+struct group_config config = {.section = {name},
+                              .commit = COMMIT_TRANSACTION,
+                              .transaction_timeout = MINUTE,
+                              .rewind_quiet = QUIET};
 struct gate gate;
 struct member_ref member;
 msec now = SOME_TIME;
@@ -25,9 +27,9 @@ static void operate(void *self, enum operation operation, struct task *started)
 {
 }
 
-static void ask(void *self, int16_t key, const void *question)
+static void send_request(void *self, int16_t key, const void *sent_request)
 {
-	const struct offset_commit_request *sent = question;
+	const struct offset_commit_request *sent = sent_request;
 
 	if (key == API_OFFSET_COMMIT)
 		released = sent->topics.items->partitions.items->offset;
@@ -51,7 +53,7 @@ void on_done(struct task *done, int16_t error)
 void pass(msec time)
 {
 	gate_step(&gate, now += time);
-	if (gate.operation != OPERATION_TAKE_ID)
+	if (gate.txn.operation != OPERATION_TAKE_ID)
 		return;
 	gate_operated(&gate, OPERATED, now);
 	gate_step(&gate, now);
@@ -62,8 +64,9 @@ void learn(int64_t committed)
 	struct committed_partition found = {0, committed};
 	struct committed_topic found_topic = {TOPIC, {&found, 1}};
 
-	cr_assert_eq(gate.asking, API_OFFSET_FETCH);
-	gate_answered(&gate, &(struct offset_fetch_response){.topics = {&found_topic, 1}}, now);
+	cr_assert_eq(gate.coordinator.key, API_OFFSET_FETCH);
+	gate_take_response(&gate, &(struct offset_fetch_response){.topics = {&found_topic, 1}},
+	                   now);
 	pass(0);
 }
 
@@ -87,7 +90,7 @@ void commit(int64_t offset)
 {
 	partition.offset = offset;
 	request.generation = member.generation;
-	task = (struct task){&request, on_done};
+	task = (struct task){.commit = &request, .done = on_done};
 	verdict = UNDECIDED;
 	gate_commit(&gate, &task, member.client_id, now);
 	pass(0);
@@ -95,11 +98,17 @@ void commit(int64_t offset)
 
 void open_at_10(void)
 {
-	static const struct gate_ops io = {operate, ask, wake, report, tell_open_writes};
+	static const struct gate_ops ops = {
+	    .operate = operate,
+	    .send_request = send_request,
+	    .wake = wake,
+	    .report = report,
+	    .open_writes = tell_open_writes,
+	};
 
 	member = (struct member_ref){request.member = LITERAL("member"), LITERAL("app")};
 	topic.name = TOPIC;
-	gate_init(&gate, &config, 25 * SECOND, &io, NULL);
+	gate_init(&gate, &config, 25 * SECOND, &ops, NULL);
 	rejoin();
 	learn(10);
 	pass(QUIET);

@@ -26,8 +26,8 @@ static void start_trace(void)
 static int64_t released_after(msec time)
 {
 	pass(time);
-	if (gate.releasing)
-		gate_answered(&gate, &(struct offset_commit_response){0}, now);
+	if (gate.coordinator.releasing)
+		gate_take_response(&gate, &(struct offset_commit_response){0}, now);
 	return released;
 }
 
@@ -208,7 +208,7 @@ Test(trace, an_input_needs_an_output_in_each_topic)
 	cr_assert_eq(released_after(SECOND), 11);
 }
 
-Test(trace, assignment_that_share_an_id_are_done_together)
+Test(trace, inputs_that_share_an_id_are_done_together)
 {
 	deliver(10, "a=1 a=2");
 	commit(12);
@@ -238,7 +238,7 @@ Test(trace, no_output_counts_while_the_app_may_hold_records_that_the_trace_has_n
 	cr_assert_eq(released_after_outputs("a"), 16);
 }
 
-Test(trace, assignment_beyond_the_cap_wait_for_the_delay)
+Test(trace, inputs_beyond_the_cap_wait_for_the_delay)
 {
 	struct trace trace = {1, DELAY, .count = TRACED_INPUTS_MAX - 1};
 	struct trace_partition traced = {0};

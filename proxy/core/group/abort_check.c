@@ -6,7 +6,6 @@
 #include "proxy/core/group/gate_internal.h"
 
 #define SAME_INSTANCE "; send the app's consumer and producer through one instance"
-
 #define NO_LOG_STARTS "no broker has said whether their inputs can be read again"
 
 static void doubt(struct gate *gate, const char *why)
@@ -38,10 +37,13 @@ void abort_check_reset(struct abort_check *check)
 
 /* --- Why the gate closes --- */
 
-/* Clients send at least three heartbeats in a session timeout, so this member has missed one. */
+/*
+ * Whether the member had missed a heartbeat by then. Clients send at least three in a session
+ * timeout.
+ */
 static bool was_silent_at(const struct gate *gate, const struct member *member, msec then)
 {
-	return then - member->heard_at > gate->session_timeout * 2 / 3;
+	return then - member->heard_at > gate->membership.session_timeout * 2 / 3;
 }
 
 /* A member is also silent while it waits for a rebalance, or cannot reach its coordinator. */
@@ -67,7 +69,7 @@ void abort_check_app_goes_on(struct gate *gate)
 	abort_check_forced_rewind(gate);
 }
 
-/* A rebalance that replaces a dead member is the end of a crash. */
+/* A rebalance that only replaces a crashed member is no reason to keep the outputs. */
 void abort_check_rebalance(struct gate *gate, msec now)
 {
 	for (const struct member *member = gate->members.first; member; member = member->next) {
@@ -86,9 +88,9 @@ void abort_check_silence(struct gate *gate, const struct member *member, msec no
 
 	if (gate->open && !has_crashed(gate, member, now))
 		abort_check_app_goes_on(gate);
-	if (was_silent_at(gate, member, gate->output_arrived_at)) {
+	if (was_silent_at(gate, member, gate->outputs.arrived_at)) {
 		doubt(gate, "outputs kept coming while the member was silent" SAME_INSTANCE);
-	} else if (gate->open && gate->in_transaction) {
+	} else if (gate->open && gate->txn.in_progress) {
 		forget_silent_member(check);
 		check->silent = (struct span){
 		    memcpy(xcalloc(1, member->id.len + 1), member->id.data, member->id.len),
@@ -109,15 +111,14 @@ void abort_check_closing(struct gate *gate)
 {
 	if (gate->open)
 		assignment_copy_uncommitted(&gate->abort_check.replay, &gate->assignment);
-	if (gate->open && gate->in_transaction)
+	if (gate->open && gate->txn.in_progress)
 		abort_check_note_offsets(gate);
-	/* One member's commit may be a timer's, and its signs are lost among the others' outputs.
-	 */
+	/* One member may commit on a timer, and the other members' outputs would hide that. */
 	if (gate->open && gate_is_shared(gate))
 		doubt(gate, "several members share this source address; give each its own");
 }
 
-void abort_check_stranger(struct gate *gate, int32_t generation)
+void abort_check_note_generation(struct gate *gate, int32_t generation)
 {
 	struct abort_check *check = &gate->abort_check;
 
@@ -139,7 +140,7 @@ static bool lacks_member(const struct gate *gate)
 	return check->wrote && !check->draining;
 }
 
-static bool lacks_answer(const struct abort_check *check)
+static bool lacks_response(const struct abort_check *check)
 {
 	return check->silent.data || check->offsets.table;
 }
@@ -154,25 +155,26 @@ bool abort_check_is_pending(const struct gate *gate)
 	if (gate->abort_check.doubt)
 		return false;
 	if (lacks_member(gate))
-		return gate->members.first || gate->joining > 0;
-	return lacks_answer(&gate->abort_check) || lacks_log_starts(&gate->abort_check);
+		return gate->members.first || gate->membership.joining > 0;
+	return lacks_response(&gate->abort_check) || lacks_log_starts(&gate->abort_check);
 }
 
-bool abort_check_ask(struct gate *gate)
+bool abort_check_send_request(struct gate *gate)
 {
 	struct abort_check *check = &gate->abort_check;
 	struct span group = span_of(gate->config->section.name);
-	struct offset_fetch_request offset_fetch = {group, .require_stable = true};
+	struct offset_fetch_request offset_fetch = {.group = group, .require_stable = true};
 	struct arena arena = {0};
 
-	if (!gate_wants_abort(gate) || check->doubt || lacks_member(gate) || !lacks_answer(check))
+	if (!gate_wants_abort(gate) || check->doubt || lacks_member(gate) || !lacks_response(check))
 		return false;
 	assignment_want_all(&check->offsets);
 	if (check->silent.data)
-		gate->io->ask(gate->self, gate->asking = API_LEAVE_GROUP,
-		              &(struct leave_group_request){group, check->silent});
+		gate->ops->send_request(gate->self, gate->coordinator.key = API_LEAVE_GROUP,
+		                        &(struct leave_group_request){group, check->silent});
 	else if (assignment_offset_fetch(&check->offsets, &offset_fetch, &arena))
-		gate->io->ask(gate->self, gate->asking = API_OFFSET_FETCH, &offset_fetch);
+		gate->ops->send_request(gate->self, gate->coordinator.key = API_OFFSET_FETCH,
+		                        &offset_fetch);
 	arena_free(&arena);
 	return true;
 }
@@ -214,24 +216,24 @@ static int16_t compare_offsets(struct gate *gate, const struct offset_fetch_resp
 	return ERR_NONE;
 }
 
-int16_t abort_check_answered(struct gate *gate, const void *response)
+int16_t abort_check_take_response(struct gate *gate, const void *response)
 {
 	if (!response)
 		return ERR_COORDINATOR_NOT_AVAILABLE;
-	if (gate->asking == API_LEAVE_GROUP)
+	if (gate->coordinator.key == API_LEAVE_GROUP)
 		return take_leave(&gate->abort_check, response);
 	return compare_offsets(gate, response);
 }
 
 /* --- The inputs --- */
 
-bool abort_check_wants_log_starts(struct gate *gate)
+bool abort_check_list_log_starts(struct gate *gate)
 {
 	struct abort_check *check = &gate->abort_check;
 	log_start_list *starts = &check->log_starts;
 
-	if (!gate_wants_abort(gate) || check->doubt || lacks_member(gate) || lacks_answer(check) ||
-	    !lacks_log_starts(check))
+	if (!gate_wants_abort(gate) || check->doubt || lacks_member(gate) ||
+	    lacks_response(check) || !lacks_log_starts(check))
 		return false;
 	starts->items = xcalloc(HASH_COUNT(check->replay.table), sizeof(*starts->items));
 	EACH_INPUT(input, &check->replay)
@@ -263,7 +265,7 @@ const char *abort_check_doubt(const struct gate *gate)
 		return check->doubt;
 	if (lacks_member(gate))
 		return "their consumer has not come back here" SAME_INSTANCE;
-	if (lacks_answer(check))
+	if (lacks_response(check))
 		return "the coordinator has not said whether their inputs are committed";
 	return lacks_log_starts(check) ? NO_LOG_STARTS : NULL;
 }

@@ -3,8 +3,8 @@
  * be read again, and nobody can commit past them first. In doubt the outputs are committed.
  *
  * An instance that takes the link's transactional ID is no concern here, since Kafka then refuses
- * this one's transaction. These checks are for commits that pass no such instance, and for an app
- * that commits ahead of its outputs.
+ * this one's transaction. These checks are for commits that pass no such instance, for an app that
+ * commits ahead of its outputs, and for inputs that have been deleted.
  */
 #ifndef PROXY_CORE_GROUP_ABORT_CHECK_H
 #define PROXY_CORE_GROUP_ABORT_CHECK_H
@@ -21,10 +21,10 @@ struct log_start {
 
 typedef ARRAY_OF(struct log_start) log_start_list;
 
-/* Empty when zeroed. All of it is about the time since the gate was last open. */
+/* Empty when zeroed. It covers the time since the gate last opened. */
 struct abort_check {
 	const char *doubt;         /* why nothing may be aborted, or NULL */
-	struct assignment offsets; /* the highest that this gate knew of, until they are compared */
+	struct assignment offsets; /* the highest that the gate knew, to compare */
 	struct assignment replay; /* the partitions that the app has to read again after an abort */
 	log_start_list log_starts; /* of those, while OPERATION_LIST_OFFSETS is under way */
 	bool replay_checked; /* for the open transaction, their records are known to be there */
@@ -36,7 +36,7 @@ struct abort_check {
 
 void abort_check_reset(struct abort_check *check);
 
-/* These come before the gate closes. The first two are for an app that is still at work. */
+/* These are called before the gate closes. The first three are for an app that may be alive. */
 void abort_check_app_goes_on(struct gate *gate);
 void abort_check_rebalance(struct gate *gate, msec now);
 void abort_check_forced_rewind(struct gate *gate);
@@ -44,18 +44,18 @@ void abort_check_silence(struct gate *gate, const struct member *member, msec no
 void abort_check_closing(struct gate *gate);
 /* For a transaction that begins behind the closed gate. */
 void abort_check_note_offsets(struct gate *gate);
-/* For a request in a generation that did not begin here. */
-void abort_check_stranger(struct gate *gate, int32_t generation);
+/* For each heartbeat and commit. A higher generation shows a join through another route. */
+void abort_check_note_generation(struct gate *gate, int32_t generation);
 
 /* Whether a member or the coordinator has yet to be heard. */
 bool abort_check_is_pending(const struct gate *gate);
-/* Asks the next request, and returns false if there is none. */
-bool abort_check_ask(struct gate *gate);
-/* Takes the answer, or NULL for none, and returns its error. */
-int16_t abort_check_answered(struct gate *gate, const void *response);
+/* Sends the next request. Returns false if there is none. */
+bool abort_check_send_request(struct gate *gate);
+/* Takes the response, or NULL for none, and returns its error. */
+int16_t abort_check_take_response(struct gate *gate, const void *response);
 
-/* The last step. If this returns true, it has listed the partitions in `log_starts`. */
-bool abort_check_wants_log_starts(struct gate *gate);
+/* For the last step. Lists the partitions in `log_starts`, or returns false if that is not due. */
+bool abort_check_list_log_starts(struct gate *gate);
 void abort_check_take_log_starts(struct gate *gate, bool found);
 
 /* Why the open transaction has to be committed, or NULL if it may be aborted. */

@@ -19,7 +19,7 @@ struct input *assignment_find(const struct assignment *assignment, struct span t
 
 static void reset(struct input *input)
 {
-	input->known = input->wanted = input->rewound = input->seeded = false;
+	input->known = input->wanted = input->rewound = input->is_initial = false;
 	input->position = input->delivered = input->proposed = OFFSET_NONE;
 	offset_gaps_clear(&input->gaps);
 }
@@ -80,7 +80,7 @@ static void hand_over(struct input *input, const struct member *owner)
 	input->wanted = owner && !input->known;
 }
 
-/* Every version of an assignment has a number and then this list. */
+/* Every version of the consumer protocol's assignment begins with its version and this list. */
 bool assignment_assign(struct assignment *assignment, const struct member *owner,
                        struct span encoded)
 {
@@ -174,7 +174,7 @@ int64_t input_propose(struct input *input, int64_t offset)
 
 	input->proposed = offset;
 	input->highest = MAX(input->highest, offset);
-	input->seeded = false;
+	input->is_initial = false;
 	if (offset < from)
 		return INT32_MAX;
 
@@ -199,8 +199,9 @@ void input_refused(struct input *input, int64_t offset, int32_t generation, msec
 }
 
 /*
- * An app that works off what it held commits ever higher offsets, so any other has gone back. But
- * where nothing is committed yet, Java commits its first position without having fetched.
+ * An app that is still working on records from before the refusal commits ever higher offsets, so a
+ * lower or equal offset shows a rewind. The exception is a partition without a committed offset,
+ * where Java commits its first position without having fetched.
  */
 bool input_is_read_elsewhere(const struct input *input, int64_t offset, int32_t generation,
                              msec now)
@@ -222,20 +223,23 @@ bool assignment_all_fetched(const struct assignment *assignment, int32_t generat
 	return true;
 }
 
-/* A lower position shows that the first was another consumer's, with the same client.id. */
-static bool needs_seed(const struct input *input)
+/*
+ * A position below the initial commit shows that the commit was made for another consumer with the
+ * same client.id.
+ */
+static bool needs_initial_commit(const struct input *input)
 {
 	return input->owner && input->known && input->position >= 0 &&
 	       (input->committed == OFFSET_NONE ||
-	        (input->seeded && input->position < input->committed));
+	        (input->is_initial && input->position < input->committed));
 }
 
-bool input_is_anchored(const struct input *input)
+bool input_has_rewind_offset(const struct input *input)
 {
-	return input->known && input->committed >= 0 && !needs_seed(input);
+	return input->known && input->committed >= 0 && !needs_initial_commit(input);
 }
 
-/* A broker takes a topic that is named more than once, so each partition brings its own. */
+/* A broker accepts a topic that is named more than once, so each partition gets its own entry. */
 bool assignment_offset_fetch(struct assignment *assignment, struct offset_fetch_request *request,
                              struct arena *arena)
 {
@@ -263,7 +267,11 @@ void commit_add(struct offset_commit_request *request, const struct member *memb
 		must(ARRAY_RESERVE(request->topics, most, arena) ? arena : NULL);
 	request->member = member->id;
 	request->generation = member->generation;
-	*partition = (struct commit_partition){tp->partition, offset, -1, -1, metadata};
+	*partition = (struct commit_partition){.index = tp->partition,
+	                                       .offset = offset,
+	                                       .leader_epoch = -1,
+	                                       .timestamp = -1,
+	                                       .metadata = metadata};
 	request->topics.items[request->topics.count++] =
 	    (struct commit_topic){span_of(tp->topic), {partition, 1}};
 }
@@ -281,13 +289,13 @@ int16_t commit_error(const struct offset_commit_response *response)
 	return error;
 }
 
-bool assignment_seeds(struct assignment *assignment, struct offset_commit_request *request,
-                      struct arena *arena)
+bool assignment_initial_commit(struct assignment *assignment, struct offset_commit_request *request,
+                               struct arena *arena)
 {
 	const struct member *owner = NULL;
 
 	EACH_INPUT(input, assignment) {
-		if (!needs_seed(input) || input->owner->generation == NO_GENERATION ||
+		if (!needs_initial_commit(input) || input->owner->generation == NO_GENERATION ||
 		    (owner && input->owner != owner))
 			continue;
 		owner = input->owner;
@@ -319,8 +327,8 @@ int16_t assignment_learn(struct assignment *assignment,
 	return error;
 }
 
-int16_t assignment_seeded(struct assignment *assignment,
-                          const struct offset_commit_response *response)
+int16_t assignment_initial_committed(struct assignment *assignment,
+                                     const struct offset_commit_response *response)
 {
 	int16_t error = commit_error(response);
 
@@ -328,7 +336,7 @@ int16_t assignment_seeded(struct assignment *assignment,
 		if (input->proposed < 0)
 			continue;
 		note_committed(input, input->proposed);
-		input->seeded = true;
+		input->is_initial = true;
 		input->proposed = OFFSET_NONE;
 		if (error)
 			reset(input);

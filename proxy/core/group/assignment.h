@@ -1,5 +1,4 @@
-/* The partitions that a link's members read: whose each is, what is committed, and where it is
- * read. */
+/* The partitions that a link's members read, with their owners, committed offsets and positions. */
 #ifndef PROXY_CORE_GROUP_ASSIGNMENT_H
 #define PROXY_CORE_GROUP_ASSIGNMENT_H
 
@@ -15,15 +14,15 @@
 
 struct input {
 	const struct member *owner; /* may be NULL */
-	bool known, wanted;         /* of `committed` */
+	bool known, wanted;         /* whether `committed` is known, and is to be fetched */
 	int64_t committed;
-	int64_t highest;    /* that was committed or proposed in its owner's time, or NO_HIGHEST */
+	int64_t highest;    /* committed or proposed by this owner, or NO_HIGHEST */
 	int64_t position;   /* of the last Fetch */
 	int64_t delivered;  /* the end of the last records that the app was given */
 	int64_t proposed;   /* by a commit that is under way */
 	bool rewound;       /* it has been fetched from its committed offset */
-	bool seeded;        /* that offset is the proxy's own commit of a first position */
-	msec rewound_after; /* the last abandoned write that a rewind has made up for */
+	bool is_initial;    /* that offset is the proxy's own commit of a first position */
+	msec rewound_after; /* it was rewound after the outputs lost at that time */
 	struct {
 		int64_t offset;
 		int32_t generation;
@@ -31,7 +30,7 @@ struct input {
 		int count; /* of generations; a Fetch through this proxy zeroes it */
 	} refused;
 	struct offset_gaps gaps;
-	bool kept; /* by assignment_assign() */
+	bool kept; /* scratch space for assignment_assign() */
 	UT_hash_handle hh;
 	struct topic_partition tp;
 };
@@ -50,11 +49,16 @@ struct input *assignment_find(const struct assignment *assignment, struct span t
 struct input *assignment_get(struct assignment *assignment, struct span topic, int32_t partition);
 void assignment_free(struct assignment *assignment);
 
-/* Forgets their offsets and positions, and those that have neither an owner nor a refusal. */
+/*
+ * Forgets all offsets and positions, and drops the inputs that have neither an owner nor a refused
+ * commit.
+ */
 void assignment_reset(struct assignment *assignment);
 
-/* Takes a consumer's assignment, or null for none, and returns whether it gains a partition. Inputs
- * that change hands are reset. */
+/*
+ * Takes a consumer's encoded assignment, or null for none, and returns whether it gains a
+ * partition. Inputs that change owner are reset.
+ */
 bool assignment_assign(struct assignment *assignment, const struct member *owner,
                        struct span encoded);
 
@@ -68,35 +72,38 @@ bool assignment_all_committed(const struct assignment *assignment);
 
 /* Notes that a commit of that offset is under way. Returns how many records it moves past. */
 int64_t input_propose(struct input *input, int64_t offset);
-/* A commit of that offset is refused. */
+/* Notes that a commit of that offset was refused. */
 void input_refused(struct input *input, int64_t offset, int32_t generation, msec now);
 /* Whether a commit of that offset shows a rewind of which no Fetch has come through this proxy. */
 bool input_is_read_elsewhere(const struct input *input, int64_t offset, int32_t generation,
                              msec now);
 
-/* Of those that belong to members of that generation. */
+/* Whether the members of that generation have fetched all their partitions. */
 bool assignment_all_fetched(const struct assignment *assignment, int32_t generation);
 void input_fetched(struct input *input, int64_t offset);
-/* Whether the app may be given its records: an abort needs an offset to rewind to. */
-bool input_is_anchored(const struct input *input);
+/* Whether an offset is committed that the app can rewind to. Until then it gets no records. */
+bool input_has_rewind_offset(const struct input *input);
 
-/* These fill `topics` from `arena`, and return false if there is nothing to ask or commit. */
+/*
+ * These fill `topics` from `arena`, and return false if there is nothing to fetch or commit. The
+ * second commits the first position of partitions that have no offset.
+ */
 bool assignment_offset_fetch(struct assignment *assignment, struct offset_fetch_request *request,
                              struct arena *arena);
-bool assignment_seeds(struct assignment *assignment, struct offset_commit_request *request,
-                      struct arena *arena);
+bool assignment_initial_commit(struct assignment *assignment, struct offset_commit_request *request,
+                               struct arena *arena);
 
-/* Adds a partition to a commit of the proxy's own, which will have at most `most`. */
+/* Adds a partition to a commit of the proxy's own, which will have at most `most` partitions. */
 void commit_add(struct offset_commit_request *request, const struct member *member,
                 const struct topic_partition *tp, int64_t offset, struct span metadata, size_t most,
                 struct arena *arena);
 int16_t commit_error(const struct offset_commit_response *response);
 
-/* These take the answers, or NULL for none, and return the last error. */
+/* These take the responses, or NULL for none, and return the last error. */
 int16_t assignment_learn(struct assignment *assignment,
                          const struct offset_fetch_response *response);
-int16_t assignment_seeded(struct assignment *assignment,
-                          const struct offset_commit_response *response);
+int16_t assignment_initial_committed(struct assignment *assignment,
+                                     const struct offset_commit_response *response);
 /* The proposed offsets are committed. */
 void assignment_committed(struct assignment *assignment);
 

@@ -2,7 +2,7 @@
 
 #include "proxy/base/util.h"
 
-/* A commit that follows a flush comes within this time of the flush's last answer. */
+/* A commit that follows a flush comes within this time of the last Produce response. */
 #define FLUSH_TO_COMMIT ((msec)100)
 #define FLUSH_COMMITS_NEEDED 3
 /* A timer strays from its period by less than the period divided by this. */

@@ -17,7 +17,7 @@ struct cadence {
 
 /* For a commit that moves an offset. `answered_at` is when the app's last output was answered. */
 void cadence_note_commit(struct cadence *cadence, msec arrived, msec answered_at);
-/* Whether a commit that was accepted may cover inputs whose outputs came only after it. */
+/* Whether the app has committed, and the timing of its commits has not ruled a timer out. */
 bool cadence_may_be_timer(const struct cadence *cadence);
 
 #endif

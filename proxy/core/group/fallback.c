@@ -1,8 +1,12 @@
 #include "proxy/core/group/fallback.h"
 
+#include "proxy/core/group/gate_internal.h"
 #include "proxy/core/group/held_commits.h"
 
-/* A link that is fenced this often, each time within FENCINGS_APART of the last, has a rival. */
+/*
+ * A link that is fenced this often, each time within FENCINGS_APART of the last, is competing with
+ * another instance.
+ */
 #define FENCINGS_MAX 3
 #define FENCINGS_APART (5 * MINUTE)
 
@@ -17,12 +21,12 @@ static const char *const fallback_texts[] = {
 
 static void fall_back(struct gate *gate, enum fallback reason)
 {
-	if (gate->fallback || gate->held_commits)
+	if (gate->fallback.reason || gate_holds_commits(gate))
 		return;
-	gate->fallback = reason;
-	gate->io->report(gate->self, LOG_WARNING, "degraded to at-least-once, with held commits",
-	                 fallback_texts[reason]);
-	gate->io->wake(gate->self);
+	gate->fallback.reason = reason;
+	gate->ops->report(gate->self, LOG_WARNING, "degraded to at-least-once, with held commits",
+	                  fallback_texts[reason]);
+	gate->ops->wake(gate->self);
 }
 
 /* --- A timer --- */
@@ -43,35 +47,37 @@ void fallback_check_commit(struct gate *gate, const struct task *task)
 /* An output without an uncommitted input comes from a timer's app, or from a consumer elsewhere. */
 void fallback_check_output(struct gate *gate)
 {
-	if (gate->caught_up && !gate->wrote_late)
-		gate->io->report(
+	if (gate->outputs.caught_up && !gate->outputs.came_late)
+		gate->ops->report(
 		    gate->self, LOG_WARNING,
 		    "outputs come after their inputs are committed, and are written plainly",
 		    "send the app's consumer and producer through one instance; if it "
 		    "commits on a timer, use commit = trace or delay");
-	gate->wrote_late |= gate->caught_up;
-	if (gate->operation == OPERATION_COMMIT && gate->current && gate->moving)
+	gate->outputs.came_late |= gate->outputs.caught_up;
+	if (gate->txn.operation == OPERATION_COMMIT && gate->current && gate->txn.moves_offsets)
 		take_sign_of_timer(gate);
 }
 
 void fallback_check_member(struct gate *gate)
 {
-	if (gate->wrote_late)
+	if (gate->outputs.came_late)
 		take_sign_of_timer(gate);
-	gate->wrote_late = false;
+	gate->outputs.came_late = false;
 }
 
 /* --- Another instance --- */
 
 void fallback_note_fenced(struct gate *gate, msec now)
 {
-	gate->fencings = now - gate->fenced_at < FENCINGS_APART ? gate->fencings + 1 : 1;
-	gate->fenced_at = now;
+	gate->fallback.fencings =
+	    now - gate->fallback.fenced_at < FENCINGS_APART ? gate->fallback.fencings + 1 : 1;
+	gate->fallback.fenced_at = now;
 }
 
 void fallback_check_opening(struct gate *gate, msec now)
 {
-	if (gate->fencings >= FENCINGS_MAX && now - gate->fenced_at < FENCINGS_APART)
+	if (gate->fallback.fencings >= FENCINGS_MAX &&
+	    now - gate->fallback.fenced_at < FENCINGS_APART)
 		fall_back(gate, FALLBACK_CONTESTED);
 }
 
@@ -115,29 +121,33 @@ void fallback_note_refusal(struct gate *gate, const struct offset_commit_request
 
 static void begin_holding(struct gate *gate, msec now)
 {
-	gate->held_commits = held_commits_new(gate->config);
+	held_mode_begin(gate);
 	held_commits_require_rewind(gate->held_commits, now);
-	gate->open = gate->has_id = gate->fenced = gate->broken = gate->poisoned =
-	    gate->wrote_late = false;
+	gate->open = gate->txn.has_id = gate->txn.fenced = gate->membership.consumer_missing =
+	    gate->txn.output_refused = gate->outputs.came_late = false;
 	abort_check_reset(&gate->abort_check);
 }
 
 static void end_holding(struct gate *gate)
 {
-	held_commits_free(gate->held_commits);
-	gate->held_commits = NULL;
-	gate->fallback = FALLBACK_NONE;
-	gate->fencings = 0;
-	gate->caught_up = false;
+	held_mode_end(gate);
+	gate->fallback.reason = FALLBACK_NONE;
+	gate->fallback.fencings = 0;
+	gate->outputs.caught_up = false;
 }
 
-/* Routes change when an app starts anew, so that gets another try. A timer stays a timer. */
+/*
+ * A restarted app may take other routes, so an unused link tries transactions again. That does not
+ * help an app with a timer.
+ */
 void fallback_step(struct gate *gate, msec now)
 {
-	if (!gate->fallback || gate->in_transaction || gate->operation != OPERATION_NONE)
+	if (!gate->fallback.reason || gate->txn.in_progress ||
+	    gate->txn.operation != OPERATION_NONE)
 		return;
-	if (!gate->held_commits)
+	if (!gate_holds_commits(gate))
 		begin_holding(gate, now);
-	else if (gate->fallback != FALLBACK_TIMER && gate_is_unused(gate) && !gate->asking)
+	else if (gate->fallback.reason != FALLBACK_TIMER && gate_is_unused(gate) &&
+	         !gate->coordinator.key)
 		end_holding(gate);
 }

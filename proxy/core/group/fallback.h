@@ -7,7 +7,7 @@
 
 #include "proxy/core/group/gate.h"
 
-/* These three look for the signs of a timer. The first is for a commit that is about to move. */
+/* These three look for the signs of a timer. The first is for a commit that moves an offset. */
 void fallback_check_commit(struct gate *gate, const struct task *task);
 void fallback_check_output(struct gate *gate);
 void fallback_check_member(struct gate *gate);
@@ -21,7 +21,7 @@ bool fallback_shows_rewind(const struct gate *gate, const struct offset_commit_r
                            msec now);
 void fallback_note_refusal(struct gate *gate, const struct offset_commit_request *commit, msec now);
 
-/* Changes between transactions and held commits, if the time for that has come. */
+/* Switches between transactions and held commits, once nothing is under way. */
 void fallback_step(struct gate *gate, msec now);
 
 #endif

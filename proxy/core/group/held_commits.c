@@ -11,7 +11,7 @@
 #include "proxy/core/ids/id_extract.h"
 
 #define WRITES_POLL ((msec)50)
-/* A trace can move with every output, and the coordinator need not hear of each. */
+/* A trace can advance with every output, so releases are spaced out. */
 #define RELEASE_INTERVAL ((msec)200)
 #define DEPARTURE_WAIT (10 * SECOND)
 
@@ -33,11 +33,12 @@ struct held_commits *held_commits_new(const struct group_config *config)
 {
 	struct held_commits *held_commits = xcalloc(1, sizeof(*held_commits));
 
-	held_commits->trace = (struct trace){config->outputs.count, config->delay};
+	held_commits->trace =
+	    (struct trace){.outputs = config->outputs.count, .work_lasts = config->delay};
 	return held_commits;
 }
 
-/* Returns whether an input of it was not done. */
+/* Returns whether one of the partition's inputs was not done. */
 static bool drop_held(struct held_commits *held_commits, struct held_partition *held, msec now)
 {
 	bool unfinished = trace_partition_clear(&held_commits->trace, &held->traced, now);
@@ -50,7 +51,7 @@ static bool drop_held(struct held_commits *held_commits, struct held_partition *
 
 void held_commits_free(struct held_commits *held_commits)
 {
-	while (held_commits && held_commits->partitions)
+	while (held_commits->partitions)
 		drop_held(held_commits, held_commits->partitions, 0);
 	free(held_commits);
 }
@@ -60,7 +61,7 @@ msec held_commits_held_since(const struct held_commits *held_commits)
 	msec since = NEVER;
 
 	EACH_HELD(held, held_commits)
-	since = MIN(since, held_partition_held_since(held));
+		since = MIN(since, held_partition_held_since(held));
 	return since;
 }
 
@@ -74,10 +75,9 @@ void held_commits_forget(struct gate *gate, const struct member *member, bool li
 	}
 }
 
-void held_commits_meet_stranger(struct gate *gate, const struct member *member, msec now)
+void held_commits_distrust_trace(struct held_commits *held_commits, msec now)
 {
-	held_commits_forget(gate, member, true, now);
-	trace_distrust(&gate->held_commits->trace, now);
+	trace_distrust(&held_commits->trace, now);
 }
 
 static struct held_partition *held_partition_find(const struct held_commits *held_commits,
@@ -119,7 +119,7 @@ void held_commits_require_rewind(struct held_commits *held_commits, msec now)
 }
 
 /* Whether the offset may lie past an input whose output was abandoned or aborted. */
-static bool is_suspect(const struct held_commits *held_commits, struct input *input)
+static bool needs_rewind(const struct held_commits *held_commits, struct input *input)
 {
 	if (input && input->rewound)
 		input->rewound_after = held_commits->rewind_after;
@@ -136,9 +136,9 @@ static int16_t hold_offset(struct gate *gate, const struct member *member, struc
 	/* A member that is on its way out must not displace the one that has taken over. */
 	if (partition->offset < 0 || (input && input->owner && input->owner != member))
 		return ERR_NONE;
-	if (is_suspect(gate->held_commits, input)) {
+	if (needs_rewind(gate->held_commits, input)) {
 		/* An app that commits by hand would not repeat a commit that was dropped. */
-		if (gate->fallback && input && input->owner && !input->known) {
+		if (gate->fallback.reason && input && input->owner && !input->known) {
 			input->wanted = true;
 			return ERR_COORDINATOR_LOAD_IN_PROGRESS;
 		}
@@ -161,7 +161,7 @@ static int16_t hold(struct gate *gate, const struct offset_commit_request *commi
 
 	if (!member || member->generation == NO_GENERATION)
 		return ERR_ILLEGAL_GENERATION;
-	if (gate->fallback && fallback_shows_rewind(gate, commit, now))
+	if (gate->fallback.reason && fallback_shows_rewind(gate, commit, now))
 		gate->held_commits->rewind_after = 0;
 	EACH(topic, commit->topics) {
 		EACH(partition, topic->partitions) {
@@ -180,8 +180,7 @@ static int16_t hold(struct gate *gate, const struct offset_commit_request *commi
 
 void held_commits_heartbeat(struct gate *gate, const struct member *member, msec now)
 {
-	EACH_HELD(held, gate->held_commits)
-	{
+	EACH_HELD(held, gate->held_commits) {
 		if (held->member == member)
 			held_partition_make_due(held, now - gate->config->delay, now);
 	}
@@ -232,20 +231,20 @@ void held_commits_delivered(struct gate *gate, struct span topic,
 	    is_owned ? held_partition_get(held_commits, input->owner, topic, fetched->index, now)
 	             : held_partition_find(held_commits, topic, fetched->index);
 
-	if (!held || offset < 0 || (is_owned && !input_is_anchored(input)))
+	if (!held || offset < 0 || (is_owned && !input_has_rewind_offset(input)))
 		return;
 	/* The app has gone back, and will write outputs a second time. */
-	if (held->traced.begun && offset < held->asked) {
+	if (held->traced.begun && offset < held->requested) {
 		trace_partition_clear(&held_commits->trace, &held->traced, now);
 		trace_distrust(&held_commits->trace, now);
 	}
 	trace_partition_resume(&held_commits->trace, &held->traced, offset,
 	                       is_owned ? input->committed : OFFSET_NONE);
 
-	int64_t end =
-	    trace_records(&(struct tracing){gate, held, now}, *fetched, offset, inflate_limit);
+	int64_t end = trace_records(&(struct tracing){.gate = gate, .held = held, .now = now},
+	                            *fetched, offset, inflate_limit);
 	held->traced.next = MAX(held->traced.next, end);
-	gate->io->wake(gate->self);
+	gate->ops->wake(gate->self);
 }
 
 void held_commits_outputs_stored(struct gate *gate, struct span topic, const uint64_t *ids,
@@ -264,20 +263,21 @@ void held_commits_outputs_stored(struct gate *gate, struct span topic, const uin
 
 static bool awaits_writes(const struct held_commits *held_commits)
 {
-	EACH_HELD(held, held_commits)
-	{
+	EACH_HELD(held, held_commits) {
 		if (held->due)
 			return true;
 	}
 	return false;
 }
 
-/* The app has been told to retry, and may have given up. Only a rewind brings its input back. */
+/*
+ * The app was told to retry the write, and may have given up. Only a rewind brings its input back.
+ */
 static void demand_rewind(struct gate *gate, msec now)
 {
-	gate->io->report(gate->self, LOG_WARNING,
-	                 "held commits are dropped, and the app has to rewind",
-	                 "a write was abandoned");
+	gate->ops->report(gate->self, LOG_WARNING,
+	                  "held commits are dropped, and the app has to rewind",
+	                  "a write was abandoned");
 	for (const struct member *member = gate->members.first; member; member = member->next)
 		held_commits_forget(gate, member, true, now);
 	held_commits_require_rewind(gate->held_commits, now);
@@ -287,13 +287,12 @@ static void demand_rewind(struct gate *gate, msec now)
 static void check_writes(struct gate *gate, msec now)
 {
 	struct held_commits *held_commits = gate->held_commits;
-	struct open_writes writes = gate->io->open_writes(gate->self);
+	struct open_writes writes = gate->ops->open_writes(gate->self);
 
 	if (writes.abandoned_at > held_commits->abandoned_at)
 		demand_rewind(gate, now);
 	held_commits->abandoned_at = MAX(held_commits->abandoned_at, writes.abandoned_at);
-	EACH_HELD(held, held_commits)
-	{
+	EACH_HELD(held, held_commits) {
 		if (held->due && held->writes_until < writes.oldest)
 			held_commits->without_outputs += trace_partition_cover(
 			    &held_commits->trace, &held->traced, held_partition_free_due(held));
@@ -309,8 +308,8 @@ static void report_filtered(struct gate *gate, msec now)
 		return;
 	snprintf(what, sizeof(what), "%zu inputs without outputs are committed",
 	         held_commits->without_outputs);
-	gate->io->report(gate->self, LOG_INFO, what,
-	                 "commit.delay has passed, so they count as filtered");
+	gate->ops->report(gate->self, LOG_INFO, what,
+	                  "commit.delay has passed, so they count as filtered");
 	held_commits->without_outputs = 0;
 	held_commits->next_report = now + MINUTE;
 }
@@ -320,9 +319,8 @@ bool held_commits_release(struct gate *gate, struct offset_commit_request *reque
 {
 	const struct member *member = NULL;
 
-	EACH_HELD(held, gate->held_commits)
-	{
-		if (!held_partition_has_news(held) || (member && held->member != member))
+	EACH_HELD(held, gate->held_commits) {
+		if (!held_partition_can_release(held) || (member && held->member != member))
 			continue;
 		member = held->member;
 		held->sent = held->ready;
@@ -333,22 +331,21 @@ bool held_commits_release(struct gate *gate, struct offset_commit_request *reque
 	return member;
 }
 
-static bool may_pass(int16_t error)
+static bool is_transient(int16_t error)
 {
 	return error == ERR_REBALANCE_IN_PROGRESS || error == ERR_REQUEST_TIMED_OUT ||
 	       error == ERR_COORDINATOR_NOT_AVAILABLE;
 }
 
-/* What the coordinator refuses for good is not tried again; the next release stands in for it. */
+/* A commit that the coordinator refuses for good is not retried. The next release replaces it. */
 int16_t held_commits_released(struct gate *gate, const struct offset_commit_response *response,
                               msec now)
 {
 	int16_t error = commit_error(response);
 
 	gate->held_commits->released_at = now;
-	EACH_HELD(held, gate->held_commits)
-	{
-		if (held->sent >= 0 && !may_pass(error))
+	EACH_HELD(held, gate->held_commits) {
+		if (held->sent >= 0 && !is_transient(error))
 			held->released = held->sent;
 		held->sent = OFFSET_NONE;
 	}
@@ -365,26 +362,23 @@ void held_commits_depart(struct gate *gate, struct task *task, struct span membe
 	task->member = member;
 	task->leaving = leaving;
 	task->arrived = now;
-	DL_APPEND(gate->tasks, task);
-	gate->io->wake(gate->self);
-	EACH_HELD(held, gate->held_commits)
-	{
+	gate_enqueue(gate, task);
+	EACH_HELD(held, gate->held_commits) {
 		if (held->member == departing && leaving && gate->config->on_leave)
 			held_partition_make_all_due(held, now);
 	}
 }
 
-static void warn_if_stuck(struct gate *gate, const struct member *member)
+static void warn_if_nothing_released(struct gate *gate, const struct member *member)
 {
 	bool drops = false, released = false;
 
-	EACH_HELD(held, gate->held_commits)
-	{
+	EACH_HELD(held, gate->held_commits) {
 		drops |= held->member == member && held->offsets;
 		released |= held->member == member && held->released >= 0;
 	}
 	if (drops && !released)
-		gate->io->report(
+		gate->ops->report(
 		    gate->self, LOG_WARNING, "its offsets stand still",
 		    "a member left before commit.delay had released any of its commits; for a "
 		    "short job, use commit = trace or commit.on.leave = true");
@@ -394,15 +388,14 @@ static bool may_depart(struct gate *gate, const struct task *task, msec now)
 {
 	const struct member *member = members_find(&gate->members, task->member);
 
-	EACH_HELD(held, gate->held_commits)
-	{
+	EACH_HELD(held, gate->held_commits) {
 		if (held->member == member &&
-		    (held_partition_has_news(held) || (held->due && task->leaving)) &&
+		    (held_partition_can_release(held) || (held->due && task->leaving)) &&
 		    now < task->arrived + DEPARTURE_WAIT)
 			return false;
 	}
 	if (task->leaving)
-		warn_if_stuck(gate, member);
+		warn_if_nothing_released(gate, member);
 	held_commits_forget(gate, member, !task->leaving, now);
 	return true;
 }
@@ -410,14 +403,15 @@ static bool may_depart(struct gate *gate, const struct task *task, msec now)
 static void follow_traces(struct held_commits *held_commits)
 {
 	EACH_HELD(held, held_commits)
-	held_partition_advance(held, trace_partition_frontier(&held_commits->trace, &held->traced));
+		held_partition_advance(
+		    held, trace_partition_frontier(&held_commits->trace, &held->traced));
 }
 
 msec held_commits_step(struct gate *gate, msec now)
 {
 	struct held_commits *held_commits = gate->held_commits;
 	struct task *task, *next;
-	bool has_news = false;
+	bool can_release = false;
 
 	DL_FOREACH_SAFE(gate->tasks, task, next) {
 		if (task->commit)
@@ -432,9 +426,9 @@ msec held_commits_step(struct gate *gate, msec now)
 			gate_finish(gate, task, ERR_NONE);
 	}
 	EACH_HELD(held, held_commits)
-	has_news |= held_partition_has_news(held);
+		can_release |= held_partition_can_release(held);
 
 	msec due = gate_send_request(
 	    gate, gate->tasks || now >= held_commits->released_at + RELEASE_INTERVAL, now);
-	return gate->tasks || has_news || awaits_writes(held_commits) ? now + WRITES_POLL : due;
+	return gate->tasks || can_release || awaits_writes(held_commits) ? now + WRITES_POLL : due;
 }

@@ -1,6 +1,6 @@
 /*
- * The half of a gate that holds commits back, for commit = delay and commit = trace. Such a gate
- * never opens or aborts. The app's commit is answered at once, and reaches the coordinator so:
+ * Holds commits back, for commit = delay and commit = trace. Such a gate never opens or aborts.
+ * The app's commit is answered at once, and reaches the coordinator later:
  *
  *   held --a Heartbeat, commit.delay later--> due --the writes sent by then are stored--> released
  *     +------------------- with trace: as far as the inputs have their outputs ------------->+
@@ -17,12 +17,15 @@
 #define COMMIT_METADATA_MAX 4096
 
 /*
- * The member is about to leave or rejoin, which ends its right to commit. `task` is done once all
- * that may be released has been.
+ * The member is about to leave or rejoin, after which it cannot commit. `task` is done once every
+ * commit that may be released has been.
  */
 void held_commits_depart(struct gate *gate, struct task *task, struct span member, bool leaving,
                          msec now);
-/* These two feed the trace. An answer without records counts too: it shows the app's position. */
+/*
+ * These two feed the trace. A Fetch response without records counts too: it shows the app's
+ * position.
+ */
 void held_commits_delivered(struct gate *gate, struct span topic,
                             const struct fetched_partition *fetched, int64_t offset,
                             size_t inflate_limit, msec now);
@@ -37,14 +40,17 @@ void held_commits_free(struct held_commits *held_commits);
 /* From now on a commit moves only partitions that have been read from their committed offsets. */
 void held_commits_require_rewind(struct held_commits *held_commits, msec now);
 void held_commits_heartbeat(struct gate *gate, const struct member *member, msec now);
-/* `lives_on` says that the app may still be at work on its records. */
+/*
+ * Drops the member's held commits. `lives_on` says that the app may still be working on its
+ * records.
+ */
 void held_commits_forget(struct gate *gate, const struct member *member, bool lives_on, msec now);
-/* The member has had records that the proxy has not seen. */
-void held_commits_meet_stranger(struct gate *gate, const struct member *member, msec now);
+/* For when a member may hold records that the proxy has not seen. */
+void held_commits_distrust_trace(struct held_commits *held_commits, msec now);
 /* Fills in a commit for the coordinator. False if there is none. */
 bool held_commits_release(struct gate *gate, struct offset_commit_request *request,
                           struct arena *arena);
-/* Takes the answer, or NULL for none, and returns the last error. */
+/* Takes the response, or NULL for none, and returns the last error. */
 int16_t held_commits_released(struct gate *gate, const struct offset_commit_response *response,
                               msec now);
 msec held_commits_step(struct gate *gate, msec now);

@@ -16,8 +16,8 @@ struct held_partition *held_partition_new(const struct member *member,
 	struct held_partition *held = xcalloc(1, sizeof(*held));
 
 	memory_charge(POOL_TABLES, sizeof(*held));
-	*held = (struct held_partition){member,
-	                                .asked = OFFSET_NONE,
+	*held = (struct held_partition){.member = member,
+	                                .requested = OFFSET_NONE,
 	                                .ready = OFFSET_NONE,
 	                                .sent = OFFSET_NONE,
 	                                .released = OFFSET_NONE,
@@ -62,7 +62,8 @@ static struct held_offset *add_offset(struct held_partition *held, int64_t offse
 	size_t size = sizeof(struct held_offset) + metadata.len + 1;
 	struct held_offset *held_offset = xcalloc(1, size);
 
-	*held_offset = (struct held_offset){offset, opened, now, size};
+	*held_offset =
+	    (struct held_offset){.offset = offset, .opened = opened, .made_at = now, .size = size};
 	if (metadata.len > 0)
 		memcpy(held_offset->metadata, metadata.data, metadata.len);
 	memory_charge(POOL_TABLES, size);
@@ -72,16 +73,16 @@ static struct held_offset *add_offset(struct held_partition *held, int64_t offse
 	return held_offset;
 }
 
-/* A commit that goes back takes the later ones with it, and needs no delay. */
+/* A commit of a lower offset drops the held commits above it. One below `ready` needs no delay. */
 void held_partition_hold(struct held_partition *held, int64_t offset, struct span metadata,
                          msec delay, msec now)
 {
 	struct held_offset *last;
 	msec opened = now;
 
-	if (offset == held->asked)
+	if (offset == held->requested)
 		return;
-	held->asked = offset;
+	held->requested = offset;
 	while ((last = newest(held)) && last->offset >= offset)
 		drop_offset(held, last);
 	if (last && last != held->due &&
@@ -112,7 +113,7 @@ void held_partition_make_all_due(struct held_partition *held, msec now)
 	held->writes_until = now;
 }
 
-/* Held offsets are in the order of their offsets too. */
+/* Held commits are sorted by offset as well as by age. */
 static void free_up_to(struct held_partition *held, int64_t offset)
 {
 	make_ready(held, offset, NULL);
@@ -131,8 +132,8 @@ int64_t held_partition_free_due(struct held_partition *held)
 
 void held_partition_advance(struct held_partition *held, int64_t frontier)
 {
-	if (MIN(frontier, held->asked) > held->ready)
-		free_up_to(held, MIN(frontier, held->asked));
+	if (MIN(frontier, held->requested) > held->ready)
+		free_up_to(held, MIN(frontier, held->requested));
 }
 
 msec held_partition_held_since(const struct held_partition *held)
@@ -140,7 +141,7 @@ msec held_partition_held_since(const struct held_partition *held)
 	return held->offsets ? held->offsets->opened : NEVER;
 }
 
-bool held_partition_has_news(const struct held_partition *held)
+bool held_partition_can_release(const struct held_partition *held)
 {
 	return held->ready != held->released;
 }

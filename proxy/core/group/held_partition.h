@@ -13,12 +13,15 @@ struct held_partition {
 	const struct member *member;
 	struct held_offset *offsets; /* oldest first */
 	int offset_count;
-	int64_t asked; /* the app's last commit */
+	int64_t requested; /* the app's last commit */
 
 	struct held_offset *due;
 	msec writes_until; /* `due` waits for the writes that had come by then */
 
-	/* Each is OFFSET_NONE at first. */
+	/*
+	 * The offsets that may be released, that are being sent, and that the coordinator has. Each
+	 * is OFFSET_NONE at first.
+	 */
 	int64_t ready, sent, released;
 	char *ready_metadata; /* may be NULL */
 
@@ -29,7 +32,7 @@ struct held_partition {
 
 struct held_partition *held_partition_new(const struct member *member,
                                           const struct topic_partition *tp);
-/* Its traced partition must be clear. */
+/* trace_partition_clear() must have been called on `traced`. */
 void held_partition_free(struct held_partition *held);
 
 void held_partition_hold(struct held_partition *held, int64_t offset, struct span metadata,
@@ -43,6 +46,6 @@ int64_t held_partition_free_due(struct held_partition *held);
 void held_partition_advance(struct held_partition *held, int64_t frontier);
 /* When its oldest commit came; NEVER if it holds none. */
 msec held_partition_held_since(const struct held_partition *held);
-bool held_partition_has_news(const struct held_partition *held);
+bool held_partition_can_release(const struct held_partition *held);
 
 #endif

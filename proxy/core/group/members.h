@@ -8,7 +8,7 @@
 #define MEMBERS_MAX 256
 #define NO_GENERATION (-1)
 
-/* Who a group request is from. */
+/* The sender of a group request. */
 struct member_ref {
 	struct span member, client_id;
 	int32_t generation;

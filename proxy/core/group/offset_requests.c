@@ -1,27 +1,29 @@
-/* What a gate asks of the coordinator, one thing at a time. */
+/* A gate's own requests to the group's coordinator, one at a time. */
+#include <assert.h>
+
 #include "protocol/api.h"
 #include "protocol/errors.h"
 #include "protocol/messages/membership.h"
 #include "proxy/core/group/gate_internal.h"
 #include "proxy/core/group/held_commits.h"
 
-#define ASK_AGAIN_SOON ((msec)20)
-#define ASK_AGAIN ((msec)250)
+#define RETRY_SOON ((msec)20)
+#define RETRY_LATER ((msec)250)
 /* A response that takes longer than this shows that the coordinator was out of reach. */
 #define PROMPT_RESPONSE SECOND
 
-static bool ask_for_member(struct gate *gate, msec now)
+static bool request_confirmation(struct gate *gate, msec now)
 {
 	const struct member *member = gate->members.first;
 
-	while (member && member->generation != gate->generation)
+	while (member && member->generation != gate->membership.generation)
 		member = member->next;
-	if (!gate->wants_confirmation || !gate->open || !member)
+	if (!gate->coordinator.wants_confirmation || !gate->open || !member)
 		return false;
-	gate->confirming_since = now;
-	gate->io->ask(gate->self, gate->asking = API_HEARTBEAT,
-	              &(struct heartbeat_request){span_of(gate->config->section.name),
-	                                          member->generation, member->id});
+	gate->coordinator.confirming_since = now;
+	gate->ops->send_request(gate->self, gate->coordinator.key = API_HEARTBEAT,
+	                        &(struct heartbeat_request){span_of(gate->config->section.name),
+	                                                    member->generation, member->id});
 	return true;
 }
 
@@ -29,26 +31,29 @@ static int16_t confirm_member(struct gate *gate, const struct heartbeat_response
 {
 	if (!response)
 		return ERR_COORDINATOR_NOT_AVAILABLE;
-	gate->wants_confirmation = false;
+	gate->coordinator.wants_confirmation = false;
 	if (!response->error || response->error == ERR_REBALANCE_IN_PROGRESS)
-		gate->confirmed_at = gate->confirming_since;
-	else if (gate->asked_in == gate->closings)
+		gate->coordinator.confirmed_at = gate->coordinator.confirming_since;
+	else if (gate->coordinator.closings == gate->closings)
 		gate_close(gate, "the member has lost its place in the group");
 	return ERR_NONE;
 }
 
-static void ask_for_offsets(struct gate *gate, bool may_release)
+static void request_offsets(struct gate *gate, bool may_release)
 {
 	struct span group = span_of(gate->config->section.name);
-	struct offset_fetch_request offset_fetch = {group, .require_stable = true};
-	struct offset_commit_request commit = {group, .retention_ms = -1};
+	struct offset_fetch_request offset_fetch = {.group = group, .require_stable = true};
+	struct offset_commit_request commit = {.group = group, .retention_ms = -1};
 	struct arena arena = {0};
 
 	if (assignment_offset_fetch(&gate->assignment, &offset_fetch, &arena))
-		gate->io->ask(gate->self, gate->asking = API_OFFSET_FETCH, &offset_fetch);
-	else if (assignment_seeds(&gate->assignment, &commit, &arena) ||
-	         (gate->releasing = may_release && held_commits_release(gate, &commit, &arena)))
-		gate->io->ask(gate->self, gate->asking = API_OFFSET_COMMIT, &commit);
+		gate->ops->send_request(gate->self, gate->coordinator.key = API_OFFSET_FETCH,
+		                        &offset_fetch);
+	else if (assignment_initial_commit(&gate->assignment, &commit, &arena) ||
+	         (gate->coordinator.releasing =
+	              may_release && held_commits_release(gate, &commit, &arena)))
+		gate->ops->send_request(gate->self, gate->coordinator.key = API_OFFSET_COMMIT,
+		                        &commit);
 	arena_free(&arena);
 }
 
@@ -57,72 +62,78 @@ static msec probe_due(const struct gate *gate)
 {
 	if (!gate->open || !gate->members.first || !gate_may_commit_ahead(gate))
 		return NEVER;
-	return MAX(gate->members.first->heard_at, gate->sent_at) +
-	       MAX(gate->session_timeout / 3, ASK_AGAIN);
+	return MAX(gate->members.first->heard_at, gate->coordinator.sent_at) +
+	       MAX(gate->membership.session_timeout / 3, RETRY_LATER);
 }
 
 /* An OffsetFetch for no partition. A Heartbeat would keep a dead member in its group. */
 static void probe(struct gate *gate)
 {
-	gate->io->ask(gate->self, gate->asking = API_OFFSET_FETCH,
-	              &(struct offset_fetch_request){.group = span_of(gate->config->section.name)});
+	gate->ops->send_request(
+	    gate->self, gate->coordinator.key = API_OFFSET_FETCH,
+	    &(struct offset_fetch_request){.group = span_of(gate->config->section.name)});
 }
 
 bool gate_reached_coordinator(const struct gate *gate, msec since, msec now)
 {
-	bool is_overdue = gate->asking && now - gate->sent_at > PROMPT_RESPONSE;
+	bool is_overdue =
+	    gate->coordinator.key && now - gate->coordinator.sent_at > PROMPT_RESPONSE;
 
-	return gate->reached_at > since && gate->missed_at <= since && !is_overdue;
+	return gate->coordinator.reached_at > since && gate->coordinator.missed_at <= since &&
+	       !is_overdue;
 }
 
 msec gate_send_request(struct gate *gate, bool may_release, msec now)
 {
-	if (gate->asking || now < gate->next_ask)
-		return gate->asking ? NEVER : gate->next_ask;
-	gate->asked_in = gate->closings;
-	gate->checking = abort_check_ask(gate);
-	if (!gate->checking && !ask_for_member(gate, now))
-		ask_for_offsets(gate, may_release);
-	if (!gate->asking && now >= probe_due(gate))
+	if (gate->coordinator.key || now < gate->coordinator.retry_at)
+		return gate->coordinator.key ? NEVER : gate->coordinator.retry_at;
+	gate->coordinator.closings = gate->closings;
+	gate->coordinator.checking = abort_check_send_request(gate);
+	if (!gate->coordinator.checking && !request_confirmation(gate, now))
+		request_offsets(gate, may_release);
+	if (!gate->coordinator.key && now >= probe_due(gate))
 		probe(gate);
-	if (!gate->asking)
+	if (!gate->coordinator.key)
 		return probe_due(gate);
-	gate->sent_at = now;
+	gate->coordinator.sent_at = now;
 	return NEVER;
 }
 
-static int16_t take_answer(struct gate *gate, const void *response, msec now)
+static int16_t take_response(struct gate *gate, const void *response, msec now)
 {
-	if (gate->releasing)
+	if (gate->coordinator.releasing)
 		return held_commits_released(gate, response, now);
-	if (gate->checking)
-		return abort_check_answered(gate, response);
-	if (gate->asking == API_HEARTBEAT)
+	if (gate->coordinator.checking)
+		return abort_check_take_response(gate, response);
+	if (gate->coordinator.key == API_HEARTBEAT)
 		return confirm_member(gate, response);
-	if (gate->asked_in != gate->closings)
+	if (gate->coordinator.closings != gate->closings)
 		return ERR_NONE;
-	if (gate->asking == API_OFFSET_FETCH)
+	if (gate->coordinator.key == API_OFFSET_FETCH)
 		return assignment_learn(&gate->assignment, response);
-	return assignment_seeded(&gate->assignment, response);
+	return assignment_initial_committed(&gate->assignment, response);
 }
 
-void gate_answered(struct gate *gate, const void *response, msec now)
+void gate_take_response(struct gate *gate, const void *response, msec now)
 {
-	int16_t error = take_answer(gate, response, now);
+	assert(gate->coordinator.key);
 
-	if (response && now - gate->sent_at <= PROMPT_RESPONSE)
-		gate->reached_at = gate->sent_at;
+	int16_t error = take_response(gate, response, now);
+
+	if (response && now - gate->coordinator.sent_at <= PROMPT_RESPONSE)
+		gate->coordinator.reached_at = gate->coordinator.sent_at;
 	else
-		gate->missed_at = now;
+		gate->coordinator.missed_at = now;
 	if (error && error != ERR_UNSTABLE_OFFSET_COMMIT)
-		gate->io->report(gate->self, gate->releasing ? LOG_WARNING : LOG_INFO,
-		                 gate->releasing ? "a held commit is refused"
-		                                 : "the committed offsets cannot be settled yet",
-		                 error_name(error));
+		gate->ops->report(gate->self, gate->coordinator.releasing ? LOG_WARNING : LOG_INFO,
+		                  gate->coordinator.releasing
+		                      ? "a held commit is refused"
+		                      : "the committed offsets cannot be settled yet",
+		                  error_name(error));
 	if (error)
-		gate->next_ask =
-		    now + (error == ERR_UNSTABLE_OFFSET_COMMIT ? ASK_AGAIN_SOON : ASK_AGAIN);
-	gate->asking = 0;
-	gate->releasing = gate->checking = false;
-	gate->io->wake(gate->self);
+		gate->coordinator.retry_at =
+		    now + (error == ERR_UNSTABLE_OFFSET_COMMIT ? RETRY_SOON : RETRY_LATER);
+	gate->coordinator.key = 0;
+	gate->coordinator.releasing = gate->coordinator.checking = false;
+	gate->ops->wake(gate->self);
 }

@@ -1,6 +1,7 @@
 #include "proxy/core/group/output_ratio.h"
 
-/* A steady ratio below one is no proof: it also fits an app whose outputs fall ever further behind.
+/*
+ * A steady ratio below one is no proof: it also fits an app whose outputs fall ever further behind.
  */
 static bool fits(const struct output_ratio *ratio, int64_t inputs)
 {

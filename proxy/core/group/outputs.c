@@ -1,26 +1,35 @@
 /* Whether an output joins the link's transaction, waits, or is written plainly. */
-#include "proxy/core/group/gate.h"
+#include <assert.h>
+
+#include "proxy/core/group/gate_internal.h"
 
 /* No app can move to another instance, rewind and write again in less time than this. */
 #define SHORTEST_MOVE ((msec)50)
 
+void gate_change_salt(struct gate *gate, msec now)
+{
+	gate->outputs.salt =
+	    XXH3_64bits_withSeed(&now, sizeof(now), gate->outputs.salt ^ gate->closings);
+}
+
 uint64_t gate_output_arrived(struct gate *gate)
 {
-	gate->outputs++;
-	gate->wrote_unasked |= !gate->open;
+	gate->outputs.pending++;
+	gate->outputs.came_while_closed |= !gate->open;
 	gate->abort_check.wrote |= !gate->open;
 	if (gate->config->commit != COMMIT_TRANSACTION)
 		return 0;
-	return gate->salt ^
+	return gate->outputs.salt ^
 	       XXH3_64bits(gate->config->section.name, strlen(gate->config->section.name));
 }
 
-/* The app may have been waiting in a flush until now, with records in hand. */
+/* The app may have been blocked in a flush until now, so rewind.quiet starts again. */
 void gate_output_settled(struct gate *gate, msec now)
 {
-	gate->outputs--;
-	gate->stirred_at = now;
-	gate->io->wake(gate->self);
+	assert(gate->outputs.pending > 0);
+	gate->outputs.pending--;
+	gate->active_at = now;
+	gate->ops->wake(gate->self);
 }
 
 /*
@@ -30,40 +39,50 @@ void gate_output_settled(struct gate *gate, msec now)
  */
 static bool may_rely_on_reservations(struct gate *gate, msec arrived)
 {
-	if (!gate->reservations || arrived - gate->produced_at < SHORTEST_MOVE ||
-	    arrived <= gate->confirmed_at)
+	if (!gate->txn.reservations || arrived - gate->outputs.produced_at < SHORTEST_MOVE ||
+	    arrived <= gate->coordinator.confirmed_at)
 		return true;
-	gate->wants_confirmation = gate->open;
-	gate->doomed |= !gate->open && gate->in_transaction;
-	gate->io->wake(gate->self);
+	gate->coordinator.wants_confirmation = gate->open;
+	gate->txn.must_end |= !gate->open && gate->txn.in_progress;
+	gate->ops->wake(gate->self);
 	return false;
 }
 
-static enum output_route admit_with_consumer(struct gate *gate, msec arrived)
+static enum output_route route_with_consumer(struct gate *gate, msec arrived)
 {
-	if (gate->open && gate->poisoned)
+	if (gate->open && gate->txn.output_refused)
 		return ROUTE_PLAINLY;
 	if (!may_rely_on_reservations(gate, arrived))
 		return ROUTE_LATER;
-	gate->output_arrived_at = MAX(gate->output_arrived_at, arrived);
+	gate->outputs.arrived_at = MAX(gate->outputs.arrived_at, arrived);
 	return ROUTE_TO_TRANSACTION;
 }
 
-/* An output may have waited long behind others, with its app in a flush and so silent. */
+/*
+ * The member's session is checked against the output's arrival. The output may have been queued for
+ * long, while the app was blocked in a flush and sent no heartbeats.
+ */
+enum output_route txn_route_output(struct gate *gate, msec arrived, msec now)
+{
+	if (gate->fallback.reason || gate->txn.fenced)
+		return ROUTE_PLAINLY;
+	if (gate->membership.joining > 0 ||
+	    (!gate->membership.all_left &&
+	     arrived - gate->membership.heard_at < gate->membership.session_timeout))
+		return route_with_consumer(gate, arrived);
+	if (!gate->membership.consumer_missing && !gate->membership.all_left &&
+	    now - arrived < CONSUMER_WAIT)
+		return ROUTE_LATER;
+	if (!gate->membership.consumer_missing)
+		gate->ops->report(gate->self, LOG_WARNING,
+		                  "the link is broken, and outputs are written plainly",
+		                  "no member of the group is here from this address; its consumer "
+		                  "must subscribe through this proxy too");
+	gate->membership.consumer_missing = true;
+	return ROUTE_PLAINLY;
+}
+
 enum output_route gate_route_output(struct gate *gate, msec arrived, msec now)
 {
-	if (gate->held_commits || gate->fallback || gate->fenced)
-		return ROUTE_PLAINLY;
-	if (gate->joining > 0 ||
-	    (!gate->vacated && arrived - gate->heard_at < gate->session_timeout))
-		return admit_with_consumer(gate, arrived);
-	if (!gate->broken && !gate->vacated && now - arrived < CONSUMER_WAIT)
-		return ROUTE_LATER;
-	if (!gate->broken)
-		gate->io->report(gate->self, LOG_WARNING,
-		                 "the link is broken, and outputs are written plainly",
-		                 "no member of the group is here from this address; its consumer "
-		                 "must subscribe through this proxy too");
-	gate->broken = true;
-	return ROUTE_PLAINLY;
+	return gate->mode->route_output(gate, arrived, now);
 }

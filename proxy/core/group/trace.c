@@ -5,7 +5,7 @@
 #include "proxy/base/memory.h"
 #include "proxy/base/table.h"
 
-/* The inputs that share an ID. It leaves the table once it is complete. */
+/* The inputs that share an ID. The group leaves the table once all their outputs have come. */
 struct trace_id_group {
 	uint64_t id;
 	int32_t inputs;
@@ -23,8 +23,8 @@ struct trace_input {
 	struct trace_input *prev, *next;
 };
 
-/* An input pays for a ID group of its own, whether it gets one or not. */
-static size_t step_size(const struct trace *trace)
+/* Each input is charged for an ID group of its own, whether it gets one or not. */
+static size_t input_size(const struct trace *trace)
 {
 	return sizeof(struct trace_input) + sizeof(struct trace_id_group) +
 	       (size_t)trace->outputs * sizeof(int32_t);
@@ -62,7 +62,7 @@ static void complete_if_whole(struct trace *trace, struct trace_id_group *id_gro
 	HASH_DEL(trace->id_groups, id_group);
 }
 
-/* Any of the outputs may have been this input's, so it takes one with it. */
+/* Any of the outputs may have been this input's, so one is taken off each topic's count. */
 static void id_group_leave(struct trace *trace, struct trace_id_group *id_group)
 {
 	id_group->inputs--;
@@ -74,8 +74,7 @@ static void id_group_leave(struct trace *trace, struct trace_id_group *id_group)
 		free(id_group);
 }
 
-/* While there is a gap, any output may be that of a record in it, however long it was prefetched.
- */
+/* While the trace has a gap, no output counts: it may belong to a record in the gap. */
 void trace_output(struct trace *trace, uint64_t id, int topic, msec arrived)
 {
 	struct trace_id_group *id_group = id_group_find(trace, id);
@@ -87,23 +86,23 @@ void trace_output(struct trace *trace, uint64_t id, int topic, msec arrived)
 	complete_if_whole(trace, id_group);
 }
 
-static struct trace_input *add_step(struct trace *trace, struct trace_partition *traced,
-                                    int64_t offset)
+static struct trace_input *add_input(struct trace *trace, struct trace_partition *traced,
+                                     int64_t offset)
 {
-	struct trace_input *step = xcalloc(1, sizeof(*step));
+	struct trace_input *input = xcalloc(1, sizeof(*input));
 
-	step->offset = offset;
-	DL_APPEND(traced->steps, step);
+	input->offset = offset;
+	DL_APPEND(traced->inputs, input);
 	trace->count++;
-	memory_charge(POOL_TABLES, step_size(trace));
-	return step;
+	memory_charge(POOL_TABLES, input_size(trace));
+	return input;
 }
 
 static void add_gap(struct trace *trace, struct trace_partition *traced, int64_t last_offset)
 {
-	bool ends_in_gap = traced->steps && traced->steps->prev->is_gap;
+	bool ends_in_gap = traced->inputs && traced->inputs->prev->is_gap;
 	struct trace_input *last =
-	    ends_in_gap ? traced->steps->prev : add_step(trace, traced, last_offset);
+	    ends_in_gap ? traced->inputs->prev : add_input(trace, traced, last_offset);
 
 	trace->gaps += !last->is_gap;
 	last->is_gap = true;
@@ -132,51 +131,51 @@ void trace_partition_add(struct trace *trace, struct trace_partition *traced, in
 	if (offset < traced->next || offset == INT64_MAX)
 		return;
 	traced->next = offset + 1;
-	if (trace->count >= TRACED_INPUTS_MAX || !memory_has_room(POOL_TABLES, step_size(trace))) {
+	if (trace->count >= TRACED_INPUTS_MAX || !memory_has_room(POOL_TABLES, input_size(trace))) {
 		add_gap(trace, traced, offset);
 		trace_distrust(trace, now);
 		return;
 	}
 
-	add_step(trace, traced, offset)->id_group = id ? id_group_join(trace, *id, now) : NULL;
+	add_input(trace, traced, offset)->id_group = id ? id_group_join(trace, *id, now) : NULL;
 }
 
-static bool is_complete(const struct trace_input *step)
+static bool is_complete(const struct trace_input *input)
 {
-	return step->id_group && step->id_group->complete;
+	return input->id_group && input->id_group->complete;
 }
 
 static void drop_first(struct trace *trace, struct trace_partition *traced)
 {
-	struct trace_input *step = traced->steps;
+	struct trace_input *input = traced->inputs;
 
-	DL_DELETE(traced->steps, step);
-	if (step->id_group)
-		id_group_leave(trace, step->id_group);
-	traced->done_to = step->offset + 1;
+	DL_DELETE(traced->inputs, input);
+	if (input->id_group)
+		id_group_leave(trace, input->id_group);
+	traced->done_to = input->offset + 1;
 	trace->count--;
-	trace->gaps -= step->is_gap;
-	memory_refund(POOL_TABLES, step_size(trace));
-	free(step);
+	trace->gaps -= input->is_gap;
+	memory_refund(POOL_TABLES, input_size(trace));
+	free(input);
 }
 
 int64_t trace_partition_frontier(struct trace *trace, struct trace_partition *traced)
 {
 	if (!traced->begun)
 		return -1;
-	while (traced->steps && is_complete(traced->steps))
+	while (traced->inputs && is_complete(traced->inputs))
 		drop_first(trace, traced);
-	if (!traced->steps)
+	if (!traced->inputs)
 		return traced->next;
-	return traced->steps->is_gap ? traced->done_to : traced->steps->offset;
+	return traced->inputs->is_gap ? traced->done_to : traced->inputs->offset;
 }
 
 size_t trace_partition_cover(struct trace *trace, struct trace_partition *traced, int64_t offset)
 {
 	size_t without_outputs = 0;
 
-	while (traced->steps && traced->steps->offset < offset) {
-		without_outputs += !traced->steps->is_gap && !is_complete(traced->steps);
+	while (traced->inputs && traced->inputs->offset < offset) {
+		without_outputs += !traced->inputs->is_gap && !is_complete(traced->inputs);
 		drop_first(trace, traced);
 	}
 	return without_outputs;
@@ -186,8 +185,8 @@ bool trace_partition_clear(struct trace *trace, struct trace_partition *traced, 
 {
 	bool unfinished = false;
 
-	while (traced->steps) {
-		unfinished |= !is_complete(traced->steps);
+	while (traced->inputs) {
+		unfinished |= !is_complete(traced->inputs);
 		drop_first(trace, traced);
 	}
 	if (unfinished)

@@ -1,6 +1,6 @@
 /*
- * Which of the records that an app was given have all their outputs. An output names its input only
- * by ID, so inputs that share one are done together, when the outputs are as many as they are.
+ * Tracks which of an app's inputs have all their outputs. An output names its input only by ID, so
+ * inputs that share an ID are done together, once there are as many outputs as inputs.
  */
 #ifndef PROXY_CORE_GROUP_TRACE_H
 #define PROXY_CORE_GROUP_TRACE_H
@@ -10,7 +10,7 @@
 /* Further inputs are not traced, and so wait for commit.delay. */
 #define TRACED_INPUTS_MAX 500000
 
-/* Of a link. */
+/* The trace of one link. */
 struct trace {
 	int outputs; /* topics */
 	msec work_lasts;
@@ -19,15 +19,15 @@ struct trace {
 	msec trusted_from;
 };
 
-/* Of a partition. Empty when zeroed. */
+/* The trace of one partition. Empty when zeroed. */
 struct trace_partition {
-	struct trace_input *steps;
+	struct trace_input *inputs;
 	bool begun;
 	int64_t done_to; /* all below this are done */
 	int64_t next;    /* all below this were delivered */
 };
 
-/* The app may hold inputs that the trace has not, so no output counts for `work_lasts`. */
+/* The app may hold inputs that the trace has not seen, so no output counts for `work_lasts`. */
 void trace_distrust(struct trace *trace, msec now);
 /* Records from `offset` on are delivered. Those from `committed` up to it were not seen. */
 void trace_partition_resume(struct trace *trace, struct trace_partition *traced, int64_t offset,

@@ -100,7 +100,7 @@ static bool has_ids(const struct partition_write *write)
 static bool read_traced(struct partition_write *write)
 {
 	const struct fingerprint_set *fingerprints = write->fingerprints;
-	bool retries_count = fingerprints->newest_original < write->gate->synced_at;
+	bool retries_count = fingerprints->newest_original < write->gate->membership.synced_at;
 	struct batch_reader reader;
 	struct record record;
 	XXH128_hash_t id;
@@ -122,7 +122,8 @@ bool message_id_apply(struct producer *producer, struct partition_write *write, 
 {
 	struct fingerprint_set *fingerprints = write->fingerprints;
 
-	if (write->gate && write->gate->held_commits && !write->traced.items && !read_traced(write))
+	if (write->gate && gate_holds_commits(write->gate) && !write->traced.items &&
+	    !read_traced(write))
 		return false;
 	if (!has_ids(write) || write->identified)
 		return true;

@@ -51,7 +51,7 @@ void request_expel_member(struct request *req, struct span group, struct span me
 	                       &(struct leave_group_request){group, member}, on_expelled);
 }
 
-struct pending_leave {
+struct pending_departure {
 	struct task task;
 	struct gate *gate; /* while the task is open */
 	const struct group_config *group;
@@ -59,16 +59,16 @@ struct pending_leave {
 	void (*then)(struct request *req, struct gate *gate);
 };
 
-static void withdraw(struct request *req, msec now)
+static void cancel_departure(struct request *req, msec now)
 {
-	struct pending_leave *pending = req->state;
+	struct pending_departure *pending = req->state;
 
 	gate_cancel(pending->gate, &pending->task);
 }
 
-static void go_ahead(struct request *req)
+static void resume_after_departure(struct request *req)
 {
-	const struct pending_leave *pending = req->state;
+	const struct pending_departure *pending = req->state;
 	struct gate *gate = request_gate(req, pending->group);
 
 	req->session->blocking = NULL;
@@ -76,30 +76,33 @@ static void go_ahead(struct request *req)
 		pending->then(req, gate);
 }
 
-/* Going on from here would call back into the gate. */
+/* The request resumes from the event loop, since it calls back into the gate. */
 static void on_departed(struct task *task, int16_t error)
 {
-	struct request *req = CONTAINER_OF(task, struct pending_leave, task)->req;
+	struct request *req = CONTAINER_OF(task, struct pending_departure, task)->req;
 
 	req->cancel = NULL;
-	forward_later(req, clock_now(), go_ahead);
+	forward_later(req, clock_now(), resume_after_departure);
 }
 
-/* Held commits must reach the coordinator before the request that ends the member's right to make
- * them. */
+/* Held commits must reach the coordinator before the member leaves or rejoins. */
 static void after_departure(struct request *req, struct gate *gate, struct span member,
                             void (*then)(struct request *, struct gate *))
 {
-	struct pending_leave *pending =
-	    gate->held_commits ? arena_alloc(&req->arena, 1, sizeof(*pending)) : NULL;
+	struct pending_departure *pending =
+	    gate_holds_commits(gate) ? arena_alloc(&req->arena, 1, sizeof(*pending)) : NULL;
 
 	if (!pending) {
 		then(req, gate);
 		return;
 	}
-	*pending = (struct pending_leave){{.done = on_departed}, gate, gate->config, req, then};
+	*pending = (struct pending_departure){.task = {.done = on_departed},
+	                                      .gate = gate,
+	                                      .group = gate->config,
+	                                      .req = req,
+	                                      .then = then};
 	req->state = pending;
-	req->cancel = withdraw;
+	req->cancel = cancel_departure;
 	req->session->blocking = req;
 	held_commits_depart(gate, &pending->task, member, req->header.key == API_LEAVE_GROUP,
 	                    clock_now());
@@ -119,18 +122,19 @@ static void begin_join(struct request *req, struct gate *gate, struct span membe
 	gate_join_begins(gate, member, session_timeout);
 }
 
-static void on_joined(struct request *req, void *answer)
+static void on_joined(struct request *req, void *decoded)
 {
-	const struct join_group_response *response = answer;
+	const struct join_group_response *response = decoded;
 	msec now = clock_now();
 
 	if (!response->error)
 		gate_joined(req->state,
-		            &(struct member_ref){response->member, req->header.client_id,
-		                                 response->generation},
+		            &(struct member_ref){.member = response->member,
+		                                 .client_id = req->header.client_id,
+		                                 .generation = response->generation},
 		            now);
 	end_join(req, now);
-	request_answer(req, answer);
+	request_answer(req, decoded);
 }
 
 static void join(struct request *req, struct gate *gate)
@@ -161,19 +165,20 @@ void handle_join_group(struct request *req)
 	}
 }
 
-static void on_synced(struct request *req, void *answer)
+static void on_synced(struct request *req, void *decoded)
 {
 	const struct sync_group_request *request = req->decoded;
-	const struct sync_group_response *response = answer;
+	const struct sync_group_response *response = decoded;
 	msec now = clock_now();
 
 	if (!response->error)
 		gate_synced(req->state,
-		            &(struct member_ref){request->member, req->header.client_id,
-		                                 request->generation},
+		            &(struct member_ref){.member = request->member,
+		                                 .client_id = req->header.client_id,
+		                                 .generation = request->generation},
 		            response->assignment, now);
 	end_join(req, now);
-	request_answer(req, answer);
+	request_answer(req, decoded);
 }
 
 void handle_sync_group(struct request *req)
@@ -189,15 +194,15 @@ void handle_sync_group(struct request *req)
 
 void handle_heartbeat(struct request *req)
 {
-
 	static struct heartbeat_response rejoin = {.error = ERR_ILLEGAL_GENERATION};
 	const struct group_config *group = request_group(req);
 	const struct heartbeat_request *request = req->decoded;
 	struct gate *gate = group ? request_gate(req, group) : NULL;
 
 	if (gate && !gate_heartbeat(gate,
-	                            &(struct member_ref){request->member, req->header.client_id,
-	                                                 request->generation},
+	                            &(struct member_ref){.member = request->member,
+	                                                 .client_id = req->header.client_id,
+	                                                 .generation = request->generation},
 	                            clock_now()))
 		request_expel_member(req, request->group, request->member, &rejoin);
 	else if (!req->failed)

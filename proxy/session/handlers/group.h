@@ -1,4 +1,7 @@
-/* Handlers of the group protocol, which tell a link's gate of its members. Other groups pass. */
+/*
+ * Handlers of the group protocol, which tell a link's gate about its members. Requests of other
+ * groups pass through.
+ */
 #ifndef PROXY_SESSION_HANDLERS_GROUP_H
 #define PROXY_SESSION_HANDLERS_GROUP_H
 
@@ -10,12 +13,15 @@ void handle_heartbeat(struct request *req);
 void handle_leave_group(struct request *req);
 void handle_consumer_heartbeat(struct request *req);
 
-/* For a request that begins with a group. If that has links, the request is decoded or has failed.
+/*
+ * For a request whose first field is a group ID. Returns that group's [group] section, if it has
+ * one. The request has then been decoded, or has failed.
  */
 const struct group_config *request_group(struct request *req);
 /* The gate of the session's address. NULL if there are too many, which fails the request. */
 struct gate *request_gate(struct request *req, const struct group_config *group);
-/* Takes the member out of its group, and then answers with `response`, which must last until then.
+/*
+ * Takes the member out of its group, and then answers with `response`, which must last until then.
  */
 void request_expel_member(struct request *req, struct span group, struct span member,
                           void *response);

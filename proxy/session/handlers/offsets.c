@@ -72,7 +72,7 @@ static void on_decided(struct task *task, int16_t error)
 		request_answer(req, &pending->response);
 }
 
-static void withdraw(struct request *req, msec now)
+static void cancel_commit(struct request *req, msec now)
 {
 	struct pending_commit *pending = req->state;
 
@@ -80,14 +80,16 @@ static void withdraw(struct request *req, msec now)
 }
 
 /* Without a generation the coordinator fences nobody, and nothing can make the app rewind. */
-static void refuse_outsider(struct pending_commit *pending, const struct group_config *group)
+static void refuse_non_member(struct pending_commit *pending, const struct group_config *group)
 {
 	const struct request *req = pending->req;
 	const struct session *session = req->session;
 	const struct gate *gate =
 	    gate_table_find(&session->tenant->gates, group, &session->peer.ip);
 
-	/* A member has no generation either, while it rejoins in the background. */
+	/*
+	 * A member that rejoins in the background has no generation either, and needs no log line.
+	 */
 	if (!gate || !members_has_client(&gate->members, req->header.client_id))
 		log_error(
 		    "%s: a commit to group \"%s\" is refused, since it is not from a member: with "
@@ -109,11 +111,11 @@ void handle_offset_commit(struct request *req)
 	} else if (!pending) {
 		request_fail(req, "an OffsetCommit request names too many partitions");
 	} else if (request->generation < 0) {
-		refuse_outsider(pending, group);
+		refuse_non_member(pending, group);
 	} else if ((pending->gate = request_gate(req, group))) {
 		pending->task.done = on_decided;
 		req->state = pending;
-		req->cancel = withdraw;
+		req->cancel = cancel_commit;
 		req->session->blocking = req;
 		gate_commit(pending->gate, &pending->task, req->header.client_id, clock_now());
 	}
@@ -126,10 +128,10 @@ void handle_offset_commit(struct request *req)
  * commit the old topic's offset to it. So librdkafka is told of success, and the app gets the
  * error.
  */
-static void on_txn_offsets_committed(struct request *req, void *answer)
+static void on_txn_offsets_committed(struct request *req, void *decoded)
 {
 	const struct txn_offset_commit_request *request = req->decoded;
-	struct offset_commit_response *response = answer;
+	struct offset_commit_response *response = decoded;
 
 	EACH(topic, response->topics) {
 		EACH(result, topic->partitions) {
@@ -153,7 +155,7 @@ void handle_txn_offset_commit(struct request *req)
 
 /* --- OffsetFetch --- */
 
-static void ask_for_stable(struct request *req);
+static void request_stable_offsets(struct request *req);
 
 static void note_unstable(int16_t *error, void *unstable)
 {
@@ -170,13 +172,13 @@ static bool spread_error(struct request *req, struct offset_fetch_response *resp
 
 	if (!ARRAY_RESERVE(response->topics, MAX(request->topics.count, 0), &req->arena))
 		return false;
-	EACH(asked, request->topics) {
+	EACH(requested, request->topics) {
 		struct committed_topic *topic = &response->topics.items[response->topics.count++];
 
-		topic->name = asked->name;
-		if (!ARRAY_RESERVE(topic->partitions, asked->partitions.count, &req->arena))
+		topic->name = requested->name;
+		if (!ARRAY_RESERVE(topic->partitions, requested->partitions.count, &req->arena))
 			return false;
-		EACH(index, asked->partitions)
+		EACH(index, requested->partitions)
 			topic->partitions.items[topic->partitions.count++] =
 			    (struct committed_partition){*index, OFFSET_NONE, -1, span_of(""),
 			                                 response->error};
@@ -184,16 +186,16 @@ static bool spread_error(struct request *req, struct offset_fetch_response *resp
 	return true;
 }
 
-static void on_offsets(struct request *req, void *answer)
+static void on_offsets(struct request *req, void *decoded)
 {
-	struct offset_fetch_response *response = answer;
+	struct offset_fetch_response *response = decoded;
 	msec now = clock_now();
 	bool unstable = false;
 
 	schema_visit_errors(&offset_fetch_response_schema, response, note_unstable, &unstable);
 	if (unstable && now < req->began + session_config(req->session)->proxy.answer_timeout &&
 	    !req->session->peer_gone) {
-		forward_later(req, now + UNSTABLE_RETRY, ask_for_stable);
+		forward_later(req, now + UNSTABLE_RETRY, request_stable_offsets);
 		return;
 	}
 	/* Clients take this error as one to retry only if it is the group's. */
@@ -209,7 +211,7 @@ static void on_offsets(struct request *req, void *answer)
 		(req->header.version == 0 ? old_offsets_answer : request_answer)(req, response);
 }
 
-static void ask_for_stable(struct request *req)
+static void request_stable_offsets(struct request *req)
 {
 	struct offset_fetch_request *request = req->decoded;
 	int16_t version = req->header.version;
@@ -239,7 +241,7 @@ void handle_offset_fetch(struct request *req)
 	if (config->has_links && !request_decode(req))
 		return;
 	if (config->has_links && names_linked_group(config, req->decoded))
-		ask_for_stable(req);
+		request_stable_offsets(req);
 	else
 		old_offset_fetch(req);
 }

@@ -1,13 +1,15 @@
-/* Handlers of OffsetCommit and OffsetFetch. Those of groups without links pass. */
+/* Handlers of the offset APIs. Requests of groups without a [group] section pass through. */
 #ifndef PROXY_SESSION_HANDLERS_OFFSETS_H
 #define PROXY_SESSION_HANDLERS_OFFSETS_H
 
 #include "proxy/session/session.h"
 
 void handle_offset_commit(struct request *req);
-/* Only those of the proxy's own transaction threads are looked at. */
+/* Looks only at requests from the proxy's own transaction threads. */
 void handle_txn_offset_commit(struct request *req);
-/* An app must not resume from an offset that a transaction is about to move, so it waits for that.
+/*
+ * Waits for a transaction that is about to move an offset, so that the app does not resume from the
+ * old one.
  */
 void handle_offset_fetch(struct request *req);
 

@@ -47,7 +47,7 @@ static struct gate *gate_for(void *owner, const char *topic, int16_t acks)
 	struct gate *gate =
 	    gate_of_output(session, (const char *)session->produce.client_id.data, topic);
 
-	if (!gate || acks != 0 || gate->held_commits)
+	if (!gate || acks != 0 || gate_holds_commits(gate))
 		return gate;
 	gate_io_note_bypass(gate, "outputs with acks=0 cannot join a transaction; use acks=1");
 	return NULL;
@@ -67,7 +67,7 @@ static void warn_of_own_producer_id(const struct request *req,
 		if (gate)
 			gate_io_note_bypass(
 			    gate,
-			    gate->held_commits
+			    gate_holds_commits(gate)
 			        ? "the producer has its own producer ID, so its outputs cannot be "
 			          "traced; set enable.idempotence=false"
 			        : "the producer has its own producer ID, so its outputs cannot "

@@ -20,8 +20,7 @@ bool app_is_time(struct app *app, msec at)
 	return stage.now >= at;
 }
 
-/* The manual's limit: no new consumer comes back from an instance without the [group].
- */
+/* The manual's limit: no new consumer comes back from an instance without the [group]. */
 static int some_proxy(void)
 {
 	return world.second_lacks_group ? 1 : between(0, PROXIES - 1);
@@ -217,7 +216,8 @@ static void take_time(struct app *app)
 		app->work_at += TRANSACTION_TIMEOUT;
 }
 
-/* A rebalance drops the held commits of a link that has fallen back, so the app must repeat them.
+/*
+ * A rebalance drops the held commits of a link that has fallen back, so the app must repeat them.
  */
 static bool commits_positions(const struct app *app)
 {
@@ -305,7 +305,8 @@ static void commit(struct app *app)
 	tick_at(app, stage.now + 1);
 }
 
-/* librdkafka's asynchronous commit does this, and so do a short timer and a commit after the poll.
+/*
+ * librdkafka's asynchronous commit does this, and so do a short timer and a commit after the poll.
  */
 static void poll_and_commit(struct app *app)
 {
@@ -419,9 +420,14 @@ void app_start(void *argument)
 	struct app *app = argument;
 	int proxy = chance(75) ? app->proxies[ROUTE_GROUP] : some_proxy();
 
-	*app =
-	    (struct app){app->id,         app->host,        app->life + 1,    {proxy, proxy, proxy},
-	                 .running = true, .tick_at = NEVER, .generation = -1, .must_join = true};
+	*app = (struct app){.id = app->id,
+	                    .host = app->host,
+	                    .life = app->life + 1,
+	                    .proxies = {proxy, proxy, proxy},
+	                    .running = true,
+	                    .tick_at = NEVER,
+	                    .generation = -1,
+	                    .must_join = true};
 	trace("app %d starts on proxy %d", app->id, proxy);
 	give_up_all(app);
 	act(app);

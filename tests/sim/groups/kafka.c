@@ -1,10 +1,10 @@
 /* The input log, the group's coordinator, and the transactions. */
 #include "tests/sim/groups/sim.h"
 
-#define SEATS 32
+#define GROUP_SIZE_MAX 32
 #define REBALANCE_TIMEOUT (20 * SECOND)
 
-struct seat {
+struct group_member {
 	int member;
 	msec heard_at;
 	struct call *join;
@@ -17,17 +17,17 @@ static struct {
 	bool finished[PARTITIONS_MAX];     /* a stale commit may take the offset back afterwards */
 	struct link *id_holders[APPS_MAX]; /* by host */
 
-	struct seat seats[SEATS];
+	struct group_member entries[GROUP_SIZE_MAX];
 	int members, last_member, generation;
 	bool rebalancing;
 	msec rebalance_ends;
 } kafka;
 
-static struct seat *seat_of(int member)
+static struct group_member *find_member(int member)
 {
 	for (int i = 0; i < kafka.members; i++) {
-		if (kafka.seats[i].member == member)
-			return &kafka.seats[i];
+		if (kafka.entries[i].member == member)
+			return &kafka.entries[i];
 	}
 	return NULL;
 }
@@ -44,19 +44,19 @@ static void try_to_end_rebalance(void)
 	int turn = between(0, 1);
 
 	for (int i = 0; i < kafka.members; i++) {
-		if (!kafka.seats[i].join)
+		if (!kafka.entries[i].join)
 			return;
 	}
 	kafka.rebalancing = false;
 	kafka.generation++;
 	for (int i = 0; i < kafka.members; i++) {
-		struct seat *seat = &kafka.seats[i];
-		struct call *join = seat->join;
+		struct group_member *entry = &kafka.entries[i];
+		struct call *join = entry->join;
 
 		for (int p = 0; p < world.partition_count; p++)
-			seat->assigned[p] = (p + turn) % kafka.members == i;
-		seat->heard_at = stage.now;
-		seat->join = NULL;
+			entry->assigned[p] = (p + turn) % kafka.members == i;
+		entry->heard_at = stage.now;
+		entry->join = NULL;
 		join->generation = kafka.generation;
 		proxy_joined(join);
 	}
@@ -64,67 +64,67 @@ static void try_to_end_rebalance(void)
 
 void kafka_leave(int member)
 {
-	struct seat *seat = seat_of(member);
+	struct group_member *entry = find_member(member);
 
-	if (!seat)
+	if (!entry)
 		return;
 	trace("member %d is out of the group", member);
-	if (seat->join) {
-		seat->join->error = ERR_UNKNOWN_MEMBER_ID;
-		proxy_joined(seat->join);
+	if (entry->join) {
+		entry->join->error = ERR_UNKNOWN_MEMBER_ID;
+		proxy_joined(entry->join);
 	}
-	*seat = kafka.seats[--kafka.members];
+	*entry = kafka.entries[--kafka.members];
 	begin_rebalance();
 	try_to_end_rebalance();
 }
 
 void kafka_join(struct call *call)
 {
-	struct seat *seat = seat_of(call->member);
+	struct group_member *entry = find_member(call->member);
 
-	if (!seat && (call->member || kafka.members == SEATS)) {
+	if (!entry && (call->member || kafka.members == GROUP_SIZE_MAX)) {
 		call->error = ERR_UNKNOWN_MEMBER_ID;
 		proxy_joined(call);
 		return;
 	}
-	if (!seat) {
-		seat = &kafka.seats[kafka.members++];
-		*seat = (struct seat){.member = call->member = ++kafka.last_member};
+	if (!entry) {
+		entry = &kafka.entries[kafka.members++];
+		*entry = (struct group_member){.member = call->member = ++kafka.last_member};
 	}
-	seat->join = call;
+	entry->join = call;
 	begin_rebalance();
 	try_to_end_rebalance();
 }
 
 bool kafka_is_member(int member, int generation)
 {
-	return seat_of(member) && generation == kafka.generation;
+	return find_member(member) && generation == kafka.generation;
 }
 
 int16_t kafka_check(struct call *call)
 {
-	struct seat *seat = seat_of(call->member);
+	struct group_member *entry = find_member(call->member);
 
-	if (!seat)
+	if (!entry)
 		return ERR_UNKNOWN_MEMBER_ID;
 	if (call->generation != kafka.generation)
 		return ERR_ILLEGAL_GENERATION;
-	seat->heard_at = stage.now;
-	memcpy(call->assigned, seat->assigned, sizeof(call->assigned));
+	entry->heard_at = stage.now;
+	memcpy(call->assigned, entry->assigned, sizeof(call->assigned));
 	return kafka.rebalancing ? ERR_REBALANCE_IN_PROGRESS : ERR_NONE;
 }
 
 static void tick(void *unused)
 {
 	for (int i = 0; i < kafka.members; i++) {
-		struct seat *seat = &kafka.seats[i];
+		struct group_member *entry = &kafka.entries[i];
 
 		/* A coordinator that comes back gives each member a new session. */
 		if (stage.now < world.outage_until)
-			seat->heard_at = stage.now;
-		if (!seat->join && (stage.now - seat->heard_at > SESSION_TIMEOUT ||
-		                    (kafka.rebalancing && stage.now > kafka.rebalance_ends)))
-			kafka_leave(seat->member);
+			entry->heard_at = stage.now;
+		if (!entry->join && (stage.now - entry->heard_at > SESSION_TIMEOUT ||
+		                     (kafka.rebalancing && stage.now > kafka.rebalance_ends)))
+			kafka_leave(entry->member);
 	}
 	for (int p = 0; p < world.partition_count; p++) {
 		int more = between(0, 2);

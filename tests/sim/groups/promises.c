@@ -84,8 +84,8 @@ void promises_insist_on(struct input_id input)
 
 static bool is_missing(struct input_id input)
 {
-	return fate_of(input)->copies == 0 &&
-	       (input.partition != world.poison.partition || input.offset != world.poison.offset);
+	return fate_of(input)->copies == 0 && (input.partition != world.refused_output.partition ||
+	                                       input.offset != world.refused_output.offset);
 }
 
 void promises_note_irreplaceable(struct input_id input)

@@ -1,4 +1,4 @@
-/* Stands in for sessions, keepers and librdkafka around the production gate. */
+/* Stands in for sessions, gate_io and librdkafka around the production gate. */
 
 #include "protocol/api.h"
 #include "protocol/batch.h"
@@ -10,7 +10,7 @@
 #define FETCH_WAIT 500
 #define DRAIN_TIME (commits_ahead() ? 6 * SECOND : 2 * SECOND)
 
-static const struct gate_ops io;
+static const struct gate_ops ops;
 
 static bool is_live(const struct call *call)
 {
@@ -30,7 +30,7 @@ static void answer(struct call *call, int16_t error)
 static struct gate *gate_of(struct link *link)
 {
 	if (!link->exists) {
-		gate_init(&link->gate, &world.config, 5 * SECOND, &io, link);
+		gate_init(&link->gate, &world.config, 5 * SECOND, &ops, link);
 		link->exists = true;
 		link->step_at = NEVER;
 		link->has_handle = false;
@@ -54,13 +54,14 @@ static int member_number(struct span id)
 
 static struct member_ref member_ref_of(const struct call *call)
 {
-	return (struct member_ref){member_id(&call->member), span_of("app"), call->generation};
+	return (struct member_ref){.member = member_id(&call->member),
+	                           .client_id = span_of("app"),
+	                           .generation = call->generation};
 }
 
-/* --- The handle --- */
+/* --- The transactional producer --- */
 
-static struct call *coordinator_request(struct link *link, enum call_kind kind,
-                                        void (*happen)(void *))
+static struct call *start_job(struct link *link, enum call_kind kind, void (*happen)(void *))
 {
 	struct call *call = call_new(kind, link);
 
@@ -119,9 +120,10 @@ static void begin_transaction(struct transaction *transaction)
 	transaction->open = true;
 }
 
-static bool is_poison(struct input_id input)
+static bool is_refused_output(struct input_id input)
 {
-	return input.partition == world.poison.partition && input.offset == world.poison.offset;
+	return input.partition == world.refused_output.partition &&
+	       input.offset == world.refused_output.offset;
 }
 
 static void on_produced(void *argument)
@@ -137,7 +139,7 @@ static void on_produced(void *argument)
 	for (int i = 0; i < call->output_count; i++) {
 		job->link->transaction
 		    .outputs[call->outputs[i].partition][call->outputs[i].offset]++;
-		if (is_poison(call->outputs[i]))
+		if (is_refused_output(call->outputs[i]))
 			result = OPERATION_REFUSED;
 	}
 	call->error = result == OPERATION_REFUSED ? ERR_MESSAGE_TOO_LARGE : ERR_NONE;
@@ -147,7 +149,7 @@ static void on_produced(void *argument)
 static void store_plainly(struct call *call)
 {
 	for (int i = 0; i < call->output_count; i++) {
-		if (is_poison(call->outputs[i]))
+		if (is_refused_output(call->outputs[i]))
 			call->error = ERR_MESSAGE_TOO_LARGE;
 		else
 			promises_note_visible(call->outputs[i], 1);
@@ -187,7 +189,7 @@ static void on_ended(void *argument)
 	} else if (transaction->serial == job->epoch && chance(50)) {
 		tallies[TALLY_IN_DOUBT]++;
 		transaction->in_doubt = true;
-		coordinator_request(job->link, CALL_COMMIT, on_doubt_ends);
+		start_job(job->link, CALL_COMMIT, on_doubt_ends);
 		if (!is_live(job))
 			return;
 		job->link->has_handle = false;
@@ -229,7 +231,7 @@ static void on_offsets_sent(void *argument)
 	if (!world.has_timer && world.fault_rate > 5 && fault_strikes(10))
 		lose_partition(job);
 	memcpy(job->link->transaction.offsets, job->offsets, sizeof(job->offsets));
-	coordinator_request(job->link, CALL_COMMIT, on_ended);
+	start_job(job->link, CALL_COMMIT, on_ended);
 }
 
 static void on_aborted(void *argument)
@@ -271,45 +273,46 @@ static void operate(void *self, enum operation operation, struct task *task)
 	struct link *link = self;
 
 	if (operation == OPERATION_TAKE_ID) {
-		coordinator_request(link, CALL_COMMIT, on_id_taken);
+		start_job(link, CALL_COMMIT, on_id_taken);
 	} else if (operation == OPERATION_PRODUCE_PLAINLY) {
-		world.may_duplicate |= link->gate.fenced || (link->fetched_unseen && task->is_late);
-		coordinator_request(link, CALL_PRODUCE, on_produced_plainly);
+		world.may_duplicate |=
+		    link->gate.txn.fenced || (link->fetched_unseen && task->is_late);
+		start_job(link, CALL_PRODUCE, on_produced_plainly);
 	} else if (operation == OPERATION_PRODUCE) {
-		coordinator_request(link, CALL_PRODUCE, on_produced);
+		start_job(link, CALL_PRODUCE, on_produced);
 	} else if (operation == OPERATION_LIST_OFFSETS) {
-		coordinator_request(link, CALL_OFFSETS, on_offsets_listed);
+		start_job(link, CALL_OFFSETS, on_offsets_listed);
 	} else if (operation == OPERATION_ABORT) {
-		coordinator_request(link, CALL_COMMIT, on_aborted);
+		start_job(link, CALL_COMMIT, on_aborted);
 	} else if (task) {
-		struct call *job = coordinator_request(link, CALL_COMMIT, on_offsets_sent);
+		struct call *job = start_job(link, CALL_COMMIT, on_offsets_sent);
 
 		copy_commit(job, task->commit);
-		/* That the coordinator would refuse this one was plain to see. */
+		/* The gate could see that the coordinator might refuse this commit. */
 		job->inexcusable =
-		    commits_ahead() && link->gate.joining > 0 &&
+		    commits_ahead() && link->gate.membership.joining > 0 &&
 		    (cadence_may_be_timer(&link->gate.cadence) || link->gate.ratio.broken);
 		job->shows_timer = CONTAINER_OF(task, struct call, task)->shows_timer ||
 		                   link->timer_shown_in == link->gate.closings;
 	} else {
-		/* That is the price of an app that is slow, and of an abort that is in doubt. */
-		world.may_duplicate |=
-		    link->gate.open ? stage.now - link->last_sign <= link->gate.session_timeout
-		                    : abort_check_doubt(&link->gate) != NULL;
+		/* A slow app, and an abort that is in doubt, may cost duplicates. */
+		world.may_duplicate |= link->gate.open ? stage.now - link->last_sign <=
+		                                             link->gate.membership.session_timeout
+		                                       : abort_check_doubt(&link->gate) != NULL;
 		tallies[TALLY_ALONE]++;
-		coordinator_request(link, CALL_COMMIT, on_offsets_sent);
+		start_job(link, CALL_COMMIT, on_offsets_sent);
 	}
 }
 
 /* --- The coordinator --- */
 
-static void on_replied(void *argument)
+static void on_response(void *argument)
 {
 	struct call *job = argument;
 	struct committed_partition found[PARTITIONS_MAX];
 	struct committed_topic topic = {span_of(TOPIC), {found, 0}};
 	struct commit_result result = {.error = job->error};
-	struct commit_result_topic seeded = {span_of(TOPIC), {&result, 1}};
+	struct commit_result_topic committed = {span_of(TOPIC), {&result, 1}};
 
 	for (int p = 0; p < world.partition_count; p++) {
 		if (job->assigned[p])
@@ -320,32 +323,34 @@ static void on_replied(void *argument)
 	if (!is_live(job))
 		return;
 	if (fault_strikes(world.fault_rate))
-		gate_answered(&job->link->gate, NULL, stage.now);
+		gate_take_response(&job->link->gate, NULL, stage.now);
 	else if (job->kind == CALL_LEAVE)
-		gate_answered(&job->link->gate, &(struct leave_group_response){0}, stage.now);
+		gate_take_response(&job->link->gate, &(struct leave_group_response){0}, stage.now);
 	else if (job->kind == CALL_OFFSETS)
-		gate_answered(&job->link->gate,
-		              &(struct offset_fetch_response){.topics = {&topic, 1}}, stage.now);
+		gate_take_response(&job->link->gate,
+		                   &(struct offset_fetch_response){.topics = {&topic, 1}},
+		                   stage.now);
 	else
-		gate_answered(&job->link->gate,
-		              &(struct offset_commit_response){.topics = {&seeded, 1}}, stage.now);
+		gate_take_response(&job->link->gate,
+		                   &(struct offset_commit_response){.topics = {&committed, 1}},
+		                   stage.now);
 }
 
 static enum tally tally_of_commit(const struct call *job)
 {
 	if (!job->linked)
-		return TALLY_SEEDS;
+		return TALLY_INITIAL;
 	if (!holds_commits())
 		return world.has_timer ? TALLY_TIMERS : TALLY_SPLITS;
 	return world.config.commit == COMMIT_TRACE ? TALLY_TRACED : TALLY_DELAYED;
 }
 
-static void on_asked(void *argument)
+static void on_request_arrived(void *argument)
 {
 	struct call *job = argument;
 
 	if (stage.now < world.outage_until) {
-		schedule(world.outage_until, on_asked, job);
+		schedule(world.outage_until, on_request_arrived, job);
 		return;
 	}
 	if (job->kind == CALL_LEAVE)
@@ -362,14 +367,14 @@ static void on_asked(void *argument)
 			kafka_commit(p, job->offsets[p], false);
 		}
 	}
-	schedule(stage.now + (fault_strikes(5) ? between(1, 2500) : between(1, 8)), on_replied,
+	schedule(stage.now + (fault_strikes(5) ? between(1, 2500) : between(1, 8)), on_response,
 	         job);
 }
 
-static void ask(void *self, int16_t key, const void *request)
+static void send_request(void *self, int16_t key, const void *request)
 {
-	struct call *job = coordinator_request(
-	    self, key == API_OFFSET_FETCH ? CALL_OFFSETS : CALL_COMMIT, on_asked);
+	struct call *job = start_job(self, key == API_OFFSET_FETCH ? CALL_OFFSETS : CALL_COMMIT,
+	                             on_request_arrived);
 
 	if (key == API_LEAVE_GROUP) {
 		job->kind = CALL_LEAVE;
@@ -378,10 +383,10 @@ static void ask(void *self, int16_t key, const void *request)
 	}
 	if (key == API_OFFSET_COMMIT) {
 		copy_commit(job, request);
-		job->linked = job->link->gate.releasing;
+		job->linked = job->link->gate.coordinator.releasing;
 		return;
 	}
-	job->linked = job->link->gate.doomed || job->link->gate.drain_deadline != NEVER;
+	job->linked = job->link->gate.txn.must_end || job->link->gate.drain_deadline != NEVER;
 	EACH(topic, ((const struct offset_fetch_request *)request)->topics)
 		job->assigned[*topic->partitions.items] = true;
 }
@@ -407,7 +412,13 @@ static struct open_writes open_writes(void *self)
 	return writes;
 }
 
-static const struct gate_ops io = {operate, ask, wake, report, open_writes};
+static const struct gate_ops ops = {
+    .operate = operate,
+    .send_request = send_request,
+    .wake = wake,
+    .report = report,
+    .open_writes = open_writes,
+};
 
 /* --- The apps' calls --- */
 
@@ -493,7 +504,7 @@ static void on_commit_done(struct task *task, int16_t error)
 		answer(call, error);
 }
 
-/* Among several members, or behind a closed gate, a timer shows in nothing. */
+/* A timer cannot be detected among several members, or behind a closed gate. */
 static bool timer_can_show(const struct link *link)
 {
 	return world.has_timer && link->gate.open && !gate_is_shared(&link->gate);
@@ -503,16 +514,16 @@ static void watch_output_for_timer(struct call *call)
 {
 	const struct gate *gate = &call->link->gate;
 
-	call->inexcusable = gate->caught_up || (world.splits && !call->link->last_sign);
+	call->inexcusable = gate->outputs.caught_up || (world.splits && !call->link->last_sign);
 	if (timer_can_show(call->link) &&
-	    (gate->caught_up ||
-	     (gate->operation == OPERATION_COMMIT && gate->current && gate->moving)))
+	    (gate->outputs.caught_up ||
+	     (gate->txn.operation == OPERATION_COMMIT && gate->current && gate->txn.moves_offsets)))
 		call->link->timer_shown_in = gate->closings;
 }
 
 static void commit(struct call *call)
 {
-	call->shows_timer = timer_can_show(call->link) && call->link->gate.outputs > 0;
+	call->shows_timer = timer_can_show(call->link) && call->link->gate.outputs.pending > 0;
 	call->topic = (struct commit_topic){span_of(TOPIC), {call->partitions, 0}};
 	for (int p = 0; p < world.partition_count; p++) {
 		if (call->offsets[p] >= 0)
@@ -522,7 +533,7 @@ static void commit(struct call *call)
 	call->commit = (struct offset_commit_request){.generation = call->generation,
 	                                              .member = member_id(&call->member),
 	                                              .topics = {&call->topic, 1}};
-	call->task = (struct task){&call->commit, on_commit_done};
+	call->task = (struct task){.commit = &call->commit, .done = on_commit_done};
 	gate_commit(gate_of(call->link), &call->task, span_of("app"), stage.now);
 }
 
@@ -651,30 +662,31 @@ static void write_plainly(struct call *call)
 	schedule(MAX(stage.now, world.writes_stall_until) + between(1, 30), on_written, call);
 }
 
-static void admit(void *argument)
+static void route_output(void *argument)
 {
 	struct call *call = argument;
 
 	if (!is_live(call))
 		return;
 
-	enum output_route admission =
-	    gate_route_output(&call->link->gate, call->arrived, stage.now);
+	enum output_route route = gate_route_output(&call->link->gate, call->arrived, stage.now);
 	call->task.done = on_output_done;
 	call->task.records = call->output_count;
-	if (admission == ROUTE_LATER) {
-		schedule(stage.now + 100, admit, call);
-	} else if (admission == ROUTE_TO_TRANSACTION) {
+	if (route == ROUTE_LATER) {
+		schedule(stage.now + 100, route_output, call);
+	} else if (route == ROUTE_TO_TRANSACTION) {
 		watch_output_for_timer(call);
 		gate_produce(&call->link->gate, &call->task);
 	} else if (world.has_timer) {
 		write_plainly(call);
 	} else {
-		/* Without a poison, only an app that has died, hung, left or moved has its outputs
-		 * written plainly.
+		/*
+		 * Unless a broker refuses an output, only an app that has died, hung, left or moved
+		 * has its outputs written plainly.
 		 */
-		world.may_duplicate |= world.poison.offset >= 0 || call->link->gate.fenced ||
-		                       call->link->gate.vacated ||
+		world.may_duplicate |= world.refused_output.offset >= 0 ||
+		                       call->link->gate.txn.fenced ||
+		                       call->link->gate.membership.all_left ||
 		                       stage.now - call->link->last_sign > CONSUMER_WAIT - SECOND;
 		store_plainly(call);
 		tallies[TALLY_PLAIN]++;
@@ -709,9 +721,9 @@ static void take_group_call(struct call *call, struct gate *gate)
 	if (call->kind != CALL_LEAVE)
 		call->link->last_sign = stage.now;
 	else if (kafka_is_member(call->member, call->generation) &&
-	         call->generation == gate->generation)
+	         call->generation == gate->membership.generation)
 		call->link->last_sign = 0;
-	if ((call->kind == CALL_JOIN || call->kind == CALL_LEAVE) && gate->held_commits) {
+	if ((call->kind == CALL_JOIN || call->kind == CALL_LEAVE) && gate_holds_commits(gate)) {
 		call->task.done = on_departed;
 		held_commits_depart(gate, &call->task, ref.member, call->kind == CALL_LEAVE,
 		                    stage.now);
@@ -775,7 +787,7 @@ void proxy_receive(void *argument)
 		pass_through(call);
 	} else if (call->kind == CALL_PRODUCE) {
 		gate_output_arrived(gate_of(call->link));
-		admit(call);
+		route_output(call);
 	} else {
 		take_group_call(call, gate_of(call->link));
 	}
@@ -824,8 +836,8 @@ static void end_drain(void *argument)
 		return;
 	for (struct link *link = drain->link; link < drain->link + APPS_MAX; link++) {
 		if (link->exists &&
-		    (link->gate.outputs > 0 ||
-		     stage.now < link->gate.stirred_at + world.config.rewind_quiet + 500))
+		    (link->gate.outputs.pending > 0 ||
+		     stage.now < link->gate.active_at + world.config.rewind_quiet + 500))
 			promises_note_crash();
 	}
 	proxy_kill(drain->link->proxy);
@@ -866,7 +878,7 @@ void proxy_drain(int proxy)
 		schedule(stage.now + DRAIN_TIME + 500, end_drain, drain);
 }
 
-static void ring(void *link)
+static void on_timer(void *link)
 {
 	wake(link);
 	((struct link *)link)->step_at = NEVER;
@@ -881,13 +893,13 @@ static void check_gate(const struct link *link)
 		broken("rewind: the gate is open, and nobody has rejoined since it closed");
 	if (gate->open && !kafka_has_id(link) && link->id_lost_at < link->rewound_at)
 		broken("rewind: the gate is open, and has not taken the ID since the app rejoined");
-	if (gate->ratio.broken && keeps_contract && world.poison.offset < 0 &&
+	if (gate->ratio.broken && keeps_contract && world.refused_output.offset < 0 &&
 	    !world.lost_a_partition)
 		broken("diagnosis: an app with one output per input is taken to commit ahead");
-	if (gate->fallback == FALLBACK_TIMER && keeps_contract)
+	if (gate->fallback.reason == FALLBACK_TIMER && keeps_contract)
 		broken("diagnosis: an app that flushes and commits is taken for a timer");
 	/* Fetches that came before the gate knew the member look like those of a split app. */
-	world.may_duplicate |= gate->fallback == FALLBACK_SPLIT && link->fetched_unseen;
+	world.may_duplicate |= gate->fallback.reason == FALLBACK_SPLIT && link->fetched_unseen;
 }
 
 /* As in production, a gate is stepped only when it has asked for that. */
@@ -902,7 +914,7 @@ void proxy_after_event(void)
 
 			msec due = gate_step(&link->gate, stage.now);
 			if (due < link->step_at)
-				schedule(link->step_at = due, ring, link);
+				schedule(link->step_at = due, on_timer, link);
 		}
 	}
 }

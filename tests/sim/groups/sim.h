@@ -38,7 +38,7 @@ enum call_kind {
 	CALL_PRODUCE,
 };
 
-/* A request and then its answer. */
+/* A request, and then its response. */
 struct call {
 	enum call_kind kind;
 	struct app *app;
@@ -150,7 +150,7 @@ struct world {
 	bool starts_at_latest;
 	bool leaves_are_lost; /* those that the proxy sends */
 	int hand_size, commit_every;
-	struct input_id poison;
+	struct input_id refused_output;
 	int filter_percent, id_count; /* of a transformer's inputs */
 	msec writes_stall_until;
 	int fault_rate;
@@ -187,7 +187,7 @@ enum tally {
 	TALLY_REFUSED,
 	TALLY_FENCED,
 	TALLY_IN_DOUBT,
-	TALLY_SEEDS,
+	TALLY_INITIAL,
 	TALLY_ALONE,
 	TALLY_PLAIN,
 	TALLY_CRASHES,
@@ -244,7 +244,8 @@ int kafka_committed(int partition);
 bool kafka_stable_offset(int partition, int *offset);
 void kafka_commit(int partition, int offset, bool unavoidable);
 void kafka_end_transaction(struct transaction *transaction, bool commit);
-/* Deletes some inputs of an open transaction, or their topic. Only its abort is made to feel that.
+/*
+ * Deletes some inputs of an open transaction, or their topic. Only its abort is made to feel that.
  */
 void kafka_delete_inputs(struct transaction *transaction);
 /* For an abort that the proxy has chosen. */

@@ -47,7 +47,8 @@ static void note_crash(void *unused)
 	promises_note_crash();
 }
 
-/* A shorter freeze would hold records for rewind.quiet, which is the limit that the manual states.
+/*
+ * A shorter freeze would hold records for rewind.quiet, which is the limit that the manual states.
  */
 static void freeze_app(void *unused)
 {
@@ -158,7 +159,8 @@ static void split_apps(void)
 	/* Without a gate, nothing refuses the commit of records from before a rewind. */
 	world.second_lacks_group = !world.style->background && !world.leaves_are_lost && chance(60);
 	world.starts_at_latest = false;
-	/* The instance with the consumer sees no outputs, so its quiet runs from commit to commit.
+	/*
+	 * The instance with the consumer sees no outputs, so its quiet runs from commit to commit.
 	 */
 	if (world.style->background)
 		world.config.rewind_quiet = CONSUMER_WAIT + HAND_MAX * SECOND;
@@ -172,11 +174,11 @@ static void set_scene(void)
 	bool one_host = chance(15);
 	const struct style *style = &styles[between(0, COUNT_OF(styles) - 1)];
 
-	world = (struct world){style,
-	                       {{name},
-	                        COMMIT_TRANSACTION,
-	                        .transaction_timeout = TRANSACTION_TIMEOUT,
-	                        .delay = COMMIT_DELAY_TIME}};
+	world = (struct world){.style = style,
+	                       .config = {.section = {name},
+	                                  .commit = COMMIT_TRANSACTION,
+	                                  .transaction_timeout = TRANSACTION_TIMEOUT,
+	                                  .delay = COMMIT_DELAY_TIME}};
 	world.config.rewind_quiet = style == styles && chance(70) ? 0 : 2 * SECOND;
 	world.app_count = between(1, APPS_MAX);
 	world.partition_count = between(1, PARTITIONS_MAX);
@@ -184,7 +186,8 @@ static void set_scene(void)
 	world.leaves_are_lost = chance(15);
 	world.hand_size = between(1, HAND_MAX);
 	world.commit_every = style->background ? between(1, HAND_MAX) : HAND_MAX;
-	world.poison = (struct input_id){0, chance(5) ? between(0, INPUTS_PER_PARTITION - 1) : -1};
+	world.refused_output =
+	    (struct input_id){0, chance(5) ? between(0, INPUTS_PER_PARTITION - 1) : -1};
 	world.may_duplicate = world.one_host = one_host;
 	trace("%d apps like %s, rewind.quiet %d, one host %d", world.app_count, style->name,
 	      (int)world.config.rewind_quiet, world.may_duplicate);
@@ -244,7 +247,7 @@ const struct simulator simulator = {
         [TALLY_REFUSED] = "heartbeats and commits refused",
         [TALLY_FENCED] = "commits fenced by the coordinator",
         [TALLY_IN_DOUBT] = "commits of unknown outcome",
-        [TALLY_SEEDS] = "first positions committed",
+        [TALLY_INITIAL] = "first positions committed",
         [TALLY_ALONE] = "transactions committed without offsets",
         [TALLY_PLAIN] = "requests written plainly",
         [TALLY_CRASHES] = "crashes of the proxy",

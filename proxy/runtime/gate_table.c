@@ -1,0 +1,161 @@
+#include "proxy/runtime/gate_table.h"
+
+#include <stdio.h>
+#include <utlist.h>
+
+#include "proxy/core/group/held_commits.h"
+#include "proxy/runtime/txn_thread.h"
+
+#define STOP_PATIENCE (2 * SECOND)
+
+struct gate *gate_table_find(const struct gate_table *gates, const struct group_config *group,
+                             const struct in6_addr *ip)
+{
+	for (struct gate_io *gate_io = gates->gate_ios; gate_io; gate_io = gate_io->next) {
+		if (gate_io->gate.config == group && !gate_io->retiring &&
+		    IN6_ARE_ADDR_EQUAL(&gate_io->ip, ip))
+			return &gate_io->gate;
+	}
+	return NULL;
+}
+
+struct gate *gate_table_get(struct gate_table *gates, const struct group_config *group,
+                            const struct in6_addr *ip)
+{
+	struct gate *gate = gate_table_find(gates, group, ip);
+
+	if (gate || gates->count >= LINKS_PER_WORKER_MAX)
+		return gate;
+
+	struct gate_io *gate_io = gate_io_new(gates, group, ip);
+	if (gates->drain_deadline)
+		gate_drain(&gate_io->gate, gates->drain_deadline);
+	DL_APPEND(gates->gate_ios, gate_io);
+	gates->count++;
+	return &gate_io->gate;
+}
+
+void gate_table_remove(struct gate_table *gates, struct gate_io *gate_io)
+{
+	DL_DELETE(gates->gate_ios, gate_io);
+	gates->count--;
+	gate_io_free(gate_io);
+}
+
+static bool has_transactional_id(const struct gate_io *gate_io, struct span id)
+{
+	return span_equal(
+	    id, span_of(gate_io->uses_former_id ? gate_io->former_id : gate_io->transactional_id));
+}
+
+bool gate_table_partition_unknown(struct gate_table *gates, struct span transactional_id,
+                                  struct span topic, int32_t partition)
+{
+	struct gate_io *gate_io = gates->gate_ios;
+
+	while (gate_io && (gate_io->retiring || !has_transactional_id(gate_io, transactional_id)))
+		gate_io = gate_io->next;
+	return gate_io && gate_io_partition_unknown(gate_io, topic, partition);
+}
+
+void gate_table_drain(struct gate_table *gates, msec deadline)
+{
+	gates->drain_deadline = deadline;
+	for (struct gate_io *gate_io = gates->gate_ios; gate_io; gate_io = gate_io->next)
+		gate_drain(&gate_io->gate, deadline);
+}
+
+bool gate_table_awaits(const struct gate_table *gates, const struct in6_addr *ip)
+{
+	const struct gate_io *gate_io = gates->gate_ios;
+
+	while (gate_io && !(IN6_ARE_ADDR_EQUAL(&gate_io->ip, ip) &&
+	                    gate_awaits_app(&gate_io->gate, clock_now())))
+		gate_io = gate_io->next;
+	return gate_io;
+}
+
+bool gate_table_busy(const struct gate_table *gates)
+{
+	const struct gate_io *gate_io = gates->gate_ios;
+
+	while (gate_io && !gate_is_busy(&gate_io->gate))
+		gate_io = gate_io->next;
+	return gate_io;
+}
+
+static enum gate_state state_of(const struct gate *gate)
+{
+	if (gate->membership.consumer_missing || gate->txn.fenced)
+		return GATE_BROKEN;
+	if (gate_holds_commits(gate))
+		return GATE_HOLDING;
+	return gate->open ? GATE_OPEN : GATE_CLOSED;
+}
+
+static void summarise(const struct gate_io *gate_io, struct gate_summary *summary, msec now)
+{
+	const struct gate *gate = &gate_io->gate;
+	msec held_since =
+	    gate_holds_commits(gate) ? held_commits_held_since(gate->held_commits) : NEVER;
+
+	*summary = (struct gate_summary){
+	    .group = gate->config,
+	    .ip = gate_io->ip,
+	    .state = state_of(gate),
+	    .members = gate->members.count,
+	    .transaction_age = gate->txn.in_progress ? MAX(now - gate->txn.began_at, 1) : 0,
+	    .held_age = held_since == NEVER ? 0 : MAX(now - held_since, 1),
+	    .last_event = gate_io->last_event};
+	snprintf(summary->principal, sizeof(summary->principal), "%s",
+	         gate_io->gates->upstream->name);
+}
+
+void gate_table_snapshot(const struct gate_table *gates, struct snapshot *snapshot)
+{
+	snapshot_note_degraded(snapshot, DEGRADED_TOO_MANY_LINKS,
+	                       gates->count >= LINKS_PER_WORKER_MAX);
+	for (const struct gate_io *gate_io = gates->gate_ios; gate_io; gate_io = gate_io->next) {
+		const struct gate *gate = &gate_io->gate;
+
+		summarise(gate_io, snapshot_add_gate(snapshot), snapshot->taken_at);
+		snapshot_note_degraded(snapshot, DEGRADED_LINK_BROKEN,
+		                       gate->membership.consumer_missing ||
+		                           gate->outputs.came_late);
+		snapshot_note_degraded(snapshot, DEGRADED_LINK_SHARED,
+		                       gate->membership.reported_shared && gate->members.count > 1);
+		snapshot_note_degraded(snapshot, DEGRADED_LINK_BYPASSED, gate_io->bypassed);
+		snapshot_note_degraded(snapshot, DEGRADED_OUTPUT_REFUSED, gate->txn.output_refused);
+		snapshot_note_degraded(snapshot, DEGRADED_LINK_FENCED, gate->txn.fenced);
+		snapshot_note_degraded(snapshot, DEGRADED_LINK_CONTESTED,
+		                       gate->fallback.reason == FALLBACK_CONTESTED);
+		snapshot_note_degraded(snapshot, DEGRADED_LINK_SPLIT,
+		                       gate->fallback.reason == FALLBACK_SPLIT);
+		snapshot_note_degraded(snapshot, DEGRADED_COMMIT_TIMER,
+		                       gate->fallback.reason == FALLBACK_TIMER);
+		snapshot_note_degraded(snapshot, DEGRADED_FORMER_ID, gate_io->uses_former_id);
+	}
+}
+
+bool gate_table_stop(struct gate_table *gates)
+{
+	struct gate_io *gate_io;
+
+	DL_FOREACH(gates->gate_ios, gate_io) {
+		if (gate_io->txn_thread)
+			txn_thread_stop(gate_io->txn_thread);
+	}
+	DL_FOREACH(gates->gate_ios, gate_io) {
+		if (gate_io->txn_thread && !txn_thread_free(gate_io->txn_thread, STOP_PATIENCE))
+			return false;
+	}
+	return true;
+}
+
+void gate_table_free(struct gate_table *gates)
+{
+	struct gate_io *gate_io, *next;
+
+	DL_FOREACH_SAFE(gates->gate_ios, gate_io, next)
+		gate_table_remove(gates, gate_io);
+}
