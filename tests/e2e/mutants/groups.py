@@ -5,7 +5,7 @@ GATE_RULES = {
         "core/group/membership.c",
         "if (!may_stay_open(gate, member, ref->generation))",
         "if (false)",
-        "(duplicate|loss)",
+        "(duplicate|loss|rewind)",
     ),
     "a member that leaves or falls silent closes it": (
         "core/group/txn_mode.c",
@@ -84,7 +84,7 @@ GATE_RULES = {
         "core/group/txn_commit.c",
         "&& input->rewound",
         "",
-        "loss",
+        "(loss|diagnosis)",
     ),
     "no record leaves before a first position is committed": (
         "core/group/txn_mode.c",
@@ -108,7 +108,7 @@ GATE_RULES = {
         "core/group/txn_mode.c",
         "return gate->txn.has_id ? WITHHELD_NONE : WITHHELD_ID;",
         "return WITHHELD_NONE;",
-        "(duplicate|loss)",
+        "(duplicate|loss|rewind)",
     ),
     "the ID is taken anew before each rewind": (
         "core/group/membership.c",
@@ -219,7 +219,7 @@ GATE_RULES = {
         "loss",
     ),
     "such an app's commit is turned away during a rebalance": (
-        "core/group/transaction.c",
+        "core/group/txn_commit.c",
         "effect != COMMIT_STANDS && may_fail_for_rebalance(gate, task->commit)",
         "false",
         "loss",
@@ -238,7 +238,8 @@ GATE_RULES = {
     ),
     "the first commit must match them too": (
         "core/group/output_ratio.c",
-        "ratio->per_input > 0 && ratio->outputs / inputs == ratio->per_input && ratio->outputs % inputs == 0",
+        "ratio->per_input > 0 && ratio->outputs / inputs == ratio->per_input && "
+        "ratio->outputs % inputs == 0",
         "ratio->outputs / inputs >= ratio->per_input",
         "loss",
     ),

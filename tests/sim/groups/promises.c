@@ -146,4 +146,6 @@ void promises_judge(void)
 		for (int i = starts[p]; i < INPUTS_PER_PARTITION; i++)
 			judge_input((struct input_id){p, i});
 	}
+	if (world.misjudged)
+		broken("diagnosis: an app with one output per input is taken to commit ahead");
 }

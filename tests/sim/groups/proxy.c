@@ -893,9 +893,8 @@ static void check_gate(const struct link *link)
 		broken("rewind: the gate is open, and nobody has rejoined since it closed");
 	if (gate->open && !kafka_has_id(link) && link->id_lost_at < link->rewound_at)
 		broken("rewind: the gate is open, and has not taken the ID since the app rejoined");
-	if (gate->ratio.broken && keeps_contract && world.refused_output.offset < 0 &&
-	    !world.lost_a_partition)
-		broken("diagnosis: an app with one output per input is taken to commit ahead");
+	world.misjudged |= gate->ratio.broken && keeps_contract &&
+	                   world.refused_output.offset < 0 && !world.lost_a_partition;
 	if (gate->fallback.reason == FALLBACK_TIMER && keeps_contract)
 		broken("diagnosis: an app that flushes and commits is taken for a timer");
 	/* Fetches that came before the gate knew the member look like those of a split app. */
@@ -913,6 +912,8 @@ void proxy_after_event(void)
 			check_gate(link);
 
 			msec due = gate_step(&link->gate, stage.now);
+			if (world.ratio_fits)
+				link->gate.ratio = (struct output_ratio){0};
 			if (due < link->step_at)
 				schedule(link->step_at = due, on_timer, link);
 		}

@@ -141,11 +141,13 @@ struct world {
 	struct group_config config;
 	int app_count, partition_count;
 	bool one_host;
-	bool has_timer;          /* the apps are transformers */
-	int ahead_percent;       /* how often a copier polls again before it commits */
-	msec outage_until;       /* the group's coordinator is out of reach */
-	bool lost_a_partition;   /* the coordinator has refused an offset for that reason */
-	bool splits;             /* an app's connections move between the instances */
+	bool has_timer;        /* the apps are transformers */
+	int ahead_percent;     /* how often a copier polls again before it commits */
+	msec outage_until;     /* the group's coordinator is out of reach */
+	bool ratio_fits;       /* by chance, so the other rules have to do without it */
+	bool misjudged;        /* a gate has taken an app that keeps the contract to commit ahead */
+	bool lost_a_partition; /* the coordinator has refused an offset for that reason */
+	bool splits;           /* an app's connections move between the instances */
 	bool second_lacks_group; /* the second instance has no [group] section */
 	bool starts_at_latest;
 	bool leaves_are_lost; /* those that the proxy sends */

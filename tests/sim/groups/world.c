@@ -197,6 +197,7 @@ static void set_scene(void)
 		split_apps();
 	else if (!one_host && chance(25))
 		commit_ahead();
+	world.ratio_fits = (world.has_timer || world.splits) && stage.seed % 4 > 0;
 	for (int proxy = 0; proxy < PROXIES; proxy++) {
 		for (int host = 0; host < APPS_MAX; host++)
 			world.links[proxy][host] = (struct link){proxy, host};
