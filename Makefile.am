@@ -79,7 +79,7 @@ tests_unit_unit_SOURCES = \
 	tests/unit/wire.c \
 	tests/unit/sender.c
 
-STAGE = tests/sim/main.c tests/sim/stage.c tests/sim/stage.h
+ENGINE = tests/sim/main.c tests/sim/engine.c tests/sim/engine.h
 
 # Makes the simulator MUTANT, in which MUTANT.c takes the place of its original in libcore.a.
 LINK_MUTANT = $(COMPILE) -w -O1 -g0 -o $(MUTANT) $(MUTANT).c

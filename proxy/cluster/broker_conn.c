@@ -288,7 +288,7 @@ static void request_versions(struct broker_conn *conn, struct transport transpor
 	stream_attach(&conn->stream, conn->upstream->loop, &conn->timer);
 	conn->versions_request = (struct broker_request){.key = API_VERSIONS,
 	                                                 .version = API_VERSIONS_VERSION,
-	                                                 .impatient = true,
+	                                                 .has_timeout = true,
 	                                                 .answered = on_versions};
 	send_ahead(conn, &conn->versions_request, &body);
 }
@@ -435,7 +435,7 @@ static void check_timeout(struct broker_conn *conn, msec now)
 {
 	const struct stream *stream = &conn->stream;
 
-	if (!conn->in_flight || !conn->in_flight->impatient || !stream->watching)
+	if (!conn->in_flight || !conn->in_flight->has_timeout || !stream->watching)
 		return;
 	if (stream_unsent(stream) > 0)
 		conn->waiting_since = MAX(conn->waiting_since, stream->last_write);

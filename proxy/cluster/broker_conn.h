@@ -20,7 +20,7 @@ struct stream;
 struct broker_request {
 	int16_t key, version;
 	int32_t correlation_id;
-	bool impatient; /* request.timeout applies to it */
+	bool has_timeout; /* request.timeout applies to it */
 	/* `body` points into `frame`. To keep it, the callee takes a reference. */
 	void (*answered)(struct broker_request *request, struct buffer *frame, struct cursor *body);
 	/*

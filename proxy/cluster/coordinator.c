@@ -129,7 +129,7 @@ static void send_first(struct coordinator_conn *conn)
 	    .key = header->key,
 	    .version = header->version,
 	    .correlation_id = header->correlation_id,
-	    .impatient = true,
+	    .has_timeout = true,
 	    .answered = on_answer,
 	};
 	if (conn->found) {

@@ -97,7 +97,7 @@ static void doubt(struct metadata_cache *cache, struct topic *topic, msec now)
 	metadata_cache_refresh(cache);
 }
 
-void metadata_cache_doubt(struct metadata_cache *cache, const char *topic)
+void metadata_cache_mark_stale(struct metadata_cache *cache, const char *topic)
 {
 	doubt(cache, topic_get(cache, topic), clock_now());
 }
@@ -308,7 +308,7 @@ struct metadata_cache *metadata_cache_new(struct upstream *upstream,
 	cache->owner = owner;
 	cache->broker_request = (struct broker_request){.key = API_METADATA,
 	                                                .version = METADATA_VERSION,
-	                                                .impatient = true,
+	                                                .has_timeout = true,
 	                                                .answered = on_metadata};
 	timer_init(&cache->timer, upstream->loop, step, cache);
 	return cache;

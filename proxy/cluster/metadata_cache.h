@@ -39,7 +39,7 @@ MUST_CHECK bool metadata_cache_topic_id(struct metadata_cache *cache, const char
                                         struct topic_freshness freshness, struct uuid *id);
 
 /* Notes that a topic's leaders may have changed. */
-void metadata_cache_doubt(struct metadata_cache *cache, const char *topic);
+void metadata_cache_mark_stale(struct metadata_cache *cache, const char *topic);
 
 /* Requests metadata, and retries until a broker answers. */
 void metadata_cache_refresh(struct metadata_cache *cache);

@@ -26,7 +26,7 @@ static void send_token(struct sasl_client *client, struct sink *token)
 	client->request = (struct broker_request){
 	    .key = API_SASL_AUTHENTICATE,
 	    .version = SASL_AUTHENTICATE_VERSION,
-	    .impatient = true,
+	    .has_timeout = true,
 	    .answered = on_token,
 	};
 	client->hooks->send(client->self, &client->request,
@@ -162,7 +162,7 @@ void sasl_client_start(struct sasl_client *client, struct upstream *upstream,
 	    .self = self,
 	    .request = {.key = API_SASL_HANDSHAKE,
 	                .version = SASL_HANDSHAKE_VERSION,
-	                .impatient = true,
+	                .has_timeout = true,
 	                .answered = on_handshake},
 	};
 	hooks->send(

@@ -123,7 +123,7 @@ static void check_topics(struct check *check, const struct metadata_response *me
 	check->broker_request = (struct broker_request){
 	    .key = API_DESCRIBE_CONFIGS,
 	    .version = DESCRIBE_CONFIGS_VERSION,
-	    .impatient = true,
+	    .has_timeout = true,
 	    .answered = on_policies,
 	};
 	if (request.resources.count > 0)
@@ -170,7 +170,7 @@ static void attempt(struct check *check)
 	check->attempts++;
 	check->broker_request = (struct broker_request){.key = API_METADATA,
 	                                                .version = METADATA_VERSION,
-	                                                .impatient = true,
+	                                                .has_timeout = true,
 	                                                .answered = on_metadata};
 	check->broker_conn =
 	    broker_conn_open(&check->upstream, ANY_ADDRESS,

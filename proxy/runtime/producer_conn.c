@@ -75,9 +75,9 @@ static struct producer_conn *conn_to(struct producer_io *io, int32_t broker)
 		conn->io = io;
 		conn->broker = broker;
 		conn->produce_request =
-		    (struct broker_request){.impatient = true, .answered = on_produced};
+		    (struct broker_request){.has_timeout = true, .answered = on_produced};
 		conn->log_ends_request =
-		    (struct broker_request){.impatient = true, .answered = on_log_ends};
+		    (struct broker_request){.has_timeout = true, .answered = on_log_ends};
 		LL_PREPEND(io->conns, conn);
 	}
 	if (!conn->broker_conn) {

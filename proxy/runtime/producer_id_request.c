@@ -63,7 +63,7 @@ void producer_id_request_start(struct producer_io *io)
 	io->id_request = (struct broker_request){
 	    .key = API_INIT_PRODUCER_ID,
 	    .version = INIT_PRODUCER_ID_VERSION,
-	    .impatient = true,
+	    .has_timeout = true,
 	    .answered = on_response,
 	};
 	send_request(io);

@@ -59,7 +59,7 @@ static void on_retry(void *self, const struct topic_partition *tp, int16_t error
 		log_info("%s: retrying a write to %s-%d after error %d (%s)",
 		         producer_io_format(io).text, tp->topic, tp->partition, error,
 		         error_name(error));
-	metadata_cache_doubt(io->table->upstream->metadata_cache, tp->topic);
+	metadata_cache_mark_stale(io->table->upstream->metadata_cache, tp->topic);
 }
 
 static void want_producer_id(void *self)

@@ -189,7 +189,7 @@ static void start(struct request *req, int16_t version, struct buffer *frame, fo
 	    .key = header->key,
 	    .version = version,
 	    .correlation_id = header->correlation_id,
-	    .impatient = any_broker_can_answer(header->key),
+	    .has_timeout = any_broker_can_answer(header->key),
 	    .answered = on_answer,
 	    .splice_target = splice_target,
 	};

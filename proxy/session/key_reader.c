@@ -95,7 +95,8 @@ static void take_error(struct check_task *task, int16_t error)
 	} else if (error_is_permanent(error) || error == ERR_OFFSET_OUT_OF_RANGE) {
 		stop_reading(task, error_name(error));
 	} else {
-		metadata_cache_doubt(task->tenant->upstream.metadata_cache, task->check->tp.topic);
+		metadata_cache_mark_stale(task->tenant->upstream.metadata_cache,
+		                          task->check->tp.topic);
 		continue_after(task, RETRY_DELAY);
 	}
 }
@@ -170,7 +171,8 @@ static void on_conn_failed(void *self, struct broker_conn *broker_conn, const ch
 	for (struct check_task *task = reader->tasks; task; task = task->next) {
 		if (task->conn != failed)
 			continue;
-		metadata_cache_doubt(task->tenant->upstream.metadata_cache, task->check->tp.topic);
+		metadata_cache_mark_stale(task->tenant->upstream.metadata_cache,
+		                          task->check->tp.topic);
 		continue_after(task, RETRY_DELAY);
 	}
 	DL_DELETE(reader->conns, failed);
@@ -198,7 +200,7 @@ static struct reader_conn *conn_to(struct tenant *tenant, int32_t broker)
 static void send_request(struct check_task *task, int16_t key, int16_t version, const void *request)
 {
 	task->broker_request = (struct broker_request){
-	    .key = key, .version = version, .impatient = true, .answered = on_answer};
+	    .key = key, .version = version, .has_timeout = true, .answered = on_answer};
 	broker_conn_send(task->conn->broker_conn, &task->broker_request, span_of(OWN_CLIENT_ID),
 	                 request);
 }

@@ -78,8 +78,8 @@ def test_bad_requests_and_idle_connections_keep_no_probe_out(lonely):
             peer.socket.sendall(junk)
             assert peer.socket.recv(12).endswith((b" 400", b" 413"))
     for _ in range(100):
-        with Connection(admin.address) as impatient:
-            impatient.socket.sendall(b"GET /status HTTP/1.1\r\n\r\n")
+        with Connection(admin.address) as has_timeout:
+            has_timeout.socket.sendall(b"GET /status HTTP/1.1\r\n\r\n")
     with contextlib.ExitStack() as stack:
         idle = [stack.enter_context(Connection(admin.address)) for _ in range(40)]
 

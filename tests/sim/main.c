@@ -2,16 +2,16 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "tests/sim/stage.h"
+#include "tests/sim/engine.h"
 
 /* A run in which some fault never struck has proved less than it seems to. */
-static bool print_tallies(void)
+static bool print_event_counts(void)
 {
 	bool complete = true;
 
-	for (int i = 0; i < simulator.tally_count; i++) {
-		printf("%12" PRIu64 " %s\n", tallies[i], simulator.tally_names[i]);
-		complete &= tallies[i] > 0;
+	for (int i = 0; i < simulator.event_kinds; i++) {
+		printf("%12" PRIu64 " %s\n", event_counts[i], simulator.event_names[i]);
+		complete &= event_counts[i] > 0;
 	}
 	return complete;
 }
@@ -28,11 +28,12 @@ int main(int argc, char **argv)
 		return 2;
 	}
 	for (uint64_t seed = first; seed < first + count; seed++) {
-		if (!stage_play(seed, count == 1)) {
+		if (!engine_play(seed, count == 1)) {
 			printf("to see it happen: %s %" PRIu64 "\n", argv[0], seed);
 			return EXIT_FAILURE;
 		}
 	}
 	printf("%" PRIu64 " seeds passed\n", count);
-	return print_tallies() || count < simulator.default_seeds ? EXIT_SUCCESS : EXIT_FAILURE;
+	return print_event_counts() || count < simulator.default_seeds ? EXIT_SUCCESS
+	                                                               : EXIT_FAILURE;
 }

@@ -133,7 +133,7 @@ static int32_t first_in_turn(const struct fetch_op *fetch_op)
 	if (starved)
 		return (int32_t)(starved - fetch_op->fetches.items);
 	if (fetch_op->setup.version < FIRST_WITH_SOFT_LIMITS && fetch_op->fetches.count > 0)
-		return (int32_t)(fetch_op->setup.dice % (uint64_t)fetch_op->fetches.count);
+		return (int32_t)(fetch_op->setup.random % (uint64_t)fetch_op->fetches.count);
 	return 0;
 }
 

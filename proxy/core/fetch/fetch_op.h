@@ -35,7 +35,7 @@ struct fetch_op_setup {
 	bool committed_only;
 	size_t answer_limit, inflate_limit;
 	struct skip_offsets *skip_offsets;
-	uint64_t dice; /* random; picks the first partition in versions without an order */
+	uint64_t random; /* picks the first partition in versions without an order */
 };
 
 struct fetch_op {

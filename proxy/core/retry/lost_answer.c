@@ -185,24 +185,24 @@ static enum verdict judge_older(const struct fingerprint_set *set, msec now)
 	           : VERDICT_NEW;
 }
 
-static bool has_same_time(const struct same_content *twin, const struct fingerprint_set *set)
+static bool has_same_time(const struct same_content *equal, const struct fingerprint_set *set)
 {
-	const struct fingerprint *entry = &twin->set->entries[twin->index];
+	const struct fingerprint *entry = &equal->set->entries[equal->index];
 
-	return twin->set->partition == set->partition && twin->set->conn != set->conn &&
-	       (entry->flags & ENTRY_DATED) && entry->timestamp == twin->entry->timestamp;
+	return equal->set->partition == set->partition && equal->set->conn != set->conn &&
+	       (entry->flags & ENTRY_DATED) && entry->timestamp == equal->entry->timestamp;
 }
 
 /* Whether the equal record is among the first of a connection that is not known to have failed. */
-static bool marks_rerun(const struct same_content *twin, const struct fingerprint_set *copy,
+static bool marks_rerun(const struct same_content *equal, const struct fingerprint_set *copy,
                         msec now)
 {
-	const struct fingerprint_set *original = twin->set;
+	const struct fingerprint_set *original = equal->set;
 
 	if (original->conn->id > copy->conn->id)
 		return false;
 	if (original->conn == copy->history->before_restart)
-		return original->entries[twin->index].flags & ENTRY_FIRST;
+		return original->entries[equal->index].flags & ENTRY_FIRST;
 	return original->is_first && original->answer == ANSWER_SUCCESS &&
 	       !may_fail_soon(original, copy, now) && !has_failed(original->conn, now);
 }

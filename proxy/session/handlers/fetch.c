@@ -202,7 +202,7 @@ static void open_fetch_op(struct request *req, const struct fetch_request *reque
 	                               .answer_limit = memory_size(POOL_ANSWERS) / 4,
 	                               .inflate_limit = (size_t)config->proxy.batch_max_bytes,
 	                               .skip_offsets = &session->fetch.skip_offsets,
-	                               .dice = XXH3_64bits(&session->id, sizeof(session->id))};
+	                               .random = XXH3_64bits(&session->id, sizeof(session->id))};
 
 	if (!pending || !ARRAY_RESERVE(pending->gates, config->groups.count, &req->arena) ||
 	    !(pending->fetch_op = fetch_op_open(request, setup, &req->arena, req->began))) {

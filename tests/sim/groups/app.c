@@ -15,9 +15,9 @@ static void tick_at(struct app *app, msec at)
 /* Whether the moment has come. If not, the app is woken for it. */
 bool app_is_time(struct app *app, msec at)
 {
-	if (stage.now < at)
+	if (engine.now < at)
 		tick_at(app, at);
-	return stage.now >= at;
+	return engine.now >= at;
 }
 
 /* The manual's limit: no new consumer comes back from an instance without the [group]. */
@@ -44,7 +44,7 @@ struct call *app_call(struct app *app, enum call_kind kind)
 	call->member = app->member;
 	call->generation = app->generation;
 	call->epoch = app->epoch;
-	schedule(stage.now + between(1, 8), proxy_receive, call);
+	schedule(engine.now + between(1, 8), proxy_receive, call);
 	return call;
 }
 
@@ -110,7 +110,7 @@ static void go_on_joining(struct app *app, const struct call *call)
 	if (call->error) {
 		app->joining = false;
 		app->must_join = true;
-		app->join_at = stage.now + BACKOFF;
+		app->join_at = engine.now + BACKOFF;
 		if (call->error != ERR_NETWORK_EXCEPTION &&
 		    call->error != ERR_REBALANCE_IN_PROGRESS)
 			app->generation = -1;
@@ -172,7 +172,7 @@ static void fetch(struct app *app)
 static void take_records(struct app *app, const struct call *call)
 {
 	app->fetching = false;
-	app->fetch_at = stage.now + (call->error ? BACKOFF : 0);
+	app->fetch_at = engine.now + (call->error ? BACKOFF : 0);
 	if (call->error || (world.style->background && call->epoch != app->epoch))
 		return;
 	for (int p = 0; p < world.partition_count; p++) {
@@ -193,7 +193,7 @@ static void beat(struct app *app)
 	if (app->beating || awaits_join || app->generation < 0 ||
 	    !app_is_time(app, app->heartbeat_at))
 		return;
-	app->heartbeat_at = stage.now + HEARTBEAT_INTERVAL;
+	app->heartbeat_at = engine.now + HEARTBEAT_INTERVAL;
 	app->beating = true;
 	app_call(app, CALL_HEARTBEAT);
 }
@@ -211,7 +211,7 @@ static int percent_slow(const struct app *app)
 /* An app that rejoins in the background must not sit on its records for rewind.quiet. */
 static void take_time(struct app *app)
 {
-	app->work_at = stage.now + (chance(80) ? between(0, 30) : between(0, 600));
+	app->work_at = engine.now + (chance(80) ? between(0, 30) : between(0, 600));
 	if (!world.style->background && fault_strikes(percent_slow(app)))
 		app->work_at += TRANSACTION_TIMEOUT;
 }
@@ -244,7 +244,7 @@ static void replace_consumer(struct app *app)
 static void poll_records(struct app *app)
 {
 	app->held = app->written = app->committed = 0;
-	app->polled_at = stage.now;
+	app->polled_at = engine.now;
 	if (app->wants_new_consumer)
 		replace_consumer(app);
 	if (!world.style->background) {
@@ -259,7 +259,7 @@ static void poll_records(struct app *app)
 	if (!world.style->background)
 		fetch(app);
 	app->must_commit = commits_positions(app) && app->held == 0 && chance(50);
-	app->work_at = stage.now + 300;
+	app->work_at = engine.now + 300;
 	if (app->held > 0)
 		take_time(app);
 	tick_at(app, app->work_at + 1);
@@ -282,7 +282,7 @@ static void produce(struct app *app)
 static void excuse_long_hold(const struct app *app)
 {
 	if (!world.splits || !world.style->background ||
-	    stage.now - app->polled_at < world.config.rewind_quiet)
+	    engine.now - app->polled_at < world.config.rewind_quiet)
 		return;
 	for (int i = 0; i < app->held; i++)
 		promises_excuse(app->hand[i]);
@@ -302,7 +302,7 @@ static void commit(struct app *app)
 		app->waiting = true;
 	}
 	app->committed = app->written;
-	tick_at(app, stage.now + 1);
+	tick_at(app, engine.now + 1);
 }
 
 /*
@@ -311,7 +311,7 @@ static void commit(struct app *app)
 static void poll_and_commit(struct app *app)
 {
 	poll_records(app);
-	tallies[TALLY_AHEAD] += app->held > 0;
+	event_counts[EVENT_AHEAD] += app->held > 0;
 	commit(app);
 }
 
@@ -371,7 +371,7 @@ static void tick(void *argument)
 {
 	struct app *app = argument;
 
-	if (app->tick_at > stage.now)
+	if (app->tick_at > engine.now)
 		return;
 	app->tick_at = NEVER;
 	act(app);
@@ -391,7 +391,7 @@ void app_answered(void *argument)
 
 	if (call->life != app->life || call->consumer != app->consumer)
 		return;
-	if (stage.now < app->frozen_until) {
+	if (engine.now < app->frozen_until) {
 		schedule(app->frozen_until + between(0, 20), app_answered, call);
 		return;
 	}
@@ -461,7 +461,7 @@ bool app_is_idle(const struct app *app)
 
 void app_stop(struct app *app, bool cleanly)
 {
-	if (!app->running || stage.now < app->frozen_until)
+	if (!app->running || engine.now < app->frozen_until)
 		return;
 	trace("fault: app %d %s", app->id, cleanly ? "leaves" : "is killed");
 	if (!cleanly)
@@ -472,5 +472,6 @@ void app_stop(struct app *app, bool cleanly)
 		app_call(app, CALL_LEAVE);
 	app->running = false;
 	app->life++;
-	schedule(stage.now + (chance(70) ? between(50, 1000) : between(50, 20000)), app_start, app);
+	schedule(engine.now + (chance(70) ? between(50, 1000) : between(50, 20000)), app_start,
+	         app);
 }

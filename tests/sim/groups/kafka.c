@@ -35,7 +35,7 @@ static struct group_member *find_member(int member)
 static void begin_rebalance(void)
 {
 	if (!kafka.rebalancing)
-		kafka.rebalance_ends = stage.now + REBALANCE_TIMEOUT;
+		kafka.rebalance_ends = engine.now + REBALANCE_TIMEOUT;
 	kafka.rebalancing = true;
 }
 
@@ -55,7 +55,7 @@ static void try_to_end_rebalance(void)
 
 		for (int p = 0; p < world.partition_count; p++)
 			entry->assigned[p] = (p + turn) % kafka.members == i;
-		entry->heard_at = stage.now;
+		entry->heard_at = engine.now;
 		entry->join = NULL;
 		join->generation = kafka.generation;
 		proxy_joined(join);
@@ -109,7 +109,7 @@ int16_t kafka_check(struct call *call)
 		return ERR_UNKNOWN_MEMBER_ID;
 	if (call->generation != kafka.generation)
 		return ERR_ILLEGAL_GENERATION;
-	entry->heard_at = stage.now;
+	entry->heard_at = engine.now;
 	memcpy(call->assigned, entry->assigned, sizeof(call->assigned));
 	return kafka.rebalancing ? ERR_REBALANCE_IN_PROGRESS : ERR_NONE;
 }
@@ -120,10 +120,10 @@ static void tick(void *unused)
 		struct group_member *entry = &kafka.entries[i];
 
 		/* A coordinator that comes back gives each member a new session. */
-		if (stage.now < world.outage_until)
-			entry->heard_at = stage.now;
-		if (!entry->join && (stage.now - entry->heard_at > SESSION_TIMEOUT ||
-		                     (kafka.rebalancing && stage.now > kafka.rebalance_ends)))
+		if (engine.now < world.outage_until)
+			entry->heard_at = engine.now;
+		if (!entry->join && (engine.now - entry->heard_at > SESSION_TIMEOUT ||
+		                     (kafka.rebalancing && engine.now > kafka.rebalance_ends)))
 			kafka_leave(entry->member);
 	}
 	for (int p = 0; p < world.partition_count; p++) {
@@ -131,7 +131,7 @@ static void tick(void *unused)
 
 		kafka.log_ends[p] = MIN(kafka.log_ends[p] + more, INPUTS_PER_PARTITION);
 	}
-	schedule(stage.now + 500, tick, NULL);
+	schedule(engine.now + 500, tick, NULL);
 }
 
 void kafka_init(void)
@@ -183,7 +183,7 @@ void kafka_end_transaction(struct transaction *transaction, bool commit)
 		if (transaction->offsets[p] >= 0)
 			kafka_commit(p, transaction->offsets[p], transaction->unavoidable);
 	}
-	tallies[commit ? TALLY_COMMITS : TALLY_ABORTS] += transaction->open;
+	event_counts[commit ? EVENT_COMMITS : EVENT_ABORTS] += transaction->open;
 	*transaction = (struct transaction){transaction->serial + 1};
 }
 
@@ -191,7 +191,7 @@ void kafka_delete_inputs(struct transaction *transaction)
 {
 	int partition = between(0, world.partition_count - 1);
 
-	tallies[TALLY_INPUTS_GONE]++;
+	event_counts[EVENT_INPUTS_GONE]++;
 	transaction->topic_deleted = chance(40);
 	if (!transaction->topic_deleted)
 		transaction->log_starts[partition] = between(0, kafka.log_ends[partition]);
@@ -229,7 +229,7 @@ void kafka_take_id(struct link *link)
 	for (int proxy = 0; proxy < PROXIES; proxy++)
 		kafka_fail_transaction(&world.links[proxy][link->host].transaction);
 	if (kafka.id_holders[link->host] && !kafka_has_id(link))
-		kafka.id_holders[link->host]->id_lost_at = stage.now;
+		kafka.id_holders[link->host]->id_lost_at = engine.now;
 	kafka.id_holders[link->host] = link;
 }
 

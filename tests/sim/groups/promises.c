@@ -69,7 +69,7 @@ void promises_note_struck(struct input_id input)
 
 void promises_note_crash(void)
 {
-	crashed_at = stage.now;
+	crashed_at = engine.now;
 }
 
 void promises_excuse(struct input_id input)
@@ -107,7 +107,7 @@ void promises_note_commit(int partition, int offset, bool unavoidable)
 		if (!commits_ahead_under_transactions() && !world.splits)
 			broken("loss: the commit of %d-%d skips input %d", partition, offset, i);
 		if (unavoidable && i >= kafka_committed(partition))
-			fate_of(input)->exposed_at = stage.now;
+			fate_of(input)->exposed_at = engine.now;
 	}
 }
 
@@ -128,7 +128,7 @@ static void judge_input(struct input_id input)
 {
 	const struct fate *fate = fate_of(input);
 
-	tallies[TALLY_INPUTS]++;
+	event_counts[EVENT_INPUTS]++;
 	if (is_missing(input) && !is_within_limits(fate))
 		broken("loss: input %d-%d is committed, and its output is not visible",
 		       input.partition, input.offset);
@@ -141,7 +141,7 @@ void promises_judge(void)
 {
 	if (!kafka_all_done())
 		broken("livelock: the apps have not got through their inputs");
-	tallies[TALLY_EXACT] += !world.may_duplicate;
+	event_counts[EVENT_EXACT] += !world.may_duplicate;
 	for (int p = 0; p < world.partition_count; p++) {
 		for (int i = starts[p]; i < INPUTS_PER_PARTITION; i++)
 			judge_input((struct input_id){p, i});

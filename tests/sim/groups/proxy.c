@@ -24,7 +24,7 @@ static void answer(struct call *call, int16_t error)
 		return;
 	call->answered = true;
 	call->error = error;
-	schedule(stage.now + between(1, 8), app_answered, call);
+	schedule(engine.now + between(1, 8), app_answered, call);
 }
 
 static struct gate *gate_of(struct link *link)
@@ -67,7 +67,7 @@ static struct call *start_job(struct link *link, enum call_kind kind, void (*hap
 
 	call->process = world.processes[link->proxy];
 	call->epoch = link->transaction.serial;
-	schedule(stage.now + (fault_strikes(3) ? between(1, 2500) : between(1, 25)), happen, call);
+	schedule(engine.now + (fault_strikes(3) ? between(1, 2500) : between(1, 25)), happen, call);
 	return call;
 }
 
@@ -79,7 +79,7 @@ static void operated(struct call *job, enum operated result)
 		if (!job->inexcusable)
 			promises_note_crash();
 	}
-	gate_operated(&job->link->gate, result, stage.now);
+	gate_operated(&job->link->gate, result, engine.now);
 }
 
 static void open_handle(struct link *link)
@@ -108,7 +108,7 @@ static bool may_use_id(struct call *job)
 		open_handle(job->link);
 	if (kafka_has_id(job->link))
 		return true;
-	tallies[TALLY_ID_LOST]++;
+	event_counts[EVENT_ID_LOST]++;
 	operated(job, OPERATION_FENCED);
 	return false;
 }
@@ -163,7 +163,7 @@ static void on_produced_plainly(void *argument)
 	if (!is_live(job))
 		return;
 	store_plainly(CONTAINER_OF(job->link->gate.current, struct call, task));
-	gate_operated(&job->link->gate, OPERATED, stage.now);
+	gate_operated(&job->link->gate, OPERATED, engine.now);
 }
 
 /* It ends one way or the other: by a late EndTxn, or by its timeout. */
@@ -187,13 +187,13 @@ static void on_ended(void *argument)
 		kafka_end_transaction(transaction, true);
 		operated(job, OPERATED);
 	} else if (transaction->serial == job->epoch && chance(50)) {
-		tallies[TALLY_IN_DOUBT]++;
+		event_counts[EVENT_IN_DOUBT]++;
 		transaction->in_doubt = true;
 		start_job(job->link, CALL_COMMIT, on_doubt_ends);
 		if (!is_live(job))
 			return;
 		job->link->has_handle = false;
-		gate_operated(&job->link->gate, OPERATION_FAILED, stage.now);
+		gate_operated(&job->link->gate, OPERATION_FAILED, engine.now);
 	} else if (is_live(job)) {
 		operated(job, OPERATION_FAILED);
 	}
@@ -222,7 +222,7 @@ static void on_offsets_sent(void *argument)
 	begin_transaction(&job->link->transaction);
 	job->link->transaction.unavoidable = commits_ahead() && !job->shows_timer;
 	if (job->member && !kafka_is_member(job->member, job->generation)) {
-		tallies[TALLY_FENCED]++;
+		event_counts[EVENT_FENCED]++;
 		if (job->inexcusable)
 			kafka_end_transaction(&job->link->transaction, false);
 		operated(job, OPERATION_FAILED);
@@ -255,7 +255,7 @@ static void on_offsets_listed(void *argument)
 		return;
 	EACH(start, job->link->gate.abort_check.log_starts)
 		start->offset = fails ? 0 : job->link->transaction.log_starts[start->tp->partition];
-	gate_operated(&job->link->gate, fails ? OPERATION_FAILED : OPERATED, stage.now);
+	gate_operated(&job->link->gate, fails ? OPERATION_FAILED : OPERATED, engine.now);
 }
 
 static void copy_commit(struct call *job, const struct offset_commit_request *commit)
@@ -296,10 +296,10 @@ static void operate(void *self, enum operation operation, struct task *task)
 		                   link->timer_shown_in == link->gate.closings;
 	} else {
 		/* A slow app, and an abort that is in doubt, may cost duplicates. */
-		world.may_duplicate |= link->gate.open ? stage.now - link->last_sign <=
+		world.may_duplicate |= link->gate.open ? engine.now - link->last_sign <=
 		                                             link->gate.membership.session_timeout
 		                                       : abort_check_doubt(&link->gate) != NULL;
-		tallies[TALLY_ALONE]++;
+		event_counts[EVENT_ALONE]++;
 		start_job(link, CALL_COMMIT, on_offsets_sent);
 	}
 }
@@ -323,33 +323,33 @@ static void on_response(void *argument)
 	if (!is_live(job))
 		return;
 	if (fault_strikes(world.fault_rate))
-		gate_take_response(&job->link->gate, NULL, stage.now);
+		gate_take_response(&job->link->gate, NULL, engine.now);
 	else if (job->kind == CALL_LEAVE)
-		gate_take_response(&job->link->gate, &(struct leave_group_response){0}, stage.now);
+		gate_take_response(&job->link->gate, &(struct leave_group_response){0}, engine.now);
 	else if (job->kind == CALL_OFFSETS)
 		gate_take_response(&job->link->gate,
 		                   &(struct offset_fetch_response){.topics = {&topic, 1}},
-		                   stage.now);
+		                   engine.now);
 	else
 		gate_take_response(&job->link->gate,
 		                   &(struct offset_commit_response){.topics = {&committed, 1}},
-		                   stage.now);
+		                   engine.now);
 }
 
-static enum tally tally_of_commit(const struct call *job)
+static enum counted_event tally_of_commit(const struct call *job)
 {
 	if (!job->linked)
-		return TALLY_INITIAL;
+		return EVENT_INITIAL;
 	if (!holds_commits())
-		return world.has_timer ? TALLY_TIMERS : TALLY_SPLITS;
-	return world.config.commit == COMMIT_TRACE ? TALLY_TRACED : TALLY_DELAYED;
+		return world.has_timer ? EVENT_TIMERS : EVENT_SPLITS;
+	return world.config.commit == COMMIT_TRACE ? EVENT_TRACED : EVENT_DELAYED;
 }
 
 static void on_request_arrived(void *argument)
 {
 	struct call *job = argument;
 
-	if (stage.now < world.outage_until) {
+	if (engine.now < world.outage_until) {
 		schedule(world.outage_until, on_request_arrived, job);
 		return;
 	}
@@ -363,11 +363,11 @@ static void on_request_arrived(void *argument)
 			if (job->linked && job->link->transaction.topic_deleted)
 				job->offsets[p] = -1;
 		} else if (!job->error && job->offsets[p] >= 0) {
-			tallies[tally_of_commit(job)]++;
+			event_counts[tally_of_commit(job)]++;
 			kafka_commit(p, job->offsets[p], false);
 		}
 	}
-	schedule(stage.now + (fault_strikes(5) ? between(1, 2500) : between(1, 8)), on_response,
+	schedule(engine.now + (fault_strikes(5) ? between(1, 2500) : between(1, 8)), on_response,
 	         job);
 }
 
@@ -424,7 +424,7 @@ static const struct gate_ops ops = {
 
 static void expel(struct call *call)
 {
-	tallies[TALLY_REFUSED]++;
+	event_counts[EVENT_REFUSED]++;
 	if (!world.leaves_are_lost)
 		kafka_leave(call->member);
 	answer(call, ERR_ILLEGAL_GENERATION);
@@ -436,11 +436,11 @@ void proxy_joined(struct call *call)
 
 	if (!is_live(call))
 		return;
-	call->link->last_sign = stage.now;
+	call->link->last_sign = engine.now;
 	if (call->link->exists && !call->error)
-		gate_joined(&call->link->gate, &ref, stage.now);
+		gate_joined(&call->link->gate, &ref, engine.now);
 	if (call->link->exists)
-		gate_join_ends(&call->link->gate, stage.now);
+		gate_join_ends(&call->link->gate, engine.now);
 	answer(call, call->error);
 }
 
@@ -463,12 +463,12 @@ static void on_synced(void *argument)
 			sink_int32(&assignment, p);
 	}
 	if (!call->error) {
-		gate_synced(&call->link->gate, &ref, sink_span(&assignment), stage.now);
+		gate_synced(&call->link->gate, &ref, sink_span(&assignment), engine.now);
 		if (call->link->synced_in != call->link->gate.closings)
-			call->link->rewound_at = stage.now;
+			call->link->rewound_at = engine.now;
 		call->link->synced_in = call->link->gate.closings;
 	}
-	gate_join_ends(&call->link->gate, stage.now);
+	gate_join_ends(&call->link->gate, engine.now);
 	sink_free(&assignment);
 	answer(call, call->error);
 }
@@ -483,7 +483,7 @@ static void read_offsets(void *argument)
 	if (stable)
 		answer(call, ERR_NONE);
 	else if (is_live(call))
-		schedule(stage.now + 200, read_offsets, call);
+		schedule(engine.now + 200, read_offsets, call);
 }
 
 static void on_commit_done(struct task *task, int16_t error)
@@ -534,7 +534,7 @@ static void commit(struct call *call)
 	                                              .member = member_id(&call->member),
 	                                              .topics = {&call->topic, 1}};
 	call->task = (struct task){.commit = &call->commit, .done = on_commit_done};
-	gate_commit(gate_of(call->link), &call->task, span_of("app"), stage.now);
+	gate_commit(gate_of(call->link), &call->task, span_of("app"), engine.now);
 }
 
 static void trace_records(const struct call *call, int partition)
@@ -546,7 +546,7 @@ static void trace_records(const struct call *call, int partition)
 	    call->closings != call->link->gate.closings)
 		return;
 	for (int offset = call->offsets[partition]; offset < call->ends[partition]; offset++)
-		batch_builder_add_plain(&builder, stage.now,
+		batch_builder_add_plain(&builder, engine.now,
 		                        transformer_id((struct input_id){partition, offset}, &id),
 		                        span_of(""));
 
@@ -556,7 +556,7 @@ static void trace_records(const struct call *call, int partition)
 		store_int64(batch.data, call->offsets[partition]);
 	held_commits_delivered(&call->link->gate, span_of(TOPIC),
 	                       &(struct fetched_partition){partition, .records = sink_span(&batch)},
-	                       call->offsets[partition], MIB, stage.now);
+	                       call->offsets[partition], MIB, engine.now);
 	sink_free(&batch);
 }
 
@@ -585,7 +585,7 @@ static void on_fetched(void *argument)
 
 		if (call->offsets[p] < 0 || call->offsets[p] >= kafka_log_end(p) ||
 		    (call->linked && !gate_delivers(&call->link->gate, span_of(TOPIC), p,
-		                                    call->closings, stage.now)))
+		                                    call->closings, engine.now)))
 			continue;
 		if (call->linked && call->closings != call->link->gate.closings)
 			broken("rewind: a Fetch from before the gate closed brings records");
@@ -600,10 +600,10 @@ static void on_fetched(void *argument)
 		else if (call->app->owns[p] && call->life == call->app->life)
 			promises_note_start(p, call->offsets[p]);
 	}
-	if (any || stage.now - call->arrived >= FETCH_WAIT)
+	if (any || engine.now - call->arrived >= FETCH_WAIT)
 		answer(call, ERR_NONE);
 	else
-		schedule(stage.now + between(50, FETCH_WAIT), on_fetched, call);
+		schedule(engine.now + between(50, FETCH_WAIT), on_fetched, call);
 }
 
 static void fetch(struct call *call)
@@ -614,9 +614,9 @@ static void fetch(struct call *call)
 	call->closings = gate->closings;
 	for (int p = 0; call->linked && p < world.partition_count; p++) {
 		if (call->offsets[p] >= 0)
-			gate_fetching(gate, span_of(TOPIC), p, call->offsets[p], stage.now);
+			gate_fetching(gate, span_of(TOPIC), p, call->offsets[p], engine.now);
 	}
-	schedule(stage.now + between(1, 8), on_fetched, call);
+	schedule(engine.now + between(1, 8), on_fetched, call);
 }
 
 static void on_output_done(struct task *task, int16_t error)
@@ -629,7 +629,7 @@ static void on_output_done(struct task *task, int16_t error)
 	}
 	for (int i = 0; call->inexcusable && i < call->output_count; i++)
 		promises_insist_on(call->outputs[i]);
-	gate_output_settled(&call->link->gate, stage.now);
+	gate_output_settled(&call->link->gate, engine.now);
 	answer(call, call->error);
 }
 
@@ -644,7 +644,7 @@ static void on_written(void *argument)
 	call->open_write = false;
 	if (holds_commits() && fault_strikes(world.fault_rate / 4)) {
 		trace("a write is abandoned");
-		call->link->abandoned_at = stage.now;
+		call->link->abandoned_at = engine.now;
 		call->abandoned = true;
 	} else {
 		promises_note_visible(call->outputs[0], 1);
@@ -659,7 +659,7 @@ static void on_written(void *argument)
 static void write_plainly(struct call *call)
 {
 	call->open_write = true;
-	schedule(MAX(stage.now, world.writes_stall_until) + between(1, 30), on_written, call);
+	schedule(MAX(engine.now, world.writes_stall_until) + between(1, 30), on_written, call);
 }
 
 static void route_output(void *argument)
@@ -669,11 +669,11 @@ static void route_output(void *argument)
 	if (!is_live(call))
 		return;
 
-	enum output_route route = gate_route_output(&call->link->gate, call->arrived, stage.now);
+	enum output_route route = gate_route_output(&call->link->gate, call->arrived, engine.now);
 	call->task.done = on_output_done;
 	call->task.records = call->output_count;
 	if (route == ROUTE_LATER) {
-		schedule(stage.now + 100, route_output, call);
+		schedule(engine.now + 100, route_output, call);
 	} else if (route == ROUTE_TO_TRANSACTION) {
 		watch_output_for_timer(call);
 		gate_produce(&call->link->gate, &call->task);
@@ -687,9 +687,9 @@ static void route_output(void *argument)
 		world.may_duplicate |= world.refused_output.offset >= 0 ||
 		                       call->link->gate.txn.fenced ||
 		                       call->link->gate.membership.all_left ||
-		                       stage.now - call->link->last_sign > CONSUMER_WAIT - SECOND;
+		                       engine.now - call->link->last_sign > CONSUMER_WAIT - SECOND;
 		store_plainly(call);
-		tallies[TALLY_PLAIN]++;
+		event_counts[EVENT_PLAIN]++;
 		on_output_done(&call->task, ERR_NONE);
 	}
 }
@@ -704,14 +704,14 @@ static void depart(void *argument)
 		gate_join_begins(&call->link->gate, member_id(&call->member), SESSION_TIMEOUT);
 		kafka_join(call);
 	} else {
-		gate_left(&call->link->gate, member_id(&call->member), stage.now);
+		gate_left(&call->link->gate, member_id(&call->member), engine.now);
 		kafka_leave(call->member);
 	}
 }
 
 static void on_departed(struct task *task, int16_t error)
 {
-	schedule(stage.now, depart, CONTAINER_OF(task, struct call, task));
+	schedule(engine.now, depart, CONTAINER_OF(task, struct call, task));
 }
 
 static void take_group_call(struct call *call, struct gate *gate)
@@ -719,23 +719,23 @@ static void take_group_call(struct call *call, struct gate *gate)
 	struct member_ref ref = member_ref_of(call);
 
 	if (call->kind != CALL_LEAVE)
-		call->link->last_sign = stage.now;
+		call->link->last_sign = engine.now;
 	else if (kafka_is_member(call->member, call->generation) &&
 	         call->generation == gate->membership.generation)
 		call->link->last_sign = 0;
 	if ((call->kind == CALL_JOIN || call->kind == CALL_LEAVE) && gate_holds_commits(gate)) {
 		call->task.done = on_departed;
 		held_commits_depart(gate, &call->task, ref.member, call->kind == CALL_LEAVE,
-		                    stage.now);
+		                    engine.now);
 	} else if (call->kind == CALL_JOIN || call->kind == CALL_LEAVE) {
 		depart(call);
 	} else if (call->kind == CALL_SYNC) {
 		gate_join_begins(gate, ref.member, 0);
-		schedule(stage.now + (chance(90) ? between(1, 20) : between(1, 1500)), on_synced,
+		schedule(engine.now + (chance(90) ? between(1, 20) : between(1, 1500)), on_synced,
 		         call);
 	} else if (call->kind == CALL_COMMIT) {
 		commit(call);
-	} else if (gate_heartbeat(gate, &ref, stage.now)) {
+	} else if (gate_heartbeat(gate, &ref, engine.now)) {
 		answer(call, kafka_check(call));
 	} else {
 		expel(call);
@@ -767,7 +767,7 @@ static void pass_through(struct call *call)
 
 static bool meets_outage(const struct call *call)
 {
-	return stage.now < world.outage_until && call->kind != CALL_FETCH &&
+	return engine.now < world.outage_until && call->kind != CALL_FETCH &&
 	       call->kind != CALL_PRODUCE && call->kind != CALL_LEAVE;
 }
 
@@ -776,7 +776,7 @@ void proxy_receive(void *argument)
 	struct call *call = argument;
 
 	call->process = world.processes[call->link->proxy];
-	call->arrived = stage.now;
+	call->arrived = engine.now;
 	if (!is_live(call) || meets_outage(call)) {
 		answer(call, ERR_NETWORK_EXCEPTION);
 	} else if (call->kind == CALL_FETCH) {
@@ -819,13 +819,13 @@ void proxy_kill(int proxy)
 		struct call *timeout = call_new(CALL_COMMIT, link);
 
 		timeout->epoch = link->transaction.serial;
-		schedule(stage.now + TRANSACTION_TIMEOUT, on_doubt_ends, timeout);
+		schedule(engine.now + TRANSACTION_TIMEOUT, on_doubt_ends, timeout);
 		if (link->exists)
 			gate_free(&link->gate);
 		link->exists = false;
 	}
 	world.running[proxy] = false;
-	schedule(stage.now + between(50, 2500), proxy_start, world.links[proxy]);
+	schedule(engine.now + between(50, 2500), proxy_start, world.links[proxy]);
 }
 
 static void end_drain(void *argument)
@@ -837,7 +837,7 @@ static void end_drain(void *argument)
 	for (struct link *link = drain->link; link < drain->link + APPS_MAX; link++) {
 		if (link->exists &&
 		    (link->gate.outputs.pending > 0 ||
-		     stage.now < link->gate.active_at + world.config.rewind_quiet + 500))
+		     engine.now < link->gate.active_at + world.config.rewind_quiet + 500))
 			promises_note_crash();
 	}
 	proxy_kill(drain->link->proxy);
@@ -853,11 +853,11 @@ static void poll_drain(void *argument)
 		return;
 	for (struct link *link = drain->link; link < drain->link + APPS_MAX; link++)
 		waits |= link->exists &&
-		         (gate_awaits_app(&link->gate, stage.now) || gate_is_busy(&link->gate));
-	if (stage.now >= drain->arrived + DRAIN_TIME)
+		         (gate_awaits_app(&link->gate, engine.now) || gate_is_busy(&link->gate));
+	if (engine.now >= drain->arrived + DRAIN_TIME)
 		promises_note_crash();
-	if (waits && stage.now < drain->arrived + DRAIN_TIME + 500)
-		schedule(stage.now + 100, poll_drain, drain);
+	if (waits && engine.now < drain->arrived + DRAIN_TIME + 500)
+		schedule(engine.now + 100, poll_drain, drain);
 	else
 		proxy_kill(drain->link->proxy);
 }
@@ -869,13 +869,13 @@ void proxy_drain(int proxy)
 	drain->process = world.processes[proxy];
 	for (struct link *link = world.links[proxy]; link < world.links[proxy] + APPS_MAX; link++) {
 		if (link->exists)
-			gate_drain(&link->gate, stage.now + DRAIN_TIME);
+			gate_drain(&link->gate, engine.now + DRAIN_TIME);
 	}
-	drain->arrived = stage.now;
+	drain->arrived = engine.now;
 	if (world.ahead_percent > 0)
-		schedule(stage.now + 100, poll_drain, drain);
+		schedule(engine.now + 100, poll_drain, drain);
 	else
-		schedule(stage.now + DRAIN_TIME + 500, end_drain, drain);
+		schedule(engine.now + DRAIN_TIME + 500, end_drain, drain);
 }
 
 static void on_timer(void *link)
@@ -911,7 +911,7 @@ void proxy_after_event(void)
 			link->awake = false;
 			check_gate(link);
 
-			msec due = gate_step(&link->gate, stage.now);
+			msec due = gate_step(&link->gate, engine.now);
 			if (world.ratio_fits)
 				link->gate.ratio = (struct output_ratio){0};
 			if (due < link->step_at)

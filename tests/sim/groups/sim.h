@@ -11,7 +11,7 @@
 
 #include "protocol/errors.h"
 #include "proxy/core/group/gate.h"
-#include "tests/sim/stage.h"
+#include "tests/sim/engine.h"
 
 #define OUTPUT "out"
 #define APPS_MAX 2
@@ -182,26 +182,26 @@ static inline bool commits_ahead_under_transactions(void)
 	return commits_ahead() && !holds_commits();
 }
 
-enum tally {
-	TALLY_INPUTS,
-	TALLY_COMMITS,
-	TALLY_ABORTS,
-	TALLY_REFUSED,
-	TALLY_FENCED,
-	TALLY_IN_DOUBT,
-	TALLY_INITIAL,
-	TALLY_ALONE,
-	TALLY_PLAIN,
-	TALLY_CRASHES,
-	TALLY_EXACT,
-	TALLY_DELAYED,
-	TALLY_TRACED,
-	TALLY_ID_LOST,
-	TALLY_TIMERS,
-	TALLY_SPLITS,
-	TALLY_AHEAD,
-	TALLY_INPUTS_GONE,
-	TALLY_COUNT,
+enum counted_event {
+	EVENT_INPUTS,
+	EVENT_COMMITS,
+	EVENT_ABORTS,
+	EVENT_REFUSED,
+	EVENT_FENCED,
+	EVENT_IN_DOUBT,
+	EVENT_INITIAL,
+	EVENT_ALONE,
+	EVENT_PLAIN,
+	EVENT_CRASHES,
+	EVENT_EXACT,
+	EVENT_DELAYED,
+	EVENT_TRACED,
+	EVENT_ID_LOST,
+	EVENT_TIMERS,
+	EVENT_SPLITS,
+	EVENT_AHEAD,
+	EVENT_INPUTS_GONE,
+	EVENT_COUNT,
 };
 
 /* world.c */

@@ -34,7 +34,7 @@ static void fill_buffer(struct app *app)
 	for (int p = 0; p < world.partition_count; p++) {
 		while (app->held < world.hand_size && app_take(app, p, &app->hand[app->held]))
 			app->done_at[app->held++] =
-			    stage.now +
+			    engine.now +
 			    (chance(85) ? between(0, 300) : between(0, longest_work() - 200));
 	}
 }
@@ -59,17 +59,17 @@ static void finish(struct app *app, int index)
 void transformer_work(struct app *app)
 {
 	for (int i = app->held - 1; i >= 0; i--) {
-		if (stage.now >= app->done_at[i])
+		if (engine.now >= app->done_at[i])
 			finish(app, i);
 	}
 	fill_buffer(app);
-	if (stage.now >= app->commit_at) {
+	if (engine.now >= app->commit_at) {
 		transformer_commit(app);
-		app->commit_at = stage.now + COMMIT_INTERVAL;
+		app->commit_at = engine.now + COMMIT_INTERVAL;
 	}
 	app_is_time(app, app->commit_at);
 	for (int i = 0; i < app->held; i++)
-		app_is_time(app, MAX(app->done_at[i], stage.now + 1));
+		app_is_time(app, MAX(app->done_at[i], engine.now + 1));
 }
 
 static void send_again(void *argument)
@@ -88,5 +88,5 @@ static void send_again(void *argument)
 void transformer_acknowledged(struct app *app, const struct call *call)
 {
 	if (call->error == ERR_NETWORK_EXCEPTION)
-		schedule(stage.now + BACKOFF, send_again, (void *)call);
+		schedule(engine.now + BACKOFF, send_again, (void *)call);
 }

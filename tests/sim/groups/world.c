@@ -56,7 +56,7 @@ static void freeze_app(void *unused)
 
 	/* A frozen transformer would take longer than commit.delay, so its writes stall instead. */
 	if (world.has_timer) {
-		world.writes_stall_until = stage.now + between(100, 12000);
+		world.writes_stall_until = engine.now + between(100, 12000);
 		trace("fault: writes stall");
 		return;
 	}
@@ -64,16 +64,16 @@ static void freeze_app(void *unused)
 		return;
 	trace("fault: app %d freezes", app->id);
 
-	app->frozen_until = MAX(app->frozen_until, stage.now) +
+	app->frozen_until = MAX(app->frozen_until, engine.now) +
 	                    between(world.style->background ? SESSION_TIMEOUT * 2 : 100, 14000);
 	/* No proxy can tell a long freeze from a crash. */
-	if (world.ahead_percent > 0 && app->frozen_until - stage.now > SESSION_TIMEOUT / 3)
-		schedule(stage.now + SESSION_TIMEOUT / 3, note_crash, NULL);
+	if (world.ahead_percent > 0 && app->frozen_until - engine.now > SESSION_TIMEOUT / 3)
+		schedule(engine.now + SESSION_TIMEOUT / 3, note_crash, NULL);
 }
 
 static void kill_proxy(void *unused)
 {
-	tallies[TALLY_CRASHES]++;
+	event_counts[EVENT_CRASHES]++;
 	promises_note_crash();
 	proxy_kill(some_app()->proxies[ROUTE_PRODUCE]);
 }
@@ -91,7 +91,7 @@ static void split_app(void *unused)
 static void lose_coordinator(void *unused)
 {
 	trace("fault: the coordinator is out of reach");
-	world.outage_until = MAX(world.outage_until, stage.now + between(500, 9000));
+	world.outage_until = MAX(world.outage_until, engine.now + between(500, 9000));
 }
 
 /* Once the gate has closed, it may already have checked that the inputs exist. */
@@ -112,18 +112,18 @@ static void plan_faults(void)
 	static void (*const kinds[])(void *) = {kill_app, close_app, freeze_app, kill_proxy,
 	                                        drain_proxy};
 
-	stage.faults_end = stage.now + FAULTS_LAST;
+	engine.faults_end = engine.now + FAULTS_LAST;
 	world.fault_rate = chance(40) ? between(0, 15) : 0;
 	for (size_t i = 0; i < COUNT_OF(kinds); i++) {
 		for (int left = chance(40) ? between(1, 3) : 0; left > 0; left--)
-			schedule(stage.now + between(0, FAULTS_LAST), kinds[i], NULL);
+			schedule(engine.now + between(0, FAULTS_LAST), kinds[i], NULL);
 	}
 	if (!world.splits && !holds_commits() && chance(world.ahead_percent > 0 ? 40 : 10))
-		schedule(stage.now + between(0, FAULTS_LAST / 2), lose_coordinator, NULL);
+		schedule(engine.now + between(0, FAULTS_LAST / 2), lose_coordinator, NULL);
 	for (int left = !world.splits && chance(15) ? 4 : 0; left > 0; left--)
-		schedule(stage.now + between(0, FAULTS_LAST / 2), delete_inputs, NULL);
+		schedule(engine.now + between(0, FAULTS_LAST / 2), delete_inputs, NULL);
 	for (int left = world.splits ? between(1, 4) : 0; left > 0; left--)
-		schedule(stage.now + between(0, FAULTS_LAST / 2), split_app, NULL);
+		schedule(engine.now + between(0, FAULTS_LAST / 2), split_app, NULL);
 }
 
 static void use_timers(void)
@@ -197,7 +197,7 @@ static void set_scene(void)
 		split_apps();
 	else if (!one_host && chance(25))
 		commit_ahead();
-	world.ratio_fits = (world.has_timer || world.splits) && stage.seed % 4 > 0;
+	world.ratio_fits = (world.has_timer || world.splits) && engine.seed % 4 > 0;
 	for (int proxy = 0; proxy < PROXIES; proxy++) {
 		for (int host = 0; host < APPS_MAX; host++)
 			world.links[proxy][host] = (struct link){proxy, host};
@@ -205,7 +205,7 @@ static void set_scene(void)
 	}
 	for (int i = 0; i < world.app_count; i++) {
 		world.apps[i] = (struct app){i, one_host ? 0 : i};
-		schedule(stage.now + (i == 0 ? 0 : between(0, 8000)), app_start, &world.apps[i]);
+		schedule(engine.now + (i == 0 ? 0 : between(0, 8000)), app_start, &world.apps[i]);
 	}
 }
 
@@ -216,7 +216,7 @@ static void after_event(void)
 	proxy_after_event();
 	for (int i = 0; i < world.app_count; i++)
 		is_done &= app_is_idle(&world.apps[i]);
-	stage.finished = stage.failed || (is_done && kafka_all_done());
+	engine.finished = engine.failed || (is_done && kafka_all_done());
 }
 
 static void run(void)
@@ -228,7 +228,7 @@ static void run(void)
 	promises_init();
 	plan_faults();
 
-	stage_run(after_event);
+	engine_run(after_event);
 
 	promises_judge();
 	for (int i = 0; i < PROXIES * APPS_MAX; i++) {
@@ -240,24 +240,24 @@ static void run(void)
 }
 
 const struct simulator simulator = {
-    run, 5000, TALLY_COUNT,
+    run, 5000, EVENT_COUNT,
     (const char *const[]){
-        [TALLY_INPUTS] = "inputs",
-        [TALLY_COMMITS] = "transactions committed",
-        [TALLY_ABORTS] = "transactions aborted",
-        [TALLY_REFUSED] = "heartbeats and commits refused",
-        [TALLY_FENCED] = "commits fenced by the coordinator",
-        [TALLY_IN_DOUBT] = "commits of unknown outcome",
-        [TALLY_INITIAL] = "first positions committed",
-        [TALLY_ALONE] = "transactions committed without offsets",
-        [TALLY_PLAIN] = "requests written plainly",
-        [TALLY_CRASHES] = "crashes of the proxy",
-        [TALLY_EXACT] = "seeds held to no duplicates",
-        [TALLY_DELAYED] = "offsets released with commit = delay",
-        [TALLY_TRACED] = "offsets released with commit = trace",
-        [TALLY_ID_LOST] = "transactions fenced by another instance",
-        [TALLY_TIMERS] = "offsets released for a timer under transactions",
-        [TALLY_SPLITS] = "offsets released for a split app",
-        [TALLY_AHEAD] = "commits ahead of their outputs",
-        [TALLY_INPUTS_GONE] = "deletions of inputs",
+        [EVENT_INPUTS] = "inputs",
+        [EVENT_COMMITS] = "transactions committed",
+        [EVENT_ABORTS] = "transactions aborted",
+        [EVENT_REFUSED] = "heartbeats and commits refused",
+        [EVENT_FENCED] = "commits fenced by the coordinator",
+        [EVENT_IN_DOUBT] = "commits of unknown outcome",
+        [EVENT_INITIAL] = "first positions committed",
+        [EVENT_ALONE] = "transactions committed without offsets",
+        [EVENT_PLAIN] = "requests written plainly",
+        [EVENT_CRASHES] = "crashes of the proxy",
+        [EVENT_EXACT] = "seeds held to no duplicates",
+        [EVENT_DELAYED] = "offsets released with commit = delay",
+        [EVENT_TRACED] = "offsets released with commit = trace",
+        [EVENT_ID_LOST] = "transactions fenced by another instance",
+        [EVENT_TIMERS] = "offsets released for a timer under transactions",
+        [EVENT_SPLITS] = "offsets released for a split app",
+        [EVENT_AHEAD] = "commits ahead of their outputs",
+        [EVENT_INPUTS_GONE] = "deletions of inputs",
     }};

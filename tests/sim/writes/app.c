@@ -74,7 +74,7 @@ void app_init(struct app *app, int id)
 	app->timeout = chance(50) ? 1500 : 4000;
 	app->total = chance(20) ? between(1, 4) : between(1, RECORDS_MAX);
 	app->connection_count = between(1, world.partition_count);
-	app->next_record_at = stage.now + between(1, 100);
+	app->next_record_at = engine.now + between(1, 100);
 	if (world.has_message_ids && id == 0)
 		make_change_data_app(app);
 	trace("app %d is like %s: payload %d, level %s, keyed %d, %d records", id, app->style->name,
@@ -99,7 +99,7 @@ void app_init_process(struct app *app, int id, int client)
 
 void app_start(struct app *app)
 {
-	app->next_record_at = stage.now + app->start_delay;
+	app->next_record_at = engine.now + app->start_delay;
 	tick_at(app, app->next_record_at);
 }
 
@@ -155,7 +155,7 @@ static msec stamp(const struct app *app)
 		return NO_TIMESTAMP;
 	if (app->fixed_timestamp)
 		return START_TIME + 1;
-	return stage.now - (app->backdated ? 48 * HOUR : 0);
+	return engine.now - (app->backdated ? 48 * HOUR : 0);
 }
 
 static bool may_make_record(const struct app *app)
@@ -185,13 +185,13 @@ static void make_record(struct app *app)
 	                        .rank = ++app->ranks,
 	                        .poison = app->payload == PAYLOAD_UNIQUE && between(0, 299) == 0,
 	                        .timestamp = stamp(app),
-	                        .not_before = stage.now + (chance(50) ? between(0, 20) : 0),
+	                        .not_before = engine.now + (chance(50) ? between(0, 20) : 0),
 	                        .offset = -1};
 	app->made++;
-	app->next_record_at = stage.now + between(1, pauses ? 1200 : 5);
+	app->next_record_at = engine.now + between(1, pauses ? 1200 : 5);
 	if (app->made == app->pauses_before)
 		app->next_record_at += 2 * SECOND;
-	tallies[TALLY_RECORDS]++;
+	event_counts[EVENT_RECORDS]++;
 }
 
 static void requeue(struct app *app, struct app_record *record, bool retriable)
@@ -200,7 +200,7 @@ static void requeue(struct app *app, struct app_record *record, bool retriable)
 
 	record->state =
 	    retriable && record->attempts <= style->retries ? RECORD_QUEUED : RECORD_FAILED;
-	record->not_before = stage.now + BACKOFF;
+	record->not_before = engine.now + BACKOFF;
 	tick_at(app, record->not_before);
 	if (style->goes_last)
 		record->rank = ++app->ranks;
@@ -236,17 +236,17 @@ void app_sees_close(void *argument)
 		return;
 	trace("app %d closes connection %d", app->id, (int)connection->id);
 	connection->app_closed = true;
-	connection->closed_at = stage.now;
+	connection->closed_at = engine.now;
 	world.apps[app->client].hung_up |= connection->awaited || connection->deaf || !app->done;
-	app->retry_in_doubt |= connection->severed && stage.now - connection->last_answer < SECOND;
-	app->overtaken |= connection->up_clear_at > stage.now + 3 ||
-	                  (connection->severed && stage.now - connection->last_read < SECOND);
+	app->retry_in_doubt |= connection->severed && engine.now - connection->last_answer < SECOND;
+	app->overtaken |= connection->up_clear_at > engine.now + 3 ||
+	                  (connection->severed && engine.now - connection->last_read < SECOND);
 	while (connection->awaited) {
 		/* Until the close comes, the proxy has every reason to think that its answer will
 		 * be read. */
 		app->close_unseen |=
 		    connection->severed ||
-		    connection->up_clear_at > MAX(connection->awaited->arrives, stage.now) + 20;
+		    connection->up_clear_at > MAX(connection->awaited->arrives, engine.now) + 20;
 		give_up(connection->awaited);
 	}
 	for (int i = 0; i < app->connection_count; i++) {
@@ -254,7 +254,7 @@ void app_sees_close(void *argument)
 			app->connections[i] = NULL;
 	}
 	schedule(upstream_arrival(connection), proxy_sees_close, connection);
-	tick_at(app, stage.now + BACKOFF);
+	tick_at(app, engine.now + BACKOFF);
 }
 
 void app_answered(void *argument)
@@ -277,7 +277,7 @@ void app_answered(void *argument)
 			record->offset = result->base_offset < 0 ? -1 : result->base_offset++;
 			promises_check_success(app, request->records[i]);
 			if (app->made == app->pauses_before)
-				app->next_record_at = stage.now + 2 * SECOND;
+				app->next_record_at = engine.now + 2 * SECOND;
 		} else {
 			app->got_error = true;
 			if (request->is_first)
@@ -290,7 +290,7 @@ void app_answered(void *argument)
 	      (int)(request->sent_at - START_TIME));
 	if (!lost)
 		LL_DELETE2(request->connection->awaited, request, next_at_app);
-	tick_at(app, stage.now);
+	tick_at(app, engine.now);
 }
 
 /* The first in the partition's queue, if it may go now. */
@@ -304,9 +304,9 @@ static struct app_record *next_to_send(struct app *app, int partition)
 		    (!first || record->rank < first->rank))
 			first = record;
 	}
-	if (first && first->not_before > stage.now)
+	if (first && first->not_before > engine.now)
 		tick_at(app, first->not_before);
-	return first && first->not_before <= stage.now ? first : NULL;
+	return first && first->not_before <= engine.now ? first : NULL;
 }
 
 static void add_change(const struct app *app, int change, struct record record,
@@ -351,9 +351,9 @@ static void fill_batch(struct app *app, struct request *request, int partition)
 		int index = (int)(record - app->records);
 
 		record->state = RECORD_SENT;
-		record->last_sent = stage.now;
+		record->last_sent = engine.now;
 		if (record->attempts++ == 0)
-			record->first_sent = stage.now;
+			record->first_sent = engine.now;
 		record->batch = sealed ? sealed : app->batches;
 		if (app->style->restamps)
 			record->timestamp = stamp(app);
@@ -393,7 +393,7 @@ static bool is_first_for_a_partition(const struct request *request)
 static bool send_request(struct app *app, int slot)
 {
 	struct connection **connection = &app->connections[slot];
-	struct request draft = {.sent_at = stage.now}, *request;
+	struct request draft = {.sent_at = engine.now}, *request;
 	int open = 0;
 
 	if (*connection)
@@ -429,7 +429,7 @@ static void watch_timeouts(struct app *app, struct connection *connection)
 	msec timeout = app->style->never_times_out ? 20 * SECOND : app->timeout;
 
 	while (connection && connection->awaited) {
-		if (stage.now < connection->awaited->sent_at + timeout) {
+		if (engine.now < connection->awaited->sent_at + timeout) {
 			tick_at(app, connection->awaited->sent_at + timeout);
 			return;
 		}
@@ -446,7 +446,7 @@ static void end_process(struct app *app)
 {
 	app->done = true;
 	if (app->connections[0])
-		schedule(stage.now + app->lingers, app_sees_close, app->connections[0]);
+		schedule(engine.now + app->lingers, app_sees_close, app->connections[0]);
 	if (app->successor)
 		app_start(app->successor);
 }
@@ -455,10 +455,10 @@ static void tick(void *argument)
 {
 	struct app *app = argument;
 
-	if (app->tick_at != stage.now)
+	if (app->tick_at != engine.now)
 		return;
 	app->tick_at = NEVER;
-	if (stage.now >= app->next_record_at && may_make_record(app))
+	if (engine.now >= app->next_record_at && may_make_record(app))
 		make_record(app);
 	for (int slot = 0; slot < app->connection_count; slot++) {
 		watch_timeouts(app, app->connections[slot]);
@@ -467,7 +467,7 @@ static void tick(void *argument)
 		watch_timeouts(app, app->connections[slot]);
 	}
 	if (may_make_record(app))
-		tick_at(app, MAX(app->next_record_at, stage.now + 1));
+		tick_at(app, MAX(app->next_record_at, engine.now + 1));
 	if (app->payload == PAYLOAD_EVENTS && !app->done && app_is_done(app))
 		end_process(app);
 }

@@ -26,7 +26,7 @@ void cluster_expire_state(void)
 	for (struct partition *partition = partitions;
 	     partition < partitions + world.partition_count; partition++) {
 		for (int i = partition->producer_count - 1; i >= 0; i--) {
-			if (stage.now - partition->producers[i].timestamp >= STATE_EXPIRY)
+			if (engine.now - partition->producers[i].timestamp >= STATE_EXPIRY)
 				partition->producers[i] =
 				    partition->producers[--partition->producer_count];
 		}
@@ -53,9 +53,9 @@ static void append_under_old_id(struct partition *partition)
 {
 	partition->producers[partition->producer_count++] = (struct producer_state){
 	    .last = {between(1, 3), .sequence = 1},
-	    .timestamp = stage.now,
+	    .timestamp = engine.now,
 	    .remembered = 1,
-	    .batches = {{.count = 1, .offset = partition->length, .timestamp = stage.now}}};
+	    .batches = {{.count = 1, .offset = partition->length, .timestamp = engine.now}}};
 	cluster_append_outsider(partition, 0);
 }
 
@@ -86,7 +86,7 @@ static void append_record(struct partition *partition, const struct record *reco
 {
 	struct log_entry *entry = &partition->log[partition->length];
 
-	*entry = (struct log_entry){app_bytes_of(record), record->key.data, stage.now};
+	*entry = (struct log_entry){app_bytes_of(record), record->key.data, engine.now};
 	trace("partition %d offset %d: app %d value %d", (int)(partition - partitions),
 	      partition->length, entry->bytes.value[0], entry->bytes.value[1]);
 	partition->length++;
@@ -171,7 +171,7 @@ static int16_t check_and_append(struct partition *partition, const struct batch 
 		    state->batches[i].count == batch->count) {
 			result->base_offset = state->batches[i].offset;
 			result->log_append_time = state->batches[i].timestamp;
-			tallies[TALLY_REPEATS_RECOGNISED]++;
+			event_counts[EVENT_REPEATS_RECOGNISED]++;
 			return ERR_NONE;
 		}
 	}
@@ -181,7 +181,7 @@ static int16_t check_and_append(struct partition *partition, const struct batch 
 	return ERR_NONE;
 }
 
-static int16_t produce(const struct shipment *shipment, struct span bytes,
+static int16_t produce(const struct sim_request *upstream, struct span bytes,
                        struct produced_partition *result)
 {
 	static const int16_t after_append[] = {ERR_UNKNOWN_SERVER_ERROR,
@@ -198,20 +198,20 @@ static int16_t produce(const struct shipment *shipment, struct span bytes,
 		broken("a batch is malformed, or has no producer ID");
 		return ERR_CORRUPT_MESSAGE;
 	}
-	if (stage.now < partition->denied_until)
+	if (engine.now < partition->denied_until)
 		return ERR_TOPIC_AUTHORIZATION_FAILED;
-	if (partition->leader != shipment->broker)
+	if (partition->leader != upstream->broker)
 		return ERR_NOT_LEADER_OR_FOLLOWER;
 	if (fault_strikes(world.error_rate / 2))
 		return ERR_NOT_ENOUGH_REPLICAS;
-	if (batch.count > shipment->app->slice_max)
+	if (batch.count > upstream->app->slice_max)
 		return ERR_MESSAGE_TOO_LARGE;
 	if (has_poison(&batch))
 		return ERR_INVALID_RECORD;
 
 	int16_t error = check_and_append(partition, &batch, result);
 	if (error == ERR_NONE)
-		promises_check_producer_id(shipment, batch.seq.producer_id);
+		promises_check_producer_id(upstream, batch.seq.producer_id);
 	if (error == ERR_NONE && fault_strikes(world.error_rate))
 		return after_append[between(0, COUNT_OF(after_append) - 1)];
 	return error;
@@ -219,32 +219,32 @@ static int16_t produce(const struct shipment *shipment, struct span bytes,
 
 void cluster_receive(void *argument)
 {
-	struct shipment *shipment = argument;
+	struct sim_request *upstream = argument;
 
-	if (shipment->sent_at <= world.wiped_at)
+	if (upstream->sent_at <= world.wiped_at)
 		return; /* its connection is gone */
-	if (stage.now < world.stalled_until[shipment->broker]) {
+	if (engine.now < world.stalled_until[upstream->broker]) {
 		/* Requests of several connections resume in any order. */
-		schedule(world.stalled_until[shipment->broker] + between(0, 20), cluster_receive,
-		         shipment);
+		schedule(world.stalled_until[upstream->broker] + between(0, 20), cluster_receive,
+		         upstream);
 		return;
 	}
-	for (int i = 0; i < shipment->count; i++) {
-		struct produced_partition *result = &shipment->results[i];
+	for (int i = 0; i < upstream->count; i++) {
+		struct produced_partition *result = &upstream->results[i];
 		const struct partition *partition = &partitions[result->index];
 
-		if (shipment->log_ends[i] >= 0)
-			shipment->log_ends[i] = partition->length;
-		result->error = produce(shipment, sink_span(&shipment->batches[i]), result);
-		shipment->app->collided_in_doubt |=
-		    !result->error && shipment->is_repeated[i] &&
-		    partition->log[result->base_offset].bytes.value[0] != shipment->app->client;
-		shipment->app->write_refused |= result->error == ERR_TOPIC_AUTHORIZATION_FAILED;
-		trace("broker %d answers %d for partition %d", shipment->broker, result->error,
+		if (upstream->log_ends[i] >= 0)
+			upstream->log_ends[i] = partition->length;
+		result->error = produce(upstream, sink_span(&upstream->batches[i]), result);
+		upstream->app->collided_in_doubt |=
+		    !result->error && upstream->is_repeated[i] &&
+		    partition->log[result->base_offset].bytes.value[0] != upstream->app->client;
+		upstream->app->write_refused |= result->error == ERR_TOPIC_AUTHORIZATION_FAILED;
+		trace("broker %d answers %d for partition %d", upstream->broker, result->error,
 		      result->index);
 	}
 	if (!fault_strikes(world.link_fault_rate))
-		schedule(stage.now + between(1, 12), proxy_shipment_answered, shipment);
+		schedule(engine.now + between(1, 12), proxy_upstream_answered, upstream);
 	else if (chance(70))
-		schedule(stage.now + between(1, 12), proxy_shipment_failed, shipment);
+		schedule(engine.now + between(1, 12), proxy_upstream_failed, upstream);
 }

@@ -26,26 +26,26 @@ static void restart_leader(void *unused)
 	partition->leader = -1;
 	cluster_restart(partition);
 	cluster_expire_state();
-	schedule(stage.now + (chance(70) ? between(0, 500) : between(0, 9000)), elect_leader,
+	schedule(engine.now + (chance(70) ? between(0, 500) : between(0, 9000)), elect_leader,
 	         partition);
 }
 
 static void stall_broker(void *unused)
 {
 	trace("fault: a broker stalls");
-	world.stalled_until[between(0, BROKERS - 1)] = stage.now + between(100, 9000);
+	world.stalled_until[between(0, BROKERS - 1)] = engine.now + between(100, 9000);
 }
 
 static void stall_broker_for_long(void *unused)
 {
 	trace("fault: a broker stalls past delivery.timeout");
-	world.stalled_until[between(0, BROKERS - 1)] = stage.now + between(14000, 25000);
+	world.stalled_until[between(0, BROKERS - 1)] = engine.now + between(14000, 25000);
 }
 
 static void deny_topic(void *unused)
 {
 	trace("fault: an ACL is withdrawn for a while");
-	some_partition()->denied_until = stage.now + between(1, 1500);
+	some_partition()->denied_until = engine.now + between(1, 1500);
 }
 
 static void reset_connection(void *unused)
@@ -56,7 +56,7 @@ static void reset_connection(void *unused)
 		return;
 	trace("fault: connection %d is reset", (int)connection->id);
 	connection->deaf = connection->reset = true;
-	schedule(stage.now + between(0, 10), app_sees_close, connection);
+	schedule(engine.now + between(0, 10), app_sees_close, connection);
 }
 
 static void silence_connection(void *unused)
@@ -127,12 +127,12 @@ void faults_plan(void)
 	};
 	int span = chance(50) ? 1500 : 8000;
 
-	stage.faults_end = stage.now + span;
+	engine.faults_end = engine.now + span;
 	world.link_fault_rate = chance(50) ? between(0, 30) : 0;
 	world.error_rate = chance(50) ? between(0, 30) : 0;
 	for (size_t i = 0; i < COUNT_OF(kinds); i++) {
 		for (int left = chance(kinds[i].percent) ? between(1, 4) : 0; left > 0; left--)
-			schedule(stage.now + between(0, span), kinds[i].strike, NULL);
+			schedule(engine.now + between(0, span), kinds[i].strike, NULL);
 	}
-	schedule(stage.faults_end + 30 * SECOND, proxy_spare, NULL);
+	schedule(engine.faults_end + 30 * SECOND, proxy_spare, NULL);
 }

@@ -2,7 +2,7 @@
 tests_sim_writes_sim_LDFLAGS = \
 	-Wl,--wrap=journal_put_batch,--wrap=journal_free_slot,--wrap=journal_append,--wrap=journal_set_acked
 tests_sim_writes_sim_LDADD = $(CORE_LDADD)
-tests_sim_writes_sim_SOURCES = $(STAGE) \
+tests_sim_writes_sim_SOURCES = $(ENGINE) \
 	tests/sim/writes/app.c \
 	tests/sim/writes/changes.c \
 	tests/sim/writes/cluster.c \

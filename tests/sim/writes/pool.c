@@ -94,6 +94,6 @@ int pool_partition(int value)
 msec pool_timestamp(int value)
 {
 	if (value % EVENTS_PER_PAIR == OWN && world.repeat == REPEAT_LAST_AFTER_FRESH)
-		return stage.now;
+		return engine.now;
 	return START_TIME + 1 + value;
 }

@@ -44,31 +44,31 @@ void promises_check_append(int partition, const struct batch *batch, const struc
 }
 
 /* Topics without IDs do not show a wipe, and a writer then goes on with an ID from before it. */
-void promises_check_producer_id(const struct shipment *shipment, int64_t producer_id)
+void promises_check_producer_id(const struct sim_request *upstream, int64_t producer_id)
 {
 	const struct app *owner = world.id_owners[producer_id % PRODUCER_IDS_MAX];
 	struct id_use *use = &world.id_uses[producer_id % PRODUCER_IDS_MAX];
 
-	if (world.has_topic_ids && owner != shipment->app)
+	if (world.has_topic_ids && owner != upstream->app)
 		broken(
 		    "loss: app %d writes under producer ID %d, which the cluster has not given it",
-		    shipment->app->id, (int)producer_id);
-	if (shipment->over)
+		    upstream->app->id, (int)producer_id);
+	if (upstream->over)
 		return;
-	if (use->process == shipment->process && use->earlier == shipment->app)
+	if (use->process == upstream->process && use->earlier == upstream->app)
 		broken("loss: two writers take turns under producer ID %d", (int)producer_id);
-	if (use->last != shipment->app)
-		*use = (struct id_use){shipment->process,
-		                       use->process == shipment->process ? use->last : NULL,
-		                       shipment->app};
+	if (use->last != upstream->app)
+		*use = (struct id_use){upstream->process,
+		                       use->process == upstream->process ? use->last : NULL,
+		                       upstream->app};
 }
 
 void promises_note_wipe(void)
 {
-	world.wiped_at = stage.now;
+	world.wiped_at = engine.now;
 	world.forgot = true;
 	memset(world.id_uses, 0, sizeof(world.id_uses));
-	tallies[TALLY_WIPES]++;
+	event_counts[EVENT_WIPES]++;
 	for (struct app *app = world.apps; app < world.apps + world.app_count; app++) {
 		for (int i = 0; i < RECORDS_MAX; i++)
 			app->records[i].copies = 0;
@@ -307,7 +307,7 @@ static int successes_in_pool(int client, int value)
 
 static void check_process(const struct app *app)
 {
-	tallies[TALLY_POOLED] += !may_lose_twins(app);
+	event_counts[EVENT_POOLED] += !may_lose_twins(app);
 	for (int i = 0; i < app->made; i++) {
 		int value = app_value(app, i), successes = successes_in_pool(app->client, value);
 		int copies = world.apps[app->client].records[value].copies;
@@ -367,8 +367,8 @@ void promises_check_app(const struct app *app)
 		check_changes(app);
 		return;
 	}
-	tallies[TALLY_APPS]++;
-	tallies[TALLY_APPS_EXACT] += !may_duplicate(app);
+	event_counts[EVENT_APPS]++;
+	event_counts[EVENT_APPS_EXACT] += !may_duplicate(app);
 	for (int value = 0; value < app->made; value++)
 		check_counts(app, value);
 	if (app->payload == PAYLOAD_TOGGLE)

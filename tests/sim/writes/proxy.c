@@ -13,7 +13,7 @@
 #define IDS_SIZE (8 * KIB)
 #define REQUEST_TIMEOUT SECOND
 
-struct seat {
+struct sim_producer {
 	struct app *app;
 	struct producer client;
 	struct client_key storage;
@@ -36,7 +36,7 @@ static struct {
 	bool running, dying, spoil_journal;
 	int writes_to_live;
 	struct app *answering;
-	struct seat seats[CLIENTS_MAX];
+	struct sim_producer producers[CLIENTS_MAX];
 	struct history_table histories;
 	struct journal journal;
 	size_t journal_size;
@@ -127,50 +127,51 @@ static void wake(void *unused)
 
 static void refresh_leaders(void *argument)
 {
-	struct seat *seat = argument;
+	struct sim_producer *simulated = argument;
 
 	for (int i = 0; i < world.partition_count; i++)
-		seat->leaders[i] = partitions[i].leader;
+		simulated->leaders[i] = partitions[i].leader;
 }
 
 static int32_t find_leader(void *self, const struct topic_partition *tp, int16_t *error)
 {
-	struct seat *seat = self;
+	struct sim_producer *simulated = self;
 
-	if (seat->leaders[tp->partition] < 0)
-		refresh_leaders(seat);
-	return seat->leaders[tp->partition];
+	if (simulated->leaders[tp->partition] < 0)
+		refresh_leaders(simulated);
+	return simulated->leaders[tp->partition];
 }
 
 static void note_retry(void *self, const struct topic_partition *tp, int16_t error)
 {
-	schedule(stage.now + between(1, 30), refresh_leaders, self);
+	schedule(engine.now + between(1, 30), refresh_leaders, self);
 }
 
 static void give_producer_id(void *argument)
 {
-	struct seat *seat = argument;
+	struct sim_producer *simulated = argument;
 
-	while (proxy.running && seat->asking_for_id &&
-	       !sender_set_producer_id(&seat->client.sender, cluster_give_producer_id(seat->app)))
+	while (proxy.running && simulated->asking_for_id &&
+	       !sender_set_producer_id(&simulated->client.sender,
+	                               cluster_give_producer_id(simulated->app)))
 		continue;
-	seat->asking_for_id = false;
+	simulated->asking_for_id = false;
 }
 
 static void want_producer_id(void *self)
 {
-	struct seat *seat = self;
+	struct sim_producer *simulated = self;
 
-	if (!seat->asking_for_id)
-		schedule(stage.now + between(1, 30), give_producer_id, seat);
-	seat->asking_for_id = true;
+	if (!simulated->asking_for_id)
+		schedule(engine.now + between(1, 30), give_producer_id, simulated);
+	simulated->asking_for_id = true;
 }
 
 static bool find_topic_id(void *self, const struct topic_partition *tp, msec since, struct uuid *id)
 {
 	*id = (struct uuid){{world.has_topic_ids ? world.topic_id : 0}};
 	if (!proxy.dying && !uuid_equal(*id, proxy.topic_id)) {
-		proxy.topic_id_since = uuid_is_zero(proxy.topic_id) ? 0 : stage.now;
+		proxy.topic_id_since = uuid_is_zero(proxy.topic_id) ? 0 : engine.now;
 		proxy.topic_id = *id;
 	}
 	return true;
@@ -187,72 +188,72 @@ static void send_batches(void *self, int32_t broker, const struct partition_queu
 	if (proxy.dying)
 		return;
 
-	struct shipment *shipment = xcalloc(1, sizeof(*shipment));
-	*shipment = (struct shipment){.app = ((struct seat *)self)->app,
-	                              .broker = broker,
-	                              .process = proxy.process,
-	                              .sent_at = stage.now};
-	LL_PREPEND2(world.shipments, shipment, next_made);
+	struct sim_request *upstream = xcalloc(1, sizeof(*upstream));
+	*upstream = (struct sim_request){.app = ((struct sim_producer *)self)->app,
+	                                 .broker = broker,
+	                                 .process = proxy.process,
+	                                 .sent_at = engine.now};
+	LL_PREPEND2(world.upstream_requests, upstream, next_made);
 	for (const struct partition_queue *queue = queues; queue; queue = queue->next) {
-		shipment->results[shipment->count] =
+		upstream->results[upstream->count] =
 		    (struct produced_partition){queue->tp.partition, .log_append_time = -1};
-		shipment->is_repeated[shipment->count] = queue->inflight.unknown;
-		shipment->log_ends[shipment->count] =
-		    collision_needs_log_end(queue, stage.now) ? 0 : -1;
-		sink_put(&shipment->batches[shipment->count++], queue->inflight.payload.bytes,
+		upstream->is_repeated[upstream->count] = queue->inflight.unknown;
+		upstream->log_ends[upstream->count] =
+		    collision_needs_log_end(queue, engine.now) ? 0 : -1;
+		sink_put(&upstream->batches[upstream->count++], queue->inflight.payload.bytes,
 		         queue->inflight.payload.len);
 		trace("proxy sends %d records of app %d for partition %d as %d/%d/%d",
-		      queue->inflight.count, shipment->app->id, queue->tp.partition,
+		      queue->inflight.count, upstream->app->id, queue->tp.partition,
 		      (int)queue->seq.producer_id, queue->seq.epoch, queue->seq.sequence);
 	}
-	schedule(stage.now + REQUEST_TIMEOUT, proxy_shipment_failed, shipment);
+	schedule(engine.now + REQUEST_TIMEOUT, proxy_upstream_failed, upstream);
 	/* A request on a link that fails may be lost, or land long after its own retry. */
 	if (!fault_strikes(world.link_fault_rate / 2))
-		schedule(stage.now + between(1, 12), cluster_receive, shipment);
+		schedule(engine.now + between(1, 12), cluster_receive, upstream);
 	else if (chance(50))
-		schedule(stage.now + between(1, 4000), cluster_receive, shipment);
+		schedule(engine.now + between(1, 4000), cluster_receive, upstream);
 }
 
-static void end_shipment(struct shipment *shipment, const struct produce_response *response)
+static void end_shipment(struct sim_request *upstream, const struct produce_response *response)
 {
-	struct sender *sender = &proxy.seats[shipment->app->id].client.sender;
-	bool is_awaited = !shipment->over && proxy.running && shipment->process == proxy.process;
+	struct sender *sender = &proxy.producers[upstream->app->id].client.sender;
+	bool is_awaited = !upstream->over && proxy.running && upstream->process == proxy.process;
 
-	shipment->over = true;
+	upstream->over = true;
 	if (!is_awaited)
 		return;
-	for (int i = 0; response && i < shipment->count; i++) {
-		if (shipment->log_ends[i] >= 0)
+	for (int i = 0; response && i < upstream->count; i++) {
+		if (upstream->log_ends[i] >= 0)
 			sender_set_log_end(
-			    sender, &(struct topic_partition){shipment->results[i].index, TOPIC},
-			    shipment->log_ends[i], stage.now);
+			    sender, &(struct topic_partition){upstream->results[i].index, TOPIC},
+			    upstream->log_ends[i], engine.now);
 	}
-	sender_answered(sender, shipment->broker, response, stage.now);
+	sender_answered(sender, upstream->broker, response, engine.now);
 }
 
-void proxy_shipment_answered(void *argument)
+void proxy_upstream_answered(void *argument)
 {
-	struct shipment *shipment = argument;
-	struct produced_topic topic = {span_of(TOPIC), {shipment->results, shipment->count}};
+	struct sim_request *upstream = argument;
+	struct produced_topic topic = {span_of(TOPIC), {upstream->results, upstream->count}};
 
-	end_shipment(shipment, &(struct produce_response){{&topic, 1}, fault_strikes(1) ? 200 : 0});
+	end_shipment(upstream, &(struct produce_response){{&topic, 1}, fault_strikes(1) ? 200 : 0});
 }
 
-void proxy_shipment_failed(void *shipment)
+void proxy_upstream_failed(void *upstream)
 {
-	end_shipment(shipment, NULL);
+	end_shipment(upstream, NULL);
 }
 
 static void report_failure(void *self, struct span topic, int32_t partition,
                            const struct outcome *outcome)
 {
-	struct app *app = ((struct seat *)self)->app;
+	struct app *app = ((struct sim_producer *)self)->app;
 
 	trace("proxy fails a write of app %d with %d%s", app->id, outcome->error,
 	      outcome->abandoned ? ", abandoned" : "");
 	app->abandoned |= outcome->abandoned;
 	app->write_failed = true;
-	tallies[TALLY_ABANDONED] += outcome->abandoned;
+	event_counts[EVENT_ABANDONED] += outcome->abandoned;
 }
 
 static void report_degraded(void *self, const struct topic_partition *tp, const char *why)
@@ -265,13 +266,13 @@ static void report_absorbed(void *self, const struct topic_partition *tp, struct
 {
 	trace("proxy absorbs %d records from offset %d by %s", absorbed->count,
 	      (int)absorbed->first_offset, match_level_names[rule.match]);
-	tallies[TALLY_BY_UNACKED + rule.match] += (uint64_t)absorbed->count;
+	event_counts[EVENT_BY_UNACKED + rule.match] += (uint64_t)absorbed->count;
 }
 
 static void report_identified(void *self, const struct topic_partition *tp, bool observed,
                               const struct id_counts *counts)
 {
-	tallies[TALLY_BY_ID] += counts->repeats;
+	event_counts[EVENT_BY_ID] += counts->repeats;
 }
 
 static const struct sender_io io = {find_leader, note_retry, want_producer_id, send_batches,
@@ -318,10 +319,11 @@ static void check_keys(struct history *history, struct key_check *check)
 {
 	struct open_check *open = xcalloc(1, sizeof(*open));
 
-	*open = (struct open_check){check, CONTAINER_OF(history, struct seat, client.history)->app};
+	*open = (struct open_check){
+	    check, CONTAINER_OF(history, struct sim_producer, client.history)->app};
 	LL_PREPEND(proxy.checks, open);
-	tallies[TALLY_KEY_CHECKS]++;
-	schedule(stage.now + between(1, 30), carry_out_check, open);
+	event_counts[EVENT_KEY_CHECKS]++;
+	schedule(engine.now + between(1, 30), carry_out_check, open);
 }
 
 static void drop_checks(void)
@@ -367,10 +369,10 @@ static enum close_kind close_kind_of(const struct connection *connection)
 static void close_connection(struct connection *connection, enum close_kind close)
 {
 	if (connection->source)
-		producer_source_lose(connection->source, close, stage.now);
+		producer_source_lose(connection->source, close, engine.now);
 	for (const struct request *request = connection->at_proxy; request;
 	     request = request->next_at_proxy)
-		produce_op_release(request->op, stage.now);
+		produce_op_release(request->op, engine.now);
 	if (connection->source)
 		producer_source_close(connection->source);
 	connection->at_proxy = NULL;
@@ -384,7 +386,7 @@ void proxy_accept(void *argument)
 	struct producer_source_setup setup = {
 	    &proxy.config->listeners.items[app->client],
 	    connection->id,
-	    stage.now,
+	    engine.now,
 	    wake,
 	    connection,
 	    .tcp_ack = tcp_ack,
@@ -392,7 +394,7 @@ void proxy_accept(void *argument)
 
 	if (proxy.running)
 		connection->source =
-		    producer_source_open(&proxy.seats[app->client].client, &setup, stage.now);
+		    producer_source_open(&proxy.producers[app->client].client, &setup, engine.now);
 	else
 		schedule(downstream_arrival(connection), app_sees_close, connection);
 }
@@ -405,7 +407,7 @@ void proxy_sees_close(void *argument)
 		return;
 	connection->close_hidden = connection->unread && !connection->probed &&
 	                           connection->at_proxy &&
-	                           stage.now - connection->at_proxy->arrives > SILENCE;
+	                           engine.now - connection->at_proxy->arrives > SILENCE;
 	if (connection->close_hidden)
 		return;
 	trace("proxy sees connection %d close", (int)connection->id);
@@ -415,11 +417,11 @@ void proxy_sees_close(void *argument)
 static void probe_for_close(struct connection *connection)
 {
 	producer_source_set_close_may_hide(connection->source, true);
-	if (connection->probed || !produce_op_is_due(connection->at_proxy->op, stage.now))
+	if (connection->probed || !produce_op_is_due(connection->at_proxy->op, engine.now))
 		return;
 	connection->probed = true;
-	tallies[TALLY_HIDDEN_CLOSES]++;
-	schedule(stage.now + between(1, 40), proxy_sees_close, connection);
+	event_counts[EVENT_HIDDEN_CLOSES]++;
+	schedule(engine.now + between(1, 40), proxy_sees_close, connection);
 }
 
 static struct produce_op *open_op(const struct request *request)
@@ -444,7 +446,7 @@ static struct produce_op *open_op(const struct request *request)
 	}
 
 	struct produce_op *op =
-	    produce_op_open(request->connection->source, &produce, frame, stage.now, stage.now);
+	    produce_op_open(request->connection->source, &produce, frame, engine.now, engine.now);
 	buffer_unref(frame);
 	return op;
 }
@@ -467,13 +469,13 @@ void proxy_request(void *argument)
 		record->arrival = record->arrival ? record->arrival : ++world.arrivals;
 	}
 	/* The proxy waits for the close behind a late original only after a second of silence. */
-	app->close_unseen |= connection->app_closed && stage.now > connection->last_read &&
-	                     stage.now - connection->last_read < SILENCE;
-	connection->last_read = stage.now;
+	app->close_unseen |= connection->app_closed && engine.now > connection->last_read &&
+	                     engine.now - connection->last_read < SILENCE;
+	connection->last_read = engine.now;
 	request->op = open_op(request);
 	producer_source_note_correlation_id(connection->source, request->correlation_id);
 	if (app->style->no_acks) {
-		produce_op_release(request->op, stage.now);
+		produce_op_release(request->op, engine.now);
 		return;
 	}
 	LL_APPEND2(connection->at_proxy, request, next_at_proxy);
@@ -485,13 +487,13 @@ static void give_answers(struct connection *connection)
 	struct request *request;
 
 	proxy.answering = connection->app;
-	while ((request = connection->at_proxy) && produce_op_is_due(request->op, stage.now) &&
+	while ((request = connection->at_proxy) && produce_op_is_due(request->op, engine.now) &&
 	       !proxy.dying && !connection->close_hidden) {
-		EACH(result, produce_op_conclude(request->op, stage.now)->topics.items->partitions)
+		EACH(result, produce_op_conclude(request->op, engine.now)->topics.items->partitions)
 			request->results[result->index] = *result;
-		produce_op_release(request->op, stage.now);
+		produce_op_release(request->op, engine.now);
 		connection->at_proxy = request->next_at_proxy;
-		connection->last_answer = stage.now;
+		connection->last_answer = engine.now;
 		connection->answer_dropped = connection->deaf;
 		connection->last_answer_arrives = downstream_arrival(connection);
 		if (!proxy.dying)
@@ -507,7 +509,7 @@ static void configure_message_ids(void)
 	struct reason why;
 
 	memset(proxy.ids, 0, IDS_SIZE);
-	id_table_create(&table, proxy.ids, IDS_SIZE, stage.seed);
+	id_table_create(&table, proxy.ids, IDS_SIZE, engine.seed);
 	if (!option_set(option_find(SECTION_TOPIC, "message.id", &why),
 	                config_section(proxy.config, SECTION_TOPIC, TOPIC),
 	                "header:" ID_HEADER_NAME, &why))
@@ -541,29 +543,29 @@ void proxy_configure(void)
 
 static struct producer *producer_named(void *owner, struct span name)
 {
-	return &proxy.seats[client_key_id(name).data[0] - 'a'].client;
+	return &proxy.producers[client_key_id(name).data[0] - 'a'].client;
 }
 
 static void seat_apps(void)
 {
 	for (int i = 0; i < world.client_count; i++) {
-		struct seat *seat = &proxy.seats[i];
+		struct sim_producer *simulated = &proxy.producers[i];
 		struct span id = span_of(proxy.config->listeners.items[i].section.name);
 
-		*seat = (struct seat){.app = &world.apps[i], .step_at = NEVER};
-		seat->name = client_key_make(&seat->storage, &in6addr_loopback, "", id);
-		refresh_leaders(seat);
-		producer_init(&seat->client,
-		              (struct producer_setup){proxy.config, &io, &reports, seat, seat->name,
-		                                      &proxy.histories, &proxy.journal,
-		                                      &proxy.id_index});
-		seat->client.sender.context.producer_ids = &proxy.producer_ids;
+		*simulated = (struct sim_producer){.app = &world.apps[i], .step_at = NEVER};
+		simulated->name = client_key_make(&simulated->storage, &in6addr_loopback, "", id);
+		refresh_leaders(simulated);
+		producer_init(&simulated->client,
+		              (struct producer_setup){proxy.config, &io, &reports, simulated,
+		                                      simulated->name, &proxy.histories,
+		                                      &proxy.journal, &proxy.id_index});
+		simulated->client.sender.context.producer_ids = &proxy.producer_ids;
 	}
 }
 
 void proxy_start(void *unused)
 {
-	struct journal_identity identity = {.seed = stage.seed};
+	struct journal_identity identity = {.seed = engine.seed};
 	struct journal_contents contents;
 	struct id_table table;
 
@@ -571,7 +573,7 @@ void proxy_start(void *unused)
 		id_index_init(&proxy.id_index, table);
 	snprintf(identity.boot, sizeof(identity.boot), "boot %d", proxy.boots);
 	journal_scan((struct span){proxy.image, proxy.journal_size}, identity.boot,
-	             stage.now - proxy.config->proxy.retry_window, &contents);
+	             engine.now - proxy.config->proxy.retry_window, &contents);
 	if (contents.condition == JOURNAL_SOUND)
 		journal_resume(&proxy.journal, proxy.image, proxy.journal_size, &contents);
 	else
@@ -584,10 +586,10 @@ void proxy_start(void *unused)
 	contents.topic_id = kept_topic_id;
 
 	struct recovered found =
-	    recover(&proxy.journal, &contents, producer_named, NULL, stage.now);
-	trace("proxy starts with %zu flights, %zu credits, %zu answered", found.batches,
+	    recover(&proxy.journal, &contents, producer_named, NULL, engine.now);
+	trace("proxy starts with %zu batches, %zu unacked, %zu answered", found.batches,
 	      found.unacked_count, found.answered);
-	tallies[TALLY_RESENT] += found.batches;
+	event_counts[EVENT_RESENT] += found.batches;
 	journal_contents_free(&contents);
 	proxy.process++;
 	proxy.running = true;
@@ -604,7 +606,7 @@ static void stop(void)
 	}
 	drop_checks();
 	for (int i = 0; i < world.client_count; i++)
-		producer_free(&proxy.seats[i].client, stage.now);
+		producer_free(&proxy.producers[i].client, engine.now);
 	journal_close(&proxy.journal);
 	if (world.has_message_ids)
 		id_index_free(&proxy.id_index);
@@ -637,14 +639,14 @@ static void crash(void)
 	trace("proxy is killed%s", proxy.spoil_journal ? ", and its journal spoilt" : "");
 	world.crashed = true;
 	world.forgot |= proxy.journal.tail != proxy.journal.ring_size;
-	tallies[TALLY_CRASHES]++;
+	event_counts[EVENT_CRASHES]++;
 	stop();
 	memcpy(proxy.image, proxy.image_at_death, proxy.journal_size);
 	memcpy(proxy.ids, proxy.ids_at_death, IDS_SIZE);
 	if (proxy.spoil_journal)
 		spoil_journal(ring_at, ring_used);
 	promises_note_crash((struct span){proxy.image, proxy.journal_size});
-	schedule(stage.now + between(1, 1500), proxy_start, NULL);
+	schedule(engine.now + between(1, 1500), proxy_start, NULL);
 }
 
 void proxy_after_event(void)
@@ -656,11 +658,12 @@ void proxy_after_event(void)
 		if (connection->close_hidden && connection->source)
 			probe_for_close(connection);
 	}
-	for (struct seat *seat = proxy.seats; seat < proxy.seats + world.client_count; seat++) {
-		msec due = sender_step(&seat->client.sender, stage.now);
+	for (struct sim_producer *simulated = proxy.producers;
+	     simulated < proxy.producers + world.client_count; simulated++) {
+		msec due = sender_step(&simulated->client.sender, engine.now);
 
-		if (due < seat->step_at || seat->step_at <= stage.now) {
-			seat->step_at = due;
+		if (due < simulated->step_at || simulated->step_at <= engine.now) {
+			simulated->step_at = due;
 			schedule(due, wake, NULL);
 		}
 	}
@@ -678,13 +681,13 @@ void proxy_finish(void)
 {
 	if (!proxy.running)
 		abort();
-	history_table_tidy(&proxy.histories, stage.now + proxy.config->proxy.retry_window + 1);
-	for (const struct seat *seat = proxy.seats; seat < proxy.seats + world.client_count;
-	     seat++) {
-		if (sender_busy(&seat->client.sender) || seat->client.history.sets ||
+	history_table_tidy(&proxy.histories, engine.now + proxy.config->proxy.retry_window + 1);
+	for (const struct sim_producer *simulated = proxy.producers;
+	     simulated < proxy.producers + world.client_count; simulated++) {
+		if (sender_busy(&simulated->client.sender) || simulated->client.history.sets ||
 		    proxy.journal.blocks_used)
 			broken("settling: the proxy still holds work or records of app %d",
-			       seat->app->id);
+			       simulated->app->id);
 	}
 	stop();
 	for (struct open_check *open; (open = proxy.checks); free(open))

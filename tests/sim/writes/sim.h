@@ -10,7 +10,7 @@
 
 #include "protocol/errors.h"
 #include "proxy/core/produce/producer.h"
-#include "tests/sim/stage.h"
+#include "tests/sim/engine.h"
 
 #define LONG_LIVED_MAX 3
 #define PROCESSES_MAX 6
@@ -193,7 +193,7 @@ struct partition {
 };
 
 /* A Produce request on its way between proxy and broker. */
-struct shipment {
+struct sim_request {
 	struct app *app;
 	int broker, process;
 	bool over;
@@ -203,7 +203,7 @@ struct shipment {
 	int count;
 	struct sink batches[PARTITIONS_MAX];
 	struct produced_partition results[PARTITIONS_MAX];
-	struct shipment *next_made;
+	struct sim_request *next_made;
 };
 
 /* The last two writers of one process that have used a producer ID. */
@@ -236,30 +236,30 @@ struct world {
 
 	struct request *requests;
 	struct connection *connections;
-	struct shipment *shipments;
+	struct sim_request *upstream_requests;
 };
 
 extern struct world world;
 extern struct partition partitions[PARTITIONS_MAX];
 
 /* What all seeds together have exercised. */
-enum tally {
-	TALLY_RECORDS,
-	TALLY_BY_UNACKED,
-	TALLY_BY_TIMESTAMP,
-	TALLY_BY_CONTENT,
-	TALLY_REPEATS_RECOGNISED,
-	TALLY_CRASHES,
-	TALLY_RESENT,
-	TALLY_ABANDONED,
-	TALLY_KEY_CHECKS,
-	TALLY_HIDDEN_CLOSES,
-	TALLY_POOLED,
-	TALLY_BY_ID,
-	TALLY_WIPES,
-	TALLY_APPS,
-	TALLY_APPS_EXACT,
-	TALLY_COUNT,
+enum counted_event {
+	EVENT_RECORDS,
+	EVENT_BY_UNACKED,
+	EVENT_BY_TIMESTAMP,
+	EVENT_BY_CONTENT,
+	EVENT_REPEATS_RECOGNISED,
+	EVENT_CRASHES,
+	EVENT_RESENT,
+	EVENT_ABANDONED,
+	EVENT_KEY_CHECKS,
+	EVENT_HIDDEN_CLOSES,
+	EVENT_POOLED,
+	EVENT_BY_ID,
+	EVENT_WIPES,
+	EVENT_APPS,
+	EVENT_APPS_EXACT,
+	EVENT_COUNT,
 };
 
 /* world.c */
@@ -298,12 +298,12 @@ void proxy_finish(void);
 void proxy_accept(void *argument);            /* a connection */
 void proxy_request(void *argument);           /* a request */
 void proxy_sees_close(void *argument);        /* a connection */
-void proxy_shipment_answered(void *argument); /* a shipment */
-void proxy_shipment_failed(void *shipment);
+void proxy_upstream_answered(void *argument); /* a sim_request */
+void proxy_upstream_failed(void *upstream);
 
 /* cluster.c */
 void cluster_init(void);
-void cluster_receive(void *argument); /* a shipment */
+void cluster_receive(void *argument); /* a sim_request */
 void cluster_restart(struct partition *partition);
 void cluster_expire_state(void);
 int64_t cluster_give_producer_id(const struct app *app);
@@ -320,7 +320,7 @@ void faults_plan(void);
 /* promises.c */
 void promises_check_append(int partition, const struct batch *batch, const struct record *record);
 void promises_check_success(const struct app *app, int index);
-void promises_check_producer_id(const struct shipment *shipment, int64_t producer_id);
+void promises_check_producer_id(const struct sim_request *upstream, int64_t producer_id);
 void promises_note_wipe(void);
 void promises_note_crash(struct span journal);
 void promises_check_app(const struct app *app);

@@ -5,23 +5,23 @@
 struct world world;
 
 const struct simulator simulator = {
-    world_run, 5000, TALLY_COUNT,
+    world_run, 5000, EVENT_COUNT,
     (const char *const[]){
-        [TALLY_RECORDS] = "records",
-        [TALLY_BY_UNACKED] = "absorbed as unacknowledged",
-        [TALLY_BY_TIMESTAMP] = "absorbed by timestamp",
-        [TALLY_BY_CONTENT] = "absorbed by content",
-        [TALLY_REPEATS_RECOGNISED] = "batches that a broker recognised",
-        [TALLY_CRASHES] = "crashes of the proxy",
-        [TALLY_RESENT] = "batches resent from the journal",
-        [TALLY_ABANDONED] = "writes abandoned",
-        [TALLY_KEY_CHECKS] = "key checks",
-        [TALLY_HIDDEN_CLOSES] = "closes found by a probe",
-        [TALLY_POOLED] = "processes of a pool held to no loss",
-        [TALLY_BY_ID] = "absorbed by message ID",
-        [TALLY_WIPES] = "wipes of the cluster",
-        [TALLY_APPS] = "apps",
-        [TALLY_APPS_EXACT] = "apps held to no duplicates",
+        [EVENT_RECORDS] = "records",
+        [EVENT_BY_UNACKED] = "absorbed as unacknowledged",
+        [EVENT_BY_TIMESTAMP] = "absorbed by timestamp",
+        [EVENT_BY_CONTENT] = "absorbed by content",
+        [EVENT_REPEATS_RECOGNISED] = "batches that a broker recognised",
+        [EVENT_CRASHES] = "crashes of the proxy",
+        [EVENT_RESENT] = "batches resent from the journal",
+        [EVENT_ABANDONED] = "writes abandoned",
+        [EVENT_KEY_CHECKS] = "key checks",
+        [EVENT_HIDDEN_CLOSES] = "closes found by a probe",
+        [EVENT_POOLED] = "processes of a pool held to no loss",
+        [EVENT_BY_ID] = "absorbed by message ID",
+        [EVENT_WIPES] = "wipes of the cluster",
+        [EVENT_APPS] = "apps",
+        [EVENT_APPS_EXACT] = "apps held to no duplicates",
     }};
 
 static void free_batches(struct sink batches[PARTITIONS_MAX])
@@ -33,16 +33,16 @@ static void free_batches(struct sink batches[PARTITIONS_MAX])
 static void free_world(void)
 {
 	struct connection *connection, *next_connection;
-	struct shipment *shipment, *next_shipment;
+	struct sim_request *upstream, *next_shipment;
 	struct request *request, *next_request;
 
 	LL_FOREACH_SAFE2(world.requests, request, next_request, next_made) {
 		free_batches(request->batches);
 		free(request);
 	}
-	LL_FOREACH_SAFE2(world.shipments, shipment, next_shipment, next_made) {
-		free_batches(shipment->batches);
-		free(shipment);
+	LL_FOREACH_SAFE2(world.upstream_requests, upstream, next_shipment, next_made) {
+		free_batches(upstream->batches);
+		free(upstream);
 	}
 	LL_FOREACH_SAFE2(world.connections, connection, next_connection, next_made)
 		free(connection);
@@ -67,7 +67,7 @@ void world_run(void)
 	proxy_start(NULL);
 	faults_plan();
 
-	stage_run(proxy_after_event);
+	engine_run(proxy_after_event);
 
 	for (int i = 0; i < world.app_count; i++)
 		promises_check_app(&world.apps[i]);

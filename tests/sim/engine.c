@@ -1,4 +1,4 @@
-#include "tests/sim/stage.h"
+#include "tests/sim/engine.h"
 
 #include <inttypes.h>
 #include <stdarg.h>
@@ -15,15 +15,15 @@ struct event {
 	struct event *next;
 };
 
-struct stage stage;
-uint64_t tallies[TALLIES_MAX];
+struct engine engine;
+uint64_t event_counts[EVENT_KINDS_MAX];
 static struct event *events;
 
 void schedule(msec at, void (*happen)(void *), void *argument)
 {
 	struct event *event = xcalloc(1, sizeof(*event)), **place = &events;
 
-	at = MAX(at, stage.now);
+	at = MAX(at, engine.now);
 	while (*place && (*place)->at <= at)
 		place = &(*place)->next;
 	*event = (struct event){at, happen, argument, *place};
@@ -32,32 +32,32 @@ void schedule(msec at, void (*happen)(void *), void *argument)
 
 msec delay(msec *clear_at, int latency)
 {
-	*clear_at = MAX(*clear_at, stage.now + latency);
+	*clear_at = MAX(*clear_at, engine.now + latency);
 	return *clear_at;
 }
 
 int between(int low, int high)
 {
-	return random_between(&stage.random, low, high);
+	return random_between(&engine.random, low, high);
 }
 
 bool chance(int percent)
 {
-	return random_percent(&stage.random, percent);
+	return random_percent(&engine.random, percent);
 }
 
 bool fault_strikes(int percent)
 {
-	return stage.now < stage.faults_end && chance(percent);
+	return engine.now < engine.faults_end && chance(percent);
 }
 
 void trace(const char *format, ...)
 {
 	va_list args;
 
-	if (!stage.verbose)
+	if (!engine.verbose)
 		return;
-	printf("%7" PRId64 " ", stage.now - START_TIME);
+	printf("%7" PRId64 " ", engine.now - START_TIME);
 	va_start(args, format);
 	vprintf(format, args);
 	va_end(args);
@@ -68,10 +68,10 @@ void broken(const char *format, ...)
 {
 	va_list args;
 
-	if (stage.failed)
+	if (engine.failed)
 		return;
-	stage.failed = true;
-	printf("seed %" PRIu64 " broke a promise: ", stage.seed);
+	engine.failed = true;
+	printf("seed %" PRIu64 " broke a promise: ", engine.seed);
 	va_start(args, format);
 	vprintf(format, args);
 	va_end(args);
@@ -87,22 +87,22 @@ static struct event next_event(void)
 	return event;
 }
 
-void stage_run(void (*after_event)(void))
+void engine_run(void (*after_event)(void))
 {
-	while (events && !stage.finished && events->at <= stage.faults_end + SETTLING_TIME) {
+	while (events && !engine.finished && events->at <= engine.faults_end + SETTLING_TIME) {
 		struct event event = next_event();
 
-		stage.now = event.at;
+		engine.now = event.at;
 		event.happen(event.argument);
 		after_event();
 	}
 }
 
-bool stage_play(uint64_t seed, bool verbose)
+bool engine_play(uint64_t seed, bool verbose)
 {
-	stage = (struct stage){seed, {seed}, verbose, .now = START_TIME};
+	engine = (struct engine){seed, {seed}, verbose, .now = START_TIME};
 	simulator.run();
 	while (events)
 		next_event();
-	return !stage.failed;
+	return !engine.failed;
 }

@@ -1,22 +1,23 @@
-/* What the simulators share: a clock, a queue of events, and dice that one seed decides. */
-#ifndef TESTS_SIM_STAGE_H
-#define TESTS_SIM_STAGE_H
+/* What the simulators share: a clock, a queue of events, and random numbers that one seed decides.
+ */
+#ifndef TESTS_SIM_ENGINE_H
+#define TESTS_SIM_ENGINE_H
 
 #include "proxy/base/clock.h"
 #include "proxy/base/util.h"
 #include "tests/random.h"
 
 #define START_TIME ((msec)1700000000000)
-#define TALLIES_MAX 32
+#define EVENT_KINDS_MAX 32
 
 struct simulator {
 	void (*run)(void); /* plays one seed */
 	uint64_t default_seeds;
-	int tally_count;
-	const char *const *tally_names;
+	int event_kinds;
+	const char *const *event_names;
 };
 
-struct stage {
+struct engine {
 	uint64_t seed;
 	struct random random;
 	bool verbose, failed;
@@ -25,15 +26,15 @@ struct stage {
 };
 
 extern const struct simulator simulator;
-extern struct stage stage;
-extern uint64_t tallies[TALLIES_MAX];
+extern struct engine engine;
+extern uint64_t event_counts[EVENT_KINDS_MAX];
 
 /* False if the seed breaks a promise. */
-bool stage_play(uint64_t seed, bool verbose);
+bool engine_play(uint64_t seed, bool verbose);
 
 void schedule(msec at, void (*happen)(void *), void *argument);
 /* Plays the events, up to some minutes after the faults end. */
-void stage_run(void (*after_event)(void));
+void engine_run(void (*after_event)(void));
 /* When something that is sent now arrives, which is never before what was sent earlier. */
 msec delay(msec *clear_at, int latency);
 int between(int low, int high);
