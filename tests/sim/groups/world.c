@@ -102,6 +102,11 @@ static void delete_inputs(void *unused)
 
 	if (!link->exists || !link->gate.open || !link->transaction.open)
 		return;
+	/* The model keeps the records, so nobody may go on reading them as if nothing had happened.
+	 */
+	if (!app->running || engine.now < app->frozen_until ||
+	    (world.one_host && world.app_count > 1))
+		return;
 	trace("fault: inputs of app %d are deleted", app->id);
 	kafka_delete_inputs(&link->transaction);
 	app_stop(app, chance(30));
