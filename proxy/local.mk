@@ -46,7 +46,7 @@ proxy_libcore_a_SOURCES = \
 	proxy/core/journal/journal.c proxy/core/journal/journal.h \
 	proxy/core/journal/layout.c proxy/core/journal/layout.h \
 	proxy/core/journal/scan.c \
-	proxy/core/produce/collision.c proxy/core/produce/collision.h \
+	proxy/core/produce/producer_id_collision.c proxy/core/produce/producer_id_collision.h \
 	proxy/core/produce/journal_codec.c proxy/core/produce/journal_codec.h \
 	proxy/core/produce/message_id.c proxy/core/produce/message_id.h \
 	proxy/core/produce/partition_queue.c proxy/core/produce/partition_queue.h \
@@ -54,7 +54,7 @@ proxy_libcore_a_SOURCES = \
 	proxy/core/produce/produce_op.c \
 	proxy/core/produce/producer.c proxy/core/produce/producer.h \
 	proxy/core/produce/producer_ids.c proxy/core/produce/producer_ids.h \
-	proxy/core/produce/recovery.c proxy/core/produce/recovery.h \
+	proxy/core/produce/journal_recovery.c proxy/core/produce/journal_recovery.h \
 	proxy/core/produce/sender.c proxy/core/produce/sender.h \
 	proxy/core/produce/split.c proxy/core/produce/split.h \
 	proxy/core/produce/validate.c proxy/core/produce/validate.h \
@@ -108,7 +108,7 @@ proxy_libproxy_a_SOURCES = \
 	proxy/runtime/producer_conn.c proxy/runtime/producer_conn.h \
 	proxy/runtime/producer_id_request.c proxy/runtime/producer_id_request.h \
 	proxy/runtime/producer_io.c proxy/runtime/producer_io.h \
-	proxy/runtime/producer_log.c proxy/runtime/producer_log.h \
+	proxy/runtime/producer_log_lines.c proxy/runtime/producer_log_lines.h \
 	proxy/runtime/producer_stats.c proxy/runtime/producer_stats.h \
 	proxy/runtime/producer_table.c proxy/runtime/producer_table.h \
 	proxy/runtime/txn_rdkafka.c proxy/runtime/txn_rdkafka.h \

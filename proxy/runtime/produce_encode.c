@@ -2,7 +2,7 @@
 
 #include "protocol/messages/fetch.h"
 #include "protocol/messages/produce.h"
-#include "proxy/core/produce/collision.h"
+#include "proxy/core/produce/producer_id_collision.h"
 
 /* The first version with the broker's error messages; every broker since 2.4 has it. */
 #define PRODUCE_VERSION 8

@@ -7,7 +7,7 @@
 #include "proxy/runtime/gate_io.h"
 #include "proxy/runtime/producer_conn.h"
 #include "proxy/runtime/producer_id_request.h"
-#include "proxy/runtime/producer_log.h"
+#include "proxy/runtime/producer_log_lines.h"
 #include "proxy/runtime/producer_table.h"
 
 /* How old a topic's ID may be when a connection opens. No cluster is wiped and back so quickly. */

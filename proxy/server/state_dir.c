@@ -1,7 +1,7 @@
 #include "proxy/server/state_dir.h"
 
 #include "proxy/base/log.h"
-#include "proxy/core/produce/recovery.h"
+#include "proxy/core/produce/journal_recovery.h"
 
 bool state_dir_open(struct state_dir *state, struct proxy *proxy, struct reason *why)
 {

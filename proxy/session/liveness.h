@@ -38,7 +38,7 @@ MUST_CHECK bool liveness_may_answer(struct session *session, msec now);
 void liveness_send_answer(struct session *session, const struct request *req, msec now);
 
 /* Whether the client's TCP has acknowledged the last Produce answer. */
-enum tcp_ack liveness_tcp_ack(void *session, msec now);
+enum tcp_ack liveness_tcp_ack(void *argument, msec now); /* a session */
 /* Tells the session's producer, if it has one, how the connection has ended. */
 void liveness_end(struct session *session, msec now);
 

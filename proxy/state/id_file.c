@@ -64,7 +64,7 @@ static bool load(struct mapped_file *file, const struct proxy_config *config,
 bool id_file_open(struct id_file *id_file, const struct proxy_config *config, struct reason *why)
 {
 	struct mapped_file *file = &id_file->file;
-	struct id_table table;
+	struct id_table table = {0};
 
 	*id_file = (struct id_file){.file = MAPPED_FILE_CLOSED};
 	if (!state_make_folder(config->state_dir, why) ||

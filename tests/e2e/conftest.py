@@ -17,6 +17,8 @@ from rig.secured import SecuredCluster, SecuredLab
 from rig.site import Site
 
 MEASURED = "measured"
+# Workers take whole files, and none of these should be the last to begin.
+SLOWEST = ["guarantees", "copiers", "old_clients", "broker_faults", "back_pressure", "simulator"]
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -30,6 +32,8 @@ def pytest_report_header(config: pytest.Config) -> str:
 
 
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    ranks = {f"test_{name}": rank for rank, name in enumerate(SLOWEST)}
+    items.sort(key=lambda item: ranks.get(item.path.stem, len(ranks)))
     if not config.getoption("long"):
         config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("long")])
         items[:] = [item for item in items if not item.get_closest_marker("long")]

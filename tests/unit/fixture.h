@@ -3,7 +3,7 @@
 #define TESTS_UNIT_FIXTURE_H
 
 #include "protocol/errors.h"
-#include "proxy/core/produce/recovery.h"
+#include "proxy/core/produce/journal_recovery.h"
 #include "tests/unit/support.h"
 
 #define FIXTURE_PARTITIONS 4

@@ -1,4 +1,4 @@
-#include "proxy/core/produce/collision.h"
+#include "proxy/core/produce/producer_id_collision.h"
 #include "tests/unit/fixture.h"
 
 TestSuite(sender, .init = fixture_start, .fini = fixture_stop);

@@ -174,10 +174,10 @@ void record_filter_visit_batches(const struct fetched_partition *fetched,
 	size_t count = (size_t)MAX(from.aborted.count, 0), size = sizeof(*from.aborted.items);
 	struct batch batch;
 
-	from.aborted.items =
-	    count ? memcpy(xcalloc(count, size), from.aborted.items, count * size) : NULL;
+	from.aborted.items = xcalloc(count + 1, size);
 	if (count > 0)
-		qsort(from.aborted.items, count, size, by_producer_and_offset);
+		memcpy(from.aborted.items, fetched->aborted.items, count * size);
+	qsort(from.aborted.items, count, size, by_producer_and_offset);
 	for (struct span bytes = records_next(&in); bytes.data; bytes = records_next(&in)) {
 		struct cursor one = cursor_over(bytes);
 

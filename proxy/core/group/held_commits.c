@@ -15,9 +15,10 @@
 #define RELEASE_INTERVAL ((msec)200)
 #define DEPARTURE_WAIT (10 * SECOND)
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): `each` is a declared name */
 #define EACH_HELD(each, held_commits)                                                              \
-	for (struct held_partition *each = (held_commits)->partitions; each;                       \
-	     each = each->hh.next) /* NOLINT */
+	for (struct held_partition *each = (held_commits)->partitions; each; each = each->hh.next)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 struct held_commits {
 	struct held_partition *partitions;

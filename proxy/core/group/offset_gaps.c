@@ -31,6 +31,7 @@ static void add(struct offset_gaps *gaps, int64_t from, int64_t to)
 
 		*gap = (struct offset_gap){.from = from, .to = to};
 		memory_charge(POOL_TABLES, sizeof(*gap));
+		/* NOLINTNEXTLINE(clang-analyzer-*): it cannot know that the head has a prev */
 		DL_APPEND(gaps->first, gap);
 		gaps->count++;
 	}

@@ -11,7 +11,7 @@
 #include <utlist.h>
 
 #include "protocol/errors.h"
-#include "proxy/core/produce/collision.h"
+#include "proxy/core/produce/producer_id_collision.h"
 
 #define MERGE_SETS 65536
 /* Merging a record set of this size costs more than a short round trip does. */

@@ -2,12 +2,13 @@
 
 #include <utlist.h>
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): `each` is a declared name */
 #define EACH_SET(each, partition)                                                                  \
-	for (struct fingerprint_set *each = (partition)->judged; each;                             \
-	     each = each->partition_next) /* NOLINT */
+	for (struct fingerprint_set *each = (partition)->judged; each; each = each->partition_next)
 #define EACH_ENTRY(each, set)                                                                      \
 	for (struct fingerprint *each = (set)->entries; each < (set)->entries + (set)->count;      \
-	     each++) /* NOLINT */
+	     each++)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 struct checked_key {
 	uint64_t key;
@@ -115,10 +116,8 @@ void key_check_record(struct key_check *check, const struct record *record)
 /* A link's outputs have their own salt, so their keys cannot be compared with another client's. */
 static void consult_partition(struct key_check *check, const struct history_partition *partition)
 {
-	EACH_SET(set, partition)
-	{
-		EACH_ENTRY(entry, set)
-		{
+	EACH_SET(set, partition) {
+		EACH_ENTRY(entry, set) {
 			if (!is_in_log_from(entry, check->position) ||
 			    (entry->key && set->salt != check->salt))
 				continue;
@@ -166,8 +165,7 @@ static void add_set(struct key_check *check, struct fingerprint_set *set)
 	if (set->judged && first >= check->position && first != INT64_MAX &&
 	    set->salt == check->salt)
 		set->open_check = check->serial;
-	EACH_ENTRY(entry, set)
-	{
+	EACH_ENTRY(entry, set) {
 		if (is_in_log_from(entry, check->position))
 			add_known(check, entry->offset);
 		if (set->open_check == check->serial && needs_check(set, entry))
@@ -178,8 +176,7 @@ static void add_set(struct key_check *check, struct fingerprint_set *set)
 /* A record of this client that is stored during the check would look like another writer's. */
 static bool is_writing(const struct history_partition *partition)
 {
-	EACH_SET(set, partition)
-	{
+	EACH_SET(set, partition) {
 		if (!set->settled)
 			return true;
 	}
@@ -201,7 +198,7 @@ static void begin(const struct fingerprint_set *original)
 	                            .tp = partition->tp};
 	memory_charge(POOL_TABLES, sizeof(*check));
 	EACH_SET(set, partition)
-	add_set(check, set);
+		add_set(check, set);
 	/* A set that waits halfway has already taken over entries of the others. */
 	if (partition->judging)
 		add_set(check, partition->judging);
@@ -242,8 +239,7 @@ static int64_t last_unknown(struct key_check *check)
 /* An unacked record at or past the end has been cut from the log. */
 static void apply(const struct key_check *check, struct fingerprint_set *set, int64_t unknown)
 {
-	EACH_ENTRY(entry, set)
-	{
+	EACH_ENTRY(entry, set) {
 		const struct checked_key *checked =
 		    needs_check(set, entry) ? find_key(check, entry->key) : NULL;
 
@@ -263,8 +259,7 @@ void key_check_finish(struct key_check *check)
 
 	LL_SEARCH_SCALAR2(histories->checked, partition, open_check, check->serial, check_next);
 	if (partition) {
-		EACH_SET(set, partition)
-		{
+		EACH_SET(set, partition) {
 			if (set->open_check == check->serial)
 				apply(check, set, unknown);
 		}

@@ -44,14 +44,14 @@ WRITE_RULES = {
         "loss",
     ),
     "a damaged journal has no unacknowledged records": (
-        "core/produce/recovery.c",
+        "core/produce/journal_recovery.c",
         "ring_item->acked || !recovery->sound",
         "ring_item->acked",
         "loss",
     ),
     "a lost answer needs the same timestamp": (
         "core/retry/lost_answer.c",
-        "entry->timestamp == twin->entry->timestamp",
+        "entry->timestamp == equal->entry->timestamp",
         "true",
         "loss",
     ),
@@ -200,7 +200,7 @@ WRITE_RULES = {
         "loss",
     ),
     "so does a batch from the journal": (
-        "core/produce/recovery.c",
+        "core/produce/journal_recovery.c",
         "queue->topic_id = topic_id_at(recovery, &item.tp, journalled->time);",
         "",
         "loss",

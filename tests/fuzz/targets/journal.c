@@ -7,7 +7,7 @@
 #include "protocol/errors.h"
 #include "proxy/config/options.h"
 #include "proxy/core/journal/layout.h"
-#include "proxy/core/produce/recovery.h"
+#include "proxy/core/produce/journal_recovery.h"
 #include "proxy/core/record/client_key.h"
 #include "tests/fuzz/samples.h"
 

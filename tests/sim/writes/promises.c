@@ -125,7 +125,7 @@ static bool is_record(const struct log_entry *entry, const struct app *app, int 
 	struct record_bytes bytes;
 
 	app_record(app, app_value(app, index), &bytes);
-	return memcmp(entry->bytes.value, bytes.value, sizeof(bytes.value)) == 0;
+	return entry && memcmp(entry->bytes.value, bytes.value, sizeof(bytes.value)) == 0;
 }
 
 static const struct log_entry *last_of_key(const struct app *app, int index)
@@ -338,7 +338,7 @@ static void check_changes(const struct app *app)
 
 		if (app->records[i].state != RECORD_ACKNOWLEDGED)
 			continue;
-		if (is_last && !(last_of_key(app, i) && is_record(last_of_key(app, i), app, i)))
+		if (is_last && !is_record(last_of_key(app, i), app, i))
 			broken("loss: the key of change %d of app %d ends with another", change,
 			       app->id);
 		if (app->changes[change].is_tombstone)

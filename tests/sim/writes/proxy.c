@@ -3,8 +3,8 @@
 #include <utlist.h>
 
 #include "proxy/config/options.h"
-#include "proxy/core/produce/collision.h"
-#include "proxy/core/produce/recovery.h"
+#include "proxy/core/produce/journal_recovery.h"
+#include "proxy/core/produce/producer_id_collision.h"
 #include "proxy/core/record/client_key.h"
 #include "proxy/core/retry/key_check.h"
 #include "tests/sim/writes/sim.h"

@@ -1,6 +1,6 @@
 /* Turns what a producer reports about its writes into log lines and statistics. */
-#ifndef PROXY_RUNTIME_PRODUCER_LOG_H
-#define PROXY_RUNTIME_PRODUCER_LOG_H
+#ifndef PROXY_RUNTIME_PRODUCER_LOG_LINES_H
+#define PROXY_RUNTIME_PRODUCER_LOG_LINES_H
 
 #include "proxy/core/produce/producer.h"
 

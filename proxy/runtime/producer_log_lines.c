@@ -1,4 +1,4 @@
-#include "proxy/runtime/producer_log.h"
+#include "proxy/runtime/producer_log_lines.h"
 
 #include "protocol/errors.h"
 #include "proxy/base/log.h"

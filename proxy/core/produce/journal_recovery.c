@@ -1,4 +1,4 @@
-#include "proxy/core/produce/recovery.h"
+#include "proxy/core/produce/journal_recovery.h"
 
 #include <utlist.h>
 

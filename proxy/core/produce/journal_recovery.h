@@ -1,6 +1,6 @@
 /* Rebuilds producers from what the last process left in the journal. */
-#ifndef PROXY_CORE_PRODUCE_RECOVERY_H
-#define PROXY_CORE_PRODUCE_RECOVERY_H
+#ifndef PROXY_CORE_PRODUCE_JOURNAL_RECOVERY_H
+#define PROXY_CORE_PRODUCE_JOURNAL_RECOVERY_H
 
 #include "proxy/core/produce/producer.h"
 

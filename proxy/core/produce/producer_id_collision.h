@@ -6,8 +6,8 @@
  * topic the time gives this away, since an append has none. While the topic's type is unknown, and
  * on a LogAppendTime topic, only the offset can: it lies below the log's end.
  */
-#ifndef PROXY_CORE_PRODUCE_COLLISION_H
-#define PROXY_CORE_PRODUCE_COLLISION_H
+#ifndef PROXY_CORE_PRODUCE_PRODUCER_ID_COLLISION_H
+#define PROXY_CORE_PRODUCE_PRODUCER_ID_COLLISION_H
 
 #include "proxy/core/produce/partition_queue.h"
 
