@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 import shutil
 from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
@@ -17,8 +18,11 @@ from rig.secured import SecuredCluster, SecuredLab
 from rig.site import Site
 
 MEASURED = "measured"
+# These files have dozens of clients with timeouts of a few seconds, and a client that is starved of
+# CPU suffers another failure than the one under test. One worker runs them, at a higher priority.
+TIMED = ["test_guarantees", "test_old_faults", "test_secured_clients"]
 # Workers take whole files, and none of these should be the last to begin.
-SLOWEST = ["guarantees", "copiers", "old_clients", "broker_faults", "back_pressure", "simulator"]
+SLOWEST = [*TIMED, "test_simulator", "test_old_clients", "test_copiers", "test_back_pressure"]
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -31,12 +35,22 @@ def pytest_report_header(config: pytest.Config) -> str:
     return f"{BINARY} on Kafka {config.getoption('kafka')}"
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
-    ranks = {f"test_{name}": rank for rank, name in enumerate(SLOWEST)}
+    ranks = {name: rank for rank, name in enumerate(SLOWEST)}
     items.sort(key=lambda item: ranks.get(item.path.stem, len(ranks)))
+    for item in items:
+        group = "timed" if item.path.stem in TIMED else item.path.stem.removeprefix("test_")
+        item.add_marker(pytest.mark.xdist_group(group))
     if not config.getoption("long"):
         config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("long")])
         items[:] = [item for item in items if not item.get_closest_marker("long")]
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    if item.path.stem not in TIMED:
+        os.nice(max(0, 5 - os.nice(0)))
 
 
 @pytest.hookimpl(wrapper=True)

@@ -20,14 +20,15 @@ class Server:
         self._log_path = log_path
         with log_path.open("ab") as log:
             self._log_start = log.tell()
-            # In a session of its own, so that Ctrl-C reaches only the rig, which then tidies up.
+            # In a process group of its own, so that Ctrl-C reaches only the rig, which then tidies
+            # up. A session of its own would also give it a share of the CPU that ignores `nice`.
             self._process = subprocess.Popen(
                 command,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
                 env=env,
-                start_new_session=True,
+                process_group=0,
             )
 
     @property
