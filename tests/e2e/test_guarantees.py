@@ -152,13 +152,14 @@ def test_sarama_needs_content_if_keys_repeat(lab, proxy, measured):
     assert not any(verdict.lost for verdict in harm + cured)
 
 
-def test_a_silent_link_leaves_tens_of_thousands_of_records_in_doubt(lab, proxy, measured):
+def test_a_silent_connection_leaves_tens_of_thousands_of_records_in_doubt(lab, proxy, measured):
     """librdkafka goes on sending until its first request times out."""
     workload = Workload(count=30_000, rate=5000, interval=0.1, request_timeout_ms=6000)
     pair = [("librdkafka", Route.DEFAULT), ("librdkafka", Route.CONTROL)]
     fleet = Fleet(lab, proxy, pair, workload, partitions=1)
 
-    faults.lose_an_answer_to_clients(proxy, Fault.DROP_AND_SILENCE, fleet.producers, 1)
+    faults.send_undisturbed(fleet.producers, 0.01)
+    faults.lose_an_answer_to_clients(proxy, Fault.DROP_AND_SILENCE, fleet.producers, 0.99)
 
     assert_as_promised("Silence", fleet.verdicts(), measured)
 
