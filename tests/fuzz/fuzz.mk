@@ -12,9 +12,10 @@ bin/%: tests/fuzz/targets/%.o $(FUZZ_SUPPORT) proxy/libcore.a protocol/libprotoc
 	mkdir -p $(@D)
 	$(LINK) $(FUZZ_LDFLAGS) $(filter %.o,$^) $(CORE_LDADD) $(LIBS)
 
+# Seeds narrow their options to bytes, and only the linker knows the entry points.
 tests/fuzz/%.o: tests/fuzz/%.c
 	mkdir -p $(@D)
-	$(COMPILE) -MMD -MP -c -o $@ $<
+	$(COMPILE) -Wno-conversion -Wno-missing-prototypes -MMD -MP -c -o $@ $<
 
 .PRECIOUS: tests/fuzz/%.o
 -include $(wildcard tests/fuzz/*.d tests/fuzz/targets/*.d)
