@@ -1,6 +1,7 @@
 """A cluster as a client finds it: through a proxy, or directly."""
 
 import itertools
+import time
 from collections.abc import Iterable, Sequence
 
 import pytest
@@ -12,6 +13,8 @@ from rig.records import Batch, Record
 from rig.wire import Connection
 
 _numbers = itertools.count(1)
+# After a second of skipping aborted records, the proxy answers with none, though more may follow.
+_SKIPPING_LASTS = 0.99
 
 
 def on_sites(*older: str) -> pytest.MarkDecorator:
@@ -45,21 +48,23 @@ class Site:
         with self.connect() as connection:
             return old_api.produce(connection, version, topic, message_set)
 
-    def list_offsets(self, topic: str, time: int, most: int = 1) -> tuple[int, Sequence[int]]:
+    def list_offsets(self, topic: str, when: int, most: int = 1) -> tuple[int, Sequence[int]]:
         with self.connect() as connection:
-            return old_api.list_offsets(connection, topic, time, most)
+            return old_api.list_offsets(connection, topic, when, most)
 
     def fetch(self, version: int, topic: str, offset: int, **limits: int) -> old_api.Fetched:
         with self.connect() as connection:
             return old_api.fetch(connection, version, topic, {0: offset}, **limits)[0]
 
     def read(self, version: int, topic: str, offset: int = 0, **limits: int) -> list[Record]:
-        """Fetches as an old consumer does, until an answer has no record for it."""
+        """Fetches as an old consumer does, until there is no record left for it."""
         records: list[Record] = []
         with self.connect() as connection:
-            while more := old_api.fetch(connection, version, topic, {0: offset}, **limits)[
-                0
-            ].records:
-                records += more
-                offset = more[-1].offset + 1
-        return records
+            while True:
+                began = time.monotonic()
+                more = old_api.fetch(connection, version, topic, {0: offset}, **limits)[0].records
+                if more:
+                    records += more
+                    offset = more[-1].offset + 1
+                elif time.monotonic() - began < _SKIPPING_LASTS:
+                    return records
