@@ -1,0 +1,10 @@
+proxy_libcore_a_SOURCES += \
+	proxy/config/arguments.c proxy/config/arguments.h \
+	proxy/config/changes.c proxy/config/changes.h \
+	proxy/config/config.c proxy/config/config.h \
+	proxy/config/file.c proxy/config/file.h \
+	proxy/config/groups.c proxy/config/groups.h \
+	proxy/config/help.c proxy/config/help.h \
+	proxy/config/options.c proxy/config/options.h \
+	proxy/config/security.c proxy/config/security.h \
+	proxy/config/values.c proxy/config/values.h

@@ -1,0 +1,4 @@
+proxy_libcore_a_SOURCES += \
+	proxy/core/fetch/fetch_op.c proxy/core/fetch/fetch_op.h \
+	proxy/core/fetch/partition_index.c proxy/core/fetch/partition_index.h \
+	proxy/core/fetch/record_filter.c proxy/core/fetch/record_filter.h

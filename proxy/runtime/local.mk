@@ -1,0 +1,12 @@
+proxy_libproxy_a_SOURCES += \
+	proxy/runtime/gate_io.c proxy/runtime/gate_io.h \
+	proxy/runtime/gate_table.c proxy/runtime/gate_table.h \
+	proxy/runtime/produce_encode.c proxy/runtime/produce_encode.h \
+	proxy/runtime/producer_conn.c proxy/runtime/producer_conn.h \
+	proxy/runtime/producer_id_request.c proxy/runtime/producer_id_request.h \
+	proxy/runtime/producer_io.c proxy/runtime/producer_io.h \
+	proxy/runtime/producer_log_lines.c proxy/runtime/producer_log_lines.h \
+	proxy/runtime/producer_stats.c proxy/runtime/producer_stats.h \
+	proxy/runtime/producer_table.c proxy/runtime/producer_table.h \
+	proxy/runtime/txn_rdkafka.c proxy/runtime/txn_rdkafka.h \
+	proxy/runtime/txn_thread.c proxy/runtime/txn_thread.h

@@ -1,0 +1,23 @@
+proxy_libproxy_a_SOURCES += \
+	proxy/session/accept.c proxy/session/accept.h \
+	proxy/session/client_stats.c proxy/session/client_stats.h \
+	proxy/session/correlation.c proxy/session/correlation.h \
+	proxy/session/dispatch.c proxy/session/dispatch.h \
+	proxy/session/forward.c proxy/session/forward.h \
+	proxy/session/handlers/api_versions.c proxy/session/handlers/api_versions.h \
+	proxy/session/handlers/fetch.c proxy/session/handlers/fetch.h \
+	proxy/session/handlers/group.c proxy/session/handlers/group.h \
+	proxy/session/handlers/list_offsets.c proxy/session/handlers/list_offsets.h \
+	proxy/session/handlers/metadata.c proxy/session/handlers/metadata.h \
+	proxy/session/handlers/offsets.c proxy/session/handlers/offsets.h \
+	proxy/session/handlers/old_requests.c proxy/session/handlers/old_requests.h \
+	proxy/session/handlers/produce.c proxy/session/handlers/produce.h \
+	proxy/session/key_reader.c proxy/session/key_reader.h \
+	proxy/session/listeners.c proxy/session/listeners.h \
+	proxy/session/liveness.c proxy/session/liveness.h \
+	proxy/session/proxy.c proxy/session/proxy.h \
+	proxy/session/request.c proxy/session/request.h \
+	proxy/session/sasl_server.c proxy/session/sasl_server.h \
+	proxy/session/session.c proxy/session/session.h \
+	proxy/session/tenant.c proxy/session/tenant.h \
+	proxy/session/worker.c proxy/session/worker.h
