@@ -128,6 +128,16 @@ struct retry_rules config_retry_rules(const struct config *config,
 	return (struct retry_rules){(enum match_level)match, dedup == DEDUP_OBSERVE};
 }
 
+bool config_keeps_acks(const struct config *config, const struct listener_config *listener,
+                       const char *topic)
+{
+	const struct topic_config *own = config_topic(config, topic);
+
+	if (own && own->acks != INHERITED)
+		return own->acks == ACKS_OF_CLIENT;
+	return listener_latest(config, listener)->acks == ACKS_OF_CLIENT;
+}
+
 int listener_broker_port(const struct listener_config *listener, int32_t broker)
 {
 	int64_t port = (int64_t)listener->listen.port + 1 + broker;

@@ -41,6 +41,11 @@ enum {
 	DEDUP_OBSERVE,
 };
 
+enum {
+	ACKS_OF_ALL,
+	ACKS_OF_CLIENT,
+};
+
 struct retry_rules {
 	enum match_level match;
 	bool observe;
@@ -135,7 +140,7 @@ struct listener_config {
 	char *advertised_host;
 	int64_t advertised_port;
 	port_map broker_ports;
-	int retry_match, dedup;
+	int retry_match, dedup, acks;
 	int isolation;
 
 	int protocol;
@@ -166,7 +171,7 @@ struct id_source {
 
 struct topic_config {
 	struct section section;
-	int retry_match, dedup;
+	int retry_match, dedup, acks;
 	struct id_source id;
 	msec id_window;
 	char *id_header;
@@ -250,10 +255,13 @@ MUST_CHECK bool config_finish(struct config *config, const char *file, struct re
 /* Gives up its own [topic] sections for the equal ones of an older config. */
 void config_borrow_topics(struct config *config, const struct config *lender);
 
-/* The first section that matches, or NULL. These two go by the latest config. */
+/* The first section that matches, or NULL. These three go by the latest config. */
 const struct topic_config *config_topic(const struct config *config, const char *topic);
 struct retry_rules config_retry_rules(const struct config *config,
                                       const struct listener_config *listener, const char *topic);
+bool config_keeps_acks(const struct config *config, const struct listener_config *listener,
+                       const char *topic);
+
 extern const char *const match_level_names[], *const mechanism_names[], *const commit_names[];
 
 /* The port on which the listener serves a broker, or -1 if there can be none. */

@@ -34,6 +34,7 @@ const char *const commit_names[] = {"plain", "transaction", "delay", "trace", NU
 static const char *const protocol_names[] = {"PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL",
                                              NULL};
 static const char *const dedup_names[] = {"on", "observe", NULL};
+static const char *const acks_names[] = {"all", "client", NULL};
 
 /* clang-format off */
 /* The keys of [cluster], each of which a listener can override. */
@@ -142,6 +143,9 @@ const struct option_row option_rows[] = {
 	{LISTENER("dedup", dedup), &value_choice, "on",
 	    "With `observe`, retries are written all the same, and only counted and logged.",
 	    .flag = "dedup", .choices = dedup_names, RELOADS},
+	{LISTENER("acks", acks), &value_choice, "all",
+	    "With `client`, a write waits for no more replicas than its client asked for.",
+	    .flag = "acks", .choices = acks_names, .see = "guarantees", RELOADS},
 	{LISTENER("isolation.level", isolation), &value_choice, "read_uncommitted",
 	    "With `read_committed`, no consumer on the listener sees an aborted record "
 	    "or an open transaction.",
@@ -187,6 +191,9 @@ const struct option_row option_rows[] = {
 	{TOPIC("dedup", dedup), &value_choice, NULL,
 	    "As for a listener. It applies to message IDs too.",
 	    .unset = "the listener's", .choices = dedup_names, RELOADS},
+	{TOPIC("acks", acks), &value_choice, NULL,
+	    "As for a listener.",
+	    .unset = "the listener's", .choices = acks_names, RELOADS},
 	{TOPIC("message.id", id), &value_id_source, NULL,
 	    "`key`, `header:NAME` or `json:FIELD.FIELD`. The topic takes each such ID once.", RELOADS},
 	{TOPIC("message.id.window", id_window), &value_duration, "1h",
