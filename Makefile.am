@@ -79,10 +79,4 @@ tests_unit_unit_SOURCES = \
 	tests/unit/wire.c \
 	tests/unit/sender.c
 
-ENGINE = tests/sim/main.c tests/sim/engine.c tests/sim/engine.h
-
-# Makes the simulator MUTANT, in which MUTANT.c takes the place of its original in libcore.a.
-LINK_MUTANT = $(COMPILE) -w -O0 -g0 -s -o $(MUTANT) $(MUTANT).c
-
-include tests/sim/groups/local.mk
-include tests/sim/writes/local.mk
+include tests/sim/local.mk

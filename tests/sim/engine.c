@@ -1,39 +1,91 @@
 #include "tests/sim/engine.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
-#include <stdlib.h>
 
 /* How long after the last fault everything must have settled. */
 #define SETTLING_TIME (3 * MINUTE)
+#define ACTIONS_MAX 65536
 
-struct event {
+struct action {
 	msec at;
+	uint64_t serial; /* orders those of one millisecond */
 	void (*happen)(void *);
 	void *argument;
-	struct event *next;
 };
 
 struct engine engine;
 uint64_t event_counts[EVENT_KINDS_MAX];
-static struct event *events;
+
+/* A binary heap. It allocates nothing, since the proxy's system calls add to it. */
+static struct action actions[ACTIONS_MAX];
+static size_t action_count;
+static uint64_t last_serial;
+
+void engine_reset(uint64_t seed, bool verbose)
+{
+	engine = (struct engine){.seed = seed,
+	                         .random = {seed},
+	                         .network = {~seed},
+	                         .brokers = {seed << 32},
+	                         .verbose = verbose,
+	                         .now = START_TIME};
+	action_count = 0;
+}
+
+static bool is_before(const struct action *a, const struct action *b)
+{
+	return a->at != b->at ? a->at < b->at : a->serial < b->serial;
+}
 
 void schedule(msec at, void (*happen)(void *), void *argument)
 {
-	struct event *event = xcalloc(1, sizeof(*event)), **place = &events;
+	struct action action = {MAX(at, engine.now), ++last_serial, happen, argument};
+	size_t place = action_count++;
 
-	at = MAX(at, engine.now);
-	while (*place && (*place)->at <= at)
-		place = &(*place)->next;
-	*event = (struct event){at, happen, argument, *place};
-	*place = event;
+	assert(place < ACTIONS_MAX);
+	for (; place > 0 && is_before(&action, &actions[(place - 1) / 2]); place = (place - 1) / 2)
+		actions[place] = actions[(place - 1) / 2];
+	actions[place] = action;
 }
 
-msec delay(msec *clear_at, int latency)
+static struct action take_first(void)
 {
-	*clear_at = MAX(*clear_at, engine.now + latency);
-	return *clear_at;
+	struct action first = actions[0], last = actions[--action_count];
+	size_t place = 0;
+
+	for (size_t child = 1; child < action_count; child = 2 * place + 1) {
+		child +=
+		    child + 1 < action_count && is_before(&actions[child + 1], &actions[child]);
+		if (!is_before(&actions[child], &last))
+			break;
+		actions[place] = actions[child];
+		place = child;
+	}
+	actions[place] = last;
+	return first;
+}
+
+void engine_run_until(msec end, void (*after_each)(void))
+{
+	engine.finished = false;
+	while (action_count > 0 && actions[0].at <= end && !engine.finished && !engine.failed) {
+		struct action action = take_first();
+
+		engine.now = action.at;
+		action.happen(action.argument);
+		if (after_each)
+			after_each();
+	}
+	if (!engine.finished && !engine.failed)
+		engine.now = MAX(engine.now, end);
+}
+
+void engine_run(void (*after_each)(void))
+{
+	engine_run_until(engine.faults_end + SETTLING_TIME, after_each);
 }
 
 int between(int low, int high)
@@ -76,33 +128,5 @@ void broken(const char *format, ...)
 	vprintf(format, args);
 	va_end(args);
 	putchar('\n');
-}
-
-static struct event next_event(void)
-{
-	struct event event = *events;
-
-	free(events);
-	events = event.next;
-	return event;
-}
-
-void engine_run(void (*after_event)(void))
-{
-	while (events && !engine.finished && events->at <= engine.faults_end + SETTLING_TIME) {
-		struct event event = next_event();
-
-		engine.now = event.at;
-		event.happen(event.argument);
-		after_event();
-	}
-}
-
-bool engine_play(uint64_t seed, bool verbose)
-{
-	engine = (struct engine){seed, {seed}, verbose, .now = START_TIME};
-	simulator.run();
-	while (events)
-		next_event();
-	return !engine.failed;
+	fflush(stdout);
 }

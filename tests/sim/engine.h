@@ -1,5 +1,4 @@
-/* What the simulators share: a clock, a queue of events, and random numbers that one seed decides.
- */
+/* A clock, a queue of what is to happen, and random numbers that one seed decides. */
 #ifndef TESTS_SIM_ENGINE_H
 #define TESTS_SIM_ENGINE_H
 
@@ -10,7 +9,8 @@
 #define START_TIME ((msec)1700000000000)
 #define EVENT_KINDS_MAX 32
 
-struct simulator {
+/* Apps, faults and promises. Each folder that has one is linked into a program of its own. */
+struct workload {
 	void (*run)(void); /* plays one seed */
 	uint64_t default_seeds;
 	int event_kinds;
@@ -19,28 +19,34 @@ struct simulator {
 
 struct engine {
 	uint64_t seed;
-	struct random random;
+	/*
+	 * The network and the brokers draw from streams of their own. So if the proxy comes to send
+	 * one more request, a seed still plays much the same story.
+	 */
+	struct random random, network, brokers;
 	bool verbose, failed;
-	bool finished; /* ends the run early */
+	bool finished; /* ends engine_run() early */
 	msec now, faults_end;
 };
 
-extern const struct simulator simulator;
+extern const struct workload workload;
 extern struct engine engine;
 extern uint64_t event_counts[EVENT_KINDS_MAX];
 
-/* False if the seed breaks a promise. */
-bool engine_play(uint64_t seed, bool verbose);
+/* Sets the clock back, and forgets what was to happen. */
+void engine_reset(uint64_t seed, bool verbose);
 
 void schedule(msec at, void (*happen)(void *), void *argument);
-/* Plays the events, up to some minutes after the faults end. */
-void engine_run(void (*after_event)(void));
-/* When something that is sent now arrives, which is never before what was sent earlier. */
-msec delay(msec *clear_at, int latency);
+/* Plays until `finished` is set, or some minutes after the faults end. `after_each` may be NULL. */
+void engine_run(void (*after_each)(void));
+void engine_run_until(msec end, void (*after_each)(void));
+
 int between(int low, int high);
 bool chance(int percent);
 bool fault_strikes(int percent);
+
 void trace(const char *format, ...) PRINTF(1);
+/* The text begins with the promise's name and a colon. Only a seed's first is printed. */
 void broken(const char *format, ...) PRINTF(1);
 
 #endif

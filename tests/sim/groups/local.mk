@@ -1,5 +1,5 @@
 tests_sim_groups_sim_LDADD = $(CORE_LDADD)
-tests_sim_groups_sim_SOURCES = $(ENGINE) \
+tests_sim_groups_sim_SOURCES = $(SIM_FILES) \
 	tests/sim/groups/app.c \
 	tests/sim/groups/kafka.c \
 	tests/sim/groups/promises.c \

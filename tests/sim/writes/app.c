@@ -178,7 +178,7 @@ static void make_record(struct app *app)
 	bool pauses = app->payload != PAYLOAD_EVENTS && chance(25);
 
 	if (app->made > 0 && app->made == app->restarts_before && app->connections[0])
-		app_sees_close(app->connections[0]);
+		app_close(app->connections[0]);
 	app->records[app->made] =
 	    (struct app_record){.copies = app->records[app->made].copies,
 	                        .partition = choose_partition(app),
@@ -216,80 +216,73 @@ static void give_up(struct request *request)
 {
 	struct app *app = request->connection->app;
 
-	LL_DELETE2(request->connection->awaited, request, next_at_app);
+	LL_DELETE2(request->connection->awaited, request, next_awaited);
 	request->given_up = true;
 	for (int i = 0; i < request->count; i++)
 		requeue(app, &app->records[request->records[i]], true);
 }
 
-static msec upstream_arrival(struct connection *connection)
+void app_close(struct connection *connection)
 {
-	return delay(&connection->up_clear_at, between(1, 3));
-}
-
-void app_sees_close(void *argument)
-{
-	struct connection *connection = argument;
 	struct app *app = connection->app;
 
-	if (connection->app_closed)
+	if (connection->socket->is_closed)
 		return;
 	trace("app %d closes connection %d", app->id, (int)connection->id);
-	connection->app_closed = true;
-	connection->closed_at = engine.now;
-	world.apps[app->client].hung_up |= connection->awaited || connection->deaf || !app->done;
-	app->retry_in_doubt |= connection->severed && engine.now - connection->last_answer < SECOND;
-	app->overtaken |= connection->up_clear_at > engine.now + 3 ||
-	                  (connection->severed && engine.now - connection->last_read < SECOND);
-	while (connection->awaited) {
-		/* Until the close comes, the proxy has every reason to think that its answer will
-		 * be read. */
-		app->close_unseen |=
-		    connection->severed ||
-		    connection->up_clear_at > MAX(connection->awaited->arrives, engine.now) + 20;
+	limits_note_close(connection);
+	while (connection->awaited)
 		give_up(connection->awaited);
-	}
 	for (int i = 0; i < app->connection_count; i++) {
 		if (app->connections[i] == connection)
 			app->connections[i] = NULL;
 	}
-	schedule(upstream_arrival(connection), proxy_sees_close, connection);
+	(connection->reset ? socket_abort : socket_close)(connection->socket);
 	tick_at(app, engine.now + BACKOFF);
 }
 
-void app_answered(void *argument)
+static void close_later(void *connection)
 {
-	struct request *request = argument;
+	app_close(connection);
+}
+
+static bool is_retriable(int16_t error)
+{
+	return error == ERR_NOT_LEADER_OR_FOLLOWER || error == ERR_UNKNOWN_TOPIC_OR_PARTITION ||
+	       error == ERR_NOT_ENOUGH_REPLICAS || error == ERR_NOT_ENOUGH_REPLICAS_AFTER_APPEND;
+}
+
+static void take_result(struct request *request, int index, int partition)
+{
 	struct app *app = request->connection->app;
-	bool lost = request->given_up || request->connection->deaf;
+	struct app_record *record = &app->records[index];
+	struct produced_partition *result = &request->results[partition];
 
-	for (int i = 0; i < request->count; i++) {
-		struct app_record *record = &app->records[request->records[i]];
-		struct produced_partition *result = &request->results[request->partitions[i]];
-
-		if (lost) {
-			request->connection->answer_dropped = true;
-			app->lost_answer |= result->error == ERR_NONE;
-			app->retry_in_doubt |= request->is_first ||
-			                       (request->given_up && request->connection->severed);
-		} else if (result->error == ERR_NONE) {
-			record->state = RECORD_ACKNOWLEDGED;
-			record->offset = result->base_offset < 0 ? -1 : result->base_offset++;
-			promises_check_success(app, request->records[i]);
-			if (app->made == app->pauses_before)
-				app->next_record_at = engine.now + 2 * SECOND;
-		} else {
-			app->got_error = true;
-			if (request->is_first)
-				request->connection->partitions_sent &=
-				    ~(1U << request->partitions[i]);
-			requeue(app, record, result->error == ERR_NOT_LEADER_OR_FOLLOWER);
-		}
+	if (result->error) {
+		app->got_error = true;
+		if (request->is_first)
+			request->connection->partitions_sent &= ~(1U << partition);
+		requeue(app, record, is_retriable(result->error));
+		return;
 	}
-	trace("app %d %s the answer to its request of %d", app->id, lost ? "misses" : "gets",
-	      (int)(request->sent_at - START_TIME));
-	if (!lost)
-		LL_DELETE2(request->connection->awaited, request, next_at_app);
+	record->state = RECORD_ACKNOWLEDGED;
+	record->offset = result->base_offset < 0 ? -1 : result->base_offset++;
+	promises_check_success(app, index);
+	if (app->made == app->pauses_before)
+		app->next_record_at = engine.now + 2 * SECOND;
+}
+
+void app_answered(struct request *request)
+{
+	struct app *app = request->connection->app;
+
+	trace("app %d %s the answer to its request of %d", app->id,
+	      request->given_up ? "ignores" : "gets", (int)(request->sent_at - START_TIME));
+	if (request->given_up)
+		return;
+	request->has_answer = true;
+	LL_DELETE2(request->connection->awaited, request, next_awaited);
+	for (int i = 0; i < request->count; i++)
+		take_result(request, request->records[i], request->partitions[i]);
 	tick_at(app, engine.now);
 }
 
@@ -339,7 +332,7 @@ static void encode(const struct app *app, int index, struct batch_builder *build
 		batch_builder_add_plain(builder, record.timestamp, record.key, record.value);
 }
 
-static void fill_batch(struct app *app, struct request *request, int partition)
+static void fill_batch(struct app *app, struct request *request, int partition, struct sink *batch)
 {
 	struct app_record *record = next_to_send(app, partition);
 	struct batch_builder builder = {0};
@@ -357,27 +350,13 @@ static void fill_batch(struct app *app, struct request *request, int partition)
 		record->batch = sealed ? sealed : app->batches;
 		if (app->style->restamps)
 			record->timestamp = stamp(app);
-		encode(app, index, &builder, &request->batches[partition]);
+		encode(app, index, &builder, batch);
 		request->partitions[request->count] = partition;
 		request->records[request->count++] = index;
 		trace("app %d sends record %d to partition %d", app->id, index, partition);
 	}
 	if (builder.count > 0)
-		request->batches[partition] = batch_builder_finish(&builder, app->codec);
-}
-
-static struct connection *connect_to_proxy(struct app *app)
-{
-	struct connection *connection = xcalloc(1, sizeof(*connection));
-
-	connection->app = app;
-	connection->first_correlation_id = ++app->requests;
-	app->connections_made++;
-	connection->id = ++world.connections_made;
-	LL_PREPEND2(world.connections, connection, next_made);
-	schedule(upstream_arrival(connection), proxy_accept, connection);
-	trace("app %d opens connection %d", app->id, (int)connection->id);
-	return connection;
+		*batch = batch_builder_finish(&builder, app->codec);
 }
 
 static bool is_first_for_a_partition(const struct request *request)
@@ -390,36 +369,43 @@ static bool is_first_for_a_partition(const struct request *request)
 	return connection->partitions_sent != before;
 }
 
+static void note_sent(struct app *app, struct request *request)
+{
+	for (int i = 0; i < request->count; i++) {
+		struct app_record *record = &app->records[request->records[i]];
+
+		record->connection = request->connection->id;
+		record->attempt_number = ++app->attempts;
+		if (app->style->no_acks)
+			record->state = RECORD_ACKNOWLEDGED;
+	}
+	request->is_first = is_first_for_a_partition(request);
+	if (!app->style->no_acks)
+		LL_APPEND2(request->connection->awaited, request, next_awaited);
+}
+
 static bool send_request(struct app *app, int slot)
 {
 	struct connection **connection = &app->connections[slot];
 	struct request draft = {.sent_at = engine.now}, *request;
+	struct sink batches[PARTITIONS_MAX] = {0};
 	int open = 0;
 
 	if (*connection)
-		LL_COUNT2((*connection)->awaited, request, open, next_at_app);
+		LL_COUNT2((*connection)->awaited, request, open, next_awaited);
 	for (int p = slot; p < world.partition_count && open < app->style->in_flight;
 	     p += app->connection_count)
-		fill_batch(app, &draft, p);
+		fill_batch(app, &draft, p, &batches[p]);
 	if (draft.count == 0)
 		return false;
 	if (!*connection)
-		*connection = connect_to_proxy(app);
+		*connection = connection_open(app);
 	draft.connection = *connection;
-	draft.correlation_id = ++app->requests;
-	for (int i = 0; i < draft.count; i++) {
-		app->records[draft.records[i]].connection = draft.connection->id;
-		app->records[draft.records[i]].attempt_number = ++app->attempts;
-	}
-	draft.is_first = is_first_for_a_partition(&draft);
-	request = memcpy(xcalloc(1, sizeof(draft)), &draft, sizeof(draft));
-	LL_PREPEND2(world.requests, request, next_made);
-	request->arrives = upstream_arrival(*connection);
-	schedule(request->arrives, proxy_request, request);
-	for (int i = 0; app->style->no_acks && i < request->count; i++)
-		app->records[request->records[i]].state = RECORD_ACKNOWLEDGED;
-	if (!app->style->no_acks)
-		LL_APPEND2((*connection)->awaited, request, next_at_app);
+	request = memcpy(world_alloc(sizeof(draft)), &draft, sizeof(draft));
+	note_sent(app, request);
+	connection_send(request, batches);
+	for (int p = 0; p < PARTITIONS_MAX; p++)
+		sink_free(&batches[p]);
 	return true;
 }
 
@@ -437,7 +423,7 @@ static void watch_timeouts(struct app *app, struct connection *connection)
 		if (app->style->keeps_connection)
 			give_up(connection->awaited);
 		else
-			app_sees_close(connection);
+			app_close(connection);
 	}
 }
 
@@ -446,7 +432,7 @@ static void end_process(struct app *app)
 {
 	app->done = true;
 	if (app->connections[0])
-		schedule(engine.now + app->lingers, app_sees_close, app->connections[0]);
+		schedule(engine.now + app->lingers, close_later, app->connections[0]);
 	if (app->successor)
 		app_start(app->successor);
 }

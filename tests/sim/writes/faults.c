@@ -1,11 +1,102 @@
 /* Each seed picks some kinds of fault, so that most runs leave the strictest promises in force. */
+#include <string.h>
+
 #include "tests/sim/writes/sim.h"
 
-static struct partition *some_partition(void)
+/* Returns the end of a fault that begins now. The run goes on until the last has ended. */
+static msec lasting(int low, int high)
 {
-	return &partitions[between(0, world.partition_count - 1)];
+	msec end = engine.now + between(low, high);
+
+	world.quiet_at = MAX(world.quiet_at, end);
+	return end;
 }
 
+/* --- Kafka --- */
+
+static struct kafka_partition *some_partition(void)
+{
+	return &world.topic->partitions.items[between(0, world.partition_count - 1)];
+}
+
+static struct kafka_broker *some_broker(void)
+{
+	return &kafka.brokers[between(0, KAFKA_BROKERS - 1)];
+}
+
+static bool topic_exists(void)
+{
+	return kafka_find_topic(span_of(TOPIC));
+}
+
+static void elect_leader(void *partition)
+{
+	((struct kafka_partition *)partition)->leader = some_broker()->id;
+}
+
+static void restart_leader(void *unused)
+{
+	struct kafka_partition *partition = some_partition();
+
+	trace("fault: the leader of partition %d restarts", partition->index);
+	partition->leader = NO_BROKER;
+	kafka_forget_producers(partition);
+	world.state_expired = true;
+	schedule(chance(70) ? lasting(0, 500) : lasting(0, 9000), elect_leader, partition);
+}
+
+static void stall_broker(void *unused)
+{
+	trace("fault: a broker stalls");
+	some_broker()->stalled_until = lasting(100, 9000);
+}
+
+static void stall_broker_for_long(void *unused)
+{
+	trace("fault: a broker stalls past delivery.timeout");
+	some_broker()->stalled_until = lasting(14000, 25000);
+}
+
+static void deny_topic(void *unused)
+{
+	trace("fault: an ACL is withdrawn for a while");
+	some_partition()->denied_until = lasting(1, 1500);
+}
+
+static void write_past_the_proxy(void *unused)
+{
+	if (topic_exists())
+		topic_append_outsider(some_partition()->index, (uint8_t)between(0, 1),
+		                      NO_PRODUCER_SEQ);
+}
+
+/* The outsider may have kept a producer ID from before. */
+static void start_wiped_cluster(void *unused)
+{
+	for (int id = 0; id < KAFKA_BROKERS; id++)
+		kafka_start_broker(&kafka.brokers[id]);
+	topic_create(NULL);
+	if (chance(50))
+		topic_append_outsider(0, 0, (struct producer_seq){between(1, 3)});
+}
+
+/* Message IDs outlive their topic. */
+static void wipe_cluster(void *unused)
+{
+	if (world.has_message_ids || !topic_exists())
+		return;
+	trace("fault: the cluster is wiped");
+	for (int id = 0; id < KAFKA_BROKERS; id++)
+		kafka_stop_broker(&kafka.brokers[id]);
+	kafka.last_producer_id = 0;
+	topic_delete();
+	limits_note_wipe();
+	schedule(lasting(1100, 2000), start_wiped_cluster, NULL);
+}
+
+/* --- Connections --- */
+
+/* Picks one of an app's connections, or NULL. */
 static struct connection *some_connection(void)
 {
 	const struct app *app = &world.apps[between(0, world.app_count - 1)];
@@ -13,41 +104,12 @@ static struct connection *some_connection(void)
 	return app->connections[between(0, app->connection_count - 1)];
 }
 
-static void elect_leader(void *partition)
+static void close_connection(void *connection)
 {
-	((struct partition *)partition)->leader = between(0, BROKERS - 1);
+	app_close(connection);
 }
 
-static void restart_leader(void *unused)
-{
-	struct partition *partition = some_partition();
-
-	trace("fault: the leader of partition %d restarts", (int)(partition - partitions));
-	partition->leader = -1;
-	cluster_restart(partition);
-	cluster_expire_state();
-	schedule(engine.now + (chance(70) ? between(0, 500) : between(0, 9000)), elect_leader,
-	         partition);
-}
-
-static void stall_broker(void *unused)
-{
-	trace("fault: a broker stalls");
-	world.stalled_until[between(0, BROKERS - 1)] = engine.now + between(100, 9000);
-}
-
-static void stall_broker_for_long(void *unused)
-{
-	trace("fault: a broker stalls past delivery.timeout");
-	world.stalled_until[between(0, BROKERS - 1)] = engine.now + between(14000, 25000);
-}
-
-static void deny_topic(void *unused)
-{
-	trace("fault: an ACL is withdrawn for a while");
-	some_partition()->denied_until = engine.now + between(1, 1500);
-}
-
+/* Answers either never reach the app's host, or reach it and are never read. */
 static void reset_connection(void *unused)
 {
 	struct connection *connection = some_connection();
@@ -55,8 +117,9 @@ static void reset_connection(void *unused)
 	if (!connection)
 		return;
 	trace("fault: connection %d is reset", (int)connection->id);
-	connection->deaf = connection->reset = true;
-	schedule(engine.now + between(0, 10), app_sees_close, connection);
+	connection->deaf = connection->reset = connection->unread = true;
+	connection->socket->peer->loses_output |= chance(30);
+	schedule(lasting(0, 60), close_connection, connection);
 }
 
 static void silence_connection(void *unused)
@@ -66,8 +129,9 @@ static void silence_connection(void *unused)
 	if (!connection || connection->app->style->keeps_connection ||
 	    connection->app->style->no_acks)
 		return;
-	connection->deaf = true;
+	connection->deaf = connection->socket->peer->loses_output = true;
 	connection->severed |= chance(50);
+	connection->socket->loses_output = connection->severed;
 	trace("fault: connection %d falls silent%s", (int)connection->id,
 	      connection->severed ? " both ways" : "");
 }
@@ -79,39 +143,71 @@ static void delay_requests(void *unused)
 	if (!connection)
 		return;
 	trace("fault: the requests of connection %d are delayed", (int)connection->id);
-	delay(&connection->up_clear_at, between(1000, 6000));
+
+	msec end = lasting(1000, 6000);
+
+	connection->socket->output_clear_at = MAX(connection->socket->output_clear_at, end);
 }
 
-static void stop_reading(void *unused)
-{
-	struct connection *connection = some_connection();
+/* --- The proxy --- */
 
-	if (connection)
-		connection->unread = true;
+/* A reboot brings back an older state of the file; other damage hits a byte that is in use. */
+static void spoil_journal(struct process *proxy)
+{
+	struct span journal = files_read(proxy, "journal");
+	uint8_t *ring = (uint8_t *)journal.data + world.ring_at;
+	bool reboots = chance(50) || world.ring_used == 0;
+
+	trace("fault: the journal is %s", reboots ? "from before a reboot" : "damaged");
+	world.forgot = true;
+	proxy->boots += reboots;
+	for (size_t at = 0; reboots && at < world.ring_used; at += sizeof(uint32_t)) {
+		if (memcmp(ring + at, "done", sizeof(uint32_t)) == 0 && chance(50))
+			mempcpy(ring + at, "open", sizeof(uint32_t));
+	}
+	if (!reboots)
+		ring[between(0, (int)world.ring_used)] ^= (uint8_t)between(1, UINT8_MAX);
+	files_write(proxy, "journal", journal);
 }
 
-static void write_past_the_proxy(void *unused)
+void faults_restart_proxy(struct process *proxy, bool killed)
 {
-	cluster_append_outsider(some_partition(), (uint8_t)between(0, 1));
+	event_counts[killed ? EVENT_CRASHES : EVENT_DRAINS]++;
+	if (killed && world.spoils_journal)
+		spoil_journal(proxy);
+	limits_note_restart(proxy, killed);
+	schedule(lasting(1, 1500), process_start, proxy);
 }
 
-/* Message IDs outlive their topic. */
-static void wipe_cluster(void *unused)
+static struct process *some_proxy(void)
 {
-	if (world.has_message_ids)
-		return;
-	trace("fault: the cluster is wiped");
-	cluster_wipe();
+	return world.proxies[between(0, world.proxy_count - 1)];
+}
+
+static void plan_kill(bool spoils_journal)
+{
+	struct process *proxy = some_proxy();
+
+	world.spoils_journal = spoils_journal;
+	if (chance(30))
+		process_kill(proxy);
+	else if (proxy->running)
+		proxy->steps_to_live = between(1, 20);
 }
 
 static void kill_proxy(void *unused)
 {
-	proxy_kill(chance(30) ? 0 : between(1, 12), false);
+	plan_kill(false);
 }
 
 static void kill_proxy_and_journal(void *unused)
 {
-	proxy_kill(chance(30) ? 0 : between(1, 12), true);
+	plan_kill(world.proxy_count == 1);
+}
+
+static void drain_proxy(void *unused)
+{
+	process_drain(some_proxy());
 }
 
 void faults_plan(void)
@@ -123,16 +219,15 @@ void faults_plan(void)
 	    {restart_leader, 50}, {stall_broker, 50},         {stall_broker_for_long, 8},
 	    {deny_topic, 10},     {reset_connection, 35},     {silence_connection, 25},
 	    {delay_requests, 25}, {kill_proxy, 45},           {kill_proxy_and_journal, 10},
-	    {stop_reading, 40},   {write_past_the_proxy, 30}, {wipe_cluster, 6},
+	    {drain_proxy, 15},    {write_past_the_proxy, 30}, {wipe_cluster, 6},
 	};
 	int span = chance(50) ? 1500 : 8000;
 
-	engine.faults_end = engine.now + span;
-	world.link_fault_rate = chance(50) ? between(0, 30) : 0;
-	world.error_rate = chance(50) ? between(0, 30) : 0;
+	world.quiet_at = engine.faults_end = engine.now + span;
+	kafka.connection_fault_rate = chance(50) ? between(0, 30) : 0;
+	kafka.error_rate = chance(50) ? between(0, 30) : 0;
 	for (size_t i = 0; i < COUNT_OF(kinds); i++) {
 		for (int left = chance(kinds[i].percent) ? between(1, 4) : 0; left > 0; left--)
-			schedule(engine.now + between(0, span), kinds[i].strike, NULL);
+			schedule(engine.now + between(1, span), kinds[i].strike, NULL);
 	}
-	schedule(engine.faults_end + 30 * SECOND, proxy_spare, NULL);
 }

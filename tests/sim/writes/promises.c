@@ -1,6 +1,11 @@
 /* The promises of docs/guarantees.md, each with exactly the limits that the manual admits. */
-#include "proxy/core/produce/journal_codec.h"
 #include "tests/sim/writes/sim.h"
+
+/* Without affinity, each proxy knows only a part of what a client has written. */
+static bool may_have_forgotten(void)
+{
+	return world.forgot || world.short_of_memory || world.proxy_count > 1;
+}
 
 static void check_transparency(const struct batch *batch, const struct record *record,
                                const struct app *app, int value)
@@ -21,7 +26,8 @@ static void check_transparency(const struct batch *batch, const struct record *r
 static void check_order(int partition, struct app *app, const struct app_record *record)
 {
 	if (record->copies > 1 || app->write_failed || app->write_refused ||
-	    app->style->repartitions || world.forgot || (app->backdated && world.state_expired))
+	    app->style->repartitions || may_have_forgotten() ||
+	    (app->backdated && world.state_expired))
 		return;
 	if (record->arrival < app->newest_arrival[partition])
 		broken("order: record %d of app %d was overtaken", (int)(record - app->records),
@@ -44,80 +50,32 @@ void promises_check_append(int partition, const struct batch *batch, const struc
 }
 
 /* Topics without IDs do not show a wipe, and a writer then goes on with an ID from before it. */
-void promises_check_producer_id(const struct sim_request *upstream, int64_t producer_id)
+void promises_check_producer_id(const struct kafka_request *request, int64_t producer_id)
 {
-	const struct app *owner = world.id_owners[producer_id % PRODUCER_IDS_MAX];
+	const struct app *app = app_named(request->header.client_id);
 	struct id_use *use = &world.id_uses[producer_id % PRODUCER_IDS_MAX];
+	int process = world.proxies[0]->starts;
 
-	if (world.has_topic_ids && owner != upstream->app)
+	if (producer_id == NO_PRODUCER_ID)
+		broken("duplicate: a batch of app %d has no producer ID", app->id);
+	else if (kafka.has_topic_ids && world.id_owners[producer_id % PRODUCER_IDS_MAX] != app)
 		broken(
 		    "loss: app %d writes under producer ID %d, which the cluster has not given it",
-		    upstream->app->id, (int)producer_id);
-	if (upstream->over)
+		    app->id, (int)producer_id);
+	if (engine.failed || socket_has_ended(request->socket) || world.proxy_count > 1)
 		return;
-	if (use->process == upstream->process && use->earlier == upstream->app)
+	if (use->process == process && use->earlier == app)
 		broken("loss: two writers take turns under producer ID %d", (int)producer_id);
-	if (use->last != upstream->app)
-		*use = (struct id_use){upstream->process,
-		                       use->process == upstream->process ? use->last : NULL,
-		                       upstream->app};
+	if (use->last != app)
+		*use = (struct id_use){process, use->process == process ? use->last : NULL, app};
 }
 
-void promises_note_wipe(void)
-{
-	world.wiped_at = engine.now;
-	world.forgot = true;
-	memset(world.id_uses, 0, sizeof(world.id_uses));
-	event_counts[EVENT_WIPES]++;
-	for (struct app *app = world.apps; app < world.apps + world.app_count; app++) {
-		for (int i = 0; i < RECORDS_MAX; i++)
-			app->records[i].copies = 0;
-	}
-}
-
-/* What was sent before a wipe may have been acknowledged by the cluster that is gone. */
+/* What was sent before a deletion may have been acknowledged by the topic that is gone. */
 static bool must_be_stored(const struct app *app, const struct app_record *record)
 {
-	return record->state == RECORD_ACKNOWLEDGED && record->last_sent > world.wiped_at &&
-	       (world.has_topic_ids || !world.wiped_at) &&
+	return record->state == RECORD_ACKNOWLEDGED && record->last_sent > world.deleted_at &&
+	       (kafka.has_topic_ids || !world.deleted_at) &&
 	       !world.apps[app->client].collided_in_doubt;
-}
-
-static void mark_journalled(const struct journal_item *inflight)
-{
-	struct batch_reader reader;
-	struct logged_item item;
-	struct record record;
-	struct batch batch;
-
-	journal_codec_read_item(inflight->body, &item);
-	journal_codec_skip_sets(&item);
-	if (!batch_read(&item.in, &batch) || batch_reader_open(&reader, &batch, MIB) != INFLATED)
-		abort();
-	while (batch_reader_next(&reader, &record)) {
-		if (record.value.data)
-			world.apps[record.value.data[0]].records[record.value.data[1]].journalled =
-			    true;
-	}
-	batch_reader_close(&reader);
-}
-
-/* What was only queued has never reached the next process. */
-void promises_note_crash(struct span journal)
-{
-	struct journal_contents contents;
-
-	journal_scan(journal, "", NEVER, &contents);
-	EACH(inflight, contents.batches)
-		mark_journalled(inflight);
-	journal_contents_free(&contents);
-	for (struct app *app = world.apps; app < world.apps + world.app_count; app++) {
-		for (struct app_record *record = app->records; record < app->records + app->made;
-		     record++) {
-			record->arrival = record->journalled ? record->arrival : 0;
-			record->journalled = false;
-		}
-	}
 }
 
 static bool is_record(const struct log_entry *entry, const struct app *app, int index)
@@ -130,13 +88,13 @@ static bool is_record(const struct log_entry *entry, const struct app *app, int 
 
 static const struct log_entry *last_of_key(const struct app *app, int index)
 {
-	const struct partition *partition = &partitions[app->records[index].partition];
+	const struct log *log = &logs[app->records[index].partition];
 	struct record_bytes bytes;
 
 	app_record(app, app_value(app, index), &bytes);
-	for (int offset = partition->length - 1; offset >= 0; offset--) {
-		if (partition->log[offset].keyed && partition->log[offset].bytes.key == bytes.key)
-			return &partition->log[offset];
+	for (int offset = log->length - 1; offset >= 0; offset--) {
+		if (log->entries[offset].keyed && log->entries[offset].bytes.key == bytes.key)
+			return &log->entries[offset];
 	}
 	return NULL;
 }
@@ -162,7 +120,7 @@ static bool may_land_late(const struct app *app)
 static bool ends_with_earlier(const struct app *app, int index, const struct log_entry *last)
 {
 	if (app->payload != PAYLOAD_UNIQUE || app->level == MATCH_CONTENT ||
-	    last->bytes.value[0] != app->client || may_land_late(app) || world.forgot)
+	    last->bytes.value[0] != app->client || may_land_late(app) || may_have_forgotten())
 		return false;
 
 	const struct app_record *record = &app->records[index],
@@ -196,12 +154,12 @@ static void check_offsets(const struct app *app)
 {
 	for (int i = 0; i < app->made; i++) {
 		const struct app_record *record = &app->records[i];
-		const struct partition *partition = &partitions[record->partition];
+		const struct log *log = &logs[record->partition];
 
 		if (!must_be_stored(app, record) || record->offset < 0)
 			continue;
-		if (record->offset >= partition->length ||
-		    !is_record(&partition->log[record->offset], app, i))
+		if (record->offset >= log->length ||
+		    !is_record(&log->entries[record->offset], app, i))
 			broken("loss: record %d of app %d is not at its offset %d", i, app->id,
 			       (int)record->offset);
 	}
@@ -217,7 +175,7 @@ static bool may_lose(const struct app *app)
 static bool may_lose_twins(const struct app *app)
 {
 	return world.apps[app->client].hung_up ||
-	       (world.crashed && (world.repeat != REPEAT_ALL || world.forgot) &&
+	       (world.restarted && (world.repeat != REPEAT_ALL || world.forgot) &&
 	        world.repeat != REPEAT_LAST);
 }
 
@@ -236,7 +194,7 @@ static bool may_duplicate(const struct app *app)
 	bool dated =
 	    !style->undated && !style->restamps && !app->backdated && !has_whole_second(app);
 
-	if (world.forgot || app->abandoned || app->write_refused ||
+	if (world.forgot || world.proxy_count > 1 || app->abandoned || app->write_refused ||
 	    (app->backdated && world.state_expired))
 		return true;
 	if (app->level == MATCH_CONTENT)
@@ -248,7 +206,7 @@ static bool may_duplicate(const struct app *app)
 	    (!dated || app->payload == PAYLOAD_TOGGLE))
 		return true;
 	if (app->keyed && app->payload == PAYLOAD_CONSTANT &&
-	    (!app->own_keys || app->key_unchecked))
+	    (!app->own_keys || world.key_unchecked))
 		return true;
 	/* On a topic with message.id, any record without one may repeat a value of its key. */
 	if (app->keyed && world.has_message_ids)
@@ -280,15 +238,15 @@ static void check_counts(const struct app *app, int value)
 /* With three or more failures, new values can look just like the retry of a series. */
 static void check_last_value(const struct app *app)
 {
-	const struct partition *partition = &partitions[0];
-	int last = partition->length - 1;
+	const struct log *log = &logs[0];
+	int last = log->length - 1;
 
 	if (app->records[app->made - 1].state != RECORD_ACKNOWLEDGED || failures_of(app) > 2 ||
 	    may_land_late(app) || app->style->no_acks || world.forgot)
 		return;
-	while (last >= 0 && partition->log[last].bytes.value[0] != app->client)
+	while (last >= 0 && log->entries[last].bytes.value[0] != app->client)
 		last--;
-	if (last < 0 || !is_record(&partition->log[last], app, app->made - 1))
+	if (last < 0 || !is_record(&log->entries[last], app, app->made - 1))
 		broken("loss: the key of app %d does not end at its last acknowledged value",
 		       app->id);
 }
@@ -352,7 +310,7 @@ static void check_changes(const struct app *app)
 	}
 }
 
-void promises_check_app(const struct app *app)
+static void check_app(const struct app *app)
 {
 	if (!app_is_done(app)) {
 		broken("settling: app %d still waits", app->id);
@@ -373,4 +331,11 @@ void promises_check_app(const struct app *app)
 		check_counts(app, value);
 	if (app->payload == PAYLOAD_TOGGLE)
 		check_last_value(app);
+}
+
+void promises_judge(void)
+{
+	limits_note_requests();
+	for (int i = 0; i < world.app_count; i++)
+		check_app(&world.apps[i]);
 }

@@ -1,17 +1,20 @@
 /*
- * A deterministic simulator. The production client (writer, history and journal) runs between model
- * apps and a model cluster, on a clock and a network that one seed decides.
+ * The workload of producers that retry.
  *
- *   app.c --connections--> proxy.c, around the production code --links--> cluster.c
- *   faults.c disturbs all three for a while; promises.c judges what is left.
+ *    app.c --connection.c--> the proxy, or two --> the model Kafka, with topic.c
+ *
+ * faults.c disturbs all three for a while, and promises.c judges what is left.
  */
 #ifndef TESTS_SIM_WRITES_SIM_H
 #define TESTS_SIM_WRITES_SIM_H
 
-#include "protocol/errors.h"
-#include "proxy/core/produce/producer.h"
-#include "tests/sim/engine.h"
+#include <string.h>
 
+#include "protocol/messages/produce.h"
+#include "proxy/config/config.h"
+#include "tests/sim/kafka/kafka.h"
+
+#define PROXIES_MAX 2
 #define LONG_LIVED_MAX 3
 #define PROCESSES_MAX 6
 #define APPS_MAX (LONG_LIVED_MAX + PROCESSES_MAX)
@@ -25,7 +28,6 @@
 #define ID_HEADER_NAME "id"
 #define PRODUCER_IDS_MAX 256
 #define PARTITIONS_MAX 3
-#define BROKERS 2
 #define RECORDS_MAX 48
 #define LOG_MAX 8192
 #define TOPIC "topic"
@@ -129,42 +131,39 @@ struct app {
 	bool lost_answer, close_unseen, retried_while_open, overtaken, dropped_unread;
 	bool hung_up;        /* on a connection with a request open, or by a reset */
 	bool retry_in_doubt; /* behind a balancer, a retry looked like a twin */
-	bool key_unchecked, got_error;
+	bool got_error;
 	bool collided_in_doubt; /* with the outsider, in a batch that was sent before */
 	bool write_refused, write_failed, abandoned;
+	msec resent_at; /* when the proxy last had to send one of its batches again */
 	int newest_arrival[PARTITIONS_MAX];
 };
 
 struct request {
 	struct connection *connection;
 	int count, records[RECORDS_MAX], partitions[RECORDS_MAX];
-	struct sink batches[PARTITIONS_MAX];
 	msec sent_at, arrives;
-	int correlation_id;
-	bool given_up;
+	int correlation_id, tag;
 	bool is_first; /* for some partition, at the start of its connection */
+	bool given_up, has_answer;
+	/* What the proxy has done with it. */
+	bool was_read, was_answered;
 	struct produce_op *op;
 	struct produced_partition results[PARTITIONS_MAX];
-	struct request *next_at_app, *next_at_proxy, *next_made;
+	struct request *next_awaited, *next_unanswered, *next_made;
 };
 
 struct connection {
 	struct app *app;
 	int64_t id;
-	int first_correlation_id;
-	bool app_closed;
+	struct socket *socket;
+	int greeting_id;
 	bool deaf;    /* answers are lost */
 	bool severed; /* nothing more gets through, not even the close */
+	bool unread;  /* the app has stopped reading it */
 	bool reset;
-	bool unread;       /* the proxy has stopped reading it, so that its close can hide */
-	bool close_hidden; /* until the proxy probes it */
-	bool probed;
-	bool answer_dropped; /* the last one */
-	msec closed_at, last_answer, last_answer_arrives;
-	unsigned partitions_sent; /* a bit for each */
-	msec up_clear_at, down_clear_at, last_read;
-	struct request *awaited, *at_proxy;
-	struct producer_source *source;
+	msec last_read, last_answer;          /* by the proxy */
+	unsigned partitions_sent;             /* a bit for each */
+	struct request *awaited, *unanswered; /* the second has those too that the app gave up */
 	struct connection *next_made;
 };
 
@@ -174,36 +173,9 @@ struct log_entry {
 	msec appended;
 };
 
-struct producer_state {
-	struct producer_seq last; /* its sequence is the next one expected */
-	int64_t timestamp;
-	int remembered;
-	struct {
-		int32_t sequence, count;
-		int64_t offset, timestamp;
-	} batches[5];
-};
-
-struct partition {
-	int leader; /* -1 for none */
-	msec denied_until;
-	int length, producer_count;
-	struct log_entry log[LOG_MAX];
-	struct producer_state producers[256];
-};
-
-/* A Produce request on its way between proxy and broker. */
-struct sim_request {
-	struct app *app;
-	int broker, process;
-	bool over;
-	msec sent_at;
-	bool is_repeated[PARTITIONS_MAX];
-	int64_t log_ends[PARTITIONS_MAX]; /* -1 where the proxy has not asked */
-	int count;
-	struct sink batches[PARTITIONS_MAX];
-	struct produced_partition results[PARTITIONS_MAX];
-	struct sim_request *next_made;
+struct log {
+	int length;
+	struct log_entry entries[LOG_MAX];
 };
 
 /* The last two writers of one process that have used a producer ID. */
@@ -218,29 +190,32 @@ struct world {
 	enum repeat repeat;
 	int own_partition; /* of the event that a pool's process has to itself */
 	bool balanced;     /* a balancer ends TCP, so every close is an orderly one */
-	bool may_read;     /* the proxy has the right to */
-	bool bypassed;     /* the outsider has written */
-	bool has_message_ids, has_topic_ids;
-	msec wiped_at; /* 0 if it never was */
-	uint8_t topic_id;
+	bool has_message_ids, short_of_memory;
+	size_t padding; /* of each request */
+	int proxy_count;
+	struct process *proxies[PROXIES_MAX];
+	struct kafka_topic *topic;
+	msec quiet_at; /* when the last fault ends */
+	int64_t connections_made;
+	int requests_made, arrivals;
+	struct request *requests;
+	struct connection *connections;
+
+	/* What has happened that puts a promise out of reach; see promises.c. */
+	msec deleted_at, wiped_at; /* 0 if never */
+	bool bypassed;             /* the outsider has written */
+	bool crashed, restarted, state_expired, key_unchecked;
+	bool forgot; /* the proxy lost records from its journal or its memory */
 	const struct app *id_owners[PRODUCER_IDS_MAX]; /* since the last wipe */
 	struct id_use id_uses[PRODUCER_IDS_MAX];
 
-	/* Percentages, while the faults last. */
-	int link_fault_rate, error_rate;
-	msec stalled_until[BROKERS];
-	int64_t next_producer_id, connections_made;
-	int arrivals;
-	bool crashed, state_expired;
-	bool forgot; /* the proxy lost records from its journal or its memory */
-
-	struct request *requests;
-	struct connection *connections;
-	struct sim_request *upstream_requests;
+	/* The journal's ring, as of its last item. */
+	size_t ring_at, ring_used;
+	bool ring_wrapped, spoils_journal;
 };
 
 extern struct world world;
-extern struct partition partitions[PARTITIONS_MAX];
+extern struct log logs[PARTITIONS_MAX];
 
 /* What all seeds together have exercised. */
 enum counted_event {
@@ -248,22 +223,24 @@ enum counted_event {
 	EVENT_BY_UNACKED,
 	EVENT_BY_TIMESTAMP,
 	EVENT_BY_CONTENT,
+	EVENT_BY_ID,
 	EVENT_REPEATS_RECOGNISED,
 	EVENT_CRASHES,
+	EVENT_DRAINS,
 	EVENT_RESENT,
 	EVENT_ABANDONED,
-	EVENT_KEY_CHECKS,
-	EVENT_HIDDEN_CLOSES,
+	EVENT_KEYS_UNREAD,
 	EVENT_POOLED,
-	EVENT_BY_ID,
-	EVENT_WIPES,
+	EVENT_DELETIONS,
 	EVENT_APPS,
 	EVENT_APPS_EXACT,
 	EVENT_COUNT,
 };
 
 /* world.c */
-void world_run(void);
+struct span client_id_of(int client);
+struct app *app_named(struct span client_id);
+int port_of(int client);
 
 /* app.c */
 void app_init(struct app *app, int id);
@@ -274,8 +251,8 @@ int app_value(const struct app *app, int record);
 struct record app_record(const struct app *app, int value, struct record_bytes *bytes);
 /* The bytes of a record that app_record() has made. */
 struct record_bytes app_bytes_of(const struct record *record);
-void app_answered(void *argument);   /* a request */
-void app_sees_close(void *argument); /* a connection */
+void app_answered(struct request *request);
+void app_close(struct connection *connection);
 bool app_is_done(const struct app *app);
 
 /* changes.c */
@@ -286,43 +263,33 @@ void pool_init(void);
 int pool_partition(int value);
 msec pool_timestamp(int value);
 
-/* proxy.c */
-void proxy_configure(void);
-void proxy_start(void *unused);
-/* Kills it now or, with `writes`, after that many more writes to the journal. */
-void proxy_kill(int writes, bool spoil_journal);
-/* Withdraws a kill that is still waiting for its writes. */
-void proxy_spare(void *unused);
-void proxy_after_event(void);
-void proxy_finish(void);
-void proxy_accept(void *argument);            /* a connection */
-void proxy_request(void *argument);           /* a request */
-void proxy_sees_close(void *argument);        /* a connection */
-void proxy_upstream_answered(void *argument); /* a sim_request */
-void proxy_upstream_failed(void *upstream);
+/* connection.c */
+struct connection *connection_open(struct app *app);
+void connection_send(struct request *request, const struct sink batches[PARTITIONS_MAX]);
+void request_take_results(struct request *request, const struct produce_response *response);
 
-/* cluster.c */
-void cluster_init(void);
-void cluster_receive(void *argument); /* a sim_request */
-void cluster_restart(struct partition *partition);
-void cluster_expire_state(void);
-int64_t cluster_give_producer_id(const struct app *app);
-/* Empties it, and has it count its producer IDs anew. The outsider may keep one from before. */
-void cluster_wipe(void);
-void cluster_append_outsider(struct partition *partition, uint8_t key);
-/* As a consumer gets it. The record lies in `storage`, which the caller frees. */
-struct record cluster_fetch(const struct partition *partition, int64_t offset,
-                            struct batch_builder *storage);
+/* topic.c */
+void topic_create(void *unused);
+void topic_delete(void);
+void topic_append_outsider(int partition, uint8_t key, struct producer_seq seq);
 
 /* faults.c */
 void faults_plan(void);
+void faults_restart_proxy(struct process *proxy, bool killed);
 
 /* promises.c */
 void promises_check_append(int partition, const struct batch *batch, const struct record *record);
 void promises_check_success(const struct app *app, int index);
-void promises_check_producer_id(const struct sim_request *upstream, int64_t producer_id);
-void promises_note_wipe(void);
-void promises_note_crash(struct span journal);
-void promises_check_app(const struct app *app);
+void promises_check_producer_id(const struct kafka_request *request, int64_t producer_id);
+void promises_judge(void);
+
+/* limits.c */
+void limits_note_read(struct request *request);
+void limits_note_close(const struct connection *connection);
+void limits_note_deletion(void);
+void limits_note_wipe(void);
+void limits_note_restart(const struct process *proxy, bool killed);
+/* Once the run is over. */
+void limits_note_requests(void);
 
 #endif

@@ -1,0 +1,166 @@
+/* Reads the log. The model has no fetch sessions, and its log has no transactions. */
+#include "protocol/messages/fetch.h"
+
+#include <string.h>
+#include <utlist.h>
+
+#include "tests/sim/kafka/kafka.h"
+
+/* The first batch of an answer comes whole, whatever the limits. Others are left out, never cut. */
+static struct span read_batches(struct kafka_request *request,
+                                const struct kafka_partition *partition,
+                                const struct fetch_partition *asked, size_t *total)
+{
+	size_t all = (size_t)((const struct fetch_request *)request->decoded)->max_bytes;
+	size_t room = MIN((size_t)asked->max_bytes, all - MIN(all, *total)), len = 0;
+	const struct stored_batch *first = partition->batches, *end;
+
+	while (first && first->end <= asked->offset)
+		first = first->next;
+	for (end = first; end && (len + end->bytes.len <= room || *total + len == 0);
+	     end = end->next)
+		len += end->bytes.len;
+
+	uint8_t *bytes = must(arena_alloc(&request->arena, len + 1, 1)), *at = bytes;
+
+	for (; first != end; first = first->next)
+		at = mempcpy(at, first->bytes.data, first->bytes.len);
+	*total += len;
+	return (struct span){bytes, len};
+}
+
+static const struct kafka_partition *partition_to_read(const struct kafka_request *request,
+                                                       struct span topic,
+                                                       const struct fetch_partition *asked,
+                                                       int16_t *error)
+{
+	const struct kafka_partition *partition =
+	    kafka_led_partition(request, topic, asked->index, error);
+
+	if (partition && kafka.denies_reads)
+		*error = ERR_TOPIC_AUTHORIZATION_FAILED;
+	else if (partition && (asked->offset < partition->start || asked->offset > partition->end))
+		*error = ERR_OFFSET_OUT_OF_RANGE;
+	else
+		return partition;
+	return NULL;
+}
+
+static bool has_news(const struct kafka_request *request)
+{
+	int16_t error;
+
+	EACH(topic, ((const struct fetch_request *)request->decoded)->topics) {
+		EACH(asked, topic->partitions) {
+			const struct kafka_partition *partition =
+			    partition_to_read(request, topic->name, asked, &error);
+
+			if (!partition || asked->offset < partition->end)
+				return true;
+		}
+	}
+	return false;
+}
+
+static struct fetched_partition fetch(struct kafka_request *request, struct span topic,
+                                      const struct fetch_partition *asked, size_t *total)
+{
+	struct fetched_partition fetched = {
+	    asked->index, ERR_NONE, -1, -1, -1, .preferred_replica = -1, .records = span_of("")};
+	const struct kafka_partition *partition =
+	    partition_to_read(request, topic, asked, &fetched.error);
+
+	if (partition) {
+		fetched.high_watermark = fetched.last_stable_offset = partition->end;
+		fetched.log_start_offset = partition->start;
+		fetched.records = read_batches(request, partition, asked, total);
+	}
+	return fetched;
+}
+
+static void answer_fetch(struct kafka_request *request)
+{
+	const struct fetch_request *asked = request->decoded;
+	struct fetch_response response = {0};
+	size_t total = 0;
+
+	KAFKA_RESERVE(response.topics, asked->topics.count, request);
+	EACH(topic, asked->topics) {
+		struct fetched_topic fetched = {topic->name};
+
+		KAFKA_RESERVE(fetched.partitions, topic->partitions.count, request);
+		EACH(partition, topic->partitions)
+			APPEND(fetched.partitions) = fetch(request, topic->name, partition, &total);
+		APPEND(response.topics) = fetched;
+	}
+	kafka_answer(request, &response);
+}
+
+static msec deadline_of(const struct kafka_request *request)
+{
+	return request->arrived + ((const struct fetch_request *)request->decoded)->max_wait_ms;
+}
+
+static void answer_due_fetches(void *unused)
+{
+	struct kafka_request *request, *next;
+
+	DL_FOREACH_SAFE(kafka.waiting_fetches, request, next) {
+		if (engine.now < deadline_of(request) && !has_news(request))
+			continue;
+		DL_DELETE(kafka.waiting_fetches, request);
+		answer_fetch(request);
+	}
+}
+
+void kafka_wake_fetches(void)
+{
+	if (kafka.waiting_fetches)
+		schedule(engine.now, answer_due_fetches, NULL);
+}
+
+void kafka_handle_fetch(struct kafka_request *request)
+{
+	if (has_news(request)) {
+		answer_fetch(request);
+		return;
+	}
+	DL_APPEND(kafka.waiting_fetches, request);
+	schedule(deadline_of(request), answer_due_fetches, NULL);
+}
+
+/* A search by time goes by whole batches. */
+static int64_t offset_at(const struct kafka_partition *partition, int64_t timestamp)
+{
+	const struct stored_batch *batch = partition->batches;
+
+	if (timestamp < 0)
+		return timestamp == EARLIEST_OFFSET ? partition->start : partition->end;
+	while (batch && (batch->max_timestamp < timestamp || batch->end <= partition->start))
+		batch = batch->next;
+	return batch ? MAX(batch->offset, partition->start) : -1;
+}
+
+void kafka_handle_list_offsets(struct kafka_request *request)
+{
+	const struct list_offsets_request *asked = request->decoded;
+	struct list_offsets_response response = {0};
+
+	KAFKA_RESERVE(response.topics, asked->topics.count, request);
+	EACH(topic, asked->topics) {
+		struct listed_topic listed = {topic->name};
+
+		KAFKA_RESERVE(listed.partitions, topic->partitions.count, request);
+		EACH(query, topic->partitions) {
+			struct listed_offset found = {query->index, .timestamp = -1, .offset = -1};
+			const struct kafka_partition *partition =
+			    kafka_led_partition(request, topic->name, query->index, &found.error);
+
+			if (partition)
+				found.offset = offset_at(partition, query->timestamp);
+			APPEND(listed.partitions) = found;
+		}
+		APPEND(response.topics) = listed;
+	}
+	kafka_answer(request, &response);
+}

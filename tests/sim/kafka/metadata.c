@@ -1,0 +1,119 @@
+/* The cluster's topics, and the requests that tell of them and of the brokers. */
+#include <utlist.h>
+
+#include "protocol/messages/fetch.h"
+#include "tests/sim/kafka/kafka.h"
+
+#define MAX_MESSAGE_BYTES 1048588
+
+struct socket_name kafka_address(int broker)
+{
+	return (struct socket_name){IP(10, 2, 0, 1) + (uint32_t)broker, KAFKA_PORT};
+}
+
+struct node kafka_node(int broker)
+{
+	static const char *const hosts[KAFKA_BROKERS] = {"10.2.0.1", "10.2.0.2"};
+
+	return (struct node){broker, span_of(hosts[broker]), KAFKA_PORT};
+}
+
+struct kafka_topic *kafka_create_topic(const char *name, int partitions)
+{
+	struct kafka_topic *topic = world_alloc(sizeof(*topic));
+
+	*topic = (struct kafka_topic){.name = name, .max_message_bytes = MAX_MESSAGE_BYTES};
+	if (kafka.has_topic_ids)
+		store_int32(topic->id.bytes, ++kafka.topics_made);
+	topic->partitions.items = world_alloc((size_t)partitions * sizeof(struct kafka_partition));
+	for (int i = 0; i < partitions; i++)
+		APPEND(topic->partitions) = (struct kafka_partition){
+		    .topic = topic,
+		    .index = i,
+		    .leader = random_below(&engine.brokers, KAFKA_BROKERS)};
+	LL_APPEND(kafka.topics, topic);
+	return topic;
+}
+
+void kafka_delete_topic(struct kafka_topic *topic)
+{
+	LL_DELETE(kafka.topics, topic);
+	kafka_wake_fetches();
+}
+
+struct kafka_topic *kafka_find_topic(struct span name)
+{
+	struct kafka_topic *topic = kafka.topics;
+
+	while (topic && !span_equal(span_of(topic->name), name))
+		topic = topic->next;
+	return topic;
+}
+
+struct kafka_partition *kafka_led_partition(const struct kafka_request *request, struct span name,
+                                            int32_t index, int16_t *error)
+{
+	struct kafka_topic *topic = kafka_find_topic(name);
+
+	if (!topic || index < 0 || index >= topic->partitions.count)
+		*error = ERR_UNKNOWN_TOPIC_OR_PARTITION;
+	else if (topic->partitions.items[index].leader != request->broker->id)
+		*error = ERR_NOT_LEADER_OR_FOLLOWER;
+	else
+		return &topic->partitions.items[index];
+	return NULL;
+}
+
+/* The model knows topics by name only. */
+void kafka_handle_api_versions(struct kafka_request *request)
+{
+	struct api_versions_response response = {0};
+
+	KAFKA_RESERVE(response.apis, API_KEY_COUNT, request);
+	for (int key = 0; key < API_KEY_COUNT; key++) {
+		const struct api *api = api_find((int16_t)key);
+
+		if (kafka.handlers[key])
+			APPEND(response.apis) = (struct api_range){
+			    (int16_t)key, api->modern_since,
+			    (int16_t)(key == API_FETCH ? LAST_FETCH_WITH_NAMES : api->max_version)};
+	}
+	kafka_answer(request, &response);
+}
+
+static struct metadata_topic describe(struct kafka_request *request, struct span name)
+{
+	static int32_t replicas[KAFKA_BROKERS] = {0, 1};
+	const struct kafka_topic *topic = kafka_find_topic(name);
+	struct metadata_topic described = {.name = name};
+
+	if (!topic) {
+		described.error = ERR_UNKNOWN_TOPIC_OR_PARTITION;
+		return described;
+	}
+	described.id = topic->id;
+	KAFKA_RESERVE(described.partitions, topic->partitions.count, request);
+	EACH(partition, topic->partitions) {
+		APPEND(described.partitions) = (struct metadata_partition){
+		    .error = partition->leader == NO_BROKER ? ERR_LEADER_NOT_AVAILABLE : ERR_NONE,
+		    .index = partition->index,
+		    .leader = partition->leader,
+		    .replicas = {replicas, KAFKA_BROKERS},
+		    .in_sync = {replicas, partition->lacks_replicas ? 1 : KAFKA_BROKERS}};
+	}
+	return described;
+}
+
+void kafka_handle_metadata(struct kafka_request *request)
+{
+	const struct metadata_request *asked = request->decoded;
+	struct metadata_response response = {.cluster_id = span_of("simulated")};
+
+	KAFKA_RESERVE(response.brokers, KAFKA_BROKERS, request);
+	for (int id = 0; id < KAFKA_BROKERS; id++)
+		APPEND(response.brokers).node = kafka_node(id);
+	KAFKA_RESERVE(response.topics, MAX(asked->topics.count, 0), request);
+	EACH(topic, asked->topics)
+		APPEND(response.topics) = describe(request, topic->name);
+	kafka_answer(request, &response);
+}

@@ -1,0 +1,12 @@
+/* Gathers the proxy's static variables, so that process.c can give each instance its own. */
+SECTIONS {
+	.proxy_statics : ALIGN(64) {
+		proxy_statics = .;
+		*libcore.a:*(.data .bss)
+		*libproxy.a:*(.data .bss)
+		*mutant.o(.data .bss)
+		. = ALIGN(64);
+		proxy_statics_end = .;
+	}
+}
+INSERT BEFORE .data;
