@@ -21,6 +21,12 @@ static void on_crash(int number)
 	_exit(EXIT_FAILURE);
 }
 
+static void on_stop(int number)
+{
+	files_remove_all();
+	_exit(EXIT_FAILURE);
+}
+
 static bool play(uint64_t seed, bool verbose)
 {
 	engine_reset(seed, verbose);
@@ -57,6 +63,8 @@ int main(int argc, char **argv)
 	}
 	signal(SIGABRT, on_crash);
 	signal(SIGSEGV, on_crash);
+	signal(SIGTERM, on_stop);
+	signal(SIGINT, on_stop);
 	system_init();
 	for (uint64_t seed = first; seed < first + count && (plays_all || !failures); seed++)
 		failures += !play(seed, count == 1);

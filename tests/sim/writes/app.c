@@ -8,22 +8,23 @@
 #define FOR_EVER 1000
 #define BACKOFF 100
 #define BATCH_MAX 6
-#define LIBRDKAFKA 2
 
-static const struct style styles[] = {
-    {"Java and kafka-python", 5, FOR_EVER, .reverses = true},
-    {"Java without retries", 5, 0},
+const struct style styles[STYLE_COUNT] = {
+    [JAVA] = {"Java and kafka-python", 5, FOR_EVER, .reverses = true},
+    [JAVA_WITHOUT_RETRIES] = {"Java without retries", 5, 0},
     [LIBRDKAFKA] = {"librdkafka", 100, FOR_EVER, .rebuilds = true},
-    {"sarama", 5, 3, .rebuilds = true, .restamps = true},
-    {"kafka-go", 1, 10, .restamps = true},
-    {"kafka-go 0.3", 1, 10, .rebuilds = true, .restamps = true, .repartitions = true},
-    {"aiokafka and ruby-kafka", 1, FOR_EVER},
-    {"pykafka", 1, 3, .rebuilds = true, .undated = true, .goes_last = true},
-    {"kafkajs", 100, 5, .restamps = true, .repartitions = true, .keeps_connection = true},
-    {"kafka-node", 100, 0, .restamps = true, .keeps_connection = true},
-    {"no-kafka", 100, 2, .undated = true, .goes_last = true, .never_times_out = true},
-    {"lua-resty-kafka", 1, 0, .undated = true},
-    {"Scala", 1, 0, .undated = true, .no_acks = true},
+    [SARAMA] = {"sarama", 5, 3, .rebuilds = true, .restamps = true},
+    [KAFKA_GO] = {"kafka-go", 1, 10, .restamps = true},
+    [OLD_KAFKA_GO] = {"kafka-go 0.3", 1, 10, .rebuilds = true, .restamps = true,
+                      .repartitions = true},
+    [AIOKAFKA] = {"aiokafka and ruby-kafka", 1, FOR_EVER},
+    [PYKAFKA] = {"pykafka", 1, 3, .rebuilds = true, .undated = true, .goes_last = true},
+    [KAFKAJS] = {"kafkajs", 100, 5, .restamps = true, .repartitions = true,
+                 .keeps_connection = true},
+    [KAFKA_NODE] = {"kafka-node", 100, 0, .restamps = true, .keeps_connection = true},
+    [NO_KAFKA] = {"no-kafka", 100, 2, .undated = true, .goes_last = true, .never_times_out = true},
+    [LUA] = {"lua-resty-kafka", 1, 0, .undated = true},
+    [SCALA] = {"Scala", 1, 0, .undated = true, .no_acks = true},
 };
 
 static void tick(void *argument);
@@ -55,7 +56,7 @@ static void make_change_data_app(struct app *app)
 void app_init(struct app *app, int id)
 {
 	*app = (struct app){.id = id, .client = id, .tick_at = NEVER};
-	app->style = &styles[between(0, COUNT_OF(styles) - 1)];
+	app->style = &styles[between(0, STYLE_COUNT - 1)];
 	app->payload = chance(60) ? PAYLOAD_UNIQUE : chance(50) ? PAYLOAD_CONSTANT : PAYLOAD_TOGGLE;
 	app->level = between(MATCH_UNACKNOWLEDGED,
 	                     app->payload == PAYLOAD_UNIQUE ? MATCH_CONTENT : MATCH_TIMESTAMP);
@@ -75,6 +76,8 @@ void app_init(struct app *app, int id)
 	app->total = chance(20) ? between(1, 4) : between(1, RECORDS_MAX);
 	app->connection_count = between(1, world.partition_count);
 	app->next_record_at = engine.now + between(1, 100);
+	if (world.theme->shape_app)
+		world.theme->shape_app(app);
 	if (world.has_message_ids && id == 0)
 		make_change_data_app(app);
 	trace("app %d is like %s: payload %d, level %s, keyed %d, %d records", id, app->style->name,
@@ -404,6 +407,7 @@ static bool send_request(struct app *app, int slot)
 	request = memcpy(world_alloc(sizeof(draft)), &draft, sizeof(draft));
 	note_sent(app, request);
 	connection_send(request, batches);
+	faults_note_request(*connection);
 	for (int p = 0; p < PARTITIONS_MAX; p++)
 		sink_free(&batches[p]);
 	return true;

@@ -70,6 +70,26 @@ static void write_past_the_proxy(void *unused)
 		                      NO_PRODUCER_SEQ);
 }
 
+/* Message IDs outlive their topic, so this and a wipe spare the seeds that have them. */
+static void recreate_topic(void *unused)
+{
+	if (world.has_message_ids || !topic_exists())
+		return;
+	trace("fault: the topic is deleted, and soon made again");
+	topic_delete();
+	schedule(chance(50) ? lasting(0, 100) : lasting(0, 4000), topic_create, NULL);
+}
+
+static void lose_answers(void *unused)
+{
+	kafka.connection_fault_rate = between(0, 30);
+}
+
+static void give_errors(void *unused)
+{
+	kafka.error_rate = between(0, 30);
+}
+
 /* The outsider may have kept a producer ID from before. */
 static void start_wiped_cluster(void *unused)
 {
@@ -80,7 +100,6 @@ static void start_wiped_cluster(void *unused)
 		topic_append_outsider(0, 0, (struct producer_seq){between(1, 3)});
 }
 
-/* Message IDs outlive their topic. */
 static void wipe_cluster(void *unused)
 {
 	if (world.has_message_ids || !topic_exists())
@@ -110,30 +129,56 @@ static void close_connection(void *connection)
 }
 
 /* Answers either never reach the app's host, or reach it and are never read. */
+static void reset(struct connection *connection)
+{
+	trace("fault: connection %d is reset", (int)connection->id);
+	connection->deaf = connection->reset = connection->unread = true;
+	connection->socket->peer->loses_output |= chance(30);
+	schedule(lasting(0, 100), close_connection, connection);
+}
+
+static void silence(struct connection *connection, bool both_ways)
+{
+	if (connection->app->style->keeps_connection || connection->app->style->no_acks)
+		return;
+	trace("fault: connection %d falls silent%s", (int)connection->id,
+	      both_ways ? " both ways" : "");
+	connection->deaf = connection->socket->peer->loses_output = true;
+	connection->socket->loses_output = connection->severed |= both_ways;
+}
+
 static void reset_connection(void *unused)
 {
 	struct connection *connection = some_connection();
 
-	if (!connection)
-		return;
-	trace("fault: connection %d is reset", (int)connection->id);
-	connection->deaf = connection->reset = connection->unread = true;
-	connection->socket->peer->loses_output |= chance(30);
-	schedule(lasting(0, 60), close_connection, connection);
+	if (connection)
+		reset(connection);
 }
 
 static void silence_connection(void *unused)
 {
 	struct connection *connection = some_connection();
 
-	if (!connection || connection->app->style->keeps_connection ||
-	    connection->app->style->no_acks)
+	if (connection)
+		silence(connection, chance(50));
+}
+
+static void sever(void *connection)
+{
+	silence(connection, true);
+}
+
+void faults_note_request(struct connection *connection)
+{
+	if (connection->deaf || !fault_strikes(world.cut_rate))
 		return;
-	connection->deaf = connection->socket->peer->loses_output = true;
-	connection->severed |= chance(50);
-	connection->socket->loses_output = connection->severed;
-	trace("fault: connection %d falls silent%s", (int)connection->id,
-	      connection->severed ? " both ways" : "");
+	if (chance(50)) {
+		reset(connection);
+		return;
+	}
+	silence(connection, false);
+	if (chance(50))
+		schedule(engine.now + between(4, 100), sever, connection);
 }
 
 static void delay_requests(void *unused)
@@ -212,22 +257,31 @@ static void drain_proxy(void *unused)
 
 void faults_plan(void)
 {
-	static const struct {
-		void (*strike)(void *);
-		int percent; /* of seeds */
-	} kinds[] = {
-	    {restart_leader, 50}, {stall_broker, 50},         {stall_broker_for_long, 8},
-	    {deny_topic, 10},     {reset_connection, 35},     {silence_connection, 25},
-	    {delay_requests, 25}, {kill_proxy, 45},           {kill_proxy_and_journal, 10},
-	    {drain_proxy, 15},    {write_past_the_proxy, 30}, {wipe_cluster, 6},
+	static void (*const strikes[FAULT_COUNT])(void *) = {
+	    [RESTART_LEADER] = restart_leader,
+	    [STALL_BROKER] = stall_broker,
+	    [STALL_FOR_LONG] = stall_broker_for_long,
+	    [DENY_TOPIC] = deny_topic,
+	    [BYPASS_PROXY] = write_past_the_proxy,
+	    [RECREATE_TOPIC] = recreate_topic,
+	    [WIPE_CLUSTER] = wipe_cluster,
+	    [LOSE_ANSWERS] = lose_answers,
+	    [GIVE_ERRORS] = give_errors,
+	    [RESET_CONNECTION] = reset_connection,
+	    [SILENCE_CONNECTION] = silence_connection,
+	    [DELAY_REQUESTS] = delay_requests,
+	    [KILL_PROXY] = kill_proxy,
+	    [SPOIL_JOURNAL] = kill_proxy_and_journal,
+	    [DRAIN_PROXY] = drain_proxy,
 	};
 	int span = chance(50) ? 1500 : 8000;
 
 	world.quiet_at = engine.faults_end = engine.now + span;
-	kafka.connection_fault_rate = chance(50) ? between(0, 30) : 0;
-	kafka.error_rate = chance(50) ? between(0, 30) : 0;
-	for (size_t i = 0; i < COUNT_OF(kinds); i++) {
-		for (int left = chance(kinds[i].percent) ? between(1, 4) : 0; left > 0; left--)
-			schedule(engine.now + between(1, span), kinds[i].strike, NULL);
+	for (enum fault fault = 0; fault < FAULT_COUNT; fault++) {
+		for (int left = chance(world.theme->faults[fault]) ? between(1, 4) : 0; left > 0;
+		     left--)
+			schedule(engine.now + between(1, span), strikes[fault], NULL);
 	}
+	for (int left = world.outsider_writes; left > 0; left--)
+		schedule(engine.now + between(1, 12000), write_past_the_proxy, NULL);
 }

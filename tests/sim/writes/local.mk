@@ -10,6 +10,7 @@ tests_sim_writes_sim_SOURCES = $(SIM_FILES) \
 	tests/sim/writes/probes.c \
 	tests/sim/writes/promises.c \
 	tests/sim/writes/sim.h \
+	tests/sim/writes/themes.c \
 	tests/sim/writes/topic.c \
 	tests/sim/writes/world.c
 

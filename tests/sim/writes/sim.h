@@ -46,6 +46,25 @@ struct style {
 	bool never_times_out;
 };
 
+enum style_name {
+	JAVA,
+	JAVA_WITHOUT_RETRIES,
+	LIBRDKAFKA,
+	SARAMA,
+	KAFKA_GO,
+	OLD_KAFKA_GO,
+	AIOKAFKA,
+	PYKAFKA,
+	KAFKAJS,
+	KAFKA_NODE,
+	NO_KAFKA,
+	LUA,
+	SCALA,
+	STYLE_COUNT,
+};
+
+extern const struct style styles[STYLE_COUNT];
+
 enum payload_kind {
 	PAYLOAD_UNIQUE,
 	PAYLOAD_CONSTANT,
@@ -184,13 +203,44 @@ struct id_use {
 	const struct app *earlier, *last;
 };
 
+enum fault {
+	RESTART_LEADER,
+	STALL_BROKER,
+	STALL_FOR_LONG,
+	DENY_TOPIC,
+	BYPASS_PROXY,
+	RECREATE_TOPIC,
+	WIPE_CLUSTER,
+	LOSE_ANSWERS, /* between broker and proxy */
+	GIVE_ERRORS,
+	RESET_CONNECTION,
+	SILENCE_CONNECTION,
+	DELAY_REQUESTS,
+	KILL_PROXY,
+	SPOIL_JOURNAL,
+	DRAIN_PROXY,
+	FAULT_COUNT,
+};
+
+struct theme {
+	const char *name;
+	int percent; /* of seeds */
+	/* These change what was chosen at random. The second may be NULL. */
+	void (*shape_world)(void);
+	void (*shape_app)(struct app *app);
+	int faults[FAULT_COUNT]; /* the percentage of its seeds that have each */
+};
+
 struct world {
+	const struct theme *theme;
+	int cut_rate; /* the percentage of requests at which their connection fails */
+	int outsider_writes;
 	int app_count, client_count, partition_count;
 	struct app apps[APPS_MAX];
 	enum repeat repeat;
 	int own_partition; /* of the event that a pool's process has to itself */
 	bool balanced;     /* a balancer ends TCP, so every close is an orderly one */
-	bool has_message_ids, short_of_memory;
+	bool has_message_ids, has_pool, short_of_memory;
 	size_t padding; /* of each request */
 	int proxy_count;
 	struct process *proxies[PROXIES_MAX];
@@ -273,8 +323,12 @@ void topic_create(void *unused);
 void topic_delete(void);
 void topic_append_outsider(int partition, uint8_t key, struct producer_seq seq);
 
+/* themes.c */
+const struct theme *theme_choose(void);
+
 /* faults.c */
 void faults_plan(void);
+void faults_note_request(struct connection *connection);
 void faults_restart_proxy(struct process *proxy, bool killed);
 
 /* promises.c */

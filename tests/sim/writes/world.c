@@ -64,29 +64,33 @@ static void start_proxies(void)
 	}
 }
 
+static void choose_world(void)
+{
+	world = (struct world){.theme = theme_choose()};
+	world.partition_count = between(1, PARTITIONS_MAX);
+	world.app_count = between(1, LONG_LIVED_MAX);
+	world.balanced = chance(40);
+	world.proxy_count = 1;
+	kafka_init();
+	kafka.denies_reads = chance(30);
+	kafka.has_topic_ids = chance(75);
+	world.theme->shape_world();
+	world.client_count = world.app_count;
+	trace(
+	    "theme: %s; balanced %d, %d proxies, short of memory %d, reads denied %d, topic IDs %d",
+	    world.theme->name, world.balanced, world.proxy_count, world.short_of_memory,
+	    kafka.denies_reads, kafka.has_topic_ids);
+}
+
 static void set_scene(void)
 {
-	world = (struct world){0};
-	world.partition_count = between(1, PARTITIONS_MAX);
-	world.app_count = world.client_count = between(1, LONG_LIVED_MAX);
-	world.balanced = chance(40);
-	world.has_message_ids = chance(12);
-	world.proxy_count = chance(5) && !world.has_message_ids ? PROXIES_MAX : 1;
-	world.short_of_memory = chance(0);
-	world.padding = chance(10) && !world.short_of_memory ? 16 * KIB : 0;
-	kafka_init();
-	kafka.denies_reads = chance(30) && world.proxy_count == 1;
-	kafka.has_topic_ids = chance(75);
-	trace("balanced %d, %d proxies, short of memory %d, padding %zu, reads denied %d, topic "
-	      "IDs %d",
-	      world.balanced, world.proxy_count, world.short_of_memory, world.padding,
-	      kafka.denies_reads, kafka.has_topic_ids);
+	choose_world();
 	topic_create(NULL);
 	for (int i = 0; i < PARTITIONS_MAX; i++)
 		logs[i].length = 0;
 	for (int i = 0; i < world.app_count; i++)
 		app_init(&world.apps[i], i);
-	if (chance(30))
+	if (world.has_pool)
 		pool_init();
 }
 

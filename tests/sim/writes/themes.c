@@ -1,0 +1,180 @@
+/*
+ * Some rules matter only when several rare things come together. A theme makes those common in a
+ * share of the seeds, and leaves out the faults that would excuse the result.
+ */
+#include "tests/sim/writes/sim.h"
+
+static const struct style *style_among(const enum style_name *names, int count)
+{
+	return &styles[names[between(0, count - 1)]];
+}
+
+#define STYLE_AMONG(...)                                                                           \
+	style_among((const enum style_name[]){__VA_ARGS__},                                        \
+	            sizeof((const enum style_name[]){__VA_ARGS__}) / sizeof(enum style_name))
+
+static void make_plain(struct app *app, enum payload_kind payload, bool keyed)
+{
+	app->payload = payload;
+	app->keyed = keyed;
+	app->waits = payload == PAYLOAD_TOGGLE;
+	app->level = MATCH_TIMESTAMP;
+	app->backdated = app->fixed_timestamp = app->sends_sets = false;
+	app->slice_max = LOG_MAX;
+	app->total = between(RECORDS_MAX / 4, RECORDS_MAX);
+}
+
+static void shape_mixed(void)
+{
+	world.has_pool = chance(30);
+	world.has_message_ids = chance(12);
+	world.short_of_memory = chance(0);
+	if (!world.has_message_ids && !kafka.denies_reads && chance(10))
+		world.proxy_count = PROXIES_MAX;
+}
+
+static void shape_pool(void)
+{
+	world.has_pool = true;
+	world.app_count = 0;
+}
+
+/* --- Apps whose lost answers the timestamp rule must cover --- */
+
+static void shape_lost_answers(void)
+{
+	world.balanced = chance(25);
+	world.cut_rate = between(3, 20);
+}
+
+static void make_dated(struct app *app)
+{
+	make_plain(app, PAYLOAD_UNIQUE, chance(50));
+	app->style = STYLE_AMONG(JAVA, LIBRDKAFKA, AIOKAFKA);
+}
+
+/* --- The proxy stops reading, so that a close can hide --- */
+
+static void shape_back_pressure(void)
+{
+	world.padding = 16 * KIB;
+	world.app_count = 1;
+}
+
+static void make_pipelining(struct app *app)
+{
+	make_plain(app, PAYLOAD_UNIQUE, false);
+	app->style = STYLE_AMONG(LIBRDKAFKA, SARAMA);
+	app->level = MATCH_UNACKNOWLEDGED;
+	app->timeout = 1500;
+}
+
+/* --- Several writers of one key, one of whom gives up some writes --- */
+
+static void shape_shared_key(void)
+{
+	world.partition_count = 1;
+	world.outsider_writes = between(5, 40);
+	kafka.denies_reads = chance(30);
+}
+
+static void make_repeating(struct app *app)
+{
+	make_plain(app, chance(80) ? PAYLOAD_CONSTANT : PAYLOAD_TOGGLE, true);
+	app->style = STYLE_AMONG(JAVA_WITHOUT_RETRIES, KAFKA_NODE, LUA, SARAMA);
+	app->own_keys = false;
+	app->timeout = 1500;
+}
+
+/* --- One writer of a few keys, whose retries fail in turn --- */
+
+static void shape_own_keys(void)
+{
+	world.partition_count = world.app_count = 1;
+	world.has_message_ids = false;
+	world.cut_rate = between(0, 10);
+	kafka.denies_reads = chance(50);
+}
+
+static void make_updating(struct app *app)
+{
+	make_plain(app, chance(75) ? PAYLOAD_UNIQUE : PAYLOAD_CONSTANT, true);
+	app->style = STYLE_AMONG(JAVA, LIBRDKAFKA, SARAMA, SARAMA, KAFKAJS, NO_KAFKA);
+	app->own_keys = true;
+	app->total = RECORDS_MAX;
+}
+
+/* --- Message IDs, beside apps whose records have none --- */
+
+static void shape_message_ids(void)
+{
+	world.has_message_ids = true;
+	world.partition_count = 1;
+	world.app_count = between(1, 2);
+	world.cut_rate = between(0, 15);
+}
+
+static void make_keyed_dated(struct app *app)
+{
+	make_dated(app);
+	app->keyed = true;
+}
+
+/* --- The topic goes away, or the whole cluster --- */
+
+static void shape_deletions(void)
+{
+	world.app_count = between(2, LONG_LIVED_MAX);
+	world.short_of_memory = chance(0);
+	world.cut_rate = between(0, 15);
+}
+
+static const struct theme themes[] = {
+    {"mixed",
+     38,
+     shape_mixed,
+     NULL,
+     {[RESTART_LEADER] = 50,
+      [STALL_BROKER] = 50,
+      [STALL_FOR_LONG] = 8,
+      [DENY_TOPIC] = 10,
+      [RESET_CONNECTION] = 35,
+      [SILENCE_CONNECTION] = 25,
+      [DELAY_REQUESTS] = 25,
+      [KILL_PROXY] = 45,
+      [SPOIL_JOURNAL] = 10,
+      [DRAIN_PROXY] = 15,
+      [BYPASS_PROXY] = 30,
+      [WIPE_CLUSTER] = 3,
+      [RECREATE_TOPIC] = 3,
+      [LOSE_ANSWERS] = 50,
+      [GIVE_ERRORS] = 50}},
+    {"a pool", 6, shape_pool, NULL, {[KILL_PROXY] = 30, [DRAIN_PROXY] = 10, [RESTART_LEADER] = 30}},
+    {"lost answers", 8, shape_lost_answers, make_dated, {[STALL_BROKER] = 20, [KILL_PROXY] = 20}},
+    {"back pressure", 4, shape_back_pressure, make_pipelining, {[STALL_BROKER] = 100}},
+    {"a shared key", 10, shape_shared_key, make_repeating, {[STALL_BROKER] = 100}},
+    {"own keys",
+     18,
+     shape_own_keys,
+     make_updating,
+     {[STALL_BROKER] = 100, [RESTART_LEADER] = 60, [LOSE_ANSWERS] = 50, [GIVE_ERRORS] = 30}},
+    {"message IDs",
+     8,
+     shape_message_ids,
+     make_keyed_dated,
+     {[STALL_BROKER] = 30, [KILL_PROXY] = 20}},
+    {"deletions",
+     8,
+     shape_deletions,
+     NULL,
+     {[WIPE_CLUSTER] = 70, [RECREATE_TOPIC] = 40, [STALL_BROKER] = 40, [KILL_PROXY] = 40}},
+};
+
+const struct theme *theme_choose(void)
+{
+	const struct theme *theme = themes;
+
+	for (int left = between(0, 99); left >= theme->percent; theme++)
+		left -= theme->percent;
+	return theme;
+}
