@@ -10,8 +10,9 @@
 #include "tests/sim/system/system.h"
 
 #define USAGE                                                                                      \
-	"usage: sim [--all] [FIRST-SEED [COUNT]]\n"                                                \
-	"One seed alone is traced. With --all, a seed that fails does not end the run.\n"
+	"usage: sim [--all] [FIRST-SEED [COUNT [STEP]]]\n"                                         \
+	"One seed alone is traced. With --all, a seed that fails does not end the run.\n"          \
+	"Seeds that are a step of 100 apart have the same theme.\n"
 
 /* A failed assertion or a sanitizer's report must name its seed too. */
 static void on_crash(int number)
@@ -47,17 +48,21 @@ static bool print_event_counts(void)
 	return complete;
 }
 
+static uint64_t number_or(int count, char **numbers, int index, uint64_t otherwise)
+{
+	return index < count ? strtoull(numbers[index], NULL, 10) : otherwise;
+}
+
 int main(int argc, char **argv)
 {
 	bool plays_all = argc > 1 && strcmp(argv[1], "--all") == 0;
 	char **numbers = argv + 1 + plays_all;
 	int given = argc - 1 - plays_all;
-	uint64_t first = given > 0 ? strtoull(numbers[0], NULL, 10) : 1, failures = 0;
-	uint64_t count = given > 1   ? strtoull(numbers[1], NULL, 10)
-	                 : given > 0 ? 1
-	                             : workload.default_seeds;
+	uint64_t first = number_or(given, numbers, 0, 1), step = number_or(given, numbers, 2, 1);
+	uint64_t count = number_or(given, numbers, 1, given > 0 ? 1 : workload.default_seeds);
+	uint64_t failures = 0;
 
-	if (given > 2 || first == 0 || count == 0) {
+	if (given > 3 || first == 0 || count == 0 || step == 0) {
 		fputs(USAGE, stderr);
 		return 2;
 	}
@@ -66,12 +71,14 @@ int main(int argc, char **argv)
 	signal(SIGTERM, on_stop);
 	signal(SIGINT, on_stop);
 	system_init();
-	for (uint64_t seed = first; seed < first + count && (plays_all || !failures); seed++)
-		failures += !play(seed, count == 1);
+	for (uint64_t i = 0; i < count && (plays_all || !failures); i++)
+		failures += !play(first + i * step, count == 1);
 	if (failures > 0) {
 		printf("to see it happen: %s SEED\n", argv[0]);
 		return EXIT_FAILURE;
 	}
 	printf("%" PRIu64 " seeds passed\n", count);
-	return print_event_counts() || count < workload.default_seeds ? EXIT_SUCCESS : EXIT_FAILURE;
+	if (print_event_counts() || count < workload.default_seeds || step > 1)
+		return EXIT_SUCCESS;
+	return EXIT_FAILURE;
 }

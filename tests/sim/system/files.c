@@ -76,16 +76,16 @@ void files_prepare(struct process *process)
 	fclose(file);
 }
 
+/* A signal handler calls this, so it cannot use opendir(), which allocates. */
 static void empty_folder(const char *path)
 {
-	DIR *folder = opendir(path);
+	_Alignas(struct dirent64) char entries[4 * KIB];
+	int folder = __real_open(path, O_RDONLY | O_DIRECTORY);
+	ssize_t len = getdents64(folder, entries, sizeof(entries));
 
-	for (const struct dirent *entry; folder && (entry = readdir(folder));) {
-		if (entry->d_type == DT_REG)
-			unlinkat(dirfd(folder), entry->d_name, 0);
-	}
-	if (folder)
-		closedir(folder);
+	for (ssize_t at = 0; at < len; at += ((struct dirent64 *)(entries + at))->d_reclen)
+		unlinkat(folder, ((struct dirent64 *)(entries + at))->d_name, 0);
+	__real_close(folder);
 }
 
 void files_discard(const struct process *process)

@@ -171,6 +171,8 @@ static int choose_partition(const struct app *app)
 {
 	if (app->payload == PAYLOAD_EVENTS)
 		return pool_partition(app_value(app, app->made));
+	if (app->is_sticky && app->payload == PAYLOAD_UNIQUE)
+		return app->made * world.partition_count / app->total;
 	return app->payload == PAYLOAD_TOGGLE || app->payload == PAYLOAD_CHANGES
 	           ? 0
 	           : between(0, world.partition_count - 1);
@@ -286,6 +288,7 @@ void app_answered(struct request *request)
 	LL_DELETE2(request->connection->awaited, request, next_awaited);
 	for (int i = 0; i < request->count; i++)
 		take_result(request, request->records[i], request->partitions[i]);
+	faults_note_answer(request->connection);
 	tick_at(app, engine.now);
 }
 
@@ -431,12 +434,19 @@ static void watch_timeouts(struct app *app, struct connection *connection)
 	}
 }
 
+static void kill_process(void *process)
+{
+	process_kill(process);
+}
+
 /* A process closes in good order once it has read all its answers. */
 static void end_process(struct app *app)
 {
 	app->done = true;
 	if (app->connections[0])
 		schedule(engine.now + app->lingers, close_later, app->connections[0]);
+	if (world.kills_between_processes && app->successor)
+		schedule(engine.now + app->lingers + 8, kill_process, world.proxies[0]);
 	if (app->successor)
 		app_start(app->successor);
 }

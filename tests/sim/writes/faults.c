@@ -63,6 +63,20 @@ static void deny_topic(void *unused)
 	some_partition()->denied_until = lasting(1, 1500);
 }
 
+static void regain_replicas(void *partition)
+{
+	((struct kafka_partition *)partition)->lacks_replicas = false;
+}
+
+static void lack_replicas(void *unused)
+{
+	struct kafka_partition *partition = some_partition();
+
+	trace("fault: partition %d lacks replicas", partition->index);
+	partition->lacks_replicas = true;
+	schedule(lasting(100, 6000), regain_replicas, partition);
+}
+
 static void write_past_the_proxy(void *unused)
 {
 	if (topic_exists())
@@ -181,6 +195,15 @@ void faults_note_request(struct connection *connection)
 		schedule(engine.now + between(4, 100), sever, connection);
 }
 
+void faults_note_answer(struct connection *connection)
+{
+	if (connection->deaf || connection->awaited || !fault_strikes(world.cut_rate))
+		return;
+	trace("fault: connection %d is reset while it is idle", (int)connection->id);
+	connection->reset = true;
+	app_close(connection);
+}
+
 static void delay_requests(void *unused)
 {
 	struct connection *connection = some_connection();
@@ -255,6 +278,11 @@ static void drain_proxy(void *unused)
 	process_drain(some_proxy());
 }
 
+static bool lasts(enum fault fault)
+{
+	return fault == LOSE_ANSWERS || fault == GIVE_ERRORS;
+}
+
 void faults_plan(void)
 {
 	static void (*const strikes[FAULT_COUNT])(void *) = {
@@ -262,6 +290,7 @@ void faults_plan(void)
 	    [STALL_BROKER] = stall_broker,
 	    [STALL_FOR_LONG] = stall_broker_for_long,
 	    [DENY_TOPIC] = deny_topic,
+	    [LACK_REPLICAS] = lack_replicas,
 	    [BYPASS_PROXY] = write_past_the_proxy,
 	    [RECREATE_TOPIC] = recreate_topic,
 	    [WIPE_CLUSTER] = wipe_cluster,
@@ -280,7 +309,8 @@ void faults_plan(void)
 	for (enum fault fault = 0; fault < FAULT_COUNT; fault++) {
 		for (int left = chance(world.theme->faults[fault]) ? between(1, 4) : 0; left > 0;
 		     left--)
-			schedule(engine.now + between(1, span), strikes[fault], NULL);
+			schedule(engine.now + between(1, lasts(fault) ? 1 : span), strikes[fault],
+			         NULL);
 	}
 	for (int left = world.outsider_writes; left > 0; left--)
 		schedule(engine.now + between(1, 12000), write_past_the_proxy, NULL);

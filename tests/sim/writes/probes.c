@@ -13,12 +13,12 @@
 WRAPPED(produce_op_open);
 WRAPPED(produce_op_conclude);
 WRAPPED(key_check_consult);
+WRAPPED(partition_queue_answered);
 WRAPPED(journal_put_batch);
 WRAPPED(journal_free_slot);
 WRAPPED(journal_append);
 WRAPPED(journal_set_acked);
 WRAPPED(producer_stats_failure);
-WRAPPED(producer_stats_retry);
 WRAPPED(producer_stats_duplicates);
 WRAPPED(counters_degraded);
 
@@ -54,6 +54,16 @@ struct produce_response *__wrap_produce_op_conclude(struct produce_op *op, msec 
 
 	request_take_results(request, response);
 	return response;
+}
+
+bool __wrap_partition_queue_answered(struct partition_queue *queue, struct outcome *answer,
+                                     msec now)
+{
+	const struct producer *producer = queue->context->owner;
+	struct app *app = app_named(client_key_id(producer->setup.name));
+
+	app->collided_in_doubt |= app->collided && queue->inflight.unknown;
+	return __real_partition_queue_answered(queue, answer, now);
 }
 
 void __wrap_key_check_consult(struct key_check *check, const struct history_table *histories)
@@ -112,13 +122,6 @@ void __wrap_producer_stats_failure(struct producer_stats *stats, const struct ou
 	app_of(stats)->write_refused |= outcome->error == ERR_TOPIC_AUTHORIZATION_FAILED;
 	event_counts[EVENT_ABANDONED] += outcome->abandoned;
 	__real_producer_stats_failure(stats, outcome, now);
-}
-
-void __wrap_producer_stats_retry(struct producer_stats *stats, int16_t error)
-{
-	if (error != ERR_DUPLICATE_SEQUENCE_NUMBER)
-		app_of(stats)->resent_at = engine.now;
-	__real_producer_stats_retry(stats, error);
 }
 
 void __wrap_producer_stats_duplicates(struct producer_stats *stats,

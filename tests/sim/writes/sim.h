@@ -124,8 +124,9 @@ struct app {
 	enum match_level level;
 	enum codec codec;
 	bool keyed, backdated, fixed_timestamp;
-	bool own_keys; /* no other writer has them */
-	bool waits;    /* for each record's outcome, before it makes the next */
+	bool own_keys;  /* no other writer has them */
+	bool waits;     /* for each record's outcome, before it makes the next */
+	bool is_sticky; /* it fills one partition after the other */
 	bool sends_sets;
 	int slice_max; /* brokers find a batch of more of its records too large */
 	msec timeout, next_record_at, tick_at;
@@ -151,9 +152,9 @@ struct app {
 	bool hung_up;        /* on a connection with a request open, or by a reset */
 	bool retry_in_doubt; /* behind a balancer, a retry looked like a twin */
 	bool got_error;
+	bool collided;
 	bool collided_in_doubt; /* with the outsider, in a batch that was sent before */
 	bool write_refused, write_failed, abandoned;
-	msec resent_at; /* when the proxy last had to send one of its batches again */
 	int newest_arrival[PARTITIONS_MAX];
 };
 
@@ -208,6 +209,7 @@ enum fault {
 	STALL_BROKER,
 	STALL_FOR_LONG,
 	DENY_TOPIC,
+	LACK_REPLICAS,
 	BYPASS_PROXY,
 	RECREATE_TOPIC,
 	WIPE_CLUSTER,
@@ -235,6 +237,7 @@ struct world {
 	const struct theme *theme;
 	int cut_rate; /* the percentage of requests at which their connection fails */
 	int outsider_writes;
+	bool kills_between_processes; /* of a pool */
 	int app_count, client_count, partition_count;
 	struct app apps[APPS_MAX];
 	enum repeat repeat;
@@ -329,6 +332,7 @@ const struct theme *theme_choose(void);
 /* faults.c */
 void faults_plan(void);
 void faults_note_request(struct connection *connection);
+void faults_note_answer(struct connection *connection);
 void faults_restart_proxy(struct process *proxy, bool killed);
 
 /* promises.c */

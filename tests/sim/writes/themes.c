@@ -37,6 +37,7 @@ static void shape_pool(void)
 {
 	world.has_pool = true;
 	world.app_count = 0;
+	world.kills_between_processes = chance(30);
 }
 
 /* --- Apps whose lost answers the timestamp rule must cover --- */
@@ -51,6 +52,14 @@ static void make_dated(struct app *app)
 {
 	make_plain(app, PAYLOAD_UNIQUE, chance(50));
 	app->style = STYLE_AMONG(JAVA, LIBRDKAFKA, AIOKAFKA);
+}
+
+/* After a failure, a deliberate repeat differs from a retry by its timestamp alone. */
+static void make_dated_or_toggling(struct app *app)
+{
+	make_dated(app);
+	if (chance(30))
+		make_plain(app, PAYLOAD_TOGGLE, true);
 }
 
 /* --- The proxy stops reading, so that a close can hide --- */
@@ -75,7 +84,7 @@ static void shape_shared_key(void)
 {
 	world.partition_count = 1;
 	world.outsider_writes = between(5, 40);
-	kafka.denies_reads = chance(30);
+	kafka.denies_reads = chance(50);
 }
 
 static void make_repeating(struct app *app)
@@ -129,15 +138,28 @@ static void shape_deletions(void)
 	world.cut_rate = between(0, 15);
 }
 
+static void make_sticky(struct app *app)
+{
+	app->is_sticky = chance(50);
+}
+
+/* --- Brokers refuse a batch that they may have stored --- */
+
+static void shape_refusals(void)
+{
+	world.partition_count = 1;
+}
+
 static const struct theme themes[] = {
     {"mixed",
-     38,
+     28,
      shape_mixed,
      NULL,
      {[RESTART_LEADER] = 50,
       [STALL_BROKER] = 50,
       [STALL_FOR_LONG] = 8,
       [DENY_TOPIC] = 10,
+      [LACK_REPLICAS] = 10,
       [RESET_CONNECTION] = 35,
       [SILENCE_CONNECTION] = 25,
       [DELAY_REQUESTS] = 25,
@@ -149,8 +171,16 @@ static const struct theme themes[] = {
       [RECREATE_TOPIC] = 3,
       [LOSE_ANSWERS] = 50,
       [GIVE_ERRORS] = 50}},
-    {"a pool", 6, shape_pool, NULL, {[KILL_PROXY] = 30, [DRAIN_PROXY] = 10, [RESTART_LEADER] = 30}},
-    {"lost answers", 8, shape_lost_answers, make_dated, {[STALL_BROKER] = 20, [KILL_PROXY] = 20}},
+    {"a pool",
+     12,
+     shape_pool,
+     NULL,
+     {[KILL_PROXY] = 10, [DRAIN_PROXY] = 10, [RESTART_LEADER] = 30}},
+    {"lost answers",
+     8,
+     shape_lost_answers,
+     make_dated_or_toggling,
+     {[STALL_BROKER] = 20, [KILL_PROXY] = 20}},
     {"back pressure", 4, shape_back_pressure, make_pipelining, {[STALL_BROKER] = 100}},
     {"a shared key", 10, shape_shared_key, make_repeating, {[STALL_BROKER] = 100}},
     {"own keys",
@@ -163,10 +193,15 @@ static const struct theme themes[] = {
      shape_message_ids,
      make_keyed_dated,
      {[STALL_BROKER] = 30, [KILL_PROXY] = 20}},
+    {"refusals",
+     4,
+     shape_refusals,
+     NULL,
+     {[DENY_TOPIC] = 100, [LACK_REPLICAS] = 50, [LOSE_ANSWERS] = 100, [GIVE_ERRORS] = 100}},
     {"deletions",
      8,
      shape_deletions,
-     NULL,
+     make_sticky,
      {[WIPE_CLUSTER] = 70, [RECREATE_TOPIC] = 40, [STALL_BROKER] = 40, [KILL_PROXY] = 40}},
 };
 
@@ -174,7 +209,7 @@ const struct theme *theme_choose(void)
 {
 	const struct theme *theme = themes;
 
-	for (int left = between(0, 99); left >= theme->percent; theme++)
+	for (int left = (int)(engine.seed % 100); left >= theme->percent; theme++)
 		left -= theme->percent;
 	return theme;
 }

@@ -48,7 +48,7 @@ static void accepted(const struct kafka_request *request, const struct kafka_par
 
 	event_counts[EVENT_REPEATS_RECOGNISED] += is_repeat;
 	if (is_repeat && logs[partition->index].entries[offset].bytes.value[0] != app->client)
-		app->collided_in_doubt |= app->resent_at >= world.wiped_at || world.crashed;
+		app->collided = true;
 	promises_check_producer_id(request, batch->seq.producer_id);
 }
 
