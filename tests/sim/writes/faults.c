@@ -195,12 +195,14 @@ void faults_note_request(struct connection *connection)
 		schedule(engine.now + between(4, 100), sever, connection);
 }
 
+/* Only once for each app, since a client that keeps doing this is taken for a pool. */
 void faults_note_answer(struct connection *connection)
 {
-	if (connection->deaf || connection->awaited || !fault_strikes(world.cut_rate))
+	if (connection->deaf || connection->awaited || connection->app->was_reset_idle ||
+	    !fault_strikes(world.cut_rate))
 		return;
 	trace("fault: connection %d is reset while it is idle", (int)connection->id);
-	connection->reset = true;
+	connection->reset = connection->app->was_reset_idle = true;
 	app_close(connection);
 }
 

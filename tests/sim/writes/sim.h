@@ -141,6 +141,7 @@ struct app {
 	bool shares_ids;
 	int pauses_before, restarts_before; /* a record, or 0 */
 	int connections_made;
+	bool was_reset_idle;
 
 	/* Of a process in a pool. */
 	msec start_delay, lingers; /* after its predecessor is done; and once it is itself */
