@@ -12,48 +12,58 @@
 
 #define GZIP_WINDOW (MAX_WBITS + 16)
 #define GZIP_MEMORY_LEVEL 8
+/* Java takes what follows a member for another only if it is longer than a header and a trailer. */
+#define GZIP_FRAMING_SIZE 18
 #define LZ4_MAGIC_SIZE 4
+#define LZ4_HAS_DICTIONARY 0x01
+#define LZ4_HAS_CHECKSUM 0x04
+#define LZ4_HAS_SIZE 0x08
 /* Its longest copy is 64 bytes, and takes 3. */
 #define SNAPPY_MAX_RATIO 22
 #define XERIAL_MAGIC_SIZE 8
 #define XERIAL_BLOCK_SIZE ((size_t)32 << 10)
 
+static const uint8_t gzip_magic[] = {0x1f, 0x8b, Z_DEFLATED};
+static const uint8_t lz4_magic[LZ4_MAGIC_SIZE] = {0x04, 0x22, 0x4d, 0x18};
 static const uint8_t xerial_header[] = {0x82, 'S', 'N', 'A', 'P', 'P', 'Y', 0,
                                         0,    0,   0,   1,   0,   0,   0,   1};
 
-/*
- * One call of a streaming decompressor. It advances `in` and `out` by what it used, and says
- * whether it stands at the end of a frame.
- */
+static bool starts_with(const struct cursor *in, const uint8_t *magic, size_t len)
+{
+	return cursor_left(in) >= len && memcmp(in->at, magic, len) == 0;
+}
+
+/* One call of a streaming decompressor. It advances `in` and `out` by what it used. */
 enum step {
-	STEP_MID_FRAME,
-	STEP_FRAME_END,
+	STEP_GOES_ON,
+	STEP_DONE,
 	STEP_FAILED,
 };
 typedef enum step step_fn(void *state, struct cursor *in, struct sink *out, size_t room);
 
-static enum inflated inflate_stream(step_fn *step, void *state, struct span bytes, size_t limit,
+static enum inflated inflate_stream(step_fn *step, void *state, struct cursor *in, size_t limit,
                                     struct sink *out)
 {
-	struct cursor in = cursor_over(bytes);
+	size_t guess = cursor_left(in) * 4 + 1024;
 
 	for (;;) {
 		/* One byte past the limit tells a full output from one that is too large. */
-		size_t room = MIN(MAX(out->len, bytes.len * 4 + 1024), limit + 1 - out->len);
-		size_t left = cursor_left(&in), filled = out->len;
+		size_t room = MIN(MAX(out->len, guess), limit + 1 - out->len);
+		size_t left = cursor_left(in), filled = out->len;
 
 		if (!sink_room(out, room))
 			return INFLATE_TOO_LARGE;
-		enum step result = step(state, &in, out, room);
+		enum step result = step(state, in, out, room);
 		if (out->len > limit)
 			return INFLATE_TOO_LARGE;
-		if (result == STEP_FRAME_END && cursor_left(&in) == 0)
+		if (result == STEP_DONE)
 			return INFLATED;
-		if (result == STEP_FAILED || (cursor_left(&in) == left && out->len == filled))
+		if (result == STEP_FAILED || (cursor_left(in) == left && out->len == filled))
 			return INFLATE_CORRUPT;
 	}
 }
 
+/* Members may follow one another, and other bytes after a member are ignored. */
 static enum step gzip_step(void *state, struct cursor *in, struct sink *out, size_t room)
 {
 	z_stream *z = state;
@@ -65,18 +75,22 @@ static enum step gzip_step(void *state, struct cursor *in, struct sink *out, siz
 	int result = inflate(z, Z_NO_FLUSH);
 	in->at = z->next_in;
 	out->len += room - z->avail_out;
-	if (result == Z_STREAM_END)
-		return inflateReset(z) == Z_OK ? STEP_FRAME_END : STEP_FAILED;
-	return result == Z_OK ? STEP_MID_FRAME : STEP_FAILED;
+	if (result != Z_STREAM_END)
+		return result == Z_OK ? STEP_GOES_ON : STEP_FAILED;
+	if (cursor_left(in) <= GZIP_FRAMING_SIZE ||
+	    !starts_with(in, gzip_magic, sizeof(gzip_magic)))
+		return STEP_DONE;
+	return inflateReset(z) == Z_OK ? STEP_GOES_ON : STEP_FAILED;
 }
 
-static enum inflated gzip_inflate(struct span in, size_t limit, struct sink *out)
+static enum inflated gzip_inflate(struct span bytes, size_t limit, struct sink *out)
 {
+	struct cursor in = cursor_over(bytes);
 	z_stream z = {0};
 
 	if (inflateInit2(&z, GZIP_WINDOW) != Z_OK)
 		return INFLATE_TOO_LARGE;
-	enum inflated result = inflate_stream(gzip_step, &z, in, limit, out);
+	enum inflated result = inflate_stream(gzip_step, &z, &in, limit, out);
 	inflateEnd(&z);
 	return result;
 }
@@ -113,19 +127,26 @@ static enum inflated snappy_inflate_block(struct span in, size_t limit, struct s
 	return INFLATED;
 }
 
-/* Writers disagree on the version numbers after the xerial magic, so only the magic counts. */
+/*
+ * Writers disagree on the version numbers after the xerial magic, so only the magic counts. Streams
+ * may follow one another, and an end that is too short for a block's length is ignored.
+ */
 static enum inflated snappy_inflate(struct span bytes, size_t limit, struct sink *out)
 {
-	if (bytes.len < sizeof(xerial_header) ||
-	    memcmp(bytes.data, xerial_header, XERIAL_MAGIC_SIZE) != 0)
-		return snappy_inflate_block(bytes, limit, out);
-
 	struct cursor in = cursor_over(bytes);
 	enum inflated result = INFLATED;
-	cursor_take(&in, sizeof(xerial_header));
-	while (result == INFLATED && cursor_left(&in) > 0)
-		result = snappy_inflate_block(cursor_nullable(&in, cursor_int32(&in)), limit, out);
-	return result;
+
+	if (bytes.len < sizeof(xerial_header) ||
+	    !starts_with(&in, xerial_header, XERIAL_MAGIC_SIZE))
+		return snappy_inflate_block(bytes, limit, out);
+	while (result == INFLATED && cursor_left(&in) >= sizeof(int32_t)) {
+		if (starts_with(&in, xerial_header, XERIAL_MAGIC_SIZE))
+			cursor_take(&in, sizeof(xerial_header));
+		else
+			result = snappy_inflate_block(cursor_nullable(&in, cursor_int32(&in)),
+			                              limit, out);
+	}
+	return in.error ? INFLATE_CORRUPT : result;
 }
 
 static bool snappy_deflate(struct span bytes, struct sink *out)
@@ -156,35 +177,74 @@ static enum step lz4_step(void *state, struct cursor *in, struct sink *out, size
 		return STEP_FAILED;
 	in->at += used;
 	out->len += room;
-	return wanted == 0 ? STEP_FRAME_END : STEP_MID_FRAME;
+	return wanted == 0 ? STEP_DONE : STEP_GOES_ON;
 }
 
-static enum inflated lz4_inflate(struct span in, size_t limit, struct sink *out)
+static uint8_t lz4_header_checksum(const uint8_t *descriptor, size_t len)
+{
+	return (uint8_t)(XXH32(descriptor, len, 0) >> 8);
+}
+
+/*
+ * Brokers ignore a frame's content size and content checksum. liblz4 would check them, so it gets
+ * a header that announces neither. Returns the frame's own flags, or -1.
+ */
+static int lz4_begin_frame(LZ4F_dctx *state, struct cursor *in, bool checks_header)
+{
+	uint8_t header[LZ4F_HEADER_SIZE_MIN];
+	size_t len = LZ4F_headerSize(in->at, cursor_left(in)), used = sizeof(header);
+	LZ4F_frameInfo_t ignored;
+
+	if (!starts_with(in, lz4_magic, LZ4_MAGIC_SIZE) || LZ4F_isError(len) ||
+	    len > cursor_left(in))
+		return -1;
+
+	const uint8_t *start = cursor_take(in, len).data, flags = start[LZ4_MAGIC_SIZE];
+	if ((flags & LZ4_HAS_DICTIONARY) ||
+	    (checks_header && start[len - 1] != lz4_header_checksum(start + LZ4_MAGIC_SIZE,
+	                                                            len - LZ4_MAGIC_SIZE - 1)))
+		return -1;
+	memcpy(header, start, sizeof(header));
+	header[LZ4_MAGIC_SIZE] &= (uint8_t) ~(LZ4_HAS_SIZE | LZ4_HAS_CHECKSUM);
+	header[sizeof(header) - 1] =
+	    lz4_header_checksum(header + LZ4_MAGIC_SIZE, sizeof(header) - LZ4_MAGIC_SIZE - 1);
+	return LZ4F_isError(LZ4F_getFrameInfo(state, &ignored, header, &used)) ? -1 : flags;
+}
+
+static enum inflated lz4_inflate_frame(struct cursor *in, bool checks_header, size_t limit,
+                                       struct sink *out)
 {
 	LZ4F_dctx *state;
 
 	if (LZ4F_isError(LZ4F_createDecompressionContext(&state, LZ4F_VERSION)))
 		return INFLATE_TOO_LARGE;
-	enum inflated result = inflate_stream(lz4_step, state, in, limit, out);
+
+	int flags = lz4_begin_frame(state, in, checks_header);
+	enum inflated result =
+	    flags < 0 ? INFLATE_CORRUPT : inflate_stream(lz4_step, state, in, limit, out);
 	LZ4F_freeDecompressionContext(state);
-	return result;
+	if (result == INFLATED && (flags & LZ4_HAS_CHECKSUM))
+		cursor_int32(in);
+	return in->error ? INFLATE_CORRUPT : result;
 }
 
-enum inflated codec_inflate_old_lz4(struct span in, size_t limit, struct sink *out)
+/* Brokers read one frame, and ignore all that follows it. */
+static enum inflated lz4_inflate(struct span bytes, size_t limit, struct sink *out)
 {
-	size_t header_len = LZ4F_headerSize(in.data, in.len);
-	struct sink mended = {0};
+	struct cursor in = cursor_over(bytes);
 
-	if (LZ4F_isError(header_len) || header_len > in.len)
-		return INFLATE_CORRUPT;
-	sink_put(&mended, in.data, in.len);
-	if (mended.failed)
-		return INFLATE_TOO_LARGE;
-	mended.data[header_len - 1] =
-	    (uint8_t)(XXH32(in.data + LZ4_MAGIC_SIZE, header_len - LZ4_MAGIC_SIZE - 1, 0) >> 8);
+	return lz4_inflate_frame(&in, true, limit, out);
+}
 
-	enum inflated result = lz4_inflate(sink_span(&mended), limit, out);
-	sink_free(&mended);
+enum inflated codec_inflate_old_lz4(struct span bytes, bool checks_header, size_t limit,
+                                    struct sink *out)
+{
+	struct cursor in = cursor_over(bytes);
+	enum inflated result;
+
+	do
+		result = lz4_inflate_frame(&in, checks_header, limit, out);
+	while (result == INFLATED && starts_with(&in, lz4_magic, LZ4_MAGIC_SIZE));
 	return result;
 }
 
@@ -202,27 +262,38 @@ static bool lz4_deflate(struct span in, struct sink *out)
 	return true;
 }
 
+struct zstd_reader {
+	ZSTD_DCtx *context;
+	bool has_ended_a_frame;
+};
+
+/* Frames may follow one another, and brokers let any but the first be cut short. */
 static enum step zstd_step(void *state, struct cursor *in, struct sink *out, size_t room)
 {
+	struct zstd_reader *reader = state;
 	ZSTD_inBuffer from = {in->at, cursor_left(in), 0};
 	ZSTD_outBuffer to = {out->data + out->len, room, 0};
-	size_t wanted = ZSTD_decompressStream(state, &to, &from);
+	size_t wanted = ZSTD_decompressStream(reader->context, &to, &from);
 
 	if (ZSTD_isError(wanted))
 		return STEP_FAILED;
 	in->at += from.pos;
 	out->len += to.pos;
-	return wanted == 0 ? STEP_FRAME_END : STEP_MID_FRAME;
+	reader->has_ended_a_frame |= wanted == 0;
+	return reader->has_ended_a_frame && cursor_left(in) == 0 && (wanted == 0 || to.pos < room)
+	           ? STEP_DONE
+	           : STEP_GOES_ON;
 }
 
-static enum inflated zstd_inflate(struct span in, size_t limit, struct sink *out)
+static enum inflated zstd_inflate(struct span bytes, size_t limit, struct sink *out)
 {
-	ZSTD_DCtx *state = ZSTD_createDCtx();
+	struct zstd_reader reader = {ZSTD_createDCtx()};
+	struct cursor in = cursor_over(bytes);
 
-	if (!state)
+	if (!reader.context)
 		return INFLATE_TOO_LARGE;
-	enum inflated result = inflate_stream(zstd_step, state, in, limit, out);
-	ZSTD_freeDCtx(state);
+	enum inflated result = inflate_stream(zstd_step, &reader, &in, limit, out);
+	ZSTD_freeDCtx(reader.context);
 	return result;
 }
 

@@ -67,8 +67,9 @@ static enum inflated inflate_wrapper(struct set_reader *reader)
 	reader->inflated.len = 0;
 	if (wrapper->codec == CODEC_ZSTD || !wrapper->record.value.data)
 		return INFLATE_CORRUPT;
-	if (wrapper->codec == CODEC_LZ4 && wrapper->magic == 0)
-		return codec_inflate_old_lz4(wrapper->record.value, limit, &reader->inflated);
+	if (wrapper->codec == CODEC_LZ4)
+		return codec_inflate_old_lz4(wrapper->record.value, wrapper->magic > 0, limit,
+		                             &reader->inflated);
 	return codec_inflate(wrapper->codec, wrapper->record.value, limit, &reader->inflated);
 }
 

@@ -8,7 +8,7 @@
 static enum inflated inflate(unsigned framing, struct span packed, size_t limit, struct sink *out)
 {
 	sink_free(out);
-	return framing == OLD_LZ4 ? codec_inflate_old_lz4(packed, limit, out)
+	return framing == OLD_LZ4 ? codec_inflate_old_lz4(packed, false, limit, out)
 	                          : codec_inflate(framing, packed, limit, out);
 }
 
