@@ -230,6 +230,60 @@ void schema_write(const struct schema *schema, struct dialect dialect, const voi
 		sink_uvarint(out, 0);
 }
 
+/* Whether a version that lacks the field says the same. */
+static bool is_unset(const struct field *field, const void *member)
+{
+	any_array array;
+
+	switch (field->type) {
+	case FIELD_BOOL:
+		return *(const bool *)member == (field->absent != 0);
+	case FIELD_INT8:
+		return *(const int8_t *)member == field->absent;
+	case FIELD_INT16:
+		return *(const int16_t *)member == field->absent;
+	case FIELD_INT32:
+		return *(const int32_t *)member == field->absent;
+	case FIELD_INT64:
+		return *(const int64_t *)member == field->absent;
+	case FIELD_UUID:
+		return uuid_is_zero(*(const struct uuid *)member);
+	case FIELD_STRING:
+	case FIELD_BYTES:
+		return ((const struct span *)member)->len == 0;
+	case FIELD_ARRAY:
+		memcpy(&array, member, sizeof(array));
+		return array.count == 0;
+	case FIELD_TAGS:
+		break;
+	}
+	return true;
+}
+
+const char *schema_lost_field(const struct schema *schema, const void *value, int16_t from,
+                              int16_t to)
+{
+	const char *lost = NULL;
+
+	for (size_t i = 0; i < schema->count && !lost; i++) {
+		const struct field *field = &schema->fields[i];
+		const void *member = (const uint8_t *)value + field->offset;
+		any_array array = {0};
+
+		if (!field_present(field, from) || field->optional)
+			continue;
+		if (!field_present(field, to) && !is_unset(field, member))
+			return field->name;
+		if (field->type == FIELD_ARRAY)
+			memcpy(&array, member, sizeof(array));
+		for (int32_t n = 0; n < array.count && !lost; n++)
+			lost = schema_lost_field(field->element,
+			                         array.items + (size_t)n * field->element->size,
+			                         from, to);
+	}
+	return lost;
+}
+
 void schema_visit_errors(const struct schema *schema, void *value,
                          void (*visit)(int16_t *error, void *context), void *context)
 {

@@ -59,12 +59,14 @@ enum field_type {
 };
 
 struct field {
+	const char *name;
 	enum field_type type;
 	size_t offset;
 	int16_t since;  /* the first version that has it */
 	int16_t before; /* the first version that no longer has it; 0 if all do */
 	bool nullable;
 	bool is_error;
+	bool optional;  /* a request means the same without it */
 	int64_t absent; /* an integer's value in a version that lacks it */
 	const struct schema *element;
 };
@@ -78,7 +80,7 @@ struct schema {
 
 /* Row makers for the tables. Each table first defines STRUCT as the type that it describes. */
 /* clang-format off */
-#define MEMBER(kind, member) .type = (kind), .offset = offsetof(STRUCT, member)
+#define MEMBER(kind, member) .name = #member, .type = (kind), .offset = offsetof(STRUCT, member)
 #define FIELD(member) MEMBER(_Generic(((STRUCT *)0)->member, \
 	bool: FIELD_BOOL, int8_t: FIELD_INT8, int16_t: FIELD_INT16, int32_t: FIELD_INT32, \
 	int64_t: FIELD_INT64, struct uuid: FIELD_UUID, struct span: FIELD_STRING), member)
@@ -117,6 +119,13 @@ struct gaps {
 /* With `gaps`, the contents of BYTES fields are left out and noted there. */
 void schema_write(const struct schema *schema, struct dialect dialect, const void *value,
                   struct sink *out, struct gaps *gaps);
+
+/*
+ * `value` was read at the version `from`. Returns the name of a field that is set in it, is not
+ * optional, and is missing from the version `to`; or NULL.
+ */
+const char *schema_lost_field(const struct schema *schema, const void *value, int16_t from,
+                              int16_t to);
 
 /* Calls `visit` on each error code in `value` that is not 0. */
 void schema_visit_errors(const struct schema *schema, void *value,

@@ -132,3 +132,53 @@ const struct schema describe_cluster_response_schema = SCHEMA(
 	{FIELD(operations)});
 #undef STRUCT
 /* clang-format on */
+
+#define SUPPORTED_FEATURES_TAG 0
+
+/* Appends the features whose lowest level is above 0, and returns their number. */
+static uint64_t keep_features_above_0(struct span supported, struct sink *out)
+{
+	struct cursor in = cursor_over(supported);
+	uint64_t kept = 0;
+
+	for (uint64_t left = cursor_uvarint(&in); left > 1 && !in.error; left--) {
+		const uint8_t *start = in.at;
+
+		cursor_take(&in, cursor_uvarint(&in) - 1); /* the name */
+		int16_t lowest = cursor_int16(&in);
+		cursor_int16(&in);
+		cursor_skip_tags(&in);
+		if (in.error || lowest == 0)
+			continue;
+		sink_put(out, start, (size_t)(in.at - start));
+		kept++;
+	}
+	return kept;
+}
+
+/* Clients of version 3 fail on a feature that supports level 0. Tags come in rising order. */
+void features_for_version_3(struct span features, struct sink *out)
+{
+	struct cursor in = cursor_over(features);
+	uint64_t tags = cursor_uvarint(&in);
+	struct sink kept = {0}, list = {0};
+
+	if (tags == 0 || cursor_uvarint(&in) != SUPPORTED_FEATURES_TAG) {
+		sink_put(out, features.data, features.len);
+		return;
+	}
+
+	uint64_t count = keep_features_above_0(cursor_take(&in, cursor_uvarint(&in)), &kept);
+	sink_uvarint(out, count > 0 ? tags : tags - 1);
+	if (count > 0) {
+		sink_uvarint(&list, count + 1);
+		sink_put(&list, kept.data, kept.len);
+		sink_uvarint(out, SUPPORTED_FEATURES_TAG);
+		sink_uvarint(out, list.len);
+		sink_put(out, list.data, list.len);
+	}
+	sink_put(out, in.at, cursor_left(&in));
+	out->failed |= kept.failed || list.failed;
+	sink_free(&kept);
+	sink_free(&list);
+}

@@ -110,6 +110,9 @@ struct describe_cluster_response {
 	int32_t operations;
 };
 
+/* Appends the `features` of a later answer as a broker gives them in version 3. */
+void features_for_version_3(struct span features, struct sink *out);
+
 extern const struct schema api_versions_request_schema, api_versions_response_schema;
 extern const struct schema metadata_request_schema, metadata_response_schema;
 extern const struct schema find_coordinator_request_schema, find_coordinator_response_schema;

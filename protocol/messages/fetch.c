@@ -4,10 +4,10 @@
 #define STRUCT struct fetch_partition
 static const struct schema fetch_partition_schema = SCHEMA(
 	{FIELD(index)},
-	{FIELD(leader_epoch), .since = 9, .absent = -1},
+	{FIELD(leader_epoch), .since = 9, .absent = -1, .optional = true},
 	{FIELD(offset)},
 	{FIELD(last_fetched_epoch), .since = 12, .absent = -1},
-	{FIELD(log_start_offset), .since = 5, .absent = -1},
+	{FIELD(log_start_offset), .since = 5, .absent = -1, .optional = true},
 	{FIELD(max_bytes)});
 #undef STRUCT
 
@@ -36,7 +36,7 @@ const struct schema fetch_request_schema = SCHEMA(
 	{FIELD(session_epoch), .since = 7, .absent = NO_FETCH_SESSION},
 	{ARRAY(topics, fetch_topic_schema)},
 	{ARRAY(forgotten, forgotten_topic_schema), .since = 7},
-	{FIELD(rack), .since = 11});
+	{FIELD(rack), .since = 11, .optional = true});
 #undef STRUCT
 
 #define STRUCT struct aborted_transaction
@@ -75,7 +75,7 @@ const struct schema fetch_response_schema = SCHEMA(
 #define STRUCT struct offset_query
 static const struct schema offset_query_schema = SCHEMA(
 	{FIELD(index)},
-	{FIELD(leader_epoch), .since = 4, .absent = -1},
+	{FIELD(leader_epoch), .since = 4, .absent = -1, .optional = true},
 	{FIELD(timestamp)},
 	{FIELD(max_offsets), .before = 1, .absent = 1});
 #undef STRUCT
@@ -91,7 +91,7 @@ const struct schema list_offsets_request_schema = SCHEMA(
 	{FIELD(replica)},
 	{FIELD(isolation), .since = 2},
 	{ARRAY(topics, offset_query_topic_schema)},
-	{FIELD(timeout_ms), .since = 10});
+	{FIELD(timeout_ms), .since = 10, .optional = true});
 #undef STRUCT
 
 #define STRUCT struct listed_offset

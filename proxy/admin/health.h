@@ -17,7 +17,8 @@ struct health {
 	msec started_at;
 	bool draining;
 	bool journal_lost;
-	int64_t refused;                          /* connections, for max.connections */
+	int64_t refused;      /* connections, for either limit */
+	msec lacked_files_at; /* when one was last refused for the limit of open files; or 0 */
 	ARRAY_OF(struct cluster_health) clusters; /* one for each principal */
 	int64_t reloads[2];                       /* that succeeded, and that failed */
 	struct reason reload_error;               /* empty unless the last one failed */

@@ -167,6 +167,16 @@ static void connections(struct exposition *to)
 	count(to, NULL, to->view->proxy->connections);
 }
 
+static void connection_limit(struct exposition *to)
+{
+	count(to, NULL, overview_connection_limit(to->view));
+}
+
+static void connection_memory(struct exposition *to)
+{
+	count(to, NULL, (int64_t)memory_of_connections());
+}
+
 static void refusals(struct exposition *to)
 {
 	count(to, "limit", to->view->health->refused);
@@ -394,9 +404,13 @@ const struct metric metrics[] = {
 	{"brokers", "gauge", brokers,
 	    "Live brokers that are `served`, or have `no_port`.", {"listener", "state"}},
 	{"connections", "gauge", connections, "Open client connections."},
+	{"connection_limit", "gauge", connection_limit,
+	    "`max.connections`, or as many as the limit of open files allows."},
+	{"connection_memory_bytes", "gauge", connection_memory,
+	    "Taken by connections to clients and brokers, with their TLS states."},
 	{"connections_refused_total", "counter", refusals,
-	    "Refused for the `limit` of `max.connections`, at the `opening` (`allow`, PROXY header "
-	    "or TLS), or at the `login`.", {"reason"}},
+	    "Refused for the connection `limit`, at the `opening` (`allow`, PROXY header or TLS), or at the "
+	    "`login`.", {"reason"}},
 	{"clients", "gauge", clients,
 	    "Clients in the inventory that could reach Kafka 4 `direct`, and for which it `needs_proxy`.",
 	    {"kafka4"}},

@@ -1,5 +1,7 @@
 #include "proxy/admin/overview.h"
 
+#include "proxy/net/descriptors.h"
+
 /* One broker's failure is no outage: the next attempt goes to another. */
 #define OUTAGE_AFTER (3 * SECOND)
 
@@ -32,6 +34,13 @@ const char *overview_unready(const struct overview *view)
 			return "the cluster is not reached";
 	}
 	return journal_is_settled(view) ? NULL : "the journal is not settled";
+}
+
+int64_t overview_connection_limit(const struct overview *view)
+{
+	int64_t configured = config_latest(overview_config(view))->proxy.max_connections;
+
+	return MIN(configured, descriptors_for_clients());
 }
 
 static bool observes(const struct config *config)

@@ -28,6 +28,7 @@ static inline const struct config *overview_config(const struct overview *view)
 bool overview_reaches(const struct overview *view, int principal);
 /* Why the proxy is not ready, or NULL if it is. */
 const char *overview_unready(const struct overview *view);
+int64_t overview_connection_limit(const struct overview *view);
 bool overview_is_degraded(const struct overview *view, enum degraded_reason degraded);
 
 /* A broker as one listener serves it. */

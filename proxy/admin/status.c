@@ -4,6 +4,7 @@
 
 #include "config.h"
 #include "proxy/base/log.h"
+#include "proxy/net/descriptors.h"
 
 /* --- Values --- */
 
@@ -247,6 +248,15 @@ static void write_clients(yajl_gen json, const struct overview *view)
 
 /* --- The whole --- */
 
+static const char *file_shortage(const struct overview *view)
+{
+	if (view->now - view->health->lacked_files_at < DEGRADED_LASTS)
+		return "new clients are refused; raise the limit of open files";
+	if (view->now - descriptors_short_at() < DEGRADED_LASTS)
+		return "idle connections to brokers are closed; raise the limit of open files";
+	return NULL;
+}
+
 static void write_summary(yajl_gen json, const struct overview *view)
 {
 	const struct totals *totals = &view->collection->total.totals;
@@ -260,6 +270,8 @@ static void write_summary(yajl_gen json, const struct overview *view)
 	text_field(json, "not_ready", overview_unready(view));
 	reason_field(json, "reload_error", &view->health->reload_error);
 	number_field(json, "connections", view->proxy->connections);
+	number_field(json, "connection_limit", overview_connection_limit(view));
+	text_field(json, "file_shortage", file_shortage(view));
 	number_field(json, "unlisted_connections", unlisted);
 	number_field(json, "stuck_partitions", totals->stuck);
 	number_field(json, "busy_workers", view->collection->busy);

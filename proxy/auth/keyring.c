@@ -6,6 +6,7 @@
 #include "proxy/auth/certificates.h"
 #include "proxy/auth/users.h"
 #include "proxy/base/file.h"
+#include "proxy/net/library_memory.h"
 
 static char *read_password(const char *path, struct reason *why)
 {
@@ -63,6 +64,7 @@ static void forbid_core_dumps(void)
 
 bool keyring_load(struct config *config, struct reason *why)
 {
+	library_memory_count_openssl();
 	if (has_secrets(config))
 		forbid_core_dumps();
 	EACH(principal, config->principals) {

@@ -7,10 +7,12 @@
 
 #define REUSED_UP_TO (4 * MIB)
 #define CONTENTION_LASTS (2 * SECOND)
+#define UNREPORTED_MAX ((ptrdiff_t)(64 * KIB))
 
 static size_t total_limit = SIZE_MAX;
 static _Atomic size_t used[POOL_COUNT];
 static _Atomic msec last_wait[POOL_COUNT];
+static _Atomic ptrdiff_t connection_bytes;
 
 void memory_set_limit(size_t limit)
 {
@@ -20,9 +22,32 @@ void memory_set_limit(size_t limit)
 	mallopt(M_TRIM_THRESHOLD, (int)(2 * REUSED_UP_TO));
 }
 
+/* Libraries allocate for every request, so a thread adds to the shared count only now and then. */
+void memory_count_connections(ptrdiff_t change)
+{
+	static _Thread_local ptrdiff_t unreported;
+
+	unreported += change;
+	if (unreported > -UNREPORTED_MAX && unreported < UNREPORTED_MAX)
+		return;
+	atomic_fetch_add_explicit(&connection_bytes, unreported, memory_order_relaxed);
+	unreported = 0;
+}
+
+size_t memory_of_connections(void)
+{
+	ptrdiff_t bytes = atomic_load_explicit(&connection_bytes, memory_order_relaxed);
+
+	return (size_t)MAX(bytes, 0);
+}
+
 size_t memory_size(enum pool pool)
 {
-	return total_limit / (pool == POOL_REQUESTS ? 2 : 4);
+	size_t quarter = total_limit / 4, connections = memory_of_connections();
+
+	if (pool != POOL_TABLES && connections > quarter / 2)
+		quarter -= MIN(connections - quarter / 2, quarter) / 3;
+	return pool == POOL_REQUESTS ? 2 * quarter : quarter;
 }
 
 size_t memory_used(enum pool pool)
@@ -45,6 +70,11 @@ void memory_refund(enum pool pool, size_t size)
 bool memory_has_room(enum pool pool, size_t size)
 {
 	return memory_used(pool) + size <= memory_size(pool);
+}
+
+bool memory_is_tight(enum pool pool)
+{
+	return memory_used(pool) > memory_size(pool) / 4;
 }
 
 void memory_note_wait(enum pool pool, msec now)
@@ -83,6 +113,20 @@ struct buffer *buffer_adopt(enum pool pool, struct sink *sink)
 	}
 	*sink = (struct sink){0};
 	return buffer_init(xcalloc(1, sizeof(struct buffer)), pool, data, len);
+}
+
+bool buffer_resize(struct buffer **buffer, enum pool pool, size_t len)
+{
+	assert(!*buffer || ((*buffer)->references == 1 && (*buffer)->pool == pool));
+
+	size_t charged = *buffer ? sizeof(**buffer) + (*buffer)->len : 0;
+	struct buffer *resized = realloc(*buffer, sizeof(*resized) + len);
+
+	if (!resized)
+		return false;
+	memory_refund(pool, charged);
+	*buffer = buffer_init(resized, pool, (uint8_t *)(resized + 1), len);
+	return true;
 }
 
 struct buffer *buffer_ref(struct buffer *buffer)

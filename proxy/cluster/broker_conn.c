@@ -13,9 +13,14 @@
 #include "proxy/net/splice.h"
 #include "proxy/net/stream.h"
 
-#define API_VERSIONS_VERSION 3
+/* Version 3 has the cluster's features, and version 4 those that may be off. */
+#define API_VERSIONS_LOWEST 3
+#define API_VERSIONS_PREFERRED 4
 #define ANSWER_MAX_SIZE (256 * MIB)
 #define ANSWERS_PER_TURN 32
+#define IDLE_CLOSED_AT_ONCE 32
+/* No broker is set to refuse a smaller request. */
+#define LARGE_REQUEST (64 * KIB)
 /* How long a request can wait at the broker behind an earlier one, such as a JoinGroup. */
 #define BROKER_QUEUE_TIME_MAX (5 * MINUTE)
 
@@ -50,16 +55,20 @@ struct broker_conn {
 	struct stream *splice_target; /* set while an answer is being spliced to it */
 
 	struct broker_request versions_request;
+	struct versions versions; /* valid from CONN_LOGGING_IN on */
 	struct sasl_client sasl_client;
 	msec login_began, renew_at;
 	struct broker_request *in_flight; /* sent, and not yet answered */
 	struct broker_request *unsent;    /* waiting for the login */
 	struct evbuffer *unsent_frames;   /* the frames of those */
 	msec waiting_since;
+	size_t written_when_answered; /* stream.written at the last answer */
 
 	bool paused, stepping, closed;
-	bool refused, has_served;
+	bool refused;
+	bool closes_if_idle; /* in its next step */
 	char *failure;
+	struct broker_conn *prev, *next; /* in upstream->conns, until it is closed or has failed */
 };
 
 static void set_state(struct broker_conn *conn, enum broker_conn_state state)
@@ -88,6 +97,7 @@ static void broker_conn_free(struct broker_conn *conn)
 	evbuffer_free(conn->unsent_frames);
 	timer_free(&conn->timer);
 	free(conn->failure);
+	memory_count_connections(-(ptrdiff_t)sizeof(*conn));
 	free(conn);
 }
 
@@ -96,12 +106,40 @@ bool broker_conn_was_refused(const struct broker_conn *conn)
 	return conn->refused;
 }
 
+/* The owner may free the upstream as soon as it has closed the connection, or heard of its end. */
+static void leave_upstream(struct broker_conn *conn)
+{
+	if (conn->prev)
+		DL_DELETE(conn->upstream->conns, conn);
+	conn->prev = NULL;
+}
+
 void broker_conn_close(struct broker_conn *conn)
 {
-	if (conn && conn->stepping)
-		conn->closed = true;
-	else if (conn)
+	if (!conn)
+		return;
+	leave_upstream(conn);
+	conn->closed = true;
+	if (!conn->stepping)
 		broker_conn_free(conn);
+}
+
+static bool is_idle(const struct broker_conn *conn)
+{
+	return conn->state == CONN_READY && !conn->in_flight && !conn->unsent;
+}
+
+void broker_conns_close_idle(struct upstream *upstream)
+{
+	int left = IDLE_CLOSED_AT_ONCE;
+
+	for (struct broker_conn *conn = upstream->conns; conn && left > 0; conn = conn->next) {
+		if (!is_idle(conn))
+			continue;
+		conn->closes_if_idle = true;
+		timer_fire_now(&conn->timer);
+		left--;
+	}
 }
 
 void broker_conn_abort(struct broker_conn *conn, const char *why)
@@ -136,6 +174,10 @@ static void note_sent(struct broker_conn *conn, struct broker_request *request)
 	assert(has_stream(conn));
 	if (!conn->in_flight)
 		conn->waiting_since = clock_now();
+	if (conn->prev && conn->next) {
+		DL_DELETE(conn->upstream->conns, conn);
+		DL_APPEND(conn->upstream->conns, conn);
+	}
 	DL_APPEND(conn->in_flight, request);
 	timer_fire_now(&conn->timer);
 }
@@ -151,9 +193,25 @@ static bool may_send(const struct broker_conn *conn)
 	        clock_now() < conn->renew_at - (conn->in_flight ? BROKER_QUEUE_TIME_MAX : 0));
 }
 
+/* Returns -1 if there is none. */
+static int16_t version_for(const struct broker_conn *conn, const struct broker_request *request,
+                           struct reason *why)
+{
+	if (!request->negotiates)
+		return request->version;
+	return versions_choose(&conn->versions, request->key, request->version, why);
+}
+
 struct evbuffer *broker_conn_enqueue(struct broker_conn *conn, struct broker_request *request)
 {
-	if (!conn->unsent && may_send(conn)) {
+	struct reason why;
+
+	/* A request that is used again may meet a newer broker. */
+	if (request->version == request->translated_to && request->version != request->preferred)
+		request->version = request->preferred;
+	request->preferred = request->translated_to = request->version;
+	if (!conn->unsent && may_send(conn) &&
+	    version_for(conn, request, &why) == request->version) {
 		note_sent(conn, request);
 		return conn->stream.output;
 	}
@@ -165,6 +223,7 @@ struct evbuffer *broker_conn_enqueue(struct broker_conn *conn, struct broker_req
 void broker_conn_send(struct broker_conn *conn, struct broker_request *request,
                       struct span client_id, const void *body)
 {
+	request->negotiates = true;
 	write_request(conn, broker_conn_enqueue(conn, request), request, client_id, body);
 }
 
@@ -188,12 +247,23 @@ void broker_conn_pause(struct broker_conn *conn, bool paused)
 	}
 }
 
-static void send_ahead(void *self, struct broker_request *request, const void *body)
+static void send_ahead(struct broker_conn *conn, struct broker_request *request, const void *body)
 {
-	struct broker_conn *conn = self;
-
 	note_sent(conn, request);
 	write_request(conn, conn->stream.output, request, span_of(OWN_CLIENT_ID), body);
+}
+
+/* The requests of a login have the same fields in all versions. */
+static void send_for_login(void *self, struct broker_request *request, const void *body)
+{
+	struct broker_conn *conn = self;
+	struct reason why;
+
+	request->version = versions_choose(&conn->versions, request->key, request->version, &why);
+	if (request->version < 0)
+		broker_conn_abort(conn, why.text);
+	else
+		send_ahead(conn, request, body);
 }
 
 static void on_logged_in(void *self, msec lifetime)
@@ -217,7 +287,7 @@ static void on_login_failed(void *self, bool refused, const char *why)
 static void log_in(struct broker_conn *conn)
 {
 	static const struct sasl_client_hooks hooks = {
-	    .send = send_ahead, .succeeded = on_logged_in, .failed = on_login_failed};
+	    .send = send_for_login, .succeeded = on_logged_in, .failed = on_login_failed};
 
 	set_state(conn, CONN_LOGGING_IN);
 	conn->login_began = clock_now();
@@ -227,36 +297,56 @@ static void log_in(struct broker_conn *conn)
 		on_logged_in(conn, 0);
 }
 
+/* Moves the request's frame, the first that is unsent, to the stream. */
+static bool move_frame(struct broker_conn *conn, struct broker_request *request, struct reason *why)
+{
+	int16_t version = version_for(conn, request, why);
+	struct sink translated = {0};
+	uint32_t prefix = 0;
+
+	evbuffer_copyout(conn->unsent_frames, &prefix, sizeof(prefix));
+
+	size_t len = be32toh(prefix);
+	if (version < 0)
+		return false;
+	if (version == request->version) {
+		evbuffer_remove_buffer(conn->unsent_frames, conn->stream.output,
+		                       sizeof(prefix) + len);
+		return true;
+	}
+
+	const uint8_t *bytes =
+	    must(evbuffer_pullup(conn->unsent_frames, (ssize_t)(sizeof(prefix) + len)));
+	bool ok = versions_translate((struct span){bytes + sizeof(prefix), len}, version,
+	                             &translated, why);
+	if (ok) {
+		request->version = request->translated_to = version;
+		output_length(conn->stream.output, translated.len);
+		output_copy(conn->stream.output, sink_span(&translated));
+		evbuffer_drain(conn->unsent_frames, sizeof(prefix) + len);
+	}
+	sink_free(&translated);
+	return ok;
+}
+
 static void send_unsent(struct broker_conn *conn)
 {
 	while (conn->unsent && may_send(conn)) {
 		struct broker_request *request = conn->unsent;
-		uint32_t len = 0;
+		struct reason why;
 
+		if (!move_frame(conn, request, &why)) {
+			broker_conn_abort(conn, why.text);
+			return;
+		}
 		DL_DELETE(conn->unsent, request);
 		note_sent(conn, request);
-		evbuffer_copyout(conn->unsent_frames, &len, sizeof(len));
-		evbuffer_remove_buffer(conn->unsent_frames, conn->stream.output,
-		                       sizeof(len) + be32toh(len));
 	}
 	if (conn->unsent && !conn->in_flight && conn->state == CONN_READY)
 		log_in(conn);
 }
 
-static void learn_versions(struct broker_conn *conn, const struct api_versions_response *response)
-{
-	struct versions versions;
-
-	memset(&versions, -1, sizeof(versions));
-	EACH(range, response->apis) {
-		if (api_find(range->key)) {
-			versions.api[range->key].min = range->min;
-			versions.api[range->key].max = range->max;
-		}
-	}
-	brokers_learn_versions(upstream_brokers(conn->upstream), conn->broker, &versions,
-	                       response->features);
-}
+static void request_versions(struct broker_conn *conn, int16_t version);
 
 static void on_versions(struct broker_request *request, struct buffer *frame, struct cursor *body)
 {
@@ -266,8 +356,12 @@ static void on_versions(struct broker_request *request, struct buffer *frame, st
 
 	if (response_read(request->key, request->version, body, &arena, &response) &&
 	    !response.error) {
-		learn_versions(conn, &response);
+		versions_read(&conn->versions, &response);
+		brokers_learn_versions(upstream_brokers(conn->upstream), conn->broker,
+		                       &conn->versions, response.features);
 		log_in(conn);
+	} else if (request->version > API_VERSIONS_LOWEST) {
+		request_versions(conn, API_VERSIONS_LOWEST);
 	} else {
 		broker_conn_abort(conn,
 		                  "it refuses ApiVersions 3; oncegate needs Kafka 2.8 or later");
@@ -275,10 +369,28 @@ static void on_versions(struct broker_request *request, struct buffer *frame, st
 	arena_free(&arena);
 }
 
-static void request_versions(struct broker_conn *conn, struct transport transport)
+static void request_versions(struct broker_conn *conn, int16_t version)
 {
 	struct api_versions_request body = {.software_name = span_of(PACKAGE_NAME),
 	                                    .software_version = span_of(PACKAGE_VERSION)};
+
+	conn->versions_request = (struct broker_request){
+	    .key = API_VERSIONS, .version = version, .has_timeout = true, .answered = on_versions};
+	send_ahead(conn, &conn->versions_request, &body);
+}
+
+/* A broker that is known to refuse the preferred version is spared that round trip. */
+static int16_t first_version_to_ask_in(const struct broker_conn *conn)
+{
+	struct versions known;
+
+	brokers_versions(upstream_brokers(conn->upstream), conn->broker, &known, NULL);
+	return known.api[API_VERSIONS].max == API_VERSIONS_LOWEST ? API_VERSIONS_LOWEST
+	                                                          : API_VERSIONS_PREFERRED;
+}
+
+static void open_stream(struct broker_conn *conn, struct transport transport)
+{
 	struct stream_limits limits = {.pool = POOL_ANSWERS,
 	                               .max_frame = ANSWER_MAX_SIZE,
 	                               .never_waits = !conn->owner.for_client};
@@ -286,11 +398,7 @@ static void request_versions(struct broker_conn *conn, struct transport transpor
 	set_state(conn, CONN_AWAITING_VERSIONS);
 	stream_init(&conn->stream, transport, limits);
 	stream_attach(&conn->stream, conn->upstream->loop, &conn->timer);
-	conn->versions_request = (struct broker_request){.key = API_VERSIONS,
-	                                                 .version = API_VERSIONS_VERSION,
-	                                                 .has_timeout = true,
-	                                                 .answered = on_versions};
-	send_ahead(conn, &conn->versions_request, &body);
+	request_versions(conn, first_version_to_ask_in(conn));
 }
 
 static void on_tls_handshake(struct handshake *handshake, enum handshake_result result,
@@ -299,7 +407,7 @@ static void on_tls_handshake(struct handshake *handshake, enum handshake_result 
 	struct broker_conn *conn = CONTAINER_OF(handshake, struct broker_conn, handshake);
 
 	if (result == HANDSHAKE_DONE) {
-		request_versions(conn, handshake->transport);
+		open_stream(conn, handshake->transport);
 		return;
 	}
 	handshake->transport.ops->close(&handshake->transport);
@@ -320,7 +428,7 @@ static void on_dialed(void *argument, int fd, const char *error)
 	if (fd < 0) {
 		broker_conn_abort(conn, error);
 	} else if (!upstream_keys(upstream)->tls) {
-		request_versions(conn, transport_plain(fd));
+		open_stream(conn, transport_plain(fd));
 	} else {
 		set_state(conn, CONN_TLS_HANDSHAKE);
 		conn->handshake = (struct handshake){
@@ -357,37 +465,40 @@ static void deliver(struct broker_conn *conn, struct buffer *frame)
 		return;
 	assert(request);
 	DL_DELETE(conn->in_flight, request);
-	conn->has_served |= conn->state == CONN_READY;
+	conn->written_when_answered = conn->stream.written;
+	if (conn->state == CONN_READY && !upstream_brokers(conn->upstream)->have_served)
+		upstream_brokers(conn->upstream)->have_served = true;
 	request->answered(request, frame, &in);
 }
 
-static struct stream *splice_target_of(const struct broker_conn *conn)
+/* Follows STREAM_LARGE, and begins a splice if that is the route. */
+static enum answer_route route_answer(struct broker_conn *conn, msec now)
 {
-	struct broker_request *request = conn->in_flight;
-	struct stream *to =
-	    request && request->splice_target ? request->splice_target(request) : NULL;
+	struct cursor head = stream_peek(&conn->stream);
+	struct stream *to = NULL;
 
-	return to && transport_is_plain(&to->transport) &&
-	               transport_is_plain(&conn->stream.transport)
-	           ? to
-	           : NULL;
+	if (!read_header(conn, &head))
+		return ANSWER_WAITS;
+
+	enum answer_route route = conn->in_flight->route(conn->in_flight, &to);
+	if (route == ANSWER_SPLICED)
+		stream_hand_over(&conn->stream, conn->splice_target = to, now);
+	conn->paused = route == ANSWER_WAITS;
+	return route;
 }
 
 static enum stream_status read_answer(struct broker_conn *conn, msec now, struct buffer **frame,
                                       struct reason *why)
 {
-	if (!conn->splice_target) {
-		conn->stream.stops_at_large = splice_target_of(conn);
-
+	conn->stream.stops_at_large = conn->in_flight && conn->in_flight->route;
+	while (!conn->splice_target) {
 		enum stream_status status = stream_read(&conn->stream, now, frame, why);
+
 		if (status != STREAM_LARGE)
 			return status;
-
-		struct cursor head = stream_peek(&conn->stream);
-		if (!read_header(conn, &head))
+		if (route_answer(conn, now) == ANSWER_WAITS)
 			return STREAM_WAIT;
-		conn->splice_target = splice_target_of(conn);
-		stream_hand_over(&conn->stream, conn->splice_target->output);
+		conn->stream.stops_at_large = false;
 	}
 
 	enum stream_status status =
@@ -403,6 +514,27 @@ static bool is_usable(const struct broker_conn *conn)
 	return !conn->closed && !conn->failure;
 }
 
+/* A broker hangs up without a word on a request that is too large, or comes before a login. */
+static void abort_after_hang_up(struct broker_conn *conn, const char *error)
+{
+	const struct stream *stream = &conn->stream;
+	size_t unanswered = stream->written + stream_unsent(stream) - conn->written_when_answered;
+	bool had_request = conn->state == CONN_READY && conn->in_flight;
+	struct reason why;
+
+	if (had_request && unanswered >= LARGE_REQUEST)
+		fail(&why,
+		     "%s with %zu bytes of requests unanswered; if that repeats, check its "
+		     "socket.request.max.bytes",
+		     error, unanswered);
+	else if (had_request && !upstream_brokers(conn->upstream)->have_served &&
+	         !(upstream_access(conn->upstream)->protocol & USES_SASL))
+		fail(&why, "%s; if it wants SASL, set security.protocol", error);
+	else
+		fail(&why, "%s", error);
+	broker_conn_abort(conn, why.text);
+}
+
 static void read_answers(struct broker_conn *conn, msec now)
 {
 	struct reason why;
@@ -413,11 +545,9 @@ static void read_answers(struct broker_conn *conn, msec now)
 
 		if (status == STREAM_WAIT)
 			return;
-		if (status == STREAM_END && conn->state == CONN_READY && !conn->has_served &&
-		    conn->in_flight && !(upstream_access(conn->upstream)->protocol & USES_SASL))
-			fail(&why, "%s; if it wants SASL, set security.protocol", why.text);
 		if (status != STREAM_FRAME) {
-			broker_conn_abort(conn, why.text);
+			(status == STREAM_END ? abort_after_hang_up : broker_conn_abort)(conn,
+			                                                                 why.text);
 			return;
 		}
 		deliver(conn, frame);
@@ -457,6 +587,7 @@ static void report_failure(struct broker_conn *conn)
 		fail(&why, "broker %d at %s: %s", conn->broker, address.text, conn->failure);
 	else
 		fail(&why, "broker at %s: %s", address.text, conn->failure);
+	leave_upstream(conn);
 	conn->owner.failed(conn->owner.self, conn, why.text);
 }
 
@@ -473,10 +604,13 @@ static void step(void *argument)
 		send_unsent(conn);
 		stream_flush(&conn->stream, now);
 		if (conn->stream.write_error)
-			broker_conn_abort(conn, strerror(conn->stream.write_error));
+			abort_after_hang_up(conn, strerror(conn->stream.write_error));
 		stream_want_input(&conn->stream, !conn->paused, now);
 		check_timeout(conn, now);
 	}
+	if (conn->closes_if_idle && is_idle(conn))
+		broker_conn_abort(conn, "the proxy needs its descriptor");
+	conn->closes_if_idle = false;
 	if (conn->failure && !conn->closed)
 		report_failure(conn);
 	conn->stepping = false;
@@ -489,6 +623,8 @@ struct broker_conn *broker_conn_open(struct upstream *upstream, int32_t broker,
 {
 	struct broker_conn *conn = xcalloc(1, sizeof(*conn));
 
+	memory_count_connections(sizeof(*conn));
+	DL_APPEND(upstream->conns, conn);
 	conn->upstream = upstream;
 	conn->owner = owner;
 	conn->broker = broker;

@@ -16,18 +16,31 @@
 struct broker_conn;
 struct stream;
 
+/* How to read an answer that is too large to have come in one piece. */
+enum answer_route {
+	ANSWER_BUFFERED, /* whole, into memory */
+	ANSWER_SPLICED,  /* to a stream, as it arrives; `answered` gets no frame */
+	ANSWER_WAITS,    /* not yet: the connection is paused, and asks again once resumed */
+};
+
 /* The caller owns this, and keeps it until it is answered or the connection is gone. */
 struct broker_request {
 	int16_t key, version;
 	int32_t correlation_id;
 	bool has_timeout; /* request.timeout applies to it */
+	/*
+	 * The proxy has chosen `version`. If the broker lacks it, the request is sent at the
+	 * nearest one that both speak, which `version` then is. If none will do, the connection
+	 * fails.
+	 */
+	bool negotiates;
 	/* `body` points into `frame`. To keep it, the callee takes a reference. */
 	void (*answered)(struct broker_request *request, struct buffer *frame, struct cursor *body);
-	/*
-	 * May be NULL. If it returns a stream, a large answer is spliced to that stream as it
-	 * arrives, and `answered` gets no frame.
-	 */
-	struct stream *(*splice_target)(struct broker_request *request);
+	/* It sets `*to` for ANSWER_SPLICED. Without it, answers are buffered. */
+	enum answer_route (*route)(struct broker_request *request, struct stream **to);
+
+	/* The connection's own. The two versions differ after a translation. */
+	int16_t preferred, translated_to;
 	struct broker_request *prev, *next;
 };
 
@@ -46,7 +59,7 @@ void broker_conn_close(struct broker_conn *conn);
 
 /* Queues a request. The caller writes exactly one frame to the buffer that this returns. */
 struct evbuffer *broker_conn_enqueue(struct broker_conn *conn, struct broker_request *request);
-/* Encodes and queues a request that the proxy makes itself. */
+/* Encodes and queues a request that the proxy makes itself, and sets its `negotiates`. */
 void broker_conn_send(struct broker_conn *conn, struct broker_request *request,
                       struct span client_id, const void *body);
 
@@ -58,6 +71,9 @@ bool broker_conn_was_refused(const struct broker_conn *conn);
 
 /* Makes the connection fail in its next step, as after an answer that makes no sense. */
 void broker_conn_abort(struct broker_conn *conn, const char *why);
+
+/* Makes some of the longest idle connections fail, so that others get their descriptors. */
+void broker_conns_close_idle(struct upstream *upstream);
 
 /* Stops or resumes reading answers, for a client that is behind. Accepts NULL. */
 void broker_conn_pause(struct broker_conn *conn, bool paused);

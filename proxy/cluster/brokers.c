@@ -179,6 +179,7 @@ void brokers_versions(struct brokers *brokers, int32_t broker, struct versions *
 	pthread_mutex_lock(&brokers->lock);
 	const struct broker *known = find(brokers, broker);
 	*versions = known && known->has_versions ? known->versions : brokers->versions;
-	sink_put(features, brokers->features.data, brokers->features.len);
+	if (features)
+		sink_put(features, brokers->features.data, brokers->features.len);
 	pthread_mutex_unlock(&brokers->lock);
 }

@@ -3,9 +3,9 @@
 #define PROXY_CLUSTER_BROKERS_H
 
 #include <pthread.h>
+#include <stdatomic.h>
 
-#include "protocol/api.h"
-#include "protocol/messages/discovery.h"
+#include "proxy/cluster/versions.h"
 #include "proxy/config/config.h"
 
 /* In place of a broker ID: the live brokers in turn; or those and the bootstrap addresses. */
@@ -13,13 +13,6 @@
 #define ANY_ADDRESS (-2)
 
 #define BROKERS_MAX 4096
-
-/* What a broker speaks, by API key. A maximum of -1 means not at all. */
-struct versions {
-	struct {
-		int16_t min, max;
-	} api[API_KEY_COUNT];
-};
 
 struct brokers_events {
 	/* A broker is new or has moved. Called on any thread, before a client can hear of it. */
@@ -48,6 +41,7 @@ struct brokers {
 	unsigned turn;
 	struct versions versions; /* of whichever broker answered last */
 	struct sink features;
+	atomic_bool have_served; /* one has answered a request after ApiVersions and any login */
 };
 
 void brokers_init(struct brokers *brokers, const address_list *bootstrap,
@@ -67,7 +61,7 @@ MUST_CHECK bool brokers_address(struct brokers *brokers, int32_t broker, struct 
 known_broker_list brokers_list(struct brokers *brokers);
 bool brokers_is_live(struct brokers *brokers, int32_t broker);
 
-/* Appends the cluster's feature flags, as tagged fields, to `features`. */
+/* Appends the cluster's feature flags, as tagged fields, to `features` unless that is NULL. */
 void brokers_versions(struct brokers *brokers, int32_t broker, struct versions *versions,
                       struct sink *features);
 

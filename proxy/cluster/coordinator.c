@@ -130,6 +130,7 @@ static void send_first(struct coordinator_conn *conn)
 	    .version = header->version,
 	    .correlation_id = header->correlation_id,
 	    .has_timeout = true,
+	    .negotiates = true,
 	    .answered = on_answer,
 	};
 	if (conn->found) {

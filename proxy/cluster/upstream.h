@@ -31,6 +31,7 @@ struct upstream {
 
 	struct metadata_cache *metadata_cache;
 	struct coordinator_conn *coordinators;
+	struct broker_conn *conns; /* all that are open, the longest unused first */
 };
 
 static inline struct brokers *upstream_brokers(const struct upstream *upstream)

@@ -224,6 +224,7 @@ void status_tables_show(yajl_val status, FILE *out)
 	duration(field_of(status, "uptime_ms"), out);
 	fprintf(out, ", connections: %lld\n", number_of(field_of(status, "connections")));
 	print_remark("Not ready", field_of(status, "not_ready"), out);
+	print_remark("Short of open files", field_of(status, "file_shortage"), out);
 	print_remark("The last reload was refused", field_of(status, "reload_error"), out);
 	print_remark("Busy threads, whose rows may be old or missing",
 	             field_of(status, "busy_workers"), out);

@@ -1,7 +1,6 @@
 #include "proxy/net/loop.h"
 
 #include <errno.h>
-#include <event2/dns.h>
 #include <event2/event.h>
 #include <fcntl.h>
 #include <stdlib.h>
@@ -9,6 +8,8 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 #include <utlist.h>
+
+#include "proxy/net/resolver.h"
 
 struct message {
 	void (*handler)(void *);
@@ -51,12 +52,7 @@ bool loop_init(struct loop *loop, const char *resolv_conf, struct reason *why)
 	pthread_mutex_init(&loop->lock, NULL);
 	loop->wakeup = must(event_new(loop->base, fd, EV_READ | EV_PERSIST, on_wakeup, loop));
 	event_add(loop->wakeup, NULL);
-
-	/* Without the file, numeric addresses and the hosts file still work. */
-	loop->dns = must(evdns_base_new(loop->base, 0));
-	evdns_base_resolv_conf_parse(loop->dns, DNS_OPTIONS_ALL, resolv_conf);
-	/* Some resolvers, as in container runtimes, do not echo the case of a query. */
-	evdns_base_set_option(loop->dns, "randomize-case:", "0");
+	loop->resolver = resolver_new(loop, resolv_conf);
 	return true;
 }
 
@@ -73,9 +69,10 @@ void loop_stop(struct loop *loop)
 void loop_free(struct loop *loop)
 {
 	loop_deliver(loop);
-	/* A cancelled lookup frees itself in a callback, which needs one more turn. */
+	resolver_free(loop->resolver);
+	loop_deliver(loop); /* a lookup may have ended meanwhile */
+	/* libevent frees a closed admin connection in a callback, which needs one more turn. */
 	event_base_loop(loop->base, EVLOOP_NONBLOCK);
-	evdns_base_free(loop->dns, 0);
 	int fd = event_get_fd(loop->wakeup);
 	event_free(loop->wakeup);
 	close(fd);

@@ -1,4 +1,4 @@
-/* One thread's event loop, with a DNS resolver, timers, and messages from other threads. */
+/* One thread's event loop, with a resolver, timers, and messages from other threads. */
 #ifndef PROXY_NET_LOOP_H
 #define PROXY_NET_LOOP_H
 
@@ -13,7 +13,7 @@
 
 struct loop {
 	struct event_base *base;
-	struct evdns_base *dns;
+	struct resolver *resolver;
 	struct event *wakeup;
 	pthread_mutex_t lock;
 	struct message *messages;

@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <event2/util.h>
-#include <netdb.h>
 #include <stdlib.h>
 #include <systemd/sd-daemon.h>
 #include <unistd.h>
@@ -10,17 +9,14 @@
 /* Prefers an IPv4 address, since old clients try only that. */
 bool bind_address_resolve(struct bind_address *bind_address, const char *host, struct reason *why)
 {
-	struct addrinfo hints = {.ai_socktype = SOCK_STREAM}, *found;
-	int error = getaddrinfo(host, NULL, &hints, &found);
+	struct resolved found;
+	int chosen = 0;
 
-	if (error)
-		return fail(why, "cannot listen on %s: %s", host, gai_strerror(error));
-	const struct addrinfo *chosen = found;
-	while (chosen->ai_family != AF_INET && chosen->ai_next)
-		chosen = chosen->ai_next;
-	bind_address->host = host;
-	memcpy(&bind_address->address, chosen->ai_addr, chosen->ai_addrlen);
-	freeaddrinfo(found);
+	if (!resolve_now(host, &found, why))
+		return fail(why, "cannot listen on %s: %s", host, why->text);
+	while (found.items[chosen].any.sa_family != AF_INET && chosen + 1 < found.count)
+		chosen++;
+	*bind_address = (struct bind_address){host, found.items[chosen]};
 	return true;
 }
 

@@ -2,16 +2,12 @@
 #ifndef PROXY_NET_SOCKETS_H
 #define PROXY_NET_SOCKETS_H
 
-#include "proxy/base/address.h"
+#include "proxy/net/resolver.h"
 
 /* An address of this machine, without a port. */
 struct bind_address {
 	const char *host;
-	union socket_address {
-		struct sockaddr any;
-		struct sockaddr_in four;
-		struct sockaddr_in6 six;
-	} address;
+	union socket_address address;
 };
 
 struct inherited_socket {

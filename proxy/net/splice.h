@@ -1,6 +1,7 @@
 /*
- * Passes a large frame from one plain stream to another as it comes, inside the kernel. What the
- * receiver does not take at once is moved to its output, so one pipe serves a whole thread.
+ * Passes a large frame from one stream to another, piece by piece as the receiver takes it. Between
+ * plain sockets the pieces stay in the kernel. What the receiver does not take at once is moved to
+ * its output, so one pipe serves a whole thread.
  */
 #ifndef PROXY_NET_SPLICE_H
 #define PROXY_NET_SPLICE_H

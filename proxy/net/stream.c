@@ -3,20 +3,21 @@
 #include <assert.h>
 #include <errno.h>
 #include <event2/event.h>
-#include <stdatomic.h>
 #include <string.h>
 #include <sys/socket.h>
 
 #include "protocol/proxy_header.h"
 
-#define INBOX_SIZE (64 * KIB)
 #define WAKEUP_BYTES (256 * KIB)
 #define LENGTH_SIZE sizeof(int32_t)
 #define MEMORY_RETRY ((msec)10)
 #define WRITE_PIECES 64
-
-/* The size of all inboxes that are charged to POOL_REQUESTS, on all threads. */
-static _Atomic size_t inbox_bytes;
+/* A peer is slow if it takes this long to send that fraction of the memory it holds. */
+#define PACE_INTERVAL ((msec)250)
+#define PACE_DIVISOR 32
+#define GROWTH_MIN 512
+/* The most that a socket is asked to hold of a frame that waits for memory. */
+#define WAITING_BYTES (4 * MIB)
 
 void stream_init(struct stream *stream, struct transport transport, struct stream_limits limits)
 {
@@ -24,7 +25,7 @@ void stream_init(struct stream *stream, struct transport transport, struct strea
 	*stream =
 	    (struct stream){.transport = transport, .limits = limits, .readable = transport.state};
 	stream->output = must(evbuffer_new());
-	stream->last_read = stream->last_write = clock_now();
+	stream->last_read = stream->last_write = stream->paced_at = clock_now();
 }
 
 static void on_ready(evutil_socket_t fd, short what, void *argument)
@@ -60,8 +61,6 @@ void stream_detach(struct stream *stream)
 
 static void drop_inbox(struct stream *stream)
 {
-	if (stream->inbox && stream->limits.pool == POOL_REQUESTS)
-		atomic_fetch_sub_explicit(&inbox_bytes, stream->inbox->len, memory_order_relaxed);
 	buffer_unref(stream->inbox);
 	stream->inbox = NULL;
 	stream->inbox_from = stream->inbox_to = 0;
@@ -72,6 +71,7 @@ static void drop_input(struct stream *stream)
 	drop_inbox(stream);
 	buffer_unref(stream->large);
 	stream->large = NULL;
+	input_memory_hold(stream->limits.pool, &stream->share, (struct input_share){0});
 }
 
 void stream_close(struct stream *stream)
@@ -95,61 +95,56 @@ static struct cursor inbox_cursor(const struct stream *stream)
 	    (struct span){stream->inbox->data + stream->inbox_from, inbox_len(stream)});
 }
 
-static struct buffer *allocate(struct stream *stream, size_t len, bool allowed, msec now)
+size_t stream_held(const struct stream *stream)
 {
-	struct buffer *buffer = NULL;
-
-	if (allowed || stream->limits.never_waits)
-		buffer = buffer_new(stream->limits.pool, len);
-	if (!buffer) {
-		stream->short_of_memory = true;
-		memory_note_wait(stream->limits.pool, now);
-	}
-	return buffer;
+	return inbox_len(stream) + (stream->large ? stream->large->len : 0);
 }
 
-/*
- * New inboxes leave an eighth of the request pool free, so that large frames can be completed.
- * Small answers are always read, or one slow consumer would stop the others' heartbeats.
- */
-static bool inbox_allowed(enum pool pool)
+/* Makes `*buffer`, which may be NULL, `len` bytes long. */
+static bool grow(struct stream *stream, struct buffer **buffer, size_t len, bool allowed, msec now)
 {
-	return pool == POOL_ANSWERS || memory_has_room(pool, memory_size(pool) / 8);
-}
-
-/*
- * An answer may be larger than its whole pool, and is then read when the pool is nearly empty. If
- * inboxes alone fill the request pool, one large request may exceed it, to avoid a deadlock.
- */
-static bool large_allowed(enum pool pool, size_t len)
-{
-	if (pool == POOL_REQUESTS && memory_used(pool) < inbox_bytes + memory_size(pool) / 8)
+	if ((allowed || stream->limits.never_waits) &&
+	    buffer_resize(buffer, stream->limits.pool, len))
 		return true;
-	return memory_has_room(pool, MIN(len, memory_size(pool) / 4 * 3));
+	stream->short_of_memory = true;
+	memory_note_wait(stream->limits.pool, now);
+	return false;
 }
 
-/* A small request can inflate, so none is begun while the pool is overdrawn. */
-static bool small_allowed(enum pool pool)
+static void shrink(struct buffer **buffer, size_t len)
 {
-	return pool == POOL_ANSWERS || memory_has_room(pool, 0);
+	if (len < (*buffer)->len)
+		must(buffer_resize(buffer, (*buffer)->pool, len) ? buffer : NULL);
 }
 
-/* Returns FRAME if bytes were added to `*filled`. */
-static enum stream_status receive(struct stream *stream, struct buffer *into, size_t *filled,
+static void note_read(struct stream *stream, size_t len, msec now)
+{
+	stream->last_read = now;
+	stream->read_since_paced += len;
+	if (stream->read_since_paced < stream_held(stream) / PACE_DIVISOR)
+		return;
+	stream->paced_at = now;
+	stream->read_since_paced = 0;
+}
+
+enum stream_status stream_receive(struct stream *stream, uint8_t *to, size_t room, size_t *filled,
                                   msec now, struct reason *why)
 {
-	size_t room = into->len - *filled;
-	ssize_t got = stream->transport.ops->read(&stream->transport, into->data + *filled, room);
+	bool was_in_tls_record = stream->transport.ops->holds_input(&stream->transport);
+	ssize_t got = stream->transport.ops->read(&stream->transport, to + *filled, room - *filled);
 
 	if (got > 0) {
 		*filled += (size_t)got;
 		stream->readable =
-		    (size_t)got == room || stream->transport.ops->pending(&stream->transport);
-		stream->last_read = now;
+		    *filled == room || stream->transport.ops->pending(&stream->transport);
+		note_read(stream, (size_t)got, now);
 		return STREAM_FRAME;
 	}
 	if (got < 0 && (errno == EAGAIN || errno == EINTR)) {
 		stream->readable = false;
+		/* The start of a TLS record gives no bytes, and yet ends the peer's silence. */
+		if (!was_in_tls_record && stream->transport.ops->holds_input(&stream->transport))
+			note_read(stream, 0, now);
 		return STREAM_WAIT;
 	}
 	stream->read_error = got < 0 ? errno : 0;
@@ -159,43 +154,124 @@ static enum stream_status receive(struct stream *stream, struct buffer *into, si
 	return stream->read_error == EPROTO ? STREAM_BAD : STREAM_END;
 }
 
-static enum stream_status fill_inbox(struct stream *stream, msec now, struct reason *why)
+/* --- The inbox --- */
+
+static size_t inbox_size(const struct stream *stream)
 {
-	if (!stream->readable)
-		return STREAM_WAIT;
-	if (!stream->inbox) {
-		stream->inbox =
-		    allocate(stream, MIN(INBOX_SIZE, stream->limits.max_frame + LENGTH_SIZE),
-		             inbox_allowed(stream->limits.pool), now);
-		if (!stream->inbox)
-			return STREAM_WAIT;
-		if (stream->limits.pool == POOL_REQUESTS)
-			atomic_fetch_add_explicit(&inbox_bytes, stream->inbox->len,
-			                          memory_order_relaxed);
-	}
+	return MIN(input_memory_inbox_size(stream->limits.pool),
+	           stream->limits.max_frame + LENGTH_SIZE);
+}
+
+static void compact_inbox(struct stream *stream)
+{
 	memmove(stream->inbox->data, stream->inbox->data + stream->inbox_from, inbox_len(stream));
 	stream->inbox_to = inbox_len(stream);
 	stream->inbox_from = 0;
-	return receive(stream, stream->inbox, &stream->inbox_to, now, why);
+}
+
+static enum stream_status fill_inbox(struct stream *stream, size_t size, msec now,
+                                     struct reason *why)
+{
+	if (!stream->readable)
+		return STREAM_WAIT;
+	if ((!stream->inbox || stream->inbox->len < size) &&
+	    !grow(stream, &stream->inbox, size, input_memory_allows_small(stream->limits.pool),
+	          now))
+		return STREAM_WAIT;
+	compact_inbox(stream);
+	return stream_receive(stream, stream->inbox->data, size, &stream->inbox_to, now, why);
+}
+
+static void trim_inbox(struct stream *stream)
+{
+	if (inbox_len(stream) == 0) {
+		drop_inbox(stream);
+	} else if (inbox_len(stream) < stream->inbox->len / 2) {
+		compact_inbox(stream);
+		shrink(&stream->inbox, inbox_len(stream));
+	}
+}
+
+/* --- A frame's own buffer --- */
+
+/* The buffer for a frame whose peer has sent that much of it, and may not send more. */
+static size_t modest_size(const struct stream *stream, size_t sent)
+{
+	return MIN(stream->large_len, sent + sent / 4 + GROWTH_MIN);
+}
+
+/* While others wait for memory, a peer must have sent more before it gets room for all. */
+static bool has_earned_whole_frame(const struct stream *stream, size_t sent, msec now)
+{
+	return !stream->is_slow && sent + LENGTH_SIZE >= INBOX_SIZE &&
+	       (sent >= stream->large_len / 4 || !memory_contended(stream->limits.pool, now));
+}
+
+/* `have` bytes of the frame have been read, and more are needed. */
+static bool grow_large(struct stream *stream, size_t have, msec now)
+{
+	enum pool pool = stream->limits.pool;
+	size_t sent = have + stream->transport.ops->unread(&stream->transport);
+	size_t size = has_earned_whole_frame(stream, sent, now) ? stream->large_len
+	                                                        : modest_size(stream, sent);
+	size_t more = size - (stream->large ? stream->large->len : 0);
+
+	if (input_memory_allows(pool, more, sent >= stream->large_len))
+		return grow(stream, &stream->large, size, true, now);
+	return grow(stream, &stream->large, stream->large_len, input_memory_is_stuck(pool), now);
+}
+
+/* Moves the frame at the front of the inbox, whole or not, into a buffer of its own. */
+static bool promote(struct stream *stream, size_t len, msec now)
+{
+	size_t have = MIN(len, inbox_len(stream) - LENGTH_SIZE);
+
+	stream->large_len = len;
+	stream->large_filled = have;
+	stream->is_slow = false;
+	if (!(have < len ? grow_large(stream, have, now)
+	                 : grow(stream, &stream->large, len,
+	                        input_memory_allows_small(stream->limits.pool), now)))
+		return false;
+	memcpy(stream->large->data, stream->inbox->data + stream->inbox_from + LENGTH_SIZE, have);
+	stream->inbox_from += LENGTH_SIZE + have;
+	return true;
 }
 
 static enum stream_status fill_large(struct stream *stream, msec now, struct buffer **frame,
                                      struct reason *why)
 {
-	if (stream->large_filled < stream->large->len) {
-		enum stream_status status = STREAM_WAIT;
+	/* What a slow peer sends may be too little to wake the stream. */
+	stream->readable |=
+	    stream->large_filled < stream->large_len && now - stream->paced_at >= PACE_INTERVAL;
+	while (stream->large_filled < stream->large_len) {
+		if (!stream->readable || (stream->large_filled == stream->large->len &&
+		                          !grow_large(stream, stream->large_filled, now)))
+			return STREAM_WAIT;
 
-		if (stream->readable)
-			status = receive(stream, stream->large, &stream->large_filled, now, why);
+		enum stream_status status =
+		    stream_receive(stream, stream->large->data, stream->large->len,
+		                   &stream->large_filled, now, why);
 		if (status != STREAM_FRAME)
 			return status;
-		if (stream->large_filled < stream->large->len)
-			return STREAM_WAIT;
 	}
 	*frame = stream->large;
 	stream->large = NULL;
 	return STREAM_FRAME;
 }
+
+static void trim_large(struct stream *stream, msec now)
+{
+	if (!stream->large)
+		return;
+	if (now - stream->paced_at >= PACE_INTERVAL) {
+		stream->is_slow = true;
+		shrink(&stream->large, modest_size(stream, stream->large_filled));
+	}
+	timer_set(stream->timer, now + PACE_INTERVAL);
+}
+
+/* --- Reading --- */
 
 /* Names the usual ways to reach the wrong port, which all show as an absurd length. */
 static bool check_length(const struct stream *stream, int32_t len, struct reason *why)
@@ -224,23 +300,6 @@ static bool check_length(const struct stream *stream, int32_t len, struct reason
 	            stream->limits.max_frame);
 }
 
-/* Moves the frame at the front of the inbox, whole or not, into a buffer of its own. */
-static bool promote(struct stream *stream, size_t len, msec now)
-{
-	size_t have = MIN(len, inbox_len(stream) - LENGTH_SIZE);
-
-	stream->large = allocate(stream, len,
-	                         have == len ? small_allowed(stream->limits.pool)
-	                                     : large_allowed(stream->limits.pool, len),
-	                         now);
-	if (!stream->large)
-		return false;
-	memcpy(stream->large->data, stream->inbox->data + stream->inbox_from + LENGTH_SIZE, have);
-	stream->large_filled = have;
-	stream->inbox_from += LENGTH_SIZE + have;
-	return true;
-}
-
 enum stream_status stream_read(struct stream *stream, msec now, struct buffer **frame,
                                struct reason *why)
 {
@@ -248,18 +307,18 @@ enum stream_status stream_read(struct stream *stream, msec now, struct buffer **
 	while (!stream->large) {
 		struct cursor in = inbox_cursor(stream);
 		int32_t len = cursor_int32(&in);
+		size_t size = inbox_size(stream);
 
 		if (!in.error && !check_length(stream, len, why))
 			return STREAM_BAD;
-		if (!in.error &&
-		    ((size_t)len <= cursor_left(&in) || inbox_len(stream) == stream->inbox->len)) {
+		if (!in.error && ((size_t)len <= cursor_left(&in) || inbox_len(stream) >= size)) {
 			if (stream->stops_at_large && (size_t)len > cursor_left(&in))
 				return STREAM_LARGE;
 			if (!promote(stream, (size_t)len, now))
 				return STREAM_WAIT;
 			break;
 		}
-		enum stream_status status = fill_inbox(stream, now, why);
+		enum stream_status status = fill_inbox(stream, size, now, why);
 		if (status != STREAM_FRAME)
 			return status;
 	}
@@ -274,13 +333,15 @@ struct cursor stream_peek(const struct stream *stream)
 	return in;
 }
 
-void stream_hand_over(struct stream *stream, struct evbuffer *out)
+void stream_hand_over(struct stream *stream, struct stream *to, msec now)
 {
 	struct cursor in = inbox_cursor(stream);
 
-	assert(stream->inbox && inbox_len(stream) == stream->inbox->len);
 	stream->splice_left = LENGTH_SIZE + (size_t)cursor_int32(&in) - inbox_len(stream);
-	output_ref(out, stream->inbox, buffer_span(stream->inbox));
+	assert(stream->inbox && stream->splice_left > 0);
+	if (stream_unsent(to) == 0)
+		to->last_write = now;
+	output_ref(to->output, stream->inbox, (struct span){in.start, inbox_len(stream)});
 	drop_inbox(stream);
 }
 
@@ -302,37 +363,56 @@ static bool inbox_ready(const struct stream *stream)
 
 	return stream->inbox && !in.error &&
 	       ((size_t)len <= cursor_left(&in) || (size_t)len > stream->limits.max_frame ||
-	        inbox_len(stream) == stream->inbox->len);
+	        inbox_len(stream) >= inbox_size(stream));
 }
 
-/* A large frame comes in many small pieces, and waking for each would cost more than reading it. */
+/*
+ * A large frame comes in many small pieces, and waking for each would cost more than reading it.
+ * For a frame that waits for memory, the same option makes the socket take in all of it.
+ */
 static void set_wakeup(struct stream *stream)
 {
-	size_t missing =
-	    stream->large ? stream->large->len - stream->large_filled : stream->splice_left;
-	int bytes = (int)MAX(MIN(missing, WAKEUP_BYTES), 1);
+	size_t missing = stream->large || stream->short_of_memory
+	                     ? stream->large_len - stream->large_filled
+	                     : stream->splice_left;
+	size_t most = stream->short_of_memory                  ? WAITING_BYTES
+	              : transport_is_plain(&stream->transport) ? WAKEUP_BYTES
+	                                                       : 1;
+	int bytes = (int)MAX(MIN(missing, most), 1);
 
-	if (bytes - 1 != stream->wakes_at && transport_is_plain(&stream->transport))
+	if (bytes - 1 != stream->wakes_at)
 		setsockopt(stream->transport.fd, SOL_SOCKET, SO_RCVLOWAT, &bytes, sizeof(bytes));
 	stream->wakes_at = bytes - 1;
 }
 
-void stream_want_input(struct stream *stream, bool wanted, msec now)
+static void watch_input(struct stream *stream, bool watch, msec now)
 {
-	bool watch = wanted && !stream->short_of_memory;
-
-	assert(stream->timer);
-	if (inbox_len(stream) == 0)
-		drop_inbox(stream);
-	set_wakeup(stream);
 	if (watch && !stream->watching) {
 		event_add(stream->read_event, NULL);
-		stream->last_read = now; /* the pause was ours, not the peer's */
+		stream->last_read = stream->paced_at = now; /* the pause was ours, not the peer's */
 	} else if (!watch && stream->watching) {
 		event_del(stream->read_event);
 	}
 	stream->watching = watch;
+}
 
+static void note_share(struct stream *stream)
+{
+	struct input_share held = {.waiting = stream->inbox ? stream->inbox->len : 0};
+
+	if (stream->large)
+		*(stream->watching ? &held.arriving : &held.waiting) += stream->large->len;
+	input_memory_hold(stream->limits.pool, &stream->share, held);
+}
+
+void stream_want_input(struct stream *stream, bool wanted, msec now)
+{
+	assert(stream->timer);
+	set_wakeup(stream);
+	watch_input(stream, wanted && !stream->short_of_memory, now);
+	trim_inbox(stream);
+	trim_large(stream, now);
+	note_share(stream);
 	if (wanted && stream->short_of_memory)
 		timer_set(stream->timer, now + MEMORY_RETRY);
 	else if (wanted && (stream->readable || inbox_ready(stream)))
@@ -341,8 +421,11 @@ void stream_want_input(struct stream *stream, bool wanted, msec now)
 
 bool stream_mid_frame(const struct stream *stream)
 {
-	return stream->watching && (stream->large || inbox_len(stream) > 0);
+	return stream->watching &&
+	       (stream_held(stream) > 0 || stream->transport.ops->holds_input(&stream->transport));
 }
+
+/* --- Writing --- */
 
 void stream_flush(struct stream *stream, msec now)
 {
@@ -356,10 +439,12 @@ void stream_flush(struct stream *stream, msec now)
 			event_add(stream->write_event, NULL);
 			return;
 		}
-		if (sent < 0)
+		if (sent < 0) {
 			stream->write_error = errno;
-		else
+		} else {
 			evbuffer_drain(stream->output, (size_t)sent);
+			stream->written += (size_t)sent;
+		}
 		stream->last_write = now;
 	}
 	evbuffer_drain(stream->output, stream_unsent(stream));

@@ -4,12 +4,13 @@
  * stream never calls out from inside its own functions, so the owner may free it at any time.
  *
  * An idle stream holds no buffer. Small frames gather in an inbox and are copied out; a frame
- * that outgrows the inbox is read straight into a buffer of its own, which a peer gets only after
- * it has really sent an inbox of data.
+ * that outgrows the inbox is read straight into a buffer of its own. That buffer has the frame's
+ * whole length only while the peer keeps pace. Otherwise it is little more than what has been sent.
  */
 #ifndef PROXY_NET_STREAM_H
 #define PROXY_NET_STREAM_H
 
+#include "proxy/net/input_memory.h"
 #include "proxy/net/loop.h"
 #include "proxy/net/output.h"
 #include "proxy/net/transport.h"
@@ -30,9 +31,16 @@ struct stream {
 	struct buffer *inbox;
 	size_t inbox_from, inbox_to;
 	struct buffer *large;
-	size_t large_filled;
+	size_t large_filled, large_len; /* `large` may be shorter than the frame */
+	struct input_share share;
 	size_t splice_left; /* what a splice has yet to take of a frame */
 	int wakes_at;       /* SO_RCVLOWAT, less 1 */
+	size_t written;     /* bytes, in all */
+
+	/* A peer keeps pace each time that it has sent a set fraction of the memory it holds. */
+	msec paced_at;
+	size_t read_since_paced;
+	bool is_slow; /* it has fallen behind in this frame */
 
 	bool readable; /* the socket may hold more than was read */
 	bool watching; /* read_event is on */
@@ -63,13 +71,18 @@ MUST_CHECK enum stream_status stream_read(struct stream *stream, msec now, struc
                                           struct reason *why);
 /* These follow STREAM_LARGE. The second queues the frame's start, and sets `splice_left`. */
 struct cursor stream_peek(const struct stream *stream);
-void stream_hand_over(struct stream *stream, struct evbuffer *out);
+void stream_hand_over(struct stream *stream, struct stream *to, msec now);
+/* One read into `to`, from `*filled` up to `room`. Returns FRAME if it has added to `*filled`. */
+MUST_CHECK enum stream_status stream_receive(struct stream *stream, uint8_t *to, size_t room,
+                                             size_t *filled, msec now, struct reason *why);
 /* Throws input away. False once the peer has closed. */
 bool stream_discard(struct stream *stream);
 /* Ends the owner's turn. If more input is wanted and at hand, the timer fires again. */
 void stream_want_input(struct stream *stream, bool wanted, msec now);
-/* Whether the peer has stopped in the middle of a frame. */
+/* Whether the stream waits for the peer to send the rest of a frame. */
 bool stream_mid_frame(const struct stream *stream);
+/* The memory that holds input. */
+size_t stream_held(const struct stream *stream);
 
 /* Writes what the socket takes. After a failure, kept in write_error, output is dropped. */
 void stream_flush(struct stream *stream, msec now);

@@ -6,6 +6,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "proxy/net/descriptors.h"
+
 #define RECORD_SIZE (16 * KIB)
 
 struct tls {
@@ -157,6 +159,18 @@ static bool tls_pending(const struct transport *transport)
 	return ((const struct tls *)transport->state)->ended;
 }
 
+static bool tls_holds_input(const struct transport *transport)
+{
+	return SSL_has_pending(((const struct tls *)transport->state)->ssl);
+}
+
+/* OpenSSL does not say how much it has read ahead, but its buffer is little more than a record. */
+static size_t tls_unread(const struct transport *transport)
+{
+	return transport_socket_unread(transport) +
+	       (tls_holds_input(transport) ? RECORD_SIZE + KIB : 0);
+}
+
 static void tls_finish(struct transport *transport)
 {
 	struct tls *tls = transport->state;
@@ -175,6 +189,7 @@ static void tls_close(struct transport *transport)
 	free(tls->why);
 	free(tls);
 	close(transport->fd);
+	descriptors_count(-1);
 }
 
 static const struct transport_ops tls_ops = {
@@ -182,6 +197,8 @@ static const struct transport_ops tls_ops = {
     .write = tls_write,
     .explain = tls_explain,
     .pending = tls_pending,
+    .holds_input = tls_holds_input,
+    .unread = tls_unread,
     .finish = tls_finish,
     .close = tls_close,
 };

@@ -10,6 +10,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "proxy/net/descriptors.h"
+
 static ssize_t plain_read(struct transport *transport, void *to, size_t len)
 {
 	return recv(transport->fd, to, len, 0);
@@ -27,7 +29,7 @@ static const char *plain_explain(const struct transport *transport)
 	return strerror(errno);
 }
 
-static bool plain_pending(const struct transport *transport)
+static bool plain_buffers_nothing(const struct transport *transport)
 {
 	return false;
 }
@@ -40,13 +42,16 @@ static void plain_finish(struct transport *transport)
 static void plain_close(struct transport *transport)
 {
 	close(transport->fd);
+	descriptors_count(-1);
 }
 
 static const struct transport_ops plain_ops = {
     .read = plain_read,
     .write = plain_write,
     .explain = plain_explain,
-    .pending = plain_pending,
+    .pending = plain_buffers_nothing,
+    .holds_input = plain_buffers_nothing,
+    .unread = transport_socket_unread,
     .finish = plain_finish,
     .close = plain_close,
 };
@@ -57,6 +62,7 @@ struct transport transport_plain(int fd)
 
 	setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
 	setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &on, sizeof(on));
+	descriptors_count(1);
 	return (struct transport){.ops = &plain_ops, .fd = fd};
 }
 
@@ -75,9 +81,30 @@ int transport_take_error(const struct transport *transport)
 	return error;
 }
 
-bool transport_has_unacked(const struct transport *transport)
+static size_t queued(const struct transport *transport, unsigned long queue)
 {
 	int bytes = 0;
 
-	return ioctl(transport->fd, SIOCOUTQ, &bytes) == 0 && bytes > 0;
+	return ioctl(transport->fd, queue, &bytes) == 0 ? (size_t)bytes : 0;
+}
+
+bool transport_has_unacked(const struct transport *transport)
+{
+	return queued(transport, SIOCOUTQ) > 0;
+}
+
+size_t transport_socket_unread(const struct transport *transport)
+{
+	return queued(transport, SIOCINQ);
+}
+
+/* The kernel counts its own bookkeeping against the buffer's size. */
+size_t transport_room(const struct transport *transport)
+{
+	int size = 0;
+
+	getsockopt(transport->fd, SOL_SOCKET, SO_SNDBUF, &size, &(socklen_t){sizeof(size)});
+
+	size_t usable = (size_t)size / 4 * 3, taken = queued(transport, SIOCOUTQ);
+	return usable > taken ? usable - taken : 0;
 }

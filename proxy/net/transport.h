@@ -19,6 +19,10 @@ struct transport_ops {
 	const char *(*explain)(const struct transport *transport);
 	/* Whether a read would give more, or an error, though the last did not fill its buffer. */
 	bool (*pending)(const struct transport *transport);
+	/* Whether bytes have left the socket that no read has given yet. */
+	bool (*holds_input)(const struct transport *transport);
+	/* About how many bytes reads would give now. It errs on the high side. */
+	size_t (*unread)(const struct transport *transport);
 	/* Tells the peer that nothing more will come. */
 	void (*finish)(struct transport *transport);
 	void (*close)(struct transport *transport);
@@ -38,5 +42,9 @@ bool transport_peer_closed(const struct transport *transport);
 int transport_take_error(const struct transport *transport);
 /* Whether bytes have been written that the peer's TCP has not acknowledged. */
 bool transport_has_unacked(const struct transport *transport);
+/* The bytes that wait in the socket. */
+size_t transport_socket_unread(const struct transport *transport);
+/* How many bytes the socket is nearly sure to take at once. */
+size_t transport_room(const struct transport *transport);
 
 #endif

@@ -9,6 +9,7 @@
 
 #include "proxy/base/log.h"
 #include "proxy/base/memory.h"
+#include "proxy/net/library_memory.h"
 
 void process_set_log(const struct config *config)
 {
@@ -24,17 +25,22 @@ static void on_libevent_message(int severity, const char *message)
 
 void process_prepare(const struct config *config)
 {
-	struct rlimit files;
-
 	signal(SIGPIPE, SIG_IGN);
 	signal(SIGXFSZ, SIG_IGN);
 	process_set_log(config);
+	library_memory_count_libevent();
 	event_set_log_callback(on_libevent_message);
 	memory_set_limit((size_t)config->proxy.memory_limit);
-	if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
+}
+
+int64_t process_raise_open_files(void)
+{
+	struct rlimit files = {RLIM_INFINITY, RLIM_INFINITY};
+
+	getrlimit(RLIMIT_NOFILE, &files);
+	if (setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max}) == 0)
 		files.rlim_cur = files.rlim_max;
-		setrlimit(RLIMIT_NOFILE, &files);
-	}
+	return (int64_t)MIN(files.rlim_cur, INT32_MAX);
 }
 
 void process_tell_ready(void)

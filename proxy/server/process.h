@@ -6,6 +6,8 @@
 #include "proxy/net/loop.h"
 
 void process_prepare(const struct config *config);
+/* Raises the limit of open files as far as it goes, and returns it. */
+int64_t process_raise_open_files(void);
 void process_set_log(const struct config *config);
 
 /* Ready means listening: a start must not fail because Kafka is down. */

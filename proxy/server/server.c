@@ -9,6 +9,7 @@
 #include "proxy/admin/admin.h"
 #include "proxy/auth/config_ref.h"
 #include "proxy/base/log.h"
+#include "proxy/net/descriptors.h"
 #include "proxy/net/sockets.h"
 #include "proxy/server/cluster_monitor.h"
 #include "proxy/server/process.h"
@@ -42,14 +43,38 @@ static const struct proxy_config *latest_settings(const struct server *server)
 	return &config_latest(server->proxy.config)->proxy;
 }
 
+static bool takes_another_client(struct server *server, const struct endpoint *peer)
+{
+	int64_t open = server->proxy.connections;
+
+	if (open >= latest_settings(server)->max_connections) {
+		log_warning("refusing a connection from %s: max.connections are open",
+		            ip_format(&peer->ip).text);
+		return false;
+	}
+	if (open >= descriptors_for_clients()) {
+		log_warning("refusing a connection from %s: the limit of %lld open files is enough "
+		            "for only %lld clients and their connections to brokers; raise it",
+		            ip_format(&peer->ip).text, (long long)descriptors_open_files(),
+		            (long long)descriptors_for_clients());
+		server->health.lacked_files_at = clock_now();
+		return false;
+	}
+	return true;
+}
+
+static void on_descriptor_shortage(void *owner)
+{
+	EACH(worker, ((struct server *)owner)->proxy.workers)
+		worker_free_descriptors(worker);
+}
+
 static void on_accepted(void *owner, const struct accepted_socket *accepted)
 {
 	struct server *server = owner;
 	struct proxy *proxy = &server->proxy;
 
-	if (proxy->connections >= latest_settings(server)->max_connections) {
-		log_warning("refusing a connection from %s: max.connections are open",
-		            ip_format(&accepted->peer.ip).text);
+	if (!takes_another_client(server, &accepted->peer)) {
 		server->health.refused++;
 		close(accepted->fd);
 		return;
@@ -351,6 +376,10 @@ bool server_run(struct config *config, int argc, char **argv)
 	/* Opening a large journal takes a while, and a SIGHUP then must not end the process. */
 	mask_reload_signal(SIG_BLOCK);
 	process_prepare(config);
+	descriptors_set_limit((struct descriptors_setup){.open_files = process_raise_open_files(),
+	                                                 .threads = (int)config->proxy.threads,
+	                                                 .on_shortage = on_descriptor_shortage,
+	                                                 .owner = &server});
 	log_notice("%s is starting", PACKAGE_STRING);
 
 	bool ok = sockets_inherit(&server.sockets, &why) &&

@@ -8,6 +8,9 @@
 
 #define FORWARDED_BYTES_MAX (8 * MIB)
 #define FORWARDED_COUNT_MAX 1024
+/* Above the five that clients keep open, and a broker takes one at a time anyway. */
+#define FORWARDED_COUNT_IF_TIGHT 8
+#define READER_POLL ((msec)10)
 #define WAITING_ANSWERS_MAX MIB
 #define RETRY_DELAY ((msec)100)
 
@@ -67,14 +70,26 @@ static void decode_answer(struct request *req, int16_t version, struct cursor *b
 	arena_free(&arena);
 }
 
+/* An answer in another version than the client's must be translated. */
+static forward_then *handler_of(const struct forwarding *forwarding)
+{
+	const struct request *req = forwarding->req;
+
+	if (forwarding->then || req->unanswered ||
+	    forwarding->broker_request.version == req->header.version)
+		return forwarding->then;
+	return request_answer;
+}
+
 static void on_answer(struct broker_request *broker_request, struct buffer *frame,
                       struct cursor *body)
 {
 	struct forwarding done = *CONTAINER_OF(broker_request, struct forwarding, broker_request);
+	forward_then *then = handler_of(&done);
 
 	forward_cancel(done.req);
-	if (done.then)
-		decode_answer(done.req, done.broker_request.version, body, done.then);
+	if (then)
+		decode_answer(done.req, done.broker_request.version, body, then);
 	else if (frame)
 		request_answer_with(done.req, buffer_ref(frame));
 	else
@@ -83,16 +98,48 @@ static void on_answer(struct broker_request *broker_request, struct buffer *fram
 	forward_pace(done.req->session, false);
 }
 
-/* An answer can be spliced to the client if it needs no change and is the next that is owed. */
-static struct stream *splice_target(struct broker_request *broker_request)
+/* Whether a request before this one may yet be forwarded again, and so be answered after it. */
+static bool may_be_overtaken(const struct request *req)
+{
+	for (const struct request *earlier = req->session->requests; earlier != req;
+	     earlier = earlier->next) {
+		if (earlier->forwarding)
+			return true;
+	}
+	return false;
+}
+
+/*
+ * An answer that needs no change stays in the broker's socket until it is the next that is owed,
+ * and is then spliced. While memory is tight, one that must be rewritten stays there until the
+ * client has taken all earlier ones.
+ */
+static enum answer_route route_answer(struct broker_request *broker_request, struct stream **to)
 {
 	const struct forwarding *forwarding =
 	    CONTAINER_OF(broker_request, struct forwarding, broker_request);
 	const struct request *req = forwarding->req;
 	struct session *session = req->session;
 
-	return !forwarding->then && !req->unanswered && req == session->requests ? &session->stream
-	                                                                         : NULL;
+	if (req->unanswered || may_be_overtaken(req))
+		return ANSWER_BUFFERED;
+	if (!handler_of(forwarding)) {
+		*to = &session->stream;
+		return req == session->requests ? ANSWER_SPLICED : ANSWER_WAITS;
+	}
+	if (!memory_is_tight(POOL_ANSWERS) || session->peer_gone ||
+	    !transport_has_unacked(&session->stream.transport))
+		return ANSWER_BUFFERED;
+	timer_set(&session->timer, clock_now() + READER_POLL);
+	return ANSWER_WAITS;
+}
+
+size_t forward_answer_limit(void)
+{
+	size_t size = memory_size(POOL_ANSWERS), used = memory_used(POOL_ANSWERS);
+	size_t limit = MIN(size / 16, (size - MIN(used, size)) / 8);
+
+	return MAX(limit, INBOX_SIZE);
 }
 
 static void on_coordinator_request_done(void *owner, void *response, const char *why)
@@ -190,12 +237,16 @@ static void start(struct request *req, int16_t version, struct buffer *frame, fo
 	    .version = version,
 	    .correlation_id = header->correlation_id,
 	    .has_timeout = any_broker_can_answer(header->key),
+	    .negotiates = frame != req->frame,
 	    .answered = on_answer,
-	    .splice_target = splice_target,
+	    .route = route_answer,
 	};
 	forwarding->frame = frame;
 	forwarding->give_up_at = clock_now() + session_settings(req->session)->answer_timeout;
 	attempt(req->session, forwarding);
+	if (req->next)
+		session_wake(
+		    req->session); /* a later request's answer must stop waiting for this one */
 }
 
 /*
@@ -287,6 +338,7 @@ bool forward_is_full(const struct session *session)
 	const struct forwarder *forwarder = &session->forwarder;
 
 	return forwarder->count >= FORWARDED_COUNT_MAX ||
+	       (forwarder->count >= FORWARDED_COUNT_IF_TIGHT && memory_is_tight(POOL_REQUESTS)) ||
 	       forwarder->bytes > MIN(FORWARDED_BYTES_MAX, memory_size(POOL_REQUESTS) / 8) ||
 	       session->answer_bytes > WAITING_ANSWERS_MAX;
 }

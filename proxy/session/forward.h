@@ -27,7 +27,7 @@ typedef void forward_then(struct request *req, void *response);
 
 /* Sends the request as the client did. */
 void forward_as_is(struct request *req, forward_then *then);
-/* Sends `request` in its place. */
+/* Sends `request` in its place, at `version` or the nearest that the broker speaks. */
 void forward_changed(struct request *req, int16_t version, const void *request, forward_then *then);
 /* Sends `request` to the group's coordinator. */
 void forward_to_coordinator(struct request *req, struct span group, int16_t key, int16_t version,
@@ -36,6 +36,9 @@ void forward_to_coordinator(struct request *req, struct span group, int16_t key,
 void forward_later(struct request *req, msec when, void (*resume)(struct request *req));
 /* For a request that is being freed; its broker connection must be closed or done with it. */
 void forward_cancel(struct request *req);
+
+/* How much to ask for in an answer that must be rewritten, which a slow client keeps in memory. */
+size_t forward_answer_limit(void);
 
 /* Resends and resumes the requests that are due. */
 void forward_retry(struct session *session, msec now);

@@ -7,6 +7,7 @@
 #include "proxy/base/log.h"
 #include "proxy/base/table.h"
 #include "proxy/cluster/brokers.h"
+#include "proxy/net/descriptors.h"
 
 #define ACCEPTS_PER_TURN 64
 #define ACCEPT_RETRY ((msec)200)
@@ -41,12 +42,24 @@ struct listeners {
 	ARRAY_OF(struct listener) all;
 };
 
+/* New connections wait in the kernel meanwhile. */
+static void pause_accepting(const struct port *port)
+{
+	event_del(port->event);
+	timer_set(&port->listener->listeners->retry, clock_now() + ACCEPT_RETRY);
+}
+
 static void on_acceptable(evutil_socket_t fd, short what, void *argument)
 {
 	const struct port *port = argument;
 	struct listeners *listeners = port->listener->listeners;
 
 	for (int i = 0; i < ACCEPTS_PER_TURN; i++) {
+		if (!descriptors_has_room(clock_now())) {
+			pause_accepting(port);
+			return;
+		}
+
 		struct sockaddr_in6 peer = {0};
 		socklen_t len = sizeof(peer);
 		int client =
@@ -55,9 +68,12 @@ static void on_acceptable(evutil_socket_t fd, short what, void *argument)
 		if (client < 0 && (errno == EAGAIN || errno == ECONNABORTED || errno == EINTR))
 			return;
 		if (client < 0) {
-			log_error("cannot accept on port %d: %s", port->number, strerror(errno));
-			event_del(port->event);
-			timer_set(&listeners->retry, clock_now() + ACCEPT_RETRY);
+			int error = errno;
+
+			log_error("cannot accept on port %d: %s", port->number, strerror(error));
+			if (error == EMFILE)
+				descriptors_note_shortage(clock_now());
+			pause_accepting(port);
 			return;
 		}
 		struct accepted_socket accepted = {
@@ -98,6 +114,8 @@ static bool bind_port(struct port *port, struct reason *why)
 
 	port->fd = sockets_listen(listener->listeners->sockets, &listener->bind_address,
 	                          port->number, why);
+	if (port->fd >= 0)
+		descriptors_set_aside();
 	return port->fd >= 0;
 }
 

@@ -19,5 +19,6 @@ proxy_libproxy_a_SOURCES += \
 	proxy/session/request.c proxy/session/request.h \
 	proxy/session/sasl_server.c proxy/session/sasl_server.h \
 	proxy/session/session.c proxy/session/session.h \
+	proxy/session/stalls.c proxy/session/stalls.h \
 	proxy/session/tenant.c proxy/session/tenant.h \
 	proxy/session/worker.c proxy/session/worker.h

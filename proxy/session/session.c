@@ -6,6 +6,7 @@
 
 #include "proxy/base/log.h"
 #include "proxy/session/dispatch.h"
+#include "proxy/session/stalls.h"
 
 #define REQUESTS_PER_TURN 256
 #define HEAVY_TURN ((msec)10)
@@ -121,6 +122,7 @@ void session_free(struct session *session)
 	fetch_end(session);
 	sasl_server_end(session);
 	session_proxy(session)->connections -= !session->internal;
+	memory_count_connections(-(ptrdiff_t)sizeof(*session));
 	free(session);
 }
 
@@ -186,8 +188,9 @@ static void send_answers(struct session *session, msec now)
 
 static bool is_behind(const struct session *session)
 {
-	return stream_unsent(&session->stream) > UNSENT_MAX ||
-	       (session->copied_unsent > 0 && !memory_has_room(POOL_ANSWERS, 0));
+	size_t unsent = stream_unsent(&session->stream);
+
+	return unsent > UNSENT_MAX || (unsent > 0 && memory_is_tight(POOL_ANSWERS));
 }
 
 static bool has_room(const struct session *session)
@@ -269,31 +272,6 @@ static void take_requests(struct session *session, msec now)
 		}
 		if (turn_is_over(session, now))
 			return;
-	}
-}
-
-/* A stalled peer is closed only when others are waiting for the memory that it uses. */
-static void evict_if_stalled(struct session *session, msec now)
-{
-	const struct stream *stream = &session->stream;
-	msec timeout = session_settings(session)->request_timeout;
-	bool owes_request = stream_mid_frame(stream), owed_answers = stream_unsent(stream) > 0;
-	const char *why = NULL;
-
-	if (owes_request && now - stream->last_read > timeout &&
-	    memory_contended(POOL_REQUESTS, now))
-		why = "it has stopped in the middle of a request";
-	if (owed_answers && now - stream->last_write > timeout &&
-	    (memory_contended(POOL_ANSWERS, now) ||
-	     (session->copied_unsent > 0 && !memory_has_room(POOL_ANSWERS, 0))))
-		why = "it does not read its answers";
-	if (why) {
-		log_warning("closing %s: memory is short and %s", session_format(session).text,
-		            why);
-		session_close(session);
-		session->close_by = now;
-	} else if (owes_request || owed_answers) {
-		timer_set(&session->timer, now + SECOND);
 	}
 }
 
@@ -394,7 +372,7 @@ static void step(void *argument)
 		}
 		session_wake(session);
 	}
-	evict_if_stalled(session, now);
+	stalls_check(session, now);
 	if (sasl_server_is_pending(session))
 		sasl_server_step(session, now);
 	if (wind_down(session, now))
@@ -408,6 +386,7 @@ static struct session *session_new(struct worker *worker, int32_t broker,
 {
 	struct session *session = xcalloc(1, sizeof(*session));
 
+	memory_count_connections(sizeof(*session));
 	session->worker = worker;
 	session->broker = broker;
 	stream_init(&session->stream, transport, limits);

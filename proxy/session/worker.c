@@ -1,6 +1,7 @@
 #include "proxy/session/worker.h"
 
 #include "proxy/auth/config_ref.h"
+#include "proxy/cluster/broker_conn.h"
 #include "proxy/session/accept.h"
 #include "proxy/session/session.h"
 
@@ -92,6 +93,19 @@ struct snapshot *worker_snapshot(struct worker *worker, bool list_clients)
 			snapshot->counters.totals.inherited = inherited;
 	}
 	return snapshot;
+}
+
+static void on_descriptor_shortage(void *argument)
+{
+	struct worker *worker = argument;
+
+	for (struct tenant *tenant = worker->tenants; tenant; tenant = tenant->hh.next)
+		broker_conns_close_idle(&tenant->upstream);
+}
+
+void worker_free_descriptors(struct worker *worker)
+{
+	loop_post(&worker->loop, on_descriptor_shortage, worker);
 }
 
 struct reload {

@@ -38,6 +38,9 @@ struct snapshot *worker_snapshot(struct worker *worker, bool list_clients);
 
 #define DRAIN_POLL ((msec)10)
 
+/* Has some idle connections to brokers closed. May be called on any thread. */
+void worker_free_descriptors(struct worker *worker);
+
 /* The calls below are for the main thread. This one sets `drained` once the work is done. */
 void worker_drain(struct worker *worker);
 /* Makes the worker switch to the latest config, and then drop its reference to `old`. */

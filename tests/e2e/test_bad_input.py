@@ -122,3 +122,15 @@ def test_connections_beyond_the_cap_are_refused(lab):
         assert second.is_closed_by_peer()
         assert first.call(Api.API_VERSIONS, 0, Writer()).int16() == 0
     assert "max.connections" in proxy.log
+
+
+def test_a_broker_that_hangs_up_on_a_large_request_is_not_said_to_want_sasl(lab, cluster):
+    limits = {"memory.limit": "1GiB", "request.max.bytes": "128MiB"}
+    proxy = lab.proxy({"proxy": limits}, brokers=cluster.direct)
+    over_the_brokers_limit = Writer().raw(bytes(101 << 20))
+
+    with Connection(proxy.address) as connection:
+        connection.send(Api.HEARTBEAT, 0, over_the_brokers_limit)
+        assert connection.is_closed_by_peer()
+    assert "SASL" not in proxy.log
+    assert "check its socket.request.max.bytes" in proxy.log

@@ -45,12 +45,14 @@ void handle_api_versions(struct request *req)
 	const struct session *session = req->session;
 	struct api_range ranges[API_KEY_COUNT];
 	struct api_versions_response response = {.apis.items = ranges};
-	struct sink features = {0};
+	struct sink features = {0}, fewer = {0};
 	struct versions broker;
 
 	brokers_versions(&session->principal->brokers, session->broker, &broker, &features);
 	list_apis(session, &broker, &response);
-	response.features = sink_span(&features);
+	if (req->header.version == 3)
+		features_for_version_3(sink_span(&features), &fewer);
+	response.features = sink_span(req->header.version == 3 ? &fewer : &features);
 	/* A newer client reads this in version 0, and asks again at the highest that it lists. */
 	if (req->header.version < 0 || req->header.version > api_find(API_VERSIONS)->max_version) {
 		req->header.version = 0;
@@ -58,4 +60,5 @@ void handle_api_versions(struct request *req)
 	}
 	request_answer(req, &response);
 	sink_free(&features);
+	sink_free(&fewer);
 }

@@ -106,6 +106,11 @@ class Proxy:
         self._launch()
         self.wait_for_log(wait_for)
 
+    def start_under(self, wrapper: Command) -> None:
+        """The wrapper must execute the proxy in its own place, as prlimit does."""
+        self._launch(wrapper)
+        self.wait_for_log(r"\bready$")
+
     def refusal(self, *, wrapper: Command = ()) -> str:
         """Runs a proxy that must exit with status 1, and returns the log of that run."""
         server = self._launch(wrapper)

@@ -14,13 +14,14 @@ import struct
 import threading
 import time
 from collections import Counter
-from collections.abc import Coroutine, Iterator
+from collections.abc import Coroutine, Iterator, Mapping
 from dataclasses import dataclass
 from enum import Enum
 from typing import Any, NamedTuple, TypeVar
 
 from rig import sockets
 from rig.net import Address
+from rig.relay_versions import with_ranges
 from rig.wait import wait_for
 from rig.wire import Api, Reader
 
@@ -77,6 +78,8 @@ class Relay:
         self._servers: list[asyncio.Server] = []
         self._expected_pid: int | None = None
         self._strangers: list[str] = []
+        self._offered: Mapping[int, range] = {}
+        self._versions: set[tuple[int, int]] = set()
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
@@ -154,6 +157,17 @@ class Relay:
             yield self._strangers
         finally:
             self._expected_pid = None
+
+    @contextlib.contextmanager
+    def offer(self, ranges: Mapping[int, range]) -> Iterator[set[tuple[int, int]]]:
+        """Offers these versions to the proxy's new connections. Collects all that are sent."""
+        self._versions = set()
+        self._offered = ranges
+        try:
+            yield self._versions
+        finally:
+            self._offered = {}
+            self._versions = set()
 
     # --- Internals ---
 
@@ -259,6 +273,8 @@ class _Link:
     async def _read_answers(self, reader: asyncio.StreamReader, backlog: _Backlog) -> None:
         while data := await _read_frame(reader):
             api = self._api_by_correlation_id.pop(Reader(data[4:8]).int32(), None)
+            if api == Api.API_VERSIONS and self._relay._offered and self.client_id == "oncegate":
+                data = with_ranges(data, self._relay._offered)
             await backlog.put(_Frame(data, api, time.monotonic()))
         await backlog.put(None)
 
@@ -317,6 +333,7 @@ class _Link:
         except ValueError:
             return None
         self.count(api)
+        self._relay._versions.add((api, _version))
         if self.client_id not in self._client_ids:
             self._client_ids.add(self.client_id)
             self.count(None)
