@@ -2,6 +2,8 @@
 
 import argparse
 import contextlib
+import itertools
+import select
 import socket
 import sys
 import threading
@@ -12,8 +14,9 @@ from functools import partial
 
 from kit import meter
 from kit.loads import Bulk, caller, percentile, unique_batch
+from kit.producers import Producer, producers_on, write
 from kit.report import Finding, table
-from kit.stand import ONCEGATE, Route, Stand, open_stand
+from kit.stand import BROKERS, ONCEGATE, Route, Stand, open_stand
 
 from rig import api
 from rig.proxy import Config
@@ -26,6 +29,9 @@ CAPPED: Config = {"proxy": {"memory.limit": f"{LIMIT_MIB}MiB", "threads": 1}}
 CULPRIT = "culprit"
 CULPRITS = 20
 HOG_DEPTH = 64
+PRODUCERS, PARTITIONS = 2000, 500
+# How many peers send these bytes, and then nothing.
+STALLED = {bytes(2): 250, bytes(Writer().int32(1 << 20).data) + bytes(100_000): 100}
 
 
 def send_fetch(connection: Connection, topic: str, version: int, size: int) -> None:
@@ -83,6 +89,46 @@ class Trial:
             self.relay.wait_for_fault(Fault.STALL_ANSWERS, CULPRIT)
             yield
 
+    @contextmanager
+    def stuck_topic(self) -> Iterator[None]:
+        """Unlike those of stalled_broker(), each producer has a client.id of its own."""
+        names = [f"{CULPRIT}-{number}" for number in range(24)]
+        leader = api.metadata(self.route.address, self.topic).leader(self.topic)
+        flood = partial(api.send_produce, topic=self.topic, batch=unique_batch(500, 1024))
+        with ExitStack() as stack:
+            for name in names:
+                stack.enter_context(self.relay.stall_requests(name, Api.PRODUCE))
+            stack.enter_context(_repeating(flood, [Connection(leader, name) for name in names]))
+            self.relay.wait_for_fault(Fault.STALL_REQUESTS)
+            yield
+
+    @contextmanager
+    def stalled_peers(self) -> Iterator[None]:
+        """A peer that the proxy closes comes back."""
+        peers: dict[int, tuple[Connection, bytes]] = {}
+        poller = select.poll()
+
+        def stall(data: bytes) -> None:
+            peer = Connection(self.route.address)
+            peer.socket.sendall(data)
+            peers[peer.socket.fileno()] = peer, data
+            poller.register(peer.socket, select.POLLIN)
+
+        def replace_closed() -> None:
+            for descriptor, _ in poller.poll(0):
+                peer, data = peers.pop(descriptor)
+                poller.unregister(descriptor)
+                peer.close()
+                stall(data)
+
+        for data, count in STALLED.items():
+            for _ in range(count):
+                stall(data)
+        with _every(0.5, replace_closed):
+            yield
+        for peer, _ in peers.values():
+            peer.close()
+
     def _culprits(self, topic: str) -> list[Connection]:
         return [self.connect(topic) for _ in range(CULPRITS)]
 
@@ -122,19 +168,8 @@ def _repeating(
 @contextmanager
 def _peak_memory(pid: int) -> Iterator[list[int]]:
     seen: list[int] = []
-    over = threading.Event()
-
-    def watch() -> None:
-        while not over.wait(0.01):
-            seen.append(meter.resident(pid, "RssAnon"))
-
-    watcher = threading.Thread(target=watch)
-    watcher.start()
-    try:
+    with _every(0.01, lambda: seen.append(meter.resident(pid, "RssAnon"))):
         yield seen
-    finally:
-        over.set()
-        watcher.join()
 
 
 def under_pressure(stand: Stand, stored: str, name: str, trouble: Trouble) -> Iterator[Finding]:
@@ -155,6 +190,66 @@ def under_pressure(stand: Stand, stored: str, name: str, trouble: Trouble) -> It
     yield Finding(f"{name}: peak heap", "MiB", [max(seen) / meter.MIB], None, at_most=LIMIT_MIB)
     ours, theirs = zip(*rates, strict=True)
     yield Finding(f"{name}: a healthy client", "records/s", ours, theirs, at_least=0.7)
+
+
+@contextmanager
+def _every(seconds: float, act: Callable[[], object]) -> Iterator[None]:
+    over = threading.Event()
+
+    def repeat() -> None:
+        while not over.wait(seconds):
+            act()
+
+    thread = threading.Thread(target=repeat)
+    thread.start()
+    try:
+        yield
+    finally:
+        over.set()
+        thread.join()
+
+
+def _writing_on(producers: list[Producer]) -> AbstractContextManager[None]:
+    """Each writes to each broker about every 20 seconds."""
+    turns = itertools.count()
+
+    def write_next_ten() -> None:
+        first = next(turns) * 10
+        write(producers[first % len(producers) :][:10], 1, first)
+
+    return _every(0.1, write_next_ten)
+
+
+def all_at_once(stand: Stand, stored: str, options: argparse.Namespace) -> Iterator[Finding]:
+    """Many producers, a stuck topic and stalled peers. The yardstick is a proxy that has none."""
+    name, limit = "All at once", options.memory_limit
+    config = {"proxy": {**CAPPED["proxy"], "memory.limit": f"{limit}MiB"}}
+    each_broker = -(-options.partitions_each // len(BROKERS))
+    with (
+        stand.topic() as topic,
+        stand.wide_topic(PARTITIONS) as wide,
+        stand.haproxy(only=[1, 3]),
+        stand.relay(only=[2]) as (relay, address),
+        stand.proxy(config, address) as proxy,
+        stand.oncegate(config, address) as calm,
+        _peak_memory(proxy.pid) as seen,
+        producers_on(proxy.address, wide, PRODUCERS, each_broker) as producers,
+    ):
+        troubled = Route(ONCEGATE, proxy.address, proxy.pid)
+        trial, healthy = Trial(stand, relay, troubled, stored), Bulk(stand, topic, 100_000, 1024)
+        with (
+            trial.stalled_peers(),
+            trial.deaf_consumers(),
+            trial.stuck_topic(),
+            _writing_on(producers),
+        ):
+            time.sleep(3)
+            rates = [[healthy(route).rate for route in (troubled, calm)] for _ in range(6)][1:]
+        served = sum(not producer.has_failed for producer in producers)
+    peak, (ours, theirs) = max(seen) / meter.MIB, zip(*rates, strict=True)
+    yield Finding(f"{name}: peak heap against memory.limit", "MiB", [peak], [limit], at_most=1.25)
+    yield Finding(f"{name}: a healthy client", "records/s", ours, theirs, at_least=0.7)
+    yield Finding(f"{name}: producers without an error", "count", [served], [PRODUCERS], at_least=1)
 
 
 def beside_a_hog(
@@ -194,15 +289,35 @@ def fairness(stand: Stand, stored: str) -> Iterator[Finding]:
     yield beside_a_hog(stand, "Old fetches of 8 MiB", stored, old_fetch)
 
 
+def read_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="./dev bench limits", description=__doc__)
+    parser.add_argument("--only", choices=["one-trouble", "fairness", "all-at-once"])
+    together = parser.add_argument_group("all-at-once")
+    together.add_argument("--memory-limit", type=int, default=LIMIT_MIB, metavar="MIB")
+    together.add_argument(
+        "--partitions-each",
+        type=int,
+        default=PARTITIONS,
+        metavar="N",
+        help=f"how many of the {PARTITIONS} partitions each producer writes to at first",
+    )
+    return parser.parse_args()
+
+
 def main() -> None:
-    argparse.ArgumentParser(prog="./dev bench limits", description=__doc__).parse_args()
+    options = read_options()
     findings: list[Finding] = []
     with open_stand() as stand, stand.topic(keep=True) as stored:
         Bulk(stand, stored, 100_000, 1024, {"compression.codec": "lz4"})(stand.direct)
-        for name, trouble in TROUBLES.items():
-            print(name, flush=True)
-            findings += under_pressure(stand, stored, name, trouble)
-        findings += fairness(stand, stored)
+        if options.only in (None, "one-trouble"):
+            for name, trouble in TROUBLES.items():
+                print(name, flush=True)
+                findings += under_pressure(stand, stored, name, trouble)
+        if options.only in (None, "fairness"):
+            findings += fairness(stand, stored)
+        if options.only in (None, "all-at-once"):
+            print("All at once", flush=True)
+            findings += all_at_once(stand, stored, options)
     print(f"\n{table(findings)}")
     sys.exit(any(finding.margin < 1 for finding in findings))
 

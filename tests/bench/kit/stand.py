@@ -78,6 +78,17 @@ class Stand:
         self.cluster.delete_topic(topic)
 
     @contextmanager
+    def wide_topic(self, partitions: int) -> Iterator[str]:
+        """The brokers take turns to hold its partitions."""
+        topic = f"bench-{next(self._numbers)}"
+        layout = [[BROKERS[index % len(BROKERS)]] for index in range(partitions)]
+        with Connection(self.cluster.direct) as connection:
+            api.check(api.create_topic(connection, topic, layout, {}))
+        self.cluster.wait_until_in_sync(topic)
+        yield topic
+        self.cluster.delete_topic(topic)
+
+    @contextmanager
     def proxy(
         self, config: Config | None = None, brokers: Address | None = None
     ) -> Iterator[Proxy]:
