@@ -199,7 +199,8 @@ static int lz4_begin_frame(LZ4F_dctx *state, struct cursor *in, bool checks_head
 	    len > cursor_left(in))
 		return -1;
 
-	const uint8_t *start = cursor_take(in, len).data, flags = start[LZ4_MAGIC_SIZE];
+	const uint8_t *start = in->at, flags = start[LZ4_MAGIC_SIZE];
+	cursor_take(in, len);
 	if ((flags & LZ4_HAS_DICTIONARY) ||
 	    (checks_header && start[len - 1] != lz4_header_checksum(start + LZ4_MAGIC_SIZE,
 	                                                            len - LZ4_MAGIC_SIZE - 1)))
