@@ -50,7 +50,8 @@ EXTRA_DIST = tests/fixtures
 include packaging/local.mk
 
 if HAVE_CRITERION
-check_PROGRAMS = tests/unit/unit tests/sim/writes/sim tests/sim/groups/sim
+check_PROGRAMS = tests/unit/unit tests/sim/writes/sim tests/sim/groups/sim \
+	tests/sim/outages/sim
 TESTS = $(check_PROGRAMS)
 else
 check-local:

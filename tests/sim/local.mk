@@ -7,12 +7,10 @@ SIM_FILES = \
 	tests/sim/kafka/kafka.h \
 	tests/sim/kafka/metadata.c \
 	tests/sim/kafka/produce.c \
-	tests/sim/main.c \
 	tests/sim/system/event.c \
 	tests/sim/system/files.c \
 	tests/sim/system/heap.c \
 	tests/sim/system/process.c \
-	tests/sim/system/resolver.c \
 	tests/sim/system/syscalls.c \
 	tests/sim/system/system.h \
 	tests/sim/system/tcp.c tests/sim/system/tcp.h \
@@ -25,4 +23,5 @@ LINK_MUTANT = $(COMPILE) -w -O0 -g0 -c -o $(MUTANT).o $(MUTANT).c && \
 	$(CCLD) $(AM_CFLAGS) -s -o $(MUTANT) $(MUTANT).o
 
 include tests/sim/groups/local.mk
+include tests/sim/outages/local.mk
 include tests/sim/writes/local.mk

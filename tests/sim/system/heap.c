@@ -1,4 +1,5 @@
 /* Every block is on the list of the process that allocated it, or on the world's. */
+#include <malloc.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -23,6 +24,7 @@ WRAPPED(calloc);
 WRAPPED(realloc);
 WRAPPED(reallocarray);
 WRAPPED(free);
+WRAPPED(malloc_usable_size);
 WRAPPED(strdup);
 WRAPPED(strndup);
 WRAPPED(vasprintf);
@@ -105,6 +107,11 @@ void __wrap_free(void *data)
 {
 	if (data)
 		__real_free(take(data));
+}
+
+size_t __wrap_malloc_usable_size(void *data)
+{
+	return data ? ((struct block *)data - 1)->size : 0;
 }
 
 /* --- Functions that allocate inside the C library, where the linker wraps nothing --- */

@@ -1,6 +1,5 @@
 /* Starts and ends instances of the proxy, and gives each its own static variables. */
 #include <assert.h>
-#include <event2/event.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -11,6 +10,7 @@
 
 #include "proxy/auth/keyring.h"
 #include "proxy/base/log.h"
+#include "proxy/base/memory.h"
 #include "proxy/config/arguments.h"
 #include "proxy/server/server.h"
 #include "tests/sim/system/system.h"
@@ -170,20 +170,29 @@ void process_stop(struct process *process, msec patience)
 		broken("settling: proxy %d still has work when it is to stop", process->id);
 }
 
+/* The proxy's one thread-local variable is a count that a large change hands on and clears. */
+static void clear_thread_locals(void)
+{
+	memory_count_connections((ptrdiff_t)GIB);
+	memory_count_connections(-(ptrdiff_t)GIB);
+}
+
 void process_call(struct process *process, void (*function)(void *), void *argument)
 {
+	volatile bool has_returned = false;
+
 	assert(!current && process->running);
 	make_resident(process);
 	current = process;
 	if (_setjmp(death) == 0) {
 		function(argument);
-		current = NULL;
-	} else {
-		struct process *dead = current;
-
-		current = NULL;
-		process_kill(dead);
+		has_returned = true;
 	}
+	clear_thread_locals();
+	process = current;
+	current = NULL;
+	if (!has_returned)
+		process_kill(process);
 }
 
 /* Only a callback can be left by a jump, since a thread has another stack. */
@@ -197,7 +206,6 @@ void system_init(void)
 {
 	assert(statics_size() <= STATICS_MAX);
 	copy_statics(initial_statics, proxy_statics);
-	event_set_mem_functions(malloc, realloc, free);
 	atexit(files_remove_all);
 }
 

@@ -167,14 +167,21 @@ static int take_error(struct socket *socket)
 
 int __wrap_getsockopt(int fd, int level, int option, void *value, socklen_t *len)
 {
-	*(int *)value = take_error(socket_at(fd));
+	*(int *)value = option == SO_SNDBUF ? (int)SOCKET_BUFFER : take_error(socket_at(fd));
 	return 0;
 }
 
+/* Linux enlarges a socket's buffer to hold as much as SO_RCVLOWAT waits for. */
 int __wrap_setsockopt(int fd, int level, int option, const void *value, socklen_t len)
 {
-	if (level == SOL_SOCKET && option == SO_RCVLOWAT)
-		socket_at(fd)->low_water = (size_t) * (const int *)value;
+	struct socket *socket = socket_at(fd);
+	const int *bytes = value;
+
+	if (level != SOL_SOCKET || option != SO_RCVLOWAT)
+		return 0;
+	socket->low_water = (size_t)*bytes;
+	socket->window = MAX(socket->window, socket->low_water);
+	socket_consume(socket, 0);
 	return 0;
 }
 

@@ -7,8 +7,6 @@
 
 #include "tests/sim/system/system.h"
 
-#define WINDOW (128 * KIB)
-#define SEND_BUFFER (128 * KIB)
 #define FIRST_CLIENT_PORT 32768
 
 struct segment {
@@ -198,7 +196,7 @@ struct socket *socket_new(uint32_t ip)
 
 	socket->name =
 	    (struct socket_name){ip, FIRST_CLIENT_PORT + ports_used++ % FIRST_CLIENT_PORT};
-	socket->window = WINDOW;
+	socket->window = SOCKET_BUFFER;
 	socket->low_water = 1;
 	return socket;
 }
@@ -310,13 +308,13 @@ bool socket_has_ended(const struct socket *socket)
 
 bool socket_is_readable(const struct socket *socket)
 {
-	return socket_unread(socket).len >= MIN(socket->low_water, socket->window) ||
-	       socket_has_ended(socket) || socket->backlog;
+	return socket_unread(socket).len >= socket->low_water || socket_has_ended(socket) ||
+	       socket->backlog;
 }
 
 size_t socket_room(const struct socket *socket)
 {
-	return SEND_BUFFER - MIN(queue_span(&socket->unsent).len, SEND_BUFFER);
+	return SOCKET_BUFFER - MIN(queue_span(&socket->unsent).len, SOCKET_BUFFER);
 }
 
 bool socket_is_writable(const struct socket *socket)

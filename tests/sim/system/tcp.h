@@ -10,6 +10,7 @@
 
 #include "tests/sim/engine.h"
 
+#define SOCKET_BUFFER (128 * KIB)
 #define IP(a, b, c, d) ((uint32_t)((a) << 24 | (b) << 16 | (c) << 8 | (d)))
 
 struct socket_name {

@@ -1,6 +1,6 @@
 tests_sim_writes_sim_LDFLAGS = $(SIM_LINK_FLAGS) -Wl,@$(srcdir)/tests/sim/writes/wrapped
 EXTRA_DIST += tests/sim/writes/wrapped
-tests_sim_writes_sim_SOURCES = $(SIM_FILES) \
+tests_sim_writes_sim_SOURCES = $(SIM_FILES) tests/sim/main.c \
 	tests/sim/writes/app.c \
 	tests/sim/writes/changes.c \
 	tests/sim/writes/connection.c \

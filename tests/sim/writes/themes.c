@@ -28,7 +28,7 @@ static void shape_mixed(void)
 {
 	world.has_pool = chance(30);
 	world.has_message_ids = chance(12);
-	world.short_of_memory = chance(0);
+	world.short_of_memory = chance(5);
 	if (!world.has_message_ids && !kafka.denies_reads && chance(10))
 		world.proxy_count = PROXIES_MAX;
 }
@@ -134,7 +134,7 @@ static void make_keyed_dated(struct app *app)
 static void shape_deletions(void)
 {
 	world.app_count = between(2, LONG_LIVED_MAX);
-	world.short_of_memory = chance(0);
+	world.short_of_memory = chance(40);
 	world.cut_rate = between(0, 15);
 }
 
