@@ -7,6 +7,7 @@
 #include "proxy/commands/status.h"
 #include "proxy/config/arguments.h"
 #include "proxy/config/help.h"
+#include "proxy/server/process.h"
 #include "proxy/server/server.h"
 
 #define EXIT_USAGE 2
@@ -19,6 +20,10 @@ static int complain(int status, const struct reason *why)
 
 static int act(enum action action, struct config *config, int argc, char **argv)
 {
+	if (action == ACTION_RUN)
+		process_set_log(config);
+	if (action <= ACTION_CONNECT)
+		config_warn(config);
 	switch (action) {
 	case ACTION_RUN:
 		return server_run(config, argc, argv) ? EXIT_SUCCESS : EXIT_FAILURE;

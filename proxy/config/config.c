@@ -5,8 +5,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "proxy/base/log.h"
+#include "proxy/config/glob.h"
 #include "proxy/config/groups.h"
 #include "proxy/config/options.h"
+#include "proxy/config/ports.h"
 #include "proxy/config/security.h"
 
 #define AUTO_THREADS_MAX 8
@@ -187,25 +190,6 @@ static bool finish_proxy(struct proxy_config *proxy, struct reason *why)
 	return true;
 }
 
-static bool check_listener(const struct config *config, const struct listener_config *listener,
-                           struct reason *why)
-{
-	EACH(mapped, listener->broker_ports) {
-		if (mapped->port == listener->listen.port)
-			return fail(why, "broker.ports gives broker %d the port of \"listen\"",
-			            mapped->broker);
-	}
-	for (const struct listener_config *other = config->listeners.items; other < listener;
-	     other++) {
-		if (other->listen.port == listener->listen.port &&
-		    strcmp(other->listen.host, listener->listen.host) == 0)
-			return fail(why,
-			            "listeners \"%s\" and \"%s\" have the same \"listen\" address",
-			            other->section.name, listener->section.name);
-	}
-	return true;
-}
-
 static bool check_topic(const struct topic_config *topic, struct reason *why)
 {
 	const struct option_row *window = option_find(SECTION_TOPIC, "message.id.window", why);
@@ -223,6 +207,7 @@ static bool blame(const char *file, const struct section *section, struct reason
 
 bool config_finish(struct config *config, const char *file, struct reason *why)
 {
+	config->file = file;
 	if (config->listeners.count == 0)
 		config_section(config, SECTION_LISTENER, "default");
 	if (config->cluster.access.bootstrap.count == 0) {
@@ -239,7 +224,7 @@ bool config_finish(struct config *config, const char *file, struct reason *why)
 
 		listener->index = (int)(listener - config->listeners.items);
 		listener->wildcard = host_is_wildcard(listener->listen.host);
-		if (!check_listener(config, listener, why) ||
+		if (!ports_check(config, listener, why) ||
 		    !security_finish(config, listener, &blamed, why))
 			return blame(file, blamed, why);
 	}
@@ -254,4 +239,33 @@ bool config_finish(struct config *config, const char *file, struct reason *why)
 			return blame(file, &group->section, why);
 	}
 	return true;
+}
+
+void config_warn_at(const struct config *config, const struct section *section, struct reason *why)
+{
+	blame(config->file, section, why);
+	log_write(NULL, LOG_WARNING, "%s", why->text);
+}
+
+static void warn_if_hidden(const struct config *config, const struct section *topic)
+{
+	const struct topic_config *earlier = config->topics.items;
+	struct reason why;
+
+	while (&earlier->section != topic && !glob_covers(earlier->section.name, topic->name))
+		earlier++;
+	if (&earlier->section == topic)
+		return;
+	fail(&why,
+	     "[topic %s] has no effect, since [topic %s] on line %d matches first; move it above "
+	     "that",
+	     topic->name, earlier->section.name, earlier->section.line);
+	config_warn_at(config, topic, &why);
+}
+
+void config_warn(const struct config *config)
+{
+	ports_warn(config);
+	EACH(topic, config->topics)
+		warn_if_hidden(config, &topic->section);
 }

@@ -199,6 +199,7 @@ struct group_config {
 };
 
 struct config {
+	const char *file; /* borrowed from the arguments; NULL if there are only flags */
 	struct proxy_config proxy;
 	struct cluster_config cluster;
 	ARRAY_OF(struct listener_config) listeners;
@@ -251,6 +252,11 @@ struct section *config_section(struct config *config, enum section_kind kind, co
 
 /* Fills in what depends on other settings, and checks those that must agree. `file` may be NULL. */
 MUST_CHECK bool config_finish(struct config *config, const char *file, struct reason *why);
+
+/* Logs the settings that cannot work as written, but do not keep the proxy from serving. */
+void config_warn(const struct config *config);
+/* Logs one of those, after the section's file and line. */
+void config_warn_at(const struct config *config, const struct section *section, struct reason *why);
 
 /* Gives up its own [topic] sections for the equal ones of an older config. */
 void config_borrow_topics(struct config *config, const struct config *lender);

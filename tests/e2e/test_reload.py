@@ -403,3 +403,24 @@ def test_a_socket_that_is_not_for_listening_is_refused(tmp_path):
         proxy.sockets.append(socket.socket(type=socket.SOCK_DGRAM))
 
         assert "descriptor 3 from the service manager is no listening TCP" in proxy.refusal()
+
+
+def test_settings_that_cannot_work_are_named_at_the_start_and_at_each_reload(lab, cluster):
+    def warnings():
+        lines = map(json.loads, proxy.log.splitlines())
+        return [line["message"] for line in lines if "oncegate.ini:" in line["message"]]
+
+    topics = {"topic a*": {}, "topic ab": {}}
+    proxy = lab.proxy({"proxy": {"log.format": "json"}, **topics}, start=False)
+    proxy.config["proxy"]["admin.listen"] = proxy.broker_address(9)
+    proxy.start(wait_for="; ready")
+    port, hidden = warnings()
+    assert re.search(r"ini:\d+: port \d+ is needed twice: for broker 9 .* admin.listen", port)
+    assert re.search(r"ini:\d+: \[topic ab] has no effect, since \[topic a\*] on line", hidden)
+
+    del proxy.config["topic ab"]
+    proxy.config["topic ac"] = {}
+    assert reload(proxy) == RELOADED
+
+    assert warnings()[2:] == [port, hidden.replace("topic ab", "topic ac")]
+    assert Sender(cluster).produce(proxy.address, Record(b"served")).error == Error.NONE

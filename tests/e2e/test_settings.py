@@ -93,6 +93,10 @@ def test_a_file_as_people_save_it_means_the_same(check, saved):
         ("[listener a]\nadvertised.host = [::]", 2, "wildcard"),
         ("[listener a]\nbroker.ports = 1:5, 2:5", 2, "repeats"),
         (CLUSTER + "[listener a]\n[listener b]", 4, "the same"),
+        (CLUSTER + "[listener a]\n[listener b]\nlisten = 0.0.0.0:19092", 4, "the same"),
+        (CLUSTER + "[listener a]\nlisten = [::]:19092\n[listener b]", 5, "the same"),
+        (CLUSTER + "[listener a]\nbroker.ports = 1:19092", 3, 'the port of "listen"'),
+        (CLUSTER + "[listener a]\n[proxy]\nadmin.listen = 127.0.0.1:19092", 3, "admin.listen"),
         ("[proxy]\nstate.dir = " + "x" * 20_000, 2, "longer than"),
         ("[proxy]\nstate.dir = \xa0/var/lib/oncegate", 2, "byte 13 is a no-break space"),
         ("[topic a]\nmessage.id = header:id\xa0;\xa0note", 2, "no-break space"),
@@ -138,6 +142,66 @@ def test_a_group_that_could_sweep_up_other_writes_is_refused(check, groups, caus
     result = check(SAMPLE + groups)
     assert result.returncode == (2 if cause else 0), result.stderr
     assert (cause or "") in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("earlier", "later", "is_hidden"),
+    [
+        ("*", "orders", True),
+        ("orders.*", "orders.eu", True),
+        ("orders.*", "orders.eu.*", True),
+        ("*-eu", "orders-*-eu", True),
+        ("log-?", "log-[0-9]", True),
+        ("log-[a-z]*", "log-[b-d]x?", True),
+        ("orders.eu", "orders.*", False),
+        ("orders.*", "*.eu", False),
+        ("log-?", "log-*", False),
+        ("log-[0-9]", "log-?", False),
+    ],
+)
+def test_a_topic_section_that_an_earlier_one_hides_gets_a_warning(check, earlier, later, is_hidden):
+    result = check(f"{CLUSTER}[topic {earlier}]\n[topic {later}]\ndedup = observe")
+
+    warning = f"gate.ini:4: [topic {later}] has no effect, since [topic {earlier}] on line 3"
+    assert result.returncode == 0
+    assert warning in result.stderr if is_hidden else result.stderr == ""
+
+
+def listener(name, listen, ports=None):
+    """Three lines."""
+    mapping = f"broker.ports = {ports}" if ports else ""
+    return f"[listener {name}]\nlisten = {listen}\n{mapping}\n"
+
+
+A = listener("a", "127.0.0.1:9092")
+LARGE = listener("a", "127.0.0.1:9092", "1001:9093, 1002:9094")
+ADMIN = "[proxy]\nadmin.listen = 127.0.0.1:9094\n"
+
+
+@pytest.mark.parametrize(
+    ("content", "line", "cause"),
+    [
+        (A + listener("b", "127.0.0.1:9094"), 6, r'9094 .*"listen" of .*b.*broker 1 of .*a\]'),
+        (listener("b", "0.0.0.0:9094") + A, 6, r'9094 .*broker 1 of .*a.*"listen" of .*b\]'),
+        (A + listener("b", "localhost:9092"), 6, r'9092 .*"listen" of .*b.*"listen" of .*a\]'),
+        (A + ADMIN, 3, "9094 .*broker 1 of .* admin.listen"),
+        (LARGE + ADMIN, 3, "9094 .*broker 1002 of .* admin.listen"),
+        (LARGE + listener("b", "127.0.0.1:8000", "1001:9093"), 6, "9093 .*1001 .*b.* 1001 "),
+        (LARGE + listener("b", "127.0.0.1:8091"), 6, r"9093 .*1001 .*b.*\+ N.* 1001 "),
+        (listener("a", "127.0.0.1:9092", "1:9095"), 3, "9095 .*broker 2 .* broker 1 "),
+        (A + listener("b", "127.0.0.1:9192"), None, None),
+        (A + listener("b", "127.0.0.2:9093"), None, None),
+        (listener("a", "0.0.0.0:9092") + listener("b", "[::1]:9092"), None, None),
+        (listener("a", "127.0.0.1:9092", "1:9093, 2:9094, 3:9095"), None, None),
+        (LARGE + listener("b", "127.0.0.1:9095", "1001:9096, 1002:9097"), None, None),
+    ],
+    ids=lambda value: str(value)[-24:],
+)
+def test_ports_that_collide_get_a_warning(check, content, line, cause):
+    result = check(CLUSTER + content)
+
+    assert result.returncode == 0
+    assert re.search(rf"gate.ini:{line}: port {cause}" if cause else r"\A\Z", result.stderr)
 
 
 def test_long_lines_and_the_environment(check, monkeypatch):
@@ -252,6 +316,7 @@ def test_every_example_passes_check(check, pki, tmp_path, monkeypatch):
             monkeypatch.setenv(variable, SECRET)
         result = check(re.sub(r"/etc/oncegate/(\S+)", stand_in, example), "--brokers=kafka:9092")
         assert result.returncode == 0, result.stderr
+        assert "gate.ini:" not in result.stderr
         assert not pki.leaks(result.stdout)
 
 
