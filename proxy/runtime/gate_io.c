@@ -13,6 +13,7 @@
 #define OFFSET_FETCH_VERSION 7
 #define OFFSET_COMMIT_VERSION 2
 #define MEMBERSHIP_VERSION 1
+#define NO_OUTPUTS "the app commits, and no write from its address has matched"
 
 /* The in-flight batches that a sender has handed to the transaction together. */
 struct txn_produce {
@@ -30,6 +31,7 @@ static void report(void *self, enum log_level level, const char *what, const cha
 	struct gate_io *gate_io = self;
 
 	fail(&gate_io->last_event, "%s: %s", what, why);
+	gate_io->last_level = level;
 	log_write(&sites[level], level, "group \"%s\" at %s: %s",
 	          gate_io->gate.config->section.name, ip_format(&gate_io->ip).text,
 	          gate_io->last_event.text);
@@ -45,7 +47,48 @@ void gate_io_note_bypass(struct gate *gate, const char *why)
 		           ? "only commit.delay releases commits"
 		           : "degraded to at-least-once",
 		       why);
-	gate_io->bypassed = true;
+	gate_io->bypassed = gate->outputs.have_come = true;
+}
+
+/* --- An app whose writes do not match --- */
+
+static struct reason keys_to_check(const struct group_config *group)
+{
+	struct reason keys = {"check"};
+	const char *joint = "";
+
+	EACH(output, group->outputs) {
+		fail(&keys, "%s%s%s", keys.text, *joint ? ", " : " outputs = ", *output);
+		joint = " and";
+	}
+	if (group->producer_client_id)
+		fail(&keys, "%s%s producer.client.id = %s", keys.text, joint,
+		     group->producer_client_id);
+	if (group->listener && group->commit != COMMIT_DELAY)
+		fail(&keys, "%s and listener = %s", keys.text, group->listener);
+	return keys;
+}
+
+static void check_outputs(struct gate_io *gate_io, msec now)
+{
+	if (gate_io->lacks_outputs == gate_lacks_outputs(&gate_io->gate, now))
+		return;
+	gate_io->lacks_outputs = !gate_io->lacks_outputs;
+	if (gate_io->lacks_outputs)
+		report(gate_io, LOG_WARNING, NO_OUTPUTS, keys_to_check(gate_io->gate.config).text);
+	else
+		report(gate_io, LOG_INFO, "the link has outputs", "a write has matched after all");
+}
+
+struct reason gate_io_status(const struct gate_io *gate_io)
+{
+	const struct gate *gate = &gate_io->gate;
+	struct reason status = gate_io->last_event;
+
+	if (gate_io->lacks_outputs && gate_io->last_level > LOG_WARNING &&
+	    (gate->open || gate_holds_commits(gate)))
+		fail(&status, NO_OUTPUTS ": %s", keys_to_check(gate->config).text);
+	return status;
 }
 
 /* --- Outputs --- */
@@ -217,6 +260,7 @@ static void operate(void *self, enum operation operation, struct task *task)
 
 	gate_io->ending = ending_of(operation, task);
 	gate_io->operated_at = clock_now();
+	gate_io->last_txn_key = 0;
 	gate_io->degraded = degraded_of(&gate_io->gate);
 	if (!txn_thread)
 		timer_fire_now(&gate_io->timer);
@@ -335,6 +379,7 @@ static void step(void *argument)
 		gate_io->used_at = now;
 	timer_set(&gate_io->timer, gate_step(gate, now));
 	timer_set(&gate_io->timer, gate_io->used_at + LINK_IDLE);
+	check_outputs(gate_io, now);
 }
 
 /* The ID names the app and not the instance. A loopback address means nothing without its host. */

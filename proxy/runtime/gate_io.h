@@ -24,7 +24,10 @@ struct gate_io {
 	enum ending ending;            /* of the current operation, or ENDING_COUNT */
 	enum degraded_reason degraded; /* if that commits outputs alone, or DEGRADED_COUNT */
 	msec operated_at;
+	int16_t last_txn_key; /* of the operation's last request to the transaction coordinator */
 	struct reason last_event;
+	enum log_level last_level;
+	bool lacks_outputs;          /* the log has said that no write matches */
 	struct reason start_failure; /* why the operation under way has no thread; else empty */
 	struct gate_io *prev, *next;
 };
@@ -45,5 +48,7 @@ void gate_io_deliver(struct gate *gate, struct sender *sender, struct timer *ste
                      const struct partition_queue *queues);
 /* Warns, once for each link, of outputs that cannot join its transaction. */
 void gate_io_note_bypass(struct gate *gate, const char *why);
+/* The last event or, while nothing else is wrong, the warning that no write matches. */
+struct reason gate_io_status(const struct gate_io *gate_io);
 
 #endif

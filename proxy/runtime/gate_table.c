@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <utlist.h>
 
+#include "proxy/config/groups.h"
 #include "proxy/core/group/held_commits.h"
 #include "proxy/runtime/txn_thread.h"
 
@@ -48,14 +49,39 @@ static bool has_transactional_id(const struct gate_io *gate_io, struct span id)
 	    id, span_of(gate_io->uses_former_id ? gate_io->former_id : gate_io->transactional_id));
 }
 
-bool gate_table_partition_unknown(struct gate_table *gates, struct span transactional_id,
-                                  struct span topic, int32_t partition)
+struct gate_io *gate_table_find_id(const struct gate_table *gates, struct span transactional_id)
 {
 	struct gate_io *gate_io = gates->gate_ios;
 
 	while (gate_io && (gate_io->retiring || !has_transactional_id(gate_io, transactional_id)))
 		gate_io = gate_io->next;
-	return gate_io && gate_io_partition_unknown(gate_io, topic, partition);
+	return gate_io;
+}
+
+static bool has_output(const struct group_config *group, struct span client_id,
+                       const struct produce_request *request)
+{
+	char *client = xspandup(client_id);
+	struct topic_partition tp;
+	bool found = false;
+
+	EACH(topic, request->topics)
+		found |= topic_partition_make(&tp, topic->name, 0) &&
+		         group_may_write(group, client, tp.topic);
+	free(client);
+	return found;
+}
+
+void gate_table_note_write(struct gate_table *gates, const struct in6_addr *ip,
+                           struct span client_id, const struct produce_request *request)
+{
+	for (struct gate_io *gate_io = gates->gate_ios; gate_io; gate_io = gate_io->next) {
+		struct gate *gate = &gate_io->gate;
+
+		if (!gate->outputs.have_come && gate->config->commit == COMMIT_DELAY &&
+		    IN6_ARE_ADDR_EQUAL(&gate_io->ip, ip))
+			gate->outputs.have_come = has_output(gate->config, client_id, request);
+	}
 }
 
 void gate_table_drain(struct gate_table *gates, msec deadline)
@@ -106,7 +132,7 @@ static void summarise(const struct gate_io *gate_io, struct gate_summary *summar
 	    .members = gate->members.count,
 	    .transaction_age = gate->txn.in_progress ? MAX(now - gate->txn.began_at, 1) : 0,
 	    .held_age = held_since == NEVER ? 0 : MAX(now - held_since, 1),
-	    .last_event = gate_io->last_event};
+	    .last_event = gate_io_status(gate_io)};
 	snprintf(summary->principal, sizeof(summary->principal), "%s",
 	         gate_io->gates->upstream->name);
 }
@@ -131,6 +157,8 @@ void gate_table_snapshot(const struct gate_table *gates, struct snapshot *snapsh
 		                       gate->fallback.reason == FALLBACK_CONTESTED);
 		snapshot_note_degraded(snapshot, DEGRADED_LINK_SPLIT,
 		                       gate->fallback.reason == FALLBACK_SPLIT);
+		snapshot_note_degraded(snapshot, DEGRADED_ABORT_UNSAFE,
+		                       gate->fallback.reason == FALLBACK_SEEK);
 		snapshot_note_degraded(snapshot, DEGRADED_COMMIT_TIMER,
 		                       gate->fallback.reason == FALLBACK_TIMER);
 		snapshot_note_degraded(snapshot, DEGRADED_FORMER_ID, gate_io->uses_former_id);

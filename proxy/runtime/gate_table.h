@@ -2,6 +2,7 @@
 #ifndef PROXY_RUNTIME_GATE_TABLE_H
 #define PROXY_RUNTIME_GATE_TABLE_H
 
+#include "protocol/messages/produce.h"
 #include "proxy/cluster/upstream.h"
 #include "proxy/runtime/gate_io.h"
 #include "proxy/stats/snapshot.h"
@@ -33,9 +34,12 @@ struct gate *gate_table_get(struct gate_table *gates, const struct group_config 
 /* Frees a gate whose transaction thread has ended. */
 void gate_table_remove(struct gate_table *gates, struct gate_io *gate_io);
 
-/* Calls gate_partition_unknown() for the link with that ID. False if there is none. */
-MUST_CHECK bool gate_table_partition_unknown(struct gate_table *gates, struct span transactional_id,
-                                             struct span topic, int32_t partition);
+/* The link that uses that transactional ID, or NULL. */
+struct gate_io *gate_table_find_id(const struct gate_table *gates, struct span transactional_id);
+/* Tells links with commit = delay of their outputs. The other modes route theirs through the gate.
+ */
+void gate_table_note_write(struct gate_table *gates, const struct in6_addr *ip,
+                           struct span client_id, const struct produce_request *request);
 
 void gate_table_drain(struct gate_table *gates, msec deadline);
 /* Whether a drain still waits for a commit from that address. */

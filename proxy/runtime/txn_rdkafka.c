@@ -33,6 +33,7 @@ static const char *const settings[][2] = {
     {"message.max.bytes", "1000000000"},
     /* Before librdkafka 2.3, a higher value can end in a false fatal error. */
     {"max.in.flight.requests.per.connection", "1"},
+    /* A commit often has to retry for a moment. Longer retries are paced by txn_backoff.c. */
     {"retry.backoff.ms", "1"},
     {"reconnect.backoff.ms", "20"},
     {"reconnect.backoff.max.ms", "500"},

@@ -7,13 +7,14 @@ import confluent_kafka
 import pytest
 
 from rig import api, old_api
+from rig.admin import Admin, watched
 from rig.api import Error
 from rig.clients import ALL_CLIENTS
 from rig.pipeline import Pipeline
 from rig.records import Batch
 from rig.relay import Fault
 from rig.wait import PATIENCE, wait_for
-from rig.wire import Api
+from rig.wire import Api, Connection
 
 COUNT = 10
 DELAY = 0.3
@@ -187,6 +188,83 @@ def test_the_first_position_is_committed_before_any_record_is_delivered(lab, pip
 
     assert len(app.poll()) == COUNT - 4
     assert pipeline.committed == 4
+
+
+def read_back(app, connection=None):
+    pipeline = app.pipeline
+    return old_api.fetch_offset(connection or app.coordinator, 1, pipeline.group, pipeline.input)
+
+
+def test_only_the_process_that_made_a_held_commit_reads_it_back(lab, pipeline):
+    """After a crash, the next process has the same address and client.id."""
+    proxy, app = start(lab, pipeline, "delay", FOREVER)
+    app.poll()
+    assert app.commit(metadata="note") == Error.NONE
+
+    assert read_back(app) == (COUNT, "note", Error.NONE)
+    with Connection(api.coordinator(proxy.address, pipeline.group), pipeline.input) as successor:
+        assert read_back(app, successor).offset == 0
+    app.join(rejoin=True)
+    assert app.position == 0
+
+
+def test_a_seek_back_is_not_held(lab, pipeline):
+    _, app = start(lab, pipeline, "delay", FOREVER)
+    app.position = 8
+    app.poll()
+    assert pipeline.committed == 8
+
+    app.position = 3
+    assert app.commit() == Error.NONE
+
+    wait_for("the release", lambda: pipeline.committed == 3)
+
+
+def test_what_is_held_for_a_deleted_topic_does_not_reach_its_successor(lab, cluster, pipeline):
+    proxy, app = start(lab, pipeline, "delay", BRIEF)
+    app.poll()
+    assert app.commit() == Error.NONE
+
+    cluster.recreate_topic(pipeline.input)
+    cluster.retry("the offset to go", lambda: cluster.committed(pipeline.group, pipeline.input) < 0)
+    pipeline.feed(2)
+    app.consumer = api.connect_to_leader(proxy.address, pipeline.input, client_id=pipeline.input)
+    app.position = 0
+    with app.consumer:
+        assert len(app.poll()) == 2
+    outlast_the_delay(app)
+
+    assert cluster.committed(pipeline.group, pipeline.input) == 0
+
+
+@pytest.mark.parametrize("mode", ["transaction", "delay", "trace"])
+def test_an_app_whose_writes_match_nothing_gets_a_warning(lab, cluster, pipeline, mode):
+    def section(pipeline, **keys):
+        return pipeline.holding(mode, BRIEF, **keys) if holds else pipeline.config(**keys)
+
+    def last_event(pipeline):
+        (link,) = (g for g in Admin(proxy).status()["gates"] if g["group"] == pipeline.group)
+        return link["last_event"] or ""
+
+    holds = mode != "transaction"
+    control = Pipeline(cluster, "matched", keyed=True)
+    control.feed(COUNT)
+    proxy = lab.proxy(watched(section(pipeline, producer_client_id="typo") | section(control)))
+    for each in (control, pipeline):
+        app = lab.member(proxy.address, each)
+        app.join()
+        app.copy()
+        assert app.commit() == Error.NONE
+        beat_until_committed(app, COUNT)
+
+    warning = (
+        "no write from its address has matched: "
+        f"check outputs = {pipeline.output} and producer.client.id = typo"
+    )
+    proxy.wait_for_log(f'warning: group "{pipeline.group}".*{warning}')
+    assert warning in last_event(pipeline)
+    assert proxy.log.count("no write from its address") == 1
+    assert "no write" not in last_event(control)
 
 
 @pytest.mark.parametrize("mode", ["delay", pytest.param("trace", marks=pytest.mark.long)])

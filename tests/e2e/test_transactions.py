@@ -3,6 +3,7 @@
 import re
 import resource
 import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
@@ -21,6 +22,7 @@ from rig.wait import PATIENCE, wait_for
 from rig.wire import Api, Connection, Writer
 
 COUNT = 10
+ADD_OFFSETS_TO_TXN = 25
 
 
 @pytest.fixture
@@ -408,6 +410,65 @@ def test_a_link_whose_consumer_never_comes_writes_plainly(lab, pipeline):
     assert app.commit() == Error.NONE
     assert pipeline.settled_outputs() == Outputs(plain=orphans, committed=records)
     assert "the link is whole again" in proxy.log
+
+
+def test_a_partition_that_lacks_replicas_is_not_retried_every_millisecond(
+    lab, cluster, background, measured
+):
+    """One link's output waits. So does the other's commit, for the last transaction's marker."""
+    strict = {"min.insync.replicas": 3}
+    writing, committing = (Pipeline(cluster, name, output_configs=strict) for name in "ab")
+    proxy = lab.proxy(
+        {"proxy": {"answer.timeout": "2m"}}
+        | writing.config(transaction_timeout="5m")
+        | committing.config(transaction_timeout="5m")
+    )
+    coordinators = [
+        cluster.coordinator(writing.group).direct,
+        cluster.retry("one", lambda: api.coordinator(cluster.direct, "any", transactional=True)),
+    ]
+    spare = next(b for b in reversed(cluster.running_brokers) if b.direct not in coordinators)
+    writer, committer = apps = [lab.member(proxy.address, each) for each in (writing, committing)]
+    for app in apps:
+        app.pipeline.feed(COUNT)
+        app.join()
+    records, copied = writer.poll(), committer.copy()
+    control = confluent_kafka.Producer(
+        {"bootstrap.servers": cluster.relayed, "client.id": f"{writing.group}-control"}
+    )
+    retries = {
+        "output": (Api.PRODUCE, writing.group),
+        "commit": (ADD_OFFSETS_TO_TXN, committing.group),
+        "direct": (Api.PRODUCE, f"{writing.group}-control"),
+    }
+
+    def counts():
+        return {name: cluster.relay.requests(*what) for name, what in retries.items()}
+
+    spare.stop()
+    try:
+        committer.position -= 1
+        assert committer.commit() == Error.NONE
+        committer.position += 1
+        write, commit = background(writer.write, records), background(committer.commit)
+        control.produce(writing.output, b"control")
+        wait_for("retries", lambda: min(counts().values()) >= 3)
+        time.sleep(1)
+        began, before = time.monotonic(), counts()
+        time.sleep(1)
+        after = counts()
+        rates = {name: (after[name] - before[name]) / (time.monotonic() - began) for name in after}
+        assert not any(call.done() for call in (write, commit))
+    finally:
+        cluster.start()
+
+    measured("requests a second", {name: round(rate) for name, rate in rates.items()})
+    assert max(rates.values()) <= 15
+    assert write.result().error == writer.commit() == Error.NONE
+    assert writing.settled_outputs().committed == records
+    # The second commit gives up if the broker takes over 30 s to start.
+    assert commit.result() in (Error.NONE, Error.ILLEGAL_GENERATION)
+    assert committing.settled_outputs().committed == copied
 
 
 def test_a_link_whose_thread_cannot_start_tries_again(lab, pipeline):

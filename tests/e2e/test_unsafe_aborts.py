@@ -158,6 +158,27 @@ def test_a_commit_for_a_deleted_topic_fails_at_once(lab, cluster, pipeline, rout
     assert Admin(proxy).degraded() == ({"abort_unsafe"} if route == "transaction" else set())
 
 
+@pytest.mark.parametrize("seeks", [True, False], ids=["seek", "control"])
+def test_outputs_of_a_seek_back_are_not_aborted(lab, pipeline, seeks):
+    """After the crash the app resumes at its committed offset, and would not write them again."""
+    proxy = start_proxy(lab, pipeline)
+    app = lab.member(proxy.address, pipeline)
+    app.join()
+    app.position = 10 * BATCH
+    write(app, app.poll()[:BATCH])
+    assert commit(app, 11 * BATCH) == Error.NONE
+
+    app.position = 0 if seeks else 11 * BATCH
+    write(app, records := app.poll()[:BATCH])
+    proxy.kill()
+    proxy.start()
+    app.connect()
+    assert app.heartbeat() == Error.ILLEGAL_GENERATION
+
+    outputs = pipeline.settled_outputs()
+    assert (outputs.plain, outputs.aborted) == ((records, []) if seeks else ([], records))
+
+
 @pytest.mark.parametrize("fate", ["trimmed", "recreated", "control"])
 def test_outputs_whose_inputs_are_gone_are_not_aborted(lab, cluster, pipeline, fate):
     proxy, app, records = start(lab, pipeline)

@@ -263,3 +263,108 @@ Test(gate, a_fallback_whose_last_transaction_fails_holds_no_commit_until_the_app
 	commit(30);
 	cr_assert_eq(verdict, ERR_NONE);
 }
+
+/* --- Seeks and resets --- */
+
+static void see_log(int64_t start, int64_t end)
+{
+	gate_note_log(&gate, TOPIC,
+	              &(struct fetched_partition){.log_start_offset = start, .high_watermark = end},
+	              now);
+	pass(0);
+}
+
+/* The committed offset is 10, and the log now goes from 50 to 100. */
+static int64_t committed_after_retention(int64_t position, bool looks_it_up)
+{
+	rejoin();
+	learn(10);
+	read_back(10);
+	gate_offset_listed(&gate, TOPIC, 0, looks_it_up ? position : 50);
+	gate_fetching(&gate, TOPIC, 0, position, now);
+	see_log(50, 100);
+	return released;
+}
+
+Test(gate, a_position_past_the_logs_start_is_a_reset_only_if_the_app_has_looked_it_up)
+{
+	cr_assert_eq(committed_after_retention(100, false), OFFSET_NONE);
+	pass(QUIET);
+	cr_assert_not(fetch(100));
+	cr_assert_eq(committed_after_retention(100, true), 100);
+}
+
+Test(gate, a_reset_does_not_hide_from_the_abort_check_that_inputs_are_gone)
+{
+	cr_assert_eq(committed_after_retention(50, true), 50);
+	cr_assert_not_null(abort_check_doubt(&gate));
+}
+
+Test(gate, no_reset_is_committed_over_inputs_whose_outputs_may_be_open)
+{
+	write_output();
+	gate_fetching(&gate, TOPIC, 0, 500, now);
+	see_log(500, 600);
+	cr_assert_eq(released, OFFSET_NONE);
+}
+
+Test(gate, a_lower_commit_after_a_rebalance_counts_only_once_the_app_fetches_from_there)
+{
+	rejoin();
+	learn(10);
+	commit(5);
+	cr_assert(verdict == ERR_NONE && released == OFFSET_NONE);
+	cr_assert_eq(read_back(10), 5);
+	pass(QUIET);
+	cr_assert_not(fetch(20));
+	gate_fetching(&gate, TOPIC, 0, 5, now);
+	see_log(0, 100);
+	cr_assert_eq(released, 5);
+}
+
+/* Each time the app is a new member, `generations` on, and fetches from beyond its offset. */
+static enum fallback fallback_after_rejoins(int generations)
+{
+	static const char ids[] = "abcde";
+
+	for (const char *id = ids; *id && !gate.fallback.reason; id++) {
+		member.member = (struct span){(const uint8_t *)id, 1};
+		member.generation += generations - 1;
+		rejoin();
+		learn(10);
+		for (int fetches = 0; fetches < 3; fetches++) {
+			pass(SECOND);
+			cr_assert_not(fetch(20));
+		}
+	}
+	return gate.fallback.reason;
+}
+
+Test(gate, an_app_that_may_have_kept_its_position_is_never_taken_to_seek)
+{
+	cr_assert_eq(fallback_after_rejoins(1), FALLBACK_NONE);
+	cr_assert_eq(fallback_after_rejoins(2), FALLBACK_SEEK);
+}
+
+/* --- Static members --- */
+
+static void join_as_static(struct span id)
+{
+	member.member = id;
+	member.instance = LITERAL("one");
+	gate_joined(&gate, &member, now);
+	gate_synced(&gate, &member, ASSIGNMENT, now);
+	pass(0);
+}
+
+Test(gate, a_static_member_that_restarts_outlives_the_session_of_its_predecessor)
+{
+	gate_left(&gate, member.member, now);
+	join_as_static(LITERAL("first"));
+	join_as_static(LITERAL("second"));
+	cr_assert_eq(gate.members.count, 1);
+	for (int beats = 0; beats < 3; beats++) {
+		pass(gate.membership.session_timeout / 2);
+		cr_assert(gate_heartbeat(&gate, &member, now));
+	}
+}

@@ -70,6 +70,14 @@ void learn(int64_t committed)
 	pass(0);
 }
 
+int64_t read_back(int64_t committed)
+{
+	struct committed_partition found = {0, committed};
+
+	gate_offset_fetched(&gate, member.connection, TOPIC, &found);
+	return found.offset;
+}
+
 void rejoin(void)
 {
 	member.generation++;
@@ -90,7 +98,7 @@ void commit(int64_t offset)
 {
 	partition.offset = offset;
 	request.generation = member.generation;
-	task = (struct task){.commit = &request, .done = on_done};
+	task = (struct task){.commit = &request, .connection = member.connection, .done = on_done};
 	verdict = UNDECIDED;
 	gate_commit(&gate, &task, member.client_id, now);
 	pass(0);
@@ -106,7 +114,8 @@ void open_at_10(void)
 	    .open_writes = tell_open_writes,
 	};
 
-	member = (struct member_ref){request.member = LITERAL("member"), LITERAL("app")};
+	member = (struct member_ref){request.member = LITERAL("member"), LITERAL("app"),
+	                             .connection = 1};
 	topic.name = TOPIC;
 	gate_init(&gate, &config, 25 * SECOND, &ops, NULL);
 	rejoin();

@@ -37,6 +37,8 @@ void tear_down(void);
 void on_done(struct task *done, int16_t error);
 void pass(msec time);
 void learn(int64_t committed);
+/* What the member is told, if the coordinator has `committed`. */
+int64_t read_back(int64_t committed);
 void rejoin(void);
 bool fetch(int64_t offset);
 void commit(int64_t offset);

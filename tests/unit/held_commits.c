@@ -136,6 +136,46 @@ Test(delay, a_commit_that_goes_back_takes_the_later_ones_with_it)
 	cr_assert_eq(released_at_heartbeat(SECOND), 20);
 }
 
+Test(delay, a_late_commit_is_not_read_back_by_the_app_that_rewinds_after_a_rebalance)
+{
+	commit(20);
+	cr_assert_eq(read_back(10), 20);
+	rejoin();
+	learn(10);
+	commit(30);
+	cr_assert_eq(read_back(10), 10);
+	commit(40);
+	cr_assert_eq(read_back(10), 40);
+}
+
+Test(delay, a_negative_commit_is_read_back_and_never_released)
+{
+	commit(-2);
+	cr_assert_eq(read_back(10), -2);
+	cr_assert_eq(released_at_heartbeat(DELAY), OFFSET_NONE);
+	rejoin();
+	cr_assert_eq(read_back(10), 10);
+}
+
+Test(delay, the_commits_after_a_seek_back_are_held_again)
+{
+	commit(5);
+	commit(8);
+	cr_assert_eq(released_after(0), 5);
+	cr_assert_eq(released_after(SECOND), 5);
+}
+
+Test(delay, retention_that_passes_the_released_offset_releases_nothing_early)
+{
+	read_back(10);
+	gate_offset_listed(&gate, TOPIC, 0, 110);
+	gate_fetching(&gate, TOPIC, 0, 110, now);
+	gate_note_log(&gate, TOPIC,
+	              &(struct fetched_partition){.log_start_offset = 50, .high_watermark = 110},
+	              now);
+	cr_assert_eq(released_after(0), OFFSET_NONE);
+}
+
 Test(delay, any_number_of_commits_takes_bounded_memory_and_none_is_released_early)
 {
 	size_t before = memory_used(POOL_TABLES);

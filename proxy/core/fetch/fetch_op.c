@@ -10,6 +10,7 @@
 #define FIRST_WITH_BATCHES 4
 /* kafka-python 2.0, which speaks version 4, raises IndexError on a batch without records. */
 #define FIRST_WITH_EMPTY_BATCHES 5
+#define FIRST_WITH_LOG_START 5
 /* The first to take zstd, and the last that cannot send a consumer off to a follower. */
 #define OLD_CONSUMERS_VERSION 10
 /* How long the proxy may go on skipping records, even if the consumer's max wait is shorter. */
@@ -121,8 +122,9 @@ struct fetch_op *fetch_op_open(const struct fetch_request *client_request,
 
 int16_t fetch_op_version(const struct fetch_op *fetch_op)
 {
-	return (int16_t)(fetch_op->setup.version < FIRST_WITH_BATCHES ? OLD_CONSUMERS_VERSION
-	                                                              : fetch_op->setup.version);
+	if (fetch_op->setup.version < FIRST_WITH_BATCHES)
+		return OLD_CONSUMERS_VERSION;
+	return (int16_t)MAX(fetch_op->setup.version, FIRST_WITH_LOG_START);
 }
 
 static int32_t first_in_turn(const struct fetch_op *fetch_op)

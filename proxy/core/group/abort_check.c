@@ -118,6 +118,13 @@ void abort_check_closing(struct gate *gate)
 		doubt(gate, "several members share this source address; give each its own");
 }
 
+void abort_check_note_reset(struct gate *gate, const struct input *input)
+{
+	if (assignment_find(&gate->abort_check.replay, span_of(input->tp.topic),
+	                    input->tp.partition))
+		doubt(gate, "their inputs cannot be read again: the app has reset its offset");
+}
+
 void abort_check_note_generation(struct gate *gate, int32_t generation)
 {
 	struct abort_check *check = &gate->abort_check;

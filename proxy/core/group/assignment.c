@@ -20,7 +20,9 @@ struct input *assignment_find(const struct assignment *assignment, struct span t
 static void reset(struct input *input)
 {
 	input->known = input->wanted = input->rewound = input->is_initial = false;
-	input->position = input->delivered = input->proposed = OFFSET_NONE;
+	input->is_replayed = false;
+	input->position = input->delivered = input->proposed = input->sought = OFFSET_NONE;
+	input->ahead.fetches = 0;
 	offset_gaps_clear(&input->gaps);
 }
 
@@ -61,7 +63,7 @@ void assignment_reset(struct assignment *assignment)
 	for (; input; input = next) {
 		next = input->hh.next;
 		reset(input);
-		if (input->owner || input->refused.count > 0) {
+		if (input->owner || input->refused.count > 0 || input->ahead.generation > 0) {
 			HASH_ADD(hh, assignment->table, tp, topic_partition_size(&input->tp),
 			         input);
 			continue;
@@ -75,8 +77,10 @@ static void hand_over(struct input *input, const struct member *owner)
 	if (input->owner != owner) {
 		reset(input);
 		input->highest = NO_HIGHEST;
+		input->ahead.has_new_owner = true;
 	}
 	input->owner = owner;
+	input->requests = (struct input_requests){.listed = {OFFSET_NONE, OFFSET_NONE}};
 	input->wanted = owner && !input->known;
 }
 
@@ -110,11 +114,21 @@ bool assignment_assign(struct assignment *assignment, const struct member *owner
 	return gains;
 }
 
+/* An app that reads from before the committed offset skips nothing either. */
+static void check_rewound(struct input *input)
+{
+	input->rewound |=
+	    input->known && input->position >= 0 && input->position <= input->committed;
+	if (input->rewound)
+		input->ahead = (struct input_ahead){0};
+}
+
 static void note_committed(struct input *input, int64_t offset)
 {
 	input->known = true;
 	input->committed = input->highest = MAX(offset, OFFSET_NONE);
-	input->rewound = input->position >= 0 && input->position == input->committed;
+	input->rewound = false;
+	check_rewound(input);
 }
 
 void input_fetched(struct input *input, int64_t offset)
@@ -122,7 +136,7 @@ void input_fetched(struct input *input, int64_t offset)
 	input->position = offset;
 	input->refused.count = 0;
 	input->wanted = !input->known;
-	input->rewound |= input->known && offset >= 0 && offset == input->committed;
+	check_rewound(input);
 }
 
 void assignment_copy_highest(struct assignment *copy, const struct assignment *assignment)
@@ -165,6 +179,15 @@ bool assignment_all_committed(const struct assignment *assignment)
 			return false;
 	}
 	return true;
+}
+
+bool assignment_is_replayed(const struct assignment *assignment)
+{
+	EACH_INPUT(input, assignment) {
+		if (input->is_replayed)
+			return true;
+	}
+	return false;
 }
 
 /* A commit that goes back, or absurdly far, gets a count that no number of outputs will match. */
@@ -229,9 +252,11 @@ bool assignment_all_fetched(const struct assignment *assignment, int32_t generat
  */
 static bool needs_initial_commit(const struct input *input)
 {
-	return input->owner && input->known && input->position >= 0 &&
-	       (input->committed == OFFSET_NONE ||
-	        (input->is_initial && input->position < input->committed));
+	bool lacks_offset = input->committed == OFFSET_NONE ||
+	                    (input->is_initial && input->position < input->committed);
+
+	return input->owner && input->known &&
+	       (input->sought >= 0 || (input->position >= 0 && lacks_offset));
 }
 
 bool input_has_rewind_offset(const struct input *input)
@@ -299,8 +324,8 @@ bool assignment_initial_commit(struct assignment *assignment, struct offset_comm
 		    (owner && input->owner != owner))
 			continue;
 		owner = input->owner;
-		input->proposed = input->position;
-		commit_add(request, owner, &input->tp, input->position, span_of(""),
+		input->proposed = input->sought >= 0 ? input->sought : input->position;
+		commit_add(request, owner, &input->tp, input->proposed, span_of(""),
 		           HASH_COUNT(assignment->table), arena);
 	}
 	return owner;
@@ -337,7 +362,7 @@ int16_t assignment_initial_committed(struct assignment *assignment,
 			continue;
 		note_committed(input, input->proposed);
 		input->is_initial = true;
-		input->proposed = OFFSET_NONE;
+		input->proposed = input->sought = OFFSET_NONE;
 		if (error)
 			reset(input);
 	}
@@ -349,6 +374,7 @@ void assignment_committed(struct assignment *assignment)
 	EACH_INPUT(input, assignment) {
 		if (input->proposed >= 0)
 			input->committed = input->proposed;
+		input->is_replayed &= input->proposed < 0;
 		input->proposed = OFFSET_NONE;
 	}
 }

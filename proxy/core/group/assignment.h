@@ -12,6 +12,23 @@
 #define OFFSET_NONE (-1)
 #define NO_HIGHEST (-2)
 
+/* What an input's owner has asked for since its SyncGroup. See seeks.h. */
+struct input_requests {
+	bool knows_committed; /* an OffsetFetch was answered */
+	int64_t listed[2];    /* the last results of ListOffsets after that, or OFFSET_NONE */
+	bool has_seek;        /* its last commit was answered, and is not for the coordinator */
+	int64_t seek;         /* that commit's offset, which may be negative */
+};
+
+/* Fetches from beyond the committed offset, since the input was last rewound. See seeks.h. */
+struct input_ahead {
+	int fetches;        /* since the gate last closed */
+	int64_t position;   /* when they last made it close */
+	int32_t generation; /* likewise; 0 if they never did */
+	bool has_new_owner; /* since then */
+	int seeks;          /* rejoins after which the position cannot have been a kept one */
+};
+
 struct input {
 	const struct member *owner; /* may be NULL */
 	bool known, wanted;         /* whether `committed` is known, and is to be fetched */
@@ -20,7 +37,9 @@ struct input {
 	int64_t position;   /* of the last Fetch */
 	int64_t delivered;  /* the end of the last records that the app was given */
 	int64_t proposed;   /* by a commit that is under way */
-	bool rewound;       /* it has been fetched from its committed offset */
+	int64_t sought;     /* by the app's commit, and to be committed as a first position */
+	bool rewound;       /* it has been fetched from its committed offset, or from before it */
+	bool is_replayed;   /* the app was given records from before that offset */
 	bool is_initial;    /* that offset is the proxy's own commit of a first position */
 	msec rewound_after; /* it was rewound after the outputs lost at that time */
 	struct {
@@ -29,6 +48,8 @@ struct input {
 		msec since;
 		int count; /* of generations; a Fetch through this proxy zeroes it */
 	} refused;
+	struct input_requests requests;
+	struct input_ahead ahead;
 	struct offset_gaps gaps;
 	bool kept; /* scratch space for assignment_assign() */
 	UT_hash_handle hh;
@@ -50,8 +71,8 @@ struct input *assignment_get(struct assignment *assignment, struct span topic, i
 void assignment_free(struct assignment *assignment);
 
 /*
- * Forgets all offsets and positions, and drops the inputs that have neither an owner nor a refused
- * commit.
+ * Forgets all offsets and positions, and drops the inputs that have no owner, unless they have made
+ * the app rejoin.
  */
 void assignment_reset(struct assignment *assignment);
 
@@ -69,6 +90,7 @@ void assignment_copy_uncommitted(struct assignment *copy, const struct assignmen
 void assignment_want_all(struct assignment *assignment);
 /* Whether the app is known to hold no record that is not committed. */
 bool assignment_all_committed(const struct assignment *assignment);
+bool assignment_is_replayed(const struct assignment *assignment);
 
 /* Notes that a commit of that offset is under way. Returns how many records it moves past. */
 int64_t input_propose(struct input *input, int64_t offset);

@@ -17,6 +17,8 @@ static const char *const fallback_texts[] = {
                            "address to one instance",
     [FALLBACK_SPLIT] = "the member fetches by another route than it commits; send all of the "
                        "app's connections through one instance",
+    [FALLBACK_SEEK] = "the app seeks past its committed offsets whenever it joins, and so cannot "
+                      "rewind; use commit = trace or commit = delay",
 };
 
 static void fall_back(struct gate *gate, enum fallback reason)
@@ -63,6 +65,13 @@ void fallback_check_member(struct gate *gate)
 	if (gate->outputs.came_late)
 		take_sign_of_timer(gate);
 	gate->outputs.came_late = false;
+}
+
+/* --- Seeks --- */
+
+void fallback_note_seeks(struct gate *gate)
+{
+	fall_back(gate, FALLBACK_SEEK);
 }
 
 /* --- Another instance --- */
@@ -122,7 +131,8 @@ void fallback_note_refusal(struct gate *gate, const struct offset_commit_request
 static void begin_holding(struct gate *gate, msec now)
 {
 	held_mode_begin(gate);
-	held_commits_require_rewind(gate->held_commits, now);
+	if (gate->fallback.reason != FALLBACK_SEEK)
+		held_commits_require_rewind(gate->held_commits, now);
 	gate->open = gate->txn.has_id = gate->txn.fenced = gate->membership.consumer_missing =
 	    gate->txn.output_refused = gate->outputs.came_late = false;
 	abort_check_reset(&gate->abort_check);
@@ -136,10 +146,12 @@ static void end_holding(struct gate *gate)
 	gate->outputs.caught_up = false;
 }
 
-/*
- * A restarted app may take other routes, so an unused link tries transactions again. That does not
- * help an app with a timer.
- */
+static bool depends_on_routes(enum fallback reason)
+{
+	return reason == FALLBACK_CONTESTED || reason == FALLBACK_SPLIT;
+}
+
+/* A restarted app may take other routes, so an unused link tries transactions again. */
 void fallback_step(struct gate *gate, msec now)
 {
 	if (!gate->fallback.reason || gate->txn.in_progress ||
@@ -147,7 +159,7 @@ void fallback_step(struct gate *gate, msec now)
 		return;
 	if (!gate_holds_commits(gate))
 		begin_holding(gate, now);
-	else if (gate->fallback.reason != FALLBACK_TIMER && gate_is_unused(gate) &&
+	else if (depends_on_routes(gate->fallback.reason) && gate_is_unused(gate) &&
 	         !gate->coordinator.key)
 		end_holding(gate);
 }

@@ -12,6 +12,9 @@ void fallback_check_commit(struct gate *gate, const struct task *task);
 void fallback_check_output(struct gate *gate);
 void fallback_check_member(struct gate *gate);
 
+/* The app chooses its own position whenever it joins, so no rewind works. */
+void fallback_note_seeks(struct gate *gate);
+
 void fallback_note_fenced(struct gate *gate, msec now);
 /* The gate has just opened, so the app has rewound past whatever was aborted. */
 void fallback_check_opening(struct gate *gate, msec now);

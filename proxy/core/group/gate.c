@@ -6,6 +6,7 @@
 
 #include "proxy/core/group/fallback.h"
 #include "proxy/core/group/gate_internal.h"
+#include "proxy/core/group/seeks.h"
 
 /* Kafka's default. It applies to a member that joined before the proxy started. */
 #define USUAL_SESSION_TIMEOUT (45 * SECOND)
@@ -127,8 +128,10 @@ void gate_delivered(struct gate *gate, struct span topic, int32_t partition, int
 	struct input *input = assignment_find(&gate->assignment, topic, partition);
 
 	gate->outputs.caught_up = false;
-	if (input)
-		input->delivered = end;
+	if (!input)
+		return;
+	input->delivered = end;
+	seeks_note_delivery(gate, input);
 }
 
 void gate_note_gaps(struct gate *gate, struct span topic, const struct fetched_partition *fetched)

@@ -17,8 +17,8 @@
  *
  * Every instance has the same transactional ID for the link, and takes it before its gate opens. So
  * an instance can commit only while no other has a transaction open for the same app.
- * abort_check.h says when a closed gate commits its outputs after all, and fallback.h when a link
- * gives up transactions.
+ * abort_check.h says when a closed gate commits its outputs after all, fallback.h when a link gives
+ * up transactions, and seeks.h what happens when the app does not read on from where it was.
  */
 #ifndef PROXY_CORE_GROUP_GATE_H
 #define PROXY_CORE_GROUP_GATE_H
@@ -55,6 +55,7 @@ enum fallback {
 	FALLBACK_TIMER,
 	FALLBACK_CONTESTED,
 	FALLBACK_SPLIT,
+	FALLBACK_SEEK,
 };
 
 /*
@@ -66,6 +67,7 @@ struct task {
 	void (*done)(struct task *task, int16_t error);
 	msec arrived;
 	int64_t records;    /* how many outputs it has */
+	int64_t connection; /* that the commit came on */
 	struct span member; /* who departs */
 	bool leaving, is_output;
 	bool is_late;  /* the outputs came when all that was delivered was committed */
@@ -107,6 +109,9 @@ struct gate_outputs {
 	bool caught_up;               /* all that was delivered is committed */
 	bool came_late;               /* one came in spite of that, since a member was last heard */
 	bool came_while_closed;       /* since the last SyncGroup */
+	bool are_replays;             /* the app holds records that no rewind would give it again */
+	bool have_come;               /* some write has matched the [group] section */
+	msec expected_since;          /* when the app first committed records; or 0 */
 	msec arrived_at, produced_at; /* of the last output for a transaction */
 };
 
@@ -198,9 +203,22 @@ void gate_left(struct gate *gate, struct span member, msec now);
 void gate_commit(struct gate *gate, struct task *task, struct span client_id, msec now);
 void gate_cancel(struct gate *gate, struct task *task);
 
+/* --- The app's requests for offsets. These take results without an error. --- */
+
+/*
+ * For an OffsetFetch on that connection. It may put the member's own last commit into `committed`,
+ * whose metadata is then valid until the next call into the gate.
+ */
+void gate_offset_fetched(struct gate *gate, int64_t connection, struct span topic,
+                         struct committed_partition *committed);
+void gate_offset_listed(struct gate *gate, struct span topic, int32_t partition, int64_t offset);
+
 /* --- Fetch --- */
 
 void gate_fetching(struct gate *gate, struct span topic, int32_t partition, int64_t offset,
+                   msec now);
+/* Takes the log's bounds from a Fetch response without an error, before gate_delivers(). */
+void gate_note_log(struct gate *gate, struct span topic, const struct fetched_partition *fetched,
                    msec now);
 /*
  * Whether the app may be given the partition's records, or an out-of-range error. `closings` is the
@@ -232,6 +250,8 @@ void gate_produce(struct gate *gate, struct task *task);
 /* Takes over the message ID reservations of outputs that are in the transaction. */
 void gate_adopt_reservations(struct gate *gate, struct reservations *reservations, msec now);
 void gate_output_settled(struct gate *gate, msec now);
+/* Whether the app commits records, and no write has ever been one of the link's outputs. */
+bool gate_lacks_outputs(const struct gate *gate, msec now);
 
 /* --- Results of gate_ops --- */
 

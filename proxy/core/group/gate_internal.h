@@ -24,7 +24,7 @@ struct gate_mode {
 	/* The member is about to be freed. */
 	void (*member_gone)(struct gate *gate, struct member *member, const char *why, msec now);
 	/* A member fetches one of its partitions, whose committed offset is known. */
-	void (*fetching)(struct gate *gate, const struct input *input, msec now);
+	void (*fetching)(struct gate *gate, struct input *input, msec now);
 	/* These do the work of the gate_ functions of the same names. `input` may be NULL. */
 	bool (*delivers)(struct gate *gate, const struct input *input, msec now);
 	enum output_route (*route_output)(struct gate *gate, msec arrived, msec now);
@@ -67,6 +67,7 @@ bool gate_reached_coordinator(const struct gate *gate, msec since, msec now);
 /* --- outputs.c --- */
 
 void gate_change_salt(struct gate *gate, msec now);
+void gate_expect_outputs(struct gate *gate, const struct offset_commit_request *commit, msec now);
 enum output_route txn_route_output(struct gate *gate, msec arrived, msec now);
 
 /* --- transaction.c and txn_commit.c --- */

@@ -112,6 +112,52 @@ static struct held_partition *held_partition_get(struct held_commits *held_commi
 	return held;
 }
 
+static struct held_partition *held_of(const struct held_commits *held_commits,
+                                      const struct input *input)
+{
+	return held_partition_find(held_commits, span_of(input->tp.topic), input->tp.partition);
+}
+
+/* NULL unless the input is the same member's, and its committed offset is known. */
+static struct input *input_of(const struct gate *gate, const struct held_partition *held)
+{
+	struct input *input =
+	    assignment_find(&gate->assignment, span_of(held->tp.topic), held->tp.partition);
+
+	return input && input->owner == held->member && input->known ? input : NULL;
+}
+
+int64_t held_commits_last(const struct held_commits *held_commits, const struct input *input,
+                          struct span *metadata)
+{
+	const struct held_partition *held = held_of(held_commits, input);
+
+	if (!held || held->member != input->owner)
+		return OFFSET_NONE;
+	if (metadata)
+		*metadata = span_of(held_partition_metadata(held));
+	return held->requested;
+}
+
+void held_commits_forget_input(struct held_commits *held_commits, const struct input *input,
+                               msec now)
+{
+	struct held_partition *held = held_of(held_commits, input);
+
+	if (held && drop_held(held_commits, held, now))
+		trace_distrust(&held_commits->trace, now);
+}
+
+/* The app has gone back, and will write outputs a second time. */
+static void restart_trace_below(struct held_commits *held_commits, struct held_partition *held,
+                                int64_t offset, msec now)
+{
+	if (!held->traced.begun || offset >= held->requested)
+		return;
+	trace_partition_clear(&held_commits->trace, &held->traced, now);
+	trace_distrust(&held_commits->trace, now);
+}
+
 /* --- Holding --- */
 
 void held_commits_require_rewind(struct held_commits *held_commits, msec now)
@@ -152,6 +198,7 @@ static int16_t hold_offset(struct gate *gate, const struct member *member, struc
 	    held_partition_get(gate->held_commits, member, topic, partition->index, now);
 	if (!held)
 		return ERR_UNKNOWN_TOPIC_OR_PARTITION;
+	restart_trace_below(gate->held_commits, held, partition->offset, now);
 	held_partition_hold(held, partition->offset, partition->metadata, gate->config->delay, now);
 	return ERR_NONE;
 }
@@ -234,11 +281,7 @@ void held_commits_delivered(struct gate *gate, struct span topic,
 
 	if (!held || offset < 0 || (is_owned && !input_has_rewind_offset(input)))
 		return;
-	/* The app has gone back, and will write outputs a second time. */
-	if (held->traced.begun && offset < held->requested) {
-		trace_partition_clear(&held_commits->trace, &held->traced, now);
-		trace_distrust(&held_commits->trace, now);
-	}
+	restart_trace_below(held_commits, held, offset, now);
 	trace_partition_resume(&held_commits->trace, &held->traced, offset,
 	                       is_owned ? input->committed : OFFSET_NONE);
 
@@ -338,6 +381,16 @@ static bool is_transient(int16_t error)
 	       error == ERR_COORDINATOR_NOT_AVAILABLE;
 }
 
+static void note_committed(struct gate *gate, const struct held_partition *held)
+{
+	struct input *input = input_of(gate, held);
+
+	if (!input)
+		return;
+	input->committed = held->sent;
+	input->is_initial = false;
+}
+
 /* A commit that the coordinator refuses for good is not retried. The next release replaces it. */
 int16_t held_commits_released(struct gate *gate, const struct offset_commit_response *response,
                               msec now)
@@ -348,6 +401,8 @@ int16_t held_commits_released(struct gate *gate, const struct offset_commit_resp
 	EACH_HELD(held, gate->held_commits) {
 		if (held->sent >= 0 && !is_transient(error))
 			held->released = held->sent;
+		if (held->sent >= 0 && !error)
+			note_committed(gate, held);
 		held->sent = OFFSET_NONE;
 	}
 	return error;
@@ -408,6 +463,17 @@ static void follow_traces(struct held_commits *held_commits)
 		    held, trace_partition_frontier(&held_commits->trace, &held->traced));
 }
 
+/* Held back, a seek to an earlier offset would be undone by a crash, and its records skipped. */
+static void free_seeks_back(struct gate *gate)
+{
+	EACH_HELD(held, gate->held_commits) {
+		const struct input *input = held->ready < 0 ? input_of(gate, held) : NULL;
+
+		if (input)
+			held_partition_go_back(held, input->committed);
+	}
+}
+
 msec held_commits_step(struct gate *gate, msec now)
 {
 	struct held_commits *held_commits = gate->held_commits;
@@ -420,6 +486,7 @@ msec held_commits_step(struct gate *gate, msec now)
 	}
 	if (awaits_writes(held_commits))
 		check_writes(gate, now);
+	free_seeks_back(gate);
 	follow_traces(held_commits);
 	report_filtered(gate, now);
 	DL_FOREACH_SAFE(gate->tasks, task, next) {

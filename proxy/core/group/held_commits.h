@@ -45,6 +45,12 @@ void held_commits_heartbeat(struct gate *gate, const struct member *member, msec
  * records.
  */
 void held_commits_forget(struct gate *gate, const struct member *member, bool lives_on, msec now);
+/* The last commit of the input's owner, or OFFSET_NONE. `metadata` may be NULL. */
+int64_t held_commits_last(const struct held_commits *held_commits, const struct input *input,
+                          struct span *metadata);
+/* Drops the input's held commits, for records that are gone or that the app reads again. */
+void held_commits_forget_input(struct held_commits *held_commits, const struct input *input,
+                               msec now);
 /* For when a member may hold records that the proxy has not seen. */
 void held_commits_distrust_trace(struct held_commits *held_commits, msec now);
 /* Fills in a commit for the coordinator. False if there is none. */

@@ -53,7 +53,7 @@ static void member_gone(struct gate *gate, struct member *member, const char *wh
 }
 
 /* A member may read from wherever it likes. Only its commits are checked. */
-static void fetching(struct gate *gate, const struct input *input, msec now)
+static void fetching(struct gate *gate, struct input *input, msec now)
 {
 }
 

@@ -136,6 +136,19 @@ void held_partition_advance(struct held_partition *held, int64_t frontier)
 		free_up_to(held, MIN(frontier, held->requested));
 }
 
+void held_partition_go_back(struct held_partition *held, int64_t committed)
+{
+	if (held->ready == OFFSET_NONE && held->offsets && held->offsets->offset < committed)
+		free_up_to(held, held->offsets->offset);
+}
+
+const char *held_partition_metadata(const struct held_partition *held)
+{
+	if (held->offsets)
+		return newest(held)->metadata;
+	return held->ready_metadata ? held->ready_metadata : "";
+}
+
 msec held_partition_held_since(const struct held_partition *held)
 {
 	return held->offsets ? held->offsets->opened : NEVER;

@@ -44,6 +44,10 @@ void held_partition_make_all_due(struct held_partition *held, msec now);
 int64_t held_partition_free_due(struct held_partition *held);
 /* Makes all below `frontier` ready, as far as the app has committed it. */
 void held_partition_advance(struct held_partition *held, int64_t frontier);
+/* Makes a first commit ready at once if it goes back from the coordinator's `committed`. */
+void held_partition_go_back(struct held_partition *held, int64_t committed);
+/* Of the app's last commit. */
+const char *held_partition_metadata(const struct held_partition *held);
 /* When its oldest commit came; NEVER if it holds none. */
 msec held_partition_held_since(const struct held_partition *held);
 bool held_partition_can_release(const struct held_partition *held);

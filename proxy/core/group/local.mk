@@ -14,6 +14,7 @@ proxy_libcore_a_SOURCES += \
 	proxy/core/group/offset_requests.c \
 	proxy/core/group/output_ratio.c proxy/core/group/output_ratio.h \
 	proxy/core/group/outputs.c \
+	proxy/core/group/seeks.c proxy/core/group/seeks.h \
 	proxy/core/group/trace.c proxy/core/group/trace.h \
 	proxy/core/group/transaction.c \
 	proxy/core/group/txn_commit.c \

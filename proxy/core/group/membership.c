@@ -60,10 +60,24 @@ void gate_join_ends(struct gate *gate, msec now)
 	gate->ops->wake(gate->self);
 }
 
+/*
+ * A static member that restarts gets a new ID, and the coordinator drops the old one without a
+ * rebalance. The old process has sent no LeaveGroup, whether it crashed or not.
+ */
+static void drop_predecessors(struct gate *gate, const struct member *member, msec now)
+{
+	for (struct member *old; (old = members_find_predecessor(&gate->members, member));) {
+		if (gate->open)
+			abort_check_rebalance(gate, now);
+		drop_member(gate, old, "a static member has restarted", now);
+	}
+}
+
 void gate_joined(struct gate *gate, const struct member_ref *ref, msec now)
 {
 	struct member *member = hear(gate, ref, now);
 
+	drop_predecessors(gate, member, now);
 	member->joined_generation = ref->generation;
 	member->joined_until = now + gate->membership.session_timeout;
 }
@@ -99,6 +113,8 @@ void gate_synced(struct gate *gate, const struct member_ref *ref, struct span as
 	gate->membership.generation = member->generation = ref->generation;
 	member->joined_until = 0;
 	member->awaits_coordinator = false;
+	member->has_past |= member->has_synced;
+	member->has_synced = true;
 	gate->active_at = gate->membership.synced_at = now;
 	gate->outputs.came_while_closed = false;
 	/* Java may still have records that it prefetched when it last had the partition. */
@@ -117,6 +133,7 @@ struct member *gate_hear(struct gate *gate, const struct member_ref *ref, msec n
 
 	bool missed_sync = is_new || (member->generation != NO_GENERATION &&
 	                              member->generation != ref->generation);
+	member->has_past |= missed_sync;
 	gate->mode->member_heard(gate, member, ref->generation, missed_sync, now);
 	fallback_check_member(gate);
 	return member->generation != NO_GENERATION ? member : NULL;

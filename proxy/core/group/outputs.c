@@ -5,6 +5,8 @@
 
 /* No app can move to another instance, rewind and write again in less time than this. */
 #define SHORTEST_MOVE ((msec)50)
+/* An app with a timer can commit before it writes, so its first output gets this long. */
+#define FIRST_OUTPUT_WAIT (10 * SECOND)
 
 void gate_change_salt(struct gate *gate, msec now)
 {
@@ -15,6 +17,7 @@ void gate_change_salt(struct gate *gate, msec now)
 uint64_t gate_output_arrived(struct gate *gate)
 {
 	gate->outputs.pending++;
+	gate->outputs.have_come = true;
 	gate->outputs.came_while_closed |= !gate->open;
 	gate->abort_check.wrote |= !gate->open;
 	if (gate->config->commit != COMMIT_TRANSACTION)
@@ -30,6 +33,34 @@ void gate_output_settled(struct gate *gate, msec now)
 	gate->outputs.pending--;
 	gate->active_at = now;
 	gate->ops->wake(gate->self);
+}
+
+void gate_expect_outputs(struct gate *gate, const struct offset_commit_request *commit, msec now)
+{
+	if (gate->outputs.have_come || gate->outputs.expected_since)
+		return;
+	EACH(topic, commit->topics) {
+		EACH(partition, topic->partitions) {
+			const struct input *input =
+			    assignment_find(&gate->assignment, topic->name, partition->index);
+
+			if (input && input->known && input->delivered >= 0 &&
+			    partition->offset > input->committed)
+				gate->outputs.expected_since = now;
+		}
+	}
+}
+
+/* With commit = delay and neither key, every write counts, and the app need not make any. */
+bool gate_lacks_outputs(const struct gate *gate, msec now)
+{
+	const struct group_config *config = gate->config;
+	msec wait =
+	    config->commit == COMMIT_TRANSACTION ? 0 : MIN(config->delay, FIRST_OUTPUT_WAIT);
+
+	return (config->outputs.count > 0 || config->producer_client_id) &&
+	       !gate->outputs.have_come && gate->outputs.expected_since &&
+	       now - gate->outputs.expected_since >= wait;
 }
 
 /*

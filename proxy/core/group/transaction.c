@@ -5,6 +5,7 @@
 #include "protocol/errors.h"
 #include "proxy/core/group/fallback.h"
 #include "proxy/core/group/gate_internal.h"
+#include "proxy/core/group/seeks.h"
 
 #define TAKE_ID_RETRY SECOND
 
@@ -36,10 +37,14 @@ void gate_commit(struct gate *gate, struct task *task, struct span client_id, ms
 {
 	struct member_ref ref = {.member = task->commit->member,
 	                         .client_id = client_id,
-	                         .generation = task->commit->generation};
+	                         .generation = task->commit->generation,
+	                         .instance = task->commit->instance,
+	                         .connection = task->connection};
 
 	/* Any commit shows that the member is alive. Whether it is refused is decided later. */
 	gate_hear(gate, &ref, now);
+	seeks_note_commit(gate, task->commit);
+	gate_expect_outputs(gate, task->commit, now);
 	task->arrived = now;
 	task->overlaps = has_unanswered_outputs(gate);
 	gate_enqueue(gate, task);
@@ -131,6 +136,8 @@ static void note_commit(struct gate *gate)
 {
 	assignment_committed(&gate->assignment);
 	gate->txn.output_refused &= !gate->txn.moves_offsets;
+	if (gate->open && gate->outputs.are_replays)
+		gate->outputs.are_replays = assignment_is_replayed(&gate->assignment);
 	if (gate->open && gate->txn.moves_offsets)
 		gate->outputs.caught_up = assignment_all_committed(&gate->assignment);
 }
@@ -268,7 +275,9 @@ static msec take_due(const struct gate *gate)
 /* No replay would restore an output that has no uncommitted input, so it must not be aborted. */
 static enum operation produce_operation(const struct gate *gate, const struct task *task)
 {
-	return gate->txn.fenced || task->is_late ? OPERATION_PRODUCE_PLAINLY : OPERATION_PRODUCE;
+	bool is_plain = gate->txn.fenced || task->is_late || gate->outputs.are_replays;
+
+	return is_plain ? OPERATION_PRODUCE_PLAINLY : OPERATION_PRODUCE;
 }
 
 /* False if nothing can be started. */

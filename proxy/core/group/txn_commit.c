@@ -3,12 +3,20 @@
 #include "protocol/errors.h"
 #include "proxy/core/group/fallback.h"
 #include "proxy/core/group/gate_internal.h"
+#include "proxy/core/group/seeks.h"
 
+/* A commit's effect is the last of these that any of its partitions has. */
 enum commit_effect {
-	COMMIT_UNCLEAR, /* some committed offset is not known yet */
-	COMMIT_STANDS,  /* it moves no offset */
+	COMMIT_STANDS, /* it moves no offset */
 	COMMIT_MOVES,
-	COMMIT_SKIPS, /* it may move an offset past inputs whose outputs were aborted */
+	COMMIT_UNCLEAR, /* some committed offset is not settled yet */
+	COMMIT_SKIPS,   /* it may move an offset past inputs whose outputs were aborted */
+};
+
+static const enum commit_effect seek_effects[] = {
+    [SEEK_MAY_SKIP] = COMMIT_SKIPS,
+    [SEEK_AWAITS_FETCH] = COMMIT_STANDS,
+    [SEEK_IS_COMMITTED] = COMMIT_UNCLEAR,
 };
 
 /*
@@ -27,29 +35,39 @@ static bool may_move(const struct input *input, const struct member *member)
 	return input && member && input->owner == member && input->rewound;
 }
 
+static enum commit_effect classify_offset(struct gate *gate,
+                                          const struct offset_commit_request *commit,
+                                          struct input *input, int64_t offset)
+{
+	if (offset < 0 || (input && input->known && input->committed == offset))
+		return COMMIT_STANDS;
+	if (!input)
+		return COMMIT_SKIPS;
+	if (!input->known) {
+		input->wanted = true;
+		return COMMIT_UNCLEAR;
+	}
+	if (may_move(input, committer(gate, commit)))
+		return COMMIT_MOVES;
+	return seek_effects[seeks_judge_commit(gate, commit, input, offset)];
+}
+
 static enum commit_effect classify_commit(struct gate *gate,
                                           const struct offset_commit_request *commit)
 {
-	const struct member *member = committer(gate, commit);
-	bool unclear = false, moves = false;
+	enum commit_effect effect = COMMIT_STANDS;
 
 	EACH(topic, commit->topics) {
 		EACH(partition, topic->partitions) {
 			struct input *input =
 			    assignment_get(&gate->assignment, topic->name, partition->index);
+			enum commit_effect own =
+			    classify_offset(gate, commit, input, partition->offset);
 
-			if (partition->offset < 0 ||
-			    (input && input->known && input->committed == partition->offset))
-				continue;
-			if (input && !input->known)
-				unclear = input->wanted = true;
-			else if (may_move(input, member))
-				moves = true;
-			else
-				return COMMIT_SKIPS;
+			effect = MAX(effect, own);
 		}
 	}
-	return unclear ? COMMIT_UNCLEAR : moves ? COMMIT_MOVES : COMMIT_STANDS;
+	return effect;
 }
 
 /*

@@ -1,6 +1,10 @@
 /* The mode for commit = transaction: when its gate opens and closes, and how a drain ends it. */
 #include "proxy/core/group/fallback.h"
 #include "proxy/core/group/gate_internal.h"
+#include "proxy/core/group/seeks.h"
+
+/* A partition that a quiet app has not fetched in this time is paused, or has no leader. */
+#define FIRST_FETCH_WAIT (3 * SECOND)
 
 enum withheld {
 	WITHHELD_NONE,
@@ -10,6 +14,7 @@ enum withheld {
 	WITHHELD_ABORT,
 	WITHHELD_ID,
 	WITHHELD_OFFSET,
+	WITHHELD_POSITION,
 	WITHHELD_DRAIN,
 };
 
@@ -20,6 +25,7 @@ static const char *const withheld_texts[] = {
     [WITHHELD_ABORT] = "outputs from before the rewind are being aborted",
     [WITHHELD_ID] = "the link has not got its transactional ID yet",
     [WITHHELD_OFFSET] = "the group's committed offset is not settled yet",
+    [WITHHELD_POSITION] = "the app fetches from beyond its committed offset",
     [WITHHELD_DRAIN] = "the proxy is stopping",
 };
 
@@ -57,12 +63,10 @@ static void member_gone(struct gate *gate, struct member *member, const char *wh
 
 /* --- Fetch --- */
 
-/* A cooperative member keeps its position, and on an idle partition no commit comes to refuse. */
-static void fetching(struct gate *gate, const struct input *input, msec now)
+static void fetching(struct gate *gate, struct input *input, msec now)
 {
-	if (!input->rewound && input->owner->generation != NO_GENERATION &&
-	    now - gate->membership.synced_at >= gate->membership.session_timeout)
-		gate_close(gate, "a partition is not read from its committed offset");
+	if (!input->rewound && input->owner->generation != NO_GENERATION)
+		seeks_note_fetch_ahead(gate, input, now);
 }
 
 static enum withheld reason_to_stay_closed(struct gate *gate, msec now)
@@ -80,7 +84,7 @@ static enum withheld reason_to_stay_closed(struct gate *gate, msec now)
 	 * partition, it would have more stale ones after the next rewind.
 	 */
 	if (!assignment_all_fetched(&gate->assignment, gate->membership.generation) &&
-	    now - gate->membership.synced_at < gate->membership.session_timeout)
+	    now - gate->active_at < FIRST_FETCH_WAIT)
 		return WITHHELD_FETCH;
 	gate->txn.must_end = gate->txn.in_progress;
 	gate->ops->wake(gate->self);
@@ -95,6 +99,8 @@ static enum withheld reason_to_withhold(struct gate *gate, const struct input *i
 		return WITHHELD_DRAIN;
 	if (!input_has_rewind_offset(input))
 		return WITHHELD_OFFSET;
+	if (!input->rewound)
+		return WITHHELD_POSITION;
 	return gate->open ? WITHHELD_NONE : reason_to_stay_closed(gate, now);
 }
 
@@ -112,7 +118,7 @@ static void open_gate(struct gate *gate, msec now)
 {
 	restart_ratio(gate);
 	gate->open = true;
-	gate->outputs.came_late = false;
+	gate->outputs.came_late = gate->outputs.are_replays = false;
 	gate_change_salt(gate, now);
 	abort_check_reset(&gate->abort_check);
 	gate->ops->report(gate->self, LOG_INFO, "the gate opens", "the app has rejoined");

@@ -4,7 +4,7 @@
 #include "protocol/errors.h"
 #include "proxy/core/group/held_commits.h"
 #include "proxy/session/forward.h"
-#include "proxy/session/session.h"
+#include "proxy/session/handlers/group.h"
 
 /* The shortest wait before withheld records are fetched again. It grows with the request's age. */
 #define WITHHELD_RETRY ((msec)10)
@@ -20,29 +20,12 @@ struct pending_fetch {
 	ARRAY_OF(struct fetch_gate) gates;
 };
 
-static struct gate *gate_of(const struct request *req, const struct group_config *group)
-{
-	const struct session *session = req->session;
-	struct gate *gate = gate_table_find(&session->tenant->gates, group, &session->peer.ip);
-
-	return gate && members_has_client(&gate->members, req->header.client_id) ? gate : NULL;
-}
-
-static bool belongs_to_link(const struct request *req)
-{
-	EACH(group, session_config(req->session)->groups) {
-		if (gate_of(req, group))
-			return true;
-	}
-	return false;
-}
-
 static void tell_gates(struct request *req, struct pending_fetch *pending)
 {
 	const struct fetch_request *request = req->decoded;
 
 	EACH(group, session_config(req->session)->groups) {
-		struct gate *gate = gate_of(req, group);
+		struct gate *gate = consumer_gate(req, group);
 
 		if (!gate)
 			continue;
@@ -56,12 +39,25 @@ static void tell_gates(struct request *req, struct pending_fetch *pending)
 	}
 }
 
+static void note_log(const struct request *req, struct span topic,
+                     const struct fetched_partition *partition, msec now)
+{
+	const struct pending_fetch *pending = req->state;
+
+	EACH(fetch_gate, pending->gates) {
+		struct gate *gate = consumer_gate(req, fetch_gate->group);
+
+		if (gate && gate->closings == fetch_gate->closings)
+			gate_note_log(gate, topic, partition, now);
+	}
+}
+
 static bool may_deliver(const struct request *req, struct span topic, int32_t partition, msec now)
 {
 	const struct pending_fetch *pending = req->state;
 
 	EACH(fetch_gate, pending->gates) {
-		struct gate *gate = gate_of(req, fetch_gate->group);
+		struct gate *gate = consumer_gate(req, fetch_gate->group);
 
 		if (gate && !gate_delivers(gate, topic, partition, fetch_gate->closings, now))
 			return false;
@@ -94,7 +90,7 @@ static void note_delivery(const struct request *req, struct span topic,
 	const struct pending_fetch *pending = req->state;
 
 	EACH(fetch_gate, pending->gates) {
-		struct gate *gate = gate_of(req, fetch_gate->group);
+		struct gate *gate = consumer_gate(req, fetch_gate->group);
 		int64_t end = end_of_records(partition->records);
 
 		if (gate)
@@ -111,7 +107,7 @@ static void trace(const struct request *req, struct span topic,
 
 	EACH(fetch_gate, pending->gates) {
 		struct gate *gate = fetch_gate->group->commit == COMMIT_TRACE
-		                        ? gate_of(req, fetch_gate->group)
+		                        ? consumer_gate(req, fetch_gate->group)
 		                        : NULL;
 
 		if (gate && gate->closings == fetch_gate->closings)
@@ -132,6 +128,8 @@ static bool withhold(const struct request *req, struct fetch_response *response,
 			bool moves_app = partition->records.len > 0 ||
 			                 partition->error == ERR_OFFSET_OUT_OF_RANGE;
 
+			if (!partition->error)
+				note_log(req, topic->name, partition, now);
 			if (moves_app && !may_deliver(req, topic->name, partition->index, now)) {
 				partition->records.len = 0;
 				partition->error = ERR_NONE;
@@ -218,7 +216,7 @@ static void open_fetch_op(struct request *req, const struct fetch_request *reque
 void handle_fetch(struct request *req)
 {
 	int16_t version = req->header.version;
-	bool linked = belongs_to_link(req);
+	bool linked = consumer_is_linked(req);
 	const struct fetch_request *request;
 
 	if (!linked && version >= api_find(API_FETCH)->modern_since &&

@@ -1,12 +1,12 @@
 #include "proxy/session/handlers/group.h"
 
 #include "protocol/errors.h"
-#include "protocol/messages/membership.h"
 #include "proxy/config/groups.h"
 #include "proxy/core/group/held_commits.h"
 #include "proxy/session/handlers/old_requests.h"
 
 #define LEAVE_GROUP_VERSION 1
+#define FIRST_WITH_STATIC_MEMBERS 3
 #define USE_CLASSIC "oncegate needs the classic protocol for this group; set group.protocol=classic"
 
 const struct group_config *request_group(struct request *req)
@@ -37,18 +37,51 @@ struct gate *request_gate(struct request *req, const struct group_config *group)
 	return gate;
 }
 
-static void on_expelled(struct request *req, void *response)
+struct gate *consumer_gate(const struct request *req, const struct group_config *group)
 {
-	request_answer(req, req->state);
+	const struct session *session = req->session;
+	struct gate *gate = gate_table_find(&session->tenant->gates, group, &session->peer.ip);
+
+	return gate && members_has_client(&gate->members, req->header.client_id) ? gate : NULL;
+}
+
+bool consumer_is_linked(const struct request *req)
+{
+	EACH(group, session_config(req->session)->groups) {
+		if (consumer_gate(req, group))
+			return true;
+	}
+	return false;
 }
 
 /* Clients forget their ID on error 22, and the rebalance would wait for it to time out. */
-void request_expel_member(struct request *req, struct span group, struct span member,
-                          void *response)
+void request_expel_member(struct request *req, struct span group, struct leaving_member member,
+                          forward_then *then)
 {
-	req->state = response;
-	forward_to_coordinator(req, group, API_LEAVE_GROUP, LEAVE_GROUP_VERSION,
-	                       &(struct leave_group_request){group, member}, on_expelled);
+	forward_to_coordinator(req, group, API_LEAVE_GROUP,
+	                       member.instance.len > 0 ? FIRST_WITH_STATIC_MEMBERS
+	                                               : LEAVE_GROUP_VERSION,
+	                       &(struct leave_group_request){group, member.id, {&member, 1}}, then);
+}
+
+/* A static member that has been replaced must not rejoin, which would fence its successor. */
+int16_t expelled_member_error(const struct leave_group_response *response)
+{
+	EACH(member, response->members) {
+		if (member->error == ERR_FENCED_INSTANCE_ID)
+			return ERR_FENCED_INSTANCE_ID;
+	}
+	return ERR_ILLEGAL_GENERATION;
+}
+
+static struct member_ref sender_of(const struct request *req, struct span member,
+                                   struct span instance, int32_t generation)
+{
+	return (struct member_ref){.member = member,
+	                           .client_id = req->header.client_id,
+	                           .generation = generation,
+	                           .instance = instance,
+	                           .connection = req->session->id};
 }
 
 struct pending_departure {
@@ -124,15 +157,14 @@ static void begin_join(struct request *req, struct gate *gate, struct span membe
 
 static void on_joined(struct request *req, void *decoded)
 {
+	const struct join_group_request *request = req->decoded;
 	const struct join_group_response *response = decoded;
+	struct member_ref ref =
+	    sender_of(req, response->member, request->instance, response->generation);
 	msec now = clock_now();
 
 	if (!response->error)
-		gate_joined(req->state,
-		            &(struct member_ref){.member = response->member,
-		                                 .client_id = req->header.client_id,
-		                                 .generation = response->generation},
-		            now);
+		gate_joined(req->state, &ref, now);
 	end_join(req, now);
 	request_answer(req, decoded);
 }
@@ -169,14 +201,12 @@ static void on_synced(struct request *req, void *decoded)
 {
 	const struct sync_group_request *request = req->decoded;
 	const struct sync_group_response *response = decoded;
+	struct member_ref ref =
+	    sender_of(req, request->member, request->instance, request->generation);
 	msec now = clock_now();
 
 	if (!response->error)
-		gate_synced(req->state,
-		            &(struct member_ref){.member = request->member,
-		                                 .client_id = req->header.client_id,
-		                                 .generation = request->generation},
-		            response->assignment, now);
+		gate_synced(req->state, &ref, response->assignment, now);
 	end_join(req, now);
 	request_answer(req, decoded);
 }
@@ -192,19 +222,32 @@ void handle_sync_group(struct request *req)
 		forward_as_is(req, gate ? on_synced : NULL);
 }
 
+static void refuse_heartbeat(struct request *req, void *left)
+{
+	request_answer(req, &(struct heartbeat_response){.error = expelled_member_error(left)});
+}
+
+static void heartbeat(struct request *req, struct gate *gate)
+{
+	const struct heartbeat_request *request = req->decoded;
+	struct member_ref ref =
+	    sender_of(req, request->member, request->instance, request->generation);
+
+	if (gate_heartbeat(gate, &ref, clock_now()))
+		forward_as_is(req, NULL);
+	else
+		request_expel_member(req, request->group,
+		                     (struct leaving_member){request->member, request->instance},
+		                     refuse_heartbeat);
+}
+
 void handle_heartbeat(struct request *req)
 {
-	static struct heartbeat_response rejoin = {.error = ERR_ILLEGAL_GENERATION};
 	const struct group_config *group = request_group(req);
-	const struct heartbeat_request *request = req->decoded;
 	struct gate *gate = group ? request_gate(req, group) : NULL;
 
-	if (gate && !gate_heartbeat(gate,
-	                            &(struct member_ref){.member = request->member,
-	                                                 .client_id = req->header.client_id,
-	                                                 .generation = request->generation},
-	                            clock_now()))
-		request_expel_member(req, request->group, request->member, &rejoin);
+	if (gate)
+		heartbeat(req, gate);
 	else if (!req->failed)
 		forward_as_is(req, NULL);
 }

@@ -5,6 +5,7 @@
 #ifndef PROXY_SESSION_HANDLERS_GROUP_H
 #define PROXY_SESSION_HANDLERS_GROUP_H
 
+#include "protocol/messages/membership.h"
 #include "proxy/session/session.h"
 
 void handle_join_group(struct request *req);
@@ -20,10 +21,17 @@ void handle_consumer_heartbeat(struct request *req);
 const struct group_config *request_group(struct request *req);
 /* The gate of the session's address. NULL if there are too many, which fails the request. */
 struct gate *request_gate(struct request *req, const struct group_config *group);
+/* Takes the member out of its group. `then` must answer it with expelled_member_error(). */
+void request_expel_member(struct request *req, struct span group, struct leaving_member member,
+                          forward_then *then);
+int16_t expelled_member_error(const struct leave_group_response *response);
+
 /*
- * Takes the member out of its group, and then answers with `response`, which must last until then.
+ * For Fetch and ListOffsets, which name no group. Returns the group's gate if one of its members
+ * has the request's address and client.id.
  */
-void request_expel_member(struct request *req, struct span group, struct span member,
-                          void *response);
+struct gate *consumer_gate(const struct request *req, const struct group_config *group);
+/* Whether that holds for any group. */
+bool consumer_is_linked(const struct request *req);
 
 #endif

@@ -7,7 +7,7 @@
 
 #include "protocol/errors.h"
 #include "proxy/session/forward.h"
-#include "proxy/session/session.h"
+#include "proxy/session/handlers/group.h"
 
 #define FIRST_WITH_ISOLATION 2
 
@@ -22,6 +22,33 @@ struct old_lists {
 	struct list_offsets_response answer;
 	partition_index by_key;
 };
+
+static void tell_gate(struct gate *gate, const struct list_offsets_response *response)
+{
+	EACH(topic, response->topics) {
+		EACH(listed, topic->partitions) {
+			if (!listed->error)
+				gate_offset_listed(gate, topic->name, listed->index,
+				                   listed->offset);
+		}
+	}
+}
+
+static void tell_gates(const struct request *req, const struct list_offsets_response *response)
+{
+	EACH(group, session_config(req->session)->groups) {
+		struct gate *gate = consumer_gate(req, group);
+
+		if (gate)
+			tell_gate(gate, response);
+	}
+}
+
+static void on_answer(struct request *req, void *response)
+{
+	tell_gates(req, response);
+	request_answer(req, response);
+}
 
 /* If the list needs more, its query is changed to ask for that. */
 static void extend(struct old_list *list, const struct listed_offset *listed)
@@ -50,6 +77,7 @@ static void on_listed(struct request *req, void *answer)
 	struct old_lists *lists = req->state;
 	bool again = false;
 
+	tell_gates(req, response);
 	EACH(topic, response->topics) {
 		EACH(listed, topic->partitions) {
 			struct old_list *list = partition_index_get(
@@ -114,7 +142,7 @@ void handle_list_offsets(struct request *req)
 	struct list_offsets_request *request;
 
 	if (version > 0 && isolation == READ_UNCOMMITTED) {
-		forward_as_is(req, NULL);
+		forward_as_is(req, consumer_is_linked(req) ? on_answer : NULL);
 		return;
 	}
 	if (!(request = request_decode(req)))
@@ -122,7 +150,7 @@ void handle_list_offsets(struct request *req)
 	request->isolation = (int8_t)isolation;
 	if (version > 0)
 		forward_changed(req, (int16_t)MAX(version, FIRST_WITH_ISOLATION), request,
-		                request_answer);
+		                on_answer);
 	else if ((req->state = old_lists_new(request, &req->arena)))
 		forward_changed(req, FIRST_WITH_ISOLATION, request, on_listed);
 	else

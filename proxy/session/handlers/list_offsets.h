@@ -4,7 +4,10 @@
 
 #include "proxy/session/request.h"
 
-/* Emulates version 0, and applies the listener's isolation.level to all versions. */
+/*
+ * Emulates version 0, applies the listener's isolation.level to all versions, and tells a link's
+ * gate what its consumer has learnt.
+ */
 void handle_list_offsets(struct request *req);
 
 #endif

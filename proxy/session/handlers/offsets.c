@@ -23,7 +23,7 @@ static int16_t error_of(const struct commit_partition *partition, int16_t error)
 	return error;
 }
 
-static void fill_response(struct pending_commit *pending, int16_t error)
+static void answer_commit(struct pending_commit *pending, int16_t error)
 {
 	const struct offset_commit_request *request = pending->task.commit;
 
@@ -34,6 +34,7 @@ static void fill_response(struct pending_commit *pending, int16_t error)
 			topic->partitions.items[topic->partitions.count++] = (struct commit_result){
 			    .index = partition->index, .error = error_of(partition, error)};
 	}
+	request_answer(pending->req, &pending->response);
 }
 
 static struct pending_commit *pending_commit_new(struct request *req,
@@ -45,6 +46,7 @@ static struct pending_commit *pending_commit_new(struct request *req,
 	if (!pending || !ARRAY_RESERVE(pending->response.topics, request->topics.count, arena))
 		return NULL;
 	pending->task.commit = request;
+	pending->task.connection = req->session->id;
 	pending->req = req;
 	EACH(topic, request->topics) {
 		struct commit_result_topic *result =
@@ -58,18 +60,23 @@ static struct pending_commit *pending_commit_new(struct request *req,
 	return pending;
 }
 
+static void refuse_commit(struct request *req, void *left)
+{
+	answer_commit(req->state, expelled_member_error(left));
+}
+
 static void on_decided(struct task *task, int16_t error)
 {
 	struct pending_commit *pending = CONTAINER_OF(task, struct pending_commit, task);
-	struct request *req = pending->req;
+	const struct offset_commit_request *commit = task->commit;
 
-	req->cancel = NULL;
-	fill_response(pending, error);
+	pending->req->cancel = NULL;
 	if (error == ERR_ILLEGAL_GENERATION)
-		request_expel_member(req, task->commit->group, task->commit->member,
-		                     &pending->response);
+		request_expel_member(pending->req, commit->group,
+		                     (struct leaving_member){commit->member, commit->instance},
+		                     refuse_commit);
 	else
-		request_answer(req, &pending->response);
+		answer_commit(pending, error);
 }
 
 static void cancel_commit(struct request *req, msec now)
@@ -83,21 +90,17 @@ static void cancel_commit(struct request *req, msec now)
 static void refuse_non_member(struct pending_commit *pending, const struct group_config *group)
 {
 	const struct request *req = pending->req;
-	const struct session *session = req->session;
-	const struct gate *gate =
-	    gate_table_find(&session->tenant->gates, group, &session->peer.ip);
 
 	/*
 	 * A member that rejoins in the background has no generation either, and needs no log line.
 	 */
-	if (!gate || !members_has_client(&gate->members, req->header.client_id))
+	if (!consumer_gate(req, group))
 		log_error(
 		    "%s: a commit to group \"%s\" is refused, since it is not from a member: with "
 		    "its [group] section the app must subscribe, not assign partitions by hand; "
 		    "reset offsets on the brokers directly",
-		    session_format(session).text, group->section.name);
-	fill_response(pending, ERR_ILLEGAL_GENERATION);
-	request_answer(pending->req, &pending->response);
+		    session_format(req->session).text, group->section.name);
+	answer_commit(pending, ERR_ILLEGAL_GENERATION);
 }
 
 void handle_offset_commit(struct request *req)
@@ -132,13 +135,13 @@ static void on_txn_offsets_committed(struct request *req, void *decoded)
 {
 	const struct txn_offset_commit_request *request = req->decoded;
 	struct offset_commit_response *response = decoded;
+	struct gate_io *gate_io =
+	    gate_table_find_id(&req->session->tenant->gates, request->transactional_id);
 
 	EACH(topic, response->topics) {
 		EACH(result, topic->partitions) {
-			if (result->error == ERR_UNKNOWN_TOPIC_OR_PARTITION &&
-			    gate_table_partition_unknown(&req->session->tenant->gates,
-			                                 request->transactional_id, topic->name,
-			                                 result->index))
+			if (result->error == ERR_UNKNOWN_TOPIC_OR_PARTITION && gate_io &&
+			    gate_io_partition_unknown(gate_io, topic->name, result->index))
 				result->error = ERR_NONE;
 		}
 	}
@@ -186,6 +189,34 @@ static bool spread_error(struct request *req, struct offset_fetch_response *resp
 	return true;
 }
 
+static void tell_gate(const struct request *req, struct span name, struct committed_topic *topic)
+{
+	const struct group_config *group = group_named(session_config(req->session), name);
+	struct gate *gate = group ? consumer_gate(req, group) : NULL;
+
+	EACH(partition, topic->partitions) {
+		if (gate && !partition->error)
+			gate_offset_fetched(gate, req->session->id, topic->name, partition);
+	}
+}
+
+/* A response has either the topics of one group, or a list of groups. */
+static void tell_gates(const struct request *req, struct offset_fetch_response *response)
+{
+	const struct offset_fetch_request *request = req->decoded;
+
+	EACH(topic, response->topics) {
+		if (!response->error)
+			tell_gate(req, request->group, topic);
+	}
+	EACH(group, response->groups) {
+		EACH(topic, group->topics) {
+			if (!group->error)
+				tell_gate(req, group->name, topic);
+		}
+	}
+}
+
 static void on_offsets(struct request *req, void *decoded)
 {
 	struct offset_fetch_response *response = decoded;
@@ -204,6 +235,7 @@ static void on_offsets(struct request *req, void *decoded)
 	EACH(group, response->groups)
 		group->error =
 		    (int16_t)(unstable ? ERR_COORDINATOR_LOAD_IN_PROGRESS : group->error);
+	tell_gates(req, response);
 	if (response->error && req->header.version < FIRST_WITH_GROUP_ERROR &&
 	    !spread_error(req, response))
 		request_fail(req, "an OffsetFetch request names too many partitions");

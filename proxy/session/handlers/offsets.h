@@ -9,7 +9,7 @@ void handle_offset_commit(struct request *req);
 void handle_txn_offset_commit(struct request *req);
 /*
  * Waits for a transaction that is about to move an offset, so that the app does not resume from the
- * old one.
+ * old one. A member may be given its own last commit; see seeks.h.
  */
 void handle_offset_fetch(struct request *req);
 

@@ -46,8 +46,8 @@ GATE_RULES = {
     ),
     "a commit that moves nothing succeeds": (
         "core/group/txn_commit.c",
-        "input->committed == partition->offset",
-        "gate->open && input->committed == partition->offset",
+        "input->committed == offset",
+        "gate->open && input->committed == offset",
         "livelock",
     ),
     "fetches are emptied while it is closed": (
@@ -202,8 +202,8 @@ GATE_RULES = {
     ),
     "nor does a rebalance": (
         "core/group/membership.c",
-        "abort_check_rebalance(gate, now);",
-        ";",
+        "abort_check_rebalance(gate, now); gate_close_keeping_members",
+        "; gate_close_keeping_members",
         "loss",
     ),
     "nor does a link that members share": (

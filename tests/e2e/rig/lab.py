@@ -12,6 +12,7 @@ from rig.cluster import Cluster
 from rig.consumer import Consumer
 from rig.copier import Copier
 from rig.member import Member
+from rig.mover import Mover
 from rig.net import LOOPBACK, Address
 from rig.pipeline import Pipeline
 from rig.process import Command, Server
@@ -108,6 +109,13 @@ class Lab:
         transformer = Transformer(bootstrap, pipeline, habits, self.folder)
         self._started.callback(transformer.kill)
         return transformer
+
+    def mover(
+        self, library: str, bootstrap: str | Address, pipeline: Pipeline, **options: object
+    ) -> Mover:
+        mover = Mover(library, bootstrap, pipeline, options, self.folder)
+        self._started.callback(mover.kill)
+        return mover
 
     def member(self, bootstrap: Address, pipeline: Pipeline) -> Member:
         member = Member(bootstrap, pipeline)

@@ -1,4 +1,4 @@
-// Drivers for sarama and kafka-go. rig/producer.py and rig/consumer.py describe the interfaces.
+// Drivers for sarama and kafka-go. rig/producer.py, consumer.py and mover.py describe the interfaces.
 package main
 
 import (
@@ -11,7 +11,7 @@ import (
 )
 
 var (
-	library   = flag.String("library", "", "sarama, sarama-consumer or kafka-go")
+	library   = flag.String("library", "", "sarama, kafka-go, sarama-consumer, or either with -mover")
 	bootstrap = flag.String("bootstrap", "", "comma-separated broker addresses")
 	topic     = flag.String("topic", "", "the topic to write to or read")
 	group     = flag.String("group", "", "the consumer group")
@@ -47,6 +47,10 @@ func main() {
 		consumeWithSarama()
 	case "kafka-go":
 		produceWithKafkaGo()
+	case "sarama-mover":
+		moveWithSarama()
+	case "kafka-go-mover":
+		moveWithKafkaGo()
 	default:
 		log.Fatalf("unknown library %q", *library)
 	}

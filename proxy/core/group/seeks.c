@@ -1,0 +1,229 @@
+#include "proxy/core/group/seeks.h"
+
+#include "proxy/core/group/fallback.h"
+#include "proxy/core/group/gate_internal.h"
+#include "proxy/core/group/held_commits.h"
+
+/* A Fetch from before the rejoin can still arrive, so a position counts once it has lasted. */
+#define AHEAD_FETCHES 3
+#define AHEAD_TIME SECOND
+#define SEEKS_MAX 2
+
+static struct input *owned_input(struct gate *gate, struct span topic, int32_t partition)
+{
+	struct input *input = assignment_find(&gate->assignment, topic, partition);
+
+	return input && input->owner && input->owner->generation != NO_GENERATION ? input : NULL;
+}
+
+static bool is_from_owner(const struct offset_commit_request *commit, const struct input *input)
+{
+	return input->owner && input->owner->generation == commit->generation &&
+	       span_equal(input->owner->id, commit->member);
+}
+
+/* --- Reading a commit back --- */
+
+/*
+ * A negative offset asks for a reset. The coordinator never gets it: if the app then crashed, it
+ * could start again at the log's end, past records that it had not finished.
+ */
+void seeks_note_commit(struct gate *gate, const struct offset_commit_request *commit)
+{
+	EACH(topic, commit->topics) {
+		EACH(partition, topic->partitions) {
+			struct input *input = owned_input(gate, topic->name, partition->index);
+
+			if (!input || !is_from_owner(commit, input))
+				continue;
+			input->requests.has_seek = partition->offset < 0;
+			input->requests.seek = partition->offset;
+		}
+	}
+}
+
+/*
+ * After a rebalance, the first OffsetFetch is the one by which the app rewinds. A commit before it
+ * may be a late one, for records that the app has since dropped.
+ */
+static bool may_skip_records(const struct input *input)
+{
+	return input->requests.knows_committed || !input->owner->has_past;
+}
+
+static void read_back(const struct gate *gate, const struct input *input,
+                      struct committed_partition *committed)
+{
+	struct committed_partition own = {committed->index, OFFSET_NONE, -1, span_of("")};
+
+	if (input->requests.has_seek)
+		own.offset = input->requests.seek;
+	else if (gate_holds_commits(gate))
+		own.offset = held_commits_last(gate->held_commits, input, &own.metadata);
+	if (own.offset < 0 && !input->requests.has_seek)
+		return;
+	if (may_skip_records(input) || (own.offset >= 0 && own.offset < committed->offset))
+		*committed = own;
+}
+
+/* Only the member's own connection shows that the process which made the commit is still alive. */
+void gate_offset_fetched(struct gate *gate, int64_t connection, struct span topic,
+                         struct committed_partition *committed)
+{
+	struct input *input = owned_input(gate, topic, committed->index);
+
+	if (!input || input->owner->connection != connection)
+		return;
+	read_back(gate, input, committed);
+	input->requests.knows_committed = true;
+}
+
+/* --- Resets --- */
+
+void gate_offset_listed(struct gate *gate, struct span topic, int32_t partition, int64_t offset)
+{
+	struct input *input = owned_input(gate, topic, partition);
+
+	if (!input || !input->requests.knows_committed || offset == input->requests.listed[0])
+		return;
+	input->requests.listed[1] = input->requests.listed[0];
+	input->requests.listed[0] = offset;
+}
+
+static bool was_listed(const struct input *input, int64_t offset)
+{
+	return offset == input->requests.listed[0] || offset == input->requests.listed[1];
+}
+
+/*
+ * Past the log's start, a position may be one that the app has kept, with records before it still
+ * to be read again. It is a reset only if the app has looked it up, and holds none of those.
+ */
+static bool has_reset(const struct input *input, const struct fetched_partition *fetched)
+{
+	int64_t start = fetched->log_start_offset;
+
+	if (input->position < input->committed)
+		return input->requests.has_seek || input->committed > fetched->high_watermark;
+	return input->committed < start && input->delivered <= start &&
+	       (input->position == start || was_listed(input, input->position));
+}
+
+/* While outputs of vanished inputs may be open, the abort check must see the old offset. */
+static bool awaits_commit(const struct gate *gate, const struct input *input)
+{
+	return input->proposed >= 0 || (gate->open && input->delivered > input->committed);
+}
+
+static void take_reset(struct gate *gate, struct input *input, msec now)
+{
+	if (gate_holds_commits(gate))
+		held_commits_forget_input(gate->held_commits, input, now);
+	abort_check_note_reset(gate, input);
+	input->committed = input->delivered = OFFSET_NONE;
+	input->requests.has_seek = false;
+	offset_gaps_clear(&input->gaps);
+	gate->ops->report(gate->self, LOG_INFO, "a new position is committed",
+	                  "the app has reset its offset");
+	gate->ops->wake(gate->self);
+}
+
+static bool holds_commit_beyond(const struct gate *gate, const struct input *input, int64_t end)
+{
+	return gate_holds_commits(gate) && input->position <= end &&
+	       held_commits_last(gate->held_commits, input, NULL) > end;
+}
+
+/* The log has been cut back or made again. In the second case its committed offset is gone too. */
+static void forget_old_log(struct gate *gate, struct input *input, msec now)
+{
+	held_commits_forget_input(gate->held_commits, input, now);
+	input->known = false;
+	input->wanted = true;
+	gate->ops->wake(gate->self);
+}
+
+void gate_note_log(struct gate *gate, struct span topic, const struct fetched_partition *fetched,
+                   msec now)
+{
+	struct input *input = owned_input(gate, topic, fetched->index);
+
+	if (!input || input->position < 0 || !input_has_rewind_offset(input) ||
+	    fetched->high_watermark < 0)
+		return;
+	if (has_reset(input, fetched) && !awaits_commit(gate, input))
+		take_reset(gate, input, now);
+	else if (holds_commit_beyond(gate, input, fetched->high_watermark))
+		forget_old_log(gate, input, now);
+}
+
+/* --- Seeks under transactions --- */
+
+/*
+ * Without a committed offset, a commit can skip only records that came by another route. It does
+ * not if the link has had no output, or if the app has just looked the offset up, as Java does for
+ * a partition that it has paused.
+ */
+static bool is_first_position(const struct gate *gate, const struct input *input, int64_t offset)
+{
+	return input->committed == OFFSET_NONE && input->position < 0 &&
+	       (!gate->outputs.have_come || was_listed(input, offset));
+}
+
+/* A lower commit after a rebalance may be a late one, which would repeat another member's work. */
+enum seek_verdict seeks_judge_commit(struct gate *gate, const struct offset_commit_request *commit,
+                                     struct input *input, int64_t offset)
+{
+	bool goes_back = offset < input->committed;
+
+	if (!is_from_owner(commit, input) || !(goes_back || is_first_position(gate, input, offset)))
+		return SEEK_MAY_SKIP;
+	if (goes_back && input->owner->has_past) {
+		input->requests.has_seek = true;
+		return SEEK_AWAITS_FETCH;
+	}
+	input->sought = offset;
+	return SEEK_IS_COMMITTED;
+}
+
+/* After an abort the app would resume at its committed offset, and not write these outputs again.
+ */
+void seeks_note_delivery(struct gate *gate, struct input *input)
+{
+	if (!gate->open || !input->known || input->position < 0 ||
+	    input->position >= input->committed)
+		return;
+	if (!gate->outputs.are_replays)
+		gate->ops->report(gate->self, LOG_WARNING,
+		                  "degraded to at-least-once up to the next commit",
+		                  "the app reads records from before its committed offset");
+	gate->outputs.are_replays = input->is_replayed = true;
+}
+
+/*
+ * The app was given no records since the gate last closed on it, so a kept position is the same as
+ * then. A client keeps it under a new member ID only if it has missed no generation, as ruby-kafka.
+ */
+static bool has_sought(const struct input *input)
+{
+	const struct input_ahead *ahead = &input->ahead;
+
+	return ahead->generation > 0 && ahead->has_new_owner &&
+	       (input->position != ahead->position ||
+	        input->owner->generation - 1 > ahead->generation);
+}
+
+/* A cooperative member keeps its position, and without records it makes no commit to refuse. */
+void seeks_note_fetch_ahead(struct gate *gate, struct input *input, msec now)
+{
+	if (gate->fallback.reason || ++input->ahead.fetches < AHEAD_FETCHES ||
+	    now - gate->membership.synced_at < AHEAD_TIME)
+		return;
+	input->ahead = (struct input_ahead){.position = input->position,
+	                                    .generation = input->owner->generation,
+	                                    .seeks = input->ahead.seeks + has_sought(input)};
+	if (input->ahead.seeks >= SEEKS_MAX)
+		fallback_note_seeks(gate);
+	else
+		gate_close(gate, "a partition is not read from its committed offset");
+}
