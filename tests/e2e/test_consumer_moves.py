@@ -87,6 +87,15 @@ def tell(movers, line):
         mover.tell(line)
 
 
+def wait_for_fetches(cluster, pipeline):
+    fetches = cluster.relay.requests(Api.FETCH, pipeline.input) + 2
+    wait_for("fetches", lambda: cluster.relay.requests(Api.FETCH, pipeline.input) >= fetches)
+
+
+def members(proxy):
+    return [link["members"] for link in Admin(proxy).status()["gates"]]
+
+
 # --- Resets ---
 
 
@@ -113,10 +122,9 @@ def test_a_reset_to_the_end_is_committed_before_any_record_is_read(lab, cluster,
     routes.trim(before=10)
 
     movers = routes.start(library, reset="latest")
-    direct = routes.pipelines["direct"].input
-    wait_for("the reset", lambda: cluster.relay.requests(Api.LIST_OFFSETS, direct))
-    fetches = cluster.relay.requests(Api.FETCH, direct) + 2
-    wait_for("fetches", lambda: cluster.relay.requests(Api.FETCH, direct) >= fetches)
+    direct = routes.pipelines["direct"]
+    wait_for("the reset", lambda: cluster.relay.requests(Api.LIST_OFFSETS, direct.input))
+    wait_for_fetches(cluster, direct)
     for mode in MODES:
         routes.pipelines[mode].wait_until_committed()
     routes.feed(5)
@@ -157,6 +165,25 @@ def test_seeks_go_back_and_forth(lab, library):
     tell(movers, "resume 0")
     expect(movers, [*offsets, *range(COUNT + 15, 2 * COUNT)])
     assert routes.pipelines["delay"].committed == 0
+
+
+@pytest.mark.long
+def test_kafkajs_seeks_after_a_restart_of_the_proxy(lab, cluster):
+    """A link that holds commits then takes the member without knowing its partitions."""
+    routes = Routes(lab, FOREVER)
+    movers = routes.start("kafkajs")
+    expect(movers, offsets := [*range(COUNT)])
+    movers.pop("transaction").kill()
+
+    routes.proxy.kill()
+    routes.proxy.start()
+    wait_for("the members", lambda: members(routes.proxy) == [1, 1])
+    for mover in movers.values():
+        wait_for_fetches(cluster, mover.pipeline)
+
+    for offset in (15, -2):
+        tell(movers, f"seek {offset}")
+        expect(movers, offsets := [*offsets, *range(max(offset, 0), COUNT)])
 
 
 @pytest.mark.parametrize("library", ["kafkajs", long("librdkafka"), long("java")])
@@ -246,10 +273,6 @@ def test_a_topic_grows(lab, cluster, library):
 
 
 # --- Static members ---
-
-
-def members(proxy):
-    return [link["members"] for link in Admin(proxy).status()["gates"]]
 
 
 def start_static(routes, library, session):

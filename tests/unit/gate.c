@@ -308,6 +308,16 @@ Test(gate, no_reset_is_committed_over_inputs_whose_outputs_may_be_open)
 	cr_assert_eq(released, OFFSET_NONE);
 }
 
+Test(gate, nor_over_records_of_a_new_log_that_the_app_has_been_given_meanwhile)
+{
+	gate_fetching(&gate, TOPIC, 0, 0, now);
+	see_log(0, 5);
+	gate_delivered(&gate, TOPIC, 0, 5);
+	gate_fetching(&gate, TOPIC, 0, 5, now);
+	see_log(0, 5);
+	cr_assert_eq(released, OFFSET_NONE);
+}
+
 Test(gate, a_lower_commit_after_a_rebalance_counts_only_once_the_app_fetches_from_there)
 {
 	rejoin();

@@ -72,7 +72,7 @@ void assignment_reset(struct assignment *assignment)
 	}
 }
 
-static void hand_over(struct input *input, const struct member *owner)
+void input_hand_over(struct input *input, const struct member *owner)
 {
 	if (input->owner != owner) {
 		reset(input);
@@ -101,14 +101,14 @@ bool assignment_assign(struct assignment *assignment, const struct member *owner
 
 			if (input) {
 				gains |= input->owner != owner;
-				hand_over(input, owner);
+				input_hand_over(input, owner);
 				input->kept = true;
 			}
 		}
 	}
 	EACH_INPUT(input, assignment) {
 		if (input->owner == owner && !input->kept)
-			hand_over(input, NULL);
+			input_hand_over(input, NULL);
 		input->kept = false;
 	}
 	return gains;

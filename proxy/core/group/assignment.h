@@ -82,6 +82,8 @@ void assignment_reset(struct assignment *assignment);
  */
 bool assignment_assign(struct assignment *assignment, const struct member *owner,
                        struct span encoded);
+/* The same for one input. `owner` may be NULL. */
+void input_hand_over(struct input *input, const struct member *owner);
 
 /* Copies the inputs of which the highest offset is known. */
 void assignment_copy_highest(struct assignment *copy, const struct assignment *assignment);

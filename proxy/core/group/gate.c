@@ -105,6 +105,7 @@ void gate_fetching(struct gate *gate, struct span topic, int32_t partition, int6
 {
 	struct input *input = assignment_find(&gate->assignment, topic, partition);
 
+	gate->membership.has_fetched = true;
 	if (!input || !input->owner)
 		return;
 	input_fetched(input, offset);

@@ -99,6 +99,7 @@ struct gate_membership {
 	int joining;           /* JoinGroup and SyncGroup requests without a response */
 	bool consumer_missing; /* the log has said that the link is broken */
 	bool reported_shared;  /* the log has said that several members share the link */
+	bool has_fetched;      /* a Fetch has come since a member last missed its SyncGroup */
 	bool all_left;         /* the last member has left, and none has been heard since */
 };
 

@@ -112,12 +112,6 @@ static struct held_partition *held_partition_get(struct held_commits *held_commi
 	return held;
 }
 
-static struct held_partition *held_of(const struct held_commits *held_commits,
-                                      const struct input *input)
-{
-	return held_partition_find(held_commits, span_of(input->tp.topic), input->tp.partition);
-}
-
 /* NULL unless the input is the same member's, and its committed offset is known. */
 static struct input *input_of(const struct gate *gate, const struct held_partition *held)
 {
@@ -127,22 +121,23 @@ static struct input *input_of(const struct gate *gate, const struct held_partiti
 	return input && input->owner == held->member && input->known ? input : NULL;
 }
 
-int64_t held_commits_last(const struct held_commits *held_commits, const struct input *input,
-                          struct span *metadata)
+const struct member *held_commits_last(const struct held_commits *held_commits, struct span topic,
+                                       struct committed_partition *last)
 {
-	const struct held_partition *held = held_of(held_commits, input);
+	const struct held_partition *held = held_partition_find(held_commits, topic, last->index);
 
-	if (!held || held->member != input->owner)
-		return OFFSET_NONE;
-	if (metadata)
-		*metadata = span_of(held_partition_metadata(held));
-	return held->requested;
+	if (!held || held->requested == OFFSET_NONE)
+		return NULL;
+	last->offset = held->requested;
+	last->metadata = span_of(held_partition_metadata(held));
+	return held->member;
 }
 
 void held_commits_forget_input(struct held_commits *held_commits, const struct input *input,
                                msec now)
 {
-	struct held_partition *held = held_of(held_commits, input);
+	struct held_partition *held =
+	    held_partition_find(held_commits, span_of(input->tp.topic), input->tp.partition);
 
 	if (held && drop_held(held_commits, held, now))
 		trace_distrust(&held_commits->trace, now);

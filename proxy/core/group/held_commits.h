@@ -45,9 +45,9 @@ void held_commits_heartbeat(struct gate *gate, const struct member *member, msec
  * records.
  */
 void held_commits_forget(struct gate *gate, const struct member *member, bool lives_on, msec now);
-/* The last commit of the input's owner, or OFFSET_NONE. `metadata` may be NULL. */
-int64_t held_commits_last(const struct held_commits *held_commits, const struct input *input,
-                          struct span *metadata);
+/* Fills in the last commit of the partition `last->index`. Returns who made it, or NULL. */
+const struct member *held_commits_last(const struct held_commits *held_commits, struct span topic,
+                                       struct committed_partition *last);
 /* Drops the input's held commits, for records that are gone or that the app reads again. */
 void held_commits_forget_input(struct held_commits *held_commits, const struct input *input,
                                msec now);

@@ -134,6 +134,7 @@ struct member *gate_hear(struct gate *gate, const struct member_ref *ref, msec n
 	bool missed_sync = is_new || (member->generation != NO_GENERATION &&
 	                              member->generation != ref->generation);
 	member->has_past |= missed_sync;
+	gate->membership.has_fetched &= !missed_sync;
 	gate->mode->member_heard(gate, member, ref->generation, missed_sync, now);
 	fallback_check_member(gate);
 	return member->generation != NO_GENERATION ? member : NULL;

@@ -25,57 +25,99 @@ static bool is_from_owner(const struct offset_commit_request *commit, const stru
 /* --- Reading a commit back --- */
 
 /*
+ * After a restart of the proxy, a link that holds commits takes a member without knowing its
+ * partitions. A Fetch shows that the member is not in the middle of a rewind.
+ */
+static bool reads_unknown_partitions(const struct gate *gate, const struct member *member)
+{
+	return member && member->generation != NO_GENERATION && !member->has_synced &&
+	       gate->membership.has_fetched;
+}
+
+static void claim(struct gate *gate, const struct member *member, struct span topic,
+                  int32_t partition)
+{
+	struct input *input = assignment_get(&gate->assignment, topic, partition);
+
+	if (input && !input->owner) {
+		input_hand_over(input, member);
+		input->requests.knows_committed = true;
+	}
+}
+
+/*
  * A negative offset asks for a reset. The coordinator never gets it: if the app then crashed, it
  * could start again at the log's end, past records that it had not finished.
  */
+static void note_offset(struct gate *gate, const struct offset_commit_request *commit,
+                        struct span topic, const struct commit_partition *partition)
+{
+	const struct member *member = members_find(&gate->members, commit->member);
+
+	if (partition->offset < 0 && reads_unknown_partitions(gate, member))
+		claim(gate, member, topic, partition->index);
+
+	struct input *input = owned_input(gate, topic, partition->index);
+	if (input && is_from_owner(commit, input)) {
+		input->requests.has_seek = partition->offset < 0;
+		input->requests.seek = partition->offset;
+	}
+}
+
 void seeks_note_commit(struct gate *gate, const struct offset_commit_request *commit)
 {
 	EACH(topic, commit->topics) {
-		EACH(partition, topic->partitions) {
-			struct input *input = owned_input(gate, topic->name, partition->index);
-
-			if (!input || !is_from_owner(commit, input))
-				continue;
-			input->requests.has_seek = partition->offset < 0;
-			input->requests.seek = partition->offset;
-		}
+		EACH(partition, topic->partitions)
+			note_offset(gate, commit, topic->name, partition);
 	}
+}
+
+/* Fills in the last commit that the coordinator may lack. Returns who made it, or NULL. */
+static const struct member *last_commit(const struct gate *gate, const struct input *input,
+                                        struct span topic, struct committed_partition *last)
+{
+	const struct member *owner = input ? input->owner : NULL;
+
+	if (owner && input->requests.has_seek) {
+		last->offset = input->requests.seek;
+		return owner;
+	}
+
+	const struct member *member =
+	    gate_holds_commits(gate) ? held_commits_last(gate->held_commits, topic, last) : NULL;
+	return !owner || owner == member ? member : NULL;
+}
+
+/* Only the member's own connection shows that the process which made a commit is still alive. */
+static bool is_on(const struct member *member, int64_t connection)
+{
+	return member && member->generation != NO_GENERATION && member->connection == connection;
 }
 
 /*
  * After a rebalance, the first OffsetFetch is the one by which the app rewinds. A commit before it
  * may be a late one, for records that the app has since dropped.
  */
-static bool may_skip_records(const struct input *input)
+static bool may_skip_records(const struct gate *gate, const struct member *member,
+                             const struct input *input)
 {
-	return input->requests.knows_committed || !input->owner->has_past;
+	if (!input || !input->owner)
+		return reads_unknown_partitions(gate, member);
+	return input->requests.knows_committed || !member->has_past;
 }
 
-static void read_back(const struct gate *gate, const struct input *input,
-                      struct committed_partition *committed)
-{
-	struct committed_partition own = {committed->index, OFFSET_NONE, -1, span_of("")};
-
-	if (input->requests.has_seek)
-		own.offset = input->requests.seek;
-	else if (gate_holds_commits(gate))
-		own.offset = held_commits_last(gate->held_commits, input, &own.metadata);
-	if (own.offset < 0 && !input->requests.has_seek)
-		return;
-	if (may_skip_records(input) || (own.offset >= 0 && own.offset < committed->offset))
-		*committed = own;
-}
-
-/* Only the member's own connection shows that the process which made the commit is still alive. */
 void gate_offset_fetched(struct gate *gate, int64_t connection, struct span topic,
                          struct committed_partition *committed)
 {
-	struct input *input = owned_input(gate, topic, committed->index);
+	struct input *input = assignment_find(&gate->assignment, topic, committed->index);
+	struct committed_partition last = {committed->index, OFFSET_NONE, -1, span_of("")};
+	const struct member *member = last_commit(gate, input, topic, &last);
+	bool goes_back = last.offset >= 0 && last.offset < committed->offset;
 
-	if (!input || input->owner->connection != connection)
-		return;
-	read_back(gate, input, committed);
-	input->requests.knows_committed = true;
+	if (is_on(member, connection) && (goes_back || may_skip_records(gate, member, input)))
+		*committed = last;
+	if (input && is_on(input->owner, connection))
+		input->requests.knows_committed = true;
 }
 
 /* --- Resets --- */
@@ -109,10 +151,14 @@ static bool has_reset(const struct input *input, const struct fetched_partition 
 	       (input->position == start || was_listed(input, input->position));
 }
 
-/* While outputs of vanished inputs may be open, the abort check must see the old offset. */
+/*
+ * The position may lie past records that the app has yet to finish. And while outputs of vanished
+ * inputs may be open, the abort check must see the old offset.
+ */
 static bool awaits_commit(const struct gate *gate, const struct input *input)
 {
-	return input->proposed >= 0 || (gate->open && input->delivered > input->committed);
+	return input->proposed >= 0 || input->is_replayed ||
+	       (gate->open && input->delivered > input->committed);
 }
 
 static void take_reset(struct gate *gate, struct input *input, msec now)
@@ -130,8 +176,11 @@ static void take_reset(struct gate *gate, struct input *input, msec now)
 
 static bool holds_commit_beyond(const struct gate *gate, const struct input *input, int64_t end)
 {
+	struct committed_partition last = {.index = input->tp.partition};
+
 	return gate_holds_commits(gate) && input->position <= end &&
-	       held_commits_last(gate->held_commits, input, NULL) > end;
+	       held_commits_last(gate->held_commits, span_of(input->tp.topic), &last) &&
+	       last.offset > end;
 }
 
 /* The log has been cut back or made again. In the second case its committed offset is gone too. */
@@ -186,8 +235,7 @@ enum seek_verdict seeks_judge_commit(struct gate *gate, const struct offset_comm
 	return SEEK_IS_COMMITTED;
 }
 
-/* After an abort the app would resume at its committed offset, and not write these outputs again.
- */
+/* After an abort the app would resume at its committed offset, and not redo these records. */
 void seeks_note_delivery(struct gate *gate, struct input *input)
 {
 	if (!gate->open || !input->known || input->position < 0 ||
@@ -202,7 +250,7 @@ void seeks_note_delivery(struct gate *gate, struct input *input)
 
 /*
  * The app was given no records since the gate last closed on it, so a kept position is the same as
- * then. A client keeps it under a new member ID only if it has missed no generation, as ruby-kafka.
+ * then. Only ruby-kafka keeps it under a new member ID, and only if it has missed no generation.
  */
 static bool has_sought(const struct input *input)
 {
