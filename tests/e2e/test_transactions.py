@@ -463,7 +463,7 @@ def test_a_partition_that_lacks_replicas_is_not_retried_every_millisecond(
         cluster.start()
 
     measured("requests a second", {name: round(rate) for name, rate in rates.items()})
-    assert max(rates.values()) <= 15
+    assert max(rates.values()) <= 12
     assert write.result().error == writer.commit() == Error.NONE
     assert writing.settled_outputs().committed == records
     # The second commit gives up if the broker takes over 30 s to start.
