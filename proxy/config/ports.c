@@ -94,8 +94,7 @@ static const struct listener_config *first_to_map(const struct config *config, i
 	return NULL;
 }
 
-/* A map of only large IDs shows that there are no small ones, and a map from 1 on that 0 is none.
- */
+/* A map of large IDs rules out the small ones, and a map from 1 on rules out 0. */
 static bool is_usual(const struct config *config, int32_t broker)
 {
 	int32_t lowest = NO_BROKER;
@@ -187,7 +186,7 @@ static void warn(const struct config *config, const struct port_use *use,
 void ports_warn(const struct config *config)
 {
 	const struct proxy_config *proxy = &config->proxy;
-	const struct section *warned = NULL, *warned_of = NULL;
+	const struct port_use *warned = NULL, *warned_of = NULL;
 	port_uses uses = {0};
 
 	if (proxy->admin.port)
@@ -198,14 +197,13 @@ void ports_warn(const struct config *config)
 	EACH(use, uses) {
 		const struct port_use *rival = rival_of(&uses, use);
 
-		/* Listeners that lie close together collide in a run of ports. The first will do.
-		 */
-		if (!rival ||
-		    (is_guess(use) && use->section == warned && rival->section == warned_of))
+		/* Close listeners collide in a run of ports, of which the first will do. */
+		if (!rival || (warned && is_guess(use) && use->section == warned->section &&
+		               rival->section == warned_of->section))
 			continue;
 		warn(config, use, rival);
-		warned = use->section;
-		warned_of = rival->section;
+		warned = use;
+		warned_of = rival;
 	}
 	free(uses.items);
 }
