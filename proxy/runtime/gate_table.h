@@ -36,8 +36,7 @@ void gate_table_remove(struct gate_table *gates, struct gate_io *gate_io);
 
 /* The link that uses that transactional ID, or NULL. */
 struct gate_io *gate_table_find_id(const struct gate_table *gates, struct span transactional_id);
-/* Tells links with commit = delay of their outputs. The other modes route theirs through the gate.
- */
+/* Tells links with commit = delay of their outputs, which do not pass through their gates. */
 void gate_table_note_write(struct gate_table *gates, const struct in6_addr *ip,
                            struct span client_id, const struct produce_request *request);
 
