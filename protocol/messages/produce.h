@@ -5,6 +5,7 @@
 #include "protocol/schema.h"
 
 #define ACKS_ALL (-1)
+#define ACKS_LEADER 1
 
 struct produce_partition {
 	int32_t index;
@@ -28,13 +29,15 @@ struct record_error {
 	struct span message;
 };
 
+typedef ARRAY_OF(struct record_error) record_error_list;
+
 struct produced_partition {
 	int32_t index;
 	int16_t error;
 	int64_t base_offset;
 	int64_t log_append_time;
 	int64_t log_start_offset;
-	ARRAY_OF(struct record_error) record_errors;
+	record_error_list record_errors;
 	struct span error_message;
 };
 

@@ -3,16 +3,19 @@
 #include <assert.h>
 
 #include "protocol/errors.h"
-#include "proxy/base/table.h"
 #include "proxy/cluster/broker_conn.h"
+#include "proxy/core/record/heap_size.h"
 
 /* The first version with topic IDs, which came with Kafka 2.8. */
 #define METADATA_VERSION 10
 #define REQUEST_INTERVAL ((msec)50)
+#define REQUEST_INTERVAL_MIN ((msec)5)
 #define REQUEST_INTERVAL_MAX SECOND
 #define REFRESH_WAIT_MAX SECOND
 #define CONN_IDLE (5 * SECOND)
 #define TOPICS_MAX 16384
+/* For this long after two brokers have lacked a partition, the word of one is enough. */
+#define CONFIRMATION_LASTS (5 * SECOND)
 
 struct topic {
 	char *name;
@@ -20,9 +23,13 @@ struct topic {
 	int32_t *leaders;
 	int32_t partitions;
 	int16_t error;
-	bool doubted; /* its leaders may have changed, so all its senders wait */
-	bool stale;   /* its ID is too old for some sender */
-	msec doubted_at, stale_at, answered_at;
+	bool doubted;  /* its leaders may have changed, so all its senders wait */
+	bool stale;    /* its ID is too old for some sender */
+	bool wanted;   /* some sender waits for a partition that it lacks, or for a leader */
+	bool disputed; /* it lacks a partition, and another broker is to be asked */
+	msec doubted_at, stale_at;
+	msec asked_at, answered_at; /* of the last answer */
+	msec confirmed_at;          /* when another broker last settled a dispute */
 	UT_hash_handle hh;
 };
 
@@ -35,6 +42,8 @@ struct metadata_cache {
 	struct broker_conn *broker_conn;
 	struct broker_request broker_request;
 	bool wanted, in_flight;
+	bool has_changed_broker; /* for the request in flight */
+	uint64_t turn;           /* among the brokers */
 	int failures;
 	struct reason failure; /* of the last request that failed */
 	msec sent_at, next_request;
@@ -42,7 +51,8 @@ struct metadata_cache {
 
 static size_t topic_size(const struct topic *topic)
 {
-	return sizeof(*topic) + strlen(topic->name) + sizeof(int32_t) * (size_t)topic->partitions;
+	return heap_size(sizeof(*topic)) + heap_size(strlen(topic->name) + 1) +
+	       heap_size(sizeof(int32_t) * (size_t)topic->partitions);
 }
 
 static void topic_free(struct topic *topic)
@@ -88,6 +98,20 @@ void metadata_cache_refresh(struct metadata_cache *cache)
 	timer_fire_now(&cache->timer);
 }
 
+static bool is_to_be_asked_for(const struct topic *topic)
+{
+	return topic->doubted || topic->stale || topic->wanted;
+}
+
+/* Unlike a doubt, this holds up none of the topic's other partitions. */
+static void want(struct metadata_cache *cache, struct topic *topic)
+{
+	if (topic->wanted)
+		return;
+	topic->wanted = true;
+	metadata_cache_refresh(cache);
+}
+
 static void doubt(struct metadata_cache *cache, struct topic *topic, msec now)
 {
 	if (topic->doubted)
@@ -102,17 +126,22 @@ void metadata_cache_mark_stale(struct metadata_cache *cache, const char *topic)
 	doubt(cache, topic_get(cache, topic), clock_now());
 }
 
+static bool is_fresh(const struct topic *topic, msec now)
+{
+	return now - topic->answered_at < REQUEST_INTERVAL * 2;
+}
+
 int32_t metadata_cache_leader(struct metadata_cache *cache, const char *topic, int32_t partition,
                               int16_t *error)
 {
 	struct topic *known = topic_get(cache, topic);
 	int32_t leader = partition < known->partitions ? known->leaders[partition] : NO_LEADER;
 	msec now = clock_now();
-	bool fresh = now - known->answered_at < REQUEST_INTERVAL * 2;
+	bool fresh = is_fresh(known, now);
 
 	*error = (int16_t)(fresh ? known->error : ERR_NONE);
 	if (leader < 0 && !fresh)
-		doubt(cache, known, now);
+		want(cache, known);
 	/* An old leader is worth a try if the cluster is slow to say who the new one is. */
 	if (leader < 0 || (known->doubted && now - known->doubted_at < REFRESH_WAIT_MAX))
 		return NO_LEADER;
@@ -125,6 +154,36 @@ int32_t metadata_cache_last_leader(const struct metadata_cache *cache, const cha
 	const struct topic *known = topic_find(cache, span_of(topic));
 
 	return known && partition < known->partitions ? known->leaders[partition] : NO_LEADER;
+}
+
+static bool lacks(const struct topic *topic, int32_t partition)
+{
+	return topic->answered_at && partition >= topic->partitions &&
+	       (!topic->error || topic->error == ERR_UNKNOWN_TOPIC_OR_PARTITION);
+}
+
+/* A broker that has just started, or is cut off from the controller, can lack a new partition. */
+bool metadata_cache_lacks(struct metadata_cache *cache, const char *topic, int32_t partition,
+                          msec since, bool *confirmed)
+{
+	struct topic *known = topic_find(cache, span_of(topic));
+
+	if (!known || !lacks(known, partition))
+		return false;
+
+	msec now = clock_now();
+	known->disputed = known->asked_at - known->confirmed_at >= CONFIRMATION_LASTS;
+	*confirmed = !known->disputed && known->asked_at >= since;
+
+	bool is_urgent = !*confirmed && !known->disputed && since <= now;
+	if (is_urgent && cache->failures == 0)
+		cache->next_request =
+		    MIN(cache->next_request, cache->sent_at + REQUEST_INTERVAL_MIN);
+	if (is_urgent)
+		metadata_cache_refresh(cache);
+	if (is_urgent || known->disputed || (!*confirmed && !is_fresh(known, now)))
+		want(cache, known);
+	return true;
 }
 
 /* One broker that hangs must not stop the writes to the others. */
@@ -191,7 +250,17 @@ static void learn_topic(struct topic *topic, const struct metadata_topic *answer
 	topic->id = answer->id;
 	topic->error = answer->error;
 	topic->answered_at = now;
-	topic->doubted = topic->stale = false;
+	topic->doubted = topic->stale = topic->wanted = topic->disputed = false;
+}
+
+static void compare_with_last(const struct metadata_cache *cache, struct topic *topic,
+                              const struct metadata_topic *answer)
+{
+	if (answer->partitions.count < topic->partitions)
+		topic->confirmed_at = 0;
+	else if (topic->disputed && cache->has_changed_broker)
+		topic->confirmed_at = cache->sent_at;
+	topic->asked_at = cache->sent_at;
 }
 
 static void announce_id(const struct metadata_cache *cache, const struct topic *topic,
@@ -213,10 +282,11 @@ static void learn(struct metadata_cache *cache, const struct metadata_response *
 		if (!topic)
 			continue;
 		announce_id(cache, topic, answer->id);
+		compare_with_last(cache, topic, answer);
 		learn_topic(topic, answer, now);
 	}
 	for (const struct topic *topic = cache->topics; topic; topic = topic->hh.next)
-		cache->wanted |= topic->doubted || topic->stale;
+		cache->wanted |= is_to_be_asked_for(topic);
 	cache->in_flight = false;
 	cache->failures = 0;
 	timer_fire_now(&cache->timer);
@@ -259,19 +329,51 @@ static void on_conn_failed(void *self, struct broker_conn *broker_conn, const ch
 	cache->updated(cache->owner, why);
 }
 
+/* The turn is the cache's own, so that the next broker is sure to be another. */
+static int32_t next_broker(struct metadata_cache *cache)
+{
+	int32_t chosen = ANY_BROKER;
+
+	if (cache->failures || !cache->topics)
+		return cache->failures ? ANY_ADDRESS : ANY_BROKER;
+
+	known_broker_list brokers = brokers_list(upstream_brokers(cache->upstream));
+	for (int32_t i = 0; i < brokers.count && chosen == ANY_BROKER; i++) {
+		const struct known_broker *broker =
+		    &brokers.items[++cache->turn % (uint64_t)brokers.count];
+
+		if (broker->live)
+			chosen = broker->id;
+	}
+	free(brokers.items);
+	return chosen;
+}
+
+static void open_conn(struct metadata_cache *cache)
+{
+	broker_conn_close(cache->broker_conn);
+	cache->broker_conn =
+	    broker_conn_open(cache->upstream, next_broker(cache),
+	                     (struct broker_conn_owner){.failed = on_conn_failed, .self = cache});
+}
+
 static void send_request(struct metadata_cache *cache, msec now)
 {
 	struct metadata_request request = {.allow_auto_create = false};
 
+	cache->has_changed_broker = !cache->broker_conn;
 	request.topics.items = xcalloc(HASH_COUNT(cache->topics), sizeof(*request.topics.items));
 	for (const struct topic *topic = cache->topics; topic; topic = topic->hh.next) {
-		if (topic->doubted || topic->stale)
+		if (is_to_be_asked_for(topic))
 			request.topics.items[request.topics.count++].name = span_of(topic->name);
+		cache->has_changed_broker |= topic->disputed;
 	}
-	if (!cache->broker_conn)
-		cache->broker_conn = broker_conn_open(
-		    cache->upstream, cache->failures ? ANY_ADDRESS : ANY_BROKER,
-		    (struct broker_conn_owner){.failed = on_conn_failed, .self = cache});
+	if (cache->has_changed_broker)
+		open_conn(cache);
+	cache->broker_request = (struct broker_request){.key = API_METADATA,
+	                                                .version = METADATA_VERSION,
+	                                                .has_timeout = true,
+	                                                .answered = on_metadata};
 	broker_conn_send(cache->broker_conn, &cache->broker_request, span_of(OWN_CLIENT_ID),
 	                 &request);
 	free(request.topics.items);
@@ -306,10 +408,7 @@ struct metadata_cache *metadata_cache_new(struct upstream *upstream,
 	cache->upstream = upstream;
 	cache->updated = updated;
 	cache->owner = owner;
-	cache->broker_request = (struct broker_request){.key = API_METADATA,
-	                                                .version = METADATA_VERSION,
-	                                                .has_timeout = true,
-	                                                .answered = on_metadata};
+	cache->turn = random_seed();
 	timer_init(&cache->timer, upstream->loop, step, cache);
 	return cache;
 }

@@ -38,6 +38,13 @@ struct topic_freshness {
 MUST_CHECK bool metadata_cache_topic_id(struct metadata_cache *cache, const char *topic,
                                         struct topic_freshness freshness, struct uuid *id);
 
+/*
+ * Whether the last answer lacks the topic or the partition. That is `confirmed` if a second broker
+ * has lately agreed, and the answer was asked for at `since` or later. If not, a refresh starts.
+ */
+MUST_CHECK bool metadata_cache_lacks(struct metadata_cache *cache, const char *topic,
+                                     int32_t partition, msec since, bool *confirmed);
+
 /* Notes that a topic's leaders may have changed. */
 void metadata_cache_mark_stale(struct metadata_cache *cache, const char *topic);
 

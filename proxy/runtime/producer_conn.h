@@ -12,6 +12,8 @@ void producer_conn_send(struct producer_io *io, int32_t broker,
                         const struct partition_queue *queues);
 /* When the producer's connection to the broker was opened, or the present time if it has none. */
 msec producer_conn_opened_at(const struct producer_io *io, int32_t broker);
+/* Closes the connection and drops its round, without answering the sender. */
+void producer_conn_close(struct producer_io *io, int32_t broker);
 void producer_conn_close_all(struct producer_io *io);
 
 #endif

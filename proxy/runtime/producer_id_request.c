@@ -17,8 +17,11 @@ static void on_conn_failed(void *self, struct broker_conn *broker_conn, const ch
 
 static void send_request(struct producer_io *io)
 {
-	struct init_producer_id_request request = {.transaction_timeout_ms = INT32_MAX};
+	struct init_producer_id_request request = {.transaction_timeout_ms = INT32_MAX,
+	                                           .producer_id = NO_PRODUCER_ID,
+	                                           .producer_epoch = -1};
 
+	io->id_request.version = INIT_PRODUCER_ID_VERSION;
 	broker_conn_send(io->id_conn, &io->id_request, client_key_id(io->key), &request);
 }
 
@@ -47,7 +50,7 @@ static void on_response(struct broker_request *broker_request, struct buffer *fr
 	} else if (response.error == ERR_CLUSTER_AUTHORIZATION_FAILED) {
 		/* The user may write to no topic, and this is what a direct write would be told. */
 		sender_refuse(&io->producer.sender, ERR_TOPIC_AUTHORIZATION_FAILED, clock_now());
-	} else if (error_is_permanent(response.error)) {
+	} else if (error_is_definite(response.error)) {
 		sender_refuse(&io->producer.sender, response.error, clock_now());
 	}
 	timer_fire_now(&io->timer);
@@ -62,7 +65,6 @@ void producer_id_request_start(struct producer_io *io)
 	                     (struct broker_conn_owner){.failed = on_conn_failed, .self = io});
 	io->id_request = (struct broker_request){
 	    .key = API_INIT_PRODUCER_ID,
-	    .version = INIT_PRODUCER_ID_VERSION,
 	    .has_timeout = true,
 	    .answered = on_response,
 	};

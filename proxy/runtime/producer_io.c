@@ -1,5 +1,7 @@
 #include "proxy/runtime/producer_io.h"
 
+#include <stdatomic.h>
+
 #include "protocol/errors.h"
 #include "proxy/base/log.h"
 #include "proxy/cluster/metadata_cache.h"
@@ -12,8 +14,11 @@
 
 /* How old a topic's ID may be when a connection opens. No cluster is wiped and back so quickly. */
 #define TOPIC_ID_FRESH SECOND
+/* A producer's small allocations: its timer, ID, source and indexes, and a few for each broker. */
+#define PRODUCER_OVERHEAD KIB
 
 static struct producer_ids producer_ids = {.lock = PTHREAD_MUTEX_INITIALIZER};
+static _Atomic size_t total_size;
 
 struct client_text producer_io_format(const struct producer_io *io)
 {
@@ -45,12 +50,25 @@ static bool find_topic_id(void *self, const struct topic_partition *tp, msec sin
 	return metadata_cache_topic_id(metadata_cache, tp->topic, freshness, id);
 }
 
+static bool is_missing(void *self, const struct topic_partition *tp, msec since, bool *confirmed)
+{
+	const struct producer_io *io = self;
+
+	return metadata_cache_lacks(io->table->upstream->metadata_cache, tp->topic, tp->partition,
+	                            since, confirmed);
+}
+
+/* Only a partition's leader gives these errors. */
+static bool confirms_leader(int16_t error)
+{
+	return error == ERR_NOT_ENOUGH_REPLICAS || error == ERR_NOT_ENOUGH_REPLICAS_AFTER_APPEND;
+}
+
 static void on_retry(void *self, const struct topic_partition *tp, int16_t error)
 {
 	struct producer_io *io = self;
 
 	producer_stats_retry(&io->stats, error);
-	io->topic_ids_stale_at = clock_now();
 	if (error == ERR_DUPLICATE_SEQUENCE_NUMBER)
 		log_warning("%s: another producer uses its producer ID on %s-%d, so the batch goes "
 		            "again under a new one",
@@ -59,6 +77,9 @@ static void on_retry(void *self, const struct topic_partition *tp, int16_t error
 		log_info("%s: retrying a write to %s-%d after error %d (%s)",
 		         producer_io_format(io).text, tp->topic, tp->partition, error,
 		         error_name(error));
+	if (confirms_leader(error))
+		return;
+	io->topic_ids_stale_at = clock_now();
 	metadata_cache_mark_stale(io->table->upstream->metadata_cache, tp->topic);
 }
 
@@ -70,6 +91,11 @@ static void want_producer_id(void *self)
 static void send_to_broker(void *self, int32_t broker, const struct partition_queue *queues)
 {
 	producer_conn_send(self, broker, queues);
+}
+
+static void disconnect(void *self, int32_t broker)
+{
+	producer_conn_close(self, broker);
 }
 
 static void send_to_txn(void *self, const struct partition_queue *queues)
@@ -88,6 +114,8 @@ static const struct sender_io sender_io = {
     .send = send_to_broker,
     .topic_id = find_topic_id,
     .send_to_txn = send_to_txn,
+    .is_missing = is_missing,
+    .disconnect = disconnect,
 };
 
 static void step(void *argument)
@@ -118,7 +146,12 @@ void producer_io_disconnect(struct producer_io *io)
 
 static size_t producer_io_size(const struct producer_io *io)
 {
-	return sizeof(*io) + io->key.len + PRODUCER_OVERHEAD;
+	return heap_size(sizeof(*io) + io->key.len) + PRODUCER_OVERHEAD;
+}
+
+size_t producer_io_total_size(void)
+{
+	return total_size;
 }
 
 struct producer_io *producer_io_new(struct producer_table *table, struct span key)
@@ -132,6 +165,7 @@ struct producer_io *producer_io_new(struct producer_table *table, struct span ke
 	io->stats.counters = table->counters;
 	io->stats.info = client_table_ref(table->client_table, key);
 	memory_charge(POOL_TABLES, producer_io_size(io));
+	total_size += producer_io_size(io);
 
 	struct producer_setup setup = {
 	    .config = config,
@@ -142,11 +176,11 @@ struct producer_io *producer_io_new(struct producer_table *table, struct span ke
 	    .histories = table->histories,
 	    .journal = table->journal,
 	    .id_index = table->id_index,
+	    .shedder = &table->shedder,
 	};
 	producer_init(&io->producer, setup);
 	sender->context.producer_ids = &producer_ids;
-	/* Idle queues outlast the history, which is valid only for the topic IDs that they know. */
-	sender->queue_idle = MAX(sender->queue_idle, 2 * config->proxy.retry_window);
+	sender->table = &table->senders;
 	timer_init(&io->timer, table->upstream->loop, step, io);
 	return io;
 }
@@ -162,5 +196,6 @@ void producer_io_free(struct producer_io *io)
 	free(io->stats.broker_conn_error);
 	timer_free(&io->timer);
 	memory_refund(POOL_TABLES, producer_io_size(io));
+	total_size -= producer_io_size(io);
 	free(io);
 }

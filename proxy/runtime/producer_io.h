@@ -11,9 +11,6 @@
 #include "proxy/core/record/client_key.h"
 #include "proxy/runtime/producer_stats.h"
 
-/* The memory of the hash tables and events that a producer has besides its own struct. */
-#define PRODUCER_OVERHEAD (2 * KIB)
-
 struct producer_table;
 
 struct producer_io {
@@ -30,12 +27,17 @@ struct producer_io {
 	msec used_at;
 	msec topic_ids_stale_at; /* topic IDs that were fetched before this are fetched again */
 	msec abandoned_at;       /* when a write was last abandoned */
-	msec next_id_warning;    /* limits the warnings about message IDs */
+	msec refused_at; /* when a write that may be a link's output last had an error to retry */
+	msec failure_logged_at; /* spares the log a line for each partition of a request */
+	int16_t logged_error;
+	msec next_id_warning; /* limits the warnings about message IDs */
 	UT_hash_handle hh;
 };
 
 struct producer_io *producer_io_new(struct producer_table *table, struct span key);
 void producer_io_free(struct producer_io *io);
+/* The memory of all threads' producers, without their queues and histories. */
+size_t producer_io_total_size(void);
 
 /* Call this for each new connection of the client. */
 void producer_io_client_connected(struct producer_io *io);

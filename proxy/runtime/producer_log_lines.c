@@ -4,15 +4,16 @@
 #include "proxy/base/log.h"
 #include "proxy/runtime/producer_table.h"
 
-static void report_failure(void *self, struct span topic, int32_t partition,
-                           const struct outcome *outcome)
+/* These come for thousands of partitions at once, and as often as clients retry. */
+static bool is_retried(int16_t error)
 {
-	struct producer_io *io = self;
+	return error == ERR_UNKNOWN_TOPIC_OR_PARTITION || error == ERR_NOT_LEADER_OR_FOLLOWER ||
+	       error == ERR_NOT_ENOUGH_REPLICAS;
+}
 
-	topic.len = MIN(topic.len, TOPIC_MAX_LEN);
-	producer_stats_failure(&io->stats, outcome, clock_now());
-	if (outcome->abandoned)
-		io->abandoned_at = clock_now();
+static void log_failure(const struct producer_io *io, struct span topic, int32_t partition,
+                        const struct outcome *outcome)
+{
 	if (outcome->abandoned)
 		log_error("%s: abandoned a write to %.*s-%d, which no broker confirmed in time",
 		          producer_io_format(io).text, SPAN_ARGS(topic), partition);
@@ -26,6 +27,26 @@ static void report_failure(void *self, struct span topic, int32_t partition,
 		            producer_io_format(io).text, SPAN_ARGS(topic), partition,
 		            outcome->error, error_name(outcome->error),
 		            outcome->message.len ? ": " : "", SPAN_ARGS(outcome->message));
+}
+
+static void report_failure(void *self, struct span topic, int32_t partition,
+                           const struct outcome *outcome)
+{
+	struct producer_io *io = self;
+	bool is_to_be_retried = is_retried(outcome->error) && !outcome->abandoned;
+	msec now = clock_now();
+
+	topic.len = MIN(topic.len, TOPIC_MAX_LEN);
+	producer_stats_failure(&io->stats, outcome, now);
+	if (outcome->abandoned)
+		io->abandoned_at = now;
+	if (is_to_be_retried)
+		producer_table_note_refusal(io, topic, now);
+	if (is_to_be_retried && outcome->error == io->logged_error && now == io->failure_logged_at)
+		return;
+	io->logged_error = outcome->error;
+	io->failure_logged_at = now;
+	log_failure(io, topic, partition, outcome);
 }
 
 static void report_degraded(void *self, const struct topic_partition *tp, const char *why)

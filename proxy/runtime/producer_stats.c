@@ -2,13 +2,13 @@
 
 #include "protocol/errors.h"
 #include "proxy/core/produce/partition_write.h"
+#include "proxy/core/produce/refusal.h"
 #include "proxy/core/retry/fingerprint.h"
 
 static bool is_non_idempotent(const struct producer *producer, const struct topic_partition *tp)
 {
-	const struct partition_queue *queue;
+	const struct partition_queue *queue = sender_find_queue(&producer->sender, tp);
 
-	HASH_FIND(hh, producer->sender.queues, tp, topic_partition_size(tp), queue);
 	return queue && queue->non_idempotent;
 }
 
@@ -140,8 +140,9 @@ void producer_stats_snapshot(const struct producer_stats *stats, const struct pr
 		    age >= STUCK_AFTER ? snapshot_add_stuck(snapshot, producer->setup.name) : NULL;
 
 		snapshot_note_degraded(snapshot, DEGRADED_TOPIC_FORMAT, queue->non_idempotent);
+		/* One topic that lacks replicas must not keep the proxy unready for all others. */
 		snapshot->counters.totals.inherited +=
-		    queue->inflight.record_sets && queue->inflight.inherited;
+		    queue->inflight.inherited && !refusal_lacks_replicas(queue);
 		snapshot->oldest_write_age = MAX(snapshot->oldest_write_age, age);
 		if (!stuck)
 			continue;

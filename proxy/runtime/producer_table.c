@@ -9,6 +9,11 @@
 #define PRODUCERS_MAX 100000
 /* A table may have this many producers even if other workers have used up the memory pool. */
 #define PRODUCERS_GUARANTEED 256
+/* How many producers are looked at to find one to evict. */
+#define VICTIMS_MAX 256
+/* A client that has had no error for this long has stopped retrying, one way or the other. */
+#define REFUSALS_END (3 * SECOND)
+#define REFUSAL_KEPT MINUTE
 
 static void remove_producer(struct producer_table *table, struct producer_io *io)
 {
@@ -22,20 +27,31 @@ static bool in_use(const struct producer_io *io)
 	return io->producer.sources > 0 || sender_busy(&io->producer.sender);
 }
 
-/*
- * Returns the oldest idle producer, if possible one without unacked records, since their retries
- * are nearly sure to come.
- */
-static struct producer_io *choose_victim(const struct producer_table *table)
+static void add_producer(struct producer_table *table, struct producer_io *io)
 {
-	struct producer_io *victim = NULL;
+	HASH_ADD_KEYPTR(hh, table->producer_ios, io->key.data, (unsigned)io->key.len, io);
+}
 
-	for (struct producer_io *io = table->producer_ios; io; io = io->hh.next) {
-		if (in_use(io))
-			continue;
-		if (history_unacked(&io->producer.history) == 0)
+/*
+ * Returns an old idle producer, if possible one without unacked records, since their retries are
+ * nearly sure to come. Those that must stay go to the back, out of the way of the next search.
+ */
+static struct producer_io *choose_victim(struct producer_table *table, msec now)
+{
+	struct producer_io *io = table->producer_ios, *victim = NULL, *next;
+
+	for (unsigned left = MIN(HASH_COUNT(io), VICTIMS_MAX); io && left > 0; left--, io = next) {
+		next = io->hh.next;
+		if (in_use(io) || now - io->refused_at < REFUSAL_KEPT) {
+			/* NOLINTNEXTLINE(clang-analyzer-*): it cannot know that the head has no
+			 * prev */
+			HASH_DEL(table->producer_ios, io);
+			add_producer(table, io);
+		} else if (history_unacked(&io->producer.history) == 0) {
 			return io;
-		victim = victim ? victim : io;
+		} else if (!victim) {
+			victim = io;
+		}
 	}
 	return victim;
 }
@@ -48,15 +64,18 @@ static struct producer_io *find(const struct producer_table *table, struct span 
 	return io;
 }
 
+/* Only what cannot be evicted keeps a newcomer out. Queues and histories make room for it. */
 bool producer_table_has_room(struct producer_table *table, struct span key)
 {
-	if (find(table, key) || (HASH_COUNT(table->producer_ios) < PRODUCERS_MAX &&
-	                         memory_has_room(POOL_TABLES, PRODUCER_OVERHEAD)))
+	bool is_at_cap = HASH_COUNT(table->producer_ios) >= PRODUCERS_MAX ||
+	                 producer_io_total_size() >= memory_size(POOL_TABLES) / 4 * 3;
+
+	if (find(table, key) || (!is_at_cap && memory_has_room(POOL_TABLES, 0)))
 		return true;
 
-	struct producer_io *victim = choose_victim(table);
+	struct producer_io *victim = choose_victim(table, clock_now());
 	if (!victim)
-		return HASH_COUNT(table->producer_ios) < PRODUCERS_GUARANTEED;
+		return !is_at_cap || HASH_COUNT(table->producer_ios) < PRODUCERS_GUARANTEED;
 
 	size_t unacked = history_unacked(&victim->producer.history);
 	table->histories->evicted_unacked += unacked;
@@ -71,7 +90,7 @@ struct producer *producer_table_get(struct producer_table *table, struct span ke
 
 	if (!io) {
 		io = producer_io_new(table, key);
-		HASH_ADD_KEYPTR(hh, table->producer_ios, io->key.data, (unsigned)key.len, io);
+		add_producer(table, io);
 	}
 	producer_io_client_connected(io);
 	timer_set(&table->sweep, io->used_at + SECOND);
@@ -108,12 +127,22 @@ static void report_evictions(struct producer_table *table, msec now)
 	table->next_report = now + EVICTION_REPORTS;
 }
 
+static void shed(void *argument)
+{
+	struct producer_table *table = argument;
+
+	timer_set(&table->shed, shedder_step(&table->shedder, clock_now()));
+}
+
 static void sweep(void *argument)
 {
 	struct producer_table *table = argument;
 	struct producer_io *io, *next;
 	msec now = clock_now();
 
+	if (table->shed.due == NEVER)
+		shed(table);
+	sender_table_tidy(&table->senders, now);
 	history_table_tidy(table->histories, now);
 	count_evictions(table, now);
 	report_evictions(table, now);
@@ -133,7 +162,7 @@ static void sweep(void *argument)
 void producer_table_leaders_changed(struct producer_table *table)
 {
 	for (struct producer_io *io = table->producer_ios; io; io = io->hh.next) {
-		if (io->producer.sender.delayed) {
+		if (io->producer.sender.awaits_metadata) {
 			sender_wake_delayed(&io->producer.sender);
 			timer_fire_now(&io->timer);
 		}
@@ -149,15 +178,45 @@ bool producer_table_busy(const struct producer_table *table)
 	return false;
 }
 
+void producer_table_note_refusal(struct producer_io *io, struct span topic, msec now)
+{
+	const struct config *config = io->table->upstream->config;
+
+	if (config->groups.count == 0 || io->refused_at == now)
+		return;
+
+	char *client_id = xspandup(client_key_id(io->key)), *name = xspandup(topic);
+	EACH(group, config->groups) {
+		if (group_may_write(group, client_id, name))
+			io->refused_at = now;
+	}
+	free(client_id);
+	free(name);
+}
+
+/*
+ * The proxy cannot tell whether a refused write was retried or given up. So it counts as open while
+ * refusals go on, and then as abandoned. That costs the app one rewind, and not one for each retry.
+ */
+static void add_failed_writes(const struct producer_io *io, struct open_writes *writes)
+{
+	writes->abandoned_at = MAX(writes->abandoned_at, io->abandoned_at);
+	if (clock_now() - io->refused_at < REFUSALS_END)
+		writes->oldest = 0;
+	else
+		writes->abandoned_at = MAX(writes->abandoned_at, io->refused_at);
+}
+
 static void add_open_writes(const struct producer_io *io, const struct group_config *group,
                             struct open_writes *writes)
 {
+	const struct sender *sender = &io->producer.sender;
 	char *client_id = xspandup(client_key_id(io->key));
 
 	if (group_may_write(group, client_id, NULL))
-		writes->abandoned_at = MAX(writes->abandoned_at, io->abandoned_at);
-	for (const struct partition_queue *queue = io->producer.sender.queues; queue;
-	     queue = queue->hh.next) {
+		add_failed_writes(io, writes);
+	for (const struct partition_queue *queue = sender_busy(sender) ? sender->queues : NULL;
+	     queue; queue = queue->hh.next) {
 		if (partition_queue_has_work(queue) &&
 		    group_may_write(group, client_id, queue->tp.topic))
 			writes->oldest = MIN(writes->oldest, partition_queue_front(queue)->arrived);
@@ -188,10 +247,15 @@ void producer_table_snapshot(const struct producer_table *table, struct snapshot
 void producer_table_init(struct producer_table *table)
 {
 	timer_init(&table->sweep, table->upstream->loop, sweep, table);
+	timer_init(&table->shed, table->upstream->loop, shed, table);
+	table->shedder.wake = producer_io_wake;
 }
 
 void producer_table_free(struct producer_table *table)
 {
 	HASH_DESTROY(table->producer_ios, producer_io_free);
+	sender_table_free(&table->senders);
+	shedder_free(&table->shedder);
 	timer_free(&table->sweep);
+	timer_free(&table->shed);
 }

@@ -6,6 +6,7 @@
 #define PROXY_RUNTIME_PRODUCER_TABLE_H
 
 #include "proxy/core/group/gate.h"
+#include "proxy/core/produce/shedder.h"
 #include "proxy/runtime/producer_io.h"
 
 struct producer_table {
@@ -18,7 +19,9 @@ struct producer_table {
 	struct client_table *client_table;
 
 	struct producer_io *producer_ios;
-	struct timer sweep;
+	struct sender_table senders;
+	struct shedder shedder;
+	struct timer sweep, shed;
 	uint64_t evicted_answered, evicted_unacked; /* since the last report */
 	msec next_report;
 };
@@ -35,6 +38,8 @@ struct producer *producer_table_get(struct producer_table *table, struct span ke
 void producer_table_leaders_changed(struct producer_table *table);
 bool producer_table_busy(const struct producer_table *table);
 void producer_table_snapshot(const struct producer_table *table, struct snapshot *snapshot);
+/* A write has failed with an error that clients retry. */
+void producer_table_note_refusal(struct producer_io *io, struct span topic, msec now);
 /* The unsettled writes of the clients at that address that may be the group's outputs. */
 struct open_writes producer_table_open_writes(const struct producer_table *table,
                                               const struct group_config *group,

@@ -1,6 +1,5 @@
 #include "proxy/session/key_reader.h"
 
-#include <assert.h>
 #include <utlist.h>
 
 #include "protocol/errors.h"
@@ -19,26 +18,40 @@
 /* How long to try for the end offset. It is long, since a write would wait for that leader too. */
 #define END_TIME (20 * SECOND)
 #define RETRY_DELAY ((msec)50)
+/* This keeps a request far below 1 MB. */
+#define PARTITIONS_PER_REQUEST 1000
 #define CONNS_LINGER (5 * SECOND)
 
 struct reader_conn {
 	struct tenant *tenant;
 	int32_t broker;
 	struct broker_conn *broker_conn;
+	struct check_task *gathered; /* for the next ListOffsets request, by partition */
+	struct reader_request *requests;
 	struct reader_conn *prev, *next;
 };
 
+/* A ListOffsets request for many partitions, or a Fetch request for one. */
+struct reader_request {
+	struct reader_conn *conn;
+	struct broker_request broker_request;
+	struct check_task *tasks; /* by partition */
+	struct reader_request *prev, *next;
+};
+
+/* A task that reads is either on its reader's list, or part of a request. */
 struct check_task {
 	struct key_check *check;
 	struct worker *home;
 	int32_t consulted; /* how many workers it has visited */
 
 	struct tenant *tenant; /* this and the rest are used only while it reads */
-	struct broker_request broker_request;
-	struct reader_conn *conn; /* set while the request is in flight */
 	msec not_before, deadline;
 	size_t bytes_read;
 	struct check_task *prev, *next;
+	UT_hash_handle hh;
+	/* A request must name a partition once, so its further tasks hang on the first. */
+	struct check_task *same_partition;
 };
 
 /* --- What the workers know --- */
@@ -83,7 +96,6 @@ static void stop_reading(struct check_task *task, const char *why)
 
 static void continue_after(struct check_task *task, msec delay)
 {
-	task->conn = NULL;
 	task->not_before = clock_now() + delay;
 	timer_fire_now(&task->tenant->key_reader.timer);
 }
@@ -92,7 +104,7 @@ static void take_error(struct check_task *task, int16_t error)
 {
 	if (error == ERR_TOPIC_AUTHORIZATION_FAILED) {
 		stop_reading(task, "its Kafka user lacks the ACL Read on that topic");
-	} else if (error_is_permanent(error) || error == ERR_OFFSET_OUT_OF_RANGE) {
+	} else if (error_is_definite(error) || error == ERR_OFFSET_OUT_OF_RANGE) {
 		stop_reading(task, error_name(error));
 	} else {
 		metadata_cache_mark_stale(task->tenant->upstream.metadata_cache,
@@ -101,12 +113,16 @@ static void take_error(struct check_task *task, int16_t error)
 	}
 }
 
-static int16_t take_end(struct check_task *task, const struct list_offsets_response *response)
+static void take_result(struct check_task *task, int16_t error)
 {
-	if (response->topics.count != 1 || response->topics.items->partitions.count != 1)
-		return ERR_UNKNOWN_SERVER_ERROR;
+	if (error)
+		take_error(task, error);
+	else
+		continue_after(task, 0);
+}
 
-	const struct listed_offset *listed = response->topics.items->partitions.items;
+static int16_t take_end(struct check_task *task, const struct listed_offset *listed)
+{
 	if (listed->error || listed->offset < 0)
 		return (int16_t)(listed->error ? listed->error : ERR_UNKNOWN_SERVER_ERROR);
 	task->check->end = listed->offset;
@@ -140,43 +156,96 @@ static int16_t take_records(struct check_task *task, struct fetch_response *resp
 	return (int16_t)(error || task->check->position > from ? error : ERR_LEADER_NOT_AVAILABLE);
 }
 
-static void on_answer(struct broker_request *broker_request, struct buffer *frame,
-                      struct cursor *body)
+static struct check_task *find_task(struct check_task *tasks, const struct topic_partition *tp)
 {
-	struct check_task *task = CONTAINER_OF(broker_request, struct check_task, broker_request);
+	struct check_task *found;
+
+	HASH_FIND(hh, tasks, tp, topic_partition_size(tp), found);
+	return found;
+}
+
+/* Gives a partition's tasks back to the reader, with their end offset or else with `error`. */
+static void return_tasks(struct reader_request *request, struct check_task *first,
+                         const struct listed_offset *listed, int16_t error)
+{
+	struct check_task *task, *next;
+
+	/* NOLINTNEXTLINE(clang-analyzer-*): it cannot know that the head has no prev */
+	HASH_DEL(request->tasks, first);
+	LL_FOREACH_SAFE2(first, task, next, same_partition) {
+		DL_APPEND(task->tenant->key_reader.tasks, task);
+		take_result(task, (int16_t)(listed ? take_end(task, listed) : error));
+	}
+}
+
+static void end_request(struct reader_request *request, int16_t error)
+{
+	while (request->tasks)
+		return_tasks(request, request->tasks, NULL, error);
+	DL_DELETE(request->conn->requests, request);
+	free(request);
+}
+
+static void take_ends(struct reader_request *request, const struct listed_topic *topic)
+{
+	struct topic_partition tp;
+
+	EACH(listed, topic->partitions) {
+		struct check_task *first = topic_partition_make(&tp, topic->name, listed->index)
+		                               ? find_task(request->tasks, &tp)
+		                               : NULL;
+
+		if (first)
+			return_tasks(request, first, listed, ERR_NONE);
+	}
+}
+
+static void on_ends(struct broker_request *broker_request, struct buffer *frame,
+                    struct cursor *body)
+{
+	struct reader_request *request =
+	    CONTAINER_OF(broker_request, struct reader_request, broker_request);
+	struct list_offsets_response response;
 	struct arena arena = {0};
-	union {
-		struct list_offsets_response end;
-		struct fetch_response records;
-	} response;
+	bool readable =
+	    response_read(broker_request->key, broker_request->version, body, &arena, &response);
+
+	if (readable) {
+		EACH(topic, response.topics)
+			take_ends(request, topic);
+	}
+	end_request(request, readable ? ERR_UNKNOWN_SERVER_ERROR : ERR_CORRUPT_MESSAGE);
+	arena_free(&arena);
+}
+
+static void on_records(struct broker_request *broker_request, struct buffer *frame,
+                       struct cursor *body)
+{
+	struct reader_request *request =
+	    CONTAINER_OF(broker_request, struct reader_request, broker_request);
+	struct fetch_response response;
+	struct arena arena = {0};
 	int16_t error = ERR_CORRUPT_MESSAGE;
 
-	assert(task->conn);
 	if (response_read(broker_request->key, broker_request->version, body, &arena, &response))
-		error = (int16_t)(broker_request->key == API_FETCH
-		                      ? take_records(task, &response.records)
-		                      : take_end(task, &response.end));
-	if (error)
-		take_error(task, error);
-	else
-		continue_after(task, 0);
+		error = take_records(request->tasks, &response);
+	end_request(request, error);
 	arena_free(&arena);
+}
+
+static void free_conn(struct reader_conn *conn)
+{
+	struct reader_request *request, *next;
+
+	DL_FOREACH_SAFE(conn->requests, request, next)
+		end_request(request, ERR_NETWORK_EXCEPTION);
+	DL_DELETE(conn->tenant->key_reader.conns, conn);
+	free(conn);
 }
 
 static void on_conn_failed(void *self, struct broker_conn *broker_conn, const char *why)
 {
-	struct reader_conn *failed = self;
-	struct key_reader *reader = &failed->tenant->key_reader;
-
-	for (struct check_task *task = reader->tasks; task; task = task->next) {
-		if (task->conn != failed)
-			continue;
-		metadata_cache_mark_stale(task->tenant->upstream.metadata_cache,
-		                          task->check->tp.topic);
-		continue_after(task, RETRY_DELAY);
-	}
-	DL_DELETE(reader->conns, failed);
-	free(failed);
+	free_conn(self);
 }
 
 /* --- Requests --- */
@@ -197,26 +266,81 @@ static struct reader_conn *conn_to(struct tenant *tenant, int32_t broker)
 	return found;
 }
 
-static void send_request(struct check_task *task, int16_t key, int16_t version, const void *request)
-{
-	task->broker_request = (struct broker_request){
-	    .key = key, .version = version, .has_timeout = true, .answered = on_answer};
-	broker_conn_send(task->conn->broker_conn, &task->broker_request, span_of(OWN_CLIENT_ID),
-	                 request);
-}
-
-static void send_list_offsets(struct check_task *task)
+/* Moves the task from its reader's list into a table of tasks by partition. */
+static void add_task(struct check_task **tasks, struct check_task *task)
 {
 	const struct topic_partition *tp = &task->check->tp;
-	struct offset_query query = {
-	    .index = tp->partition, .leader_epoch = -1, .timestamp = LATEST_OFFSET};
-	struct offset_query_topic topic = {span_of(tp->topic), {&query, 1}};
+	struct check_task *first = find_task(*tasks, tp);
 
-	send_request(task, API_LIST_OFFSETS, LIST_OFFSETS_VERSION,
-	             &(struct list_offsets_request){.replica = -1, .topics = {&topic, 1}});
+	DL_DELETE(task->tenant->key_reader.tasks, task);
+	task->same_partition = NULL;
+	if (first)
+		LL_PREPEND2(first->same_partition, task, same_partition);
+	else
+		HASH_ADD_KEYPTR(hh, *tasks, tp, topic_partition_size(tp), task);
 }
 
-static void send_fetch(struct check_task *task)
+static void send_request(struct reader_conn *conn, struct check_task *tasks,
+                         struct broker_request broker_request, const void *body)
+{
+	struct reader_request *request = xcalloc(1, sizeof(*request));
+
+	*request =
+	    (struct reader_request){.conn = conn, .broker_request = broker_request, .tasks = tasks};
+	request->broker_request.has_timeout = true;
+	DL_APPEND(conn->requests, request);
+	broker_conn_send(conn->broker_conn, &request->broker_request, span_of(OWN_CLIENT_ID), body);
+}
+
+static int by_topic(const struct check_task *a, const struct check_task *b)
+{
+	return strcmp(a->check->tp.topic, b->check->tp.topic);
+}
+
+static void describe_ends(struct list_offsets_request *request, const struct check_task *tasks,
+                          struct arena *arena)
+{
+	struct offset_query *query = must(arena_alloc(arena, HASH_COUNT(tasks), sizeof(*query)));
+	struct offset_query_topic *topic = NULL;
+
+	request->topics.items = must(arena_alloc(arena, HASH_COUNT(tasks), sizeof(*topic)));
+	for (const struct check_task *task = tasks; task; task = task->hh.next) {
+		const struct topic_partition *tp = &task->check->tp;
+
+		if (!topic || !span_equal(topic->name, span_of(tp->topic))) {
+			topic = &request->topics.items[request->topics.count++];
+			*topic = (struct offset_query_topic){span_of(tp->topic), {query, 0}};
+		}
+		topic->partitions.count++;
+		*query++ = (struct offset_query){
+		    .index = tp->partition, .leader_epoch = -1, .timestamp = LATEST_OFFSET};
+	}
+}
+
+static void send_list_offsets(struct reader_conn *conn)
+{
+	struct list_offsets_request request = {.replica = -1, .timeout_ms = (int32_t)READ_TIME};
+	struct arena arena = {0};
+
+	HASH_SORT(conn->gathered, by_topic);
+	describe_ends(&request, conn->gathered, &arena);
+	send_request(conn, conn->gathered,
+	             (struct broker_request){.key = API_LIST_OFFSETS,
+	                                     .version = LIST_OFFSETS_VERSION,
+	                                     .answered = on_ends},
+	             &request);
+	conn->gathered = NULL;
+	arena_free(&arena);
+}
+
+static void gather_for_list_offsets(struct reader_conn *conn, struct check_task *task)
+{
+	add_task(&conn->gathered, task);
+	if (HASH_COUNT(conn->gathered) == PARTITIONS_PER_REQUEST)
+		send_list_offsets(conn);
+}
+
+static void send_fetch(struct reader_conn *conn, struct check_task *task)
 {
 	const struct topic_partition *tp = &task->check->tp;
 	struct fetch_partition partition = {.index = tp->partition,
@@ -225,8 +349,12 @@ static void send_fetch(struct check_task *task)
 	                                    .log_start_offset = -1,
 	                                    .max_bytes = FETCH_BYTES};
 	struct fetch_topic topic = {.name = span_of(tp->topic), .partitions = {&partition, 1}};
+	struct check_task *tasks = NULL;
 
-	send_request(task, API_FETCH, FETCH_VERSION,
+	add_task(&tasks, task);
+	send_request(conn, tasks,
+	             (struct broker_request){
+	                 .key = API_FETCH, .version = FETCH_VERSION, .answered = on_records},
 	             &(struct fetch_request){.replica = -1,
 	                                     .max_bytes = FETCH_BYTES,
 	                                     .session_epoch = NO_FETCH_SESSION,
@@ -240,14 +368,15 @@ static void send_next(struct check_task *task, msec now)
 	int32_t leader = metadata_cache_leader(task->tenant->upstream.metadata_cache, tp->topic,
 	                                       tp->partition, &error);
 
-	if (leader < 0 && error_is_permanent(error)) {
+	if (leader < 0 && error_is_definite(error)) {
 		stop_reading(task, error_name(error));
 	} else if (leader < 0) {
 		task->not_before = now + RETRY_DELAY;
 		timer_set(&task->tenant->key_reader.timer, task->not_before);
+	} else if (task->check->end < 0) {
+		gather_for_list_offsets(conn_to(task->tenant, leader), task);
 	} else {
-		task->conn = conn_to(task->tenant, leader);
-		(task->check->end < 0 ? send_list_offsets : send_fetch)(task);
+		send_fetch(conn_to(task->tenant, leader), task);
 	}
 }
 
@@ -277,9 +406,8 @@ static void close_conns(struct key_reader *reader)
 
 	DL_FOREACH_SAFE(reader->conns, each, next) {
 		broker_conn_close(each->broker_conn);
-		free(each);
+		free_conn(each);
 	}
-	reader->conns = NULL;
 }
 
 static void step(void *argument)
@@ -290,9 +418,13 @@ static void step(void *argument)
 
 	if (reader->tasks)
 		reader->used_at = now;
-	DL_FOREACH_SAFE(reader->tasks, task, next) {
-		if (!task->conn)
-			step_task(task, now);
+	DL_FOREACH_SAFE(reader->tasks, task, next)
+		step_task(task, now);
+	for (struct reader_conn *conn = reader->conns; conn; conn = conn->next) {
+		if (conn->gathered)
+			send_list_offsets(conn);
+		if (conn->requests)
+			reader->used_at = now;
 	}
 	if (now - reader->used_at >= CONNS_LINGER)
 		close_conns(reader);

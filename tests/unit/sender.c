@@ -146,7 +146,7 @@ Test(sender, a_new_topic_id_is_reported_before_dedup_and_ends_the_producer_id)
 	static struct partition_queue_hooks hooks;
 
 	hooks = *fixture.producer.sender.context.hooks;
-	hooks.recreated = count_recreation;
+	hooks.records_lost = count_recreation;
 	fixture.producer.sender.context.hooks = &hooks;
 	fixture.topic_id.bytes[0] = 1;
 	write_unanswered("a");
@@ -434,11 +434,11 @@ Test(sender, with_a_distant_broker_a_pipelining_client_may_refill_its_window)
 Test(sender, a_backlog_pauses_its_connection_until_it_is_written)
 {
 	memory_set_limit(8 * MIB);
-	while (!producer_source_is_full(fixture.source))
+	while (!producer_source_is_full(fixture.source, fixture.now))
 		send_and_forget("word");
 	cr_assert_lt(memory_used(POOL_REQUESTS), memory_size(POOL_REQUESTS) / 2);
 	while (fixture.in_flight[0])
 		answer(ERR_NONE);
-	cr_assert_not(producer_source_is_full(fixture.source));
+	cr_assert_not(producer_source_is_full(fixture.source, fixture.now));
 	assert_idle();
 }

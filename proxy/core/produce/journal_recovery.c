@@ -102,17 +102,6 @@ static struct uuid topic_id_at(const struct recovery *recovery, const struct top
 	return time < since ? deleted_topic : id;
 }
 
-/* The queue compares this ID with the cluster's before the restored records can absorb a retry. */
-static void restore_topic_id(struct producer *producer, const struct topic_partition *tp,
-                             struct uuid id)
-{
-	struct partition_queue *queue =
-	    uuid_is_zero(id) ? NULL : sender_queue(&producer->sender, tp);
-
-	if (queue)
-		queue->topic_id = id;
-}
-
 static bool restore_ring_item(struct recovery *recovery, const struct journal_item *ring_item)
 {
 	struct logged_item item, checked;
@@ -132,10 +121,12 @@ static bool restore_ring_item(struct recovery *recovery, const struct journal_it
 
 	struct producer *producer = recovery->get_producer(recovery->owner, item.producer);
 	struct restored *restored = xcalloc(1, sizeof(*restored));
-	restore_topic_id(producer, &item.tp, topic_id);
 	restored->serial = logged.serial;
 	restored->fingerprints =
 	    read_fingerprints(recovery, producer, &item, &logged, ring_item->time);
+	/* A queue compares this ID with the cluster's before the restored records can absorb a
+	 * retry. */
+	restored->fingerprints->partition->topic_id = topic_id;
 	/* This only publishes the set: the entries that were stored have their offsets. */
 	fingerprints_failed(restored->fingerprints);
 	HASH_ADD(hh, recovery->restored, serial, sizeof(restored->serial), restored);
@@ -153,7 +144,10 @@ static struct record_set *restore_record_set(struct recovery *recovery, struct p
 
 	journal_codec_read_fingerprints(item, &logged);
 	*write = (struct partition_write){
-	    .record_set = {.count = logged.written, .arrived = time},
+	    .record_set = {.count = logged.written,
+	                   .in_batch = true,
+	                   .patient = true,
+	                   .arrived = time},
 	    .topic = span_of(queue->tp.topic),
 	    .partition = queue->tp.partition,
 	    .rules = config_topic(producer->setup.config, queue->tp.topic),
@@ -203,6 +197,7 @@ static bool restore_batch(struct recovery *recovery, const struct journal_item *
 	inflight.count = batch.count;
 	producer->journal_blocks += journalled->slot.count;
 	queue->topic_id = topic_id_at(recovery, &item.tp, journalled->time);
+	partition_write_hooks.identified(producer, queue);
 	partition_queue_inherit(queue, &inflight, batch.seq);
 	recovery->recovered.batches++;
 	return true;

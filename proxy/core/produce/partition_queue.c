@@ -12,6 +12,7 @@
 
 #include "protocol/errors.h"
 #include "proxy/core/produce/producer_id_collision.h"
+#include "proxy/core/produce/refusal.h"
 
 #define MERGE_SETS 65536
 /* Merging a record set of this size costs more than a short round trip does. */
@@ -19,8 +20,10 @@
 #define SHORT_ROUND_TRIP ((msec)8)
 /* What a record's deltas can grow by when it is renumbered, if its timestamp is near the others. */
 #define MERGE_GROWTH_PER_RECORD 4
+/* A merge that its deltas or its codec have made larger than this is undone. */
+#define MERGED_BYTES_MAX (REQUEST_BYTES - 2 * KIB)
 
-bool error_is_permanent(int16_t error)
+bool error_is_definite(int16_t error)
 {
 	switch (error) {
 	case ERR_CORRUPT_MESSAGE:
@@ -38,6 +41,11 @@ bool error_is_permanent(int16_t error)
 	default:
 		return false;
 	}
+}
+
+bool error_is_permanent(int16_t error)
+{
+	return error == ERR_UNKNOWN_SERVER_ERROR || error_is_definite(error);
 }
 
 void partition_queue_init(struct partition_queue *queue, struct partition_queue_context *context,
@@ -87,12 +95,17 @@ void partition_queue_retire(struct partition_queue *queue)
 
 	assert(!partition_queue_has_work(queue));
 	assert(queue->queued_sets == 0 && queue->queued_bytes == 0);
-	queue->context->hooks->retired(queue->context->owner, queue);
 	next_epoch(queue);
 	if (queue->seq.producer_id == assigned_id->producer_id &&
 	    queue->seq.epoch > assigned_id->first_epoch)
 		assigned_id->first_epoch = queue->seq.epoch;
 	set_seq(queue, NO_PRODUCER_SEQ);
+}
+
+static void count_own_payload(struct partition_queue *queue)
+{
+	queue->inflight.own_bytes = queue->inflight.payload.len;
+	queue->context->batch_bytes += queue->inflight.own_bytes;
 }
 
 void partition_queue_inherit(struct partition_queue *queue, const struct inflight_batch *inflight,
@@ -103,6 +116,7 @@ void partition_queue_inherit(struct partition_queue *queue, const struct infligh
 	queue->inflight.has_seq = queue->inflight.unknown = true;
 	queue->inflight.journalled = queue->inflight.inherited = true;
 	queue->inflight.len = inflight->payload.len;
+	count_own_payload(queue);
 	set_seq(queue, seq);
 	queue->seq_is_inherited = true;
 }
@@ -125,10 +139,8 @@ void partition_queue_prepend(struct partition_queue *queue, struct record_set *r
 	count_in(queue, record_set);
 }
 
-static struct record_set *dequeue(struct partition_queue *queue)
+static struct record_set *dequeue(struct partition_queue *queue, struct record_set *record_set)
 {
-	struct record_set *record_set = queue->unsent;
-
 	assert(queue->queued_sets > 0 && queue->queued_bytes >= record_set->plain_len);
 	DL_DELETE(queue->unsent, record_set);
 	queue->queued_sets--;
@@ -159,6 +171,7 @@ static void release_from_journal(struct partition_queue *queue)
 static void end_batch(struct partition_queue *queue)
 {
 	release_from_journal(queue);
+	queue->context->batch_bytes -= queue->inflight.own_bytes;
 	payload_unref(&queue->inflight.payload);
 	queue->inflight = (struct inflight_batch){0};
 }
@@ -181,9 +194,11 @@ static void settle_batch(struct partition_queue *queue, struct outcome outcome, 
 static void dissolve_batch(struct partition_queue *queue)
 {
 	assert(!queue->inflight.has_seq && !queue->inflight.inherited);
-	for (const struct record_set *record_set = queue->inflight.record_sets; record_set;
-	     record_set = record_set->next)
+	for (struct record_set *record_set = queue->inflight.record_sets; record_set;
+	     record_set = record_set->next) {
+		record_set->in_batch = false;
 		count_in(queue, record_set);
+	}
 	DL_CONCAT(queue->inflight.record_sets, queue->unsent);
 	queue->unsent = queue->inflight.record_sets;
 	end_batch(queue);
@@ -219,10 +234,11 @@ void partition_queue_set_topic_id(struct partition_queue *queue, struct uuid top
 		give_up_producer_id(queue);
 		queue->non_idempotent = queue->create_time = false;
 		queue->next_offset = 0;
-		if (context->hooks->recreated)
-			context->hooks->recreated(context->owner, &queue->tp);
+		queue->refusal = (struct refusal){0};
+		context->hooks->records_lost(context->owner, &queue->tp);
 	}
 	queue->topic_id = topic_id;
+	context->hooks->identified(context->owner, queue);
 }
 
 void partition_queue_set_log_end(struct partition_queue *queue, int64_t log_end, msec now)
@@ -244,7 +260,7 @@ void partition_queue_expire(struct partition_queue *queue, msec now)
 		settle_batch(queue, outcome, now);
 	}
 	while (queue->unsent && queue->unsent->arrived <= too_old)
-		settle(queue, dequeue(queue), &outcome, now);
+		settle(queue, dequeue(queue, queue->unsent), &outcome, now);
 }
 
 void partition_queue_fail(struct partition_queue *queue, const struct outcome *outcome, msec now)
@@ -252,7 +268,26 @@ void partition_queue_fail(struct partition_queue *queue, const struct outcome *o
 	give_up_seq(queue);
 	settle_batch(queue, *outcome, now);
 	while (queue->unsent)
-		settle(queue, dequeue(queue), outcome, now);
+		settle(queue, dequeue(queue, queue->unsent), outcome, now);
+}
+
+void partition_queue_fail_set(struct partition_queue *queue, struct record_set *record_set,
+                              const struct outcome *outcome, msec now)
+{
+	if (record_set->in_batch) {
+		give_up_seq(queue);
+		settle_batch(queue, *outcome, now);
+	} else {
+		settle(queue, dequeue(queue, record_set), outcome, now);
+	}
+}
+
+/* A batch has one codec, and one way to succeed or fail. */
+static bool are_alike(const struct record_set *a, const struct record_set *b)
+{
+	return a->attributes == b->attributes && !(a->attributes & ~BATCH_CODEC_MASK) &&
+	       a->durability == b->durability && a->has_answer == b->has_answer &&
+	       a->patient == b->patient && !a->alone && !b->alone;
 }
 
 static size_t merged_len(const struct record_set *record_set)
@@ -270,13 +305,12 @@ static bool has_room_for(const struct partition_queue *queue, const struct recor
 	if (queue->nearby &&
 	    MAX(record_set->plain_len, inflight->record_sets->plain_len) >= LARGE_SET)
 		return false;
-	return !inflight->record_sets->alone && inflight->set_count < queue->merge_sets &&
+	return inflight->set_count < queue->merge_sets &&
 	       len + merged_len(record_set) <= queue->merge_bytes &&
-	       record_set->attributes == inflight->record_sets->attributes &&
-	       !(record_set->attributes & ~BATCH_CODEC_MASK);
+	       are_alike(record_set, inflight->record_sets);
 }
 
-const struct record_set *partition_queue_front(const struct partition_queue *queue)
+struct record_set *partition_queue_front(const struct partition_queue *queue)
 {
 	assert(partition_queue_has_work(queue));
 	return queue->inflight.record_sets ? queue->inflight.record_sets : queue->unsent;
@@ -290,19 +324,21 @@ const struct group_config *partition_queue_txn_group(const struct partition_queu
 /* Whether the queue starts with a record set that can join a batch of `len` bytes now. */
 static bool dedup_front(struct partition_queue *queue, size_t len, msec now)
 {
-	struct outcome nothing_to_write = outcome_of(ERR_NONE);
-
 	while (queue->unsent && has_room_for(queue, queue->unsent, len)) {
-		struct record_set *record_set = dequeue(queue);
+		struct record_set *record_set = dequeue(queue, queue->unsent);
 		enum dedup_result result =
 		    queue->context->hooks->dedup(queue->context->owner, record_set, now);
 
-		if (result != DEDUP_DONE) {
+		if (result == DEDUP_WRITE || result == DEDUP_WAIT) {
 			partition_queue_prepend(queue, record_set);
-			return result == DEDUP_WRITE &&
+			/* The hook may have enlarged it. */
+			return result == DEDUP_WRITE && has_room_for(queue, record_set, len) &&
 			       record_set->txn_group == partition_queue_txn_group(queue);
 		}
-		settle(queue, record_set, &nothing_to_write, now);
+
+		struct outcome outcome =
+		    outcome_of(result == DEDUP_DONE ? ERR_NONE : ERR_MESSAGE_TOO_LARGE);
+		settle(queue, record_set, &outcome, now);
 	}
 	return false;
 }
@@ -319,9 +355,10 @@ static void fill_batch(struct partition_queue *queue, msec now)
 
 	assert(inflight->set_count == 0 && !inflight->has_seq && !inflight->journalled);
 	while (dedup_front(queue, len, now)) {
-		struct record_set *record_set = dequeue(queue);
+		struct record_set *record_set = dequeue(queue, queue->unsent);
 
 		DL_APPEND(inflight->record_sets, record_set);
+		record_set->in_batch = true;
 		inflight->set_count++;
 		inflight->count += record_set->count;
 		inflight->newest_arrival = MAX(inflight->newest_arrival, record_set->arrived);
@@ -358,10 +395,15 @@ static bool build_batch(struct partition_queue *queue, msec now)
 	fill_batch(queue, now);
 	if (!inflight->record_sets || inflight->record_sets->txn_group)
 		return inflight->record_sets;
-	if (inflight->set_count == 1)
+	inflight->leader_only = refusal_allows_leader_only(queue, now);
+	if (inflight->set_count == 1) {
 		inflight->payload = payload_ref(&inflight->record_sets->payload);
-	else if (!merge(inflight))
+	} else if (merge(inflight) && inflight->payload.len <= MERGED_BYTES_MAX) {
+		count_own_payload(queue);
+	} else {
+		queue->merge_sets = inflight->set_count / 2;
 		dissolve_batch(queue);
+	}
 	inflight->len = inflight->payload.len;
 	return inflight->record_sets;
 }
@@ -406,7 +448,10 @@ bool partition_queue_prepare(struct partition_queue *queue, msec now)
 	return inflight->journalled;
 }
 
-/* A topic can be deleted and made again between two batches, with no error to show it. */
+/*
+ * Between two batches, and with no error to show it, a topic can be deleted and made again, or a
+ * new leader can lack what only the old one had.
+ */
 static void learn_from_success(struct partition_queue *queue, const struct outcome *success,
                                msec now)
 {
@@ -414,6 +459,8 @@ static void learn_from_success(struct partition_queue *queue, const struct outco
 		return;
 	if (success->base_offset < queue->next_offset)
 		queue->topic_id_stale_at = now;
+	if (success->base_offset < queue->next_offset && queue->inflight.leader_only)
+		queue->context->hooks->records_lost(queue->context->owner, &queue->tp);
 	queue->next_offset = success->base_offset + queue->inflight.count;
 	queue->create_time |= success->log_append_time == NO_TIMESTAMP;
 }
@@ -429,9 +476,11 @@ static void succeed(struct partition_queue *queue, struct outcome outcome, msec 
 		outcome.log_append_time = -1;
 	if (inflight->has_seq && !queue->non_idempotent)
 		queue->seq.sequence = sequence_after(queue->seq.sequence, inflight->count);
+	queue->stored_at = now;
 	queue->nearby = now - inflight->sent_at < SHORT_ROUND_TRIP;
 	queue->merge_sets = MIN(queue->merge_sets * 2, MERGE_SETS);
 	outcome.error = ERR_NONE;
+	outcome.leader_only = inflight->leader_only;
 	settle_batch(queue, outcome, now);
 }
 
@@ -465,6 +514,7 @@ bool partition_queue_answered(struct partition_queue *queue, struct outcome *ans
 
 	assert(inflight->record_sets);
 	assert(inflight->has_seq || partition_queue_txn_group(queue));
+	refusal_note(queue, error, now);
 	if (says_stored && !collision_explains(queue, answer)) {
 		succeed(queue, *answer, now);
 		return false;
@@ -479,7 +529,8 @@ bool partition_queue_answered(struct partition_queue *queue, struct outcome *ans
 		give_up_seq(queue);
 		queue->non_idempotent = true;
 		queue->context->hooks->degraded(queue->context->owner, &queue->tp);
-	} else if (error_is_permanent(error)) {
+	} else if (refusal_is_final(queue, error)) {
+		inflight->unknown |= error == ERR_UNKNOWN_SERVER_ERROR && inflight->has_seq;
 		handle_refusal(queue, answer, now);
 		return false;
 	} else if (error_rejects_producer_id(error)) {

@@ -11,22 +11,28 @@
 #include "proxy/core/produce/producer_ids.h"
 #include "proxy/core/record/record_set.h"
 
-/* Just under Kafka's default max.message.bytes. */
-#define MERGE_BYTES ((size_t)1000000)
+/* What clients send by default, and so what brokers are set up for. Only one batch can be larger.
+ */
+#define REQUEST_BYTES ((size_t)1000000)
+/* This leaves room for a request's header, and for a codec that enlarges the records. */
+#define MERGE_BYTES (REQUEST_BYTES - 4 * KIB)
 
 struct inflight_batch {
 	struct payload payload; /* empty for a transaction, which takes the record sets */
 	size_t len;
+	size_t own_bytes; /* of the payload, unless that is a record set's */
 	struct record_set *record_sets;
 	int32_t set_count, count;
-	bool has_seq;    /* its bytes are final, and must go again as they are */
-	bool unknown;    /* some attempt under this sequence may have been stored */
-	bool journalled; /* the journal has it under this sequence */
-	bool inherited;  /* from the journal; its record sets have no payloads */
+	bool has_seq;     /* its bytes are final, and must go again as they are */
+	bool unknown;     /* some attempt under this sequence may have been stored */
+	bool journalled;  /* the journal has it under this sequence */
+	bool inherited;   /* from the journal; its record sets have no payloads */
+	bool leader_only; /* it goes with acks=1 */
 	struct journal_slot slot;
 	msec newest_arrival, sent_at;
 	int failures;
-	int64_t log_end; /* before this sequence was first sent; 0 if unknown */
+	int server_errors; /* how many of the last attempts got error -1 */
+	int64_t log_end;   /* before this sequence was first sent; 0 if unknown */
 };
 
 /* The producer ID that the cluster has assigned to a sender, for all its partition queues. */
@@ -39,7 +45,14 @@ struct assigned_id {
 enum dedup_result {
 	DEDUP_WRITE, /* perhaps with fewer records than it had */
 	DEDUP_WAIT,
-	DEDUP_DONE, /* nothing of it needs writing */
+	DEDUP_DONE,      /* nothing of it needs writing */
+	DEDUP_TOO_LARGE, /* it has grown beyond what may be sent */
+};
+
+/* An error that the cluster keeps giving for a partition. See refusal.h. */
+struct refusal {
+	int16_t error;
+	msec since, at; /* the first time, and the last */
 };
 
 struct partition_queue;
@@ -60,15 +73,17 @@ struct partition_queue_hooks {
 	/* The queue is done with the record set. The hook may prepend others to the queue. */
 	void (*settled)(void *owner, struct record_set *record_set, const struct outcome *outcome,
 	                msec now);
+	/* The record set's client need wait no longer, though the queue goes on with it. */
+	void (*answer_early)(void *owner, struct record_set *record_set, int16_t error);
 	/* The partition takes no producer ID, so retries can repeat records there. */
 	void (*degraded)(void *owner, const struct topic_partition *tp);
 	/*
-	 * The topic's ID has changed, so what was stored in the partition is gone. This is called
-	 * before `dedup` sees another record set. It may be NULL.
+	 * The topic's ID has changed or the log was cut short, so what was stored may be gone. This
+	 * is called before `dedup` sees another record set.
 	 */
-	void (*recreated)(void *owner, const struct topic_partition *tp);
-	/* The queue is about to be freed, and will forget its topic's ID. */
-	void (*retired)(void *owner, const struct partition_queue *queue);
+	void (*records_lost)(void *owner, const struct topic_partition *tp);
+	/* The queue has a new `topic_id`, or its first. */
+	void (*identified)(void *owner, const struct partition_queue *queue);
 };
 
 /* What a sender's partition queues have in common. */
@@ -78,6 +93,7 @@ struct partition_queue_context {
 	const struct partition_queue_hooks *hooks;
 	void *owner;
 	struct producer_ids *producer_ids; /* shared with other senders; may be NULL */
+	size_t batch_bytes;                /* the sum of the in-flight batches' `own_bytes` */
 };
 
 struct partition_queue {
@@ -94,8 +110,10 @@ struct partition_queue {
 	struct uuid topic_id;   /* zero if unknown */
 	bool create_time;       /* an append was answered without a log append time */
 	int64_t next_offset;    /* after its last batch */
+	msec stored_at;         /* when it last had a success */
 	msec log_end_at;        /* when it was last told the log's end */
 	msec topic_id_stale_at; /* when the topic last showed signs of being recreated */
+	struct refusal refusal;
 
 	bool nearby; /* its last round trip was short */
 
@@ -105,7 +123,11 @@ struct partition_queue {
 
 	/* The rest belongs to the sender. `list` is the list that the queue is on. */
 	struct partition_queue **list, *prev, *next;
+	struct partition_queue *lru_prev, *lru_next; /* in the sender table, while it is idle */
+	struct destination *destination;             /* while it is waiting or sent */
 	msec not_before, wake_at, idle_since;
+	msec progress_at; /* when it got its work, or last had a batch decided; 0 while idle */
+	bool is_blocked;  /* it waits for the proxy, and not for the cluster */
 	int32_t refill_sets;
 	int16_t last_error;   /* for the operator */
 	bool awaits_topic_id; /* for the operator */
@@ -138,12 +160,15 @@ bool partition_queue_has_work(const struct partition_queue *queue);
 void partition_queue_expire(struct partition_queue *queue, msec now);
 /* Fails all the queue's record sets. The queue must not be waiting for a response. */
 void partition_queue_fail(struct partition_queue *queue, const struct outcome *outcome, msec now);
+/* Fails one record set. If that is in the in-flight batch, the same goes for the whole batch. */
+void partition_queue_fail_set(struct partition_queue *queue, struct record_set *record_set,
+                              const struct outcome *outcome, msec now);
 
 /* Settles leading record sets that are all duplicates. True if something can be sent now. */
 bool partition_queue_dedup(struct partition_queue *queue, msec now);
 
 /* The record set that is next to go, and its `txn_group`. The queue must have work. */
-const struct record_set *partition_queue_front(const struct partition_queue *queue);
+struct record_set *partition_queue_front(const struct partition_queue *queue);
 const struct group_config *partition_queue_txn_group(const struct partition_queue *queue);
 /* Whether the next batch would go under a producer ID that this queue has not used yet. */
 bool partition_queue_takes_new_id(const struct partition_queue *queue);
@@ -159,6 +184,9 @@ MUST_CHECK bool partition_queue_prepare(struct partition_queue *queue, msec now)
  */
 bool partition_queue_answered(struct partition_queue *queue, struct outcome *answer, msec now);
 
+/* Whether the error fails a batch for good. */
 bool error_is_permanent(int16_t error);
+/* The same without error -1, for callers that can try again at no cost. */
+bool error_is_definite(int16_t error);
 
 #endif

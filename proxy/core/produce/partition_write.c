@@ -6,6 +6,7 @@
 #include "proxy/core/group/gate.h"
 #include "proxy/core/produce/journal_codec.h"
 #include "proxy/core/produce/message_id.h"
+#include "proxy/core/produce/shedder.h"
 #include "proxy/core/produce/split.h"
 #include "proxy/core/retry/match.h"
 
@@ -66,7 +67,11 @@ static enum dedup_result dedup(void *owner, struct record_set *record_set, msec 
 	                    write->fingerprints->conn->wall_offset)))
 		return DEDUP_WAIT;
 	write->deduped = true;
-	return DEDUP_WRITE;
+	if (record_set->payload.len <= write->size_limit || record_set->count == 1 ||
+	    record_set->txn_group)
+		return DEDUP_WRITE;
+	record_set->outgrown = true;
+	return DEDUP_TOO_LARGE;
 }
 
 static void degraded(void *owner, const struct topic_partition *tp)
@@ -78,18 +83,18 @@ static void degraded(void *owner, const struct topic_partition *tp)
 	    "the topic's message format has no producer IDs, so a retry can repeat records");
 }
 
-static void recreated(void *owner, const struct topic_partition *tp)
+static void records_lost(void *owner, const struct topic_partition *tp)
 {
 	history_forget_stored(&((struct producer *)owner)->history, tp);
 }
 
 /* The history can outlast the queue, and the next queue must notice if the topic is another. */
-static void retired(void *owner, const struct partition_queue *queue)
+static void identified(void *owner, const struct partition_queue *queue)
 {
 	struct history_partition *partition =
 	    history_partition(&((struct producer *)owner)->history, &queue->tp);
 
-	if (partition && !uuid_is_zero(queue->topic_id))
+	if (partition)
 		partition->topic_id = queue->topic_id;
 }
 
@@ -103,6 +108,8 @@ static bool journal_batch(void *owner, struct partition_queue *queue)
 		    producer->setup.self, &queue->tp,
 		    "a batch is too large for the journal, so a crash "
 		    "can repeat it; raise journal.size");
+	if (result == PUT_LATER)
+		shedder_note_journal_wait(queue, queue->inflight.sent_at);
 	return result != PUT_LATER;
 }
 
@@ -119,10 +126,47 @@ static void retire_if_done(struct partition_write *write, msec now)
 	}
 }
 
+static void settle_fingerprints(struct fingerprint_set *fingerprints, struct outcome *outcome)
+{
+	if (outcome->error) {
+		fingerprints_failed(fingerprints);
+		return;
+	}
+	fingerprints->leader_only |= outcome->leader_only;
+	fingerprints_stored(fingerprints, outcome->base_offset);
+	outcome->base_offset = fingerprints_base_offset(fingerprints);
+}
+
+/*
+ * Copies the broker's record errors, with the indexes that their records have in the client's
+ * batch. That has the absorbed records too. The caller frees the items.
+ */
+static record_error_list renumber_record_errors(const struct partition_write *write,
+                                                const struct outcome *outcome)
+{
+	const struct fingerprint_set *fingerprints = write->fingerprints;
+	int32_t *indexes = xcalloc((size_t)fingerprints->count, sizeof(*indexes)), sent = 0;
+	record_error_list errors = {
+	    xcalloc((size_t)outcome->record_errors.count, sizeof(*errors.items))};
+
+	for (int32_t i = 0; i < fingerprints->count; i++) {
+		if (is_new(fingerprints, i))
+			indexes[sent++] = i;
+	}
+	EACH(error, outcome->record_errors) {
+		if (error->index >= 0 && error->index < sent - outcome->first_sent)
+			errors.items[errors.count++] = (struct record_error){
+			    indexes[outcome->first_sent + error->index], error->message};
+	}
+	free(indexes);
+	return errors;
+}
+
 void partition_write_settle(struct producer *producer, struct partition_write *write,
                             const struct outcome *written, msec now)
 {
 	struct outcome outcome = *written;
+	record_error_list renumbered = {0};
 
 	assert(!write->settled && !write->split);
 	write->settled = true;
@@ -132,12 +176,12 @@ void partition_write_settle(struct producer *producer, struct partition_write *w
 		                                write->partition, &outcome);
 	if (!outcome.error && !write->whole && producer->setup.reports->stored)
 		producer->setup.reports->stored(producer->setup.self, write, now);
-	if (write->fingerprints && outcome.error == ERR_NONE) {
-		fingerprints_stored(write->fingerprints, outcome.base_offset);
-		outcome.base_offset = fingerprints_base_offset(write->fingerprints);
-	} else if (write->fingerprints) {
-		fingerprints_failed(write->fingerprints);
-	}
+	if (!outcome.error && write->deduped && write->queue)
+		shedder_note_stored(producer, &write->queue->tp);
+	if (outcome.record_errors.count > 0 && write->op && !write->whole)
+		outcome.record_errors = renumbered = renumber_record_errors(write, &outcome);
+	if (write->fingerprints)
+		settle_fingerprints(write->fingerprints, &outcome);
 	message_id_settled(write, outcome.error == ERR_NONE, now);
 	payload_unref(&write->record_set.payload);
 	/* A crash aborts the transaction, so its records must not be remembered across one. */
@@ -152,6 +196,7 @@ void partition_write_settle(struct producer *producer, struct partition_write *w
 		produce_op_write_settled(write, &outcome);
 	else
 		free(write);
+	free(renumbered.items);
 }
 
 static void settled(void *owner, struct record_set *record_set, const struct outcome *outcome,
@@ -162,6 +207,12 @@ static void settled(void *owner, struct record_set *record_set, const struct out
 
 	if (!split_begin(owner, write, outcome, now))
 		partition_write_settle(owner, write, outcome, now);
+}
+
+static void answer_early(void *owner, struct record_set *record_set, int16_t error)
+{
+	produce_op_answer_early(CONTAINER_OF(record_set, struct partition_write, record_set),
+	                        error);
 }
 
 void partition_write_answered(struct producer *producer, struct partition_write *write,
@@ -183,7 +234,8 @@ const struct partition_queue_hooks partition_write_hooks = {
     .journal = journal_batch,
     .release = release,
     .settled = settled,
+    .answer_early = answer_early,
     .degraded = degraded,
-    .recreated = recreated,
-    .retired = retired,
+    .records_lost = records_lost,
+    .identified = identified,
 };

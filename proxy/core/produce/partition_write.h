@@ -15,18 +15,21 @@ struct partition_write {
 	struct record_set record_set;
 	/* NULL once the history has taken them over, or if the records were refused. */
 	struct fingerprint_set *fingerprints;
-	struct produce_op *op; /* the owner; NULL for a write from the journal */
+	struct produce_op *op;         /* the owner; NULL for a write from the journal */
+	struct partition_queue *queue; /* of a write with an op, until it has settled */
 	struct span topic;
 	int32_t partition;
+	size_t size_limit; /* it is split if the proxy's changes make it larger than this */
 	struct produced_partition *result;
-	char *message;
-	struct gate *gate;                /* if it is a link's output */
+	void *error_details; /* what the result's messages and record errors point into */
+	struct gate *gate;   /* if it is a link's output */
 	const struct topic_config *rules; /* may be NULL */
 	struct reservations *reservations;
 	ARRAY_OF(uint64_t) traced; /* hashes of its trace IDs */
 	bool is_routed;            /* the gate has said whether it joins the transaction */
 	bool identified;           /* its message IDs are reserved */
 	bool deduped;              /* its record set has only records that are to be written */
+	bool answered_early;       /* its result is an error, though it goes on */
 	bool settled;
 	struct split *split;           /* while it is sent in slices */
 	struct partition_write *whole; /* of a slice: the write that it was cut from */
@@ -42,11 +45,18 @@ void partition_write_settle(struct producer *producer, struct partition_write *w
 void partition_write_answered(struct producer *producer, struct partition_write *write,
                               bool delivered, msec now);
 
-/* Private to core/produce/. produce_op_write_settled() may free the write. */
+/* Private to core/produce/. produce_op_write_settled() and produce_op_unpin() may free the op. */
+void producer_source_add_backlog(struct producer_source *source, size_t size);
+void producer_source_remove_backlog(struct producer_source *source, size_t size);
+void producer_source_note_refusal(struct producer_source *source, size_t size, msec now);
 bool producer_source_is_over_budget(const struct producer_source *source);
 void producer_source_free_if_done(struct producer_source *source);
 struct partition_write *produce_op_add_write(struct produce_op *op, struct span topic,
                                              struct produced_partition *result);
 void produce_op_write_settled(struct partition_write *write, const struct outcome *outcome);
+void produce_op_answer_early(struct partition_write *write, int16_t error);
+/* Between these two the op lasts, and counts as unsettled. */
+void produce_op_pin(struct produce_op *op);
+void produce_op_unpin(struct produce_op *op);
 
 #endif

@@ -5,6 +5,8 @@
 #include "protocol/errors.h"
 #include "proxy/core/group/gate.h"
 #include "proxy/core/produce/partition_write.h"
+#include "proxy/core/produce/refusal.h"
+#include "proxy/core/produce/shedder.h"
 #include "proxy/core/produce/validate.h"
 
 static void produce_op_free_if_done(struct produce_op *op)
@@ -16,28 +18,73 @@ static void produce_op_free_if_done(struct produce_op *op)
 		return;
 	DL_FOREACH_SAFE(op->writes, write, next) {
 		assert(write->settled && !write->fingerprints);
-		free(write->message);
+		free(write->error_details);
 		free(write);
 	}
 	memory_refund(POOL_REQUESTS, op->size);
+	producer_source_remove_backlog(source, op->weight);
+	DL_DELETE(source->producer->ops, op);
 	free(op);
 	source->ops--;
 	producer_source_free_if_done(source);
 }
 
-static void produce_op_settle_one(struct produce_op *op)
+static void wake_source(const struct produce_op *op)
 {
-	struct producer_source *source = op->source;
+	const struct producer_source *source = op->source;
 
+	if (source->conn)
+		source->setup.wake(source->setup.owner);
+}
+
+void produce_op_pin(struct produce_op *op)
+{
+	op->unsettled++;
+}
+
+void produce_op_unpin(struct produce_op *op)
+{
 	assert(op->unsettled > 0);
 	if (--op->unsettled > 0)
 		return;
-	assert(op->weight <= source->backlog && source->backlog <= source->producer->backlog);
-	source->backlog -= op->weight;
-	source->producer->backlog -= op->weight;
-	if (source->conn)
-		source->setup.wake(source->setup.owner);
+	producer_source_remove_backlog(op->source, op->payload_weight);
+	op->payload_weight = 0;
 	produce_op_free_if_done(op);
+}
+
+static void *op_allocate(struct produce_op *op, size_t size)
+{
+	op->size += heap_size(size);
+	memory_charge(POOL_REQUESTS, heap_size(size));
+	return xcalloc(1, size);
+}
+
+static struct span copy_text(struct span text, uint8_t **room)
+{
+	struct span copy = {text.data ? *room : NULL, text.len};
+
+	if (text.data)
+		*room = mempcpy(*room, text.data, text.len);
+	return copy;
+}
+
+/* The outcome's messages lie in the broker's answer, which does not last. */
+static void set_error_details(struct partition_write *write, const struct outcome *outcome)
+{
+	struct produced_partition *result = write->result;
+	size_t size = outcome->message.len;
+
+	EACH(error, outcome->record_errors)
+		size += sizeof(*error) + error->message.len;
+	if (size == 0)
+		return;
+
+	struct record_error *errors = write->error_details = op_allocate(write->op, size);
+	uint8_t *room = (uint8_t *)(errors + outcome->record_errors.count);
+	result->error_message = copy_text(outcome->message, &room);
+	result->record_errors = (record_error_list){errors, outcome->record_errors.count};
+	EACH(error, outcome->record_errors)
+		*errors++ = (struct record_error){error->index, copy_text(error->message, &room)};
 }
 
 static void set_result(struct partition_write *write, const struct outcome *outcome)
@@ -49,17 +96,43 @@ static void set_result(struct partition_write *write, const struct outcome *outc
 	result->base_offset = outcome->base_offset;
 	result->log_append_time = outcome->log_append_time;
 	result->log_start_offset = outcome->log_start_offset;
-	if (outcome->error && outcome->message.data) {
-		write->message = xspandup(outcome->message);
-		result->error_message = span_of(write->message);
-	}
 	response->throttle_ms = MAX(response->throttle_ms, outcome->throttle_ms);
+}
+
+static void stop_awaiting(struct partition_write *write)
+{
+	if (!write->answered_early && --write->op->awaited == 0)
+		wake_source(write->op);
+}
+
+/* A broker closes the connection, since a client with acks=0 has no other way to find out. */
+static void report_stale_metadata(const struct partition_write *write)
+{
+	const struct producer_source *source = write->op->source;
+
+	if (!write->record_set.has_answer && source->conn && source->setup.has_stale_metadata)
+		source->setup.has_stale_metadata(source->setup.owner);
 }
 
 void produce_op_write_settled(struct partition_write *write, const struct outcome *outcome)
 {
 	set_result(write, outcome);
-	produce_op_settle_one(write->op);
+	if (outcome->error && !write->op->concluded)
+		set_error_details(write, outcome);
+	if (outcome->error == ERR_UNKNOWN_TOPIC_OR_PARTITION)
+		report_stale_metadata(write);
+	stop_awaiting(write);
+	produce_op_unpin(write->op);
+}
+
+void produce_op_answer_early(struct partition_write *write, int16_t error)
+{
+	struct outcome outcome = outcome_of(error);
+
+	write = write->whole ? write->whole : write;
+	set_result(write, &outcome);
+	stop_awaiting(write);
+	write->answered_early = true;
 }
 
 /* Allocates an op together with a response of the request's shape, which outlives the frame. */
@@ -79,7 +152,7 @@ static struct produce_op *produce_op_new(const struct produce_request *request)
 	struct produced_partition *results = (struct produced_partition *)(answer + topics);
 	uint8_t *name = (uint8_t *)(results + partitions);
 
-	op->size = size;
+	op->size = heap_size(size);
 	op->response.topics.items = answer;
 	op->response.topics.count = request->topics.count;
 	EACH(topic, request->topics) {
@@ -94,56 +167,117 @@ static struct produce_op *produce_op_new(const struct produce_request *request)
 	return op;
 }
 
-static int16_t submit(struct partition_write *write, struct validation *validation,
-                      struct span records, int16_t acks)
+static bool has_ids(const struct partition_write *write)
+{
+	return write->rules && write->rules->id.kind;
+}
+
+/*
+ * A commit relies on a link's outputs, and a stored message ID absorbs every later copy. Either
+ * would turn a record that a new leader lacks into a loss that no replay mends.
+ */
+static enum durability choose_durability(const struct partition_write *write, const char *topic,
+                                         int16_t acks)
 {
 	const struct producer_source *source = write->op->source;
-	struct producer *producer = source->producer;
-	int16_t error = validate_partition(validation, write->topic, write->partition);
 
+	if (acks == ACKS_ALL || write->gate || has_ids(write))
+		return DURABILITY_ALL;
+	if (config_keeps_acks(source->producer->setup.config, source->setup.listener, topic))
+		return DURABILITY_LEADER;
+	return acks == 0 ? DURABILITY_ALL_OR_LEADER : DURABILITY_ALL;
+}
+
+/* Makes the write's record set and its fingerprints. */
+static int16_t take_records(struct partition_write *write, struct validation *validation,
+                            struct span records, int16_t acks)
+{
+	const struct producer_source *source = write->op->source;
+	struct record_set *record_set = &write->record_set;
+	const char *topic = validation->tp.topic;
+
+	if (source->setup.gate_for)
+		write->gate = source->setup.gate_for(source->setup.owner, topic, acks);
+	validation->salt = write->gate ? gate_output_arrived(write->gate) : 0;
+
+	int16_t error = validate_records(validation, records, record_set, &write->fingerprints);
 	if (error)
 		return error;
-	if (producer_source_is_over_budget(source)) {
-		validation->complaint = "the client's open writes fill the proxy's memory";
-		return ERR_NOT_LEADER_OR_FOLLOWER;
-	}
+	write->size_limit = MAX(records.len, MERGE_BYTES);
+	record_set->patient = acks == 0 || (write->gate && gate_holds_commits(write->gate));
+	record_set->durability = choose_durability(write, topic, acks);
+	fingerprints_open(
+	    write->fingerprints,
+	    config_retry_rules(source->producer->setup.config, source->setup.listener, topic), acks,
+	    validation->wall);
+	write->fingerprints->has_ids = has_ids(write);
+	write->fingerprints->leader_only = record_set->durability == DURABILITY_LEADER;
+	write->op->weight += fingerprints_request_size(write->fingerprints);
+	if (record_set->payload.buffer != validation->frame)
+		write->op->payload_weight += record_set->payload.len;
+	return ERR_NONE;
+}
+
+static int16_t enqueue(struct partition_write *write, struct validation *validation)
+{
+	struct producer *producer = write->op->source->producer;
 	struct partition_queue *queue = sender_queue(&producer->sender, &validation->tp);
+	struct history_partition *partition = write->fingerprints->partition;
+
 	if (!queue) {
 		validation->complaint = "the client writes to too many partitions at once";
 		return ERR_NOT_LEADER_OR_FOLLOWER;
 	}
-	write->rules = config_topic(producer->setup.config, validation->tp.topic);
-	if (source->setup.gate_for)
-		write->gate =
-		    source->setup.gate_for(source->setup.owner, validation->tp.topic, acks);
-	validation->salt = write->gate ? gate_output_arrived(write->gate) : 0;
-	error = validate_records(validation, records, &write->record_set, &write->fingerprints);
+	if (refusal_excludes(queue, &write->record_set, validation->now)) {
+		validation->complaint = "the partition has fewer than min.insync.replicas";
+		return ERR_NOT_ENOUGH_REPLICAS;
+	}
+	/* Either of the two can outlast the other. */
+	if (uuid_is_zero(queue->topic_id))
+		queue->topic_id = partition->topic_id;
+	partition->topic_id = queue->topic_id;
+	if (queue->refusal.error == ERR_UNKNOWN_TOPIC_OR_PARTITION &&
+	    partition_queue_has_work(queue))
+		report_stale_metadata(write);
+	write->queue = queue;
+	sender_submit(&producer->sender, queue, &write->record_set);
+	shedder_note_queued(write, validation->now);
+	return ERR_NONE;
+}
+
+/* Message IDs are read even from a write that finds no room, so that they count as failed. */
+static int16_t submit(struct partition_write *write, struct validation *validation,
+                      struct span records, int16_t acks)
+{
+	const struct producer_source *source = write->op->source;
+	int16_t error = validate_partition(validation, write->topic, write->partition);
+
 	if (error)
 		return error;
-	fingerprints_open(write->fingerprints,
-	                  config_retry_rules(producer->setup.config, source->setup.listener,
-	                                     validation->tp.topic),
-	                  acks, validation->wall);
-	write->fingerprints->has_ids = write->rules && write->rules->id.kind;
-	if (uuid_is_zero(queue->topic_id))
-		queue->topic_id = write->fingerprints->partition->topic_id;
-	sender_submit(&producer->sender, queue, &write->record_set);
-	write->op->weight += fingerprints_size(write->fingerprints->count);
-	if (write->record_set.payload.buffer != validation->frame)
-		write->op->weight += write->record_set.payload.len;
-	return ERR_NONE;
+	write->rules = config_topic(source->producer->setup.config, validation->tp.topic);
+
+	bool has_room =
+	    !producer_source_is_over_budget(source) &&
+	    (acks == 0 || shedder_admits(source->producer, &validation->tp, validation->now));
+	if (has_room || has_ids(write))
+		error = take_records(write, validation, records, acks);
+	if (error)
+		return error;
+	if (has_room)
+		return enqueue(write, validation);
+	write->op->has_refusal = true;
+	validation->complaint = NO_ROOM_FOR_WRITE;
+	return ERR_NOT_LEADER_OR_FOLLOWER;
 }
 
 struct partition_write *produce_op_add_write(struct produce_op *op, struct span topic,
                                              struct produced_partition *result)
 {
-	struct partition_write *write = xcalloc(1, sizeof(*write));
+	struct partition_write *write = op_allocate(op, sizeof(*write));
 
 	*write = (struct partition_write){
 	    .op = op, .topic = topic, .partition = result->index, .result = result};
 	DL_APPEND(op->writes, write);
-	op->size += sizeof(*write);
-	memory_charge(POOL_REQUESTS, sizeof(*write));
 	return write;
 }
 
@@ -154,14 +288,26 @@ static void open_write(struct produce_op *op, struct span topic, struct produced
 	struct outcome outcome = outcome_of(ERR_INVALID_REQUIRED_ACKS);
 
 	write->record_set.arrived = validation->now;
+	write->record_set.has_answer = acks != 0;
 	op->unsettled++;
+	op->awaited++;
 	validation->complaint = "acks must be 0, 1 or -1";
-	if (acks >= ACKS_ALL && acks <= 1)
+	if (acks >= ACKS_ALL && acks <= ACKS_LEADER)
 		outcome.error = submit(write, validation, records, acks);
 	if (outcome.error) {
 		outcome.message = span_of(validation->complaint);
 		partition_write_settle(op->source->producer, write, &outcome, validation->now);
 	}
+}
+
+static void add_to_backlogs(struct produce_op *op, const struct buffer *frame, msec now)
+{
+	op->weight += op->size;
+	op->payload_weight += frame->len;
+	producer_source_add_backlog(op->source, op->weight + op->payload_weight);
+	if (op->has_refusal)
+		producer_source_note_refusal(op->source, op->weight + op->payload_weight, now);
+	shedder_note_opened(op);
 }
 
 struct produce_op *produce_op_open(struct producer_source *source,
@@ -182,9 +328,10 @@ struct produce_op *produce_op_open(struct producer_source *source,
 	assert(source->conn);
 	op->source = source;
 	op->deadline = now + config->answer_timeout;
-
-	op->unsettled = 1; /* until all partition writes are open */
+	DL_APPEND(source->producer->ops, op);
+	produce_op_pin(op);
 	source->requests++;
+	source->sends_acks_0 = request->acks == 0;
 	source->ops++;
 	memory_charge(POOL_REQUESTS, op->size);
 
@@ -196,16 +343,14 @@ struct produce_op *produce_op_open(struct producer_source *source,
 			open_write(op, answer->name, &answer->partitions.items[p], &validation,
 			           topic->partitions.items[p].records, request->acks);
 	}
-	op->weight += frame->len + op->size;
-	source->backlog += op->weight;
-	source->producer->backlog += op->weight;
-	produce_op_settle_one(op);
+	add_to_backlogs(op, frame, now);
+	produce_op_unpin(op);
 	return op;
 }
 
 bool produce_op_is_due(const struct produce_op *op, msec now)
 {
-	return op->unsettled == 0 || now >= op->deadline;
+	return op->awaited == 0 || now >= op->deadline;
 }
 
 static void conclude(struct produce_op *op, bool delivered, msec now)
@@ -217,7 +362,7 @@ static void conclude(struct produce_op *op, bool delivered, msec now)
 	assert(!op->released);
 	op->concluded = true;
 	DL_FOREACH(op->writes, write) {
-		if (!write->settled)
+		if (!write->settled && !write->answered_early && !write->whole)
 			set_result(write, &late);
 	}
 	DL_FOREACH(op->writes, write)

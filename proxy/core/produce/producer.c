@@ -1,12 +1,19 @@
 #include "proxy/core/produce/producer.h"
 
 #include <assert.h>
+#include <stdatomic.h>
 
 #include "proxy/core/produce/journal_codec.h"
 #include "proxy/core/produce/partition_write.h"
+#include "proxy/core/produce/shedder.h"
 
 /* What a client may still have waiting when memory is short. */
 #define MODEST_BACKLOG (256 * KIB)
+/* A connection rests this long after each MODEST_BACKLOG that it has sent in vain. */
+#define REFUSAL_REST SECOND
+
+/* The backlogs of all threads' producers. */
+static _Atomic size_t all_backlogs;
 
 static bool topic_is_current(struct history *history, const struct topic_partition *tp, msec since)
 {
@@ -26,6 +33,8 @@ void producer_init(struct producer *producer, struct producer_setup setup)
 	sender_init(&producer->sender, context, setup.io, setup.self);
 	history_init(&producer->history, setup.histories);
 	producer->history.topic_is_current = topic_is_current;
+	if (setup.shedder)
+		shedder_add(setup.shedder, producer);
 }
 
 void producer_free(struct producer *producer, msec now)
@@ -35,6 +44,8 @@ void producer_free(struct producer *producer, msec now)
 	sender_free(&producer->sender, now);
 	assert(producer->sources == 0);
 	history_free(&producer->history);
+	if (producer->setup.shedder)
+		shedder_remove(producer->setup.shedder, producer);
 }
 
 struct producer_source *producer_source_open(struct producer *producer,
@@ -102,13 +113,53 @@ void producer_source_close(struct producer_source *source)
 	producer_source_free_if_done(source);
 }
 
-/* The last quarter of the pool is kept for clients whose partitions are healthy. */
-bool producer_source_is_full(const struct producer_source *source)
+void producer_source_add_backlog(struct producer_source *source, size_t size)
 {
-	size_t quarter = memory_size(POOL_REQUESTS) / 4;
+	source->backlog += size;
+	source->producer->backlog += size;
+	atomic_fetch_add_explicit(&all_backlogs, size, memory_order_relaxed);
+}
 
-	return source->backlog > quarter || (source->producer->backlog > MODEST_BACKLOG &&
-	                                     !memory_has_room(POOL_REQUESTS, quarter));
+void producer_source_remove_backlog(struct producer_source *source, size_t size)
+{
+	assert(size <= source->backlog && source->backlog <= source->producer->backlog);
+	source->backlog -= size;
+	source->producer->backlog -= size;
+	atomic_fetch_sub_explicit(&all_backlogs, size, memory_order_relaxed);
+}
+
+/* A client that retries at once would otherwise keep the thread busy with refusing it. */
+void producer_source_note_refusal(struct producer_source *source, size_t size, msec now)
+{
+	source->refused_bytes += size;
+	if (source->refused_bytes < MODEST_BACKLOG)
+		return;
+	source->refused_bytes = 0;
+	source->rests_until = now + REFUSAL_REST;
+}
+
+/*
+ * The last quarter of the pool is kept for clients whose partitions are healthy. A stuck client's
+ * further connections are read all the same, since a paused one holds its unread input. The shedder
+ * limits what they add, except with acks=0, where only a pause loses nothing.
+ */
+bool producer_source_is_full(const struct producer_source *source, msec now)
+{
+	const struct producer *producer = source->producer;
+	size_t quarter = memory_size(POOL_REQUESTS) / 4;
+	bool can_be_refused = producer->is_stuck && !source->sends_acks_0;
+
+	if (source->backlog > quarter || (source->sends_acks_0 && shedder_is_over_share(producer)))
+		return true;
+	if (memory_has_room(POOL_REQUESTS, quarter))
+		return now < source->rests_until;
+	return (can_be_refused ? source->backlog : producer->backlog) > MODEST_BACKLOG;
+}
+
+/* The second half is left to unfinished frames, which free their memory only by being read. */
+bool producers_are_full(void)
+{
+	return !memory_has_room(POOL_REQUESTS, 0) && all_backlogs > memory_size(POOL_REQUESTS) / 2;
 }
 
 /*
@@ -117,7 +168,8 @@ bool producer_source_is_full(const struct producer_source *source)
  */
 bool producer_source_is_over_budget(const struct producer_source *source)
 {
-	return source->requests == 1 &&
-	       source->producer->backlog > memory_size(POOL_REQUESTS) / 2 &&
-	       producer_source_is_full(source);
+	size_t quarter = memory_size(POOL_REQUESTS) / 4;
+
+	return source->requests == 1 && source->producer->backlog > 2 * quarter &&
+	       !memory_has_room(POOL_REQUESTS, quarter);
 }

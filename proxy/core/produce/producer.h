@@ -22,6 +22,7 @@
 #define PARTITIONS_PER_REQUEST_MAX 65536
 
 struct partition_write;
+struct shedder;
 
 /* Events for the log and the metrics. */
 struct producer_reports {
@@ -48,6 +49,7 @@ struct producer_setup {
 	struct history_table *histories;
 	struct journal *journal;   /* may be NULL */
 	struct id_index *id_index; /* if a topic has message.id */
+	struct shedder *shedder;   /* may be NULL */
 };
 
 struct producer {
@@ -56,20 +58,27 @@ struct producer {
 	struct history history;
 	size_t journal_blocks;
 	bool closing;
-	size_t backlog; /* bytes of requests that the sender still works on */
+	struct produce_op *ops; /* oldest first */
+	size_t backlog;         /* the memory that they take */
 	unsigned sources;
+
+	/* These belong to the shedder. */
+	bool is_stuck; /* it had a stuck queue at the shedder's last step */
+	struct producer *prev, *next;
 };
 
 struct producer_source_setup {
 	const struct listener_config *listener;
 	int64_t id; /* higher for a connection that was opened later */
 	msec opened;
-	void (*wake)(void *owner); /* a produce op has settled */
+	void (*wake)(void *owner); /* a produce op is due */
 	void *owner;
 	/* Returns the gate for this connection's writes to a topic, or NULL. May be NULL. */
 	struct gate *(*gate_for)(void *owner, const char *topic, int16_t acks);
 	enum tcp_ack (*tcp_ack)(void *owner, msec now); /* may be NULL */
 	struct correlation correlation;
+	/* A write with acks=0 names a partition that does not exist. May be NULL. */
+	void (*has_stale_metadata)(void *owner);
 };
 
 /* One of the client's connections, as the producer sees it. */
@@ -80,6 +89,9 @@ struct producer_source {
 	size_t backlog;
 	uint64_t requests;
 	unsigned ops;
+	bool sends_acks_0;    /* in its last request */
+	size_t refused_bytes; /* for lack of memory, since it last rested */
+	msec rests_until;
 	bool has_absorbed; /* for the owner to clear */
 };
 
@@ -89,10 +101,15 @@ struct produce_op {
 	struct produce_response response;
 	struct partition_write *writes;
 	int32_t unsettled;
-	size_t size;   /* of its own allocations */
-	size_t weight; /* what it adds to the backlogs */
+	int32_t awaited; /* unsettled writes that have had no early answer */
+	size_t size;     /* of its own allocations */
+	/* What it adds to the backlogs: until it has settled, and until it is freed. */
+	size_t payload_weight, weight;
 	msec deadline;
 	bool concluded, released;
+	bool has_refusal; /* for lack of memory */
+	bool is_stuck;    /* from the start, as far as the shedder can tell */
+	struct produce_op *prev, *next;
 };
 
 void producer_init(struct producer *producer, struct producer_setup setup);
@@ -114,7 +131,9 @@ void producer_source_close(struct producer_source *source);
 /* Call this for each Produce request. */
 void producer_source_note_correlation_id(struct producer_source *source, int32_t id);
 /* Whether the connection should bring no more requests for now. */
-bool producer_source_is_full(const struct producer_source *source);
+bool producer_source_is_full(const struct producer_source *source, msec now);
+/* The same for all connections. A request takes many times its own size once it is opened. */
+bool producers_are_full(void);
 
 /*
  * `request` points into `frame`, whose batches get their producer ID and sequence in place. Call
@@ -123,7 +142,7 @@ bool producer_source_is_full(const struct producer_source *source);
 struct produce_op *produce_op_open(struct producer_source *source,
                                    const struct produce_request *request, struct buffer *frame,
                                    msec now, msec wall);
-/* Whether all its records have settled, or answer.timeout has passed. */
+/* Whether all its writes have their answers, or answer.timeout has passed. */
 bool produce_op_is_due(const struct produce_op *op, msec now);
 /* Call this just before the response is sent. The response lasts until the op is released. */
 struct produce_response *produce_op_conclude(struct produce_op *op, msec now);

@@ -4,41 +4,50 @@
 #include <utlist.h>
 
 #include "protocol/errors.h"
+#include "proxy/core/produce/refusal.h"
+#include "proxy/core/produce/sender_internal.h"
 
-#define REQUEST_BYTES (4 * MIB)
+#define ROUND_BYTES (4 * MIB)
 #define BACKOFF_FIRST ((msec)10)
 #define BACKOFF_DOUBLINGS 6
 #define LOOKUP_RETRY ((msec)100)
 #define BLOCKED_RETRY ((msec)10)
+#define STUCK_RETRY ((msec)250)
 #define REFILL_WAIT_MAX ((msec)5)
 #define THROTTLE_MAX (5 * MINUTE)
-#define QUEUE_IDLE (10 * MINUTE)
-
-/* A broker or a group's transaction, with the partition queues that have a batch for it. */
-struct destination {
-	const struct group_config *txn_group; /* NULL for a broker */
-	int32_t broker;
-	struct partition_queue *waiting, *sent;
-	msec muted_until;
-	struct destination *next;
-};
-
-static void move(struct sender *sender, struct partition_queue *queue,
-                 struct partition_queue **list)
-{
-	if (queue->list)
-		DL_DELETE(*queue->list, queue);
-	if (list)
-		DL_APPEND(*list, queue);
-	sender->idle_count += (unsigned)((list == &sender->idle) - (queue->list == &sender->idle));
-	queue->list = list;
-}
+#define LONG_THROTTLE SECOND
 
 static void delay(struct sender *sender, struct partition_queue *queue, msec until)
 {
 	queue->wake_at = until;
 	sender->wake_at = MIN(sender->wake_at, until);
-	move(sender, queue, &sender->delayed);
+	sender_move(sender, queue, &sender->delayed);
+}
+
+/*
+ * The longer a queue has waited, the less often it looks again, or thousands of them would keep the
+ * thread busy. Stuck queues all look at the same moments, and so share one request for metadata.
+ */
+static msec next_look(const struct partition_queue *queue, msec interval, msec now)
+{
+	msec waited = now - queue->progress_at;
+
+	if (waited >= QUEUE_STUCK_AFTER)
+		return now - now % STUCK_RETRY + STUCK_RETRY;
+	return now + MAX(interval, waited / 8);
+}
+
+static void delay_while_blocked(struct sender *sender, struct partition_queue *queue, msec now)
+{
+	queue->is_blocked = true;
+	delay(sender, queue, next_look(queue, BLOCKED_RETRY, now));
+}
+
+/* New metadata wakes a stuck queue only once between two of its own looks. */
+static void delay_for_lookup(struct sender *sender, struct partition_queue *queue, msec now)
+{
+	sender->awaits_metadata |= now >= queue->wake_at || !sender_queue_is_stuck(queue, now);
+	delay(sender, queue, next_look(queue, LOOKUP_RETRY, now));
 }
 
 void sender_init(struct sender *sender, struct partition_queue_context context,
@@ -49,18 +58,8 @@ void sender_init(struct sender *sender, struct partition_queue_context context,
 	    .io = io,
 	    .io_self = io_self,
 	    .wake_at = NEVER,
-	    .queue_idle = QUEUE_IDLE,
 	};
 	sender->context.assigned_id.producer_id = NO_PRODUCER_ID;
-}
-
-static void drop_queue(struct sender *sender, struct partition_queue *queue)
-{
-	partition_queue_retire(queue);
-	move(sender, queue, NULL);
-	HASH_DEL(sender->queues, queue);
-	memory_refund(POOL_TABLES, sizeof(*queue));
-	free(queue);
 }
 
 void sender_free(struct sender *sender, msec now)
@@ -72,41 +71,12 @@ void sender_free(struct sender *sender, msec now)
 	outcome.abandoned = true;
 	HASH_ITER(hh, sender->queues, queue, next) {
 		partition_queue_fail(queue, &outcome, now);
-		drop_queue(sender, queue);
+		sender_drop_queue(sender, queue);
 	}
 	assert(sender->idle_count == 0 && !sender->ready && !sender->delayed);
 	LL_FOREACH_SAFE(sender->destinations, destination, next_destination)
 		free(destination);
 	partition_queue_context_drop_id(&sender->context);
-}
-
-static struct partition_queue *find_queue(const struct sender *sender,
-                                          const struct topic_partition *tp)
-{
-	struct partition_queue *queue;
-
-	HASH_FIND(hh, sender->queues, tp, topic_partition_size(tp), queue);
-	return queue;
-}
-
-struct partition_queue *sender_queue(struct sender *sender, const struct topic_partition *tp)
-{
-	struct partition_queue *queue = find_queue(sender, tp);
-
-	if (queue)
-		return queue;
-	if (sender->idle && (HASH_COUNT(sender->queues) >= QUEUES_MAX ||
-	                     !memory_has_room(POOL_TABLES, sizeof(*queue))))
-		drop_queue(sender, sender->idle);
-	if (HASH_COUNT(sender->queues) >= QUEUES_MAX)
-		return NULL;
-
-	queue = xcalloc(1, sizeof(*queue));
-	memory_charge(POOL_TABLES, sizeof(*queue));
-	partition_queue_init(queue, &sender->context, tp);
-	HASH_ADD(hh, sender->queues, tp, topic_partition_size(tp), queue);
-	move(sender, queue, &sender->ready);
-	return queue;
 }
 
 static bool refilled(const struct partition_queue *queue)
@@ -115,13 +85,25 @@ static bool refilled(const struct partition_queue *queue)
 	                                  queue->queued_bytes >= queue->merge_bytes);
 }
 
+/* While a partition lacks replicas, a new write must not wait for an earlier batch's backoff. */
+static bool ends_backoff(const struct partition_queue *queue, const struct record_set *record_set)
+{
+	return refusal_lacks_replicas(queue) && record_set->arrived < queue->not_before &&
+	       record_set->arrived - queue->refusal.at >= REFUSAL_HOLDS;
+}
+
 void sender_submit(struct sender *sender, struct partition_queue *queue,
                    struct record_set *record_set)
 {
 	assert(queue->context == &sender->context && queue->list);
 	partition_queue_append(queue, record_set);
-	if (queue->list == &sender->idle || (queue->list == &sender->delayed && refilled(queue)))
-		move(sender, queue, &sender->ready);
+
+	bool is_urgent = ends_backoff(queue, record_set);
+	if (is_urgent)
+		queue->not_before = record_set->arrived;
+	if (queue->list == &sender->idle ||
+	    (queue->list == &sender->delayed && (is_urgent || refilled(queue))))
+		sender_move(sender, queue, &sender->ready);
 }
 
 static struct destination *get_destination(struct sender *sender,
@@ -151,17 +133,23 @@ static struct destination *txn_destination(struct sender *sender, const struct g
 	return get_destination(sender, group, 0);
 }
 
-/*
- * Idle queues must learn of a recreated topic too: with retry.match = content, a record that their
- * partition has lost could absorb a copy that goes to another partition.
- */
-static void tell_idle_queues(struct sender *sender, const char *topic, struct uuid id)
+/* Fails the writes for a partition that does not exist. False if metadata has to confirm that. */
+static bool check_partition(struct sender *sender, struct partition_queue *queue, msec now)
 {
-	sender->last_topic_id = id;
-	for (struct partition_queue *queue = sender->idle; queue; queue = queue->next) {
-		if (strcmp(queue->tp.topic, topic) == 0)
-			partition_queue_set_topic_id(queue, id);
+	struct outcome outcome = outcome_of(ERR_UNKNOWN_TOPIC_OR_PARTITION);
+
+	while (sender->io->is_missing && partition_queue_has_work(queue)) {
+		bool confirmed = false;
+		bool is_missing = sender->io->is_missing(
+		    sender->io_self, &queue->tp, refusal_missing_deadline(queue, now), &confirmed);
+
+		refusal_note_missing(queue, is_missing, now);
+		if (!confirmed)
+			return !is_missing;
+		partition_queue_fail_set(queue, partition_queue_front(queue), &outcome, now);
+		queue->progress_at = queue->not_before = now;
 	}
+	return true;
 }
 
 /* False if the queue has to wait for metadata, because its topic may have been recreated. */
@@ -175,15 +163,13 @@ static bool check_topic_id(struct sender *sender, struct partition_queue *queue)
 	    !sender->io->topic_id(sender->io_self, &queue->tp, queue->topic_id_stale_at, &id);
 	if (queue->awaits_topic_id)
 		return false;
-	if (!uuid_equal(id, queue->topic_id) && !uuid_equal(id, sender->last_topic_id))
-		tell_idle_queues(sender, queue->tp.topic, id);
 	partition_queue_set_topic_id(queue, id);
 	return true;
 }
 
 bool sender_topic_is_current(struct sender *sender, const struct topic_partition *tp, msec since)
 {
-	struct partition_queue *queue = find_queue(sender, tp);
+	struct partition_queue *queue = sender_find_queue(sender, tp);
 	struct uuid id;
 
 	if (!sender->io->topic_id)
@@ -228,65 +214,70 @@ static void route(struct sender *sender, struct partition_queue *queue, msec now
 
 	if (broker >= 0 && partition_queue_needs_producer_id(queue))
 		want_producer_id(sender, queue);
-	if (broker < 0 && error_is_permanent(error)) {
+	if (broker < 0 && error_is_definite(error)) {
 		struct outcome outcome = outcome_of(error);
 
 		partition_queue_fail(queue, &outcome, now);
 	} else if (broker < 0 || partition_queue_needs_producer_id(queue)) {
-		delay(sender, queue, now + LOOKUP_RETRY);
+		delay_for_lookup(sender, queue, now);
 	} else {
-		move(sender, queue, &broker_destination(sender, broker)->waiting);
+		sender_move_to_waiting(sender, queue, broker_destination(sender, broker));
 	}
 }
 
 static void examine(struct sender *sender, struct partition_queue *queue, msec now)
 {
 	assert(queue->list == &sender->ready);
+	if (!queue->progress_at)
+		queue->progress_at = now;
+	queue->is_blocked = false;
 	partition_queue_expire(queue, now);
-	if (!check_topic_id(sender, queue)) {
-		delay(sender, queue, now + LOOKUP_RETRY);
+	if (!check_partition(sender, queue, now) || !check_topic_id(sender, queue)) {
+		delay_for_lookup(sender, queue, now);
 		return;
 	}
 
 	bool sendable = partition_queue_dedup(queue, now);
 	if (!partition_queue_has_work(queue)) {
-		queue->idle_since = now;
-		move(sender, queue, &sender->idle);
+		sender_move_to_idle(sender, queue, now);
 	} else if (!sendable) {
-		delay(sender, queue, now + BLOCKED_RETRY);
+		delay_while_blocked(sender, queue, now);
 	} else if (now < queue->not_before && !refilled(queue)) {
 		delay(sender, queue, queue->not_before);
 	} else if (partition_queue_txn_group(queue)) {
-		move(sender, queue,
-		     &txn_destination(sender, partition_queue_txn_group(queue))->waiting);
+		sender_move_to_waiting(sender, queue,
+		                       txn_destination(sender, partition_queue_txn_group(queue)));
 	} else {
 		route(sender, queue, now);
 	}
 }
 
+/* A round's later requests would time out in a long pause, so a throttled broker gets one batch. */
 static void dispatch(struct sender *sender, struct destination *destination, msec now)
 {
-	size_t bytes = 0;
+	size_t bytes = 0, enough = destination->throttled ? 1 : ROUND_BYTES;
 
-	if (destination->sent || now < destination->muted_until)
+	if (destination->busy || now < destination->muted_until)
 		return;
-	while (destination->waiting && bytes < REQUEST_BYTES) {
+	while (destination->waiting && bytes < enough) {
 		struct partition_queue *queue = destination->waiting;
 
 		partition_queue_expire(queue, now);
 		if (!check_topic_id(sender, queue) || !partition_queue_dedup(queue, now) ||
 		    partition_queue_txn_group(queue) != destination->txn_group) {
-			move(sender, queue, &sender->ready);
-		} else if (check_producer_id(sender, queue) &&
-		           partition_queue_prepare(queue, now)) {
+			sender_move(sender, queue, &sender->ready);
+		} else if (!check_producer_id(sender, queue)) {
+			delay_for_lookup(sender, queue, now);
+		} else if (partition_queue_prepare(queue, now)) {
 			bytes += queue->inflight.len;
-			move(sender, queue, &destination->sent);
+			sender_move(sender, queue, &destination->sent);
 		} else {
-			delay(sender, queue, now + BLOCKED_RETRY);
+			delay_while_blocked(sender, queue, now);
 		}
 	}
 	if (!destination->sent)
 		return;
+	destination->busy = true;
 	if (destination->txn_group)
 		sender->io->send_to_txn(sender->io_self, destination->sent);
 	else
@@ -300,7 +291,7 @@ static void wake(struct sender *sender, msec until)
 	sender->wake_at = NEVER;
 	DL_FOREACH_SAFE(sender->delayed, queue, next) {
 		if (queue->wake_at <= until)
-			move(sender, queue, &sender->ready);
+			sender_move(sender, queue, &sender->ready);
 		else
 			sender->wake_at = MIN(sender->wake_at, queue->wake_at);
 	}
@@ -308,6 +299,7 @@ static void wake(struct sender *sender, msec until)
 
 void sender_wake_delayed(struct sender *sender)
 {
+	sender->awaits_metadata = false;
 	wake(sender, NEVER);
 }
 
@@ -317,10 +309,10 @@ static msec next_step(const struct sender *sender)
 
 	for (const struct destination *destination = sender->destinations; destination;
 	     destination = destination->next) {
-		if (destination->waiting && !destination->sent)
+		if (destination->waiting && !destination->busy)
 			due = MIN(due, destination->muted_until);
 	}
-	return sender->idle ? MIN(due, sender->idle->idle_since + sender->queue_idle) : due;
+	return sender->idle ? MIN(due, sender->idle->idle_since + QUEUE_IDLE) : due;
 }
 
 msec sender_step(struct sender *sender, msec now)
@@ -334,13 +326,31 @@ msec sender_step(struct sender *sender, msec now)
 		     destination = destination->next)
 			dispatch(sender, destination, now);
 	} while (sender->ready);
-	while (sender->idle && now - sender->idle->idle_since >= sender->queue_idle)
-		drop_queue(sender, sender->idle);
+	sender_drop_idle_queues(sender, now);
 	return next_step(sender);
 }
 
+static void back_off(struct sender *sender, struct partition_queue *queue, int16_t error, msec now)
+{
+	const struct inflight_batch *inflight = &queue->inflight;
+	bool was_leader_only = inflight->leader_only;
+
+	if (error == ERR_NOT_ENOUGH_REPLICAS || error == ERR_NOT_ENOUGH_REPLICAS_AFTER_APPEND)
+		refusal_apply_to_replicas(
+		    queue, sender->table ? &sender->table->lacking_replicas : NULL, now);
+	if (!inflight->record_sets) {
+		queue->progress_at = now;
+		return;
+	}
+	if (inflight->leader_only == was_leader_only)
+		queue->not_before = refusal_next_attempt(
+		    queue, now + (BACKOFF_FIRST << MIN(inflight->failures - 1, BACKOFF_DOUBLINGS)),
+		    now);
+	sender->io->retrying(sender->io_self, &queue->tp, error);
+}
+
 /*
- * Ends a queue's part in a request. After a success the queue waits briefly for more records,
+ * Ends a queue's part in a round. After a success the queue waits briefly for more records,
  * because a client that pipelines sends a new request for each response. Sending at once would
  * split its window into two batches that take turns, and halve its rate to a distant broker.
  */
@@ -355,15 +365,15 @@ static void conclude(struct sender *sender, struct partition_queue *queue, struc
 
 	bool again = partition_queue_answered(queue, &answer, now);
 	queue->last_error = answer.error;
-	if (again) {
-		queue->not_before += BACKOFF_FIRST
-		                     << MIN(queue->inflight.failures - 1, BACKOFF_DOUBLINGS);
-		sender->io->retrying(sender->io_self, &queue->tp, answer.error);
-	} else if (answer.error == ERR_NONE) {
+	if (again)
+		back_off(sender, queue, answer.error, now);
+	else
+		queue->progress_at = now;
+	if (answer.error == ERR_NONE) {
 		queue->refill_sets = window;
 		queue->not_before += MIN(round_trip / 8, REFILL_WAIT_MAX);
 	}
-	move(sender, queue, &sender->ready);
+	sender_move(sender, queue, &sender->ready);
 }
 
 /* An absurd offset counts as unknown, since adding the batch's records to it could overflow. */
@@ -387,10 +397,11 @@ static void conclude_topic(struct sender *sender, struct destination *destinatio
 		    .log_start_offset = result->log_start_offset,
 		    .throttle_ms = throttle_ms,
 		    .message = result->error_message,
+		    .record_errors = result->record_errors,
 		};
 
 		tp.partition = result->index;
-		struct partition_queue *queue = find_queue(sender, &tp);
+		struct partition_queue *queue = sender_find_queue(sender, &tp);
 		if (queue && queue->list == &destination->sent)
 			conclude(sender, queue, answer, now);
 	}
@@ -399,39 +410,53 @@ static void conclude_topic(struct sender *sender, struct destination *destinatio
 static void conclude_request(struct sender *sender, struct destination *destination,
                              const struct produce_response *response, msec now)
 {
+	assert(destination->busy);
+	destination->answered_at = now;
+	destination->muted_until = now + MIN(response->throttle_ms, THROTTLE_MAX);
+	destination->throttled = response->throttle_ms >= LONG_THROTTLE;
+	EACH(topic, response->topics)
+		conclude_topic(sender, destination, topic, response->throttle_ms, now);
+}
+
+static void conclude_round(struct sender *sender, struct destination *destination,
+                           const struct produce_response *response, msec now)
+{
 	struct outcome silence = outcome_of(ERR_NETWORK_EXCEPTION);
 
-	assert(destination->sent);
-	if (response) {
-		destination->muted_until = now + MIN(response->throttle_ms, THROTTLE_MAX);
-		EACH(topic, response->topics)
-			conclude_topic(sender, destination, topic, response->throttle_ms, now);
-	}
+	if (response)
+		conclude_request(sender, destination, response, now);
+	destination->busy = false;
 	while (destination->sent)
 		conclude(sender, destination->sent, silence, now);
 	/* The waiting queues would meet the same failure, so they look up their leaders again. */
 	while (!response && destination->waiting) {
 		sender->io->retrying(sender->io_self, &destination->waiting->tp, silence.error);
-		move(sender, destination->waiting, &sender->ready);
+		sender_move(sender, destination->waiting, &sender->ready);
 	}
+}
+
+void sender_answered_in_part(struct sender *sender, int32_t broker,
+                             const struct produce_response *response, msec now)
+{
+	conclude_request(sender, broker_destination(sender, broker), response, now);
 }
 
 void sender_answered(struct sender *sender, int32_t broker, const struct produce_response *response,
                      msec now)
 {
-	conclude_request(sender, broker_destination(sender, broker), response, now);
+	conclude_round(sender, broker_destination(sender, broker), response, now);
 }
 
 void sender_txn_answered(struct sender *sender, const struct group_config *group,
                          const struct produce_response *response, msec now)
 {
-	conclude_request(sender, txn_destination(sender, group), response, now);
+	conclude_round(sender, txn_destination(sender, group), response, now);
 }
 
 void sender_set_log_end(struct sender *sender, const struct topic_partition *tp, int64_t log_end,
                         msec now)
 {
-	struct partition_queue *queue = find_queue(sender, tp);
+	struct partition_queue *queue = sender_find_queue(sender, tp);
 
 	if (queue && queue->inflight.has_seq)
 		partition_queue_set_log_end(queue, log_end, now);
@@ -457,9 +482,4 @@ void sender_refuse(struct sender *sender, int16_t error, msec now)
 		if (partition_queue_needs_producer_id(queue))
 			partition_queue_fail(queue, &outcome, now);
 	}
-}
-
-bool sender_busy(const struct sender *sender)
-{
-	return HASH_COUNT(sender->queues) > sender->idle_count;
 }

@@ -10,22 +10,26 @@
  *               | v          |
  *             delayed <------+
  *
- *    idle     has no work, and is freed after a while
+ *    idle     has no work, and is freed after a while, or for lack of memory
  *    ready    is examined in the next step
  *    delayed  backs off, waits for more records to merge, or lacks a leader, an ID or room
- *    waiting  is on its destination's list for the next request
- *    sent     is in its destination's current request
+ *    waiting  is on its destination's list for the next round
+ *    sent     is in its destination's current round
  *
- * A broker serves one request per connection at a time, so each destination has one request in
- * flight, with the batches of all the queues that were waiting when it was sent.
+ * A broker serves one request per connection at a time, so each destination has one round in
+ * flight, with the batches of the queues that were waiting when it was sent. The owner sends a
+ * round as one request, or as several if its batches differ in acks or exceed REQUEST_BYTES.
  */
 #ifndef PROXY_CORE_PRODUCE_SENDER_H
 #define PROXY_CORE_PRODUCE_SENDER_H
 
 #include "protocol/messages/produce.h"
+#include "proxy/core/produce/partition_marks.h"
 #include "proxy/core/produce/partition_queue.h"
 
 #define QUEUES_MAX 65536
+/* A queue is stuck if none of its batches has been stored or failed for this long. */
+#define QUEUE_STUCK_AFTER (2 * SECOND)
 
 /* None of these may call back into the sender. */
 struct sender_io {
@@ -47,6 +51,20 @@ struct sender_io {
 	 * follows, once. May be NULL if no record set ever has a `txn_group`.
 	 */
 	void (*send_to_txn)(void *self, const struct partition_queue *queues);
+	/*
+	 * Whether the last metadata lacks the partition. It is then `confirmed` if that is sure to
+	 * have held at `since` or later; if not, metadata is fetched. May be NULL.
+	 */
+	bool (*is_missing)(void *self, const struct topic_partition *tp, msec since,
+	                   bool *confirmed);
+	/* Drops a broker's round, and every reference to its batches. For sender_withdraw(). */
+	void (*disconnect)(void *self, int32_t broker);
+};
+
+/* What the senders of one principal on one thread share. It is empty when zeroed. */
+struct sender_table {
+	struct partition_queue *idle;            /* of all senders, oldest first */
+	struct partition_marks lacking_replicas; /* topics, by their first partition */
 };
 
 /* A topic that is older than the producer ID. While it keeps its ID, the cluster was not wiped. */
@@ -59,15 +77,15 @@ struct sender {
 	struct partition_queue_context context;
 	const struct sender_io *io;
 	void *io_self;
+	struct sender_table *table;     /* for the owner to set; may be NULL */
 	struct partition_queue *queues; /* all of them, by topic and partition */
 	struct partition_queue *idle, *ready, *delayed;
 	struct destination *destinations;
 	unsigned idle_count;
 	msec wake_at;
-	msec queue_idle; /* how long an idle queue is kept, and with it its topic's ID */
 	bool wants_producer_id;
+	bool awaits_metadata; /* the owner should call sender_wake_delayed() when some comes */
 	struct known_topic older_topic;
-	struct uuid last_topic_id; /* the last that idle queues were given */
 };
 
 void sender_init(struct sender *sender, struct partition_queue_context context,
@@ -75,6 +93,14 @@ void sender_init(struct sender *sender, struct partition_queue_context context,
 /* Record sets that are still open are settled as abandoned. */
 void sender_free(struct sender *sender, msec now);
 
+/* Frees queues that have been idle for a while, if memory is short. Call it now and then. */
+void sender_table_tidy(struct sender_table *table, msec now);
+/* All its senders must have been freed. */
+void sender_table_free(struct sender_table *table);
+
+/* NULL if there is none. */
+struct partition_queue *sender_find_queue(const struct sender *sender,
+                                          const struct topic_partition *tp);
 /* NULL if QUEUES_MAX partition queues are busy. The partition queue lasts while it has work. */
 struct partition_queue *sender_queue(struct sender *sender, const struct topic_partition *tp);
 void sender_submit(struct sender *sender, struct partition_queue *queue,
@@ -86,7 +112,10 @@ void sender_submit(struct sender *sender, struct partition_queue *queue,
  */
 bool sender_topic_is_current(struct sender *sender, const struct topic_partition *tp, msec since);
 
-/* `response` is NULL if the connection broke or timed out. */
+/* Takes the answer to a request of a round that has further ones. */
+void sender_answered_in_part(struct sender *sender, int32_t broker,
+                             const struct produce_response *response, msec now);
+/* Ends a round. `response` is NULL if the connection broke or timed out. */
 void sender_answered(struct sender *sender, int32_t broker, const struct produce_response *response,
                      msec now);
 void sender_txn_answered(struct sender *sender, const struct group_config *group,
@@ -105,5 +134,24 @@ void sender_wake_delayed(struct sender *sender);
 msec sender_step(struct sender *sender, msec now);
 
 bool sender_busy(const struct sender *sender);
+/* What it has of POOL_REQUESTS, besides its record sets. */
+size_t sender_size(const struct sender *sender);
+
+/* --- Stuck queues, for shedder.c --- */
+
+bool sender_queue_is_stuck(const struct partition_queue *queue, msec now);
+/* Whether a stuck queue waits for something that other senders' queues would wait for too. */
+bool sender_queue_waits_for_cluster(const struct partition_queue *queue, msec now);
+/* Whether a broker may have stored the queue's in-flight batch, or may be about to. */
+bool sender_queue_may_be_stored(const struct partition_queue *queue);
+/* `visit` must leave the queues on their lists. */
+void sender_visit_stuck(struct sender *sender, msec now,
+                        void (*visit)(void *context, struct partition_queue *queue), void *context);
+/*
+ * Fails a record set, or the in-flight batch that has it. This does nothing to one that is on its
+ * way into a transaction. Call sender_step() afterwards.
+ */
+void sender_withdraw(struct sender *sender, struct partition_queue *queue,
+                     struct record_set *record_set, const struct outcome *outcome, msec now);
 
 #endif

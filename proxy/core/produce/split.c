@@ -20,6 +20,7 @@ static bool can_shrink(const struct record_set *record_set, const struct outcome
 static void finish(struct producer *producer, struct partition_write *whole, struct outcome outcome,
                    msec now)
 {
+	outcome.first_sent = whole->split->count;
 	memory_refund(POOL_REQUESTS, whole->split->stored.inflated.len);
 	batch_reader_close(&whole->split->stored);
 	free(whole->split);
@@ -45,6 +46,9 @@ static void send_next(struct producer *producer, struct partition_write *whole, 
 {
 	struct record_set record_set = {.arrived = whole->record_set.arrived,
 	                                .alone = true,
+	                                .has_answer = whole->record_set.has_answer,
+	                                .patient = whole->record_set.patient,
+	                                .durability = whole->record_set.durability,
 	                                .txn_group = whole->record_set.txn_group};
 
 	if (!cut(whole->split, &record_set)) {
@@ -56,13 +60,12 @@ static void send_next(struct producer *producer, struct partition_write *whole, 
 	    produce_op_add_write(whole->op, whole->topic, whole->result);
 	slice->record_set = record_set;
 	slice->whole = whole;
+	slice->queue = whole->queue;
 	slice->gate = whole->gate;
 	slice->deduped = true;
 	slice->fingerprints =
 	    fingerprints_copy_pending(whole->fingerprints, whole->split->entry, record_set.count);
-	partition_queue_prepend(
-	    sender_queue(&producer->sender, &whole->fingerprints->partition->tp),
-	    &slice->record_set);
+	partition_queue_prepend(slice->queue, &slice->record_set);
 }
 
 bool split_begin(struct producer *producer, struct partition_write *whole,

@@ -1,5 +1,6 @@
 /*
- * Sends a record set in slices after a broker has refused it as too large.
+ * Sends a record set in slices after a broker has refused it as too large, or if it has grown
+ * beyond both REQUEST_BYTES and what its client sent.
  *
  * This is only for record sets that the proxy has enlarged: an old message set, whose size limit
  * applied to each message and now applies to the whole batch, or a batch that was given ID headers.

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "protocol/batch.h"
+#include "protocol/messages/produce.h"
 #include "proxy/base/memory.h"
 
 #define TOPIC_MAX_LEN 249
@@ -41,6 +42,13 @@ struct payload {
 	size_t len;
 };
 
+/* Which replicas must have a record set before it counts as stored. */
+enum durability {
+	DURABILITY_ALL,
+	DURABILITY_ALL_OR_LEADER, /* the leader will do while the partition lacks replicas */
+	DURABILITY_LEADER,
+};
+
 /* The records that one request brought for one partition. They succeed or fail together. */
 struct record_set {
 	struct payload payload;
@@ -49,6 +57,10 @@ struct record_set {
 	size_t plain_len; /* of the records, uncompressed */
 	bool outgrown;    /* the proxy's changes made it larger, so it may be split */
 	bool alone;       /* it is never merged with another record set */
+	bool in_batch;    /* it is part of its queue's in-flight batch */
+	bool has_answer;  /* its client is told of a failure, and so can retry */
+	bool patient;     /* a failure could lose it for good, so it sits out a brief one */
+	enum durability durability;
 	/* The group whose transaction takes these records. NULL if they go to the leader. */
 	const struct group_config *txn_group;
 	msec arrived;
@@ -58,10 +70,14 @@ struct record_set {
 /* How a record set ended. */
 struct outcome {
 	int16_t error;
-	bool abandoned; /* after delivery.timeout; it may be in the log all the same */
+	bool abandoned;   /* no broker has confirmed or refused it, so it may be in the log */
+	bool leader_only; /* it is stored, but perhaps on no follower */
 	int64_t base_offset, log_append_time, log_start_offset; /* each -1 if unknown */
 	int32_t throttle_ms;
 	struct span message;
+	/* Their indexes count the records that were sent, from the one at `first_sent` on. */
+	record_error_list record_errors;
+	int32_t first_sent;
 };
 
 static inline struct outcome outcome_of(int16_t error)

@@ -70,12 +70,13 @@ struct fingerprint_set {
 	bool topic_is_current; /* as far as its arrival */
 	bool has_ids;          /* its topic has message.id */
 	bool keyless;          /* it is known that no record has a key */
+	bool leader_only;      /* its records need not have reached any follower */
 	bool judged, settled, retired;
 	int32_t count;
 	int32_t decided;  /* how many entries have been looked up */
 	int32_t absorbed; /* with ENTRY_ABSORBED; not kept for a set from the journal */
 	int32_t live;     /* entries that are not GONE */
-	struct fingerprint_set *follower; /* in its partition, until this is judged */
+	struct fingerprint_set *predecessor, *follower; /* in its partition, until it is judged */
 	msec arrived;
 	msec refused_at; /* when an error left for it; NEVER if none did */
 	msec retired_at;

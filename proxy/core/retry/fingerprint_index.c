@@ -3,8 +3,6 @@
 #include <stdlib.h>
 #include <utlist.h>
 
-#define INDEX_MIN_SIZE 16
-
 void fingerprint_index_init(struct fingerprint_index *index, size_t entries)
 {
 	index->size = INDEX_MIN_SIZE;

@@ -7,6 +7,8 @@
 
 #include "proxy/core/retry/fingerprint.h"
 
+#define INDEX_MIN_SIZE 16
+
 /* A fingerprint set has an array of these for each index that it is in, parallel to its entries. */
 struct index_node {
 	struct fingerprint_set *set;

@@ -3,7 +3,8 @@
 #include <assert.h>
 #include <utlist.h>
 
-#include "proxy/core/retry/key_history.h"
+#include "proxy/core/record/heap_size.h"
+#include "proxy/core/retry/key_check.h"
 
 #define CLOCK_TOLERANCE (10 * MINUTE)
 #define RECONNECT_LASTS SECOND
@@ -12,9 +13,34 @@
 #define INDEXED_ENTRY_SIZE                                                                         \
 	(sizeof(struct fingerprint) + sizeof(struct index_node) + 2 * sizeof(struct index_node *))
 
+#define PARTITION_SIZE heap_size(sizeof(struct history_partition))
+
+/* A set has up to three allocations: itself, and its nodes for each index. */
 size_t fingerprints_size(int32_t count)
 {
-	return sizeof(struct fingerprint_set) + (size_t)count * INDEXED_ENTRY_SIZE;
+	return sizeof(struct fingerprint_set) + (size_t)count * INDEXED_ENTRY_SIZE +
+	       3 * heap_size(0);
+}
+
+size_t fingerprints_request_size(const struct fingerprint_set *set)
+{
+	return fingerprints_size(set->count) + (set->partition->sets == 1 ? PARTITION_SIZE : 0) +
+	       (set->conn_partition->sets == 1 ? CONN_PARTITION_SIZE : 0);
+}
+
+void history_table_resize(struct history_table *histories, size_t before, size_t after)
+{
+	histories->size = histories->size + after - before;
+	if (after > before)
+		memory_charge(POOL_TABLES, after - before);
+	else if (after < before)
+		memory_refund(POOL_TABLES, before - after);
+}
+
+void history_table_keep(struct history_table *histories, size_t size)
+{
+	memory_refund(POOL_REQUESTS, size);
+	history_table_resize(histories, 0, size);
 }
 
 /* --- Partitions --- */
@@ -34,14 +60,19 @@ static struct history_partition *partition_hold(struct history *history,
 	struct history_partition *partition = history_partition(history, tp);
 
 	if (!partition) {
+		size_t before = HASH_HEAP_SIZE(history->partitions);
+
 		partition = xcalloc(1, sizeof(*partition));
+		partition->histories = history->histories;
 		partition->tp = *tp;
 		partition->seed =
 		    XXH3_64bits_withSeed(tp->topic, strlen(tp->topic), history->histories->seed);
 		partition->salt = XXH3_64bits(tp, topic_partition_size(tp));
 		partition->forgotten_offset = partition->last_spent = OFFSET_UNKNOWN;
-		memory_charge(POOL_TABLES, sizeof(*partition));
+		memory_charge(POOL_REQUESTS, PARTITION_SIZE);
 		HASH_ADD(hh, history->partitions, tp, topic_partition_size(tp), partition);
+		history_table_resize(history->histories, before,
+		                     HASH_HEAP_SIZE(history->partitions));
 	}
 	partition->sets++;
 	return partition;
@@ -52,10 +83,15 @@ static void partition_release(struct history *history, struct history_partition 
 	if (--partition->sets > 0)
 		return;
 	key_history_forget(partition);
-	if (partition->open_check)
-		DL_DELETE2(history->histories->checked, partition, check_prev, check_next);
+	key_check_detach(partition);
+
+	size_t before = HASH_HEAP_SIZE(history->partitions);
 	HASH_DEL(history->partitions, partition);
-	memory_refund(POOL_TABLES, sizeof(*partition));
+	history_table_resize(history->histories, before, HASH_HEAP_SIZE(history->partitions));
+	if (partition->is_kept)
+		history_table_resize(history->histories, PARTITION_SIZE, 0);
+	else
+		memory_refund(POOL_REQUESTS, PARTITION_SIZE);
 	free(partition);
 }
 
@@ -126,9 +162,16 @@ void history_index(struct history *history, msec now)
 		index_set(history->first_unindexed);
 }
 
+/* Only the entries are charged for the indexes, which must therefore shrink with them. */
+static bool index_is_oversized(const struct history *history)
+{
+	return history->contents.size > MAX(2 * history->entries, (size_t)INDEX_MIN_SIZE);
+}
+
 void history_tidy(struct history *history, msec now)
 {
-	if (history->contents.chains && now - history->last_lookup > INDEX_IDLE)
+	if (history->contents.chains &&
+	    (now - history->last_lookup > INDEX_IDLE || index_is_oversized(history)))
 		drop_indexes(history);
 }
 
@@ -184,7 +227,7 @@ static void unlist(struct fingerprint_set *set)
 	} else {
 		DL_DELETE2(histories->unanswered, set, lru_prev, lru_next);
 	}
-	histories->size -= fingerprints_size(set->count);
+	history_table_resize(histories, fingerprints_size(set->count), 0);
 }
 
 void fingerprints_discard(struct fingerprint_set *set)
@@ -193,7 +236,8 @@ void fingerprints_discard(struct fingerprint_set *set)
 		unpublish(set);
 	if (set->retired)
 		unlist(set);
-	memory_refund(set->retired ? POOL_TABLES : POOL_REQUESTS, fingerprints_size(set->count));
+	else
+		memory_refund(POOL_REQUESTS, fingerprints_size(set->count));
 	history_conn_remove_set(set);
 	partition_release(set->history, set->partition);
 	history_conn_release(set->conn);
@@ -259,10 +303,12 @@ static uint64_t tidy_list(struct history_table *histories, struct fingerprint_se
 	while (oldest &&
 	       (now - oldest->retired_at > histories->window || history_table_is_over(histories))) {
 		struct fingerprint_set *next = oldest->lru_next;
+		struct history *history = oldest->history;
 
 		if (now - oldest->retired_at <= histories->window)
 			evicted += (uint64_t)oldest->live;
 		fingerprints_discard(oldest);
+		history_tidy(history, now);
 		oldest = next;
 	}
 	return evicted;
@@ -373,8 +419,9 @@ void fingerprints_open(struct fingerprint_set *set, struct retry_rules rules, in
 	set->rules = rules;
 	set->conn->wall_offset = wall - set->arrived;
 	set->checks_before = history->histories->checks;
-	if (set->partition->last_queued)
-		set->partition->last_queued->follower = set;
+	set->predecessor = set->partition->last_queued;
+	if (set->predecessor)
+		set->predecessor->follower = set;
 	set->partition->last_queued = set;
 	if (acks == 0)
 		set->answer = ANSWER_SUCCESS;
@@ -411,6 +458,18 @@ int64_t fingerprints_repeat_limit(const struct fingerprint_set *set)
 	return MIN(elsewhere, set->history->reconnect_timestamp);
 }
 
+/* A set that fails can leave ahead of its turn. */
+static void unqueue(struct fingerprint_set *set)
+{
+	if (set->predecessor)
+		set->predecessor->follower = set->follower;
+	if (set->follower)
+		set->follower->predecessor = set->predecessor;
+	if (set->partition->last_queued == set)
+		set->partition->last_queued = set->predecessor;
+	set->predecessor = set->follower = NULL;
+}
+
 void fingerprints_publish(struct fingerprint_set *set)
 {
 	struct history *history = set->history;
@@ -419,8 +478,7 @@ void fingerprints_publish(struct fingerprint_set *set)
 	set->judged = true;
 	if (set->partition->judging == set)
 		set->partition->judging = NULL;
-	if (set->partition->last_queued == set)
-		set->partition->last_queued = NULL;
+	unqueue(set);
 	set->decided = set->count;
 	DL_APPEND(history->sets, set);
 	DL_APPEND2(set->partition->judged, set, partition_prev, partition_next);
@@ -450,6 +508,7 @@ struct fingerprint_set *fingerprints_copy_pending(const struct fingerprint_set *
 
 	copy->answer = set->answer;
 	copy->salt = set->salt;
+	copy->leader_only = set->leader_only;
 	copy->refused_at = set->refused_at;
 	copy->newest_timestamp = set->newest_timestamp;
 	for (int32_t i = 0; i < count; from++) {
@@ -544,6 +603,20 @@ static void trim_conn(struct history_conn *conn)
 	}
 }
 
+static void keep(struct fingerprint_set *set)
+{
+	size_t size = fingerprints_size(set->count);
+
+	if (!set->partition->is_kept)
+		size += PARTITION_SIZE;
+	set->partition->is_kept = true;
+	if (set->conn_partition && !set->conn_partition->is_kept) {
+		size += CONN_PARTITION_SIZE;
+		set->conn_partition->is_kept = true;
+	}
+	history_table_keep(set->history->histories, size);
+}
+
 void fingerprints_retire(struct fingerprint_set *set, msec now)
 {
 	struct history_table *histories = set->history->histories;
@@ -558,9 +631,7 @@ void fingerprints_retire(struct fingerprint_set *set, msec now)
 	set->retired_at = now;
 	free(set->moved_from);
 	set->moved_from = NULL;
-	memory_refund(POOL_REQUESTS, fingerprints_size(set->count));
-	memory_charge(POOL_TABLES, fingerprints_size(set->count));
-	histories->size += fingerprints_size(set->count);
+	keep(set);
 	if (set->answer == ANSWER_SUCCESS) {
 		DL_APPEND2(histories->answered, set, lru_prev, lru_next);
 		DL_APPEND2(conn->answered, set, conn_prev, conn_next);

@@ -28,8 +28,8 @@ struct key_check;
 struct history_table {
 	struct history *first;
 	struct fingerprint_set *answered, *unanswered; /* retired sets, oldest first */
-	size_t size;
-	size_t fair_size; /* what it may keep when the pool is full */
+	size_t size;                                   /* what it has of POOL_TABLES */
+	size_t fair_size;                              /* what it may keep when the pool is full */
 	msec window;
 	uint64_t seed;
 	/* Records forgotten for lack of memory. */
@@ -37,16 +37,18 @@ struct history_table {
 
 	/* The owner sets this, unless no topic has a second writer. key_check_finish() follows. */
 	void (*check_keys)(struct history *history, struct key_check *check);
-	uint64_t checks;                   /* how many have begun */
-	struct history_partition *checked; /* those with an open one */
+	uint64_t checks;                    /* how many have begun */
+	struct open_key_check *open_checks; /* by serial */
 };
 
 /* A partition, as long as one of its fingerprint sets lasts. */
 struct history_partition {
+	struct history_table *histories;
 	uint64_t seed;        /* for contents; the same for all partitions of a topic */
 	uint64_t salt;        /* for unacked records; this partition's own */
-	struct uuid topic_id; /* as its last partition queue knew it; zero until one has ended */
+	struct uuid topic_id; /* under which its records were stored; zero if unknown */
 	unsigned sets;
+	bool is_kept;                        /* see history_table_keep() */
 	struct fingerprint_set *judged;      /* in that order */
 	struct fingerprint_set *judging;     /* it has begun to be, and waits */
 	struct fingerprint_set *last_queued; /* while it is not judged */
@@ -60,7 +62,6 @@ struct history_partition {
 	bool keys_known;
 	bool has_repeats;    /* some entry has had ENTRY_REPEAT */
 	uint64_t open_check; /* its serial, or 0 */
-	struct history_partition *check_prev, *check_next;
 	UT_hash_handle hh;
 	struct topic_partition tp;
 };
@@ -100,6 +101,14 @@ void history_table_init(struct history_table *histories, const struct proxy_conf
 /* Forgets what is too old or does not fit. */
 void history_table_tidy(struct history_table *histories, msec now);
 
+/* Accounts for a part of a history whose memory has changed from `before` to `after` bytes. */
+void history_table_resize(struct history_table *histories, size_t before, size_t after);
+/*
+ * Moves memory from POOL_REQUESTS to the history table. What a fingerprint set needs counts as part
+ * of its request until it is retired, because only then can eviction free it.
+ */
+void history_table_keep(struct history_table *histories, size_t size);
+
 void history_init(struct history *history, struct history_table *histories);
 /* All fingerprint sets must be retired, and all connections closed. */
 void history_free(struct history *history);
@@ -114,6 +123,8 @@ void history_tidy(struct history *history, msec now);
 struct fingerprint_set *fingerprints_new(struct history *history, struct history_conn *conn,
                                          const struct topic_partition *tp, int32_t count, msec now);
 size_t fingerprints_size(int32_t count);
+/* What a set that has just been opened has added to POOL_REQUESTS. */
+size_t fingerprints_request_size(const struct fingerprint_set *set);
 void fingerprints_record(struct fingerprint_set *set, int32_t index, const struct record *record,
                          uint64_t salt);
 /* Called when all records are in. A fingerprint set with `acks` of 0 is answered by this. */
@@ -122,7 +133,7 @@ void fingerprints_open(struct fingerprint_set *set, struct retry_rules rules, in
 /* For a fingerprint set that was never opened. */
 void fingerprints_discard(struct fingerprint_set *set);
 
-/* The partition's topic has been made again, so it no longer has what was stored. */
+/* The partition may lack what was stored: its topic was made again, or its log cut short. */
 void history_forget_stored(struct history *history, const struct topic_partition *tp);
 
 /* Makes a set's entries known to later lookups. history_judge() does this when it is done. */

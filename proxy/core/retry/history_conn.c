@@ -26,7 +26,7 @@ static struct history_conn *history_conn_new(struct history *history,
 	                              .correlation = setup->correlation,
 	                              .oldest_answered_new = INT64_MAX,
 	                              .references = 1};
-	memory_charge(POOL_TABLES, sizeof(*conn));
+	history_table_resize(history->histories, 0, heap_size(sizeof(*conn)));
 	return conn;
 }
 
@@ -53,7 +53,7 @@ void history_conn_release(struct history_conn *conn)
 {
 	if (--conn->references > 0)
 		return;
-	memory_refund(POOL_TABLES, sizeof(*conn));
+	history_table_resize(conn->history->histories, heap_size(sizeof(*conn)), 0);
 	free(conn);
 }
 
@@ -150,8 +150,11 @@ conn_partition_get(struct history_conn *conn, const struct history_partition *pa
 	sent->began = now;
 	sent->awaits_first = history_conn_is_starting(conn, now);
 	sent->oldest_new = INT64_MAX;
-	memory_charge(POOL_TABLES, sizeof(*sent));
+	memory_charge(POOL_REQUESTS, CONN_PARTITION_SIZE);
+
+	size_t before = HASH_HEAP_SIZE(conn->partitions);
 	HASH_ADD_PTR(conn->partitions, partition, sent);
+	history_table_resize(conn->history->histories, before, HASH_HEAP_SIZE(conn->partitions));
 	return sent;
 }
 
@@ -202,6 +205,21 @@ void history_conn_note_answer(const struct fingerprint_set *set, bool error_left
 	conn->awaits_retry = false;
 }
 
+static void conn_partition_free(struct history_conn *conn, struct conn_partition *sent)
+{
+	struct history_table *histories = conn->history->histories;
+	size_t before = HASH_HEAP_SIZE(conn->partitions);
+
+	/* NOLINTNEXTLINE(clang-analyzer-*): it cannot know that the head has no prev */
+	HASH_DEL(conn->partitions, sent);
+	history_table_resize(histories, before, HASH_HEAP_SIZE(conn->partitions));
+	if (sent->is_kept)
+		history_table_resize(histories, CONN_PARTITION_SIZE, 0);
+	else
+		memory_refund(POOL_REQUESTS, CONN_PARTITION_SIZE);
+	free(sent);
+}
+
 void history_conn_remove_set(struct fingerprint_set *set)
 {
 	if (!set->conn_partition || --set->conn_partition->sets > 0)
@@ -209,10 +227,7 @@ void history_conn_remove_set(struct fingerprint_set *set)
 	/* What the new records were is forgotten here, so the worst is assumed of them. */
 	if (set->conn_partition->new_sets > 0)
 		set->conn->oldest_answered_new = INT64_MIN;
-	/* NOLINTNEXTLINE(clang-analyzer-*): it cannot know that the head has no prev */
-	HASH_DEL(set->conn->partitions, set->conn_partition);
-	memory_refund(POOL_TABLES, sizeof(*set->conn_partition));
-	free(set->conn_partition);
+	conn_partition_free(set->conn, set->conn_partition);
 }
 
 bool history_conn_was_silent(const struct history_conn *conn, msec at)

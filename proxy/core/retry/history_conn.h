@@ -6,7 +6,7 @@
 #ifndef PROXY_CORE_RETRY_HISTORY_CONN_H
 #define PROXY_CORE_RETRY_HISTORY_CONN_H
 
-#include "proxy/base/table.h"
+#include "proxy/core/record/heap_size.h"
 #include "proxy/core/retry/fingerprint.h"
 
 /* No client gives up on a connection faster than this. */
@@ -83,6 +83,7 @@ struct history_conn {
 struct conn_partition {
 	const struct history_partition *partition;
 	unsigned sets;
+	bool is_kept; /* see history_table_keep() */
 	msec began;
 	struct fingerprint last; /* a copy */
 	bool awaits_first;       /* its next request counts as the first */
@@ -94,6 +95,8 @@ struct conn_partition {
 	int64_t repeats_end_of;
 	UT_hash_handle hh;
 };
+
+#define CONN_PARTITION_SIZE heap_size(sizeof(struct conn_partition))
 
 /* How often a client has lately closed connections in one way, with no retry after. */
 struct closes {

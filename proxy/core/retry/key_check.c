@@ -1,7 +1,5 @@
 #include "proxy/core/retry/key_check.h"
 
-#include <utlist.h>
-
 /* NOLINTBEGIN(bugprone-macro-parentheses): `each` is a declared name */
 #define EACH_SET(each, partition)                                                                  \
 	for (struct fingerprint_set *each = (partition)->judged; each; each = each->partition_next)
@@ -15,6 +13,15 @@ struct checked_key {
 	struct last_values others; /* what other writers have given it */
 	UT_hash_handle hh;
 };
+
+/* Leads from a check's serial to its partition, for as long as that lasts. */
+struct open_key_check {
+	uint64_t serial;
+	struct history_partition *partition;
+	UT_hash_handle hh;
+};
+
+#define CHECK_SIZE (heap_size(sizeof(struct key_check)) + heap_size(sizeof(struct open_key_check)))
 
 static struct checked_key *find_key(const struct key_check *check, uint64_t key)
 {
@@ -30,9 +37,11 @@ static void add_key(struct key_check *check, uint64_t key)
 		return;
 
 	struct checked_key *checked = xcalloc(1, sizeof(*checked));
+	size_t before = HASH_TOTAL_HEAP_SIZE(check->keys);
+
 	checked->key = key;
-	memory_charge(POOL_TABLES, sizeof(*checked));
 	HASH_ADD(hh, check->keys, key, sizeof(checked->key), checked);
+	memory_charge(POOL_REQUESTS, HASH_TOTAL_HEAP_SIZE(check->keys) - before);
 }
 
 static void note_value(struct key_check *check, const struct fingerprint *entry)
@@ -64,7 +73,7 @@ static void add_known(struct key_check *check, int64_t offset)
 		check->known_capacity += more;
 		check->known =
 		    must(reallocarray(check->known, check->known_capacity, sizeof(*check->known)));
-		memory_charge(POOL_TABLES, more * sizeof(*check->known));
+		memory_charge(POOL_REQUESTS, more * sizeof(*check->known));
 	}
 	check->known[check->known_count++] = (struct offset_range){offset, offset + 1};
 }
@@ -183,6 +192,15 @@ static bool is_writing(const struct history_partition *partition)
 	return false;
 }
 
+static void attach(struct history_partition *partition, uint64_t serial)
+{
+	struct open_key_check *open = xcalloc(1, sizeof(*open));
+
+	open->serial = partition->open_check = serial;
+	open->partition = partition;
+	HASH_ADD(hh, partition->histories->open_checks, serial, sizeof(open->serial), open);
+}
+
 static void begin(const struct fingerprint_set *original)
 {
 	struct history_partition *partition = original->partition;
@@ -196,15 +214,14 @@ static void begin(const struct fingerprint_set *original)
 	                            .position = first_unchecked(original),
 	                            .end = OFFSET_UNKNOWN,
 	                            .tp = partition->tp};
-	memory_charge(POOL_TABLES, sizeof(*check));
+	memory_charge(POOL_REQUESTS, CHECK_SIZE);
 	EACH_SET(set, partition)
 		add_set(check, set);
 	/* A set that waits halfway has already taken over entries of the others. */
 	if (partition->judging)
 		add_set(check, partition->judging);
 	sort_known(check);
-	partition->open_check = check->serial;
-	DL_APPEND2(histories->checked, partition, check_prev, check_next);
+	attach(partition, check->serial);
 	histories->check_keys(original->history, check);
 }
 
@@ -251,28 +268,45 @@ static void apply(const struct key_check *check, struct fingerprint_set *set, in
 	set->checked_until = check->end;
 }
 
+static struct open_key_check *find_open(const struct history_table *histories, uint64_t serial)
+{
+	struct open_key_check *open;
+
+	HASH_FIND(hh, histories->open_checks, &serial, sizeof(serial), open);
+	return open;
+}
+
+void key_check_detach(struct history_partition *partition)
+{
+	struct open_key_check *open =
+	    partition->open_check ? find_open(partition->histories, partition->open_check) : NULL;
+
+	if (!open)
+		return;
+	HASH_DEL(partition->histories->open_checks, open);
+	free(open);
+	partition->open_check = 0;
+}
+
 void key_check_finish(struct key_check *check)
 {
-	struct history_table *histories = check->histories;
+	const struct open_key_check *open = find_open(check->histories, check->serial);
 	int64_t unknown = last_unknown(check);
-	struct history_partition *partition;
 
-	LL_SEARCH_SCALAR2(histories->checked, partition, open_check, check->serial, check_next);
-	if (partition) {
-		EACH_SET(set, partition) {
+	if (open) {
+		EACH_SET(set, open->partition) {
 			if (set->open_check == check->serial)
 				apply(check, set, unknown);
 		}
-		partition->open_check = 0;
-		DL_DELETE2(histories->checked, partition, check_prev, check_next);
+		key_check_detach(open->partition);
 	}
 	key_check_free(check);
 }
 
 void key_check_free(struct key_check *check)
 {
-	memory_refund(POOL_TABLES, sizeof(*check) + check->known_capacity * sizeof(*check->known) +
-	                               HASH_COUNT(check->keys) * sizeof(*check->keys));
+	memory_refund(POOL_REQUESTS, CHECK_SIZE + check->known_capacity * sizeof(*check->known) +
+	                                 HASH_TOTAL_HEAP_SIZE(check->keys));
 	HASH_DESTROY(check->keys, free);
 	free(check->known);
 	free(check);

@@ -7,7 +7,8 @@
  * the keys in question. The owner tells the check where the partition ends, and what is stored at
  * the other offsets. An offset that stays unknown counts as a new value of every key.
  *
- * A check does no I/O, and points into no history, so it can pass between threads.
+ * A check does no I/O, and points into no history, so it can pass between threads. It is charged
+ * to POOL_REQUESTS, like the copy that waits for it.
  */
 #ifndef PROXY_CORE_RETRY_KEY_CHECK_H
 #define PROXY_CORE_RETRY_KEY_CHECK_H
@@ -50,5 +51,7 @@ void key_check_consult(struct key_check *check, const struct history_table *hist
  */
 void key_check_finish(struct key_check *check);
 void key_check_free(struct key_check *check);
+/* For a partition that is about to be freed. The result of its open check is then dropped. */
+void key_check_detach(struct history_partition *partition);
 
 #endif

@@ -40,7 +40,7 @@ static struct key_history *find(const struct history_partition *partition, uint6
 
 void key_history_forget(struct history_partition *partition)
 {
-	memory_refund(POOL_TABLES, HASH_COUNT(partition->keys) * sizeof(struct key_history));
+	history_table_resize(partition->histories, HASH_TOTAL_HEAP_SIZE(partition->keys), 0);
 	HASH_DESTROY(partition->keys, free);
 	partition->keys_known = false;
 }
@@ -66,10 +66,13 @@ static void add_key(const struct fingerprint_set *set, const struct fingerprint 
 	    find(set->partition, entry->key))
 		return;
 
+	struct history_partition *partition = set->partition;
 	struct key_history *summary = xcalloc(1, sizeof(*summary));
+	size_t before = HASH_TOTAL_HEAP_SIZE(partition->keys);
+
 	summary->key = entry->key;
-	memory_charge(POOL_TABLES, sizeof(*summary));
-	HASH_ADD(hh, set->partition->keys, key, sizeof(summary->key), summary);
+	HASH_ADD(hh, partition->keys, key, sizeof(summary->key), summary);
+	history_table_resize(partition->histories, before, HASH_TOTAL_HEAP_SIZE(partition->keys));
 }
 
 void key_history_note(const struct fingerprint_set *set, const struct fingerprint *entry)

@@ -23,14 +23,25 @@ static struct finding find_by_timestamp(struct fingerprint_set *set,
 	           : found(verdict, MATCH_TIMESTAMP, original.set, original.index);
 }
 
+/* A partition that is not written to never learns that its topic has been made again. */
+static bool is_of_other_topic(const struct fingerprint_set *set,
+                              const struct fingerprint_set *other)
+{
+	struct uuid id = other->partition->topic_id;
+
+	return !uuid_is_zero(id) && !uuid_equal(id, set->partition->topic_id);
+}
+
 static struct finding find_by_content(const struct fingerprint_set *set,
                                       const struct fingerprint *entry)
 {
 	struct same_content equals = same_content_of(set, entry);
 
-	return same_content_next(&equals)
-	           ? found(VERDICT_RETRY, MATCH_CONTENT, equals.set, equals.index)
-	           : NO_FINDING;
+	while (same_content_next(&equals)) {
+		if (!is_of_other_topic(set, equals.set))
+			return found(VERDICT_RETRY, MATCH_CONTENT, equals.set, equals.index);
+	}
+	return NO_FINDING;
 }
 
 static struct finding find(struct fingerprint_set *set, const struct fingerprint *entry, msec now)
@@ -41,7 +52,9 @@ static struct finding find(struct fingerprint_set *set, const struct fingerprint
 		finding = find_by_content(set, entry);
 	if (finding.verdict == VERDICT_NEW && lost_answer_is_possible(set))
 		finding = find_by_timestamp(set, entry, now);
-	return finding;
+	/* A record that only the leader may have cannot stand for one that all replicas must have.
+	 */
+	return finding.set && finding.set->leader_only && !set->leader_only ? NO_FINDING : finding;
 }
 
 /*

@@ -12,7 +12,9 @@
 
 bool produce_is_full(const struct session *session)
 {
-	return session->produce.source && producer_source_is_full(session->produce.source);
+	return (producers_are_full() && !session->internal) ||
+	       (session->produce.source &&
+	        producer_source_is_full(session->produce.source, clock_now()));
 }
 
 void produce_end(struct session *session)
@@ -76,6 +78,21 @@ static void warn_of_own_producer_id(const struct request *req,
 	free(client_id);
 }
 
+/* The writes that the client has sent by the time it sees the close are still carried out. */
+static void close_for_stale_metadata(void *owner)
+{
+	struct session *session = owner;
+
+	if (session->state != SESSION_OPEN)
+		return;
+	log_info(
+	    "closing %s, so that it refreshes its metadata: it writes with acks=0 to a partition "
+	    "that does not exist",
+	    session_format(session).text);
+	session_close(session);
+	session->takes_acks_0 = true;
+}
+
 /*
  * Binds the session to its client.id's producer. Returns false if the request must wait or failed.
  */
@@ -105,6 +122,7 @@ static bool bind_producer(struct request *req, msec now)
 	    .gate_for = session_config(session)->has_links ? gate_for : NULL,
 	    .tcp_ack = liveness_tcp_ack,
 	    .correlation = session->correlation.seen,
+	    .has_stale_metadata = close_for_stale_metadata,
 	};
 	session->produce.source = producer_source_open(
 	    producer_table_get(&session->tenant->producers, name), &setup, now);
