@@ -26,6 +26,21 @@ static bool find_topic_id(void *self, const struct topic_partition *tp, msec sin
 	return !fixture.topic_id_is_late;
 }
 
+static bool is_missing(void *self, const struct topic_partition *tp, msec since, bool *confirmed)
+{
+	*confirmed = fixture.is_missing && since <= fixture.now;
+	return fixture.is_missing;
+}
+
+static void disconnect(void *self, int32_t broker)
+{
+	fixture.in_flight[broker] = NULL;
+}
+
+static void ignore_producer(struct producer *producer)
+{
+}
+
 static void save_id_headers(const struct payload *payload)
 {
 	struct batch_reader reader;
@@ -92,6 +107,8 @@ static const struct sender_io io = {
     .want_producer_id = want_producer_id,
     .send = send_batches,
     .topic_id = find_topic_id,
+    .is_missing = is_missing,
+    .disconnect = disconnect,
 };
 static const struct producer_reports reports = {
     .failed = report_failure,
@@ -153,6 +170,7 @@ void start_process(const char *boot)
 	                                     .histories = &fixture.histories,
 	                                     .journal = &fixture.journal,
 	                                     .id_index = &fixture.id_index,
+	                                     .shedder = &fixture.shedder,
 	                                 });
 	fixture.recovered = recover(&fixture.journal, &contents, the_producer, NULL, fixture.now);
 	journal_contents_free(&contents);
@@ -165,6 +183,7 @@ void kill_process(void)
 	producer_source_lose(fixture.source, CLOSE_BROKEN, fixture.now);
 	producer_source_close(fixture.source);
 	producer_free(&fixture.producer, fixture.now);
+	shedder_free(&fixture.shedder);
 	journal_close(&fixture.journal);
 	id_index_free(&fixture.id_index);
 	memset(fixture.in_flight, 0, sizeof(fixture.in_flight));
@@ -193,6 +212,7 @@ void fixture_start(void)
 	    .format = 2,
 	    .timestamp = SOME_TIME,
 	    .log_append_time = -1,
+	    .shedder = {.wake = ignore_producer},
 	};
 	config_section(fixture.config, SECTION_LISTENER, "main");
 	start_process(THIS_BOOT);

@@ -4,6 +4,7 @@
 
 #include "protocol/errors.h"
 #include "proxy/core/produce/journal_recovery.h"
+#include "proxy/core/produce/shedder.h"
 #include "tests/unit/support.h"
 
 #define FIXTURE_PARTITIONS 4
@@ -45,6 +46,8 @@ struct fixture {
 	int32_t throttle_ms;
 	struct uuid topic_id;
 	bool topic_id_is_late;
+	bool is_missing;
+	struct shedder shedder;
 	int64_t log_append_time, log_end[FIXTURE_PARTITIONS];
 
 	/* What the producer did. */

@@ -1,4 +1,5 @@
 #include "proxy/core/produce/producer_id_collision.h"
+#include "proxy/core/produce/refusal.h"
 #include "tests/unit/fixture.h"
 
 TestSuite(sender, .init = fixture_start, .fini = fixture_stop);
@@ -441,4 +442,117 @@ Test(sender, a_backlog_pauses_its_connection_until_it_is_written)
 		answer(ERR_NONE);
 	cr_assert_not(producer_source_is_full(fixture.source, fixture.now));
 	assert_idle();
+}
+
+static void refuse_for(msec duration, int16_t error)
+{
+	for (msec end = fixture.now + duration; fixture.now < end; wait_for(10)) {
+		if (fixture.in_flight[0])
+			answer(error);
+	}
+}
+
+Test(sender, error_minus_1_fails_a_batch_and_retires_its_sequence)
+{
+	struct produce_op *op = produce("bad");
+
+	refuse_for(100, ERR_UNKNOWN_SERVER_ERROR);
+	cr_assert_eq(reply(op).error, ERR_UNKNOWN_SERVER_ERROR);
+	send_and_forget("next");
+	assert_sent("next", 1, 0);
+}
+
+Test(sender, acks_0_sits_out_a_brief_error)
+{
+	send_and_forget("a");
+	refuse_for(REFUSAL_GRACE / 2, ERR_UNKNOWN_SERVER_ERROR);
+	fixture.is_missing = true;
+	wait_for(SECOND);
+	wait_for(REFUSAL_GRACE / 2);
+	fixture.is_missing = false;
+	wait_for(SECOND);
+	settle_all();
+	assert_log("a");
+}
+
+Test(sender, a_missing_partition_fails_a_batch_and_retires_its_sequence)
+{
+	struct produce_op *op = produce("a");
+
+	fixture.is_missing = true;
+	answer(ERR_UNKNOWN_TOPIC_OR_PARTITION);
+	cr_assert_eq(reply(op).error, ERR_UNKNOWN_TOPIC_OR_PARTITION);
+	fixture.is_missing = false;
+	send_and_forget("b");
+	assert_sent("b", 1, 0);
+}
+
+Test(sender, a_brief_lack_of_replicas_is_hidden_and_a_long_one_is_not)
+{
+	struct produce_op *op = produce("a");
+
+	refuse_for(REFUSAL_GRACE - 100, ERR_NOT_ENOUGH_REPLICAS);
+	cr_assert_not(produce_op_is_due(op, fixture.now));
+	refuse_for(200, ERR_NOT_ENOUGH_REPLICAS);
+	cr_assert_eq(reply(op).error, ERR_NOT_ENOUGH_REPLICAS);
+	cr_assert_eq(write_and_reply("b").error, ERR_NONE);
+	assert_log("b");
+}
+
+Test(sender, a_record_on_the_leader_alone_absorbs_no_copy_that_needs_all_replicas)
+{
+	configure(SECTION_LISTENER, "main", "acks", "client");
+	fixture.acks = ACKS_LEADER;
+	write_unanswered("a");
+	write_unanswered("a");
+	assert_log("a");
+	fixture.acks = ACKS_ALL;
+	write_and_reply("a");
+	assert_log("a a");
+}
+
+Test(sender, writes_with_different_acks_are_not_merged)
+{
+	configure(SECTION_LISTENER, "main", "acks", "client");
+	send_and_forget("a");
+	send_and_forget("b");
+
+	struct produce_op *op = produce("c");
+	answer(ERR_NONE);
+	assert_sent("b", 0, 1);
+	cr_assert(fixture.in_flight[0]->inflight.leader_only);
+	answer(ERR_NONE);
+	cr_assert_not(fixture.in_flight[0]->inflight.leader_only);
+	answer(ERR_NONE);
+	cr_assert_eq(reply(op).base_offset, 2);
+}
+
+Test(sender, content_of_a_topic_that_is_gone_absorbs_nothing_in_another_partition)
+{
+	configure(SECTION_LISTENER, "main", "retry.match", "content");
+	fixture.topic_id.bytes[0] = 1;
+	write_and_reply("a");
+	fixture.topic_id.bytes[0] = 2;
+	fixture.partition = 1;
+	send_and_forget("a");
+	wait_for(SECOND);
+	settle_all();
+	assert_log("a a");
+}
+
+Test(sender, a_stuck_queue_loses_what_can_be_retried_and_keeps_acks_0)
+{
+	memory_set_limit(MIB);
+	send_and_forget("first");
+	while (memory_has_room(POOL_REQUESTS, memory_size(POOL_REQUESTS) / 4))
+		produce_op_release(produce("retried"), fixture.now);
+	send_and_forget("last");
+	shedder_step(&fixture.shedder, fixture.now);
+	cr_assert_eq(fixture.failures, 0);
+
+	wait_for(QUEUE_STUCK_AFTER);
+	shedder_step(&fixture.shedder, fixture.now);
+	cr_assert_lt(memory_used(POOL_REQUESTS), memory_size(POOL_REQUESTS) / 2);
+	cr_assert_not(fixture.producer.sender.queues->unsent->prev->has_answer, "the last is kept");
+	assert_sent("first", 0, 0);
 }

@@ -38,7 +38,8 @@ void refusal_note(struct partition_queue *queue, int16_t error, msec now)
 		renew(refusal, error, now);
 	else if (error == ERR_NOT_ENOUGH_REPLICAS || error == ERR_NOT_ENOUGH_REPLICAS_AFTER_APPEND)
 		renew(refusal, ERR_NOT_ENOUGH_REPLICAS, now);
-	else if (!error && !(inflight->leader_only && refusal->error == ERR_NOT_ENOUGH_REPLICAS))
+	else if (error_is_definite(error) ||
+	         (!error && !(inflight->leader_only && refusal->error == ERR_NOT_ENOUGH_REPLICAS)))
 		*refusal = (struct refusal){0};
 }
 

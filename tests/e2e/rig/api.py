@@ -13,6 +13,8 @@ _BROKER_TIMEOUT_MS = 30_000
 _FETCH_BYTES = 16 << 20
 # Kafka tells this "replica" where the log ends, replicated or not.
 _DEBUGGING_REPLICA = -2
+_INCREMENTAL_ALTER_CONFIGS = 44
+_TOPIC_RESOURCE = 2
 
 
 class Error(IntEnum):
@@ -25,6 +27,8 @@ class Error(IntEnum):
     MESSAGE_TOO_LARGE = 10
     OFFSET_METADATA_TOO_LARGE = 12
     NOT_COORDINATOR = 16
+    NOT_ENOUGH_REPLICAS = 19
+    NOT_ENOUGH_REPLICAS_AFTER_APPEND = 20
     ILLEGAL_GENERATION = 22
     UNKNOWN_MEMBER_ID = 25
     INVALID_SESSION_TIMEOUT = 26
@@ -68,6 +72,13 @@ class Produced:
     error: int
     offset: int
     throttle_ms: int
+
+
+@dataclass(frozen=True)
+class Refused:
+    error: int
+    record_errors: list[tuple[int, str]]
+    message: str
 
 
 def check(code: int) -> None:
@@ -133,6 +144,48 @@ def receive_produced(connection: Connection) -> Produced:
     error, offset = answer.int16(), answer.int64()
     answer.raw(16)  # append time, log start offset
     return Produced(error, offset, throttle_ms=answer.int32())
+
+
+def send_produce_to_all(
+    connection: Connection, topic: str, batches: Mapping[int, bytes], *, acks: int = -1
+) -> None:
+    """One request with a batch for each of several partitions."""
+    request = Writer().string(None).int16(acks).int32(_BROKER_TIMEOUT_MS)
+    request.count(1).string(topic).count(len(batches))
+    for partition, batch in batches.items():
+        request.int32(partition).blob(batch)
+    connection.send(Api.PRODUCE, _PRODUCE_VERSION, request, answered=acks != 0)
+
+
+def receive_errors(connection: Connection) -> list[int]:
+    """Each partition's error, from the answer to send_produce_to_all()."""
+    answer = connection.receive()
+    answer.count()
+    answer.string()
+    return answer.array(lambda: (answer.int32(), answer.int16(), answer.raw(24))[1])
+
+
+def produce_for_details(connection: Connection, topic: str, batch: Batch) -> Refused:
+    """Version 8 is the first whose answer explains an error."""
+    request = one_partition(Writer().string(None).int16(-1).int32(_BROKER_TIMEOUT_MS), topic, 0)
+    answer = skip_to_partition(connection.call(Api.PRODUCE, 8, request.blob(batch.encode())))
+    error, _offsets = answer.int16(), answer.raw(24)
+    return Refused(error, answer.array(lambda: (answer.int32(), answer.string())), answer.string())
+
+
+def auto_create(address: Address, topic: str) -> None:
+    """Asks for metadata as a producer does, which makes the topic if the brokers allow that."""
+    with Connection(address) as connection:
+        connection.call(Api.METADATA, 4, Writer().count(1).string(topic).int8(True))
+
+
+def set_topic_config(address: Address, topic: str, name: str, value: object) -> None:
+    request = Writer().count(1).int8(_TOPIC_RESOURCE).string(topic)
+    request.count(1).string(name).int8(0).string(str(value))
+    with Connection(address) as connection:
+        answer = connection.call(_INCREMENTAL_ALTER_CONFIGS, 0, request.int8(False))
+    answer.raw(8)  # throttle time, resource count
+    check(answer.int16())
 
 
 def fetch(

@@ -671,7 +671,8 @@ void proxy_after_event(void)
 	     connection = connection->next_made)
 		give_answers(connection);
 	world.forgot |= proxy.histories.evicted_answered + proxy.histories.evicted_unacked > 0;
-	if (proxy.histories.size > memory_size(POOL_TABLES))
+	/* The tables of open connections and writes count too, and cannot be evicted. */
+	if (proxy.histories.size > 2 * memory_size(POOL_TABLES))
 		broken("bounds: the ledger holds %zu bytes", proxy.histories.size);
 	if (proxy.dying)
 		crash();
