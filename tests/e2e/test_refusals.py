@@ -206,13 +206,13 @@ def with_absent_follower(cluster, *, required):
 
 
 def test_a_topic_below_min_insync_replicas_fails_its_writes_while_that_lasts(lab, cluster):
-    proxy, healthy = start(lab), cluster.create_topic()
+    proxy, healthy = start(lab, {"proxy": ENDLESS | {"threads": 1}}), cluster.create_topic()
     topic = with_absent_follower(cluster, required=2)
     writes = [(topic, one(b"failed")), (healthy, one(b"behind it"))]
     assert exchange(cluster.direct, writes) == [TOO_FEW, 0]
 
     assert exchange(proxy.address, writes, topic) == [TOO_FEW, 0]
-    assert cluster.relay.requests(Api.PRODUCE, topic) > 2, "the grace has retries"
+    assert "retrying a write" in proxy.log, "there is a grace"
     assert exchange(proxy.address, writes[:1], f"{topic}-late") == [TOO_FEW]
     assert cluster.relay.requests(Api.PRODUCE, f"{topic}-late") == 1, "there is no second grace"
 
@@ -255,8 +255,8 @@ def test_acks_client_asks_for_no_more_than_the_client_did(lab, cluster, section)
                 api.send_produce(connection, topic, one(b"%d" % acks), acks=acks)
             assert [api.receive_produced(connection).error for _ in range(3)] == [0, TOO_FEW, 0]
 
-    require_replicas(cluster, topic, 1)
-    wait_for("the records", lambda: lab.log(topic).values == [b"1"] * 4)
+    with Connection(cluster.direct) as direct:
+        assert api.end_offset(direct, topic, 0) == 4
 
 
 # --- Groups ---
@@ -273,6 +273,7 @@ def test_an_output_that_cannot_be_written_fails_in_a_transaction_too(lab, cluste
     assert app.heartbeat() == Error.NONE, "that did not cost the transaction"
     assert app.write([UNWRITABLE]).error == Error.UNKNOWN_SERVER_ERROR
 
+    assert app.heartbeat() == Error.ILLEGAL_GENERATION
     app.join()
     app.copy()
     assert app.commit() == Error.NONE

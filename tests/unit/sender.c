@@ -435,12 +435,12 @@ Test(sender, with_a_distant_broker_a_pipelining_client_may_refill_its_window)
 Test(sender, a_backlog_pauses_its_connection_until_it_is_written)
 {
 	memory_set_limit(8 * MIB);
-	while (!producer_source_is_full(fixture.source, fixture.now))
+	while (!producer_source_is_full(fixture.source))
 		send_and_forget("word");
 	cr_assert_lt(memory_used(POOL_REQUESTS), memory_size(POOL_REQUESTS) / 2);
 	while (fixture.in_flight[0])
 		answer(ERR_NONE);
-	cr_assert_not(producer_source_is_full(fixture.source, fixture.now));
+	cr_assert_not(producer_source_is_full(fixture.source));
 	assert_idle();
 }
 

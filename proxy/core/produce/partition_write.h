@@ -48,7 +48,6 @@ void partition_write_answered(struct producer *producer, struct partition_write 
 /* Private to core/produce/. produce_op_write_settled() and produce_op_unpin() may free the op. */
 void producer_source_add_backlog(struct producer_source *source, size_t size);
 void producer_source_remove_backlog(struct producer_source *source, size_t size);
-void producer_source_note_refusal(struct producer_source *source, size_t size, msec now);
 bool producer_source_is_over_budget(const struct producer_source *source);
 void producer_source_free_if_done(struct producer_source *source);
 struct partition_write *produce_op_add_write(struct produce_op *op, struct span topic,

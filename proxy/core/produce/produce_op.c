@@ -117,7 +117,7 @@ static void report_stale_metadata(const struct partition_write *write)
 void produce_op_write_settled(struct partition_write *write, const struct outcome *outcome)
 {
 	set_result(write, outcome);
-	if (outcome->error && !write->op->concluded)
+	if (outcome->error && !write->op->concluded && write->fingerprints)
 		set_error_details(write, outcome);
 	if (outcome->error == ERR_UNKNOWN_TOPIC_OR_PARTITION)
 		report_stale_metadata(write);
@@ -281,6 +281,18 @@ struct partition_write *produce_op_add_write(struct produce_op *op, struct span 
 	return write;
 }
 
+/* Of a write that never had fingerprints, only the result is needed. Refusals come in floods. */
+static void discard_write(struct partition_write *write, const char *complaint)
+{
+	struct produce_op *op = write->op;
+
+	write->result->error_message = span_of(complaint);
+	DL_DELETE(op->writes, write);
+	op->size -= heap_size(sizeof(*write));
+	memory_refund(POOL_REQUESTS, heap_size(sizeof(*write)));
+	free(write);
+}
+
 static void open_write(struct produce_op *op, struct span topic, struct produced_partition *result,
                        struct validation *validation, struct span records, int16_t acks)
 {
@@ -294,10 +306,12 @@ static void open_write(struct produce_op *op, struct span topic, struct produced
 	validation->complaint = "acks must be 0, 1 or -1";
 	if (acks >= ACKS_ALL && acks <= ACKS_LEADER)
 		outcome.error = submit(write, validation, records, acks);
-	if (outcome.error) {
-		outcome.message = span_of(validation->complaint);
-		partition_write_settle(op->source->producer, write, &outcome, validation->now);
-	}
+	if (!outcome.error)
+		return;
+	outcome.message = span_of(validation->complaint);
+	partition_write_settle(op->source->producer, write, &outcome, validation->now);
+	if (!write->fingerprints)
+		discard_write(write, validation->complaint);
 }
 
 static void add_to_backlogs(struct produce_op *op, const struct buffer *frame, msec now)
@@ -305,9 +319,7 @@ static void add_to_backlogs(struct produce_op *op, const struct buffer *frame, m
 	op->weight += op->size;
 	op->payload_weight += frame->len;
 	producer_source_add_backlog(op->source, op->weight + op->payload_weight);
-	if (op->has_refusal)
-		producer_source_note_refusal(op->source, op->weight + op->payload_weight, now);
-	shedder_note_opened(op);
+	shedder_note_opened(op, now);
 }
 
 struct produce_op *produce_op_open(struct producer_source *source,

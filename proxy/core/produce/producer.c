@@ -9,8 +9,6 @@
 
 /* What a client may still have waiting when memory is short. */
 #define MODEST_BACKLOG (256 * KIB)
-/* A connection rests this long after each MODEST_BACKLOG that it has sent in vain. */
-#define REFUSAL_REST SECOND
 
 /* The backlogs of all threads' producers. */
 static _Atomic size_t all_backlogs;
@@ -128,22 +126,12 @@ void producer_source_remove_backlog(struct producer_source *source, size_t size)
 	atomic_fetch_sub_explicit(&all_backlogs, size, memory_order_relaxed);
 }
 
-/* A client that retries at once would otherwise keep the thread busy with refusing it. */
-void producer_source_note_refusal(struct producer_source *source, size_t size, msec now)
-{
-	source->refused_bytes += size;
-	if (source->refused_bytes < MODEST_BACKLOG)
-		return;
-	source->refused_bytes = 0;
-	source->rests_until = now + REFUSAL_REST;
-}
-
 /*
  * The last quarter of the pool is kept for clients whose partitions are healthy. A stuck client's
  * further connections are read all the same, since a paused one holds its unread input. The shedder
  * limits what they add, except with acks=0, where only a pause loses nothing.
  */
-bool producer_source_is_full(const struct producer_source *source, msec now)
+bool producer_source_is_full(const struct producer_source *source)
 {
 	const struct producer *producer = source->producer;
 	size_t quarter = memory_size(POOL_REQUESTS) / 4;
@@ -151,9 +139,8 @@ bool producer_source_is_full(const struct producer_source *source, msec now)
 
 	if (source->backlog > quarter || (source->sends_acks_0 && shedder_is_over_share(producer)))
 		return true;
-	if (memory_has_room(POOL_REQUESTS, quarter))
-		return now < source->rests_until;
-	return (can_be_refused ? source->backlog : producer->backlog) > MODEST_BACKLOG;
+	return (can_be_refused ? source->backlog : producer->backlog) > MODEST_BACKLOG &&
+	       !memory_has_room(POOL_REQUESTS, quarter);
 }
 
 /* The second half is left to unfinished frames, which free their memory only by being read. */

@@ -89,9 +89,8 @@ struct producer_source {
 	size_t backlog;
 	uint64_t requests;
 	unsigned ops;
-	bool sends_acks_0;    /* in its last request */
-	size_t refused_bytes; /* for lack of memory, since it last rested */
-	msec rests_until;
+	bool sends_acks_0; /* in its last request */
+	msec rests_until;  /* after a refusal, the owner should read nothing more until then */
 	bool has_absorbed; /* for the owner to clear */
 };
 
@@ -131,7 +130,7 @@ void producer_source_close(struct producer_source *source);
 /* Call this for each Produce request. */
 void producer_source_note_correlation_id(struct producer_source *source, int32_t id);
 /* Whether the connection should bring no more requests for now. */
-bool producer_source_is_full(const struct producer_source *source, msec now);
+bool producer_source_is_full(const struct producer_source *source);
 /* The same for all connections. A request takes many times its own size once it is opened. */
 bool producers_are_full(void);
 

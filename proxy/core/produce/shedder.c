@@ -14,6 +14,10 @@
 #define SHORTAGE_BEFORE_SENT ((msec)500)
 #define SHORTAGE_BEFORE_ACKS_0 (5 * SECOND)
 #define JOURNAL_WAIT_LASTS (SECOND + STEP_INTERVAL)
+/* What one thread reads only to refuse it. A request costs at least as much as a few KiB. */
+#define REFUSED_BYTES_PER_MS ((int64_t)(16 * KIB))
+#define REFUSED_BYTES_MIN (8 * KIB)
+#define REST_MAX (10 * SECOND)
 
 /* What it costs to fail a write, least first. */
 enum cost {
@@ -125,14 +129,27 @@ void shedder_note_queued(const struct partition_write *write, msec now)
 	}
 }
 
-void shedder_note_opened(const struct produce_op *op)
+/* Clients that retry at once would otherwise keep the thread busy with refusing them. */
+static msec pace_refusal(struct shedder *shedder, size_t size, msec now)
+{
+	int64_t from = MAX(shedder->refused_until, now * REFUSED_BYTES_PER_MS);
+
+	shedder->refused_until = MIN(from + (int64_t)MAX(size, REFUSED_BYTES_MIN),
+	                             (now + REST_MAX) * REFUSED_BYTES_PER_MS);
+	return shedder->refused_until / REFUSED_BYTES_PER_MS;
+}
+
+void shedder_note_opened(const struct produce_op *op, msec now)
 {
 	struct shedder *shedder = op->source->producer->setup.shedder;
+	size_t size = op->weight + op->payload_weight;
 
-	if (!op->is_stuck)
-		return;
-	shedder->stuck.bytes += op->weight + op->payload_weight;
-	stuck_bytes += op->weight + op->payload_weight;
+	if (shedder && op->has_refusal)
+		op->source->rests_until = pace_refusal(shedder, size, now);
+	if (shedder && op->is_stuck) {
+		shedder->stuck.bytes += size;
+		stuck_bytes += size;
+	}
 }
 
 void shedder_note_stored(struct producer *producer, const struct topic_partition *tp)

@@ -36,6 +36,8 @@ struct shedder {
 	struct partition_marks stuck_partitions;
 	msec short_since; /* 0 while the pool has room */
 	msec refuses_until;
+	int64_t
+	    refused_until; /* when the refusals so far are paid for, in bytes at the allowed rate */
 };
 
 void shedder_add(struct shedder *shedder, struct producer *producer);
@@ -48,7 +50,8 @@ msec shedder_step(struct shedder *shedder, msec now);
 MUST_CHECK bool shedder_admits(struct producer *producer, const struct topic_partition *tp,
                                msec now);
 void shedder_note_queued(const struct partition_write *write, msec now);
-void shedder_note_opened(const struct produce_op *op);
+/* If the op has a refusal, this sets how long its source should rest. */
+void shedder_note_opened(const struct produce_op *op, msec now);
 void shedder_note_stored(struct producer *producer, const struct topic_partition *tp);
 void shedder_note_journal_wait(const struct partition_queue *queue, msec now);
 /* Whether the producer is stuck, and would lose writes if it had any that can be retried. */

@@ -16,7 +16,7 @@ struct validation {
 	size_t inflated_bytes, fingerprint_bytes; /* totals of the request so far */
 	struct topic_partition tp;
 	uint64_t salt;         /* records match only those with the same salt */
-	const char *complaint; /* set with every error */
+	const char *complaint; /* a constant; set with every error */
 };
 
 /* These return a Kafka error. A record set that is made holds a reference on its payload. */

@@ -13,8 +13,7 @@
 bool produce_is_full(const struct session *session)
 {
 	return (producers_are_full() && !session->internal) ||
-	       (session->produce.source &&
-	        producer_source_is_full(session->produce.source, clock_now()));
+	       (session->produce.source && producer_source_is_full(session->produce.source));
 }
 
 void produce_end(struct session *session)
@@ -202,6 +201,16 @@ static void pass_through(struct request *req, struct produce_request *request)
 	                NULL);
 }
 
+/* A session that rests keeps its unread input, so it does not rest when that memory is wanted. */
+static void rest_after_refusal(struct session *session, msec now)
+{
+	msec until = session->produce.source->rests_until;
+
+	if (until > now && (!stream_mid_frame(&session->stream) ||
+	                    memory_has_room(POOL_REQUESTS, memory_size(POOL_REQUESTS) / 4)))
+		session->rests_until = until;
+}
+
 static void open_op(struct request *req, const struct produce_request *request, msec now)
 {
 	struct session *session = req->session;
@@ -210,6 +219,7 @@ static void open_op(struct request *req, const struct produce_request *request, 
 
 	producer_source_note_correlation_id(session->produce.source, req->header.correlation_id);
 	producer_io_wake(session->produce.source->producer);
+	rest_after_refusal(session, now);
 	buffer_unref(req->frame);
 	req->frame = NULL;
 	req->header.client_id = (struct span){0};
