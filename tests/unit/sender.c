@@ -547,11 +547,11 @@ Test(sender, a_stuck_queue_loses_what_can_be_retried_and_keeps_acks_0)
 	while (memory_has_room(POOL_REQUESTS, memory_size(POOL_REQUESTS) / 4))
 		produce_op_release(produce("retried"), fixture.now);
 	send_and_forget("last");
-	shedder_step(&fixture.shedder, fixture.now);
-	cr_assert_eq(fixture.failures, 0);
-
-	wait_for(QUEUE_STUCK_AFTER);
-	shedder_step(&fixture.shedder, fixture.now);
+	for (msec waited = 0; waited < QUEUE_STUCK_AFTER; waited += SECOND) {
+		cr_assert_eq(fixture.failures, 0);
+		wait_for(SECOND);
+		shedder_step(&fixture.shedder, fixture.now);
+	}
 	cr_assert_lt(memory_used(POOL_REQUESTS), memory_size(POOL_REQUESTS) / 2);
 	cr_assert_not(fixture.producer.sender.queues->unsent->prev->has_answer, "the last is kept");
 	assert_sent("first", 0, 0);

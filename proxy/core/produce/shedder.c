@@ -8,15 +8,20 @@
 #include "proxy/core/produce/partition_write.h"
 
 #define STEP_INTERVAL ((msec)250)
+#define STEP_IS_LATE (SECOND + 2 * STEP_INTERVAL)
 #define REFUSING_LASTS (30 * SECOND)
 #define MARKS_LAST MINUTE
 /* The delays give the other threads time to shed what costs less. */
 #define SHORTAGE_BEFORE_SENT ((msec)500)
 #define SHORTAGE_BEFORE_ACKS_0 (5 * SECOND)
 #define JOURNAL_WAIT_LASTS (SECOND + STEP_INTERVAL)
-/* What one thread reads only to refuse it. A request costs at least as much as a few KiB. */
-#define REFUSED_BYTES_PER_MS ((int64_t)(16 * KIB))
-#define REFUSED_BYTES_MIN (8 * KIB)
+/*
+ * What one thread reads only to refuse it, which takes a few percent of its time. A byte of an op
+ * costs far more than a byte of records, since each partition has its own entry and answer.
+ */
+#define REFUSED_BYTES_PER_MS ((int64_t)(64 * KIB))
+#define REFUSED_BYTES_MIN (32 * KIB)
+#define OP_BYTE_COST 16
 #define REST_MAX (10 * SECOND)
 
 /* What it costs to fail a write, least first. */
@@ -93,7 +98,8 @@ static bool is_stuck_for(const struct shedder *shedder, const struct partition_q
 {
 	if (queue && sender_queue_is_stuck(queue, now))
 		return true;
-	return now - partition_marks_get(&shedder->stuck_partitions, tp) < QUEUE_STUCK_AFTER &&
+	return shedder->stepped_at - partition_marks_get(&shedder->stuck_partitions, tp) <
+	           QUEUE_STUCK_AFTER &&
 	       !(queue && now - queue->stored_at < QUEUE_STUCK_AFTER);
 }
 
@@ -145,7 +151,8 @@ void shedder_note_opened(const struct produce_op *op, msec now)
 	size_t size = op->weight + op->payload_weight;
 
 	if (shedder && op->has_refusal)
-		op->source->rests_until = pace_refusal(shedder, size, now);
+		op->source->rests_until =
+		    pace_refusal(shedder, op->payload_weight + op->size * OP_BYTE_COST, now);
 	if (shedder && op->is_stuck) {
 		shedder->stuck.bytes += size;
 		stuck_bytes += size;
@@ -343,8 +350,15 @@ static bool is_needed(const struct shedder *shedder, msec now)
 	       now < shedder->refuses_until;
 }
 
+/* After the thread has been held up, every queue looks stuck until its answer has been read. */
 msec shedder_step(struct shedder *shedder, msec now)
 {
+	bool is_late = now - shedder->called_at >= STEP_IS_LATE;
+
+	shedder->called_at = now;
+	if (is_late)
+		return now + STEP_INTERVAL;
+	shedder->stepped_at = now;
 	partition_marks_remove_before(&shedder->stuck_partitions, now - MARKS_LAST);
 	if (!is_needed(shedder, now) && shedder->stuck.producers + shedder->stuck.bytes == 0)
 		return NEVER;

@@ -34,7 +34,8 @@ struct shedder {
 	struct producer *producers;
 	struct stuck_counts stuck; /* its part of the totals of all shedders */
 	struct partition_marks stuck_partitions;
-	msec short_since; /* 0 while the pool has room */
+	msec called_at, stepped_at; /* marks age only by its steps */
+	msec short_since;           /* 0 while the pool has room */
 	msec refuses_until;
 	int64_t
 	    refused_until; /* when the refusals so far are paid for, in bytes at the allowed rate */
