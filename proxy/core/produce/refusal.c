@@ -38,14 +38,15 @@ void refusal_note(struct partition_queue *queue, int16_t error, msec now)
 		renew(refusal, error, now);
 	else if (error == ERR_NOT_ENOUGH_REPLICAS || error == ERR_NOT_ENOUGH_REPLICAS_AFTER_APPEND)
 		renew(refusal, ERR_NOT_ENOUGH_REPLICAS, now);
-	else if (error_is_definite(error) ||
+	else if (error_is_definite(error) || refusal->error == ERR_UNKNOWN_SERVER_ERROR ||
 	         (!error && !(inflight->leader_only && refusal->error == ERR_NOT_ENOUGH_REPLICAS)))
 		*refusal = (struct refusal){0};
 }
 
 /*
- * Error -1 can follow an append, and the next attempt then succeeds as a repeat. In a transaction,
- * each attempt would cost the app a rewind.
+ * Error -1 can follow an append, and the next attempt then succeeds as a repeat. One attempt is
+ * enough only if earlier batches have had nothing else for the whole grace, or in a transaction,
+ * where each costs the app a rewind.
  */
 bool refusal_is_final(const struct partition_queue *queue, int16_t error)
 {
@@ -54,9 +55,10 @@ bool refusal_is_final(const struct partition_queue *queue, int16_t error)
 
 	if (error != ERR_UNKNOWN_SERVER_ERROR || partition_queue_txn_group(queue))
 		return error_is_permanent(error);
-	return has_lasted(&queue->refusal, error) ||
-	       (inflight->server_errors >= SERVER_ERRORS_MAX &&
-	        (can_be_halved || !inflight->record_sets->patient));
+	if (inflight->server_errors < SERVER_ERRORS_MAX)
+		return inflight->failures == 0 && has_lasted(&queue->refusal, error);
+	return can_be_halved || !inflight->record_sets->patient ||
+	       has_lasted(&queue->refusal, error);
 }
 
 msec refusal_next_attempt(const struct partition_queue *queue, msec backed_off, msec now)

@@ -197,6 +197,8 @@ static void send_batches(void *self, int32_t broker, const struct partition_queu
 	for (const struct partition_queue *queue = queues; queue; queue = queue->next) {
 		upstream->results[upstream->count] =
 		    (struct produced_partition){queue->tp.partition, .log_append_time = -1};
+		/* A fourth error -1 in a row is a refusal, whatever the earlier attempts stored. */
+		upstream->app->write_refused |= queue->inflight.server_errors >= 3;
 		upstream->is_repeated[upstream->count] = queue->inflight.unknown;
 		upstream->log_ends[upstream->count] =
 		    collision_needs_log_end(queue, engine.now) ? 0 : -1;
