@@ -674,7 +674,7 @@ void proxy_after_event(void)
 		give_answers(connection);
 	world.forgot |= proxy.histories.evicted_answered + proxy.histories.evicted_unacked > 0;
 	/* The tables of open connections and writes count too, and cannot be evicted. */
-	if (proxy.histories.size > 2 * memory_size(POOL_TABLES))
+	if (proxy.histories.size > memory_size(POOL_TABLES) + 64 * KIB)
 		broken("bounds: the ledger holds %zu bytes", proxy.histories.size);
 	if (proxy.dying)
 		crash();
