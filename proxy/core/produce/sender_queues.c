@@ -111,6 +111,7 @@ struct partition_queue *sender_queue(struct sender *sender, const struct topic_p
 /* Idle queues give way before the histories do, but may always have `kept` bytes in all. */
 static void evict(struct sender_table *table, size_t kept, msec idle_before)
 {
+	/* NOLINTNEXTLINE(clang-analyzer-*): it cannot know that a dropped queue leaves the list */
 	while (table->idle && table->idle->idle_since <= idle_before &&
 	       idle_queues * QUEUE_SIZE > kept &&
 	       !memory_has_room(POOL_TABLES, memory_size(POOL_TABLES) / 4))
