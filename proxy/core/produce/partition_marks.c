@@ -47,6 +47,7 @@ static void remove_mark(struct partition_marks *marks, struct partition_mark *ma
 	/* NOLINTNEXTLINE(clang-analyzer-*): it cannot know that the head has no prev */
 	HASH_DEL(marks->marks, mark);
 	free(mark);
+	/* NOLINTNEXTLINE(clang-analyzer-*): nor that the head has moved on */
 	memory_refund(POOL_TABLES, before - HASH_TOTAL_HEAP_SIZE(marks->marks));
 }
 

@@ -121,6 +121,7 @@ static void evict(struct sender_table *table, size_t kept, msec idle_before)
 
 void sender_drop_idle_queues(struct sender *sender, msec now)
 {
+	/* NOLINTNEXTLINE(clang-analyzer-*): it cannot know that a dropped queue leaves the list */
 	while (sender->idle && now - sender->idle->idle_since >= QUEUE_IDLE)
 		sender_drop_queue(sender, sender->idle);
 	if (sender->table)
