@@ -12,11 +12,17 @@ struct fate {
 	msec exposed_at;  /* when a commit that no proxy could have held back went past it */
 	bool inexcusable; /* the proxy knew that its output might never be written again */
 	bool struck;      /* a crash or a failure has aborted its output */
+	bool needs_none;  /* the app filters it, or a limit of the manual's covers it */
+	bool deleted;     /* before it was committed */
+	bool
+	    given_up_at[PROXIES]; /* the app has had no success, and left the write to that proxy */
 };
 
 static struct fate fates[PARTITIONS_MAX][INPUTS_PER_PARTITION];
 static int starts[PARTITIONS_MAX];
+static bool ever_committed[PARTITIONS_MAX][INPUTS_PER_PARTITION + 1];
 static msec crashed_at;
+static bool misjudged;
 
 static struct fate *fate_of(struct input_id input)
 {
@@ -26,24 +32,24 @@ static struct fate *fate_of(struct input_id input)
 void promises_init(void)
 {
 	memset(fates, 0, sizeof(fates));
+	memset(ever_committed, 0, sizeof(ever_committed));
 	crashed_at = 0;
-	for (int p = 0; p < world.partition_count; p++)
+	misjudged = false;
+	EACH_PARTITION(p) {
+		ever_committed[p][0] = topics_committed(p) == 0;
 		starts[p] =
-		    kafka_committed(p) == 0 || !world.starts_at_latest ? 0 : INPUTS_PER_PARTITION;
+		    ever_committed[p][0] || !world.starts_at_latest ? 0 : INPUTS_PER_PARTITION;
+	}
 }
 
-/* A group that starts at the end owes nothing from before its first commit or its first record. */
+/*
+ * A group that starts at the end owes nothing from before its first commit, or before the first
+ * record that a gate lets through to its owner. The manual's limit covers those that come unseen.
+ */
 void promises_note_start(int partition, int offset)
 {
-	if (kafka_committed(partition) < 0)
+	if (topics_committed(partition) < 0 && !world.topic_deleted_at)
 		starts[partition] = MIN(starts[partition], offset);
-}
-
-/* The manual's limit: a proxy that starts under a running app, on a partition without an offset. */
-void promises_note_stray(int partition)
-{
-	if (kafka_committed(partition) < 0)
-		starts[partition] = INPUTS_PER_PARTITION;
 }
 
 void promises_note_visible(struct input_id input, int copies)
@@ -57,9 +63,51 @@ void promises_note_read(const struct app *app, struct input_id input)
 	fate_of(input)->acknowledged = fate_of(input)->inexcusable = false;
 }
 
-void promises_note_acknowledged(const struct app *app, struct input_id input)
+/* Only a link that holds commits may answer one that Kafka does not have. */
+static void check_commit(const struct call *call)
 {
-	fate_of(input)->acknowledged |= fate_of(input)->reader == app;
+	if (probes_has_held_commits(&world.links[call->proxy][call->app->host]))
+		return;
+	EACH_PARTITION(p) {
+		if (call->offsets[p] >= 0 && !ever_committed[p][call->offsets[p]])
+			broken("transparency: the commit of %d-%d succeeds, and Kafka never had it",
+			       p, call->offsets[p]);
+	}
+}
+
+void promises_note_answer(const struct call *call)
+{
+	if (call->error)
+		return;
+	if (call->kind == CALL_COMMIT)
+		check_commit(call);
+	for (int i = 0; i < call->output_count; i++) {
+		struct fate *fate = fate_of(call->outputs[i].input);
+
+		fate->acknowledged |= fate->reader == call->app;
+	}
+}
+
+void promises_note_given_up(const struct call *call)
+{
+	fate_of(call->outputs[0].input)->given_up_at[call->proxy] = true;
+}
+
+/* The manual's limit: the next process knows nothing of an abandoned write. */
+void promises_note_end(int proxy)
+{
+	EACH_INPUT_ID(input)
+		fate_of(input)->needs_none |= fate_of(input)->given_up_at[proxy];
+}
+
+void promises_note_deleted(struct input_id input)
+{
+	fate_of(input)->deleted = true;
+}
+
+void promises_note_misjudged(void)
+{
+	misjudged = true;
 }
 
 void promises_note_struck(struct input_id input)
@@ -74,7 +122,7 @@ void promises_note_crash(void)
 
 void promises_excuse(struct input_id input)
 {
-	fate_of(input)->copies = 1;
+	fate_of(input)->needs_none = true;
 }
 
 void promises_insist_on(struct input_id input)
@@ -82,15 +130,20 @@ void promises_insist_on(struct input_id input)
 	fate_of(input)->inexcusable = true;
 }
 
+static bool lacks_output(struct input_id input)
+{
+	return fate_of(input)->copies == 0 && !fate_of(input)->needs_none &&
+	       !is_refused_output(input);
+}
+
 static bool is_missing(struct input_id input)
 {
-	return fate_of(input)->copies == 0 && (input.partition != world.refused_output.partition ||
-	                                       input.offset != world.refused_output.offset);
+	return lacks_output(input) && !fate_of(input)->deleted;
 }
 
 void promises_note_irreplaceable(struct input_id input)
 {
-	if (is_missing(input) && fate_of(input)->acknowledged)
+	if (lacks_output(input) && fate_of(input)->deleted && fate_of(input)->acknowledged)
 		broken("loss: the output of %d-%d is aborted, and that input is gone",
 		       input.partition, input.offset);
 }
@@ -98,15 +151,18 @@ void promises_note_irreplaceable(struct input_id input)
 /* Only an app that commits ahead, or a split app, may commit inputs before their outputs. */
 void promises_note_commit(int partition, int offset, bool unavoidable)
 {
+	ever_committed[partition][offset] = true;
+	if (world.topic_deleted_at)
+		return;
 	promises_note_start(partition, offset);
 	for (int i = starts[partition]; i < offset; i++) {
 		struct input_id input = {partition, i};
 
 		if (!is_missing(input))
 			continue;
-		if (!commits_ahead_under_transactions() && !world.splits)
+		if ((!commits_ahead() || holds_commits()) && !world.splits)
 			broken("loss: the commit of %d-%d skips input %d", partition, offset, i);
-		if (unavoidable && i >= kafka_committed(partition))
+		if (unavoidable && i >= topics_committed(partition))
 			fate_of(input)->exposed_at = engine.now;
 	}
 }
@@ -137,15 +193,23 @@ static void judge_input(struct input_id input)
 		       fate->copies);
 }
 
+/* A stale commit may take an offset back afterwards. */
+bool promises_all_committed(void)
+{
+	EACH_PARTITION(p) {
+		if (!ever_committed[p][INPUTS_PER_PARTITION])
+			return false;
+	}
+	return true;
+}
+
 void promises_judge(void)
 {
-	if (!kafka_all_done())
-		broken("livelock: the apps have not got through their inputs");
 	event_counts[EVENT_EXACT] += !world.may_duplicate;
-	for (int p = 0; p < world.partition_count; p++) {
+	EACH_PARTITION(p) {
 		for (int i = starts[p]; i < INPUTS_PER_PARTITION; i++)
 			judge_input((struct input_id){p, i});
 	}
-	if (world.misjudged)
+	if (misjudged)
 		broken("diagnosis: an app with one output per input is taken to commit ahead");
 }

@@ -1,251 +1,255 @@
-/* Sets the scene for one seed, and plans its faults. */
-#include <utlist.h>
+/* Sets the scene for one seed, plays it, and has it judged. */
+#include <stdio.h>
 
+#include "proxy/cluster/broker_conn.h"
 #include "tests/sim/groups/sim.h"
 
-#define FAULTS_LAST 15000
-
-static const struct style styles[] = {
-    {"Java and kafka-python"},
-    {"cooperative Java", .cooperative = true},
-    {"librdkafka", .background = true},
-    {"cooperative librdkafka", .background = true, .cooperative = true},
-    {"sarama", .background = true, .deaf_to_commits = true},
-    {"a cooperative client that ignores errors", .cooperative = true, .deaf_to_commits = true},
-};
+#define CONFIG_SIZE 1024
+#define INPUT_INTERVAL 400
+#define QUIET (2 * SECOND)
+/* No drain of idle links takes this long, so a drain.timeout above it shows one that hangs. */
+#define STOP_PATIENCE (15 * SECOND)
 
 struct world world;
 
-struct call *call_new(enum call_kind kind, struct link *link)
-{
-	struct call *call = xcalloc(1, sizeof(*call));
+/* --- The instances --- */
 
-	call->kind = kind;
-	call->link = link;
-	memset(call->offsets, -1, sizeof(call->offsets));
-	LL_PREPEND2(world.calls, call, next_made);
-	return call;
+static const char *config_for(int proxy)
+{
+	static const char *const modes[] = {[COMMIT_TRANSACTION] = "transaction",
+	                                    [COMMIT_DELAY] = "delay",
+	                                    [COMMIT_TRACE] = "trace\ntrace.id = key"};
+	char *text = world_alloc(CONFIG_SIZE);
+	int len =
+	    snprintf(text, CONFIG_SIZE,
+	             "threads = %d\njournal = %s\njournal.size = 128KiB\nrequest.timeout = 2s\n"
+	             "answer.timeout = %dms\ndelivery.timeout = %dms\ndrain.timeout = "
+	             "%dms\n" KAFKA_CLUSTER_SECTION "[listener apps]\nlisten = 10.1.0.%d:%d\n",
+	             chance(80) ? 1 : 2, world.has_journal ? "true" : "false", (int)ANSWER_TIMEOUT,
+	             (int)(holds_commits() ? DELIVERY_TIMEOUT : 5 * MINUTE),
+	             (int)world.drain_timeout, proxy + 1, KAFKA_PORT);
+
+	if (has_group(proxy))
+		snprintf(text + len, (size_t)(CONFIG_SIZE - len),
+		         "[group " GROUP "]\ncommit = %s\noutputs = " OUTPUT
+		         "\nproducer.client.id = writer-*\ncommit.delay = %dms\n"
+		         "transaction.timeout = %dms\nrewind.quiet = %dms\n",
+		         modes[world.commit], (int)COMMIT_DELAY_TIME, (int)TRANSACTION_TIMEOUT,
+		         (int)world.rewind_quiet);
+	return text;
 }
 
-static struct app *some_app(void)
+void world_need_proxy(int proxy)
 {
-	return &world.apps[between(0, world.app_count - 1)];
-}
-
-static void kill_app(void *unused)
-{
-	app_stop(some_app(), false);
-}
-
-static void close_app(void *unused)
-{
-	app_stop(some_app(), true);
-}
-
-static void note_crash(void *unused)
-{
-	promises_note_crash();
-}
-
-/*
- * A shorter freeze would hold records for rewind.quiet, which is the limit that the manual states.
- */
-static void freeze_app(void *unused)
-{
-	struct app *app = some_app();
-
-	/* A frozen transformer would take longer than commit.delay, so its writes stall instead. */
-	if (world.has_timer) {
-		world.writes_stall_until = engine.now + between(100, 12000);
-		trace("fault: writes stall");
+	if (world.proxies[proxy]->starts > 0)
 		return;
+	world.started_at[proxy] = engine.now;
+	process_start(world.proxies[proxy]);
+}
+
+static void make_proxies(void)
+{
+	for (int i = 0; i < PROXIES; i++) {
+		world.proxies[i] = process_new(proxy_address(i, NO_BROKER).ip);
+		world.proxies[i]->config = config_for(i);
+		world.proxies[i]->ended = faults_restart_proxy;
+		for (int host = 0; host < APPS_MAX; host++)
+			world.links[i][host] = (struct link){i, host};
 	}
-	if (world.splits && world.style->background)
-		return;
-	trace("fault: app %d freezes", app->id);
-
-	app->frozen_until = MAX(app->frozen_until, engine.now) +
-	                    between(world.style->background ? SESSION_TIMEOUT * 2 : 100, 14000);
-	/* No proxy can tell a long freeze from a crash. */
-	if (world.ahead_percent > 0 && app->frozen_until - engine.now > SESSION_TIMEOUT / 3)
-		schedule(engine.now + SESSION_TIMEOUT / 3, note_crash, NULL);
+	world_need_proxy(0);
 }
 
-static void kill_proxy(void *unused)
+/* --- Kafka --- */
+
+static void (*handle_leave_group)(struct kafka_request *request);
+
+/* Only the proxy, when it expels a member, sends a leave of version 1 with the app's client.id. */
+static void refuse_expulsion(struct kafka_request *request)
 {
-	event_counts[EVENT_CRASHES]++;
-	promises_note_crash();
-	proxy_kill(some_app()->proxies[ROUTE_PRODUCE]);
+	bool is_expulsion = request->header.version == 1 &&
+	                    world.style->versions[CALL_LEAVE] != 1 &&
+	                    !span_equal(request->header.client_id, span_of(OWN_CLIENT_ID));
+
+	if (is_expulsion)
+		kafka_answer(request,
+		             &(struct leave_group_response){.error = ERR_UNKNOWN_SERVER_ERROR});
+	else
+		handle_leave_group(request);
 }
 
-static void drain_proxy(void *unused)
+static void start_kafka(void)
 {
-	proxy_drain(some_app()->proxies[ROUTE_PRODUCE]);
+	kafka_init();
+	coordinator_install();
+	coordinator.min_session_timeout = SESSION_TIMEOUT;
+	handle_leave_group = kafka.handlers[API_LEAVE_GROUP];
+	if (world.leaves_fail)
+		kafka.handlers[API_LEAVE_GROUP] = refuse_expulsion;
+	topics_init();
+	transactions_init();
 }
 
-static void split_app(void *unused)
+/* --- The apps --- */
+
+void world_use_style(enum style_name name)
 {
-	app_split(some_app());
+	world.style = &styles[name];
+	world.rewind_quiet = name <= STYLE_KAFKA_PYTHON && chance(70) ? 0 : QUIET;
+	world.commit_every = world.style->background ? between(1, HAND_MAX) : HAND_MAX;
 }
 
-static void lose_coordinator(void *unused)
+void world_use_timers(int commit)
 {
-	trace("fault: the coordinator is out of reach");
-	world.outage_until = MAX(world.outage_until, engine.now + between(500, 9000));
-}
-
-/* Once the gate has closed, it may already have checked that the inputs exist. */
-static void delete_inputs(void *unused)
-{
-	struct app *app = some_app();
-	struct link *link = &world.links[app->proxies[ROUTE_PRODUCE]][app->host];
-
-	if (!link->exists || !link->gate.open || !link->transaction.open)
-		return;
-	/* The model keeps the records, so nobody may go on reading them as if nothing had happened.
-	 */
-	if (!app->running || engine.now < app->frozen_until ||
-	    (world.one_host && world.app_count > 1))
-		return;
-	trace("fault: inputs of app %d are deleted", app->id);
-	kafka_delete_inputs(&link->transaction);
-	app_stop(app, chance(30));
-}
-
-static void plan_faults(void)
-{
-	static void (*const kinds[])(void *) = {kill_app, close_app, freeze_app, kill_proxy,
-	                                        drain_proxy};
-
-	engine.faults_end = engine.now + FAULTS_LAST;
-	world.fault_rate = chance(40) ? between(0, 15) : 0;
-	for (size_t i = 0; i < COUNT_OF(kinds); i++) {
-		for (int left = chance(40) ? between(1, 3) : 0; left > 0; left--)
-			schedule(engine.now + between(0, FAULTS_LAST), kinds[i], NULL);
-	}
-	if (!world.splits && !holds_commits() && chance(world.ahead_percent > 0 ? 40 : 10))
-		schedule(engine.now + between(0, FAULTS_LAST / 2), lose_coordinator, NULL);
-	for (int left = !world.splits && chance(15) ? 4 : 0; left > 0; left--)
-		schedule(engine.now + between(0, FAULTS_LAST / 2), delete_inputs, NULL);
-	for (int left = world.splits ? between(1, 4) : 0; left > 0; left--)
-		schedule(engine.now + between(0, FAULTS_LAST / 2), split_app, NULL);
-}
-
-static void use_timers(void)
-{
-	static char output[] = OUTPUT, *outputs[] = {output};
-
-	world.config.commit = chance(40)   ? COMMIT_TRANSACTION
-	                      : chance(50) ? COMMIT_DELAY
-	                                   : COMMIT_TRACE;
-	world.has_timer = true;
-	world.config.outputs = (name_list){outputs, 1};
-	world.config.trace_id.kind = ID_KEY;
-	world.filter_percent = chance(50) ? between(0, 60) : 0;
-	world.id_count = chance(70) ? PARTITIONS_MAX * INPUTS_PER_PARTITION : between(1, 9);
-	world.may_duplicate = true;
-	trace("commit %d, %d%% filtered, %d IDs", world.config.commit, world.filter_percent,
-	      world.id_count);
+	world.commit = commit;
+	world.has_timer = world.may_duplicate = true;
+	world.commits_by_count = commit == COMMIT_TRANSACTION && chance(40);
+	world.filter_percent = !world.commits_by_count && chance(50) ? between(0, 60) : 0;
+	world.slow_percent = 15;
+	if (chance(30))
+		world.id_count = between(1, 9);
 }
 
 /* Small batches keep a backlog, so that the commits do not cover all that was delivered. */
-static void commit_ahead(void)
+void world_commit_ahead(void)
 {
 	world.ahead_percent = chance(50) ? 100 : between(5, 50);
 	world.hand_size = between(1, 3);
 	world.commit_every = HAND_MAX;
+	world.drain_timeout = MAX(world.drain_timeout, 8 * SECOND);
 	world.may_duplicate = true;
-	trace("%d%% of the commits are ahead", world.ahead_percent);
 }
 
-static void split_apps(void)
+void world_split_apps(bool second_lacks_group)
 {
 	world.splits = world.may_duplicate = true;
-	/* Without a gate, nothing refuses the commit of records from before a rewind. */
-	world.second_lacks_group = !world.style->background && !world.leaves_are_lost && chance(60);
+	world.second_lacks_group = second_lacks_group;
 	world.starts_at_latest = false;
-	/*
-	 * The instance with the consumer sees no outputs, so its quiet runs from commit to commit.
+	/* The instance with the consumer sees no outputs, so its quiet runs from commit to commit.
 	 */
 	if (world.style->background)
-		world.config.rewind_quiet = CONSUMER_WAIT + HAND_MAX * SECOND;
-	trace("the apps split, and the second instance %s the group",
-	      world.second_lacks_group ? "lacks" : "has");
+		world.rewind_quiet = OUTPUTS_WAIT + HAND_MAX * SECOND;
+}
+
+static void choose_apps(void)
+{
+	world.one_host = world.may_duplicate = chance(15);
+	world.leaves_fail = chance(15);
+	world.refused_output.offset = chance(5) ? between(0, INPUTS_PER_PARTITION - 1) : NO_OFFSET;
+	if (world.style->background && chance(50))
+		world_use_timers(chance(40)   ? COMMIT_TRANSACTION
+		                 : chance(50) ? COMMIT_DELAY
+		                              : COMMIT_TRACE);
+	/* Without a gate, nothing refuses the commit of records from before a rewind. */
+	else if (!world.one_host && chance(30))
+		world_split_apps(!world.style->background && !world.leaves_fail && chance(60));
+	else if (!world.one_host && chance(25))
+		world_commit_ahead();
 }
 
 static void set_scene(void)
 {
-	static char name[] = "group";
-	bool one_host = chance(15);
-	const struct style *style = &styles[between(0, COUNT_OF(styles) - 1)];
-
-	world = (struct world){.style = style,
-	                       .config = {.section = {name},
-	                                  .commit = COMMIT_TRANSACTION,
-	                                  .transaction_timeout = TRANSACTION_TIMEOUT,
-	                                  .delay = COMMIT_DELAY_TIME}};
-	world.config.rewind_quiet = style == styles && chance(70) ? 0 : 2 * SECOND;
+	world = (struct world){.commit = COMMIT_TRANSACTION,
+	                       .id_count = PARTITIONS_MAX * INPUTS_PER_PARTITION,
+	                       .refused_output = {0, NO_OFFSET}};
+	world.drain_timeout = chance(50) ? 3 * SECOND : 20 * SECOND;
+	world.has_journal = chance(25);
 	world.app_count = between(1, APPS_MAX);
 	world.partition_count = between(1, PARTITIONS_MAX);
 	world.starts_at_latest = chance(40);
-	world.leaves_are_lost = chance(15);
+	world.keeps_timestamps = chance(30);
 	world.hand_size = between(1, HAND_MAX);
-	world.commit_every = style->background ? between(1, HAND_MAX) : HAND_MAX;
-	world.refused_output =
-	    (struct input_id){0, chance(5) ? between(0, INPUTS_PER_PARTITION - 1) : -1};
-	world.may_duplicate = world.one_host = one_host;
-	trace("%d apps like %s, rewind.quiet %d, one host %d", world.app_count, style->name,
-	      (int)world.config.rewind_quiet, world.may_duplicate);
-	if (style->background && chance(50))
-		use_timers();
-	else if (!one_host && chance(35))
-		split_apps();
-	else if (!one_host && chance(25))
-		commit_ahead();
-	world.ratio_fits = (world.has_timer || world.splits) && engine.seed % 4 > 0;
-	for (int proxy = 0; proxy < PROXIES; proxy++) {
-		for (int host = 0; host < APPS_MAX; host++)
-			world.links[proxy][host] = (struct link){proxy, host};
-		proxy_start(world.links[proxy]);
-	}
+	world_use_style((enum style_name)between(0, STYLES - 1));
+	scenario_choose();
+	if (!world.scenario)
+		choose_apps();
+	trace("%d apps like %s, commit %d, rewind.quiet %d, one host %d, timer %d, by count %d, "
+	      "%d%% ahead, splits %d, second lacks the group %d, latest %d, timestamps kept %d",
+	      world.app_count, world.style->name, world.commit, (int)world.rewind_quiet,
+	      world.one_host, world.has_timer, world.commits_by_count, world.ahead_percent,
+	      world.splits, world.second_lacks_group, world.starts_at_latest,
+	      world.keeps_timestamps);
+}
+
+static void start_apps(void)
+{
 	for (int i = 0; i < world.app_count; i++) {
-		world.apps[i] = (struct app){i, one_host ? 0 : i};
-		schedule(engine.now + (i == 0 ? 0 : between(0, 8000)), app_start, &world.apps[i]);
+		world.apps[i].id = i;
+		world.apps[i].host = world.one_host ? 0 : i;
+		schedule(engine.now + 20 + (i == 0 || world.scenario ? 0 : between(0, 8000)),
+		         app_start, &world.apps[i]);
 	}
 }
 
-static void after_event(void)
-{
-	bool is_done = true;
+/* --- The end --- */
 
-	proxy_after_event();
+/* A transaction that a dead process has left open can only be aborted, unless it is in doubt. */
+static bool has_open_transaction(void)
+{
+	const struct transaction *each = world.transactions;
+
+	while (each && !each->in_doubt && each->is_orphan)
+		each = each->next;
+	return each;
+}
+
+static bool has_settled(void)
+{
+	bool is_done = world.topic_deleted_at
+	                   ? engine.now >= world.topic_deleted_at + SESSION_TIMEOUT
+	                   : promises_all_committed();
+
 	for (int i = 0; i < world.app_count; i++)
 		is_done &= app_is_idle(&world.apps[i]);
-	engine.finished = engine.failed || (is_done && kafka_all_done());
+	for (int i = 0; i < PROXIES; i++)
+		is_done &= !world.proxies[i]->draining &&
+		           engine.now >= world.started_at[i] + INPUT_INTERVAL;
+	return is_done && !has_open_transaction();
+}
+
+static void tick(void *unused)
+{
+	topics_add_inputs();
+	engine.finished = has_settled();
+	if (!engine.finished)
+		schedule(engine.now + INPUT_INTERVAL, tick, NULL);
+}
+
+static void stop_all(void)
+{
+	world.is_over = true;
+	engine.faults_end = engine.now;
+	for (int i = 0; i < world.app_count; i++)
+		app_stop(&world.apps[i], false);
+	for (int i = 0; i < PROXIES; i++)
+		world.proxies[i]->steps_to_live = 0;
+	for (int i = 0; i < PROXIES && !engine.failed; i++) {
+		process_stop(world.proxies[i], STOP_PATIENCE);
+		probes_note_end(i);
+		transactions_note_end(i);
+	}
+	while (world.transactions)
+		transaction_fail(world.transactions);
 }
 
 static void run(void)
 {
-	struct call *call, *next;
-
 	set_scene();
-	kafka_init();
+	start_kafka();
+	probes_init();
 	promises_init();
-	plan_faults();
-
-	engine_run(after_event);
-
+	make_proxies();
+	start_apps();
+	faults_plan();
+	schedule(engine.now + INPUT_INTERVAL, tick, NULL);
+	engine_run(NULL);
+	if (!engine.finished)
+		broken("livelock: the apps have not got through their inputs");
+	stop_all();
 	promises_judge();
-	for (int i = 0; i < PROXIES * APPS_MAX; i++) {
-		if (world.links[i / APPS_MAX][i % APPS_MAX].exists)
-			gate_free(&world.links[i / APPS_MAX][i % APPS_MAX].gate);
-	}
-	LL_FOREACH_SAFE2(world.calls, call, next, next_made)
-		free(call);
 }
 
-const struct simulator simulator = {
-    run, 5000, EVENT_COUNT,
+const struct workload workload = {
+    run, 1000, EVENT_COUNT,
     (const char *const[]){
         [EVENT_INPUTS] = "inputs",
         [EVENT_COMMITS] = "transactions committed",
@@ -255,14 +259,17 @@ const struct simulator simulator = {
         [EVENT_IN_DOUBT] = "commits of unknown outcome",
         [EVENT_INITIAL] = "first positions committed",
         [EVENT_ALONE] = "transactions committed without offsets",
-        [EVENT_PLAIN] = "requests written plainly",
+        [EVENT_PLAIN] = "outputs written plainly",
         [EVENT_CRASHES] = "crashes of the proxy",
+        [EVENT_DRAINS] = "drains of the proxy",
         [EVENT_EXACT] = "seeds held to no duplicates",
         [EVENT_DELAYED] = "offsets released with commit = delay",
         [EVENT_TRACED] = "offsets released with commit = trace",
+        [EVENT_ABANDONED] = "writes abandoned",
         [EVENT_ID_LOST] = "transactions fenced by another instance",
         [EVENT_TIMERS] = "offsets released for a timer under transactions",
         [EVENT_SPLITS] = "offsets released for a split app",
         [EVENT_AHEAD] = "commits ahead of their outputs",
         [EVENT_INPUTS_GONE] = "deletions of inputs",
+        [EVENT_SCENARIOS] = "scenarios that came to their moment",
     }};

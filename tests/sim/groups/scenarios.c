@@ -1,0 +1,247 @@
+/*
+ * Some rules matter only if several things happen within a few hundred milliseconds, and random
+ * faults seldom do that. A scenario waits for moments in the first app's work, and strikes then.
+ * The oracle is the same as ever.
+ */
+#include "tests/sim/groups/sim.h"
+
+#define STEPS_MAX 3
+#define PERCENT_OF_SEEDS 50
+
+struct scenario {
+	const char *name;
+	void (*prepare)(void);
+	struct {
+		enum moment moment;
+		void (*strike)(struct app *app);
+	} steps[STEPS_MAX];
+};
+
+/* --- Apps --- */
+
+static void use_java(void)
+{
+	world_use_style((enum style_name)between(STYLE_JAVA, STYLE_COOPERATIVE_JAVA));
+}
+
+static void use_one_copier(void)
+{
+	world.app_count = 1;
+	world.starts_at_latest = false;
+}
+
+static void use_second_without_group(void)
+{
+	use_one_copier();
+	use_java();
+	world.hand_size = between(1, 3);
+	world_split_apps(true);
+}
+
+/* Each is too slow to commit before the other has taken the ID. */
+static void use_one_host_on_two_instances(void)
+{
+	use_java();
+	world.app_count = APPS_MAX;
+	world.partition_count = 2;
+	world.hand_size = HAND_MAX;
+	world.least_work = between(0, 1500);
+	world.one_host = world.may_duplicate = true;
+	world.apps[1].proxies[ROUTE_GROUP] = 1;
+}
+
+static void use_counting_timer(enum style_name style, int apps)
+{
+	world_use_style(style);
+	world_use_timers(COMMIT_TRANSACTION);
+	world.app_count = apps;
+	world.partition_count = MAX(world.partition_count, apps);
+	world.hand_size = between(2, 4);
+	world.commits_by_count = true;
+	world.filter_percent = 0;
+	world.slow_percent = 50;
+	world.drain_timeout = 20 * SECOND;
+}
+
+static void use_one_timer(void)
+{
+	use_counting_timer((enum style_name)between(STYLE_LIBRDKAFKA, STYLE_SARAMA), 1);
+}
+
+static void use_cooperative_timer(void)
+{
+	use_counting_timer(STYLE_COOPERATIVE_LIBRDKAFKA, 1);
+}
+
+static void use_two_timers(void)
+{
+	use_counting_timer(STYLE_LIBRDKAFKA, 2);
+}
+
+static void use_commits_ahead(void)
+{
+	use_one_copier();
+	use_java();
+	world_commit_ahead();
+}
+
+static void use_held_commits(void)
+{
+	world_use_style(STYLE_COOPERATIVE_LIBRDKAFKA);
+	world_use_timers(COMMIT_DELAY);
+	world.app_count = 1;
+}
+
+/* --- Strikes --- */
+
+static void pause_work(struct app *app, int low, int high)
+{
+	app->work_at = engine.now + between(low, high);
+}
+
+static void pause_past_session(struct app *app)
+{
+	pause_work(app, SESSION_TIMEOUT, 2 * SESSION_TIMEOUT);
+}
+
+static void move_commits(struct app *app)
+{
+	app->proxies[ROUTE_GROUP] = 1;
+	if (chance(50))
+		pause_past_session(app);
+	else
+		app->proxies[ROUTE_PRODUCE] = 1;
+}
+
+static void move_and_renew_consumer(struct app *app)
+{
+	app->proxies[ROUTE_GROUP] = 1;
+	app->wants_new_consumer = true;
+}
+
+static void write_late_in_session(struct app *app)
+{
+	app->work_at =
+	    world.struck_at + between(SESSION_TIMEOUT * 2 / 3 + 100, SESSION_TIMEOUT - 200);
+}
+
+static void stop_somehow(struct app *app)
+{
+	schedule(engine.now, chance(70) ? fault_kill_app : fault_close_app, app);
+}
+
+static void trim_inputs(struct app *app)
+{
+	EACH_PARTITION(p)
+		topics_trim(p, app->consumer.partitions[p].position);
+	stop_somehow(app);
+}
+
+static void trim_inputs_and_lose_leaders(struct app *app)
+{
+	trim_inputs(app);
+	EACH(partition, world.input->partitions)
+		fault_lose_leader(partition, between(8000, 15000));
+}
+
+static void delete_topic(struct app *app)
+{
+	topics_delete_input(chance(50) ? 0 : 3 * SECOND);
+	if (chance(50))
+		stop_somehow(app);
+}
+
+static void interrupt_soon(struct app *app)
+{
+	static void (*const kinds[])(void *) = {fault_drain_proxy, fault_close_app, fault_rejoin};
+
+	schedule(engine.now + between(0, 800), kinds[between(0, COUNT_OF(kinds) - 1)], app);
+}
+
+static void drain(struct app *app)
+{
+	fault_drain_proxy(app);
+}
+
+static void rejoin_soon(struct app *app)
+{
+	schedule(engine.now + between(100, 800), fault_rejoin, app);
+}
+
+/* The other member takes long over its rebalance callback. */
+static void rebalance_slowly(struct app *app)
+{
+	world.apps[1].consumer.step_at = engine.now + between(3500, 6000);
+	schedule(engine.now + between(0, 300), fault_rejoin, app);
+}
+
+static void lose_coordinator(struct app *app)
+{
+	fault_lose_coordinator(between(4000, 6000));
+	pause_work(app, 0, 2 * HEARTBEAT_INTERVAL);
+}
+
+static void stall_past_delivery_timeout(struct app *app)
+{
+	fault_lose_leader(world.output->partitions.items, DELIVERY_TIMEOUT + between(0, 600));
+}
+
+static void rejoin_once_abandoned(struct app *app)
+{
+	schedule(engine.now + DELIVERY_TIMEOUT - ANSWER_TIMEOUT + between(0, 300), fault_rejoin,
+	         app);
+}
+
+static const struct scenario scenarios[] = {
+    {"commits move to an instance without the group",
+     use_second_without_group,
+     {{MOMENT_WROTE, move_commits}}},
+    {"a new consumer there writes late in the old one's session",
+     use_second_without_group,
+     {{MOMENT_COMMITTED, move_and_renew_consumer},
+      {MOMENT_POLLED, write_late_in_session},
+      {MOMENT_WROTE, pause_past_session}}},
+    {"two apps of one host use different instances", use_one_host_on_two_instances},
+    {"retention takes the inputs", use_one_copier, {{MOMENT_WROTE, trim_inputs}}},
+    {"retention takes the inputs, and their leader is gone",
+     use_one_copier,
+     {{MOMENT_WROTE, trim_inputs_and_lose_leaders}}},
+    {"the input topic is deleted", use_one_copier, {{MOMENT_WROTE, delete_topic}}},
+    {"a timer's app is interrupted", use_one_timer, {{MOMENT_COMMITTED, interrupt_soon}}},
+    {"the proxy of a timer's app drains", use_one_timer, {{MOMENT_COMMITTED, drain}}},
+    {"a timer fires during a rebalance",
+     use_cooperative_timer,
+     {{MOMENT_COMMITTED, rejoin_soon}, {MOMENT_JOINING, transformer_commit}}},
+    {"a timer's app waits long for a rebalance",
+     use_two_timers,
+     {{MOMENT_COMMITTED, rebalance_slowly}}},
+    {"an app that commits ahead loses its coordinator",
+     use_commits_ahead,
+     {{MOMENT_WROTE, lose_coordinator}}},
+    {"a member rejoins just after a write is abandoned",
+     use_held_commits,
+     {{MOMENT_COMMITTED, stall_past_delivery_timeout}, {MOMENT_GAVE_UP, rejoin_once_abandoned}}},
+};
+
+void scenario_choose(void)
+{
+	if (!chance(PERCENT_OF_SEEDS))
+		return;
+	world.scenario = &scenarios[between(0, COUNT_OF(scenarios) - 1)];
+	world.scenario->prepare();
+	world.moments_left = between(1, 4);
+	trace("scenario: %s", world.scenario->name);
+}
+
+/* The first step lets a few of its moments pass. Those before the first input do not count. */
+void scenario_reach(struct app *app, enum moment moment)
+{
+	if (!world.scenario || app->id > 0 || world.step == STEPS_MAX || !app->has_polled ||
+	    !world.scenario->steps[world.step].strike ||
+	    world.scenario->steps[world.step].moment != moment || --world.moments_left > 0)
+		return;
+	trace("fault: the scenario takes step %d", world.step + 1);
+	event_counts[EVENT_SCENARIOS] += world.step == 0;
+	world.scenario->steps[world.step++].strike(app);
+	world.struck_at = engine.now;
+}
