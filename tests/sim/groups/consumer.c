@@ -52,6 +52,8 @@ static void resume(struct app *app, int p, int offset)
 	partition->position = partition->counted = offset;
 	partition->needs_reset = offset == NO_OFFSET;
 	partition->resumptions++;
+	if (offset != NO_OFFSET)
+		scenario_reach(app, MOMENT_RESUMED);
 }
 
 static bool lacks_position(const struct consumed_partition *partition)
@@ -84,6 +86,7 @@ void consumer_take_error(struct app *app, const struct call *call)
 	consumer->generation = -1;
 	if (call->error == ERR_UNKNOWN_MEMBER_ID || !world.style->background)
 		consumer->member = span_of("");
+	scenario_reach(app, MOMENT_EXPELLED);
 }
 
 void consumer_join(struct app *app)
@@ -95,6 +98,7 @@ void consumer_join(struct app *app)
 	if (!world.style->cooperative || consumer->generation < 0)
 		give_up_all(consumer);
 	trace("app %d joins", app->id);
+	app->has_rejoined = true;
 	consumer->must_join = false;
 	consumer->joining = consumer->awaits_join = true;
 	connection_send(app_new_call(app, CALL_JOIN));

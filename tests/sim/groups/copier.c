@@ -49,7 +49,8 @@ static void poll_records(struct app *app)
 	}
 	if (!world.style->background)
 		consumer_fetch(app);
-	app->must_commit = commits_positions(app) && app->held == 0 && chance(50);
+	app->has_rejoined = false;
+	app->must_commit = commits_positions(app) && app->held == 0 && chance(30);
 	app->work_at = engine.now + POLL_TIMEOUT;
 	if (app->held > 0) {
 		take_time(app);
@@ -86,6 +87,11 @@ static void excuse_long_hold(const struct app *app)
 		promises_excuse(app->hand[i].input);
 }
 
+static bool may_commit(const struct app *app)
+{
+	return app->consumer.generation >= 0 && !(world.drops_stale_commits && app->has_rejoined);
+}
+
 static void commit(struct app *app)
 {
 	struct call *call = app_new_call(app, CALL_COMMIT);
@@ -96,7 +102,7 @@ static void commit(struct app *app)
 	for (int i = app->committed; i < app->written; i++)
 		call->offsets[app->hand[i].input.partition] = app->hand[i].input.offset + 1;
 	EACH_PARTITION(p)
-		app->waiting |= call->offsets[p] >= 0 && call->generation >= 0;
+		app->waiting |= call->offsets[p] >= 0 && may_commit(app);
 	trace("app %d commits %d, %d, %d", app->id, call->offsets[0], call->offsets[1],
 	      call->offsets[2]);
 	if (app->waiting)

@@ -105,7 +105,7 @@ static struct process *proxy_of(const struct app *app)
 	           : NULL;
 }
 
-static void kill_proxy(void *app)
+void fault_kill_proxy(void *app)
 {
 	struct process *proxy = proxy_of(app);
 
@@ -181,8 +181,8 @@ void faults_plan(void)
 	static const struct {
 		void (*strike)(void *);
 		int percent; /* of seeds */
-	} kinds[] = {{fault_kill_app, 35}, {fault_close_app, 35},   {hold_up_app, 30},
-	             {kill_proxy, 30},     {fault_drain_proxy, 30}, {connection_cut_one, 30},
+	} kinds[] = {{fault_kill_app, 35},   {fault_close_app, 35},   {hold_up_app, 30},
+	             {fault_kill_proxy, 30}, {fault_drain_proxy, 30}, {connection_cut_one, 30},
 	             {fault_rejoin, 15}};
 
 	engine.faults_end = engine.now + FAULTS_LAST;

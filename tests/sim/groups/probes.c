@@ -25,6 +25,7 @@ struct watch {
 	int delivered[PARTITIONS_MAX];
 	bool fetched_unseen; /* an app has had records while the gate did not know it */
 	bool has_held_commits;
+	bool is_fenced; /* it has learned that, and no member has joined here since */
 	struct task_note *notes;
 };
 
@@ -91,6 +92,7 @@ void __wrap_gate_init(struct gate *gate, const struct group_config *config, msec
 	__real_gate_init(gate, config, answer_timeout, ops, self);
 	watch_of(gate)->gate = gate;
 	watch_of(gate)->timer_shown_in = 0;
+	watch_of(gate)->is_fenced = false;
 }
 
 static void check_gate(const struct gate *gate)
@@ -119,6 +121,7 @@ msec __wrap_gate_step(struct gate *gate, msec now)
 	msec due = __real_gate_step(gate, now);
 
 	watch_of(gate)->has_held_commits |= gate_holds_commits(gate);
+	watch_of(gate)->is_fenced &= !gate_holds_commits(gate);
 	return due;
 }
 
@@ -145,6 +148,7 @@ void __wrap_gate_synced(struct gate *gate, const struct member_ref *ref, struct 
 	if (watch->synced_in != gate->closings)
 		watch->rewound_at = engine.now;
 	watch->synced_in = gate->closings;
+	watch->is_fenced = false;
 }
 
 bool __wrap_gate_heartbeat(struct gate *gate, const struct member_ref *ref, msec now)
@@ -295,6 +299,9 @@ struct verdict probes_judge_job(const struct link *link, int operation)
 	const struct gate *gate = watch->gate;
 	const struct task *task = gate->current;
 
+	if (operation == OPERATION_TAKE_ID && watch->is_fenced)
+		broken("rewind: a link takes its ID back, and no member has joined it since it was "
+		       "fenced");
 	if (operation == OPERATION_PRODUCE_PLAINLY)
 		world.may_duplicate |= gate->txn.fenced || (watch->fetched_unseen && task->is_late);
 	if (operation == OPERATION_COMMIT && !task)
@@ -305,6 +312,8 @@ struct verdict probes_judge_job(const struct link *link, int operation)
 	                    : (struct verdict){.inexcusable = note_on(gate, task)->inexcusable};
 }
 
+/* A link that a member has joined meanwhile has given up the ID already. */
 void probes_note_fenced(const struct link *link)
 {
+	watch_at(link)->is_fenced |= watch_at(link)->gate->txn.has_id;
 }

@@ -5,8 +5,7 @@
  */
 #include "tests/sim/groups/sim.h"
 
-#define STEPS_MAX 3
-#define PERCENT_OF_SEEDS 50
+#define STEPS_MAX 4
 
 struct scenario {
 	const char *name;
@@ -41,13 +40,21 @@ static void use_second_without_group(void)
 /* Each is too slow to commit before the other has taken the ID. */
 static void use_one_host_on_two_instances(void)
 {
-	use_java();
+	world_use_style(STYLE_LIBRDKAFKA);
 	world.app_count = APPS_MAX;
 	world.partition_count = 2;
-	world.hand_size = HAND_MAX;
-	world.least_work = between(0, 1500);
+	world.hand_size = world.commit_every = HAND_MAX;
+	world.least_work = 2 * HEARTBEAT_INTERVAL + 100;
+	world.rewind_quiet = world.least_work + SECOND;
 	world.one_host = world.may_duplicate = true;
 	world.apps[1].proxies[ROUTE_GROUP] = 1;
+}
+
+static void use_background_copier(void)
+{
+	use_one_copier();
+	world_use_style((enum style_name)between(STYLE_LIBRDKAFKA, STYLE_SARAMA));
+	world.drops_stale_commits = true;
 }
 
 static void use_counting_timer(enum style_name style, int apps)
@@ -78,6 +85,28 @@ static void use_two_timers(void)
 	use_counting_timer(STYLE_LIBRDKAFKA, 2);
 }
 
+static void use_timer_with_backlog(void)
+{
+	use_one_timer();
+	world.commits_by_count = false;
+	world.starts_at_latest = false;
+}
+
+static void use_timer_without_backlog(void)
+{
+	use_timer_with_backlog();
+	world.partition_count = 1;
+	world.hand_size = HAND_MAX;
+	world.moments_left = between(1, 12);
+}
+
+static void use_two_timers_on_one_host(void)
+{
+	use_two_timers();
+	world.commits_by_count = false;
+	world.one_host = true;
+}
+
 static void use_commits_ahead(void)
 {
 	use_one_copier();
@@ -92,7 +121,18 @@ static void use_held_commits(void)
 	world.app_count = 1;
 }
 
+static void use_held_commits_from_latest(void)
+{
+	use_held_commits();
+	world.starts_at_latest = true;
+	world.moments_left = 1;
+}
+
 /* --- Strikes --- */
+
+static void go_on(struct app *app)
+{
+}
 
 static void pause_work(struct app *app, int low, int high)
 {
@@ -123,6 +163,52 @@ static void write_late_in_session(struct app *app)
 {
 	app->work_at =
 	    world.struck_at + between(SESSION_TIMEOUT * 2 / 3 + 100, SESSION_TIMEOUT - 200);
+}
+
+static void freeze_past_session(struct app *app)
+{
+	fault_freeze(app, SESSION_TIMEOUT + between(100, 1000));
+}
+
+static void move_consumer(struct app *app)
+{
+	app->proxies[ROUTE_GROUP] = app->proxies[ROUTE_FETCH] = 1;
+}
+
+static void bring_consumer_back(struct app *app)
+{
+	app->proxies[ROUTE_GROUP] = app->proxies[ROUTE_FETCH] = 0;
+	pause_past_session(app);
+}
+
+static void rejoin_with_records(struct app *app)
+{
+	pause_work(app, 100, 1000);
+	schedule(engine.now, fault_rejoin, app);
+}
+
+static void crash(struct app *app)
+{
+	schedule(engine.now, fault_kill_app, app);
+}
+
+static void kill_other_for_long(struct app *app)
+{
+	promises_note_crash();
+	app_stop(&world.apps[1], false);
+	schedule(engine.now + 2 * SESSION_TIMEOUT, app_start, &world.apps[1]);
+}
+
+static void commit_before_answer(struct app *app)
+{
+	app->commit_at = engine.now + between(1, 6);
+}
+
+static void lose_first_commit(struct app *app)
+{
+	fault_lose_coordinator(2 * SECOND);
+	schedule(engine.now + SECOND, fault_kill_app, app);
+	schedule(engine.now + SECOND, fault_kill_proxy, app);
 }
 
 static void stop_somehow(struct app *app)
@@ -156,6 +242,11 @@ static void interrupt_soon(struct app *app)
 	static void (*const kinds[])(void *) = {fault_drain_proxy, fault_close_app, fault_rejoin};
 
 	schedule(engine.now + between(0, 800), kinds[between(0, COUNT_OF(kinds) - 1)], app);
+}
+
+static void leave(struct app *app)
+{
+	schedule(engine.now, fault_close_app, app);
 }
 
 static void drain(struct app *app)
@@ -202,6 +293,15 @@ static const struct scenario scenarios[] = {
       {MOMENT_POLLED, write_late_in_session},
       {MOMENT_WROTE, pause_past_session}}},
     {"two apps of one host use different instances", use_one_host_on_two_instances},
+    {"a member that was expelled works through that instance, and returns",
+     use_second_without_group,
+     {{MOMENT_COMMITTED, freeze_past_session},
+      {MOMENT_EXPELLED, move_consumer},
+      {MOMENT_WROTE, go_on},
+      {MOMENT_COMMITTED, bring_consumer_back}}},
+    {"an app rejoins with records in hand",
+     use_background_copier,
+     {{MOMENT_POLLED, rejoin_with_records}}},
     {"retention takes the inputs", use_one_copier, {{MOMENT_WROTE, trim_inputs}}},
     {"retention takes the inputs, and their leader is gone",
      use_one_copier,
@@ -215,6 +315,22 @@ static const struct scenario scenarios[] = {
     {"a timer's app waits long for a rebalance",
      use_two_timers,
      {{MOMENT_COMMITTED, rebalance_slowly}}},
+    {"a timer fires before an output's answer, and its app crashes",
+     use_timer_with_backlog,
+     {{MOMENT_SENT, commit_before_answer}, {MOMENT_COMMITTED, go_on}, {MOMENT_WROTE, crash}}},
+    {"a timer has committed everything, and its app crashes",
+     use_timer_without_backlog,
+     {{MOMENT_WROTE, crash}}},
+    {"one of two timers on a host crashes",
+     use_two_timers_on_one_host,
+     {{MOMENT_COMMITTED, kill_other_for_long}}},
+    {"an app that commits ahead leaves", use_commits_ahead, {{MOMENT_WROTE, leave}}},
+    {"the proxy of an app that commits ahead drains",
+     use_commits_ahead,
+     {{MOMENT_COMMITTED, drain}}},
+    {"all crashes before the first position is committed",
+     use_held_commits_from_latest,
+     {{MOMENT_RESUMED, lose_first_commit}}},
     {"an app that commits ahead loses its coordinator",
      use_commits_ahead,
      {{MOMENT_WROTE, lose_coordinator}}},
@@ -223,20 +339,22 @@ static const struct scenario scenarios[] = {
      {{MOMENT_COMMITTED, stall_past_delivery_timeout}, {MOMENT_GAVE_UP, rejoin_once_abandoned}}},
 };
 
+/* An odd seed plays the scenario that its last two digits choose. */
 void scenario_choose(void)
 {
-	if (!chance(PERCENT_OF_SEEDS))
+	if (engine.seed % 2 == 0)
 		return;
-	world.scenario = &scenarios[between(0, COUNT_OF(scenarios) - 1)];
-	world.scenario->prepare();
+	world.scenario = &scenarios[engine.seed % 100 / 2 % COUNT_OF(scenarios)];
 	world.moments_left = between(1, 4);
+	world.scenario->prepare();
 	trace("scenario: %s", world.scenario->name);
 }
 
 /* The first step lets a few of its moments pass. Those before the first input do not count. */
 void scenario_reach(struct app *app, enum moment moment)
 {
-	if (!world.scenario || app->id > 0 || world.step == STEPS_MAX || !app->has_polled ||
+	if (!world.scenario || app->id > 0 || world.step == STEPS_MAX ||
+	    (!app->has_polled && moment != MOMENT_RESUMED) ||
 	    !world.scenario->steps[world.step].strike ||
 	    world.scenario->steps[world.step].moment != moment || --world.moments_left > 0)
 		return;

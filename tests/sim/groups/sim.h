@@ -156,6 +156,7 @@ struct app {
 	/* A copier. */
 	int written, committed; /* counts in `hand` */
 	bool waiting, must_commit;
+	bool has_rejoined; /* since it polled */
 	msec polled_at, work_at;
 
 	/* A transformer. */
@@ -192,9 +193,12 @@ struct verdict {
 
 /* Where in an app's work a scenario can strike. */
 enum moment {
+	MOMENT_RESUMED,
 	MOMENT_POLLED,
+	MOMENT_SENT,
 	MOMENT_WROTE,
 	MOMENT_COMMITTED,
+	MOMENT_EXPELLED,
 	MOMENT_JOINING,
 	MOMENT_GAVE_UP,
 };
@@ -213,9 +217,10 @@ struct world {
 	bool splits;           /* an app's connections move between the instances */
 	bool keeps_timestamps; /* an output has its input's, so a replay is the same to the byte */
 	int hand_size, commit_every;
-	int ahead_percent; /* how often a copier polls again before it commits */
-	msec least_work;   /* between a copier's steps */
-	bool has_timer;    /* the apps are transformers */
+	int ahead_percent;        /* how often a copier polls again before it commits */
+	bool drops_stale_commits; /* a copier commits nothing that it polled before a rejoin */
+	msec least_work;          /* between a copier's steps */
+	bool has_timer;           /* the apps are transformers */
 	bool commits_by_count;
 	int filter_percent, slow_percent, id_count; /* of a transformer's inputs */
 
@@ -308,6 +313,7 @@ void faults_restart_proxy(struct process *proxy, bool killed);
 void fault_kill_app(void *app);
 void fault_close_app(void *app);
 void fault_rejoin(void *app);
+void fault_kill_proxy(void *app);
 void fault_drain_proxy(void *app);
 void fault_freeze(struct app *app, msec duration);
 void fault_lose_coordinator(msec duration);

@@ -72,6 +72,7 @@ static void finish(struct app *app, int index)
 	}
 	app->writes++;
 	produce(app, job);
+	scenario_reach(app, MOMENT_SENT);
 }
 
 void transformer_work(struct app *app)

@@ -134,6 +134,7 @@ static void choose_apps(void)
 {
 	world.one_host = world.may_duplicate = chance(15);
 	world.leaves_fail = chance(15);
+	world.drops_stale_commits = chance(20);
 	world.refused_output.offset = chance(5) ? between(0, INPUTS_PER_PARTITION - 1) : NO_OFFSET;
 	if (world.style->background && chance(50))
 		world_use_timers(chance(40)   ? COMMIT_TRANSACTION
