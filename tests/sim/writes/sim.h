@@ -46,6 +46,25 @@ struct style {
 	bool never_times_out;
 };
 
+enum style_name {
+	JAVA,
+	JAVA_WITHOUT_RETRIES,
+	LIBRDKAFKA,
+	SARAMA,
+	KAFKA_GO,
+	OLD_KAFKA_GO,
+	AIOKAFKA,
+	PYKAFKA,
+	KAFKAJS,
+	KAFKA_NODE,
+	NO_KAFKA,
+	LUA,
+	SCALA,
+	STYLE_COUNT,
+};
+
+extern const struct style styles[STYLE_COUNT];
+
 enum payload_kind {
 	PAYLOAD_UNIQUE,
 	PAYLOAD_CONSTANT,
@@ -105,8 +124,9 @@ struct app {
 	enum match_level level;
 	enum codec codec;
 	bool keyed, backdated, fixed_timestamp;
-	bool own_keys; /* no other writer has them */
-	bool waits;    /* for each record's outcome, before it makes the next */
+	bool own_keys;  /* no other writer has them */
+	bool waits;     /* for each record's outcome, before it makes the next */
+	bool is_sticky; /* it fills one partition after the other */
 	bool sends_sets;
 	int slice_max; /* brokers find a batch of more of its records too large */
 	msec timeout, next_record_at, tick_at;
@@ -121,6 +141,7 @@ struct app {
 	bool shares_ids;
 	int pauses_before, restarts_before; /* a record, or 0 */
 	int connections_made;
+	bool was_reset_idle;
 
 	/* Of a process in a pool. */
 	msec start_delay, lingers; /* after its predecessor is done; and once it is itself */
@@ -132,9 +153,9 @@ struct app {
 	bool hung_up;        /* on a connection with a request open, or by a reset */
 	bool retry_in_doubt; /* behind a balancer, a retry looked like a twin */
 	bool got_error;
+	bool collided;
 	bool collided_in_doubt; /* with the outsider, in a batch that was sent before */
 	bool write_refused, write_failed, abandoned;
-	msec resent_at; /* when the proxy last had to send one of its batches again */
 	int newest_arrival[PARTITIONS_MAX];
 };
 
@@ -184,13 +205,46 @@ struct id_use {
 	const struct app *earlier, *last;
 };
 
+enum fault {
+	RESTART_LEADER,
+	STALL_BROKER,
+	STALL_FOR_LONG,
+	DENY_TOPIC,
+	LACK_REPLICAS,
+	BYPASS_PROXY,
+	RECREATE_TOPIC,
+	WIPE_CLUSTER,
+	LOSE_ANSWERS, /* between broker and proxy */
+	GIVE_ERRORS,
+	RESET_CONNECTION,
+	SILENCE_CONNECTION,
+	DELAY_REQUESTS,
+	KILL_PROXY,
+	SPOIL_JOURNAL,
+	DRAIN_PROXY,
+	FAULT_COUNT,
+};
+
+struct theme {
+	const char *name;
+	int percent; /* of seeds */
+	/* These change what was chosen at random. The second may be NULL. */
+	void (*shape_world)(void);
+	void (*shape_app)(struct app *app);
+	int faults[FAULT_COUNT]; /* the percentage of its seeds that have each */
+};
+
 struct world {
+	const struct theme *theme;
+	int cut_rate; /* the percentage of requests at which their connection fails */
+	int outsider_writes;
+	bool kills_between_processes; /* of a pool */
 	int app_count, client_count, partition_count;
 	struct app apps[APPS_MAX];
 	enum repeat repeat;
 	int own_partition; /* of the event that a pool's process has to itself */
 	bool balanced;     /* a balancer ends TCP, so every close is an orderly one */
-	bool has_message_ids, short_of_memory;
+	bool has_message_ids, has_pool, short_of_memory;
 	size_t padding; /* of each request */
 	int proxy_count;
 	struct process *proxies[PROXIES_MAX];
@@ -273,8 +327,13 @@ void topic_create(void *unused);
 void topic_delete(void);
 void topic_append_outsider(int partition, uint8_t key, struct producer_seq seq);
 
+/* themes.c */
+const struct theme *theme_choose(void);
+
 /* faults.c */
 void faults_plan(void);
+void faults_note_request(struct connection *connection);
+void faults_note_answer(struct connection *connection);
 void faults_restart_proxy(struct process *proxy, bool killed);
 
 /* promises.c */
