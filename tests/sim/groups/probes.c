@@ -243,8 +243,10 @@ void __wrap_gate_finish(struct gate *gate, struct task *task, int16_t error)
  */
 enum output_route __wrap_gate_route_output(struct gate *gate, msec arrived, msec now)
 {
+	static const char *const routes[] = {"later", "plainly", "to the transaction"};
 	enum output_route route = __real_gate_route_output(gate, arrived, now);
 
+	trace("an output from %d ms ago goes %s", (int)(now - arrived), routes[route]);
 	if (route == ROUTE_PLAINLY)
 		world.may_duplicate |=
 		    world.refused_output.offset >= 0 || gate->txn.fenced ||
@@ -259,6 +261,7 @@ void __wrap_gate_produce(struct gate *gate, struct task *task)
 	bool overlaps =
 	    gate->txn.operation == OPERATION_COMMIT && gate->current && gate->txn.moves_offsets;
 
+	trace("the gate gets %d outputs", (int)task->records);
 	note_on(gate, task)->inexcusable =
 	    gate->outputs.caught_up || (world.splits && !watch->last_sign);
 	if (timer_can_show(gate) && (gate->outputs.caught_up || overlaps))

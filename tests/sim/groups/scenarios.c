@@ -97,7 +97,9 @@ static void use_timer_without_backlog(void)
 	use_timer_with_backlog();
 	world.partition_count = 1;
 	world.hand_size = HAND_MAX;
-	world.moments_left = between(1, 12);
+	world.slow_percent = 90;
+	world.moments_left = 1;
+	world.has_backlog = false;
 }
 
 static void use_two_timers_on_one_host(void)
@@ -192,6 +194,18 @@ static void crash(struct app *app)
 	schedule(engine.now, fault_kill_app, app);
 }
 
+static void pause_inputs(struct app *app)
+{
+	world.inputs_pause_until = engine.now + 2 * SECOND;
+}
+
+static void crash_or_resume_inputs(struct app *app)
+{
+	world.inputs_pause_until = 0;
+	if (chance(50))
+		crash(app);
+}
+
 static void kill_other_for_long(struct app *app)
 {
 	promises_note_crash();
@@ -202,6 +216,14 @@ static void kill_other_for_long(struct app *app)
 static void commit_before_answer(struct app *app)
 {
 	app->commit_at = engine.now + between(1, 6);
+}
+
+static void commit_before_next_output(struct app *app)
+{
+	for (int i = 0; i < app->held; i++) {
+		if (app->hand[i].done_at > engine.now + BACKOFF)
+			app->commit_at = MIN(app->commit_at, app->hand[i].done_at - 10);
+	}
 }
 
 static void lose_first_commit(struct app *app)
@@ -318,9 +340,18 @@ static const struct scenario scenarios[] = {
     {"a timer fires before an output's answer, and its app crashes",
      use_timer_with_backlog,
      {{MOMENT_SENT, commit_before_answer}, {MOMENT_COMMITTED, go_on}, {MOMENT_WROTE, crash}}},
+    {"a timer fires just before an output, and its app crashes later",
+     use_timer_with_backlog,
+     {{MOMENT_SENT, commit_before_next_output},
+      {MOMENT_COMMITTED, go_on},
+      {MOMENT_COMMITTED, go_on},
+      {MOMENT_WROTE, crash}}},
     {"a timer has committed everything, and its app crashes",
      use_timer_without_backlog,
-     {{MOMENT_WROTE, crash}}},
+     {{MOMENT_COMMITTED, pause_inputs},
+      {MOMENT_WROTE, crash_or_resume_inputs},
+      {MOMENT_COMMITTED, go_on},
+      {MOMENT_WROTE, crash}}},
     {"one of two timers on a host crashes",
      use_two_timers_on_one_host,
      {{MOMENT_COMMITTED, kill_other_for_long}}},

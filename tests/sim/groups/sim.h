@@ -213,7 +213,7 @@ struct world {
 	/* The apps. */
 	const struct style *style;
 	int app_count, partition_count;
-	bool one_host, starts_at_latest;
+	bool one_host, has_backlog, starts_at_latest;
 	bool splits;           /* an app's connections move between the instances */
 	bool keeps_timestamps; /* an output has its input's, so a replay is the same to the byte */
 	int hand_size, commit_every;
@@ -232,7 +232,7 @@ struct world {
 	bool leaves_fail; /* those with which the proxy expels a member */
 	struct input_id refused_output;
 	bool inputs_deleted;
-	msec topic_deleted_at;
+	msec topic_deleted_at, inputs_pause_until;
 
 	struct app apps[APPS_MAX];
 	struct process *proxies[PROXIES];
@@ -372,6 +372,8 @@ bool call_read(struct call *call, struct span frame);
 /* topics.c */
 void topics_init(void);
 void topics_add_inputs(void);
+/* Those of a transaction are in the log at once, and count when it commits. It may be NULL. */
+void topics_add_outputs(struct span batch, struct transaction *transaction);
 struct sink topics_make_batch(const struct job *jobs, int count);
 struct input_id topics_input_of(const struct record *record);
 bool is_refused_output(struct input_id input);

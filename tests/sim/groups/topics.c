@@ -4,6 +4,8 @@
 
 #define INPUTS_PER_BATCH_MAX 2
 
+static struct transaction *writing_in; /* while its outputs are appended */
+
 /* --- Records --- */
 
 /* An input and its output are alike. The key is the trace.id, and the value names the input. */
@@ -46,7 +48,9 @@ static void add_inputs(int p, int count)
 
 void topics_add_inputs(void)
 {
-	for (int p = 0; !world.topic_deleted_at && p < world.partition_count; p++)
+	if (world.topic_deleted_at || engine.now < world.inputs_pause_until)
+		return;
+	EACH_PARTITION(p)
 		add_inputs(p, between(0, INPUTS_PER_BATCH_MAX));
 }
 
@@ -77,10 +81,22 @@ static int16_t refuse(const struct kafka_partition *partition, const struct batc
 static void appended(const struct kafka_partition *partition, const struct batch *batch,
                      const struct record *record)
 {
+	struct input_id input = topics_input_of(record);
+
 	if (partition->topic != world.output)
 		return;
-	event_counts[EVENT_PLAIN]++;
-	promises_note_visible(topics_input_of(record), 1);
+	event_counts[EVENT_PLAIN] += !writing_in;
+	if (writing_in)
+		writing_in->outputs[input.partition][input.offset]++;
+	else
+		promises_note_visible(input, 1);
+}
+
+void topics_add_outputs(struct span batch, struct transaction *transaction)
+{
+	writing_in = transaction;
+	kafka_append(world.output->partitions.items, batch);
+	writing_in = NULL;
 }
 
 static enum counted_event tally_of_commit(int partition)
@@ -137,7 +153,8 @@ void topics_init(void)
 	world.output_leader = world.output->partitions.items->leader;
 	world.group = coordinator_get_group(span_of(GROUP));
 	EACH_PARTITION(p) {
-		for (int left = between(0, INPUTS_PER_PARTITION / 3); left > 0; left--)
+		for (int left = world.has_backlog ? between(0, INPUTS_PER_PARTITION / 3) : 0;
+		     left > 0; left--)
 			add_inputs(p, between(1, 2));
 		if (chance(50))
 			coordinator_commit(world.group, &world.input->partitions.items[p], 0);

@@ -1,4 +1,4 @@
-/* Kafka's transaction coordinator. Outputs are only counted, and offsets go to the real group. */
+/* Kafka's transaction coordinator. It writes no markers, since nobody consumes the outputs. */
 #include <utlist.h>
 
 #include "tests/sim/groups/sim.h"
@@ -104,7 +104,8 @@ void transaction_fail(void *argument)
 		if (outputs_of(transaction, input) > 0)
 			promises_note_struck(input);
 	}
-	if (!transaction->is_orphan)
+	/* The crash that made an orphan is noted already, but may predate the commit in doubt. */
+	if (!transaction->is_orphan || transaction->in_doubt)
 		promises_note_crash();
 	transaction_end(transaction, transaction->in_doubt);
 }

@@ -9,7 +9,6 @@
 #include <stdlib.h>
 #include <sys/socket.h>
 
-#include "proxy/core/produce/partition_queue.h"
 #include "tests/sim/groups/sim.h"
 
 #define TXN_OFFSET_COMMIT_VERSION 3
@@ -134,71 +133,62 @@ static bool begin(struct txn_thread *thread)
 
 /* --- Outputs --- */
 
-/* Returns the error of a broker that refuses one of them. */
-static int16_t add_outputs(struct txn_thread *thread, const struct record_set *record_set)
+/* Returns whether a broker refuses one of the outputs. */
+static bool look_at_outputs(const struct txn_thread *thread, const struct record_set *record_set)
 {
 	struct batch_reader reader;
 	struct record record;
-	int16_t error = ERR_NONE;
+	bool is_refused = false;
 
 	if (!payload_open(&record_set->payload, &reader))
 		broken("transparency: a batch cannot be decompressed");
 	while (batch_reader_next(&reader, &record)) {
-		struct input_id input = topics_input_of(&record);
-
-		if (is_refused_output(input))
-			error = ERR_INVALID_RECORD;
-		else if (thread->transaction)
-			thread->transaction->outputs[input.partition][input.offset]++;
+		is_refused |= is_refused_output(topics_input_of(&record));
 		if (thread->verdict.inexcusable)
-			promises_insist_on(input);
+			promises_insist_on(topics_input_of(&record));
 	}
 	batch_reader_close(&reader);
-	return error;
+	return is_refused;
 }
 
-/* As in librdkafka's own job, batches that are refused together are tried apart. */
+/* `transaction` is NULL for a plain write. Batches that are refused together are tried apart. */
+static enum operated store(const struct txn_thread *thread, struct transaction *transaction)
+{
+	struct txn_batch *batch = thread->batches->items;
+	const struct record_set *each;
+
+	for (each = batch->record_sets; each; each = each->next) {
+		if (look_at_outputs(thread, each))
+			batch->error = ERR_INVALID_RECORD;
+	}
+	if (batch->error)
+		return batch->record_sets->next ? OPERATION_FAILED : OPERATION_REFUSED;
+	batch->base_offset = world.output->partitions.items->end;
+	for (each = batch->record_sets; each; each = each->next)
+		topics_add_outputs((struct span){each->payload.bytes, each->payload.len},
+		                   transaction);
+	return OPERATED;
+}
+
 static void produce(void *argument)
 {
 	struct txn_thread *thread = argument;
-	enum operated result = fault_strikes(world.fault_rate) ? OPERATION_FAILED : OPERATED;
 
 	if (!begin(thread))
 		return;
-	EACH(batch, *thread->batches) {
-		for (const struct record_set *each = batch->record_sets; each; each = each->next) {
-			if (!add_outputs(thread, each))
-				continue;
-			batch->error = ERR_INVALID_RECORD;
-			result = batch->record_sets->next ? OPERATION_FAILED : OPERATION_REFUSED;
-		}
-	}
-	(result == OPERATED ? report : fail_job)(thread, result);
+
+	enum operated result = store(thread, thread->transaction);
+
+	if (result == OPERATED && !fault_strikes(world.fault_rate))
+		report(thread, OPERATED);
+	else
+		fail_job(thread, result == OPERATED ? OPERATION_FAILED : result);
 }
 
-static void produce_plainly(void *argument)
+static void produce_plainly(void *thread)
 {
-	struct txn_thread *thread = argument;
-	struct transaction *transaction = thread->transaction;
-	enum operated result = OPERATED;
-
-	if (!is_live(thread))
-		return;
-	thread->transaction = NULL;
-	EACH(batch, *thread->batches) {
-		for (const struct record_set *each = batch->record_sets; each; each = each->next) {
-			if (add_outputs(thread, each))
-				batch->error = ERR_INVALID_RECORD;
-		}
-		if (batch->error)
-			result = batch->record_sets->next ? OPERATION_FAILED : OPERATION_REFUSED;
-		for (const struct record_set *each = batch->record_sets; each && !batch->error;
-		     each = each->next)
-			kafka_append(world.output->partitions.items,
-			             (struct span){each->payload.bytes, each->payload.len});
-	}
-	thread->transaction = transaction;
-	report(thread, result);
+	if (is_live(thread))
+		report(thread, store(thread, NULL));
 }
 
 /* --- Commits --- */

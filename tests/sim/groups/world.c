@@ -157,6 +157,7 @@ static void set_scene(void)
 	world.app_count = between(1, APPS_MAX);
 	world.partition_count = between(1, PARTITIONS_MAX);
 	world.starts_at_latest = chance(40);
+	world.has_backlog = chance(85);
 	world.keeps_timestamps = chance(30);
 	world.hand_size = between(1, HAND_MAX);
 	world_use_style((enum style_name)between(0, STYLES - 1));
