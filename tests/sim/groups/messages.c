@@ -294,7 +294,7 @@ static void read_records(struct call *call, const struct fetched_partition *fetc
 		call->ends[p] = end = (int)batch_end_offset(&batch);
 	}
 	if (end > call->offsets[p])
-		probes_note_records(&world.links[call->proxy][call->app->host], p, end);
+		promises_note_records(call, p);
 }
 
 static void read_body(struct call *call, const void *response)

@@ -189,12 +189,14 @@ void __wrap_gate_delivered(struct gate *gate, struct span topic, int32_t partiti
 	__real_gate_delivered(gate, topic, partition, end);
 }
 
-void probes_note_records(const struct link *link, int partition, int end)
+bool probes_note_records(const struct link *link, int partition, int end)
 {
 	struct watch *watch = watch_at(link);
+	bool was_seen = watch->delivered[partition] == end;
 
-	watch->fetched_unseen |= watch->delivered[partition] != end;
+	watch->fetched_unseen |= !was_seen;
 	watch->delivered[partition] = 0;
+	return was_seen;
 }
 
 /* --- Outputs and commits --- */

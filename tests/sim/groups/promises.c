@@ -52,6 +52,17 @@ void promises_note_start(int partition, int offset)
 		starts[partition] = MIN(starts[partition], offset);
 }
 
+void promises_note_records(const struct call *call, int partition)
+{
+	const struct app *app = call->app;
+	bool was_seen = probes_note_records(&world.links[call->proxy][app->host], partition,
+	                                    call->ends[partition]);
+
+	if (was_seen && !holds_commits() && call->life == app->life &&
+	    app->consumer.partitions[partition].owned)
+		promises_note_start(partition, call->offsets[partition]);
+}
+
 void promises_note_visible(struct input_id input, int copies)
 {
 	fate_of(input)->copies += copies;

@@ -29,6 +29,14 @@ static void use_one_copier(void)
 	world.starts_at_latest = false;
 }
 
+static void use_java_from_latest(void)
+{
+	use_one_copier();
+	use_java();
+	world.starts_at_latest = true;
+	world.moments_left = 1;
+}
+
 static void use_second_without_group(void)
 {
 	use_one_copier();
@@ -100,6 +108,7 @@ static void use_timer_without_backlog(void)
 	world.slow_percent = 90;
 	world.moments_left = 1;
 	world.has_backlog = false;
+	world.least_work = 5 * BACKOFF;
 }
 
 static void use_two_timers_on_one_host(void)
@@ -194,6 +203,11 @@ static void crash(struct app *app)
 	schedule(engine.now, fault_kill_app, app);
 }
 
+static void add_inputs(struct app *app)
+{
+	topics_add_inputs();
+}
+
 static void pause_inputs(struct app *app)
 {
 	world.inputs_pause_until = engine.now + 2 * SECOND;
@@ -202,6 +216,7 @@ static void pause_inputs(struct app *app)
 static void crash_or_resume_inputs(struct app *app)
 {
 	world.inputs_pause_until = 0;
+	topics_add_inputs();
 	if (chance(50))
 		crash(app);
 }
@@ -321,6 +336,9 @@ static const struct scenario scenarios[] = {
       {MOMENT_EXPELLED, move_consumer},
       {MOMENT_WROTE, go_on},
       {MOMENT_COMMITTED, bring_consumer_back}}},
+    {"an app freezes before its first Fetch",
+     use_java_from_latest,
+     {{MOMENT_RESUMED, freeze_past_session}}},
     {"an app rejoins with records in hand",
      use_background_copier,
      {{MOMENT_POLLED, rejoin_with_records}}},
@@ -350,7 +368,7 @@ static const struct scenario scenarios[] = {
      use_timer_without_backlog,
      {{MOMENT_COMMITTED, pause_inputs},
       {MOMENT_WROTE, crash_or_resume_inputs},
-      {MOMENT_COMMITTED, go_on},
+      {MOMENT_COMMITTED, add_inputs},
       {MOMENT_WROTE, crash}}},
     {"one of two timers on a host crashes",
      use_two_timers_on_one_host,

@@ -219,7 +219,7 @@ struct world {
 	int hand_size, commit_every;
 	int ahead_percent;        /* how often a copier polls again before it commits */
 	bool drops_stale_commits; /* a copier commits nothing that it polled before a rejoin */
-	msec least_work;          /* between a copier's steps */
+	msec least_work;          /* for each step of a copier's, or a transformer's slow input */
 	bool has_timer;           /* the apps are transformers */
 	bool commits_by_count;
 	int filter_percent, slow_percent, id_count; /* of a transformer's inputs */
@@ -401,7 +401,8 @@ void probes_note_end(int proxy);
 /* For each job of librdkafka's, with an `enum operation`. */
 struct verdict probes_judge_job(const struct link *link, int operation);
 void probes_note_fenced(const struct link *link);
-void probes_note_records(const struct link *link, int partition, int end);
+/* For records that an app gets. Returns whether the gate knew of them. */
+bool probes_note_records(const struct link *link, int partition, int end);
 struct link *probes_link_of(void *gate_io);
 bool probes_gate_is_open(const struct link *link);
 bool probes_has_held_commits(const struct link *link);
@@ -409,6 +410,7 @@ bool probes_has_held_commits(const struct link *link);
 /* promises.c */
 void promises_init(void);
 void promises_note_start(int partition, int offset);
+void promises_note_records(const struct call *call, int partition);
 void promises_note_visible(struct input_id input, int copies);
 void promises_note_read(const struct app *app, struct input_id input);
 void promises_note_answer(const struct call *call);

@@ -38,7 +38,8 @@ static int work_time(void)
 {
 	msec longest = holds_commits() ? COMMIT_DELAY_TIME : world.rewind_quiet;
 
-	return chance(world.slow_percent) ? between(0, (int)longest - 200) : between(0, 300);
+	return chance(world.slow_percent) ? between((int)world.least_work, (int)longest - 200)
+	                                  : between(0, 300);
 }
 
 static void fill_buffer(struct app *app)
