@@ -291,6 +291,11 @@ static void drain(struct app *app)
 	fault_drain_proxy(app);
 }
 
+static void drain_soon(struct app *app)
+{
+	schedule(engine.now + between(50, 300), fault_drain_proxy, app);
+}
+
 static void rejoin_soon(struct app *app)
 {
 	schedule(engine.now + between(100, 800), fault_rejoin, app);
@@ -349,6 +354,9 @@ static const struct scenario scenarios[] = {
     {"the input topic is deleted", use_one_copier, {{MOMENT_WROTE, delete_topic}}},
     {"a timer's app is interrupted", use_one_timer, {{MOMENT_COMMITTED, interrupt_soon}}},
     {"the proxy of a timer's app drains", use_one_timer, {{MOMENT_COMMITTED, drain}}},
+    {"the proxy of a timer's app drains just after a rebalance",
+     use_one_timer,
+     {{MOMENT_COMMITTED, rejoin_soon}, {MOMENT_JOINING, drain_soon}}},
     {"a timer fires during a rebalance",
      use_cooperative_timer,
      {{MOMENT_COMMITTED, rejoin_soon}, {MOMENT_JOINING, transformer_commit}}},
