@@ -356,7 +356,7 @@ static const struct scenario scenarios[] = {
     {"the proxy of a timer's app drains", use_one_timer, {{MOMENT_COMMITTED, drain}}},
     {"the proxy of a timer's app drains just after a rebalance",
      use_one_timer,
-     {{MOMENT_COMMITTED, rejoin_soon}, {MOMENT_JOINING, drain_soon}}},
+     {{MOMENT_COMMITTED, rejoin_with_records}, {MOMENT_JOINING, drain_soon}}},
     {"a timer fires during a rebalance",
      use_cooperative_timer,
      {{MOMENT_COMMITTED, rejoin_soon}, {MOMENT_JOINING, transformer_commit}}},
