@@ -155,6 +155,7 @@ static void take_assignment(struct app *app, const struct call *call)
 	struct consumer *consumer = &app->consumer;
 
 	app->synced_on_first |= call->proxy == 0;
+	app->proxy_starts = world.proxies[call->proxy]->starts;
 	consumer->joining = false;
 	EACH_PARTITION(p) {
 		if (!(consumer->partitions[p].owned = call->assigned[p]))

@@ -89,7 +89,8 @@ static void excuse_long_hold(const struct app *app)
 
 static bool may_commit(const struct app *app)
 {
-	return app->consumer.generation >= 0 && !(world.drops_stale_commits && app->has_rejoined);
+	return app->consumer.generation >= 0 &&
+	       !(world.drops_stale_commits && (app->has_rejoined || app->consumer.must_join));
 }
 
 static void commit(struct app *app)

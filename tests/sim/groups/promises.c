@@ -44,7 +44,7 @@ void promises_init(void)
 
 /*
  * A group that starts at the end owes nothing from before its first commit, or before the first
- * record that a gate lets through to its owner. The manual's limit covers those that come unseen.
+ * record that a gate lets through to its owner.
  */
 void promises_note_start(int partition, int offset)
 {
@@ -58,8 +58,13 @@ void promises_note_records(const struct call *call, int partition)
 	bool was_seen = probes_note_records(&world.links[call->proxy][app->host], partition,
 	                                    call->ends[partition]);
 
-	if (was_seen && !holds_commits() && call->life == app->life &&
-	    app->consumer.partitions[partition].owned)
+	/* The manual's limit: a proxy that starts under a running app, on a partition without an
+	 * offset. */
+	if (topics_committed(partition) < 0 && !world.topic_deleted_at &&
+	    app->proxy_starts != world.proxies[call->proxy]->starts)
+		starts[partition] = INPUTS_PER_PARTITION;
+	else if (was_seen && !holds_commits() && call->life == app->life &&
+	         app->consumer.partitions[partition].owned)
 		promises_note_start(partition, call->offsets[partition]);
 }
 

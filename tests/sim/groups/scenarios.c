@@ -37,6 +37,26 @@ static void use_java_from_latest(void)
 	world.moments_left = 1;
 }
 
+static void use_cooperative_java(void)
+{
+	use_one_copier();
+	world_use_style(STYLE_COOPERATIVE_JAVA);
+	world.rewind_quiet = 0;
+	world.partition_count = PARTITIONS_MAX;
+	world.has_backlog = false;
+	world.drops_stale_commits = true;
+}
+
+static void use_two_javas_on_one_host(void)
+{
+	use_java();
+	world.rewind_quiet = 0;
+	world.app_count = APPS_MAX;
+	world.partition_count = PARTITIONS_MAX;
+	world.one_host = world.may_duplicate = true;
+	world.moments_left = between(4, 8);
+}
+
 static void use_second_without_group(void)
 {
 	use_one_copier();
@@ -98,6 +118,9 @@ static void use_timer_with_backlog(void)
 	use_one_timer();
 	world.commits_by_count = false;
 	world.starts_at_latest = false;
+	/* The first output has to wait for metadata. */
+	if (chance(50))
+		world.moments_left = 1;
 }
 
 static void use_timer_without_backlog(void)
@@ -186,9 +209,10 @@ static void move_consumer(struct app *app)
 	app->proxies[ROUTE_GROUP] = app->proxies[ROUTE_FETCH] = 1;
 }
 
-static void bring_consumer_back(struct app *app)
+static void bring_consumer_back_or_stay(struct app *app)
 {
-	app->proxies[ROUTE_GROUP] = app->proxies[ROUTE_FETCH] = 0;
+	if (chance(50))
+		app->proxies[ROUTE_GROUP] = app->proxies[ROUTE_FETCH] = 0;
 	pause_past_session(app);
 }
 
@@ -286,6 +310,11 @@ static void leave(struct app *app)
 	schedule(engine.now, fault_close_app, app);
 }
 
+static void let_other_leave(struct app *app)
+{
+	schedule(engine.now, fault_close_app, &world.apps[1]);
+}
+
 static void drain(struct app *app)
 {
 	fault_drain_proxy(app);
@@ -335,15 +364,21 @@ static const struct scenario scenarios[] = {
       {MOMENT_POLLED, write_late_in_session},
       {MOMENT_WROTE, pause_past_session}}},
     {"two apps of one host use different instances", use_one_host_on_two_instances},
-    {"a member that was expelled works through that instance, and returns",
+    {"a member that was expelled works through that instance",
      use_second_without_group,
      {{MOMENT_COMMITTED, freeze_past_session},
       {MOMENT_EXPELLED, move_consumer},
       {MOMENT_WROTE, go_on},
-      {MOMENT_COMMITTED, bring_consumer_back}}},
+      {MOMENT_COMMITTED, bring_consumer_back_or_stay}}},
     {"an app freezes before its first Fetch",
      use_java_from_latest,
      {{MOMENT_RESUMED, freeze_past_session}}},
+    {"an app keeps its position through a rebalance",
+     use_cooperative_java,
+     {{MOMENT_WROTE, rejoin_with_records}}},
+    {"one of two apps on a host leaves",
+     use_two_javas_on_one_host,
+     {{MOMENT_COMMITTED, let_other_leave}}},
     {"an app rejoins with records in hand",
      use_background_copier,
      {{MOMENT_POLLED, rejoin_with_records}}},

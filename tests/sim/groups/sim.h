@@ -144,6 +144,7 @@ struct app {
 	int id, host, life;
 	int proxies[ROUTES];
 	bool running, has_polled, wants_new_consumer;
+	int proxy_starts; /* of the instance with its group, when it last had an assignment there */
 	bool synced_on_first; /* so that instance knows one of its generations */
 	int writes;           /* that are unanswered, or wait for a retry */
 	msec frozen_until, tick_at;
@@ -218,7 +219,7 @@ struct world {
 	bool keeps_timestamps; /* an output has its input's, so a replay is the same to the byte */
 	int hand_size, commit_every;
 	int ahead_percent;        /* how often a copier polls again before it commits */
-	bool drops_stale_commits; /* a copier commits nothing that it polled before a rejoin */
+	bool drops_stale_commits; /* a rebalance makes a copier skip the commit of what it holds */
 	msec least_work;          /* for each step of a copier's, or a transformer's slow input */
 	bool has_timer;           /* the apps are transformers */
 	bool commits_by_count;

@@ -70,7 +70,7 @@ static void refuse_expulsion(struct kafka_request *request)
 	                    world.style->versions[CALL_LEAVE] != 1 &&
 	                    !span_equal(request->header.client_id, span_of(OWN_CLIENT_ID));
 
-	if (is_expulsion)
+	if (is_expulsion && engine.now < engine.faults_end)
 		kafka_answer(request,
 		             &(struct leave_group_response){.error = ERR_UNKNOWN_SERVER_ERROR});
 	else
