@@ -11,6 +11,7 @@
 #include "proxy/session/handlers/offsets.h"
 #include "proxy/session/handlers/old_requests.h"
 #include "proxy/session/handlers/produce.h"
+#include "proxy/session/handlers/txn_backoff.h"
 #include "proxy/session/sasl_server.h"
 #include "proxy/session/session.h"
 
@@ -27,6 +28,8 @@ static void (*const handlers[API_KEY_COUNT])(struct request *req) = {
     [API_LEAVE_GROUP] = handle_leave_group,
     [API_SYNC_GROUP] = handle_sync_group,
     [API_VERSIONS] = handle_api_versions,
+    [API_ADD_OFFSETS_TO_TXN] = handle_txn_request,
+    [API_END_TXN] = handle_txn_request,
     [API_TXN_OFFSET_COMMIT] = handle_txn_offset_commit,
     [API_DESCRIBE_CONFIGS] = handle_describe_configs,
     [API_DESCRIBE_CLUSTER] = handle_describe_cluster,

@@ -91,11 +91,11 @@ def test_a_peer_that_stops_in_a_large_frame_is_let_go_when_memory_is_short(lab, 
     proxy = lab.proxy({"proxy": {"memory.limit": "16MiB", "request.timeout": "1s"}})
     hoarders = [socket.create_connection(proxy.address) for _ in range(2)]
     for hoarder in hoarders:
-        hoarder.sendall(Writer().int32(4_000_000).data + bytes(100_000))
+        hoarder.sendall(Writer().int32(4_000_000).data + bytes(3_000_000))
     topic = cluster.create_topic()
     with Connection(proxy.address) as honest:
         assert api.produce(honest, topic, BATCH).error == 0
-    assert "stopped in the middle of a request" in proxy.log
+    proxy.wait_for_log("stopped in the middle of a request")
     for hoarder in hoarders:
         hoarder.close()
 

@@ -293,3 +293,19 @@ def test_a_large_answer_behind_another_waits_in_its_socket(lab, cluster, connect
 
     assert api.receive_produced(first).error == 0
     assert values_in(first.receive()) == 24
+
+
+def test_slow_consumers_of_converted_answers_leave_room_for_others(lab, cluster, connect, measured):
+    proxy, topic = small_proxy(lab), cluster.create_topic(replicas=[1])
+    other = connect(proxy.broker_address(1))
+    for _ in range(30):
+        api.check(api.produce(other, topic, Batch([Record(VALUE[:50_000])])).error)
+
+    for _ in range(8):
+        slow = connect(proxy.broker_address(1), narrow=True)
+        send_fetch(slow, topic, version=2)
+        assert not slow.is_closed_by_peer()
+
+    assert old_api.fetch(other, 2, topic, {0: 0})[0].records
+    measured("bytes kept for eight", used(proxy, "answers"))
+    assert "memory is short" not in proxy.log

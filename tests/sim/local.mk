@@ -3,9 +3,11 @@
 SIM_FILES = \
 	tests/sim/engine.c tests/sim/engine.h \
 	tests/sim/kafka/broker.c \
+	tests/sim/kafka/coordinator.c tests/sim/kafka/coordinator.h \
 	tests/sim/kafka/fetch.c \
 	tests/sim/kafka/kafka.h \
 	tests/sim/kafka/metadata.c \
+	tests/sim/kafka/offsets.c \
 	tests/sim/kafka/produce.c \
 	tests/sim/system/event.c \
 	tests/sim/system/files.c \
@@ -23,5 +25,6 @@ LINK_MUTANT = $(COMPILE) -w -O0 -g0 -c -o $(MUTANT).o $(MUTANT).c && \
 	$(CCLD) $(AM_CFLAGS) -s -o $(MUTANT) $(MUTANT).o
 
 include tests/sim/groups/local.mk
+include tests/sim/kafka/local.mk
 include tests/sim/outages/local.mk
 include tests/sim/writes/local.mk

@@ -197,7 +197,7 @@ static void open_fetch_op(struct request *req, const struct fetch_request *reque
 	struct fetch_op_setup setup = {.version = req->header.version,
 	                               .committed_only =
 	                                   session->listener->isolation == READ_COMMITTED,
-	                               .answer_limit = memory_size(POOL_ANSWERS) / 4,
+	                               .answer_limit = forward_answer_limit(),
 	                               .inflate_limit = (size_t)config->proxy.batch_max_bytes,
 	                               .skip_offsets = &session->fetch.skip_offsets,
 	                               .random = XXH3_64bits(&session->id, sizeof(session->id))};

@@ -5,6 +5,7 @@
 #include "proxy/core/produce/validate.h"
 #include "proxy/session/client_stats.h"
 #include "proxy/session/handlers/old_requests.h"
+#include "proxy/session/handlers/txn_backoff.h"
 #include "proxy/session/session.h"
 
 /* From here on, an answer can name brokers in its tagged fields, which decoding drops. */
@@ -189,6 +190,10 @@ static void pass_through(struct request *req, struct produce_request *request)
 		         session_format(session).text, SPAN_ARGS(req->header.client_id));
 	session->produce.passes_through = true;
 	client_stats_note_passing_through(session);
+	if (session->internal) {
+		txn_backoff_produce(req);
+		return;
+	}
 	if (request->acks != 0) {
 		old_request_forward_then(req,
 		                         version < FIRST_WITH_ADDRESSES ? NULL : request_answer);
@@ -247,6 +252,8 @@ static bool within_caps(struct request *req, const struct produce_request *reque
 static bool take(struct request *req, struct produce_request *request, msec now)
 {
 	client_stats_note_produce(req->session, request);
+	gate_table_note_write(&req->session->tenant->gates, &req->session->peer.ip,
+	                      req->header.client_id, request);
 	if (req->session->state != SESSION_OPEN && request->acks != 0) {
 		req->unanswered = true;
 	} else if (has_own_producer_id(request)) {

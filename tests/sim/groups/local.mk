@@ -1,6 +1,6 @@
 tests_sim_groups_sim_LDFLAGS = $(SIM_LINK_FLAGS) -Wl,@$(srcdir)/tests/sim/groups/wrapped
 EXTRA_DIST += tests/sim/groups/wrapped
-tests_sim_groups_sim_SOURCES = $(SIM_FILES) \
+tests_sim_groups_sim_SOURCES = $(SIM_FILES) tests/sim/main.c \
 	tests/sim/groups/app.c \
 	tests/sim/groups/connection.c \
 	tests/sim/groups/consumer.c \
@@ -15,9 +15,7 @@ tests_sim_groups_sim_SOURCES = $(SIM_FILES) \
 	tests/sim/groups/transactions.c \
 	tests/sim/groups/transformer.c \
 	tests/sim/groups/txn_thread.c \
-	tests/sim/groups/world.c \
-	tests/sim/kafka/coordinator.c tests/sim/kafka/coordinator.h \
-	tests/sim/kafka/offsets.c
+	tests/sim/groups/world.c
 
 .PHONY: groups-mutant
 groups-mutant:
