@@ -31,7 +31,7 @@ struct call {
 
 /* One connection at a time, under a client.id of its own. */
 struct client {
-	char id[16];
+	char id[24];
 	int port;
 	struct socket *socket; /* NULL until the next call opens one */
 	bool is_deaf;          /* it reads nothing */
