@@ -12,6 +12,8 @@
 #define REQUEST_INTERVAL_MIN ((msec)5)
 #define REQUEST_INTERVAL_MAX SECOND
 #define REFRESH_WAIT_MAX SECOND
+/* How many brokers in a row may be given up for the next, each after twice the wait. */
+#define STALLS_MAX 3
 #define CONN_IDLE (5 * SECOND)
 #define TOPICS_MAX 16384
 /* For this long after two brokers have lacked a partition, the word of one is enough. */
@@ -44,7 +46,8 @@ struct metadata_cache {
 	bool wanted, in_flight;
 	bool has_changed_broker; /* for the request in flight */
 	uint64_t turn;           /* among the brokers */
-	int failures;
+	int failures, stalls;
+	msec round_trip;       /* of the last answer, with the connection's set-up */
 	struct reason failure; /* of the last request that failed */
 	msec sent_at, next_request;
 };
@@ -186,17 +189,18 @@ bool metadata_cache_lacks(struct metadata_cache *cache, const char *topic, int32
 	return true;
 }
 
-/* One broker that hangs must not stop the writes to the others. */
-static bool is_stalled(const struct metadata_cache *cache, msec now)
+/* Brokers that hang must not stop the writes to one that does not. */
+static bool is_stalled(const struct metadata_cache *cache)
 {
-	return cache->in_flight && now - cache->sent_at >= REFRESH_WAIT_MAX;
+	return cache->stalls == STALLS_MAX;
 }
 
 bool metadata_cache_topic_id(struct metadata_cache *cache, const char *topic,
                              struct topic_freshness freshness, struct uuid *id)
 {
 	struct topic *known = topic_get(cache, topic);
-	bool too_old = known->answered_at < freshness.required;
+	bool too_old =
+	    (freshness.is_strict ? known->asked_at : known->answered_at) < freshness.required;
 
 	*id = known->id;
 	if (!too_old && known->answered_at >= freshness.wanted)
@@ -211,7 +215,9 @@ bool metadata_cache_topic_id(struct metadata_cache *cache, const char *topic,
 			cache->next_request = MIN(cache->next_request, now);
 		metadata_cache_refresh(cache);
 	}
-	return too_old ? is_stalled(cache, now) : now - known->stale_at >= REFRESH_WAIT_MAX;
+	if (too_old)
+		return !freshness.is_strict && is_stalled(cache);
+	return now - known->stale_at >= REFRESH_WAIT_MAX;
 }
 
 int32_t metadata_cache_known_leader(const struct metadata_cache *cache, const char *topic,
@@ -288,7 +294,8 @@ static void learn(struct metadata_cache *cache, const struct metadata_response *
 	for (const struct topic *topic = cache->topics; topic; topic = topic->hh.next)
 		cache->wanted |= is_to_be_asked_for(topic);
 	cache->in_flight = false;
-	cache->failures = 0;
+	cache->failures = cache->stalls = 0;
+	cache->round_trip = now - cache->sent_at;
 	timer_fire_now(&cache->timer);
 	cache->updated(cache->owner, NULL);
 }
@@ -324,6 +331,7 @@ static void on_conn_failed(void *self, struct broker_conn *broker_conn, const ch
 	cache->next_request =
 	    clock_now() + MIN(REQUEST_INTERVAL * cache->failures, REQUEST_INTERVAL_MAX);
 	cache->failures++;
+	cache->stalls = 0;
 	fail(&cache->failure, "%s", why);
 	metadata_cache_refresh(cache);
 	cache->updated(cache->owner, why);
@@ -381,6 +389,25 @@ static void send_request(struct metadata_cache *cache, msec now)
 	cache->in_flight = true;
 	cache->sent_at = now;
 	cache->next_request = now + REQUEST_INTERVAL;
+	timer_fire_now(&cache->timer);
+}
+
+/* Writes wait for the answer, so another broker is asked long before request.timeout. */
+static void watch_for_stall(struct metadata_cache *cache, msec now)
+{
+	msec patience = MIN(MAX(REFRESH_WAIT_MAX, 2 * cache->round_trip), 4 * REFRESH_WAIT_MAX);
+	msec due = cache->sent_at + (patience << cache->stalls);
+
+	if (!cache->topics || is_stalled(cache))
+		return;
+	if (now < due) {
+		timer_set(&cache->timer, due);
+		return;
+	}
+	cache->stalls++;
+	broker_conn_close(cache->broker_conn);
+	cache->broker_conn = NULL;
+	send_request(cache, now);
 }
 
 static void step(void *argument)
@@ -388,9 +415,11 @@ static void step(void *argument)
 	struct metadata_cache *cache = argument;
 	msec now = clock_now(), due = cache->next_request + (cache->wanted ? 0 : CONN_IDLE);
 
-	if (cache->in_flight || cache->upstream->locked_out)
+	if (cache->upstream->locked_out)
 		return;
-	if (now < due) {
+	if (cache->in_flight) {
+		watch_for_stall(cache, now);
+	} else if (now < due) {
 		timer_set(&cache->timer, due);
 	} else if (cache->wanted) {
 		send_request(cache, now);

@@ -30,8 +30,9 @@ int32_t metadata_cache_last_leader(const struct metadata_cache *cache, const cha
 
 /* How fresh a topic's metadata must be: the earliest acceptable times of its last answer. */
 struct topic_freshness {
-	msec required; /* is waited for even while no broker can be reached */
-	msec wanted;   /* is waited for briefly */
+	msec required;  /* is waited for even while no broker can be reached */
+	msec wanted;    /* is waited for briefly */
+	bool is_strict; /* `required` goes by the request's time, and holds even if brokers hang */
 };
 
 /* Gives the topic's ID, or zero if it has none. False means "try again after the next update". */

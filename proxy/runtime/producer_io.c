@@ -37,7 +37,8 @@ static int32_t find_leader(void *self, const struct topic_partition *tp, int16_t
  * A wipe of the cluster ends every connection. So a cached topic ID stays valid as long as the
  * connection to the leader is the one that was open when the ID was fetched.
  */
-static bool find_topic_id(void *self, const struct topic_partition *tp, msec since, struct uuid *id)
+static bool find_topic_id(void *self, const struct topic_partition *tp, msec since, bool is_strict,
+                          struct uuid *id)
 {
 	const struct producer_io *io = self;
 	struct metadata_cache *metadata_cache = io->table->upstream->metadata_cache;
@@ -45,8 +46,11 @@ static bool find_topic_id(void *self, const struct topic_partition *tp, msec sin
 	struct topic_freshness freshness = {
 	    .required = producer_conn_opened_at(io, leader) - TOPIC_ID_FRESH,
 	    .wanted = MAX(since, io->topic_ids_stale_at),
+	    .is_strict = is_strict,
 	};
 
+	if (is_strict)
+		freshness.required = freshness.wanted;
 	return metadata_cache_topic_id(metadata_cache, tp->topic, freshness, id);
 }
 

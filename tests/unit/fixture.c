@@ -20,7 +20,8 @@ static void want_producer_id(void *self)
 	fixture.wants_producer_id = true;
 }
 
-static bool find_topic_id(void *self, const struct topic_partition *tp, msec since, struct uuid *id)
+static bool find_topic_id(void *self, const struct topic_partition *tp, msec since, bool is_strict,
+                          struct uuid *id)
 {
 	*id = fixture.topic_id;
 	return !fixture.topic_id_is_late;

@@ -76,16 +76,9 @@ void producer_source_lose(struct producer_source *source, enum close_kind close,
 		journal_codec_append_orderly_close(source->producer, conn, now);
 }
 
-/*
- * A client that gives up a connection opens another, so a hidden close matters only after a later
- * connection has opened.
- */
 void producer_source_set_close_may_hide(struct producer_source *source, bool may_hide)
 {
-	struct history_conn *conn = source->conn;
-
-	history_conn_set_close_may_hide(
-	    conn, may_hide && conn->history->last_connect - conn->opened >= SILENCE);
+	history_conn_set_close_may_hide(source->conn, may_hide);
 }
 
 void producer_source_note_correlation_id(struct producer_source *source, int32_t id)

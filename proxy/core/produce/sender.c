@@ -159,8 +159,8 @@ static bool check_topic_id(struct sender *sender, struct partition_queue *queue)
 
 	if (!sender->io->topic_id || !partition_queue_has_work(queue))
 		return true;
-	queue->awaits_topic_id =
-	    !sender->io->topic_id(sender->io_self, &queue->tp, queue->topic_id_stale_at, &id);
+	queue->awaits_topic_id = !sender->io->topic_id(sender->io_self, &queue->tp,
+	                                               queue->topic_id_stale_at, false, &id);
 	if (queue->awaits_topic_id)
 		return false;
 	partition_queue_set_topic_id(queue, id);
@@ -176,8 +176,8 @@ bool sender_topic_is_current(struct sender *sender, const struct topic_partition
 		return true;
 	assert(queue);
 	queue->topic_id_stale_at = MAX(queue->topic_id_stale_at, since);
-	return sender->io->topic_id(sender->io_self, tp, since, &id) &&
-	       (uuid_is_zero(id) || uuid_equal(id, queue->topic_id));
+	return sender->io->topic_id(sender->io_self, tp, since, true, &id) &&
+	       uuid_equal(id, queue->topic_id);
 }
 
 /*
@@ -192,7 +192,7 @@ static bool check_producer_id(struct sender *sender, const struct partition_queu
 	if (!sender->io->topic_id || !partition_queue_takes_new_id(queue) ||
 	    partition_queue_needs_producer_id(queue))
 		return true;
-	if (!sender->io->topic_id(sender->io_self, &sender->older_topic.tp, 0, &id))
+	if (!sender->io->topic_id(sender->io_self, &sender->older_topic.tp, 0, false, &id))
 		return false;
 	if (!uuid_equal(id, sender->older_topic.id))
 		partition_queue_context_drop_id(&sender->context);

@@ -43,9 +43,11 @@ struct sender_io {
 	void (*send)(void *self, int32_t broker, const struct partition_queue *queues);
 	/*
 	 * Gives the topic's ID as of `since` or later, or zero if it has none. False if metadata
-	 * has to be fetched first. May be NULL.
+	 * has to be fetched first. Unless `is_strict`, an older ID does if the cluster is slow to
+	 * answer. May be NULL.
 	 */
-	bool (*topic_id)(void *self, const struct topic_partition *tp, msec since, struct uuid *id);
+	bool (*topic_id)(void *self, const struct topic_partition *tp, msec since, bool is_strict,
+	                 struct uuid *id);
 	/*
 	 * Like `send`, for batches that join their group's transaction. sender_txn_answered()
 	 * follows, once. May be NULL if no record set ever has a `txn_group`.

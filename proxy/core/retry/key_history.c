@@ -115,7 +115,7 @@ bool key_history_is_older(const struct fingerprint_set *judging,
 	       summary->last.offset > entry->offset &&
 	       summary->last.timestamp <= entry->timestamp &&
 	       summary->last.content.low64 != entry->content.low64 &&
-	       (summary->last_conn != original->conn ||
+	       (summary->last_conn != original->conn || summary->last_conn == judging->conn ||
 	        original->conn == judging->history->before_restart);
 }
 

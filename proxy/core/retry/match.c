@@ -9,6 +9,8 @@
 #include "proxy/core/retry/lost_answer.h"
 #include "proxy/core/retry/unacked.h"
 
+#define CONTENT_TOPIC_AGE_MAX SECOND
+
 static struct finding find_by_timestamp(struct fingerprint_set *set,
                                         const struct fingerprint *entry, msec now)
 {
@@ -158,14 +160,15 @@ static void note_if_repeat(const struct fingerprint_set *set, struct fingerprint
 
 /*
  * A topic can be deleted and made again with no error to show it, so the cluster is asked before a
- * retry is absorbed. Under `content` repeats are too common for that, and the cached metadata
- * decides.
+ * retry is absorbed. Under `content` repeats are too common for that, and a recent answer will do.
  */
 static bool is_still_stored(struct fingerprint_set *set, const struct finding *finding)
 {
-	if (finding->verdict == VERDICT_NEW || finding->rule == MATCH_CONTENT ||
-	    set->topic_is_current)
+	if (finding->verdict == VERDICT_NEW || set->topic_is_current)
 		return true;
+	if (finding->rule == MATCH_CONTENT)
+		return set->history->topic_is_current(set->history, &set->partition->tp,
+		                                      set->arrived - CONTENT_TOPIC_AGE_MAX);
 	set->topic_is_current =
 	    set->history->topic_is_current(set->history, &set->partition->tp, set->arrived);
 	return set->topic_is_current;

@@ -140,13 +140,19 @@ static bool is_unanswered_closed(const struct fingerprint_set *set)
 	return set->answer == ANSWER_NEVER && set->conn->ended;
 }
 
+/* A client that gives up a connection opens another, so a close can hide only once it has. */
+static bool may_be_closed(const struct history_conn *conn)
+{
+	return conn->close_may_hide && conn->history->last_connect - conn->opened >= SILENCE;
+}
+
 /* Whether the set's connection may be about to close with this request unanswered. */
 static bool close_may_follow(const struct fingerprint_set *set, msec now)
 {
 	const struct history_conn *conn = set->conn;
 
 	return set->answer == ANSWER_OPEN && now - set->arrived < SILENCE &&
-	       (conn->close_may_hide || (set->is_late && now - conn->last_request < CLOSE_LAG));
+	       (may_be_closed(conn) || (set->is_late && now - conn->last_request < CLOSE_LAG));
 }
 
 /*
@@ -175,7 +181,7 @@ static bool unacked_may_follow(const struct fingerprint_set *set, const struct f
 		const struct fingerprint_set *other = equals.set;
 
 		if (other->partition == set->partition && other->answer == ANSWER_OPEN &&
-		    other->conn->close_may_hide && other->conn->id < set->conn->id)
+		    may_be_closed(other->conn) && other->conn->id < set->conn->id)
 			return true;
 	}
 	return false;

@@ -147,7 +147,7 @@ WRITE_RULES = {
     ),
     "a copy waits for a close that may be hidden": (
         "core/retry/unacked.c",
-        "other->conn->close_may_hide &&",
+        "may_be_closed(other->conn) &&",
         "false &&",
         "duplicate",
     ),

@@ -7,7 +7,7 @@
 
 #include "proxy/core/produce/producer.h"
 #include "proxy/core/retry/key_check.h"
-#include "proxy/runtime/producer_stats.h"
+#include "proxy/runtime/producer_io.h"
 #include "tests/sim/writes/sim.h"
 
 WRAPPED(produce_op_open);
@@ -62,6 +62,7 @@ bool __wrap_partition_queue_answered(struct partition_queue *queue, struct outco
 	const struct producer *producer = queue->context->owner;
 	struct app *app = app_named(client_key_id(producer->setup.name));
 
+	app->write_refused |= queue->inflight.unknown && error_is_permanent(answer->error);
 	app->collided_in_doubt |= app->collided && queue->inflight.unknown;
 	return __real_partition_queue_answered(queue, answer, now);
 }
@@ -111,7 +112,7 @@ void __wrap_journal_set_acked(struct journal *journal, uint64_t position)
 
 static struct app *app_of(const struct producer_stats *stats)
 {
-	return app_named(client_key_id(stats->info->name));
+	return app_named(client_key_id(CONTAINER_OF(stats, struct producer_io, stats)->key));
 }
 
 void __wrap_producer_stats_failure(struct producer_stats *stats, const struct outcome *outcome,
@@ -119,7 +120,7 @@ void __wrap_producer_stats_failure(struct producer_stats *stats, const struct ou
 {
 	app_of(stats)->write_failed = true;
 	app_of(stats)->abandoned |= outcome->abandoned;
-	app_of(stats)->write_refused |= outcome->error == ERR_TOPIC_AUTHORIZATION_FAILED;
+
 	event_counts[EVENT_ABANDONED] += outcome->abandoned;
 	__real_producer_stats_failure(stats, outcome, now);
 }
