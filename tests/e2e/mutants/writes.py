@@ -277,4 +277,16 @@ WRITE_RULES = {
         "if (false)",
         "loss",
     ),
+    "a retry waits until the cluster has confirmed its topic": (
+        "core/produce/sender.c",
+        "tp, since, true, &id)",
+        "tp, since, false, &id)",
+        "loss",
+    ),
+    "a batch that may be stored is not failed for a lack of replicas": (
+        "core/produce/refusal.c",
+        "&& !inflight->unknown",
+        "",
+        "duplicate",
+    ),
 }

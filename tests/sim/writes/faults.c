@@ -57,6 +57,15 @@ static void stall_broker_for_long(void *unused)
 	some_broker()->stalled_until = lasting(14000, 25000);
 }
 
+static void stall_all_brokers(int low, int high)
+{
+	msec end = lasting(low, high);
+
+	trace("fault: all brokers stall");
+	for (int id = 0; id < KAFKA_BROKERS; id++)
+		kafka.brokers[id].stalled_until = MAX(kafka.brokers[id].stalled_until, end);
+}
+
 static void deny_topic(void *unused)
 {
 	trace("fault: an ACL is withdrawn for a while");
@@ -91,6 +100,8 @@ static void recreate_topic(void *unused)
 		return;
 	trace("fault: the topic is deleted, and soon made again");
 	topic_delete();
+	if (chance(50))
+		stall_all_brokers(1000, 5000);
 	schedule(chance(50) ? lasting(0, 100) : lasting(0, 4000), topic_create, NULL);
 }
 
@@ -184,6 +195,9 @@ static void sever(void *connection)
 
 void faults_note_request(struct connection *connection)
 {
+	if (world.stalls_last_request && connection->app->made == connection->app->total &&
+	    fault_strikes(50))
+		stall_all_brokers(1100, 2000);
 	if (connection->deaf || !fault_strikes(world.cut_rate))
 		return;
 	if (chance(50)) {
@@ -193,6 +207,14 @@ void faults_note_request(struct connection *connection)
 	silence(connection, false);
 	if (chance(50))
 		schedule(engine.now + between(4, 100), sever, connection);
+}
+
+/* The app leaves just before its answer. That is likeliest if the record is written again. */
+void faults_note_append(const struct app *app, int value)
+{
+	if (world.append_cut_rate && app->connections[0] &&
+	    (app->records[value].copies == 2 ? chance(50) : fault_strikes(world.append_cut_rate)))
+		schedule(engine.now, close_connection, app->connections[0]);
 }
 
 /* Only once for each app, since a client that keeps doing this is taken for a pool. */

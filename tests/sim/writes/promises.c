@@ -44,6 +44,7 @@ void promises_check_append(int partition, const struct batch *batch, const struc
 	if (value == TOMBSTONE)
 		return;
 	app->records[value].copies++;
+	faults_note_append(app, value);
 	check_transparency(batch, record, app, value);
 	if (app->payload == PAYLOAD_UNIQUE)
 		check_order(partition, app, &app->records[value]);

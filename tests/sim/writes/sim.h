@@ -236,9 +236,10 @@ struct theme {
 
 struct world {
 	const struct theme *theme;
-	int cut_rate; /* the percentage of requests at which their connection fails */
+	int cut_rate;        /* the percentage of requests at which their connection fails */
+	int append_cut_rate; /* and of appended records */
 	int outsider_writes;
-	bool kills_between_processes; /* of a pool */
+	bool kills_between_processes, stalls_last_request; /* of a pool */
 	int app_count, client_count, partition_count;
 	struct app apps[APPS_MAX];
 	enum repeat repeat;
@@ -334,6 +335,7 @@ const struct theme *theme_choose(void);
 void faults_plan(void);
 void faults_note_request(struct connection *connection);
 void faults_note_answer(struct connection *connection);
+void faults_note_append(const struct app *app, int value);
 void faults_restart_proxy(struct process *proxy, bool killed);
 
 /* promises.c */

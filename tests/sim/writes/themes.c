@@ -38,6 +38,7 @@ static void shape_pool(void)
 	world.has_pool = true;
 	world.app_count = 0;
 	world.kills_between_processes = chance(30);
+	world.stalls_last_request = chance(30);
 }
 
 /* --- Apps whose lost answers the timestamp rule must cover --- */
@@ -55,11 +56,14 @@ static void make_dated(struct app *app)
 }
 
 /* After a failure, a deliberate repeat differs from a retry by its timestamp alone. */
-static void make_dated_or_toggling(struct app *app)
+static void make_dated_or_constant(struct app *app)
 {
 	make_dated(app);
-	if (chance(30))
-		make_plain(app, PAYLOAD_TOGGLE, true);
+	if (chance(60))
+		return;
+	make_plain(app, PAYLOAD_CONSTANT, false);
+	app->total = between(2, 6);
+	app->connection_count = world.partition_count;
 }
 
 /* --- The proxy stops reading, so that a close can hide --- */
@@ -102,13 +106,16 @@ static void shape_own_keys(void)
 	world.partition_count = world.app_count = 1;
 	world.has_message_ids = false;
 	world.cut_rate = between(0, 10);
+	world.append_cut_rate = between(0, 15);
 	kafka.denies_reads = chance(50);
 }
 
 static void make_updating(struct app *app)
 {
 	make_plain(app, chance(75) ? PAYLOAD_UNIQUE : PAYLOAD_CONSTANT, true);
-	app->style = STYLE_AMONG(JAVA, LIBRDKAFKA, SARAMA, SARAMA, KAFKAJS, NO_KAFKA);
+	app->style = STYLE_AMONG(JAVA, LIBRDKAFKA, LIBRDKAFKA, SARAMA, OLD_KAFKA_GO, OLD_KAFKA_GO,
+	                         KAFKAJS, NO_KAFKA);
+	app->level = chance(60) ? MATCH_UNACKNOWLEDGED : MATCH_TIMESTAMP;
 	app->own_keys = true;
 	app->total = RECORDS_MAX;
 }
@@ -135,75 +142,61 @@ static void shape_deletions(void)
 {
 	world.app_count = between(2, LONG_LIVED_MAX);
 	world.short_of_memory = chance(40);
+	kafka.has_topic_ids = chance(60);
 	world.cut_rate = between(0, 15);
 }
 
 static void make_sticky(struct app *app)
 {
 	app->is_sticky = chance(50);
+	app->next_record_at += chance(40) ? between(0, 8000) : 0;
 }
 
-/* --- Brokers refuse a batch that they may have stored --- */
+/* --- Those that differ mostly in their faults --- */
 
-static void shape_refusals(void)
+static void shape_one_partition(void)
 {
 	world.partition_count = 1;
 }
 
+static void make_undated(struct app *app)
+{
+	make_plain(app, PAYLOAD_UNIQUE, false);
+	app->style = STYLE_AMONG(PYKAFKA, NO_KAFKA, LUA);
+}
+
+static void make_constant(struct app *app)
+{
+	make_plain(app, PAYLOAD_CONSTANT, false);
+}
+
+/* clang-format off */
 static const struct theme themes[] = {
-    {"mixed",
-     28,
-     shape_mixed,
-     NULL,
-     {[RESTART_LEADER] = 50,
-      [STALL_BROKER] = 50,
-      [STALL_FOR_LONG] = 8,
-      [DENY_TOPIC] = 10,
-      [LACK_REPLICAS] = 10,
-      [RESET_CONNECTION] = 35,
-      [SILENCE_CONNECTION] = 25,
-      [DELAY_REQUESTS] = 25,
-      [KILL_PROXY] = 45,
-      [SPOIL_JOURNAL] = 10,
-      [DRAIN_PROXY] = 15,
-      [BYPASS_PROXY] = 30,
-      [WIPE_CLUSTER] = 3,
-      [RECREATE_TOPIC] = 3,
-      [LOSE_ANSWERS] = 50,
-      [GIVE_ERRORS] = 50}},
-    {"a pool",
-     12,
-     shape_pool,
-     NULL,
-     {[KILL_PROXY] = 10, [DRAIN_PROXY] = 10, [RESTART_LEADER] = 30}},
-    {"lost answers",
-     8,
-     shape_lost_answers,
-     make_dated_or_toggling,
-     {[STALL_BROKER] = 20, [KILL_PROXY] = 20}},
+    {"mixed", 24, shape_mixed, NULL,
+        {[RESTART_LEADER] = 50, [STALL_BROKER] = 50, [STALL_FOR_LONG] = 8, [DENY_TOPIC] = 10,
+         [LACK_REPLICAS] = 10, [BYPASS_PROXY] = 30, [RECREATE_TOPIC] = 3, [WIPE_CLUSTER] = 3,
+         [LOSE_ANSWERS] = 50, [GIVE_ERRORS] = 50, [RESET_CONNECTION] = 35,
+         [SILENCE_CONNECTION] = 25, [DELAY_REQUESTS] = 25, [KILL_PROXY] = 45,
+         [SPOIL_JOURNAL] = 10, [DRAIN_PROXY] = 15}},
+    {"undated records", 2, shape_one_partition, make_undated,
+        {[RESTART_LEADER] = 100, [LOSE_ANSWERS] = 100, [GIVE_ERRORS] = 100}},
+    {"a damaged journal", 2, shape_one_partition, make_constant, {[SPOIL_JOURNAL] = 100}},
+    {"a pool", 12, shape_pool, NULL,
+        {[RESTART_LEADER] = 30, [KILL_PROXY] = 10, [DRAIN_PROXY] = 10}},
+    {"lost answers", 8, shape_lost_answers, make_dated_or_constant,
+        {[STALL_BROKER] = 20, [KILL_PROXY] = 20}},
     {"back pressure", 4, shape_back_pressure, make_pipelining, {[STALL_BROKER] = 100}},
     {"a shared key", 10, shape_shared_key, make_repeating, {[STALL_BROKER] = 100}},
-    {"own keys",
-     18,
-     shape_own_keys,
-     make_updating,
-     {[STALL_BROKER] = 100, [RESTART_LEADER] = 60, [LOSE_ANSWERS] = 50, [GIVE_ERRORS] = 30}},
-    {"message IDs",
-     8,
-     shape_message_ids,
-     make_keyed_dated,
-     {[STALL_BROKER] = 30, [KILL_PROXY] = 20}},
-    {"refusals",
-     4,
-     shape_refusals,
-     NULL,
-     {[DENY_TOPIC] = 100, [LACK_REPLICAS] = 50, [LOSE_ANSWERS] = 100, [GIVE_ERRORS] = 100}},
-    {"deletions",
-     8,
-     shape_deletions,
-     make_sticky,
-     {[WIPE_CLUSTER] = 70, [RECREATE_TOPIC] = 40, [STALL_BROKER] = 40, [KILL_PROXY] = 40}},
+    {"own keys", 18, shape_own_keys, make_updating,
+        {[STALL_BROKER] = 60, [RESTART_LEADER] = 30, [LOSE_ANSWERS] = 20, [KILL_PROXY] = 20}},
+    {"message IDs", 8, shape_message_ids, make_keyed_dated,
+        {[STALL_BROKER] = 30, [KILL_PROXY] = 20}},
+    {"refusals", 4, shape_one_partition, NULL,
+        {[DENY_TOPIC] = 100, [LACK_REPLICAS] = 50, [LOSE_ANSWERS] = 100, [GIVE_ERRORS] = 100}},
+    {"deletions", 8, shape_deletions, make_sticky,
+        {[WIPE_CLUSTER] = 60, [RECREATE_TOPIC] = 50, [STALL_BROKER] = 30, [KILL_PROXY] = 30}},
 };
+/* clang-format on */
 
 const struct theme *theme_choose(void)
 {
