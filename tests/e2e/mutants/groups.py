@@ -5,13 +5,13 @@ GATE_RULES = {
         "core/group/membership.c",
         "if (!may_stay_open(gate, member, ref->generation))",
         "if (false)",
-        "(duplicate|loss|rewind)",
+        "(duplicate|livelock|loss|rewind)",
     ),
     "a member that leaves or falls silent closes it": (
         "core/group/txn_mode.c",
         "if (gate_member_is_active(gate, member)) gate_close_for_all",
         "if (false) gate_close_for_all",
-        "duplicate",
+        "(duplicate|loss)",
     ),
     "it is closed at the start, and by a generation that it did not see begin": (
         "core/group/membership.c",
@@ -309,8 +309,32 @@ GATE_RULES = {
         "if (false)",
         "loss",
     ),
+    "a reset that only ListOffsets shows replaces the committed offset": (
+        "core/group/seeks.c",
+        "input->committed < start && input->delivered <= start &&",
+        "false &&",
+        "(diagnosis|livelock)",
+    ),
+    "a member reads its negative commit back": (
+        "core/group/seeks.c",
+        "input->requests.has_seek = partition->offset < 0;",
+        "input->requests.has_seek = false;",
+        "(livelock|transparency)",
+    ),
+    "a static member that restarts replaces its predecessor": (
+        "core/group/membership.c",
+        "drop_predecessors(gate, member, now);",
+        "",
+        "(duplicate|transparency)",
+    ),
 }
 HOLDING_RULES = {
+    "a member reads its held commit back": (
+        "core/group/seeks.c",
+        "own.offset = held_commits_last(gate->held_commits, input, &own.metadata);",
+        ";",
+        "transparency",
+    ),
     "a commit is held for commit.delay": (
         "core/group/held_commits.c",
         "now - gate->config->delay, now",

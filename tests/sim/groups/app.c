@@ -91,7 +91,7 @@ static int some_proxy(void)
 
 static void leave(struct app *app)
 {
-	if (app->consumer.member.len > 0)
+	if (app->consumer.member.len > 0 && !world.has_static_members)
 		connection_send(app_new_call(app, CALL_LEAVE));
 }
 
@@ -132,7 +132,7 @@ void app_split(void *argument)
 void app_start(void *argument)
 {
 	struct app *app = argument;
-	bool stays = (world.scenario && app->life == 0) || chance(75);
+	bool stays = (world.scenario && app->life == 0) || world.needs_no_rewind || chance(75);
 	int proxy = stays ? app->proxies[ROUTE_GROUP] : some_proxy();
 
 	if (world.is_over)

@@ -144,7 +144,7 @@ static void transmit(struct connection **slot, struct call *call)
 		*slot = connection_open(call);
 	}
 	call->correlation_id = ++call->app->connections.requests;
-	call->sent_at = engine.now;
+	call->connection = *slot;
 	LL_APPEND((*slot)->unanswered, call);
 	call_write(call, &out);
 	socket_write_frame((*slot)->socket, sink_span(&out));

@@ -1,12 +1,14 @@
 /* A consumer library, with the habits of one of the styles. */
+#include "protocol/messages/fetch.h"
 #include "tests/sim/groups/sim.h"
 
 /* FindCoordinator, JoinGroup, SyncGroup, Heartbeat, LeaveGroup, OffsetFetch, OffsetCommit, and so
  * on. */
-static const int16_t java[CALL_KINDS] = {6, 9, 5, 4, 5, 9, 9, 9, 12, 11};
-static const int16_t kafka_python[CALL_KINDS] = {0, 2, 1, 1, 1, 1, 2, 1, 4, 7};
-static const int16_t librdkafka[CALL_KINDS] = {2, 5, 3, 3, 1, 7, 7, 2, 11, 7};
-static const int16_t sarama[CALL_KINDS] = {2, 3, 2, 2, 2, 5, 6, 4, 10, 7};
+static const int16_t java[CALL_KINDS] = {6, 9, 5, 4, 5, 9, 9, 9, 12, 11, 9};
+static const int16_t kafka_python[CALL_KINDS] = {0, 2, 1, 1, 1, 1, 2, 1, 4, 7, 2};
+static const int16_t librdkafka[CALL_KINDS] = {2, 5, 3, 3, 1, 7, 7, 2, 11, 7, 7};
+static const int16_t sarama[CALL_KINDS] = {2, 3, 2, 2, 2, 5, 6, 4, 10, 7, 6};
+static const int16_t kafkajs[CALL_KINDS] = {2, 5, 3, 3, 3, 4, 5, 3, 11, 7, 5};
 
 const struct style styles[STYLES] = {
     [STYLE_JAVA] = {"Java", java},
@@ -17,12 +19,20 @@ const struct style styles[STYLES] = {
     [STYLE_LIBRDKAFKA] = {"librdkafka", librdkafka, .background = true},
     [STYLE_COOPERATIVE_LIBRDKAFKA] = {"cooperative librdkafka", librdkafka, .background = true,
                                       .cooperative = true},
-    [STYLE_SARAMA] = {"sarama", sarama, .background = true, .deaf_to_commits = true},
+    [STYLE_SARAMA] = {"sarama", sarama, .background = true, .deaf_to_commits = true,
+                      .checks_offsets = true},
+    [STYLE_KAFKAJS] = {"kafkajs", kafkajs, .background = true, .seeks_by_commit = true},
 };
 
 bool is_retriable(int16_t error)
 {
 	return error >= ERR_NETWORK_EXCEPTION && error <= ERR_NOT_COORDINATOR;
+}
+
+/* A real app that is fenced would exit, and be started again. */
+static bool is_disowned(int16_t error)
+{
+	return error == ERR_UNKNOWN_MEMBER_ID || error == ERR_FENCED_INSTANCE_ID;
 }
 
 /* --- Positions --- */
@@ -31,7 +41,8 @@ bool is_retriable(int16_t error)
 static void give_up(struct consumed_partition *partition)
 {
 	partition->owned = partition->needs_reset = false;
-	partition->position = partition->counted = NO_OFFSET;
+	partition->position = partition->counted = partition->unchecked = partition->sought =
+	    NO_OFFSET;
 	partition->resumptions++;
 	if (world.style->background)
 		partition->buffer_from = partition->buffer_to = 0;
@@ -54,6 +65,35 @@ static void resume(struct app *app, int p, int offset)
 	partition->resumptions++;
 	if (offset != NO_OFFSET)
 		scenario_reach(app, MOMENT_RESUMED);
+}
+
+static void resume_at_committed(struct app *app, int p, int offset)
+{
+	bool must_check = world.style->checks_offsets && offset >= 0;
+
+	app->consumer.partitions[p].unchecked = must_check ? offset : NO_OFFSET;
+	app->consumer.partitions[p].sought = NO_OFFSET;
+	resume(app, p, must_check || offset < 0 ? NO_OFFSET : offset);
+}
+
+static void resume_at_listed(struct app *app, int p, int offset)
+{
+	struct consumed_partition *partition = &app->consumer.partitions[p];
+
+	if (offset < 0)
+		return;
+	resume(app, p, MAX(offset, partition->unchecked));
+	partition->unchecked = NO_OFFSET;
+}
+
+void consumer_seek(struct app *app, int p, int offset)
+{
+	struct consumed_partition *partition = &app->consumer.partitions[p];
+
+	trace("app %d seeks to %d in partition %d", app->id, offset, p);
+	give_up(partition);
+	partition->owned = true;
+	partition->sought = offset;
 }
 
 static bool lacks_position(const struct consumed_partition *partition)
@@ -84,9 +124,23 @@ void consumer_take_error(struct app *app, const struct call *call)
 	if (call->error == ERR_REBALANCE_IN_PROGRESS)
 		return;
 	consumer->generation = -1;
-	if (call->error == ERR_UNKNOWN_MEMBER_ID || !world.style->background)
+	if (is_disowned(call->error) || !world.style->background)
 		consumer->member = span_of("");
 	scenario_reach(app, MOMENT_EXPELLED);
+}
+
+/* A seek waits until the app has finished and committed its records. */
+static void begin_seek(struct app *app)
+{
+	struct consumer *consumer = &app->consumer;
+
+	if (consumer->must_join || consumer->joining || app->held > 0 || app->writes > 0 ||
+	    app->waiting)
+		return;
+	EACH_PARTITION(p)
+		consumer->joining |= consumer->partitions[p].sought != NO_OFFSET;
+	if (consumer->joining)
+		consumer->next_step = CALL_SEEK;
 }
 
 void consumer_join(struct app *app)
@@ -114,8 +168,12 @@ static void take_next_step(struct app *app)
 
 	struct call *call = app_new_call(app, consumer->next_step);
 
-	for (int p = 0; call->kind == CALL_OFFSETS && p < world.partition_count; p++)
-		call->assigned[p] = lacks_position(&consumer->partitions[p]);
+	EACH_PARTITION(p) {
+		call->assigned[p] =
+		    call->kind == CALL_OFFSETS && lacks_position(&consumer->partitions[p]);
+		if (call->kind == CALL_SEEK)
+			call->offsets[p] = consumer->partitions[p].sought;
+	}
 	consumer->next_step = CALL_KINDS;
 	connection_send(call);
 }
@@ -133,7 +191,7 @@ static void fail_to_join(struct consumer *consumer, const struct call *call)
 	consumer->step_at = engine.now + BACKOFF;
 	if (!is_retriable(call->error) && call->error != ERR_REBALANCE_IN_PROGRESS)
 		consumer->generation = -1;
-	if (call->error == ERR_UNKNOWN_MEMBER_ID)
+	if (is_disowned(call->error))
 		consumer->member = span_of("");
 }
 
@@ -171,11 +229,20 @@ static void take_offsets(struct app *app, const struct call *call)
 		plan_step(&app->consumer, CALL_OFFSETS, BACKOFF);
 		return;
 	}
+	if (app->consumer.seek)
+		promises_check_read_back(app->consumer.seek, call);
+	app->consumer.seek = NULL;
 	EACH_PARTITION(p) {
 		if (call->assigned[p])
-			resume(app, p, call->offsets[p]);
+			resume_at_committed(app, p, call->offsets[p]);
 	}
 	app->consumer.joining = false;
+}
+
+static void take_seek(struct app *app, const struct call *call)
+{
+	app->consumer.seek = call;
+	plan_step(&app->consumer, CALL_OFFSETS, 0);
 }
 
 static void go_on_joining(struct app *app, const struct call *call)
@@ -185,6 +252,8 @@ static void go_on_joining(struct app *app, const struct call *call)
 		take_offsets(app, call);
 	else if (call->error && call->error != KAFKA_MEMBER_ID_REQUIRED)
 		fail_to_join(&app->consumer, call);
+	else if (call->kind == CALL_SEEK)
+		take_seek(app, call);
 	else if (call->kind == CALL_JOIN)
 		take_join(app, call);
 	else
@@ -195,6 +264,7 @@ void consumer_beat(struct app *app)
 {
 	struct consumer *consumer = &app->consumer;
 
+	begin_seek(app);
 	take_next_step(app);
 	if (consumer->beating || consumer->awaits_join || consumer->generation < 0 ||
 	    !app_is_time(app, consumer->heartbeat_at))
@@ -216,7 +286,7 @@ bool consumer_take(struct app *app, int p, struct job *job)
 {
 	struct consumed_partition *partition = &app->consumer.partitions[p];
 
-	if (!has_buffered(partition))
+	if (!has_buffered(partition) || (world.style->seeks_by_commit && app->consumer.joining))
 		return false;
 	*job = (struct job){.input = {p, partition->position++},
 	                    .timestamp = engine.now,
@@ -276,10 +346,13 @@ static void take_records(struct app *app, const struct call *call, int p)
 {
 	struct consumed_partition *partition = &app->consumer.partitions[p];
 	bool is_expected = next_fetch(partition) == call->offsets[p];
+	bool must_reset = call->out_of_range[p] && is_expected && !has_buffered(partition);
 
 	if (world.style->background && call->epoch != app->consumer.epoch)
 		return;
-	if (call->out_of_range[p] && is_expected && !has_buffered(partition))
+	if (must_reset && world.style->seeks_by_commit)
+		consumer_seek(app, p, EARLIEST_OFFSET);
+	else if (must_reset)
 		resume(app, p, NO_OFFSET);
 	if (call->ends[p] <= call->offsets[p] ||
 	    (!is_expected && (world.style->background || partition->position >= 0)))
@@ -298,7 +371,7 @@ static void take_fetched(struct app *app, const struct call *call)
 		if (call->assigned[p] && call->kind == CALL_FETCH)
 			take_records(app, call, p);
 		else if (call->assigned[p] && app->consumer.partitions[p].needs_reset)
-			resume(app, p, call->offsets[p]);
+			resume_at_listed(app, p, call->offsets[p]);
 	}
 }
 

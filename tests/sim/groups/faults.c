@@ -1,4 +1,5 @@
 /* Each seed picks some kinds of fault, so that most runs leave the strictest promises in force. */
+#include "protocol/messages/fetch.h"
 #include "tests/sim/groups/sim.h"
 
 #define FAULTS_LAST 12000
@@ -37,6 +38,21 @@ void fault_rejoin(void *argument)
 	trace("fault: app %d wants a rebalance", app->id);
 	app->consumer.must_join = true;
 	app_act(app);
+}
+
+/* The app then writes outputs again, as it would on a direct connection. */
+void fault_seek_back(void *argument)
+{
+	struct app *app = argument;
+	int p = between(0, world.partition_count - 1),
+	    position = app->consumer.partitions[p].position;
+
+	if (!app->running || app->consumer.joining || position <= 0)
+		return;
+	world.has_sought = world.may_duplicate = true;
+	consumer_seek(app, p,
+	              chance(30) && !world.starts_at_latest ? EARLIEST_OFFSET
+	                                                    : between(0, position - 1));
 }
 
 static void note_crash(void *unused)
@@ -195,6 +211,8 @@ void faults_plan(void)
 		plan(app_split, between(1, 4), FAULTS_LAST / 2);
 		return;
 	}
+	if (world.style->seeks_by_commit && chance(50))
+		plan(fault_seek_back, between(1, 3), FAULTS_LAST);
 	if (!holds_commits() && chance(world.ahead_percent > 0 ? 40 : 10))
 		plan(lose_coordinator, 1, FAULTS_LAST / 2);
 	/* An app that resets to the end would skip inputs on a direct connection too. */

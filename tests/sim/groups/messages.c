@@ -19,7 +19,8 @@ int16_t call_key(const struct call *call)
 	                                         [CALL_COMMIT] = API_OFFSET_COMMIT,
 	                                         [CALL_LIST_OFFSETS] = API_LIST_OFFSETS,
 	                                         [CALL_FETCH] = API_FETCH,
-	                                         [CALL_PRODUCE] = API_PRODUCE};
+	                                         [CALL_PRODUCE] = API_PRODUCE,
+	                                         [CALL_SEEK] = API_OFFSET_COMMIT};
 
 	return keys[call->kind];
 }
@@ -27,6 +28,13 @@ int16_t call_key(const struct call *call)
 static struct span protocol_name(void)
 {
 	return span_of(world.style->cooperative ? "cooperative-sticky" : "range");
+}
+
+static struct span instance_of(const struct call *call)
+{
+	static const char *const names[APPS_MAX] = {"pod-0", "pod-1"};
+
+	return world.has_static_members ? span_of(names[call->app->id]) : (struct span){0};
 }
 
 /* --- Requests --- */
@@ -73,6 +81,7 @@ static void write_join(const struct call *call, struct sink *out)
 	                                           .session_timeout_ms = SESSION_TIMEOUT,
 	                                           .rebalance_timeout_ms = REBALANCE_TIMEOUT_MS,
 	                                           .member = call->member,
+	                                           .instance = instance_of(call),
 	                                           .protocol_type = span_of(PROTOCOL_TYPE),
 	                                           .protocols = {&protocol, 1}},
 	              out);
@@ -88,6 +97,7 @@ static void write_sync(const struct call *call, struct sink *out)
 	                  .group = span_of(GROUP),
 	                  .generation = call->generation,
 	                  .member = call->member,
+	                  .instance = instance_of(call),
 	                  .protocol_type = span_of(PROTOCOL_TYPE),
 	                  .protocol = protocol_name(),
 	                  .assignments = {consumer->assignments, consumer->assignment_count}},
@@ -96,8 +106,10 @@ static void write_sync(const struct call *call, struct sink *out)
 
 static void write_heartbeat(const struct call *call, struct sink *out)
 {
-	write_request(
-	    call, &(struct heartbeat_request){span_of(GROUP), call->generation, call->member}, out);
+	write_request(call,
+	              &(struct heartbeat_request){span_of(GROUP), call->generation, call->member,
+	                                          instance_of(call)},
+	              out);
 }
 
 static void write_leave(const struct call *call, struct sink *out)
@@ -128,14 +140,14 @@ static void write_commit(const struct call *call, struct sink *out)
 	struct commit_topic topic = {span_of(INPUT), {partitions, 0}};
 
 	EACH_PARTITION(p) {
-		if (call->offsets[p] >= 0)
+		if (call->offsets[p] != NO_OFFSET)
 			APPEND(topic.partitions) =
 			    (struct commit_partition){p, call->offsets[p], -1, -1, span_of("")};
 	}
 	write_request(call,
 	              &(struct offset_commit_request){span_of(GROUP), call->generation,
-	                                              call->member, .retention_ms = -1,
-	                                              .topics = {&topic, 1}},
+	                                              call->member, instance_of(call),
+	                                              .retention_ms = -1, .topics = {&topic, 1}},
 	              out);
 }
 
@@ -145,9 +157,12 @@ static void write_list_offsets(const struct call *call, struct sink *out)
 	struct offset_query_topic topic = {span_of(INPUT), {queries, 0}};
 
 	EACH_PARTITION(p) {
+		bool wants_end =
+		    world.starts_at_latest && call->app->consumer.partitions[p].unchecked < 0;
+
 		if (call->assigned[p])
 			APPEND(topic.partitions) = (struct offset_query){
-			    p, -1, world.starts_at_latest ? LATEST_OFFSET : EARLIEST_OFFSET, 1};
+			    p, -1, wants_end ? LATEST_OFFSET : EARLIEST_OFFSET, 1};
 	}
 	write_request(call, &(struct list_offsets_request){.replica = -1, .topics = {&topic, 1}},
 	              out);
@@ -200,7 +215,8 @@ void call_write(const struct call *call, struct sink *out)
 	    [CALL_COMMIT] = write_commit,
 	    [CALL_LIST_OFFSETS] = write_list_offsets,
 	    [CALL_FETCH] = write_fetch,
-	    [CALL_PRODUCE] = write_produce};
+	    [CALL_PRODUCE] = write_produce,
+	    [CALL_SEEK] = write_commit};
 
 	writers[call->kind](call, out);
 }
@@ -247,7 +263,7 @@ static void read_join(struct call *call, const struct join_group_response *respo
 	call->generation = response->generation;
 	if (call->life != call->app->life || call->consumer != consumer->serial)
 		return;
-	consumer->assignment_count = count;
+	consumer->assignment_count = response->skip_assignment ? 0 : count;
 	for (int i = 0; i < count; i++)
 		consumer->assignments[i] =
 		    (struct member_assignment){coordinator_copy(response->members.items[i].id),

@@ -106,10 +106,12 @@ static void check_gate(const struct gate *gate)
 	if (gate->open && !link->has_id && link->id_lost_at < watch->rewound_at)
 		broken("rewind: the gate is open, and has not taken the ID since the app rejoined");
 	if (gate->ratio.broken && keeps_contract && world.refused_output.offset < 0 &&
-	    !world.inputs_deleted)
+	    !world.inputs_deleted && !world.has_sought)
 		promises_note_misjudged();
 	if (gate->fallback.reason == FALLBACK_TIMER && keeps_contract)
 		broken("diagnosis: an app that flushes and commits is taken for a timer");
+	if (gate->fallback.reason == FALLBACK_SEEK && keeps_contract)
+		broken("diagnosis: an app that resumes where it may is taken to seek forward");
 	/* Fetches that came before the gate knew the member look like those of a split app. */
 	world.may_duplicate |= gate->fallback.reason == FALLBACK_SPLIT && watch->fetched_unseen;
 }

@@ -74,20 +74,34 @@ void promises_note_read(const struct app *app, struct input_id input)
 	fate_of(input)->acknowledged = fate_of(input)->inexcusable = false;
 }
 
-/* Only a link that holds commits may answer one that Kafka does not have. */
+/* Only a link that holds commits may answer one that is ahead of Kafka's. */
 static void check_commit(const struct call *call)
 {
 	if (probes_has_held_commits(&world.links[call->proxy][call->app->host]))
 		return;
 	EACH_PARTITION(p) {
-		if (call->offsets[p] >= 0 && !ever_committed[p][call->offsets[p]])
+		if (call->offsets[p] > topics_committed(p) && !ever_committed[p][call->offsets[p]])
 			broken("transparency: the commit of %d-%d succeeds, and Kafka never had it",
 			       p, call->offsets[p]);
 	}
 }
 
+/* The manual promises this only on one connection, and to a member that need not rejoin. */
+void promises_check_read_back(const struct call *seek, const struct call *read)
+{
+	if (seek->connection != read->connection || !world.needs_no_rewind)
+		return;
+	EACH_PARTITION(p) {
+		if (seek->offsets[p] != NO_OFFSET && seek->offsets[p] != read->offsets[p])
+			broken("transparency: an app commits %d-%d, and reads back %d", p,
+			       seek->offsets[p], read->offsets[p]);
+	}
+}
+
 void promises_note_answer(const struct call *call)
 {
+	if (call->error == ERR_ILLEGAL_GENERATION && world.needs_no_rewind)
+		broken("transparency: app %d has to rejoin for no reason", call->app->id);
 	if (call->error)
 		return;
 	if (call->kind == CALL_COMMIT)

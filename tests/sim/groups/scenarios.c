@@ -58,6 +58,27 @@ static void use_one_host_on_two_instances(void)
 	world.apps[1].proxies[ROUTE_GROUP] = 1;
 }
 
+static void use_sarama(void)
+{
+	use_one_copier();
+	world_use_style(STYLE_SARAMA);
+}
+
+static void use_kafkajs(void)
+{
+	use_one_copier();
+	world_use_style(STYLE_KAFKAJS);
+	if (chance(60))
+		world_use_timers(chance(50) ? COMMIT_DELAY : COMMIT_TRACE);
+}
+
+static void use_static_member(void)
+{
+	use_one_copier();
+	world_use_style(chance(50) ? STYLE_JAVA : STYLE_LIBRDKAFKA);
+	world.has_static_members = true;
+}
+
 static void use_background_copier(void)
 {
 	use_one_copier();
@@ -267,6 +288,33 @@ static void trim_inputs_and_lose_leaders(struct app *app)
 		fault_lose_leader(partition, between(8000, 15000));
 }
 
+static void trim_all_and_stop(struct app *app)
+{
+	EACH_PARTITION(p)
+		topics_trim(p, INPUTS_PER_PARTITION);
+	stop_somehow(app);
+}
+
+static void seek_or_reset(struct app *app)
+{
+	if (chance(50)) {
+		trim_all_and_stop(app);
+		return;
+	}
+	world.needs_no_rewind = true;
+	fault_seek_back(app);
+}
+
+/* The inputs pause, so that the seed outlasts the session of the app's last life. */
+static void restart_at_once(struct app *app)
+{
+	promises_note_crash();
+	app_stop(app, false);
+	world.needs_no_rewind = true;
+	world.inputs_pause_until = engine.now + 2 * SESSION_TIMEOUT;
+	schedule(engine.now + between(50, 1500), app_start, app);
+}
+
 static void delete_topic(struct app *app)
 {
 	topics_delete_input(chance(50) ? 0 : 3 * SECOND);
@@ -346,6 +394,11 @@ static const struct scenario scenarios[] = {
     {"retention takes the inputs, and their leader is gone",
      use_one_copier,
      {{MOMENT_WROTE, trim_inputs_and_lose_leaders}}},
+    {"retention passes the offset of a client that looks first",
+     use_sarama,
+     {{MOMENT_COMMITTED, trim_all_and_stop}}},
+    {"a client seeks or resets by committing", use_kafkajs, {{MOMENT_COMMITTED, seek_or_reset}}},
+    {"a static member restarts", use_static_member, {{MOMENT_WROTE, restart_at_once}}},
     {"the input topic is deleted", use_one_copier, {{MOMENT_WROTE, delete_topic}}},
     {"a timer's app is interrupted", use_one_timer, {{MOMENT_COMMITTED, interrupt_soon}}},
     {"the proxy of a timer's app drains", use_one_timer, {{MOMENT_COMMITTED, drain}}},

@@ -61,6 +61,7 @@ enum call_kind {
 	CALL_LIST_OFFSETS,
 	CALL_FETCH,
 	CALL_PRODUCE,
+	CALL_SEEK, /* a commit that is read back */
 	CALL_KINDS,
 };
 
@@ -70,8 +71,9 @@ struct call {
 	struct app *app;
 	int life, consumer, epoch; /* of the app */
 	int proxy, broker;
-	msec sent_at;
+
 	int32_t correlation_id;
+	const struct connection *connection;
 
 	struct span member;
 	int generation;
@@ -90,6 +92,9 @@ struct style {
 	bool background; /* it rejoins while the app goes on with the records that it holds */
 	bool cooperative;
 	bool deaf_to_commits; /* only a Heartbeat makes it rejoin */
+	bool checks_offsets;  /* it asks where the log begins before it uses a committed offset */
+	bool
+	    seeks_by_commit; /* it seeks and resets by committing an offset and reading that back */
 };
 
 enum style_name {
@@ -100,6 +105,7 @@ enum style_name {
 	STYLE_LIBRDKAFKA,
 	STYLE_COOPERATIVE_LIBRDKAFKA,
 	STYLE_SARAMA,
+	STYLE_KAFKAJS,
 	STYLES,
 };
 
@@ -120,7 +126,9 @@ struct connections {
 
 struct consumed_partition {
 	bool owned, needs_reset;
-	int position; /* NO_OFFSET until it has asked where to resume */
+	int position;  /* NO_OFFSET until it has asked where to resume */
+	int unchecked; /* the committed offset while it asks where the log begins, or NO_OFFSET */
+	int sought;    /* what it is to commit and read back, or NO_OFFSET */
 	int buffer_from, buffer_to;
 	int resumptions;
 	int counted; /* where it resumed, plus the records finished since */
@@ -137,6 +145,7 @@ struct consumer {
 	msec heartbeat_at, fetch_at, step_at;
 	struct member_assignment assignments[8]; /* that it makes as the leader */
 	int assignment_count;
+	const struct call *seek; /* that has succeeded, and is not read back yet */
 	struct consumed_partition partitions[PARTITIONS_MAX];
 };
 
@@ -214,6 +223,7 @@ struct world {
 	const struct style *style;
 	int app_count, partition_count;
 	bool one_host, has_backlog, starts_at_latest;
+	bool has_static_members, has_sought;
 	bool splits;           /* an app's connections move between the instances */
 	bool keeps_timestamps; /* an output has its input's, so a replay is the same to the byte */
 	int hand_size, commit_every;
@@ -232,6 +242,7 @@ struct world {
 	bool leaves_fail; /* those with which the proxy expels a member */
 	struct input_id refused_output;
 	bool inputs_deleted;
+	bool needs_no_rewind; /* no fault is to come that could make the present members rejoin */
 	msec topic_deleted_at, inputs_pause_until;
 
 	struct app apps[APPS_MAX];
@@ -314,6 +325,7 @@ void fault_kill_app(void *app);
 void fault_close_app(void *app);
 void fault_rejoin(void *app);
 void fault_kill_proxy(void *app);
+void fault_seek_back(void *app);
 void fault_drain_proxy(void *app);
 void fault_freeze(struct app *app, msec duration);
 void fault_lose_coordinator(msec duration);
@@ -340,6 +352,8 @@ bool app_is_idle(const struct app *app);
 void consumer_init(struct app *app);
 void consumer_join(struct app *app);
 void consumer_beat(struct app *app);
+/* For a style that seeks by commit. */
+void consumer_seek(struct app *app, int partition, int offset);
 void consumer_fetch(struct app *app);
 /* Hands over the partition's next record, if the library has it. */
 bool consumer_take(struct app *app, int partition, struct job *job);
@@ -414,6 +428,7 @@ void promises_note_records(const struct call *call, int partition);
 void promises_note_visible(struct input_id input, int copies);
 void promises_note_read(const struct app *app, struct input_id input);
 void promises_note_answer(const struct call *call);
+void promises_check_read_back(const struct call *seek, const struct call *read);
 void promises_note_given_up(const struct call *call);
 void promises_note_struck(struct input_id input);
 /* A proxy has chosen to abort an output whose input no longer exists. */

@@ -6,6 +6,7 @@
 
 #define CONFIG_SIZE 1024
 #define INPUT_INTERVAL 400
+#define FIRST_STATIC_JOIN 5
 #define QUIET (2 * SECOND)
 /* No drain of idle links takes this long, so a drain.timeout above it shows one that hangs. */
 #define STOP_PATIENCE (15 * SECOND)
@@ -134,6 +135,8 @@ static void choose_apps(void)
 {
 	world.one_host = world.may_duplicate = chance(15);
 	world.leaves_fail = chance(15);
+	world.has_static_members = world.style->versions[CALL_JOIN] >= FIRST_STATIC_JOIN &&
+	                           !world.style->seeks_by_commit && chance(20);
 	world.drops_stale_commits = chance(20);
 	world.refused_output.offset = chance(5) ? between(0, INPUTS_PER_PARTITION - 1) : NO_OFFSET;
 	if (world.style->background && chance(50))
