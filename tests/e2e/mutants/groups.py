@@ -331,8 +331,8 @@ GATE_RULES = {
 HOLDING_RULES = {
     "a member reads its held commit back": (
         "core/group/seeks.c",
-        "own.offset = held_commits_last(gate->held_commits, input, &own.metadata);",
-        ";",
+        "held_commits_last(gate->held_commits, topic, last)",
+        "NULL",
         "transparency",
     ),
     "a commit is held for commit.delay": (
