@@ -29,11 +29,11 @@ static void use_one_copier(void)
 	world.starts_at_latest = false;
 }
 
-static void use_java_from_latest(void)
+static void use_java_from_its_start(void)
 {
 	use_one_copier();
 	use_java();
-	world.starts_at_latest = true;
+	world.starts_at_latest = chance(60);
 	world.moments_left = 1;
 }
 
@@ -420,7 +420,7 @@ static const struct scenario scenarios[] = {
       {MOMENT_WROTE, go_on},
       {MOMENT_COMMITTED, bring_consumer_back_or_stay}}},
     {"an app freezes before its first Fetch",
-     use_java_from_latest,
+     use_java_from_its_start,
      {{MOMENT_RESUMED, freeze_past_session}}},
     {"an app keeps its position through a rebalance",
      use_cooperative_java,
