@@ -88,8 +88,8 @@ GATE_RULES = {
     ),
     "no record leaves before a first position is committed": (
         "core/group/txn_mode.c",
-        "return WITHHELD_OFFSET;",
-        ";",
+        "return WITHHELD_OFFSET; if (!input->rewound)",
+        "; else if (!input->rewound)",
         "loss",
     ),
     "a closed gate's outputs are not committed at the timeout": (

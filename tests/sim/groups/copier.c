@@ -169,7 +169,7 @@ static void interrupt_poll(struct app *app, const struct call *call)
 
 	EACH_PARTITION(p)
 		has_news |= call->ends[p] > 0;
-	if (has_news && app->held == 0 && !app->waiting && chance(80)) {
+	if (has_news && app->held == 0 && !app->waiting && !world.polls_lazily) {
 		app->work_at = engine.now;
 		app->must_commit = false;
 	}

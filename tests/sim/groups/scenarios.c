@@ -34,6 +34,8 @@ static void use_java_from_its_start(void)
 	use_one_copier();
 	use_java();
 	world.starts_at_latest = chance(60);
+	world.has_no_offsets = true;
+	world.polls_lazily = chance(60);
 	world.moments_left = 1;
 }
 
@@ -43,8 +45,10 @@ static void use_cooperative_java(void)
 	world_use_style(STYLE_COOPERATIVE_JAVA);
 	world.rewind_quiet = 0;
 	world.partition_count = PARTITIONS_MAX;
-	world.has_backlog = false;
+	world.hand_size = HAND_MAX;
+	world.has_backlog = world.polls_lazily = false;
 	world.drops_stale_commits = true;
+	world.moments_left = 1;
 }
 
 static void use_two_javas_on_one_host(void)
@@ -122,6 +126,14 @@ static void use_counting_timer(enum style_name style, int apps)
 static void use_one_timer(void)
 {
 	use_counting_timer((enum style_name)between(STYLE_LIBRDKAFKA, STYLE_SARAMA), 1);
+}
+
+/* Three commits that follow a flush would rule a timer out. */
+static void use_timer_for_three_commits(void)
+{
+	use_one_timer();
+	world.partition_count = 1;
+	world.moments_left = 3;
 }
 
 static void use_cooperative_timer(void)
@@ -273,6 +285,12 @@ static void kill_other_for_long(struct app *app)
 	schedule(engine.now + 2 * SESSION_TIMEOUT, app_start, &world.apps[1]);
 }
 
+static void kill_proxy_perhaps(struct app *app)
+{
+	if (chance(50))
+		schedule(engine.now, fault_kill_proxy, app);
+}
+
 static void commit_before_answer(struct app *app)
 {
 	app->commit_at = engine.now + between(1, 6);
@@ -350,7 +368,7 @@ static void interrupt_soon(struct app *app)
 {
 	static void (*const kinds[])(void *) = {fault_drain_proxy, fault_close_app, fault_rejoin};
 
-	schedule(engine.now + between(0, 800), kinds[between(0, COUNT_OF(kinds) - 1)], app);
+	schedule(engine.now + between(0, 200), kinds[between(0, COUNT_OF(kinds) - 1)], app);
 }
 
 static void leave(struct app *app)
@@ -433,7 +451,9 @@ static const struct scenario scenarios[] = {
      {{MOMENT_POLLED, rejoin_with_records}}},
     {"a client seeks or resets by committing", use_kafkajs, {{MOMENT_COMMITTED, seek_or_reset}}},
     {"the input topic is deleted", use_one_copier, {{MOMENT_WROTE, delete_topic}}},
-    {"a timer's app is interrupted", use_one_timer, {{MOMENT_COMMITTED, interrupt_soon}}},
+    {"a timer's app is interrupted",
+     use_timer_for_three_commits,
+     {{MOMENT_COMMITTED, interrupt_soon}}},
     {"the proxy of a timer's app drains", use_one_timer, {{MOMENT_COMMITTED, drain}}},
     {"the proxy of a timer's app drains just after a rebalance",
      use_one_timer,
@@ -446,7 +466,9 @@ static const struct scenario scenarios[] = {
      {{MOMENT_COMMITTED, rebalance_slowly}}},
     {"a timer fires before an output's answer, and its app crashes",
      use_timer_with_backlog,
-     {{MOMENT_SENT, commit_before_answer}, {MOMENT_COMMITTED, go_on}, {MOMENT_WROTE, crash}}},
+     {{MOMENT_SENT, commit_before_answer},
+      {MOMENT_COMMITTED, kill_proxy_perhaps},
+      {MOMENT_WROTE, crash}}},
     {"a timer fires just before an output, and its app crashes later",
      use_timer_with_backlog,
      {{MOMENT_SENT, commit_before_next_output},

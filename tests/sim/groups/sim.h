@@ -229,6 +229,8 @@ struct world {
 	bool keeps_timestamps; /* an output has its input's, so a replay is the same to the byte */
 	int hand_size, commit_every;
 	int ahead_percent;        /* how often a copier polls again before it commits */
+	bool has_no_offsets;      /* at the start; else half of the partitions have one */
+	bool polls_lazily;        /* a copier sleeps between polls, and does not wait inside them */
 	bool drops_stale_commits; /* a rebalance makes a copier skip the commit of what it holds */
 	msec least_work;          /* for each step of a copier's, or a transformer's slow input */
 	bool has_timer;           /* the apps are transformers */

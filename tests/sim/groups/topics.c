@@ -156,7 +156,7 @@ void topics_init(void)
 		for (int left = world.has_backlog ? between(0, INPUTS_PER_PARTITION / 3) : 0;
 		     left > 0; left--)
 			add_inputs(p, between(1, 2));
-		if (chance(50))
+		if (!world.has_no_offsets && chance(50))
 			coordinator_commit(world.group, &world.input->partitions.items[p], 0);
 	}
 	kafka.hooks = (struct kafka_hooks){refuse, appended};

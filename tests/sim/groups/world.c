@@ -161,6 +161,7 @@ static void set_scene(void)
 	world.partition_count = between(1, PARTITIONS_MAX);
 	world.starts_at_latest = chance(40);
 	world.has_backlog = chance(85);
+	world.polls_lazily = chance(20);
 	world.keeps_timestamps = chance(30);
 	world.hand_size = between(1, HAND_MAX);
 	world_use_style((enum style_name)between(0, STYLES - 1));
