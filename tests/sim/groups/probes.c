@@ -105,8 +105,11 @@ static void check_gate(const struct gate *gate)
 		broken("rewind: the gate is open, and nobody has rejoined since it closed");
 	if (gate->open && !link->has_id && link->id_lost_at < watch->rewound_at)
 		broken("rewind: the gate is open, and has not taken the ID since the app rejoined");
-	if (gate->ratio.broken && keeps_contract && world.refused_output.offset < 0 &&
-	    !world.inputs_deleted && !world.has_sought)
+	/* With rewind.quiet = 0s the gate stays open, and counts outputs whose commit is skipped.
+	 */
+	if (gate->ratio.broken && keeps_contract &&
+	    !(world.drops_stale_commits && world.rewind_quiet == 0) &&
+	    world.refused_output.offset < 0 && !world.inputs_deleted && !world.has_sought)
 		promises_note_misjudged();
 	if (gate->fallback.reason == FALLBACK_TIMER && keeps_contract)
 		broken("diagnosis: an app that flushes and commits is taken for a timer");

@@ -47,8 +47,9 @@ static bool is_live(const struct txn_thread *thread)
 
 static void go_on_later(void (*step)(void *), void *argument)
 {
-	schedule(engine.now + (fault_strikes(3) ? between(1, 2500) : between(1, 25)), step,
-	         argument);
+	bool is_slow = fault_strikes(3) && !world.needs_no_rewind;
+
+	schedule(engine.now + (is_slow ? between(1, 2500) : between(1, 25)), step, argument);
 }
 
 static void submit(struct txn_thread *thread, enum operation operation, void (*step)(void *))
