@@ -35,7 +35,7 @@ static void poll_records(struct app *app)
 	struct consumer *consumer = &app->consumer;
 
 	app->held = app->written = app->committed = 0;
-	app->polled_at = engine.now;
+	app->polled_at = app->active_at = engine.now;
 	if (app->wants_new_consumer)
 		app_replace_consumer(app);
 	if (!world.style->background) {
@@ -77,11 +77,13 @@ static void produce(struct app *app)
 	connection_send(call);
 }
 
-/* The manual's limit: the instance with the consumer cannot see writes that wait at the other. */
+/* The manual's limit. No proxy sees a commit that finds no coordinator, and the instance with a
+ * split app's consumer does not see its writes. */
 static void excuse_long_hold(const struct app *app)
 {
-	if (!world.splits || !world.style->background ||
-	    engine.now - app->polled_at < world.rewind_quiet)
+	msec since = world.splits ? app->polled_at : app->active_at;
+
+	if (!world.style->background || engine.now - since < world.rewind_quiet)
 		return;
 	for (int i = 0; i < app->held; i++)
 		promises_excuse(app->hand[i].input);
@@ -181,6 +183,8 @@ void copier_answered(struct app *app, const struct call *call)
 		interrupt_poll(app, call);
 		return;
 	}
+	if (call->correlation_id)
+		app->active_at = engine.now;
 	app->waiting = false;
 	take_time(app);
 	(call->kind == CALL_PRODUCE ? take_acknowledgement : take_verdict)(app, call);

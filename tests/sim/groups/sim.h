@@ -168,6 +168,7 @@ struct app {
 	bool waiting, must_commit;
 	bool has_rejoined; /* since it polled */
 	msec polled_at, work_at;
+	msec active_at; /* of its last poll, or of the answer to a write or commit that was sent */
 
 	/* A transformer. */
 	msec commit_at;
