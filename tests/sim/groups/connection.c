@@ -151,12 +151,18 @@ static void transmit(struct connection **slot, struct call *call)
 	sink_free(&out);
 }
 
+bool connections_have_coordinator(const struct app *app)
+{
+	return !app->connections.finding &&
+	       leads_to(app->connections.coordinator, app->proxies[ROUTE_GROUP]);
+}
+
 /* So a member is silent while it finds no coordinator. */
 static void send_to_coordinator(struct call *call)
 {
 	struct connections *connections = &call->app->connections;
 
-	if (!connections->finding && leads_to(connections->coordinator, call->proxy)) {
+	if (connections_have_coordinator(call->app)) {
 		transmit(&connections->coordinator, call);
 		return;
 	}

@@ -2,8 +2,7 @@
 #include "protocol/messages/fetch.h"
 #include "tests/sim/groups/sim.h"
 
-/* FindCoordinator, JoinGroup, SyncGroup, Heartbeat, LeaveGroup, OffsetFetch, OffsetCommit, and so
- * on. */
+/* The versions that each library sends, in the order of enum call_kind. */
 static const int16_t java[CALL_KINDS] = {6, 9, 5, 4, 5, 9, 9, 9, 12, 11, 9};
 static const int16_t kafka_python[CALL_KINDS] = {0, 2, 1, 1, 1, 1, 2, 1, 4, 7, 2};
 static const int16_t librdkafka[CALL_KINDS] = {2, 5, 3, 3, 1, 7, 7, 2, 11, 7, 7};
@@ -367,7 +366,7 @@ static void take_fetched(struct app *app, const struct call *call)
 {
 	app->consumer.fetching[call->broker] = false;
 	if (call->error)
-		app->consumer.fetch_at = engine.now + 3 * BACKOFF;
+		app->consumer.fetch_at = engine.now + (msec)3 * BACKOFF;
 	EACH_PARTITION(p) {
 		if (call->assigned[p] && call->kind == CALL_FETCH)
 			take_records(app, call, p);

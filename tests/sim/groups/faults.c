@@ -13,7 +13,8 @@ static void stop_app(struct app *app, bool cleanly)
 	if (!app->running || engine.now < app->frozen_until)
 		return;
 	trace("fault: app %d %s", app->id, cleanly ? "leaves" : "is killed");
-	if (!cleanly)
+	/* To a proxy, an app that ends without a LeaveGroup has crashed. */
+	if (!cleanly || world.has_static_members || !connections_have_coordinator(app))
 		promises_note_crash();
 	app_stop(app, cleanly);
 	schedule(engine.now + (chance(80) ? between(50, 1000) : between(50, 15000)), app_start,

@@ -164,7 +164,7 @@ static void use_timer_without_backlog(void)
 	world.slow_percent = 90;
 	world.moments_left = 1;
 	world.has_backlog = false;
-	world.least_work = 5 * BACKOFF;
+	world.least_work = SECOND / 2;
 }
 
 static void use_two_timers_on_one_host(void)

@@ -263,11 +263,13 @@ struct world {
 extern struct world world;
 extern const struct style styles[STYLES];
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): the arguments are declared names */
 #define EACH_PARTITION(p) for (int p = 0; (p) < world.partition_count; (p)++)
 #define EACH_INPUT_ID(input)                                                                       \
 	for (struct input_id input = {0}; (input).partition < world.partition_count;               \
 	     (input).partition += ++(input).offset / INPUTS_PER_PARTITION,                         \
 	                     (input).offset %= INPUTS_PER_PARTITION)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 static inline bool holds_commits(void)
 {
@@ -327,9 +329,9 @@ void faults_plan(void);
 void faults_restart_proxy(struct process *proxy, bool killed);
 void fault_kill_app(void *app);
 void fault_close_app(void *app);
-void fault_rejoin(void *app);
+void fault_rejoin(void *argument);
 void fault_kill_proxy(void *app);
-void fault_seek_back(void *app);
+void fault_seek_back(void *argument);
 void fault_drain_proxy(void *app);
 void fault_freeze(struct app *app, msec duration);
 void fault_lose_coordinator(msec duration);
@@ -339,16 +341,16 @@ void fault_lose_leader(struct kafka_partition *partition, msec duration);
 void scenario_choose(void);
 void scenario_reach(struct app *app, enum moment moment);
 
-/* app.c */
-void app_start(void *app);
+/* app.c. An `argument` is an app, except that app_answered() takes a call. */
+void app_start(void *argument);
 void app_stop(struct app *app, bool cleanly);
 void app_act(struct app *app);
 /* Whether the moment has come. If not, the app is woken for it. */
 bool app_is_time(struct app *app, msec at);
 struct call *app_new_call(struct app *app, enum call_kind kind);
-void app_answered(void *call);
+void app_answered(void *argument);
 /* Sends some of its connections, or its next consumer, to another instance. */
-void app_split(void *app);
+void app_split(void *argument);
 void app_replace_consumer(struct app *app);
 bool app_is_idle(const struct app *app);
 
@@ -378,6 +380,7 @@ void connection_send(struct call *call);
 /* With `at_once` they are cut. Else each is closed when it has had its answers. */
 void connections_close(struct app *app, bool at_once);
 void connections_close_consumer(struct app *app);
+bool connections_have_coordinator(const struct app *app);
 void connection_cut_one(void *app);
 struct socket_name proxy_address(int proxy, int broker);
 
@@ -409,7 +412,7 @@ void transaction_end(struct transaction *transaction, bool commits);
 /* For an abort that the proxy has chosen. */
 void transaction_abort(struct transaction *transaction);
 /* Ends it against the will of its proxy. It commits only if it was in doubt. May be NULL. */
-void transaction_fail(void *transaction);
+void transaction_fail(void *argument);
 void transactions_note_end(int proxy);
 void transactions_note_deletion(int partition, int start);
 

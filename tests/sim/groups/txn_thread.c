@@ -156,14 +156,15 @@ static bool look_at_outputs(const struct txn_thread *thread, const struct record
 static enum operated store(const struct txn_thread *thread, struct transaction *transaction)
 {
 	struct txn_batch *batch = thread->batches->items;
-	const struct record_set *each;
+	const struct record_set *each = batch->record_sets;
+	bool is_alone = !each->next;
 
-	for (each = batch->record_sets; each; each = each->next) {
+	for (; each; each = each->next) {
 		if (look_at_outputs(thread, each))
 			batch->error = ERR_INVALID_RECORD;
 	}
 	if (batch->error)
-		return batch->record_sets->next ? OPERATION_FAILED : OPERATION_REFUSED;
+		return is_alone ? OPERATION_REFUSED : OPERATION_FAILED;
 	batch->base_offset = world.output->partitions.items->end;
 	for (each = batch->record_sets; each; each = each->next)
 		topics_add_outputs((struct span){each->payload.bytes, each->payload.len},

@@ -1,6 +1,7 @@
 /* Groups and their members. */
 #include "tests/sim/kafka/coordinator.h"
 
+#include <assert.h>
 #include <stdio.h>
 #include <string.h>
 #include <utlist.h>
@@ -321,7 +322,7 @@ static void expire_members(struct kafka_group *group)
 	}
 }
 
-static void on_check_due(void *group);
+static void on_check_due(void *argument);
 
 /* Does all that is due, after a request or a timeout. */
 static void advance(struct kafka_group *group)
@@ -398,6 +399,8 @@ static void add_member(struct kafka_group *group, struct kafka_member *member,
 static void replace_static_member(struct kafka_group *group, struct kafka_member *member,
                                   struct kafka_request *request)
 {
+	assert(group->leader);
+
 	struct span old_leader = group->leader->id;
 
 	refuse_waiting(member, ERR_FENCED_INSTANCE_ID);
