@@ -5,6 +5,7 @@
 #include "proxy/core/produce/validate.h"
 #include "proxy/session/client_stats.h"
 #include "proxy/session/handlers/old_requests.h"
+#include "proxy/session/handlers/txn_backoff.h"
 #include "proxy/session/session.h"
 
 /* From here on, an answer can name brokers in its tagged fields, which decoding drops. */
@@ -12,7 +13,8 @@
 
 bool produce_is_full(const struct session *session)
 {
-	return session->produce.source && producer_source_is_full(session->produce.source);
+	return (producers_are_full() && !session->internal) ||
+	       (session->produce.source && producer_source_is_full(session->produce.source));
 }
 
 void produce_end(struct session *session)
@@ -76,6 +78,21 @@ static void warn_of_own_producer_id(const struct request *req,
 	free(client_id);
 }
 
+/* The writes that the client has sent by the time it sees the close are still carried out. */
+static void close_for_stale_metadata(void *owner)
+{
+	struct session *session = owner;
+
+	if (session->state != SESSION_OPEN)
+		return;
+	log_info(
+	    "closing %s, so that it refreshes its metadata: it writes with acks=0 to a partition "
+	    "that does not exist",
+	    session_format(session).text);
+	session_close(session);
+	session->takes_acks_0 = true;
+}
+
 /*
  * Binds the session to its client.id's producer. Returns false if the request must wait or failed.
  */
@@ -105,6 +122,7 @@ static bool bind_producer(struct request *req, msec now)
 	    .gate_for = session_config(session)->has_links ? gate_for : NULL,
 	    .tcp_ack = liveness_tcp_ack,
 	    .correlation = session->correlation.seen,
+	    .has_stale_metadata = close_for_stale_metadata,
 	};
 	session->produce.source = producer_source_open(
 	    producer_table_get(&session->tenant->producers, name), &setup, now);
@@ -172,6 +190,10 @@ static void pass_through(struct request *req, struct produce_request *request)
 		         session_format(session).text, SPAN_ARGS(req->header.client_id));
 	session->produce.passes_through = true;
 	client_stats_note_passing_through(session);
+	if (session->internal) {
+		txn_backoff_produce(req);
+		return;
+	}
 	if (request->acks != 0) {
 		old_request_forward_then(req,
 		                         version < FIRST_WITH_ADDRESSES ? NULL : request_answer);
@@ -184,6 +206,16 @@ static void pass_through(struct request *req, struct produce_request *request)
 	                NULL);
 }
 
+/* A session that rests keeps its unread input, so it does not rest when that memory is wanted. */
+static void rest_after_refusal(struct session *session, msec now)
+{
+	msec until = session->produce.source->rests_until;
+
+	if (until > now && (!stream_mid_frame(&session->stream) ||
+	                    memory_has_room(POOL_REQUESTS, memory_size(POOL_REQUESTS) / 4)))
+		session->rests_until = until;
+}
+
 static void open_op(struct request *req, const struct produce_request *request, msec now)
 {
 	struct session *session = req->session;
@@ -192,6 +224,7 @@ static void open_op(struct request *req, const struct produce_request *request, 
 
 	producer_source_note_correlation_id(session->produce.source, req->header.correlation_id);
 	producer_io_wake(session->produce.source->producer);
+	rest_after_refusal(session, now);
 	buffer_unref(req->frame);
 	req->frame = NULL;
 	req->header.client_id = (struct span){0};
@@ -219,6 +252,8 @@ static bool within_caps(struct request *req, const struct produce_request *reque
 static bool take(struct request *req, struct produce_request *request, msec now)
 {
 	client_stats_note_produce(req->session, request);
+	gate_table_note_write(&req->session->tenant->gates, &req->session->peer.ip,
+	                      req->header.client_id, request);
 	if (req->session->state != SESSION_OPEN && request->acks != 0) {
 		req->unanswered = true;
 	} else if (has_own_producer_id(request)) {
