@@ -265,10 +265,12 @@ const struct option_row *option_find(enum section_kind kind, const char *key, st
 	size_t best = SIZE_MAX;
 
 	for (const struct option_row *row = option_rows; row < option_rows + option_count; row++) {
-		size_t score = distance_to(row, key) * 2 + (row->section != kind);
-
 		if (row->section == kind && strcasecmp(row->key, key) == 0)
 			return row;
+	}
+	for (const struct option_row *row = option_rows; row < option_rows + option_count; row++) {
+		size_t score = distance_to(row, key) * 2 + (row->section != kind);
+
 		if (score < best) {
 			best = score;
 			nearest = row;

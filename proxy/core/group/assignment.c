@@ -314,6 +314,19 @@ int16_t commit_error(const struct offset_commit_response *response)
 	return error;
 }
 
+/*
+ * Java keeps records that it fetched while the link did not know it, as after a freeze. It then
+ * resumes at the offset that it has looked up, and fetches only what lies behind those records.
+ */
+static int64_t first_position(const struct input *input)
+{
+	const int64_t *listed = input->requests.listed;
+	bool has_prefetched = input->owner->has_past && listed[0] >= 0 &&
+	                      listed[0] < input->position && listed[1] != input->position;
+
+	return has_prefetched ? listed[0] : input->position;
+}
+
 bool assignment_initial_commit(struct assignment *assignment, struct offset_commit_request *request,
                                struct arena *arena)
 {
@@ -324,7 +337,7 @@ bool assignment_initial_commit(struct assignment *assignment, struct offset_comm
 		    (owner && input->owner != owner))
 			continue;
 		owner = input->owner;
-		input->proposed = input->sought >= 0 ? input->sought : input->position;
+		input->proposed = input->sought >= 0 ? input->sought : first_position(input);
 		commit_add(request, owner, &input->tp, input->proposed, span_of(""),
 		           HASH_COUNT(assignment->table), arena);
 	}

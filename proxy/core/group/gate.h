@@ -70,8 +70,9 @@ struct task {
 	int64_t connection; /* that the commit came on */
 	struct span member; /* who departs */
 	bool leaving, is_output;
-	bool is_late;  /* the outputs came when all that was delivered was committed */
-	bool overlaps; /* the commit came while outputs were unanswered */
+	bool is_late;        /* the outputs came when all that was delivered was committed */
+	bool overlaps;       /* the commit came while outputs were unanswered */
+	bool awaits_outputs; /* or while some had arrived that may yet be absorbed */
 	struct task *prev, *next;
 };
 

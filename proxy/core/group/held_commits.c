@@ -277,6 +277,10 @@ void held_commits_delivered(struct gate *gate, struct span topic,
 	if (!held || offset < 0 || (is_owned && !input_has_rewind_offset(input)))
 		return;
 	restart_trace_below(held_commits, held, offset, now);
+	/* Records that come again may get second outputs, which would count for others of their
+	 * IDs. */
+	if (held->traced.begun && offset < held->traced.next)
+		trace_distrust(&held_commits->trace, now);
 	trace_partition_resume(&held_commits->trace, &held->traced, offset,
 	                       is_owned ? input->committed : OFFSET_NONE);
 

@@ -168,6 +168,7 @@ static void take_reset(struct gate *gate, struct input *input, msec now)
 	abort_check_note_reset(gate, input);
 	input->committed = input->delivered = OFFSET_NONE;
 	input->requests.has_seek = false;
+	input->requests.listed[0] = input->requests.listed[1] = OFFSET_NONE;
 	offset_gaps_clear(&input->gaps);
 	gate->ops->report(gate->self, LOG_INFO, "a new position is committed",
 	                  "the app has reset its offset");
@@ -210,13 +211,15 @@ void gate_note_log(struct gate *gate, struct span topic, const struct fetched_pa
 
 /*
  * Without a committed offset, a commit can skip only records that came by another route. It does
- * not if the link has had no output, or if the app has just looked the offset up, as Java does for
- * a partition that it has paused.
+ * not if the app has neither written nor asked where to resume, or if it has just looked the offset
+ * up, as Java does for a partition that it has paused.
  */
 static bool is_first_position(const struct gate *gate, const struct input *input, int64_t offset)
 {
+	bool has_not_begun = !gate->outputs.have_come && !input->requests.knows_committed;
+
 	return input->committed == OFFSET_NONE && input->position < 0 &&
-	       (!gate->outputs.have_come || was_listed(input, offset));
+	       (has_not_begun || was_listed(input, offset));
 }
 
 /* A lower commit after a rebalance may be a late one, which would repeat another member's work. */

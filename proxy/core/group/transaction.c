@@ -13,6 +13,8 @@ void gate_produce(struct gate *gate, struct task *task)
 {
 	task->is_output = true;
 	task->is_late |= gate->outputs.caught_up;
+	for (struct task *queued = gate->tasks; queued; queued = queued->next)
+		queued->overlaps |= queued->awaits_outputs;
 	fallback_check_output(gate);
 	gate_enqueue(gate, task);
 }
@@ -47,6 +49,7 @@ void gate_commit(struct gate *gate, struct task *task, struct span client_id, ms
 	gate_expect_outputs(gate, task->commit, now);
 	task->arrived = now;
 	task->overlaps = has_unanswered_outputs(gate);
+	task->awaits_outputs = gate->outputs.pending > 0;
 	gate_enqueue(gate, task);
 }
 

@@ -139,6 +139,15 @@ static void note_ratio(struct gate *gate, int64_t inputs)
 		                  "app may commit ahead of them");
 }
 
+/*
+ * An output can wait for metadata before it becomes a task. Only then is it known to be no late
+ * copy, and so to overlap the commit.
+ */
+static bool may_have_overtaken(const struct gate *gate, const struct task *task)
+{
+	return task->awaits_outputs && !task->overlaps && gate->outputs.pending > 0;
+}
+
 bool txn_commit_start(struct gate *gate, struct task *task, msec now)
 {
 	enum commit_effect effect = gate->coordinator.key == API_OFFSET_COMMIT
@@ -147,6 +156,9 @@ bool txn_commit_start(struct gate *gate, struct task *task, msec now)
 	int64_t inputs = 0;
 
 	gate->txn.moves_offsets = effect == COMMIT_MOVES;
+	if (gate->txn.moves_offsets && may_have_overtaken(gate, task) &&
+	    now < task->arrived + gate->answer_timeout)
+		return false;
 	if (effect == COMMIT_UNCLEAR && now < task->arrived + gate->answer_timeout)
 		return false;
 	if (gate->txn.moves_offsets)

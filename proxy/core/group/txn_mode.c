@@ -180,8 +180,8 @@ static bool awaits_rewind(const struct gate *gate, msec now)
 
 bool gate_awaits_app(const struct gate *gate, msec now)
 {
-	return gate->open || gate->txn.in_progress ||
-	       (gate->fallback.reason && now < outputs_end_at(gate)) || awaits_rewind(gate, now);
+	return gate->open || gate->txn.in_progress || now < outputs_end_at(gate) ||
+	       awaits_rewind(gate, now);
 }
 
 static msec close_for_drain(struct gate *gate, msec now)

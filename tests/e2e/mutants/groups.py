@@ -327,6 +327,24 @@ GATE_RULES = {
         "",
         "(duplicate|transparency)",
     ),
+    "a commit that overtakes a waiting output shows a timer": (
+        "core/group/txn_commit.c",
+        "return task->awaits_outputs &&",
+        "return false &&",
+        "loss",
+    ),
+    "a drain waits for a timer's outputs behind a closed gate too": (
+        "core/group/txn_mode.c",
+        "gate->txn.in_progress || now < outputs_end_at(gate)",
+        "gate->txn.in_progress || (gate->fallback.reason && now < outputs_end_at(gate))",
+        "loss",
+    ),
+    "a first position lies before the records that Java has prefetched": (
+        "core/group/assignment.c",
+        "return has_prefetched ?",
+        "return false ?",
+        "loss",
+    ),
 }
 HOLDING_RULES = {
     "a member reads its held commit back": (
