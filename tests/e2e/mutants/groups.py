@@ -5,13 +5,13 @@ GATE_RULES = {
         "core/group/membership.c",
         "if (!may_stay_open(gate, member, ref->generation))",
         "if (false)",
-        "(duplicate|loss|rewind)",
+        "(duplicate|livelock|loss|rewind)",
     ),
     "a member that leaves or falls silent closes it": (
         "core/group/txn_mode.c",
         "if (gate_member_is_active(gate, member)) gate_close_for_all",
         "if (false) gate_close_for_all",
-        "duplicate",
+        "(duplicate|loss)",
     ),
     "it is closed at the start, and by a generation that it did not see begin": (
         "core/group/membership.c",
@@ -88,8 +88,8 @@ GATE_RULES = {
     ),
     "no record leaves before a first position is committed": (
         "core/group/txn_mode.c",
-        "return WITHHELD_OFFSET;",
-        ";",
+        "return WITHHELD_OFFSET; if (!input->rewound)",
+        "; else if (!input->rewound)",
         "loss",
     ),
     "a closed gate's outputs are not committed at the timeout": (
@@ -309,8 +309,50 @@ GATE_RULES = {
         "if (false)",
         "loss",
     ),
+    "a reset that only ListOffsets shows replaces the committed offset": (
+        "core/group/seeks.c",
+        "input->committed < start && input->delivered <= start &&",
+        "false &&",
+        "(diagnosis|livelock)",
+    ),
+    "a member reads its negative commit back": (
+        "core/group/seeks.c",
+        "input->requests.has_seek = partition->offset < 0;",
+        "input->requests.has_seek = false;",
+        "(livelock|transparency)",
+    ),
+    "a static member that restarts replaces its predecessor": (
+        "core/group/membership.c",
+        "drop_predecessors(gate, member, now);",
+        "",
+        "(duplicate|transparency)",
+    ),
+    "a commit that overtakes a waiting output shows a timer": (
+        "core/group/txn_commit.c",
+        "return task->awaits_outputs &&",
+        "return false &&",
+        "loss",
+    ),
+    "a drain waits for a timer's outputs behind a closed gate too": (
+        "core/group/txn_mode.c",
+        "gate->txn.in_progress || now < outputs_end_at(gate)",
+        "gate->txn.in_progress || (gate->fallback.reason && now < outputs_end_at(gate))",
+        "loss",
+    ),
+    "a first position lies before the records that Java has prefetched": (
+        "core/group/assignment.c",
+        "return has_prefetched ?",
+        "return false ?",
+        "loss",
+    ),
 }
 HOLDING_RULES = {
+    "a member reads its held commit back": (
+        "core/group/seeks.c",
+        "held_commits_last(gate->held_commits, topic, last)",
+        "NULL",
+        "transparency",
+    ),
     "a commit is held for commit.delay": (
         "core/group/held_commits.c",
         "now - gate->config->delay, now",

@@ -144,11 +144,17 @@ static void transmit(struct connection **slot, struct call *call)
 		*slot = connection_open(call);
 	}
 	call->correlation_id = ++call->app->connections.requests;
-	call->sent_at = engine.now;
+	call->connection = *slot;
 	LL_APPEND((*slot)->unanswered, call);
 	call_write(call, &out);
 	socket_write_frame((*slot)->socket, sink_span(&out));
 	sink_free(&out);
+}
+
+bool connections_have_coordinator(const struct app *app)
+{
+	return !app->connections.finding &&
+	       leads_to(app->connections.coordinator, app->proxies[ROUTE_GROUP]);
 }
 
 /* So a member is silent while it finds no coordinator. */
@@ -156,7 +162,7 @@ static void send_to_coordinator(struct call *call)
 {
 	struct connections *connections = &call->app->connections;
 
-	if (!connections->finding && leads_to(connections->coordinator, call->proxy)) {
+	if (connections_have_coordinator(call->app)) {
 		transmit(&connections->coordinator, call);
 		return;
 	}

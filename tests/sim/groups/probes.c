@@ -109,10 +109,12 @@ static void check_gate(const struct gate *gate)
 	 */
 	if (gate->ratio.broken && keeps_contract &&
 	    !(world.drops_stale_commits && world.rewind_quiet == 0) &&
-	    world.refused_output.offset < 0 && !world.inputs_deleted)
+	    world.refused_output.offset < 0 && !world.inputs_deleted && !world.has_sought)
 		promises_note_misjudged();
 	if (gate->fallback.reason == FALLBACK_TIMER && keeps_contract)
 		broken("diagnosis: an app that flushes and commits is taken for a timer");
+	if (gate->fallback.reason == FALLBACK_SEEK && keeps_contract)
+		broken("diagnosis: an app that resumes where it may is taken to seek forward");
 	/* Fetches that came before the gate knew the member look like those of a split app. */
 	world.may_duplicate |= gate->fallback.reason == FALLBACK_SPLIT && watch->fetched_unseen;
 }

@@ -29,11 +29,11 @@ static void use_one_copier(void)
 	world.starts_at_latest = false;
 }
 
-static void use_java_from_latest(void)
+static void use_java_from_its_start(void)
 {
 	use_one_copier();
 	use_java();
-	world.starts_at_latest = true;
+	world.starts_at_latest = chance(60);
 	world.has_no_offsets = true;
 	world.polls_lazily = chance(60);
 	world.moments_left = 1;
@@ -80,6 +80,27 @@ static void use_one_host_on_two_instances(void)
 	world.rewind_quiet = world.least_work + SECOND;
 	world.one_host = world.may_duplicate = true;
 	world.apps[1].proxies[ROUTE_GROUP] = 1;
+}
+
+static void use_sarama(void)
+{
+	use_one_copier();
+	world_use_style(STYLE_SARAMA);
+}
+
+static void use_kafkajs(void)
+{
+	use_one_copier();
+	world_use_style(STYLE_KAFKAJS);
+	if (chance(60))
+		world_use_timers(chance(50) ? COMMIT_DELAY : COMMIT_TRACE);
+}
+
+static void use_static_member(void)
+{
+	use_one_copier();
+	world_use_style(chance(50) ? STYLE_JAVA : STYLE_LIBRDKAFKA);
+	world.has_static_members = true;
 }
 
 static void use_background_copier(void)
@@ -143,7 +164,7 @@ static void use_timer_without_backlog(void)
 	world.slow_percent = 90;
 	world.moments_left = 1;
 	world.has_backlog = false;
-	world.least_work = 5 * BACKOFF;
+	world.least_work = SECOND / 2;
 }
 
 static void use_two_timers_on_one_host(void)
@@ -309,6 +330,33 @@ static void trim_inputs_and_lose_leaders(struct app *app)
 		fault_lose_leader(partition, between(8000, 15000));
 }
 
+static void trim_all_and_stop(struct app *app)
+{
+	EACH_PARTITION(p)
+		topics_trim(p, INPUTS_PER_PARTITION);
+	stop_somehow(app);
+}
+
+static void seek_or_reset(struct app *app)
+{
+	if (chance(50)) {
+		trim_all_and_stop(app);
+		return;
+	}
+	world.needs_no_rewind = true;
+	fault_seek_back(app);
+}
+
+/* The inputs pause, so that the seed outlasts the session of the app's last life. */
+static void restart_at_once(struct app *app)
+{
+	promises_note_crash();
+	app_stop(app, false);
+	world.needs_no_rewind = true;
+	world.inputs_pause_until = engine.now + 2 * SESSION_TIMEOUT;
+	schedule(engine.now + between(50, 1500), app_start, app);
+}
+
 static void delete_topic(struct app *app)
 {
 	topics_delete_input(chance(50) ? 0 : 3 * SECOND);
@@ -372,6 +420,7 @@ static void rejoin_once_abandoned(struct app *app)
 	         app);
 }
 
+/* The last few get fewer seeds, so they are those that seldom miss. */
 static const struct scenario scenarios[] = {
     {"commits move to an instance without the group",
      use_second_without_group,
@@ -389,7 +438,7 @@ static const struct scenario scenarios[] = {
       {MOMENT_WROTE, go_on},
       {MOMENT_COMMITTED, bring_consumer_back_or_stay}}},
     {"an app freezes before its first Fetch",
-     use_java_from_latest,
+     use_java_from_its_start,
      {{MOMENT_RESUMED, freeze_past_session}}},
     {"an app keeps its position through a rebalance",
      use_cooperative_java,
@@ -400,10 +449,7 @@ static const struct scenario scenarios[] = {
     {"an app rejoins with records in hand",
      use_background_copier,
      {{MOMENT_POLLED, rejoin_with_records}}},
-    {"retention takes the inputs", use_one_copier, {{MOMENT_WROTE, trim_inputs}}},
-    {"retention takes the inputs, and their leader is gone",
-     use_one_copier,
-     {{MOMENT_WROTE, trim_inputs_and_lose_leaders}}},
+    {"a client seeks or resets by committing", use_kafkajs, {{MOMENT_COMMITTED, seek_or_reset}}},
     {"the input topic is deleted", use_one_copier, {{MOMENT_WROTE, delete_topic}}},
     {"a timer's app is interrupted",
      use_timer_for_three_commits,
@@ -442,12 +488,20 @@ static const struct scenario scenarios[] = {
     {"the proxy of an app that commits ahead drains",
      use_commits_ahead,
      {{MOMENT_COMMITTED, drain}}},
-    {"all crashes before the first position is committed",
-     use_held_commits_from_latest,
-     {{MOMENT_RESUMED, lose_first_commit}}},
     {"an app that commits ahead loses its coordinator",
      use_commits_ahead,
      {{MOMENT_WROTE, lose_coordinator}}},
+    {"retention takes the inputs", use_one_copier, {{MOMENT_WROTE, trim_inputs}}},
+    {"retention takes the inputs, and their leader is gone",
+     use_one_copier,
+     {{MOMENT_WROTE, trim_inputs_and_lose_leaders}}},
+    {"retention passes the offset of a client that looks first",
+     use_sarama,
+     {{MOMENT_COMMITTED, trim_all_and_stop}}},
+    {"a static member restarts", use_static_member, {{MOMENT_WROTE, restart_at_once}}},
+    {"all crashes before the first position is committed",
+     use_held_commits_from_latest,
+     {{MOMENT_RESUMED, lose_first_commit}}},
     {"a member rejoins just after a write is abandoned",
      use_held_commits,
      {{MOMENT_COMMITTED, stall_past_delivery_timeout}, {MOMENT_GAVE_UP, rejoin_once_abandoned}}},

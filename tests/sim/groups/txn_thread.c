@@ -47,8 +47,9 @@ static bool is_live(const struct txn_thread *thread)
 
 static void go_on_later(void (*step)(void *), void *argument)
 {
-	schedule(engine.now + (fault_strikes(3) ? between(1, 2500) : between(1, 25)), step,
-	         argument);
+	bool is_slow = fault_strikes(3) && !world.needs_no_rewind;
+
+	schedule(engine.now + (is_slow ? between(1, 2500) : between(1, 25)), step, argument);
 }
 
 static void submit(struct txn_thread *thread, enum operation operation, void (*step)(void *))
@@ -155,14 +156,15 @@ static bool look_at_outputs(const struct txn_thread *thread, const struct record
 static enum operated store(const struct txn_thread *thread, struct transaction *transaction)
 {
 	struct txn_batch *batch = thread->batches->items;
-	const struct record_set *each;
+	const struct record_set *each = batch->record_sets;
+	bool is_alone = !each->next;
 
-	for (each = batch->record_sets; each; each = each->next) {
+	for (; each; each = each->next) {
 		if (look_at_outputs(thread, each))
 			batch->error = ERR_INVALID_RECORD;
 	}
 	if (batch->error)
-		return batch->record_sets->next ? OPERATION_FAILED : OPERATION_REFUSED;
+		return is_alone ? OPERATION_REFUSED : OPERATION_FAILED;
 	batch->base_offset = world.output->partitions.items->end;
 	for (each = batch->record_sets; each; each = each->next)
 		topics_add_outputs((struct span){each->payload.bytes, each->payload.len},
