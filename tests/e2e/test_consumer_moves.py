@@ -1,67 +1,21 @@
 """Real consumers reset, seek, pause and restart, directly and under each mode of a [group]."""
 
 import time
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from confluent_kafka import admin as kafka_admin
 
 from rig import api
-from rig.admin import Admin, watched
-from rig.pipeline import Pipeline
+from rig.admin import Admin
+from rig.routes import COUNT, MODES, Routes
 from rig.wait import PATIENCE, wait_for
-from rig.wire import Api, Connection, Writer
+from rig.wire import Api
 
-MODES = ("transaction", "delay", "trace")
-ROUTES = ("direct", *MODES)
-COUNT = 20
 BRIEF, FOREVER = "300ms", "1h"
 
 
 def long(*values):
     return pytest.param(*values, marks=pytest.mark.long)
-
-
-class Routes:
-    """A pipeline with COUNT inputs for each route. The direct one comes first, as the control."""
-
-    def __init__(self, lab, delay, partitions=1):
-        def make(route):
-            pipeline = Pipeline(lab.cluster, route, keyed=True, partitions=partitions)
-            pipeline.feed(COUNT * partitions)
-            return pipeline
-
-        with ThreadPoolExecutor() as pool:
-            self.pipelines = dict(zip(ROUTES, pool.map(make, ROUTES), strict=True))
-        config = self.pipelines["transaction"].config(commit_delay=delay)
-        for mode in ("delay", "trace"):
-            config |= self.pipelines[mode].holding(mode, delay)
-        self.lab, self.proxy = lab, lab.proxy(watched(config))
-
-    def start(self, library, **options):
-        return {
-            route: self.lab.mover(library, self._address(route), pipeline, **options)
-            for route, pipeline in self.pipelines.items()
-        }
-
-    def feed(self, count):
-        for pipeline in self.pipelines.values():
-            pipeline.feed(count)
-
-    def set_offsets(self, offset):
-        for each in self.pipelines.values():
-            with Connection(each.cluster.coordinator(each.group).direct) as tool:
-                request = Writer().string(each.group).int32(-1).string("").int64(-1)
-                api.one_partition(request, each.input, 0).int64(offset).string("")
-                api.check(api.skip_to_partition(tool.call(Api.OFFSET_COMMIT, 2, request)).int16())
-
-    def trim(self, before):
-        for each in self.pipelines.values():
-            with api.connect_to_leader(each.cluster.direct, each.input) as leader:
-                api.delete_records(leader, each.input, before=before)
-
-    def _address(self, route):
-        return self.lab.cluster.relayed if route == "direct" else self.proxy.address
 
 
 def visible(pipeline):

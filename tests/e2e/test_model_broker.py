@@ -43,6 +43,11 @@ class ModelSocket:
         pass
 
 
+class ModelConnection(Connection):
+    def __init__(self, model, number):
+        self._begin(ModelSocket(model, number), "rig")
+
+
 @pytest.fixture(scope="module")
 def serve():
     run([ROOT / "dev", "make", SERVE], timeout=900)
@@ -64,7 +69,7 @@ def compare(cluster, serve):
                 return list(script(connect, topic, random.Random(seed), now))
 
             real = answers(lambda: stack.enter_context(Connection(real_address(topic))))
-            assert answers(lambda: Connection(ModelSocket(model, next(numbers)))) == real
+            assert answers(lambda: ModelConnection(model, next(numbers))) == real
         return real
 
     return play

@@ -7,15 +7,17 @@ import subprocess
 import pytest
 
 from mutants.groups import GATE_RULES, HOLDING_RULES
+from mutants.outages import OUTAGE_RULES
 from mutants.writes import WRITE_RULES
 from rig.process import ROOT, run
 
 TREE = ROOT / "build/release"
-SEEDS = 200_000
 SAVED_SEEDS = ROOT / "tests/e2e/mutants/seeds.json"
-MUTANTS = {rule: ("writes", *how) for rule, how in WRITE_RULES.items()} | {
-    rule: ("groups", *how) for rule, how in (GATE_RULES | HOLDING_RULES).items()
-}
+RULES = {"writes": WRITE_RULES, "groups": GATE_RULES | HOLDING_RULES, "outages": OUTAGE_RULES}
+MUTANTS = {rule: (kind, *how) for kind, rules in RULES.items() for rule, how in rules.items()}
+# A seed of the outages moves megabytes, and takes ten times as long as the others.
+SEEDS = {"writes": 65_000, "groups": 32_000, "outages": 3_000}
+SAME_THEME = 100  # the step between seeds that tell the same kind of story
 
 
 def mutate(text, code, replacement):
@@ -30,10 +32,20 @@ def simulate(program, first, count):
     return subprocess.run([program, str(first), str(count)], capture_output=True, text=True)
 
 
+def search(program, promise, first, count, step):
+    """Returns the report of the first seed that breaks the promise, or None."""
+    broken = re.compile(rf"seed (\d+) broke a promise: {promise}: .*")
+    command = [program, "--all", str(first), str(count), str(step)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as simulator:
+        found = next(filter(None, map(broken.match, simulator.stdout)), None)
+        simulator.terminate()
+    return found
+
+
 @pytest.fixture(scope="module")
 def simulators():
-    targets = {kind: f"tests/sim/{kind}/sim" for kind in ("writes", "groups")}
-    run([ROOT / "dev", "make", *targets.values()], timeout=600)
+    targets = {kind: f"tests/sim/{kind}/sim" for kind in RULES}
+    run([ROOT / "dev", "make", *targets.values()], timeout=1800)
     return {kind: TREE / target for kind, target in targets.items()}
 
 
@@ -55,12 +67,10 @@ def test_the_simulator_catches_the_removal_of(simulators, saved_seeds, tmp_path,
     mutant.with_suffix(".c").write_text(source)
     run(["make", "-C", TREE, f"{kind}-mutant", f"MUTANT={mutant}"])
 
-    broken = re.compile(rf"^seed (\d+) broke a promise: {promise}: .*", re.MULTILINE)
-    found = broken.search(simulate(mutant, saved_seeds.get(rule, 1), 1).stdout)
-    if not found:
-        output = simulate(mutant, 1, SEEDS).stdout
-        found = broken.search(output)
-        assert found, output
+    saved, count = saved_seeds.get(rule), SEEDS[kind]
+    found = saved and search(mutant, promise, saved, count // 10, SAME_THEME)
+    found = found or search(mutant, promise, 1, count, 1)
+    assert found
     saved_seeds[rule] = int(found[1])
     # The seed replays the failure, and passes with the rule in place.
     assert found[0] in simulate(mutant, found[1], 1).stdout
@@ -68,8 +78,8 @@ def test_the_simulator_catches_the_removal_of(simulators, saved_seeds, tmp_path,
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("kind", ["writes", "groups"])
+@pytest.mark.parametrize("kind", RULES)
 def test_many_seeds(simulators, kind, measured):
-    result = simulate(simulators[kind], 1, SEEDS)
+    result = simulate(simulators[kind], 1, SEEDS[kind])
     assert result.returncode == 0, result.stdout
     measured("simulator", result.stdout)

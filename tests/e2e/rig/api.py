@@ -23,6 +23,7 @@ class Error(IntEnum):
     OFFSET_OUT_OF_RANGE = 1
     CORRUPT_MESSAGE = 2
     UNKNOWN_TOPIC_OR_PARTITION = 3
+    LEADER_NOT_AVAILABLE = 5
     NOT_LEADER = 6
     MESSAGE_TOO_LARGE = 10
     OFFSET_METADATA_TOO_LARGE = 12
@@ -241,6 +242,36 @@ def create_topic(
     answer.raw(8)  # throttle time, topic count
     answer.string()
     return answer.int16()
+
+
+def add_partition(connection: Connection, topic: str, index: int, replicas: list[int]) -> None:
+    request = Writer().count(1).string(topic).int32(index + 1).count(1).count(len(replicas))
+    for broker in replicas:
+        request.int32(broker)
+    answer = connection.call(Api.CREATE_PARTITIONS, 0, request.int32(_BROKER_TIMEOUT_MS).int8(False))
+    answer.raw(8)  # throttle time, topic count
+    answer.string()
+    check(answer.int16())
+
+
+def reassign(connection: Connection, topic: str, partition: int, replicas: list[int]) -> None:
+    request = one_partition(Writer(flexible=True).int32(_BROKER_TIMEOUT_MS), topic, partition)
+    request.count(len(replicas))
+    for broker in replicas:
+        request.int32(broker)
+    answer = connection.call(Api.ALTER_PARTITION_REASSIGNMENTS, 0, request.tags().tags().tags())
+    answer.int32()  # throttle time
+    check(answer.int16())
+    answer.string()  # error message
+    check(skip_to_partition(answer).int16())
+
+
+def elect_unclean(connection: Connection, topic: str, partition: int) -> None:
+    request = one_partition(Writer().int8(1), topic, partition).int32(_BROKER_TIMEOUT_MS)
+    answer = connection.call(Api.ELECT_LEADERS, 1, request)
+    answer.int32()  # throttle time
+    check(answer.int16())
+    check(skip_to_partition(answer).int16())
 
 
 def delete_records(connection: Connection, topic: str, *, before: int) -> None:

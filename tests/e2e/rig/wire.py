@@ -37,6 +37,9 @@ class Api(IntEnum):
     END_TXN = 26
     DESCRIBE_CONFIGS = 32
     SASL_AUTHENTICATE = 36
+    CREATE_PARTITIONS = 37
+    ELECT_LEADERS = 43
+    ALTER_PARTITION_REASSIGNMENTS = 45
     ALTER_CLIENT_QUOTAS = 49
     DESCRIBE_CLUSTER = 60
     CONSUMER_GROUP_HEARTBEAT = 68
@@ -179,8 +182,12 @@ class Connection:
         timeout: float = PATIENCE,
         source: str | None = None,
     ):
-        self.socket = socket.create_connection(address, timeout, (source, 0) if source else None)
-        self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        opened = socket.create_connection(address, timeout, (source, 0) if source else None)
+        opened.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._begin(opened, client_id)
+
+    def _begin(self, opened: socket.socket, client_id: str | None) -> None:
+        self.socket = opened
         self._client_id = client_id
         self._correlation_id = 0
         self._awaited: deque[tuple[int, int, bool]] = deque()

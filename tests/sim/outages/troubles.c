@@ -5,6 +5,8 @@
 #define WIDE "wide"
 /* The manual: a burst into a partition that has just stopped holds others up for about 3 s. */
 #define STUCK_PATIENCE (4 * SECOND)
+/* Stalled peers that fill the memory can delay that burst, and fill it again behind it. */
+#define STALLED_PATIENCE (3 * SECOND)
 
 static void leave(void *client)
 {
@@ -140,17 +142,17 @@ static void plan(int percent, void (*begin)(void *))
 /* Newcomers are refused once descriptors have run out, so that trouble comes alone. */
 void troubles_plan(void)
 {
-	bool is_stuck = chance(15);
+	bool is_stuck = chance(15), has_stalled_peers = chance(25);
 
 	world.refuses_newcomers = !is_stuck && chance(15);
-	world.patience = is_stuck ? STUCK_PATIENCE : SECOND;
+	world.patience = is_stuck ? STUCK_PATIENCE + has_stalled_peers * STALLED_PATIENCE : SECOND;
 	if (world.refuses_newcomers) {
 		world.proxy->descriptor_limit = between(64, 256);
 		plan(100, open_idle_clients);
 		return;
 	}
 	plan(is_stuck ? 100 : 0, stick_topic);
-	plan(25, stall_peers);
+	plan(has_stalled_peers ? 100 : 0, stall_peers);
 	plan(15, deafen_consumers);
 	plan(10, start_wide_producers);
 	plan(15, send_burst);
