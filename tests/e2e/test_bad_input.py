@@ -67,7 +67,7 @@ def test_a_bad_batch_fails_only_its_partition(lab, cluster):
     good = Batch([Record(b"good")]).encode()
     bad = {
         good[:-1] + b"?": api.Error.CORRUPT_MESSAGE,
-        good[:-1]: api.Error.CORRUPT_MESSAGE,
+        good[:-1]: api.Error.INVALID_RECORD,
         good + good: api.Error.INVALID_RECORD,
         b"": api.Error.INVALID_RECORD,
         Batch([Record(b"x")], transactional=True).encode(): api.Error.INVALID_RECORD,

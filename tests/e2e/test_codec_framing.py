@@ -118,7 +118,7 @@ def test_a_batch_is_stored_if_and_only_if_a_broker_stores_it(lab, cluster, proxy
         assert taken == stored
         for framing in FRAMINGS.keys() - stored:
             error = api.produce(connection, proxied, batch_in(framing)).error
-            assert error in (api.Error.CORRUPT_MESSAGE, api.Error.INVALID_RECORD), framing
+            assert error == api.Error.INVALID_RECORD, framing
     assert lab.log(proxied).values == lab.log(control).values
 
 

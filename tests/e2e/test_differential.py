@@ -3,7 +3,6 @@
 Each route has its own copy of a story's topic. What may differ is a row of the manual's table.
 """
 
-import dataclasses
 import random
 import re
 import time
@@ -12,7 +11,7 @@ from typing import NamedTuple
 
 import pytest
 
-from rig import api, old_api
+from rig import api, messages, old_api
 from rig.api import Error
 from rig.cluster import Cluster
 from rig.lab import Lab
@@ -33,6 +32,8 @@ TOPIC_CONFIGS = [
     {"message.timestamp.type": "LogAppendTime"},
     {"compression.type": "gzip"},
 ]
+MISSING = Error.UNKNOWN_TOPIC_OR_PARTITION
+MALFORMED = (Error.CORRUPT_MESSAGE, Error.INVALID_RECORD)
 NO_LEADER = (Error.LEADER_NOT_AVAILABLE, Error.NOT_LEADER)
 
 
@@ -42,7 +43,7 @@ def long(*values):
 
 def differences_in_manual():
     section = (ROOT / "docs/clients.md").read_text().split("## Differences from a direct")[1]
-    return set(re.findall(r"^\| \*\*(.+?)\*\*", section.split("\n## ")[0], re.MULTILINE))
+    return set(re.findall(r"^\| \*\*(.+?):?\*\*", section.split("\n## ")[0], re.MULTILINE))
 
 
 @pytest.fixture(scope="module")
@@ -105,12 +106,13 @@ class Route:
         return Answer(produced.error, produced.offset)
 
     def read(self, partition, offset):
+        """Returns the records, or an error."""
+        self.leaders.pop(partition, None)
         try:
             batches = api.fetch(self.connect(partition), self.topic, partition, offset, wait_ms=0)
         except api.KafkaError as error:
             return error.code
-        records = (record for batch in batches for record in batch.records)
-        return [(record.offset, record) for record in records if record.offset >= offset]
+        return [record for batch in batches for record in batch.records if record.offset >= offset]
 
     def hang_up(self):
         self.leaders.clear()
@@ -120,8 +122,19 @@ class Route:
 
 def excuse(write, route, expected, got):
     """The manual's row for an answer that differs, or None."""
-    if got.error == Error.NOT_ENOUGH_REPLICAS and write.acks == 1 and route.name == "default":
-        return "acks=1 below min.insync.replicas"
+    is_odd = write.kind in ODD
+    if expected in NO_LEADER:
+        return "An old leader"
+    if got == Error.NOT_ENOUGH_REPLICAS and write.acks == 1 and route.name == "default":
+        return "Too few replicas for `acks=1`"
+    if is_odd and got in MALFORMED and expected in (MISSING, Error.NOT_ENOUGH_REPLICAS):
+        return "Two faults at once"
+    if write.kind == "format 1" and expected == Error.INVALID_RECORD:
+        return "An old format in a new request"
+    if write.kind == "a batch and a half" and got == Error.INVALID_RECORD:
+        return "Part of a second batch"
+    if "codec" in write.kind and (expected, got) == (-1, Error.INVALID_RECORD):
+        return "Records that do not decompress"
     return None
 
 
@@ -133,6 +146,7 @@ class Story:
             "max.message.bytes": MAX_MESSAGE_BYTES,
             "min.insync.replicas": 2,
         }
+        self.has_append_time = "message.timestamp.type" in self.configs
         self.partitions = 0
         self.errors, self.excuses, self.findings = set(), set(), []
 
@@ -142,45 +156,70 @@ class Story:
         count, now = self.rng.randint(2, 4), fine_timestamp()
         return [Record(*(self.rng.randbytes(12) for _ in "vk"), (), now) for _ in range(count)]
 
-    def write(self, kind=None, partition=None, acks=None):
+    def some_write(self, kind=None, partition=None, acks=None):
         kind = kind or self.rng.choice([*self.rng.choice([ORDINARY, ODD])])
         if partition is None:
             partition = self.rng.choices(range(self.partitions + 1), [6] * self.partitions + [1])[0]
         data = (ORDINARY | ODD)[kind](self.some_records())
-        write = Write(kind, partition, acks or self.rng.choice([1, -1]), data)
-        (expected, took), *others = (timed(route.write, write) for route in self.routes)
-        self.errors.add(expected.error)
-        for route, (got, proxy_took) in zip(self.routes[1:], others, strict=True):
-            if proxy_took > took + SOON:
-                self.findings.append(f"{route.topic}: {write[:3]} took {proxy_took:.0f} s")
-            if got != expected:
-                self.judge(write, route, expected, got)
+        return Write(kind, partition, acks or self.rng.choice([1, -1]), data)
+
+    def write(self, *arguments, **options):
+        write = self.some_write(*arguments, **options)
+        answers, times = zip(*(timed(route.write, write) for route in self.routes), strict=True)
+        self.errors.add(answers[0].error)
+        for route, got, took in zip(self.routes, answers, times, strict=True):
+            if took > times[0] + SOON:
+                self.findings.append(f"{route.topic}: {write[:3]} took {took:.0f} s")
+            if got != answers[0]:
+                self.judge(write, route, answers[0], got)
+        self.even_out(write, answers)
 
     def judge(self, write, route, expected, got):
-        if row := excuse(write, route, expected, got):
+        if expected.error != got.error and (row := excuse(write, route, expected.error, got.error)):
             self.excuses.add(row)
         else:
             self.findings.append(f"{route.topic}: {write[:3]} got {got}, directly {expected}")
-        if expected.error == Error.NONE and got.error:
-            Route("repair", self.cluster.direct, route.topic).write(write)
+
+    def even_out(self, write, answers):
+        """What one route has stored is added to the others, so that later offsets compare."""
+        if all(answer.error for answer in answers):
+            return
+        if write.kind == "format 1":
+            records = [*messages.decode(1, write.data)]
+            write = write._replace(data=Batch(records).encode())
+        for route, answer in zip(self.routes, answers, strict=True):
+            if answer.error:
+                self.write_directly(route.topic, write._replace(acks=1))
+
+    def write_directly(self, topic, write):
+        route = Route("direct", self.cluster.direct, topic)
+        wait_for(f"a write to {topic}", lambda: route.write(write).error == Error.NONE)
+        route.hang_up()
 
     def write_some(self):
         for _ in range(self.rng.randint(3, 8)):
             self.write()
 
     def read(self):
-        """From anywhere, also beyond the end, and from the start."""
+        """From the start, and from anywhere up to beyond the end."""
         for partition in range(self.partitions + 1):
             for offset in (0, self.rng.randrange(40)):
-                expected, *others = (self.view(r.read(partition, offset)) for r in self.routes)
+                expected, *others = (route.read(partition, offset) for route in self.routes)
                 for route, got in zip(self.routes[1:], others, strict=True):
-                    if got != expected:
-                        self.findings.append(f"{route.topic}-{partition}: {got} != {expected}")
+                    self.compare(f"{route.topic}-{partition} from {offset}", expected, got)
 
-    def view(self, read):
-        if isinstance(read, int):
-            return read
-        return [(offset, *dataclasses.astuple(record)[:4]) for offset, record in read]
+    def compare(self, where, expected, got):
+        if isinstance(expected, int) or isinstance(got, int) or len(expected) != len(got):
+            if got != expected:
+                self.findings.append(f"{where}: {got!s:.200}, directly {expected!s:.200}")
+            return
+        for direct, proxied in zip(expected, got, strict=True):
+            if direct.timestamp == -1 and proxied.timestamp > 0:
+                self.excuses.add("No timestamp")
+            elif direct.timestamp != proxied.timestamp and not self.has_append_time:
+                self.findings.append(f"{where}: {proxied}, directly {direct}")
+            if content(direct) != content(proxied):
+                self.findings.append(f"{where}: {proxied}, directly {direct}")
 
     def hang_up(self):
         for route in self.routes:
@@ -274,7 +313,10 @@ class Story:
         """These records are acknowledged and read, and the election will lose them."""
         for route in self.routes:
             api.set_topic_config(self.cluster.direct, route.topic, "min.insync.replicas", 1)
-        self.wait_until_visible()
+        for partition in range(self.partitions):
+            write = self.some_write("none", partition, acks=-1)
+            for route in self.routes:
+                self.write_directly(route.topic, write)
         self.write("none", partition=0, acks=-1)
         self.write_some()
         self.read()
@@ -294,6 +336,10 @@ class Story:
         self.wait_until_replicated()
         self.read()
         self.hang_up()
+
+
+def content(record):
+    return record.offset, record.key, record.value, record.headers
 
 
 def timed(action, *arguments):

@@ -6,6 +6,8 @@
 #include "protocol/message_set.h"
 
 #define BATCH_LIMITS_PER_REQUEST 4
+/* A broker ignores bytes behind a batch that are too few for the offset and length of another. */
+#define IGNORED_TAIL_MAX 11
 
 static int16_t complain(struct validation *validation, int16_t error, const char *complaint)
 {
@@ -43,17 +45,18 @@ bool records_have_producer_id(struct span records)
 	return batch_read(&in, &batch) && batch.seq.producer_id >= 0;
 }
 
+/* Clients retry after CORRUPT_MESSAGE, so that error is only for what the network may have done. */
 static int16_t check_header(struct validation *validation, struct span records, struct batch *batch)
 {
-	struct cursor in = cursor_over(records);
+	struct cursor in = cursor_over(records), whole = in;
 
-	if (records.len == 0)
-		return complain(validation, ERR_INVALID_RECORD, "there is no batch");
+	if (!records_next(&whole).data)
+		return complain(validation, ERR_INVALID_RECORD, "there is no whole batch");
 	if (!batch_read(&in, batch))
 		return complain(validation, ERR_CORRUPT_MESSAGE, in.error);
 	if (!batch_crc_ok(batch))
 		return complain(validation, ERR_CORRUPT_MESSAGE, "the batch's CRC is wrong");
-	if (cursor_left(&in) > 0)
+	if (cursor_left(&in) > IGNORED_TAIL_MAX)
 		return complain(validation, ERR_INVALID_RECORD, "there is more than one batch");
 	if (batch->count <= 0 || batch->last_offset_delta != batch->count - 1)
 		return complain(validation, ERR_INVALID_RECORD,
@@ -96,7 +99,7 @@ static int16_t check_inflation(struct validation *validation, enum inflated resu
 		return complain(validation, ERR_MESSAGE_TOO_LARGE,
 		                "the records decompress to more than batch.max.bytes allows");
 	if (result == INFLATE_CORRUPT)
-		return complain(validation, ERR_CORRUPT_MESSAGE,
+		return complain(validation, ERR_INVALID_RECORD,
 		                "the records cannot be decompressed");
 	return ERR_NONE;
 }

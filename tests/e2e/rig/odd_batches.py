@@ -88,6 +88,7 @@ ODD: dict[str, Make] = {
     "no batch": _edited(lambda _: b""),
     "half a batch": _edited(lambda batch: batch[: len(batch) // 2]),
     "two batches": _edited(lambda batch: batch + batch),
+    "a batch and a half": _edited(lambda batch: batch + batch[: len(batch) // 2]),
     "bytes behind the batch": _edited(lambda batch: batch + bytes(5)),
     "bytes behind the records": _edited(lambda batch: _sealed(batch + bytes(5))),
     "zeros behind gzip": _edited(lambda batch: _sealed(batch + bytes(8)), "gzip"),
