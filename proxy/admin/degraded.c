@@ -11,7 +11,7 @@ const struct degraded_words degraded_words[DEGRADED_COUNT] = {
     [DEGRADED_TOPIC_FORMAT] = {"topic_format",
                                "A topic's message format has no producer IDs; upgrade it to 2."},
     [DEGRADED_WRITE_ABANDONED] = {"write_abandoned",
-                                  "No broker confirmed a write within delivery.timeout."},
+                                  "No broker confirmed a write within delivery.timeout, or before memory ran short."},
     [DEGRADED_UNACKED_EVICTED] =
         {"unacknowledged_forgotten",
          "Unacknowledged records were forgotten before their retries came; "

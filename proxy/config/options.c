@@ -110,7 +110,7 @@ const struct option_row option_rows[] = {
 	    "IDs that the index holds, at 43 bytes each. "
 	    "Its file is made only if a topic has `message.id`.", .min = 100, .max = 2000000000},
 	{PROXY("resolv.conf", resolv_conf), &value_path, "/etc/resolv.conf",
-	    "Names the DNS servers for brokers' names. It and `/etc/hosts` are read at start."},
+	    "Another file names other DNS servers for brokers' names.", .see = "operations"},
 	{PROXY("log.level", log_level), &value_choice, "info",
 	    "How much to log.",
 	    .flag = "log-level", CHOICES("error", "warning", "info", "debug"), RELOADS},
