@@ -34,7 +34,7 @@ def simulate(program, first, count):
 
 def search(program, promise, first, count, step):
     """Returns the report of the first seed that breaks the promise, or None."""
-    broken = re.compile(rf"seed (\d+) broke a promise: {promise}: .*")
+    broken = re.compile(rf"(seed (\d+) broke a promise: {promise}): .*")
     command = [program, "--all", str(first), str(count), str(step)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as simulator:
         found = next(filter(None, map(broken.match, simulator.stdout)), None)
@@ -71,10 +71,10 @@ def test_the_simulator_catches_the_removal_of(simulators, saved_seeds, tmp_path,
     found = saved and search(mutant, promise, saved, count // 10, SAME_THEME)
     found = found or search(mutant, promise, 1, count, 1)
     assert found
-    saved_seeds[rule] = int(found[1])
+    saved_seeds[rule] = int(found[2])
     # The seed replays the failure, and passes with the rule in place.
-    assert found[0] in simulate(mutant, found[1], 1).stdout
-    assert simulate(simulators[kind], found[1], 1).returncode == 0
+    assert found[1] in simulate(mutant, found[2], 1).stdout
+    assert simulate(simulators[kind], found[2], 1).returncode == 0
 
 
 @pytest.mark.long

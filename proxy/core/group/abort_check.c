@@ -125,6 +125,11 @@ void abort_check_note_reset(struct gate *gate, const struct input *input)
 		doubt(gate, "their inputs cannot be read again: the app has reset its offset");
 }
 
+void abort_check_note_truncation(struct gate *gate)
+{
+	doubt(gate, "their inputs cannot be read again: the log has been cut back or made again");
+}
+
 void abort_check_note_generation(struct gate *gate, int32_t generation)
 {
 	struct abort_check *check = &gate->abort_check;

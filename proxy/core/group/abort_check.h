@@ -44,6 +44,8 @@ void abort_check_silence(struct gate *gate, const struct member *member, msec no
 void abort_check_closing(struct gate *gate);
 /* For a transaction that begins behind the closed gate. */
 void abort_check_note_offsets(struct gate *gate);
+/* An input's log now ends before what the app has read. */
+void abort_check_note_truncation(struct gate *gate);
 /* The input's committed offset is about to be replaced, which would hide that records are gone. */
 void abort_check_note_reset(struct gate *gate, const struct input *input);
 /* For each heartbeat and commit. A higher generation shows a join through another route. */

@@ -277,8 +277,7 @@ void held_commits_delivered(struct gate *gate, struct span topic,
 	if (!held || offset < 0 || (is_owned && !input_has_rewind_offset(input)))
 		return;
 	restart_trace_below(held_commits, held, offset, now);
-	/* Records that come again may get second outputs, which would count for others of their
-	 * IDs. */
+	/* Records that come again get second outputs, which would count for others of their IDs. */
 	if (held->traced.begun && offset < held->traced.next)
 		trace_distrust(&held_commits->trace, now);
 	trace_partition_resume(&held_commits->trace, &held->traced, offset,
@@ -288,6 +287,11 @@ void held_commits_delivered(struct gate *gate, struct span topic,
 	                            *fetched, offset, inflate_limit);
 	held->traced.next = MAX(held->traced.next, end);
 	gate->ops->wake(gate->self);
+}
+
+void held_commits_outputs_arrived(struct gate *gate, int64_t connection, msec now)
+{
+	trace_note_connection(&gate->held_commits->trace, connection, now);
 }
 
 void held_commits_outputs_stored(struct gate *gate, struct span topic, const uint64_t *ids,

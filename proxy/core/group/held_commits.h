@@ -29,6 +29,7 @@ void held_commits_depart(struct gate *gate, struct task *task, struct span membe
 void held_commits_delivered(struct gate *gate, struct span topic,
                             const struct fetched_partition *fetched, int64_t offset,
                             size_t inflate_limit, msec now);
+void held_commits_outputs_arrived(struct gate *gate, int64_t connection, msec now);
 void held_commits_outputs_stored(struct gate *gate, struct span topic, const uint64_t *ids,
                                  int32_t count, msec arrived);
 /* When its oldest commit came; NEVER if it holds none. */

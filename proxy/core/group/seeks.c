@@ -201,6 +201,8 @@ void gate_note_log(struct gate *gate, struct span topic, const struct fetched_pa
 	if (!input || input->position < 0 || !input_has_rewind_offset(input) ||
 	    fetched->high_watermark < 0)
 		return;
+	if (gate->open && input->delivered > MAX(input->committed, fetched->high_watermark))
+		abort_check_note_truncation(gate);
 	if (has_reset(input, fetched) && !awaits_commit(gate, input))
 		take_reset(gate, input, now);
 	else if (holds_commit_beyond(gate, input, fetched->high_watermark))

@@ -48,7 +48,7 @@ static struct trace_id_group *id_group_join(struct trace *trace, uint64_t id, ms
 		id_group->since = now;
 		HASH_ADD(hh, trace->id_groups, id, sizeof(id_group->id), id_group);
 	}
-	id_group->inputs++;
+	trace->has_shared_ids |= ++id_group->inputs > 1;
 	return id_group;
 }
 
@@ -112,6 +112,15 @@ static void add_gap(struct trace *trace, struct trace_partition *traced, int64_t
 void trace_distrust(struct trace *trace, msec now)
 {
 	trace->trusted_from = now + trace->work_lasts;
+}
+
+/* A retry after a lost answer may be written again, and would count for another input of its ID. */
+void trace_note_connection(struct trace *trace, int64_t connection, msec now)
+{
+	if (trace->has_shared_ids && trace->newest_connection &&
+	    connection > trace->newest_connection)
+		trace_distrust(trace, now);
+	trace->newest_connection = MAX(trace->newest_connection, connection);
 }
 
 void trace_partition_resume(struct trace *trace, struct trace_partition *traced, int64_t offset,

@@ -17,6 +17,8 @@ struct trace {
 	struct trace_id_group *id_groups;
 	size_t count, gaps;
 	msec trusted_from;
+	bool has_shared_ids;       /* two unfinished inputs have had the same ID */
+	int64_t newest_connection; /* that outputs came on; or 0 */
 };
 
 /* The trace of one partition. Empty when zeroed. */
@@ -35,6 +37,8 @@ void trace_partition_resume(struct trace *trace, struct trace_partition *traced,
 /* `id` is NULL for a record without one. Records that it has had already are ignored. */
 void trace_partition_add(struct trace *trace, struct trace_partition *traced, int64_t offset,
                          const uint64_t *id, msec now);
+/* Comes before the outputs of that connection are counted. Later connections have higher IDs. */
+void trace_note_connection(struct trace *trace, int64_t connection, msec now);
 void trace_output(struct trace *trace, uint64_t id, int topic, msec arrived);
 
 /* The offset that follows the longest unbroken run of done inputs, or -1. */

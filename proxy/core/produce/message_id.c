@@ -107,6 +107,7 @@ static bool read_traced(struct partition_write *write)
 
 	if (!payload_open(&write->record_set.payload, &reader))
 		return false;
+	held_commits_outputs_arrived(write->gate, fingerprints->conn->id, fingerprints->arrived);
 	write->traced.items = xcalloc((size_t)fingerprints->count, sizeof(*write->traced.items));
 	for (int32_t i = 0; batch_reader_next(&reader, &record); i++) {
 		if ((retries_count ||

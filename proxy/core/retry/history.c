@@ -552,6 +552,11 @@ void fingerprints_stored(struct fingerprint_set *set, int64_t base_offset)
 /* The entries that the set took over from earlier ones are in the log, so they stay known. */
 void fingerprints_failed(struct fingerprint_set *set)
 {
+	struct history_partition *partition = set->partition;
+
+	if (!set->keyless)
+		partition->forgotten_timestamp =
+		    MAX(partition->forgotten_timestamp, set->newest_timestamp);
 	for (int32_t i = 0; i < set->count; i++) {
 		if (set->entries[i].offset == OFFSET_PENDING)
 			drop_entry(set, i);

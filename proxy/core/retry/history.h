@@ -57,7 +57,7 @@ struct history_partition {
 	/* The newest DATED timestamp, its connection's ID, and the newest of any other. */
 	int64_t newest_timestamp, newest_conn, other_conn_timestamp;
 	int64_t forgotten_offset; /* no acknowledged record with a key was forgotten above this */
-	int64_t forgotten_timestamp; /* nor any that is newer than this */
+	int64_t forgotten_timestamp; /* nor any newer than this, and none has failed */
 	struct key_history *keys;    /* see key_history.h */
 	bool keys_known;
 	bool has_repeats;    /* some entry has had ENTRY_REPEAT */

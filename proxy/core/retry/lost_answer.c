@@ -170,7 +170,9 @@ static enum verdict judge_copy(struct fingerprint_set *copy, const struct finger
 		return VERDICT_NEW;
 	if (has_failed(old, now))
 		return came_meanwhile(copy, original) ? VERDICT_NEW : VERDICT_RETRY;
-	if (was_busy(old, copy) || history_conn_is_pooled(old, now) ||
+	/* The copy can fail and come again, when the old connection has closed. */
+	copy->conn->is_rerun = was_busy(old, copy);
+	if (copy->conn->is_rerun || history_conn_is_pooled(old, now) ||
 	    !is_reconnect(copy, original) || began_with_new_records(copy, entry, old))
 		return VERDICT_NEW;
 	return judge_suffix(copy, original, now);

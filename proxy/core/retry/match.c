@@ -118,13 +118,33 @@ static bool needs_lookups(const struct fingerprint_set *set)
 }
 
 /*
+ * A topic can be deleted and made again with no error to show it, so the cluster is asked before a
+ * retry is absorbed. Under `content` repeats are too common for that, and a recent answer will do
+ * once the connection has had one.
+ */
+static bool is_still_stored(struct fingerprint_set *set, const struct finding *finding)
+{
+	if (finding->verdict == VERDICT_NEW || set->topic_is_current)
+		return true;
+	if (finding->rule == MATCH_CONTENT)
+		return set->history->topic_is_current(
+		    set->history, &set->partition->tp,
+		    MAX(set->arrived - CONTENT_TOPIC_AGE_MAX, set->conn->opened));
+	set->topic_is_current =
+	    set->history->topic_is_current(set->history, &set->partition->tp, set->arrived);
+	return set->topic_is_current;
+}
+
+/*
  * Other partitions see a set only once it is judged in full. Under `content` their records can
  * match its entries, so it must not stop halfway with entries that it has taken over.
  */
 static bool must_wait_whole(struct fingerprint_set *set, msec now)
 {
 	for (int32_t i = set->decided; set->rules.match == MATCH_CONTENT && i < set->count; i++) {
-		if (find(set, &set->entries[i], now).verdict == VERDICT_WAIT)
+		struct finding finding = find(set, &set->entries[i], now);
+
+		if (finding.verdict == VERDICT_WAIT || !is_still_stored(set, &finding))
 			return true;
 	}
 	return false;
@@ -156,22 +176,6 @@ static void note_if_repeat(const struct fingerprint_set *set, struct fingerprint
 		return;
 	entry->flags |= ENTRY_REPEAT;
 	set->partition->has_repeats = true;
-}
-
-/*
- * A topic can be deleted and made again with no error to show it, so the cluster is asked before a
- * retry is absorbed. Under `content` repeats are too common for that, and a recent answer will do.
- */
-static bool is_still_stored(struct fingerprint_set *set, const struct finding *finding)
-{
-	if (finding->verdict == VERDICT_NEW || set->topic_is_current)
-		return true;
-	if (finding->rule == MATCH_CONTENT)
-		return set->history->topic_is_current(set->history, &set->partition->tp,
-		                                      set->arrived - CONTENT_TOPIC_AGE_MAX);
-	set->topic_is_current =
-	    set->history->topic_is_current(set->history, &set->partition->tp, set->arrived);
-	return set->topic_is_current;
 }
 
 static bool look_up(struct fingerprint_set *set, msec now, struct absorbed absorbed[MATCH_LEVELS])

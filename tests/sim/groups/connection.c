@@ -66,12 +66,24 @@ static void take_coordinator(const struct call *found)
 	connections->finding = false;
 }
 
+/* A proxy that drains takes no new connection, so to a producer without one it is as if dead. */
+static void note_write(const struct call *call)
+{
+	bool *is_cut = &call->app->connections.producer_is_cut;
+
+	*is_cut &= call->error != ERR_NONE;
+	if (*is_cut && world.proxies[call->proxy]->draining)
+		promises_note_crash();
+}
+
 static void conclude(struct call *call)
 {
 	struct app *app = call->app;
 
 	if (call->life != app->life || call->consumer != app->consumer.serial)
 		return;
+	if (call->kind == CALL_PRODUCE)
+		note_write(call);
 	if (call->error == ERR_NOT_COORDINATOR)
 		retire(&app->connections.coordinator);
 	if (call->kind == CALL_FIND_COORDINATOR)
@@ -224,6 +236,8 @@ void connection_cut_one(void *app)
 	if (!is_open(connection))
 		return;
 	trace("fault: connection %d of app %d is reset", index, ((struct app *)app)->id);
+	((struct app *)app)->connections.producer_is_cut |=
+	    connection == ((struct app *)app)->connections.produce;
 	socket_abort(connection->socket);
 	break_off(connection);
 }

@@ -121,6 +121,8 @@ void promises_note_answer(const struct call *call)
 void promises_note_given_up(const struct call *call)
 {
 	fate_of(call->outputs[0].input)->given_up_at[call->proxy] = true;
+	if (!world.proxies[call->proxy]->running)
+		promises_note_end(call->proxy);
 }
 
 /* The manual's limit: the next process knows nothing of an abandoned write. */

@@ -121,6 +121,7 @@ struct connections {
 	struct connection *bootstrap, *coordinator, *fetch[KAFKA_BROKERS], *produce;
 	struct call *waiting; /* for FindCoordinator's answer */
 	bool finding;
+	bool producer_is_cut; /* by a fault, and no write has succeeded since */
 	int32_t requests;
 };
 

@@ -164,7 +164,8 @@ static void reset(struct connection *connection)
 
 static void silence(struct connection *connection, bool both_ways)
 {
-	if (connection->app->style->keeps_connection || connection->app->style->no_acks)
+	if (connection->app->style->keeps_connection || connection->app->style->no_acks ||
+	    connection->socket->is_closed)
 		return;
 	trace("fault: connection %d falls silent%s", (int)connection->id,
 	      both_ways ? " both ways" : "");

@@ -31,7 +31,8 @@ void limits_note_close(const struct connection *connection)
 	msec arrives = connection->socket->output_clear_at;
 
 	world.apps[app->client].hung_up |= connection->awaited || connection->deaf || !app->done;
-	app->retry_in_doubt |= connection->severed && engine.now - connection->last_answer < SECOND;
+	app->retried_meanwhile |=
+	    connection->severed && engine.now - connection->last_answer < SECOND;
 	app->overtaken |= arrives > engine.now + 3 ||
 	                  (connection->severed && engine.now - connection->last_read < SECOND);
 	/* Until the close comes, the proxy has every reason to think that its answer will be read.

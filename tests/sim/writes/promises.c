@@ -109,12 +109,15 @@ static int failures_of(const struct app *app)
 	return failures;
 }
 
-/* A write whose outcome the app has not waited for can land at any time, on a direct connection
- * too. */
+/*
+ * A write whose outcome the app has not waited for can land at any time, on a direct connection
+ * too. So can one that the app has left in another instance's journal.
+ */
 static bool may_land_late(const struct app *app)
 {
 	return app->overtaken || app->retried_while_open || app->write_refused || app->abandoned ||
-	       (app->backdated && world.state_expired);
+	       (app->backdated && world.state_expired) ||
+	       (world.proxy_count > 1 && world.restarted);
 }
 
 /* A direct connection stores what one connection carries in that order. */
@@ -172,10 +175,14 @@ static bool may_lose(const struct app *app)
 	return app->style->no_acks && (world.crashed || app->dropped_unread || app->write_failed);
 }
 
-/* A connection that fails is a reason to take a twin for a retry, and so is the proxy's death. */
+/*
+ * A connection that fails is a reason to take a twin for a retry, and so is the proxy's death. Each
+ * instance counts a pool's closes by itself.
+ */
 static bool may_lose_twins(const struct app *app)
 {
 	return world.apps[app->client].hung_up ||
+	       (world.proxy_count > 1 && world.repeat == REPEAT_LAST_IN_POOL) ||
 	       (world.restarted && (world.repeat != REPEAT_ALL || world.forgot) &&
 	        world.repeat != REPEAT_LAST);
 }
@@ -209,12 +216,13 @@ static bool may_duplicate(const struct app *app)
 	if (app->keyed && app->payload == PAYLOAD_CONSTANT &&
 	    (!app->own_keys || world.key_unchecked))
 		return true;
-	/* On a topic with message.id, any record without one may repeat a value of its key. */
-	if (app->keyed && world.has_message_ids)
+	/* A record that has failed may repeat a value of its key. With message.id, any record may.
+	 */
+	if (app->keyed && (app->write_failed || world.has_message_ids))
 		return true;
 	if (world.balanced && (app->retry_in_doubt || (app->lost_answer && app->write_failed)))
 		return true;
-	if (app->close_unseen && app->overtaken)
+	if (app->retried_meanwhile || (app->close_unseen && app->overtaken))
 		return true;
 	return (app->lost_answer || app->close_unseen) &&
 	       !(app->level == MATCH_TIMESTAMP && dated && app->payload == PAYLOAD_UNIQUE);

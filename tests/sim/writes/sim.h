@@ -150,8 +150,9 @@ struct app {
 
 	/* What has happened to it that puts a promise out of reach; see promises.c. */
 	bool lost_answer, close_unseen, retried_while_open, overtaken, dropped_unread;
-	bool hung_up;        /* on a connection with a request open, or by a reset */
-	bool retry_in_doubt; /* behind a balancer, a retry looked like a twin */
+	bool hung_up;           /* on a connection with a request open, or by a reset */
+	bool retry_in_doubt;    /* behind a balancer, a retry looked like a twin */
+	bool retried_meanwhile; /* its old connection seemed to be at work still */
 	bool got_error;
 	bool collided;
 	bool collided_in_doubt; /* with the outsider, in a batch that was sent before */
