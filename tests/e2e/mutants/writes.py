@@ -269,7 +269,7 @@ WRITE_RULES = {
         "core/retry/unacked.c",
         "|| was_written_again(set, entry, node)",
         "",
-        "loss",
+        "(loss|transparency)",
     ),
     "a new partition queue knows the topic ID of the last": (
         "core/produce/produce_op.c",

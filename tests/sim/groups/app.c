@@ -150,7 +150,7 @@ void app_start(void *argument)
 
 void app_stop(struct app *app, bool cleanly)
 {
-	if (cleanly && world.has_timer)
+	if (cleanly && world.has_timer && !world.leaves_without_commit)
 		transformer_commit(app);
 	if (cleanly)
 		leave(app);

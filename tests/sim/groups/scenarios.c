@@ -134,6 +134,7 @@ static void use_timer_for_three_commits(void)
 	use_one_timer();
 	world.partition_count = 1;
 	world.moments_left = 3;
+	world.leaves_without_commit = chance(70);
 }
 
 static void use_cooperative_timer(void)

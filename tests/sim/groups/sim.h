@@ -226,7 +226,7 @@ struct world {
 	const struct style *style;
 	int app_count, partition_count;
 	bool one_host, has_backlog, starts_at_latest;
-	bool has_static_members, has_sought;
+	bool has_static_members, has_sought, leaves_without_commit;
 	bool splits;           /* an app's connections move between the instances */
 	bool keeps_timestamps; /* an output has its input's, so a replay is the same to the byte */
 	int hand_size, commit_every;

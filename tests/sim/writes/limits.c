@@ -121,6 +121,16 @@ static void note_lost_answer(const struct request *request)
 	app->retry_in_doubt |= request->is_first || request->connection->severed;
 }
 
+bool limits_has_lost_answer(const struct app *app)
+{
+	const struct request *request = world.requests;
+
+	while (request &&
+	       !(request->connection->app == app && request->was_answered && request->given_up))
+		request = request->next_made;
+	return request;
+}
+
 void limits_note_requests(void)
 {
 	for (const struct request *request = world.requests; request;

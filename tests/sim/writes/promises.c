@@ -120,7 +120,10 @@ static bool may_land_late(const struct app *app)
 	       (world.proxy_count > 1 && world.restarted);
 }
 
-/* A direct connection stores what one connection carries in that order. */
+/*
+ * A direct connection stores an attempt after all that was stored before it was sent, and what one
+ * connection carries in that order.
+ */
 static bool ends_with_earlier(const struct app *app, int index, const struct log_entry *last)
 {
 	if (app->payload != PAYLOAD_UNIQUE || app->level == MATCH_CONTENT ||
@@ -129,9 +132,12 @@ static bool ends_with_earlier(const struct app *app, int index, const struct log
 
 	const struct app_record *record = &app->records[index],
 	                        *other = &app->records[last->bytes.value[1]];
-	return other < record && other->copies > 1 && other->state == RECORD_ACKNOWLEDGED &&
-	       other->connection == record->connection &&
-	       other->attempt_number < record->attempt_number;
+	if (other >= record || other->copies < 2 || other->state < RECORD_ACKNOWLEDGED ||
+	    other->attempt_number > record->attempt_number)
+		return false;
+	return (record->copies == 1 && last->appended < record->last_sent &&
+	        !limits_has_lost_answer(app)) ||
+	       (other->state == RECORD_ACKNOWLEDGED && other->connection == record->connection);
 }
 
 /*
@@ -154,6 +160,29 @@ void promises_check_success(const struct app *app, int index)
 		    index, app->id);
 }
 
+/*
+ * Whether the offset is that of a copy which an older value of the key has since replaced. That is
+ * asked only of a record whose first two attempts were both stored, and whose third was absorbed.
+ */
+static bool is_outdated(const struct app *app, int index)
+{
+	const struct app_record *record = &app->records[index];
+	const struct log *log = &logs[record->partition];
+	bool is_replaced = false;
+
+	if (record->attempts != 3 || record->copies != 2 || may_land_late(app))
+		return false;
+	for (int at = (int)record->offset + 1; at < log->length; at++) {
+		const struct log_entry *entry = &log->entries[at];
+
+		if (is_replaced && is_record(entry, app, index))
+			return true;
+		is_replaced |= entry->bytes.key == log->entries[record->offset].bytes.key &&
+		               entry->bytes.value[1] < index;
+	}
+	return false;
+}
+
 static void check_offsets(const struct app *app)
 {
 	for (int i = 0; i < app->made; i++) {
@@ -166,6 +195,10 @@ static void check_offsets(const struct app *app)
 		    !is_record(&log->entries[record->offset], app, i))
 			broken("loss: record %d of app %d is not at its offset %d", i, app->id,
 			       (int)record->offset);
+		else if (world.checks_copies && is_outdated(app, i))
+			broken(
+			    "transparency: record %d of app %d has the offset of an outdated copy",
+			    i, app->id);
 	}
 }
 

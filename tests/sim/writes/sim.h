@@ -239,6 +239,7 @@ struct world {
 	const struct theme *theme;
 	int cut_rate;        /* the percentage of requests at which their connection fails */
 	int append_cut_rate; /* and of appended records */
+	bool checks_copies;  /* which of a record's copies its offset names */
 	int outsider_writes;
 	bool kills_between_processes, stalls_last_request; /* of a pool */
 	int app_count, client_count, partition_count;
@@ -351,6 +352,7 @@ void limits_note_close(const struct connection *connection);
 void limits_note_deletion(void);
 void limits_note_wipe(void);
 void limits_note_restart(const struct process *proxy, bool killed);
+bool limits_has_lost_answer(const struct app *app);
 /* Once the run is over. */
 void limits_note_requests(void);
 

@@ -120,6 +120,25 @@ static void make_updating(struct app *app)
 	app->total = RECORDS_MAX;
 }
 
+/* --- The same, with no other fault, so that no limit excuses a wrong last value --- */
+
+static void shape_rewrites(void)
+{
+	shape_own_keys();
+	world.checks_copies = chance(30);
+	world.cut_rate = world.checks_copies ? 20 : 0;
+	world.append_cut_rate = between(10, 30);
+}
+
+static void make_regrouping(struct app *app)
+{
+	make_plain(app, PAYLOAD_UNIQUE, true);
+	app->style = &styles[world.checks_copies ? LIBRDKAFKA : NO_KAFKA];
+	app->level = MATCH_UNACKNOWLEDGED;
+	app->own_keys = true;
+	app->total = between(5, 24);
+}
+
 /* --- Message IDs, beside apps whose records have none --- */
 
 static void shape_message_ids(void)
@@ -187,8 +206,9 @@ static const struct theme themes[] = {
         {[STALL_BROKER] = 20, [KILL_PROXY] = 20}},
     {"back pressure", 4, shape_back_pressure, make_pipelining, {[STALL_BROKER] = 100}},
     {"a shared key", 10, shape_shared_key, make_repeating, {[STALL_BROKER] = 100}},
-    {"own keys", 18, shape_own_keys, make_updating,
+    {"own keys", 12, shape_own_keys, make_updating,
         {[STALL_BROKER] = 60, [RESTART_LEADER] = 30, [LOSE_ANSWERS] = 20, [KILL_PROXY] = 20}},
+    {"retries that are written again", 6, shape_rewrites, make_regrouping},
     {"message IDs", 8, shape_message_ids, make_keyed_dated,
         {[STALL_BROKER] = 30, [KILL_PROXY] = 20}},
     {"refusals", 4, shape_one_partition, NULL,
