@@ -10,8 +10,12 @@ const struct degraded_words degraded_words[DEGRADED_COUNT] = {
                                   "A batch did not fit into the journal; raise journal.size."},
     [DEGRADED_TOPIC_FORMAT] = {"topic_format",
                                "A topic's message format has no producer IDs; upgrade it to 2."},
-    [DEGRADED_WRITE_ABANDONED] = {"write_abandoned",
-                                  "No broker confirmed a write within delivery.timeout, or before memory ran short."},
+    [DEGRADED_PRODUCER_ID_MISSING] = {"producer_id_missing",
+                                      "The brokers gave out no producer ID, so records are written "
+                                      "without one; check the controller."},
+    [DEGRADED_WRITE_ABANDONED] =
+        {"write_abandoned",
+         "No broker confirmed a write within delivery.timeout, or before memory ran short."},
     [DEGRADED_UNACKED_EVICTED] =
         {"unacknowledged_forgotten",
          "Unacknowledged records were forgotten before their retries came; "

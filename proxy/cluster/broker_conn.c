@@ -16,6 +16,8 @@
 /* Version 3 has the cluster's features, and version 4 those that may be off. */
 #define API_VERSIONS_LOWEST 3
 #define API_VERSIONS_PREFERRED 4
+/* Where any broker will do, one that takes longer to give its versions is left for the next. */
+#define GREETING_WAIT SECOND
 #define ANSWER_MAX_SIZE (256 * MIB)
 #define ANSWERS_PER_TURN 32
 #define IDLE_CLOSED_AT_ONCE 32
@@ -36,7 +38,7 @@ enum broker_conn_state {
 static const bool legal_moves[CONN_STATES][CONN_STATES] = {
     [CONN_DIALING] = {[CONN_TLS_HANDSHAKE] = true, [CONN_AWAITING_VERSIONS] = true},
     [CONN_TLS_HANDSHAKE] = {[CONN_AWAITING_VERSIONS] = true, [CONN_DIALING] = true},
-    [CONN_AWAITING_VERSIONS] = {[CONN_LOGGING_IN] = true},
+    [CONN_AWAITING_VERSIONS] = {[CONN_LOGGING_IN] = true, [CONN_DIALING] = true},
     [CONN_LOGGING_IN] = {[CONN_READY] = true},
     [CONN_READY] = {[CONN_LOGGING_IN] = true}, /* to renew a login before it expires */
 };
@@ -57,6 +59,7 @@ struct broker_conn {
 	struct broker_request versions_request;
 	struct versions versions; /* valid from CONN_LOGGING_IN on */
 	struct sasl_client sasl_client;
+	msec greeting_due; /* NEVER if it will try no other broker */
 	msec login_began, renew_at;
 	struct broker_request *in_flight; /* sent, and not yet answered */
 	struct broker_request *unsent;    /* waiting for the login */
@@ -82,17 +85,23 @@ static bool has_stream(const struct broker_conn *conn)
 	return conn->state >= CONN_AWAITING_VERSIONS;
 }
 
-static void broker_conn_free(struct broker_conn *conn)
+static void close_socket(struct broker_conn *conn)
 {
-	assert(!conn->stepping);
 	if (conn->dial)
 		dial_cancel(conn->dial);
+	conn->dial = NULL;
 	if (conn->state == CONN_TLS_HANDSHAKE) {
 		handshake_cancel(&conn->handshake);
 		conn->handshake.transport.ops->close(&conn->handshake.transport);
 	}
 	if (has_stream(conn))
 		stream_close(&conn->stream);
+}
+
+static void broker_conn_free(struct broker_conn *conn)
+{
+	assert(!conn->stepping);
+	close_socket(conn);
 	sasl_client_end(&conn->sasl_client);
 	evbuffer_free(conn->unsent_frames);
 	timer_free(&conn->timer);
@@ -591,6 +600,41 @@ static void report_failure(struct broker_conn *conn)
 	conn->owner.failed(conn->owner.self, conn, why.text);
 }
 
+static void dial_broker(struct broker_conn *conn)
+{
+	struct upstream *upstream = conn->upstream;
+
+	conn->greeting_due = conn->broker < 0 ? clock_now() + GREETING_WAIT : NEVER;
+	timer_set(&conn->timer, conn->greeting_due);
+	if (upstream->locked_out)
+		broker_conn_abort(conn, "its user has to log in first");
+	else if (brokers_address(upstream_brokers(upstream), conn->broker, &conn->address))
+		conn->dial =
+		    dial_start(upstream->loop, &conn->address,
+		               upstream_settings(upstream)->request_timeout, on_dialed, conn);
+	else
+		broker_conn_abort(conn, "its address is not known");
+}
+
+/* None of the owner's requests has been sent yet, so the owner need not know. */
+static void check_greeting(struct broker_conn *conn, msec now)
+{
+	if (conn->state > CONN_AWAITING_VERSIONS || !is_usable(conn))
+		return;
+	if (now < conn->greeting_due) {
+		timer_set(&conn->timer, conn->greeting_due);
+		return;
+	}
+	conn->greeting_due = NEVER;
+	if (!brokers_note_silence(upstream_brokers(conn->upstream), &conn->address))
+		return;
+	close_socket(conn);
+	if (conn->state != CONN_DIALING)
+		set_state(conn, CONN_DIALING);
+	conn->in_flight = NULL;
+	dial_broker(conn);
+}
+
 static void step(void *argument)
 {
 	struct broker_conn *conn = argument;
@@ -608,6 +652,7 @@ static void step(void *argument)
 		stream_want_input(&conn->stream, !conn->paused, now);
 		check_timeout(conn, now);
 	}
+	check_greeting(conn, now);
 	if (conn->closes_if_idle && is_idle(conn))
 		broker_conn_abort(conn, "the proxy needs its descriptor");
 	conn->closes_if_idle = false;
@@ -630,13 +675,6 @@ struct broker_conn *broker_conn_open(struct upstream *upstream, int32_t broker,
 	conn->broker = broker;
 	conn->unsent_frames = must(evbuffer_new());
 	timer_init(&conn->timer, upstream->loop, step, conn);
-	if (upstream->locked_out)
-		broker_conn_abort(conn, "its user has to log in first");
-	else if (brokers_address(upstream_brokers(upstream), broker, &conn->address))
-		conn->dial =
-		    dial_start(upstream->loop, &conn->address,
-		               upstream_settings(upstream)->request_timeout, on_dialed, conn);
-	else
-		broker_conn_abort(conn, "its address is not known");
+	dial_broker(conn);
 	return conn;
 }

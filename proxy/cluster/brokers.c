@@ -5,10 +5,13 @@
 #include "proxy/base/log.h"
 #include "proxy/base/table.h"
 
+#define SILENCE_LASTS (30 * SECOND)
+
 struct broker {
 	int32_t id;
 	struct address address;
 	bool live, listed;
+	msec silent_until; /* it is passed over until then, while others are not */
 	bool has_versions;
 	struct versions versions;
 	UT_hash_handle hh;
@@ -111,6 +114,7 @@ void brokers_learn_versions(struct brokers *brokers, int32_t broker,
 	if (known) {
 		known->versions = *versions;
 		known->has_versions = true;
+		known->silent_until = 0;
 	}
 	brokers->versions = *versions;
 	brokers->features.len = 0;
@@ -118,18 +122,48 @@ void brokers_learn_versions(struct brokers *brokers, int32_t broker,
 	pthread_mutex_unlock(&brokers->lock);
 }
 
+static bool is_candidate(const struct broker *broker, msec now)
+{
+	return broker->live && broker->silent_until <= now;
+}
+
+static unsigned count_candidates(const struct brokers *brokers, msec now)
+{
+	unsigned count = 0;
+
+	for (const struct broker *broker = brokers->table; broker; broker = broker->hh.next)
+		count += is_candidate(broker, now);
+	return count;
+}
+
+bool brokers_note_silence(struct brokers *brokers, const struct address *address)
+{
+	msec now = clock_now();
+	bool is_known = false;
+
+	pthread_mutex_lock(&brokers->lock);
+	for (struct broker *broker = brokers->table; broker; broker = broker->hh.next) {
+		if (broker->address.port != address->port ||
+		    strcmp(broker->address.host, address->host) != 0)
+			continue;
+		broker->silent_until = now + SILENCE_LASTS;
+		is_known = true;
+	}
+	bool has_other = is_known && count_candidates(brokers, now) > 0;
+	pthread_mutex_unlock(&brokers->lock);
+	return has_other;
+}
+
 /* Bootstrap addresses may be long dead, so they are tried only while the brokers fail us. */
 static const struct address *next_in_turn(struct brokers *brokers, bool with_bootstrap)
 {
 	const address_list *bootstrap = brokers->bootstrap;
-	unsigned live = 0, turn = brokers->turn++;
-	const struct broker *broker;
+	msec now = count_candidates(brokers, clock_now()) > 0 ? clock_now() : NEVER;
+	unsigned live = count_candidates(brokers, now), turn = brokers->turn++;
 
-	for (broker = brokers->table; broker; broker = broker->hh.next)
-		live += broker->live;
 	turn %= live + (with_bootstrap || live == 0 ? (unsigned)bootstrap->count : 0);
-	for (broker = brokers->table; broker; broker = broker->hh.next) {
-		if (broker->live && turn-- == 0)
+	for (const struct broker *broker = brokers->table; broker; broker = broker->hh.next) {
+		if (is_candidate(broker, now) && turn-- == 0)
 			return &broker->address;
 	}
 	return &bootstrap->items[turn];

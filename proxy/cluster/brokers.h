@@ -55,6 +55,9 @@ void brokers_learn_node(struct brokers *brokers, const struct node *node);
 void brokers_learn_versions(struct brokers *brokers, int32_t broker,
                             const struct versions *versions, struct span features);
 
+/* Makes ANY_BROKER pass that broker over for a while. Returns whether there is another. */
+bool brokers_note_silence(struct brokers *brokers, const struct address *address);
+
 /* False if the broker is unknown. */
 MUST_CHECK bool brokers_address(struct brokers *brokers, int32_t broker, struct address *address);
 /* Every broker that has been seen, sorted by ID. The caller frees the items. */

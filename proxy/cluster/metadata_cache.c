@@ -5,6 +5,7 @@
 #include "protocol/errors.h"
 #include "proxy/cluster/broker_conn.h"
 #include "proxy/core/record/heap_size.h"
+#include "proxy/core/record/record_set.h"
 
 /* The first version with topic IDs, which came with Kafka 2.8. */
 #define METADATA_VERSION 10
@@ -25,10 +26,12 @@ struct topic {
 	int32_t *leaders;
 	int32_t partitions;
 	int16_t error;
-	bool doubted;  /* its leaders may have changed, so all its senders wait */
-	bool stale;    /* its ID is too old for some sender */
-	bool wanted;   /* some sender waits for a partition that it lacks, or for a leader */
-	bool disputed; /* it lacks a partition, and another broker is to be asked */
+	int32_t
+	    last_leader; /* of some partition, when the topic was last seen whole; or NO_LEADER */
+	bool doubted;    /* its leaders may have changed, so all its senders wait */
+	bool stale;      /* its ID is too old for some sender */
+	bool wanted;     /* some sender waits for a partition that it lacks, or for a leader */
+	bool disputed;   /* it lacks a partition, and another broker is to be asked */
 	msec doubted_at, stale_at;
 	msec asked_at, answered_at; /* of the last answer */
 	msec confirmed_at;          /* when another broker last settled a dispute */
@@ -42,6 +45,7 @@ struct metadata_cache {
 	struct topic *topics;
 	struct timer timer;
 	struct broker_conn *broker_conn;
+	int32_t broker; /* of `broker_conn`, unless any would do */
 	struct broker_request broker_request;
 	bool wanted, in_flight;
 	bool has_changed_broker; /* for the request in flight */
@@ -90,6 +94,7 @@ static struct topic *topic_get(struct metadata_cache *cache, const char *name)
 		forget_topics(cache);
 	topic = xcalloc(1, sizeof(*topic));
 	topic->name = xstrdup(name);
+	topic->last_leader = NO_LEADER;
 	memory_charge(POOL_TABLES, topic_size(topic));
 	HASH_ADD_KEYPTR(hh, cache->topics, topic->name, (unsigned)strlen(name), topic);
 	return topic;
@@ -143,6 +148,8 @@ int32_t metadata_cache_leader(struct metadata_cache *cache, const char *topic, i
 	bool fresh = is_fresh(known, now);
 
 	*error = (int16_t)(fresh ? known->error : ERR_NONE);
+	if (leader < 0 && fresh && partition < known->partitions)
+		*error = ERR_LEADER_NOT_AVAILABLE;
 	if (leader < 0 && !fresh)
 		want(cache, known);
 	/* An old leader is worth a try if the cluster is slow to say who the new one is. */
@@ -239,8 +246,42 @@ int32_t metadata_cache_known_leader(const struct metadata_cache *cache, const ch
 	return NO_LEADER;
 }
 
+/* The last partitions are the newest, and so the likeliest to be unknown to other brokers. */
+static void note_last_leader(struct topic *topic, const struct metadata_topic *answer)
+{
+	int32_t highest = -1;
+
+	EACH(partition, answer->partitions) {
+		if (partition->index > highest && partition->leader >= 0) {
+			highest = partition->index;
+			topic->last_leader = partition->leader;
+		}
+	}
+}
+
+void metadata_cache_overhear(struct metadata_cache *cache, const struct metadata_response *metadata,
+                             bool adds_topics)
+{
+	struct topic_partition tp;
+
+	EACH(answer, metadata->topics) {
+		if (answer->partitions.count == 0 || !topic_partition_make(&tp, answer->name, 0))
+			continue;
+
+		struct topic *topic =
+		    adds_topics ? topic_get(cache, tp.topic) : topic_find(cache, answer->name);
+		if (topic && answer->partitions.count > topic->partitions) {
+			note_last_leader(topic, answer);
+			topic->confirmed_at = 0;
+		}
+	}
+}
+
 static void learn_topic(struct topic *topic, const struct metadata_topic *answer, msec now)
 {
+	if (answer->partitions.count > topic->partitions &&
+	    (topic->answered_at || topic->last_leader < 0))
+		note_last_leader(topic, answer);
 	memory_refund(POOL_TABLES, topic_size(topic));
 	free(topic->leaders);
 	topic->partitions = answer->partitions.count;
@@ -262,9 +303,13 @@ static void learn_topic(struct topic *topic, const struct metadata_topic *answer
 static void compare_with_last(const struct metadata_cache *cache, struct topic *topic,
                               const struct metadata_topic *answer)
 {
+	bool is_for_leader = topic->last_leader != cache->broker &&
+	                     cache->failures + cache->stalls == 0 &&
+	                     brokers_is_live(upstream_brokers(cache->upstream), topic->last_leader);
+
 	if (answer->partitions.count < topic->partitions)
 		topic->confirmed_at = 0;
-	else if (topic->disputed && cache->has_changed_broker)
+	else if (topic->disputed && cache->has_changed_broker && !is_for_leader)
 		topic->confirmed_at = cache->sent_at;
 	topic->asked_at = cache->sent_at;
 }
@@ -357,11 +402,23 @@ static int32_t next_broker(struct metadata_cache *cache)
 	return chosen;
 }
 
+/* Whether a partition exists is for its leader to say, since a direct write would go there. */
+static int32_t broker_for_dispute(struct metadata_cache *cache)
+{
+	for (const struct topic *topic = cache->topics; topic; topic = topic->hh.next) {
+		if (topic->disputed && cache->failures + cache->stalls == 0 &&
+		    brokers_is_live(upstream_brokers(cache->upstream), topic->last_leader))
+			return topic->last_leader;
+	}
+	return next_broker(cache);
+}
+
 static void open_conn(struct metadata_cache *cache)
 {
 	broker_conn_close(cache->broker_conn);
+	cache->broker = broker_for_dispute(cache);
 	cache->broker_conn =
-	    broker_conn_open(cache->upstream, next_broker(cache),
+	    broker_conn_open(cache->upstream, cache->broker,
 	                     (struct broker_conn_owner){.failed = on_conn_failed, .self = cache});
 }
 

@@ -40,11 +40,19 @@ MUST_CHECK bool metadata_cache_topic_id(struct metadata_cache *cache, const char
                                         struct topic_freshness freshness, struct uuid *id);
 
 /*
- * Whether the last answer lacks the topic or the partition. That is `confirmed` if a second broker
- * has lately agreed, and the answer was asked for at `since` or later. If not, a refresh starts.
+ * Whether the last answer lacks the topic or the partition. That is `confirmed` if its last known
+ * leader, or else a second broker, has lately agreed, and the answer was asked for at `since` or
+ * later. If not, a refresh starts.
  */
 MUST_CHECK bool metadata_cache_lacks(struct metadata_cache *cache, const char *topic,
                                      int32_t partition, msec since, bool *confirmed);
+
+/*
+ * Takes an answer that a client gets, to know which broker to ask if another lacks a partition. A
+ * list of all topics should add none.
+ */
+void metadata_cache_overhear(struct metadata_cache *cache, const struct metadata_response *metadata,
+                             bool adds_topics);
 
 /* Notes that a topic's leaders may have changed. */
 void metadata_cache_mark_stale(struct metadata_cache *cache, const char *topic);

@@ -5,6 +5,8 @@
 #include "proxy/runtime/producer_table.h"
 
 #define INIT_PRODUCER_ID_VERSION 1
+/* Writes without a producer ID would otherwise ask for one with every batch. */
+#define WITHHELD_RETRY ((msec)90)
 
 static void on_conn_failed(void *self, struct broker_conn *broker_conn, const char *why)
 {
@@ -52,14 +54,22 @@ static void on_response(struct broker_request *broker_request, struct buffer *fr
 		sender_refuse(&io->producer.sender, ERR_TOPIC_AUTHORIZATION_FAILED, clock_now());
 	} else if (error_is_definite(response.error)) {
 		sender_refuse(&io->producer.sender, response.error, clock_now());
+	} else {
+		log_warning("%s: cannot get a producer ID yet: error %d (%s)",
+		            producer_io_format(io).text, response.error,
+		            error_name(response.error));
+		sender_note_id_withheld(&io->producer.sender, clock_now());
 	}
 	timer_fire_now(&io->timer);
 }
 
 void producer_id_request_start(struct producer_io *io)
 {
-	if (io->id_conn)
+	msec now = clock_now();
+
+	if (io->id_conn || now < io->next_id_request)
 		return;
+	io->next_id_request = now + (io->producer.sender.id_withheld_since ? WITHHELD_RETRY : 0);
 	io->id_conn =
 	    broker_conn_open(io->table->upstream, ANY_BROKER,
 	                     (struct broker_conn_owner){.failed = on_conn_failed, .self = io});

@@ -23,6 +23,7 @@ struct producer_io {
 	struct producer_conn *conns;
 	struct broker_conn *id_conn; /* open while a producer ID is being requested */
 	struct broker_request id_request;
+	msec next_id_request;
 
 	msec used_at;
 	msec topic_ids_stale_at; /* topic IDs that were fetched before this are fetched again */

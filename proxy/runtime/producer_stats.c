@@ -139,7 +139,10 @@ void producer_stats_snapshot(const struct producer_stats *stats, const struct pr
 		struct stuck_partition *stuck =
 		    age >= STUCK_AFTER ? snapshot_add_stuck(snapshot, producer->setup.name) : NULL;
 
-		snapshot_note_degraded(snapshot, DEGRADED_TOPIC_FORMAT, queue->non_idempotent);
+		snapshot_note_degraded(snapshot,
+		                       queue->lacks_id ? DEGRADED_PRODUCER_ID_MISSING
+		                                       : DEGRADED_TOPIC_FORMAT,
+		                       queue->non_idempotent);
 		/* One topic that lacks replicas must not keep the proxy unready for all others. */
 		snapshot->counters.totals.inherited +=
 		    queue->inflight.inherited && !refusal_lacks_replicas(queue);

@@ -291,6 +291,16 @@ static void begin_drain(struct session *session, msec now)
 	session->takes_acks_0 = !sasl_server_is_pending(session);
 }
 
+/* Outside a drain, a client that never reads must find its connection closed in the end. */
+static bool has_more_acks_0(const struct session *session, msec now)
+{
+	bool has_read = session->stream.last_read == now;
+
+	return session->takes_acks_0 &&
+	       (!has_room(session) ||
+	        (has_read && (session->worker->draining || session->stream.readable)));
+}
+
 /* Returns false when the session is over. */
 static bool wind_down(struct session *session, msec now)
 {
@@ -299,7 +309,7 @@ static bool wind_down(struct session *session, msec now)
 		begin_drain(session, now);
 	if (session->worker->draining && session->input_ended)
 		session->close_by = MIN(session->close_by, now + LINGER);
-	if (session->takes_acks_0 && (session->stream.last_read == now || !has_room(session)))
+	if (has_more_acks_0(session, now))
 		session->close_by = MAX(session->close_by, now + LINGER);
 	if (session->state == SESSION_CLOSING && owes_nothing(session)) {
 		session->stream.transport.ops->finish(&session->stream.transport);

@@ -170,6 +170,20 @@ def test_a_missing_topic_closes_a_connection_with_acks_0(lab, cluster):
             assert connection.is_closed_by_peer()
 
 
+def test_a_client_with_acks_0_that_never_reads_finds_that_close(lab, cluster):
+    """sarama notices only when a write fails."""
+
+    def write_fails(connection):
+        try:
+            api.send_produce(connection, "missing-for-ever", one(b"x"), acks=0)
+        except ConnectionError:
+            return True
+
+    for address in (cluster.direct, start(lab).address):
+        with Connection(address) as connection:
+            wait_for("a write to fail", lambda c=connection: write_fails(c))
+
+
 def test_a_batch_for_a_deleted_topic_holds_up_neither_a_start_nor_a_drain(lab, cluster):
     proxy, sender = start(lab), Sender(cluster)
     with sender.unconfirmed(proxy.address, Record(b"open")):

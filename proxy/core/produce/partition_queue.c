@@ -232,7 +232,7 @@ void partition_queue_set_topic_id(struct partition_queue *queue, struct uuid top
 		return;
 	if (!uuid_is_zero(queue->topic_id)) {
 		give_up_producer_id(queue);
-		queue->non_idempotent = queue->create_time = false;
+		queue->non_idempotent = queue->lacks_id = queue->create_time = false;
 		queue->next_offset = 0;
 		queue->refusal = (struct refusal){0};
 		context->hooks->records_lost(context->owner, &queue->tp);
@@ -528,7 +528,9 @@ bool partition_queue_answered(struct partition_queue *queue, struct outcome *ans
 	           !queue->non_idempotent) {
 		give_up_seq(queue);
 		queue->non_idempotent = true;
-		queue->context->hooks->degraded(queue->context->owner, &queue->tp);
+		queue->context->hooks->degraded(queue->context->owner, &queue->tp,
+		                                "the topic's message format has no producer IDs, "
+		                                "so a retry can repeat records");
 	} else if (refusal_is_final(queue, error)) {
 		inflight->unknown |= error == ERR_UNKNOWN_SERVER_ERROR && inflight->has_seq;
 		handle_refusal(queue, answer, now);

@@ -52,7 +52,8 @@ enum dedup_result {
 /* An error that the cluster keeps giving for a partition. See refusal.h. */
 struct refusal {
 	int16_t error;
-	msec since, at; /* the first time, and the last */
+	msec since, at;   /* the first time, and the last */
+	bool is_reported; /* to clients with acks=0 */
 };
 
 struct partition_queue;
@@ -75,8 +76,10 @@ struct partition_queue_hooks {
 	                msec now);
 	/* The record set's client need wait no longer, though the queue goes on with it. */
 	void (*answer_early)(void *owner, struct record_set *record_set, int16_t error);
-	/* The partition takes no producer ID, so retries can repeat records there. */
-	void (*degraded)(void *owner, const struct topic_partition *tp);
+	/* The record set has acks=0, and its client should refresh its metadata. */
+	void (*misdirected)(void *owner, struct record_set *record_set);
+	/* The partition is written without a producer ID, so retries can repeat records there. */
+	void (*degraded)(void *owner, const struct topic_partition *tp, const char *why);
 	/*
 	 * The topic's ID has changed or the log was cut short, so what was stored may be gone. This
 	 * is called before `dedup` sees another record set.
@@ -104,7 +107,9 @@ struct partition_queue {
 	struct inflight_batch inflight;
 	struct producer_seq seq; /* of the in-flight batch, or else of the next */
 	bool seq_is_inherited;   /* an earlier process may have used later ones too */
-	bool non_idempotent;     /* the topic's format has no producer IDs */
+	bool non_idempotent;     /* the topic's format has no producer IDs, or `lacks_id` */
+	bool lacks_id;           /* the cluster gives out none at present */
+	int64_t connection;      /* of the client, on which its last write came */
 
 	/* What the queue knows of its partition. */
 	struct uuid topic_id;   /* zero if unknown */

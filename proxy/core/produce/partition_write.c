@@ -74,13 +74,11 @@ static enum dedup_result dedup(void *owner, struct record_set *record_set, msec 
 	return DEDUP_TOO_LARGE;
 }
 
-static void degraded(void *owner, const struct topic_partition *tp)
+static void degraded(void *owner, const struct topic_partition *tp, const char *why)
 {
 	const struct producer_setup *setup = &((struct producer *)owner)->setup;
 
-	setup->reports->degraded(
-	    setup->self, tp,
-	    "the topic's message format has no producer IDs, so a retry can repeat records");
+	setup->reports->degraded(setup->self, tp, why);
 }
 
 static void records_lost(void *owner, const struct topic_partition *tp)
@@ -215,6 +213,16 @@ static void answer_early(void *owner, struct record_set *record_set, int16_t err
 	                        error);
 }
 
+/* A write from the journal has no client. */
+static void misdirected(void *owner, struct record_set *record_set)
+{
+	const struct partition_write *write =
+	    CONTAINER_OF(record_set, struct partition_write, record_set);
+
+	if (write->op)
+		produce_op_report_stale_metadata(write);
+}
+
 void partition_write_answered(struct producer *producer, struct partition_write *write,
                               bool delivered, msec now)
 {
@@ -235,6 +243,7 @@ const struct partition_queue_hooks partition_write_hooks = {
     .release = release,
     .settled = settled,
     .answer_early = answer_early,
+    .misdirected = misdirected,
     .degraded = degraded,
     .records_lost = records_lost,
     .identified = identified,

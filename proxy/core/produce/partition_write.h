@@ -53,6 +53,7 @@ void producer_source_free_if_done(struct producer_source *source);
 struct partition_write *produce_op_add_write(struct produce_op *op, struct span topic,
                                              struct produced_partition *result);
 void produce_op_write_settled(struct partition_write *write, const struct outcome *outcome);
+void produce_op_report_stale_metadata(const struct partition_write *write);
 void produce_op_answer_early(struct partition_write *write, int16_t error);
 /* Between these two the op lasts, and counts as unsettled. */
 void produce_op_pin(struct produce_op *op);

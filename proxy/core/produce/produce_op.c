@@ -106,7 +106,7 @@ static void stop_awaiting(struct partition_write *write)
 }
 
 /* A broker closes the connection, since a client with acks=0 has no other way to find out. */
-static void report_stale_metadata(const struct partition_write *write)
+void produce_op_report_stale_metadata(const struct partition_write *write)
 {
 	const struct producer_source *source = write->op->source;
 
@@ -120,7 +120,7 @@ void produce_op_write_settled(struct partition_write *write, const struct outcom
 	if (outcome->error && !write->op->concluded && write->fingerprints)
 		set_error_details(write, outcome);
 	if (outcome->error == ERR_UNKNOWN_TOPIC_OR_PARTITION)
-		report_stale_metadata(write);
+		produce_op_report_stale_metadata(write);
 	stop_awaiting(write);
 	produce_op_unpin(write->op);
 }
@@ -238,8 +238,9 @@ static int16_t enqueue(struct partition_write *write, struct validation *validat
 	partition->topic_id = queue->topic_id;
 	if (queue->refusal.error == ERR_UNKNOWN_TOPIC_OR_PARTITION &&
 	    partition_queue_has_work(queue))
-		report_stale_metadata(write);
+		produce_op_report_stale_metadata(write);
 	write->queue = queue;
+	queue->connection = write->op->source->setup.id;
 	sender_submit(&producer->sender, queue, &write->record_set);
 	shedder_note_queued(write, validation->now);
 	return ERR_NONE;

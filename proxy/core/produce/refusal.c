@@ -89,6 +89,43 @@ msec refusal_missing_deadline(const struct partition_queue *queue, msec now)
 	return first->patient ? MAX(arrived, since + REFUSAL_GRACE) : arrived;
 }
 
+/* --- A partition without a leader --- */
+
+bool refusal_note_offline(struct partition_queue *queue, bool is_offline, msec now)
+{
+	if (is_offline)
+		renew(&queue->refusal, ERR_LEADER_NOT_AVAILABLE, now);
+	else if (queue->refusal.error == ERR_LEADER_NOT_AVAILABLE)
+		queue->refusal = (struct refusal){0};
+	return has_lasted(&queue->refusal, ERR_LEADER_NOT_AVAILABLE);
+}
+
+/* A client with acks=0 is told only once, since each close can cost it records. */
+static void turn_away(struct partition_queue *queue, struct record_set *record_set, msec now)
+{
+	const struct partition_queue_context *context = queue->context;
+	struct outcome outcome = outcome_of(ERR_NOT_LEADER_OR_FOLLOWER);
+
+	outcome.message = span_of("the partition has no leader");
+	if (!record_set->has_answer && !queue->refusal.is_reported)
+		context->hooks->misdirected(context->owner, record_set);
+	else if (record_set->has_answer && record_set->in_batch)
+		context->hooks->answer_early(context->owner, record_set, outcome.error);
+	else if (record_set->has_answer)
+		partition_queue_fail_set(queue, record_set, &outcome, now);
+}
+
+void refusal_apply_to_offline(struct partition_queue *queue, msec now)
+{
+	struct record_set *record_set, *next;
+
+	DL_FOREACH(queue->inflight.record_sets, record_set)
+		turn_away(queue, record_set, now);
+	DL_FOREACH_SAFE(queue->unsent, record_set, next)
+		turn_away(queue, record_set, now);
+	queue->refusal.is_reported = true;
+}
+
 /* --- A partition below min.insync.replicas --- */
 
 bool refusal_lacks_replicas(const struct partition_queue *queue)

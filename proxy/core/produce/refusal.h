@@ -4,6 +4,7 @@
  *
  *   -1  A batch fails once it has had this four times in a row. A merge is halved instead.
  *    3  A write fails once the cluster's metadata is sure to lack its partition.
+ *    5  After REFUSAL_GRACE without a leader, writes that hold up other partitions get error 6.
  *   19  After REFUSAL_GRACE, the writes that need all replicas fail at once. This covers 20 too.
  *
  * For -1 and 3, a patient record set waits for REFUSAL_GRACE as well. The grace runs from the first
@@ -30,6 +31,11 @@ msec refusal_next_attempt(const struct partition_queue *queue, msec backed_off, 
 void refusal_note_missing(struct partition_queue *queue, bool is_missing, msec now);
 /* The queue's first record set fails if the partition is missing at this time or later. */
 msec refusal_missing_deadline(const struct partition_queue *queue, msec now);
+
+/* Notes that metadata names no leader, or one. True once the grace is over. */
+bool refusal_note_offline(struct partition_queue *queue, bool is_offline, msec now);
+/* Makes the partition's clients refresh their metadata, and so keep its records to themselves. */
+void refusal_apply_to_offline(struct partition_queue *queue, msec now);
 
 /*
  * Call this after a batch that is to go again has had error 19 or 20. It fails what need wait no

@@ -16,6 +16,8 @@
 #define REFILL_WAIT_MAX ((msec)5)
 #define THROTTLE_MAX (5 * MINUTE)
 #define LONG_THROTTLE SECOND
+/* Longer than a broker that has just started needs to get producer IDs from its controller. */
+#define PRODUCER_ID_WAIT (5 * SECOND)
 
 static void delay(struct sender *sender, struct partition_queue *queue, msec until)
 {
@@ -207,13 +209,63 @@ static void want_producer_id(struct sender *sender, const struct partition_queue
 	sender->io->want_producer_id(sender->io_self);
 }
 
+/* Without its controller a cluster gives out no producer IDs, and still takes plain writes. */
+static void check_wait_for_id(struct sender *sender, struct partition_queue *queue, msec now)
+{
+	const struct partition_queue_context *context = &sender->context;
+
+	if (queue->lacks_id && !sender->id_withheld_since && !queue->inflight.has_seq)
+		queue->lacks_id = queue->non_idempotent = false;
+	if (partition_queue_needs_producer_id(queue) && sender->id_withheld_since &&
+	    now - sender->id_withheld_since >= PRODUCER_ID_WAIT) {
+		queue->lacks_id = queue->non_idempotent = true;
+		context->hooks->degraded(context->owner, &queue->tp,
+		                         "the brokers give out no producer ID, so a retry can "
+		                         "repeat records; check the controller");
+	}
+	if (partition_queue_needs_producer_id(queue) ||
+	    (queue->lacks_id && sender->id_withheld_since))
+		want_producer_id(sender, queue);
+}
+
+/* Whether the connection that feeds the queue also feeds one that has a leader. */
+static bool carries_other_partition(struct sender *sender, int64_t connection, msec now)
+{
+	bool *has_leader = &sender->last_search.has_leader;
+	int16_t error;
+
+	if (sender->last_search.connection == connection && sender->last_search.at == now)
+		return *has_leader;
+	sender->last_search.connection = connection;
+	sender->last_search.at = now;
+	*has_leader = false;
+	for (const struct partition_queue *other = sender->queues; other && !*has_leader;
+	     other = other->hh.next)
+		*has_leader = other->connection == connection &&
+		              sender->io->leader(sender->io_self, &other->tp, &error) >= 0;
+	return *has_leader;
+}
+
+/* Directly, the connection to a broker that has gone would break, and hold up nothing. */
+static void check_offline(struct sender *sender, struct partition_queue *queue, bool is_offline,
+                          msec now)
+{
+	if (refusal_note_offline(queue, is_offline, now) && queue->connection &&
+	    carries_other_partition(sender, queue->connection, now))
+		refusal_apply_to_offline(queue, now);
+}
+
 static void route(struct sender *sender, struct partition_queue *queue, msec now)
 {
 	int16_t error = ERR_NONE;
 	int32_t broker = sender->io->leader(sender->io_self, &queue->tp, &error);
 
-	if (broker >= 0 && partition_queue_needs_producer_id(queue))
-		want_producer_id(sender, queue);
+	if (broker >= 0)
+		check_wait_for_id(sender, queue, now);
+	if (broker >= 0 || error == ERR_LEADER_NOT_AVAILABLE)
+		check_offline(sender, queue, broker < 0, now);
+	if (!partition_queue_has_work(queue))
+		return;
 	if (broker < 0 && error_is_definite(error)) {
 		struct outcome outcome = outcome_of(error);
 
@@ -469,8 +521,15 @@ bool sender_set_producer_id(struct sender *sender, int64_t producer_id)
 	partition_queue_context_drop_id(&sender->context);
 	sender->context.assigned_id = (struct assigned_id){.producer_id = producer_id};
 	sender->wants_producer_id = false;
+	sender->id_withheld_since = 0;
 	sender_wake_delayed(sender);
 	return true;
+}
+
+void sender_note_id_withheld(struct sender *sender, msec now)
+{
+	if (!sender->id_withheld_since)
+		sender->id_withheld_since = now;
 }
 
 void sender_refuse(struct sender *sender, int16_t error, msec now)

@@ -33,7 +33,8 @@
 
 /* None of these may call back into the sender. */
 struct sender_io {
-	/* Negative if the leader is unknown; `*error` then says if the topic is refused. */
+	/* Negative if the leader is unknown; `*error` then says if the topic is refused or offline.
+	 */
 	int32_t (*leader)(void *self, const struct topic_partition *tp, int16_t *error);
 	/* A batch has to go again, perhaps to another leader. */
 	void (*retrying)(void *self, const struct topic_partition *tp, int16_t error);
@@ -85,6 +86,12 @@ struct sender {
 	struct destination *destinations;
 	unsigned idle_count;
 	msec wake_at;
+	msec id_withheld_since; /* when brokers began to have no producer ID to give; or 0 */
+	struct {
+		int64_t connection;
+		msec at;
+		bool has_leader;
+	} last_search; /* of carries_other_partition() */
 	bool wants_producer_id;
 	bool awaits_metadata; /* the owner should call sender_wake_delayed() when some comes */
 	struct known_topic older_topic;
@@ -127,6 +134,8 @@ void sender_set_log_end(struct sender *sender, const struct topic_partition *tp,
                         msec now);
 /* False if another sender uses that ID, so that this one still wants one. */
 bool sender_set_producer_id(struct sender *sender, int64_t producer_id);
+/* A broker has no producer ID to give yet. If that lasts, records are written without one. */
+void sender_note_id_withheld(struct sender *sender, msec now);
 /* The cluster will not give a producer ID: fails the record sets that wait for one. */
 void sender_refuse(struct sender *sender, int16_t error, msec now);
 /* Makes all delayed queues ready, for example because leaders have changed. */

@@ -3,6 +3,7 @@
 #include <sys/socket.h>
 
 #include "protocol/messages/admin.h"
+#include "proxy/cluster/metadata_cache.h"
 #include "proxy/runtime/txn_thread.h"
 #include "proxy/session/handlers/old_requests.h"
 #include "proxy/session/session.h"
@@ -68,12 +69,15 @@ static void replace(struct request *req, struct node *node)
 
 static void edit_metadata(struct request *req, void *response)
 {
+	const struct metadata_request *request = req->decoded;
 	struct metadata_response *metadata = response;
 
 	if (!brokers_learn_cluster(brokers_of(req->session), metadata)) {
 		request_fail(req, "the broker belongs to another cluster");
 		return;
 	}
+	metadata_cache_overhear(req->session->tenant->upstream.metadata_cache, metadata,
+	                        request->topics.count > 0);
 	EACH(broker, metadata->brokers)
 		replace(req, &broker->node);
 	request_answer(req, response);

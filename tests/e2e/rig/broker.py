@@ -1,7 +1,9 @@
 """One Apache Kafka broker process."""
 
+import contextlib
 import shutil
-from collections.abc import Mapping
+import signal
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from rig import artifacts
@@ -78,6 +80,16 @@ class Broker:
         if self._server:
             self._server.kill()
         self._server = None
+
+    @contextlib.contextmanager
+    def frozen(self) -> Iterator[None]:
+        """Its ports still take connections."""
+        assert self._server
+        self._server.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self._server.send_signal(signal.SIGCONT)
 
     def wipe(self) -> None:
         """Kills the broker, which will be formatted anew when it starts again."""

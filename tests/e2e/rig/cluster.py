@@ -106,9 +106,9 @@ class Cluster:
             broker.wipe()
         self.start()
 
-    def add_broker(self) -> Broker:
+    def add_broker(self, settings: Mapping[str, object] | None = None) -> Broker:
         broker = self._new_broker()
-        broker.settings = self._settings_for(broker)
+        broker.settings = self._settings_for(broker) | dict(settings or {})
         self.start()
         return broker
 
