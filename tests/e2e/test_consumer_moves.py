@@ -5,7 +5,6 @@ import time
 import pytest
 from confluent_kafka import admin as kafka_admin
 
-from rig import api
 from rig.admin import Admin
 from rig.routes import COUNT, MODES, Routes
 from rig.wait import PATIENCE, wait_for

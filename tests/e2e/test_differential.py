@@ -79,7 +79,7 @@ class Answer(NamedTuple):
 
 
 class Route:
-    """A client that keeps its connections and its idea of the leaders until an error says not to."""
+    """A client that keeps its connections and its idea of the leaders until it gets an error."""
 
     def __init__(self, name, bootstrap, topic):
         self.name, self.bootstrap, self.topic = name, bootstrap, topic

@@ -451,7 +451,7 @@ def test_add_user_refuses_what_could_not_log_in(tmp_path, name, password, cause)
 
 def test_the_messages_and_alerts_of_the_troubleshooting_page_exist():
     page = (ROOT / "docs/troubleshooting.md").read_text()
-    code = "".join(path.read_text() for path in ROOT.glob("proxy/**/*.c"))
+    code = "".join(path.read_text() for path in ROOT.glob("proxy/**/*.[ch]"))
     code = re.sub(r'"\s*"', "", code)
     messages = re.findall(r"^\| `([^`]+)` \|", page.partition("## Starting")[2], re.MULTILINE)
     pieces = {piece.strip() for message in messages for piece in message.split("…")}

@@ -248,7 +248,9 @@ def add_partition(connection: Connection, topic: str, index: int, replicas: list
     request = Writer().count(1).string(topic).int32(index + 1).count(1).count(len(replicas))
     for broker in replicas:
         request.int32(broker)
-    answer = connection.call(Api.CREATE_PARTITIONS, 0, request.int32(_BROKER_TIMEOUT_MS).int8(False))
+    answer = connection.call(
+        Api.CREATE_PARTITIONS, 0, request.int32(_BROKER_TIMEOUT_MS).int8(False)
+    )
     answer.raw(8)  # throttle time, topic count
     answer.string()
     check(answer.int16())

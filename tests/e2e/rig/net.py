@@ -7,8 +7,8 @@ from typing import NamedTuple
 LOOPBACK = "127.0.0.1"
 BLOCK_SIZE = 16
 # Below the ephemeral range, so that no outgoing connection takes the port of a stopped server.
-_BLOCK_STARTS = range(20000, 32000, BLOCK_SIZE)
-_claims: list[socket.socket] = []
+_BLOCK_STARTS = range(10000, 32000, BLOCK_SIZE)
+_claims: dict[int, socket.socket] = {}
 
 
 class Address(NamedTuple):
@@ -20,12 +20,17 @@ class Address(NamedTuple):
 
 
 def reserve_ports() -> range:
-    """Returns consecutive free ports, which no other run of the rig takes until this one exits."""
+    """Returns consecutive free ports, which no run of the rig takes until they are released."""
     for start in random.sample(_BLOCK_STARTS, len(_BLOCK_STARTS)):
         ports = range(start, start + BLOCK_SIZE - 1)
         if all(can_bind(Address(LOOPBACK, port)) for port in ports) and _claim(ports.stop):
             return ports
     raise RuntimeError("no free block of ports")
+
+
+def release_ports(ports: range) -> None:
+    if claim := _claims.pop(ports.stop, None):
+        claim.close()
 
 
 def unused_address() -> Address:
@@ -49,7 +54,7 @@ def can_bind(address: Address) -> bool:
 def _claim(port: int) -> bool:
     """Holding a block's last port is the lock on the block."""
     try:
-        _claims.append(socket.create_server((LOOPBACK, port)))
+        _claims[port] = socket.create_server((LOOPBACK, port))
     except OSError:
         return False
     return True

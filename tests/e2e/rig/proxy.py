@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from rig.net import LOOPBACK, Address, reserve_ports
+from rig.net import LOOPBACK, Address, release_ports, reserve_ports
 from rig.process import Command, Server
 from rig.relay import Relay, Tls
 
@@ -47,7 +47,7 @@ class Proxy:
         host: str = LOOPBACK,
         relayed: bool | Tls = False,
     ):
-        ports = reserve_ports()
+        ports = self._ports = reserve_ports()
         self.listen = Address(host, ports[0])
         self.address = Address(_RELAY_HOST, ports[0]) if relayed else self.listen
         self.state_dir = folder / "state"
@@ -162,6 +162,7 @@ class Proxy:
                 self._relay.close()
             # pytest keeps the folders of past runs, and a journal is large.
             shutil.rmtree(self.state_dir, ignore_errors=True)
+            release_ports(self._ports)
 
     def _launch(self, wrapper: Command = ()) -> Server:
         assert not self._server, "already started"
