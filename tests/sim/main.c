@@ -14,6 +14,7 @@
 	"One seed alone is traced. With --all, a seed that fails does not end the run.\n"          \
 	"Seeds that are a step of 100 apart have the same theme.\n"
 
+/* NOLINTBEGIN(bugprone-signal-handler): the process ends anyway */
 /* A failed assertion or a sanitizer's report must name its seed too. */
 static void on_crash(int number)
 {
@@ -27,6 +28,7 @@ static void on_stop(int number)
 	files_remove_all();
 	_exit(EXIT_FAILURE);
 }
+/* NOLINTEND(bugprone-signal-handler) */
 
 static bool play(uint64_t seed, bool verbose)
 {

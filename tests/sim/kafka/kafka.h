@@ -100,7 +100,7 @@ extern struct kafka kafka;
 
 /* broker.c */
 void kafka_init(void);
-void kafka_start_broker(void *broker);
+void kafka_start_broker(void *argument);
 void kafka_stop_broker(struct kafka_broker *broker);
 /* Each frees the request. The second closes its connection if `closes`. */
 void kafka_answer(struct kafka_request *request, const void *response);
@@ -119,7 +119,7 @@ struct kafka_topic *kafka_create_topic(const char *name, int partitions);
 void kafka_delete_topic(struct kafka_topic *topic);
 struct kafka_topic *kafka_find_topic(struct span name);
 /* Returns the partition if the request's broker leads it. Else sets `error`. */
-struct kafka_partition *kafka_led_partition(const struct kafka_request *request, struct span topic,
+struct kafka_partition *kafka_led_partition(const struct kafka_request *request, struct span name,
                                             int32_t index, int16_t *error);
 void kafka_handle_api_versions(struct kafka_request *request);
 void kafka_handle_metadata(struct kafka_request *request);

@@ -33,7 +33,7 @@ struct event_base {
 	struct event_base *next;
 };
 
-static void take_turn(void *base);
+static void take_turn(void *argument);
 
 static void wake_at(struct event_base *base, msec at)
 {

@@ -68,7 +68,7 @@ void system_reset(void);
 
 /* process.c */
 struct process *process_new(uint32_t ip);
-void process_start(void *process);
+void process_start(void *argument);
 void process_kill(struct process *process);
 /* Sends SIGTERM. */
 void process_drain(struct process *process);

@@ -46,12 +46,12 @@ static void queue_add(struct byte_queue *queue, struct span bytes)
 		struct byte_queue grown = {.to = old.len, .capacity = 2 * (old.len + bytes.len)};
 
 		grown.data = world_malloc(grown.capacity);
-		if (old.len > 0)
+		if (old.data)
 			memcpy(grown.data, old.data, old.len);
 		free(queue->data);
 		*queue = grown;
 	}
-	if (bytes.len > 0)
+	if (bytes.data && bytes.len > 0)
 		memcpy(queue->data + queue->to, bytes.data, bytes.len);
 	queue->to += bytes.len;
 }
@@ -65,7 +65,7 @@ static void queue_drop(struct byte_queue *queue, size_t len)
 
 /* --- Segments --- */
 
-static void arrive(void *segment);
+static void arrive(void *argument);
 
 static void send_segment(struct socket *from, int kind, struct span bytes)
 {
@@ -73,7 +73,7 @@ static void send_segment(struct socket *from, int kind, struct span bytes)
 	msec arrives = engine.now + random_between(&engine.network, 1, 3);
 
 	*segment = (struct segment){.kind = kind, .from = from, .len = bytes.len};
-	if (bytes.len > 0)
+	if (bytes.data && bytes.len > 0)
 		memcpy(segment->data, bytes.data, bytes.len);
 	from->in_transit += bytes.len;
 	from->output_clear_at = MAX(from->output_clear_at, arrives);
@@ -92,7 +92,7 @@ static void transmit(struct socket *socket)
 	bool is_all = filled + bytes.len <= peer->window || bytes.len == 0;
 
 	bytes.len = MIN(bytes.len, peer->window - MIN(filled, peer->window));
-	if (bytes.len > 0)
+	if (bytes.data && bytes.len > 0)
 		send_segment(socket, DATA, bytes);
 	queue_drop(&socket->unsent, bytes.len);
 	if (is_all && socket->is_finishing) {
