@@ -244,7 +244,7 @@ def all_at_once(stand: Stand, stored: str, options: argparse.Namespace) -> Itera
             _writing_on(producers),
         ):
             time.sleep(3)
-            rates = [[healthy(route).rate for route in (troubled, calm)] for _ in range(6)][1:]
+            rates = [[healthy(route).rate for route in (troubled, calm)] for _ in range(12)][3:]
         served = sum(not producer.has_failed for producer in producers)
     peak, (ours, theirs) = max(seen) / meter.MIB, zip(*rates, strict=True)
     yield Finding(f"{name}: peak heap against memory.limit", "MiB", [peak], [limit], at_most=1.25)
