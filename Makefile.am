@@ -28,10 +28,13 @@ protocol_libprotocol_a_SOURCES = \
 	protocol/messages/membership.c protocol/messages/membership.h \
 	protocol/messages/offsets.c protocol/messages/offsets.h \
 	protocol/messages/produce.c protocol/messages/produce.h \
+	protocol/messages/routed.c protocol/messages/routed.h \
 	protocol/messages/sasl.c protocol/messages/sasl.h \
+	protocol/messages/share.c protocol/messages/share.h \
 	protocol/messages/topics.c protocol/messages/topics.h \
 	protocol/proxy_header.c protocol/proxy_header.h \
 	protocol/schema.c protocol/schema.h \
+	protocol/split.c protocol/split.h \
 	protocol/wire.c protocol/wire.h
 
 include proxy/local.mk

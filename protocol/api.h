@@ -26,10 +26,29 @@ enum {
 	API_END_TXN = 26,
 	API_TXN_OFFSET_COMMIT = 28,
 	API_DESCRIBE_CONFIGS = 32,
+	API_ALTER_CONFIGS = 33,
+	API_DESCRIBE_LOG_DIRS = 35,
 	API_SASL_AUTHENTICATE = 36,
+	API_INCREMENTAL_ALTER_CONFIGS = 44,
+	API_ALTER_REASSIGNMENTS = 45,
 	API_DESCRIBE_CLUSTER = 60,
+	API_UNREGISTER_BROKER = 64,
 	API_CONSUMER_HEARTBEAT = 68,
-	API_KEY_COUNT = 90,
+	API_SHARE_HEARTBEAT = 76,
+	API_SHARE_FETCH = 78,
+	API_SHARE_ACKNOWLEDGE = 79,
+	API_KEY_COUNT = 93,
+};
+
+/* Where a request must go, if its client takes the proxy for the only broker. */
+enum api_route {
+	TO_ANY_BROKER,
+	TO_LEADER,
+	TO_GROUP_COORDINATOR,
+	TO_TXN_COORDINATOR,
+	TO_ALL_BROKERS,
+	TO_NAMED_BROKER, /* it needs a real broker's ID, and is refused */
+	TO_NOWHERE,      /* it is not offered */
 };
 
 /* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): rows leave out the last fields */
@@ -41,6 +60,7 @@ struct api {
 	const struct schema *request, *response;
 	/* Some release of Kafka 4 refuses the versions below this, and oncegate translates them. */
 	int16_t modern_since;
+	enum api_route route;
 };
 
 /* NULL for a key that is not on the list. */

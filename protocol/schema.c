@@ -4,19 +4,29 @@
 
 typedef ARRAY_OF(uint8_t) any_array;
 
-#define BARE(kind, c_type)                                                                         \
+#define BARE(kind, c_type, its_role)                                                               \
 	{                                                                                          \
-		.size = sizeof(c_type), .fields = &(const struct field){.type = (kind)},           \
-		.count = 1, .bare = true                                                           \
+		.size = sizeof(c_type),                                                            \
+		.fields = &(const struct field){.type = (kind), .role = (its_role)}, .count = 1,   \
+		.bare = true                                                                       \
 	}
 
-const struct schema int32_schema = BARE(FIELD_INT32, int32_t);
-const struct schema int64_schema = BARE(FIELD_INT64, int64_t);
-const struct schema string_schema = BARE(FIELD_STRING, struct span);
+const struct schema int32_schema = BARE(FIELD_INT32, int32_t, ROLE_NONE);
+const struct schema int64_schema = BARE(FIELD_INT64, int64_t, ROLE_NONE);
+const struct schema string_schema = BARE(FIELD_STRING, struct span, ROLE_NONE);
+const struct schema partition_schema = BARE(FIELD_INT32, int32_t, ROLE_PARTITION);
+const struct schema name_schema = BARE(FIELD_STRING, struct span, ROLE_NAME);
 
 bool field_present(const struct field *field, int16_t version)
 {
 	return version >= field->since && (field->before == 0 || version < field->before);
+}
+
+static bool ends_in_unkept_tags(const struct schema *schema, struct dialect dialect)
+{
+	enum field_type last = schema->fields[schema->count - 1].type;
+
+	return dialect.flexible && !schema->bare && last != FIELD_TAGS && last != FIELD_REST;
 }
 
 /* Returns -1 for null. */
@@ -61,6 +71,53 @@ static void read_array(const struct field *field, struct dialect dialect, struct
 }
 
 static void read_field(const struct field *field, struct dialect dialect, struct cursor *in,
+                       struct arena *arena, void *member);
+
+/* Room for any member but an array. */
+union scratch {
+	int64_t integer;
+	struct uuid uuid;
+	struct span span;
+};
+
+/* How many times the field's `element` follows on the wire. */
+static int64_t read_repeats(const struct field *field, struct dialect dialect, struct cursor *in)
+{
+	if (field->type == FIELD_ARRAY)
+		return read_length(field, dialect, in);
+	return !field->nullable || cursor_int8(in) >= 0;
+}
+
+static void skip_layout(const struct schema *layout, struct dialect dialect, struct cursor *in)
+{
+	for (const struct field *field = layout->fields; field < layout->fields + layout->count;
+	     field++) {
+		if (!field_present(field, dialect.version))
+			continue;
+		if (!field->element)
+			read_field(field, dialect, in, NULL, &(union scratch){0});
+		for (int64_t left = field->element ? read_repeats(field, dialect, in) : 0;
+		     left > 0 && !in->error; left--)
+			skip_layout(field->element, dialect, in);
+	}
+	if (ends_in_unkept_tags(layout, dialect))
+		cursor_skip_tags(in);
+}
+
+static struct span read_kept(const struct field *field, struct dialect dialect, struct cursor *in)
+{
+	const uint8_t *start = in->at;
+
+	if (field->type == FIELD_TAGS)
+		cursor_skip_tags(in);
+	else if (field->type == FIELD_REST)
+		cursor_rest(in);
+	else
+		skip_layout(field->element, dialect, in);
+	return (struct span){start, (size_t)(in->at - start)};
+}
+
+static void read_field(const struct field *field, struct dialect dialect, struct cursor *in,
                        struct arena *arena, void *member)
 {
 	struct span bytes;
@@ -93,11 +150,15 @@ static void read_field(const struct field *field, struct dialect dialect, struct
 	case FIELD_ARRAY:
 		read_array(field, dialect, in, arena, member);
 		break;
+	case FIELD_COUNT:
+		*(int32_t *)member = (int32_t)(dialect.flexible ? (int64_t)cursor_uvarint(in) - 1
+		                                                : cursor_int32(in));
+		break;
 	case FIELD_TAGS:
-		bytes.data = in->at;
-		cursor_skip_tags(in);
-		bytes.len = (size_t)(in->at - bytes.data);
-		*(struct span *)member = bytes;
+	case FIELD_KEPT:
+	case FIELD_REST:
+	case FIELD_STRUCT:
+		*(struct span *)member = read_kept(field, dialect, in);
 		break;
 	}
 }
@@ -116,10 +177,10 @@ static void set_absent(const struct field *field, void *member)
 		*(int64_t *)member = field->absent;
 }
 
-static bool ends_in_unkept_tags(const struct schema *schema, struct dialect dialect)
+void schema_set_absent(const struct schema *schema, void *value)
 {
-	return dialect.flexible && !schema->bare &&
-	       schema->fields[schema->count - 1].type != FIELD_TAGS;
+	for (size_t i = 0; i < schema->count; i++)
+		set_absent(&schema->fields[i], (uint8_t *)value + schema->fields[i].offset);
 }
 
 void schema_read(const struct schema *schema, struct dialect dialect, struct cursor *in,
@@ -177,6 +238,34 @@ static void write_array(const struct field *field, struct dialect dialect, const
 }
 
 static void write_field(const struct field *field, struct dialect dialect, const void *member,
+                        struct sink *out, struct gaps *gaps);
+
+/* Stands in for kept fields that were never read: zeros, nulls, and empty strings and arrays. */
+static void write_empty(const struct schema *layout, struct dialect dialect, struct sink *out)
+{
+	for (const struct field *field = layout->fields; field < layout->fields + layout->count;
+	     field++) {
+		if (field_present(field, dialect.version))
+			write_field(field, dialect, &(union scratch){.span = {0}}, out, NULL);
+	}
+	if (ends_in_unkept_tags(layout, dialect))
+		sink_uvarint(out, 0);
+}
+
+static void write_kept(const struct field *field, struct dialect dialect, struct span kept,
+                       struct sink *out)
+{
+	if (kept.len > 0 || field->type == FIELD_REST)
+		sink_put(out, kept.data, kept.len);
+	else if (field->type == FIELD_TAGS)
+		sink_uvarint(out, 0);
+	else if (field->nullable)
+		sink_int8(out, -1);
+	else
+		write_empty(field->element, dialect, out);
+}
+
+static void write_field(const struct field *field, struct dialect dialect, const void *member,
                         struct sink *out, struct gaps *gaps)
 {
 	const struct span *span = member;
@@ -207,11 +296,14 @@ static void write_field(const struct field *field, struct dialect dialect, const
 	case FIELD_ARRAY:
 		write_array(field, dialect, member, out, gaps);
 		break;
+	case FIELD_COUNT:
+		write_length(field, dialect, *(const int32_t *)member, out);
+		break;
 	case FIELD_TAGS:
-		if (span->len > 0)
-			sink_put(out, span->data, span->len);
-		else
-			sink_uvarint(out, 0);
+	case FIELD_KEPT:
+	case FIELD_REST:
+	case FIELD_STRUCT:
+		write_kept(field, dialect, *span, out);
 		break;
 	}
 }
@@ -254,10 +346,9 @@ static bool is_unset(const struct field *field, const void *member)
 	case FIELD_ARRAY:
 		memcpy(&array, member, sizeof(array));
 		return array.count == 0;
-	case FIELD_TAGS:
-		break;
+	default:
+		return true;
 	}
-	return true;
 }
 
 const char *schema_lost_field(const struct schema *schema, const void *value, int16_t from,
@@ -272,7 +363,9 @@ const char *schema_lost_field(const struct schema *schema, const void *value, in
 
 		if (!field_present(field, from) || field->optional)
 			continue;
-		if (!field_present(field, to) && !is_unset(field, member))
+		/* Kept bytes are right only for their own version. */
+		if (field->type == FIELD_KEPT || field->type == FIELD_REST ||
+		    (!field_present(field, to) && !is_unset(field, member)))
 			return field->name;
 		if (field->type == FIELD_ARRAY)
 			memcpy(&array, member, sizeof(array));

@@ -55,7 +55,22 @@ enum field_type {
 	FIELD_STRING,
 	FIELD_BYTES,
 	FIELD_ARRAY,
-	FIELD_TAGS, /* the structure's tagged fields, kept as they came */
+	FIELD_TAGS,   /* the structure's tagged fields, kept as they came */
+	FIELD_KEPT,   /* the fields of `element`, kept as they came */
+	FIELD_REST,   /* all the remaining bytes of a message */
+	FIELD_STRUCT, /* only among kept fields */
+	FIELD_COUNT,  /* an array's length, without its elements */
+};
+
+/* What a field says about where a request has to go. See split.h. */
+enum field_role {
+	ROLE_NONE,
+	ROLE_NAME, /* of a topic, a group or a transaction */
+	ROLE_TOPIC_ID,
+	ROLE_PARTITION,
+	ROLE_ITEMS, /* an array that can be divided among brokers */
+	ROLE_THROTTLE,
+	ROLE_ERROR_MESSAGE,
 };
 
 struct field {
@@ -69,13 +84,14 @@ struct field {
 	bool optional;  /* a request means the same without it */
 	int64_t absent; /* an integer's value in a version that lacks it */
 	const struct schema *element;
+	enum field_role role;
 };
 
 struct schema {
 	size_t size;
 	const struct field *fields;
 	size_t count;
-	bool bare; /* a primitive in an array, which has no tagged fields */
+	bool bare; /* it is no whole structure, and so has no tagged fields */
 };
 
 /* Row makers for the tables. Each table first defines STRUCT as the type that it describes. */
@@ -88,13 +104,32 @@ struct schema {
 #define ERROR(member) FIELD(member), .is_error = true
 #define TAGS(member) MEMBER(FIELD_TAGS, member)
 #define ARRAY(member, of) MEMBER(FIELD_ARRAY, member), .element = &(of)
-#define SCHEMA(...) { \
-	.size = sizeof(STRUCT), \
+#define KEPT(member, as) MEMBER(FIELD_KEPT, member), .element = &(as)
+#define REST(member) MEMBER(FIELD_REST, member)
+#define COUNT(member) MEMBER(FIELD_COUNT, member)
+#define NAME(member) FIELD(member), .role = ROLE_NAME
+#define TOPIC_ID(member) FIELD(member), .role = ROLE_TOPIC_ID
+#define PARTITION(member) FIELD(member), .role = ROLE_PARTITION
+#define THROTTLE(member) FIELD(member), .role = ROLE_THROTTLE
+#define ERROR_MESSAGE(member) FIELD(member), .nullable = true, .role = ROLE_ERROR_MESSAGE
+#define ITEMS(member, of) ARRAY(member, of), .role = ROLE_ITEMS
+#define FIELDS(...) \
 	.fields = (const struct field[]){__VA_ARGS__}, \
-	.count = sizeof((const struct field[]){__VA_ARGS__}) / sizeof(struct field)}
+	.count = sizeof((const struct field[]){__VA_ARGS__}) / sizeof(struct field)
+#define SCHEMA(...) {.size = sizeof(STRUCT), FIELDS(__VA_ARGS__)}
+#define BARE_SCHEMA(...) {.size = sizeof(STRUCT), .bare = true, FIELDS(__VA_ARGS__)}
+
+/* Kept fields have no members, so their tables give only a layout. */
+#define WIRE(kind, what) .name = #what, .type = FIELD_##kind
+#define WIRE_ARRAY(what, of) WIRE(ARRAY, what), .element = &(of)
+#define WIRE_STRUCT(what, of) WIRE(STRUCT, what), .element = &(of)
+#define LAYOUT(...) {FIELDS(__VA_ARGS__)}
+#define BARE_LAYOUT(...) {.bare = true, FIELDS(__VA_ARGS__)}
 /* clang-format on */
 
 extern const struct schema int32_schema, int64_schema, string_schema;
+/* An int32 and a string that have the roles of a partition and a name. */
+extern const struct schema partition_schema, name_schema;
 
 struct dialect {
 	int16_t version;
@@ -102,6 +137,9 @@ struct dialect {
 };
 
 bool field_present(const struct field *field, int16_t version);
+
+/* Gives each integer of a zeroed `value` its `absent` value. */
+void schema_set_absent(const struct schema *schema, void *value);
 
 /* Fills `value`. Its spans point into the cursor's bytes, and its arrays into `arena`. */
 void schema_read(const struct schema *schema, struct dialect dialect, struct cursor *in,

@@ -16,6 +16,7 @@ include proxy/state/local.mk
 include proxy/net/local.mk
 include proxy/auth/local.mk
 include proxy/cluster/local.mk
+include proxy/routing/local.mk
 include proxy/runtime/local.mk
 include proxy/session/local.mk
 include proxy/admin/local.mk

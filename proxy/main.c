@@ -22,8 +22,10 @@ static int act(enum action action, struct config *config, int argc, char **argv)
 {
 	if (action == ACTION_RUN)
 		process_set_log(config);
-	if (action <= ACTION_CONNECT)
+	if (action <= ACTION_CONNECT) {
 		config_warn(config);
+		keyring_warn(config);
+	}
 	switch (action) {
 	case ACTION_RUN:
 		return server_run(config, argc, argv) ? EXIT_SUCCESS : EXIT_FAILURE;

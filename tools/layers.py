@@ -27,6 +27,7 @@ LAYERS = [
     "proxy/net",
     "proxy/auth",
     "proxy/cluster",
+    "proxy/routing",
     "proxy/runtime",
     "proxy/session",
     "proxy/admin",

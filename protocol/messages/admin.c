@@ -49,4 +49,62 @@ const struct schema describe_configs_response_schema = SCHEMA(
 	{FIELD(throttle_ms)},
 	{ARRAY(resources, described_resource_schema)});
 #undef STRUCT
+
+static const struct schema change_layout = LAYOUT(
+	{WIRE(STRING, name)},
+	{WIRE(STRING, value), .nullable = true});
+static const struct schema changes_layout = BARE_LAYOUT({WIRE_ARRAY(changes, change_layout)});
+static const struct schema operation_layout = LAYOUT(
+	{WIRE(STRING, name)},
+	{WIRE(INT8, operation)},
+	{WIRE(STRING, value), .nullable = true});
+static const struct schema operations_layout = BARE_LAYOUT({WIRE_ARRAY(changes, operation_layout)});
+
+#define STRUCT struct altered_resource
+static const struct schema altered_schema = SCHEMA(
+	{FIELD(type)},
+	{FIELD(name)},
+	{KEPT(changes, changes_layout)});
+static const struct schema incrementally_altered_schema = SCHEMA(
+	{FIELD(type)},
+	{FIELD(name)},
+	{KEPT(changes, operations_layout)});
+static const struct schema alter_result_schema = SCHEMA(
+	{ERROR(error)},
+	{FIELD(error_message), .nullable = true},
+	{FIELD(type)},
+	{FIELD(name)});
+#undef STRUCT
+
+#define STRUCT struct alter_configs
+const struct schema alter_configs_request_schema = SCHEMA(
+	{ARRAY(resources, altered_schema)},
+	{FIELD(validate_only)});
+const struct schema incremental_configs_request_schema = SCHEMA(
+	{ARRAY(resources, incrementally_altered_schema)},
+	{FIELD(validate_only)});
+const struct schema alter_configs_response_schema = SCHEMA(
+	{FIELD(throttle_ms)},
+	{ARRAY(resources, alter_result_schema)});
+#undef STRUCT
+
+/* These arrays are only ever written empty, so their elements need no description. */
+static const struct schema no_results_layout = BARE_LAYOUT({WIRE_ARRAY(results, int32_schema)});
+
+#define STRUCT struct refused_response
+const struct schema reassign_response_schema = SCHEMA(
+	{FIELD(throttle_ms)},
+	{FIELD(allows_other_replica_count), .since = 1},
+	{ERROR(error)},
+	{ERROR_MESSAGE(error_message)},
+	{KEPT(details, no_results_layout)});
+const struct schema log_dirs_response_schema = SCHEMA(
+	{FIELD(throttle_ms)},
+	{ERROR(error), .since = 3},
+	{KEPT(details, no_results_layout)});
+const struct schema unregister_response_schema = SCHEMA(
+	{FIELD(throttle_ms)},
+	{ERROR(error)},
+	{ERROR_MESSAGE(error_message)});
+#undef STRUCT
 /* clang-format on */

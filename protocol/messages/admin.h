@@ -6,6 +6,7 @@
 
 #define RESOURCE_TOPIC 2
 #define RESOURCE_BROKER 4
+#define RESOURCE_BROKER_LOGGER 8
 #define CONFIG_SOURCE_DEFAULT 5
 
 struct config_resource {
@@ -49,6 +50,33 @@ struct describe_configs_response {
 	ARRAY_OF(struct described_resource) resources;
 };
 
+/* AlterConfigs and IncrementalAlterConfigs. */
+struct altered_resource {
+	int16_t error;
+	struct span error_message;
+	int8_t type;
+	struct span name;
+	struct span changes; /* in a request */
+};
+
+struct alter_configs {
+	int32_t throttle_ms;
+	ARRAY_OF(struct altered_resource) resources;
+	bool validate_only;
+};
+
+/* A response of which the proxy writes only the error, to refuse the request. */
+struct refused_response {
+	int32_t throttle_ms;
+	bool allows_other_replica_count;
+	int16_t error;
+	struct span error_message, details;
+};
+
 extern const struct schema describe_configs_request_schema, describe_configs_response_schema;
+extern const struct schema alter_configs_request_schema, incremental_configs_request_schema;
+extern const struct schema alter_configs_response_schema;
+extern const struct schema reassign_response_schema, log_dirs_response_schema;
+extern const struct schema unregister_response_schema;
 
 #endif

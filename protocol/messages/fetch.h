@@ -5,6 +5,8 @@
 #include "protocol/schema.h"
 
 #define LAST_FETCH_WITH_NAMES 12
+/* Later versions differ only in tagged fields, which name brokers or are for followers. */
+#define LAST_FETCH_WITHOUT_ADDRESSES 15
 
 /* As an epoch of a fetch session: none is wanted. An epoch above 0 marks a partial request. */
 #define NO_FETCH_SESSION (-1)
@@ -81,6 +83,23 @@ struct fetch_response {
 	int32_t session_id;
 	ARRAY_OF(struct fetched_topic) topics;
 };
+
+/* What a Fetch response with one topic has before its first partition. */
+struct fetch_head {
+	int32_t throttle_ms;
+	int16_t error;
+	int32_t session_id;
+	int32_t topics;
+	struct span name;
+	struct uuid id;
+	int32_t partitions;
+};
+
+/* False unless the response has exactly one topic. */
+MUST_CHECK bool fetch_head_read(struct dialect dialect, struct cursor *in, struct fetch_head *head);
+/* Writes what can take the head's place, so that the response has the `others` too. */
+void fetch_head_write(struct dialect dialect, struct fetch_head head,
+                      const struct fetch_response *others, struct sink *out);
 
 struct offset_query {
 	int32_t index;

@@ -9,7 +9,7 @@ static const struct schema group_protocol_schema = SCHEMA(
 
 #define STRUCT struct join_group_request
 const struct schema join_group_request_schema = SCHEMA(
-	{FIELD(group)},
+	{NAME(group)},
 	{FIELD(session_timeout_ms)},
 	{FIELD(rebalance_timeout_ms), .since = 1, .absent = -1},
 	{FIELD(member)},
@@ -47,7 +47,7 @@ static const struct schema member_assignment_schema = SCHEMA(
 
 #define STRUCT struct sync_group_request
 const struct schema sync_group_request_schema = SCHEMA(
-	{FIELD(group)},
+	{NAME(group)},
 	{FIELD(generation)},
 	{FIELD(member)},
 	{FIELD(instance), .since = 3, .nullable = true},
@@ -67,7 +67,7 @@ const struct schema sync_group_response_schema = SCHEMA(
 
 #define STRUCT struct heartbeat_request
 const struct schema heartbeat_request_schema = SCHEMA(
-	{FIELD(group)},
+	{NAME(group)},
 	{FIELD(generation)},
 	{FIELD(member)},
 	{FIELD(instance), .since = 3, .nullable = true});
@@ -88,7 +88,7 @@ static const struct schema leaving_member_schema = SCHEMA(
 
 #define STRUCT struct leave_group_request
 const struct schema leave_group_request_schema = SCHEMA(
-	{FIELD(group)},
+	{NAME(group)},
 	{FIELD(member), .before = 3},
 	{ARRAY(members, leaving_member_schema), .since = 3});
 #undef STRUCT
@@ -115,7 +115,7 @@ static const struct schema owned_topic_schema = SCHEMA(
 
 #define STRUCT struct consumer_heartbeat_request
 const struct schema consumer_heartbeat_request_schema = SCHEMA(
-	{FIELD(group)},
+	{NAME(group)},
 	{FIELD(member)},
 	{FIELD(epoch)},
 	{FIELD(instance), .nullable = true},
@@ -127,14 +127,22 @@ const struct schema consumer_heartbeat_request_schema = SCHEMA(
 	{ARRAY(owned, owned_topic_schema), .nullable = true});
 #undef STRUCT
 
+static const struct schema assigned_topic_layout = LAYOUT(
+	{WIRE(UUID, id)},
+	{WIRE_ARRAY(partitions, int32_schema)});
+static const struct schema assigned_layout = LAYOUT(
+	{WIRE_ARRAY(topics, assigned_topic_layout)});
+static const struct schema assignment_layout = BARE_LAYOUT(
+	{WIRE_STRUCT(assignment, assigned_layout), .nullable = true});
+
 #define STRUCT struct consumer_heartbeat_response
 const struct schema consumer_heartbeat_response_schema = SCHEMA(
 	{FIELD(throttle_ms)},
 	{ERROR(error)},
-	{FIELD(error_message), .nullable = true},
+	{ERROR_MESSAGE(error_message)},
 	{FIELD(member), .nullable = true},
 	{FIELD(epoch)},
 	{FIELD(interval_ms)},
-	{FIELD(no_assignment)});
+	{KEPT(assignment, assignment_layout)});
 #undef STRUCT
 /* clang-format on */

@@ -122,7 +122,7 @@ struct consumer_heartbeat_response {
 	struct span member;
 	int32_t epoch;
 	int32_t interval_ms;
-	int8_t no_assignment; /* -1; an answer with an assignment cannot be read */
+	struct span assignment;
 };
 
 extern const struct schema join_group_request_schema, join_group_response_schema;

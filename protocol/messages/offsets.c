@@ -12,13 +12,14 @@ static const struct schema commit_partition_schema = SCHEMA(
 
 #define STRUCT struct commit_topic
 static const struct schema commit_topic_schema = SCHEMA(
-	{FIELD(name)},
+	{FIELD(name), .before = 10},
+	{FIELD(id), .since = 10},
 	{ARRAY(partitions, commit_partition_schema)});
 #undef STRUCT
 
 #define STRUCT struct offset_commit_request
 const struct schema offset_commit_request_schema = SCHEMA(
-	{FIELD(group)},
+	{NAME(group)},
 	{FIELD(generation), .since = 1, .absent = -1},
 	{FIELD(member), .since = 1},
 	{FIELD(instance), .since = 7, .nullable = true},
@@ -34,7 +35,8 @@ static const struct schema commit_result_schema = SCHEMA(
 
 #define STRUCT struct commit_result_topic
 static const struct schema commit_result_topic_schema = SCHEMA(
-	{FIELD(name)},
+	{FIELD(name), .before = 10},
+	{FIELD(id), .since = 10},
 	{ARRAY(partitions, commit_result_schema)});
 #undef STRUCT
 
@@ -61,7 +63,7 @@ static const struct schema txn_commit_topic_schema = SCHEMA(
 #define STRUCT struct txn_offset_commit_request
 const struct schema txn_offset_commit_request_schema = SCHEMA(
 	{FIELD(transactional_id)},
-	{FIELD(group)},
+	{NAME(group)},
 	{FIELD(producer_id)},
 	{FIELD(producer_epoch)},
 	{FIELD(generation), .since = 3, .absent = -1},
@@ -78,13 +80,14 @@ const struct schema txn_offset_commit_response_schema = SCHEMA(
 
 #define STRUCT struct asked_topic
 static const struct schema asked_topic_schema = SCHEMA(
-	{FIELD(name)},
+	{FIELD(name), .before = 10},
+	{FIELD(id), .since = 10},
 	{ARRAY(partitions, int32_schema)});
 #undef STRUCT
 
 #define STRUCT struct asked_group
 static const struct schema asked_group_schema = SCHEMA(
-	{FIELD(name)},
+	{NAME(name)},
 	{FIELD(member), .since = 9, .nullable = true},
 	{FIELD(member_epoch), .since = 9, .absent = -1},
 	{ARRAY(topics, asked_topic_schema), .nullable = true});
@@ -92,9 +95,9 @@ static const struct schema asked_group_schema = SCHEMA(
 
 #define STRUCT struct offset_fetch_request
 const struct schema offset_fetch_request_schema = SCHEMA(
-	{FIELD(group), .before = 8},
+	{NAME(group), .before = 8},
 	{ARRAY(topics, asked_topic_schema), .before = 8, .nullable = true},
-	{ARRAY(groups, asked_group_schema), .since = 8},
+	{ITEMS(groups, asked_group_schema), .since = 8},
 	{FIELD(require_stable), .since = 7});
 #undef STRUCT
 
@@ -109,22 +112,23 @@ static const struct schema committed_partition_schema = SCHEMA(
 
 #define STRUCT struct committed_topic
 static const struct schema committed_topic_schema = SCHEMA(
-	{FIELD(name)},
+	{FIELD(name), .before = 10},
+	{FIELD(id), .since = 10},
 	{ARRAY(partitions, committed_partition_schema)});
 #undef STRUCT
 
 #define STRUCT struct committed_group
 static const struct schema committed_group_schema = SCHEMA(
-	{FIELD(name)},
+	{NAME(name)},
 	{ARRAY(topics, committed_topic_schema)},
 	{ERROR(error)});
 #undef STRUCT
 
 #define STRUCT struct offset_fetch_response
 const struct schema offset_fetch_response_schema = SCHEMA(
-	{FIELD(throttle_ms), .since = 3},
+	{THROTTLE(throttle_ms), .since = 3},
 	{ARRAY(topics, committed_topic_schema), .before = 8},
 	{ERROR(error), .since = 2, .before = 8},
-	{ARRAY(groups, committed_group_schema), .since = 8});
+	{ITEMS(groups, committed_group_schema), .since = 8});
 #undef STRUCT
 /* clang-format on */

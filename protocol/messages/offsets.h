@@ -4,6 +4,8 @@
 
 #include "protocol/schema.h"
 
+#define LAST_OFFSETS_WITH_NAMES 9
+
 struct commit_partition {
 	int32_t index;
 	int64_t offset;
@@ -15,6 +17,7 @@ struct commit_partition {
 struct commit_topic {
 	struct span name;
 	ARRAY_OF(struct commit_partition) partitions;
+	struct uuid id;
 };
 
 struct offset_commit_request {
@@ -34,6 +37,7 @@ struct commit_result {
 struct commit_result_topic {
 	struct span name;
 	ARRAY_OF(struct commit_result) partitions;
+	struct uuid id;
 };
 
 struct offset_commit_response {
@@ -56,6 +60,7 @@ struct txn_offset_commit_request {
 struct asked_topic {
 	struct span name;
 	ARRAY_OF(int32_t) partitions;
+	struct uuid id;
 };
 
 struct asked_group {
@@ -83,6 +88,7 @@ struct committed_partition {
 struct committed_topic {
 	struct span name;
 	ARRAY_OF(struct committed_partition) partitions;
+	struct uuid id;
 };
 
 struct committed_group {

@@ -3,14 +3,15 @@
 /* clang-format off */
 #define STRUCT struct produce_partition
 static const struct schema produce_partition_schema = SCHEMA(
-	{FIELD(index)},
+	{PARTITION(index)},
 	{BYTES(records), .nullable = true});
 #undef STRUCT
 
 #define STRUCT struct produce_topic
 static const struct schema produce_topic_schema = SCHEMA(
-	{FIELD(name)},
-	{ARRAY(partitions, produce_partition_schema)});
+	{NAME(name), .before = 13},
+	{TOPIC_ID(id), .since = 13},
+	{ITEMS(partitions, produce_partition_schema)});
 #undef STRUCT
 
 #define STRUCT struct produce_request
@@ -18,7 +19,7 @@ const struct schema produce_request_schema = SCHEMA(
 	{FIELD(transactional_id), .since = 3, .nullable = true},
 	{FIELD(acks)},
 	{FIELD(timeout_ms)},
-	{ARRAY(topics, produce_topic_schema)});
+	{ITEMS(topics, produce_topic_schema)});
 #undef STRUCT
 
 #define STRUCT struct record_error
@@ -29,9 +30,9 @@ static const struct schema record_error_schema = SCHEMA(
 
 #define STRUCT struct produced_partition
 static const struct schema produced_partition_schema = SCHEMA(
-	{FIELD(index)},
+	{PARTITION(index)},
 	{ERROR(error)},
-	{FIELD(base_offset)},
+	{FIELD(base_offset), .absent = -1},
 	{FIELD(log_append_time), .since = 2, .absent = -1},
 	{FIELD(log_start_offset), .since = 5, .absent = -1},
 	{ARRAY(record_errors, record_error_schema), .since = 8},
@@ -40,19 +41,20 @@ static const struct schema produced_partition_schema = SCHEMA(
 
 #define STRUCT struct produced_topic
 static const struct schema produced_topic_schema = SCHEMA(
-	{FIELD(name)},
-	{ARRAY(partitions, produced_partition_schema)});
+	{NAME(name), .before = 13},
+	{TOPIC_ID(id), .since = 13},
+	{ITEMS(partitions, produced_partition_schema)});
 #undef STRUCT
 
 #define STRUCT struct produce_response
 const struct schema produce_response_schema = SCHEMA(
-	{ARRAY(topics, produced_topic_schema)},
-	{FIELD(throttle_ms), .since = 1});
+	{ITEMS(topics, produced_topic_schema)},
+	{THROTTLE(throttle_ms), .since = 1});
 #undef STRUCT
 
 #define STRUCT struct init_producer_id_request
 const struct schema init_producer_id_request_schema = SCHEMA(
-	{FIELD(transactional_id), .nullable = true},
+	{NAME(transactional_id), .nullable = true},
 	{FIELD(transaction_timeout_ms)},
 	{FIELD(producer_id), .since = 3, .absent = -1},
 	{FIELD(producer_epoch), .since = 3, .absent = -1});

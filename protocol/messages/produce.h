@@ -4,6 +4,7 @@
 
 #include "protocol/schema.h"
 
+#define LAST_PRODUCE_WITH_NAMES 12
 #define ACKS_ALL (-1)
 #define ACKS_LEADER 1
 
@@ -15,6 +16,7 @@ struct produce_partition {
 struct produce_topic {
 	struct span name;
 	ARRAY_OF(struct produce_partition) partitions;
+	struct uuid id;
 };
 
 struct produce_request {
@@ -44,6 +46,7 @@ struct produced_partition {
 struct produced_topic {
 	struct span name;
 	ARRAY_OF(struct produced_partition) partitions;
+	struct uuid id;
 };
 
 struct produce_response {

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <openssl/err.h>
+#include <openssl/x509v3.h>
 #include <unistd.h>
 
 #include "proxy/base/log.h"
@@ -163,4 +164,10 @@ msec certificates_expiry(SSL_CTX *context)
 	for (int i = 0; i < sk_X509_num(chain); i++)
 		expiry = MIN(expiry, expiry_of(sk_X509_value(chain, i)));
 	return expiry;
+}
+
+bool certificates_cover(SSL_CTX *context, const char *host)
+{
+	return X509_check_host(SSL_CTX_get0_certificate(context), host, 0,
+	                       X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS, NULL) == 1;
 }

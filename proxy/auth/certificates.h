@@ -12,4 +12,6 @@ SSL_CTX *certificates_for_brokers(const struct tls_config *config, struct reason
 /* The earliest expiry in the context's own chain; NEVER without a certificate or a context. */
 msec certificates_expiry(SSL_CTX *context);
 
+bool certificates_cover(SSL_CTX *context, const char *host);
+
 #endif

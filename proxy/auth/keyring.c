@@ -6,6 +6,7 @@
 #include "proxy/auth/certificates.h"
 #include "proxy/auth/users.h"
 #include "proxy/base/file.h"
+#include "proxy/config/sni.h"
 #include "proxy/net/library_memory.h"
 
 static char *read_password(const char *path, struct reason *why)
@@ -77,6 +78,23 @@ bool keyring_load(struct config *config, struct reason *why)
 			return fail(why, "[listener %s]: %s", listener->section.name, why->text);
 	}
 	return true;
+}
+
+void keyring_warn(const struct config *config)
+{
+	struct reason why;
+
+	EACH(listener, config->listeners) {
+		if (listener->routing != ROUTING_SNI ||
+		    certificates_cover(listener->tls_context,
+		                       sni_host_of(listener, INT32_MAX).text))
+			continue;
+		fail(&why,
+		     "the certificate does not cover every name of the form %s; clients cannot "
+		     "reach a broker that it lacks, so use a wildcard",
+		     listener->advertised_host);
+		config_warn_at(config, &listener->section, &why);
+	}
 }
 
 void keyring_free(struct config *config)

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #define REUSED_UP_TO (4 * MIB)
+#define ANSWER_LIMIT_MIN (64 * KIB)
 #define CONTENTION_LASTS (2 * SECOND)
 #define UNREPORTED_MAX ((ptrdiff_t)(64 * KIB))
 
@@ -75,6 +76,14 @@ bool memory_has_room(enum pool pool, size_t size)
 bool memory_is_tight(enum pool pool)
 {
 	return memory_used(pool) > memory_size(pool) / 4;
+}
+
+size_t memory_answer_limit(void)
+{
+	size_t size = memory_size(POOL_ANSWERS), taken = memory_used(POOL_ANSWERS);
+	size_t limit = MIN(size / 16, (size - MIN(taken, size)) / 8);
+
+	return MAX(limit, ANSWER_LIMIT_MIN);
 }
 
 void memory_note_wait(enum pool pool, msec now)

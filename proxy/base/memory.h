@@ -28,6 +28,9 @@ bool memory_has_room(enum pool pool, size_t size);
 /* Whether over a quarter of the pool is in use. Connections then keep less for a slow peer. */
 bool memory_is_tight(enum pool pool);
 
+/* How much to ask for in an answer that may be rewritten, which a slow client keeps in memory. */
+size_t memory_answer_limit(void);
+
 /*
  * Counts what connections take by being open: their structs, events, output queues and TLS states.
  * Beyond an eighth of the limit, that comes out of the pools for requests and answers, up to a

@@ -115,6 +115,11 @@ bool broker_conn_was_refused(const struct broker_conn *conn)
 	return conn->refused;
 }
 
+bool broker_conn_has_greeted(const struct broker_conn *conn)
+{
+	return conn->state > CONN_AWAITING_VERSIONS;
+}
+
 /* The owner may free the upstream as soon as it has closed the connection, or heard of its end. */
 static void leave_upstream(struct broker_conn *conn)
 {
@@ -483,15 +488,20 @@ static void deliver(struct broker_conn *conn, struct buffer *frame)
 /* Follows STREAM_LARGE, and begins a splice if that is the route. */
 static enum answer_route route_answer(struct broker_conn *conn, msec now)
 {
-	struct cursor head = stream_peek(&conn->stream);
-	struct stream *to = NULL;
+	struct large_answer answer = {.body = stream_peek(&conn->stream)};
 
-	if (!read_header(conn, &head))
+	if (!read_header(conn, &answer.body))
 		return ANSWER_WAITS;
 
-	enum answer_route route = conn->in_flight->route(conn->in_flight, &to);
-	if (route == ANSWER_SPLICED)
-		stream_hand_over(&conn->stream, conn->splice_target = to, now);
+	enum answer_route route = conn->in_flight->route(conn->in_flight, &answer);
+	if (answer.new_head.failed) {
+		broker_conn_abort(conn, "out of memory");
+		route = ANSWER_WAITS;
+	} else if (route == ANSWER_SPLICED) {
+		stream_hand_over(&conn->stream, conn->splice_target = answer.to,
+		                 sink_span(&answer.new_head), answer.body.at, now);
+	}
+	sink_free(&answer.new_head);
 	conn->paused = route == ANSWER_WAITS;
 	return route;
 }
@@ -579,12 +589,18 @@ static void check_timeout(struct broker_conn *conn, msec now)
 	if (stream_unsent(stream) > 0)
 		conn->waiting_since = MAX(conn->waiting_since, stream->last_write);
 
-	msec deadline = MAX(conn->waiting_since, stream->last_read) +
-	                upstream_settings(conn->upstream)->request_timeout;
-	if (now >= deadline)
-		broker_conn_abort(conn, "no answer within request.timeout");
-	else
+	msec timeout = conn->in_flight->timeout
+	                   ? conn->in_flight->timeout
+	                   : upstream_settings(conn->upstream)->request_timeout;
+	msec deadline = MAX(conn->waiting_since, stream->last_read) + timeout;
+	if (now < deadline) {
 		timer_set(&conn->timer, deadline);
+		return;
+	}
+	if (conn->broker < 0)
+		brokers_note_silence(upstream_brokers(conn->upstream), &conn->address);
+	broker_conn_abort(conn, conn->in_flight->timeout ? "no answer in time"
+	                                                 : "no answer within request.timeout");
 }
 
 static void report_failure(struct broker_conn *conn)
@@ -616,18 +632,25 @@ static void dial_broker(struct broker_conn *conn)
 		broker_conn_abort(conn, "its address is not known");
 }
 
-/* None of the owner's requests has been sent yet, so the owner need not know. */
+/*
+ * None of the owner's requests has been sent yet, so the owner need not know. Only a client is
+ * spared a failure too, since the proxy's own requests report theirs and then try again.
+ */
 static void check_greeting(struct broker_conn *conn, msec now)
 {
-	if (conn->state > CONN_AWAITING_VERSIONS || !is_usable(conn))
+	bool hides_failure = conn->failure && conn->owner.for_client && conn->greeting_due != NEVER;
+
+	if (broker_conn_has_greeted(conn) || conn->closed || (conn->failure && !hides_failure))
 		return;
-	if (now < conn->greeting_due) {
+	if (!hides_failure && now < conn->greeting_due) {
 		timer_set(&conn->timer, conn->greeting_due);
 		return;
 	}
 	conn->greeting_due = NEVER;
 	if (!brokers_note_silence(upstream_brokers(conn->upstream), &conn->address))
 		return;
+	free(conn->failure);
+	conn->failure = NULL;
 	close_socket(conn);
 	if (conn->state != CONN_DIALING)
 		set_state(conn, CONN_DIALING);

@@ -23,11 +23,19 @@ enum answer_route {
 	ANSWER_WAITS,    /* not yet: the connection is paused, and asks again once resumed */
 };
 
+struct large_answer {
+	struct cursor body; /* as much as has come */
+	/* These are set for ANSWER_SPLICED. */
+	struct stream *to;
+	struct sink new_head; /* unless empty, it replaces all that lies before the cursor */
+};
+
 /* The caller owns this, and keeps it until it is answered or the connection is gone. */
 struct broker_request {
 	int16_t key, version;
 	int32_t correlation_id;
-	bool has_timeout; /* request.timeout applies to it */
+	bool has_timeout;
+	msec timeout; /* 0 for request.timeout */
 	/*
 	 * The proxy has chosen `version`. If the broker lacks it, the request is sent at the
 	 * nearest one that both speak, which `version` then is. If none will do, the connection
@@ -36,8 +44,8 @@ struct broker_request {
 	bool negotiates;
 	/* `body` points into `frame`. To keep it, the callee takes a reference. */
 	void (*answered)(struct broker_request *request, struct buffer *frame, struct cursor *body);
-	/* It sets `*to` for ANSWER_SPLICED. Without it, answers are buffered. */
-	enum answer_route (*route)(struct broker_request *request, struct stream **to);
+	/* Without this, answers are buffered. */
+	enum answer_route (*route)(struct broker_request *request, struct large_answer *answer);
 
 	/* The connection's own. The two versions differ after a translation. */
 	int16_t preferred, translated_to;
@@ -68,6 +76,9 @@ void broker_conn_flush(struct broker_conn *conn);
 
 /* For the `failed` callback: whether the broker has refused the name and password. */
 bool broker_conn_was_refused(const struct broker_conn *conn);
+
+/* Likewise: whether the broker had said which versions it speaks. */
+bool broker_conn_has_greeted(const struct broker_conn *conn);
 
 /* Makes the connection fail in its next step, as after an answer that makes no sense. */
 void broker_conn_abort(struct broker_conn *conn, const char *why);

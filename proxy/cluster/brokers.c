@@ -154,6 +154,27 @@ bool brokers_note_silence(struct brokers *brokers, const struct address *address
 	return has_other;
 }
 
+void brokers_note_failure(struct brokers *brokers, int32_t broker, bool has_greeted)
+{
+	pthread_mutex_lock(&brokers->lock);
+	struct broker *known = find(brokers, broker);
+	if (known && !has_greeted)
+		known->silent_until = clock_now() + SILENCE_LASTS;
+	pthread_mutex_unlock(&brokers->lock);
+}
+
+int32_t brokers_pick(struct brokers *brokers)
+{
+	pthread_mutex_lock(&brokers->lock);
+	msec now = count_candidates(brokers, clock_now()) > 0 ? clock_now() : NEVER;
+	const struct broker *broker = brokers->table;
+	while (broker && !is_candidate(broker, now))
+		broker = broker->hh.next;
+	int32_t id = broker ? broker->id : ANY_BROKER;
+	pthread_mutex_unlock(&brokers->lock);
+	return id;
+}
+
 /* Bootstrap addresses may be long dead, so they are tried only while the brokers fail us. */
 static const struct address *next_in_turn(struct brokers *brokers, bool with_bootstrap)
 {
@@ -215,5 +236,15 @@ void brokers_versions(struct brokers *brokers, int32_t broker, struct versions *
 	*versions = known && known->has_versions ? known->versions : brokers->versions;
 	if (features)
 		sink_put(features, brokers->features.data, brokers->features.len);
+	pthread_mutex_unlock(&brokers->lock);
+}
+
+void brokers_common_versions(struct brokers *brokers, struct versions *versions)
+{
+	pthread_mutex_lock(&brokers->lock);
+	for (const struct broker *broker = brokers->table; broker; broker = broker->hh.next) {
+		if (broker->live && broker->has_versions)
+			versions_intersect(versions, &broker->versions);
+	}
 	pthread_mutex_unlock(&brokers->lock);
 }

@@ -58,6 +58,11 @@ void brokers_learn_versions(struct brokers *brokers, int32_t broker,
 /* Makes ANY_BROKER pass that broker over for a while. Returns whether there is another. */
 bool brokers_note_silence(struct brokers *brokers, const struct address *address);
 
+/* Does the same if a connection to that broker has failed before its greeting. */
+void brokers_note_failure(struct brokers *brokers, int32_t broker, bool has_greeted);
+/* A live broker, and the same one for as long as it answers. Negative if there is none. */
+int32_t brokers_pick(struct brokers *brokers);
+
 /* False if the broker is unknown. */
 MUST_CHECK bool brokers_address(struct brokers *brokers, int32_t broker, struct address *address);
 /* Every broker that has been seen, sorted by ID. The caller frees the items. */
@@ -67,5 +72,7 @@ bool brokers_is_live(struct brokers *brokers, int32_t broker);
 /* Appends the cluster's feature flags, as tagged fields, to `features` unless that is NULL. */
 void brokers_versions(struct brokers *brokers, int32_t broker, struct versions *versions,
                       struct sink *features);
+/* Narrows `versions` to what every live broker is known to speak. */
+void brokers_common_versions(struct brokers *brokers, struct versions *versions);
 
 #endif

@@ -166,6 +166,25 @@ int32_t metadata_cache_last_leader(const struct metadata_cache *cache, const cha
 	return known && partition < known->partitions ? known->leaders[partition] : NO_LEADER;
 }
 
+void metadata_cache_want(struct metadata_cache *cache, const char *topic)
+{
+	want(cache, topic_get(cache, topic));
+}
+
+int32_t metadata_cache_route(struct metadata_cache *cache, const char *topic, int32_t partition)
+{
+	struct topic *known = topic_get(cache, topic);
+	msec now = clock_now();
+
+	if (partition < known->partitions && known->leaders[partition] >= 0)
+		return known->leaders[partition];
+	if (!is_fresh(known, now))
+		want(cache, known);
+	if (now - known->answered_at >= REFRESH_WAIT_MAX)
+		return LEADER_PENDING;
+	return partition < known->partitions ? LEADER_OFFLINE : LEADER_MISSING;
+}
+
 static bool lacks(const struct topic *topic, int32_t partition)
 {
 	return topic->answered_at && partition >= topic->partitions &&

@@ -5,6 +5,10 @@
 #include "proxy/cluster/upstream.h"
 
 #define NO_LEADER (-1)
+/* The reasons for that, from metadata_cache_route(). */
+#define LEADER_PENDING (-1)
+#define LEADER_OFFLINE (-2)
+#define LEADER_MISSING (-3)
 
 /* Called after every Metadata request; `error` is NULL if it was answered. */
 typedef void metadata_cache_updated(void *owner, const char *error);
@@ -27,6 +31,12 @@ int32_t metadata_cache_known_leader(const struct metadata_cache *cache, const ch
 /* The leader that the cluster last named, however long ago. */
 int32_t metadata_cache_last_leader(const struct metadata_cache *cache, const char *topic,
                                    int32_t partition);
+
+/* The same for a request that cannot wait for a refresh, which this starts if there is no leader.
+ */
+int32_t metadata_cache_route(struct metadata_cache *cache, const char *topic, int32_t partition);
+/* Refreshes a topic. Its leaders are used meanwhile. */
+void metadata_cache_want(struct metadata_cache *cache, const char *topic);
 
 /* How fresh a topic's metadata must be: the earliest acceptable times of its last answer. */
 struct topic_freshness {

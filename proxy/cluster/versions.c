@@ -11,6 +11,14 @@ void versions_read(struct versions *versions, const struct api_versions_response
 	}
 }
 
+void versions_intersect(struct versions *versions, const struct versions *other)
+{
+	for (int key = 0; key < API_KEY_COUNT; key++) {
+		versions->api[key].min = (int16_t)MAX(versions->api[key].min, other->api[key].min);
+		versions->api[key].max = (int16_t)MIN(versions->api[key].max, other->api[key].max);
+	}
+}
+
 /*
  * Kafka 4 lists Produce from version 0, and refuses those below 3. After SaslHandshake 0, tokens
  * would have to be sent without a header.

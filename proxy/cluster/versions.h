@@ -15,6 +15,8 @@ struct versions {
 
 void versions_read(struct versions *versions, const struct api_versions_response *response);
 
+void versions_intersect(struct versions *versions, const struct versions *other);
+
 /* The version nearest to `preferred` that both sides speak. Or -1, and sets `why`. */
 int16_t versions_choose(const struct versions *versions, int16_t key, int16_t preferred,
                         struct reason *why);

@@ -5,8 +5,10 @@
 
 #include "protocol/errors.h"
 #include "protocol/messages/admin.h"
+#include "proxy/auth/certificates.h"
 #include "proxy/base/log.h"
 #include "proxy/cluster/broker_conn.h"
+#include "proxy/config/sni.h"
 
 #define METADATA_VERSION 8
 #define DESCRIBE_CONFIGS_VERSION 1
@@ -31,12 +33,20 @@ static void print_ports(const struct check *check, int32_t broker)
 		if (&config->principals.items[listener->principal] != check->principal.config)
 			continue;
 		if (port < 0)
-			printf(";     has no port on listener %s; give it one in broker.ports\n",
+			printf(";     has no port on listener %s; give it one in broker.ports, or "
+			       "use --routing single\n",
 			       listener->section.name);
 		else
 			printf(";     is served on %s by listener %s\n",
-			       address_format(listener->listen.host, port).text,
+			       address_format(listener->routing == ROUTING_SNI
+			                          ? sni_host_of(listener, broker).text
+			                          : listener->listen.host,
+			                      port)
+			           .text,
 			       listener->section.name);
+		if (listener->routing == ROUTING_SNI &&
+		    !certificates_cover(listener->tls_context, sni_host_of(listener, broker).text))
+			printf(";     whose certificate does not cover that name\n");
 	}
 }
 

@@ -11,6 +11,7 @@
 #include "proxy/config/options.h"
 #include "proxy/config/ports.h"
 #include "proxy/config/security.h"
+#include "proxy/config/sni.h"
 
 #define AUTO_THREADS_MAX 8
 
@@ -145,6 +146,8 @@ int listener_broker_port(const struct listener_config *listener, int32_t broker)
 {
 	int64_t port = (int64_t)listener->listen.port + 1 + broker;
 
+	if (listener->routing != ROUTING_PORTS)
+		return listener->listen.port;
 	EACH(mapped, listener->broker_ports) {
 		if (mapped->broker == broker)
 			return mapped->port;
@@ -154,6 +157,18 @@ int listener_broker_port(const struct listener_config *listener, int32_t broker)
 			return -1;
 	}
 	return broker >= 0 && port <= UINT16_MAX ? (int)port : -1;
+}
+
+struct address_text listener_bootstrap(const struct listener_config *listener)
+{
+	int port =
+	    listener->advertised_port ? (int)listener->advertised_port : listener->listen.port;
+
+	if (listener->routing == ROUTING_SNI)
+		return address_format(sni_host_of(listener, SNI_BOOTSTRAP).text, port);
+	if (listener->advertised_host)
+		return address_format(listener->advertised_host, port);
+	return address_format(listener->wildcard ? "THIS-HOST" : listener->listen.host, port);
 }
 
 /* The count is cached, so that a reload sees no change when the CPU affinity has changed. */
@@ -224,7 +239,7 @@ bool config_finish(struct config *config, const char *file, struct reason *why)
 
 		listener->index = (int)(listener - config->listeners.items);
 		listener->wildcard = host_is_wildcard(listener->listen.host);
-		if (!ports_check(config, listener, why) ||
+		if (!ports_check(config, listener, why) || !sni_check(listener, why) ||
 		    !security_finish(config, listener, &blamed, why))
 			return blame(file, blamed, why);
 	}

@@ -132,11 +132,18 @@ struct principal_config {
 	char *password;
 };
 
+enum {
+	ROUTING_PORTS,
+	ROUTING_SINGLE,
+	ROUTING_SNI,
+};
+
 struct listener_config {
 	struct section section;
 	int index; /* among the listeners */
 	struct address listen;
 	bool wildcard;
+	int routing;
 	char *advertised_host;
 	int64_t advertised_port;
 	port_map broker_ports;
@@ -272,5 +279,7 @@ extern const char *const match_level_names[], *const mechanism_names[], *const c
 
 /* The port on which the listener serves a broker, or -1 if there can be none. */
 int listener_broker_port(const struct listener_config *listener, int32_t broker);
+/* The address from which its clients begin. */
+struct address_text listener_bootstrap(const struct listener_config *listener);
 
 #endif

@@ -9,4 +9,5 @@ proxy_libcore_a_SOURCES += \
 	proxy/config/options.c proxy/config/options.h \
 	proxy/config/ports.c proxy/config/ports.h \
 	proxy/config/security.c proxy/config/security.h \
+	proxy/config/sni.c proxy/config/sni.h \
 	proxy/config/values.c proxy/config/values.h

@@ -126,17 +126,23 @@ const struct option_row option_rows[] = {
 	ACCESS_ROWS(IN_CLUSTER, AS_GIVEN),
 
 	{LISTENER("listen", listen), &value_address, "127.0.0.1:19092",
-	    "Clients' bootstrap address. Broker N is served on its port + 1 + N.", .flag = "listen"},
+	    "Clients' bootstrap address.", .flag = "listen"},
+	{LISTENER("routing", routing), &value_choice, "ports",
+	    "How clients reach the brokers: broker N on the port of `listen` + 1 + N, "
+	    "all as one broker on that one port, or by TLS server name.",
+	    .flag = "routing", CHOICES("ports", "single", "sni"), .see = "routing"},
 	{LISTENER("advertised.host", advertised_host), &value_host, NULL,
 	    "The host given to clients. With a wildcard in `listen`, "
-	    "each is by default given the address that it connected to.",
+	    "each is by default given the address that it connected to. "
+	    "With `routing = sni`, `{id}` in it stands for the broker.",
 	    .unset = "the host of `listen`", .flag = "advertised-host"},
 	{LISTENER("advertised.port", advertised_port), &value_number, NULL,
 	    "The bootstrap port as clients see it behind a port mapping. "
 	    "The brokers' ports shift by the same amount.",
 	    .unset = "the port of `listen`", .min = 1, .max = UINT16_MAX},
 	{LISTENER("broker.ports", broker_ports), &value_port_map, NULL,
-	    "Ports in place of port + 1 + N, for broker IDs that are large.", .flag = "broker-ports"},
+	    "Ports in place of port + 1 + N, such as `7:9100, 1001-1099:9101`.",
+	    .flag = "broker-ports", RELOADS},
 	{LISTENER("retry.match", retry_match), &value_choice, "timestamp",
 	    "What makes a record a retry.",
 	    .flag = "retry-match", .choices = match_level_names, .see = "concepts", RELOADS},

@@ -56,6 +56,8 @@ static bool surely_collide(const struct address *a, const struct address *b)
 bool ports_check(const struct config *config, const struct listener_config *listener,
                  struct reason *why)
 {
+	if (listener->broker_ports.count > 0 && listener->routing != ROUTING_PORTS)
+		return fail(why, "broker.ports is only for routing = ports");
 	EACH(mapped, listener->broker_ports) {
 		if (mapped->port == listener->listen.port)
 			return fail(why, "broker.ports gives broker %d the port of \"listen\"",
@@ -128,6 +130,8 @@ static void add_listener(port_uses *uses, const struct config *config,
 
 	add_use(uses,
 	        (struct port_use){&listener->section, host, listener->listen.port, NO_BROKER});
+	if (listener->routing != ROUTING_PORTS)
+		return;
 	EACH(mapped, listener->broker_ports)
 		add_use(uses, (struct port_use){&listener->section, host, mapped->port,
 		                                mapped->broker, true});
@@ -198,8 +202,9 @@ void ports_warn(const struct config *config)
 		const struct port_use *rival = rival_of(&uses, use);
 
 		/* Close listeners collide in a run of ports, of which the first will do. */
-		if (!rival || (warned && is_guess(use) && use->section == warned->section &&
-		               rival->section == warned_of->section))
+		if (!rival ||
+		    (warned && use->broker != NO_BROKER && use->section == warned->section &&
+		     rival->section == warned_of->section))
 			continue;
 		warn(config, use, rival);
 		warned = use;

@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define MAPPED_BROKERS_MAX 4096
+
 #define LIST_SEPARATORS ", \t"
 #define TOPIC_GLOB_LETTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789._-*?[]!"
 
@@ -258,28 +260,44 @@ static bool parse_choices(const struct option_row *row, const char *text, void *
 	return parse_list(text, &(struct chosen){row, value}, add_choice, why);
 }
 
-static bool add_broker_port(void *value, const char *item, struct reason *why)
+static bool add_broker_port(port_map *map, struct broker_port mapped, const char *item,
+                            struct reason *why)
 {
-	port_map *map = value;
-	char *end;
-	long broker = strtol(item, &end, 10);
-	long port = end != item && *end == ':' ? strtol(end + 1, &end, 10) : 0;
-
-	if (*end || broker < 0 || broker > INT32_MAX || port < 1 || port > UINT16_MAX)
-		return fail(why, "\"%s\" is not BROKER:PORT, such as 1001:9093", item);
 	EACH(earlier, *map) {
-		if (earlier->broker == broker || earlier->port == port)
+		if (earlier->broker == mapped.broker || earlier->port == mapped.port)
 			return fail(why, "\"%s\" repeats a broker or a port", item);
 	}
+	if (map->count == MAPPED_BROKERS_MAX)
+		return fail(why, "it names more than %d brokers", MAPPED_BROKERS_MAX);
 	map->items = must(reallocarray(map->items, (size_t)map->count + 1, sizeof(*map->items)));
-	map->items[map->count++] = (struct broker_port){(int32_t)broker, (uint16_t)port};
+	map->items[map->count++] = mapped;
+	return true;
+}
+
+static bool add_broker_ports(void *value, const char *item, struct reason *why)
+{
+	char *end;
+	long first = strtol(item, &end, 10);
+	long last = end != item && *end == '-' ? strtol(end + 1, &end, 10) : first;
+	long port = end != item && *end == ':' ? strtol(end + 1, &end, 10) : 0;
+
+	if (*end || first < 0 || last < first || last > INT32_MAX || port < 1 || port > UINT16_MAX)
+		return fail(why, "\"%s\" is not BROKER:PORT or FIRST-LAST:PORT, such as 1001:9093",
+		            item);
+	if (port + (last - first) > UINT16_MAX)
+		return fail(why, "\"%s\" needs ports above 65535", item);
+	for (long broker = first; broker <= last; broker++) {
+		if (!add_broker_port(value, (struct broker_port){(int32_t)broker, (uint16_t)port++},
+		                     item, why))
+			return false;
+	}
 	return true;
 }
 
 static bool parse_port_map(const struct option_row *row, const char *text, void *value,
                            struct reason *why)
 {
-	return parse_list(text, value, add_broker_port, why);
+	return parse_list(text, value, add_broker_ports, why);
 }
 
 static void format_text(const struct option_row *row, const void *value, FILE *out)
@@ -366,9 +384,18 @@ static void format_port_map(const struct option_row *row, const void *value, FIL
 {
 	const port_map *map = value;
 
-	EACH(entry, *map)
-		fprintf(out, "%s%d:%u", entry == map->items ? "" : ", ", entry->broker,
-		        entry->port);
+	for (int32_t first = 0, last = 0; first < map->count; first = ++last) {
+		const struct broker_port *start = &map->items[first];
+
+		while (last + 1 < map->count &&
+		       map->items[last + 1].broker - 1 == map->items[last].broker &&
+		       map->items[last + 1].port - 1 == map->items[last].port)
+			last++;
+		fprintf(out, "%s%d", first == 0 ? "" : ", ", start->broker);
+		if (last > first)
+			fprintf(out, "-%d", map->items[last].broker);
+		fprintf(out, ":%u", start->port);
+	}
 }
 
 static void free_text(void *value)

@@ -42,6 +42,11 @@ void descriptors_set_aside(void)
 	set_aside++;
 }
 
+void descriptors_give_back(void)
+{
+	set_aside--;
+}
+
 void descriptors_count(int change)
 {
 	sockets += change;

@@ -27,6 +27,7 @@ int64_t descriptors_for_clients(void);
 
 /* Takes a descriptor out of the budget for good, as for a listening socket. */
 void descriptors_set_aside(void);
+void descriptors_give_back(void);
 /* Counts sockets of connections as they open and close. */
 void descriptors_count(int change);
 

@@ -333,15 +333,22 @@ struct cursor stream_peek(const struct stream *stream)
 	return in;
 }
 
-void stream_hand_over(struct stream *stream, struct stream *to, msec now)
+void stream_hand_over(struct stream *stream, struct stream *to, struct span new_head,
+                      const uint8_t *head_end, msec now)
 {
 	struct cursor in = inbox_cursor(stream);
+	const uint8_t *from = new_head.len > 0 ? head_end : in.start;
 
 	stream->splice_left = LENGTH_SIZE + (size_t)cursor_int32(&in) - inbox_len(stream);
 	assert(stream->inbox && stream->splice_left > 0);
 	if (stream_unsent(to) == 0)
 		to->last_write = now;
-	output_ref(to->output, stream->inbox, (struct span){in.start, inbox_len(stream)});
+	if (new_head.len > 0) {
+		output_length(to->output,
+		              new_head.len + (size_t)(in.end - from) + stream->splice_left);
+		output_copy(to->output, new_head);
+	}
+	output_ref(to->output, stream->inbox, (struct span){from, (size_t)(in.end - from)});
 	drop_inbox(stream);
 }
 

@@ -69,9 +69,13 @@ void stream_close(struct stream *stream);
 /* The caller owns the frame, which is without its length. END and BAD set `why`. */
 MUST_CHECK enum stream_status stream_read(struct stream *stream, msec now, struct buffer **frame,
                                           struct reason *why);
-/* These follow STREAM_LARGE. The second queues the frame's start, and sets `splice_left`. */
+/*
+ * These follow STREAM_LARGE. The second queues the frame's start, and sets `splice_left`. Unless
+ * `new_head` is empty, it replaces the peeked bytes before `head_end`.
+ */
 struct cursor stream_peek(const struct stream *stream);
-void stream_hand_over(struct stream *stream, struct stream *to, msec now);
+void stream_hand_over(struct stream *stream, struct stream *to, struct span new_head,
+                      const uint8_t *head_end, msec now);
 /* One read into `to`, from `*filled` up to `room`. Returns FRAME if it has added to `*filled`. */
 MUST_CHECK enum stream_status stream_receive(struct stream *stream, uint8_t *to, size_t room,
                                              size_t *filled, msec now, struct reason *why);

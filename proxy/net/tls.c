@@ -246,3 +246,9 @@ enum tls_progress tls_handshake(struct transport *transport, struct reason *why)
 	fail(why, "%s", tls->why);
 	return tls->error == EPROTO ? TLS_HANDSHAKE_FAILED : TLS_HANDSHAKE_ENDED;
 }
+
+const char *tls_server_name(const struct transport *transport)
+{
+	return SSL_get_servername(((const struct tls *)transport->state)->ssl,
+	                          TLSEXT_NAMETYPE_host_name);
+}

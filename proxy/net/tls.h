@@ -20,5 +20,7 @@ struct transport transport_tls(struct transport plain, SSL_CTX *context, const c
                                bool verify_host);
 /* Call it until it is DONE, before any other use. ENDED and FAILED set `why`. */
 enum tls_progress tls_handshake(struct transport *transport, struct reason *why);
+/* The name that a client has asked for in its handshake, or NULL. */
+const char *tls_server_name(const struct transport *transport);
 
 #endif

@@ -19,7 +19,7 @@ int16_t produce_encode_version(const struct versions *offered)
 {
 	const struct api *api = api_find(API_PRODUCE);
 	int oldest = MAX(offered->api[API_PRODUCE].min, api->modern_since);
-	int newest = MIN(offered->api[API_PRODUCE].max, api->max_version);
+	int newest = MIN(offered->api[API_PRODUCE].max, LAST_PRODUCE_WITH_NAMES);
 
 	return (int16_t)(oldest <= newest ? MAX(oldest, MIN(PRODUCE_VERSION, newest)) : -1);
 }

@@ -35,6 +35,7 @@ bool reloader_publish(struct reloader *reloader, int refs, struct reason *why)
 	if (!fresh)
 		return false;
 	config_warn(fresh);
+	keyring_warn(fresh);
 	if (changes_touch_topics(current, fresh))
 		keep(reloader, fresh);
 	else

@@ -137,6 +137,8 @@ static void on_reached(void *owner, int principal, const char *cluster)
 			return;
 	}
 	listeners_serve_inherited(server->proxy.listeners);
+	EACH(listener, server->proxy.config->listeners)
+		log_notice("give the apps bootstrap.servers=%s", listener_bootstrap(listener).text);
 	log_notice("cluster %s is reached; ready", cluster);
 	process_tell_status("serving cluster %s", cluster);
 }
@@ -212,6 +214,7 @@ static bool reload(struct server *server, struct reason *why)
 	EACH(worker, server->proxy.workers)
 		worker_renew(worker, old);
 	cluster_monitor_renew(&server->monitor);
+	listeners_renew(server->proxy.listeners, config_latest(server->proxy.config));
 	process_set_log(config_latest(server->proxy.config));
 	config_unref(old);
 	return true;

@@ -3,6 +3,7 @@
 #include <utlist.h>
 
 #include "proxy/auth/config_ref.h"
+#include "proxy/config/sni.h"
 #include "proxy/net/handshake.h"
 #include "proxy/session/session.h"
 
@@ -28,6 +29,27 @@ static void refuse(struct accepting *accepting)
 	accepting_free(accepting);
 }
 
+static int32_t broker_by_name(const struct accepting *accepting)
+{
+	const struct accepted_socket *accepted = &accepting->accepted;
+	struct principal *principal =
+	    &accepting->worker->proxy->principals.items[accepted->listener->principal];
+	const char *name = tls_server_name(&accepting->handshake.transport);
+	int32_t broker = name ? sni_broker_of(accepted->listener, name) : SNI_UNKNOWN;
+	struct address real;
+
+	if (broker >= 0 && brokers_address(&principal->brokers, broker, &real))
+		return broker;
+	if (broker != SNI_BOOTSTRAP)
+		log_info("connection %lld from %s gets the bootstrap broker, since %s%.255s%s; if "
+		         "it was "
+		         "meant for another, the client must send that one's name",
+		         (long long)accepted->id, ip_format(&accepted->peer.ip).text,
+		         name ? "its server name \"" : "it sent no server name", name ? name : "",
+		         name ? "\" is no broker's" : "");
+	return ANY_BROKER;
+}
+
 static void on_handshake(struct handshake *handshake, enum handshake_result result, const char *why)
 {
 	struct accepting *accepting = CONTAINER_OF(handshake, struct accepting, handshake);
@@ -43,6 +65,8 @@ static void on_handshake(struct handshake *handshake, enum handshake_result resu
 		return;
 	}
 	accepting->accepted.peer = handshake->peer;
+	if (accepting->accepted.listener->routing == ROUTING_SNI)
+		accepting->accepted.broker = broker_by_name(accepting);
 	session_accept(accepting->worker, &accepting->accepted, handshake->transport);
 	accepting_free(accepting);
 }

@@ -11,6 +11,7 @@
 #include "proxy/session/handlers/offsets.h"
 #include "proxy/session/handlers/old_requests.h"
 #include "proxy/session/handlers/produce.h"
+#include "proxy/session/handlers/refusals.h"
 #include "proxy/session/handlers/txn_backoff.h"
 #include "proxy/session/sasl_server.h"
 #include "proxy/session/session.h"
@@ -34,6 +35,11 @@ static void (*const handlers[API_KEY_COUNT])(struct request *req) = {
     [API_DESCRIBE_CONFIGS] = handle_describe_configs,
     [API_DESCRIBE_CLUSTER] = handle_describe_cluster,
     [API_CONSUMER_HEARTBEAT] = handle_consumer_heartbeat,
+    [API_ALTER_CONFIGS] = handle_alter_configs,
+    [API_INCREMENTAL_ALTER_CONFIGS] = handle_alter_configs,
+    [API_SHARE_HEARTBEAT] = handle_share_heartbeat,
+    [API_SHARE_FETCH] = handle_share_records,
+    [API_SHARE_ACKNOWLEDGE] = handle_share_records,
 };
 
 /*
@@ -68,7 +74,7 @@ bool dispatch_request(struct request *req, msec now)
 		return handle_produce(req, now);
 	if (req->session->state != SESSION_OPEN)
 		req->unanswered = true;
-	else
+	else if (!refusals_of_route(req))
 		(handlers[key] ? handlers[key] : old_request_forward)(req);
 	return true;
 }

@@ -4,6 +4,8 @@
 
 #include "proxy/base/log.h"
 #include "proxy/cluster/coordinator.h"
+#include "proxy/routing/router.h"
+#include "proxy/session/handlers/group.h"
 #include "proxy/session/session.h"
 
 #define FORWARDED_BYTES_MAX (8 * MIB)
@@ -13,6 +15,8 @@
 #define READER_POLL ((msec)10)
 #define WAITING_ANSWERS_MAX MIB
 #define RETRY_DELAY ((msec)100)
+/* With routing = single, all of a client's records wait behind such a request. */
+#define FIRST_ATTEMPT_TIMEOUT (2 * SECOND)
 
 struct forwarding {
 	struct broker_request broker_request;
@@ -30,6 +34,7 @@ struct forwarding {
 	/* After forward_as_is() or forward_changed(). */
 	struct buffer *frame;            /* as the broker gets it */
 	struct broker_conn *broker_conn; /* NULL while it waits for a retry */
+	bool is_routed;
 	int attempts;
 	msec give_up_at;
 };
@@ -114,7 +119,8 @@ static bool may_be_overtaken(const struct request *req)
  * and is then spliced. While memory is tight, one that must be rewritten stays there until the
  * client has taken all earlier ones.
  */
-static enum answer_route route_answer(struct broker_request *broker_request, struct stream **to)
+static enum answer_route route_answer(struct broker_request *broker_request,
+                                      struct large_answer *answer)
 {
 	const struct forwarding *forwarding =
 	    CONTAINER_OF(broker_request, struct forwarding, broker_request);
@@ -124,7 +130,7 @@ static enum answer_route route_answer(struct broker_request *broker_request, str
 	if (req->unanswered || may_be_overtaken(req))
 		return ANSWER_BUFFERED;
 	if (!handler_of(forwarding)) {
-		*to = &session->stream;
+		answer->to = &session->stream;
 		return req == session->requests ? ANSWER_SPLICED : ANSWER_WAITS;
 	}
 	if (!memory_is_tight(POOL_ANSWERS) || session->peer_gone ||
@@ -132,14 +138,6 @@ static enum answer_route route_answer(struct broker_request *broker_request, str
 		return ANSWER_BUFFERED;
 	timer_set(&session->timer, clock_now() + READER_POLL);
 	return ANSWER_WAITS;
-}
-
-size_t forward_answer_limit(void)
-{
-	size_t size = memory_size(POOL_ANSWERS), used = memory_used(POOL_ANSWERS);
-	size_t limit = MIN(size / 16, (size - MIN(used, size)) / 8);
-
-	return MAX(limit, INBOX_SIZE);
 }
 
 static void on_coordinator_request_done(void *owner, void *response, const char *why)
@@ -189,10 +187,11 @@ static struct broker_conn *choose_conn(struct session *session, const struct for
 	struct upstream *upstream = &session->tenant->upstream;
 	struct broker_conn_owner owner = {
 	    .failed = on_conn_failed, .self = session, .for_client = true};
+	bool avoids_own = session->broker != ANY_BROKER &&
+	                  (forwarding->attempts > 0 ||
+	                   !brokers_is_live(upstream_brokers(upstream), session->broker));
 	bool elsewhere = any_broker_can_answer(forwarding->broker_request.key) &&
-	                 session->broker != ANY_BROKER &&
-	                 (forwarding->attempts > 0 ||
-	                  !brokers_is_live(upstream_brokers(upstream), session->broker));
+	                 (avoids_own || session_is_single(session));
 	struct broker_conn **broker_conn =
 	    elsewhere ? &forwarder->spare_conn : &forwarder->own_conn;
 	int32_t broker = elsewhere ? ANY_BROKER : session->broker;
@@ -204,9 +203,44 @@ static struct broker_conn *choose_conn(struct session *session, const struct for
 	return *broker_conn;
 }
 
+static struct forwarding *forwarding_of(struct broker_request *broker_request)
+{
+	return CONTAINER_OF(broker_request, struct forwarding, broker_request);
+}
+
+static void on_routing_failed(void *self, struct broker_request *broker_request, const char *why)
+{
+	request_fail(forwarding_of(broker_request)->req, "its %s request failed: %s",
+	             api_find(broker_request->key)->name, why);
+}
+
+/* A gate tells by the watermark whether a log has been cut back. */
+static bool takes_old_watermarks(struct broker_request *broker_request)
+{
+	return !consumer_is_linked(forwarding_of(broker_request)->req);
+}
+
+static bool is_followed(struct broker_request *broker_request)
+{
+	return forwarding_of(broker_request)->req->next;
+}
+
+static void route(struct session *session, struct forwarding *forwarding)
+{
+	struct forwarder *forwarder = &session->forwarder;
+	struct router_owner owner = {on_routing_failed, takes_old_watermarks, is_followed, session};
+
+	if (!forwarder->router)
+		forwarder->router = router_new(&session->tenant->upstream, owner);
+	forwarding->is_routed = true;
+	router_enqueue(forwarder->router, &forwarding->broker_request, forwarding->frame);
+}
+
 static void attempt(struct session *session, struct forwarding *forwarding)
 {
 	assert(forwarding->frame && !forwarding->broker_conn);
+	forwarding->broker_request.timeout =
+	    session_is_single(session) && forwarding->attempts == 0 ? FIRST_ATTEMPT_TIMEOUT : 0;
 	forwarding->broker_conn = choose_conn(session, forwarding);
 	forwarding->attempts++;
 	output_frame(broker_conn_enqueue(forwarding->broker_conn, &forwarding->broker_request),
@@ -243,7 +277,10 @@ static void start(struct request *req, int16_t version, struct buffer *frame, fo
 	};
 	forwarding->frame = frame;
 	forwarding->give_up_at = clock_now() + session_settings(req->session)->answer_timeout;
-	attempt(req->session, forwarding);
+	if (session_is_single(req->session) && api_find(header->key)->route != TO_ANY_BROKER)
+		route(req->session, forwarding);
+	else
+		attempt(req->session, forwarding);
 	if (req->next)
 		session_wake(
 		    req->session); /* a later request's answer must stop waiting for this one */
@@ -311,7 +348,7 @@ static void retry_one(struct request *req, msec now)
 	} else if (resume) {
 		forward_cancel(req);
 		resume(req);
-	} else if (forwarding->frame && !forwarding->broker_conn) {
+	} else if (forwarding->frame && !forwarding->broker_conn && !forwarding->is_routed) {
 		attempt(req->session, forwarding);
 	}
 }
@@ -355,6 +392,7 @@ void forward_pace(struct session *session, bool client_is_behind)
 	                  client_is_behind || (crowded && forwarder->own_conn != needed));
 	broker_conn_pause(forwarder->spare_conn,
 	                  client_is_behind || (crowded && forwarder->spare_conn != needed));
+	router_pause(forwarder->router, client_is_behind);
 }
 
 void forward_disconnect(struct session *session)
@@ -363,5 +401,7 @@ void forward_disconnect(struct session *session)
 
 	broker_conn_close(forwarder->own_conn);
 	broker_conn_close(forwarder->spare_conn);
+	router_free(forwarder->router);
 	forwarder->own_conn = forwarder->spare_conn = NULL;
+	forwarder->router = NULL;
 }

@@ -4,6 +4,8 @@
  * If that connection fails, the client's is closed too, as it would be without the proxy. Requests
  * that any broker can answer, such as Metadata, are sent to another broker instead, since writes
  * that are going well may share the client's connection.
+ *
+ * With routing = single, requests that need a certain broker go to the session's router instead.
  */
 #ifndef PROXY_SESSION_FORWARD_H
 #define PROXY_SESSION_FORWARD_H
@@ -14,6 +16,7 @@
 struct forwarder {
 	struct broker_conn *own_conn;   /* to the session's broker; or NULL */
 	struct broker_conn *spare_conn; /* to any broker, when that one fails; or NULL */
+	struct router *router;          /* or NULL */
 	size_t bytes;
 	unsigned count;
 	msec retry_at; /* when forward_retry() next has work; or 0 */
@@ -36,9 +39,6 @@ void forward_to_coordinator(struct request *req, struct span group, int16_t key,
 void forward_later(struct request *req, msec when, void (*resume)(struct request *req));
 /* For a request that is being freed; its broker connection must be closed or done with it. */
 void forward_cancel(struct request *req);
-
-/* How much to ask for in an answer that must be rewritten, which a slow client keeps in memory. */
-size_t forward_answer_limit(void);
 
 /* Resends and resumes the requests that are due. */
 void forward_retry(struct session *session, msec now);

@@ -25,6 +25,7 @@ struct port {
 struct listener {
 	struct listeners *listeners;
 	const struct listener_config *config;
+	struct listener_config current; /* only its ports, which a reload can change */
 	struct bind_address bind_address;
 	struct port *by_broker;
 	bool started;
@@ -148,9 +149,9 @@ static bool open_broker_port(struct listeners *listeners, struct port *port)
 		loop_post(listeners->loop, watch_all, listeners);
 		return true;
 	}
-	log_error(
-	    "broker %d has no port, so consumers cannot reach it: %s; give it one in broker.ports",
-	    port->broker, why.text);
+	log_error("broker %d has no port, so consumers cannot reach it: %s; give it one in "
+	          "broker.ports, or serve all brokers on one port with --routing single",
+	          port->broker, why.text);
 	return false;
 }
 
@@ -161,11 +162,12 @@ void listeners_serve(struct listeners *listeners, int principal, int32_t broker,
 	EACH(listener, listeners->all) {
 		struct port *port = port_find(listener, broker);
 
-		if (listener->config->principal != principal)
+		if (listener->config->principal != principal ||
+		    listener->config->routing != ROUTING_PORTS)
 			continue;
 		if (!port)
 			port = port_add(listener, broker,
-			                listener_broker_port(listener->config, broker));
+			                listener_broker_port(&listener->current, broker));
 		if (open_broker_port(listeners, port))
 			log_notice(
 			    "broker %d (%s) is served on %s", broker,
@@ -191,6 +193,8 @@ int listeners_port_for(struct listeners *listeners, const struct listener_config
 int listeners_bound_port(struct listeners *listeners, const struct listener_config *listener,
                          int32_t broker)
 {
+	if (listener->routing != ROUTING_PORTS)
+		broker = ANY_BROKER;
 	pthread_mutex_lock(&listeners->lock);
 	const struct port *port = port_find(&listeners->all.items[listener->index], broker);
 	int number = port && (port->fd >= 0 || listeners->stopped) ? port->number : -1;
@@ -207,7 +211,9 @@ static int32_t broker_at(const struct listener *listener, const struct inherited
 		if (mapped->port == socket->at.port)
 			broker = mapped->broker;
 	}
-	return bind_address_has(&listener->bind_address, socket) && !port_find(listener, broker) &&
+	return listener->config->routing == ROUTING_PORTS &&
+	               bind_address_has(&listener->bind_address, socket) &&
+	               !port_find(listener, broker) &&
 	               listener_broker_port(listener->config, broker) == socket->at.port
 	           ? broker
 	           : ANY_BROKER;
@@ -246,6 +252,62 @@ void listeners_serve_inherited(struct listeners *listeners)
 	pthread_mutex_unlock(&listeners->lock);
 }
 
+static void close_port(struct port *port)
+{
+	if (port->event)
+		event_free(port->event);
+	if (port->fd >= 0)
+		close(port->fd);
+	port->event = NULL;
+	port->fd = -1;
+}
+
+static void copy_ports(struct listener *listener, const struct listener_config *config)
+{
+	const port_map *map = &config->broker_ports;
+	struct broker_port *copy = xcalloc((size_t)map->count + 1, sizeof(*copy));
+
+	for (int32_t i = 0; i < map->count; i++)
+		copy[i] = map->items[i];
+	free(listener->current.broker_ports.items);
+	listener->current =
+	    (struct listener_config){.listen = config->listen, .broker_ports = {copy, map->count}};
+}
+
+/* All old ports close first, since two brokers may have changed places. */
+static void move_ports(struct listener *listener)
+{
+	struct port *port;
+
+	for (port = listener->by_broker; port; port = port->hh.next) {
+		int number = listener_broker_port(&listener->current, port->broker);
+
+		if (port->broker == ANY_BROKER || port->number == number)
+			continue;
+		if (port->fd >= 0)
+			descriptors_give_back();
+		close_port(port);
+		port->number = number;
+		port->next_bind = 0;
+	}
+	for (port = listener->by_broker; port; port = port->hh.next) {
+		if (port->fd < 0 && open_broker_port(listener->listeners, port))
+			log_notice(
+			    "broker %d is now served on %s", port->broker,
+			    address_format(listener->config->listen.host, port->number).text);
+	}
+}
+
+void listeners_renew(struct listeners *listeners, const struct config *fresh)
+{
+	pthread_mutex_lock(&listeners->lock);
+	EACH(listener, listeners->all) {
+		copy_ports(listener, &fresh->listeners.items[listener->config->index]);
+		move_ports(listener);
+	}
+	pthread_mutex_unlock(&listeners->lock);
+}
+
 struct listeners *listeners_new(struct loop *loop, const struct config *config,
                                 struct sockets *sockets, listeners_accepted *accepted, void *owner,
                                 struct reason *why)
@@ -261,6 +323,7 @@ struct listeners *listeners_new(struct loop *loop, const struct config *config,
 		struct listener *listener = &listeners->all.items[listeners->all.count++];
 
 		*listener = (struct listener){.listeners = listeners, .config = settings};
+		copy_ports(listener, settings);
 		if (!bind_address_resolve(&listener->bind_address, settings->listen.host, why) ||
 		    !bind_port(port_add(listener, ANY_BROKER, settings->listen.port), why)) {
 			listeners_stop(listeners);
@@ -286,22 +349,18 @@ void listeners_stop(struct listeners *listeners)
 	listeners->stopped = true;
 	timer_free(&listeners->retry);
 	EACH(listener, listeners->all) {
-		for (struct port *port = listener->by_broker; port; port = port->hh.next) {
-			if (port->event)
-				event_free(port->event);
-			if (port->fd >= 0)
-				close(port->fd);
-			port->event = NULL;
-			port->fd = -1;
-		}
+		for (struct port *port = listener->by_broker; port; port = port->hh.next)
+			close_port(port);
 	}
 	pthread_mutex_unlock(&listeners->lock);
 }
 
 void listeners_free(struct listeners *listeners)
 {
-	EACH(listener, listeners->all)
+	EACH(listener, listeners->all) {
 		HASH_DESTROY(listener->by_broker, free);
+		free(listener->current.broker_ports.items);
+	}
 	pthread_mutex_destroy(&listeners->lock);
 	free(listeners->all.items);
 	free(listeners);

@@ -28,6 +28,8 @@ void listeners_start(struct listeners *listeners, int principal);
  * those, and what it wrote with acks=0 would otherwise be lost.
  */
 void listeners_serve_inherited(struct listeners *listeners);
+/* Moves the ports that a reload has changed. Connections to the old ones stay open. */
+void listeners_renew(struct listeners *listeners, const struct config *fresh);
 /* Closes the sockets for good. */
 void listeners_stop(struct listeners *listeners);
 void listeners_free(struct listeners *listeners);

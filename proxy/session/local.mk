@@ -12,6 +12,7 @@ proxy_libproxy_a_SOURCES += \
 	proxy/session/handlers/offsets.c proxy/session/handlers/offsets.h \
 	proxy/session/handlers/old_requests.c proxy/session/handlers/old_requests.h \
 	proxy/session/handlers/produce.c proxy/session/handlers/produce.h \
+	proxy/session/handlers/refusals.c proxy/session/handlers/refusals.h \
 	proxy/session/handlers/txn_backoff.c proxy/session/handlers/txn_backoff.h \
 	proxy/session/key_reader.c proxy/session/key_reader.h \
 	proxy/session/listeners.c proxy/session/listeners.h \

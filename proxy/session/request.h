@@ -13,6 +13,7 @@ struct request {
 	struct buffer *frame;         /* as the client sent it; NULL once a produce op has it */
 	struct cursor body;
 	msec began;
+	msec first_parked; /* to wait for its topics' names; or 0 */
 
 	struct arena arena; /* for `decoded`, and whatever else must last until the answer */
 	size_t arena_charged;

@@ -212,7 +212,8 @@ static bool wants_requests(const struct session *session)
 
 static bool may_resume(const struct session *session)
 {
-	return session->parked && !session->requests && takes_requests(session);
+	return session->parked && !session->requests && !session->rests_until &&
+	       takes_requests(session);
 }
 
 static void begin(struct session *session, struct request *req, msec now)

@@ -85,6 +85,11 @@ static inline const struct config *session_config(const struct session *session)
 	return session_proxy(session)->config;
 }
 
+static inline bool session_is_single(const struct session *session)
+{
+	return session->listener->routing == ROUTING_SINGLE;
+}
+
 /* The [proxy] section. */
 static inline const struct proxy_config *session_settings(const struct session *session)
 {

@@ -1,7 +1,9 @@
 #include "proxy/session/tenant.h"
 
 #include "proxy/cluster/coordinator.h"
+#include "proxy/cluster/coordinator_cache.h"
 #include "proxy/cluster/metadata_cache.h"
+#include "proxy/cluster/topic_names.h"
 #include "proxy/session/handlers/produce.h"
 #include "proxy/session/session.h"
 
@@ -142,6 +144,8 @@ void tenant_free(struct tenant *tenant)
 	key_reader_free(tenant);
 	gate_table_free(&tenant->gates);
 	coordinators_free(&tenant->upstream);
+	coordinator_cache_free(&tenant->upstream);
+	topic_names_free(&tenant->upstream);
 	metadata_cache_free(tenant->upstream.metadata_cache);
 	timer_free(&tenant->sweep);
 	free_secret(tenant->password);

@@ -72,6 +72,9 @@ static void compare(const struct schema *schema, const int16_t versions[2], cons
 	for (size_t i = 0; i < schema->count; i++) {
 		const struct field *field = &schema->fields[i];
 
+		/* Kept fields that were never read are written as empty ones. */
+		if (field->type == FIELD_KEPT && !((const struct span *)(a + field->offset))->data)
+			continue;
 		if (field_present(field, versions[0]) && field_present(field, versions[1]))
 			compare_field(field, versions, a + field->offset, b + field->offset);
 	}
@@ -95,11 +98,24 @@ static void check_in_version(const struct schema *schema, const struct request_h
 	arena_free(&arena);
 }
 
+/* Their bytes are right only for the version that they came in. */
+static bool has_kept_fields(const struct schema *schema)
+{
+	for (const struct field *field = schema->fields; field < schema->fields + schema->count;
+	     field++) {
+		if (field->type == FIELD_KEPT || field->type == FIELD_REST ||
+		    (field->element && has_kept_fields(field->element)))
+			return true;
+	}
+	return false;
+}
+
 void check_body(const struct schema *schema, const struct request_header *header, const void *body)
 {
 	int versions = api_find(header->key)->max_version + 1;
 
 	check_in_version(schema, header, body, header->version);
-	check_in_version(schema, header, body,
-	                 (int16_t)((header->correlation_id & INT32_MAX) % versions));
+	if (!has_kept_fields(schema))
+		check_in_version(schema, header, body,
+		                 (int16_t)((header->correlation_id & INT32_MAX) % versions));
 }

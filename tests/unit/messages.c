@@ -1,6 +1,7 @@
 #include "protocol/api.h"
 #include "protocol/messages/discovery.h"
 #include "protocol/messages/produce.h"
+#include "protocol/split.h"
 #include "tests/unit/support.h"
 
 #define SAMPLES_PER_VERSION 20
@@ -24,12 +25,26 @@ static void write_length(struct dialect dialect, enum field_type type, int len, 
 		sink_int32(out, len);
 }
 
+static void invent(const struct schema *schema, struct dialect dialect, struct random *random,
+                   struct sink *out);
+
+static void invent_nested(const struct field *field, struct dialect dialect, struct random *random,
+                          struct sink *out)
+{
+	bool is_null = field->nullable && random_percent(random, 30);
+
+	if (field->nullable)
+		sink_int8(out, is_null ? -1 : 1);
+	if (!is_null)
+		invent(field->element, dialect, random, out);
+}
+
 /* Makes up a message on the wire, without the help of schema_write(). */
 static void invent(const struct schema *schema, struct dialect dialect, struct random *random,
                    struct sink *out)
 {
 	static const int widths[] = {[FIELD_INT8] = 1,  [FIELD_INT16] = 2, [FIELD_INT32] = 4,
-	                             [FIELD_INT64] = 8, [FIELD_UUID] = 16, [FIELD_TAGS] = 0};
+	                             [FIELD_INT64] = 8, [FIELD_UUID] = 16, [FIELD_COUNT] = 0};
 
 	for (const struct field *field = schema->fields; field < schema->fields + schema->count;
 	     field++) {
@@ -39,6 +54,8 @@ static void invent(const struct schema *schema, struct dialect dialect, struct r
 			continue;
 		if (field->type == FIELD_BOOL)
 			sink_int8(out, random_percent(random, 50) ? 1 : 0);
+		if (field->type == FIELD_KEPT || field->type == FIELD_STRUCT)
+			invent_nested(field, dialect, random, out);
 		if (field->type == FIELD_STRING || field->type == FIELD_BYTES ||
 		    field->type == FIELD_ARRAY) {
 			len = random_between(random, field->nullable ? -1 : 0, 3);
@@ -51,7 +68,8 @@ static void invent(const struct schema *schema, struct dialect dialect, struct r
 				sink_int8(out, (int8_t)random_next(random));
 		}
 	}
-	if (dialect.flexible && !schema->bare)
+	if (dialect.flexible && !schema->bare &&
+	    schema->fields[schema->count - 1].type != FIELD_REST)
 		sink_uvarint(out, 0);
 }
 
@@ -94,6 +112,50 @@ static void check_damage(const struct schema *schema, struct dialect dialect, st
 	}
 }
 
+static split_items read_items(const struct schema *schema, struct dialect dialect,
+                              struct span bytes, void **message)
+{
+	struct cursor in = cursor_over(bytes);
+	split_items items;
+
+	*message = arena_alloc(&arena, 1, schema->size);
+	schema_read(schema, dialect, &in, &arena, *message);
+	cr_assert(!in.error && cursor_left(&in) == 0);
+	cr_assert(
+	    split_list((struct split_form){schema, dialect.version}, *message, &arena, &items));
+	return items;
+}
+
+static void check_split(const struct schema *schema, struct dialect dialect, struct sink *bytes,
+                        struct random *random)
+{
+	struct split_form form = {schema, dialect.version};
+	struct sink part = {0};
+	void *message;
+
+	if (!split_has_items(form))
+		return;
+
+	split_items all = read_items(schema, dialect, sink_span(bytes), &message);
+	split_items some = {.items = all.items};
+	EACH(item, all) {
+		if (random_percent(random, 60))
+			some.items[some.count++] = *item;
+	}
+	schema_write(schema, dialect, split_join(form, message, some, &arena), &part, NULL);
+
+	split_items again = read_items(schema, dialect, sink_span(&part), &message);
+	cr_assert_eq(again.count, some.count);
+	for (int32_t i = 0; i < some.count; i++) {
+		assert_span(again.items[i].key.name, some.items[i].key.name);
+		cr_assert(uuid_equal(again.items[i].key.topic_id, some.items[i].key.topic_id));
+		cr_assert_eq(again.items[i].key.partition, some.items[i].key.partition);
+		cr_assert_eq(split_item_error(form, &again.items[i]),
+		             split_item_error(form, &some.items[i]));
+	}
+	sink_free(&part);
+}
+
 static void for_every_message(void (*check)(const struct schema *, struct dialect, struct sink *,
                                             struct random *))
 {
@@ -125,6 +187,11 @@ Test(messages, every_message_round_trips_at_every_version)
 Test(messages, truncated_and_damaged_messages_stay_in_bounds)
 {
 	for_every_message(check_damage);
+}
+
+Test(messages, any_part_of_a_message_has_just_its_items)
+{
+	for_every_message(check_split);
 }
 
 Test(messages, reading_one_version_and_writing_another_translates)

@@ -134,7 +134,9 @@ struct partition_queue {
 	msec progress_at; /* when it got its work, or last had a batch decided; 0 while idle */
 	bool is_blocked;  /* it waits for the proxy, and not for the cluster */
 	int32_t refill_sets;
-	int16_t last_error;   /* for the operator */
+	bool refuses_writes; /* while its leader cannot be reached, since they would hold up others
+	                      */
+	int16_t last_error;
 	bool awaits_topic_id; /* for the operator */
 	UT_hash_handle hh;
 	struct topic_partition tp;

@@ -157,10 +157,12 @@ static struct produce_op *produce_op_new(const struct produce_request *request)
 	op->response.topics.count = request->topics.count;
 	EACH(topic, request->topics) {
 		*answer++ = (struct produced_topic){
-		    .name = {name, topic->name.len},
+		    .name = {topic->name.data ? name : NULL, topic->name.len},
 		    .partitions = {results, topic->partitions.count},
+		    .id = topic->id,
 		};
-		name = mempcpy(name, topic->name.data, topic->name.len);
+		if (topic->name.data)
+			name = mempcpy(name, topic->name.data, topic->name.len);
 		EACH(partition, topic->partitions)
 			(results++)->index = partition->index;
 	}
@@ -231,6 +233,11 @@ static int16_t enqueue(struct partition_write *write, struct validation *validat
 	if (refusal_excludes(queue, &write->record_set, validation->now)) {
 		validation->complaint = "the partition has fewer than min.insync.replicas";
 		return ERR_NOT_ENOUGH_REPLICAS;
+	}
+	if (queue->refuses_writes && write->record_set.has_answer &&
+	    refusal_is_unreachable(queue, validation->now)) {
+		validation->complaint = LEADER_UNREACHABLE;
+		return ERR_NOT_LEADER_OR_FOLLOWER;
 	}
 	/* Either of the two can outlast the other. */
 	if (uuid_is_zero(queue->topic_id))

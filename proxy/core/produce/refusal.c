@@ -9,6 +9,8 @@
 #define REFUSAL_LAPSES (10 * SECOND)
 /* For this long after error 19, a write that can do without followers does not ask for them. */
 #define LEADER_ONLY_LASTS SECOND
+/* Longer than Kafka takes by default to replace a dead leader, which the client should not see. */
+#define UNREACHABLE_GRACE (12 * SECOND)
 
 static bool is_current(const struct refusal *refusal, int16_t error, msec now)
 {
@@ -89,7 +91,7 @@ msec refusal_missing_deadline(const struct partition_queue *queue, msec now)
 	return first->patient ? MAX(arrived, since + REFUSAL_GRACE) : arrived;
 }
 
-/* --- A partition without a leader --- */
+/* --- A partition without a leader that answers --- */
 
 bool refusal_note_offline(struct partition_queue *queue, bool is_offline, msec now)
 {
@@ -100,14 +102,24 @@ bool refusal_note_offline(struct partition_queue *queue, bool is_offline, msec n
 	return has_lasted(&queue->refusal, ERR_LEADER_NOT_AVAILABLE);
 }
 
-/* A client with acks=0 is told only once, since each close can cost it records. */
-static void turn_away(struct partition_queue *queue, struct record_set *record_set, msec now)
+bool refusal_is_unreachable(const struct partition_queue *queue, msec now)
+{
+	return queue->last_error == ERR_NETWORK_EXCEPTION && queue->inflight.failures > 0 &&
+	       now - queue->progress_at >= UNREACHABLE_GRACE;
+}
+
+/*
+ * A client with acks=0 is told only once, and only if its metadata would show it why. Each close
+ * can cost it records.
+ */
+static void turn_away(struct partition_queue *queue, struct record_set *record_set, bool is_offline,
+                      msec now)
 {
 	const struct partition_queue_context *context = queue->context;
 	struct outcome outcome = outcome_of(ERR_NOT_LEADER_OR_FOLLOWER);
 
-	outcome.message = span_of("the partition has no leader");
-	if (!record_set->has_answer && !queue->refusal.is_reported)
+	outcome.message = span_of(is_offline ? "the partition has no leader" : LEADER_UNREACHABLE);
+	if (!record_set->has_answer && is_offline && !queue->refusal.is_reported)
 		context->hooks->misdirected(context->owner, record_set);
 	else if (record_set->has_answer && record_set->in_batch)
 		context->hooks->answer_early(context->owner, record_set, outcome.error);
@@ -115,15 +127,15 @@ static void turn_away(struct partition_queue *queue, struct record_set *record_s
 		partition_queue_fail_set(queue, record_set, &outcome, now);
 }
 
-void refusal_apply_to_offline(struct partition_queue *queue, msec now)
+void refusal_turn_away(struct partition_queue *queue, bool is_offline, msec now)
 {
 	struct record_set *record_set, *next;
 
 	DL_FOREACH(queue->inflight.record_sets, record_set)
-		turn_away(queue, record_set, now);
+		turn_away(queue, record_set, is_offline, now);
 	DL_FOREACH_SAFE(queue->unsent, record_set, next)
-		turn_away(queue, record_set, now);
-	queue->refusal.is_reported = true;
+		turn_away(queue, record_set, is_offline, now);
+	queue->refusal.is_reported |= is_offline;
 }
 
 /* --- A partition below min.insync.replicas --- */

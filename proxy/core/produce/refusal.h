@@ -5,6 +5,7 @@
  *   -1  A batch fails once it has had this four times in a row. A merge is halved instead.
  *    3  A write fails once the cluster's metadata is sure to lack its partition.
  *    5  After REFUSAL_GRACE without a leader, writes that hold up other partitions get error 6.
+ *   13  So do they after a longer time in which the leader could not be reached.
  *   19  After REFUSAL_GRACE, the writes that need all replicas fail at once. This covers 20 too.
  *
  * For -1 and 3, a patient record set waits for REFUSAL_GRACE as well. The grace runs from the first
@@ -16,6 +17,7 @@
 #include "proxy/core/produce/partition_marks.h"
 #include "proxy/core/produce/partition_queue.h"
 
+#define LEADER_UNREACHABLE "the proxy cannot reach the partition's leader"
 #define REFUSAL_GRACE (2 * SECOND)
 /* For this long after error 19, a write that would queue behind the refused batch fails untried. */
 #define REFUSAL_HOLDS ((msec)100)
@@ -34,8 +36,10 @@ msec refusal_missing_deadline(const struct partition_queue *queue, msec now);
 
 /* Notes that metadata names no leader, or one. True once the grace is over. */
 bool refusal_note_offline(struct partition_queue *queue, bool is_offline, msec now);
-/* Makes the partition's clients refresh their metadata, and so keep its records to themselves. */
-void refusal_apply_to_offline(struct partition_queue *queue, msec now);
+/* Whether the in-flight batch has long had no answer from the partition's leader. */
+bool refusal_is_unreachable(const struct partition_queue *queue, msec now);
+/* Gives error 6, so that the partition's clients keep its records to themselves for a while. */
+void refusal_turn_away(struct partition_queue *queue, bool is_offline, msec now);
 
 /*
  * Call this after a batch that is to go again has had error 19 or 20. It fails what need wait no

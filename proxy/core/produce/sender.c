@@ -228,31 +228,43 @@ static void check_wait_for_id(struct sender *sender, struct partition_queue *que
 		want_producer_id(sender, queue);
 }
 
-/* Whether the connection that feeds the queue also feeds one that has a leader. */
-static bool carries_other_partition(struct sender *sender, int64_t connection, msec now)
+/* Whether the connection that feeds the queue also feeds one with a leader other than `besides`. */
+static bool carries_other_partition(struct sender *sender, int64_t connection, int32_t besides,
+                                    msec now)
 {
 	bool *has_leader = &sender->last_search.has_leader;
 	int16_t error;
 
-	if (sender->last_search.connection == connection && sender->last_search.at == now)
+	if (sender->last_search.connection == connection && sender->last_search.at == now &&
+	    sender->last_search.besides == besides)
 		return *has_leader;
 	sender->last_search.connection = connection;
+	sender->last_search.besides = besides;
 	sender->last_search.at = now;
 	*has_leader = false;
 	for (const struct partition_queue *other = sender->queues; other && !*has_leader;
-	     other = other->hh.next)
-		*has_leader = other->connection == connection &&
-		              sender->io->leader(sender->io_self, &other->tp, &error) >= 0;
+	     other = other->hh.next) {
+		if (other->connection != connection || refusal_is_unreachable(other, now))
+			continue;
+
+		int32_t leader = sender->io->leader(sender->io_self, &other->tp, &error);
+		*has_leader = leader >= 0 && leader != besides;
+	}
 	return *has_leader;
 }
 
 /* Directly, the connection to a broker that has gone would break, and hold up nothing. */
-static void check_offline(struct sender *sender, struct partition_queue *queue, bool is_offline,
-                          msec now)
+static void check_leader(struct sender *sender, struct partition_queue *queue, int32_t leader,
+                         msec now)
 {
-	if (refusal_note_offline(queue, is_offline, now) && queue->connection &&
-	    carries_other_partition(sender, queue->connection, now))
-		refusal_apply_to_offline(queue, now);
+	bool is_offline = refusal_note_offline(queue, leader < 0, now);
+	bool is_unreachable = leader >= 0 && refusal_is_unreachable(queue, now);
+	bool holds_up_others = (is_offline || is_unreachable) && queue->connection &&
+	                       carries_other_partition(sender, queue->connection, leader, now);
+
+	queue->refuses_writes = is_unreachable && holds_up_others;
+	if (holds_up_others)
+		refusal_turn_away(queue, is_offline, now);
 }
 
 static void route(struct sender *sender, struct partition_queue *queue, msec now)
@@ -263,7 +275,7 @@ static void route(struct sender *sender, struct partition_queue *queue, msec now
 	if (broker >= 0)
 		check_wait_for_id(sender, queue, now);
 	if (broker >= 0 || error == ERR_LEADER_NOT_AVAILABLE)
-		check_offline(sender, queue, broker < 0, now);
+		check_leader(sender, queue, broker, now);
 	if (!partition_queue_has_work(queue))
 		return;
 	if (broker < 0 && error_is_definite(error)) {

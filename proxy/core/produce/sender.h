@@ -90,6 +90,7 @@ struct sender {
 	struct {
 		int64_t connection;
 		msec at;
+		int32_t besides;
 		bool has_leader;
 	} last_search; /* of carries_other_partition() */
 	bool wants_producer_id;

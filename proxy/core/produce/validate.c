@@ -28,6 +28,8 @@ static bool is_topic_name(struct span name)
 
 int16_t validate_partition(struct validation *validation, struct span topic, int32_t partition)
 {
+	if (!topic.data)
+		return complain(validation, ERR_UNKNOWN_TOPIC_ID, "no topic has that ID");
 	if (!is_topic_name(topic) || !topic_partition_make(&validation->tp, topic, partition))
 		return complain(validation, ERR_INVALID_TOPIC, "that is not a valid topic name");
 	if (partition < 0)

@@ -1,13 +1,17 @@
 #include "proxy/session/handlers/api_versions.h"
 
 #include "protocol/errors.h"
+#include "protocol/messages/offsets.h"
 #include "proxy/session/session.h"
 
 /* A gate knows its inputs by name, and later versions have only their IDs. */
 static int16_t highest_offered(const struct config *config, int16_t key)
 {
-	return (int16_t)(key == API_FETCH && config->has_links ? LAST_FETCH_WITH_NAMES
-	                                                       : api_find(key)->max_version);
+	if (config->has_links && key == API_FETCH)
+		return LAST_FETCH_WITH_NAMES;
+	if (config->has_links && (key == API_OFFSET_COMMIT || key == API_OFFSET_FETCH))
+		return LAST_OFFSETS_WITH_NAMES;
+	return api_find(key)->max_version;
 }
 
 /* SASL ends at the proxy, so it is offered whatever the broker says. */
@@ -31,7 +35,9 @@ static void list_apis(const struct session *session, const struct versions *brok
                       struct api_versions_response *response)
 {
 	for (int key = 0; key < API_KEY_COUNT; key++) {
-		if (!api_find((int16_t)key))
+		const struct api *api = api_find((int16_t)key);
+
+		if (!api || (api->route == TO_NOWHERE && session_is_single(session)))
 			continue;
 
 		struct api_range range = range_for(session, broker, (int16_t)key);
@@ -49,6 +55,8 @@ void handle_api_versions(struct request *req)
 	struct versions broker;
 
 	brokers_versions(&session->principal->brokers, session->broker, &broker, &features);
+	if (session_is_single(session))
+		brokers_common_versions(&session->principal->brokers, &broker);
 	list_apis(session, &broker, &response);
 	if (req->header.version == 3)
 		features_for_version_3(sink_span(&features), &fewer);

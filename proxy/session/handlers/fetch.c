@@ -197,7 +197,7 @@ static void open_fetch_op(struct request *req, const struct fetch_request *reque
 	struct fetch_op_setup setup = {.version = req->header.version,
 	                               .committed_only =
 	                                   session->listener->isolation == READ_COMMITTED,
-	                               .answer_limit = forward_answer_limit(),
+	                               .answer_limit = memory_answer_limit(),
 	                               .inflate_limit = (size_t)config->proxy.batch_max_bytes,
 	                               .skip_offsets = &session->fetch.skip_offsets,
 	                               .random = XXH3_64bits(&session->id, sizeof(session->id))};
@@ -213,25 +213,41 @@ static void open_fetch_op(struct request *req, const struct fetch_request *reque
 	send_fetch(req);
 }
 
+/* The answer in the older version is a valid one in the newer, and names no broker. */
+static void drop_addresses(struct request *req)
+{
+	req->header.version = (int16_t)MIN(req->header.version, LAST_FETCH_WITHOUT_ADDRESSES);
+	store_int16(req->frame->data + sizeof(req->header.key), req->header.version);
+}
+
+/* The proxy declines the session. If it is named all the same, the client is told to start anew. */
+static bool is_in_fetch_session(struct request *req)
+{
+	const struct fetch_request *request = request_decode(req);
+
+	if (request && request->session_epoch > 0)
+		request_answer(req,
+		               &(struct fetch_response){.error = ERR_FETCH_SESSION_ID_NOT_FOUND});
+	return !request || request->session_epoch > 0;
+}
+
 void handle_fetch(struct request *req)
 {
 	int16_t version = req->header.version;
 	bool linked = consumer_is_linked(req);
-	const struct fetch_request *request;
+	bool is_plain = !linked && version >= api_find(API_FETCH)->modern_since &&
+	                req->session->listener->isolation == READ_UNCOMMITTED;
 
-	if (!linked && version >= api_find(API_FETCH)->modern_since &&
-	    req->session->listener->isolation == READ_UNCOMMITTED)
-		forward_as_is(req, NULL);
-	else if (linked && version > LAST_FETCH_WITH_NAMES)
+	drop_addresses(req);
+	if (linked && version > LAST_FETCH_WITH_NAMES)
 		request_fail(req, "it sent Fetch v%d, which is not offered beside a [group]",
 		             version);
-	else if (!(request = request_decode(req)))
+	else if ((!is_plain || session_is_single(req->session)) && is_in_fetch_session(req))
 		return;
-	else if (request->session_epoch > 0)
-		request_answer(req,
-		               &(struct fetch_response){.error = ERR_FETCH_SESSION_ID_NOT_FOUND});
+	else if (is_plain)
+		forward_as_is(req, NULL);
 	else
-		open_fetch_op(req, request);
+		open_fetch_op(req, req->decoded);
 }
 
 void fetch_end(struct session *session)

@@ -289,9 +289,8 @@ void handle_consumer_heartbeat(struct request *req)
 	} else if (!req->failed) {
 		log_error("%s: group \"%s\" is refused: " USE_CLASSIC,
 		          session_format(req->session).text, group->section.name);
-		request_answer(req, &(struct consumer_heartbeat_response){
-		                        .error = ERR_INVALID_REQUEST,
-		                        .error_message = span_of(USE_CLASSIC),
-		                        .no_assignment = -1});
+		request_answer(
+		    req, &(struct consumer_heartbeat_response){
+		             .error = ERR_INVALID_REQUEST, .error_message = span_of(USE_CLASSIC)});
 	}
 }

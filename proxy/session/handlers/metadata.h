@@ -7,6 +7,8 @@
 void handle_metadata(struct request *req);
 void handle_find_coordinator(struct request *req);
 void handle_describe_cluster(struct request *req);
+/* ShareFetch and ShareAcknowledge. */
+void handle_share_records(struct request *req);
 void handle_describe_configs(struct request *req);
 
 #endif

@@ -103,6 +103,14 @@ static void refuse_non_member(struct pending_commit *pending, const struct group
 	answer_commit(pending, ERR_ILLEGAL_GENERATION);
 }
 
+static bool names_its_topics(struct request *req)
+{
+	if (req->header.version > LAST_OFFSETS_WITH_NAMES)
+		request_fail(req, "it sent %s v%d, which is not offered beside a [group]",
+		             api_find(req->header.key)->name, req->header.version);
+	return !req->failed;
+}
+
 void handle_offset_commit(struct request *req)
 {
 	const struct group_config *group = request_group(req);
@@ -111,6 +119,8 @@ void handle_offset_commit(struct request *req)
 
 	if (!group) {
 		old_offset_commit(req);
+	} else if (!names_its_topics(req)) {
+		return;
 	} else if (!pending) {
 		request_fail(req, "an OffsetCommit request names too many partitions");
 	} else if (request->generation < 0) {
@@ -272,8 +282,8 @@ void handle_offset_fetch(struct request *req)
 
 	if (config->has_links && !request_decode(req))
 		return;
-	if (config->has_links && names_linked_group(config, req->decoded))
-		request_stable_offsets(req);
-	else
+	if (!config->has_links || !names_linked_group(config, req->decoded))
 		old_offset_fetch(req);
+	else if (names_its_topics(req))
+		request_stable_offsets(req);
 }

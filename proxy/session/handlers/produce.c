@@ -1,6 +1,7 @@
 #include "proxy/session/handlers/produce.h"
 
 #include "proxy/base/log.h"
+#include "proxy/cluster/topic_names.h"
 #include "proxy/config/groups.h"
 #include "proxy/core/produce/validate.h"
 #include "proxy/session/client_stats.h"
@@ -10,6 +11,7 @@
 
 /* From here on, an answer can name brokers in its tagged fields, which decoding drops. */
 #define FIRST_WITH_ADDRESSES 10
+#define NAME_POLL ((msec)5)
 
 bool produce_is_full(const struct session *session)
 {
@@ -266,6 +268,39 @@ static bool take(struct request *req, struct produce_request *request, msec now)
 	return true;
 }
 
+/* A topic whose ID the cluster does not know is left without a name. False if that is not known
+ * yet. */
+static bool find_names(struct session *session, struct produce_request *request,
+                       struct arena *arena)
+{
+	bool is_pending = false;
+
+	EACH(topic, request->topics) {
+		struct span name = {0};
+
+		is_pending |=
+		    topic_names_find(&session->tenant->upstream, topic->id, &name) == NAME_PENDING;
+
+		uint8_t *copy = name.data ? arena_alloc(arena, name.len, 1) : NULL;
+		if (copy)
+			topic->name = (struct span){memcpy(copy, name.data, name.len), name.len};
+	}
+	return !is_pending;
+}
+
+static bool awaits_names(struct request *req, struct produce_request *request, struct arena *arena,
+                         msec now)
+{
+	struct session *session = req->session;
+
+	if (req->header.version <= LAST_PRODUCE_WITH_NAMES || find_names(session, request, arena) ||
+	    has_own_producer_id(request))
+		return false;
+	req->first_parked = req->first_parked ? req->first_parked : now;
+	session->rests_until = now + NAME_POLL;
+	return now - req->first_parked < session_settings(session)->answer_timeout;
+}
+
 bool handle_produce(struct request *req, msec now)
 {
 	struct produce_request request;
@@ -274,7 +309,7 @@ bool handle_produce(struct request *req, msec now)
 	bool begun = true;
 
 	if (request_read(API_PRODUCE, req->header.version, &in, &arena, &request))
-		begun = take(req, &request, now);
+		begun = !awaits_names(req, &request, &arena, now) && take(req, &request, now);
 	else
 		request_malformed(req, &in);
 	arena_free(&arena);
