@@ -41,6 +41,17 @@ void schedule(msec at, void (*happen)(void *), void *argument);
 void engine_run(void (*after_each)(void));
 void engine_run_until(msec end, void (*after_each)(void));
 
+/* A quarter of the seeds have routing = single, also of those that end in the same two digits. */
+static inline bool is_single(void)
+{
+	return (engine.seed + engine.seed / 100) % 4 == 3;
+}
+
+static inline const char *routing_line(void)
+{
+	return is_single() ? "routing = single\n" : "";
+}
+
 int between(int low, int high);
 bool chance(int percent);
 bool fault_strikes(int percent);

@@ -19,7 +19,8 @@ struct connection {
 
 struct socket_name proxy_address(int proxy, int broker)
 {
-	return (struct socket_name){IP(10, 1, 0, proxy + 1), KAFKA_PORT + 1 + broker};
+	return (struct socket_name){IP(10, 1, 0, proxy + 1),
+	                            KAFKA_PORT + (is_single() ? 0 : 1 + broker)};
 }
 
 static bool is_open(const struct connection *connection)

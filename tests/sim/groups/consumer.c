@@ -317,7 +317,7 @@ static struct call *call_for(struct app *app, int broker, enum call_kind kind)
 		bool is_due =
 		    kind == CALL_FETCH ? next_fetch(partition) >= 0 : partition->needs_reset;
 
-		if (world.input_leaders[p] != broker || !is_due ||
+		if ((is_single() ? 0 : world.input_leaders[p]) != broker || !is_due ||
 		    !app_is_time(app, app->consumer.fetch_at))
 			continue;
 		call = call ? call : app_new_call(app, kind);

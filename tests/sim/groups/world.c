@@ -25,10 +25,10 @@ static const char *config_for(int proxy)
 	    snprintf(text, CONFIG_SIZE,
 	             "threads = %d\njournal = %s\njournal.size = 128KiB\nrequest.timeout = 2s\n"
 	             "answer.timeout = %dms\ndelivery.timeout = %dms\ndrain.timeout = "
-	             "%dms\n" KAFKA_CLUSTER_SECTION "[listener apps]\nlisten = 10.1.0.%d:%d\n",
+	             "%dms\n" KAFKA_CLUSTER_SECTION "[listener apps]\nlisten = 10.1.0.%d:%d\n%s",
 	             chance(80) ? 1 : 2, world.has_journal ? "true" : "false", (int)ANSWER_TIMEOUT,
 	             (int)(holds_commits() ? DELIVERY_TIMEOUT : 5 * MINUTE),
-	             (int)world.drain_timeout, proxy + 1, KAFKA_PORT);
+	             (int)world.drain_timeout, proxy + 1, KAFKA_PORT, routing_line());
 
 	if (has_group(proxy))
 		snprintf(text + len, (size_t)(CONFIG_SIZE - len),

@@ -21,7 +21,8 @@ struct client *client_new_consumer(void)
 {
 	struct client *client = client_new();
 
-	client->port += 1 + kafka_find_topic(span_of(BACKLOG))->partitions.items->leader;
+	if (!is_single())
+		client->port += 1 + kafka_find_topic(span_of(BACKLOG))->partitions.items->leader;
 	return client;
 }
 

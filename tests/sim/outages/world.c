@@ -1,20 +1,31 @@
 /* Sets the scene for one seed, plays it, and judges the proxy's memory. */
+#include <stdio.h>
+
 #include "tests/sim/outages/sim.h"
 
 #define MEMORY_LIMIT (8 * MIB)
 #define FAULTS_LAST (8 * SECOND)
 #define AFTERMATH (10 * SECOND)
-/* The timeouts are the defaults, which are longer than a seed. */
-#define CONFIG(threads)                                                                            \
-	"threads = " #threads "\nmemory.limit = 8MiB\njournal.size = 2MiB\n" KAFKA_CLUSTER_SECTION \
-	"[listener a]\nlisten = 10.1.0.1:9092\n"
+#define CONFIG_SIZE 256
 
 struct world world;
+
+/* The timeouts are the defaults, which are longer than a seed. */
+static const char *make_config(void)
+{
+	char *text = world_alloc(CONFIG_SIZE);
+
+	snprintf(text, CONFIG_SIZE,
+	         "threads = %d\nmemory.limit = 8MiB\njournal.size = 2MiB\n" KAFKA_CLUSTER_SECTION
+	         "[listener a]\nlisten = 10.1.0.1:9092\n%s",
+	         chance(50) ? 1 : 2, routing_line());
+	return text;
+}
 
 static void run(void)
 {
 	world = (struct world){.proxy = process_new(PROXY_IP)};
-	world.proxy->config = chance(50) ? CONFIG(1) : CONFIG(2);
+	world.proxy->config = make_config();
 	engine.faults_end = engine.now + FAULTS_LAST;
 	kafka_init();
 	topics_init();

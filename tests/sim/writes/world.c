@@ -41,9 +41,9 @@ static const char *config_for(const struct process *proxy)
 	                                     : "");
 	for (int client = 0; client < world.client_count; client++)
 		at += snprintf(at, (size_t)(end - at),
-		               "[listener %c]\nlisten = 10.1.0.%d:%d\nretry.match = %s\n",
+		               "[listener %c]\nlisten = 10.1.0.%d:%d\nretry.match = %s\n%s",
 		               'a' + client, proxy->id + 1, port_of(client),
-		               match_level_names[world.apps[client].level]);
+		               match_level_names[world.apps[client].level], routing_line());
 	return text;
 }
 
