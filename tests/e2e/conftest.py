@@ -22,13 +22,26 @@ MEASURED = "measured"
 # CPU suffers another failure than the one under test. One worker runs them, at a higher priority.
 TIMED = ["test_guarantees", "test_old_faults", "test_secured_clients"]
 # Workers take whole files, and none of these should be the last to begin.
-SLOWEST = [*TIMED, "test_simulator", "test_old_clients", "test_copiers", "test_back_pressure"]
+SLOWEST = [
+    *TIMED,
+    "test_simulator",
+    "test_single",
+    "test_old_clients",
+    "test_copiers",
+    "test_back_pressure",
+]
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--long", action="store_true", help="also run the slow tests")
     parser.addoption("--save-seeds", action="store_true", help="update mutants/seeds.json")
     parser.addoption("--kafka", choices=VERSIONS, default=VERSIONS[0], help="the brokers' version")
+    parser.addoption(
+        "--routing",
+        choices=["ports", "single"],
+        default="ports",
+        help="for tests that choose none; some of those need a port for each broker",
+    )
 
 
 def pytest_report_header(config: pytest.Config) -> str:
@@ -130,8 +143,13 @@ def cluster(shared_cluster: Cluster) -> Cluster:
 
 
 @pytest.fixture
-def lab(cluster: Cluster, tmp_path: Path) -> Iterator[Lab]:
-    with Lab(cluster, tmp_path) as lab:
+def routing(pytestconfig: pytest.Config) -> str:
+    return str(pytestconfig.getoption("routing"))
+
+
+@pytest.fixture
+def lab(cluster: Cluster, tmp_path: Path, routing: str) -> Iterator[Lab]:
+    with Lab(cluster, tmp_path, routing) as lab:
         yield lab
 
 

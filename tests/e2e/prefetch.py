@@ -11,6 +11,7 @@ def main() -> None:
         artifacts.broker_classpath(artifacts.NEWEST_KAFKA)
         artifacts.broker_classpath(artifacts.REFERENCE_KAFKA)
         artifacts.client_classpath(artifacts.NEWEST_KAFKA)
+        artifacts.connect_classpath()
     go.result()
     node.result()
 

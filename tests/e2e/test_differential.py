@@ -14,7 +14,7 @@ import pytest
 from rig import api, messages, old_api
 from rig.api import Error
 from rig.cluster import Cluster
-from rig.lab import Lab
+from rig.lab import Lab, on_each_routing
 from rig.odd_batches import MAX_MESSAGE_BYTES, ODD, ORDINARY
 from rig.process import ROOT
 from rig.proxy import LISTENER
@@ -57,9 +57,9 @@ def cluster(pytestconfig, tmp_path_factory):
 
 
 @pytest.fixture
-def lab(cluster, tmp_path):
+def lab(cluster, tmp_path, routing):
     cluster.start()
-    with Lab(cluster, tmp_path) as lab:
+    with Lab(cluster, tmp_path, routing) as lab:
         yield lab
 
 
@@ -90,8 +90,8 @@ class Route:
         if partition not in self.leaders:
             metadata = api.metadata(self.bootstrap, self.topic)
             known = metadata.topics[self.topic].get(partition)
-            address = metadata.brokers.get(known and known.leader, metadata.brokers[SPARE])
-            self.leaders[partition] = address
+            address = metadata.brokers.get(known and known.leader)
+            self.leaders[partition] = address or metadata.brokers[min(metadata.brokers)]
         address = self.leaders[partition]
         if address not in self.connections:
             self.connections[address] = Connection(address, self.topic)
@@ -125,7 +125,7 @@ def excuse(write, route, expected, got):
     is_odd = write.kind in ODD
     if expected in NO_LEADER:
         return "An old leader"
-    if got == Error.NOT_ENOUGH_REPLICAS and write.acks == 1 and route.name == "default":
+    if got == Error.NOT_ENOUGH_REPLICAS and write.acks == 1 and route.name != "client":
         return "Too few replicas for `acks=1`"
     if is_odd and got in MALFORMED and expected in (MISSING, Error.NOT_ENOUGH_REPLICAS):
         return "Two faults at once"
@@ -357,6 +357,7 @@ def test_producers_and_their_topics_fare_alike(lab, cluster, seeds, measured):
         "direct": cluster.brokers[SPARE].direct,
         "default": lab.proxy().address,
         "client": lab.proxy({LISTENER: {"acks": "client"}}).address,
+        "single": lab.proxy({LISTENER: {"routing": "single"}}).address,
     }
     stories = [Story(seed, cluster, bootstraps) for seed in seeds]
 
@@ -465,6 +466,7 @@ MOVES = [
     [("librdkafka", 1)]
     + [long(library, seed) for library in ("librdkafka", "java") for seed in range(2, 6)],
 )
+@on_each_routing
 def test_consumers_that_move_and_restart_read_alike(lab, library, seed):
     readers = Readers(lab, library, seed)
     for mover in readers.movers.values():

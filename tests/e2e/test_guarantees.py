@@ -22,12 +22,12 @@ def members(*routes):
     return everyone + [(client, Route.CONTENT) for client in in_need]
 
 
-@pytest.fixture(scope="module")
-def lab(shared_cluster, tmp_path_factory):
+@pytest.fixture(scope="module", params=["ports", pytest.param("single", marks=pytest.mark.long)])
+def lab(shared_cluster, tmp_path_factory, request):
     """One for all these tests, because starting the fleet costs more than most faults do."""
     shared_cluster.relay.heal()
     shared_cluster.start()
-    with Lab(shared_cluster, tmp_path_factory.mktemp("guarantees")) as lab:
+    with Lab(shared_cluster, tmp_path_factory.mktemp("guarantees"), request.param) as lab:
         yield lab
 
 
@@ -178,5 +178,5 @@ def test_kafkajs_itself_loses_keyless_records_when_a_connection_fails(lab, proxy
         faults.lose_a_request(relay, [keyless, keyed], 0.1)
 
     measured("keyless", harm := lab.verdict(keyless))
-    assert harm.lost > 0
+    assert (harm.lost > 0) == (route == "direct" or lab.routing == "ports")
     assert lab.verdict(keyed).lost == 0

@@ -1,9 +1,12 @@
 """Today's clients and Kafka's own tools work through the proxy, and never go round it."""
 
+import json
+
 import pytest
 
 from rig import artifacts
 from rig.checker import judge
+from rig.lab import on_each_routing
 from rig.process import Server, run
 from rig.producer import Workload
 from rig.wait import wait_for
@@ -13,6 +16,10 @@ TOPICS = "org.apache.kafka.tools.TopicCommand"
 GROUPS = "org.apache.kafka.tools.consumer.group.ConsumerGroupCommand"
 CONSUMER = "org.apache.kafka.tools.consumer.ConsoleConsumer"
 CONFIGS = "org.apache.kafka.tools.ConfigCommand"
+TRANSACTIONS = "org.apache.kafka.tools.TransactionsCommand"
+DELETE_RECORDS = "org.apache.kafka.tools.DeleteRecordsCommand"
+OFFSETS = "org.apache.kafka.tools.GetOffsetShell"
+pytestmark = on_each_routing
 
 
 @pytest.fixture
@@ -52,13 +59,15 @@ def test_idempotent_java_producer(lab, bootstrap):
 
 
 def test_transactional_java_producer(lab, cluster, bootstrap):
-    topic = cluster.create_topic()
+    topic = cluster.create_topic(partitions=3)
+    assert len({cluster.leader(topic, partition) for partition in range(3)}) == 3
 
     run([*artifacts.java_program("Transact"), bootstrap, topic, "commit:a", "abort:b", "commit:c"])
 
-    assert kcat(bootstrap, f"-C -t {topic} -c 2 -X isolation.level=read_committed") == "a\nc\n"
+    visible = kcat(bootstrap, f"-C -t {topic} -c 6 -X isolation.level=read_committed")
+    assert sorted(visible.split()) == list("aaaccc")
     log = lab.log(topic)
-    assert log.values == [b"a", b"b", b"c"]
+    assert log.values == [b"a", b"b", b"c"] * 3
     assert all(batch.transactional for batch in log.batches)
 
 
@@ -78,43 +87,68 @@ def test_java_consumer_group_and_the_group_tool(cluster, bootstrap, tool, protoc
     assert tool(CONSUMER, f"{options} --max-messages 60") == lines(range(60))
     row = tool(GROUPS, f"--describe --group {group}").strip().splitlines()[-1].split()
     assert tool(CONSUMER, f"{options} --max-messages 40") == lines(range(60, 100))
+    assert group in tool(GROUPS, "--list").split()
+    tool(GROUPS, f"--reset-offsets --group {group} --topic {topic} --to-offset 7 --execute")
+    assert cluster.committed(group, topic) == 7
+    tool(GROUPS, f"--delete --group {group}")
 
+    assert cluster.committed(group, topic) == -1
     assert row[:6] == [group, topic, "0", "60", "100", "40"]
     assert cluster.relay.requests(joins_with, group) > 0
 
 
-def test_kcat(lab, cluster, proxy, bootstrap):
-    topic = cluster.create_topic()
+def test_kcat(lab, cluster, proxy, bootstrap, routing):
+    topic, broker = cluster.create_topic(), 0 if routing == "single" else 2
 
     kcat(bootstrap, f"-P -t {topic} -z lz4", lines(range(1000)))
 
-    assert f"broker 2 at {proxy.broker_address(2)}" in kcat(bootstrap, f"-L -t {topic}")
+    assert f"broker {broker} at {proxy.broker_address(broker)}" in kcat(bootstrap, f"-L -t {topic}")
     assert kcat(bootstrap, f"-C -t {topic} -o -10 -e") == lines(range(990, 1000))
     assert kcat(bootstrap, f"-G {topic} -o beginning -c 1000 {topic}") == lines(range(1000))
     assert not lab.log(topic).sequence_breaks()
 
 
-def test_topic_and_config_tools(cluster, tool):
-    topic = "made-by-the-topic-tool"
+def test_topic_and_config_tools(cluster, tool, routing):
+    topic = f"made-by-the-topic-tool-{routing}"
     entity = f"--entity-type topics --entity-name {topic}"
 
-    tool(TOPICS, f"--create --topic {topic} --partitions 2")
+    tool(TOPICS, f"--create --topic {topic} --partitions 2 --config min.insync.replicas=2")
     cluster.wait_until_in_sync(topic)
     tool(CONFIGS, f"--alter {entity} --add-config retention.ms=123456789")
     tool(TOPICS, f"--alter --topic {topic} --partitions 4")
     assert "retention.ms=123456789" in tool(CONFIGS, f"--describe {entity}")
     assert "PartitionCount: 4" in tool(TOPICS, f"--describe --topic {topic}")
-    assert "num.io.threads=4" in tool(CONFIGS, "--describe --all --broker 2")
+    cluster.wait_until_in_sync(topic)
+    assert tool(TOPICS, f"--describe --topic {topic} --under-min-isr-partitions") == ""
+    if routing == "ports":
+        assert "num.io.threads=4" in tool(CONFIGS, "--describe --all --broker 2")
     tool(TOPICS, f"--delete --topic {topic}")
 
     wait_for("the topic to go", lambda: not cluster.metadata(topic).topics[topic])
 
 
-def test_kafka_streams(lab, cluster, bootstrap, tmp_path, request):
-    words, counts = cluster.create_topic("words"), cluster.create_topic("counts")
+def test_tools_that_ask_each_leader_or_coordinator(cluster, bootstrap, tool, tmp_path):
+    topic = cluster.create_topic(partitions=3)
+    run([*artifacts.java_program("Transact"), bootstrap, topic, "commit:a", "commit:b"])
+    cuts = [{"topic": topic, "partition": index, "offset": index} for index in range(3)]
+    (tmp_path / "cuts").write_text(json.dumps({"partitions": cuts, "version": 1}))
+
+    assert topic in tool(TRANSACTIONS, "list").split()
+    described = tool(TRANSACTIONS, f"describe --transactional-id {topic}").splitlines()[-1].split()
+    producers = tool(TRANSACTIONS, f"describe-producers --topic {topic} --partition 2")
+    tool(DELETE_RECORDS, f"--offset-json-file {tmp_path / 'cuts'}")
+    starts = tool(OFFSETS, f"--topic {topic} --time earliest")
+
+    assert producers.splitlines()[-1].split()[0] == described[2]
+    assert starts.split() == [f"{topic}:{index}:{index}" for index in range(3)]
+
+
+@pytest.mark.parametrize("protocol", ["classic", pytest.param("streams", marks=pytest.mark.long)])
+def test_kafka_streams(lab, cluster, bootstrap, tmp_path, request, protocol):
+    words, counts = (cluster.create_topic(name, partitions=3) for name in ("words", "counts"))
     kcat(bootstrap, f"-P -t {words}", lines(["once"] * 30 + ["gate"] * 12))
     command = [*artifacts.java_program("CountValues"), bootstrap, words, counts, tmp_path / "state"]
-    application = Server(command, tmp_path / "streams.log")
+    application = Server([*command, protocol], tmp_path / "streams.log")
     request.addfinalizer(application.kill)
 
     def committed_counts():

@@ -1,10 +1,16 @@
 """The proxy finds the brokers wherever they are, and clients find only the proxy."""
 
+import socket
+
 import pytest
 
 from rig import api
-from rig.net import has_ipv6, unused_address
+from rig.admin import reload
+from rig.api import Error
+from rig.lab import on_each_routing
+from rig.net import LOOPBACK, Address, has_ipv6, reserve_ports, unused_address
 from rig.producer import Workload
+from rig.proxy import LISTENER
 from rig.records import Batch, Record
 from rig.relay import Relay
 from rig.wait import wait_for
@@ -124,10 +130,8 @@ def ask_broker_configs(connection, version, _topic):
 
 def ask_fetch_of_the_wrong_broker(connection, version, topic):
     """From version 16, the refusal says where the leader is."""
-    described = ask_metadata(connection, 12, topic).data
-    id_start = described.index(topic.encode()) + len(topic)
     request = Writer(flexible=True).int32(0).int32(1).int32(1 << 20).int8(0).int32(0).int32(-1)
-    request.count(1).raw(described[id_start : id_start + 16]).count(1)
+    request.count(1).raw(topic_id(connection, topic)).count(1)
     request.int32(0).int32(-1).int64(0).int32(-1).int64(-1).int32(1 << 20).tags().tags()
     return connection.call(Api.FETCH, version, request.count(0).string("").tags())
 
@@ -178,3 +182,69 @@ def test_no_answer_shows_a_real_address(cluster, proxy, key, ask, versions, name
         assert not real_ports_in(answer, cluster), f"version {version}"
         if names_the_proxy:
             assert any(mentions(answer, port) for port in proxy_ports), f"version {version}"
+
+
+# --- broker.ports ---
+
+
+def test_a_range_of_ports_and_its_reload(lab, cluster):
+    def expect(ports):
+        expected = {broker: Address(LOOPBACK, port) for broker, port in enumerate(ports, 1)}
+        assert api.metadata(proxy.address).brokers == expected
+        assert_writes_work(lab, proxy)
+
+    spare = reserve_ports()
+    proxy = lab.proxy({LISTENER: {"broker.ports": f"1-10:{spare[0]}"}})
+    expect(spare[:3])
+
+    with Connection(proxy.address._replace(port=spare[2])) as earlier:
+        earlier.call(Api.API_VERSIONS, 0, Writer())
+        proxy.config[LISTENER]["broker.ports"] = f"2:{spare[0]}, 1:{spare[1]}, 3-4:{spare[5]}"
+        reload(proxy)
+        proxy.wait_for_log("broker 3 is now served on")
+        expect([spare[1], spare[0], spare[5]])
+        with pytest.raises(ConnectionRefusedError):
+            Connection(Address(LOOPBACK, spare[2]))
+        assert earlier.call(Api.API_VERSIONS, 0, Writer()).int16() == Error.NONE
+
+
+def test_a_port_that_is_taken_makes_the_log_name_routing_single(lab):
+    proxy = lab.proxy(start=False)
+    with socket.create_server(proxy.broker_address(2)):
+        proxy.start()
+        proxy.wait_for_log("broker 2 has no port.*--routing single")
+        assert f"give the apps bootstrap.servers={proxy.address}\n" in proxy.log
+
+
+# --- Topic IDs in place of names ---
+
+
+def topic_id(connection, topic):
+    described = ask_metadata(connection, 12, topic).data
+    start = described.index(topic.encode()) + len(topic)
+    return described[start : start + 16]
+
+
+def produce_by_id(connection, topic):
+    request = Writer(flexible=True).string(None).int16(-1).int32(30_000).count(1).raw(topic)
+    request.count(1).int32(0).blob(Batch([Record(b"by ID")]).encode()).tags().tags().tags()
+    answer = connection.call(Api.PRODUCE, 13, request)
+    assert (answer.count(), answer.raw(16), answer.count(), answer.int32()) == (1, topic, 1, 0)
+    return answer.int16()
+
+
+@on_each_routing
+def test_the_newest_versions_are_offered_and_topic_ids_resolved(lab, cluster, proxy):
+    keys = Api.PRODUCE, Api.FETCH, Api.OFFSET_COMMIT, Api.OFFSET_FETCH
+    offered, direct = api.api_versions(proxy.address), api.api_versions(cluster.direct)
+    assert [offered[key][-1] for key in keys] == [direct[key][-1] for key in keys]
+    if 13 not in direct[Api.PRODUCE]:
+        return
+    topic = cluster.create_topic()
+
+    with Connection(cluster.direct) as broker, Connection(proxy.address) as connection:
+        assert produce_by_id(connection, topic_id(broker, topic)) == Error.NONE
+        assert produce_by_id(connection, b"no such topic ID") == Error.UNKNOWN_TOPIC_ID
+
+    (batch,) = lab.log(topic).batches
+    assert batch.producer_id >= 0

@@ -36,6 +36,12 @@ def broker_classpath(version: str) -> str:
     return kafka_classpath(version, "kafka_2.13", "kafka-tools")
 
 
+def connect_classpath() -> str:
+    """The newest worker, with the file connectors of an older release."""
+    worker = kafka_classpath(NEWEST_KAFKA, "connect-runtime", "kafka-clients")
+    return f"{worker}:{kafka_classpath(REFERENCE_KAFKA, 'connect-file')}"
+
+
 def kafka_classpath(version: str, *artifacts: str) -> str:
     """The class path of these org.apache.kafka artifacts and of all that they depend on."""
     coordinates = [("org.apache.kafka", artifact, version) for artifact in artifacts]

@@ -29,6 +29,7 @@ _SETTINGS = {
     "num.network.threads": 1,
     "offsets.topic.num.partitions": 1,
     "replica.fetch.backoff.ms": 100,
+    "share.coordinator.state.topic.num.partitions": 1,
     "transaction.state.log.min.isr": 1,
     "transaction.state.log.num.partitions": 1,
 }

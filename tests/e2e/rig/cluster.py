@@ -8,7 +8,7 @@ import functools
 import itertools
 import os
 import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
@@ -218,10 +218,10 @@ class Cluster:
 
         return wait_for(what, probe, tolerate=(OSError, KeyError, api.KafkaError))
 
-    def tool(self, main_class: str, *arguments: str) -> str:
+    def tool(self, main_class: str, *arguments: str, jvm_flags: Sequence[str] = ()) -> str:
         """Runs one of the newest Kafka's command-line tools, and returns its output."""
         classpath = artifacts.broker_classpath(artifacts.NEWEST_KAFKA)
-        return run([*artifacts.java(classpath, main_class), *arguments])
+        return run([*artifacts.java(classpath, main_class, *jvm_flags), *arguments])
 
     # --- Internals ---
 

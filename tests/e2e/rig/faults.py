@@ -148,6 +148,16 @@ def restart_leader(
         cluster.wait_until_in_sync(producer.topic)
 
 
+def lose_broker(broker: Broker, producers: Sequence[Producer], share: float) -> None:
+    """Kills a broker under load, and leaves it dead."""
+    reported = producers[0].reported
+    _release(producers, share / 2)
+    producers[0].wait_for_reports(reported + 1)
+    broker.kill()
+    _release(producers, share / 2)
+    _settle(producers)
+
+
 def _release(producers: Sequence[Producer], share: float) -> None:
     for producer in producers:
         producer.release(round(producer.workload.count * share))

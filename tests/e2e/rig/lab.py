@@ -6,6 +6,8 @@ import contextlib
 from collections.abc import Mapping
 from pathlib import Path
 
+import pytest
+
 from rig.checker import Log, Verdict, judge, read_log
 from rig.clients import ALL_CLIENTS
 from rig.cluster import Cluster
@@ -17,14 +19,17 @@ from rig.net import LOOPBACK, Address
 from rig.pipeline import Pipeline
 from rig.process import Command, Server
 from rig.producer import Producer, Workload
-from rig.proxy import Config, Proxy
+from rig.proxy import LISTENER, Config, Proxy
 from rig.relay import Tls
 from rig.transformer import Habits, Transformer
 
+on_each_routing = pytest.mark.parametrize("routing", ["ports", "single"])
+
 
 class Lab:
-    def __init__(self, cluster: Cluster, folder: Path):
+    def __init__(self, cluster: Cluster, folder: Path, routing: str = "ports"):
         self.cluster = cluster
+        self.routing = routing
         self.folder = folder
         self.proxies: list[Proxy] = []
         self._started = contextlib.ExitStack()
@@ -47,6 +52,8 @@ class Lab:
         """A proxy that reaches the brokers through the cluster's relay, unless given `brokers`."""
         folder = self.folder / f"proxy-{len(self.proxies) + 1}"
         proxy = Proxy(folder, brokers or self.cluster.relayed, config, host=host, relayed=relayed)
+        if self.routing != "ports":
+            proxy.config[LISTENER].setdefault("routing", self.routing)
         self.proxies.append(self._started.enter_context(proxy))
         if start:
             proxy.start()

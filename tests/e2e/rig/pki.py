@@ -8,6 +8,7 @@ from rig.process import run
 # Every secret of the tests has this in it, so that one search finds any that has leaked.
 SECRET = "s3cr3t"
 KEY_PASSWORD = f"{SECRET}-of-the-key"
+SNI_DOMAIN = "gate.test"
 
 _CONFIG = """\
 [ca]
@@ -35,7 +36,8 @@ class Pki:
     """NAME.pem has a certificate, its chain and its key, NAME.crt the first, NAME.key the last.
 
     "ca" stands behind all but "foreign", which is from "foreign-ca". "server" is for the loopback
-    addresses, and needs its chain. "localhost" is for that name alone.
+    addresses, and needs its chain. "localhost" is for that name alone, and "wildcard" for the
+    names in SNI_DOMAIN.
     """
 
     def __init__(self, folder: Path):
@@ -49,6 +51,7 @@ class Pki:
         self._issue("middle-ca", extension=_IS_CA)
         self._issue("server", "middle-ca")
         self._issue("localhost", extension="subjectAltName=DNS:localhost")
+        self._issue("wildcard", extension=f"subjectAltName=DNS:*.{SNI_DOMAIN}")
         self._issue("client")
         self._issue("revoked")
         self._issue("expired", dates=_IN_THE_PAST)

@@ -91,13 +91,19 @@ class Proxy:
 
     def broker_address(self, node_id: int) -> Address:
         """Where clients should be told to find that broker."""
+        if self.config[LISTENER].get("routing") == "single":
+            return self.address
         return Address(self.address.host, self.address.port + 1 + node_id)
 
     def add_entrance(self, host: str) -> Address:
         """Before the start: a way in for clients that are to have `host` as their address."""
         ports = reserve_ports()
         listen = Address(self.listen.host, ports[0])
-        self.config[f"listener from-{host}"] = {"listen": listen, "advertised.host": host}
+        self.config[f"listener from-{host}"] = {
+            "listen": listen,
+            "advertised.host": host,
+            "routing": self.config[LISTENER].get("routing"),
+        }
         for port in ports:
             self.relay.route(Address(host, port), Address(listen.host, port), source=host)
         return Address(host, ports[0])

@@ -78,6 +78,7 @@ class Relay:
         self._servers: list[asyncio.Server] = []
         self._expected_pid: int | None = None
         self._strangers: list[str] = []
+        self._unreachable: set[Address] = set()
         self._offered: Mapping[int, range] = {}
         self._versions: set[tuple[int, int]] = set()
         self._loop = asyncio.new_event_loop()
@@ -88,7 +89,10 @@ class Relay:
         """The target sees its connections come from the host `source`, if that is given."""
 
         async def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-            await _Link(self, reader, writer).serve(target, source)
+            if listen in self._unreachable:
+                writer.close()
+            else:
+                await _Link(self, reader, writer).serve(target, source)
 
         self._servers.append(self._run(asyncio.start_server(accept, *listen, ssl=self._tls.server)))
 
@@ -128,6 +132,16 @@ class Relay:
     def cut(self, client_id: str | None = None) -> None:
         """Resets the open connections at both ends. What they were holding is lost."""
         self._run(self._cut(client_id))
+
+    @contextlib.contextmanager
+    def unreachable(self, listen: Address) -> Iterator[None]:
+        """Cuts all links, and closes each new one to that address."""
+        self._unreachable.add(listen)
+        self.cut()
+        try:
+            yield
+        finally:
+            self._unreachable.discard(listen)
 
     def heal(self) -> None:
         """Withdraws the faults that have not happened yet."""

@@ -3,7 +3,10 @@ import org.apache.kafka.clients.producer.KafkaProducer;
 import org.apache.kafka.clients.producer.ProducerRecord;
 import org.apache.kafka.common.serialization.StringSerializer;
 
-/** Usage: Transact BOOTSTRAP TOPIC commit:VALUE|abort:VALUE... Each step is one transaction. */
+/**
+ * Usage: Transact BOOTSTRAP TOPIC commit:VALUE|abort:VALUE... Each step is one transaction, which
+ * writes the value to every partition.
+ */
 public class Transact {
     public static void main(String[] arguments) {
         String topic = arguments[1];
@@ -15,7 +18,9 @@ public class Transact {
             for (int i = 2; i < arguments.length; i++) {
                 String[] step = arguments[i].split(":", 2);
                 producer.beginTransaction();
-                producer.send(new ProducerRecord<>(topic, step[1]));
+                for (var info : producer.partitionsFor(topic)) {
+                    producer.send(new ProducerRecord<>(topic, info.partition(), null, step[1]));
+                }
                 // Without this an abort would discard the record before it reached the log.
                 producer.flush();
                 if (step[0].equals("commit")) {
