@@ -6,11 +6,12 @@ import statistics
 import time
 import timeit
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from confluent_kafka import Consumer, TopicPartition
 from kit import meter
 from kit.loads import Bulk, Sample, caller, crowd, percentile, unique_batch
 from kit.report import Finding, chart, summary, table
@@ -18,10 +19,11 @@ from kit.stand import DIRECT, HAPROXY, ONCEGATE, Route, Stand, open_stand
 
 from rig import api
 from rig.compression import CODECS
-from rig.proxy import Config
+from rig.proxy import LISTENER, Config
 from rig.wire import Api, Connection, Writer
 
 KIB = 1024
+PORTS = "routing = ports"
 RATE, CPU = "records/s", "CPU ns/record"
 OLD_FORMATS = {"Format 0": "0.9.0", "Format 1": "0.10.0"}
 Findings = Iterator[Finding]
@@ -194,6 +196,29 @@ class Workloads:
                 cases[f"{count:,} IDs"] = partial(load, route)
             yield self._scaling(cases)
 
+    def single(self) -> Findings:
+        """Twelve partitions on three brokers."""
+        stand, count = self._stand, 12
+        with (
+            stand.oncegate({LISTENER: {"routing": "single"}}) as single,
+            stand.oncegate(name=PORTS) as ports,
+        ):
+            routes = [single, ports]
+            with stand.wide_topic(count, keep=False) as topic:
+                results = self._compare(Bulk(stand, topic, 400_000, KIB, {}, count), routes)
+            yield results.faster("One port, produce,", PORTS, 0.9)
+            with stand.wide_topic(count) as topic:
+                load = Bulk(stand, topic, 1_000_000, KIB, {}, count)
+                load(stand.direct)
+                results = self._compare(replace(load, mode="consume"), routes)
+            yield results.faster("One port, consume,", PORTS, 0.9)
+            added = []
+            for _ in range(self._rounds):
+                ours, theirs = (_write_to_read(stand, route, count) for route in routes)
+                print(f"  write to read: {ours:.2f} ms, and {theirs:.2f} with {PORTS}")
+                added.append(ours - theirs)
+        yield Finding("One port, added from write to read", "ms", added, None, at_most=2)
+
     def _interleave(self, cases: Mapping[str, Callable[[], Sample]]) -> Results:
         """The first round warms up, and each round starts with another case."""
         names, results = list(cases), Results({name: [] for name in cases})
@@ -241,6 +266,28 @@ def _latencies(routes: list[Route], topic: str) -> dict[str, list[float]]:
                 time.sleep(0.0005)
                 seen[name].append(each.time_one_write())
     return seen
+
+
+def _write_to_read(stand: Stand, route: Route, partitions: int) -> float:
+    """The median in milliseconds, while only the first partition is written to."""
+    settings = {"bootstrap.servers": str(route.address), "group.id": "bench"}
+    consumer = Consumer({**settings, "fetch.wait.max.ms": 500, "enable.auto.commit": False})
+    with (
+        stand.wide_topic(partitions) as topic,
+        caller(stand.direct.address, topic) as writer,
+        closing(consumer),
+    ):
+        consumer.assign([TopicPartition(topic, index, 0) for index in range(partitions)])
+        times = []
+        for _ in range(300):
+            time.sleep(0.005)
+            began = time.perf_counter()
+            writer.time_one_write()
+            message = consumer.poll(30)
+            assert message is not None
+            assert not message.error()
+            times.append((time.perf_counter() - began) * 1000)
+    return statistics.median(times)
 
 
 def main() -> None:

@@ -78,12 +78,12 @@ class Stand:
         self.cluster.delete_topic(topic)
 
     @contextmanager
-    def wide_topic(self, partitions: int) -> Iterator[str]:
+    def wide_topic(self, partitions: int, *, keep: bool = True) -> Iterator[str]:
         """The brokers take turns to hold its partitions."""
         topic = f"bench-{next(self._numbers)}"
         layout = [[BROKERS[index % len(BROKERS)]] for index in range(partitions)]
         with Connection(self.cluster.direct) as connection:
-            api.check(api.create_topic(connection, topic, layout, {}))
+            api.check(api.create_topic(connection, topic, layout, {} if keep else _SHORT_LIVED))
         self.cluster.wait_until_in_sync(topic)
         yield topic
         self.cluster.delete_topic(topic)
