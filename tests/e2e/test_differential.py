@@ -16,10 +16,12 @@ from rig.api import Error
 from rig.cluster import Cluster
 from rig.lab import Lab, on_each_routing
 from rig.odd_batches import MAX_MESSAGE_BYTES, ODD, ORDINARY
+from rig.pki import SNI_DOMAIN
 from rig.process import ROOT
 from rig.proxy import LISTENER
 from rig.records import Batch, Record, fine_timestamp
 from rig.routes import COUNT, Routes
+from rig.sni import named_connection, sni_config
 from rig.wait import wait_for
 from rig.wire import Connection
 
@@ -81,20 +83,21 @@ class Answer(NamedTuple):
 class Route:
     """A client that keeps its connections and its idea of the leaders until it gets an error."""
 
-    def __init__(self, name, bootstrap, topic):
-        self.name, self.bootstrap, self.topic = name, bootstrap, topic
+    def __init__(self, name, bootstrap, topic, dial=Connection):
+        self.name, self.bootstrap, self.topic, self.dial = name, bootstrap, topic, dial
         self.leaders, self.connections = {}, {}
 
     def connect(self, partition):
         """For a partition that has no leader, it asks the broker that is always there."""
         if partition not in self.leaders:
-            metadata = api.metadata(self.bootstrap, self.topic)
+            with self.dial(self.bootstrap, "rig") as connection:
+                metadata = api.metadata_on(connection, self.topic)
             known = metadata.topics[self.topic].get(partition)
             address = metadata.brokers.get(known and known.leader)
             self.leaders[partition] = address or metadata.brokers[min(metadata.brokers)]
         address = self.leaders[partition]
         if address not in self.connections:
-            self.connections[address] = Connection(address, self.topic)
+            self.connections[address] = self.dial(address, self.topic)
         return self.connections[address]
 
     def write(self, write):
@@ -141,7 +144,9 @@ def excuse(write, route, expected, got):
 class Story:
     def __init__(self, seed, cluster, bootstraps):
         self.rng, self.cluster = random.Random(seed), cluster
-        self.routes = [Route(name, at, f"story-{seed}-{name}") for name, at in bootstraps.items()]
+        self.routes = [
+            Route(name, at, f"story-{seed}-{name}", dial) for name, (at, dial) in bootstraps.items()
+        ]
         self.configs = TOPIC_CONFIGS[seed % len(TOPIC_CONFIGS)] | {
             "max.message.bytes": MAX_MESSAGE_BYTES,
             "min.insync.replicas": 2,
@@ -348,16 +353,21 @@ def timed(action, *arguments):
 
 
 @pytest.mark.parametrize("seeds", [range(4), long(range(4, 28))], ids=str)
-def test_producers_and_their_topics_fare_alike(lab, cluster, seeds, measured):
+def test_producers_and_their_topics_fare_alike(lab, cluster, pki, seeds, measured):
     def all_play(step):
         with ThreadPoolExecutor(len(stories)) as pool:
             list(pool.map(step, stories))
 
+    def dial_by_name(address, client_id):
+        return named_connection(sni.address, address.host, pki, client_id)
+
+    sni = lab.proxy(sni_config(pki))
     bootstraps = {
-        "direct": cluster.brokers[SPARE].direct,
-        "default": lab.proxy().address,
-        "client": lab.proxy({LISTENER: {"acks": "client"}}).address,
-        "single": lab.proxy({LISTENER: {"routing": "single"}}).address,
+        "direct": (cluster.brokers[SPARE].direct, Connection),
+        "default": (lab.proxy().address, Connection),
+        "client": (lab.proxy({LISTENER: {"acks": "client"}}).address, Connection),
+        "single": (lab.proxy({LISTENER: {"routing": "single"}}).address, Connection),
+        "sni": (sni.address._replace(host=f"broker-bootstrap.{SNI_DOMAIN}"), dial_by_name),
     }
     stories = [Story(seed, cluster, bootstraps) for seed in seeds]
 

@@ -11,6 +11,7 @@ from rig import api, artifacts, faults, old_api
 from rig.api import Error
 from rig.clients import ALL_CLIENTS, CLIENTS, OLD_CLIENTS
 from rig.net import Address, can_bind, unused_address
+from rig.process import run
 from rig.producer import Workload
 from rig.proxy import LISTENER
 from rig.records import Batch, Record, fine_timestamp
@@ -278,6 +279,18 @@ def test_a_request_for_too_many_partitions_closes_only_its_connection(cluster, p
             connection.call(Api.LIST_OFFSETS, 1, request)
         assert api.end_offset(other, topic, 0, replica=old_api.CONSUMER) == 0
     proxy.wait_for_log("more than 65536 partitions")
+
+
+@pytest.mark.parametrize("level", ["read_uncommitted", "read_committed"])
+def test_a_listener_can_hide_aborted_records_of_all_leaders(lab, cluster, level):
+    proxy = lab.proxy({LISTENER: {"isolation.level": level}})
+    topic, steps = cluster.create_topic(partitions=3), ["commit:a", "abort:b", "commit:c"]
+    run([*artifacts.java_program("Transact"), str(proxy.address), topic, *steps])
+
+    reader = lab.consumer("kafka-python", proxy.address, topic)
+    reader.wait_for("the last records", lambda: reader.values.count(b"c") == 3)
+
+    assert set(reader.values) == {b"a", b"c"} | ({b"b"} if level == "read_uncommitted" else set())
 
 
 def test_it_works_with_tls(lab, cluster, pki):

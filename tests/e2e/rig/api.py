@@ -97,11 +97,15 @@ def api_versions(address: Address) -> dict[int, range]:
 
 
 def metadata(address: Address, *topics: str) -> Metadata:
+    with Connection(address) as connection:
+        return metadata_on(connection, *topics)
+
+
+def metadata_on(connection: Connection, *topics: str) -> Metadata:
     request = Writer().count(len(topics))
     for topic in topics:
         request.string(topic)
-    with Connection(address) as connection:
-        answer = connection.call(Api.METADATA, 4, request.int8(False))  # create no topic
+    answer = connection.call(Api.METADATA, 4, request.int8(False))  # create no topic
     answer.int32()  # throttle time
     brokers = read_brokers(answer)
     answer.string()  # cluster ID
