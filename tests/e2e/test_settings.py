@@ -272,7 +272,7 @@ def test_help_the_manual_and_the_man_page_have_the_same_keys():
 
     helped = keys(r"^  ([a-z.]+) = ", oncegate("--help").stdout)
     assert "admin.listen" in helped
-    settings = (ROOT / "docs/reference.md").read_text().partition("## Ports")[0]
+    settings = (ROOT / "docs/reference.md").read_text().partition("## Memory")[0]
     assert helped == keys(r"^\| `([a-z.]+)` \|", settings)
     assert helped == keys(r"^\*([a-z.]+)\* = ", reference("scdoc", "@KEYS@\n"))
 
@@ -302,6 +302,7 @@ def test_every_example_passes_check(check, pki, tmp_path, monkeypatch):
     assert oncegate("add-user", tmp_path / "users", "app", stdin=SECRET).returncode == 0
     stand_ins = {
         "*ca.pem": pki.ca,
+        "wildcard.pem": pki["wildcard.pem"],
         "*.pem": pki["server.pem"],
         "*.key": pki["server.key"],
         "*.crl": pki.crl,

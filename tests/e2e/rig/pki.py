@@ -8,7 +8,7 @@ from rig.process import run
 # Every secret of the tests has this in it, so that one search finds any that has leaked.
 SECRET = "s3cr3t"
 KEY_PASSWORD = f"{SECRET}-of-the-key"
-SNI_DOMAIN = "gate.test"
+SNI_DOMAIN = "gate.example.com"
 
 _CONFIG = """\
 [ca]
