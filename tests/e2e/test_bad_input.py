@@ -29,8 +29,8 @@ BAD_STARTS = {
     "frame of 200000000 bytes is over the limit": Writer().int32(200_000_000).data,
     "malformed request header": Writer().blob(b"\0\3\0").data,
     "unsupported API key 999": frame(999, 0).data,
-    "unsupported API key 78": frame(78, 1).data,
-    "unsupported version 16 of Fetch": frame(Api.FETCH, 16).data,
+    "unsupported API key 38": frame(38, 1).data,
+    "unsupported version 19 of Fetch": frame(Api.FETCH, 19).data,
     "asks for SASL": frame(17, 1).data,
     "malformed Produce v3 request at byte 19": frame(
         Api.PRODUCE, 3, b"\xff\xff\0\1\0\0\0\0\1"

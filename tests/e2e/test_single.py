@@ -4,6 +4,7 @@ import json
 import random
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
@@ -23,6 +24,7 @@ PARTITIONS = 12
 FOR_EVER_MS = 300_000
 CURE = "use a listener with routing = ports or sni"
 OLD, NEW = list(OLD_CLIENTS), list(CLIENTS)
+SOME = ["librdkafka", "kafkajs", "sarama-0.10", "librdkafka-0.9"]
 
 
 @pytest.fixture
@@ -75,18 +77,36 @@ def test_one_broker_leads_and_coordinates_everything_on_one_port(cluster, proxy)
     assert f"give the apps bootstrap.servers={proxy.address}\n" in proxy.log
 
 
-@pytest.mark.parametrize("clients", [NEW, OLD[::2], OLD[1::2]], ids=["new", "old", "other-old"])
+class Supervised:
+    """A consumer that is started again if it exits, as some do when a commit fails."""
+
+    def __init__(self, lab, client, address, topic):
+        self._start = partial(lab.consumer, client, address, topic)
+        self.runs = [self._start()]
+
+    def has_read(self, values):
+        if not self.runs[-1].running:
+            assert len(self.runs) <= 2, "it exits more often than brokers die"
+            self.runs.append(self._start())
+        return values <= {value for each in self.runs for value in each.values}
+
+
+@pytest.mark.parametrize(
+    "clients",
+    [SOME, *(pytest.param(each, marks=pytest.mark.long) for each in (NEW, OLD[::2], OLD[1::2]))],
+    ids=["some", "new", "old", "other-old"],
+)
 def test_clients_write_and_read_while_brokers_die(lab, cluster, proxy, measured, clients):
     def start(client):
         topic = cluster.create_topic(client, partitions=PARTITIONS)
-        reader = ALL_CLIENTS[client].consumer and lab.consumer(client, proxy.address, topic)
+        reader = ALL_CLIENTS[client].consumer and Supervised(lab, client, proxy.address, topic)
         return lab.producer(client, proxy.address, workload, topic=topic, held=True), reader
 
     def wait_until_read():
         for producer, reader in pairs:
             if reader:
                 stored = set(lab.log(producer.topic).values)
-                reader.wait_for("every record", lambda r=reader, s=stored: s <= set(r.values))
+                wait_for(f"every record of {producer.topic}", partial(reader.has_read, stored))
 
     workload = Workload(count=3000, rate=1000, keys=100)
     cluster.coordinator("any")
