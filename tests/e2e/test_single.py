@@ -22,6 +22,8 @@ from rig.wire import Api, Connection, Writer
 PARTITIONS = 12
 # Longer than any test's patience, so a Fetch that sits out its wait fails the test.
 FOR_EVER_MS = 300_000
+# Some consumers sit out several timeouts of their own before they find a new coordinator.
+REJOIN = 240
 CURE = "use a listener with routing = ports or sni"
 OLD, NEW = list(OLD_CLIENTS), list(CLIENTS)
 SOME = ["librdkafka", "kafkajs", "sarama-0.10", "librdkafka-0.9"]
@@ -106,7 +108,11 @@ def test_clients_write_and_read_while_brokers_die(lab, cluster, proxy, measured,
         for producer, reader in pairs:
             if reader:
                 stored = set(lab.log(producer.topic).values)
-                wait_for(f"every record of {producer.topic}", partial(reader.has_read, stored))
+                wait_for(
+                    f"every record of {producer.topic}",
+                    partial(reader.has_read, stored),
+                    timeout=REJOIN,
+                )
 
     workload = Workload(count=3000, rate=1000, keys=100)
     cluster.coordinator("any")
