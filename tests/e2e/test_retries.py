@@ -160,10 +160,10 @@ def test_a_batch_that_is_scattered_in_the_log_has_no_offset(lab, cluster, measur
 
     verdicts = {client: lab.verdict(producer) for client, producer in producers.items()}
 
-    misplaced = {client: each.misplaced for client, each in verdicts.items() if each.misplaced}
-    measured("wrong offsets", misplaced)
-    assert {each.stored for each in verdicts.values()} == {workload.count}
-    assert set(misplaced) == {"librdkafka", "sarama", "kafka-go"}
+    miscounted = {client: each.miscounted for client, each in verdicts.items() if each.miscounted}
+    measured("wrong offsets", miscounted)
+    assert {(each.stored, each.misplaced) for each in verdicts.values()} == {(workload.count, 0)}
+    assert set(miscounted) == {"librdkafka", "sarama", "kafka-go"}
 
 
 def test_a_retry_whose_sender_has_already_left_does_not_spend_the_credit(lab, cluster):

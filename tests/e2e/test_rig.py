@@ -34,6 +34,31 @@ def test_the_checker_counts_each_kind_of_harm():
 
 
 @pytest.mark.parametrize(
+    ("offsets", "misplaced", "miscounted"),
+    [
+        ([0, -1, 0, 1, 4], 0, 2),
+        ([-1, 0, -1, 0, 1], 0, 3),
+        ([0, -1, -1, -1, 4], 0, 0),
+        ([0, 0, 1, 2, 3], 4, 0),
+        ([-1, 0, 3, 1, 2], 3, 1),
+    ],
+    ids=["one run", "two runs", "not counted on", "no -1", "wrong after a run"],
+)
+def test_the_checker_knows_offsets_that_were_counted_on_from_none(offsets, misplaced, miscounted):
+    workload = Workload()
+    stored = [Record(workload.value("app", n), offset=n) for n in range(len(offsets))]
+    acknowledged = {n: Position(0, offset) for n, offset in enumerate(offsets)}
+    producer = SimpleNamespace(
+        client_id="app", workload=workload, acknowledged=acknowledged, failed={}
+    )
+
+    verdict = judge(Log({0: [Batch(stored)]}), producer)
+
+    assert (verdict.misplaced, verdict.miscounted) == (misplaced, miscounted)
+    assert verdict.is_exactly_once == (not misplaced)
+
+
+@pytest.mark.parametrize(
     ("second", "breaks"),
     [
         ((7, 1, 2), 0),

@@ -1,6 +1,7 @@
 """Reads a topic straight from the brokers, and holds it against what a producer was told."""
 
 from collections import Counter, defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from rig import api
@@ -57,6 +58,7 @@ class Verdict:
     duplicated: int  # copies beyond the first
     reordered: int  # first copies that stand behind a later record in their partition
     misplaced: int  # acknowledged with an offset that holds something else
+    miscounted: int = 0  # likewise, but the client counted on from an answer with the offset -1
 
     @property
     def is_exactly_once(self) -> bool:
@@ -97,16 +99,32 @@ def count_records(cluster: Cluster, topic: str) -> int:
 def judge(log: Log, producer: Producer) -> Verdict:
     stored = log.by_position()
     workload = producer.workload
-    misplaced = sum(
-        position not in stored
-        or stored[position].value != workload.value(producer.client_id, index)
+    wrong = {
+        index
         for index, position in producer.acknowledged.items()
         if position.offset >= 0
-    )
+        and (
+            position not in stored
+            or stored[position].value != workload.value(producer.client_id, index)
+        )
+    }
+    miscounted = len(wrong & _counted_on(producer.acknowledged))
+    misplaced = len(wrong) - miscounted
     count = _count_constant if workload.payload else _count_numbered
     copies, lost, duplicated, reordered = count(stored, producer)
     acknowledged, failed = len(producer.acknowledged), len(producer.failed)
-    return Verdict(acknowledged, failed, copies, lost, duplicated, reordered, misplaced)
+    return Verdict(acknowledged, failed, copies, lost, duplicated, reordered, misplaced, miscounted)
+
+
+def _counted_on(reports: Mapping[int, Position]) -> set[int]:
+    """The records in a run of -1, 0, 1... A client reports a batch's records in their order."""
+    found = set()
+    due: dict[int, int] = {}
+    for index, (partition, offset) in reports.items():
+        if due.pop(partition, None) == offset or offset == -1:
+            found.add(index)
+            due[partition] = offset + 1
+    return found
 
 
 def _read_partition(
