@@ -5,9 +5,9 @@ import pytest
 from rig import faults, guarantees
 from rig.checker import judge
 from rig.clients import CLIENTS
-from rig.fleet import ROUTE_SETTINGS, Fleet, Route
 from rig.guarantees import LOST_ANSWERS, assert_as_promised
 from rig.lab import Lab
+from rig.lineup import ROUTE_SETTINGS, Lineup, Route
 from rig.producer import Workload
 from rig.relay import Fault
 
@@ -24,7 +24,7 @@ def members(*routes):
 
 @pytest.fixture(scope="module", params=["ports", pytest.param("single", marks=pytest.mark.long)])
 def lab(shared_cluster, tmp_path_factory, request):
-    """One for all these tests, because starting the fleet costs more than most faults do."""
+    """One for all these tests, because starting the lineup costs more than most faults do."""
     shared_cluster.relay.heal()
     shared_cluster.start()
     with Lab(shared_cluster, tmp_path_factory.mktemp("guarantees"), request.param) as lab:
@@ -37,17 +37,17 @@ def proxy(lab):
 
 
 @pytest.fixture(scope="module")
-def shared_fleet(lab, proxy):
+def shared_lineup(lab, proxy):
     everyone = members(Route.DEFAULT, Route.CONTROL, Route.CONSTANT)
-    return Fleet(lab, proxy, everyone, STREAM, partitions=3)
+    return Lineup(lab, proxy, everyone, STREAM, partitions=3)
 
 
 @pytest.fixture
-def fleet(shared_fleet):
+def lineup(shared_lineup):
     """Connected and writing, with nothing on its record."""
-    faults.send_undisturbed(shared_fleet.producers, 0.002)
-    shared_fleet.verdicts()
-    return shared_fleet
+    faults.send_undisturbed(shared_lineup.producers, 0.002)
+    shared_lineup.verdicts()
+    return shared_lineup
 
 
 def test_the_table_has_a_row_for_each_client_and_no_untested_column():
@@ -62,17 +62,17 @@ def test_the_table_has_a_row_for_each_client_and_no_untested_column():
 def test_the_answer_to_a_single_record_is_lost(lab, proxy, measured, failure):
     """The relay is a balancer, so the first answer is covered only if it passes on a reset."""
     workload = Workload(count=2, request_timeout_ms=TIMEOUT_MS)
-    fleet = Fleet(lab, proxy, members(Route.DEFAULT, Route.CONTROL), workload, partitions=1)
+    lineup = Lineup(lab, proxy, members(Route.DEFAULT, Route.CONTROL), workload, partitions=1)
 
-    faults.lose_an_answer_to_clients(proxy, LOST_ANSWERS[failure], fleet.producers, 0.5)
-    first = fleet.verdicts()
-    faults.lose_an_answer_to_clients(proxy, LOST_ANSWERS[failure], fleet.producers, 0.5)
+    faults.lose_an_answer_to_clients(proxy, LOST_ANSWERS[failure], lineup.producers, 0.5)
+    first = lineup.verdicts()
+    faults.lose_an_answer_to_clients(proxy, LOST_ANSWERS[failure], lineup.producers, 0.5)
 
-    verdicts = fleet.verdicts()
+    verdicts = lineup.verdicts()
     for client in CLIENTS:
         member = client, Route.DEFAULT
         # One time in a thousand, a lone record looks like that of a client that stamps seconds.
-        if fleet.logs[member].records[0].timestamp % 1000 == 0:
+        if lineup.logs[member].records[0].timestamp % 1000 == 0:
             assert first.pop(member).lost == verdicts.pop(member).lost == 0
         elif guarantees.misses_the_first_answer(client, failure):
             assert first.pop(member).duplicated == 1
@@ -80,49 +80,49 @@ def test_the_answer_to_a_single_record_is_lost(lab, proxy, measured, failure):
     assert_as_promised(failure, verdicts, measured)
 
 
-def test_the_brokers_stall_past_the_clients_timeout(lab, proxy, fleet, measured):
-    faults.stall_brokers(lab.cluster, fleet.producers, 0.01, front=proxy.relay)
+def test_the_brokers_stall_past_the_clients_timeout(lab, proxy, lineup, measured):
+    faults.stall_brokers(lab.cluster, lineup.producers, 0.01, front=proxy.relay)
 
-    assert_as_promised("Timeout", fleet.verdicts(), measured)
+    assert_as_promised("Timeout", lineup.verdicts(), measured)
 
 
 @pytest.mark.parametrize("failure", LOST_ANSWERS)
-def test_an_answer_in_a_stream_is_lost(proxy, fleet, measured, failure):
-    faults.lose_an_answer_to_clients(proxy, LOST_ANSWERS[failure], fleet.producers, 0.025)
+def test_an_answer_in_a_stream_is_lost(proxy, lineup, measured, failure):
+    faults.lose_an_answer_to_clients(proxy, LOST_ANSWERS[failure], lineup.producers, 0.025)
 
-    assert_as_promised(failure, fleet.verdicts(), measured)
+    assert_as_promised(failure, lineup.verdicts(), measured)
 
 
-def test_the_proxy_is_killed_with_batches_in_flight(lab, proxy, fleet, measured):
+def test_the_proxy_is_killed_with_batches_in_flight(lab, proxy, lineup, measured):
     resent = []
     for _ in range(3):
-        faults.kill_before_the_answer(lab.cluster, proxy, fleet.producers, 0.002)
+        faults.kill_before_the_answer(lab.cluster, proxy, lineup.producers, 0.002)
         resent.append(proxy.recovered().batches)
 
     measured("batches resent", resent)
-    assert min(resent) >= len(fleet.producers)
-    assert_as_promised("Kill in flight", fleet.verdicts(), measured)
+    assert min(resent) >= len(lineup.producers)
+    assert_as_promised("Kill in flight", lineup.verdicts(), measured)
 
 
-def test_the_proxy_is_killed_with_answers_on_their_way(proxy, fleet, measured):
-    faults.kill_with_answers_on_their_way(proxy, fleet.producers, 0.002)
+def test_the_proxy_is_killed_with_answers_on_their_way(proxy, lineup, measured):
+    faults.kill_with_answers_on_their_way(proxy, lineup.producers, 0.002)
 
-    assert_as_promised("Kill at any time", fleet.verdicts(), measured)
+    assert_as_promised("Kill at any time", lineup.verdicts(), measured)
 
 
 @pytest.mark.parametrize("kills", [8, pytest.param(20, marks=pytest.mark.long)])
-def test_the_proxy_is_killed_under_load(lab, proxy, fleet, measured, kills):
+def test_the_proxy_is_killed_under_load(lab, proxy, lineup, measured, kills):
     resent = []
     # Slow brokers, so that most kills find each client with a batch in flight.
     with lab.cluster.relay.delay(0.05):
         for _ in range(kills):
-            faults.kill_under_load(proxy, fleet.producers, 0.004)
+            faults.kill_under_load(proxy, lineup.producers, 0.004)
             resent.append(proxy.recovered().batches)
-    faults.send_undisturbed(fleet.producers, 0.002)
+    faults.send_undisturbed(lineup.producers, 0.002)
 
     measured("batches resent", resent)
     assert sum(resent) > 0
-    verdicts = fleet.verdicts()
+    verdicts = lineup.verdicts()
     for client in CLIENTS:
         # Only by chance does such a kill lose an answer, which these would duplicate.
         if not guarantees.holds_by_default(client, "Kill at any time"):
@@ -156,12 +156,12 @@ def test_a_silent_connection_leaves_tens_of_thousands_of_records_in_doubt(lab, p
     """librdkafka goes on sending until its first request times out."""
     workload = Workload(count=30_000, rate=5000, interval=0.1, request_timeout_ms=6000)
     pair = [("librdkafka", Route.DEFAULT), ("librdkafka", Route.CONTROL)]
-    fleet = Fleet(lab, proxy, pair, workload, partitions=1)
+    lineup = Lineup(lab, proxy, pair, workload, partitions=1)
 
-    faults.send_undisturbed(fleet.producers, 0.01)
-    faults.lose_an_answer_to_clients(proxy, Fault.DROP_AND_SILENCE, fleet.producers, 0.99)
+    faults.send_undisturbed(lineup.producers, 0.01)
+    faults.lose_an_answer_to_clients(proxy, Fault.DROP_AND_SILENCE, lineup.producers, 0.99)
 
-    assert_as_promised("Silence", fleet.verdicts(), measured)
+    assert_as_promised("Silence", lineup.verdicts(), measured)
 
 
 @pytest.mark.parametrize("route", ["direct", "proxied"])

@@ -6,8 +6,8 @@ import pytest
 
 from rig import faults
 from rig.clients import OLD_CLIENTS
-from rig.fleet import ROUTE_SETTINGS, Fleet, Route
 from rig.guarantees import LOST_ANSWERS, assert_as_promised
+from rig.lineup import ROUTE_SETTINGS, Lineup, Route
 from rig.producer import Workload
 from rig.relay import Fault
 
@@ -27,12 +27,12 @@ STREAM = Workload(count=10_000, rate=500, interval=0.1, request_timeout_ms=4000)
 def test_timeouts_lost_answers_and_kills_of_the_proxy(lab, measured, clients, workload):
     proxy = lab.proxy(ROUTE_SETTINGS, relayed=True)
     routes = Route.DEFAULT, Route.CONTENT, Route.CONTROL
-    fleet = Fleet(lab, proxy, [(c, r) for c in clients for r in routes], workload, partitions=3)
-    producers = fleet.producers
+    lineup = Lineup(lab, proxy, [(c, r) for c in clients for r in routes], workload, partitions=3)
+    producers = lineup.producers
     assert {OLD_CLIENTS[client].format for client in clients} == {0, 1}
 
     def check(failure):
-        verdicts = fleet.verdicts()
+        verdicts = lineup.verdicts()
         assert_as_promised(failure, verdicts, lambda who, what: measured(f"{failure}: {who}", what))
 
     faults.send_undisturbed(producers, 0.02)
@@ -54,12 +54,12 @@ def test_format_0_needs_content_if_keys_repeat_and_retries_come_in_reverse(lab, 
     """Without timestamps, a key's older value after its newer one looks like a change back."""
     proxy = lab.proxy(ROUTE_SETTINGS, relayed=True)
     members = [("kafka-python-0.9", route) for route in (Route.DEFAULT, Route.CONTENT)]
-    fleet = Fleet(lab, proxy, members, STREAM, partitions=3)
+    lineup = Lineup(lab, proxy, members, STREAM, partitions=3)
 
-    faults.send_undisturbed(fleet.producers, 0.02)
-    faults.stall_brokers(lab.cluster, fleet.producers, 0.05, front=proxy.relay)
+    faults.send_undisturbed(lineup.producers, 0.02)
+    faults.stall_brokers(lab.cluster, lineup.producers, 0.05, front=proxy.relay)
 
-    default, content = fleet.verdicts().values()
+    default, content = lineup.verdicts().values()
     measured("default", default)
     measured("content", content)
     assert default.duplicated > 0

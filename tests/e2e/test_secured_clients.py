@@ -7,9 +7,9 @@ import pytest
 from rig import faults
 from rig.checker import judge
 from rig.copier import paused
-from rig.fleet import ROUTE_SETTINGS, Fleet, Route
 from rig.guarantees import LOST_ANSWERS, assert_as_promised
 from rig.guest import MECHANISMS
+from rig.lineup import ROUTE_SETTINGS, Lineup, Route
 from rig.pipeline import Pipeline
 from rig.process import run
 from rig.producer import Workload
@@ -152,19 +152,19 @@ def test_retries_and_kills_with_tls_on_both_sides(secured, measured, full):
     libraries = LIBRARIES if full else LIBRARIES[:1]
     members = [(each, route) for each in libraries for route in (Route.DEFAULT, Route.CONTROL)]
     stream = Workload(100_000, 500, 0.1, request_timeout_ms=4000, settings=secured.tls())
-    fleet = Fleet(secured, proxy, members, stream, partitions=3)
-    producers, share = fleet.producers, 0.01 if full else 0.001
+    lineup = Lineup(secured, proxy, members, stream, partitions=3)
+    producers, share = lineup.producers, 0.01 if full else 0.001
 
     def check(failure):
         def label(name, verdict):
             measured(f"{failure}: {name}", verdict)
 
-        assert_as_promised(failure, fleet.verdicts(), label)
+        assert_as_promised(failure, lineup.verdicts(), label)
 
     faults.send_undisturbed(producers, share)
     faults.lose_an_answer(cluster.relay, Fault.DROP_AND_CLOSE, producers, share)
     faults.cut_links(cluster.relay, producers, share)
-    assert all(each.is_exactly_once and not each.failed for each in fleet.verdicts().values())
+    assert all(each.is_exactly_once and not each.failed for each in lineup.verdicts().values())
 
     for failure in LOST_ANSWERS if full else ["Reset"]:
         faults.lose_an_answer_to_clients(proxy, LOST_ANSWERS[failure], producers, share)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from rig.checker import Verdict
 from rig.clients import OLD_CLIENTS
-from rig.fleet import Member, Route
+from rig.lineup import Member, Route
 from rig.relay import Fault
 
 LOST_ANSWERS = {

@@ -38,7 +38,7 @@ def _workload_of(client: str, route: Route, workload: Workload) -> Workload:
     return workload
 
 
-class Fleet:
+class Lineup:
     """Held producers, each with a topic of its own. The proxy must have ROUTE_SETTINGS."""
 
     def __init__(
