@@ -27,6 +27,7 @@
 	X(ILLEGAL_GENERATION, 22)                                                                  \
 	X(INCONSISTENT_GROUP_PROTOCOL, 23)                                                         \
 	X(UNKNOWN_MEMBER_ID, 25)                                                                   \
+	X(INVALID_SESSION_TIMEOUT, 26)                                                             \
 	X(REBALANCE_IN_PROGRESS, 27)                                                               \
 	X(TOPIC_AUTHORIZATION_FAILED, 29)                                                          \
 	X(GROUP_AUTHORIZATION_FAILED, 30)                                                          \
@@ -35,6 +36,7 @@
 	X(UNSUPPORTED_SASL_MECHANISM, 33)                                                          \
 	X(ILLEGAL_SASL_STATE, 34)                                                                  \
 	X(UNSUPPORTED_VERSION, 35)                                                                 \
+	X(TOPIC_ALREADY_EXISTS, 36)                                                                \
 	X(INVALID_REQUEST, 42)                                                                     \
 	X(UNSUPPORTED_FOR_MESSAGE_FORMAT, 43)                                                      \
 	X(POLICY_VIOLATION, 44)                                                                    \
@@ -51,6 +53,7 @@
 	X(UNKNOWN_LEADER_EPOCH, 75)                                                                \
 	X(UNSUPPORTED_COMPRESSION_TYPE, 76)                                                        \
 	X(OFFSET_NOT_AVAILABLE, 78)                                                                \
+	X(MEMBER_ID_REQUIRED, 79)                                                                  \
 	X(FENCED_INSTANCE_ID, 82)                                                                  \
 	X(INVALID_RECORD, 87)                                                                      \
 	X(UNSTABLE_OFFSET_COMMIT, 88)                                                              \

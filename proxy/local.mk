@@ -9,6 +9,7 @@ include proxy/core/fetch/local.mk
 include proxy/core/retry/local.mk
 include proxy/core/group/local.mk
 include proxy/core/produce/local.mk
+include proxy/core/fleet/local.mk
 
 proxy_libproxy_a_SOURCES =
 include proxy/stats/local.mk
@@ -17,6 +18,7 @@ include proxy/net/local.mk
 include proxy/auth/local.mk
 include proxy/cluster/local.mk
 include proxy/routing/local.mk
+include proxy/fleet/local.mk
 include proxy/runtime/local.mk
 include proxy/session/local.mk
 include proxy/admin/local.mk

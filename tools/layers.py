@@ -19,6 +19,7 @@ CORE = [
     "proxy/core/retry",
     "proxy/core/group",
     "proxy/core/produce",
+    "proxy/core/fleet",
 ]
 LAYERS = [
     *CORE,
@@ -28,6 +29,7 @@ LAYERS = [
     "proxy/auth",
     "proxy/cluster",
     "proxy/routing",
+    "proxy/fleet",
     "proxy/runtime",
     "proxy/session",
     "proxy/admin",

@@ -68,3 +68,14 @@ const struct schema init_producer_id_response_schema = SCHEMA(
 	{FIELD(producer_epoch)});
 #undef STRUCT
 /* clang-format on */
+
+int16_t produce_request_acks(struct dialect dialect, struct cursor body)
+{
+	if (field_present(produce_request_schema.fields, dialect.version))
+		cursor_nullable(&body, dialect.flexible
+		                           ? wrapping_subtract((int64_t)cursor_uvarint(&body), 1)
+		                           : cursor_int16(&body));
+
+	int16_t acks = cursor_int16(&body);
+	return (int16_t)(body.error ? ACKS_ALL : acks);
+}

@@ -68,6 +68,9 @@ struct init_producer_id_response {
 	int16_t producer_epoch;
 };
 
+/* Reads no further than it must. A request that ends before that counts as one with acks. */
+int16_t produce_request_acks(struct dialect dialect, struct cursor body);
+
 extern const struct schema produce_request_schema, produce_response_schema;
 extern const struct schema init_producer_id_request_schema, init_producer_id_response_schema;
 

@@ -7,14 +7,19 @@ static const struct schema topic_layout = LAYOUT(
 	{WIRE(STRING, name)},
 	{WIRE_ARRAY(partitions, int32_schema)});
 
-static const struct schema producer_layout = LAYOUT(
-	{WIRE(INT64, id)},
-	{WIRE(INT32, epoch)},
-	{WIRE(INT32, last_sequence)},
-	{WIRE(INT64, last_timestamp)},
-	{WIRE(INT32, coordinator_epoch)},
-	{WIRE(INT64, transaction_start)});
-static const struct schema producers_layout = BARE_LAYOUT({WIRE_ARRAY(producers, producer_layout)});
+#define STRUCT struct active_producer
+static const struct schema active_producer_schema = SCHEMA(
+	{FIELD(id)},
+	{FIELD(epoch)},
+	{FIELD(last_sequence)},
+	{FIELD(last_timestamp)},
+	{FIELD(coordinator_epoch)},
+	{FIELD(transaction_start)});
+#undef STRUCT
+
+#define STRUCT struct active_producers
+const struct schema active_producers_schema = BARE_SCHEMA({ARRAY(all, active_producer_schema)});
+#undef STRUCT
 
 static const struct schema transaction_layout = BARE_LAYOUT(
 	{WIRE(STRING, state)},
@@ -180,7 +185,7 @@ static const struct schema producers_partition_schema = SCHEMA(
 	{PARTITION(index)},
 	{ERROR(error)},
 	{FIELD(error_message), .nullable = true},
-	{KEPT(details, producers_layout)});
+	{KEPT(details, active_producers_schema)});
 static const struct schema producers_topic_schema = SCHEMA(
 	{NAME(name)},
 	{ITEMS(partitions, producers_partition_schema)});

@@ -26,6 +26,21 @@ struct routed_message {
 	ARRAY_OF(struct routed_entry) entries;
 };
 
+struct active_producer {
+	int64_t id;
+	int32_t epoch, last_sequence;
+	int64_t last_timestamp;
+	int32_t coordinator_epoch;
+	int64_t transaction_start;
+};
+
+/* The `details` of a partition in a DescribeProducers response. */
+struct active_producers {
+	ARRAY_OF(struct active_producer) all;
+};
+
+extern const struct schema active_producers_schema;
+
 /* These begin with nothing that matters, with one name, and with a list of names. */
 extern const struct schema unread_request_schema, named_request_schema, names_request_schema;
 /* This begins with a throttle time and an error. */

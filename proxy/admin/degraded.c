@@ -59,4 +59,21 @@ const struct degraded_words degraded_words[DEGRADED_COUNT] = {
         {"former_transactional_id",
          "The ACLs allow a link only the ID of an earlier release, which fences no "
          "other instance; allow Write on all of transactional.id.prefix."},
+    [DEGRADED_FLEET_UNREACHABLE] =
+        {"fleet_unreachable",
+         "The fleet's group or topic does not answer, so clients are served without it, and a "
+         "retry through another instance can be a duplicate."},
+    [DEGRADED_PEER_UNREACHABLE] =
+        {"peer_unreachable",
+         "Another member cannot be reached, so its clients are turned away, or served here without "
+         "its memory; check the network and advertised.host in [fleet]."},
+    [DEGRADED_TAKEOVER_INCOMPLETE] = {"takeover_incomplete",
+                                      "What a client's last home wrote could not be read, so its "
+                                      "retries are written again; the log says why."},
+    [DEGRADED_TAKEOVER_LATE] = {"takeover_late",
+                                "A batch of a client's last home was stored in the middle of the "
+                                "takeover, and may have a duplicate."},
+    [DEGRADED_FLEET_SETTINGS] =
+        {"fleet_settings_differ",
+         "Another member has another secret, or other settings for listeners, topics or groups."},
 };

@@ -6,6 +6,7 @@
 #include "protocol/errors.h"
 #include "proxy/auth/certificates.h"
 #include "proxy/base/log.h"
+#include "proxy/fleet/fleet.h"
 
 struct exposition {
 	const struct overview *view;
@@ -381,6 +382,78 @@ static void commit_delay(struct exposition *to)
 	}
 }
 
+/* --- The fleet --- */
+
+/* Without a fleet, these metrics have no samples. */
+static const struct fleet *fleet_of(const struct exposition *to)
+{
+	return to->view->proxy->fleet;
+}
+
+static void fleet_count(struct exposition *to, int64_t value)
+{
+	if (fleet_of(to))
+		count(to, NULL, value);
+}
+
+static void fleet_joined(struct exposition *to)
+{
+	fleet_count(to, fleet_of(to) && !fleet_trouble(fleet_of(to), to->view->now));
+}
+
+static void fleet_members(struct exposition *to)
+{
+	fleet_count(to, fleet_of(to) ? fleet_of(to)->map.members.count : 0);
+}
+
+static void fleet_shards(struct exposition *to)
+{
+	fleet_count(to, fleet_of(to) ? fleet_own_shards(fleet_of(to)) : 0);
+}
+
+static void hot_shard(struct exposition *to)
+{
+	fleet_count(to, fleet_of(to) && fleet_hot_shard(fleet_of(to)) >= 0);
+}
+
+static void takeovers(struct exposition *to)
+{
+	if (!fleet_of(to))
+		return;
+	count(to, "planned", fleet_of(to)->planned_count);
+	count(to, "unplanned", fleet_of(to)->takeover_count - fleet_of(to)->planned_count);
+}
+
+static void relayed(struct exposition *to)
+{
+	fleet_count(to, to->totals->relayed_connections);
+}
+
+static void refused_peers(struct exposition *to)
+{
+	fleet_count(to, to->totals->refused_peers);
+}
+
+static void claims(struct exposition *to)
+{
+	fleet_count(to, fleet_of(to) ? fleet_of(to)->claims : 0);
+}
+
+static void malformed_records(struct exposition *to)
+{
+	fleet_count(to, fleet_of(to) ? fleet_of(to)->malformed_records : 0);
+}
+
+static void recovered_records(struct exposition *to)
+{
+	fleet_count(to, to->totals->recovered_records);
+}
+
+static void late_batches(struct exposition *to)
+{
+	fleet_count(to, to->totals->late_batches);
+}
+
 /* clang-format off */
 const struct metric metrics[] = {
 	{"build_info", "gauge", build, "Always 1.", {"version"}},
@@ -460,6 +533,26 @@ const struct metric metrics[] = {
 	{"held_commit_age_seconds", "gauge", held_age,
 	    "Age of the oldest commit that is held back.", {"group"}},
 	{"commit_delay_seconds", "gauge", commit_delay, "The group's `commit.delay`.", {"group"}},
+
+	{"fleet_joined", "gauge", fleet_joined,
+	    "1 while the instance is a member of its fleet, and hears from the coordinator."},
+	{"fleet_members", "gauge", fleet_members, "Members in the last map that this instance has had."},
+	{"fleet_shards", "gauge", fleet_shards, "Shards whose home is this instance."},
+	{"fleet_hot_shard", "gauge", hot_shard,
+	    "1 while one shard has 90% of the writes that come in through this instance."},
+	{"fleet_takeovers_total", "counter", takeovers,
+	    "Shards that have come from another member, `planned` or `unplanned`.", {"kind"}},
+	{"fleet_relayed_connections_total", "counter", relayed,
+	    "Times that a connection was relayed to another instance."},
+	{"fleet_refused_peers_total", "counter", refused_peers,
+	    "Connections to the fleet's port that lacked the secret, or could not be served."},
+	{"fleet_claims_total", "counter", claims, "Claims that this instance has won or renewed."},
+	{"fleet_malformed_records_total", "counter", malformed_records,
+	    "Records in the fleet's topic that were skipped."},
+	{"fleet_recovered_records_total", "counter", recovered_records,
+	    "Records of earlier homes that were read from the log, to recognise their retries."},
+	{"fleet_late_batches_total", "counter", late_batches,
+	    "Batches of an earlier home that were stored between the last check and the first write."},
 };
 /* clang-format on */
 

@@ -1,5 +1,6 @@
 #include "proxy/admin/overview.h"
 
+#include "proxy/fleet/fleet.h"
 #include "proxy/net/descriptors.h"
 
 /* One broker's failure is no outage: the next attempt goes to another. */
@@ -33,6 +34,8 @@ const char *overview_unready(const struct overview *view)
 		if (!overview_reaches(view, principal))
 			return "the cluster is not reached";
 	}
+	if (view->proxy->fleet && fleet_unready(view->proxy->fleet))
+		return fleet_unready(view->proxy->fleet);
 	return journal_is_settled(view) ? NULL : "the journal is not settled";
 }
 
@@ -54,20 +57,36 @@ static bool observes(const struct config *config)
 	return any;
 }
 
+static bool has_other_settings(const struct fleet *fleet)
+{
+	bool any = fleet->misfit;
+
+	EACH(member, fleet->map.members)
+		any |= member->instance != fleet->instance && fleet_settings_differ(fleet, member);
+	return any;
+}
+
 bool overview_is_degraded(const struct overview *view, enum degraded_reason degraded)
 {
 	const struct config *config = config_latest(overview_config(view));
+	const struct fleet *fleet = view->proxy->fleet;
+	bool is_set = view->now < view->collection->total.degraded_until[degraded];
 
 	switch (degraded) {
 	case DEGRADED_OBSERVE:
 		return observes(config);
 	case DEGRADED_JOURNAL_OFF:
-		return !config->proxy.journal;
+		return !config->proxy.journal && !config_has_fleet(config);
+	case DEGRADED_FLEET_SETTINGS:
+		return fleet && has_other_settings(fleet);
 	case DEGRADED_JOURNAL_LOST:
 		return view->health->journal_lost &&
 		       view->now - view->health->started_at < config->proxy.retry_window;
+	case DEGRADED_FLEET_UNREACHABLE:
+		return is_set || (fleet && fleet->unproven_at &&
+		                  view->now - fleet->unproven_at < DEGRADED_LASTS);
 	default:
-		return view->now < view->collection->total.degraded_until[degraded];
+		return is_set;
 	}
 }
 

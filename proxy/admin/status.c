@@ -1,56 +1,10 @@
 #include "proxy/admin/status.h"
 
-#include <yajl/yajl_gen.h>
-
 #include "config.h"
-#include "proxy/base/log.h"
+#include "proxy/admin/fleet_status.h"
 #include "proxy/net/descriptors.h"
 
 /* --- Values --- */
-
-static void put_span(yajl_gen json, struct span text)
-{
-	struct log_text printable = log_escape_span(text);
-
-	yajl_gen_string(json, (const uint8_t *)printable.text, strlen(printable.text));
-}
-
-static void put_text(yajl_gen json, const char *text)
-{
-	if (text)
-		put_span(json, span_of(text));
-	else
-		yajl_gen_null(json);
-}
-
-static void text_field(yajl_gen json, const char *name, const char *text)
-{
-	put_text(json, name);
-	put_text(json, text);
-}
-
-static void reason_field(yajl_gen json, const char *name, const struct reason *why)
-{
-	text_field(json, name, *why->text ? why->text : NULL);
-}
-
-static void number_field(yajl_gen json, const char *name, int64_t number)
-{
-	put_text(json, name);
-	yajl_gen_integer(json, number);
-}
-
-static void flag_field(yajl_gen json, const char *name, bool flag)
-{
-	put_text(json, name);
-	yajl_gen_bool(json, flag);
-}
-
-static void open_list(yajl_gen json, const char *name)
-{
-	put_text(json, name);
-	yajl_gen_array_open(json);
-}
 
 /* The numbers of the bits that are set, counted from `first`. */
 static void bits_field(yajl_gen json, const char *name, unsigned bits, int first)
@@ -295,6 +249,8 @@ void status_write(const struct overview *view, FILE *out)
 	yajl_gen_config(json, yajl_gen_print_callback, print, out);
 	yajl_gen_map_open(json);
 	write_summary(json, view);
+	put_text(json, "fleet");
+	fleet_status_write(json, view->proxy->fleet, view->now);
 	for (size_t i = 0; i < COUNT_OF(lists); i++) {
 		open_list(json, lists[i].name);
 		lists[i].write(json, view);

@@ -94,7 +94,7 @@ static bool load_trust(SSL_CTX *context, const struct tls_config *config, struct
  * it. There are no session tickets, since an acks=0 client that closes with one unread resets its
  * connection, and loses its last records.
  */
-static SSL_CTX *context_new(const SSL_METHOD *method, int min_version)
+SSL_CTX *certificates_bare_context(const SSL_METHOD *method, int min_version)
 {
 	SSL_CTX *context = must(SSL_CTX_new(method));
 
@@ -120,7 +120,8 @@ static SSL_CTX *keep_if(bool ok, SSL_CTX *context)
 
 SSL_CTX *certificates_for_listener(const struct tls_config *config, struct reason *why)
 {
-	SSL_CTX *context = context_new(TLS_server_method(), TLS1_VERSION + config->min_version);
+	SSL_CTX *context =
+	    certificates_bare_context(TLS_server_method(), TLS1_VERSION + config->min_version);
 
 	SSL_CTX_set_dh_auto(context, 1);
 	if (config->client_auth == CLIENT_AUTH_REQUIRED) {
@@ -135,7 +136,7 @@ SSL_CTX *certificates_for_listener(const struct tls_config *config, struct reaso
 
 SSL_CTX *certificates_for_brokers(const struct tls_config *config, struct reason *why)
 {
-	SSL_CTX *context = context_new(TLS_client_method(), TLS1_2_VERSION);
+	SSL_CTX *context = certificates_bare_context(TLS_client_method(), TLS1_2_VERSION);
 
 	SSL_CTX_set_verify(context, SSL_VERIFY_PEER, NULL);
 	return keep_if(load_trust(context, config, why) &&

@@ -6,6 +6,8 @@
 
 #include "proxy/config/config.h"
 
+/* One with the options that all have, and neither a certificate nor trust. It is never NULL. */
+SSL_CTX *certificates_bare_context(const SSL_METHOD *method, int min_version);
 SSL_CTX *certificates_for_listener(const struct tls_config *config, struct reason *why);
 SSL_CTX *certificates_for_brokers(const struct tls_config *config, struct reason *why);
 

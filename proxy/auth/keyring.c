@@ -9,7 +9,7 @@
 #include "proxy/config/sni.h"
 #include "proxy/net/library_memory.h"
 
-static char *read_password(const char *path, struct reason *why)
+static char *read_secret(const char *path, struct reason *why)
 {
 	char *text = file_read_text(path, why);
 	size_t len = text ? strcspn(text, "\r\n") : 0;
@@ -31,7 +31,7 @@ static bool load_principal(struct principal_config *principal, struct reason *wh
 	if (access->password)
 		principal->password = xstrdup(access->password);
 	if (access->password_file &&
-	    !(principal->password = read_password(access->password_file, why)))
+	    !(principal->password = read_secret(access->password_file, why)))
 		return fail(why, "sasl.password.file: %s", why->text);
 	return !(access->protocol & USES_TLS) ||
 	       (principal->tls = certificates_for_brokers(&access->tls, why));
@@ -47,7 +47,7 @@ static bool load_listener(struct listener_config *listener, struct reason *why)
 
 static bool has_secrets(const struct config *config)
 {
-	bool any = false;
+	bool any = config_has_fleet(config);
 
 	EACH(principal, config->principals)
 		any |= principal->access.username || principal->access.tls.certificate;
@@ -61,6 +61,30 @@ static void forbid_core_dumps(void)
 {
 	setrlimit(RLIMIT_CORE, &(struct rlimit){0});
 	prctl(PR_SET_DUMPABLE, 0);
+}
+
+char *keyring_fleet_secret(const struct fleet_config *fleet, struct reason *why)
+{
+	char *secret =
+	    fleet->secret ? xstrdup(fleet->secret) : read_secret(fleet->secret_file, why);
+
+	if (secret && strlen(secret) >= FLEET_SECRET_MIN)
+		return secret;
+	if (secret)
+		fail(why, "it has fewer than %d characters; \"openssl rand -hex 32\" makes one",
+		     FLEET_SECRET_MIN);
+	fail(why, "the secret of [fleet]: %s", why->text);
+	free_secret(secret);
+	return NULL;
+}
+
+static bool check_fleet(const struct config *config, struct reason *why)
+{
+	char *secret = config_has_fleet(config) ? keyring_fleet_secret(&config->fleet, why) : NULL;
+	bool ok = secret || !config_has_fleet(config);
+
+	free_secret(secret);
+	return ok;
 }
 
 bool keyring_load(struct config *config, struct reason *why)
@@ -77,7 +101,7 @@ bool keyring_load(struct config *config, struct reason *why)
 		if (!load_listener(listener, why))
 			return fail(why, "[listener %s]: %s", listener->section.name, why->text);
 	}
-	return true;
+	return check_fleet(config, why);
 }
 
 void keyring_warn(const struct config *config)

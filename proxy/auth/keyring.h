@@ -11,4 +11,7 @@ MUST_CHECK bool keyring_load(struct config *config, struct reason *why);
 void keyring_warn(const struct config *config);
 void keyring_free(struct config *config);
 
+/* The caller passes it to free_secret(). NULL if it cannot be read, or is too short. */
+char *keyring_fleet_secret(const struct fleet_config *fleet, struct reason *why);
+
 #endif

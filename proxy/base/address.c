@@ -58,6 +58,11 @@ static bool ip_of(const char *host, struct in6_addr *ip)
 	return true;
 }
 
+bool address_equal(const struct address *a, const struct address *b)
+{
+	return a->port == b->port && strcmp(a->host, b->host) == 0;
+}
+
 bool host_is_wildcard(const char *host)
 {
 	struct in6_addr ip;

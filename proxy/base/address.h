@@ -22,6 +22,7 @@ struct address_text {
 /* Takes HOST:PORT or [IPv6]:PORT. */
 MUST_CHECK bool address_parse(const char *text, struct address *address, struct reason *why);
 struct address_text address_format(const char *host, int port);
+bool address_equal(const struct address *a, const struct address *b);
 
 /* Whether `host` means "every interface", which nobody can connect to. */
 bool host_is_wildcard(const char *host);

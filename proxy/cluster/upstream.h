@@ -31,7 +31,9 @@ struct upstream {
 
 	struct metadata_cache *metadata_cache;
 	struct coordinator_conn *coordinators;
-	struct coordinator_cache *coordinator_cache; /* this and the next are NULL until needed */
+	struct coordinator_cache
+	    *coordinator_cache; /* this and the next two are NULL until needed */
+	struct partition_requests *partition_requests;
 	struct topic_names *topic_names;
 	struct broker_conn *conns; /* all that are open, the longest unused first */
 };

@@ -8,6 +8,7 @@
 #include "proxy/auth/certificates.h"
 #include "proxy/base/log.h"
 #include "proxy/cluster/broker_conn.h"
+#include "proxy/commands/check_fleet.h"
 #include "proxy/config/sni.h"
 
 #define METADATA_VERSION 8
@@ -216,6 +217,8 @@ bool check_connect(const struct config *config)
 		check.upstream = upstream_of(&check.principal, config, &loop, hasher);
 		attempt(&check);
 		loop_run(&loop);
+		if (check.ok && config_has_fleet(config) && principal == config->principals.items)
+			check.ok = check_fleet(&check.upstream);
 		brokers_free(&check.principal.brokers);
 		ok &= check.ok;
 	}

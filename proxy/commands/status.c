@@ -6,10 +6,11 @@
 #include <signal.h>
 #include <stdlib.h>
 
+#include "proxy/base/log.h"
 #include "proxy/commands/status_tables.h"
 #include "proxy/config/file.h"
 
-#define USAGE "usage: oncegate status [HOST:PORT | --config FILE] [--json]"
+#define USAGE "usage: oncegate status [HOST:PORT | --config FILE] [--fleet] [--json]"
 #define DEFAULT_ADDRESS "127.0.0.1:19404"
 #define TIMEOUT_SECONDS 10
 #define ANSWER_MAX GIB
@@ -18,6 +19,7 @@ struct query {
 	struct event_base *base;
 	int status; /* 0 if no answer came */
 	char *body;
+	yajl_val tree;
 };
 
 static bool address_from_file(const char *path, struct address *address, struct reason *why)
@@ -43,6 +45,8 @@ bool status_read_arguments(int argc, char **argv, struct status_options *options
 
 		if (strcmp(argv[i], "--json") == 0)
 			options->as_json = true;
+		else if (strcmp(argv[i], "--fleet") == 0)
+			options->whole_fleet = true;
 		else if (is_first && i + 1 < argc &&
 		         (strcmp(argv[i], "--config") == 0 || strcmp(argv[i], "-c") == 0))
 			file = argv[++i];
@@ -104,28 +108,85 @@ static bool is_printable_line(const char *text)
 	return strcmp(text, "\n") == 0;
 }
 
-bool status_show(const struct status_options *options, struct reason *why)
+/* Free the query after a failure too. */
+static bool ask(const struct address *admin, struct query *query, struct reason *why)
 {
-	struct address_text where = address_format(options->admin.host, options->admin.port);
-	struct query query = get_status(&options->admin);
+	struct address_text where = address_format(admin->host, admin->port);
 
-	if (!query.status)
+	*query = get_status(admin);
+	if (!query->status)
 		return fail(
 		    why,
 		    "no HTTP answer from %s; is the proxy running, and is that its admin.listen?",
-		    where.text);
+		    log_escape(where.text).text);
+	if (query->status == HTTP_OK && is_printable_line(query->body))
+		query->tree = yajl_tree_parse(query->body, NULL, 0);
+	return status_tables_can_show(query->tree) ||
+	       fail(why, "%s answered with HTTP %d, and not with oncegate's status",
+	            log_escape(where.text).text, query->status);
+}
 
-	yajl_val status = query.status == HTTP_OK && is_printable_line(query.body)
-	                      ? yajl_tree_parse(query.body, NULL, 0)
-	                      : NULL;
-	bool ok = status_tables_can_show(status) ||
-	          fail(why, "%s answered with HTTP %d, and not with oncegate's status", where.text,
-	               query.status);
+static void query_free(struct query *query)
+{
+	yajl_tree_free(query->tree);
+	free(query->body);
+}
+
+static const char *text_of(yajl_val object, const char *name)
+{
+	yajl_val value = status_field(object, name);
+
+	return YAJL_IS_STRING(value) ? value->u.string : "";
+}
+
+static bool show_member(const struct status_options *options, yajl_val member)
+{
+	const char *name = text_of(member, "address");
+	struct reason why = {"it has no admin.listen"};
+	struct query query = {0};
+	struct address admin;
+	bool ok = *text_of(member, "admin") &&
+	          address_parse(text_of(member, "admin"), &admin, &why) &&
+	          ask(&admin, &query, &why);
+
+	if (!ok)
+		fprintf(stderr, "oncegate: member %s: %s\n", log_escape(name).text, why.text);
+	else if (options->as_json)
+		fputs(query.body, stdout);
+	else
+		status_tables_show_clients(query.tree, name, stdout);
+	query_free(&query);
+	return ok;
+}
+
+static bool show_other_members(const struct status_options *options, yajl_val fleet,
+                               struct reason *why)
+{
+	yajl_val members = status_field(fleet, "members");
+	int missing = 0;
+
+	if (!YAJL_IS_ARRAY(members))
+		return fail(why, "that instance is in no fleet");
+	for (size_t i = 0; i < members->u.array.len; i++) {
+		yajl_val member = members->u.array.values[i];
+
+		if (strcmp(text_of(member, "address"), text_of(fleet, "member")) != 0)
+			missing += !show_member(options, member);
+	}
+	return missing == 0 || fail(why, "the clients of %d of the members are missing", missing);
+}
+
+bool status_show(const struct status_options *options, struct reason *why)
+{
+	struct query query;
+	bool ok = ask(&options->admin, &query, why);
+
 	if (ok && options->as_json)
 		fputs(query.body, stdout);
 	else if (ok)
-		status_tables_show(status, stdout);
-	yajl_tree_free(status);
-	free(query.body);
+		status_tables_show(query.tree, stdout);
+	if (ok && options->whole_fleet)
+		ok = show_other_members(options, status_field(query.tree, "fleet"), why);
+	query_free(&query);
 	return ok;
 }

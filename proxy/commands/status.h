@@ -7,6 +7,7 @@
 struct status_options {
 	struct address admin;
 	bool as_json;
+	bool whole_fleet;
 };
 
 /* Takes the arguments that follow the word "status". */

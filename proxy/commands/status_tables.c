@@ -22,7 +22,7 @@ struct table {
 	struct column columns[COLUMNS_MAX];
 };
 
-static yajl_val field_of(yajl_val object, const char *name)
+yajl_val status_field(yajl_val object, const char *name)
 {
 	return object ? yajl_tree_get(object, (const char *[]){name, NULL}, yajl_t_any) : NULL;
 }
@@ -59,6 +59,17 @@ static void unless_zero(yajl_val value, FILE *out)
 		plain(value, out);
 }
 
+static void if_true(yajl_val value, FILE *out)
+{
+	if (YAJL_IS_TRUE(value))
+		plain(value, out);
+}
+
+static void length(yajl_val list, FILE *out)
+{
+	fprintf(out, "%zu", length_of(list));
+}
+
 static void duration(yajl_val value, FILE *out)
 {
 	msec time = number_of(value);
@@ -85,12 +96,12 @@ static void acks(yajl_val list, FILE *out)
 
 static void produce_versions(yajl_val versions, FILE *out)
 {
-	plain(field_of(versions, "Produce"), out);
+	plain(status_field(versions, "Produce"), out);
 }
 
 static void fetch_versions(yajl_val versions, FILE *out)
 {
-	plain(field_of(versions, "Fetch"), out);
+	plain(status_field(versions, "Fetch"), out);
 }
 
 static void verdict(yajl_val refusals, FILE *out)
@@ -103,6 +114,18 @@ static void verdict(yajl_val refusals, FILE *out)
 }
 
 /* clang-format off */
+static const struct table fleet_tables[] = {
+	{"Members", "members", {
+		{"ADDRESS", "address", plain}, {"RELEASE", "release", plain},
+		{"SHARDS", "shards", length}, {"DRAINING", "draining", if_true, true},
+		{"OTHER SETTINGS", "settings_differ", if_true, true}, {"REACHABLE", "reachable", plain},
+		{"SHARD NUMBERS", "shards", plain}}},
+	{"Last takeovers", "takeovers", {
+		{"SHARD", "shard", plain}, {"FROM", "from", plain}, {"PLANNED", "planned", plain},
+		{"AGE", "age_ms", duration}}},
+};
+
+/* The clients come last. */
 static const struct table tables[] = {
 	{"Degraded", "degraded", {{"REASON", "reason", plain}, {"MEANING", "meaning", plain}}},
 	{"Listeners", "listeners", {
@@ -142,7 +165,7 @@ static char *cell_text(const struct column *column, yajl_val row)
 	size_t len;
 	FILE *out = must(open_memstream(&text, &len));
 
-	column->write(field_of(row, column->field), out);
+	column->write(status_field(row, column->field), out);
 	fclose(out);
 	return must(text);
 }
@@ -207,30 +230,65 @@ static void print_remark(const char *label, yajl_val value, FILE *out)
 	fputc('\n', out);
 }
 
+static void print_fleet(yajl_val fleet, FILE *out)
+{
+	yajl_val hot_shard = status_field(fleet, "hot_shard");
+
+	fputs("\nFleet ", out);
+	plain(status_field(fleet, "name"), out);
+	fprintf(out, ": generation %lld, %lld shards, and this is ",
+	        number_of(status_field(fleet, "generation")),
+	        number_of(status_field(fleet, "shard_count")));
+	plain(status_field(fleet, "member"), out);
+	fputc('\n', out);
+	print_remark("Trouble", status_field(fleet, "trouble"), out);
+	print_remark("Shards that are moving", status_field(fleet, "moving"), out);
+	if (YAJL_IS_INTEGER(hot_shard))
+		fprintf(out,
+		        "Shard %lld has nearly all the writes; if a balancer hides the clients' "
+		        "addresses, use the PROXY protocol\n",
+		        number_of(hot_shard));
+	for (size_t i = 0; i < COUNT_OF(fleet_tables); i++)
+		print_table(&fleet_tables[i], status_field(fleet, fleet_tables[i].field), out);
+}
+
+void status_tables_show_clients(yajl_val status, const char *member, FILE *out)
+{
+	struct table table = tables[COUNT_OF(tables) - 1];
+	char *title = xasprintf("%s of %s", table.title, log_escape(member).text);
+
+	table.title = title;
+	print_table(&table, status_field(status, table.field), out);
+	free(title);
+}
+
 bool status_tables_can_show(yajl_val status)
 {
-	yajl_val version = field_of(status, "version"), clients = field_of(status, "clients");
+	yajl_val version = status_field(status, "version"),
+	         clients = status_field(status, "clients");
 
 	return YAJL_IS_STRING(version) && YAJL_IS_ARRAY(clients);
 }
 
 void status_tables_show(yajl_val status, FILE *out)
 {
-	yajl_val ready = field_of(status, "ready");
+	yajl_val ready = status_field(status, "ready"), fleet = status_field(status, "fleet");
 
 	fputs("oncegate ", out);
-	plain(field_of(status, "version"), out);
+	plain(status_field(status, "version"), out);
 	fputs(YAJL_IS_TRUE(ready) ? " is ready, up " : " is NOT ready, up ", out);
-	duration(field_of(status, "uptime_ms"), out);
-	fprintf(out, ", connections: %lld\n", number_of(field_of(status, "connections")));
-	print_remark("Not ready", field_of(status, "not_ready"), out);
-	print_remark("Short of open files", field_of(status, "file_shortage"), out);
-	print_remark("The last reload was refused", field_of(status, "reload_error"), out);
+	duration(status_field(status, "uptime_ms"), out);
+	fprintf(out, ", connections: %lld\n", number_of(status_field(status, "connections")));
+	print_remark("Not ready", status_field(status, "not_ready"), out);
+	print_remark("Short of open files", status_field(status, "file_shortage"), out);
+	print_remark("The last reload was refused", status_field(status, "reload_error"), out);
 	print_remark("Busy threads, whose rows may be old or missing",
-	             field_of(status, "busy_workers"), out);
-	print_remark("Stuck partitions in all", field_of(status, "stuck_partitions"), out);
+	             status_field(status, "busy_workers"), out);
+	print_remark("Stuck partitions in all", status_field(status, "stuck_partitions"), out);
 	print_remark("Connections of clients for which the inventory has no room",
-	             field_of(status, "unlisted_connections"), out);
+	             status_field(status, "unlisted_connections"), out);
+	if (YAJL_IS_OBJECT(fleet))
+		print_fleet(fleet, out);
 	for (size_t i = 0; i < COUNT_OF(tables); i++)
-		print_table(&tables[i], field_of(status, tables[i].field), out);
+		print_table(&tables[i], status_field(status, tables[i].field), out);
 }

@@ -98,6 +98,7 @@ bool changes_can_reload(const struct config *running, const struct config *fresh
 	note_keys(&list, SECTION_PROXY, &running->proxy.section, &fresh->proxy.section, false);
 	note_keys(&list, SECTION_CLUSTER, &running->cluster.section, &fresh->cluster.section,
 	          false);
+	note_keys(&list, SECTION_FLEET, &running->fleet.section, &fresh->fleet.section, false);
 	note_sections(&list, SECTION_LISTENER, SECTIONS(running->listeners),
 	              SECTIONS(fresh->listeners), false);
 	if (!*list.text)

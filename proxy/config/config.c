@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "proxy/base/log.h"
+#include "proxy/config/fleet.h"
 #include "proxy/config/glob.h"
 #include "proxy/config/groups.h"
 #include "proxy/config/options.h"
@@ -22,6 +23,7 @@ struct config *config_new(void)
 	config->refs = 1;
 	options_set_defaults(SECTION_PROXY, &config->proxy.section);
 	options_set_defaults(SECTION_CLUSTER, &config->cluster.section);
+	options_set_defaults(SECTION_FLEET, &config->fleet.section);
 	return config;
 }
 
@@ -50,6 +52,8 @@ void config_free(struct config *config)
 	free_topics(config);
 	EACH(group, config->groups)
 		options_free(SECTION_GROUP, &group->section);
+	options_free(SECTION_FLEET, &config->fleet.section);
+	free(config->fleet.topic);
 	free(config->principals.items);
 	free(config->groups.items);
 	free(config->listeners.items);
@@ -66,6 +70,8 @@ void config_print(const struct config *config, FILE *out)
 		options_print(SECTION_TOPIC, &topic->section, out);
 	EACH(group, config->groups)
 		options_print(SECTION_GROUP, &group->section, out);
+	if (config_has_fleet(config))
+		options_print(SECTION_FLEET, &config->fleet.section, out);
 }
 
 /* Finds or appends a named section in an array whose items each start with a struct section. */
@@ -101,6 +107,8 @@ struct section *config_section(struct config *config, enum section_kind kind, co
 		return NAMED_SECTION(config->topics, kind, name);
 	if (kind == SECTION_GROUP)
 		return NAMED_SECTION(config->groups, kind, name);
+	if (kind == SECTION_FLEET)
+		return &config->fleet.section;
 	return kind == SECTION_PROXY ? &config->proxy.section : &config->cluster.section;
 }
 
@@ -205,10 +213,16 @@ static bool finish_proxy(struct proxy_config *proxy, struct reason *why)
 	return true;
 }
 
-static bool check_topic(const struct topic_config *topic, struct reason *why)
+static bool check_topic(const struct config *config, const struct topic_config *topic,
+                        struct reason *why)
 {
 	const struct option_row *window = option_find(SECTION_TOPIC, "message.id.window", why);
 
+	if (topic->id.kind && topic->id_scope == INHERITED && config_has_fleet(config))
+		return fail(why, "in a fleet, each instance knows only the message IDs that it has "
+		                 "written; set message.id.scope = instance if that is enough");
+	if (!topic->id.kind && topic->id_scope != INHERITED)
+		return fail(why, "message.id.scope has no effect without message.id");
 	return topic->id.kind || option_is_default(window, &topic->section) ||
 	       fail(why, "message.id.window has no effect without message.id");
 }
@@ -232,6 +246,8 @@ bool config_finish(struct config *config, const char *file, struct reason *why)
 	}
 	if (!finish_proxy(&config->proxy, why))
 		return blame(file, &config->proxy.section, why);
+	if (config->fleet.section.line > 0 && !fleet_config_finish(config, why))
+		return blame(file, &config->fleet.section, why);
 	config->principals.items =
 	    xcalloc((size_t)config->listeners.count, sizeof(*config->principals.items));
 	EACH(listener, config->listeners) {
@@ -245,7 +261,7 @@ bool config_finish(struct config *config, const char *file, struct reason *why)
 	}
 	EACH(topic, config->topics) {
 		config->has_ids |= topic->id.kind != ID_NONE;
-		if (!check_topic(topic, why))
+		if (!check_topic(config, topic, why))
 			return blame(file, &topic->section, why);
 	}
 	EACH(group, config->groups) {

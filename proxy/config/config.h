@@ -181,6 +181,7 @@ struct topic_config {
 	int retry_match, dedup, acks;
 	struct id_source id;
 	msec id_window;
+	int id_scope;
 	char *id_header;
 };
 
@@ -205,10 +206,28 @@ struct group_config {
 	struct id_source trace_id;
 };
 
+#define FLEET_SECRET_MIN 32
+
+struct fleet_config {
+	struct section section;
+	char *name;
+	struct address listen;
+	char *advertised_host;
+	int64_t advertised_port;
+	char *secret, *secret_file;
+	msec session_timeout;
+
+	/* From config_finish(). */
+	char *topic; /* the group has the same name; NULL without a fleet */
+	struct address advertised;
+	struct listener_config listener; /* for the other instances; its index is -1 */
+};
+
 struct config {
 	const char *file; /* borrowed from the arguments; NULL if there are only flags */
 	struct proxy_config proxy;
 	struct cluster_config cluster;
+	struct fleet_config fleet;
 	ARRAY_OF(struct listener_config) listeners;
 	ARRAY_OF(struct topic_config) topics;
 	ARRAY_OF(struct group_config) groups;
@@ -241,12 +260,23 @@ static inline const struct listener_config *listener_latest(const struct config 
 	return latest ? &latest->listeners.items[listener->index] : listener;
 }
 
+static inline bool listener_is_for_fleet(const struct listener_config *listener)
+{
+	return listener->index < 0;
+}
+
+static inline bool config_has_fleet(const struct config *config)
+{
+	return config->fleet.topic;
+}
+
 enum section_kind {
 	SECTION_PROXY,
 	SECTION_CLUSTER,
 	SECTION_LISTENER,
 	SECTION_TOPIC,
 	SECTION_GROUP,
+	SECTION_FLEET,
 	SECTION_KINDS,
 };
 

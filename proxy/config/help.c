@@ -81,7 +81,7 @@ void help_print(FILE *out)
 	fputs("oncegate gives Kafka clients that cannot be changed idempotent writes.\n\n"
 	      "Usage: oncegate --brokers HOST:PORT[,...] [FLAGS]\n"
 	      "       oncegate --config FILE [FLAGS]\n"
-	      "       oncegate status [HOST:PORT | --config FILE] [--json]\n"
+	      "       oncegate status [HOST:PORT | --config FILE] [--fleet] [--json]\n"
 	      "       oncegate add-user FILE NAME    (reads a password; for sasl.users.file)\n\n"
 	      "Flags, which override the file:\n"
 	      "  --config FILE\n      Read settings from an INI file, and again on SIGHUP.\n"

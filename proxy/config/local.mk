@@ -3,6 +3,7 @@ proxy_libcore_a_SOURCES += \
 	proxy/config/changes.c proxy/config/changes.h \
 	proxy/config/config.c proxy/config/config.h \
 	proxy/config/file.c proxy/config/file.h \
+	proxy/config/fleet.c proxy/config/fleet.h \
 	proxy/config/glob.c proxy/config/glob.h \
 	proxy/config/groups.c proxy/config/groups.h \
 	proxy/config/help.c proxy/config/help.h \

@@ -14,6 +14,7 @@
 #define LISTENER(key, member) SECTION_LISTENER, key, offsetof(struct listener_config, member)
 #define TOPIC(key, member) SECTION_TOPIC, key, offsetof(struct topic_config, member)
 #define GROUP(key, member) SECTION_GROUP, key, offsetof(struct group_config, member)
+#define FLEET(key, member) SECTION_FLEET, key, offsetof(struct fleet_config, member)
 #define CHOICES(...)                                                                               \
 	.choices = (const char *const[])                                                           \
 	{                                                                                          \
@@ -26,6 +27,7 @@ const struct section_row section_rows[SECTION_KINDS] = {
     [SECTION_LISTENER] = {"listener", "NAME"},
     [SECTION_TOPIC] = {"topic", "GLOB"},
     [SECTION_GROUP] = {"group", "NAME"},
+    [SECTION_FLEET] = {"fleet"},
 };
 
 const char *const match_level_names[] = {"unacknowledged", "timestamp", "content", NULL};
@@ -102,7 +104,7 @@ const struct option_row option_rows[] = {
 	{PROXY("retry.window", retry_window), &value_duration, "5m",
 	    "How long a client's retry is recognised.", .min = SECOND, .max = 12 * HOUR},
 	{PROXY("journal", journal), &value_choice, "true",
-	    "Keep open writes and recent records across a crash.",
+	    "Keep open writes and recent records across a crash. A fleet has no journal.",
 	    CHOICES("false", "true"), .see = "operations"},
 	{PROXY("journal.size", journal_size), &value_size, "64MiB",
 	    "Size of the journal's file.", .min = 32 * KIB, .max = 2 * GIB},
@@ -204,6 +206,10 @@ const struct option_row option_rows[] = {
 	    "`key`, `header:NAME` or `json:FIELD.FIELD`. The topic takes each such ID once.", RELOADS},
 	{TOPIC("message.id.window", id_window), &value_duration, "1h",
 	    "How long a stored ID is remembered.", .min = SECOND, .max = 8760 * HOUR, RELOADS},
+	{TOPIC("message.id.scope", id_scope), &value_choice, NULL,
+	    "With `instance`, each instance knows only the IDs that it has written. "
+	    "A topic with `message.id` must say so in a fleet.",
+	    .unset = "`instance`", CHOICES("instance"), RELOADS},
 	{TOPIC("message.id.stamp", id_header), &value_text, NULL,
 	    "A header that is given a UUID wherever a record lacks it.", RELOADS},
 
@@ -233,6 +239,24 @@ const struct option_row option_rows[] = {
 	    "Release held commits when the member leaves its group.", CHOICES("false", "true")},
 	{GROUP("trace.id", trace_id), &value_id_source, NULL,
 	    "Where an input and its outputs have the same ID, written as for `message.id`."},
+
+	{FLEET("name", name), &value_text, "main",
+	    "The fleet's topic and group are `oncegate-fleet-NAME`.", .see = "fleet"},
+	{FLEET("listen", listen), &value_address, NULL,
+	    "Where the other instances connect."},
+	{FLEET("advertised.host", advertised_host), &value_host, NULL,
+	    "The host given to the other instances, such as `${POD_IP}`.",
+	    .unset = "the host of `listen`"},
+	{FLEET("advertised.port", advertised_port), &value_number, NULL,
+	    "The port given to them.", .unset = "the port of `listen`", .min = 1, .max = UINT16_MAX},
+	{FLEET("secret", secret), &value_secret, NULL,
+	    "The same for all instances, and at least 32 characters. Best given as `${NAME}`."},
+	{FLEET("secret.file", secret_file), &value_path, NULL,
+	    "A file whose first line is the secret."},
+	{FLEET("session.timeout", session_timeout), &value_duration, "6s",
+	    "An instance that is silent this long loses its shards. "
+	    "Brokers refuse less than their `group.min.session.timeout.ms`.",
+	    .min = 500, .max = 5 * MINUTE},
 };
 /* clang-format on */
 
@@ -368,8 +392,7 @@ void options_print(enum section_kind kind, const struct section *section, FILE *
 	}
 }
 
-/* As a user would write it; empty if it has no value. The caller frees it. */
-static char *value_as_text(const struct option_row *row, const struct section *section)
+char *option_as_text(const struct option_row *row, const struct section *section)
 {
 	char *text;
 	size_t len;
@@ -383,7 +406,7 @@ static char *value_as_text(const struct option_row *row, const struct section *s
 
 bool option_is_default(const struct option_row *row, const struct section *section)
 {
-	char *text = value_as_text(row, section);
+	char *text = option_as_text(row, section);
 	bool same = strcmp(text, row->initial ? row->initial : "") == 0;
 
 	free(text);
@@ -396,7 +419,7 @@ bool option_differs(const struct option_row *row, const struct section *a, const
 	if (!option_given(row, a) && !option_given(row, b))
 		return false;
 
-	char *first = value_as_text(row, a), *second = value_as_text(row, b);
+	char *first = option_as_text(row, a), *second = option_as_text(row, b);
 	bool differs = strcmp(first, second) != 0;
 
 	free(first);

@@ -40,6 +40,8 @@ MUST_CHECK bool option_set(const struct option_row *row, struct section *section
 bool option_given(const struct option_row *row, const struct section *section);
 /* Whether it is a key of [cluster], repeated for a listener. */
 bool option_is_override(const struct option_row *row);
+/* As a user would write it; empty if it has no value. The caller frees it. */
+char *option_as_text(const struct option_row *row, const struct section *section);
 /* For a row whose default is spelt as it is printed. */
 bool option_is_default(const struct option_row *row, const struct section *section);
 /* Secrets are not compared. */

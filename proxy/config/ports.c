@@ -46,7 +46,7 @@ static bool hosts_overlap(const char *a, const char *b)
 	return host_covers(a, b) || host_covers(b, a);
 }
 
-static bool surely_collide(const struct address *a, const struct address *b)
+bool ports_surely_collide(const struct address *a, const struct address *b)
 {
 	return a->port == b->port &&
 	       (strcmp(a->host, b->host) == 0 ||
@@ -65,12 +65,12 @@ bool ports_check(const struct config *config, const struct listener_config *list
 	}
 	for (const struct listener_config *other = config->listeners.items; other < listener;
 	     other++) {
-		if (surely_collide(&other->listen, &listener->listen))
+		if (ports_surely_collide(&other->listen, &listener->listen))
 			return fail(why,
 			            "listeners \"%s\" and \"%s\" have the same \"listen\" address",
 			            other->section.name, listener->section.name);
 	}
-	return !surely_collide(&config->proxy.admin, &listener->listen) ||
+	return !ports_surely_collide(&config->proxy.admin, &listener->listen) ||
 	       fail(why, "listener \"%s\" and admin.listen have the same address",
 	            listener->section.name);
 }

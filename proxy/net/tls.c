@@ -52,6 +52,7 @@ static const struct hint protocol_hints[] = {
     {SSL_R_SSLV3_ALERT_BAD_CERTIFICATE,
      "the client refuses this listener's certificate; check its CA, names and dates",
      "the broker wants a certificate that it trusts in ssl.certificate.location"},
+    {SSL_R_BINDER_DOES_NOT_VERIFY, "it has another secret or name in [fleet]"},
     {SSL_R_TLSV13_ALERT_CERTIFICATE_REQUIRED, NULL, "set ssl.certificate.location"},
 };
 

@@ -73,6 +73,13 @@ bool transport_peer_closed(const struct transport *transport)
 	return poll(&polled, 1, 0) > 0;
 }
 
+void transport_reset_on_close(const struct transport *transport)
+{
+	struct linger at_once = {.l_onoff = 1, .l_linger = 0};
+
+	setsockopt(transport->fd, SOL_SOCKET, SO_LINGER, &at_once, sizeof(at_once));
+}
+
 int transport_take_error(const struct transport *transport)
 {
 	int error = 0;

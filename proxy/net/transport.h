@@ -38,6 +38,8 @@ static inline bool transport_is_plain(const struct transport *transport)
 
 /* Whether the peer has closed or reset, even behind data that is still unread. */
 bool transport_peer_closed(const struct transport *transport);
+/* From now on a close resets the connection, and so does the death of this process. */
+void transport_reset_on_close(const struct transport *transport);
 /* Takes the socket's pending errno, which a read or write then no longer gets; or 0. */
 int transport_take_error(const struct transport *transport);
 /* Whether bytes have been written that the peer's TCP has not acknowledged. */

@@ -371,7 +371,7 @@ static void step(void *argument)
 	msec now = clock_now();
 
 	report_start_failure(gate_io);
-	if (gate_is_unused(gate) && now - gate_io->used_at >= LINK_IDLE) {
+	if (gate_is_unused(gate) && (gate_io->has_moved || now - gate_io->used_at >= LINK_IDLE)) {
 		retire(gate_io, now);
 		return;
 	}
@@ -382,7 +382,10 @@ static void step(void *argument)
 	check_outputs(gate_io, now);
 }
 
-/* The ID names the app and not the instance. A loopback address means nothing without its host. */
+/*
+ * The ID names the app and not the instance. A loopback address means nothing without its host,
+ * except in a fleet, where all clients with one address have one home.
+ */
 static void name_link(struct gate_io *gate_io, const struct group_config *group)
 {
 	const char *prefix = group->transactional_id_prefix, *instance = gate_io->gates->instance;
@@ -391,9 +394,10 @@ static void name_link(struct gate_io *gate_io, const struct group_config *group)
 	char *app = xasprintf("%s-%s%s%s", group->section.name, principal, *principal ? "@" : "",
 	                      address.text);
 
-	gate_io->transactional_id = host_is_loopback(address.text)
-	                                ? xasprintf("%s%s-%s", prefix, app, state_host().id)
-	                                : xasprintf("%s%s", prefix, app);
+	gate_io->transactional_id =
+	    host_is_loopback(address.text) && !config_has_fleet(gate_io->gates->upstream->config)
+	        ? xasprintf("%s%s-%s", prefix, app, state_host().id)
+	        : xasprintf("%s%s", prefix, app);
 	gate_io->former_id = *instance ? xasprintf("%s%s-%s", prefix, instance, app) : NULL;
 	free(app);
 }

@@ -17,6 +17,7 @@ struct gate_io {
 	bool uses_former_id;
 	struct txn_thread *txn_thread; /* started by the gate's first operation */
 	bool retiring;                 /* its transaction thread has been told to stop */
+	bool has_moved;                /* the app has another home now */
 	struct coordinator_request *coordinator_request;
 	struct timer timer;
 	msec used_at;

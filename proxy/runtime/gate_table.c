@@ -9,11 +9,16 @@
 
 #define STOP_PATIENCE (2 * SECOND)
 
+static bool is_current(const struct gate_io *gate_io)
+{
+	return !gate_io->retiring && !gate_io->has_moved;
+}
+
 struct gate *gate_table_find(const struct gate_table *gates, const struct group_config *group,
                              const struct in6_addr *ip)
 {
 	for (struct gate_io *gate_io = gates->gate_ios; gate_io; gate_io = gate_io->next) {
-		if (gate_io->gate.config == group && !gate_io->retiring &&
+		if (gate_io->gate.config == group && is_current(gate_io) &&
 		    IN6_ARE_ADDR_EQUAL(&gate_io->ip, ip))
 			return &gate_io->gate;
 	}
@@ -53,7 +58,8 @@ struct gate_io *gate_table_find_id(const struct gate_table *gates, struct span t
 {
 	struct gate_io *gate_io = gates->gate_ios;
 
-	while (gate_io && (gate_io->retiring || !has_transactional_id(gate_io, transactional_id)))
+	while (gate_io &&
+	       (!is_current(gate_io) || !has_transactional_id(gate_io, transactional_id)))
 		gate_io = gate_io->next;
 	return gate_io;
 }
@@ -144,6 +150,8 @@ void gate_table_snapshot(const struct gate_table *gates, struct snapshot *snapsh
 	for (const struct gate_io *gate_io = gates->gate_ios; gate_io; gate_io = gate_io->next) {
 		const struct gate *gate = &gate_io->gate;
 
+		if (gate_io->has_moved)
+			continue;
 		summarise(gate_io, snapshot_add_gate(snapshot), snapshot->taken_at);
 		snapshot_note_degraded(snapshot, DEGRADED_LINK_BROKEN,
 		                       gate->membership.consumer_missing ||

@@ -8,5 +8,7 @@ proxy_libproxy_a_SOURCES += \
 	proxy/runtime/producer_log_lines.c proxy/runtime/producer_log_lines.h \
 	proxy/runtime/producer_stats.c proxy/runtime/producer_stats.h \
 	proxy/runtime/producer_table.c proxy/runtime/producer_table.h \
+	proxy/runtime/takeover_io.c proxy/runtime/takeover_io.h \
+	proxy/runtime/term.c proxy/runtime/term.h \
 	proxy/runtime/txn_rdkafka.c proxy/runtime/txn_rdkafka.h \
 	proxy/runtime/txn_thread.c proxy/runtime/txn_thread.h

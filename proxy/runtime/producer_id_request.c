@@ -3,6 +3,7 @@
 #include "protocol/errors.h"
 #include "proxy/base/log.h"
 #include "proxy/runtime/producer_table.h"
+#include "proxy/runtime/term.h"
 
 #define INIT_PRODUCER_ID_VERSION 1
 /* Writes without a producer ID would otherwise ask for one with every batch. */
@@ -49,6 +50,8 @@ static void on_response(struct broker_request *broker_request, struct buffer *fr
 	if (response.error == ERR_NONE) {
 		log_info("%s writes as producer ID %lld", producer_io_format(io).text,
 		         (long long)response.producer_id);
+		if (io->term)
+			term_note_new_id(io->term, clock_now());
 	} else if (response.error == ERR_CLUSTER_AUTHORIZATION_FAILED) {
 		/* The user may write to no topic, and this is what a direct write would be told. */
 		sender_refuse(&io->producer.sender, ERR_TOPIC_AUTHORIZATION_FAILED, clock_now());

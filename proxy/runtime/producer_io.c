@@ -11,6 +11,7 @@
 #include "proxy/runtime/producer_id_request.h"
 #include "proxy/runtime/producer_log_lines.h"
 #include "proxy/runtime/producer_table.h"
+#include "proxy/runtime/term.h"
 
 /* How old a topic's ID may be when a connection opens. No cluster is wiped and back so quickly. */
 #define TOPIC_ID_FRESH SECOND
@@ -81,6 +82,8 @@ static void on_retry(void *self, const struct topic_partition *tp, int16_t error
 		log_info("%s: retrying a write to %s-%d after error %d (%s)",
 		         producer_io_format(io).text, tp->topic, tp->partition, error,
 		         error_name(error));
+	if (io->term && error == ERR_INVALID_PRODUCER_EPOCH)
+		term_note_fenced(io->term);
 	if (confirms_leader(error))
 		return;
 	io->topic_ids_stale_at = clock_now();
@@ -111,6 +114,18 @@ static void send_to_txn(void *self, const struct partition_queue *queues)
 	gate_io_deliver(write->gate, &io->producer.sender, &io->timer, queues);
 }
 
+static bool may_send(void *self, msec now)
+{
+	const struct producer_io *io = self;
+
+	return !io->term || term_may_send(io->term, now);
+}
+
+static bool may_judge(void *self, const struct partition_write *write, msec now)
+{
+	return term_may_judge(((struct producer_io *)self)->term, write, now);
+}
+
 static const struct sender_io sender_io = {
     .leader = find_leader,
     .retrying = on_retry,
@@ -120,13 +135,17 @@ static const struct sender_io sender_io = {
     .send_to_txn = send_to_txn,
     .is_missing = is_missing,
     .disconnect = disconnect,
+    .may_send = may_send,
 };
 
 static void step(void *argument)
 {
 	struct producer_io *io = argument;
+	msec now = clock_now();
 
-	timer_set(&io->timer, sender_step(&io->producer.sender, clock_now()));
+	timer_set(&io->timer, sender_step(&io->producer.sender, now));
+	if (io->term)
+		timer_set(&io->timer, term_step(io->term, now));
 }
 
 void producer_io_wake(struct producer *producer)
@@ -181,11 +200,13 @@ struct producer_io *producer_io_new(struct producer_table *table, struct span ke
 	    .journal = table->journal,
 	    .id_index = table->id_index,
 	    .shedder = &table->shedder,
+	    .may_judge = table->terms ? may_judge : NULL,
 	};
 	producer_init(&io->producer, setup);
 	sender->context.producer_ids = &producer_ids;
 	sender->table = &table->senders;
 	timer_init(&io->timer, table->upstream->loop, step, io);
+	io->term = table->terms ? term_new(table->terms, io) : NULL;
 	return io;
 }
 
@@ -196,6 +217,7 @@ void producer_io_free(struct producer_io *io)
 		            io->table->journal ? "; those that were sent stay in the journal" : "");
 	producer_io_disconnect(io);
 	producer_free(&io->producer, clock_now());
+	term_free(io->term);
 	client_table_unref(io->table->client_table, io->stats.info);
 	free(io->stats.broker_conn_error);
 	timer_free(&io->timer);

@@ -20,6 +20,9 @@ struct producer_io {
 	struct producer_stats stats;
 	struct timer timer; /* steps the sender */
 
+	struct term *term; /* NULL without a fleet */
+	bool is_former;    /* its term is over, and the table no longer finds it by its key */
+
 	struct producer_conn *conns;
 	struct broker_conn *id_conn; /* open while a producer ID is being requested */
 	struct broker_request id_request;

@@ -3,6 +3,7 @@
 #include "protocol/errors.h"
 #include "proxy/base/log.h"
 #include "proxy/runtime/producer_table.h"
+#include "proxy/runtime/term.h"
 
 /* These come for thousands of partitions at once, and as often as clients retry. */
 static bool is_retried(int16_t error)
@@ -102,6 +103,8 @@ static void report_stored(void *self, const struct partition_write *write, msec 
 	struct producer_io *io = self;
 
 	producer_stats_stored(&io->stats, &io->producer, write, now);
+	if (io->term)
+		term_note_stored(io->term, write, now);
 }
 
 const struct producer_reports producer_log_reports = {

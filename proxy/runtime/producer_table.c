@@ -2,6 +2,7 @@
 
 #include "proxy/base/log.h"
 #include "proxy/config/groups.h"
+#include "proxy/runtime/term.h"
 
 #define CONNS_LINGER (5 * SECOND)
 #define PRODUCER_IDLE (10 * MINUTE)
@@ -27,9 +28,22 @@ static bool in_use(const struct producer_io *io)
 	return io->producer.sources > 0 || sender_busy(&io->producer.sender);
 }
 
+/* A former producer is filed under the address of its term, which is shorter than any client key.
+ */
 static void add_producer(struct producer_table *table, struct producer_io *io)
 {
-	HASH_ADD_KEYPTR(hh, table->producer_ios, io->key.data, (unsigned)io->key.len, io);
+	if (io->is_former)
+		HASH_ADD_PTR(table->producer_ios, term, io);
+	else
+		HASH_ADD_KEYPTR(hh, table->producer_ios, io->key.data, (unsigned)io->key.len, io);
+}
+
+void producer_table_set_aside(struct producer_io *io)
+{
+	/* NOLINTNEXTLINE(clang-analyzer-*): it cannot know that the head has no prev */
+	HASH_DEL(io->table->producer_ios, io);
+	io->is_former = true;
+	add_producer(io->table, io);
 }
 
 /*
@@ -134,6 +148,14 @@ static void shed(void *argument)
 	timer_set(&table->shed, shedder_step(&table->shedder, clock_now()));
 }
 
+/* A link may still ask a former producer whether it has given writes up. */
+static bool is_obsolete(const struct producer_io *io, msec now)
+{
+	if (io->is_former)
+		return now - MAX(io->abandoned_at, io->refused_at) > REFUSAL_KEPT;
+	return now - io->used_at > PRODUCER_IDLE && !io->producer.history.sets;
+}
+
 static void sweep(void *argument)
 {
 	struct producer_table *table = argument;
@@ -148,9 +170,11 @@ static void sweep(void *argument)
 	report_evictions(table, now);
 	HASH_ITER(hh, table->producer_ios, io, next) {
 		history_tidy(&io->producer.history, now);
+		if (io->term)
+			timer_set(&io->timer, term_step(io->term, now));
 		if (in_use(io))
 			io->used_at = now;
-		else if (now - io->used_at > PRODUCER_IDLE && !io->producer.history.sets)
+		else if (is_obsolete(io, now))
 			remove_producer(table, io);
 		else if (now - io->used_at > CONNS_LINGER)
 			producer_io_disconnect(io);
@@ -172,7 +196,8 @@ void producer_table_leaders_changed(struct producer_table *table)
 bool producer_table_busy(const struct producer_table *table)
 {
 	for (const struct producer_io *io = table->producer_ios; io; io = io->hh.next) {
-		if (sender_busy(&io->producer.sender))
+		if (sender_busy(&io->producer.sender) ||
+		    (io->term && term_is_busy(io->term, clock_now())))
 			return true;
 	}
 	return false;

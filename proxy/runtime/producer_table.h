@@ -10,13 +10,14 @@
 #include "proxy/runtime/producer_io.h"
 
 struct producer_table {
-	/* The owner sets these. The journal and the ID index may be NULL. */
+	/* The owner sets these. The journal, the ID index and the terms may be NULL. */
 	struct upstream *upstream;
 	struct history_table *histories; /* the worker's */
 	struct journal *journal;
 	struct id_index *id_index;
 	struct counters *counters; /* the worker's, as is the client table */
 	struct client_table *client_table;
+	struct term_table *terms; /* the worker's too */
 
 	struct producer_io *producer_ios;
 	struct sender_table senders;
@@ -34,6 +35,8 @@ void producer_table_free(struct producer_table *table);
 MUST_CHECK bool producer_table_has_room(struct producer_table *table, struct span key);
 /* Finds or creates the producer. It lasts at least as long as it has a source. */
 struct producer *producer_table_get(struct producer_table *table, struct span key);
+/* The client's next write gets a new producer. This one lasts until it has no work. */
+void producer_table_set_aside(struct producer_io *io);
 /* Tells the senders that the leaders have changed. */
 void producer_table_leaders_changed(struct producer_table *table);
 bool producer_table_busy(const struct producer_table *table);

@@ -9,6 +9,7 @@
 #include "proxy/admin/admin.h"
 #include "proxy/auth/config_ref.h"
 #include "proxy/base/log.h"
+#include "proxy/fleet/fleet.h"
 #include "proxy/net/descriptors.h"
 #include "proxy/net/sockets.h"
 #include "proxy/server/cluster_monitor.h"
@@ -20,6 +21,7 @@
 
 /* After a reboot, a step of the wall clock that was not saved counts as time that has passed. */
 #define CLOCK_SAVE_INTERVAL (10 * SECOND)
+#define LEAVE_WAIT SECOND
 
 struct server {
 	struct proxy proxy;
@@ -36,6 +38,8 @@ struct server {
 	atomic_bool failed;
 	unsigned next_worker;
 	msec drain_deadline;
+	bool workers_drain; /* in a fleet, they begin only once the shards have moved */
+	msec leave_deadline;
 };
 
 static const struct proxy_config *latest_settings(const struct server *server)
@@ -117,7 +121,27 @@ static bool begin_serving(struct server *server, const char *cluster, struct rea
 		if (!worker_start(worker, why))
 			return false;
 	}
+	if (server->proxy.fleet)
+		fleet_start(server->proxy.fleet);
 	return server->serving = true;
+}
+
+static void announce_if_ready(void *owner)
+{
+	struct server *server = owner;
+	const char *cluster = server->proxy.principals.items->brokers.cluster_id;
+
+	EACH(cluster_health, server->health.clusters) {
+		if (!cluster_health->ever_reached)
+			return;
+	}
+	if (server->health.draining || (server->proxy.fleet && fleet_unready(server->proxy.fleet)))
+		return;
+	listeners_serve_inherited(server->proxy.listeners);
+	EACH(listener, server->proxy.config->listeners)
+		log_notice("give the apps bootstrap.servers=%s", listener_bootstrap(listener).text);
+	log_notice("cluster %s is reached; ready", cluster);
+	process_tell_status("serving cluster %s", cluster);
 }
 
 static void on_reached(void *owner, int principal, const char *cluster)
@@ -132,15 +156,7 @@ static void on_reached(void *owner, int principal, const char *cluster)
 		return;
 	}
 	listeners_start(server->proxy.listeners, principal);
-	EACH(cluster_health, server->health.clusters) {
-		if (!cluster_health->ever_reached)
-			return;
-	}
-	listeners_serve_inherited(server->proxy.listeners);
-	EACH(listener, server->proxy.config->listeners)
-		log_notice("give the apps bootstrap.servers=%s", listener_bootstrap(listener).text);
-	log_notice("cluster %s is reached; ready", cluster);
-	process_tell_status("serving cluster %s", cluster);
+	announce_if_ready(server);
 }
 
 static void report(void *argument)
@@ -168,20 +184,45 @@ static void save_clock(void *argument)
 
 /* --- Signals --- */
 
-static void check_drained(void *argument)
+static void drain_workers(struct server *server)
 {
-	struct server *server = argument;
-	bool drained = true;
+	server->workers_drain = true;
+	server->drain_deadline = clock_now() + latest_settings(server)->drain_timeout;
+	listeners_stop(server->proxy.listeners);
+	EACH(worker, server->proxy.workers) {
+		if (worker->started)
+			worker_drain(worker);
+	}
+}
+
+static bool have_drained(const struct server *server, msec now)
+{
+	bool drained = server->workers_drain;
 
 	EACH(worker, server->proxy.workers)
 		drained &= worker->drained || !worker->started;
-	if (!drained && clock_now() < server->drain_deadline) {
-		timer_set(&server->drain_check, clock_now() + DRAIN_POLL);
-		return;
-	}
-	if (!drained)
+	if (!drained && now >= server->drain_deadline)
 		log_warning("drain.timeout has passed, and some work is still open");
-	loop_stop(&server->loop);
+	return drained || now >= server->drain_deadline;
+}
+
+/* A member stays in its group to the end, since it needs the map to relay connections. */
+static void check_drained(void *argument)
+{
+	struct server *server = argument;
+	struct fleet *fleet = server->proxy.fleet;
+	msec now = clock_now();
+
+	if (!server->workers_drain &&
+	    (!fleet || !fleet_is_moving_out(fleet, now) || now >= server->drain_deadline))
+		drain_workers(server);
+	if (!server->leave_deadline && have_drained(server, now))
+		server->leave_deadline = now + LEAVE_WAIT;
+	if (server->leave_deadline &&
+	    (!fleet || fleet_leave(fleet) || now >= server->leave_deadline))
+		loop_stop(&server->loop);
+	else
+		timer_set(&server->drain_check, now + DRAIN_POLL);
 }
 
 static void on_stop_signal(evutil_socket_t number, short what, void *argument)
@@ -197,12 +238,9 @@ static void on_stop_signal(evutil_socket_t number, short what, void *argument)
 	process_tell_stopping();
 	server->health.draining = true;
 	server->drain_deadline = clock_now() + latest_settings(server)->drain_timeout;
-	listeners_stop(server->proxy.listeners);
-	EACH(worker, server->proxy.workers) {
-		if (worker->started)
-			worker_drain(worker);
-	}
-	timer_fire_now(&server->drain_check);
+	if (server->proxy.fleet)
+		fleet_drain(server->proxy.fleet);
+	check_drained(server);
 }
 
 static bool reload(struct server *server, struct reason *why)
@@ -214,6 +252,8 @@ static bool reload(struct server *server, struct reason *why)
 	EACH(worker, server->proxy.workers)
 		worker_renew(worker, old);
 	cluster_monitor_renew(&server->monitor);
+	if (server->proxy.fleet)
+		fleet_renew(server->proxy.fleet);
 	listeners_renew(server->proxy.listeners, config_latest(server->proxy.config));
 	process_set_log(config_latest(server->proxy.config));
 	config_unref(old);
@@ -328,6 +368,18 @@ static bool open_admin(struct server *server, struct reason *why)
 	return true;
 }
 
+static bool open_fleet(struct server *server, struct reason *why)
+{
+	struct proxy *proxy = &server->proxy;
+	struct fleet_setup setup = {.config = proxy->config,
+	                            .upstream = upstream_of(proxy->principals.items, proxy->config,
+	                                                    &server->loop, proxy->hasher),
+	                            .joined = announce_if_ready,
+	                            .owner = server};
+
+	return !config_has_fleet(proxy->config) || (proxy->fleet = fleet_new(&setup, why));
+}
+
 static bool run_on_loop(struct server *server, struct reason *why)
 {
 	struct proxy *proxy = &server->proxy;
@@ -350,12 +402,13 @@ static bool run_on_loop(struct server *server, struct reason *why)
 	};
 	cluster_monitor_start(&server->monitor, &server->loop);
 
-	bool ok = init_workers(proxy, why) && open_admin(server, why);
+	bool ok = open_fleet(server, why) && init_workers(proxy, why) && open_admin(server, why);
 	if (ok)
 		serve(server);
 	listeners_stop(proxy->listeners);
 	stop_workers(server);
 	admin_free(server->admin);
+	fleet_free(proxy->fleet);
 	cluster_monitor_stop(&server->monitor);
 	hasher_free(proxy->hasher);
 	EACH(worker, proxy->workers)

@@ -4,6 +4,7 @@
 
 #include "proxy/auth/config_ref.h"
 #include "proxy/config/sni.h"
+#include "proxy/fleet/fleet.h"
 #include "proxy/net/handshake.h"
 #include "proxy/session/session.h"
 
@@ -53,6 +54,7 @@ static int32_t broker_by_name(const struct accepting *accepting)
 static void on_handshake(struct handshake *handshake, enum handshake_result result, const char *why)
 {
 	struct accepting *accepting = CONTAINER_OF(handshake, struct accepting, handshake);
+	struct totals *totals = &accepting->worker->counters.totals;
 
 	if (result != HANDSHAKE_DONE) {
 		LOG_LIMITED(
@@ -60,7 +62,9 @@ static void on_handshake(struct handshake *handshake, enum handshake_result resu
 		    "refusing a connection from %s to listener \"%s\": %s",
 		    address_format(ip_format(&handshake->peer.ip).text, handshake->peer.port).text,
 		    accepting->accepted.listener->section.name, why);
-		accepting->worker->counters.totals.refused_handshakes += result == HANDSHAKE_FAILED;
+		*(listener_is_for_fleet(accepting->accepted.listener)
+		      ? &totals->refused_peers
+		      : &totals->refused_handshakes) += result == HANDSHAKE_FAILED;
 		refuse(accepting);
 		return;
 	}
@@ -83,8 +87,9 @@ static void begin(void *argument)
 void accept_begin(struct worker *worker, const struct accepted_socket *accepted)
 {
 	const struct config *config = config_ref(config_latest(worker->proxy->config));
+	bool is_peer = listener_is_for_fleet(accepted->listener);
 	const struct listener_config *listener =
-	    &config->listeners.items[accepted->listener->index];
+	    is_peer ? accepted->listener : &config->listeners.items[accepted->listener->index];
 	struct accepting *accepting = xcalloc(1, sizeof(*accepting));
 
 	*accepting = (struct accepting){.worker = worker, .accepted = *accepted, .config = config};
@@ -93,7 +98,7 @@ void accept_begin(struct worker *worker, const struct accepted_socket *accepted)
 	    .peer = accepted->peer,
 	    .has_header = ranges_contain(&listener->balancers, &accepted->peer.ip),
 	    .allowed = &listener->allow,
-	    .tls = listener->tls_context,
+	    .tls = is_peer ? worker->proxy->fleet->key.server : listener->tls_context,
 	    .deadline = accepted->time + worker_settings(worker)->login_timeout,
 	    .done = on_handshake,
 	};

@@ -67,6 +67,12 @@ bool dispatch_request(struct request *req, msec now)
 		sasl_server_take(req);
 		return true;
 	}
+	if (home_is_needed(req)) {
+		enum home_route route = home_route(req, now);
+
+		if (route != HOME_IS_HERE)
+			return route == HOME_IS_DONE;
+	}
 	if (key != API_VERSIONS && !join_tenant(req))
 		return false;
 	client_stats_note_request(req->session, &req->header, now);

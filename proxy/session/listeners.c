@@ -302,10 +302,27 @@ void listeners_renew(struct listeners *listeners, const struct config *fresh)
 {
 	pthread_mutex_lock(&listeners->lock);
 	EACH(listener, listeners->all) {
+		if (listener_is_for_fleet(listener->config))
+			continue;
 		copy_ports(listener, &fresh->listeners.items[listener->config->index]);
 		move_ports(listener);
 	}
 	pthread_mutex_unlock(&listeners->lock);
+}
+
+static bool add_listener(struct listeners *listeners, const struct listener_config *settings,
+                         struct reason *why)
+{
+	struct listener *listener = &listeners->all.items[listeners->all.count++];
+
+	*listener = (struct listener){.listeners = listeners, .config = settings};
+	copy_ports(listener, settings);
+	if (!bind_address_resolve(&listener->bind_address, settings->listen.host, why) ||
+	    !bind_port(port_add(listener, ANY_BROKER, settings->listen.port), why))
+		return false;
+	log_notice("listening %son %s", listener_is_for_fleet(settings) ? "for the fleet " : "",
+	           address_format(settings->listen.host, settings->listen.port).text);
+	return true;
 }
 
 struct listeners *listeners_new(struct loop *loop, const struct config *config,
@@ -313,27 +330,22 @@ struct listeners *listeners_new(struct loop *loop, const struct config *config,
                                 struct reason *why)
 {
 	struct listeners *listeners = xcalloc(1, sizeof(*listeners));
+	bool ok = true;
 
 	*listeners = (struct listeners){
 	    .loop = loop, .sockets = sockets, .accepted = accepted, .owner = owner};
 	pthread_mutex_init(&listeners->lock, NULL);
 	timer_init(&listeners->retry, loop, watch_all, listeners);
-	listeners->all.items = xcalloc((size_t)config->listeners.count, sizeof(struct listener));
-	EACH(settings, config->listeners) {
-		struct listener *listener = &listeners->all.items[listeners->all.count++];
-
-		*listener = (struct listener){.listeners = listeners, .config = settings};
-		copy_ports(listener, settings);
-		if (!bind_address_resolve(&listener->bind_address, settings->listen.host, why) ||
-		    !bind_port(port_add(listener, ANY_BROKER, settings->listen.port), why)) {
-			listeners_stop(listeners);
-			listeners_free(listeners);
-			return NULL;
-		}
-		log_notice("listening on %s",
-		           address_format(settings->listen.host, settings->listen.port).text);
-	}
-	return listeners;
+	listeners->all.items =
+	    xcalloc((size_t)config->listeners.count + 1, sizeof(struct listener));
+	EACH(settings, config->listeners)
+		ok = ok && add_listener(listeners, settings, why);
+	if (ok &&
+	    (!config_has_fleet(config) || add_listener(listeners, &config->fleet.listener, why)))
+		return listeners;
+	listeners_stop(listeners);
+	listeners_free(listeners);
+	return NULL;
 }
 
 void listeners_start(struct listeners *listeners, int principal)

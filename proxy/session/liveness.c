@@ -1,8 +1,8 @@
 #include "proxy/session/liveness.h"
 
-#include <assert.h>
 #include <errno.h>
 
+#include "proxy/session/relay.h"
 #include "proxy/session/session.h"
 
 /* A balancer acknowledges the probe itself, and needs this long to pass on the client's reset. */
@@ -30,16 +30,22 @@ static bool close_may_hide(const struct session *session, msec now)
 	       now - liveness->probed_at >= PROBE_LASTS;
 }
 
-static void probe(struct session *session, msec now)
+void liveness_send_probe(struct session *session, msec now)
 {
-	struct liveness *liveness = &session->liveness;
-
-	if (liveness->byte_sent || !close_may_hide(session, now))
+	if (session->liveness.byte_sent)
 		return;
 	output_copy(session->stream.output, (struct span){(const uint8_t[]){0}, 1});
-	liveness->byte_sent = liveness->probing = true;
-	liveness->probed_at = session->stream.last_write = now;
+	session->liveness.byte_sent = true;
+	session->liveness.probed_at = session->stream.last_write = now;
 	timer_set(&session->timer, now + PROBE_POLL);
+}
+
+static void probe(struct session *session, msec now)
+{
+	if (session->liveness.byte_sent || !close_may_hide(session, now))
+		return;
+	liveness_send_probe(session, now);
+	session->liveness.probing = true;
 }
 
 static bool has_unacked(const struct session *session)
@@ -89,8 +95,11 @@ bool liveness_finds_close(struct session *session)
 	struct producer_source *source = session->produce.source;
 	const struct stream *stream = &session->stream;
 
-	if (!source || session->peer_gone)
+	if (session->peer_gone)
 		return false;
+	if (!source)
+		return (session->relay || session->home.waiting_since) && !stream->watching &&
+		       transport_peer_closed(&stream->transport);
 
 	bool may_hide = !stream->watching || stream->readable || source->has_absorbed ||
 	                session->liveness.probing;
@@ -115,26 +124,26 @@ bool liveness_may_answer(struct session *session, msec now)
 	return !session->liveness.probing;
 }
 
-void liveness_send_answer(struct session *session, const struct request *req, msec now)
+void liveness_send_answer(struct session *session, struct buffer *answer, bool answers_write,
+                          msec now)
 {
 	struct liveness *liveness = &session->liveness;
 	struct stream *stream = &session->stream;
 	uint8_t length[sizeof(int32_t)];
 	size_t sent = liveness->byte_sent;
 
-	assert(req == session->requests && req->answer);
-	if (sent && req->answer->len >= PROBED_ANSWER_MAX) {
+	if (sent && answer->len >= PROBED_ANSWER_MAX) {
 		stream->write_error = EMSGSIZE;
 		session_close(session);
 		return;
 	}
 	if (stream_unsent(stream) == 0)
 		stream->last_write = now;
-	store_int32(length, (int32_t)req->answer->len);
+	store_int32(length, (int32_t)answer->len);
 	output_copy(stream->output, (struct span){length + sent, sizeof(length) - sent});
-	output_ref(stream->output, req->answer, buffer_span(req->answer));
+	output_ref(stream->output, answer, buffer_span(answer));
 	liveness->byte_sent = false;
-	liveness->answered_write = req->op;
+	liveness->answered_write = answers_write;
 }
 
 enum tcp_ack liveness_tcp_ack(void *argument, msec now)
@@ -160,15 +169,18 @@ static bool was_reset(const struct stream *stream)
  * A reset counts only after a Produce answer: a client that closes with some other answer unread,
  * such as Metadata, causes a reset too.
  */
+static enum close_kind close_kind_of(const struct session *session)
+{
+	if (session->liveness.answered_write && was_reset(&session->stream))
+		return CLOSE_RESET;
+	return session->liveness.answered_write && has_unacked(session) ? CLOSE_BROKEN
+	                                                                : CLOSE_ORDERLY;
+}
+
 void liveness_end(struct session *session, msec now)
 {
-	enum close_kind close = CLOSE_ORDERLY;
-
-	if (!session->produce.source || session->produce.source->conn->ended)
-		return;
-	if (session->liveness.answered_write && was_reset(&session->stream))
-		close = CLOSE_RESET;
-	else if (session->liveness.answered_write && has_unacked(session))
-		close = CLOSE_BROKEN;
-	producer_source_lose(session->produce.source, close, now);
+	if (session->relay)
+		relay_note_close(session->relay, close_kind_of(session));
+	if (session->produce.source && !session->produce.source->conn->ended)
+		producer_source_lose(session->produce.source, close_kind_of(session), now);
 }

@@ -14,7 +14,6 @@
 #include "proxy/core/retry/history_conn.h"
 
 struct session;
-struct request;
 
 struct liveness {
 	msec pause_began, pause_ended; /* of the latest pause in reading */
@@ -35,11 +34,14 @@ void liveness_note_reading(struct session *session, msec now);
 /* Returns false if the answer to the oldest request, a write, must wait for a probe. */
 MUST_CHECK bool liveness_may_answer(struct session *session, msec now);
 /* Queues the answer, without the byte that a probe may have sent already. */
-void liveness_send_answer(struct session *session, const struct request *req, msec now);
+void liveness_send_answer(struct session *session, struct buffer *answer, bool answers_write,
+                          msec now);
+/* Queues a probe, unless one has been sent for the next answer. */
+void liveness_send_probe(struct session *session, msec now);
 
 /* Whether the client's TCP has acknowledged the last Produce answer. */
 enum tcp_ack liveness_tcp_ack(void *argument, msec now); /* a session */
-/* Tells the session's producer, if it has one, how the connection has ended. */
+/* Tells the session's producer or relay, if it has one, how the connection has ended. */
 void liveness_end(struct session *session, msec now);
 
 #endif

@@ -14,10 +14,14 @@ proxy_libproxy_a_SOURCES += \
 	proxy/session/handlers/produce.c proxy/session/handlers/produce.h \
 	proxy/session/handlers/refusals.c proxy/session/handlers/refusals.h \
 	proxy/session/handlers/txn_backoff.c proxy/session/handlers/txn_backoff.h \
+	proxy/session/handover.c proxy/session/handover.h \
+	proxy/session/hello.c proxy/session/hello.h \
+	proxy/session/home.c proxy/session/home.h \
 	proxy/session/key_reader.c proxy/session/key_reader.h \
 	proxy/session/listeners.c proxy/session/listeners.h \
 	proxy/session/liveness.c proxy/session/liveness.h \
 	proxy/session/proxy.c proxy/session/proxy.h \
+	proxy/session/relay.c proxy/session/relay.h \
 	proxy/session/request.c proxy/session/request.h \
 	proxy/session/sasl_server.c proxy/session/sasl_server.h \
 	proxy/session/session.c proxy/session/session.h \

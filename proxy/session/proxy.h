@@ -15,12 +15,13 @@ struct proxy {
 	struct listeners *listeners;
 	struct journal *journal;   /* may be NULL */
 	struct id_index *id_index; /* may be NULL */
+	struct fleet *fleet;       /* may be NULL */
 	struct instance instance;  /* if the config has links */
 	ARRAY_OF(struct worker) workers;
 	atomic_int_fast64_t connections;
 };
 
-/* The client's home: the one worker that runs its connections, its producer and its links. */
+/* The one worker that runs a client's connections, its producer and its links. */
 struct worker *proxy_home(const struct proxy *proxy, struct span client_key);
 
 #endif

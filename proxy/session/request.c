@@ -46,6 +46,12 @@ struct request *request_new(struct session *session, struct buffer *frame, struc
 	return req;
 }
 
+bool request_has_no_acks(const struct request *req)
+{
+	return req->header.key == API_PRODUCE &&
+	       produce_request_acks(api_dialect(API_PRODUCE, req->header.version), req->body) == 0;
+}
+
 void *request_decode(struct request *req)
 {
 	const struct request_header *header = &req->header;

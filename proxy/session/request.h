@@ -38,6 +38,8 @@ struct request {
 struct request *request_new(struct session *session, struct buffer *frame, struct reason *why);
 void request_free(struct request *req, msec now);
 
+/* Whether it is a Produce request with acks=0. */
+bool request_has_no_acks(const struct request *req);
 /* Sets and returns req->decoded. If the body is malformed, fails the request and returns NULL. */
 void *request_decode(struct request *req);
 /* Charges the arena's growth to memory.limit. Call it before a request starts to wait. */

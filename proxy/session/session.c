@@ -2,10 +2,12 @@
 
 #include <assert.h>
 #include <stdio.h>
+#include <sys/socket.h>
 #include <utlist.h>
 
 #include "proxy/base/log.h"
 #include "proxy/session/dispatch.h"
+#include "proxy/session/relay.h"
 #include "proxy/session/stalls.h"
 
 #define REQUESTS_PER_TURN 256
@@ -30,6 +32,17 @@ struct session_text session_format(const struct session *session)
 void session_wake(void *session)
 {
 	timer_fire_now(&((struct session *)session)->timer);
+}
+
+struct in6_addr session_local_ip(const struct session *session)
+{
+	struct sockaddr_in6 local = {0};
+
+	if (session->hello.is_relayed)
+		return session->hello.local_ip;
+	getsockname(session->stream.transport.fd, (struct sockaddr *)&local,
+	            &(socklen_t){sizeof(local)});
+	return endpoint_of((struct sockaddr *)&local).ip;
 }
 
 struct span session_client_key(const struct session *session, struct span client_id,
@@ -99,6 +112,7 @@ static void detach_from_worker(struct session *session, msec now)
 	liveness_end(session, now);
 	drop_requests(session, now);
 	produce_end(session);
+	relay_end(session, now);
 	assert(session->request_count == 0 && session->forwarder.count == 0);
 	client_stats_leave(session);
 	if (session->tenant)
@@ -151,9 +165,19 @@ static bool is_due(const struct request *req, msec now)
 	       (req->op && produce_op_is_due(req->op, now));
 }
 
-static void charge_copies(struct session *session, size_t copied)
+void session_send(struct session *session, struct buffer *frame, bool answers_write, msec now)
 {
-	copied = MIN(copied, stream_unsent(&session->stream));
+	liveness_send_answer(session, frame, answers_write, now);
+	session->copied_lately += frame->len < OUTPUT_COPIES_BELOW ? frame->len : 0;
+	buffer_unref(frame);
+}
+
+static void charge_copies(struct session *session)
+{
+	size_t copied =
+	    MIN(session->copied_unsent + session->copied_lately, stream_unsent(&session->stream));
+
+	session->copied_lately = 0;
 	if (copied == session->copied_unsent)
 		return;
 	memory_refund(POOL_ANSWERS, session->copied_unsent);
@@ -162,7 +186,6 @@ static void charge_copies(struct session *session, size_t copied)
 
 static void send_answers(struct session *session, msec now)
 {
-	size_t copied = session->copied_unsent;
 	struct request *req;
 
 	while ((req = session->requests) && is_due(req, now)) {
@@ -174,19 +197,20 @@ static void send_answers(struct session *session, msec now)
 			drop_requests(session, now);
 			break;
 		}
-		if (!req->unanswered && !session->peer_gone) {
-			liveness_send_answer(session, req, now);
-			copied += req->answer->len < OUTPUT_COPIES_BELOW ? req->answer->len : 0;
-		}
+		if (!req->unanswered && !session->peer_gone)
+			session_send(session, buffer_ref(req->answer), req->op, now);
 		remove_request(session, req, now);
+		hello_tell_of_move(session, now);
 	}
+	if (!session->requests)
+		hello_tell_of_move(session, now);
 	stream_flush(&session->stream, now);
-	charge_copies(session, copied);
+	charge_copies(session);
 	if (session->stream.write_error)
 		lose_peer(session, now);
 }
 
-static bool is_behind(const struct session *session)
+bool session_is_behind(const struct session *session)
 {
 	size_t unsent = stream_unsent(&session->stream);
 
@@ -196,8 +220,9 @@ static bool is_behind(const struct session *session)
 static bool has_room(const struct session *session)
 {
 	return !session->parked && !session->blocking && !session->rests_until &&
-	       session->request_count < REQUESTS_MAX && !is_behind(session) &&
-	       !forward_is_full(session) && !produce_is_full(session);
+	       session->request_count < REQUESTS_MAX && !session_is_behind(session) &&
+	       !forward_is_full(session) && !produce_is_full(session) &&
+	       !relay_is_full(session->relay);
 }
 
 static bool takes_requests(const struct session *session)
@@ -265,6 +290,8 @@ static void take_requests(struct session *session, msec now)
 			return;
 		if (status == STREAM_END) {
 			end_input(session, now);
+		} else if (status == STREAM_FRAME && session->hello.is_awaited) {
+			hello_take(session, frame, now);
 		} else if (status == STREAM_FRAME && (req = request_new(session, frame, &why))) {
 			begin(session, req, now);
 		} else {
@@ -278,7 +305,8 @@ static void take_requests(struct session *session, msec now)
 
 static bool owes_nothing(const struct session *session)
 {
-	return !session->requests && stream_unsent(&session->stream) == 0;
+	return !session->requests && stream_unsent(&session->stream) == 0 &&
+	       (session->peer_gone || !relay_owes_answers(session->relay));
 }
 
 /* An app with an open transaction keeps its connections until it has committed. */
@@ -331,7 +359,7 @@ static void schedule_next_step(struct session *session, msec now)
 
 	stream_want_input(&session->stream, reading, now);
 	liveness_note_reading(session, now);
-	forward_pace(session, is_behind(session));
+	forward_pace(session, session_is_behind(session));
 	if (!reading)
 		timer_set(&session->timer,
 		          session->rests_until ? session->rests_until : now + PAUSE_POLL);
@@ -372,7 +400,10 @@ static void step(void *argument)
 
 	if (liveness_finds_close(session))
 		lose_peer(session, now);
+	if (session_proxy(session)->fleet)
+		home_step(session, now);
 	take_requests(session, now);
+	relay_step(session->relay, now);
 	forward_retry(session, now);
 	liveness_step(session, now);
 	send_answers(session, now);
@@ -419,6 +450,8 @@ void session_accept(struct worker *worker, const struct accepted_socket *accepte
 	session->peer = accepted->peer;
 	if (accepted->listener->protocol & USES_SASL)
 		sasl_server_begin(session);
+	if (listener_is_for_fleet(accepted->listener))
+		hello_await(session);
 	log_debug("%s is open", session_format(session).text);
 	attach_to_worker(session);
 }

@@ -9,6 +9,8 @@
  *                 +--> the rest: goes to the session's broker (forward.c), ----+
  *                      unchanged or rewritten by a handler
  *
+ * In a fleet, home.c can send all of a session's requests to another instance instead.
+ *
  * Callbacks only change state and wake the session. All reading, writing and freeing happens in
  * step(), in session.c.
  */
@@ -21,6 +23,8 @@
 #include "proxy/session/forward.h"
 #include "proxy/session/handlers/fetch.h"
 #include "proxy/session/handlers/produce.h"
+#include "proxy/session/hello.h"
+#include "proxy/session/home.h"
 #include "proxy/session/liveness.h"
 #include "proxy/session/request.h"
 #include "proxy/session/sasl_server.h"
@@ -55,6 +59,7 @@ struct session {
 	struct stream stream;
 	struct timer timer;   /* runs step() */
 	size_t copied_unsent; /* bytes of small answers in the output, charged to POOL_ANSWERS */
+	size_t copied_lately; /* since the last flush, and not charged yet */
 
 	struct request *requests; /* begun and not yet answered, oldest first */
 	unsigned request_count;
@@ -71,6 +76,9 @@ struct session {
 	struct liveness liveness;
 	struct correlation_tracker correlation;
 	struct client_stats stats;
+	struct home_state home;
+	struct hello_state hello;
+	struct relay *relay; /* or NULL; see relay.h */
 
 	struct session *prev, *next;
 };
@@ -109,6 +117,12 @@ void session_accept_internal(struct tenant *tenant, int fd, int32_t broker);
 /* Takes no more requests. The connection closes once the answers that it owes have been sent. */
 void session_close(struct session *session);
 void session_free(struct session *session);
+/* Queues a frame that belongs to no request of this session. Takes over the reference. */
+void session_send(struct session *session, struct buffer *frame, bool answers_write, msec now);
+/* Whether the client must read its answers before it gets more. */
+bool session_is_behind(const struct session *session);
+/* The address that the client has connected to. */
+struct in6_addr session_local_ip(const struct session *session);
 /* Schedules a step. */
 void session_wake(void *session);
 

@@ -3,6 +3,7 @@
 #include "proxy/cluster/coordinator.h"
 #include "proxy/cluster/coordinator_cache.h"
 #include "proxy/cluster/metadata_cache.h"
+#include "proxy/cluster/partition_request.h"
 #include "proxy/cluster/topic_names.h"
 #include "proxy/session/handlers/produce.h"
 #include "proxy/session/session.h"
@@ -92,6 +93,7 @@ struct tenant *tenant_get(struct worker *worker, struct span name)
 	    .id_index = worker->proxy->id_index,
 	    .counters = &worker->counters,
 	    .client_table = &worker->client_table,
+	    .terms = worker->proxy->fleet ? &worker->terms : NULL,
 	};
 	producer_table_init(&tenant->producers);
 	key_reader_init(tenant);
@@ -145,6 +147,7 @@ void tenant_free(struct tenant *tenant)
 	gate_table_free(&tenant->gates);
 	coordinators_free(&tenant->upstream);
 	coordinator_cache_free(&tenant->upstream);
+	partition_requests_free(&tenant->upstream);
 	topic_names_free(&tenant->upstream);
 	metadata_cache_free(tenant->upstream.metadata_cache);
 	timer_free(&tenant->sweep);

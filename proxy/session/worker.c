@@ -3,13 +3,14 @@
 #include "proxy/auth/config_ref.h"
 #include "proxy/cluster/broker_conn.h"
 #include "proxy/session/accept.h"
+#include "proxy/session/relay.h"
 #include "proxy/session/session.h"
 
 /* A session that is moving belongs to no worker, so all wait until the last one has closed. */
 static void check_drained(void *argument)
 {
 	struct worker *worker = argument;
-	bool drained = worker->proxy->connections == 0;
+	bool drained = worker->proxy->connections == 0 && !worker->closing_relays;
 
 	for (const struct tenant *tenant = worker->tenants; tenant; tenant = tenant->hh.next)
 		drained = drained && !tenant_busy(tenant);
@@ -39,6 +40,8 @@ bool worker_init(struct worker *worker, struct proxy *proxy, struct reason *why)
 	client_table_init(&worker->client_table, worker_settings(worker));
 	config_ref(proxy->config);
 	timer_init(&worker->drain_check, &worker->loop, check_drained, worker);
+	if (proxy->fleet)
+		handover_init(worker);
 	return true;
 }
 
@@ -133,13 +136,20 @@ void worker_renew(struct worker *worker, const struct config *old)
 	loop_post(&worker->loop, on_reload, reload);
 }
 
+/* Links give up on their commits early enough to end their transactions. */
+msec worker_links_deadline(const struct worker *worker)
+{
+	msec timeout = config_latest(worker->proxy->config)->proxy.drain_timeout;
+
+	return clock_now() + timeout - MIN(timeout / 4, 5 * SECOND);
+}
+
 static void on_drain(void *argument)
 {
 	struct worker *worker = argument;
-	msec timeout = config_latest(worker->proxy->config)->proxy.drain_timeout;
 
-	/* Links give up on their commits early enough to end their transactions. */
-	worker->links_deadline = clock_now() + timeout - MIN(timeout / 4, 5 * SECOND);
+	worker->links_deadline = worker_links_deadline(worker);
+	worker->terms.is_draining = true;
 	for (struct tenant *tenant = worker->tenants; tenant; tenant = tenant->hh.next)
 		gate_table_drain(&tenant->gates, worker->links_deadline);
 	accept_cancel_all(worker);
@@ -184,7 +194,9 @@ void worker_free(struct worker *worker)
 	accept_cancel_all(worker);
 	while (worker->sessions)
 		session_free(worker->sessions);
+	relay_free_all_closing(worker);
 	HASH_DESTROY(worker->tenants, tenant_free);
+	handover_free(worker);
 	timer_free(&worker->drain_check);
 	client_table_free(&worker->client_table);
 	counters_free(&worker->counters);

@@ -4,6 +4,7 @@
 
 #include <stdatomic.h>
 
+#include "proxy/session/handover.h"
 #include "proxy/session/proxy.h"
 #include "proxy/session/tenant.h"
 
@@ -18,6 +19,9 @@ struct worker {
 	struct accepting *accepting;
 	msec links_deadline; /* 0 until it drains */
 	struct session *sessions;
+	struct term_table terms; /* this and the next two are used only in a fleet */
+	struct handover handover;
+	struct relay *closing_relays;
 	struct timer drain_check;
 	atomic_bool draining, drained;
 	bool started; /* for the main thread */
@@ -37,6 +41,9 @@ MUST_CHECK bool worker_start(struct worker *worker, struct reason *why);
 struct snapshot *worker_snapshot(struct worker *worker, bool list_clients);
 
 #define DRAIN_POLL ((msec)10)
+
+/* When links that begin to drain now give up waiting for their commits. */
+msec worker_links_deadline(const struct worker *worker);
 
 /* Has some idle connections to brokers closed. May be called on any thread. */
 void worker_free_descriptors(struct worker *worker);

@@ -45,6 +45,11 @@ enum degraded_reason {
 	DEGRADED_LINK_CONTESTED,
 	DEGRADED_LINK_SPLIT,
 	DEGRADED_FORMER_ID,
+	DEGRADED_FLEET_UNREACHABLE,
+	DEGRADED_PEER_UNREACHABLE,
+	DEGRADED_TAKEOVER_INCOMPLETE,
+	DEGRADED_TAKEOVER_LATE,
+	DEGRADED_FLEET_SETTINGS,
 	DEGRADED_COUNT,
 };
 
@@ -75,6 +80,7 @@ struct totals {
 	int64_t failures[2];          /* refused, and abandoned */
 	int64_t retries[ERROR_CODES]; /* see ERROR_CODES for index 0 */
 	int64_t evicted[2];           /* answered records, and unacknowledged ones */
+	int64_t relayed_connections, refused_peers, recovered_records, late_batches;
 	struct histogram write_time, round_trip, commit_time;
 
 	/* Only a snapshot has these. */

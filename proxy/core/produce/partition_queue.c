@@ -82,10 +82,13 @@ static void drop_producer_id(struct partition_queue *queue)
 
 static void next_epoch(struct partition_queue *queue)
 {
+	const struct assigned_id *assigned_id = &queue->context->assigned_id;
+	bool is_assigned = queue->seq.producer_id == assigned_id->producer_id;
+
 	if (queue->seq.producer_id == NO_PRODUCER_ID)
 		return;
 	queue->seq.sequence = 0;
-	if (++queue->seq.epoch == INT16_MAX)
+	if (++queue->seq.epoch >= (is_assigned ? assigned_id->end_epoch : INT16_MAX))
 		drop_producer_id(queue);
 }
 

@@ -40,6 +40,8 @@ struct assigned_id {
 	int64_t producer_id;
 	/* Above the epoch of every queue that was freed, since its sequence is forgotten. */
 	int16_t first_epoch;
+	int16_t
+	    end_epoch; /* in a fleet, the epochs from here on are for the client's later homes */
 };
 
 enum dedup_result {

@@ -41,6 +41,14 @@ static bool route_output(struct partition_write *write, msec now)
 	return write->is_routed = route != ROUTE_LATER;
 }
 
+/* A takeover aborts the last home's transaction, so its outputs have no originals to look for. */
+static bool may_judge(const struct producer *producer, const struct partition_write *write,
+                      msec now)
+{
+	return !producer->setup.may_judge || write->record_set.txn_group ||
+	       producer->setup.may_judge(producer->setup.self, write, now);
+}
+
 static enum dedup_result dedup(void *owner, struct record_set *record_set, msec now)
 {
 	struct partition_write *write =
@@ -49,7 +57,7 @@ static enum dedup_result dedup(void *owner, struct record_set *record_set, msec 
 
 	if (write->deduped)
 		return DEDUP_WRITE;
-	if (!route_output(write, now))
+	if (!route_output(write, now) || !may_judge(owner, write, now))
 		return DEDUP_WAIT;
 	bool judged = history_judge(write->fingerprints, now, absorbed);
 	report_absorbed(owner, write->fingerprints, absorbed);

@@ -74,6 +74,8 @@ void producer_source_lose(struct producer_source *source, enum close_kind close,
 	history_conn_end(conn, close, now);
 	if (conn->close == CLOSE_ORDERLY)
 		journal_codec_append_orderly_close(source->producer, conn, now);
+	else
+		source->producer->failed_at = now;
 }
 
 void producer_source_set_close_may_hide(struct producer_source *source, bool may_hide)

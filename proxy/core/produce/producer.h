@@ -50,6 +50,8 @@ struct producer_setup {
 	struct journal *journal;   /* may be NULL */
 	struct id_index *id_index; /* if a topic has message.id */
 	struct shedder *shedder;   /* may be NULL */
+	/* False while the history may lack what the client's last home wrote. May be NULL. */
+	bool (*may_judge)(void *self, const struct partition_write *write, msec now);
 };
 
 struct producer {
@@ -61,6 +63,7 @@ struct producer {
 	struct produce_op *ops; /* oldest first */
 	size_t backlog;         /* the memory that they take */
 	unsigned sources;
+	msec failed_at; /* when a connection last ended other than in good order; or 0 */
 
 	/* These belong to the shedder. */
 	bool is_stuck; /* it had a stuck queue at the shedder's last step */

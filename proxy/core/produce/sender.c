@@ -194,6 +194,9 @@ static bool check_producer_id(struct sender *sender, const struct partition_queu
 	if (!sender->io->topic_id || !partition_queue_takes_new_id(queue) ||
 	    partition_queue_needs_producer_id(queue))
 		return true;
+	/* An ID that the sender never asked for comes from a claim, which was just read. */
+	if (!*sender->older_topic.tp.topic)
+		sender->older_topic = (struct known_topic){queue->tp, queue->topic_id};
 	if (!sender->io->topic_id(sender->io_self, &sender->older_topic.tp, 0, false, &id))
 		return false;
 	if (!uuid_equal(id, sender->older_topic.id))
@@ -289,6 +292,11 @@ static void route(struct sender *sender, struct partition_queue *queue, msec now
 	}
 }
 
+static bool may_send(const struct sender *sender, msec now)
+{
+	return !sender->io->may_send || sender->io->may_send(sender->io_self, now);
+}
+
 static void examine(struct sender *sender, struct partition_queue *queue, msec now)
 {
 	assert(queue->list == &sender->ready);
@@ -301,7 +309,7 @@ static void examine(struct sender *sender, struct partition_queue *queue, msec n
 		return;
 	}
 
-	bool sendable = partition_queue_dedup(queue, now);
+	bool sendable = may_send(sender, now) && partition_queue_dedup(queue, now);
 	if (!partition_queue_has_work(queue)) {
 		sender_move_to_idle(sender, queue, now);
 	} else if (!sendable) {
@@ -327,7 +335,8 @@ static void dispatch(struct sender *sender, struct destination *destination, mse
 		struct partition_queue *queue = destination->waiting;
 
 		partition_queue_expire(queue, now);
-		if (!check_topic_id(sender, queue) || !partition_queue_dedup(queue, now) ||
+		if (!may_send(sender, now) || !check_topic_id(sender, queue) ||
+		    !partition_queue_dedup(queue, now) ||
 		    partition_queue_txn_group(queue) != destination->txn_group) {
 			sender_move(sender, queue, &sender->ready);
 		} else if (!check_producer_id(sender, queue)) {
@@ -365,6 +374,14 @@ void sender_wake_delayed(struct sender *sender)
 {
 	sender->awaits_metadata = false;
 	wake(sender, NEVER);
+}
+
+void sender_wake_queue(struct sender *sender, const struct topic_partition *tp)
+{
+	struct partition_queue *queue = sender_find_queue(sender, tp);
+
+	if (queue && queue->list == &sender->delayed)
+		sender_move(sender, queue, &sender->ready);
 }
 
 static msec next_step(const struct sender *sender)
@@ -526,16 +543,27 @@ void sender_set_log_end(struct sender *sender, const struct topic_partition *tp,
 		partition_queue_set_log_end(queue, log_end, now);
 }
 
+static void assign(struct sender *sender, struct assigned_id assigned_id)
+{
+	partition_queue_context_drop_id(&sender->context);
+	sender->context.assigned_id = assigned_id;
+	sender->wants_producer_id = false;
+	sender->id_withheld_since = 0;
+	sender_wake_delayed(sender);
+}
+
 bool sender_set_producer_id(struct sender *sender, int64_t producer_id)
 {
 	if (!producer_ids_reserve(sender->context.producer_ids, producer_id))
 		return false;
-	partition_queue_context_drop_id(&sender->context);
-	sender->context.assigned_id = (struct assigned_id){.producer_id = producer_id};
-	sender->wants_producer_id = false;
-	sender->id_withheld_since = 0;
-	sender_wake_delayed(sender);
+	assign(sender, (struct assigned_id){.producer_id = producer_id, .end_epoch = INT16_MAX});
 	return true;
+}
+
+void sender_set_epochs(struct sender *sender, struct assigned_id assigned_id)
+{
+	producer_ids_ref(sender->context.producer_ids, assigned_id.producer_id);
+	assign(sender, assigned_id);
 }
 
 void sender_note_id_withheld(struct sender *sender, msec now)

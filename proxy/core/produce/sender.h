@@ -62,6 +62,8 @@ struct sender_io {
 	                   bool *confirmed);
 	/* Drops a broker's round, and every reference to its batches. For sender_withdraw(). */
 	void (*disconnect)(void *self, int32_t broker);
+	/* False while another instance may have become the client's home. May be NULL. */
+	bool (*may_send)(void *self, msec now);
 };
 
 /* What the senders of one principal on one thread share. It is empty when zeroed. */
@@ -135,12 +137,16 @@ void sender_set_log_end(struct sender *sender, const struct topic_partition *tp,
                         msec now);
 /* False if another sender uses that ID, so that this one still wants one. */
 bool sender_set_producer_id(struct sender *sender, int64_t producer_id);
+/* Gives it a range of epochs of a producer ID, whose other epochs others may use. */
+void sender_set_epochs(struct sender *sender, struct assigned_id assigned_id);
 /* A broker has no producer ID to give yet. If that lasts, records are written without one. */
 void sender_note_id_withheld(struct sender *sender, msec now);
 /* The cluster will not give a producer ID: fails the record sets that wait for one. */
 void sender_refuse(struct sender *sender, int16_t error, msec now);
 /* Makes all delayed queues ready, for example because leaders have changed. */
 void sender_wake_delayed(struct sender *sender);
+/* The same for one partition, if it has a queue. */
+void sender_wake_queue(struct sender *sender, const struct topic_partition *tp);
 
 /* Does all that can be done now. Returns when to call it again if nothing else happens. */
 msec sender_step(struct sender *sender, msec now);
@@ -165,5 +171,7 @@ void sender_visit_stuck(struct sender *sender, msec now,
  */
 void sender_withdraw(struct sender *sender, struct partition_queue *queue,
                      struct record_set *record_set, const struct outcome *outcome, msec now);
+/* Does that to all record sets whose clients can retry them. */
+void sender_withdraw_all(struct sender *sender, const struct outcome *outcome, msec now);
 
 #endif

@@ -64,3 +64,22 @@ void sender_withdraw(struct sender *sender, struct partition_queue *queue,
 	if (!partition_queue_has_work(queue))
 		sender_move_to_idle(sender, queue, now);
 }
+
+static struct record_set *first_with_answer(const struct partition_queue *queue)
+{
+	struct record_set *record_set = queue->inflight.record_sets;
+
+	if (record_set && record_set->has_answer && !record_set->txn_group)
+		return record_set;
+	for (record_set = queue->unsent; record_set && !record_set->has_answer;)
+		record_set = record_set->next;
+	return record_set;
+}
+
+void sender_withdraw_all(struct sender *sender, const struct outcome *outcome, msec now)
+{
+	for (struct partition_queue *queue = sender->queues; queue; queue = queue->hh.next) {
+		for (struct record_set *record_set; (record_set = first_with_answer(queue));)
+			sender_withdraw(sender, queue, record_set, outcome, now);
+	}
+}

@@ -6,7 +6,6 @@
 #include "proxy/core/record/heap_size.h"
 #include "proxy/core/retry/key_check.h"
 
-#define CLOCK_TOLERANCE (10 * MINUTE)
 #define RECONNECT_LASTS SECOND
 #define INDEX_IDLE (10 * SECOND)
 /* An entry is charged for its place in the indexes from the start, so that a lookup always fits. */

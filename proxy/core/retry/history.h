@@ -21,6 +21,8 @@
 
 /* librdkafka's queue holds 100,000 records by default, and all of them can be in doubt. */
 #define ANSWERED_PER_CONN 131072
+/* A timestamp that is further from the proxy's clock is one that the app has made up. */
+#define CLOCK_TOLERANCE (10 * MINUTE)
 
 struct key_check;
 

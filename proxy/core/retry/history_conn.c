@@ -77,10 +77,9 @@ bool history_conn_is_other_producer(const struct history_conn *conn, const struc
 
 /* --- Closes --- */
 
-static int recent_closes(const struct history_conn *conn, msec now)
+static int recent_closes(const struct history *history, enum close_kind close, msec now)
 {
-	const struct history *history = conn->history;
-	const struct closes *closes = &history->closes[conn->close];
+	const struct closes *closes = &history->closes[close];
 
 	return now - closes->last < history->histories->window ? closes->count : 0;
 }
@@ -92,7 +91,8 @@ static void count_close(struct history_conn *conn, msec now)
 
 	if (conn->opened < closes->last || conn->last_request == 0)
 		return;
-	*closes = (struct closes){MIN(recent_closes(conn, now), CLOSES_OF_ONE_PROCESS) + 1, now};
+	*closes = (struct closes){
+	    MIN(recent_closes(conn->history, conn->close, now), CLOSES_OF_ONE_PROCESS) + 1, now};
 	conn->awaits_retry = true;
 }
 
@@ -111,7 +111,13 @@ void history_conn_end(struct history_conn *conn, enum close_kind close, msec now
 bool history_conn_is_pooled(const struct history_conn *conn, msec now)
 {
 	return conn->close != CLOSE_BROKEN && conn->last_request - conn->opened < SHORT_LIVED &&
-	       recent_closes(conn, now) > CLOSES_OF_ONE_PROCESS;
+	       recent_closes(conn->history, conn->close, now) > CLOSES_OF_ONE_PROCESS;
+}
+
+bool history_is_pool(const struct history *history, msec now)
+{
+	return MAX(recent_closes(history, CLOSE_ORDERLY, now),
+	           recent_closes(history, CLOSE_RESET, now)) > CLOSES_OF_ONE_PROCESS;
 }
 
 void history_conn_note_retry(struct history_conn *conn)

@@ -131,6 +131,8 @@ bool history_conn_is_other_producer(const struct history_conn *conn,
                                     const struct history_conn *old);
 /* Whether the client is many short-lived processes, which all end as this connection did. */
 bool history_conn_is_pooled(const struct history_conn *conn, msec now);
+/* The same for a client that has lately closed its connections in either way. */
+bool history_is_pool(const struct history *history, msec now);
 /* A retry has followed the connection, whose close is then no sign of such processes. */
 void history_conn_note_retry(struct history_conn *conn);
 

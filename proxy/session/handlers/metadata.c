@@ -1,7 +1,5 @@
 #include "proxy/session/handlers/metadata.h"
 
-#include <sys/socket.h>
-
 #include "protocol/messages/admin.h"
 #include "protocol/messages/share.h"
 #include "proxy/cluster/coordinator_cache.h"
@@ -31,16 +29,13 @@ static const char *const address_settings[] = {
 static const char *advertised_host(struct session *session)
 {
 	const struct listener_config *listener = session->listener;
-	struct sockaddr_in6 local = {0};
-	socklen_t len = sizeof(local);
 
 	if (listener->advertised_host)
 		return listener->advertised_host;
 	if (!listener->wildcard)
 		return listener->listen.host;
-	getsockname(session->stream.transport.fd, (struct sockaddr *)&local, &len);
-	struct endpoint endpoint = endpoint_of((struct sockaddr *)&local);
-	session->local_host = ip_format(&endpoint.ip);
+	struct in6_addr ip = session_local_ip(session);
+	session->local_host = ip_format(&ip);
 	return session->local_host.text;
 }
 

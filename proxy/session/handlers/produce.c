@@ -21,8 +21,12 @@ bool produce_is_full(const struct session *session)
 
 void produce_end(struct session *session)
 {
-	if (session->produce.source)
-		producer_source_close(session->produce.source);
+	struct producer_source *source = session->produce.source;
+
+	if (source && session_proxy(session)->fleet)
+		producer_io_wake(source->producer);
+	if (source)
+		producer_source_close(source);
 	free((void *)session->produce.client_id.data);
 	session->produce.source = NULL;
 	session->produce.client_id = (struct span){0};
@@ -117,7 +121,7 @@ static bool bind_producer(struct request *req, msec now)
 	}
 	struct producer_source_setup setup = {
 	    .listener = session->listener,
-	    .id = session->id,
+	    .id = home_connection_id(session),
 	    .opened = session->opened,
 	    .wake = session_wake,
 	    .owner = session,
@@ -253,12 +257,18 @@ static bool within_caps(struct request *req, const struct produce_request *reque
 
 static bool take(struct request *req, struct produce_request *request, msec now)
 {
+	bool passes_through = has_own_producer_id(request);
+	enum home_route route =
+	    passes_through || home_is_needed(req) ? HOME_IS_HERE : home_route(req, now);
+
+	if (route != HOME_IS_HERE)
+		return route == HOME_IS_DONE;
 	client_stats_note_produce(req->session, request);
 	gate_table_note_write(&req->session->tenant->gates, &req->session->peer.ip,
 	                      req->header.client_id, request);
 	if (req->session->state != SESSION_OPEN && request->acks != 0) {
 		req->unanswered = true;
-	} else if (has_own_producer_id(request)) {
+	} else if (passes_through) {
 		pass_through(req, request);
 	} else if (within_caps(req, request)) {
 		if (!bind_producer(req, now))

@@ -1,0 +1,154 @@
+#include "proxy/session/hello.h"
+
+#include "proxy/auth/users.h"
+#include "proxy/base/log.h"
+#include "proxy/session/session.h"
+
+#define HELLO_MAX (32 * KIB)
+
+static struct uuid as_bytes(struct in6_addr ip)
+{
+	struct uuid bytes;
+
+	memcpy(&bytes, &ip, sizeof(bytes));
+	return bytes;
+}
+
+void hello_write(const struct session *session, msec now, struct sink *out)
+{
+	const struct login *login = &session->login;
+	struct hello hello = {
+	    .listener = span_of(session->listener->section.name),
+	    .broker = session->broker,
+	    .ip = as_bytes(session->peer.ip),
+	    .local_ip = as_bytes(session_local_ip(session)),
+	    .port = session->peer.port,
+	    .age_ms = now - session->opened,
+	    .counts_on = session->correlation.seen.counts_on,
+	    .first_correlation_id = session->correlation.seen.first,
+	};
+
+	if (login->user) {
+		hello.user = span_of(login->user);
+		hello.password = span_of(login->password);
+		hello.login_age_ms = now - login->accepted_at;
+	}
+	fleet_message_write(&hello_schema, &hello, out);
+}
+
+void hello_await(struct session *session)
+{
+	session->hello.is_awaited = true;
+	session->stream.limits.max_frame = HELLO_MAX;
+}
+
+static void send_signal(struct session *session, enum relay_signal signal, msec now)
+{
+	struct buffer *frame = must(buffer_new(POOL_ANSWERS, 1));
+
+	*frame->data = (uint8_t)signal;
+	session_send(session, frame, session->liveness.answered_write, now);
+}
+
+static const struct listener_config *find_listener(const struct config *config,
+                                                   const struct hello *hello, struct reason *why)
+{
+	EACH(listener, config->listeners) {
+		if (!span_equal(span_of(listener->section.name), hello->listener))
+			continue;
+		if (!listener->passthrough == !hello->user.data &&
+		    !hello->user.data == !hello->password.data && hello->user.len <= USER_NAME_MAX)
+			return listener;
+		fail(why, "its listener \"%s\" has another sasl.passthrough",
+		     listener->section.name);
+		return NULL;
+	}
+	fail(why, "it comes from listener \"%.*s\", which this instance lacks",
+	     SPAN_ARGS(hello->listener));
+	return NULL;
+}
+
+static msec moment_before(msec now, int64_t age)
+{
+	return now - MAX(MIN(age, now - 1), 0);
+}
+
+static void become_client(struct session *session, const struct listener_config *listener,
+                          const struct hello *hello, msec now)
+{
+	session->listener = listener;
+	session->principal = &session_proxy(session)->principals.items[listener->principal];
+	session->broker = MAX(hello->broker, ANY_BROKER);
+	session->opened = moment_before(now, hello->age_ms);
+	session->peer.port = (uint16_t)hello->port;
+	memcpy(&session->peer.ip, &hello->ip, sizeof(hello->ip));
+	memcpy(&session->hello.local_ip, &hello->local_ip, sizeof(hello->local_ip));
+	session->correlation = (struct correlation_tracker){
+	    .seen = {hello->counts_on, session->broker, hello->first_correlation_id},
+	    .has_first = true};
+	if (hello->user.data)
+		session->login =
+		    (struct login){.user = xspandup(hello->user),
+		                   .password = xspandup(hello->password),
+		                   .accepted_at = moment_before(now, hello->login_age_ms)};
+	session->stream.limits.max_frame = (size_t)session_settings(session)->request_max_bytes;
+}
+
+static bool has_shard(struct session *session)
+{
+	const struct shard_view *shard = home_shard_view(session);
+
+	return shard && (shard->role == SHARD_HOME || shard->role == SHARD_DRAINING);
+}
+
+static void refuse(struct session *session, const char *why)
+{
+	log_warning("closing %s to the fleet's port: %s", session_format(session).text, why);
+	session_totals(session)->refused_peers++;
+	session_close(session);
+}
+
+void hello_take(struct session *session, struct buffer *frame, msec now)
+{
+	const struct listener_config *listener = NULL;
+	struct hello hello;
+	struct reason why;
+
+	if (fleet_message_read(&hello_schema, buffer_span(frame), NULL, &hello, &why) &&
+	    (listener = find_listener(session_config(session), &hello, &why)))
+		become_client(session, listener, &hello, now);
+	explicit_bzero(frame->data, frame->len);
+	buffer_unref(frame);
+	if (!listener) {
+		refuse(session, why.text);
+		return;
+	}
+	session->hello.is_awaited = false;
+	session->hello.is_relayed = has_shard(session);
+	send_signal(session, session->hello.is_relayed ? RELAY_ACCEPTED : RELAY_MOVED, now);
+	if (!session->hello.is_relayed)
+		session_close(session);
+}
+
+void hello_step(struct session *session, msec now)
+{
+	msec deadline = session->opened + session_settings(session)->login_timeout;
+
+	if (!session->hello.is_awaited || session->state != SESSION_OPEN)
+		return;
+	if (now < deadline)
+		timer_set(&session->timer, deadline);
+	else
+		refuse(session, "it has not said within login.timeout whose connection it relays");
+}
+
+void hello_tell_of_move(struct session *session, msec now)
+{
+	struct hello_state *hello = &session->hello;
+
+	if (!hello->is_relayed || hello->told_of_move || session->liveness.byte_sent ||
+	    session->state == SESSION_LINGERING || has_shard(session))
+		return;
+	hello->told_of_move = true;
+	send_signal(session, RELAY_MOVED, now);
+}
