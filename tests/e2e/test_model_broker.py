@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import random
 import subprocess
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pytest
 
@@ -18,6 +18,7 @@ SERVE = "tests/sim/kafka/serve"
 MAX_MESSAGE_BYTES = 2000
 SESSION_MS = 120_000
 REBALANCING, MEMBER_ID_REQUIRED = 27, 79
+DESCRIBE_PRODUCERS = 61
 SEEDS = [*range(1, 4), *(pytest.param(seed, marks=pytest.mark.long) for seed in range(4, 31))]
 
 
@@ -130,6 +131,51 @@ def test_the_model_keeps_its_log_as_kafka_does(cluster, compare, seed):
 
     assert {error for (error, _, _), _, _ in answers} >= {0, 45, 47}
     assert any(append_time > 0 for (_, _, append_time), _, _ in answers), "no repeat was recognised"
+
+
+# --- What a fleet asks ---
+
+
+def describe_producers(connection, topic, partition):
+    request = Writer(flexible=True).count(1).string(topic).count(1).int32(partition).tags().tags()
+    answer = connection.call(DESCRIBE_PRODUCERS, 0, request)
+
+    def producer():
+        # Its ID, epoch, last sequence and last timestamp; then two fields of transactions.
+        state = answer.int64(), answer.int32(), answer.int32(), answer.int64()
+        return *state, answer.int32(), answer.int64(), answer.uvarint()
+
+    answer.int32()
+    error, _ = api.skip_to_partition(answer).int16(), answer.nullable_string()
+    return error, sorted(answer.array(producer))
+
+
+def offset_at(connection, topic, timestamp):
+    request = api.one_partition(Writer().int32(old_api.CONSUMER), topic, 0).int64(timestamp)
+    answer = api.skip_to_partition(connection.call(Api.LIST_OFFSETS, 1, request))
+    return answer.int16(), answer.int64(), answer.int64()  # error, timestamp and offset
+
+
+def takeover_script(connect, topic, rng, now):
+    connection, stored = connect(), []
+    yield "create", api.create_topic(connection, topic, [[1]], {})
+    for _ in range(60):
+        batch = some_batch(rng, now, stored)
+        records = [replace(r, timestamp=r.timestamp - rng.randrange(99)) for r in batch.records]
+        batch = replace(batch, records=records)
+        if produce(connection, topic, batch.encode(), 0)[0] == 0 and batch not in stored:
+            stored.append(batch)
+        yield "producers", describe_producers(connection, topic, rng.choices([0, 7], [9, 1])[0])
+        yield "offset", offset_at(connection, topic, now - rng.choice([-1, rng.randrange(300)]))
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_the_model_answers_a_new_home_as_kafka_does(cluster, compare, seed):
+    answers = compare(takeover_script, seed, lambda topic: cluster.leader(topic).direct)
+
+    assert ("create", api.Error.TOPIC_ALREADY_EXISTS) in answers
+    assert any(kind == "producers" and len(found[1]) == 2 for kind, found in answers)
+    assert {found[2] >= 0 for kind, found in answers if kind == "offset"} == {False, True}
 
 
 # --- Groups ---

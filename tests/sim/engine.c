@@ -7,7 +7,7 @@
 
 /* How long after the last fault everything must have settled. */
 #define SETTLING_TIME (3 * MINUTE)
-#define ACTIONS_MAX 65536
+#define ACTIONS_MAX (1 << 22)
 
 struct action {
 	msec at;

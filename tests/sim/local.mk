@@ -9,6 +9,7 @@ SIM_FILES = \
 	tests/sim/kafka/metadata.c \
 	tests/sim/kafka/offsets.c \
 	tests/sim/kafka/produce.c \
+	tests/sim/kafka/replicas.c \
 	tests/sim/system/event.c \
 	tests/sim/system/files.c \
 	tests/sim/system/heap.c \

@@ -191,3 +191,9 @@ void kafka_init(void)
 		kafka_start_broker(&kafka.brokers[id]);
 	}
 }
+
+void kafka_serve_fleets(void)
+{
+	kafka.handlers[API_CREATE_TOPICS] = kafka_handle_create_topics;
+	kafka.handlers[KAFKA_DESCRIBE_PRODUCERS] = kafka_handle_describe_producers;
+}

@@ -6,6 +6,20 @@
 
 #include "tests/sim/kafka/kafka.h"
 
+#define INFLATED_MAX (64 * MIB)
+
+/* The batch that holds the offset, or NULL. Most readers are near the end. */
+static const struct stored_batch *batch_at(const struct kafka_partition *partition, int64_t offset)
+{
+	const struct stored_batch *batch = partition->batches;
+
+	if (!batch || offset >= partition->end)
+		return NULL;
+	for (batch = batch->prev; batch != partition->batches && batch->offset > offset;)
+		batch = batch->prev;
+	return batch;
+}
+
 /* The first batch of an answer comes whole, whatever the limits. Others are left out, never cut. */
 static struct span read_batches(struct kafka_request *request,
                                 const struct kafka_partition *partition,
@@ -13,11 +27,11 @@ static struct span read_batches(struct kafka_request *request,
 {
 	size_t all = (size_t)((const struct fetch_request *)request->decoded)->max_bytes;
 	size_t room = MIN((size_t)asked->max_bytes, all - MIN(all, *total)), len = 0;
-	const struct stored_batch *first = partition->batches, *end;
+	int64_t visible = kafka_high_watermark(partition);
+	const struct stored_batch *first = batch_at(partition, asked->offset), *end;
 
-	while (first && first->end <= asked->offset)
-		first = first->next;
-	for (end = first; end && (len + end->bytes.len <= room || *total + len == 0);
+	for (end = first;
+	     end && end->end <= visible && (len + end->bytes.len <= room || *total + len == 0);
 	     end = end->next)
 		len += end->bytes.len;
 
@@ -55,7 +69,7 @@ static bool has_news(const struct kafka_request *request)
 			const struct kafka_partition *partition =
 			    partition_to_read(request, topic->name, asked, &error);
 
-			if (!partition || asked->offset < partition->end)
+			if (!partition || asked->offset < kafka_high_watermark(partition))
 				return true;
 		}
 	}
@@ -71,7 +85,8 @@ static struct fetched_partition fetch(struct kafka_request *request, struct span
 	    partition_to_read(request, topic, asked, &fetched.error);
 
 	if (partition) {
-		fetched.high_watermark = fetched.last_stable_offset = partition->end;
+		fetched.high_watermark = fetched.last_stable_offset =
+		    kafka_high_watermark(partition);
 		fetched.log_start_offset = partition->start;
 		fetched.records = read_batches(request, partition, asked, total);
 	}
@@ -129,16 +144,43 @@ void kafka_handle_fetch(struct kafka_request *request)
 	schedule(deadline_of(request), answer_due_fetches, NULL);
 }
 
-/* A search by time goes by whole batches. */
-static int64_t offset_at(const struct kafka_partition *partition, int64_t timestamp)
+/* Finds the batch's first record that is at least as late. */
+static void search_batch(const struct stored_batch *stored, int64_t timestamp, int64_t start,
+                         struct listed_offset *found)
 {
-	const struct stored_batch *batch = partition->batches;
+	struct cursor in = cursor_over(stored->bytes);
+	struct batch_reader reader = {0};
+	struct record record;
+	struct batch batch;
+	bool readable =
+	    batch_read(&in, &batch) && batch_reader_open(&reader, &batch, INFLATED_MAX) == INFLATED;
+
+	while (readable && found->offset < 0 && batch_reader_next(&reader, &record)) {
+		if (record.timestamp < timestamp || record.offset < start)
+			continue;
+		found->timestamp = record.timestamp;
+		found->offset = record.offset;
+	}
+	batch_reader_close(&reader);
+}
+
+/* A new leader names no end until its high watermark has reached that of the old one for sure. */
+static void find_offset(const struct kafka_partition *partition, int64_t timestamp,
+                        struct listed_offset *found)
+{
+	int64_t visible = kafka_high_watermark(partition);
 
 	if (timestamp < 0)
-		return timestamp == EARLIEST_OFFSET ? partition->start : partition->end;
-	while (batch && (batch->max_timestamp < timestamp || batch->end <= partition->start))
-		batch = batch->next;
-	return batch ? MAX(batch->offset, partition->start) : -1;
+		found->offset = timestamp == EARLIEST_OFFSET ? partition->start : visible;
+	for (const struct stored_batch *batch = partition->batches;
+	     batch && batch->end <= visible && found->offset < 0; batch = batch->next) {
+		if (batch->max_timestamp >= timestamp)
+			search_batch(batch, timestamp, partition->start, found);
+	}
+	if (visible < partition->epoch_start && (timestamp == LATEST_OFFSET || found->offset < 0)) {
+		found->error = ERR_OFFSET_NOT_AVAILABLE;
+		found->offset = -1;
+	}
 }
 
 void kafka_handle_list_offsets(struct kafka_request *request)
@@ -157,7 +199,7 @@ void kafka_handle_list_offsets(struct kafka_request *request)
 			    kafka_led_partition(request, topic->name, query->index, &found.error);
 
 			if (partition)
-				found.offset = offset_at(partition, query->timestamp);
+				find_offset(partition, query->timestamp, &found);
 			APPEND(listed.partitions) = found;
 		}
 		APPEND(response.topics) = listed;

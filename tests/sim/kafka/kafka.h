@@ -3,8 +3,9 @@
  * fail as a real one does. tests/e2e/test_model_broker.py plays the same scripts to both.
  *
  *    broker.c    connections, and the faults that strike them
- *    metadata.c  ApiVersions and Metadata; topics
- *    produce.c   Produce and InitProducerId, with the rules for sequences
+ *    metadata.c  ApiVersions, Metadata and CreateTopics; topics
+ *    produce.c   Produce, InitProducerId and DescribeProducers, with the rules for sequences
+ *    replicas.c  the high watermark, and changes of leader
  *    fetch.c     Fetch and ListOffsets
  */
 #ifndef TESTS_SIM_KAFKA_KAFKA_H
@@ -21,10 +22,12 @@
 /* For the proxy's config file. */
 #define KAFKA_CLUSTER_SECTION "[cluster]\nbootstrap.servers = 10.2.0.1:9092, 10.2.0.2:9092\n"
 #define NO_BROKER (-1)
+#define KAFKA_DESCRIBE_PRODUCERS 61
 
 struct stored_batch {
 	struct span bytes;
 	int64_t offset, end, max_timestamp;
+	msec replicated_at;
 	struct stored_batch *prev, *next;
 };
 
@@ -34,8 +37,11 @@ struct kafka_partition {
 	int leader;
 	bool lacks_replicas; /* fewer than min.insync.replicas are in sync */
 	msec denied_until;   /* an ACL refuses writes */
-	int64_t start, end;
+	msec followers_stalled_until;
+	int32_t leader_epoch;
+	int64_t start, end, epoch_start;
 	struct stored_batch *batches;
+	struct stored_batch *unreplicated; /* the first above the high watermark, or NULL */
 	struct producer_state *producers;
 };
 
@@ -64,6 +70,7 @@ struct kafka_request {
 	void *decoded;
 	struct arena arena; /* for the response too */
 	msec arrived;
+	struct open_write *write;          /* of a Produce */
 	struct kafka_request *prev, *next; /* for the handler that keeps it */
 };
 
@@ -86,6 +93,7 @@ struct kafka {
 	void (*handlers[API_KEY_COUNT])(struct kafka_request *request);
 	bool has_topic_ids, denies_reads;
 	size_t request_max_bytes;
+	msec replication_time; /* at most, unless followers stall; with 0 there is no tail */
 	/* Percentages, while the faults last. */
 	int connection_fault_rate, error_rate;
 
@@ -93,13 +101,15 @@ struct kafka {
 	struct kafka_topic *topics;
 	int topics_made;
 	int64_t last_producer_id;
-	struct kafka_request *waiting_fetches;
+	struct kafka_request *waiting_fetches, *waiting_writes;
 };
 
 extern struct kafka kafka;
 
 /* broker.c */
 void kafka_init(void);
+/* Adds the handlers that only a fleet needs: CreateTopics and DescribeProducers. */
+void kafka_serve_fleets(void);
 void kafka_start_broker(void *argument);
 void kafka_stop_broker(struct kafka_broker *broker);
 /* Each frees the request. The second closes its connection if `closes`. */
@@ -123,14 +133,27 @@ struct kafka_partition *kafka_led_partition(const struct kafka_request *request,
                                             int32_t index, int16_t *error);
 void kafka_handle_api_versions(struct kafka_request *request);
 void kafka_handle_metadata(struct kafka_request *request);
+void kafka_handle_create_topics(struct kafka_request *request);
 
 /* produce.c */
 /* Appends a batch as a client that bypasses the proxy would. Returns its error. */
 int16_t kafka_append(struct kafka_partition *partition, struct span batch);
 /* What a restart of its leader does to the state of the partition's producers. */
 void kafka_forget_producers(struct kafka_partition *partition);
+/* Makes that state anew from the log. */
+void kafka_rebuild_producers(struct kafka_partition *partition);
+/* Answers the writes that no longer wait for replicas. */
+void kafka_wake_writes(void);
 void kafka_handle_produce(struct kafka_request *request);
 void kafka_handle_init_producer_id(struct kafka_request *request);
+void kafka_handle_describe_producers(struct kafka_request *request);
+
+/* replicas.c */
+int64_t kafka_high_watermark(const struct kafka_partition *partition);
+/* For the batch that has just been appended. */
+void kafka_replicate(struct kafka_partition *partition, struct stored_batch *batch);
+/* A clean election; `leader` may be NO_BROKER. Returns how many records of the tail are lost. */
+int64_t kafka_elect(struct kafka_partition *partition, int leader);
 
 /* fetch.c */
 void kafka_handle_fetch(struct kafka_request *request);

@@ -2,9 +2,12 @@
 #include <utlist.h>
 
 #include "protocol/messages/fetch.h"
+#include "protocol/messages/topics.h"
 #include "tests/sim/kafka/kafka.h"
 
 #define MAX_MESSAGE_BYTES 1048588
+#define KAFKA_TOPIC_ALREADY_EXISTS 36
+#define KAFKA_INVALID_PARTITIONS 37
 
 struct socket_name kafka_address(int broker)
 {
@@ -98,6 +101,7 @@ static struct metadata_topic describe(struct kafka_request *request, struct span
 		    .error = partition->leader == NO_BROKER ? ERR_LEADER_NOT_AVAILABLE : ERR_NONE,
 		    .index = partition->index,
 		    .leader = partition->leader,
+		    .leader_epoch = partition->leader_epoch,
 		    .replicas = {replicas, KAFKA_BROKERS},
 		    .in_sync = {replicas, partition->lacks_replicas ? 1 : KAFKA_BROKERS}};
 	}
@@ -115,5 +119,34 @@ void kafka_handle_metadata(struct kafka_request *request)
 	KAFKA_RESERVE(response.topics, MAX(asked->topics.count, 0), request);
 	EACH(topic, asked->topics)
 		APPEND(response.topics) = describe(request, topic->name);
+	kafka_answer(request, &response);
+}
+
+static int16_t create(const struct new_topic *asked, bool validate_only)
+{
+	if (kafka_find_topic(asked->name))
+		return KAFKA_TOPIC_ALREADY_EXISTS;
+	if (asked->partitions == 0 || asked->partitions < -1)
+		return KAFKA_INVALID_PARTITIONS;
+	if (!validate_only)
+		kafka_create_topic(
+		    memcpy(world_alloc(asked->name.len + 1), asked->name.data, asked->name.len),
+		    MAX(asked->partitions, 1));
+	return ERR_NONE;
+}
+
+/* Any broker takes it, as under KRaft. Assignments and settings are ignored. */
+void kafka_handle_create_topics(struct kafka_request *request)
+{
+	const struct create_topics_request *asked = request->decoded;
+	struct create_topics_response response = {0};
+
+	KAFKA_RESERVE(response.topics, asked->topics.count, request);
+	EACH(topic, asked->topics)
+		APPEND(response.topics) =
+		    (struct created_topic){.name = topic->name,
+		                           .error = create(topic, asked->validate_only),
+		                           .partitions = topic->partitions,
+		                           .replicas = KAFKA_BROKERS};
 	kafka_answer(request, &response);
 }

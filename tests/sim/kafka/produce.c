@@ -4,6 +4,7 @@
 #include <string.h>
 #include <utlist.h>
 
+#include "protocol/messages/routed.h"
 #include "tests/sim/kafka/kafka.h"
 
 #define PRODUCER_ID_EXPIRATION (24 * HOUR)
@@ -21,6 +22,21 @@ struct producer_state {
 	int remembered;
 	struct remembered_batch batches[BATCHES_REMEMBERED]; /* the newest first */
 	struct producer_state *next_producer;
+};
+
+/* A batch whose answer waits for the followers. */
+struct awaited_batch {
+	const struct kafka_partition *partition;
+	int32_t leader_epoch;
+	int64_t end;
+	struct produced_partition *result;
+	struct awaited_batch *next;
+};
+
+struct open_write {
+	struct produce_response response;
+	struct awaited_batch *awaited;
+	msec deadline;
 };
 
 /* Expiry goes by the records' own timestamps, not by when they came. */
@@ -58,9 +74,22 @@ static void remember(struct kafka_partition *partition, const struct batch *batc
 	        sizeof(state->batches) - sizeof(*state->batches));
 	state->remembered = MIN(state->remembered + 1, BATCHES_REMEMBERED);
 	state->batches[0] = (struct remembered_batch){batch->seq.sequence, batch->count,
-	                                              partition->end, batch->max_timestamp};
+	                                              batch->base_offset, batch->max_timestamp};
 	state->next = batch->seq;
 	state->next.sequence = sequence_after(batch->seq.sequence, batch->count);
+}
+
+void kafka_rebuild_producers(struct kafka_partition *partition)
+{
+	partition->producers = NULL;
+	for (const struct stored_batch *stored = partition->batches; stored;
+	     stored = stored->next) {
+		struct cursor in = cursor_over(stored->bytes);
+		struct batch batch;
+
+		if (batch_read(&in, &batch) && batch.seq.producer_id != NO_PRODUCER_ID)
+			remember(partition, &batch);
+	}
 }
 
 static void report_records(const struct kafka_partition *partition, const struct batch *batch)
@@ -79,9 +108,9 @@ static void store(struct kafka_partition *partition, struct batch batch)
 	struct stored_batch *stored = world_alloc(sizeof(*stored) + batch.bytes.len);
 	uint8_t *bytes = memcpy(stored + 1, batch.bytes.data, batch.bytes.len);
 
+	batch.base_offset = partition->end;
 	if (batch.seq.producer_id != NO_PRODUCER_ID)
 		remember(partition, &batch);
-	batch.base_offset = partition->end;
 	partition->end += batch.count;
 	store_int64(bytes, batch.base_offset);
 	*stored = (struct stored_batch){.bytes = {bytes, batch.bytes.len},
@@ -89,6 +118,7 @@ static void store(struct kafka_partition *partition, struct batch batch)
 	                                .end = partition->end,
 	                                .max_timestamp = batch.max_timestamp};
 	DL_APPEND(partition->batches, stored);
+	kafka_replicate(partition, stored);
 	if (kafka.hooks.appended)
 		report_records(partition, &batch);
 	kafka_wake_fetches();
@@ -135,8 +165,22 @@ static int16_t check_sequence(const struct kafka_partition *partition, const str
 	return ERR_OUT_OF_ORDER_SEQUENCE_NUMBER;
 }
 
+/* A repeat waits too, if its original is not replicated yet. */
+static void await_replicas(struct kafka_request *request, const struct kafka_partition *partition,
+                           struct produced_partition *result, int32_t count)
+{
+	struct awaited_batch batch = {partition, partition->leader_epoch,
+	                              result->base_offset + count, result, request->write->awaited};
+
+	if (((const struct produce_request *)request->decoded)->acks != ACKS_ALL ||
+	    batch.end <= kafka_high_watermark(partition))
+		return;
+	request->write->awaited = must(arena_alloc(&request->arena, 1, sizeof(batch)));
+	*request->write->awaited = batch;
+}
+
 /* `request` may be NULL. */
-static int16_t append(const struct kafka_request *request, struct kafka_partition *partition,
+static int16_t append(struct kafka_request *request, struct kafka_partition *partition,
                       struct span bytes, struct produced_partition *result)
 {
 	const struct remembered_batch *repeated = NULL;
@@ -157,6 +201,8 @@ static int16_t append(const struct kafka_request *request, struct kafka_partitio
 		kafka.hooks.accepted(request, partition, &batch, result->base_offset, repeated);
 	if (!repeated)
 		store(partition, batch);
+	if (request)
+		await_replicas(request, partition, result, batch.count);
 	return ERR_NONE;
 }
 
@@ -165,7 +211,7 @@ int16_t kafka_append(struct kafka_partition *partition, struct span batch)
 	return append(NULL, partition, batch, &(struct produced_partition){0});
 }
 
-static int16_t produce(const struct kafka_request *request, struct span topic,
+static int16_t produce(struct kafka_request *request, struct span topic,
                        const struct produce_partition *sent, struct produced_partition *result)
 {
 	static const int16_t after_append[] = {ERR_UNKNOWN_SERVER_ERROR,
@@ -191,6 +237,11 @@ static int16_t produce(const struct kafka_request *request, struct span topic,
 	return after_append[random_below(&engine.brokers, COUNT_OF(after_append))];
 }
 
+static void refuse(struct produced_partition *result, int16_t error)
+{
+	*result = (struct produced_partition){result->index, error, -1, -1, -1};
+}
+
 static struct produced_topic produce_topic(struct kafka_request *request,
                                            const struct produce_topic *topic)
 {
@@ -198,32 +249,75 @@ static struct produced_topic produce_topic(struct kafka_request *request,
 
 	KAFKA_RESERVE(produced.partitions, topic->partitions.count, request);
 	EACH(sent, topic->partitions) {
-		struct produced_partition result = {sent->index};
-		int16_t error = produce(request, topic->name, sent, &result);
+		struct produced_partition *result = &APPEND(produced.partitions);
+
+		result->index = sent->index;
+
+		int16_t error = produce(request, topic->name, sent, result);
 
 		if (error) {
 			trace("broker %d answers %d for %.*s-%d", request->broker->id, error,
 			      SPAN_ARGS(topic->name), sent->index);
-			result = (struct produced_partition){sent->index, error, -1, -1, -1};
+			refuse(result, error);
 		}
-		APPEND(produced.partitions) = result;
 	}
 	return produced;
+}
+
+static bool has_settled(struct open_write *write)
+{
+	struct awaited_batch *batch, *next;
+
+	LL_FOREACH_SAFE(write->awaited, batch, next) {
+		bool is_replicated = batch->end <= kafka_high_watermark(batch->partition);
+
+		if (batch->leader_epoch != batch->partition->leader_epoch)
+			refuse(batch->result, ERR_NOT_LEADER_OR_FOLLOWER);
+		else if (!is_replicated && engine.now >= write->deadline)
+			refuse(batch->result, ERR_REQUEST_TIMED_OUT);
+		else if (!is_replicated)
+			continue;
+		LL_DELETE(write->awaited, batch);
+	}
+	return !write->awaited;
+}
+
+static void answer_due_writes(void *unused)
+{
+	struct kafka_request *request, *next;
+
+	DL_FOREACH_SAFE(kafka.waiting_writes, request, next) {
+		if (!has_settled(request->write))
+			continue;
+		DL_DELETE(kafka.waiting_writes, request);
+		kafka_answer(request, &request->write->response);
+	}
+}
+
+void kafka_wake_writes(void)
+{
+	answer_due_writes(NULL);
 }
 
 void kafka_handle_produce(struct kafka_request *request)
 {
 	const struct produce_request *asked = request->decoded;
-	struct produce_response response = {
-	    .throttle_ms = kafka_fault_strikes(kafka.error_rate > 0) ? 200 : 0};
+	struct open_write *write = must(arena_alloc(&request->arena, 1, sizeof(*write)));
 
-	KAFKA_RESERVE(response.topics, asked->topics.count, request);
+	request->write = write;
+	write->deadline = engine.now + asked->timeout_ms;
+	write->response.throttle_ms = kafka_fault_strikes(kafka.error_rate > 0) ? 200 : 0;
+	KAFKA_RESERVE(write->response.topics, asked->topics.count, request);
 	EACH(topic, asked->topics)
-		APPEND(response.topics) = produce_topic(request, topic);
-	if (asked->acks == 0)
+		APPEND(write->response.topics) = produce_topic(request, topic);
+	if (asked->acks == 0) {
 		kafka_drop(request, false);
-	else
-		kafka_answer(request, &response);
+	} else if (!write->awaited) {
+		kafka_answer(request, &write->response);
+	} else {
+		DL_APPEND(kafka.waiting_writes, request);
+		schedule(write->deadline, answer_due_writes, NULL);
+	}
 }
 
 void kafka_handle_init_producer_id(struct kafka_request *request)
@@ -233,4 +327,65 @@ void kafka_handle_init_producer_id(struct kafka_request *request)
 		kafka.hooks.gave_producer_id(request, kafka.last_producer_id);
 	kafka_answer(request,
 	             &(struct init_producer_id_response){.producer_id = kafka.last_producer_id});
+}
+
+/* --- DescribeProducers --- */
+
+/* The proxy's schema keeps this list as bytes. It includes what is not replicated yet. */
+static struct span list_producers(struct kafka_request *request, const struct producer_state *first)
+{
+	const struct producer_state *state;
+	struct sink out = {0};
+	uint64_t count;
+
+	LL_COUNT2(first, state, count, next_producer);
+	sink_uvarint(&out, count + 1);
+	LL_FOREACH2(first, state, next_producer)
+	{
+		sink_int64(&out, state->next.producer_id);
+		sink_int32(&out, state->next.epoch);
+		sink_int32(&out,
+		           sequence_after(state->batches->sequence, state->batches->count - 1));
+		sink_int64(&out, state->batches->timestamp);
+		sink_int32(&out, -1); /* the coordinator's epoch */
+		sink_int64(&out, -1); /* where an open transaction begins */
+		sink_uvarint(&out, 0);
+	}
+
+	struct span list = {
+	    memcpy(must(arena_alloc(&request->arena, out.len, 1)), out.data, out.len), out.len};
+
+	sink_free(&out);
+	return list;
+}
+
+static struct routed_entry describe_producers(struct kafka_request *request, struct span topic,
+                                              int32_t index)
+{
+	struct routed_entry entry = {.index = index};
+	const struct kafka_partition *partition =
+	    kafka_led_partition(request, topic, index, &entry.error);
+
+	if (kafka.denies_reads)
+		entry.error = ERR_TOPIC_AUTHORIZATION_FAILED;
+	entry.details = list_producers(request, entry.error ? NULL : partition->producers);
+	return entry;
+}
+
+void kafka_handle_describe_producers(struct kafka_request *request)
+{
+	const struct routed_message *asked = request->decoded;
+	struct routed_message response = {0};
+
+	KAFKA_RESERVE(response.entries, asked->entries.count, request);
+	EACH(topic, asked->entries) {
+		struct routed_entry described = {topic->name};
+
+		KAFKA_RESERVE(described.partitions, topic->indexes.count, request);
+		EACH(index, topic->indexes)
+			APPEND(described.partitions) =
+			    describe_producers(request, topic->name, *index);
+		APPEND(response.entries) = described;
+	}
+	kafka_answer(request, &response);
 }

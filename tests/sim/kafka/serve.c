@@ -69,6 +69,8 @@ int main(int argc, char **argv)
 	engine_reset(1, false);
 	engine.now = strtoll(argv[3], NULL, 10);
 	kafka_init();
+	kafka_serve_fleets();
+	kafka.replication_time = 3;
 	coordinator_install();
 	coordinator.broker = 0;
 

@@ -1,6 +1,7 @@
 /*
  * Takes the place of libevent's loop; its buffers stay the real ones. As there, a turn looks for
- * ready sockets and due timers once, and then runs callbacks until none is active.
+ * ready sockets and due timers once, and then runs callbacks until none is active. It takes
+ * them in the order in which they were added, and never looks at those that are quiet.
  */
 #include <event2/event.h>
 #include <stdlib.h>
@@ -20,18 +21,104 @@ struct event {
 	bool is_added;
 	struct socket *socket; /* while it is added, if it has one */
 	msec due;
-	struct event *prev, *next, *prev_active, *next_active;
+	uint64_t order;           /* of its event_add() */
+	int timer_at, suspect_at; /* its places in those lists, from 1; or 0 */
+	struct event *prev, *next, *prev_active, *next_active, *next_of_socket;
+};
+
+/* The first item is unused. */
+struct event_list {
+	struct event **items;
+	int count, capacity;
 };
 
 struct event_base {
 	struct process *process;
 	struct event *added, *active;
+	struct event_list timers;   /* a binary heap */
+	struct event_list suspects; /* their sockets may be ready */
+	struct event_list ready;
+	uint64_t additions;
 	bool dispatching;
 	msec next_turn;
 	msec busy_at;
 	int callbacks; /* in that millisecond */
 	struct event_base *next;
 };
+
+/* --- Lists --- */
+
+static int list_add(struct event_list *list, struct event *event)
+{
+	if (list->count + 1 >= list->capacity) {
+		struct event **old = list->items;
+
+		list->capacity = 2 * list->capacity + 32;
+		list->items = world_malloc((size_t)list->capacity * sizeof(struct event *));
+		for (int i = 1; i <= list->count; i++)
+			list->items[i] = old[i];
+		free((void *)old);
+	}
+	list->items[++list->count] = event;
+	return list->count;
+}
+
+static void put_timer(struct event_list *timers, struct event *event, int at)
+{
+	timers->items[at] = event;
+	event->timer_at = at;
+}
+
+/* Puts the event at that place in the heap, or as far above or below it as its time demands. */
+static void sift_timer(struct event_list *timers, struct event *event, int at)
+{
+	for (; at > 1 && event->due < timers->items[at / 2]->due; at /= 2)
+		put_timer(timers, timers->items[at / 2], at);
+	for (int child = 2 * at; child <= timers->count; at = child, child *= 2) {
+		child += child < timers->count &&
+		         timers->items[child + 1]->due < timers->items[child]->due;
+		if (timers->items[child]->due >= event->due)
+			break;
+		put_timer(timers, timers->items[child], at);
+	}
+	put_timer(timers, event, at);
+}
+
+static void set_due(struct event *event, msec due)
+{
+	struct event_list *timers = &event->base->timers;
+	int at = event->timer_at;
+
+	event->due = due;
+	if (due != NEVER) {
+		sift_timer(timers, event, at ? at : list_add(timers, event));
+	} else if (at) {
+		struct event *last = timers->items[timers->count--];
+
+		event->timer_at = 0;
+		if (last != event)
+			sift_timer(timers, last, at);
+	}
+}
+
+static void suspect(struct event *event)
+{
+	if (!event->suspect_at)
+		event->suspect_at = list_add(&event->base->suspects, event);
+}
+
+static void acquit(struct event *event)
+{
+	struct event_list *suspects = &event->base->suspects;
+
+	if (!event->suspect_at)
+		return;
+	suspects->items[event->suspect_at] = suspects->items[suspects->count--];
+	suspects->items[event->suspect_at]->suspect_at = event->suspect_at;
+	event->suspect_at = 0;
+}
+
+/* --- Turns --- */
 
 static void take_turn(void *argument);
 
@@ -41,9 +128,17 @@ static void wake_at(struct event_base *base, msec at)
 		schedule(base->next_turn = at, take_turn, base);
 }
 
-void events_wake(struct event_base *base)
+static void events_wake(struct event_base *base)
 {
 	wake_at(base, engine.now);
+}
+
+void events_note(const struct socket *socket)
+{
+	for (struct event *event = socket->events; event; event = event->next_of_socket)
+		suspect(event);
+	if (socket->watcher)
+		events_wake(socket->watcher);
 }
 
 static short readiness(const struct event *event)
@@ -79,13 +174,53 @@ static void run_callback(struct event *event)
 	event->callback(event->fd, result, event->argument);
 }
 
+/* Leaves only the suspects that are ready. */
+static void sift_suspects(struct event_list *suspects)
+{
+	for (int i = suspects->count; i > 0; i--) {
+		if (!readiness(suspects->items[i]))
+			acquit(suspects->items[i]);
+	}
+}
+
+static int compare_orders(const void *a, const void *b)
+{
+	return (*(struct event *const *)a)->order < (*(struct event *const *)b)->order ? -1 : 1;
+}
+
+/* The due timers are the top of the heap, so each is the child of one that is listed already. */
+static void list_due_timers(const struct event_list *timers, struct event_list *due)
+{
+	if (timers->count > 0 && timers->items[1]->due <= engine.now)
+		list_add(due, timers->items[1]);
+	for (int i = 1; i <= due->count; i++) {
+		int first = 2 * due->items[i]->timer_at;
+
+		for (int child = first; child <= MIN(first + 1, timers->count); child++) {
+			if (timers->items[child]->due <= engine.now)
+				list_add(due, timers->items[child]);
+		}
+	}
+}
+
 static void activate_ready(struct event_base *base)
 {
-	for (struct event *event = base->added; event; event = event->next) {
-		short result = readiness(event);
+	struct event_list *ready = &base->ready;
 
-		if (result || event->due <= engine.now)
-			event_active(event, result ? result : EV_TIMEOUT, 0);
+	ready->count = 0;
+	list_due_timers(&base->timers, ready);
+	sift_suspects(&base->suspects);
+	for (int i = 1; i <= base->suspects.count; i++) {
+		if (base->suspects.items[i]->due > engine.now)
+			list_add(ready, base->suspects.items[i]);
+	}
+	if (ready->count > 1)
+		qsort((void *)(ready->items + 1), (size_t)ready->count, sizeof(struct event *),
+		      compare_orders);
+	for (int i = 1; i <= ready->count; i++) {
+		short result = readiness(ready->items[i]);
+
+		event_active(ready->items[i], result ? result : EV_TIMEOUT, 0);
 	}
 }
 
@@ -97,8 +232,11 @@ static void run_turn(void *argument)
 	activate_ready(base);
 	while (base->active && base->dispatching && !engine.failed)
 		run_callback(base->active);
-	for (const struct event *event = base->added; event; event = event->next)
-		due = MIN(due, readiness(event) ? engine.now : event->due);
+	sift_suspects(&base->suspects);
+	if (base->suspects.count > 0)
+		due = engine.now;
+	else if (base->timers.count > 0)
+		due = base->timers.items[1]->due;
 	base->next_turn = NEVER;
 	wake_at(base, due);
 }
@@ -199,19 +337,32 @@ void event_free(struct event *event)
 	free(event);
 }
 
+/* A socket that is closed has dropped its events. */
+static void unwatch(struct event *event)
+{
+	if (event->socket && event->socket->events)
+		LL_DELETE2(event->socket->events, event, next_of_socket);
+	event->socket = NULL;
+}
+
 int event_add(struct event *event, const struct timeval *timeout)
 {
-	if (!event->is_added)
+	if (!event->is_added) {
 		DL_APPEND(event->base->added, event);
+		event->order = ++event->base->additions;
+	}
 	event->is_added = true;
 	if (event->what & (EV_READ | EV_WRITE)) {
+		unwatch(event);
 		event->socket = must(descriptor_find(current, event->fd));
 		event->socket->watcher = event->base;
+		LL_PREPEND2(event->socket->events, event, next_of_socket);
+		suspect(event);
 	}
 	if (timeout && (event->result & EV_TIMEOUT))
 		deactivate(event);
 	if (timeout)
-		event->due = engine.now + timeout->tv_sec * SECOND + timeout->tv_usec / 1000;
+		set_due(event, engine.now + timeout->tv_sec * SECOND + timeout->tv_usec / 1000);
 	events_wake(event->base);
 	return 0;
 }
@@ -221,8 +372,9 @@ int event_del(struct event *event)
 	if (event->is_added)
 		DL_DELETE(event->base->added, event);
 	event->is_added = false;
-	event->socket = NULL;
-	event->due = NEVER;
+	unwatch(event);
+	acquit(event);
+	set_due(event, NEVER);
 	deactivate(event);
 	return 0;
 }

@@ -26,6 +26,7 @@ struct process *current;
 static struct process *processes;
 static struct process *resident; /* whose statics are in place */
 static uint64_t initial_statics[STATICS_MAX / sizeof(uint64_t)];
+static int lives;
 static jmp_buf death;
 
 WRAPPED(clock_gettime);
@@ -106,6 +107,7 @@ void process_start(void *argument)
 	copy_statics(process->statics, initial_statics);
 	process->running = true;
 	process->starts++;
+	process->life = ++lives;
 	process_call(process, start_main, NULL);
 }
 
@@ -134,11 +136,21 @@ void process_kill(struct process *process)
 		process->ended(process, true);
 }
 
+void process_vanish(struct process *process, msec back_at)
+{
+	tcp_cut(process->ip, ALL_NETWORKS, back_at);
+	for (int i = 0; i < process->descriptor_count; i++) {
+		if (process->descriptors[i] && process->descriptors[i]->peer)
+			socket_abort(process->descriptors[i]);
+	}
+	process_kill(process);
+}
+
 void process_exit(struct process *process)
 {
 	if (process->heap.used > 0)
 		broken("bounds: proxy %d has leaked %zu bytes", process->id, process->heap.used);
-	for (int i = 0; i < DESCRIPTORS_MAX; i++) {
+	for (int i = 0; i < process->descriptor_count; i++) {
 		if (process->descriptors[i])
 			broken("bounds: proxy %d has leaked a descriptor", process->id);
 	}
@@ -216,6 +228,7 @@ void system_reset(void)
 		files_discard(process);
 	}
 	processes = NULL;
+	lives = 0;
 	tcp_reset();
 	heap_clear(&world_heap);
 }
@@ -224,7 +237,8 @@ void system_reset(void)
 
 int __wrap_clock_gettime(clockid_t clock, struct timespec *time)
 {
-	msec now = clock == CLOCK_REALTIME ? engine.now : engine.now - START_TIME + UPTIME_AT_START;
+	msec now = clock == CLOCK_REALTIME ? engine.now + (current ? current->clock_skew : 0)
+	                                   : engine.now - START_TIME + UPTIME_AT_START;
 
 	*time = (struct timespec){now / SECOND, now % SECOND * 1000000};
 	return 0;

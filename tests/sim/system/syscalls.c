@@ -5,6 +5,7 @@
 #include <linux/sockios.h>
 #include <poll.h>
 #include <stdarg.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
 #include <sys/ioctl.h>
@@ -53,7 +54,9 @@ static int failure(int error)
 
 struct socket *descriptor_find(const struct process *process, int fd)
 {
-	return fd >= FIRST_FD ? process->descriptors[fd - FIRST_FD] : NULL;
+	return fd >= FIRST_FD && fd - FIRST_FD < process->descriptor_count
+	           ? process->descriptors[fd - FIRST_FD]
+	           : NULL;
 }
 
 static struct socket *socket_at(int fd)
@@ -61,10 +64,26 @@ static struct socket *socket_at(int fd)
 	return must(descriptor_find(current, fd));
 }
 
+static void grow_descriptors(struct process *process)
+{
+	int count = 2 * process->descriptor_count + 32;
+	struct socket **grown = world_alloc((size_t)count * sizeof(struct socket *));
+
+	for (int i = 0; i < process->descriptor_count; i++)
+		grown[i] = process->descriptors[i];
+	free((void *)process->descriptors);
+	process->descriptors = grown;
+	process->descriptor_count = count;
+}
+
 static int descriptor_new(struct socket *socket)
 {
-	for (int i = 0; i < current->descriptor_limit; i++) {
+	for (int i = current->first_free; i < current->descriptor_limit; i++) {
+		if (i == current->descriptor_count)
+			grow_descriptors(current);
 		if (!current->descriptors[i]) {
+			socket->opener = current->life;
+			current->first_free = i + 1;
 			current->descriptors[i] = socket;
 			return FIRST_FD + i;
 		}
@@ -74,7 +93,8 @@ static int descriptor_new(struct socket *socket)
 
 void descriptors_close(struct process *process)
 {
-	for (int i = 0; i < DESCRIPTORS_MAX; i++) {
+	process->first_free = 0;
+	for (int i = 0; i < process->descriptor_count; i++) {
 		if (process->descriptors[i])
 			socket_close(process->descriptors[i]);
 		process->descriptors[i] = NULL;
@@ -89,6 +109,7 @@ int __wrap_close(int fd)
 	}
 	socket_close(socket_at(fd));
 	current->descriptors[fd - FIRST_FD] = NULL;
+	current->first_free = MIN(current->first_free, fd - FIRST_FD);
 	return 0;
 }
 
@@ -182,6 +203,7 @@ int __wrap_setsockopt(int fd, int level, int option, const void *value, socklen_
 	socket->low_water = (size_t)*bytes;
 	socket->window = MAX(socket->window, socket->low_water);
 	socket_consume(socket, 0);
+	events_note(socket);
 	return 0;
 }
 

@@ -22,7 +22,7 @@
 /* Declares both sides of a function that the linker is told to wrap. */
 #define WRAPPED(function) __typeof__(function) __real_##function, __wrap_##function
 
-#define DESCRIPTORS_MAX 1024
+#define DESCRIPTORS_MAX 1024 /* unless the workload sets another limit */
 #define FILES_MAX 8
 #define PATH_SIZE 128
 
@@ -40,12 +40,14 @@ struct process {
 	int boots;         /* the host's boot ID */
 	int steps_to_live; /* it is killed at that many calls of process_may_die(); 0 for never */
 	msec frozen_until;
+	msec clock_skew;                                     /* of its wall clock */
 	void (*ended)(struct process *process, bool killed); /* may be NULL */
 
 	int id;
 	uint32_t ip;
 	char folder[PATH_SIZE]; /* its state.dir */
 	int starts;
+	int life; /* numbers the starts of all processes, from 1 */
 	bool running, draining;
 	struct heap heap;
 
@@ -53,7 +55,8 @@ struct process {
 	struct random entropy;
 	struct thread *threads;
 	struct event_base *bases;
-	struct socket *descriptors[DESCRIPTORS_MAX];
+	struct socket **descriptors;
+	int descriptor_count, first_free; /* of that table; none below the second is free */
 	int files[FILES_MAX];
 	struct span mappings[FILES_MAX];
 	struct process *next;
@@ -70,6 +73,8 @@ void system_reset(void);
 struct process *process_new(uint32_t ip);
 void process_start(void *argument);
 void process_kill(struct process *process);
+/* Kills it with its host: nobody hears of that until the host is back. */
+void process_vanish(struct process *process, msec back_at);
 /* Sends SIGTERM. */
 void process_drain(struct process *process);
 /* Drains it, and checks that it stops in time and has freed everything. */
@@ -89,7 +94,8 @@ bool thread_is_running(void);
 void threads_end(struct process *process);
 
 /* event.c */
-void events_wake(struct event_base *base);
+/* The socket may have become ready. */
+void events_note(const struct socket *socket);
 void events_signal(struct process *process, int number);
 void events_end(struct process *process);
 

@@ -8,6 +8,8 @@
 #include "tests/sim/system/system.h"
 
 #define FIRST_CLIENT_PORT 32768
+#define NETWORK_MASK 0xffff0000
+#define RETRANSMISSION_MAX 200
 
 struct segment {
 	enum {
@@ -17,16 +19,25 @@ struct segment {
 		RST
 	} kind;
 	struct socket *from;
+	struct segment *next; /* while it is held */
 	size_t len;
 	uint8_t data[];
 };
 
+struct cut {
+	uint32_t host, others, mask;
+	msec until;
+	struct cut *next;
+};
+
 static struct socket *listeners;
+static struct cut *cuts;
 static int ports_used;
 
 void tcp_reset(void)
 {
 	listeners = NULL;
+	cuts = NULL;
 	ports_used = 0;
 }
 
@@ -100,7 +111,7 @@ static void transmit(struct socket *socket)
 		socket->has_finished = true;
 	}
 	if (bytes.len > 0 && socket->watcher)
-		events_wake(socket->watcher);
+		events_note(socket);
 }
 
 static void send_reset(struct socket *socket)
@@ -113,7 +124,7 @@ static void send_reset(struct socket *socket)
 static void notify(struct socket *socket)
 {
 	if (socket->watcher)
-		events_wake(socket->watcher);
+		events_note(socket);
 	else if (socket->changed && !socket->is_closed)
 		socket->changed(socket);
 }
@@ -168,9 +179,8 @@ static void take_reset(struct socket *socket)
 	notify(socket);
 }
 
-static void arrive(void *argument)
+static void take_segment(struct segment *segment)
 {
-	struct segment *segment = argument;
 	struct socket *socket = segment->from->peer;
 
 	if (segment->kind == DATA) {
@@ -186,6 +196,82 @@ static void arrive(void *argument)
 		take_reset(socket);
 	}
 	free(segment);
+}
+
+/* --- Cuts --- */
+
+static void add_cut(struct cut cut)
+{
+	cut.next = cuts;
+	cuts = memcpy(world_malloc(sizeof(cut)), &cut, sizeof(cut));
+}
+
+void tcp_cut(uint32_t host, uint32_t network, msec until)
+{
+	uint32_t mask = network == ALL_NETWORKS ? 0 : NETWORK_MASK;
+
+	add_cut((struct cut){host, network & mask, mask, until});
+}
+
+void tcp_cut_hosts(uint32_t host, uint32_t other, msec until)
+{
+	add_cut((struct cut){host, other, UINT32_MAX, until});
+}
+
+static msec cut_until(const struct socket *socket)
+{
+	uint32_t here = socket->name.ip, there = socket->peer->name.ip;
+	msec until = 0;
+
+	for (const struct cut *cut = cuts; cut; cut = cut->next) {
+		if ((cut->host == here && (there & cut->mask) == cut->others) ||
+		    (cut->host == there && (here & cut->mask) == cut->others))
+			until = MAX(until, cut->until);
+	}
+	return until;
+}
+
+static void retransmit(void *argument);
+
+static void retransmit_after_cut(struct socket *socket)
+{
+	msec until = cut_until(socket);
+
+	if (until != NEVER)
+		schedule(until + random_between(&engine.network, 1, RETRANSMISSION_MAX), retransmit,
+		         socket);
+}
+
+static void retransmit(void *argument)
+{
+	struct socket *socket = argument;
+
+	if (engine.now < cut_until(socket)) {
+		retransmit_after_cut(socket);
+		return;
+	}
+	while (socket->held) {
+		struct segment *segment = socket->held;
+
+		socket->held = segment->next;
+		/* A socket that has been reset sends nothing again, but its reset. */
+		if (segment->kind == RST || !socket->is_reset)
+			take_segment(segment);
+	}
+}
+
+static void arrive(void *argument)
+{
+	struct segment *segment = argument;
+	struct socket *from = segment->from;
+
+	if (!from->held && engine.now >= cut_until(from)) {
+		take_segment(segment);
+		return;
+	}
+	if (!from->held)
+		retransmit_after_cut(from);
+	LL_APPEND(from->held, segment);
 }
 
 /* --- Sockets --- */
@@ -280,6 +366,7 @@ static void end(struct socket *socket, bool resets)
 {
 	socket->is_closed = true;
 	socket->watcher = NULL;
+	socket->events = NULL;
 	queue_drop(&socket->unread, socket_unread(socket).len);
 	if (resets && !socket->is_balanced)
 		send_reset(socket);

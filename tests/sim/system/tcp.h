@@ -11,6 +11,7 @@
 #include "tests/sim/engine.h"
 
 #define SOCKET_BUFFER (128 * KIB)
+#define ALL_NETWORKS 0
 #define IP(a, b, c, d) ((uint32_t)((a) << 24 | (b) << 16 | (c) << 8 | (d)))
 
 struct socket_name {
@@ -33,7 +34,9 @@ struct socket {
 	msec output_clear_at; /* nothing that it sends arrives before then */
 
 	struct socket_name name;
+	int opener; /* the `life` of the process that made it, or 0 */
 	struct socket *peer;
+	struct segment *held; /* what it has sent into a cut */
 	struct byte_queue unread, unsent;
 	size_t in_transit; /* sent and not acknowledged */
 	size_t low_water;
@@ -43,6 +46,7 @@ struct socket {
 	int error; /* is reported once */
 
 	struct event_base *watcher;
+	struct event *events; /* that are added for it */
 	void (*accepted)(struct socket *listener, struct socket *socket);
 	struct socket *backlog, *next;
 };
@@ -72,6 +76,10 @@ size_t socket_room(const struct socket *socket);
 /* Makes bytes readable at once, as on a pipe. */
 void socket_deliver(struct socket *socket, struct span bytes);
 
+/* Until then nothing passes between the host and the network, a /16, in either direction. */
+void tcp_cut(uint32_t host, uint32_t network, msec until);
+/* The same for two hosts. */
+void tcp_cut_hosts(uint32_t host, uint32_t other, msec until);
 void tcp_reset(void);
 
 #endif

@@ -9,7 +9,7 @@
 
 #include "tests/sim/system/system.h"
 
-#define THREADS_MAX 32
+#define THREADS_MAX 512
 #define STACK_SIZE (256 * KIB)
 
 struct thread {
