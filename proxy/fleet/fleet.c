@@ -210,6 +210,9 @@ static void step(void *argument)
 
 	if (!fleet->started)
 		return;
+	if (fleet_is_late(fleet, now))
+		fleet->stalled_at = now;
+	fleet->step_due = now + tick;
 	fleet->lacks_proof = false;
 	timer_set(&fleet->timer, now + tick);
 	timer_set(&fleet->timer, fleet_topic_step(&fleet->topic, now));

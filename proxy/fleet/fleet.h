@@ -11,6 +11,7 @@
 #define PROXY_FLEET_FLEET_H
 
 #include "proxy/auth/fleet_key.h"
+#include "proxy/core/retry/history_conn.h"
 #include "proxy/fleet/fleet_topic.h"
 #include "proxy/fleet/membership.h"
 #include "proxy/fleet/shard.h"
@@ -60,6 +61,9 @@ struct fleet {
 	msec reached_since, reached_at;
 	msec halved_at; /* the shards' counts of writes */
 
+	/* The workers read these too. */
+	_Atomic msec step_due, stalled_at; /* the second is when a step last came far too late */
+
 	/* For status. */
 	struct past_takeover takeovers[TAKEOVERS_KEPT];
 	int64_t takeover_count, planned_count, claims, malformed_records;
@@ -72,6 +76,11 @@ struct fleet {
 static inline const struct fleet_config *fleet_settings(const struct fleet *fleet)
 {
 	return &fleet->setup.config->fleet;
+}
+
+static inline bool fleet_is_late(const struct fleet *fleet, msec now)
+{
+	return fleet->step_due && now - fleet->step_due >= SILENCE;
 }
 
 /* NULL if the secret cannot be read. */

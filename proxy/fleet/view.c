@@ -36,6 +36,12 @@ bool fleet_has_lease(const struct fleet *fleet, int shard, msec now)
 	return now < fleet->shards.items[shard].lease_until;
 }
 
+bool fleet_has_stalled(const struct fleet *fleet, msec now)
+{
+	return fleet_is_late(fleet, now) ||
+	       (fleet->stalled_at && now - fleet->stalled_at < SILENCE);
+}
+
 void fleet_count_write(struct fleet *fleet, int shard)
 {
 	atomic_fetch_add_explicit(&fleet->shards.items[shard].writes, 1, memory_order_relaxed);

@@ -67,6 +67,8 @@ uint32_t fleet_shard_hash(const struct fleet *fleet, struct span client_key);
 
 /* Whether the instance has lately had proof that it is still the shard's home. */
 bool fleet_has_lease(const struct fleet *fleet, int shard, msec now);
+/* Whether the process has just been held up, for so long that clients may have gone elsewhere. */
+bool fleet_has_stalled(const struct fleet *fleet, msec now);
 /* Takes over the request. */
 void fleet_claim(struct claim_request *request);
 /* The worker has done its part for the shard's role in that view. */

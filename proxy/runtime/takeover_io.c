@@ -43,6 +43,7 @@ static void report(struct takeover_io *each, msec now)
 		    "written again: %s",
 		    producer_io_format(io).text, tp->topic, tp->partition, takeover->failure);
 	}
+	each->table->found_unsettled |= takeover_has_unsettled(takeover);
 	counters->totals.late_batches += takeover->late_batches;
 	counters->totals.recovered_records += takeover->recovered_records;
 	takeover->late_batches = takeover->recovered_records = 0;

@@ -110,7 +110,11 @@ static void follow_view(struct term *term)
 			end(term, TERM_MOVED);
 	} else if (shard_of(term)->role == SHARD_ELSEWHERE ||
 	           shard_of(term)->tenure != term->tenure) {
-		end(term, shard_of(term)->released == term->tenure ? TERM_MOVED : TERM_LOST);
+		/* Without its first claim, it could not tell which of its writes are retries. */
+		bool may_finish =
+		    shard_of(term)->released == term->tenure && term->state == TERM_OPEN;
+
+		end(term, may_finish ? TERM_MOVED : TERM_LOST);
 	} else if (shard_of(term)->role == SHARD_RELEASING) {
 		producer_io_wake(&term->io->producer);
 	}
@@ -211,10 +215,15 @@ void term_table_take_result(void *claim_request)
 	free(request);
 }
 
-static bool is_settled(const struct producer *producer, msec now)
+/* The last home's connections count as failed, and their client may not have noticed yet. */
+static bool is_settled(const struct term *term, msec now)
 {
+	const struct producer *producer = &term->io->producer;
+	msec failed_at =
+	    MAX(producer->failed_at, term->takeovers.found_unsettled ? term->opened_at : 0);
+
 	return producer->sources == 0 && !sender_busy(&producer->sender) &&
-	       now - producer->failed_at >= RETRY_DUE && history_unacked(&producer->history) == 0;
+	       now - failed_at >= RETRY_DUE && history_unacked(&producer->history) == 0;
 }
 
 /*
@@ -227,7 +236,7 @@ static struct claim renewed_claim(const struct term *term, msec now)
 	struct claim claim = term->claim;
 
 	claim.expects_no_retry = history_is_pool(&producer->history, now);
-	if (!claim.expects_no_retry && is_settled(producer, now)) {
+	if (!claim.expects_no_retry && is_settled(term, now)) {
 		claim.settled_until = MAX(claim.settled_until, producer->history.newest_timestamp);
 		claim.expects_no_retry = shard_of(term)->role == SHARD_RELEASING;
 	}

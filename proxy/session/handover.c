@@ -51,8 +51,7 @@ static void drain_gate(struct gate_io *gate_io, struct shard_work *work,
 	if (gate->drain_deadline == NEVER)
 		gate_drain(gate,
 		           work->deadline - (work->role == SHARD_DRAINING ? TRANSACTION_END : 0));
-	work->is_busy |=
-	    work->role == SHARD_DRAINING ? gate_awaits_app(gate, clock_now()) : gate_is_busy(gate);
+	work->is_busy |= gate_is_busy(gate);
 }
 
 /* A gate that drains takes no transactional ID, which would fence the app's new home. */
@@ -67,6 +66,21 @@ static void leave_gate(struct gate_io *gate_io, struct shard_work *work,
 	gate_io->has_moved = true;
 	gate_drain(gate,
 	           MIN(gate->drain_deadline, clock_now() + gate->config->transaction_timeout));
+}
+
+/* As in a drain, nobody waits for an app that has no connection left. */
+static void find_awaited_apps(struct worker *worker)
+{
+	for (struct session *session = worker->sessions; session; session = session->next) {
+		if (!session->tenant || !session->tenant->gates.gate_ios || session->internal)
+			continue;
+
+		struct shard_work *work = &worker->handover.shards[home_shard(session)];
+
+		if (work->role == SHARD_DRAINING && !work->is_busy)
+			work->is_busy =
+			    gate_table_awaits(&session->tenant->gates, &session->peer.ip);
+	}
 }
 
 static void find_busy_clients(struct worker *worker, msec now)
@@ -97,6 +111,7 @@ static void step(void *argument)
 	msec now = clock_now();
 
 	visit_gates(worker, drain_gate);
+	find_awaited_apps(worker);
 	find_busy_clients(worker, now);
 	for (int shard = 0; shard < view->shards.count; shard++) {
 		struct shard_work *work = &worker->handover.shards[shard];

@@ -157,11 +157,16 @@ static enum home_route find_home(struct request *req, msec now)
 	return wait_for_home(session, now);
 }
 
-/* Its client has given it up, and may have retried it on another connection. */
+/*
+ * Its client has given it up, and may have retried it on another connection. It has waited for a
+ * home, or in its socket while this instance was frozen.
+ */
 static bool is_stale(const struct request *req, msec now)
 {
 	const struct session *session = req->session;
 
+	if (fleet_has_stalled(session_proxy(session)->fleet, now))
+		return session->peer_gone || transport_peer_closed(&session->stream.transport);
 	return session->peer_gone && session->home.waiting_since &&
 	       now - session->home.waiting_since >= SILENCE;
 }

@@ -75,6 +75,14 @@ static int64_t newest_timestamp(const struct takeover *takeover)
 	return newest;
 }
 
+bool takeover_has_unsettled(const struct takeover *takeover)
+{
+	const struct predecessor *predecessor = &takeover->setup->predecessor;
+
+	return !predecessor->expects_no_retry &&
+	       newest_timestamp(takeover) > predecessor->settled_until;
+}
+
 static int64_t since_for_content(const struct takeover *takeover, int64_t newest, msec now)
 {
 	if (takeover->covered_since > newest)

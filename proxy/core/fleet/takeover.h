@@ -76,6 +76,8 @@ bool takeover_is_needed(const struct takeover_setup *setup, const struct fingerp
 /* Whether the set may be judged now. If not, a check is under way. */
 MUST_CHECK bool takeover_allows(struct takeover *takeover, const struct fingerprint_set *set,
                                 msec now);
+/* Whether an earlier home has stored a record whose answer may not have reached the client. */
+bool takeover_has_unsettled(const struct takeover *takeover);
 /* This home has stored a batch at that offset, which may be OFFSET_UNKNOWN. */
 void takeover_note_stored(struct takeover *takeover, int64_t offset, msec now);
 
