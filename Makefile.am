@@ -69,6 +69,7 @@ tests_unit_unit_SOURCES = \
 	tests/unit/batch.c \
 	tests/unit/fixture.c tests/unit/fixture.h \
 	tests/unit/fetch.c \
+	tests/unit/fleet.c \
 	tests/unit/forgeries.c \
 	tests/unit/gate.c \
 	tests/unit/gate_fixture.c tests/unit/gate_fixture.h \

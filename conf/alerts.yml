@@ -105,3 +105,24 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} still runs on its old settings; `oncegate status` says why"
+
+      - alert: OncegateFleetNotJoined
+        expr: oncegate_fleet_joined == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} is out of touch with its fleet; `oncegate status` says why"
+
+      # Each loss of an instance is one step of the counter, however many shards it had.
+      - alert: OncegateFleetUnstable
+        expr: changes(oncegate_fleet_takeovers_total{kind="unplanned"}[30m]) > 3
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} keeps taking shards over from members that have failed"
+
+      - alert: OncegateFleetUnbalanced
+        expr: oncegate_fleet_hot_shard == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "One shard has nearly all the writes that come in through {{ $labels.instance }}"

@@ -10,7 +10,7 @@ oncegate - Kafka proxy that gives legacy clients idempotent writes
 
 *oncegate* *--config* _FILE_ [*--check* [*--connect*]] [_FLAGS_]
 
-*oncegate status* [*--json*] [_HOST:PORT_ | *--config* _FILE_]
+*oncegate status* [*--fleet*] [*--json*] [_HOST:PORT_ | *--config* _FILE_]
 
 *oncegate add-user* _FILE_ _NAME_
 
@@ -63,11 +63,11 @@ The proxy stays in the foreground, and logs to standard error.
 
 # COMMANDS
 
-*status* [*--json*] [_HOST:PORT_ | *--config* _FILE_]
+*status* [*--fleet*] [*--json*] [_HOST:PORT_ | *--config* _FILE_]
 	Show a running proxy's brokers, stuck partitions, groups and clients. It
 	asks the address of *admin.listen*: the one given, the one in _FILE_, or
 	127.0.0.1:19404. That address also serves _/metrics_, _/healthz_ and
-	_/readyz_.
+	_/readyz_. *--fleet* adds the clients of the fleet's other members.
 
 *add-user* _FILE_ _NAME_
 	Read a password, and add the user to _FILE_ or change the password there.

@@ -2,6 +2,7 @@
 #ifndef PROTOCOL_ERRORS_H
 #define PROTOCOL_ERRORS_H
 
+#include <stdbool.h>
 #include <stdint.h>
 
 #define KAFKA_ERRORS(X)                                                                            \
@@ -67,6 +68,12 @@ enum {
 };
 
 const char *error_name(int16_t code);
+
+/* Whether the request has to be sent again, perhaps to another coordinator. */
+static inline bool error_is_of_coordinator(int16_t code)
+{
+	return code >= ERR_COORDINATOR_LOAD_IN_PROGRESS && code <= ERR_NOT_COORDINATOR;
+}
 
 /* The nearest code that Kafka 0.10 had. One that means "try again" stays one. */
 int16_t error_for_old_clients(int16_t code);

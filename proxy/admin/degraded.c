@@ -51,7 +51,7 @@ const struct degraded_words degraded_words[DEGRADED_COUNT] = {
                               "plainly; send its consumer and producer through one instance."},
     [DEGRADED_LINK_CONTESTED] = {"link_contested",
                                  "Instances kept taking a link's transactional ID from each other; "
-                                 "send each source address to one instance, and restart the app."},
+                                 "join them with [fleet], and restart the app."},
     [DEGRADED_LINK_SPLIT] = {"link_split",
                              "A member fetches by another route than it commits; send all its "
                              "connections through one instance, and restart the app."},

@@ -72,7 +72,7 @@ static void connect_to(struct coordinator_conn *conn, int32_t broker)
 
 static void note_coordinator_error(int16_t *error, void *coordinator_error)
 {
-	if (*error >= ERR_COORDINATOR_LOAD_IN_PROGRESS && *error <= ERR_NOT_COORDINATOR)
+	if (error_is_of_coordinator(*error))
 		*(int16_t *)coordinator_error = *error;
 }
 

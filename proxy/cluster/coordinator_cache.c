@@ -102,7 +102,7 @@ static void on_found(struct broker_request *broker_request, struct buffer *frame
 	if (is_valid && !error && response.only.node.id >= 0) {
 		brokers_learn_node(upstream_brokers(entry->cache->upstream), &response.only.node);
 		entry->broker = response.only.node.id;
-	} else if (error < ERR_COORDINATOR_LOAD_IN_PROGRESS || error > ERR_NOT_COORDINATOR) {
+	} else if (!error_is_of_coordinator(error)) {
 		entry->refused_until = clock_now() + REFUSAL_LASTS;
 	}
 	arena_free(&arena);

@@ -125,16 +125,18 @@ static void send_request(struct topic_names *names, msec now)
 
 enum name_lookup topic_names_find(struct upstream *upstream, struct uuid id, struct span *name)
 {
+	if (uuid_is_zero(id))
+		return NAME_UNKNOWN;
+
 	struct topic_names *names = names_of(upstream);
 	struct topic_name *entry = entry_get(names, id);
-
 	if (entry->name) {
 		*name = span_of(entry->name);
 		return NAME_KNOWN;
 	}
 
 	msec now = clock_now();
-	if (uuid_is_zero(id) || (entry->unknown_at && now - entry->unknown_at < UNKNOWN_LASTS))
+	if (entry->unknown_at && now - entry->unknown_at < UNKNOWN_LASTS)
 		return NAME_UNKNOWN;
 	entry->wanted = true;
 	if (!names->broker_conn && now >= names->next_request)

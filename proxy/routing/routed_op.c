@@ -124,7 +124,7 @@ static bool means_moved(const struct routed_op *op, int16_t error)
 {
 	if (op->route == TO_LEADER)
 		return leaders_error_means_moved(error);
-	return error >= ERR_COORDINATOR_LOAD_IN_PROGRESS && error <= ERR_NOT_COORDINATOR;
+	return error_is_of_coordinator(error);
 }
 
 static void take_result(struct routed_op *op, struct routed_item *item, int16_t error, msec now)
@@ -185,7 +185,7 @@ static void take_split_answer(struct part *part, msec now)
 
 static void note_move(int16_t *error, void *moved)
 {
-	if (*error >= ERR_COORDINATOR_LOAD_IN_PROGRESS && *error <= ERR_NOT_COORDINATOR)
+	if (error_is_of_coordinator(*error))
 		*(int16_t *)moved = *error;
 }
 

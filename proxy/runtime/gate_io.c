@@ -382,24 +382,28 @@ static void step(void *argument)
 	check_outputs(gate_io, now);
 }
 
-/*
- * The ID names the app and not the instance. A loopback address means nothing without its host,
- * except in a fleet, where all clients with one address have one home.
- */
+/* A loopback address means nothing without its host, or the fleet in which it has one home. */
+static char *loopback_suffix(const struct config *config)
+{
+	return xasprintf("-%s", config_has_fleet(config) ? config->fleet.name : state_host().id);
+}
+
+/* The ID names the app and not the instance. */
 static void name_link(struct gate_io *gate_io, const struct group_config *group)
 {
 	const char *prefix = group->transactional_id_prefix, *instance = gate_io->gates->instance;
 	const char *principal = gate_io->gates->upstream->name;
 	struct ip_text address = ip_format(&gate_io->ip);
+	char *suffix = host_is_loopback(address.text)
+	                   ? loopback_suffix(gate_io->gates->upstream->config)
+	                   : NULL;
 	char *app = xasprintf("%s-%s%s%s", group->section.name, principal, *principal ? "@" : "",
 	                      address.text);
 
-	gate_io->transactional_id =
-	    host_is_loopback(address.text) && !config_has_fleet(gate_io->gates->upstream->config)
-	        ? xasprintf("%s%s-%s", prefix, app, state_host().id)
-	        : xasprintf("%s%s", prefix, app);
+	gate_io->transactional_id = xasprintf("%s%s%s", prefix, app, suffix ? suffix : "");
 	gate_io->former_id = *instance ? xasprintf("%s%s-%s", prefix, instance, app) : NULL;
 	free(app);
+	free(suffix);
 }
 
 struct gate_io *gate_io_new(struct gate_table *gates, const struct group_config *group,

@@ -134,8 +134,12 @@ def test_the_tarball_passes_distcheck():
         assert [name for name in committed if name[0] != "." and name not in packed] == []
 
 
-def test_the_settings_of_the_sidecar_example_pass_the_check(tmp_path):
-    config_map = (CHECKOUT / "packaging/sidecar.yaml").read_text().partition("\n---\n")[0]
+@pytest.mark.parametrize("example", ["sidecar.yaml", "fleet.yaml"])
+def test_the_settings_of_a_kubernetes_example_pass_the_check(tmp_path, monkeypatch, example):
+    pod = {"POD_IP": "192.0.2.7", "POD_NAMESPACE": "default", "FLEET_SECRET": "s" * 32}
+    for name, value in pod.items():
+        monkeypatch.setenv(name, value)
+    config_map = (CHECKOUT / "packaging" / example).read_text().partition("\n---\n")[0]
     settings = tmp_path / "oncegate.ini"
     settings.write_text(textwrap.dedent(config_map.partition("oncegate.ini: |\n")[2]))
 

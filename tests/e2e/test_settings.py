@@ -299,6 +299,7 @@ def test_every_link_in_the_manual_resolves():
 
 def test_every_example_passes_check(check, pki, tmp_path, monkeypatch):
     (tmp_path / "password").write_text(SECRET)
+    (tmp_path / "fleet-secret").write_text(f"{FLEET_SECRET}\r\n")
     assert oncegate("add-user", tmp_path / "users", "app", stdin=SECRET).returncode == 0
     stand_ins = {
         "*ca.pem": pki.ca,
@@ -308,6 +309,7 @@ def test_every_example_passes_check(check, pki, tmp_path, monkeypatch):
         "*.crl": pki.crl,
         "*password": tmp_path / "password",
         "users": tmp_path / "users",
+        "fleet-secret": tmp_path / "fleet-secret",
     }
 
     def stand_in(match):
@@ -323,6 +325,39 @@ def test_every_example_passes_check(check, pki, tmp_path, monkeypatch):
         assert result.returncode == 0, result.stderr
         assert "gate.ini:" not in result.stderr
         assert not pki.leaks(result.stdout)
+
+
+FLEET_SECRET = SECRET.ljust(32, "!")
+FLEET = f"{CLUSTER}[fleet]\nlisten = 127.0.0.1:9400\n"
+SECRET_LINE = f"secret = {FLEET_SECRET}\n"
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (FLEET + SECRET_LINE, None),
+        (FLEET, r"gate.ini:3: \[fleet\] needs either secret or secret.file"),
+        (f"{FLEET}{SECRET_LINE}secret.file = /dev/null", "needs either secret or secret.file"),
+        (f"{FLEET}secret = {FLEET_SECRET[:31]}", "it has fewer than 32 characters"),
+        (f"{FLEET}secret.file = /dev/null", "the first line of /dev/null is empty"),
+        (f"{CLUSTER}[fleet]\n{SECRET_LINE}", "needs listen"),
+        (FLEET.replace("127.0.0.1:9400", "0.0.0.0:9400") + SECRET_LINE, "needs advertised.host"),
+        (FLEET.replace("9400", "19092") + SECRET_LINE + "[listener a]", "the same address"),
+        (FLEET.replace("9400", "19092") + SECRET_LINE, "the same address"),
+        (f"{FLEET}{SECRET_LINE}name = a/b", "a fleet's name has up to 100 letters"),
+        (f"{FLEET}{SECRET_LINE}[proxy]\njournal = true", "a fleet has no journal"),
+        (f"{FLEET}{SECRET_LINE}[topic a]\nmessage.id = key", "set message.id.scope = instance"),
+        (f"{FLEET}{SECRET_LINE}[topic a]\nmessage.id = key\nmessage.id.scope = instance", None),
+        (f"{CLUSTER}[topic a]\nmessage.id.scope = instance", "no effect without message.id"),
+    ],
+    ids=lambda value: str(value)[-24:],
+)
+def test_a_fleet_that_cannot_work_is_refused(check, content, cause):
+    result = check(content)
+
+    assert result.returncode == (2 if cause else 0), result.stderr
+    assert re.search(cause or "^$", result.stderr)
+    assert SECRET not in result.stdout + result.stderr
 
 
 # --- Security. Nothing here listens, since --check exits first. ---

@@ -126,9 +126,10 @@ def test_silence_during_an_outage_is_no_crash(lab, cluster, pipeline, outage):
     """The control is silent while the coordinator responds, and so has crashed."""
     proxy, app, records = start(lab, pipeline, session_timeout_ms=3000)
     assert commit(app, BATCH) == Error.NONE
-    write(app, outputs := records[:BATCH])
 
+    # The silence begins at the commit, so the outage must not wait for a write that may be slow.
     with cluster.relay.stall_requests(None if outage else "nobody", Api.OFFSET_FETCH):
+        write(app, outputs := records[:BATCH])
         proxy.wait_for_log("silent for its session timeout")
 
     expected = Outputs(committed=outputs) if outage else Outputs(aborted=outputs)

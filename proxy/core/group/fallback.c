@@ -14,7 +14,7 @@ static const char *const fallback_texts[] = {
     [FALLBACK_TIMER] = "the app commits on a timer, or before its outputs are answered; use "
                        "commit = trace or commit = delay",
     [FALLBACK_CONTESTED] = "another instance keeps taking its transactional ID; send each source "
-                           "address to one instance",
+                           "address to one instance, or join the instances with [fleet]",
     [FALLBACK_SPLIT] = "the member fetches by another route than it commits; send all of the "
                        "app's connections through one instance",
     [FALLBACK_SEEK] = "the app seeks past its committed offsets whenever it joins, and so cannot "

@@ -118,12 +118,15 @@ static void turn_away(struct partition_queue *queue, struct record_set *record_s
 	const struct partition_queue_context *context = queue->context;
 	struct outcome outcome = outcome_of(ERR_NOT_LEADER_OR_FOLLOWER);
 
+	if (!record_set->has_answer) {
+		if (is_offline && !queue->refusal.is_reported)
+			context->hooks->misdirected(context->owner, record_set);
+		return;
+	}
 	outcome.message = span_of(is_offline ? "the partition has no leader" : LEADER_UNREACHABLE);
-	if (!record_set->has_answer && is_offline && !queue->refusal.is_reported)
-		context->hooks->misdirected(context->owner, record_set);
-	else if (record_set->has_answer && record_set->in_batch)
+	if (record_set->in_batch)
 		context->hooks->answer_early(context->owner, record_set, outcome.error);
-	else if (record_set->has_answer)
+	else
 		partition_queue_fail_set(queue, record_set, &outcome, now);
 }
 
