@@ -320,7 +320,7 @@ def test_every_example_passes_check(check, pki, tmp_path, monkeypatch):
     uncommented = re.sub(r"^; (?=[a-z.]+ = )", "", sample, flags=re.MULTILINE)
     for example in [*re.findall(r"```ini\n(.*?)```", pages, re.DOTALL), sample, uncommented]:
         for variable in re.findall(r"\$\{(\w+)}", example):
-            monkeypatch.setenv(variable, SECRET)
+            monkeypatch.setenv(variable, "192.0.2.7" if variable == "POD_IP" else SECRET)
         result = check(re.sub(r"/etc/oncegate/(\S+)", stand_in, example), "--brokers=kafka:9092")
         assert result.returncode == 0, result.stderr
         assert "gate.ini:" not in result.stderr
