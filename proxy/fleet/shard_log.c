@@ -4,6 +4,7 @@
 
 #include "protocol/errors.h"
 #include "proxy/base/log.h"
+#include "proxy/config/fleet.h"
 #include "proxy/core/fetch/record_filter.h"
 #include "proxy/fleet/fleet.h"
 
@@ -87,6 +88,7 @@ static bool check_response(struct shard_log *log, int16_t error)
 	fleet_wake(log->fleet);
 	if (!error)
 		return true;
+	log->failing_since = log->failing_since ? log->failing_since : log->sent_at;
 	log->not_before = clock_now() + (is_refused ? RETRY_AFTER_REFUSAL : RETRY_DELAY);
 	if (is_refused)
 		complain(log, error);
@@ -161,6 +163,8 @@ static void on_records(void *owner, const struct partition_response *response)
 		return;
 	log->read_at = log->sent_at;
 	log->must_read = false;
+	if (!log->appended && !log->waiting)
+		log->failing_since = 0;
 	DL_CONCAT(log->appended, log->waiting);
 	log->waiting = log->appended;
 	log->appended = NULL;
@@ -172,6 +176,8 @@ static void on_appended(void *owner, const struct partition_response *response)
 	struct shard_log *log = owner;
 
 	log->must_read = true;
+	if (!response->error)
+		log->failing_since = 0;
 	if (check_response(log, response->error) && response->offset < log->position) {
 		log->fleet->topic.is_wanted = true;
 		start_over(log);
@@ -257,15 +263,28 @@ static void append_waiting(struct shard_log *log)
 	sink_free(&batch);
 }
 
-/* A client that no home has claimed need not wait for the appends of others. */
-static void finish_newcomers(struct shard_log *log)
+/*
+ * A client that no home has claimed need not wait for the appends of others. Nor does any wait once
+ * the shard has been out of order for as long as a term would wait.
+ */
+static void finish_first_claims(struct shard_log *log, msec now)
 {
+	bool is_down = log->failing_since && now - log->failing_since >=
+	                                         fleet_config_patience(fleet_settings(log->fleet));
 	struct claim_request *request, *next;
 
 	DL_FOREACH_SAFE(log->waiting, request, next) {
-		if (request->proposal.kind != CLAIM_FIRST || request->proposal.was_appended ||
-		    claim_table_find(&log->table, request->proposal.claim.client))
+		struct proposal *proposal = &request->proposal;
+		const struct claimed_client *client =
+		    claim_table_find(&log->table, proposal->claim.client);
+
+		if (proposal->kind != CLAIM_FIRST || proposal->was_appended ||
+		    (!is_down && (client || !log->read_at)))
 			continue;
+		if (client)
+			proposal->predecessor = client->predecessor;
+		if (is_down)
+			log->fleet->unproven_at = now;
 		DL_DELETE(log->waiting, request);
 		claim_request_finish(request, CLAIM_NEEDS_ID);
 	}
@@ -273,8 +292,7 @@ static void finish_newcomers(struct shard_log *log)
 
 msec shard_log_step(struct shard_log *log, msec now)
 {
-	if (log->read_at)
-		finish_newcomers(log);
+	finish_first_claims(log, now);
 	if (log->request)
 		return NEVER;
 	if (!uuid_equal(log->topic_id, log->fleet->topic.id))

@@ -42,7 +42,7 @@ struct relay {
 	msec owed_since;
 	bool last_is_write; /* of the requests that have an answer */
 	bool has_no_acks;   /* it has carried a write with acks=0 */
-	bool client_failed;
+	bool client_failed, home_closed;
 	struct reason failure; /* empty if there is none */
 	struct relay *prev, *next;
 };
@@ -229,6 +229,7 @@ static void read_answers(struct relay *relay, msec now)
 		else if (status != STREAM_WAIT)
 			relay_break(relay, why.text);
 	}
+	relay->home_closed = status == STREAM_END;
 	/* A lone byte is the home's probe, which is meant for the client. */
 	if (relay->owed > 0 && stream_held(&relay->stream) == 1 && !relay->session->peer_gone)
 		liveness_send_probe(relay->session, now);
@@ -284,7 +285,7 @@ static void end_in_failure(struct relay *relay, msec now)
 		session_close(session);
 		session->takes_acks_0 = true;
 	}
-	relay_free(relay);
+	relay_end(session, now);
 	session_wake(session);
 }
 
@@ -308,17 +309,26 @@ void relay_step(struct relay *relay, msec now)
 
 /* --- After the session --- */
 
+static bool has_left(const struct stream *stream)
+{
+	return stream_unsent(stream) == 0 && !transport_has_unacked(&stream->transport);
+}
+
+/* A home that has hung up still takes writes with acks=0, so its close does not end those. */
 static bool is_over(struct relay *relay, msec now)
 {
 	struct stream *stream = &relay->stream;
 	bool resets = relay->client_failed && !relay->has_no_acks;
 
 	stream_flush(stream, now);
-	if (stream->write_error || !stream_discard(stream) || now >= relay->deadline)
+	relay->home_closed = relay->home_closed || !stream_discard(stream);
+	if (stream->write_error || now >= relay->deadline)
 		return true;
-	if (resets) {
+	if (relay->home_closed && (!relay->has_no_acks || transport_take_error(&stream->transport)))
+		return true;
+	if (resets || relay->home_closed) {
 		timer_set(&relay->timer, now + RESET_POLL);
-		return stream_unsent(stream) == 0 && !transport_has_unacked(&stream->transport);
+		return has_left(stream);
 	}
 	if (stream_unsent(stream) == 0 && relay->state != RELAY_CLOSING)
 		finish(relay);
@@ -334,8 +344,15 @@ static void step_alone(void *argument)
 		relay_free(relay);
 		return;
 	}
-	stream_want_input(&relay->stream, true, now);
+	stream_want_input(&relay->stream, !relay->home_closed, now);
 	timer_set(&relay->timer, relay->deadline);
+}
+
+static bool has_more_to_send(const struct relay *relay)
+{
+	if (relay->state < RELAY_OPEN || relay->stream.read_error)
+		return false;
+	return !*relay->failure.text || (relay->home_closed && relay->has_no_acks);
 }
 
 void relay_end(struct session *session, msec now)
@@ -345,7 +362,7 @@ void relay_end(struct session *session, msec now)
 
 	if (!relay)
 		return;
-	if (relay->state < RELAY_OPEN || *relay->failure.text) {
+	if (!has_more_to_send(relay)) {
 		relay_free(relay);
 		return;
 	}
