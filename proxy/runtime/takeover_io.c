@@ -165,7 +165,7 @@ bool takeover_table_allows(struct takeover_table *table, const struct partition_
 	const struct fingerprint_set *set = write->fingerprints;
 
 	/* A set that has been judged in part must not find other records in the history halfway. */
-	if (!takeover_is_needed(&table->setup, set) || set->judged || set->decided > 0)
+	if (!takeover_is_needed(&table->setup, set) || set->decided > 0)
 		return true;
 
 	struct takeover_io *each = find(table, &set->partition->tp);

@@ -8,6 +8,8 @@
 
 /* An ID that is not claimed yet costs duplicates only if the instance dies in that moment. */
 #define NEW_ID_WAIT SECOND
+/* Longer than from one step of a term to the next. */
+#define UNCLAIMED_SHOWS (2 * SECOND)
 #define RENEWAL_INTERVAL_MIN ((msec)250)
 /* A client retries within this time of a connection's failure. */
 #define RETRY_DUE MINUTE
@@ -187,6 +189,10 @@ static void take_result(struct term *term, const struct claim_request *request, 
 	term->claim = *claim;
 	term->has_won = true;
 	term->won_at = now;
+	if (term->replaced_at) {
+		term->replaced_at = 0;
+		wake(term);
+	}
 	if (term->holds_until && context->assigned_id.producer_id == claim->producer_id) {
 		term->holds_until = 0;
 		term->is_fenced = false;
@@ -235,6 +241,7 @@ static struct claim renewed_claim(const struct term *term, msec now)
 	const struct producer *producer = &term->io->producer;
 	struct claim claim = term->claim;
 
+	claim.settled_until = MAX(claim.settled_until, producer->history.replaced_timestamp);
 	claim.expects_no_retry = history_is_pool(&producer->history, now);
 	if (!claim.expects_no_retry && is_settled(term, now)) {
 		claim.settled_until = MAX(claim.settled_until, producer->history.newest_timestamp);
@@ -254,7 +261,8 @@ static msec renew(struct term *term, msec now)
 {
 	int64_t producer_id = sender_of(term)->context.assigned_id.producer_id;
 	struct claim claim = renewed_claim(term, now);
-	bool is_urgent = term->table->is_draining || shard_of(term)->role == SHARD_RELEASING;
+	bool is_urgent = term->table->is_draining || shard_of(term)->role == SHARD_RELEASING ||
+	                 term->replaced_at;
 	bool is_old = now - term->won_at >= CLAIM_RENEWAL && term->io->producer.history.sets &&
 	              claim.producer_id != NO_PRODUCER_ID;
 
@@ -293,6 +301,9 @@ msec term_step(struct term *term, msec now)
 
 	if (term->state == TERM_MOVED && term->is_fenced)
 		end(term, TERM_LOST);
+	if (term->holds_until && now >= term->holds_until)
+		counters_degraded(term->io->table->counters, DEGRADED_FLEET_UNREACHABLE,
+		                  now + UNCLAIMED_SHOWS);
 	if (term->state == TERM_CLAIMING)
 		return await_first_claim(term, now);
 	if (setup->predecessor.id_count > 0 && now - term->opened_at > setup->retry_window)
@@ -312,8 +323,25 @@ bool term_is_busy(const struct term *term, msec now)
 
 /* --- The producer's questions --- */
 
+/*
+ * A record that has taken the place of an unacknowledged one may be no retry. The real retry must
+ * then be written, by the next home too, which would find the original in the log. So the claim
+ * settles the original before the success leaves.
+ */
+static bool may_absorb(struct term *term, msec now)
+{
+	if (!makes_claims(term) ||
+	    term->io->producer.history.replaced_timestamp <= term->claim.settled_until)
+		return true;
+	if (!term->replaced_at)
+		term->replaced_at = now;
+	return now - term->replaced_at >= term->takeovers.setup.patience;
+}
+
 bool term_may_judge(struct term *term, const struct partition_write *write, msec now)
 {
+	if (write->fingerprints->judged)
+		return write->fingerprints->absorbed == 0 || may_absorb(term, now);
 	if (term->state == TERM_NEW) {
 		term->state = TERM_CLAIMING;
 		term->opened_at = now;

@@ -47,6 +47,7 @@ struct term {
 	msec asked_at; /* for the claim that is under way; or 0 */
 	msec won_at, next_renewal;
 	msec holds_until; /* a new producer ID is not used before then, unless it is claimed */
+	msec replaced_at; /* since when an absorbed record waits for a claim; or 0 */
 	struct takeover_table takeovers;
 	UT_hash_handle hh;
 };

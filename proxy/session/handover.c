@@ -51,7 +51,9 @@ static void drain_gate(struct gate_io *gate_io, struct shard_work *work,
 	if (gate->drain_deadline == NEVER)
 		gate_drain(gate,
 		           work->deadline - (work->role == SHARD_DRAINING ? TRANSACTION_END : 0));
-	work->is_busy |= gate_is_busy(gate);
+	/* A link that holds commits goes on writing until its connections leave. */
+	if (work->role == SHARD_RELEASING || !gate_holds_commits(gate))
+		work->is_busy |= gate_is_busy(gate);
 }
 
 /* A gate that drains takes no transactional ID, which would fence the app's new home. */

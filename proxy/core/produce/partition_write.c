@@ -61,7 +61,8 @@ static enum dedup_result dedup(void *owner, struct record_set *record_set, msec 
 		return DEDUP_WAIT;
 	bool judged = history_judge(write->fingerprints, now, absorbed);
 	report_absorbed(owner, write->fingerprints, absorbed);
-	if (!judged || !message_id_apply(owner, write, now))
+	if (!judged || (write->fingerprints->absorbed > 0 && !may_judge(owner, write, now)) ||
+	    !message_id_apply(owner, write, now))
 		return DEDUP_WAIT;
 
 	int32_t count = write->fingerprints->count - write->fingerprints->absorbed;

@@ -50,7 +50,10 @@ struct producer_setup {
 	struct journal *journal;   /* may be NULL */
 	struct id_index *id_index; /* if a topic has message.id */
 	struct shedder *shedder;   /* may be NULL */
-	/* False while the history may lack what the client's last home wrote. May be NULL. */
+	/*
+	 * False while the history may lack what the client's last home wrote. It is asked again
+	 * before absorbed records count as done. May be NULL.
+	 */
 	bool (*may_judge)(void *self, const struct partition_write *write, msec now);
 };
 

@@ -85,6 +85,8 @@ struct history {
 	msec last_connect;
 	int64_t newest_conn;
 	int64_t newest_timestamp, reconnect_timestamp;
+	/* The newest of the originals whose place a record with another timestamp has taken. */
+	int64_t replaced_timestamp;
 
 	/*
 	 * False, and the copy waits, until metadata from `since` or later shows the same topic ID.

@@ -83,6 +83,10 @@ static void take_place(struct fingerprint_set *set, int32_t index, const struct 
 			entry->flags |= ENTRY_SPENT;
 		if (entry->timestamp == original->timestamp && set->answer != ANSWER_SUCCESS)
 			entry->flags |= original->flags & ENTRY_DATED;
+		if (entry->timestamp != original->timestamp && (original->flags & ENTRY_DATED) &&
+		    finding->rule == MATCH_UNACKNOWLEDGED)
+			set->history->replaced_timestamp =
+			    MAX(set->history->replaced_timestamp, original->timestamp);
 	}
 	if (!set->moved_from)
 		set->moved_from = xcalloc((size_t)set->count, sizeof(*set->moved_from));
