@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 /* How long after the last fault everything must have settled. */
 #define SETTLING_TIME (3 * MINUTE)
@@ -86,6 +87,11 @@ void engine_run_until(msec end, void (*after_each)(void))
 void engine_run(void (*after_each)(void))
 {
 	engine_run_until(engine.faults_end + SETTLING_TIME, after_each);
+}
+
+uint64_t number_or(int count, char **numbers, int index, uint64_t otherwise)
+{
+	return index < count ? strtoull(numbers[index], NULL, 10) : otherwise;
 }
 
 int between(int low, int high)

@@ -15,6 +15,9 @@ struct workload {
 	uint64_t default_seeds;
 	int event_kinds;
 	const char *const *event_names;
+	int rare_kinds; /* the last so many need not happen in a default run */
+	/* Takes the numbers after --scale. May be NULL. */
+	void (*measure)(int count, char **numbers);
 };
 
 struct engine {
@@ -51,6 +54,9 @@ static inline const char *routing_line(void)
 {
 	return is_single() ? "routing = single\n" : "";
 }
+
+/* For the arguments of a program. */
+uint64_t number_or(int count, char **numbers, int index, uint64_t otherwise);
 
 int between(int low, int high);
 bool chance(int percent);

@@ -12,6 +12,7 @@ SIM_FILES = \
 	tests/sim/kafka/replicas.c \
 	tests/sim/system/event.c \
 	tests/sim/system/files.c \
+	tests/sim/system/fleet_key.c \
 	tests/sim/system/heap.c \
 	tests/sim/system/process.c \
 	tests/sim/system/syscalls.c \
@@ -25,6 +26,7 @@ EXTRA_DIST += tests/sim/system/wrapped tests/sim/system/statics.ld
 LINK_MUTANT = $(COMPILE) -w -O0 -g0 -c -o $(MUTANT).o $(MUTANT).c && \
 	$(CCLD) $(AM_CFLAGS) -s -o $(MUTANT) $(MUTANT).o
 
+include tests/sim/fleet/local.mk
 include tests/sim/groups/local.mk
 include tests/sim/kafka/local.mk
 include tests/sim/outages/local.mk

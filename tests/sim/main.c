@@ -11,6 +11,7 @@
 
 #define USAGE                                                                                      \
 	"usage: sim [--all] [FIRST-SEED [COUNT [STEP]]]\n"                                         \
+	"       fleet/sim --scale [INSTANCES [CLIENTS [PARTITIONS]]]\n"                            \
 	"One seed alone is traced. With --all, a seed that fails does not end the run.\n"          \
 	"Seeds that are a step of 100 apart have the same theme.\n"
 
@@ -45,14 +46,27 @@ static bool print_event_counts(void)
 
 	for (int i = 0; i < workload.event_kinds; i++) {
 		printf("%12" PRIu64 " %s\n", event_counts[i], workload.event_names[i]);
-		complete &= event_counts[i] > 0;
+		complete &= event_counts[i] > 0 || i >= workload.event_kinds - workload.rare_kinds;
 	}
 	return complete;
 }
 
-static uint64_t number_or(int count, char **numbers, int index, uint64_t otherwise)
+static void prepare(void)
 {
-	return index < count ? strtoull(numbers[index], NULL, 10) : otherwise;
+	signal(SIGABRT, on_crash);
+	signal(SIGSEGV, on_crash);
+	signal(SIGTERM, on_stop);
+	signal(SIGINT, on_stop);
+	system_init();
+}
+
+static int measure(int count, char **numbers)
+{
+	prepare();
+	engine_reset(1, false);
+	workload.measure(count, numbers);
+	system_reset();
+	return engine.failed ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
 int main(int argc, char **argv)
@@ -64,15 +78,13 @@ int main(int argc, char **argv)
 	uint64_t count = number_or(given, numbers, 1, given > 0 ? 1 : workload.default_seeds);
 	uint64_t failures = 0;
 
+	if (argc > 1 && strcmp(argv[1], "--scale") == 0 && workload.measure)
+		return measure(argc - 2, argv + 2);
 	if (given > 3 || first == 0 || count == 0 || step == 0) {
 		fputs(USAGE, stderr);
 		return 2;
 	}
-	signal(SIGABRT, on_crash);
-	signal(SIGSEGV, on_crash);
-	signal(SIGTERM, on_stop);
-	signal(SIGINT, on_stop);
-	system_init();
+	prepare();
 	for (uint64_t i = 0; i < count && (plays_all || !failures); i++)
 		failures += !play(first + i * step, count == 1);
 	if (failures > 0) {

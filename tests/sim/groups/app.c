@@ -133,7 +133,9 @@ void app_start(void *argument)
 {
 	struct app *app = argument;
 	bool stays = (world.scenario && app->life == 0) || world.needs_no_rewind || chance(75);
-	int proxy = stays ? app->proxies[ROUTE_GROUP] : some_proxy();
+	int proxy = world.is_fleet ? world.homes[app->host]
+	            : stays        ? app->proxies[ROUTE_GROUP]
+	                           : some_proxy();
 
 	if (world.is_over)
 		return;

@@ -83,6 +83,8 @@ static void conclude(struct call *call)
 
 	if (call->life != app->life || call->consumer != app->consumer.serial)
 		return;
+	if (world.is_fleet)
+		call->proxy = world.homes[app->host];
 	if (call->kind == CALL_PRODUCE)
 		note_write(call);
 	if (call->error == ERR_NOT_COORDINATOR)
@@ -135,17 +137,31 @@ static struct connection *connection_open(const struct call *call)
 	struct connection *connection = world_alloc(sizeof(*connection));
 
 	world_need_proxy(call->proxy);
-	connection->proxy = call->proxy;
+	connection->proxy = world.is_fleet ? fleet_choose_entry() : call->proxy;
 	connection->socket = socket_new(IP(10, 0, 0, call->app->host + 1));
 	connection->socket->owner = connection;
 	connection->socket->changed = on_changed;
-	socket_connect(connection->socket, proxy_address(call->proxy, call->broker));
+	socket_connect(connection->socket, proxy_address(connection->proxy, call->broker));
 	return connection;
 }
 
 static bool leads_to(const struct connection *connection, int proxy)
 {
-	return is_open(connection) && connection->proxy == proxy;
+	return is_open(connection) && (connection->proxy == proxy || world.is_fleet);
+}
+
+/* The manual's limit: no home knows of an output that waits in an instance which is silent. */
+void connections_excuse_held_up(const struct app *app)
+{
+	const struct connection *connection = app->connections.produce;
+
+	if (!is_open(connection) || engine.now >= world.silent_until[connection->proxy] ||
+	    !(holds_commits() || commits_ahead()))
+		return;
+	for (const struct call *call = connection->unanswered; call; call = call->next) {
+		for (int i = 0; i < call->output_count; i++)
+			promises_excuse(call->outputs[i].input);
+	}
 }
 
 static void transmit(struct connection **slot, struct call *call)
@@ -159,6 +175,7 @@ static void transmit(struct connection **slot, struct call *call)
 	call->correlation_id = ++call->app->connections.requests;
 	call->connection = *slot;
 	LL_APPEND((*slot)->unanswered, call);
+	connections_excuse_held_up(call->app);
 	call_write(call, &out);
 	socket_write_frame((*slot)->socket, sink_span(&out));
 	sink_free(&out);

@@ -208,6 +208,8 @@ void faults_plan(void)
 	kafka.connection_fault_rate = world.fault_rate = chance(40) ? between(0, 15) : 0;
 	for (size_t i = 0; i < COUNT_OF(kinds); i++)
 		plan(kinds[i].strike, chance(kinds[i].percent) ? between(1, 3) : 0, FAULTS_LAST);
+	if (world.is_fleet)
+		plan(fleet_lose_home, between(0, 2), FAULTS_LAST);
 	if (world.splits) {
 		plan(app_split, between(1, 4), FAULTS_LAST / 2);
 		return;

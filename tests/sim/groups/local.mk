@@ -6,6 +6,7 @@ tests_sim_groups_sim_SOURCES = $(SIM_FILES) tests/sim/main.c \
 	tests/sim/groups/consumer.c \
 	tests/sim/groups/copier.c \
 	tests/sim/groups/faults.c \
+	tests/sim/groups/fleet.c \
 	tests/sim/groups/messages.c \
 	tests/sim/groups/probes.c \
 	tests/sim/groups/promises.c \

@@ -29,7 +29,7 @@ struct watch {
 	struct task_note *notes;
 };
 
-static struct watch watches[PROXIES][APPS_MAX];
+static struct watch watches[PROXIES][APPS_MAX], watch_of_former_gates;
 
 WRAPPED(gate_init);
 WRAPPED(gate_step);
@@ -51,6 +51,7 @@ WRAPPED(producer_stats_failure);
 void probes_init(void)
 {
 	memset(watches, 0, sizeof(watches));
+	watch_of_former_gates = (struct watch){0};
 }
 
 struct link *probes_link_of(void *gate_io)
@@ -65,9 +66,24 @@ static struct watch *watch_at(const struct link *link)
 	return &watches[link->proxy][link->host];
 }
 
+/* In a fleet, a link's former gate can still be there when the link returns. */
+static bool has_moved(const struct gate *gate)
+{
+	return ((const struct gate_io *)gate->self)->has_moved;
+}
+
 static struct watch *watch_of(const struct gate *gate)
 {
-	return watch_at(probes_link_of(gate->self));
+	struct watch *watch = watch_at(probes_link_of(gate->self));
+
+	return has_moved(gate) && watch->gate != gate ? &watch_of_former_gates : watch;
+}
+
+static void note_sign(const struct gate *gate)
+{
+	watch_of(gate)->last_sign = engine.now;
+	if (world.is_fleet && !has_moved(gate))
+		fleet_note_home(probes_link_of(gate->self));
 }
 
 void probes_note_end(int proxy)
@@ -90,6 +106,8 @@ void __wrap_gate_init(struct gate *gate, const struct group_config *config, msec
                       const struct gate_ops *ops, void *self)
 {
 	__real_gate_init(gate, config, answer_timeout, ops, self);
+	if (world.is_fleet)
+		fleet_note_home(probes_link_of(self));
 	watch_of(gate)->gate = gate;
 	watch_of(gate)->timer_shown_in = 0;
 	watch_of(gate)->is_fenced = false;
@@ -121,7 +139,8 @@ static void check_gate(const struct gate *gate)
 
 msec __wrap_gate_step(struct gate *gate, msec now)
 {
-	check_gate(gate);
+	if (!has_moved(gate))
+		check_gate(gate);
 
 	msec due = __real_gate_step(gate, now);
 
@@ -134,13 +153,13 @@ msec __wrap_gate_step(struct gate *gate, msec now)
 
 void __wrap_gate_join_begins(struct gate *gate, struct span member, msec session_timeout)
 {
-	watch_of(gate)->last_sign = engine.now;
+	note_sign(gate);
 	__real_gate_join_begins(gate, member, session_timeout);
 }
 
 void __wrap_gate_joined(struct gate *gate, const struct member_ref *ref, msec now)
 {
-	watch_of(gate)->last_sign = engine.now;
+	note_sign(gate);
 	__real_gate_joined(gate, ref, now);
 }
 
@@ -160,7 +179,7 @@ bool __wrap_gate_heartbeat(struct gate *gate, const struct member_ref *ref, msec
 {
 	bool passes = __real_gate_heartbeat(gate, ref, now);
 
-	watch_of(gate)->last_sign = engine.now;
+	note_sign(gate);
 	event_counts[EVENT_REFUSED] += !passes;
 	return passes;
 }
@@ -231,7 +250,7 @@ static bool timer_can_show(const struct gate *gate)
 
 void __wrap_gate_commit(struct gate *gate, struct task *task, struct span client_id, msec now)
 {
-	watch_of(gate)->last_sign = engine.now;
+	note_sign(gate);
 	note_on(gate, task)->shows_timer = timer_can_show(gate) && gate->outputs.pending > 0;
 	__real_gate_commit(gate, task, client_id, now);
 }

@@ -3,6 +3,7 @@
  *
  *    world.c         sets the scene, and ends the seed
  *    faults.c        faults at random times; scenarios.c aims them at rare moments
+ *    fleet.c         what is different if the instances are a fleet
  *    app.c           an app's life; copier.c and transformer.c are its two kinds of work
  *    consumer.c      its client library; connection.c turns its calls into bytes
  *    topics.c        the inputs and outputs in the model Kafka
@@ -219,7 +220,7 @@ struct world {
 	/* The settings. */
 	int commit;
 	msec rewind_quiet, drain_timeout;
-	bool has_journal;
+	bool has_journal, is_fleet;
 	bool second_lacks_group; /* the second instance has no [group] section */
 
 	/* The apps. */
@@ -252,7 +253,8 @@ struct world {
 
 	struct app apps[APPS_MAX];
 	struct process *proxies[PROXIES];
-	msec started_at[PROXIES], drained_at[PROXIES];
+	msec started_at[PROXIES], drained_at[PROXIES], silent_until[PROXIES];
+	int homes[APPS_MAX]; /* by host, in a fleet */
 	struct link links[PROXIES][APPS_MAX];
 	struct kafka_group *group;
 	struct kafka_topic *input, *output;
@@ -338,6 +340,16 @@ void fault_freeze(struct app *app, msec duration);
 void fault_lose_coordinator(msec duration);
 void fault_lose_leader(struct kafka_partition *partition, msec duration);
 
+/* fleet.c */
+void fleet_choose(void);
+/* For the config file. Empty if there is no fleet, and valid until the next call. */
+const char *fleet_section(int proxy);
+void fleet_prepare_kafka(void);
+int fleet_choose_entry(void);
+void fleet_note_home(const struct link *link);
+/* It takes an app. */
+void fleet_lose_home(void *argument);
+
 /* scenarios.c */
 void scenario_choose(void);
 void scenario_reach(struct app *app, enum moment moment);
@@ -382,6 +394,7 @@ void connection_send(struct call *call);
 void connections_close(struct app *app, bool at_once);
 void connections_close_consumer(struct app *app);
 bool connections_have_coordinator(const struct app *app);
+void connections_excuse_held_up(const struct app *app);
 void connection_cut_one(void *app);
 struct socket_name proxy_address(int proxy, int broker);
 

@@ -21,14 +21,14 @@ static const char *config_for(int proxy)
 	                                    [COMMIT_DELAY] = "delay",
 	                                    [COMMIT_TRACE] = "trace\ntrace.id = key"};
 	char *text = world_alloc(CONFIG_SIZE);
-	int len =
-	    snprintf(text, CONFIG_SIZE,
-	             "threads = %d\njournal = %s\njournal.size = 128KiB\nrequest.timeout = 2s\n"
-	             "answer.timeout = %dms\ndelivery.timeout = %dms\ndrain.timeout = "
-	             "%dms\n" KAFKA_CLUSTER_SECTION "[listener apps]\nlisten = 10.1.0.%d:%d\n%s",
-	             chance(80) ? 1 : 2, world.has_journal ? "true" : "false", (int)ANSWER_TIMEOUT,
-	             (int)(holds_commits() ? DELIVERY_TIMEOUT : 5 * MINUTE),
-	             (int)world.drain_timeout, proxy + 1, KAFKA_PORT, routing_line());
+	int len = snprintf(
+	    text, CONFIG_SIZE,
+	    "threads = %d\njournal = %s\njournal.size = 128KiB\nrequest.timeout = 2s\n"
+	    "answer.timeout = %dms\ndelivery.timeout = %dms\ndrain.timeout = "
+	    "%dms\n" KAFKA_CLUSTER_SECTION "[listener apps]\nlisten = 10.1.0.%d:%d\n%s%s",
+	    chance(80) ? 1 : 2, world.has_journal ? "true" : "false", (int)ANSWER_TIMEOUT,
+	    (int)(holds_commits() ? DELIVERY_TIMEOUT : 5 * MINUTE), (int)world.drain_timeout,
+	    proxy + 1, KAFKA_PORT, routing_line(), fleet_section(proxy));
 
 	if (has_group(proxy))
 		snprintf(text + len, (size_t)(CONFIG_SIZE - len),
@@ -58,6 +58,8 @@ static void make_proxies(void)
 			world.links[i][host] = (struct link){i, host};
 	}
 	world_need_proxy(0);
+	if (world.is_fleet)
+		world_need_proxy(1);
 }
 
 /* --- Kafka --- */
@@ -83,6 +85,8 @@ static void start_kafka(void)
 	kafka_init();
 	coordinator_install();
 	coordinator.min_session_timeout = SESSION_TIMEOUT;
+	if (world.is_fleet)
+		fleet_prepare_kafka();
 	handle_leave_group = kafka.handlers[API_LEAVE_GROUP];
 	if (world.leaves_fail)
 		kafka.handlers[API_LEAVE_GROUP] = refuse_expulsion;
@@ -144,7 +148,7 @@ static void choose_apps(void)
 		                 : chance(50) ? COMMIT_DELAY
 		                              : COMMIT_TRACE);
 	/* Without a gate, nothing refuses the commit of records from before a rewind. */
-	else if (!world.one_host && chance(30))
+	else if (!world.one_host && !world.is_fleet && chance(30))
 		world_split_apps(!world.style->background && !world.leaves_fail && chance(60));
 	else if (!world.one_host && chance(25))
 		world_commit_ahead();
@@ -156,7 +160,8 @@ static void set_scene(void)
 	                       .id_count = PARTITIONS_MAX * INPUTS_PER_PARTITION,
 	                       .refused_output = {0, NO_OFFSET}};
 	world.drain_timeout = chance(50) ? 3 * SECOND : 20 * SECOND;
-	world.has_journal = chance(25);
+	fleet_choose();
+	world.has_journal = chance(25) && !world.is_fleet;
 	world.app_count = between(1, APPS_MAX);
 	world.partition_count = between(1, PARTITIONS_MAX);
 	world.starts_at_latest = chance(40);

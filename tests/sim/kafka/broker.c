@@ -53,6 +53,8 @@ static bool decode(struct kafka_request *request)
 
 	if (in.error || !api || !kafka.handlers[header->key] || header->version < api->modern_since)
 		return false;
+	kafka.tallies[header->key].requests++;
+	kafka.tallies[header->key].bytes_in += request->frame.len;
 	request->decoded = must(arena_alloc(&request->arena, 1, api->request->size));
 	return request_read(header->key, header->version, &in, &request->arena, request->decoded);
 }
@@ -135,6 +137,7 @@ void kafka_answer(struct kafka_request *request, const void *response)
 		return;
 	}
 	response_write(&request->header, response, &out);
+	kafka.tallies[request->header.key].bytes_out += out.len;
 	if (!socket->is_closed)
 		socket_write_frame(socket, sink_span(&out));
 	sink_free(&out);
@@ -174,6 +177,18 @@ void kafka_stop_broker(struct kafka_broker *broker)
 	*broker = (struct kafka_broker){.id = broker->id};
 }
 
+int kafka_connections(void)
+{
+	int count = 0;
+
+	for (int id = 0; id < KAFKA_BROKERS; id++) {
+		for (const struct kafka_conn *conn = kafka.brokers[id].conns; conn;
+		     conn = conn->next)
+			count += !conn->socket->is_closed;
+	}
+	return count;
+}
+
 void kafka_init(void)
 {
 	kafka = (struct kafka){
@@ -195,5 +210,5 @@ void kafka_init(void)
 void kafka_serve_fleets(void)
 {
 	kafka.handlers[API_CREATE_TOPICS] = kafka_handle_create_topics;
-	kafka.handlers[KAFKA_DESCRIBE_PRODUCERS] = kafka_handle_describe_producers;
+	kafka.handlers[API_DESCRIBE_PRODUCERS] = kafka_handle_describe_producers;
 }

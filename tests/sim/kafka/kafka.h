@@ -22,7 +22,6 @@
 /* For the proxy's config file. */
 #define KAFKA_CLUSTER_SECTION "[cluster]\nbootstrap.servers = 10.2.0.1:9092, 10.2.0.2:9092\n"
 #define NO_BROKER (-1)
-#define KAFKA_DESCRIBE_PRODUCERS 61
 
 struct stored_batch {
 	struct span bytes;
@@ -87,6 +86,10 @@ struct kafka_hooks {
 	void (*gave_producer_id)(const struct kafka_request *request, int64_t producer_id);
 };
 
+struct kafka_tally {
+	size_t requests, bytes_in, bytes_out;
+};
+
 struct kafka {
 	struct kafka_hooks hooks;
 	/* A workload may add handlers. Each must call kafka_answer() or kafka_drop(), some time. */
@@ -101,6 +104,7 @@ struct kafka {
 	struct kafka_topic *topics;
 	int topics_made;
 	int64_t last_producer_id;
+	struct kafka_tally tallies[API_KEY_COUNT];
 	struct kafka_request *waiting_fetches, *waiting_writes;
 };
 
@@ -115,6 +119,7 @@ void kafka_stop_broker(struct kafka_broker *broker);
 /* Each frees the request. The second closes its connection if `closes`. */
 void kafka_answer(struct kafka_request *request, const void *response);
 void kafka_drop(struct kafka_request *request, bool closes);
+int kafka_connections(void);
 bool kafka_fault_strikes(int percent);
 /* Makes an array of a response, with zeroed room for that many items. */
 #define KAFKA_RESERVE(array, n, request)                                                           \

@@ -6,7 +6,6 @@
 #include "tests/sim/kafka/kafka.h"
 
 #define MAX_MESSAGE_BYTES 1048588
-#define KAFKA_TOPIC_ALREADY_EXISTS 36
 #define KAFKA_INVALID_PARTITIONS 37
 
 struct socket_name kafka_address(int broker)
@@ -125,7 +124,7 @@ void kafka_handle_metadata(struct kafka_request *request)
 static int16_t create(const struct new_topic *asked, bool validate_only)
 {
 	if (kafka_find_topic(asked->name))
-		return KAFKA_TOPIC_ALREADY_EXISTS;
+		return ERR_TOPIC_ALREADY_EXISTS;
 	if (asked->partitions == 0 || asked->partitions < -1)
 		return KAFKA_INVALID_PARTITIONS;
 	if (!validate_only)

@@ -1,4 +1,5 @@
 /* Every block is on the list of the process that allocated it, or on the world's. */
+#include <assert.h>
 #include <malloc.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -30,6 +31,8 @@ WRAPPED(strndup);
 WRAPPED(vasprintf);
 WRAPPED(getdelim);
 WRAPPED(__getdelim);
+WRAPPED(open_memstream);
+WRAPPED(fclose);
 
 static struct heap *heap_in_use(void)
 {
@@ -157,4 +160,31 @@ ssize_t __wrap_getdelim(char **line, size_t *size, int end, FILE *file)
 ssize_t __wrap___getdelim(char **line, size_t *size, int end, FILE *file)
 {
 	return __wrap_getdelim(line, size, end, file);
+}
+
+/* The proxy has one such stream at a time. */
+static struct {
+	FILE *file;
+	char **text;
+	size_t *len;
+} memory_stream;
+
+FILE *__wrap_open_memstream(char **text, size_t *len)
+{
+	assert(!memory_stream.file);
+	memory_stream.text = text;
+	memory_stream.len = len;
+	return memory_stream.file = __real_open_memstream(text, len);
+}
+
+int __wrap_fclose(FILE *file)
+{
+	bool is_in_memory = file == memory_stream.file;
+	int result = __real_fclose(file);
+
+	if (is_in_memory) {
+		*memory_stream.text = adopt(*memory_stream.text, *memory_stream.len);
+		memory_stream.file = NULL;
+	}
+	return result;
 }

@@ -256,6 +256,8 @@ void __wrap_log_write(struct log_site *site, enum log_level level, const char *f
 	char message[LOG_MESSAGE_SIZE];
 	va_list args;
 
+	if (current->logged)
+		current->logged(current, format);
 	if (!engine.verbose)
 		return;
 	va_start(args, format);

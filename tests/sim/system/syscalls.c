@@ -198,6 +198,8 @@ int __wrap_setsockopt(int fd, int level, int option, const void *value, socklen_
 	struct socket *socket = socket_at(fd);
 	const int *bytes = value;
 
+	if (level == SOL_SOCKET && option == SO_LINGER)
+		socket->resets_on_close = ((const struct linger *)value)->l_onoff;
 	if (level != SOL_SOCKET || option != SO_RCVLOWAT)
 		return 0;
 	socket->low_water = (size_t)*bytes;

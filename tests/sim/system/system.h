@@ -7,6 +7,7 @@
  *    event.c     libevent's loops, on the engine's clock
  *    syscalls.c  descriptors, and the calls on sockets; tcp.c has the sockets themselves
  *    files.c     a real folder for each instance, and what a kill must close
+ *    fleet_key.c leaves the links between instances plain
  *    heap.c      malloc, so that a kill frees everything and memory can be judged
  *
  * The models around the proxy are "the world". What they allocate lasts until the seed ends.
@@ -40,8 +41,9 @@ struct process {
 	int boots;         /* the host's boot ID */
 	int steps_to_live; /* it is killed at that many calls of process_may_die(); 0 for never */
 	msec frozen_until;
-	msec clock_skew;                                     /* of its wall clock */
-	void (*ended)(struct process *process, bool killed); /* may be NULL */
+	msec clock_skew;                                             /* of its wall clock */
+	void (*ended)(struct process *process, bool killed);         /* may be NULL */
+	void (*logged)(struct process *process, const char *format); /* likewise */
 
 	int id;
 	uint32_t ip;

@@ -385,7 +385,7 @@ void socket_close(struct socket *socket)
 		LL_DELETE(listeners, socket);
 	for (struct socket *waiting = socket->backlog; waiting; waiting = waiting->next)
 		socket_abort(waiting);
-	end(socket, socket->peer && socket_unread(socket).len > 0);
+	end(socket, socket->peer && (socket_unread(socket).len > 0 || socket->resets_on_close));
 }
 
 bool socket_has_ended(const struct socket *socket)

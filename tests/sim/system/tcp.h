@@ -40,7 +40,7 @@ struct socket {
 	struct byte_queue unread, unsent;
 	size_t in_transit; /* sent and not acknowledged */
 	size_t low_water;
-	bool is_connected, is_listening;
+	bool is_connected, is_listening, resets_on_close;
 	bool is_finishing, has_finished; /* its close is due; and has been sent */
 	bool is_closed, peer_finished, is_reset;
 	int error; /* is reported once */

@@ -1,0 +1,213 @@
+/* All the cases in which a fleet may break a promise, each as narrow as the manual has it. */
+#include "tests/sim/fleet/sim.h"
+
+#define SILENCE SECOND
+/* After a job has closed, its home needs this long to say so in the shard. */
+#define SETTLING_TIME 400
+
+static bool carries(const struct request *request, int value)
+{
+	for (int i = 0; i < request->count; i++) {
+		if (request->connection->app->records[request->records[i]].value == value)
+			return true;
+	}
+	return false;
+}
+
+static bool is_degraded(const struct life *life)
+{
+	return life->is_degraded[DEGRADED_FLEET_UNREACHABLE] ||
+	       life->is_degraded[DEGRADED_PEER_UNREACHABLE] ||
+	       life->is_degraded[DEGRADED_TAKEOVER_INCOMPLETE];
+}
+
+/* --- Duplicates --- */
+
+/* Two copies of a record, in the log's order. */
+struct duplicate {
+	const struct app *app;
+	int value;
+	const struct append *first, *second;
+};
+
+/* The old home's batch has landed between the new one's last check and its first write. */
+static bool is_late_batch(const struct duplicate *duplicate)
+{
+	const struct append *first = duplicate->first, *second = duplicate->second;
+
+	return first->life != second->life && first->at >= second->checked_at &&
+	       second->is_first_of_term &&
+	       (duplicate->app->late_batches > 0 || world.lives[second->life].was_struck);
+}
+
+static bool is_of_degraded_instance(const struct duplicate *duplicate)
+{
+	return is_degraded(&world.lives[duplicate->first->life]) ||
+	       is_degraded(&world.lives[duplicate->second->life]);
+}
+
+/* An answer is lost, and the content repeats anyway or the retry has a new timestamp. */
+static bool has_no_sign_of_retry(const struct duplicate *duplicate)
+{
+	const struct app *app = duplicate->app;
+	bool restamps = app->kind == APP_RESTAMPING && app->topic == BY_TIMESTAMP;
+
+	for (const struct request *request = app->requests; request; request = request->next) {
+		if (!request->reader || !carries(request, duplicate->value) ||
+		    (request->has_answer && request->has_succeeded))
+			continue;
+		if (app->run_length < RECORDS_MAX || (restamps && request->has_succeeded))
+			return true;
+	}
+	return false;
+}
+
+/* The home cannot hear of its end from the app: a balancer, or a relay in trouble, is between. */
+static bool hides_its_end(const struct request *request)
+{
+	int entry = request->connection->entry;
+
+	return world.balanced ||
+	       (entry != request->reader &&
+	        (world.lives[entry].was_struck || world.lives[request->reader].was_struck));
+}
+
+/* Whether it looks like the start of a job, or its connection seemed to be at work still. */
+static bool passes_for_other_process(const struct request *lost, const struct request *retry)
+{
+	const struct request *each = lost->connection->app->requests, *first = lost;
+	bool was_busy = false;
+
+	for (; each; each = each->next) {
+		if (each->connection != lost->connection || each->reader != lost->reader)
+			continue;
+		if (each->partition == lost->partition && each->has_succeeded)
+			first = each;
+		was_busy |= MAX(each->read_at, each->answered_at) > retry->read_at - SILENCE;
+	}
+	return was_busy || !first->has_answer;
+}
+
+/* The two limits that a lone instance has behind a balancer that ends TCP. */
+static bool is_hidden_lost_answer(const struct duplicate *duplicate)
+{
+	const struct request *retry = duplicate->app->requests, *lost;
+
+	for (; retry && duplicate->app->topic == BY_TIMESTAMP; retry = retry->next) {
+		if (retry->reader != duplicate->second->life || !carries(retry, duplicate->value))
+			continue;
+		for (lost = retry->next; lost; lost = lost->next) {
+			if (lost->reader == retry->reader && carries(lost, duplicate->value) &&
+			    lost->has_succeeded && !lost->has_answer && hides_its_end(lost) &&
+			    passes_for_other_process(lost, retry))
+				return true;
+		}
+	}
+	return false;
+}
+
+/* A home that is fenced cannot learn whether its batch is stored, and nobody else would write it.
+ */
+static bool is_fenced_without_acks(const struct duplicate *duplicate)
+{
+	const struct append *first = duplicate->first, *second = duplicate->second;
+
+	return duplicate->app->kind == APP_NO_ACKS && first->life == second->life &&
+	       first->seq.producer_id != second->seq.producer_id;
+}
+
+static const struct {
+	bool (*covers)(const struct duplicate *duplicate);
+	enum counted_event event;
+} duplicate_limits[] = {
+    {has_no_sign_of_retry, EVENT_NO_SIGN},     {is_hidden_lost_answer, EVENT_HIDDEN},
+    {is_fenced_without_acks, EVENT_FENCED},    {is_late_batch, EVENT_LATE_BATCH},
+    {is_of_degraded_instance, EVENT_DEGRADED},
+};
+
+static bool is_covered(const struct duplicate *duplicate)
+{
+	for (size_t i = 0; i < COUNT_OF(duplicate_limits); i++) {
+		if (duplicate_limits[i].covers(duplicate)) {
+			event_counts[duplicate_limits[i].event]++;
+			return true;
+		}
+	}
+	return false;
+}
+
+/* Once a record is in the log twice, its content repeats, and it may well be written again. */
+bool limits_allow_duplicate(const struct app *app, int value, const struct copies *copies)
+{
+	return is_covered(
+	    &(struct duplicate){app, value, copies->items[0].append, copies->items[1].append});
+}
+
+/* --- The other promises --- */
+
+/* A job's next run looks like a retry once a connection of its own, or its home, has failed. */
+bool limits_allow_absorbed_rerun(const struct app *app, int index)
+{
+	const struct connection *own = app->records[index].connection;
+
+	for (const struct connection *each = app->connections; each; each = each->next) {
+		if (each->id <= own->id && each->has_failed)
+			return true;
+	}
+	for (const struct request *request = app->requests; request; request = request->next) {
+		const struct connection *connection = request->connection;
+		const struct life *home = &world.lives[request->reader];
+		const struct life *entry = &world.lives[connection->entry];
+
+		if (connection->id < own->id && request->reader &&
+		    ((home->was_struck &&
+		      home->struck_at < connection->closed_at + SETTLING_TIME) ||
+		     (entry->was_struck &&
+		      entry->struck_at < connection->closed_at + SETTLING_TIME)))
+			return true;
+	}
+	return false;
+}
+
+/* When the first request with the record reached that home. */
+static const struct request *first_read(const struct app *app, int index, int life)
+{
+	const struct request *first = NULL;
+
+	for (const struct request *request = app->requests; request; request = request->next) {
+		if (request->reader == life && carries(request, index) &&
+		    (!first || request->read_at <= first->read_at))
+			first = request;
+	}
+	return first;
+}
+
+/*
+ * A home keeps the order in which records reach it, and the rest of a connection that has failed
+ * may be first. With acks=0, no client waits for an earlier term to finish.
+ */
+bool limits_allow_overtaking(const struct app *app, int index, const struct append *earlier,
+                             int other, const struct append *later)
+{
+	const struct request *own = first_read(app, index, earlier->life);
+	const struct request *first = first_read(app, other, later->life);
+
+	if (app->kind == APP_NO_ACKS)
+		return !world.theme->is_planned &&
+		       (earlier->seq.epoch != later->seq.epoch ||
+		        earlier->seq.producer_id != later->seq.producer_id);
+	return earlier->life == later->life && first->connection != own->connection &&
+	       first->connection->has_failed && first->read_at <= own->read_at;
+}
+
+/* Nobody would retry a write with acks=0. A home that takes the whole fleet to be down goes on. */
+bool limits_allow_stale_home(const struct app *app, int life)
+{
+	return app->kind == APP_NO_ACKS ||
+	       world.lives[life].is_degraded[DEGRADED_FLEET_UNREACHABLE];
+}
+
+bool limits_allow_degraded(int reason)
+{
+	return reason == DEGRADED_JOURNAL_OFF || !world.theme->is_timed;
+}
