@@ -9,7 +9,8 @@ struct takeover_table {
 	struct producer_io *io;
 	struct takeover_setup setup; /* the owner sets it before the first write */
 	struct takeover_io *takeovers;
-	bool found_unsettled; /* on any partition; see takeover_has_unsettled() */
+	bool found_unsettled; /* by the last claim, or by takeover_has_unsettled() on any partition
+	                       */
 };
 
 /* As takeover_allows(), for the write's partition. */

@@ -159,6 +159,7 @@ static void take_first(struct term *term, const struct claim_request *request, m
 	struct takeover_setup *setup = &term->takeovers.setup;
 
 	setup->predecessor = request->proposal.predecessor;
+	term->takeovers.found_unsettled = setup->predecessor.was_connected;
 	term->claim.settled_until = setup->predecessor.settled_until;
 	if (request->result == CLAIM_WON && term->state == TERM_CLAIMING) {
 		setup->own = (struct producer_seq){claim->producer_id, claim->first_epoch};

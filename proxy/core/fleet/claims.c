@@ -56,6 +56,8 @@ static void set_winner(struct claimed_client *client, const struct claim *claim,
 		predecessor->id_count = MIN(predecessor->id_count + 1, FORMER_IDS_MAX);
 		client->end_epoch = 0;
 	}
+	predecessor->was_connected =
+	    !claim->expects_no_retry && claim->settled_until <= predecessor->settled_until;
 	predecessor->settled_until = claim->settled_until;
 	predecessor->expects_no_retry = claim->expects_no_retry;
 	client->winner = *claim;

@@ -26,6 +26,7 @@ struct predecessor {
 	int id_count;
 	int64_t settled_until;
 	bool expects_no_retry;
+	bool was_connected; /* the last claim has settled nothing, so the client was at work */
 };
 
 struct claimed_client {

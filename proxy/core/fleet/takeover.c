@@ -14,6 +14,7 @@
 /* Under `content`, each step back is this many times as long, until enough has been read. */
 #define CONTENT_GROWTH 8
 #define CONTENT_BYTES (8 * MIB)
+#define CONTENT_BYTES_MIN MIB
 #define CONTENT_TIME ((msec)500)
 /* How long to wait for a last batch that retention may have removed. */
 #define DELETED_WAIT (2 * SECOND)
@@ -83,12 +84,18 @@ bool takeover_has_unsettled(const struct takeover *takeover)
 	       newest_timestamp(takeover) > predecessor->settled_until;
 }
 
+/* Time that goes on waiting for a leader or its followers must not cut a short reading shorter. */
+static bool has_read_enough(const struct takeover *takeover, msec now)
+{
+	return takeover->bytes_read >=
+	       (now - takeover->described_at < CONTENT_TIME ? CONTENT_BYTES : CONTENT_BYTES_MIN);
+}
+
 static int64_t since_for_content(const struct takeover *takeover, int64_t newest, msec now)
 {
 	if (takeover->covered_since > newest)
 		return newest - LOOK_BACK;
-	if (takeover->bytes_read >= CONTENT_BYTES || now - takeover->described_at >= CONTENT_TIME ||
-	    takeover->from == 0)
+	if (has_read_enough(takeover, now) || takeover->from == 0)
 		return takeover->covered_since;
 	return newest - MIN(MIN(newest - takeover->covered_since, HOUR) * CONTENT_GROWTH,
 	                    takeover->setup->retry_window);
@@ -104,7 +111,8 @@ static int64_t wanted_since(const struct takeover *takeover, msec now)
 		return INT64_MAX;
 	if (takeover->by_content)
 		return MAX(since_for_content(takeover, newest, now), 0);
-	if (newest <= settled_until || newest < takeover->oldest_timestamp - DISORDER_MAX)
+	/* Even a last batch that is settled can be a late retry, behind newer records. */
+	if (newest < takeover->oldest_timestamp - DISORDER_MAX)
 		return INT64_MAX;
 
 	int64_t oldest = MIN(MAX(takeover->oldest_timestamp, settled_until), newest);
