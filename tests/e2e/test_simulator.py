@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 
+from mutants.fleet import FLEET_RULES
 from mutants.groups import GATE_RULES, HOLDING_RULES
 from mutants.outages import OUTAGE_RULES
 from mutants.writes import WRITE_RULES
@@ -13,10 +14,15 @@ from rig.process import ROOT, run
 
 TREE = ROOT / "build/release"
 SAVED_SEEDS = ROOT / "tests/e2e/mutants/seeds.json"
-RULES = {"writes": WRITE_RULES, "groups": GATE_RULES | HOLDING_RULES, "outages": OUTAGE_RULES}
+RULES = {
+    "writes": WRITE_RULES,
+    "groups": GATE_RULES | HOLDING_RULES,
+    "outages": OUTAGE_RULES,
+    "fleet": FLEET_RULES,
+}
 MUTANTS = {rule: (kind, *how) for kind, rules in RULES.items() for rule, how in rules.items()}
 # A seed of the outages moves megabytes, and takes ten times as long as the others.
-SEEDS = {"writes": 65_000, "groups": 32_000, "outages": 3_000}
+SEEDS = {"writes": 65_000, "groups": 32_000, "outages": 3_000, "fleet": 50_000}
 SAME_THEME = 100  # the step between seeds that tell the same kind of story
 
 
@@ -83,3 +89,15 @@ def test_many_seeds(simulators, kind, measured):
     result = simulate(simulators[kind], 1, SEEDS[kind])
     assert result.returncode == 0, result.stdout
     measured("simulator", result.stdout)
+
+
+def test_a_fleet_can_be_measured(simulators):
+    report = run([simulators["fleet"], "--scale", "4", "200", "3"])
+
+    assert re.search(r"A host is lost, until its [1-9]\d* clients have their answers", report)
+    assert "200 claims" in report
+
+
+@pytest.mark.long
+def test_a_large_fleet(simulators, measured):
+    measured("large fleet", run([simulators["fleet"], "--scale"], timeout=1800))

@@ -55,6 +55,7 @@ void app_init(struct app *app, int id)
 	if (app->kind == APP_RESTAMPING && !(world.theme->keeps_homes && chance(50)))
 		app->topic = BY_CONTENT;
 	app->in_flight = chance(30) || has_runs(app) ? 1 : 5;
+	app->starts_slowly = chance(40);
 	app->connection_count = has_runs(app) ? 1 : between(1, world.partition_count);
 	app->run_length = has_runs(app) ? between(1, 3) : RECORDS_MAX;
 	app->total = has_runs(app) ? app->run_length * between(3, 6) : between(12, RECORDS_MAX);
@@ -166,7 +167,7 @@ void app_answered(struct request *request, const struct produced_partition *resu
 
 	trace("app %d gets %s for record %d, at offset %d", app->id, error_name(result->error),
 	      request->records[0], (int)result->base_offset);
-	request->has_answer = true;
+	request->has_answer = request->connection->has_had_answer = true;
 	LL_DELETE2(request->connection->awaited, request, next_awaited);
 	if (result->error)
 		promises_check_failure(request);
@@ -221,6 +222,13 @@ static void fill(struct request *request)
 	}
 }
 
+static int window_of(const struct connection *connection)
+{
+	const struct app *app = connection->app;
+
+	return app->starts_slowly && !connection->has_had_answer ? 1 : app->in_flight;
+}
+
 static bool send_request(struct app *app, int partition)
 {
 	struct connection **slot = &app->open[partition % app->connection_count];
@@ -229,7 +237,7 @@ static bool send_request(struct app *app, int partition)
 
 	if (*slot)
 		LL_COUNT2((*slot)->awaited, request, open, next_awaited);
-	if (open >= app->in_flight || next_to_send(app, partition) < 0)
+	if ((open > 0 && open >= window_of(*slot)) || next_to_send(app, partition) < 0)
 		return false;
 	if (!*slot && !(*slot = connection_open(app))) {
 		tick_at(app, engine.now + BACKOFF);

@@ -1,7 +1,8 @@
 /* A round-robin balancer with health checks. It only chooses: apps then connect by themselves. */
 #include "tests/sim/fleet/sim.h"
 
-#define CHECK_INTERVAL 400
+#define QUICK_CHECKS 400
+#define SLOW_CHECKS 2000
 
 static int last_chosen;
 
@@ -31,6 +32,8 @@ void balancer_note_outage(int number, msec until)
 	struct life *life = &world.lives[number];
 
 	if (engine.now >= life->relisted_at)
-		life->unlisted_at = engine.now + between(0, CHECK_INTERVAL);
+		life->unlisted_at =
+		    engine.now +
+		    between(0, world.theme && !world.theme->is_timed ? SLOW_CHECKS : QUICK_CHECKS);
 	life->relisted_at = MAX(life->relisted_at, until);
 }

@@ -11,6 +11,7 @@
 struct aim {
 	enum fault fault;
 	bool is_at_claim, has_struck;
+	const struct app *deafened; /* the fault waits for one more write of that app's */
 	int life;
 };
 
@@ -223,10 +224,27 @@ static void slow_followers(struct kafka_partition *partition)
 	lasts_until(end);
 }
 
-msec faults_note_write(int life, struct kafka_partition *partition, bool is_claim)
+static void deafen(const struct app *app)
 {
-	if (!aim || aim->has_struck || aim->is_at_claim != is_claim || !instance_serves(life))
+	trace("fault: the answers to app %d are lost", app->id);
+	for (int i = 0; i < app->connection_count; i++) {
+		if (app->open[i])
+			app->open[i]->socket->peer->loses_output = true;
+	}
+}
+
+msec faults_note_write(int life, struct kafka_partition *partition, const struct app *app)
+{
+	bool is_claim = !app;
+
+	if (!aim || aim->has_struck || aim->is_at_claim != is_claim || !instance_serves(life) ||
+	    (aim->deafened && aim->deafened != app))
 		return 0;
+	if (app && !aim->deafened && app->kind != APP_NO_ACKS &&
+	    chance(world.theme->lost_answers)) {
+		deafen(aim->deafened = app);
+		return 0;
+	}
 	aim->has_struck = true;
 	aim->life = life;
 	schedule(engine.now + between(0, 10), strike_instance, aim);

@@ -1,4 +1,5 @@
 /* All the cases in which a fleet may break a promise, each as narrow as the manual has it. */
+#include "proxy/core/fleet/claims.h"
 #include "tests/sim/fleet/sim.h"
 
 #define SILENCE SECOND
@@ -12,6 +13,25 @@ static bool carries(const struct request *request, int value)
 			return true;
 	}
 	return false;
+}
+
+/* The first request with the record that has reached that home. */
+static const struct request *first_read(const struct app *app, int value, int life)
+{
+	const struct request *first = NULL;
+
+	for (const struct request *request = app->requests; request; request = request->next) {
+		if (request->reader == life && carries(request, value) &&
+		    (!first || request->read_at <= first->read_at))
+			first = request;
+	}
+	return first;
+}
+
+static bool is_same_term(const struct append *a, const struct append *b)
+{
+	return a->seq.producer_id == b->seq.producer_id &&
+	       a->seq.epoch / EPOCHS_PER_TERM == b->seq.epoch / EPOCHS_PER_TERM;
 }
 
 static bool is_degraded(const struct life *life)
@@ -30,14 +50,26 @@ struct duplicate {
 	const struct append *first, *second;
 };
 
-/* The old home's batch has landed between the new one's last check and its first write. */
+/*
+ * The old home's batch has landed between the new one's last check, which came after the retry, and
+ * its first write. It has been counted, unless the new home has failed too.
+ */
 static bool is_late_batch(const struct duplicate *duplicate)
 {
 	const struct append *first = duplicate->first, *second = duplicate->second;
+	const struct request *retry = first_read(duplicate->app, duplicate->value, second->life);
 
-	return first->life != second->life && first->at >= second->checked_at &&
-	       second->is_first_of_term &&
+	return !is_same_term(first, second) && second->is_first_of_term &&
+	       first->at >= second->checked_at &&
+	       second->checked_at + ANSWER_TIME >= retry->read_at &&
 	       (duplicate->app->late_batches > 0 || world.lives[second->life].was_struck);
+}
+
+/* If its shard is slow, a home writes before it has claimed its ID. Then it fails too. */
+static bool is_unclaimed(const struct duplicate *duplicate)
+{
+	return duplicate->first->seq.producer_id == duplicate->app->unclaimed_id &&
+	       world.lives[duplicate->first->life].was_struck && !world.theme->is_timed;
 }
 
 static bool is_of_degraded_instance(const struct duplicate *duplicate)
@@ -72,20 +104,27 @@ static bool hides_its_end(const struct request *request)
 	        (world.lives[entry].was_struck || world.lives[request->reader].was_struck));
 }
 
-/* Whether it looks like the start of a job, or its connection seemed to be at work still. */
+/*
+ * Whether the retry looks like the start of a job, may not go on to the old connection's last
+ * record without an answer, or has come while that connection seemed to be at work.
+ */
 static bool passes_for_other_process(const struct request *lost, const struct request *retry)
 {
 	const struct request *each = lost->connection->app->requests, *first = lost;
+	const struct app *app = lost->connection->app;
 	bool was_busy = false;
+	int unanswered = 0;
 
 	for (; each; each = each->next) {
 		if (each->connection != lost->connection || each->reader != lost->reader)
 			continue;
 		if (each->partition == lost->partition && each->has_succeeded)
 			first = each;
+		unanswered += each->has_answer ? 0 : each->count;
 		was_busy |= MAX(each->read_at, each->answered_at) > retry->read_at - SILENCE;
 	}
-	return was_busy || !first->has_answer;
+	return was_busy || !first->has_answer ||
+	       unanswered > (app->starts_slowly ? 1 : app->in_flight);
 }
 
 /* The two limits that a lone instance has behind a balancer that ends TCP. */
@@ -106,6 +145,18 @@ static bool is_hidden_lost_answer(const struct duplicate *duplicate)
 	return false;
 }
 
+/* A planned move takes it that the answers which have left will arrive. */
+static bool is_lost_before_move(const struct duplicate *duplicate)
+{
+	const struct request *request = duplicate->app->requests;
+
+	while (request && !(carries(request, duplicate->value) && request->was_settled &&
+	                    !request->has_answer))
+		request = request->next;
+	return request && duplicate->app->topic == BY_TIMESTAMP &&
+	       !is_same_term(duplicate->first, duplicate->second);
+}
+
 /* A home that is fenced cannot learn whether its batch is stored, and nobody else would write it.
  */
 static bool is_fenced_without_acks(const struct duplicate *duplicate)
@@ -122,6 +173,7 @@ static const struct {
 } duplicate_limits[] = {
     {has_no_sign_of_retry, EVENT_NO_SIGN},     {is_hidden_lost_answer, EVENT_HIDDEN},
     {is_fenced_without_acks, EVENT_FENCED},    {is_late_batch, EVENT_LATE_BATCH},
+    {is_lost_before_move, EVENT_SETTLED},      {is_unclaimed, EVENT_UNCLAIMED},
     {is_of_degraded_instance, EVENT_DEGRADED},
 };
 
@@ -144,6 +196,28 @@ bool limits_allow_duplicate(const struct app *app, int value, const struct copie
 }
 
 /* --- The other promises --- */
+
+/*
+ * The old home takes an equal record for the retry of one that it has never answered, and the new
+ * home finds the same copy for the true retry.
+ */
+bool limits_allow_shared_copy(const struct app *app, int index)
+{
+	const struct app_record *record = &app->records[index];
+	const struct request *first = NULL, *last = NULL;
+	bool is_shared = false;
+
+	for (const struct request *request = app->requests; request; request = request->next) {
+		if (request->reader && request->records[0] == index)
+			*(last ? &first : &last) = request;
+	}
+	for (int i = 0; i < app->made; i++)
+		is_shared |= i != index && app->records[i].partition == record->partition &&
+		             app->records[i].offset == record->offset;
+	is_shared = is_shared && first && first->reader != last->reader && !first->answered_at;
+	event_counts[EVENT_SHARED_COPY] += is_shared;
+	return is_shared;
+}
 
 /* A job's next run looks like a retry once a connection of its own, or its home, has failed. */
 bool limits_allow_absorbed_rerun(const struct app *app, int index)
@@ -169,19 +243,6 @@ bool limits_allow_absorbed_rerun(const struct app *app, int index)
 	return false;
 }
 
-/* When the first request with the record reached that home. */
-static const struct request *first_read(const struct app *app, int index, int life)
-{
-	const struct request *first = NULL;
-
-	for (const struct request *request = app->requests; request; request = request->next) {
-		if (request->reader == life && carries(request, index) &&
-		    (!first || request->read_at <= first->read_at))
-			first = request;
-	}
-	return first;
-}
-
 /*
  * A home keeps the order in which records reach it, and the rest of a connection that has failed
  * may be first. With acks=0, no client waits for an earlier term to finish.
@@ -193,9 +254,7 @@ bool limits_allow_overtaking(const struct app *app, int index, const struct appe
 	const struct request *first = first_read(app, other, later->life);
 
 	if (app->kind == APP_NO_ACKS)
-		return !world.theme->is_planned &&
-		       (earlier->seq.epoch != later->seq.epoch ||
-		        earlier->seq.producer_id != later->seq.producer_id);
+		return !world.theme->is_planned && !is_same_term(earlier, later);
 	return earlier->life == later->life && first->connection != own->connection &&
 	       first->connection->has_failed && first->read_at <= own->read_at;
 }

@@ -14,6 +14,7 @@
 WRAPPED(produce_op_open);
 WRAPPED(produce_op_conclude);
 WRAPPED(producer_conn_send);
+WRAPPED(fleet_claim);
 WRAPPED(takeover_take_producers);
 WRAPPED(takeover_take_records);
 WRAPPED(producer_stats_failure);
@@ -71,13 +72,39 @@ struct produce_response *__wrap_produce_op_conclude(struct produce_op *op, msec 
 void __wrap_producer_conn_send(struct producer_io *io, int32_t broker,
                                const struct partition_queue *queues)
 {
-	const struct app *app = app_of(&io->producer);
+	struct app *app = app_of(&io->producer);
 
+	if (app && queues->seq.producer_id != io->term->claim.producer_id)
+		app->unclaimed_id = queues->seq.producer_id;
 	if (io->term->table->fleet_worker.fleet->unproven_at)
 		world.lives[current->life].is_degraded[DEGRADED_FLEET_UNREACHABLE] = true;
 	if (app && io->term->state != TERM_MOVED)
 		promises_check_lease(app, current->life, queues->seq);
 	__real_producer_conn_send(io, broker, queues);
+}
+
+/* --- Claims and takeovers --- */
+
+static void note_settled(const struct app *app)
+{
+	for (struct request *request = app->requests; request; request = request->next)
+		request->was_settled |= request->reader == current->life &&
+		                        request->has_succeeded &&
+		                        (!request->connection->closed_at || world.balanced);
+}
+
+void __wrap_fleet_claim(struct claim_request *request)
+{
+	const struct term_table *table =
+	    CONTAINER_OF(request->worker, struct term_table, fleet_worker);
+	const struct claim *claim = &request->proposal.claim;
+	const struct term *term;
+
+	HASH_FIND(hh, table->terms, &claim->term, sizeof(claim->term), term);
+	if (term && app_of(&term->io->producer) &&
+	    (claim->expects_no_retry || claim->settled_until > term->claim.settled_until))
+		note_settled(app_of(&term->io->producer));
+	__real_fleet_claim(request);
 }
 
 static struct app *app_in(const struct takeover *takeover)
@@ -89,7 +116,8 @@ void __wrap_takeover_take_producers(struct takeover *takeover,
                                     const struct active_producers *producers, msec now)
 {
 	if (app_in(takeover))
-		traffic_note_checked(app_in(takeover), current->life, takeover->rules.tp.partition);
+		traffic_note_checked(app_in(takeover), current->life, takeover->rules.tp.partition,
+		                     takeover->setup->own);
 	__real_takeover_take_producers(takeover, producers, now);
 }
 

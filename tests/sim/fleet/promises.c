@@ -142,24 +142,30 @@ static bool is_at_its_offset(const struct app *app, int index)
 	return app->records[index].offset < 0 || all->count > COPIES_MAX;
 }
 
-/* Kafka has a copy for every success, but for the runs of a job that look like a retry. */
+/* Kafka has a copy for every success. */
+static int copies_owed(const struct app *app, int value)
+{
+	int owed = 0;
+
+	for (int i = value; i < app->made; i++) {
+		bool is_rerun = app->kind == APP_JOB && i >= app->run_length;
+
+		if (app->records[i].value != value ||
+		    app->records[i].state != RECORD_ACKNOWLEDGED ||
+		    (is_rerun && limits_allow_absorbed_rerun(app, i)) ||
+		    (app->kind == APP_POOL && limits_allow_shared_copy(app, i)))
+			continue;
+		event_counts[EVENT_RERUNS] += is_rerun;
+		owed++;
+	}
+	return owed;
+}
+
 static void check_successes(const struct app *app, int index)
 {
 	const struct app_record *record = &app->records[index];
-	int owed = 0;
+	int owed = index == record->value ? copies_owed(app, index) : 0;
 
-	for (int i = 0; i < app->made; i++) {
-		if (app->records[i].value != record->value ||
-		    app->records[i].state != RECORD_ACKNOWLEDGED)
-			continue;
-
-		bool is_rerun = app->kind == APP_JOB && i >= app->run_length;
-
-		if (is_rerun && limits_allow_absorbed_rerun(app, i))
-			continue;
-		event_counts[EVENT_RERUNS] += is_rerun && i == index;
-		owed++;
-	}
 	if (copies_of(app, index)->count < owed)
 		broken("loss: app %d had %d successes for value %d, and the log has %d", app->id,
 		       owed, record->value, copies_of(app, index)->count);

@@ -29,6 +29,7 @@ struct client {
 static struct client *clients;
 static int client_count, open_writes, records_made;
 static int64_t claims, claim_bytes;
+static msec began_at, longest_wait;
 
 /* --- Clients --- */
 
@@ -67,6 +68,7 @@ static void on_changed(struct socket *socket)
 		broken("transparency: a client gets an answer that it cannot use");
 	free((void *)frame.data);
 	if (!result.error) {
+		longest_wait = MAX(longest_wait, engine.now - MAX(client->timestamp, began_at));
 		client->timestamp = 0;
 		open_writes--;
 	}
@@ -129,12 +131,10 @@ static void note_append(const struct kafka_request *request,
 
 /* --- Reports --- */
 
-static msec began_at;
-
 static void begin_phase(void)
 {
 	memset(kafka.tallies, 0, sizeof(kafka.tallies));
-	claims = claim_bytes = 0;
+	claims = claim_bytes = longest_wait = 0;
 	began_at = engine.now;
 }
 
@@ -152,7 +152,8 @@ static void print_phase(const char *title)
 			       tally->requests, (double)tally->requests / seconds, tally->bytes_in,
 			       tally->bytes_out);
 	}
-	printf("  %lld claims, of %lld bytes\n", (long long)claims, (long long)claim_bytes);
+	printf("  %lld claims, of %lld bytes; a write waits for up to %d ms\n", (long long)claims,
+	       (long long)claim_bytes, (int)longest_wait);
 	fflush(stdout);
 }
 

@@ -27,6 +27,7 @@
 #define BATCH_MAX 4
 #define COPIES_MAX 8
 #define LOG_MAX 512
+#define ANSWER_TIME 4 /* from a broker to an instance, at most */
 #define PRODUCE_VERSION 7
 
 #define APP_NETWORK IP(10, 0, 0, 0)
@@ -94,6 +95,7 @@ struct request {
 	int reader; /* a life, or 0 */
 	msec read_at, answered_at;
 	bool has_succeeded;
+	bool was_settled; /* by a claim, while its answer was on its way as far as the home knew */
 	struct produce_op *op;
 	struct request *next_awaited, *next;
 };
@@ -104,6 +106,7 @@ struct connection {
 	int id;
 	int entry; /* the life that the balancer has chosen */
 	msec opened_at, closed_at;
+	bool has_had_answer;
 	bool has_failed; /* it has not ended by the app's choice, with all its answers read */
 	struct request *awaited;
 	struct connection *next;
@@ -114,7 +117,8 @@ struct app {
 	enum app_kind kind;
 	enum topic_name topic;
 	int in_flight, connection_count;
-	int run_length; /* the records of one process */
+	bool starts_slowly; /* a new connection has one request open, until that is answered */
+	int run_length;     /* the records of one process */
 	msec timeout, next_record_at, tick_at;
 	int total, made, correlation_id;
 	struct app_record records[RECORDS_MAX];
@@ -125,6 +129,7 @@ struct app {
 	/* What its homes have reported. */
 	int late_batches;
 	bool was_abandoned;
+	int64_t unclaimed_id; /* the last producer ID that was used before its claim had won */
 };
 
 /* --- Kafka --- */
@@ -136,7 +141,7 @@ struct append {
 	int64_t offset;
 	bool is_first_of_term; /* on its partition */
 	msec at;
-	msec checked_at; /* when that life had last asked for the partition's producers; or 0 */
+	msec checked_at; /* when its term had last asked for the partition's producers; or NEVER */
 };
 
 struct copy {
@@ -176,7 +181,7 @@ struct theme {
 	int least_faults, most_faults;
 	int weights[FAULT_COUNT];
 	/* The percentages of faults of an instance that come with these. */
-	int late_batch, late_claim, slow_followers;
+	int lost_answers, late_batch, late_claim, slow_followers;
 	int unreliable_brokers; /* the percentage of its seeds */
 	bool is_planned;        /* nothing fails */
 	bool is_timed;          /* writes must resume in time */
@@ -219,7 +224,10 @@ enum counted_event {
 	EVENT_LATE_BATCH,
 	EVENT_HIDDEN,
 	EVENT_FENCED,
+	EVENT_SETTLED,
+	EVENT_UNCLAIMED,
 	EVENT_DEGRADED,
+	EVENT_SHARED_COPY,
 	EVENT_COUNT,
 };
 
@@ -270,16 +278,17 @@ const struct theme *theme_choose(void);
 
 /* faults.c */
 void faults_plan(void);
-/* For each write of an instance's. Returns how long the broker is to keep it waiting. */
-msec faults_note_write(int life, struct kafka_partition *partition, bool is_claim);
+/* For each write; `app` is NULL for claims. Returns how long the broker is to keep it waiting. */
+msec faults_note_write(int life, struct kafka_partition *partition, const struct app *app);
 int16_t faults_refuse(const struct app *app, int partition);
 /* Where a term begins in its range of epochs, so that a few errors can spend the rest. */
 int16_t faults_first_epoch(const struct app *app, int16_t first, int16_t end);
 
 /* traffic.c */
 void traffic_init(void);
-/* That home has had an answer to DescribeProducers for the app. */
-void traffic_note_checked(const struct app *app, int life, int partition);
+/* The term that begins with that epoch has had an answer to DescribeProducers for the app. */
+void traffic_note_checked(const struct app *app, int life, int partition,
+                          struct producer_seq first);
 const struct append *traffic_append_at(const struct kafka_partition *partition, int64_t offset);
 
 /* promises.c */
@@ -294,6 +303,7 @@ void promises_judge(void);
 
 /* limits.c */
 bool limits_allow_duplicate(const struct app *app, int value, const struct copies *copies);
+bool limits_allow_shared_copy(const struct app *app, int index);
 bool limits_allow_absorbed_rerun(const struct app *app, int index);
 /* For two records of the app, in the order in which it has made them, and their first copies. */
 bool limits_allow_overtaking(const struct app *app, int index, const struct append *earlier,

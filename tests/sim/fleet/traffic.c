@@ -2,17 +2,24 @@
 #include "protocol/messages/routed.h"
 #include "tests/sim/fleet/sim.h"
 
-#define ANSWER_TIME 4
-
 /* A write that a broker has read, and is slow to carry out. */
 struct held_write {
 	struct kafka_request *request; /* NULL once it has */
 };
 
+struct check {
+	const struct app *app;
+	int life;
+	struct producer_seq first; /* of the term; without an ID if it has taken a new one */
+	msec at;
+	struct check *next;
+};
+
 struct watched_partition {
 	struct held_write *held;
 	const struct append *appends[LOG_MAX]; /* by the offset at which they begin */
-	msec described_at[LIVES_MAX + 1], checked_at[LIVES_MAX + 1][APPS_MAX];
+	msec described_at[LIVES_MAX + 1];
+	struct check *checks; /* the newest first */
 };
 
 static struct watched_partition *watched[TOPICS][PARTITIONS_MAX];
@@ -55,6 +62,16 @@ static int16_t look_at_batch(const struct kafka_partition *partition, const stru
 	return faults_refuse(app, partition->index);
 }
 
+static msec checked_at(const struct watched_partition *watch, const struct app *app, int life,
+                       struct producer_seq seq)
+{
+	for (const struct check *check = watch->checks; check; check = check->next) {
+		if (check->app == app && check->life == life && check->first.epoch <= seq.epoch)
+			return check->at;
+	}
+	return NEVER;
+}
+
 static void note_append(const struct kafka_request *request,
                         const struct kafka_partition *partition, const struct batch *batch,
                         int64_t offset, bool is_repeat)
@@ -74,7 +91,7 @@ static void note_append(const struct kafka_request *request,
 
 	*append = (struct append){life,       batch->seq,
 	                          offset,     batch->seq.sequence == 0,
-	                          engine.now, watch->checked_at[life][app->id]};
+	                          engine.now, checked_at(watch, app, life, batch->seq)};
 	watch->appends[offset] = append;
 }
 
@@ -113,8 +130,9 @@ static void handle_produce(struct kafka_request *request)
 	    ((const struct produce_request *)request->decoded)->topics.items;
 	struct kafka_partition *partition = kafka_led_partition(
 	    request, topic->name, topic->partitions.items->index, &(int16_t){0});
-	msec delay =
-	    partition ? faults_note_write(life_of(request), partition, !watch_of(partition)) : 0;
+	msec delay = partition ? faults_note_write(life_of(request), partition,
+	                                           app_named(request->header.client_id))
+	                       : 0;
 
 	if (delay > 0)
 		hold(request, partition, delay);
@@ -140,12 +158,15 @@ static void note_check(const struct kafka_request *request, struct span topic, i
 }
 
 /* The last request may have been another client's, just behind the one that is answered. */
-void traffic_note_checked(const struct app *app, int life, int partition)
+void traffic_note_checked(const struct app *app, int life, int partition, struct producer_seq first)
 {
 	struct watched_partition *watch =
 	    watch_of(&world.topics[app->topic]->partitions.items[partition]);
+	struct check *check = world_alloc(sizeof(*check));
 
-	watch->checked_at[life][app->id] = watch->described_at[life] - ANSWER_TIME;
+	*check = (struct check){app, life, first, watch->described_at[life] - ANSWER_TIME,
+	                        watch->checks};
+	watch->checks = check;
 }
 
 static void handle_describe_producers(struct kafka_request *request)

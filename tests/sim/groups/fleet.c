@@ -50,6 +50,14 @@ void fleet_note_home(const struct link *link)
 	}
 }
 
+void fleet_note_gate(const struct link *link)
+{
+	if (world.has_had_gate[link->host])
+		promises_note_takeover();
+	world.has_had_gate[link->host] = true;
+	fleet_note_home(link);
+}
+
 /* The apps have no timeouts, so the host must come back to end their connections. */
 void fleet_lose_home(void *argument)
 {

@@ -45,6 +45,7 @@ WRAPPED(gate_delivered);
 WRAPPED(gate_route_output);
 WRAPPED(gate_produce);
 WRAPPED(producer_stats_failure);
+WRAPPED(counters_degraded);
 
 /* --- Links --- */
 
@@ -107,7 +108,7 @@ void __wrap_gate_init(struct gate *gate, const struct group_config *config, msec
 {
 	__real_gate_init(gate, config, answer_timeout, ops, self);
 	if (world.is_fleet)
-		fleet_note_home(probes_link_of(self));
+		fleet_note_gate(probes_link_of(self));
 	watch_of(gate)->gate = gate;
 	watch_of(gate)->timer_shown_in = 0;
 	watch_of(gate)->is_fenced = false;
@@ -300,6 +301,14 @@ void __wrap_producer_stats_failure(struct producer_stats *stats, const struct ou
 {
 	event_counts[EVENT_ABANDONED] += outcome->abandoned;
 	__real_producer_stats_failure(stats, outcome, now);
+}
+
+/* An instance that serves an app without being its home splits that app. */
+void __wrap_counters_degraded(struct counters *counters, enum degraded_reason reason, msec until)
+{
+	if (reason == DEGRADED_FLEET_UNREACHABLE || reason == DEGRADED_PEER_UNREACHABLE)
+		world.splits = world.may_duplicate = true;
+	__real_counters_degraded(counters, reason, until);
 }
 
 /* --- librdkafka's jobs --- */

@@ -68,6 +68,15 @@ void promises_note_records(const struct call *call, int partition)
 		promises_note_start(partition, call->offsets[partition]);
 }
 
+/* That limit holds for a new home too. */
+void promises_note_takeover(void)
+{
+	EACH_PARTITION(p) {
+		if (topics_committed(p) < 0 && !world.topic_deleted_at)
+			starts[p] = INPUTS_PER_PARTITION;
+	}
+}
+
 void promises_note_visible(struct input_id input, int copies)
 {
 	fate_of(input)->copies += copies;

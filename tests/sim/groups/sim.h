@@ -255,6 +255,7 @@ struct world {
 	struct process *proxies[PROXIES];
 	msec started_at[PROXIES], drained_at[PROXIES], silent_until[PROXIES];
 	int homes[APPS_MAX]; /* by host, in a fleet */
+	bool has_had_gate[APPS_MAX];
 	struct link links[PROXIES][APPS_MAX];
 	struct kafka_group *group;
 	struct kafka_topic *input, *output;
@@ -346,6 +347,7 @@ void fleet_choose(void);
 const char *fleet_section(int proxy);
 void fleet_prepare_kafka(void);
 int fleet_choose_entry(void);
+void fleet_note_gate(const struct link *link);
 void fleet_note_home(const struct link *link);
 /* It takes an app. */
 void fleet_lose_home(void *argument);
@@ -456,6 +458,7 @@ void promises_note_struck(struct input_id input);
 void promises_note_irreplaceable(struct input_id input);
 void promises_note_deleted(struct input_id input);
 void promises_note_crash(void);
+void promises_note_takeover(void);
 void promises_note_end(int proxy);
 /* An `unavoidable` commit is one that nothing could have told a proxy to hold back. */
 void promises_note_commit(int partition, int offset, bool unavoidable);
