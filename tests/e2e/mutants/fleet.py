@@ -98,6 +98,12 @@ FLEET_RULES = {
         "claim.settled_until",
         "loss",
     ),
+    "an original is settled before an equal record takes its place": (
+        "runtime/term.c",
+        "term->io->producer.history.replaced_timestamp <= term->claim.settled_until",
+        "true",
+        "loss",
+    ),
     "a client is not settled while it may wait for its last home": (
         "runtime/term.c",
         "term->takeovers.found_unsettled ? term->opened_at : 0",

@@ -34,11 +34,11 @@ static bool is_same_term(const struct append *a, const struct append *b)
 	       a->seq.epoch / EPOCHS_PER_TERM == b->seq.epoch / EPOCHS_PER_TERM;
 }
 
-static bool is_degraded(const struct life *life)
+static bool was_degraded(int life, int reason, msec by)
 {
-	return life->is_degraded[DEGRADED_FLEET_UNREACHABLE] ||
-	       life->is_degraded[DEGRADED_PEER_UNREACHABLE] ||
-	       life->is_degraded[DEGRADED_TAKEOVER_INCOMPLETE];
+	msec since = world.lives[life].degraded_at[reason];
+
+	return since && since <= by;
 }
 
 /* --- Duplicates --- */
@@ -65,17 +65,19 @@ static bool is_late_batch(const struct duplicate *duplicate)
 	       (duplicate->app->late_batches > 0 || world.lives[second->life].was_struck);
 }
 
-/* If its shard is slow, a home writes before it has claimed its ID. Then it fails too. */
-static bool is_unclaimed(const struct duplicate *duplicate)
-{
-	return duplicate->first->seq.producer_id == duplicate->app->unclaimed_id &&
-	       world.lives[duplicate->first->life].was_struck && !world.theme->is_timed;
-}
-
+/* One of the two writers had said by then that it works without its guarantees. */
 static bool is_of_degraded_instance(const struct duplicate *duplicate)
 {
-	return is_degraded(&world.lives[duplicate->first->life]) ||
-	       is_degraded(&world.lives[duplicate->second->life]);
+	static const int reasons[] = {DEGRADED_FLEET_UNREACHABLE, DEGRADED_PEER_UNREACHABLE,
+	                              DEGRADED_TAKEOVER_INCOMPLETE};
+	const struct append *first = duplicate->first, *second = duplicate->second;
+
+	for (size_t i = 0; i < COUNT_OF(reasons) && !is_same_term(first, second); i++) {
+		if (was_degraded(first->life, reasons[i], second->at) ||
+		    was_degraded(second->life, reasons[i], second->at))
+			return true;
+	}
+	return false;
 }
 
 /* An answer is lost, and the content repeats anyway or the retry has a new timestamp. */
@@ -171,10 +173,9 @@ static const struct {
 	bool (*covers)(const struct duplicate *duplicate);
 	enum counted_event event;
 } duplicate_limits[] = {
-    {has_no_sign_of_retry, EVENT_NO_SIGN},     {is_hidden_lost_answer, EVENT_HIDDEN},
-    {is_fenced_without_acks, EVENT_FENCED},    {is_late_batch, EVENT_LATE_BATCH},
-    {is_lost_before_move, EVENT_SETTLED},      {is_unclaimed, EVENT_UNCLAIMED},
-    {is_of_degraded_instance, EVENT_DEGRADED},
+    {has_no_sign_of_retry, EVENT_NO_SIGN},  {is_hidden_lost_answer, EVENT_HIDDEN},
+    {is_fenced_without_acks, EVENT_FENCED}, {is_late_batch, EVENT_LATE_BATCH},
+    {is_lost_before_move, EVENT_SETTLED},   {is_of_degraded_instance, EVENT_DEGRADED},
 };
 
 static bool is_covered(const struct duplicate *duplicate)
@@ -196,28 +197,6 @@ bool limits_allow_duplicate(const struct app *app, int value, const struct copie
 }
 
 /* --- The other promises --- */
-
-/*
- * The old home takes an equal record for the retry of one that it has never answered, and the new
- * home finds the same copy for the true retry.
- */
-bool limits_allow_shared_copy(const struct app *app, int index)
-{
-	const struct app_record *record = &app->records[index];
-	const struct request *first = NULL, *last = NULL;
-	bool is_shared = false;
-
-	for (const struct request *request = app->requests; request; request = request->next) {
-		if (request->reader && request->records[0] == index)
-			*(last ? &first : &last) = request;
-	}
-	for (int i = 0; i < app->made; i++)
-		is_shared |= i != index && app->records[i].partition == record->partition &&
-		             app->records[i].offset == record->offset;
-	is_shared = is_shared && first && first->reader != last->reader && !first->answered_at;
-	event_counts[EVENT_SHARED_COPY] += is_shared;
-	return is_shared;
-}
 
 /* A job's next run looks like a retry once a connection of its own, or its home, has failed. */
 bool limits_allow_absorbed_rerun(const struct app *app, int index)
@@ -263,7 +242,7 @@ bool limits_allow_overtaking(const struct app *app, int index, const struct appe
 bool limits_allow_stale_home(const struct app *app, int life)
 {
 	return app->kind == APP_NO_ACKS ||
-	       world.lives[life].is_degraded[DEGRADED_FLEET_UNREACHABLE];
+	       world.lives[life].degraded_at[DEGRADED_FLEET_UNREACHABLE];
 }
 
 bool limits_allow_degraded(int reason)

@@ -26,6 +26,13 @@ static struct app *app_of(const struct producer *producer)
 	return app_named(client_key_id(producer->setup.name));
 }
 
+static void note_degraded(enum degraded_reason reason)
+{
+	msec *since = &world.lives[current->life].degraded_at[reason];
+
+	*since = *since ? *since : engine.now;
+}
+
 /* --- Requests --- */
 
 struct produce_op *__wrap_produce_op_open(struct producer_source *source,
@@ -72,12 +79,10 @@ struct produce_response *__wrap_produce_op_conclude(struct produce_op *op, msec 
 void __wrap_producer_conn_send(struct producer_io *io, int32_t broker,
                                const struct partition_queue *queues)
 {
-	struct app *app = app_of(&io->producer);
+	const struct app *app = app_of(&io->producer);
 
-	if (app && queues->seq.producer_id != io->term->claim.producer_id)
-		app->unclaimed_id = queues->seq.producer_id;
 	if (io->term->table->fleet_worker.fleet->unproven_at)
-		world.lives[current->life].is_degraded[DEGRADED_FLEET_UNREACHABLE] = true;
+		note_degraded(DEGRADED_FLEET_UNREACHABLE);
 	if (app && io->term->state != TERM_MOVED)
 		promises_check_lease(app, current->life, queues->seq);
 	__real_producer_conn_send(io, broker, queues);
@@ -148,7 +153,7 @@ void __wrap_producer_stats_failure(struct producer_stats *stats, const struct ou
 void __wrap_counters_degraded(struct counters *counters, enum degraded_reason reason, msec until)
 {
 	if (until > clock_now() && !world.is_over)
-		world.lives[current->life].is_degraded[reason] = true;
+		note_degraded(reason);
 	__real_counters_degraded(counters, reason, until);
 }
 

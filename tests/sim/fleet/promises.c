@@ -38,7 +38,7 @@ void promises_check_batch(const struct app *app, int life, struct producer_seq s
 	struct epoch_use *use = epoch_uses[app->id];
 
 	if (seq.producer_id == NO_PRODUCER_ID) {
-		if (!world.lives[life].is_degraded[DEGRADED_PRODUCER_ID_MISSING])
+		if (!world.lives[life].degraded_at[DEGRADED_PRODUCER_ID_MISSING])
 			broken("duplicate: a batch of app %d has no producer ID", app->id);
 		return;
 	}
@@ -152,8 +152,7 @@ static int copies_owed(const struct app *app, int value)
 
 		if (app->records[i].value != value ||
 		    app->records[i].state != RECORD_ACKNOWLEDGED ||
-		    (is_rerun && limits_allow_absorbed_rerun(app, i)) ||
-		    (app->kind == APP_POOL && limits_allow_shared_copy(app, i)))
+		    (is_rerun && limits_allow_absorbed_rerun(app, i)))
 			continue;
 		event_counts[EVENT_RERUNS] += is_rerun;
 		owed++;
@@ -257,7 +256,7 @@ static void check_app(const struct app *app)
 static void check_degraded(int life)
 {
 	for (int reason = 0; reason < DEGRADED_COUNT; reason++) {
-		if (world.lives[life].is_degraded[reason] && !limits_allow_degraded(reason))
+		if (world.lives[life].degraded_at[reason] && !limits_allow_degraded(reason))
 			broken("diagnosis: proxy %d is degraded without cause: %s", proxy_of(life),
 			       degraded_words[reason].name);
 	}

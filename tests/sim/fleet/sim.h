@@ -52,7 +52,7 @@ struct life {
 	msec drained_at, ended_at, struck_at; /* or 0; the last for the first time */
 	bool was_killed, has_vanished;
 	bool was_struck;                  /* by a fault other than a drain */
-	bool is_degraded[DEGRADED_COUNT]; /* or has been */
+	msec degraded_at[DEGRADED_COUNT]; /* first; or 0 */
 };
 
 /* --- Apps --- */
@@ -129,7 +129,6 @@ struct app {
 	/* What its homes have reported. */
 	int late_batches;
 	bool was_abandoned;
-	int64_t unclaimed_id; /* the last producer ID that was used before its claim had won */
 };
 
 /* --- Kafka --- */
@@ -225,9 +224,7 @@ enum counted_event {
 	EVENT_HIDDEN,
 	EVENT_FENCED,
 	EVENT_SETTLED,
-	EVENT_UNCLAIMED,
 	EVENT_DEGRADED,
-	EVENT_SHARED_COPY,
 	EVENT_COUNT,
 };
 
@@ -303,7 +300,6 @@ void promises_judge(void);
 
 /* limits.c */
 bool limits_allow_duplicate(const struct app *app, int value, const struct copies *copies);
-bool limits_allow_shared_copy(const struct app *app, int index);
 bool limits_allow_absorbed_rerun(const struct app *app, int index);
 /* For two records of the app, in the order in which it has made them, and their first copies. */
 bool limits_allow_overtaking(const struct app *app, int index, const struct append *earlier,

@@ -88,8 +88,6 @@ const struct workload workload = {
         [EVENT_FENCED] = "duplicates allowed: acks=0 at a fenced home",
         [EVENT_LATE_BATCH] = "duplicates allowed: a late batch",
         [EVENT_SETTLED] = "duplicates allowed: an answer is lost unseen before a move",
-        [EVENT_SHARED_COPY] = "losses allowed: two homes take one copy for equal records",
-        [EVENT_UNCLAIMED] = "duplicates allowed: a home dies before a slow claim",
         [EVENT_DEGRADED] = "duplicates allowed: an instance is degraded",
     },
     .rare_kinds = EVENT_COUNT - EVENT_HIDDEN,
