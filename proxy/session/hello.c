@@ -2,6 +2,7 @@
 
 #include "proxy/auth/users.h"
 #include "proxy/base/log.h"
+#include "proxy/fleet/fleet.h"
 #include "proxy/session/session.h"
 
 #define HELLO_MAX (32 * KIB)
@@ -14,7 +15,7 @@ static struct uuid as_bytes(struct in6_addr ip)
 	return bytes;
 }
 
-void hello_write(const struct session *session, msec now, struct sink *out)
+void hello_write(const struct session *session, int64_t home, msec now, struct sink *out)
 {
 	const struct login *login = &session->login;
 	struct hello hello = {
@@ -26,6 +27,7 @@ void hello_write(const struct session *session, msec now, struct sink *out)
 	    .age_ms = now - session->opened,
 	    .counts_on = session->correlation.seen.counts_on,
 	    .first_correlation_id = session->correlation.seen.first,
+	    .home = home,
 	};
 
 	if (login->user) {
@@ -123,9 +125,14 @@ void hello_take(struct session *session, struct buffer *frame, msec now)
 		refuse(session, why.text);
 		return;
 	}
+
+	enum relay_signal signal = hello.home != session_proxy(session)->fleet->instance
+	                               ? RELAY_MISDIRECTED
+	                           : has_shard(session) ? RELAY_ACCEPTED
+	                                                : RELAY_MOVED;
 	session->hello.is_awaited = false;
-	session->hello.is_relayed = has_shard(session);
-	send_signal(session, session->hello.is_relayed ? RELAY_ACCEPTED : RELAY_MOVED, now);
+	session->hello.is_relayed = signal == RELAY_ACCEPTED;
+	send_signal(session, signal, now);
 	if (!session->hello.is_relayed)
 		session_close(session);
 }

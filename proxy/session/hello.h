@@ -19,7 +19,7 @@ struct hello_state {
 };
 
 /* The other end's part: describes the session. */
-void hello_write(const struct session *session, msec now, struct sink *out);
+void hello_write(const struct session *session, int64_t home, msec now, struct sink *out);
 
 void hello_await(struct session *session);
 /* Takes over the frame. */

@@ -110,17 +110,16 @@ static enum home_route wait_for_home(struct session *session, msec now)
 static enum home_route give_up_on(struct request *req, const struct member_view *member, msec now)
 {
 	struct session *session = req->session;
-	msec failing_since = session->home.failing_since;
+	msec since = fleet_note_attempt(session_proxy(session)->fleet, member->instance, true, now);
 
 	if (request_has_no_acks(req) ||
-	    (failing_since &&
-	     now - failing_since >= TIMEOUTS_UNTIL_ALONE * settings_of(session)->session_timeout))
+	    now - since >= TIMEOUTS_UNTIL_ALONE * settings_of(session)->session_timeout)
 		return serve_alone(session, DEGRADED_PEER_UNREACHABLE, now);
 	counters_degraded(&session->worker->counters, DEGRADED_PEER_UNREACHABLE,
 	                  now + DEGRADED_LASTS);
 	request_fail(req, "its home %s %s",
 	             address_format(member->address.host, member->address.port).text,
-	             failing_since ? "cannot be reached" : "does not take it");
+	             session->home.failing_since ? "cannot be reached" : "does not take it");
 	session->takes_acks_0 = true;
 	return HOME_IS_DONE;
 }
@@ -232,18 +231,30 @@ static void wake(struct session *session)
 	session_wake(session);
 }
 
-void home_note_attempt(struct session *session, const struct member_view *member, const char *why,
+static void end_attempt(struct session *session, msec failing_since, msec now)
+{
+	session->home.failing_since = failing_since;
+	session->home.next_attempt = now + ATTEMPT_PAUSE;
+	wake(session);
+}
+
+void home_note_answer(struct session *session, const struct member_view *member, bool is_accepted,
+                      msec now)
+{
+	if (is_accepted)
+		fleet_note_attempt(session_proxy(session)->fleet, member->instance, false, now);
+	end_attempt(session, 0, now);
+}
+
+void home_note_failure(struct session *session, const struct member_view *member, const char *why,
                        msec now)
 {
-	struct home_state *home = &session->home;
-	msec since = fleet_note_attempt(session_proxy(session)->fleet, member->instance, why, now);
+	msec since = fleet_note_attempt(session_proxy(session)->fleet, member->instance, true, now);
 
-	if (why && since == now)
+	if (since == now)
 		log_warning("cannot reach member %s of the fleet: %s",
 		            address_format(member->address.host, member->address.port).text, why);
-	home->failing_since = why ? since : 0;
-	home->next_attempt = now + ATTEMPT_PAUSE;
-	wake(session);
+	end_attempt(session, since, now);
 }
 
 /*

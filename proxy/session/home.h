@@ -43,8 +43,10 @@ int64_t home_connection_id(const struct session *session);
 /* Call it in each step, before requests are read. */
 void home_step(struct session *session, msec now);
 void home_follow_view(struct session *session);
-/* For the relay: it is open, or has gone. `why` is NULL unless the member could not be reached. */
-void home_note_attempt(struct session *session, const struct member_view *member, const char *why,
+/* For the relay: the member has answered its hello, or could not be reached. */
+void home_note_answer(struct session *session, const struct member_view *member, bool is_accepted,
+                      msec now);
+void home_note_failure(struct session *session, const struct member_view *member, const char *why,
                        msec now);
 
 #endif

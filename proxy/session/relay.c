@@ -127,7 +127,7 @@ static void on_handshake(struct handshake *handshake, enum handshake_result resu
 		relay_break(relay, why);
 		return;
 	}
-	hello_write(session, clock_now(), &hello);
+	hello_write(session, relay->member.instance, clock_now(), &hello);
 	output_length(relay->stream.output, hello.len);
 	output_copy(relay->stream.output, sink_span(&hello));
 	explicit_bzero(hello.data, hello.len);
@@ -184,8 +184,14 @@ void relay_send(struct relay *relay, struct request *req, msec now)
 
 static void take_signal(struct relay *relay, uint8_t signal, msec now)
 {
+	if (signal == RELAY_MISDIRECTED) {
+		relay_break(relay,
+		            "another instance answers there; unless that member has just been "
+		            "replaced, give each its own advertised.host in [fleet]");
+		return;
+	}
 	if (relay->state == RELAY_HELLO) {
-		home_note_attempt(relay->session, &relay->member, NULL, now);
+		home_note_answer(relay->session, &relay->member, signal == RELAY_ACCEPTED, now);
 		relay->state = RELAY_OPEN;
 		session_totals(relay->session)->relayed_connections += signal == RELAY_ACCEPTED;
 	}
@@ -275,7 +281,7 @@ static void end_in_failure(struct relay *relay, msec now)
 	bool is_clean = relay->owed == 0 && (relay->state > RELAY_OPEN || !relay->has_no_acks);
 
 	if (relay->state < RELAY_OPEN) {
-		home_note_attempt(session, member, relay->failure.text, now);
+		home_note_failure(session, member, relay->failure.text, now);
 	} else if (!is_clean && session->state == SESSION_OPEN) {
 		LOG_LIMITED(session->peer_gone ? LOG_DEBUG : LOG_WARNING,
 		            "closing %s: its relay to %s has failed: %s",

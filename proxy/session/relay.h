@@ -18,7 +18,7 @@
 struct relay;
 struct worker;
 
-/* Sets session->relay. home_note_attempt() follows. */
+/* Sets session->relay. home_note_answer() or home_note_failure() follows. */
 void relay_open(struct session *session, const struct member_view *member);
 const struct member_view *relay_member(const struct relay *relay);
 void relay_send(struct relay *relay, struct request *req, msec now);

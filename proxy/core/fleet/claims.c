@@ -88,15 +88,17 @@ void claim_table_add(struct claim_table *table, const struct claim *claim, int64
 
 void claim_table_tidy(struct claim_table *table, unsigned kept, msec wall)
 {
+	unsigned count = HASH_COUNT(table->clients);
 	struct claimed_client *client, *next;
 
 	HASH_ITER(hh, table->clients, client, next) {
 		if (client->claimed_at >= wall - CLAIM_LIFETIME &&
-		    (HASH_COUNT(table->clients) <= kept || memory_has_room(POOL_TABLES, 0)))
+		    (count <= kept || memory_has_room(POOL_TABLES, 0)))
 			return;
 		/* NOLINTNEXTLINE(clang-analyzer-*): it cannot know that the head has no prev */
 		HASH_DEL(table->clients, client);
 		client_free(client);
+		count--;
 	}
 }
 

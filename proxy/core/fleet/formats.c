@@ -58,7 +58,8 @@ const struct schema hello_schema = SCHEMA(
 	{FIELD(password), .nullable = true},
 	{FIELD(login_age_ms)},
 	{FIELD(counts_on)},
-	{FIELD(first_correlation_id)});
+	{FIELD(first_correlation_id)},
+	{FIELD(home)});
 #undef STRUCT
 /* clang-format on */
 

@@ -61,12 +61,14 @@ struct hello {
 	int64_t login_age_ms;
 	bool counts_on;
 	int32_t first_correlation_id;
+	int64_t home; /* the instance that it is meant for */
 };
 
 /* The home sends these as frames of one byte, which no answer is. */
 enum relay_signal {
 	RELAY_ACCEPTED = 1,
-	RELAY_MOVED = 2, /* the client's shard is not here, or is about to leave */
+	RELAY_MOVED = 2,       /* the client's shard is not here, or is about to leave */
+	RELAY_MISDIRECTED = 3, /* the hello was meant for another instance */
 };
 
 extern const struct schema claim_schema, member_info_schema, encoded_map_schema, hello_schema;

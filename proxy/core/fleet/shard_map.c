@@ -1,5 +1,6 @@
 #include "proxy/core/fleet/shard_map.h"
 
+#include <assert.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -137,6 +138,7 @@ static void encode(struct assignor *assignor, struct sink *out)
 
 void shard_map_write(member_info_list members, struct sink *out)
 {
+	assert(members.items && members.count > 0);
 	members.count = MIN(members.count, MEMBERS_MAX);
 
 	struct assignor assignor = {.members = members, .senior = find_senior(members)};

@@ -33,6 +33,7 @@ void takeover_init(struct takeover *takeover, const struct takeover_setup *setup
 		takeover->last[i] = (struct last_batch){.place = NONE, .seen_place = NONE};
 }
 
+/* A settled record needs a check too, since its batch would hide the earlier homes' last one. */
 bool takeover_is_needed(const struct takeover_setup *setup, const struct fingerprint_set *set)
 {
 	const struct predecessor *predecessor = &setup->predecessor;
@@ -40,8 +41,7 @@ bool takeover_is_needed(const struct takeover_setup *setup, const struct fingerp
 	if (predecessor->id_count == 0 || set->rules.match == MATCH_UNACKNOWLEDGED)
 		return false;
 	return set->rules.match == MATCH_CONTENT ||
-	       (!predecessor->expects_no_retry &&
-	        set->newest_timestamp > predecessor->settled_until);
+	       (!predecessor->expects_no_retry && set->newest_timestamp > 0);
 }
 
 /* --- What to read --- */
@@ -139,7 +139,8 @@ static void plan(struct takeover *takeover, msec now)
 		takeover->phase = TAKEOVER_READ;
 	} else if (takeover->finding < takeover->covered_since) {
 		takeover->phase = TAKEOVER_FIND;
-	} else if (is_fenced && MAX(takeover->to, takeover->described_end) < takeover->fence) {
+	} else if (takeover->fence > 0 &&
+	           MAX(takeover->to, takeover->described_end) < takeover->fence) {
 		takeover->to = MAX(takeover->to, takeover->described_end);
 		takeover->from = takeover->from == NONE ? takeover->to : takeover->from;
 		takeover->phase = TAKEOVER_GAP;

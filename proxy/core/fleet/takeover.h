@@ -71,7 +71,7 @@ struct takeover {
 
 void takeover_init(struct takeover *takeover, const struct takeover_setup *setup,
                    const struct recovery_rules *rules);
-/* Whether a record of the set could be absorbed for what the predecessor has stored. */
+/* Whether records like the set's could be absorbed for what the predecessor has stored. */
 bool takeover_is_needed(const struct takeover_setup *setup, const struct fingerprint_set *set);
 /* Whether the set may be judged now. If not, a check is under way. */
 MUST_CHECK bool takeover_allows(struct takeover *takeover, const struct fingerprint_set *set,
