@@ -10,7 +10,7 @@ import confluent_kafka
 import pytest
 
 from rig import api
-from rig.copier import paused
+from rig.copier import paused, wait_until_shared
 from rig.pipeline import Pipeline
 from rig.relay import Fault
 from rig.wait import PATIENCE, wait_for
@@ -24,6 +24,7 @@ COOPERATIVE = {
 }
 LATEST = {"auto.offset.reset": "latest"}
 PATIENT = {"session.timeout.ms": 6000}
+UNHURRIED = {"session.timeout.ms": 25_000}
 
 # A fault strikes between a flush and its commit or, with "!", while that commit is under way.
 FULL_SCHEDULE = [*["app", "app!", "proxy"] * 3, "coordinator", *["app", "app!", "proxy!"] * 2]
@@ -69,15 +70,6 @@ def strike(fault, copiers, proxy, count):
             restart_coordinator(cluster)
             for copier in copiers:
                 cluster.wait_until_in_sync(copier.pipeline.input)
-
-
-def wait_until_shared(*copiers):
-    def is_shared():
-        shares = [copier.assigned for copier in copiers]
-        everything = sorted(partition for share in shares for partition in share)
-        return all(shares) and everything == list(copiers[0].pipeline.partitions)
-
-    copiers[-1].wait_for("the partitions to be shared", is_shared)
 
 
 def judge(measured, linked, controls=(), total=0):
@@ -131,16 +123,17 @@ def test_two_copiers_rebalance_and_one_freezes(lab, cluster, measured, total, sc
     proxy.start()
     share = total // (len(schedule) + 4)
 
-    def start_copiers(entrance):
+    def start_copiers(entrance, settings=None):
         routes = [entrance] * len(linked) + [control_route(cluster, c, proxy) for c in controlled]
         apps = zip((*LIBRARIES, *controlled), routes, (*linked, *controls), strict=True)
-        return [lab.copier(*app) for app in apps]
+        return [lab.copier(*app, settings) for app in apps]
 
     def wait_for_pairs():
         for pair in zip(first, second, strict=True):
             wait_until_shared(*pair)
 
-    first = start_copiers(entrances[0])
+    # Unless they are to be killed, a busy machine must not cost these their sessions.
+    first = start_copiers(entrances[0], None if schedule else UNHURRIED)
     with paused(first, share):
         second = start_copiers(entrances[1])
     for turn, fault in enumerate(schedule):

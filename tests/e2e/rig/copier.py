@@ -147,3 +147,12 @@ def paused(copiers: Sequence[Copier], count: int, after: str = "flushed") -> Ite
     yield
     for copier in copiers:
         copier.resume()
+
+
+def wait_until_shared(*copiers: Copier) -> None:
+    def is_shared() -> bool:
+        shares = [copier.assigned for copier in copiers]
+        everything = sorted(partition for share in shares for partition in share)
+        return all(shares) and everything == list(copiers[0].pipeline.partitions)
+
+    copiers[-1].wait_for("the partitions to be shared", is_shared)
