@@ -17,7 +17,7 @@ SINK = examples/postgres-sink
 manualdir = $(docdir)/docs
 examplesdir = $(docdir)/examples
 dist_doc_DATA = README.md LICENSE
-dist_examples_DATA = packaging/fleet.yaml packaging/sidecar.yaml
+dist_examples_DATA = examples/haproxy.cfg packaging/fleet.yaml packaging/sidecar.yaml
 nobase_doc_DATA = $(SINK)/README.md $(SINK)/oncegate.ini $(SINK)/requirements.txt $(SINK)/sink.py
 
 install-data-local:

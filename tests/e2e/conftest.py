@@ -20,12 +20,13 @@ from rig.site import Site
 MEASURED = "measured"
 # These files have dozens of clients with timeouts of a few seconds, and a client that is starved of
 # CPU suffers another failure than the one under test. One worker runs them, at a higher priority.
-TIMED = ["test_guarantees", "test_old_faults", "test_secured_clients"]
+TIMED = ["test_guarantees", "test_fleet_guarantees", "test_old_faults", "test_secured_clients"]
 # Workers take whole files, and none of these should be the last to begin.
 SLOWEST = [
     *TIMED,
     "test_simulator",
     "test_single",
+    "test_fleet_takeover",
     "test_old_clients",
     "test_copiers",
     "test_back_pressure",

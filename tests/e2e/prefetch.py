@@ -12,6 +12,7 @@ def main() -> None:
         artifacts.broker_classpath(artifacts.REFERENCE_KAFKA)
         artifacts.client_classpath(artifacts.NEWEST_KAFKA)
         artifacts.connect_classpath()
+        artifacts.unpacked("haproxy")
     go.result()
     node.result()
 

@@ -52,6 +52,7 @@ def lineup(shared_lineup):
 
 def test_the_table_has_a_row_for_each_client_and_no_untested_column():
     tested = ["Broker fails", "Timeout", *LOST_ANSWERS, "Kill in flight", "Kill at any time"]
+    tested += ["Takeover"]  # in test_fleet_guarantees.py
 
     columns = {client: list(row) for client, row in guarantees.table().items()}
 

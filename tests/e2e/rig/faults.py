@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 
 from rig.broker import Broker
 from rig.cluster import Cluster
+from rig.fleet import Fleet
 from rig.producer import Producer
 from rig.proxy import Proxy
 from rig.relay import Fault, Relay
@@ -42,7 +43,7 @@ def lose_a_request(relay: Relay, producers: Sequence[Producer], share: float) ->
 
 
 def lose_an_answer_to_clients(
-    proxy: Proxy, fault: Fault, producers: Sequence[Producer], share: float
+    proxy: Proxy | Fleet, fault: Fault, producers: Sequence[Producer], share: float
 ) -> None:
     """Drops one of the proxy's Produce answers for each producer."""
     wait_for_hits = _expect(proxy.relay, fault, producers)
@@ -110,6 +111,34 @@ def kill_under_load(proxy: Proxy, producers: Sequence[Producer], share: float) -
             producer.wait_for_reports(count + 1)
     proxy.kill()
     proxy.start()
+
+
+def destroy_before_the_answer(
+    cluster: Cluster, instances: Sequence[Proxy], producers: Sequence[Producer], share: float
+) -> None:
+    """Kills instances with their disks while each producer has a batch stored but not confirmed.
+
+    Leaves their retries open.
+    """
+    wait_for_stalls = _expect(cluster.relay, Fault.STALL_ANSWERS, producers)
+    with cluster.relay.stall_answers(api=Api.PRODUCE):
+        _release(producers, share)
+        wait_for_stalls()
+        for instance in instances:
+            instance.destroy()
+
+
+def destroy_with_answers_on_their_way(
+    front: Relay, instances: Sequence[Proxy], producers: Sequence[Producer], share: float
+) -> None:
+    """Likewise, after they have sent each producer a success, which then never arrives."""
+    wait_for_stalls = _expect(front, Fault.STALL_ANSWERS, producers)
+    with front.stall_answers(api=Api.PRODUCE):
+        _release(producers, share)
+        wait_for_stalls()
+        for instance in instances:
+            instance.destroy()
+        front.cut()
 
 
 def cut_links(relay: Relay, producers: Sequence[Producer], share: float) -> None:

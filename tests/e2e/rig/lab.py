@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Mapping
 from pathlib import Path
+from typing import TypeVar
 
 import pytest
 
@@ -22,6 +23,8 @@ from rig.producer import Producer, Workload
 from rig.proxy import LISTENER, Config, Proxy
 from rig.relay import Tls
 from rig.transformer import Habits, Transformer
+
+T = TypeVar("T")
 
 on_each_routing = pytest.mark.parametrize("routing", ["ports", "single"])
 
@@ -133,6 +136,10 @@ class Lab:
         server = Server(command, self.folder / log_name)
         self._started.callback(server.kill)
         return server
+
+    def keep(self, resource: contextlib.AbstractContextManager[T]) -> T:
+        """Enters it, and leaves it when the lab ends."""
+        return self._started.enter_context(resource)
 
     def log(self, topic: str) -> Log:
         return read_log(self.cluster, topic)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from enum import Enum
 
 from rig.checker import Log, Verdict, judge, read_log
+from rig.fleet import Fleet
 from rig.lab import Lab
 from rig.producer import Producer, Workload
 from rig.proxy import Proxy
@@ -42,7 +43,12 @@ class Lineup:
     """Held producers, each with a topic of its own. The proxy must have ROUTE_SETTINGS."""
 
     def __init__(
-        self, lab: Lab, proxy: Proxy, members: Iterable[Member], workload: Workload, partitions: int
+        self,
+        lab: Lab,
+        proxy: Proxy | Fleet,
+        members: Iterable[Member],
+        workload: Workload,
+        partitions: int,
     ):
         def enlist(client: str, route: Route) -> Producer:
             topic = lab.cluster.create_topic(f"{route.value}-{client}", partitions=partitions)

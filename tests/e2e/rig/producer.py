@@ -76,6 +76,7 @@ class Producer(Driver):
         self.client_id = topic if client_id is None else client_id
         self.acknowledged: dict[int, Position] = {}
         self.failed: dict[int, str] = {}
+        self.reported_at: list[float] = []
         self._released = 0 if held else workload.count
         log_path = folder / f"{client.name}-{topic}.log"
         super().__init__(client.producer(), self._options(client, bootstrap), log_path)
@@ -136,6 +137,7 @@ class Producer(Driver):
                 time.sleep(count / rate if rate else 0)
 
     def _take(self, words: list[str]) -> None:
+        self.reported_at.append(time.monotonic())
         match words:
             case ["ack", index, partition, offset]:
                 self.acknowledged[int(index)] = Position(int(partition), int(offset))

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 import shutil
 import signal
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -75,6 +76,11 @@ class Proxy:
     def relay(self) -> Relay:
         assert self._relay, "this proxy was made without relayed=True"
         return self._relay
+
+    @property
+    def running(self) -> bool:
+        """From its start until it is waited for."""
+        return self._server is not None
 
     @property
     def pid(self) -> int:
@@ -152,6 +158,21 @@ class Proxy:
         self._current.assert_running()
         self.send_signal(signal.SIGKILL)
         self.wait()
+
+    def destroy(self) -> None:
+        """Kills it with its disk."""
+        self.kill()
+        shutil.rmtree(self.state_dir, ignore_errors=True)
+
+    @contextlib.contextmanager
+    def frozen(self) -> Iterator[None]:
+        """Its ports still take connections."""
+        self.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            if self.running:
+                self.send_signal(signal.SIGCONT)
 
     def restart(self) -> None:
         """Stops the proxy, unless it was killed, and starts it again."""

@@ -29,6 +29,7 @@ T = TypeVar("T")
 
 # Like a socket buffer, a stalled direction takes in this much before it pushes back.
 _BACKLOG_FRAMES = 4096
+_CHUNK = 1 << 16
 
 
 class Fault(Enum):
@@ -40,6 +41,7 @@ class Fault(Enum):
     STALL_ANSWERS = "answers stalled"
     DELAY = "answers delayed"
     CUT = "link cut"
+    ISOLATION = "process cut off"
     HANG_UP = "hang-up before the answer"  # the sender's doing, which the relay only counts
     LOGIN = "SASL login"  # likewise, under the client.id of the request before it
 
@@ -53,6 +55,7 @@ class _Rule:
     client_id: str | None  # None is every client
     api: int | None = None  # None is every API
     seconds: float = 0
+    pid: int | None = None  # None is every process
 
 
 @dataclass(frozen=True)
@@ -70,7 +73,10 @@ class Tls(NamedTuple):
 
 
 class Relay:
-    def __init__(self, tls: Tls | None = None) -> None:
+    """Unless `framed`, it carries any protocol, knows no APIs or clients, and passes on resets."""
+
+    def __init__(self, tls: Tls | None = None, *, framed: bool = True) -> None:
+        self._framed = framed
         self._tls = tls or Tls()
         self._tally: Counter[tuple[Fault | int | None, str]] = Counter()
         self._rules: list[_Rule] = []
@@ -124,6 +130,10 @@ class Relay:
 
     def stall_answers(self, client_id: str | None = None, api: int | None = None) -> _Scope:
         return self._apply(_Rule(Fault.STALL_ANSWERS, client_id, api))
+
+    def isolate(self, pid: int) -> _Scope:
+        """Holds back all that passes on the connections of that process, in both directions."""
+        return self._apply(_Rule(Fault.ISOLATION, None, pid=pid))
 
     def delay(self, seconds: float, client_id: str | None = None) -> _Scope:
         """Adds latency to every answer, as a long link does."""
@@ -234,7 +244,8 @@ class _Link:
         self._writers = [writer]
         self._client_ids: set[str] = set()
         self._api_by_correlation_id: dict[int, int] = {}
-        self._silent = False
+        self._is_made_by: dict[int, bool] = {}
+        self._silent = self._owes_reset = False
         self._ended = asyncio.Event()
 
     async def serve(self, target: Address, source: str | None) -> None:
@@ -277,16 +288,26 @@ class _Link:
         for pump in pumps:
             pump.cancel()
 
+    async def _read(self, reader: asyncio.StreamReader) -> bytes | None:
+        try:
+            if not self._relay._framed:
+                return await reader.read(_CHUNK)
+            size = await reader.readexactly(4)
+            return size + await reader.readexactly(int.from_bytes(size, "big"))
+        except (asyncio.IncompleteReadError, OSError) as error:
+            self._owes_reset |= not self._relay._framed and isinstance(error, ConnectionError)
+            return None
+
     async def _read_requests(self, backlog: _Backlog) -> None:
-        while data := await _read_frame(self._from_client):
+        while data := await self._read(self._from_client):
             await backlog.put(_Frame(data, self._note_request(data), time.monotonic()))
         if Api.PRODUCE in self._api_by_correlation_id.values():
             self.count(Fault.HANG_UP)
         await backlog.put(None)
 
     async def _read_answers(self, reader: asyncio.StreamReader, backlog: _Backlog) -> None:
-        while data := await _read_frame(reader):
-            api = self._api_by_correlation_id.pop(Reader(data[4:8]).int32(), None)
+        while data := await self._read(reader):
+            api = self._api_by_correlation_id.pop(int.from_bytes(data[4:8], signed=True), None)
             if api == Api.API_VERSIONS and self._relay._offered and self.client_id == "oncegate":
                 data = with_ranges(data, self._relay._offered)
             await backlog.put(_Frame(data, api, time.monotonic()))
@@ -298,6 +319,8 @@ class _Link:
             if drop := self._rule_for(frame, Fault.DROP_REQUEST):
                 self._drop(drop)
             await _write(to_server, frame)
+        if self._owes_reset:
+            self.reset()
         # Only half closed, so that the server still works through what it was sent.
         _end_output(to_server)
 
@@ -311,12 +334,14 @@ class _Link:
                 self._drop(drop)
             if not self._silent:
                 await _write(self._to_client, frame)
+        if self._owes_reset:
+            self.reset()
         self._ended.set()
 
     async def _stall(self, fault: Fault, frame: _Frame) -> None:
-        if self._rule_for(frame, fault):
-            self.count(fault)
-        while self._rule_for(frame, fault):
+        if rule := self._rule_for(frame, fault, Fault.ISOLATION):
+            self.count(rule.fault)
+        while self._rule_for(frame, fault, Fault.ISOLATION):
             await asyncio.sleep(0.01)
 
     def _drop(self, rule: _Rule) -> None:
@@ -331,12 +356,23 @@ class _Link:
 
     def _rule_for(self, frame: _Frame, *faults: Fault) -> _Rule | None:
         for rule in self._relay._rules.copy():
-            is_aimed_here = rule.client_id in (None, self.client_id)
-            if rule.fault in faults and is_aimed_here and rule.api in (None, frame.api):
+            if rule.fault in faults and self._is_target(rule) and rule.api in (None, frame.api):
                 return rule
         return None
 
+    def _is_target(self, rule: _Rule) -> bool:
+        if rule.pid is None:
+            return rule.client_id in (None, self.client_id)
+        if rule.pid not in self._is_made_by:
+            self._is_made_by[rule.pid] = sockets.is_made_by(rule.pid, *self._ports())
+        return self._is_made_by[rule.pid]
+
+    def _ports(self) -> list[int]:
+        return [self._to_client.get_extra_info(end)[1] for end in ("peername", "sockname")]
+
     def _note_request(self, data: bytes) -> int | None:
+        if not self._relay._framed:
+            return None
         header = Reader(data)
         try:
             _size, api, _version = header.int32(), header.int16(), header.int16()
@@ -356,17 +392,8 @@ class _Link:
 
     def _note_stranger(self) -> None:
         pid = self._relay._expected_pid
-        ports = [self._to_client.get_extra_info(end)[1] for end in ("peername", "sockname")]
-        if pid is not None and sockets.is_foreign(pid, *ports):
+        if pid is not None and sockets.is_foreign(pid, *self._ports()):
             self._relay._strangers.append(self.client_id)
-
-
-async def _read_frame(reader: asyncio.StreamReader) -> bytes | None:
-    try:
-        size = await reader.readexactly(4)
-        return size + await reader.readexactly(int.from_bytes(size, "big"))
-    except (asyncio.IncompleteReadError, OSError):
-        return None
 
 
 def _end_output(writer: asyncio.StreamWriter) -> None:

@@ -14,6 +14,10 @@ def is_foreign(pid: int, source_port: int, destination_port: int) -> bool:
     return _inode(source_port, destination_port) == inode
 
 
+def is_made_by(pid: int, source_port: int, destination_port: int) -> bool:
+    return f"socket:[{_inode(source_port, destination_port)}]" in _open_files(pid)
+
+
 def _inode(source_port: int, destination_port: int) -> int | None:
     for table in Path("/proc/net").glob("tcp*"):
         for row in table.read_text().splitlines()[1:]:

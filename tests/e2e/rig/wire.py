@@ -7,7 +7,7 @@ import struct
 from collections import deque
 from collections.abc import Callable
 from enum import IntEnum
-from typing import TypeVar
+from typing import Self, TypeVar
 
 from rig.net import Address
 from rig.wait import PATIENCE
@@ -196,7 +196,7 @@ class Connection:
         self._correlation_id = 0
         self._awaited: deque[tuple[int, int, bool]] = deque()
 
-    def __enter__(self) -> Connection:
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
