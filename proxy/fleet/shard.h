@@ -31,6 +31,7 @@ struct shard {
 	/* The workers use these too. */
 	_Atomic msec lease_until;
 	atomic_uint_fast64_t writes;
+	atomic_int relayed_sessions;
 };
 
 /* Call it for each new map, which must be the fleet's by then. */

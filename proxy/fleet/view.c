@@ -42,6 +42,11 @@ bool fleet_has_stalled(const struct fleet *fleet, msec now)
 	       (fleet->stalled_at && now - fleet->stalled_at < SILENCE);
 }
 
+int fleet_count_relayed(struct fleet *fleet, int shard, int change)
+{
+	return fleet->shards.items[shard].relayed_sessions += change;
+}
+
 void fleet_count_write(struct fleet *fleet, int shard)
 {
 	atomic_fetch_add_explicit(&fleet->shards.items[shard].writes, 1, memory_order_relaxed);

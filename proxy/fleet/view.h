@@ -74,6 +74,8 @@ void fleet_claim(struct claim_request *request);
 /* The worker has done its part for the shard's role in that view. */
 void fleet_report_done(struct fleet_worker *worker, int shard, uint64_t view_serial);
 
+/* Other members' relays to this one, on all workers and between them. Returns the new count. */
+int fleet_count_relayed(struct fleet *fleet, int shard, int change);
 void fleet_count_write(struct fleet *fleet, int shard);
 /* Notes how an attempt to reach a member went. Returns since when it fails, or NEVER. */
 msec fleet_note_attempt(struct fleet *fleet, int64_t instance, bool has_failed, msec now);

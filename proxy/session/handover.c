@@ -98,11 +98,11 @@ static void find_busy_clients(struct worker *worker, msec now)
 			                               sender_busy(&producer->sender) ||
 			                               term_is_busy(term, now);
 	}
-	for (struct session *session = worker->sessions; session; session = session->next) {
-		int shard = session->hello.is_relayed ? home_shard(session) : NO_SHARD;
-
-		if (shard != NO_SHARD && shards[shard].role == SHARD_RELEASING)
-			shards[shard].is_busy |= session->state == SESSION_OPEN;
+	/* A session may be on its way to a worker that has reported already. */
+	for (int shard = 0; shard < worker->terms.view->shards.count; shard++) {
+		if (shards[shard].role == SHARD_RELEASING)
+			shards[shard].is_busy |=
+			    fleet_count_relayed(worker->proxy->fleet, shard, 0) > 0;
 	}
 }
 

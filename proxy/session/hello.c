@@ -133,8 +133,18 @@ void hello_take(struct session *session, struct buffer *frame, msec now)
 	session->hello.is_awaited = false;
 	session->hello.is_relayed = signal == RELAY_ACCEPTED;
 	send_signal(session, signal, now);
-	if (!session->hello.is_relayed)
+	if (!session->hello.is_relayed) {
 		session_close(session);
+		return;
+	}
+	session->hello.shard = home_shard(session);
+	fleet_count_relayed(session_proxy(session)->fleet, session->hello.shard, 1);
+}
+
+void hello_end(struct session *session)
+{
+	if (session->hello.is_relayed)
+		fleet_count_relayed(session_proxy(session)->fleet, session->hello.shard, -1);
 }
 
 void hello_step(struct session *session, msec now)

@@ -14,6 +14,7 @@ struct session;
 struct hello_state {
 	bool is_awaited;
 	bool is_relayed; /* the hello has been accepted */
+	int shard;       /* if so */
 	bool told_of_move;
 	struct in6_addr local_ip; /* at the other instance */
 };
@@ -24,6 +25,7 @@ void hello_write(const struct session *session, int64_t home, msec now, struct s
 void hello_await(struct session *session);
 /* Takes over the frame. */
 void hello_take(struct session *session, struct buffer *frame, msec now);
+void hello_end(struct session *session);
 /* Closes the session if no hello has come within login.timeout. */
 void hello_step(struct session *session, msec now);
 /* If the shard is leaving, says so once. Call it only between two answers. */

@@ -135,6 +135,7 @@ void session_free(struct session *session)
 	memory_refund(POOL_ANSWERS, session->copied_unsent);
 	fetch_end(session);
 	sasl_server_end(session);
+	hello_end(session);
 	session_proxy(session)->connections -= !session->internal;
 	memory_count_connections(-(ptrdiff_t)sizeof(*session));
 	free(session);
