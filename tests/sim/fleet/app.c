@@ -148,6 +148,9 @@ void app_close(struct connection *connection, bool has_failed)
 		if (app->open[i] == connection)
 			app->open[i] = NULL;
 	}
+	/* Nothing that it has queued leaves if the connection has never come about. */
+	if (!connection->socket->is_connected)
+		connection->socket->loses_output = true;
 	if (!connection->socket->is_closed)
 		socket_close(connection->socket);
 	tick_at(app, engine.now + BACKOFF);

@@ -218,6 +218,7 @@ static void slow_followers(struct kafka_partition *partition)
 
 	trace("fault: the followers of %s-%d stall until %d", partition->topic->name,
 	      partition->index, (int)(end - START_TIME));
+	world.kafka_is_slow = true;
 	partition->followers_stalled_until = MAX(partition->followers_stalled_until, end);
 	if (chance(35))
 		schedule(engine.now + between(0, (int)(end - engine.now)), move_leader, partition);
@@ -257,6 +258,7 @@ msec faults_note_write(int life, struct kafka_partition *partition, const struct
 
 	trace("fault: a broker keeps a write of proxy %d for %d ms", world.lives[life].process->id,
 	      (int)delay);
+	world.kafka_is_slow = true;
 	lasts_until(engine.now + delay);
 	return delay;
 }
@@ -398,6 +400,7 @@ static void strike(void *unused)
 		return;
 	}
 	world.struck[fault]++;
+	world.kafka_is_slow |= fault >= STALL_BROKER && fault <= FAIL_COORDINATOR;
 	others[fault]();
 }
 
@@ -410,6 +413,7 @@ void faults_plan(void)
 	epochs_to_spend = 0;
 	world.quiet_at = engine.faults_end;
 	if (chance(theme->unreliable_brokers)) {
+		world.kafka_is_slow = true;
 		kafka.connection_fault_rate = between(0, 12);
 		kafka.error_rate = between(0, 10);
 	}

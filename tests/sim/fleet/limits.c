@@ -2,7 +2,6 @@
 #include "proxy/core/fleet/claims.h"
 #include "tests/sim/fleet/sim.h"
 
-#define SILENCE SECOND
 /* After a job has closed, its home needs this long to say so in the shard. */
 #define SETTLING_TIME 400
 
@@ -106,30 +105,19 @@ static bool hides_its_end(const struct request *request)
 	        (world.lives[entry].was_struck || world.lives[request->reader].was_struck));
 }
 
-/*
- * Whether the retry looks like the start of a job, may not go on to the old connection's last
- * record without an answer, or has come while that connection seemed to be at work.
- */
-static bool passes_for_other_process(const struct request *lost, const struct request *retry)
+static bool has_carried(const struct connection *connection, int value)
 {
-	const struct request *each = lost->connection->app->requests, *first = lost;
-	const struct app *app = lost->connection->app;
-	bool was_busy = false;
-	int unanswered = 0;
+	const struct request *request = connection->app->requests;
 
-	for (; each; each = each->next) {
-		if (each->connection != lost->connection || each->reader != lost->reader)
-			continue;
-		if (each->partition == lost->partition && each->has_succeeded)
-			first = each;
-		unanswered += each->has_answer ? 0 : each->count;
-		was_busy |= MAX(each->read_at, each->answered_at) > retry->read_at - SILENCE;
-	}
-	return was_busy || !first->has_answer ||
-	       unanswered > (app->starts_slowly ? 1 : app->in_flight);
+	while (request && !(request->connection == connection && carries(request, value)))
+		request = request->next;
+	return request;
 }
 
-/* The two limits that a lone instance has behind a balancer that ends TCP. */
+/*
+ * A home that has no sign of a lost answer goes by the rules of a lone instance behind a balancer,
+ * whose limits the workload of writes checks. All that is retried with it can be written again.
+ */
 static bool is_hidden_lost_answer(const struct duplicate *duplicate)
 {
 	const struct request *retry = duplicate->app->requests, *lost;
@@ -138,25 +126,46 @@ static bool is_hidden_lost_answer(const struct duplicate *duplicate)
 		if (retry->reader != duplicate->second->life || !carries(retry, duplicate->value))
 			continue;
 		for (lost = retry->next; lost; lost = lost->next) {
-			if (lost->reader == retry->reader && carries(lost, duplicate->value) &&
-			    lost->has_succeeded && !lost->has_answer && hides_its_end(lost) &&
-			    passes_for_other_process(lost, retry))
+			if (lost->reader == retry->reader && lost->has_succeeded &&
+			    !lost->has_answer && hides_its_end(lost) &&
+			    has_carried(retry->connection, lost->records[0]))
 				return true;
 		}
 	}
 	return false;
 }
 
-/* A planned move takes it that the answers which have left will arrive. */
-static bool is_lost_before_move(const struct duplicate *duplicate)
+/* The original has waited in a cut between two instances, and comes after its retry. */
+static bool is_late_original(const struct duplicate *duplicate)
 {
-	const struct request *request = duplicate->app->requests;
+	const struct request *retry = duplicate->app->requests, *original;
+
+	for (; retry && world.struck[CUT_FROM_PEERS] > 0; retry = retry->next) {
+		if (!retry->reader || !carries(retry, duplicate->value))
+			continue;
+		for (original = retry->next; original; original = original->next) {
+			if (carries(original, duplicate->value) &&
+			    original->read_at > retry->read_at)
+				return duplicate->app->topic == BY_TIMESTAMP;
+		}
+	}
+	return false;
+}
+
+/*
+ * A planned move takes it that the answers which have left will arrive, and that the client holds
+ * no older records than those that it has sent.
+ */
+static bool is_settled_too_early(const struct duplicate *duplicate)
+{
+	const struct app *app = duplicate->app;
+	const struct request *request = app->requests;
 
 	while (request && !(carries(request, duplicate->value) && request->was_settled &&
 	                    !request->has_answer))
 		request = request->next;
-	return request && duplicate->app->topic == BY_TIMESTAMP &&
-	       !is_same_term(duplicate->first, duplicate->second);
+	return (request || app->records[duplicate->value].was_settled_unsent) &&
+	       app->topic == BY_TIMESTAMP && !is_same_term(duplicate->first, duplicate->second);
 }
 
 /* A home that is fenced cannot learn whether its batch is stored, and nobody else would write it.
@@ -173,9 +182,10 @@ static const struct {
 	bool (*covers)(const struct duplicate *duplicate);
 	enum counted_event event;
 } duplicate_limits[] = {
-    {has_no_sign_of_retry, EVENT_NO_SIGN},  {is_hidden_lost_answer, EVENT_HIDDEN},
-    {is_fenced_without_acks, EVENT_FENCED}, {is_late_batch, EVENT_LATE_BATCH},
-    {is_lost_before_move, EVENT_SETTLED},   {is_of_degraded_instance, EVENT_DEGRADED},
+    {has_no_sign_of_retry, EVENT_NO_SIGN},     {is_hidden_lost_answer, EVENT_HIDDEN},
+    {is_late_original, EVENT_HIDDEN},          {is_fenced_without_acks, EVENT_FENCED},
+    {is_late_batch, EVENT_LATE_BATCH},         {is_settled_too_early, EVENT_SETTLED},
+    {is_of_degraded_instance, EVENT_DEGRADED},
 };
 
 static bool is_covered(const struct duplicate *duplicate)
@@ -198,25 +208,40 @@ bool limits_allow_duplicate(const struct app *app, int value, const struct copie
 
 /* --- The other promises --- */
 
-/* A job's next run looks like a retry once a connection of its own, or its home, has failed. */
+static bool was_read(const struct connection *connection, int value, int life)
+{
+	const struct request *request = connection->app->requests;
+
+	while (request && !(request->connection == connection && request->reader == life &&
+	                    carries(request, value)))
+		request = request->next;
+	return request;
+}
+
+static bool has_failed_by(int life, msec time)
+{
+	return world.lives[life].was_struck && world.lives[life].struck_at < time;
+}
+
+/*
+ * A job's next run looks like a retry once a connection of its own has failed, or if its home has
+ * not come to say in the shard that the run is over.
+ */
 bool limits_allow_absorbed_rerun(const struct app *app, int index)
 {
 	const struct connection *own = app->records[index].connection;
 
-	for (const struct connection *each = app->connections; each; each = each->next) {
-		if (each->id <= own->id && each->has_failed)
-			return true;
-	}
 	for (const struct request *request = app->requests; request; request = request->next) {
 		const struct connection *connection = request->connection;
-		const struct life *home = &world.lives[request->reader];
-		const struct life *entry = &world.lives[connection->entry];
+		msec settled_at = connection->closed_at + SETTLING_TIME;
 
-		if (connection->id < own->id && request->reader &&
-		    ((home->was_struck &&
-		      home->struck_at < connection->closed_at + SETTLING_TIME) ||
-		     (entry->was_struck &&
-		      entry->struck_at < connection->closed_at + SETTLING_TIME)))
+		if (connection->id <= own->id && connection->has_failed)
+			return true;
+		if (connection->id < own->id &&
+		    (has_failed_by(request->reader, settled_at) ||
+		     has_failed_by(connection->entry, settled_at) ||
+		     (world.kafka_is_slow &&
+		      !was_read(own, app->records[index].value, request->reader))))
 			return true;
 	}
 	return false;
@@ -229,13 +254,14 @@ bool limits_allow_absorbed_rerun(const struct app *app, int index)
 bool limits_allow_overtaking(const struct app *app, int index, const struct append *earlier,
                              int other, const struct append *later)
 {
-	const struct request *own = first_read(app, index, earlier->life);
-	const struct request *first = first_read(app, other, later->life);
-
 	if (app->kind == APP_NO_ACKS)
 		return !world.theme->is_planned && !is_same_term(earlier, later);
-	return earlier->life == later->life && first->connection != own->connection &&
-	       first->connection->has_failed && first->read_at <= own->read_at;
+	for (const struct request *rest = app->requests; rest; rest = rest->next) {
+		if (rest->reader == later->life && carries(rest, other) &&
+		    rest->connection->has_failed && !was_read(rest->connection, index, later->life))
+			return is_same_term(earlier, later);
+	}
+	return false;
 }
 
 /* Nobody would retry a write with acks=0. A home that takes the whole fleet to be down goes on. */

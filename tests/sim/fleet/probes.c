@@ -39,7 +39,7 @@ struct produce_op *__wrap_produce_op_open(struct producer_source *source,
                                           const struct produce_request *body, struct buffer *frame,
                                           msec now, msec wall)
 {
-	const struct app *app = app_of(source->producer);
+	struct app *app = app_of(source->producer);
 	struct produce_op *op = __real_produce_op_open(source, body, frame, now, wall);
 
 	for (struct request *request = app ? app->requests : NULL; request;
@@ -52,6 +52,8 @@ struct produce_op *__wrap_produce_op_open(struct producer_source *source,
 		trace("proxy %d reads record %d of app %d, from connection %d", current->id,
 		      request->records[0], app->id, request->connection->id);
 		event_counts[EVENT_RELAYED] += request->connection->entry != current->life;
+		for (int i = 0; i < request->count; i++)
+			app->records[request->records[i]].has_been_read = true;
 		request->op = op;
 		request->reader = current->life;
 		request->read_at = engine.now;
@@ -90,8 +92,11 @@ void __wrap_producer_conn_send(struct producer_io *io, int32_t broker,
 
 /* --- Claims and takeovers --- */
 
-static void note_settled(const struct app *app)
+static void note_settled(struct app *app, const struct claim *claim)
 {
+	for (struct app_record *record = app->records; record < app->records + app->made; record++)
+		record->was_settled_unsent |=
+		    !record->has_been_read && record->timestamp <= claim->settled_until;
 	for (struct request *request = app->requests; request; request = request->next)
 		request->was_settled |= request->reader == current->life &&
 		                        request->has_succeeded &&
@@ -108,7 +113,7 @@ void __wrap_fleet_claim(struct claim_request *request)
 	HASH_FIND(hh, table->terms, &claim->term, sizeof(claim->term), term);
 	if (term && app_of(&term->io->producer) &&
 	    (claim->expects_no_retry || claim->settled_until > term->claim.settled_until))
-		note_settled(app_of(&term->io->producer));
+		note_settled(app_of(&term->io->producer), claim);
 	__real_fleet_claim(request);
 }
 

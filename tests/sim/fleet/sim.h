@@ -81,6 +81,8 @@ struct app_record {
 	int64_t offset;
 	const struct connection *connection; /* of its last attempt */
 	bool got_error;
+	bool has_been_read;      /* by any home */
+	bool was_settled_unsent; /* a claim has covered its timestamp before that */
 };
 
 /* One request, with one batch. */
@@ -202,8 +204,9 @@ struct world {
 	int connections_made, requests_made;
 
 	int struck[FAULT_COUNT];
-	msec struck_at; /* by the last fault of an instance */
-	msec quiet_at;  /* when the last fault ends */
+	msec struck_at;     /* by the last fault of an instance */
+	msec quiet_at;      /* when the last fault ends */
+	bool kafka_is_slow; /* or has been, by some fault */
 	bool is_over;
 };
 

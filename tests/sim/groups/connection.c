@@ -13,7 +13,8 @@
 struct connection {
 	struct socket *socket;
 	int proxy;
-	bool is_retired; /* it is closed once it has had its answers */
+	bool is_retired;    /* it is closed once it has had its answers */
+	bool outlasts_move; /* it has had calls open since its app got another home */
 	struct call *unanswered;
 };
 
@@ -114,6 +115,7 @@ static void take_answer(struct connection *connection, struct span frame)
 		return;
 	}
 	LL_DELETE(connection->unanswered, call);
+	connection->outlasts_move &= connection->unanswered != NULL;
 	conclude(call);
 }
 
@@ -150,13 +152,16 @@ static bool leads_to(const struct connection *connection, int proxy)
 	return is_open(connection) && (connection->proxy == proxy || world.is_fleet);
 }
 
-/* The manual's limit: no home knows of an output that waits in an instance which is silent. */
-void connections_excuse_held_up(const struct app *app)
+/* The manual's limit: no home knows of an output that waits in a silent instance, or a former home.
+ */
+void connections_excuse_held_up(const struct app *app, bool has_moved)
 {
-	const struct connection *connection = app->connections.produce;
+	struct connection *connection = app->connections.produce;
 
-	if (!is_open(connection) || engine.now >= world.silent_until[connection->proxy] ||
-	    !(holds_commits() || commits_ahead()))
+	if (!is_open(connection) || !(holds_commits() || commits_ahead()))
+		return;
+	connection->outlasts_move |= has_moved && connection->unanswered;
+	if (!connection->outlasts_move && engine.now >= world.silent_until[connection->proxy])
 		return;
 	for (const struct call *call = connection->unanswered; call; call = call->next) {
 		for (int i = 0; i < call->output_count; i++)
@@ -175,7 +180,7 @@ static void transmit(struct connection **slot, struct call *call)
 	call->correlation_id = ++call->app->connections.requests;
 	call->connection = *slot;
 	LL_APPEND((*slot)->unanswered, call);
-	connections_excuse_held_up(call->app);
+	connections_excuse_held_up(call->app, false);
 	call_write(call, &out);
 	socket_write_frame((*slot)->socket, sink_span(&out));
 	sink_free(&out);

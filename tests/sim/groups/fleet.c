@@ -50,10 +50,24 @@ void fleet_note_home(const struct link *link)
 	}
 }
 
+/* To an app's link, a takeover is a restart of its proxy; and a crash, if a home has been silent.
+ */
+static void note_takeover(int host)
+{
+	promises_note_takeover();
+	for (int proxy = 0; proxy < PROXIES; proxy++) {
+		promises_note_end(proxy);
+		if (world.silent_until[proxy] > 0)
+			promises_note_crash();
+	}
+	for (int i = 0; i < world.app_count; i++)
+		connections_excuse_held_up(&world.apps[i], world.apps[i].host == host);
+}
+
 void fleet_note_gate(const struct link *link)
 {
 	if (world.has_had_gate[link->host])
-		promises_note_takeover();
+		note_takeover(link->host);
 	world.has_had_gate[link->host] = true;
 	fleet_note_home(link);
 }
@@ -71,7 +85,7 @@ void fleet_lose_home(void *argument)
 	promises_note_crash();
 	world.silent_until[home->id] = MAX(world.silent_until[home->id], end);
 	for (int i = 0; i < world.app_count; i++)
-		connections_excuse_held_up(&world.apps[i]);
+		connections_excuse_held_up(&world.apps[i], false);
 	if (chance(50))
 		home->frozen_until = world.silent_until[home->id];
 	else

@@ -32,6 +32,7 @@ struct watch {
 static struct watch watches[PROXIES][APPS_MAX], watch_of_former_gates;
 
 WRAPPED(gate_init);
+WRAPPED(gate_free);
 WRAPPED(gate_step);
 WRAPPED(gate_finish);
 WRAPPED(gate_join_begins);
@@ -112,6 +113,12 @@ void __wrap_gate_init(struct gate *gate, const struct group_config *config, msec
 	watch_of(gate)->gate = gate;
 	watch_of(gate)->timer_shown_in = 0;
 	watch_of(gate)->is_fenced = false;
+}
+
+void __wrap_gate_free(struct gate *gate)
+{
+	watch_of(gate)->gate = NULL;
+	__real_gate_free(gate);
 }
 
 static void check_gate(const struct gate *gate)
@@ -331,10 +338,10 @@ static bool may_commit_alone(const struct gate *gate, const struct watch *watch)
 	                  : abort_check_doubt(gate) != NULL;
 }
 
-struct verdict probes_judge_job(const struct link *link, int operation)
+struct verdict probes_judge_job(void *gate_io, int operation)
 {
-	const struct watch *watch = watch_at(link);
-	const struct gate *gate = watch->gate;
+	const struct gate *gate = &((struct gate_io *)gate_io)->gate;
+	const struct watch *watch = watch_of(gate);
 	const struct task *task = gate->current;
 
 	if (operation == OPERATION_TAKE_ID && watch->is_fenced)
@@ -351,7 +358,9 @@ struct verdict probes_judge_job(const struct link *link, int operation)
 }
 
 /* A link that a member has joined meanwhile has given up the ID already. */
-void probes_note_fenced(const struct link *link)
+void probes_note_fenced(void *gate_io)
 {
-	watch_at(link)->is_fenced |= watch_at(link)->gate->txn.has_id;
+	const struct gate *gate = &((struct gate_io *)gate_io)->gate;
+
+	watch_of(gate)->is_fenced |= gate->txn.has_id && !has_moved(gate);
 }

@@ -396,7 +396,7 @@ void connection_send(struct call *call);
 void connections_close(struct app *app, bool at_once);
 void connections_close_consumer(struct app *app);
 bool connections_have_coordinator(const struct app *app);
-void connections_excuse_held_up(const struct app *app);
+void connections_excuse_held_up(const struct app *app, bool has_moved);
 void connection_cut_one(void *app);
 struct socket_name proxy_address(int proxy, int broker);
 
@@ -436,8 +436,8 @@ void transactions_note_deletion(int partition, int start);
 void probes_init(void);
 void probes_note_end(int proxy);
 /* For each job of librdkafka's, with an `enum operation`. */
-struct verdict probes_judge_job(const struct link *link, int operation);
-void probes_note_fenced(const struct link *link);
+struct verdict probes_judge_job(void *gate_io, int operation);
+void probes_note_fenced(void *gate_io);
 /* For records that an app gets. Returns whether the gate knew of them. */
 bool probes_note_records(const struct link *link, int partition, int end);
 struct link *probes_link_of(void *gate_io);

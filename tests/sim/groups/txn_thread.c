@@ -55,7 +55,7 @@ static void go_on_later(void (*step)(void *), void *argument)
 static void submit(struct txn_thread *thread, enum operation operation, void (*step)(void *))
 {
 	thread->began_at = engine.now;
-	thread->verdict = probes_judge_job(thread->link, operation);
+	thread->verdict = probes_judge_job(thread->setup.owner, operation);
 	go_on_later(step, thread);
 }
 
@@ -123,7 +123,7 @@ static bool begin(struct txn_thread *thread)
 		open_handle(thread);
 	if (!thread->link->has_id || (thread->transaction && !thread->transaction->open)) {
 		event_counts[EVENT_ID_LOST]++;
-		probes_note_fenced(thread->link);
+		probes_note_fenced(thread->setup.owner);
 		fail_job(thread, OPERATION_FENCED);
 		return false;
 	}
