@@ -172,6 +172,9 @@ bool takeover_table_allows(struct takeover_table *table, const struct partition_
 	if (!each)
 		each = add(table, write);
 
+	if (!write->queue->inflight.record_sets && write->queue->unsent == &write->record_set)
+		takeover_note_nothing_to_write(&each->takeover);
+
 	bool was_idle = each->takeover.phase == TAKEOVER_IDLE;
 	bool allows = takeover_allows(&each->takeover, set, now);
 	if (was_idle && !allows)

@@ -95,6 +95,7 @@ static void end(struct term *term, enum term_state state)
 	if (term->state < TERM_MOVED)
 		producer_table_set_aside(term->io);
 	term->state = state;
+	term->ended_at = clock_now();
 	term->holds_until = 0;
 	if (state == TERM_LOST) {
 		outcome.message = span_of("the client has another home now");
@@ -102,6 +103,23 @@ static void end(struct term *term, enum term_state state)
 		takeover_table_clear(&term->takeovers);
 	}
 	wake(term);
+}
+
+static bool is_awaited(const struct producer *producer)
+{
+	const struct produce_op *op = producer->ops;
+
+	while (op && op->released)
+		op = op->next;
+	return op;
+}
+
+/* A client whose connection has failed sends its open writes to its new home. */
+static bool may_finish(const struct term *term)
+{
+	const struct producer *producer = &term->io->producer;
+
+	return !term->is_fenced && (producer->failed_at < term->ended_at || is_awaited(producer));
 }
 
 static void follow_view(struct term *term)
@@ -113,10 +131,10 @@ static void follow_view(struct term *term)
 	} else if (shard_of(term)->role == SHARD_ELSEWHERE ||
 	           shard_of(term)->tenure != term->tenure) {
 		/* Without its first claim, it could not tell which of its writes are retries. */
-		bool may_finish =
+		bool has_moved =
 		    shard_of(term)->released == term->tenure && term->state == TERM_OPEN;
 
-		end(term, may_finish ? TERM_MOVED : TERM_LOST);
+		end(term, has_moved ? TERM_MOVED : TERM_LOST);
 	} else if (shard_of(term)->role == SHARD_RELEASING) {
 		producer_io_wake(&term->io->producer);
 	}
@@ -300,7 +318,7 @@ msec term_step(struct term *term, msec now)
 {
 	struct takeover_setup *setup = &term->takeovers.setup;
 
-	if (term->state == TERM_MOVED && term->is_fenced)
+	if (term->state == TERM_MOVED && !may_finish(term))
 		end(term, TERM_LOST);
 	if (term->holds_until && now >= term->holds_until)
 		counters_degraded(term->io->table->counters, DEGRADED_FLEET_UNREACHABLE,
@@ -354,7 +372,7 @@ bool term_may_judge(struct term *term, const struct partition_write *write, msec
 bool term_may_send(const struct term *term, msec now)
 {
 	if (term->state == TERM_MOVED)
-		return !term->is_fenced;
+		return may_finish(term);
 	return !makes_claims(term) ||
 	       (now >= term->holds_until && fleet_has_lease(fleet_of(term), term->shard, now));
 }

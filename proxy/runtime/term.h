@@ -40,7 +40,7 @@ struct term {
 	enum term_state state;
 	int shard;
 	unsigned tenure; /* 0 if the client is served without its shard, and so without claims */
-	msec opened_at;
+	msec opened_at, ended_at;
 
 	struct claim claim; /* the last that has won; without a producer ID if there is none */
 	bool has_won, is_fenced;

@@ -158,7 +158,8 @@ static enum home_route find_home(struct request *req, msec now)
 
 /*
  * Its client has given it up, and may have retried it on another connection. It has waited for a
- * home, or in its socket while this instance was frozen.
+ * home, or in its socket while this instance was frozen; or it would overtake requests that are
+ * lost.
  */
 static bool is_stale(const struct request *req, msec now)
 {
@@ -166,13 +167,15 @@ static bool is_stale(const struct request *req, msec now)
 
 	if (fleet_has_stalled(session_proxy(session)->fleet, now))
 		return session->peer_gone || transport_peer_closed(&session->stream.transport);
-	return session->peer_gone && session->home.waiting_since &&
-	       now - session->home.waiting_since >= SILENCE;
+	return session->peer_gone &&
+	       (session->home.waits_behind ||
+	        (session->home.waiting_since && now - session->home.waiting_since >= SILENCE));
 }
 
 static void stop_waiting(struct home_state *home)
 {
 	home->waiting_since = home->next_attempt = home->failing_since = 0;
+	home->waits_behind = false;
 }
 
 static void note_served(struct request *req)
@@ -213,6 +216,7 @@ enum home_route home_route(struct request *req, msec now)
 		note_served(req);
 		return HOME_IS_HERE;
 	}
+	session->home.waits_behind = session->requests || relay_owes_answers(session->relay);
 	/* The open requests are answered first, and then home_step() leaves the producer. */
 	if (session->requests)
 		return HOME_IS_AWAITED;

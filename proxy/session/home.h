@@ -17,6 +17,7 @@ struct home_state {
 	uint32_t shard_hash;
 	bool has_hash;
 	msec waiting_since; /* for a home; or 0 */
+	bool waits_behind;  /* requests that are open at the last home */
 	msec next_attempt;
 	msec failing_since; /* of the home that the last attempt did not reach; or 0 */
 	msec alone_until;   /* it is served here until then, or until the view changes */

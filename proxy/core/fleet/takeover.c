@@ -174,7 +174,16 @@ bool takeover_allows(struct takeover *takeover, const struct fingerprint_set *se
 	                                              now - takeover->checked_at < CHECK_LASTS);
 	if (!is_checked || wanted_since(takeover, now) < takeover->covered_since)
 		begin(takeover, now);
-	return takeover->phase == TAKEOVER_IDLE;
+	if (takeover->phase != TAKEOVER_IDLE)
+		return false;
+	for (int i = 0; !takeover->has_judged && i < FORMER_IDS_MAX; i++)
+		takeover->last[i].judged_place = takeover->last[i].place;
+	return takeover->has_judged = true;
+}
+
+void takeover_note_nothing_to_write(struct takeover *takeover)
+{
+	takeover->has_judged &= takeover->fence != NONE;
 }
 
 void takeover_note_stored(struct takeover *takeover, int64_t offset, msec now)
@@ -308,7 +317,8 @@ static void take_batch(struct takeover *takeover, const struct batch *batch, mse
 
 	int64_t place = place_of(batch->seq.epoch,
 	                         sequence_after(batch->seq.sequence, batch->last_offset_delta));
-	takeover->late_batches += takeover->phase == TAKEOVER_GAP && place > last->place;
+	takeover->late_batches += takeover->has_judged && takeover->phase != TAKEOVER_EXTEND &&
+	                          place > last->judged_place;
 	last->seen_place = MAX(last->seen_place, place);
 	takeover->recovered_records += recovered_batch_add(&takeover->rules, *batch, now, wall);
 }

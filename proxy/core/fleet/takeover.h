@@ -41,6 +41,7 @@ struct takeover_setup {
 /* The last batch of one earlier producer ID. A place is an epoch and a sequence in one number. */
 struct last_batch {
 	int64_t place, seen_place; /* each -1 if there is none */
+	int64_t judged_place; /* a later batch has come too late for the records that are judged */
 	int64_t timestamp;
 };
 
@@ -55,6 +56,7 @@ struct takeover {
 	bool by_content;
 	int64_t oldest_timestamp;
 
+	bool has_judged;
 	struct last_batch last[FORMER_IDS_MAX];
 	msec began_at, described_at, checked_at, deadline; /* of the latest check */
 	int64_t end;
@@ -76,6 +78,8 @@ bool takeover_is_needed(const struct takeover_setup *setup, const struct fingerp
 /* Whether the set may be judged now. If not, a check is under way. */
 MUST_CHECK bool takeover_allows(struct takeover *takeover, const struct fingerprint_set *set,
                                 msec now);
+/* No record that was judged is on its way to the log. */
+void takeover_note_nothing_to_write(struct takeover *takeover);
 /* Whether an earlier home has stored a record whose answer may not have reached the client. */
 bool takeover_has_unsettled(const struct takeover *takeover);
 /* This home has stored a batch at that offset, which may be OFFSET_UNKNOWN. */
