@@ -62,8 +62,8 @@ FLEET_RULES = {
     ),
     "a late batch is counted": (
         "core/fleet/takeover.c",
-        "takeover->phase == TAKEOVER_GAP && place > last->place",
-        "0",
+        "place > last->judged_place",
+        "false",
         "duplicate",
     ),
     # Step 4

@@ -49,18 +49,30 @@ struct duplicate {
 	const struct append *first, *second;
 };
 
+/* Whether the new home has asked after it had read the retry, and before the original landed. */
+static bool has_checked(const struct duplicate *duplicate)
+{
+	const struct append *second = duplicate->second;
+	const struct request *retry = first_read(duplicate->app, duplicate->value, second->life);
+
+	for (const struct check *check = second->checks; check; check = check->next) {
+		if (check->app == duplicate->app && check->life == second->life &&
+		    check->at >= retry->read_at && check->at - ANSWER_TIME <= duplicate->first->at)
+			return true;
+	}
+	return false;
+}
+
 /*
- * The old home's batch has landed between the new one's last check, which came after the retry, and
- * its first write. It has been counted, unless the new home has failed too.
+ * The old home's batch has landed between the new one's check and its first write. It has been
+ * counted, unless the new home has failed too.
  */
 static bool is_late_batch(const struct duplicate *duplicate)
 {
-	const struct append *first = duplicate->first, *second = duplicate->second;
-	const struct request *retry = first_read(duplicate->app, duplicate->value, second->life);
+	const struct append *second = duplicate->second;
 
-	return !is_same_term(first, second) && second->is_first_of_term &&
-	       first->at >= second->checked_at &&
-	       second->checked_at + ANSWER_TIME >= retry->read_at &&
+	return !is_same_term(duplicate->first, second) && second->is_first_of_term &&
+	       has_checked(duplicate) &&
 	       (duplicate->app->late_batches > 0 || world.lives[second->life].was_struck);
 }
 
@@ -259,7 +271,7 @@ bool limits_allow_overtaking(const struct app *app, int index, const struct appe
 	for (const struct request *rest = app->requests; rest; rest = rest->next) {
 		if (rest->reader == later->life && carries(rest, other) &&
 		    rest->connection->has_failed && !was_read(rest->connection, index, later->life))
-			return is_same_term(earlier, later);
+			return true;
 	}
 	return false;
 }

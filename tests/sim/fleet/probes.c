@@ -126,8 +126,7 @@ void __wrap_takeover_take_producers(struct takeover *takeover,
                                     const struct active_producers *producers, msec now)
 {
 	if (app_in(takeover))
-		traffic_note_checked(app_in(takeover), current->life, takeover->rules.tp.partition,
-		                     takeover->setup->own);
+		traffic_note_checked(app_in(takeover), current->life, takeover->rules.tp.partition);
 	__real_takeover_take_producers(takeover, producers, now);
 }
 

@@ -135,6 +135,14 @@ struct app {
 
 /* --- Kafka --- */
 
+/* A broker has told a home which batches of an app's it has. */
+struct check {
+	const struct app *app;
+	int life;
+	msec at;
+	const struct check *next;
+};
+
 /* A batch of an app's, as a broker took it. */
 struct append {
 	int life;
@@ -142,7 +150,7 @@ struct append {
 	int64_t offset;
 	bool is_first_of_term; /* on its partition */
 	msec at;
-	msec checked_at; /* when its term had last asked for the partition's producers; or NEVER */
+	const struct check *checks; /* of its partition until then, the newest first */
 };
 
 struct copy {
@@ -286,9 +294,8 @@ int16_t faults_first_epoch(const struct app *app, int16_t first, int16_t end);
 
 /* traffic.c */
 void traffic_init(void);
-/* The term that begins with that epoch has had an answer to DescribeProducers for the app. */
-void traffic_note_checked(const struct app *app, int life, int partition,
-                          struct producer_seq first);
+/* That home has had an answer to DescribeProducers for the app. */
+void traffic_note_checked(const struct app *app, int life, int partition);
 const struct append *traffic_append_at(const struct kafka_partition *partition, int64_t offset);
 
 /* promises.c */

@@ -7,19 +7,11 @@ struct held_write {
 	struct kafka_request *request; /* NULL once it has */
 };
 
-struct check {
-	const struct app *app;
-	int life;
-	struct producer_seq first; /* of the term; without an ID if it has taken a new one */
-	msec at;
-	struct check *next;
-};
-
 struct watched_partition {
 	struct held_write *held;
 	const struct append *appends[LOG_MAX]; /* by the offset at which they begin */
 	msec described_at[LIVES_MAX + 1];
-	struct check *checks; /* the newest first */
+	const struct check *checks; /* the newest first */
 };
 
 static struct watched_partition *watched[TOPICS][PARTITIONS_MAX];
@@ -62,16 +54,6 @@ static int16_t look_at_batch(const struct kafka_partition *partition, const stru
 	return faults_refuse(app, partition->index);
 }
 
-static msec checked_at(const struct watched_partition *watch, const struct app *app, int life,
-                       struct producer_seq seq)
-{
-	for (const struct check *check = watch->checks; check; check = check->next) {
-		if (check->app == app && check->life == life && check->first.epoch <= seq.epoch)
-			return check->at;
-	}
-	return NEVER;
-}
-
 static void note_append(const struct kafka_request *request,
                         const struct kafka_partition *partition, const struct batch *batch,
                         int64_t offset, bool is_repeat)
@@ -89,9 +71,8 @@ static void note_append(const struct kafka_request *request,
 
 	struct append *append = world_alloc(sizeof(*append));
 
-	*append = (struct append){life,       batch->seq,
-	                          offset,     batch->seq.sequence == 0,
-	                          engine.now, checked_at(watch, app, life, batch->seq)};
+	*append = (struct append){life,       batch->seq,   offset, batch->seq.sequence == 0,
+	                          engine.now, watch->checks};
 	watch->appends[offset] = append;
 }
 
@@ -158,14 +139,13 @@ static void note_check(const struct kafka_request *request, struct span topic, i
 }
 
 /* The last request may have been another client's, just behind the one that is answered. */
-void traffic_note_checked(const struct app *app, int life, int partition, struct producer_seq first)
+void traffic_note_checked(const struct app *app, int life, int partition)
 {
 	struct watched_partition *watch =
 	    watch_of(&world.topics[app->topic]->partitions.items[partition]);
 	struct check *check = world_alloc(sizeof(*check));
 
-	*check = (struct check){app, life, first, watch->described_at[life] - ANSWER_TIME,
-	                        watch->checks};
+	*check = (struct check){app, life, watch->described_at[life], watch->checks};
 	watch->checks = check;
 }
 
