@@ -65,15 +65,16 @@ static bool has_checked(const struct duplicate *duplicate)
 
 /*
  * The old home's batch has landed between the new one's check and its first write. It has been
- * counted, unless the new home has failed too.
+ * counted, unless the new home has failed or lost the client before it could read that far.
  */
 static bool is_late_batch(const struct duplicate *duplicate)
 {
 	const struct append *second = duplicate->second;
+	const struct life *home = &world.lives[second->life];
 
 	return !is_same_term(duplicate->first, second) && second->is_first_of_term &&
 	       has_checked(duplicate) &&
-	       (duplicate->app->late_batches > 0 || world.lives[second->life].was_struck);
+	       (duplicate->app->late_batches > 0 || home->was_struck || home->has_lost_term);
 }
 
 /* One of the two writers had said by then that it works without its guarantees. */

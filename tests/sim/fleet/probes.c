@@ -100,7 +100,8 @@ static void note_settled(struct app *app, const struct claim *claim)
 	for (struct request *request = app->requests; request; request = request->next)
 		request->was_settled |= request->reader == current->life &&
 		                        request->has_succeeded &&
-		                        (!request->connection->closed_at || world.balanced);
+		                        (!request->connection->closed_at || world.balanced ||
+		                         world.lives[request->connection->entry].was_struck);
 }
 
 void __wrap_fleet_claim(struct claim_request *request)
@@ -151,6 +152,8 @@ void __wrap_producer_stats_failure(struct producer_stats *stats, const struct ou
 
 	if (app)
 		app->was_abandoned |= outcome->abandoned;
+	world.lives[current->life].has_lost_term |=
+	    CONTAINER_OF(stats, struct producer_io, stats)->term->state == TERM_LOST;
 	__real_producer_stats_failure(stats, outcome, now);
 }
 

@@ -51,6 +51,7 @@ struct life {
 	msec relisted_at;
 	msec drained_at, ended_at, struck_at; /* or 0; the last for the first time */
 	bool was_killed, has_vanished;
+	bool has_lost_term;               /* with a write open */
 	bool was_struck;                  /* by a fault other than a drain */
 	msec degraded_at[DEGRADED_COUNT]; /* first; or 0 */
 };

@@ -125,7 +125,9 @@ static void check_gate(const struct gate *gate)
 {
 	const struct link *link = probes_link_of(gate->self);
 	const struct watch *watch = watch_at(link);
-	bool keeps_contract = !commits_ahead() && !world.splits && !world.one_host;
+	/* A home that thaws can still answer an output, which its successor then misses. */
+	bool keeps_contract = !commits_ahead() && !world.splits && !world.one_host &&
+	                      !world.silent_until[0] && !world.silent_until[1];
 
 	if (gate->open && watch->synced_in != gate->closings)
 		broken("rewind: the gate is open, and nobody has rejoined since it closed");
@@ -358,9 +360,9 @@ struct verdict probes_judge_job(void *gate_io, int operation)
 }
 
 /* A link that a member has joined meanwhile has given up the ID already. */
-void probes_note_fenced(void *gate_io)
+void probes_note_fenced(const struct link *link, const void *gate_io)
 {
-	const struct gate *gate = &((struct gate_io *)gate_io)->gate;
+	const struct gate *gate = &((const struct gate_io *)gate_io)->gate;
 
-	watch_of(gate)->is_fenced |= gate->txn.has_id && !has_moved(gate);
+	watch_at(link)->is_fenced |= gate->txn.has_id && !has_moved(gate);
 }

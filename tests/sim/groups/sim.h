@@ -437,7 +437,7 @@ void probes_init(void);
 void probes_note_end(int proxy);
 /* For each job of librdkafka's, with an `enum operation`. */
 struct verdict probes_judge_job(void *gate_io, int operation);
-void probes_note_fenced(void *gate_io);
+void probes_note_fenced(const struct link *link, const void *gate_io);
 /* For records that an app gets. Returns whether the gate knew of them. */
 bool probes_note_records(const struct link *link, int partition, int end);
 struct link *probes_link_of(void *gate_io);

@@ -123,7 +123,7 @@ static bool begin(struct txn_thread *thread)
 		open_handle(thread);
 	if (!thread->link->has_id || (thread->transaction && !thread->transaction->open)) {
 		event_counts[EVENT_ID_LOST]++;
-		probes_note_fenced(thread->setup.owner);
+		probes_note_fenced(thread->link, thread->setup.owner);
 		fail_job(thread, OPERATION_FENCED);
 		return false;
 	}
