@@ -117,7 +117,6 @@ static void add_claim(struct shard_log *log, const struct claim *claim, const st
 	claim_table_add(&log->table, claim, record->offset, record->timestamp);
 	if (owner && !before->owner)
 		tell_loser(owner, &earlier);
-	log->is_overtaken |= log->read_at && claim->generation > log->fleet->membership.generation;
 }
 
 static void take_record(void *visitor, const struct record *record)
@@ -131,9 +130,13 @@ static void take_record(void *visitor, const struct record *record)
 		log_error("skipping offset %lld of %s-%d, which is no claim: %s",
 		          (long long)record->offset, fleet_settings(log->fleet)->topic, log->index,
 		          why.text);
-	} else if (record->timestamp >= clock_wall() - CLAIM_LIFETIME) {
-		add_claim(log, &claim, record);
+		return;
 	}
+	if (record->timestamp < clock_wall() - CLAIM_LIFETIME)
+		return;
+	log->is_overtaken |= log->read_at && claim.generation > log->fleet->membership.generation;
+	if (!uuid_equal(claim.client, (struct uuid){0}))
+		add_claim(log, &claim, record);
 }
 
 static void read_records(struct shard_log *log, struct fetched_partition fetched)
@@ -176,8 +179,10 @@ static void on_appended(void *owner, const struct partition_response *response)
 	struct shard_log *log = owner;
 
 	log->must_read = true;
-	if (!response->error)
+	if (!response->error) {
 		log->failing_since = 0;
+		log->announce_at = NEVER;
+	}
 	if (check_response(log, response->error) && response->offset < log->position) {
 		log->fleet->topic.is_wanted = true;
 		start_over(log);
@@ -228,20 +233,18 @@ static void finish(struct shard_log *log, struct claim_request *request, enum cl
 	claim_request_finish(request, result);
 }
 
-static void add_to_batch(struct shard_log *log, struct claim_request *request,
+static void add_to_batch(const struct shard_log *log, struct claim *claim,
                          struct batch_builder *builder)
 {
 	struct sink value = {0};
 
-	request->proposal.claim.generation = log->fleet->generation;
-	request->proposal.was_appended = true;
-	fleet_message_write(&claim_schema, &request->proposal.claim, &value);
+	claim->generation = log->fleet->generation;
+	fleet_message_write(&claim_schema, claim, &value);
 	batch_builder_add_plain(builder, clock_wall(), (struct span){0}, sink_span(&value));
 	sink_free(&value);
-	DL_APPEND(log->appended, request);
 }
 
-static void append_waiting(struct shard_log *log)
+static void append_waiting(struct shard_log *log, msec now)
 {
 	struct batch_builder builder = {0};
 
@@ -250,10 +253,18 @@ static void append_waiting(struct shard_log *log)
 		enum claim_result result = claim_table_judge(&log->table, &request->proposal);
 
 		DL_DELETE(log->waiting, request);
-		if (result == CLAIM_OPEN)
-			add_to_batch(log, request, &builder);
-		else
+		if (result != CLAIM_OPEN) {
 			finish(log, request, result);
+			continue;
+		}
+		add_to_batch(log, &request->proposal.claim, &builder);
+		request->proposal.was_appended = true;
+		DL_APPEND(log->appended, request);
+	}
+	/* Transactions need no claims. Without this one, the last home would not see the change. */
+	if (builder.count == 0 && now >= log->announce_at) {
+		add_to_batch(log, &(struct claim){.previous = -1, .end_epoch = 1}, &builder);
+		log->announce_at = now + RETRY_AFTER_REFUSAL;
 	}
 	if (builder.count == 0)
 		return;
@@ -304,6 +315,6 @@ msec shard_log_step(struct shard_log *log, msec now)
 	else if (log->must_read)
 		ask(log, API_FETCH, log->position, (struct span){0}, on_records);
 	else
-		append_waiting(log);
+		append_waiting(log, now);
 	return NEVER;
 }

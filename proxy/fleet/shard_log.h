@@ -15,11 +15,11 @@ struct shard_log {
 
 	struct partition_request *request;
 	msec sent_at, not_before;
+	msec announce_at;   /* NEVER once this home has appended a claim */
 	msec failing_since; /* or 0 */
 	msec read_at;       /* when the last Fetch was sent that reached the end; 0 if none has */
 	bool must_read;     /* for the owner to set too */
-	bool is_overtaken; /* a member of a later generation has won a claim since the first reading
-	                    */
+	bool is_overtaken;  /* a later generation has appended a claim since the first reading */
 	struct claim_request *waiting, *appended;
 };
 

@@ -143,6 +143,8 @@ static void step(void *argument)
 	struct producer_io *io = argument;
 	msec now = clock_now();
 
+	if (io->term)
+		term_withdraw_if_lost(io->term, now);
 	timer_set(&io->timer, sender_step(&io->producer.sender, now));
 	if (io->term)
 		timer_set(&io->timer, term_step(io->term, now));

@@ -88,20 +88,25 @@ void term_free(struct term *term)
 
 /* --- The end of a term --- */
 
-static void end(struct term *term, enum term_state state)
+void term_withdraw_if_lost(struct term *term, msec now)
 {
 	struct outcome outcome = outcome_of(ERR_NOT_LEADER_OR_FOLLOWER);
 
+	outcome.message = span_of("the client has another home now");
+	if (term->state == TERM_LOST)
+		sender_withdraw_all(sender_of(term), &outcome, now);
+}
+
+static void end(struct term *term, enum term_state state)
+{
 	if (term->state < TERM_MOVED)
 		producer_table_set_aside(term->io);
 	term->state = state;
 	term->ended_at = clock_now();
 	term->holds_until = 0;
-	if (state == TERM_LOST) {
-		outcome.message = span_of("the client has another home now");
-		sender_withdraw_all(sender_of(term), &outcome, clock_now());
+	term_withdraw_if_lost(term, clock_now());
+	if (state == TERM_LOST)
 		takeover_table_clear(&term->takeovers);
-	}
 	wake(term);
 }
 

@@ -66,6 +66,8 @@ void term_free(struct term *term);
 msec term_step(struct term *term, msec now);
 
 MUST_CHECK bool term_may_judge(struct term *term, const struct partition_write *write, msec now);
+/* For each step of the sender, since a failed transaction returns its batches later. */
+void term_withdraw_if_lost(struct term *term, msec now);
 MUST_CHECK bool term_may_send(const struct term *term, msec now);
 /* The sender has just been given a producer ID by the cluster. */
 void term_note_new_id(struct term *term, msec now);

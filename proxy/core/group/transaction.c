@@ -115,6 +115,9 @@ static void note_fenced(struct gate *gate, msec now)
 	    "and producer through one instance");
 	gate->txn.fenced = true;
 	fallback_note_fenced(gate, now);
+	/* Their senders decide again, since in a fleet the app may have another home by now. */
+	for (struct task *task; (task = next_output(gate));)
+		gate_finish(gate, task, ERR_ILLEGAL_GENERATION);
 }
 
 static void note_failure(struct gate *gate, enum operation operation, enum operated result,

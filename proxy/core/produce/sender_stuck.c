@@ -69,7 +69,7 @@ static struct record_set *first_with_answer(const struct partition_queue *queue)
 {
 	struct record_set *record_set = queue->inflight.record_sets;
 
-	if (record_set && record_set->has_answer && !record_set->txn_group)
+	if (record_set && record_set->has_answer && !(record_set->txn_group && is_sent(queue)))
 		return record_set;
 	for (record_set = queue->unsent; record_set && !record_set->has_answer;)
 		record_set = record_set->next;
