@@ -99,9 +99,9 @@ FLEET_RULES = {
         "loss",
     ),
     "an original is settled before an equal record takes its place": (
-        "runtime/term.c",
-        "term->io->producer.history.replaced_timestamp <= term->claim.settled_until",
-        "true",
+        "core/retry/match.c",
+        "(original->flags & ENTRY_DATED) && finding->rule == MATCH_UNACKNOWLEDGED",
+        "false",
         "loss",
     ),
     "a client is not settled while it may wait for its last home": (

@@ -4,6 +4,7 @@
 #include "tests/sim/fleet/sim.h"
 
 #define BACKOFF 100
+#define SLOW_BACKOFF 2500
 #define BURST 3 /* records, on average */
 #define CLIENT_IDS "abcd"
 
@@ -35,9 +36,16 @@ static bool has_runs(const struct app *app)
 	return app->kind == APP_JOB || app->kind == APP_POOL;
 }
 
+static bool is_slow_pool(const struct app *app)
+{
+	return app->id == 0 && world.theme->has_slow_pool;
+}
+
 /* The first app is always one that a takeover can harm. */
 static enum app_kind choose_kind(int id)
 {
+	if (id == 0 && world.theme->has_slow_pool)
+		return APP_POOL;
 	if (id == 0)
 		return chance(65) ? APP_RETRYING : APP_RESTAMPING;
 	return (enum app_kind)between(0, APP_KINDS - 1);
@@ -57,8 +65,9 @@ void app_init(struct app *app, int id)
 	app->in_flight = chance(30) || has_runs(app) ? 1 : 5;
 	app->starts_slowly = chance(40);
 	app->connection_count = has_runs(app) ? 1 : between(1, world.partition_count);
-	app->run_length = has_runs(app) ? between(1, 3) : RECORDS_MAX;
+	app->run_length = is_slow_pool(app) ? 1 : has_runs(app) ? between(1, 3) : RECORDS_MAX;
 	app->total = has_runs(app) ? app->run_length * between(3, 6) : between(12, RECORDS_MAX);
+	app->total *= is_slow_pool(app) ? 4 : 1;
 	app->timeout = timeouts[between(0, COUNT_OF(timeouts) - 1)];
 	app->next_record_at = engine.now + between(1, 600);
 	trace("app %d on host %d %s: topic %d, timeout %d, %d records", id, app->host,
@@ -90,7 +99,8 @@ bool app_is_done(const struct app *app)
 
 static bool may_make_record(const struct app *app)
 {
-	return app->made < app->total && (!has_runs(app) || has_settled(app));
+	return app->made < app->total &&
+	       (!has_runs(app) || has_settled(app) || (is_slow_pool(app) && !app->open[0]));
 }
 
 /* The pauses spread its bursts of records until a while after the faults. */
@@ -112,6 +122,11 @@ static void make_record(struct app *app)
 	                              .timestamp = app_timestamp(),
 	                              .made_at = engine.now,
 	                              .not_before = engine.now + (chance(50) ? between(0, 20) : 0)};
+	/* Content that repeats more often would pass for no retry at all. */
+	if (is_slow_pool(app)) {
+		record->value = index - index % 2;
+		record->partition = app->records[record->value].partition;
+	}
 	if (app->kind == APP_JOB) {
 		record->partition = app->records[record->value].partition;
 		record->timestamp = app->records[record->value].timestamp;
@@ -126,7 +141,7 @@ static void make_record(struct app *app)
 static void requeue(struct app *app, struct app_record *record)
 {
 	record->state = app_retries(app) ? RECORD_QUEUED : RECORD_FAILED;
-	record->not_before = engine.now + BACKOFF;
+	record->not_before = engine.now + (is_slow_pool(app) ? SLOW_BACKOFF : BACKOFF);
 }
 
 void app_close(struct connection *connection, bool has_failed)
@@ -184,7 +199,8 @@ void app_answered(struct request *request, const struct produced_partition *resu
 		if (result->error)
 			requeue(app, record);
 	}
-	if (has_runs(app) && app->made % app->run_length == 0 && has_settled(app))
+	if (has_runs(app) && !request->connection->awaited &&
+	    (is_slow_pool(app) || (app->made % app->run_length == 0 && has_settled(app))))
 		end_run(app, request->connection);
 	tick_at(app, engine.now);
 }
@@ -202,7 +218,8 @@ static int next_to_send(struct app *app, int partition)
 		if (record->not_before <= engine.now)
 			return i;
 		tick_at(app, record->not_before);
-		break;
+		if (!is_slow_pool(app))
+			break;
 	}
 	return -1;
 }

@@ -140,10 +140,37 @@ static void cut_from_peers(int life)
 		tcp_cut(process->ip, FLEET_NETWORK, end);
 }
 
+static void reset(struct connection *connection)
+{
+	if (!connection)
+		return;
+	trace("fault: connection %d is reset", connection->id);
+	socket_abort(connection->socket);
+	app_close(connection, true);
+}
+
+static void kill_later(void *argument)
+{
+	int life = (int)((struct life *)argument - world.lives);
+
+	if (instance_serves(life))
+		kill_instance(life);
+}
+
+static void reset_and_kill(int life)
+{
+	msec at = engine.now + between(200, 2000);
+
+	reset(world.apps->open[0]);
+	schedule(at, kill_later, &world.lives[life]);
+	lasts_until(at);
+}
+
 static void (*const instance_faults[FAULT_COUNT])(int life) = {
     [DRAIN_INSTANCE] = drain,          [KILL_INSTANCE] = kill_instance,
     [LOSE_HOST] = lose_host,           [FREEZE_INSTANCE] = freeze,
-    [CUT_FROM_KAFKA] = cut_from_kafka, [CUT_FROM_PEERS] = cut_from_peers};
+    [CUT_FROM_KAFKA] = cut_from_kafka, [CUT_FROM_PEERS] = cut_from_peers,
+    [RESET_AND_KILL] = reset_and_kill};
 
 static int instances_ready(void)
 {
@@ -358,13 +385,7 @@ int16_t faults_first_epoch(const struct app *app, int16_t first, int16_t end)
 
 static void reset_connection(void)
 {
-	struct connection *connection = world.apps[between(0, world.app_count - 1)].open[0];
-
-	if (!connection)
-		return;
-	trace("fault: connection %d is reset", connection->id);
-	socket_abort(connection->socket);
-	app_close(connection, true);
+	reset(world.apps[between(0, world.app_count - 1)].open[0]);
 }
 
 static void add_now(void)

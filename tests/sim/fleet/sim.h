@@ -175,6 +175,7 @@ enum fault {
 	FREEZE_INSTANCE,
 	CUT_FROM_KAFKA,
 	CUT_FROM_PEERS,
+	RESET_AND_KILL, /* the first app's connection at a write, and its home a little later */
 	STALL_BROKER,
 	STALL_CLUSTER,
 	KILL_BROKER,
@@ -193,6 +194,7 @@ struct theme {
 	/* The percentages of faults of an instance that come with these. */
 	int lost_answers, late_batch, late_claim, slow_followers;
 	int unreliable_brokers; /* the percentage of its seeds */
+	bool has_slow_pool;     /* the first app is a pool whose processes are slow to retry */
 	bool is_planned;        /* nothing fails */
 	bool is_timed;          /* writes must resume in time */
 	bool keeps_homes;       /* no shard may change its home once the fleet has formed */

@@ -9,7 +9,8 @@
 /* clang-format off */
 static const struct theme themes[] = {
     {"planned moves", 16, 1, 4, {MOVES}, .is_planned = true, .is_timed = true},
-    {"one loss", 12, 1, 1, {LOSSES}, .is_timed = true},
+    {"one loss", 10, 1, 1, {LOSSES}, .is_timed = true},
+    {"a pool's process is overtaken", 2, 1, 1, {[RESET_AND_KILL] = 1}, .has_slow_pool = true},
     {"a drain with a batch on its way", 3, 1, 1, {[DRAIN_INSTANCE] = 1},
      .late_batch = 70, .slow_followers = 40},
     {"a loss with a batch on its way", 15, 1, 1, {LOSSES},
