@@ -24,7 +24,7 @@ from rig.relay import Fault
 from rig.sni import java_hosts_flag, named_connection, sni_config
 from rig.visitor import Visitor
 from rig.wait import PATIENCE, wait_for
-from rig.wire import Api, Connection, Writer
+from rig.wire import Api, Connection, Reader, Writer
 
 ACCEPTED = b"\0\0\0\1\1"
 long = pytest.mark.long
@@ -253,18 +253,35 @@ def derive(fleet, secret, purpose):
     return hmac.digest(secret.encode(), label.encode(), "sha256")
 
 
-def hello(source):
+def instance_number(fleet, instance):
+    """From its metadata in the group."""
+    with Connection(fleet.lab.cluster.coordinator(fleet.topic).direct) as connection:
+        answer = connection.call(Api.DESCRIBE_GROUPS, 0, Writer().count(1).string(fleet.topic))
+    answer.raw(6)  # group count, error
+    for _ in ("name", "state", "protocol type", "protocol"):
+        answer.string()
+    for _ in range(answer.count()):
+        answer.string(), answer.string(), answer.string()
+        info, _assignment = Reader(answer.blob()), answer.blob()
+        _versions, number, host = info.raw(4), info.int64(), info.string()
+        if host == instance.listen.host:
+            return number
+    raise AssertionError(f"{instance.listen} is no member")
+
+
+def hello(source, home):
     """The first frame of a relayed connection, without its version."""
     address = ipaddress.ip_address(source).packed
     body = Writer().string("main").int32(-1).raw(address * 2).int32(1234).int64(0)
-    return body.string(None).string(None).int64(0).int8(False).int32(1).data
+    return body.string(None).string(None).int64(0).int8(False).int32(1).int64(home).data
 
 
 def relayed_write(app, **version):
     request = Writer().int16(Api.PRODUCE).int16(7).int32(1).string(app.topic)
     api.one_partition(request.string(None).int16(-1).int32(30_000), app.topic, 0)
     request.blob(Batch([Record(b"relayed")]).encode())
-    return bytes(Writer().blob(versioned(hello(app.source), **version)).blob(request.data).data)
+    greeting = versioned(hello(app.source, instance_number(app.fleet, app.entry)), **version)
+    return bytes(Writer().blob(greeting).blob(request.data).data)
 
 
 def as_peer(fleet, home, secret, data):
