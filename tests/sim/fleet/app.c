@@ -227,7 +227,8 @@ static int next_to_send(struct app *app, int partition)
 static void fill(struct request *request)
 {
 	struct app *app = request->connection->app;
-	int room = between(1, BATCH_MAX);
+	int room =
+	    app->starts_slowly && !request->connection->has_had_answer ? 1 : between(1, BATCH_MAX);
 
 	for (int index; room-- > 0 && (index = next_to_send(app, request->partition)) >= 0;) {
 		struct app_record *record = &app->records[index];

@@ -120,7 +120,7 @@ struct app {
 	enum app_kind kind;
 	enum topic_name topic;
 	int in_flight, connection_count;
-	bool starts_slowly; /* a new connection has one request open, until that is answered */
+	bool starts_slowly; /* a new connection sends one record, and waits for its answer */
 	int run_length;     /* the records of one process */
 	msec timeout, next_record_at, tick_at;
 	int total, made, correlation_id;

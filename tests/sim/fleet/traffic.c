@@ -1,5 +1,6 @@
 /* Stands before the brokers' handlers, and notes what each instance asks of them. */
 #include "protocol/messages/routed.h"
+#include "proxy/core/fleet/claims.h"
 #include "tests/sim/fleet/sim.h"
 
 /* A write that a broker has read, and is slow to carry out. */
@@ -105,15 +106,33 @@ static void hold(struct kafka_request *request, const struct kafka_partition *pa
 	schedule(engine.now + delay, release, held);
 }
 
+/* A new home also appends a claim for nobody, which only says that it is there. */
+static bool claims_nobody(struct span records)
+{
+	struct cursor in = cursor_over(records);
+	struct batch_reader reader = {0};
+	struct record record;
+	struct batch batch;
+	struct claim claim;
+	bool is_for_nobody =
+	    batch_read(&in, &batch) && batch_reader_open(&reader, &batch, MIB) == INFLATED &&
+	    batch_reader_next(&reader, &record) &&
+	    claim_read(record.value, &claim, &(struct reason){""}) && uuid_is_zero(claim.client);
+
+	batch_reader_close(&reader);
+	return is_for_nobody;
+}
+
 static void handle_produce(struct kafka_request *request)
 {
 	const struct produce_topic *topic =
 	    ((const struct produce_request *)request->decoded)->topics.items;
-	struct kafka_partition *partition = kafka_led_partition(
-	    request, topic->name, topic->partitions.items->index, &(int16_t){0});
-	msec delay = partition ? faults_note_write(life_of(request), partition,
-	                                           app_named(request->header.client_id))
-	                       : 0;
+	const struct produce_partition *sent = topic->partitions.items;
+	struct kafka_partition *partition =
+	    kafka_led_partition(request, topic->name, sent->index, &(int16_t){0});
+	const struct app *app = app_named(request->header.client_id);
+	bool is_target = partition && (app || !claims_nobody(sent->records));
+	msec delay = is_target ? faults_note_write(life_of(request), partition, app) : 0;
 
 	if (delay > 0)
 		hold(request, partition, delay);
