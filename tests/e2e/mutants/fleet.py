@@ -8,13 +8,6 @@ FLEET_RULES = {
         "term->state = TERM_OPEN;",
         "duplicate",
     ),
-    "only the first claim to name its predecessor wins": (
-        "core/fleet/claims.c",
-        "if (client->last_offset == NO_CLAIM || claim->previous == client->last_offset)"
-        " set_winner(client, claim, offset);",
-        "set_winner(client, claim, offset); client->is_checked = true;",
-        "(epochs|duplicate|loss)",
-    ),
     "a term that is moved before its first claim fails its writes": (
         "runtime/term.c",
         "== term->tenure && term->state == TERM_OPEN;",

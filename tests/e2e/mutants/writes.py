@@ -141,7 +141,7 @@ WRITE_RULES = {
     ),
     "a client that keeps closing is a pool": (
         "core/retry/history_conn.c",
-        "recent_closes(conn, now) > CLOSES_OF_ONE_PROCESS",
+        "recent_closes(conn->history, conn->close, now) > CLOSES_OF_ONE_PROCESS",
         "false",
         "loss",
     ),
