@@ -44,7 +44,7 @@ bool fleet_has_stalled(const struct fleet *fleet, msec now)
 
 int fleet_count_relayed(struct fleet *fleet, int shard, int change)
 {
-	return fleet->shards.items[shard].relayed_sessions += change;
+	return atomic_fetch_add(&fleet->shards.items[shard].relayed_sessions, change) + change;
 }
 
 void fleet_count_write(struct fleet *fleet, int shard)
