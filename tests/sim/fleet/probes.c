@@ -92,6 +92,13 @@ void __wrap_producer_conn_send(struct producer_io *io, int32_t broker,
 
 /* --- Claims and takeovers --- */
 
+/* Whether its home may have left it without a sign that it fails. */
+static bool may_seem_sound(const struct connection *connection)
+{
+	return !connection->closed_at || world.balanced || connection->socket->peer->loses_output ||
+	       world.lives[connection->entry].was_struck;
+}
+
 static void note_settled(struct app *app, const struct claim *claim)
 {
 	for (struct app_record *record = app->records; record < app->records + app->made; record++)
@@ -100,8 +107,7 @@ static void note_settled(struct app *app, const struct claim *claim)
 	for (struct request *request = app->requests; request; request = request->next)
 		request->was_settled |= request->reader == current->life &&
 		                        request->has_succeeded &&
-		                        (!request->connection->closed_at || world.balanced ||
-		                         world.lives[request->connection->entry].was_struck);
+		                        may_seem_sound(request->connection);
 }
 
 void __wrap_fleet_claim(struct claim_request *request)

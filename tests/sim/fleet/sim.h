@@ -249,7 +249,7 @@ void world_start_kafka(void);
 /* Starts one on a new host. */
 void instance_add(void);
 void instance_start(struct process *process);
-void instance_drain(int life);
+void instance_drain(int number);
 /* Whether it runs, and is not to stop. */
 bool instance_serves(int life);
 int instances_serving(void);
@@ -260,7 +260,7 @@ void balancer_init(void);
 /* The next life in turn, or 0 if it knows of none that is ready. */
 int balancer_choose(void);
 /* Its health checks take a while to notice that. */
-void balancer_note_outage(int life, msec until);
+void balancer_note_outage(int number, msec until);
 
 /* app.c */
 void app_init(struct app *app, int id);

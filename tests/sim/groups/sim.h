@@ -255,12 +255,12 @@ struct world {
 	struct process *proxies[PROXIES];
 	msec started_at[PROXIES], drained_at[PROXIES], silent_until[PROXIES];
 	int homes[APPS_MAX]; /* by host, in a fleet */
-	bool has_had_gate[APPS_MAX];
 	struct link links[PROXIES][APPS_MAX];
 	struct kafka_group *group;
 	struct kafka_topic *input, *output;
 	int input_leaders[PARTITIONS_MAX], output_leader;
 	struct transaction *transactions;
+	bool has_had_gate[APPS_MAX]; /* by host */
 	bool may_duplicate, is_over;
 };
 
