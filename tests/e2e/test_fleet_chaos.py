@@ -134,7 +134,7 @@ def test_six_clients_write_through_every_fault(lab, cluster, measured, joined):
     def is_covered(client, route):
         return route is Route.CONTENT or all(guarantees.table()[client].values())
 
-    workload = Workload(count=100_000, rate=1000, interval=0.05, request_timeout_ms=8000)
+    workload = Workload(count=100_000, rate=1000, interval=0.25, request_timeout_ms=8000)
     members = [(client, Route.DEFAULT) for client in CLIENTS]
     members += [(client, Route.CONTENT) for client in CLIENTS if not is_covered(client, None)]
     share = workload.count // len(FULL_SCHEDULE)
