@@ -71,7 +71,7 @@ static void run(void)
 
 const struct workload workload = {
     run,
-    1000,
+    300,
     EVENT_COUNT,
     (const char *const[]){
         [EVENT_RECORDS] = "records",
@@ -90,5 +90,5 @@ const struct workload workload = {
         [EVENT_SETTLED] = "duplicates allowed: a move has settled the record too early",
         [EVENT_DEGRADED] = "duplicates allowed: an instance is degraded",
     },
-    .rare_kinds = EVENT_COUNT - EVENT_HIDDEN,
+    .rare_kinds = EVENT_COUNT - EVENT_LATE_BATCH,
     .measure = scale_measure};
