@@ -7,6 +7,7 @@
 #include "proxy/config/fleet.h"
 
 #define TICKS_PER_TIMEOUT 16
+#define CUT_OFF "the fleet goes on without this instance, which does not reach its coordinator"
 #define HOT_SHARD_PERCENT 90
 #define HOT_SHARD_WRITES_MIN 1000
 
@@ -120,6 +121,7 @@ void fleet_take_map(struct fleet *fleet, struct shard_map *map, int32_t generati
 	bool is_first = fleet->shards.count == 0;
 
 	fleet->view_is_stale = true;
+	fleet->cut_off_until = 0;
 	if ((fleet->misfit = find_misfit(fleet, map))) {
 		drop_map(fleet, map);
 		return;
@@ -141,6 +143,24 @@ void fleet_take_map(struct fleet *fleet, struct shard_map *map, int32_t generati
 		fleet->setup.joined(fleet->setup.owner);
 }
 
+/* The verdict lapses, so that the instance serves its clients again if the others die too. */
+void fleet_note_cut_off(struct fleet *fleet, msec now)
+{
+	bool is_known = fleet_is_cut_off(fleet, now);
+
+	fleet->cut_off_until = now + fleet_settings(fleet)->session_timeout;
+	if (is_known)
+		return;
+	log_error(CUT_OFF "; its clients are sent away");
+	fleet->view_is_stale = fleet->has_released = true;
+	EACH(place, fleet->map.shards) {
+		if (place->home == fleet->own_index)
+			*place = (struct shard_place){NO_MEMBER, NO_MEMBER};
+	}
+	EACH(shard, fleet->shards)
+		shard_follow_map(shard, false, now);
+}
+
 static struct fleet_view *view_new(const struct fleet *fleet, struct fleet_worker *worker)
 {
 	struct fleet_view *view = xcalloc(1, sizeof(*view));
@@ -148,6 +168,7 @@ static struct fleet_view *view_new(const struct fleet *fleet, struct fleet_worke
 	*view = (struct fleet_view){
 	    .worker = worker,
 	    .serial = fleet->view_serial,
+	    .generation = fleet->generation,
 	    .shards = {xcalloc((size_t)fleet->shards.count + 1, sizeof(struct shard_view))},
 	    .members = {xcalloc((size_t)fleet->map.members.count + 1, sizeof(struct member_view))}};
 	EACH(member, fleet->map.members)
@@ -216,6 +237,7 @@ static void step(void *argument)
 	fleet->lacks_proof = false;
 	timer_set(&fleet->timer, now + tick);
 	timer_set(&fleet->timer, fleet_topic_step(&fleet->topic, now));
+	inquiry_step(&fleet->inquiry, now);
 	EACH(shard, fleet->shards)
 		timer_set(&fleet->timer, shard_step(shard, now));
 	if (fleet->lacks_proof && now - fleet->reached_at >= tick)
@@ -248,7 +270,7 @@ struct fleet *fleet_new(const struct fleet_setup *setup, struct reason *why)
 	fleet->digest = (int64_t)fleet_config_digest(setup->config);
 	fleet->own_index = NO_MEMBER;
 	fleet->topic = (struct fleet_topic){upstream, &fleet->timer, .is_wanted = true};
-	fleet->membership.fleet = fleet;
+	fleet->membership.fleet = fleet->inquiry.fleet = fleet;
 	fleet_key_init(&fleet->key, secret, setup->config->fleet.name);
 	free_secret(secret);
 	pthread_mutex_init(&fleet->lock, NULL);
@@ -322,6 +344,7 @@ void fleet_free(struct fleet *fleet)
 	EACH(shard, fleet->shards)
 		shard_log_close(&shard->log);
 	membership_free(&fleet->membership);
+	inquiry_end(&fleet->inquiry);
 	fleet_topic_close(&fleet->topic);
 	coordinators_free(upstream);
 	partition_requests_free(upstream);
@@ -339,13 +362,15 @@ void fleet_free(struct fleet *fleet)
 /* --- Status --- */
 
 /*
- * An instance stays ready while the coordinator is silent. That may be so for all of them, and each
- * can still serve the shards that it has, and relay the others.
+ * The coordinator's silence alone does not count. It may be silent for all instances, and each can
+ * still serve the shards that it has, and relay the others.
  */
 const char *fleet_unready(const struct fleet *fleet)
 {
 	if (fleet->misfit)
 		return fleet->misfit;
+	if (fleet_is_cut_off(fleet, clock_now()))
+		return CUT_OFF;
 	return fleet->shards.count == 0 ? "the fleet is not joined" : NULL;
 }
 
@@ -353,6 +378,8 @@ const char *fleet_trouble(const struct fleet *fleet, msec now)
 {
 	if (fleet->misfit)
 		return fleet->misfit;
+	if (fleet_is_cut_off(fleet, now))
+		return CUT_OFF;
 	if (*fleet->topic.trouble.text)
 		return fleet->topic.trouble.text;
 	if (*fleet->membership.trouble.text)

@@ -3,6 +3,7 @@
  *
  *    fleet_topic.c  finds or creates the fleet's topic, whose partitions are the shards
  *    membership.c   keeps the instance in the fleet's group, and gets the map of shards
+ *    inquiry.c      finds out from the other members when only this one has lost Kafka
  *    shard.c        takes up and hands over shards as the map says, and keeps their leases
  *    shard_log.c    reads and appends a shard's claims
  *    view.c         is what the workers call
@@ -13,6 +14,7 @@
 #include "proxy/auth/fleet_key.h"
 #include "proxy/core/retry/history_conn.h"
 #include "proxy/fleet/fleet_topic.h"
+#include "proxy/fleet/inquiry.h"
 #include "proxy/fleet/membership.h"
 #include "proxy/fleet/shard.h"
 
@@ -44,6 +46,7 @@ struct fleet {
 	ARRAY_OF(struct fleet_worker *) workers;
 	struct fleet_topic topic;
 	struct membership membership;
+	struct inquiry inquiry;
 	struct timer timer;
 	bool started, draining, stopped;
 
@@ -63,11 +66,12 @@ struct fleet {
 
 	/* The workers read these too. */
 	_Atomic msec step_due, stalled_at; /* the second is when a step last came far too late */
+	_Atomic msec cut_off_until;
 
 	/* For status. */
 	struct past_takeover takeovers[TAKEOVERS_KEPT];
 	int64_t takeover_count, planned_count, claims, malformed_records;
-	msec unproven_at; /* when a shard was last served without a lease; or 0 */
+	msec unproven_at; /* when a shard last lacked its lease or its claims; or 0 */
 
 	pthread_mutex_t lock; /* for the next */
 	ARRAY_OF(struct unreachable_member) unreachable;
@@ -113,6 +117,8 @@ int fleet_hot_shard(const struct fleet *fleet);
 
 /* For the fleet's own parts. */
 void fleet_wake(struct fleet *fleet);
+/* Another member has a later map without this instance, which does not hear from Kafka. */
+void fleet_note_cut_off(struct fleet *fleet, msec now);
 /* Forgets the failures to reach instances that are not in the map. */
 void fleet_forget_attempts(struct fleet *fleet);
 /* `shards` has room for SHARDS_MAX. */

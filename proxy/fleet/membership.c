@@ -96,6 +96,7 @@ static bool check_response(struct membership *membership, const int16_t *error, 
 		complain(membership, why);
 		return false;
 	}
+	membership->answered_at = clock_now();
 	if (*error == ERR_NONE)
 		return true;
 	membership->is_synced = false;

@@ -19,7 +19,8 @@ struct membership {
 	bool was_out; /* since its last map, the coordinator has not known it */
 	bool is_leaving;
 	msec sent_at, next_request;
-	msec heard_at; /* when the last request was sent that showed it to be a member */
+	msec heard_at;    /* when the last request was sent that showed it to be a member */
+	msec answered_at; /* when the coordinator last answered, even with an error */
 	/* After it was out, a leader leaves absent members their shards for a while. */
 	msec keeps_absent_until, rejoin_at;
 	struct reason trouble; /* empty if there is none */

@@ -75,14 +75,15 @@ static void complain(const struct shard_log *log, int16_t error)
 		    fleet_acl_command(fleet_settings(fleet), fleet->setup.upstream.username).text);
 	else
 		log_error("the fleet's topic %s refuses a claim with error %d (%s); it must not be "
-		          "compacted",
+		          "compacted, nor have a small max.message.bytes",
 		          fleet_settings(fleet)->topic, error, error_name(error));
 }
 
 /* Ends the request. Returns whether it has succeeded. */
 static bool check_response(struct shard_log *log, int16_t error)
 {
-	bool is_refused = error == ERR_TOPIC_AUTHORIZATION_FAILED || error == ERR_INVALID_RECORD;
+	bool is_refused = error == ERR_TOPIC_AUTHORIZATION_FAILED || error == ERR_INVALID_RECORD ||
+	                  error == ERR_MESSAGE_TOO_LARGE;
 
 	log->request = NULL;
 	fleet_wake(log->fleet);
@@ -90,8 +91,10 @@ static bool check_response(struct shard_log *log, int16_t error)
 		return true;
 	log->failing_since = log->failing_since ? log->failing_since : log->sent_at;
 	log->not_before = clock_now() + (is_refused ? RETRY_AFTER_REFUSAL : RETRY_DELAY);
-	if (is_refused)
+	if (is_refused) {
 		complain(log, error);
+		log->fleet->unproven_at = clock_now();
+	}
 	if (error == ERR_UNKNOWN_TOPIC_OR_PARTITION || error == ERR_OFFSET_OUT_OF_RANGE)
 		log->fleet->topic.is_wanted = true;
 	if (error == ERR_OFFSET_OUT_OF_RANGE)

@@ -13,6 +13,15 @@ void fleet_view_free(struct fleet_view *view)
 	free(view);
 }
 
+bool fleet_view_has_member(const struct fleet_view *view, int64_t instance)
+{
+	EACH(member, view->members) {
+		if (member->instance == instance)
+			return true;
+	}
+	return false;
+}
+
 struct uuid fleet_client_hash(const struct fleet *fleet, struct span client_key)
 {
 	XXH128_canonical_t hash;
@@ -40,6 +49,11 @@ bool fleet_has_stalled(const struct fleet *fleet, msec now)
 {
 	return fleet_is_late(fleet, now) ||
 	       (fleet->stalled_at && now - fleet->stalled_at < SILENCE);
+}
+
+bool fleet_is_cut_off(const struct fleet *fleet, msec now)
+{
+	return now < fleet->cut_off_until;
 }
 
 int fleet_count_relayed(struct fleet *fleet, int shard, int change)

@@ -35,6 +35,7 @@ struct member_view {
 struct fleet_view {
 	struct fleet_worker *worker;
 	uint64_t serial;
+	int32_t generation;
 	ARRAY_OF(struct shard_view) shards; /* none until the first map */
 	ARRAY_OF(struct member_view) members;
 };
@@ -59,6 +60,7 @@ struct fleet_worker {
 };
 
 void fleet_view_free(struct fleet_view *view);
+bool fleet_view_has_member(const struct fleet_view *view, int64_t instance);
 
 /* The hash by which claims name a client. */
 struct uuid fleet_client_hash(const struct fleet *fleet, struct span client_key);
@@ -69,6 +71,8 @@ uint32_t fleet_shard_hash(const struct fleet *fleet, struct span client_key);
 bool fleet_has_lease(const struct fleet *fleet, int shard, msec now);
 /* Whether the process has just been held up, for so long that clients may have gone elsewhere. */
 bool fleet_has_stalled(const struct fleet *fleet, msec now);
+/* Whether the others go on without this instance, whose clients should therefore try them. */
+bool fleet_is_cut_off(const struct fleet *fleet, msec now);
 /* Takes over the request. */
 void fleet_claim(struct claim_request *request);
 /* The worker has done its part for the shard's role in that view. */

@@ -110,12 +110,34 @@ static void refuse(struct session *session, const char *why)
 	session_close(session);
 }
 
+/* False if the frame is no inquiry. */
+static bool answer_inquiry(struct session *session, struct span frame, msec now)
+{
+	const struct fleet_view *view = session->worker->terms.view;
+	struct inquiry_message inquiry;
+	struct reason why;
+
+	if (!fleet_message_read(&inquiry_schema, frame, NULL, &inquiry, &why) ||
+	    inquiry.listener.data)
+		return false;
+
+	bool is_dropped = view && view->generation > inquiry.generation &&
+	                  !fleet_view_has_member(view, inquiry.instance);
+	send_signal(session, is_dropped ? RELAY_DROPPED : RELAY_ACCEPTED, now);
+	session_close(session);
+	return true;
+}
+
 void hello_take(struct session *session, struct buffer *frame, msec now)
 {
 	const struct listener_config *listener = NULL;
 	struct hello hello;
 	struct reason why;
 
+	if (answer_inquiry(session, buffer_span(frame), now)) {
+		buffer_unref(frame);
+		return;
+	}
 	if (fleet_message_read(&hello_schema, buffer_span(frame), NULL, &hello, &why) &&
 	    (listener = find_listener(session_config(session), &hello, &why)))
 		become_client(session, listener, &hello, now);

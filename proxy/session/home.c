@@ -280,9 +280,24 @@ static bool has_lost_shard(struct session *session)
 	return shard && shard->role == SHARD_ELSEWHERE;
 }
 
+/* A relay to another member works without Kafka. A lost term answers its writes by itself. */
+static void send_away_if_cut_off(struct session *session, msec now)
+{
+	if (session->relay || session->internal || session->hello.is_awaited ||
+	    !fleet_is_cut_off(session_proxy(session)->fleet, now))
+		return;
+	for (struct request *req = session->requests; req; req = req->next)
+		req->failed |= !req->answer && (req->forwarding || req->header.key != API_PRODUCE);
+	if (session->state == SESSION_OPEN) {
+		session_close(session);
+		session->takes_acks_0 = true;
+	}
+}
+
 void home_step(struct session *session, msec now)
 {
 	hello_step(session, now);
+	send_away_if_cut_off(session, now);
 	if (!session->parked && !session->peer_gone)
 		stop_waiting(&session->home);
 	if (session->state == SESSION_OPEN &&
@@ -294,26 +309,19 @@ void home_step(struct session *session, msec now)
 		leave_producer(session, now);
 }
 
-static bool is_member(const struct fleet_view *view, int64_t instance)
-{
-	EACH(member, view->members) {
-		if (member->instance == instance)
-			return true;
-	}
-	return false;
-}
-
 void home_follow_view(struct session *session)
 {
 	struct home_state *home = &session->home;
 
+	if (fleet_is_cut_off(session_proxy(session)->fleet, clock_now()))
+		session_wake(session);
 	if (!home->has_hash)
 		return;
 
 	const struct member_view *member = other_home(session);
 	int64_t instance = session->relay ? relay_member(session->relay)->instance : 0;
 
-	if (session->relay && !is_member(session->worker->terms.view, instance))
+	if (session->relay && !fleet_view_has_member(session->worker->terms.view, instance))
 		relay_break(session->relay, "its home has left the fleet");
 	else if (session->relay && (!member || member->instance != instance))
 		relay_leave(session->relay);

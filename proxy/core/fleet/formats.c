@@ -61,6 +61,13 @@ const struct schema hello_schema = SCHEMA(
 	{FIELD(first_correlation_id)},
 	{FIELD(home)});
 #undef STRUCT
+
+#define STRUCT struct inquiry_message
+const struct schema inquiry_schema = SCHEMA(
+	{FIELD(listener), .nullable = true},
+	{FIELD(instance)},
+	{FIELD(generation)});
+#undef STRUCT
 /* clang-format on */
 
 void fleet_message_write(const struct schema *schema, const void *message, struct sink *out)

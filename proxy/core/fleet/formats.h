@@ -64,14 +64,23 @@ struct hello {
 	int64_t home; /* the instance that it is meant for */
 };
 
+/* Stands in the place of a hello, and asks whether the instance is still a member. */
+struct inquiry_message {
+	struct span listener; /* null, which that of a hello never is */
+	int64_t instance;
+	int32_t generation; /* of its last map */
+};
+
 /* The home sends these as frames of one byte, which no answer is. */
 enum relay_signal {
 	RELAY_ACCEPTED = 1,
 	RELAY_MOVED = 2,       /* the client's shard is not here, or is about to leave */
 	RELAY_MISDIRECTED = 3, /* the hello was meant for another instance */
+	RELAY_DROPPED = 4,     /* a later map lacks the instance that has inquired */
 };
 
-extern const struct schema claim_schema, member_info_schema, encoded_map_schema, hello_schema;
+extern const struct schema claim_schema, member_info_schema, encoded_map_schema, hello_schema,
+    inquiry_schema;
 
 void fleet_message_write(const struct schema *schema, const void *message, struct sink *out);
 /* The message points into `bytes` and `arena`. */

@@ -26,7 +26,7 @@ static const char *const withheld_texts[] = {
     [WITHHELD_ID] = "the link has not got its transactional ID yet",
     [WITHHELD_OFFSET] = "the group's committed offset is not settled yet",
     [WITHHELD_POSITION] = "the app fetches from beyond its committed offset",
-    [WITHHELD_DRAIN] = "the proxy is stopping",
+    [WITHHELD_DRAIN] = "the proxy is stopping, or the app's home is changing",
 };
 
 /* --- Members --- */
@@ -190,7 +190,7 @@ static msec close_for_drain(struct gate *gate, msec now)
 		return NEVER;
 	if (!gate->ratio.broken && now < outputs_end_at(gate))
 		return outputs_end_at(gate);
-	gate_close(gate, "the proxy is stopping");
+	gate_close(gate, "the proxy is stopping, or the app's home is changing");
 	gate->abort_check.draining = true;
 	return NEVER;
 }
