@@ -130,7 +130,7 @@ static void add_absent(struct membership *membership, member_info_list *members,
 	const struct fleet *fleet = membership->fleet;
 	msec now = clock_now();
 
-	if (membership->was_out)
+	if (membership->was_out || membership->was_unheard)
 		membership->keeps_absent_until = now + settings_of(membership)->session_timeout / 3;
 	for (int i = 0; now < membership->keeps_absent_until && i < fleet->map.members.count; i++) {
 		if (is_present(*members, &fleet->map.members.items[i]))
@@ -187,7 +187,7 @@ static void on_synced(void *owner, void *decoded, const char *failure)
 	membership->heard_at = membership->sent_at;
 	membership->trouble = (struct reason){""};
 	fleet_take_map(membership->fleet, &map, membership->generation, membership->was_out);
-	membership->was_out = false;
+	membership->was_out = membership->was_unheard = false;
 }
 
 static void send_sync(struct membership *membership, const struct join_group_response *joined)
@@ -256,6 +256,9 @@ static void on_heartbeat(void *owner, void *decoded, const char *failure)
 	bool is_member =
 	    response && (!response->error || response->error == ERR_REBALANCE_IN_PROGRESS);
 
+	if (is_member)
+		membership->was_unheard =
+		    clock_now() - membership->heard_at >= settings_of(membership)->session_timeout;
 	if (is_member && membership->fleet->generation == membership->generation) {
 		membership->heard_at = membership->sent_at;
 		membership->trouble = (struct reason){""};

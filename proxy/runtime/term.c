@@ -127,6 +127,11 @@ static bool may_finish(const struct term *term)
 	return !term->is_fenced && (producer->failed_at < term->ended_at || is_awaited(producer));
 }
 
+static bool is_claimed(const struct term *term)
+{
+	return term->state == TERM_OPEN && term->has_won && !term->holds_until;
+}
+
 static void follow_view(struct term *term)
 {
 	if (term->tenure == 0) {
@@ -135,9 +140,9 @@ static void follow_view(struct term *term)
 			end(term, TERM_MOVED);
 	} else if (shard_of(term)->role == SHARD_ELSEWHERE ||
 	           shard_of(term)->tenure != term->tenure) {
-		/* Without its first claim, it could not tell which of its writes are retries. */
-		bool has_moved =
-		    shard_of(term)->released == term->tenure && term->state == TERM_OPEN;
+		/* Without a claim, it would miss retries, and the next home would miss its writes.
+		 */
+		bool has_moved = shard_of(term)->released == term->tenure && is_claimed(term);
 
 		end(term, has_moved ? TERM_MOVED : TERM_LOST);
 	} else if (shard_of(term)->role == SHARD_RELEASING) {

@@ -79,10 +79,13 @@ static bool must_leave_producer(struct session *session, msec now)
 	return term && (term->state >= TERM_MOVED || !is_served_here(session, now));
 }
 
-/* The client has had every answer that it waits for, so no retry is to be expected. */
+/* Every answer has left. Unless TCP shows that one has not arrived, no retry is to be expected. */
 static void leave_producer(struct session *session, msec now)
 {
-	producer_source_lose(session->produce.source, CLOSE_ORDERLY, now);
+	bool is_overdue = liveness_tcp_ack(session, now) == TCP_ACK_OVERDUE;
+
+	producer_source_lose(session->produce.source, is_overdue ? CLOSE_BROKEN : CLOSE_ORDERLY,
+	                     now);
 	produce_end(session);
 }
 

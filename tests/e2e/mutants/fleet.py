@@ -10,7 +10,7 @@ FLEET_RULES = {
     ),
     "a term that is moved before its first claim fails its writes": (
         "runtime/term.c",
-        "== term->tenure && term->state == TERM_OPEN;",
+        "== term->tenure && is_claimed(term);",
         "== term->tenure;",
         "duplicate",
     ),
