@@ -8,6 +8,7 @@
 #include "proxy/runtime/txn_thread.h"
 #include "proxy/state/instance.h"
 
+#define LEASE_POLL ((msec)100)
 #define LINK_IDLE (10 * MINUTE)
 /* The first OffsetFetch with require_stable, and the first OffsetCommit without a timestamp. */
 #define OFFSET_FETCH_VERSION 7
@@ -377,6 +378,10 @@ static void step(void *argument)
 	}
 	if (!gate_is_unused(gate))
 		gate_io->used_at = now;
+	gate->txn.lacks_lease = gate->txn.in_progress && !gate_io->has_moved &&
+	                        gate_io->gates->lacks_lease(gate_io->gates, &gate_io->ip, now);
+	if (gate->txn.lacks_lease)
+		timer_set(&gate_io->timer, now + LEASE_POLL);
 	timer_set(&gate_io->timer, gate_step(gate, now));
 	timer_set(&gate_io->timer, gate_io->used_at + LINK_IDLE);
 	check_outputs(gate_io, now);

@@ -18,6 +18,8 @@ struct gate_table {
 	struct open_writes (*open_writes)(struct gate_table *gates,
 	                                  const struct group_config *group,
 	                                  const struct in6_addr *ip);
+	/* Whether the instance takes itself for that app's home in a fleet, without proof. */
+	bool (*lacks_lease)(struct gate_table *gates, const struct in6_addr *ip, msec now);
 	struct counters *counters; /* the worker's */
 	struct gate_io *gate_ios;
 	int count;

@@ -17,13 +17,26 @@ struct shard_work {
 	bool is_busy;
 };
 
-static int shard_of_gate(const struct tenant *tenant, const struct gate_io *gate_io)
+static int shard_of_app(const struct tenant *tenant, const struct in6_addr *ip)
 {
 	struct client_key storage;
-	struct span key = client_key_make(&storage, &gate_io->ip, tenant->name, (struct span){0});
+	struct span key = client_key_make(&storage, ip, tenant->name, (struct span){0});
 
 	return term_table_shard(&tenant->worker->terms,
 	                        fleet_shard_hash(tenant->worker->proxy->fleet, key));
+}
+
+bool handover_lacks_lease(struct gate_table *gates, const struct in6_addr *ip, msec now)
+{
+	const struct tenant *tenant = CONTAINER_OF(gates, struct tenant, gates);
+	const struct fleet_view *view = tenant->worker->terms.view;
+
+	if (!view)
+		return false;
+
+	int shard = shard_of_app(tenant, ip);
+	return view->shards.items[shard].role != SHARD_ELSEWHERE &&
+	       !fleet_has_lease(tenant->worker->proxy->fleet, shard, now);
 }
 
 static void visit_gates(struct worker *worker, void (*visit)(struct gate_io *, struct shard_work *,
@@ -32,7 +45,7 @@ static void visit_gates(struct worker *worker, void (*visit)(struct gate_io *, s
 	for (const struct tenant *tenant = worker->tenants; tenant; tenant = tenant->hh.next) {
 		for (struct gate_io *gate_io = tenant->gates.gate_ios; gate_io;
 		     gate_io = gate_io->next) {
-			int shard = shard_of_gate(tenant, gate_io);
+			int shard = shard_of_app(tenant, &gate_io->ip);
 
 			if (!gate_io->has_moved)
 				visit(gate_io, &worker->handover.shards[shard],
@@ -66,6 +79,8 @@ static void leave_gate(struct gate_io *gate_io, struct shard_work *work,
 	    (view->role != SHARD_ELSEWHERE && view->tenure == work->tenure))
 		return;
 	gate_io->has_moved = true;
+	if (view->released != work->tenure)
+		gate_note_replaced(gate);
 	gate_drain(gate,
 	           MIN(gate->drain_deadline, clock_now() + gate->config->transaction_timeout));
 }

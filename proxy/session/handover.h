@@ -4,6 +4,7 @@
 
 #include "proxy/runtime/term.h"
 
+struct gate_table;
 struct worker;
 
 struct handover {
@@ -15,5 +16,6 @@ struct handover {
 /* Adds the worker to the fleet. */
 void handover_init(struct worker *worker);
 void handover_free(struct worker *worker);
+bool handover_lacks_lease(struct gate_table *gates, const struct in6_addr *ip, msec now);
 
 #endif

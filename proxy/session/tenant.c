@@ -102,6 +102,7 @@ struct tenant *tenant_get(struct worker *worker, struct span name)
 	    .instance = worker->proxy->instance.id,
 	    .connected = on_txn_thread_connected,
 	    .open_writes = open_writes,
+	    .lacks_lease = handover_lacks_lease,
 	    .counters = &worker->counters,
 	    .drain_deadline = worker->links_deadline,
 	};

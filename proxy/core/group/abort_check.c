@@ -14,6 +14,13 @@ static void doubt(struct gate *gate, const char *why)
 		gate->abort_check.doubt = why;
 }
 
+/* For a doubt that holds even when the app has another home. */
+static void expect_loss(struct gate *gate, const char *why)
+{
+	gate->abort_check.expected_loss = why;
+	doubt(gate, why);
+}
+
 static void forget_silent_member(struct abort_check *check)
 {
 	free((void *)check->silent.data);
@@ -57,7 +64,7 @@ static bool has_crashed(const struct gate *gate, const struct member *member, ms
 void abort_check_forced_rewind(struct gate *gate)
 {
 	if (gate->ratio.broken)
-		doubt(
+		expect_loss(
 		    gate,
 		    "the app may commit ahead of its outputs; if so, use commit = trace or delay");
 }
@@ -122,12 +129,14 @@ void abort_check_note_reset(struct gate *gate, const struct input *input)
 {
 	if (assignment_find(&gate->abort_check.replay, span_of(input->tp.topic),
 	                    input->tp.partition))
-		doubt(gate, "their inputs cannot be read again: the app has reset its offset");
+		expect_loss(gate,
+		            "their inputs cannot be read again: the app has reset its offset");
 }
 
 void abort_check_note_truncation(struct gate *gate)
 {
-	doubt(gate, "their inputs cannot be read again: the log has been cut back or made again");
+	expect_loss(gate,
+	            "their inputs cannot be read again: the log has been cut back or made again");
 }
 
 void abort_check_note_generation(struct gate *gate, int32_t generation)
@@ -164,7 +173,7 @@ static bool lacks_log_starts(const struct abort_check *check)
 
 bool abort_check_is_pending(const struct gate *gate)
 {
-	if (gate->abort_check.doubt)
+	if (gate->abort_check.doubt || gate->txn.is_replaced)
 		return false;
 	if (lacks_member(gate))
 		return gate->members.first || gate->membership.joining > 0;
@@ -218,7 +227,8 @@ static int16_t compare_offsets(struct gate *gate, const struct offset_fetch_resp
 				replayed->committed = MAX(partition->offset, 0);
 			/* Kafka deletes a group's offsets together with their topic. */
 			if (replayed && partition->offset < 0)
-				doubt(gate, "their inputs cannot be read again: the topic or the "
+				expect_loss(gate,
+				            "their inputs cannot be read again: the topic or the "
 				            "group's offset has been deleted");
 			if (was && was->highest != NO_HIGHEST && partition->offset > was->highest)
 				doubt(gate, "a commit has taken another route" SAME_INSTANCE);
@@ -261,7 +271,8 @@ void abort_check_take_log_starts(struct gate *gate, bool found)
 		doubt(gate, NO_LOG_STARTS);
 	EACH(start, check->log_starts) {
 		if (start->offset > CONTAINER_OF(start->tp, struct input, tp)->committed)
-			doubt(gate, "their inputs cannot be read again: the log now begins after "
+			expect_loss(gate,
+			            "their inputs cannot be read again: the log now begins after "
 			            "the committed offset");
 	}
 	free(check->log_starts.items);
@@ -273,6 +284,9 @@ const char *abort_check_doubt(const struct gate *gate)
 {
 	const struct abort_check *check = &gate->abort_check;
 
+	/* The app goes on elsewhere, as after a crash of the proxy, when Kafka would abort. */
+	if (gate->txn.is_replaced)
+		return check->expected_loss;
 	if (check->doubt)
 		return check->doubt;
 	if (lacks_member(gate))

@@ -24,6 +24,7 @@ typedef ARRAY_OF(struct log_start) log_start_list;
 /* Empty when zeroed. It covers the time since the gate last opened. */
 struct abort_check {
 	const char *doubt;         /* why nothing may be aborted, or NULL */
+	const char *expected_loss; /* the same, if there is evidence */
 	struct assignment offsets; /* the highest that the gate knew, to compare */
 	struct assignment replay; /* the partitions that the app has to read again after an abort */
 	log_start_list log_starts; /* of those, while OPERATION_LIST_OFFSETS is under way */

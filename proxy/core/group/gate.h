@@ -129,6 +129,8 @@ struct gate_txn {
 	msec began_at;
 	bool output_refused; /* by a broker, so outputs are plain up to the next commit */
 	struct reservations *reservations; /* of the message IDs in the transaction */
+	bool lacks_lease; /* the fleet may have given the app another home; for the owner to set */
+	bool is_replaced; /* it has, without a drain */
 };
 
 /* fallback.c */
@@ -188,6 +190,8 @@ void gate_init(struct gate *gate, const struct group_config *config, msec answer
 void gate_free(struct gate *gate);
 /* Whether the gate holds commits back, in place of making transactions. */
 bool gate_holds_commits(const struct gate *gate);
+/* The fleet has given the app another home while this instance was out of touch. */
+void gate_note_replaced(struct gate *gate);
 /* Does all that can be done now. Returns when to call it again if nothing else happens. */
 msec gate_step(struct gate *gate, msec now);
 

@@ -120,6 +120,13 @@ static void note_fenced(struct gate *gate, msec now)
 		gate_finish(gate, task, ERR_ILLEGAL_GENERATION);
 }
 
+void gate_note_replaced(struct gate *gate)
+{
+	gate->txn.is_replaced = true;
+	if (!gate_holds_commits(gate))
+		gate_close(gate, "the app has another home now");
+}
+
 static void note_failure(struct gate *gate, enum operation operation, enum operated result,
                          msec now)
 {
@@ -223,7 +230,8 @@ static msec transaction_ends(const struct gate *gate)
 {
 	if (!gate->txn.in_progress)
 		return NEVER;
-	if (gate->fallback.reason || (gate_wants_abort(gate) && !abort_check_is_pending(gate)))
+	if (gate->fallback.reason ||
+	    (gate_wants_abort(gate) && !abort_check_is_pending(gate) && !gate->txn.lacks_lease))
 		return 0;
 	return MIN(gate->txn.began_at + gate->config->transaction_timeout, gate->drain_deadline);
 }
