@@ -184,6 +184,10 @@ static void on_synced(void *owner, void *decoded, const char *failure)
 		shard_map_free(&map);
 		return;
 	}
+	/* Another stall must not use up the time that absent members have to return. */
+	if (membership->rejoin_at && clock_now() >= membership->rejoin_at)
+		membership->rejoin_at = membership->keeps_absent_until =
+		    clock_now() + settings_of(membership)->session_timeout / 3;
 	membership->heard_at = membership->sent_at;
 	membership->trouble = (struct reason){""};
 	fleet_take_map(membership->fleet, &map, membership->generation, membership->was_out);
