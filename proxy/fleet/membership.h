@@ -17,8 +17,7 @@ struct membership {
 	bool is_synced; /* it has the generation's map */
 	bool wants_join;
 	bool was_out;     /* since its last map, the coordinator has not known it */
-	bool was_unheard; /* its last heartbeat has ended a silence in which others may have been
-	                     dropped */
+	bool was_unheard; /* its last heartbeat has ended a silence of session.timeout */
 	bool is_leaving;
 	msec sent_at, next_request;
 	msec heard_at;    /* when the last request was sent that showed it to be a member */

@@ -140,8 +140,7 @@ static void follow_view(struct term *term)
 			end(term, TERM_MOVED);
 	} else if (shard_of(term)->role == SHARD_ELSEWHERE ||
 	           shard_of(term)->tenure != term->tenure) {
-		/* Without a claim, it would miss retries, and the next home would miss its writes.
-		 */
+		/* Unclaimed, it would miss retries, and the next home would miss its writes. */
 		bool has_moved = shard_of(term)->released == term->tenure && is_claimed(term);
 
 		end(term, has_moved ? TERM_MOVED : TERM_LOST);
