@@ -1,4 +1,4 @@
-"""An instance hears nothing from Kafka, alone or with all the others, or the fleet's topic refuses."""
+"""An instance hears nothing from Kafka, alone or with all others, or its claims are refused."""
 
 import time
 
