@@ -13,6 +13,7 @@ from rig import faults
 from rig.checker import Verdict
 from rig.cluster import Cluster
 from rig.copier import paused
+from rig.fleet import Fleet
 from rig.lab import Lab
 from rig.pipeline import Outcome, Pipeline
 from rig.producer import Producer, Workload
@@ -118,10 +119,31 @@ def perform_copying(lab: Lab) -> bool:
     return proxied.is_exactly_once
 
 
+def perform_takeover(lab: Lab) -> bool:
+    """Returns whether the producer that goes through the fleet had each record stored once."""
+    print("\nThree instances behind HAProxy, and one is killed with its disk")
+    workload = Workload(4000)
+    with Fleet(lab, joined=False) as lone, Fleet(lab) as fleet:
+        producers = [
+            lab.producer("librdkafka", each.address, workload, held=True) for each in (lone, fleet)
+        ]
+        progress(f"librdkafka sends {workload.count:,} records, without [fleet] and with it")
+        faults.send_undisturbed(producers, 0.1)
+        victims = lone.writers_of(producers[0].client_id) + fleet.writers_of(producers[1].client_id)
+        progress("kill -9 of the instance that writes for it, with a write in flight; no restart")
+        faults.destroy_before_the_answer(lab.cluster, victims, producers, 0.25)
+        control, joined = (lab.verdict(producer) for producer in producers)
+    print_side_by_side(control, joined, headings=("no fleet", "fleet"))
+    return joined.is_exactly_once and joined.stored == workload.count
+
+
 def print_side_by_side(
-    direct: Verdict | Outcome, proxied: Verdict | Outcome, rows: Sequence[str] = ROWS
+    direct: Verdict | Outcome,
+    proxied: Verdict | Outcome,
+    rows: Sequence[str] = ROWS,
+    headings: tuple[str, str] = ("direct", "oncegate"),
 ) -> None:
-    print(f"\n  {'records':<14}{'direct':>10}{'oncegate':>12}")
+    print(f"\n  {'records':<14}{headings[0]:>10}{headings[1]:>12}")
     for row in rows:
         print(f"  {row:<14}{getattr(direct, row):>10,}{getattr(proxied, row):>12,}")
 
@@ -145,7 +167,8 @@ def run_demo(folder: Path, *, keep: bool) -> bool:
     print(f"Starting a throwaway Kafka {cluster.version}, and oncegate in front of it", flush=True)
     with cluster, Lab(cluster, folder) as lab:
         proxy = lab.proxy(relayed=True)
-        outcomes = [perform(scene, lab, proxy) for scene in SCENES] + [perform_copying(lab)]
+        outcomes = [perform(scene, lab, proxy) for scene in SCENES]
+        outcomes += [perform_copying(lab), perform_takeover(lab)]
         if keep:
             proxy.stop()
             keep_running(cluster, lab.proxy())
