@@ -166,6 +166,15 @@ def test_six_clients_write_through_every_fault(lab, cluster, measured, joined):
 # --- Apps ---
 
 
+def show_habits(pipeline):
+    """Until a gate has seen three prompt commits at no fixed period, it suspects a timer."""
+    pipeline.wait_until_committed()
+    for pause in (0, 0.2, 0.05, 0.3):
+        time.sleep(pause)
+        pipeline.feed(len(pipeline.partitions))
+        pipeline.wait_until_committed()
+
+
 @pytest.mark.timeout(1800)
 @pytest.mark.parametrize(
     ("routing", "libraries", "schedule", "total"),
@@ -189,7 +198,7 @@ def test_apps_copy_through_every_fault(lab, cluster, measured, libraries, schedu
         config |= pipeline.config()
     share = total // (len(schedule) + 1)
 
-    with Fleet(lab, config, relayed=True, entrances=2) as fleet:
+    with Fleet(lab, config, relayed=True, entrances=2) as fleet, ThreadPoolExecutor(1) as pool:
         pairs = [
             [lab.copier(library, entrance, pipeline) for entrance in fleet.entrances]
             for library, pipeline in zip(
@@ -202,6 +211,8 @@ def test_apps_copy_through_every_fault(lab, cluster, measured, libraries, schedu
         for turn, (fault, victim) in enumerate(zip(schedule, victims(fleet), strict=False)):
             for pair in pairs:
                 wait_until_shared(*pair)
+            for pipeline in linked:
+                show_habits(pipeline)
             copiers = [pair[turn % 2] for pair in pairs]
             with paused(copiers, share):
                 for timer in timers:
@@ -210,8 +221,10 @@ def test_apps_copy_through_every_fault(lab, cluster, measured, libraries, schedu
                 timers[0].wait_for("records in hand", lambda: timers[0].in_hand > 0)
                 for app in (*timers, *(copiers if turn % 3 == 1 else copiers[-1:])):
                     app.restart()
-                fault(fleet, victim)
-                timers[0].restart()
+                outage = pool.submit(fault, fleet, victim)
+                time.sleep(1)
+            outage.result()
+            timers[0].restart()
 
         for pipeline in (*linked, control):
             pipeline.feed(max(0, total - len(pipeline.inputs)))

@@ -107,6 +107,8 @@ def test_the_cluster_stalls_until_every_member_has_lost_its_assignment(
     assert fleet_status(home)["generation"] > generation
     assert fleet.home_of(fleet.address.host) is home
     verdicts = lineup.verdicts()
+    # In so long a stall it may give its records up in place of a retry.
+    assert verdicts.pop(("kafka-python", Route.CONTROL)).lost == 0
     assert_as_promised("Timeout", verdicts, measured)
 
 
