@@ -148,11 +148,11 @@ static void make_map(struct membership *membership, const struct join_group_resp
 	struct arena arena = {0};
 	struct reason why;
 
-	must(ARRAY_RESERVE(members, 2 * MEMBERS_MAX, &arena) ? &arena : NULL);
+	must(ARRAY_RESERVE(members, 2 * FLEET_MEMBERS_MAX, &arena) ? &arena : NULL);
 	EACH(member, joined->members) {
-		if (members.count == MEMBERS_MAX)
+		if (members.count == FLEET_MEMBERS_MAX)
 			log_error("a member of the fleet gets no shards: there are more than %d",
-			          MEMBERS_MAX);
+			          FLEET_MEMBERS_MAX);
 		else if (member_info_read(member->metadata, &arena, &members.items[members.count],
 		                          &why))
 			members.count++;

@@ -30,7 +30,7 @@ struct assignor {
 	member_info_list members;
 	const struct member_info *senior;
 	struct shard_place shards[SHARDS_MAX];
-	int held[MEMBERS_MAX], room[MEMBERS_MAX];
+	int held[FLEET_MEMBERS_MAX], room[FLEET_MEMBERS_MAX];
 };
 
 /* The member whose secret and number of shards count: a newcomer must not change either. */
@@ -119,8 +119,8 @@ static void choose_next_homes(struct assignor *assignor)
 
 static void encode(struct assignor *assignor, struct sink *out)
 {
-	struct sink sinks[MEMBERS_MAX] = {0};
-	struct span spans[MEMBERS_MAX];
+	struct sink sinks[FLEET_MEMBERS_MAX] = {0};
+	struct span spans[FLEET_MEMBERS_MAX];
 	struct encoded_map map = {{spans, assignor->members.count},
 	                          {assignor->shards, assignor->senior->shard_count}};
 
@@ -139,7 +139,7 @@ static void encode(struct assignor *assignor, struct sink *out)
 void shard_map_write(member_info_list members, struct sink *out)
 {
 	assert(members.items && members.count > 0);
-	members.count = MIN(members.count, MEMBERS_MAX);
+	members.count = MIN(members.count, FLEET_MEMBERS_MAX);
 
 	struct assignor assignor = {.members = members, .senior = find_senior(members)};
 	for (int shard = 0; shard < assignor.senior->shard_count; shard++)
@@ -171,7 +171,7 @@ bool shard_map_read(struct shard_map *map, struct span bytes, struct reason *why
 	if (!fleet_message_read(&encoded_map_schema, bytes, &map->arena, &encoded, why))
 		return false;
 	if (encoded.shards.count == 0 || encoded.shards.count > SHARDS_MAX ||
-	    encoded.members.count > MEMBERS_MAX ||
+	    encoded.members.count > FLEET_MEMBERS_MAX ||
 	    !ARRAY_RESERVE(map->members, encoded.members.count, &map->arena))
 		return fail(why, "it has too many shards or members, or none");
 	EACH(member, encoded.members) {

@@ -12,7 +12,7 @@
 #include "proxy/core/fleet/formats.h"
 
 /* The coordinator stores a map for each member in one record, which has to stay below 1 MB. */
-#define MEMBERS_MAX 256
+#define FLEET_MEMBERS_MAX 100
 
 typedef ARRAY_OF(struct member_info) member_info_list;
 
