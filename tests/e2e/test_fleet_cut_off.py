@@ -1,4 +1,4 @@
-"""An instance hears nothing from Kafka, alone or with all others, or its claims are refused."""
+"""An instance hears nothing from Kafka, alone or with all others, or the fleet's topic refuses."""
 
 import time
 
