@@ -15,7 +15,7 @@ from confluent_kafka import Consumer, TopicPartition
 from kit import meter
 from kit.loads import Bulk, Sample, caller, crowd, percentile, unique_batch
 from kit.report import Finding, chart, summary, table
-from kit.stand import DIRECT, HAPROXY, ONCEGATE, Route, Stand, open_stand
+from kit.stand import DIRECT, HAPROXY, HOME, ONCEGATE, RELAYED, Route, Stand, open_stand
 
 from rig import api
 from rig.compression import CODECS
@@ -219,6 +219,28 @@ class Workloads:
                 added.append(ours - theirs)
         yield Finding("One port, added from write to read", "ms", added, None, at_most=2)
 
+    def fleet(self) -> Findings:
+        """A write that lands on its home, and one that is relayed there."""
+        stand = self._stand
+        with stand.topic() as topic, stand.routes() as plain, stand.fleet() as (home, relayed):
+            routes = [*plain, home, relayed]
+            rounds = [_latencies(routes, topic) for _ in range(self._rounds + 1)][1:]
+            loads = {
+                name: self._compare(Bulk(stand, topic, records, size), routes[1:])
+                for name, size, records in (("1 KiB", KIB, 400_000), ("100 bytes", 100, 2_000_000))
+            }
+        p50 = {r.name: [percentile(each[r.name], 50) for each in rounds] for r in routes}
+        yield Finding(
+            "Fleet, p50 at home against a lone instance", "µs", p50[HOME], p50[ONCEGATE], 0, 1
+        )
+        ours, theirs = _excess(p50[RELAYED], p50[HOME]), _excess(p50[HAPROXY], p50[DIRECT])
+        yield Finding("Fleet, p50 added by a relay against HAProxy", "µs", ours, theirs, 0, 1.5)
+        for name, results in loads.items():
+            yield results.cheaper(f"Fleet, {name}, at home", ONCEGATE, 1, HOME)
+            added = _excess(results.cpu(RELAYED), results.cpu(HOME))
+            label = f"Fleet, {name}, added by a relay against HAProxy"
+            yield Finding(label, CPU, added, results.cpu(HAPROXY), at_most=1.5)
+
     def _interleave(self, cases: Mapping[str, Callable[[], Sample]]) -> Results:
         """The first round warms up, and each round starts with another case."""
         names, results = list(cases), Results({name: [] for name in cases})
@@ -254,6 +276,10 @@ class Workloads:
         unpack = partial(CODECS[codec].decompress, packed)
         runs = timeit.repeat(unpack, timer=time.process_time_ns, repeat=50, number=1)
         return statistics.median(runs) / len(batch.records)
+
+
+def _excess(series: list[float], base: list[float]) -> list[float]:
+    return [value - floor for value, floor in zip(series, base, strict=True)]
 
 
 def _latencies(routes: list[Route], topic: str) -> dict[str, list[float]]:

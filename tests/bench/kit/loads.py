@@ -37,9 +37,10 @@ class Sample(NamedTuple):
 
 def sample(route: Route, records: int, work: Callable[[], float]) -> Sample:
     """`work` returns the seconds that count for the rate."""
-    before = cpu_seconds(route.pid) if route.pid else 0
+    pids = [pid for pid in (route.pid, route.home_pid) if pid]
+    before = sum(map(cpu_seconds, pids))
     seconds = work()
-    spent = cpu_seconds(route.pid) - before if route.pid else 0
+    spent = sum(map(cpu_seconds, pids)) - before
     return Sample(records / seconds, spent * 1e9 / records)
 
 

@@ -13,16 +13,20 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from rig import api, artifacts
+from rig import api
+from rig.admin import Admin, watched
 from rig.cluster import Cluster
-from rig.net import Address
+from rig.fleet import FLEET_SECRET, TOPIC_PREFIX
+from rig.haproxy import start_haproxy
+from rig.net import Address, unused_address
 from rig.pki import Pki
-from rig.process import Command, Server, run
+from rig.process import run
 from rig.proxy import LISTENER, Config, Proxy
 from rig.relay import Relay
 from rig.wire import Connection
 
 DIRECT, HAPROXY, ONCEGATE = "direct", "HAProxy", "oncegate"
+HOME, RELAYED = "at home", "relayed"
 BROKERS = (1, 2, 3)
 LOAD_SOURCE = Path(__file__).with_name("load.c")
 
@@ -46,6 +50,7 @@ class Route(NamedTuple):
     name: str
     address: Address
     pid: int | None = None  # of the proxy on it
+    home_pid: int | None = None  # of the instance to which that one relays
 
 
 class _Vacancy(Relay):
@@ -105,20 +110,31 @@ class Stand:
             yield Route(name, proxy.address, proxy.pid)
 
     @contextmanager
+    def fleet(self) -> Iterator[tuple[Route, Route]]:
+        """Two instances that advertise themselves. There is one shard, and the first has it."""
+        name = f"bench-{next(self._numbers)}"
+        self.cluster.create_topic(name=f"{TOPIC_PREFIX}{name}")
+
+        def member() -> Config:
+            keys = {"name": name, "listen": unused_address(), "secret": FLEET_SECRET}
+            return watched({"fleet": keys})
+
+        with self.proxy(member()) as home, self.proxy(member()) as other:
+            yield (
+                Route(HOME, home.address, home.pid),
+                Route(RELAYED, other.address, other.pid, home.pid),
+            )
+            assert Admin(home).metrics()("fleet_shards") == 1
+            assert Admin(other).metrics()("fleet_relayed_connections_total") > 0
+
+    @contextmanager
     def haproxy(self, *, tls: bool = False, only: Sequence[int] = BROKERS) -> Iterator[Route]:
         options = f" ssl crt {self.pki['server.pem']}" if tls else ""
-        path = self._folder / "haproxy.cfg"
-        path.write_text(
-            _HAPROXY_DEFAULTS
-            + "".join(
-                f"listen b{b.id}\n    bind {b.relayed}{options}\n    server b {b.behind_relay}\n"
-                for b in map(self.cluster.brokers.__getitem__, only)
-            )
+        routes = "".join(
+            f"listen b{b.id}\n    bind {b.relayed}{options}\n    server b {b.behind_relay}\n"
+            for b in map(self.cluster.brokers.__getitem__, only)
         )
-        root = artifacts.unpacked("haproxy")
-        libraries = os.pathsep.join(map(str, root.glob("usr/lib/*-linux-*")))
-        command: Command = [root / "usr/sbin/haproxy", "-f", path]
-        server = Server(command, self._folder / "haproxy.log", {"LD_LIBRARY_PATH": libraries})
+        server = start_haproxy(_HAPROXY_DEFAULTS + routes, self._folder)
         try:
             address = self.cluster.brokers[only[0]].relayed
             self.cluster.retry("HAProxy", lambda: _accepts(address))
