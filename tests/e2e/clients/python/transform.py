@@ -40,7 +40,9 @@ class App:
     def run(self) -> None:
         for job in (self.obey, self.deliver, *[self.work] * self.options.workers):
             threading.Thread(target=job, daemon=True).start()
-        self.producer.list_topics(self.options.output)  # or the first writes can wait for seconds
+        # Without this, the first writes can wait for seconds. A fault may cut the request off.
+        with contextlib.suppress(confluent_kafka.KafkaException):
+            self.producer.list_topics(self.options.output)
         with contextlib.closing(self.consumer):
             self.consumer.subscribe([self.options.topic])
             for number in itertools.islice(itertools.count(1), self.options.stop_at or None):
