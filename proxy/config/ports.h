@@ -4,9 +4,9 @@
 
 #include "proxy/config/config.h"
 
-/* Fails if the listener's own port cannot be bound beside the earlier ones' and admin.listen. */
 /* Whether two addresses cannot both be bound, whatever their names resolve to. */
 bool ports_surely_collide(const struct address *a, const struct address *b);
+/* Fails if the listener's own port cannot be bound beside the earlier ones' and admin.listen. */
 MUST_CHECK bool ports_check(const struct config *config, const struct listener_config *listener,
                             struct reason *why);
 /* Warns of the other collisions. They depend on which brokers exist, or on what a name means. */

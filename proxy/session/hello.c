@@ -96,13 +96,6 @@ static void become_client(struct session *session, const struct listener_config 
 	session->stream.limits.max_frame = (size_t)session_settings(session)->request_max_bytes;
 }
 
-static bool has_shard(struct session *session)
-{
-	const struct shard_view *shard = home_shard_view(session);
-
-	return shard && (shard->role == SHARD_HOME || shard->role == SHARD_DRAINING);
-}
-
 static void refuse(struct session *session, const char *why)
 {
 	log_warning("closing %s to the fleet's port: %s", session_format(session).text, why);
@@ -150,8 +143,8 @@ void hello_take(struct session *session, struct buffer *frame, msec now)
 
 	enum relay_signal signal = hello.home != session_proxy(session)->fleet->instance
 	                               ? RELAY_MISDIRECTED
-	                           : has_shard(session) ? RELAY_ACCEPTED
-	                                                : RELAY_MOVED;
+	                           : home_has_shard(session) ? RELAY_ACCEPTED
+	                                                     : RELAY_MOVED;
 	session->hello.is_awaited = false;
 	session->hello.is_relayed = signal == RELAY_ACCEPTED;
 	send_signal(session, signal, now);
@@ -186,7 +179,7 @@ void hello_tell_of_move(struct session *session, msec now)
 	struct hello_state *hello = &session->hello;
 
 	if (!hello->is_relayed || hello->told_of_move || session->liveness.byte_sent ||
-	    session->state == SESSION_LINGERING || has_shard(session))
+	    session->state == SESSION_LINGERING || home_has_shard(session))
 		return;
 	hello->told_of_move = true;
 	send_signal(session, RELAY_MOVED, now);

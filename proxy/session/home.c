@@ -32,7 +32,8 @@ int home_shard(struct session *session)
 	return term_table_shard(&session->worker->terms, home->shard_hash);
 }
 
-const struct shard_view *home_shard_view(struct session *session)
+/* NULL if there is no map. */
+static const struct shard_view *home_shard_view(struct session *session)
 {
 	int shard = home_shard(session);
 
@@ -64,12 +65,16 @@ static const struct term *term_of(const struct session *session)
 	return source ? CONTAINER_OF(source->producer, struct producer_io, producer)->term : NULL;
 }
 
-static bool is_served_here(struct session *session, msec now)
+bool home_has_shard(struct session *session)
 {
 	const struct shard_view *shard = home_shard_view(session);
 
-	return (shard && (shard->role == SHARD_HOME || shard->role == SHARD_DRAINING)) ||
-	       now < session->home.alone_until;
+	return shard && (shard->role == SHARD_HOME || shard->role == SHARD_DRAINING);
+}
+
+static bool is_served_here(struct session *session, msec now)
+{
+	return home_has_shard(session) || now < session->home.alone_until;
 }
 
 static bool must_leave_producer(struct session *session, msec now)
@@ -291,10 +296,8 @@ static void send_away_if_cut_off(struct session *session, msec now)
 		return;
 	for (struct request *req = session->requests; req; req = req->next)
 		req->failed |= !req->answer && (req->forwarding || req->header.key != API_PRODUCE);
-	if (session->state == SESSION_OPEN) {
-		session_close(session);
-		session->takes_acks_0 = true;
-	}
+	if (session->state == SESSION_OPEN)
+		session_hang_up(session);
 }
 
 void home_step(struct session *session, msec now)
@@ -303,11 +306,8 @@ void home_step(struct session *session, msec now)
 	send_away_if_cut_off(session, now);
 	if (!session->parked && !session->peer_gone)
 		stop_waiting(&session->home);
-	if (session->state == SESSION_OPEN &&
-	    (is_of_lost_term(session) || has_lost_shard(session))) {
-		session_close(session);
-		session->takes_acks_0 = true;
-	}
+	if (session->state == SESSION_OPEN && (is_of_lost_term(session) || has_lost_shard(session)))
+		session_hang_up(session);
 	if (!session->hello.is_relayed && !session->requests && must_leave_producer(session, now))
 		leave_producer(session, now);
 }

@@ -36,8 +36,8 @@ MUST_CHECK enum home_route home_route(struct request *req, msec now);
 
 /* The shard of the session's client, or NO_SHARD. The client must have logged in. */
 int home_shard(struct session *session);
-/* NULL if there is no map. */
-const struct shard_view *home_shard_view(struct session *session);
+/* Whether the client's shard is here, and still takes its connections. */
+bool home_has_shard(struct session *session);
 /* Higher for a connection that its client has opened later, wherever that has landed. */
 int64_t home_connection_id(const struct session *session);
 

@@ -288,8 +288,7 @@ static void end_in_failure(struct relay *relay, msec now)
 		            session_format(session).text,
 		            address_format(member->address.host, member->address.port).text,
 		            relay->failure.text);
-		session_close(session);
-		session->takes_acks_0 = true;
+		session_hang_up(session);
 	}
 	relay_end(session, now);
 	session_wake(session);

@@ -92,6 +92,12 @@ void session_close(struct session *session)
 	session_wake(session);
 }
 
+void session_hang_up(struct session *session)
+{
+	session_close(session);
+	session->takes_acks_0 = true;
+}
+
 static void remove_request(struct session *session, struct request *req, msec now)
 {
 	assert(session->request_count > 0);

@@ -116,6 +116,8 @@ void session_accept(struct worker *worker, const struct accepted_socket *accepte
 void session_accept_internal(struct tenant *tenant, int fd, int32_t broker);
 /* Takes no more requests. The connection closes once the answers that it owes have been sent. */
 void session_close(struct session *session);
+/* The same, but it still takes writes with acks=0, which nobody would retry. */
+void session_hang_up(struct session *session);
 void session_free(struct session *session);
 /* Queues a frame that belongs to no request of this session. Takes over the reference. */
 void session_send(struct session *session, struct buffer *frame, bool answers_write, msec now);

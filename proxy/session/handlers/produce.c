@@ -95,8 +95,7 @@ static void close_for_stale_metadata(void *owner)
 	    "closing %s, so that it refreshes its metadata: it writes with acks=0 to a partition "
 	    "that does not exist or has no leader",
 	    session_format(session).text);
-	session_close(session);
-	session->takes_acks_0 = true;
+	session_hang_up(session);
 }
 
 /*
