@@ -11,8 +11,11 @@ import pytest
 from rig import api
 from rig.admin import Admin
 from rig.checker import judge
+from rig.copier import paused
 from rig.fleet import SHARDS, Fleet, begin_drain, fleet_status
+from rig.pipeline import Pipeline
 from rig.producer import Workload
+from rig.proxy import Proxy
 from rig.pulse import Pulse, longest_pause
 from rig.records import Record, fine_timestamp
 from rig.relay import Fault
@@ -314,3 +317,30 @@ def test_writes_resume_in_time(lab, cluster, measured, event, limit, entry):
     )
     assert max(pauses) <= limit
     assert judge(lab.log(producer.topic), producer).is_exactly_once
+
+
+@pytest.mark.parametrize("is_drained", [True, pytest.param(False, id="control", marks=long)])
+def test_a_move_waits_for_a_member_that_is_told_to_rejoin(lab, cluster, is_drained):
+    """Java then sends no heartbeats until it polls, so the next home would see only its outputs."""
+    pipeline = Pipeline(cluster, "java")
+    leaves = partial(cluster.relay.requests, Api.LEAVE_GROUP, pipeline.input)
+    with Fleet(lab, BRISK | pipeline.config(), relayed=True, entrances=1) as fleet:
+        (entrance,) = fleet.entrances
+        copier = lab.copier("java", entrance, pipeline, {"session.timeout.ms": 25_000})
+        pipeline.feed(10)
+        pipeline.wait_until_committed()
+
+        with paused([copier], 10, after="polled"):
+            fleet.home_of(entrance.host).destroy()
+            wait_for("a refused heartbeat", leaves)
+            fleet.settle()
+            home = fleet.home_of(entrance.host)
+            (begin_drain if is_drained else Proxy.destroy)(home)
+            time.sleep(2)  # a move that waits for nothing is over by then
+        outcome = pipeline.outcome()
+        copier.kill()
+        if is_drained:
+            assert home.wait() == 0
+
+    assert outcome.lost == 0
+    assert outcome.is_exactly_once == is_drained

@@ -102,6 +102,7 @@ struct gate_membership {
 	bool reported_shared;  /* the log has said that several members share the link */
 	bool has_fetched;      /* a Fetch has come since a member last missed its SyncGroup */
 	bool all_left;         /* the last member has left, and none has been heard since */
+	bool told_to_rejoin;   /* by a heartbeat's answer, and no JoinGroup has come since */
 };
 
 /* outputs.c */

@@ -47,6 +47,7 @@ void gate_join_begins(struct gate *gate, struct span member, msec session_timeou
 	if (joiner)
 		joiner->awaits_coordinator = true;
 	gate->membership.joining++;
+	gate->membership.told_to_rejoin = false;
 	gate->ops->wake(gate->self);
 	if (session_timeout > 0)
 		gate->membership.session_timeout = session_timeout;
@@ -145,6 +146,7 @@ bool gate_heartbeat(struct gate *gate, const struct member_ref *ref, msec now)
 	const struct member *member = gate_hear(gate, ref, now);
 
 	gate->mode->heartbeat(gate, member, now);
+	gate->membership.told_to_rejoin |= !member;
 	return member;
 }
 

@@ -178,10 +178,20 @@ static bool awaits_rewind(const struct gate *gate, msec now)
 	       gate->outputs.pending > 0 || now < outputs_end_at(gate);
 }
 
+/*
+ * Java sends no heartbeats from when it is told to rejoin until it next polls. The next gate would
+ * get the outputs of the records in its hands, hear of no consumer, and write them plainly.
+ */
+static bool awaits_join(const struct gate *gate, msec now)
+{
+	return gate->membership.told_to_rejoin && gate->members.first &&
+	       !gate_holds_commits(gate) && now < gate->drain_deadline;
+}
+
 bool gate_awaits_app(const struct gate *gate, msec now)
 {
 	return gate->open || gate->txn.in_progress || now < outputs_end_at(gate) ||
-	       awaits_rewind(gate, now);
+	       awaits_rewind(gate, now) || awaits_join(gate, now);
 }
 
 static msec close_for_drain(struct gate *gate, msec now)
