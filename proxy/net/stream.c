@@ -7,6 +7,7 @@
 #include <sys/socket.h>
 
 #include "protocol/proxy_header.h"
+#include "proxy/net/tls.h"
 
 #define WAKEUP_BYTES (256 * KIB)
 #define LENGTH_SIZE sizeof(int32_t)
@@ -382,11 +383,13 @@ static void set_wakeup(struct stream *stream)
 	size_t missing = stream->large || stream->short_of_memory
 	                     ? stream->large_len - stream->large_filled
 	                     : stream->splice_left;
-	size_t most = stream->short_of_memory                  ? WAITING_BYTES
-	              : transport_is_plain(&stream->transport) ? WAKEUP_BYTES
-	                                                       : 1;
-	int bytes = (int)MAX(MIN(missing, most), 1);
+	size_t most = stream->short_of_memory ? WAITING_BYTES : WAKEUP_BYTES;
 
+	/* Some of what is missing may have left the socket already. */
+	if (!transport_is_plain(&stream->transport) && !stream->short_of_memory)
+		missing -= MIN(missing, TLS_READ_AHEAD);
+
+	int bytes = (int)MAX(MIN(missing, most), 1);
 	if (bytes - 1 != stream->wakes_at)
 		setsockopt(stream->transport.fd, SOL_SOCKET, SO_RCVLOWAT, &bytes, sizeof(bytes));
 	stream->wakes_at = bytes - 1;
@@ -434,7 +437,7 @@ bool stream_mid_frame(const struct stream *stream)
 
 /* --- Writing --- */
 
-void stream_flush(struct stream *stream, msec now)
+static void write_output(struct stream *stream, msec now)
 {
 	while (stream_unsent(stream) > 0 && !stream->write_error) {
 		struct iovec pieces[WRITE_PIECES];
@@ -455,6 +458,19 @@ void stream_flush(struct stream *stream, msec now)
 		stream->last_write = now;
 	}
 	evbuffer_drain(stream->output, stream_unsent(stream));
+}
+
+/* TLS writes one record at a time, and each would otherwise leave alone and wake the peer. */
+void stream_flush(struct stream *stream, msec now)
+{
+	bool corks =
+	    !transport_is_plain(&stream->transport) && stream_unsent(stream) > 2 * TLS_RECORD_SIZE;
+
+	if (corks)
+		transport_cork(&stream->transport, true);
+	write_output(stream, now);
+	if (corks)
+		transport_cork(&stream->transport, false);
 }
 
 size_t stream_unsent(const struct stream *stream)

@@ -8,8 +8,6 @@
 
 #include "proxy/net/descriptors.h"
 
-#define RECORD_SIZE (16 * KIB)
-
 struct tls {
 	SSL *ssl;
 	bool ended;
@@ -116,6 +114,10 @@ static ssize_t tls_read(struct transport *transport, void *to, size_t len)
 			break;
 		}
 		total += got;
+		/* A short record ends a write, and another read would nearly always find nothing.
+		 */
+		if (got < TLS_RECORD_SIZE && !SSL_has_pending(tls->ssl))
+			break;
 	}
 	errno = tls->ended ? tls->error : EAGAIN;
 	return total > 0 || errno == 0 ? (ssize_t)total : -1;
@@ -125,14 +127,14 @@ static ssize_t tls_read(struct transport *transport, void *to, size_t len)
 static ssize_t tls_write(struct transport *transport, const struct iovec *pieces, int count)
 {
 	struct tls *tls = transport->state;
-	struct span record = {pieces->iov_base, RECORD_SIZE};
-	uint8_t gathered[RECORD_SIZE];
+	struct span record = {pieces->iov_base, TLS_RECORD_SIZE};
+	uint8_t gathered[TLS_RECORD_SIZE];
 	size_t sent;
 
-	if (pieces->iov_len < RECORD_SIZE) {
+	if (pieces->iov_len < TLS_RECORD_SIZE) {
 		record = (struct span){gathered, 0};
-		for (int i = 0; i < count && record.len < RECORD_SIZE; i++) {
-			size_t len = MIN(pieces[i].iov_len, RECORD_SIZE - record.len);
+		for (int i = 0; i < count && record.len < TLS_RECORD_SIZE; i++) {
+			size_t len = MIN(pieces[i].iov_len, TLS_RECORD_SIZE - record.len);
 
 			memcpy(gathered + record.len, pieces[i].iov_base, len);
 			record.len += len;
@@ -165,11 +167,10 @@ static bool tls_holds_input(const struct transport *transport)
 	return SSL_has_pending(((const struct tls *)transport->state)->ssl);
 }
 
-/* OpenSSL does not say how much it has read ahead, but its buffer is little more than a record. */
 static size_t tls_unread(const struct transport *transport)
 {
 	return transport_socket_unread(transport) +
-	       (tls_holds_input(transport) ? RECORD_SIZE + KIB : 0);
+	       (tls_holds_input(transport) ? TLS_READ_AHEAD : 0);
 }
 
 static void tls_finish(struct transport *transport)

@@ -7,6 +7,10 @@
 #include "proxy/base/util.h"
 #include "proxy/net/transport.h"
 
+#define TLS_RECORD_SIZE (16 * KIB)
+/* OpenSSL does not say how much it has read ahead, but its buffer is little more than a record. */
+#define TLS_READ_AHEAD (TLS_RECORD_SIZE + KIB)
+
 enum tls_progress {
 	TLS_HANDSHAKE_DONE,
 	TLS_HANDSHAKE_READS,

@@ -73,6 +73,11 @@ bool transport_peer_closed(const struct transport *transport)
 	return poll(&polled, 1, 0) > 0;
 }
 
+void transport_cork(const struct transport *transport, bool is_corked)
+{
+	setsockopt(transport->fd, IPPROTO_TCP, TCP_CORK, &(int){is_corked}, sizeof(int));
+}
+
 void transport_reset_on_close(const struct transport *transport)
 {
 	struct linger at_once = {.l_onoff = 1, .l_linger = 0};

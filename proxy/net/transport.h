@@ -38,6 +38,8 @@ static inline bool transport_is_plain(const struct transport *transport)
 
 /* Whether the peer has closed or reset, even behind data that is still unread. */
 bool transport_peer_closed(const struct transport *transport);
+/* While it is corked, the socket sends only full segments. */
+void transport_cork(const struct transport *transport, bool is_corked);
 /* From now on a close resets the connection, and so does the death of this process. */
 void transport_reset_on_close(const struct transport *transport);
 /* Takes the socket's pending errno, which a read or write then no longer gets; or 0. */
