@@ -1,5 +1,6 @@
 """message.id: a topic takes each ID once, whoever sends it."""
 
+import contextlib
 import re
 import select
 import struct
@@ -480,3 +481,25 @@ def test_the_retry_of_a_replay_does_not_bring_a_deleted_row_back(lab, cluster, f
     sender.produce(proxy.address, *replay)
 
     assert lab.log(sender.topic).values[-1] is None
+
+
+@pytest.mark.parametrize("meanwhile", ["same connection", "new connection", "kill"])
+def test_ids_die_with_their_topic(lab, cluster, meanwhile):
+    """The first replay is the control: while the topic lasts, it is absorbed."""
+    proxy, sender = lab.proxy(by_key()), Sender(cluster)
+
+    def replay(connection):
+        api.check(api.produce(connection, sender.topic, Batch(keyed(1, 2))).error)
+        return [record.key for record in lab.log(sender.topic).records]
+
+    with contextlib.ExitStack() as stack:
+        connection = stack.enter_context(sender.connect(proxy.address))
+        for _ in range(3):
+            assert replay(connection) == replay(connection) == [b"1", b"2"]
+            if meanwhile == "kill":
+                proxy.kill()
+            cluster.recreate_topic(sender.topic)
+            if meanwhile == "kill":
+                proxy.start()
+            if meanwhile != "same connection":
+                connection = stack.enter_context(sender.connect(proxy.address))

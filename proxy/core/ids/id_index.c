@@ -10,6 +10,8 @@
 #define PREFETCH_AHEAD 4
 /* The value of an ID whose write failed. It makes no repeat, even if the clock is set back. */
 #define NEVER_STORED 0
+/* An ID is stored within this time of its reservation, since no delivery.timeout is longer. */
+#define SETTLING_MAX (12 * HOUR)
 
 /* What is known of an earlier record with the same ID. */
 struct original {
@@ -42,6 +44,31 @@ struct id_counts id_index_counts(struct id_index *id_index)
 	struct id_counts counts = id_index->counts;
 	pthread_mutex_unlock(&id_index->lock);
 	return counts;
+}
+
+/*
+ * A marker has a hash of the first topic ID, and outlasts all IDs of that name. If it has been
+ * evicted it has the value 0, which no topic ID has.
+ */
+uint64_t id_index_topic_seed(struct id_index *id_index, uint64_t seed, struct uuid topic_id,
+                             msec window, msec now)
+{
+	uint64_t own_seed = XXH3_64bits_withSeed(&topic_id, sizeof(topic_id), seed);
+	uint32_t own = (uint32_t)own_seed | 1, first;
+	msec needed = now + window + SETTLING_MAX;
+
+	if (uuid_is_zero(topic_id))
+		return seed;
+	pthread_mutex_lock(&id_index->lock);
+
+	msec expiry = id_table_find_marker(&id_index->table, ~seed, &first);
+	if (expiry <= now)
+		first = own;
+	if (expiry < needed)
+		id_index->counts.evicted +=
+		    !id_table_put_marker(&id_index->table, ~seed, first, needed + MINUTE, now);
+	pthread_mutex_unlock(&id_index->lock);
+	return first == own ? seed : own_seed;
 }
 
 static size_t reservations_size(int32_t capacity)

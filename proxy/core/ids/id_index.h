@@ -10,6 +10,7 @@
 
 #include <pthread.h>
 
+#include "protocol/schema.h"
 #include "proxy/core/ids/id_table.h"
 #include "proxy/core/ids/key_markers.h"
 
@@ -54,7 +55,8 @@ struct reservations {
 	msec window;
 
 	/* The caller sets these. */
-	uint64_t topic; /* a hash, like that of a key */
+	uint64_t topic;       /* a hash, like that of a key */
+	struct uuid topic_id; /* for the caller */
 	bool id_is_key;
 	bool is_resent; /* the records are from the journal, and all will be sent */
 	/* The record sets of one queue reach the log in the order of their reservations. */
@@ -89,6 +91,14 @@ static inline bool reservations_end_together(const struct reservations *earlier,
 void id_index_init(struct id_index *id_index, struct id_table table);
 void id_index_free(struct id_index *id_index);
 struct id_counts id_index_counts(struct id_index *id_index);
+
+/*
+ * Turns the seed for a topic's name into one for that topic ID, so that IDs die with their topic.
+ * It stays as it is for a topic without an ID, and for the first ID that the index sees under the
+ * name.
+ */
+uint64_t id_index_topic_seed(struct id_index *id_index, uint64_t seed, struct uuid topic_id,
+                             msec window, msec now);
 
 /* Charged to POOL_REQUESTS. The caller fills in `count` items, and what is missing or bad. */
 struct reservations *reservations_new(struct id_index *id_index, int32_t capacity, msec window);

@@ -191,14 +191,12 @@ static bool restore_batch(struct recovery *recovery, const struct journal_item *
 
 		DL_APPEND(inflight.record_sets, record_set);
 	}
-	message_id_reserve_inherited(
-	    producer, CONTAINER_OF(inflight.record_sets, struct partition_write, record_set),
-	    &inflight.payload, recovery->now);
 	inflight.count = batch.count;
 	producer->journal_blocks += journalled->slot.count;
 	queue->topic_id = topic_id_at(recovery, &item.tp, journalled->time);
 	partition_write_hooks.identified(producer, queue);
 	partition_queue_inherit(queue, &inflight, batch.seq);
+	message_id_reserve_inherited(producer, queue, recovery->now);
 	recovery->recovered.batches++;
 	return true;
 }

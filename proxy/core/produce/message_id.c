@@ -7,7 +7,8 @@
 #define UUID_TEXT_SIZE 36
 
 /* An ID counts within one topic, one principal and one setting of message.id. */
-static uint64_t seed_for(const struct producer *producer, const struct partition_write *write)
+static uint64_t seed_for(const struct producer *producer, const struct partition_write *write,
+                         struct uuid topic_id, msec now)
 {
 	const struct id_source *source = &write->rules->id;
 	struct span principal = client_key_principal(producer->setup.name);
@@ -17,7 +18,9 @@ static uint64_t seed_for(const struct producer *producer, const struct partition
 		seed =
 		    XXH3_64bits_withSeed(source->name, strlen(source->name), seed + source->kind);
 	seed = XXH3_64bits_withSeed(principal.data, principal.len, seed);
-	return XXH3_64bits_withSeed(write->topic.data, write->topic.len, seed);
+	seed = XXH3_64bits_withSeed(write->topic.data, write->topic.len, seed);
+	return id_index_topic_seed(producer->setup.id_index, seed, topic_id,
+	                           write->rules->id_window, now);
 }
 
 static bool read_id(struct reservations *reservations, const struct id_source *source,
@@ -66,9 +69,10 @@ static void describe_record_set(struct reservations *reservations,
 static struct reservations *read_reservations(const struct producer *producer,
                                               const struct partition_write *write,
                                               const struct payload *batch,
-                                              const struct fingerprint_set *fingerprints)
+                                              const struct fingerprint_set *fingerprints,
+                                              struct uuid topic_id, msec now)
 {
-	uint64_t seed = seed_for(producer, write);
+	uint64_t seed = seed_for(producer, write, topic_id, now);
 	struct batch_reader reader;
 	struct record record;
 
@@ -84,6 +88,7 @@ static struct reservations *read_reservations(const struct producer *producer,
 	}
 	batch_reader_close(&reader);
 	reservations->topic = seed;
+	reservations->topic_id = topic_id;
 	describe_record_set(reservations, write, fingerprints);
 	return reservations;
 }
@@ -119,6 +124,28 @@ static bool read_traced(struct partition_write *write)
 	return true;
 }
 
+/* A topic can be made again with no error to show it, so a repeat waits for the cluster's word. */
+static bool take_reservations(struct producer *producer, struct partition_write *write, msec now)
+{
+	const struct fingerprint_set *fingerprints = write->fingerprints;
+	struct uuid topic_id = write->queue->topic_id;
+
+	if (write->reservations && !uuid_equal(write->reservations->topic_id, topic_id)) {
+		reservations_settle(write->reservations, false, now);
+		write->reservations = NULL;
+	}
+	if (!write->reservations)
+		write->reservations = read_reservations(producer, write, &write->record_set.payload,
+		                                        fingerprints, topic_id, now);
+
+	struct reservations *reservations = write->reservations;
+	if (!reservations || (!reservations->reserved_at &&
+	                      !reservations_take(reservations, !fingerprints->rules.observe, now)))
+		return false;
+	return reservations->counts.repeats == 0 || fingerprints->rules.observe ||
+	       sender_topic_is_current(&producer->sender, &write->queue->tp, fingerprints->arrived);
+}
+
 bool message_id_apply(struct producer *producer, struct partition_write *write, msec now)
 {
 	struct fingerprint_set *fingerprints = write->fingerprints;
@@ -128,11 +155,7 @@ bool message_id_apply(struct producer *producer, struct partition_write *write, 
 		return false;
 	if (!has_ids(write) || write->identified)
 		return true;
-	if (!write->reservations)
-		write->reservations =
-		    read_reservations(producer, write, &write->record_set.payload, fingerprints);
-	if (!write->reservations ||
-	    !reservations_take(write->reservations, !fingerprints->rules.observe, now))
+	if (!take_reservations(producer, write, now))
 		return false;
 	for (int32_t i = 0; i < write->reservations->count && !fingerprints->rules.observe; i++) {
 		if (write->reservations->items[i].is_repeat)
@@ -144,28 +167,32 @@ bool message_id_apply(struct producer *producer, struct partition_write *write, 
 	return write->identified = true;
 }
 
-void message_id_reserve_inherited(struct producer *producer, struct partition_write *write,
-                                  const struct payload *batch, msec now)
+void message_id_reserve_inherited(struct producer *producer, struct partition_queue *queue,
+                                  msec now)
 {
-	write->reservations =
-	    has_ids(write) ? read_reservations(producer, write, batch, NULL) : NULL;
+	struct partition_write *write =
+	    CONTAINER_OF(queue->inflight.record_sets, struct partition_write, record_set);
+
+	if (has_ids(write))
+		write->reservations = read_reservations(producer, write, &queue->inflight.payload,
+		                                        NULL, queue->topic_id, now);
 	if (write->reservations)
 		write->identified = reservations_take(write->reservations, false, now);
 }
 
 /* The IDs of records that failed while they were queued must be remembered as failed too. */
-static void read_ids_of_queued(struct partition_write *write)
+static void read_ids_of_queued(struct partition_write *write, msec now)
 {
 	if (has_ids(write) && write->op && write->fingerprints && write->record_set.payload.bytes)
-		write->reservations =
-		    read_reservations(write->op->source->producer, write,
-		                      &write->record_set.payload, write->fingerprints);
+		write->reservations = read_reservations(
+		    write->op->source->producer, write, &write->record_set.payload,
+		    write->fingerprints, write->fingerprints->partition->topic_id, now);
 }
 
 void message_id_settled(struct partition_write *write, bool stored, msec now)
 {
 	if (!stored && !write->reservations)
-		read_ids_of_queued(write);
+		read_ids_of_queued(write, now);
 	if (stored && write->traced.count > 0)
 		held_commits_outputs_stored(write->gate, write->topic, write->traced.items,
 		                            write->traced.count, write->record_set.arrived);

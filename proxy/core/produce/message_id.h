@@ -10,9 +10,9 @@
  */
 MUST_CHECK bool message_id_apply(struct producer *producer, struct partition_write *write,
                                  msec now);
-/* Reserves the IDs of a whole batch from the journal. `write` is the batch's first. */
-void message_id_reserve_inherited(struct producer *producer, struct partition_write *write,
-                                  const struct payload *batch, msec now);
+/* Reserves the IDs of the queue's whole batch, which is from the journal. */
+void message_id_reserve_inherited(struct producer *producer, struct partition_queue *queue,
+                                  msec now);
 /* Settles the reservations, or gives them to the transaction, and reports traced outputs. */
 void message_id_settled(struct partition_write *write, bool stored, msec now);
 
