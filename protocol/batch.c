@@ -42,7 +42,8 @@ bool batch_read(struct cursor *in, struct batch *batch)
 
 	struct cursor header = cursor_over(batch->bytes);
 	batch->base_offset = cursor_int64(&header);
-	cursor_take(&header, AT_MAGIC - AT_LENGTH); /* the length and the leader epoch */
+	cursor_take(&header, AT_LEADER_EPOCH - AT_LENGTH);
+	batch->leader_epoch = cursor_int32(&header);
 	if (cursor_int8(&header) != MAGIC)
 		cursor_fail(&header, "a batch is not in format 2");
 	batch->crc = (uint32_t)cursor_int32(&header);
@@ -79,6 +80,23 @@ enum codec batch_codec(const struct batch *batch)
 int64_t batch_end_offset(const struct batch *batch)
 {
 	return wrapping_add(batch->base_offset, (int64_t)batch->last_offset_delta + 1);
+}
+
+int64_t records_end_offset(struct span records)
+{
+	struct cursor in = cursor_over(records);
+	int64_t end = -1;
+	struct batch batch;
+
+	for (struct span bytes = records_next(&in); bytes.data; bytes = records_next(&in)) {
+		struct cursor one = cursor_over(bytes);
+
+		if (!batch_read(&one, &batch))
+			return INT64_MAX;
+		if (!(batch.attributes & BATCH_CONTROL))
+			end = batch_end_offset(&batch);
+	}
+	return end;
 }
 
 void batch_set_producer_seq(uint8_t *bytes, size_t len, struct producer_seq seq)
@@ -302,6 +320,28 @@ struct sink batch_builder_finish(struct batch_builder *builder, enum codec codec
 		write_header(out.data, out.len, &header);
 	*builder = (struct batch_builder){0};
 	return out;
+}
+
+void batch_write_remainder(const struct batch *batch, struct span records, int32_t count,
+                           struct sink *out)
+{
+	size_t start = out->len;
+	enum codec codec = count > 0 ? batch_codec(batch) : CODEC_NONE;
+
+	sink_put(out, batch->bytes.data, BATCH_HEADER_SIZE);
+	if (codec == CODEC_NONE)
+		sink_put(out, records.data, records.len);
+	else
+		codec_deflate(codec, records, out);
+	if (out->failed)
+		return;
+
+	uint8_t *bytes = out->data + start;
+	store_int32(bytes + AT_LENGTH, (int32_t)(out->len - start - AT_LEADER_EPOCH));
+	store_int16(bytes + AT_ATTRIBUTES,
+	            (int16_t)((batch->attributes & ~BATCH_CODEC_MASK) | (int)codec));
+	store_int32(bytes + AT_COUNT, count);
+	store_int32(bytes + AT_CRC, (int32_t)batch_crc(bytes, out->len - start));
 }
 
 void batch_write_empty(int64_t offset, int64_t end, struct sink *out)

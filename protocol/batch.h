@@ -27,6 +27,7 @@ struct producer_seq {
 struct batch {
 	struct span bytes; /* all of it */
 	int64_t base_offset;
+	int32_t leader_epoch;
 	uint32_t crc;
 	int16_t attributes;
 	int32_t last_offset_delta;
@@ -49,6 +50,12 @@ int records_magic(struct span records);
 
 /* Steps over a batch or message of any format. Null at the end, where a broker may have cut one. */
 struct span records_next(struct cursor *in);
+
+/*
+ * The offset behind the last whole batch other than a marker, or -1. A message of an older format
+ * does not say where it ends, and gives INT64_MAX.
+ */
+int64_t records_end_offset(struct span records);
 
 /* Reads a header and steps over the batch. A failure leaves its reason in the cursor. */
 MUST_CHECK bool batch_read(struct cursor *in, struct batch *batch);
@@ -101,6 +108,12 @@ struct batch_reader batch_builder_reader(const struct batch_builder *builder);
 /* Returns the batch, without a producer ID, in a sink that the caller owns. Empties the builder. */
 struct sink batch_builder_finish(struct batch_builder *builder, enum codec codec);
 
+/*
+ * Writes the batch with only `count` of its records, as compaction does. `records` has those as
+ * they were encoded, and uncompressed.
+ */
+void batch_write_remainder(const struct batch *batch, struct span records, int32_t count,
+                           struct sink *out);
 /* A batch without records, such as compaction leaves. It moves a consumer on to `end`. */
 void batch_write_empty(int64_t offset, int64_t end, struct sink *out);
 

@@ -108,3 +108,22 @@ const struct schema unregister_response_schema = SCHEMA(
 	{ERROR_MESSAGE(error_message)});
 #undef STRUCT
 /* clang-format on */
+
+struct config_resource policy_resource(struct span topic)
+{
+	static const char name[] = "cleanup.policy";
+	static struct span key = {(const uint8_t *)name, sizeof(name) - 1};
+
+	return (struct config_resource){.type = RESOURCE_TOPIC, .name = topic, .keys = {&key, 1}};
+}
+
+struct span described_policy(const struct described_resource *resource)
+{
+	return !resource->error && resource->entries.count == 1 ? resource->entries.items->value
+	                                                        : (struct span){0};
+}
+
+bool policy_compacts(struct span policy)
+{
+	return policy.data && memmem(policy.data, policy.len, "compact", strlen("compact"));
+}

@@ -50,6 +50,11 @@ struct describe_configs_response {
 	ARRAY_OF(struct described_resource) resources;
 };
 
+/* These ask for a topic's cleanup.policy, and give it from the answer: null after an error. */
+struct config_resource policy_resource(struct span topic);
+struct span described_policy(const struct described_resource *resource);
+bool policy_compacts(struct span policy);
+
 /* AlterConfigs and IncrementalAlterConfigs. */
 struct altered_resource {
 	int16_t error;

@@ -26,13 +26,23 @@ const struct degraded_words degraded_words[DEGRADED_COUNT] = {
     [DEGRADED_IDS_EVICTED] = {"ids_forgotten", "The ID index is full; raise message.id.capacity."},
     [DEGRADED_ID_MISSING] = {"id_missing",
                              "A record had no message ID, and was written unchecked."},
+    [DEGRADED_IDS_UNREAD] = {"ids_unread",
+                             "A topic with message.id.scope = cluster is not read to its end, so "
+                             "repeats can pass; the log says why."},
+    [DEGRADED_FILTER_OFF] = {"filter_off",
+                             "A topic with message.id.filter is compacted, or may be, "
+                             "so its consumers get all records."},
+    [DEGRADED_IDS_BYPASSED] = {"ids_bypassed",
+                               "A producer with its own producer ID is not adopted, so its records "
+                               "are neither checked for message IDs nor stamped."},
     [DEGRADED_LINK_BROKEN] =
         {"link_broken", "A group's outputs come without its consumer, and are written plainly; "
                         "send both through one instance."},
     [DEGRADED_LINK_SHARED] = {"link_shared",
                               "Several members of a group share one source address."},
-    [DEGRADED_LINK_BYPASSED] = {"link_bypassed",
-                                "A group's producer has acks=0, or a producer ID of its own."},
+    [DEGRADED_LINK_BYPASSED] =
+        {"link_bypassed",
+         "A group's producer has acks=0, or its own producer ID and is not adopted."},
     [DEGRADED_TOO_MANY_LINKS] = {"too_many_links",
                                  "A thread has no room for another group's link."},
     [DEGRADED_OUTPUT_REFUSED] = {"output_refused",

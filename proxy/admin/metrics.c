@@ -308,6 +308,9 @@ static void message_ids(struct exposition *to)
 	count(to, "missing", (int64_t)to->total->ids.missing);
 	count(to, "bad_json", (int64_t)to->total->ids.bad_json);
 	count(to, "forgotten", (int64_t)to->total->ids.evicted);
+	count(to, "read", (int64_t)to->total->ids.read);
+	count(to, "hidden", (int64_t)to->total->ids.hidden);
+	count(to, "unchecked", (int64_t)to->total->ids.unchecked);
 }
 
 /* --- Groups --- */
@@ -520,7 +523,8 @@ const struct metric metrics[] = {
 	    "Batches of the previous process that are still being resent."},
 	{"message_ids_total", "counter", message_ids,
 	    "IDs that were `stored`, `repeated`, `differing` (repeated with another value), `missing`, "
-	    "in `bad_json`, or `forgotten` early.", {"result"}},
+	    "in `bad_json`, or `forgotten` early. With the scope `cluster`, also those that were `read` "
+	    "from the log, `hidden` from consumers, or written `unchecked` by the log.", {"result"}},
 
 	{"transactions_total", "counter", transactions,
 	    "Transactions that were `committed`, `committed_alone` without offsets, `aborted`, or "

@@ -2,6 +2,7 @@
 
 #include "proxy/fleet/fleet.h"
 #include "proxy/net/descriptors.h"
+#include "proxy/runtime/follower.h"
 
 /* One broker's failure is no outage: the next attempt goes to another. */
 #define OUTAGE_AFTER (3 * SECOND)
@@ -36,6 +37,8 @@ const char *overview_unready(const struct overview *view)
 	}
 	if (view->proxy->fleet && fleet_unready(view->proxy->fleet))
 		return fleet_unready(view->proxy->fleet);
+	if (view->proxy->follower && !follower_is_ready(view->proxy->follower))
+		return "the message IDs are being read";
 	return journal_is_settled(view) ? NULL : "the journal is not settled";
 }
 
@@ -70,6 +73,7 @@ bool overview_is_degraded(const struct overview *view, enum degraded_reason degr
 {
 	const struct config *config = config_latest(overview_config(view));
 	const struct fleet *fleet = view->proxy->fleet;
+	const struct follower *follower = view->proxy->follower;
 	bool is_set = view->now < view->collection->total.degraded_until[degraded];
 
 	switch (degraded) {
@@ -79,6 +83,10 @@ bool overview_is_degraded(const struct overview *view, enum degraded_reason degr
 		return !config->proxy.journal && !config_has_fleet(config);
 	case DEGRADED_FLEET_SETTINGS:
 		return fleet && has_other_settings(fleet);
+	case DEGRADED_IDS_UNREAD:
+		return is_set || (follower && follower_is_behind(follower, view->now));
+	case DEGRADED_FILTER_OFF:
+		return follower && follower_lacks_filter(follower, view->now);
 	case DEGRADED_JOURNAL_LOST:
 		return view->health->journal_lost &&
 		       view->now - view->health->started_at < config->proxy.retry_window;

@@ -166,6 +166,14 @@ int32_t metadata_cache_last_leader(const struct metadata_cache *cache, const cha
 	return known && partition < known->partitions ? known->leaders[partition] : NO_LEADER;
 }
 
+struct topic_outline metadata_cache_outline(const struct metadata_cache *cache, const char *topic)
+{
+	const struct topic *known = topic_find(cache, span_of(topic));
+
+	return known ? (struct topic_outline){known->id, known->partitions, known->error}
+	             : (struct topic_outline){0};
+}
+
 void metadata_cache_want(struct metadata_cache *cache, const char *topic)
 {
 	want(cache, topic_get(cache, topic));

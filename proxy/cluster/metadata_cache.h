@@ -38,6 +38,15 @@ int32_t metadata_cache_route(struct metadata_cache *cache, const char *topic, in
 /* Refreshes a topic. Its leaders are used meanwhile. */
 void metadata_cache_want(struct metadata_cache *cache, const char *topic);
 
+struct topic_outline {
+	struct uuid id;
+	int32_t partitions;
+	int16_t error;
+};
+
+/* What the last answer said of the topic, however long ago; all zero if there was none. */
+struct topic_outline metadata_cache_outline(const struct metadata_cache *cache, const char *topic);
+
 /* How fresh a topic's metadata must be: the earliest acceptable times of its last answer. */
 struct topic_freshness {
 	msec required;  /* is waited for even while no broker can be reached */

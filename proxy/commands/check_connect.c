@@ -3,16 +3,14 @@
 #include <signal.h>
 #include <stdlib.h>
 
-#include "protocol/errors.h"
-#include "protocol/messages/admin.h"
 #include "proxy/auth/certificates.h"
 #include "proxy/base/log.h"
 #include "proxy/cluster/broker_conn.h"
 #include "proxy/commands/check_fleet.h"
+#include "proxy/commands/check_ids.h"
 #include "proxy/config/sni.h"
 
 #define METADATA_VERSION 8
-#define DESCRIBE_CONFIGS_VERSION 1
 
 struct check {
 	struct principal principal;
@@ -81,70 +79,6 @@ static void finish(struct check *check)
 	loop_stop(check->upstream.loop);
 }
 
-static void on_policies(struct broker_request *broker_request, struct buffer *frame,
-                        struct cursor *body)
-{
-	struct describe_configs_response response;
-	struct arena arena = {0};
-
-	if (!response_read(broker_request->key, broker_request->version, body, &arena, &response))
-		response.resources.count = 0;
-	EACH(topic, response.resources) {
-		char *name = xspandup(topic->name);
-
-		if (topic->error)
-			log_warning("cannot tell whether %s is compacted, which message.id = key "
-			            "does not suit: %s",
-			            name, error_name(topic->error));
-		EACH(entry, topic->entries) {
-			if (entry->value.data && memmem(entry->value.data, entry->value.len,
-			                                "compact", strlen("compact")))
-				log_warning("%s is compacted, so its keys are meant to repeat, and "
-				            "message.id = key would drop every update within "
-				            "message.id.window",
-				            name);
-		}
-		free(name);
-	}
-	arena_free(&arena);
-	finish(CONTAINER_OF(broker_request, struct check, broker_request));
-}
-
-static bool is_keyed_by_id(const struct config *config, struct span topic)
-{
-	char *name = xspandup(topic);
-	const struct topic_config *rules = config_topic(config, name);
-
-	free(name);
-	return rules && rules->id.kind == ID_KEY;
-}
-
-static void check_topics(struct check *check, const struct metadata_response *metadata)
-{
-	struct describe_configs_request request = {
-	    {xcalloc((size_t)metadata->topics.count, sizeof(struct config_resource))}};
-	struct span policy = span_of("cleanup.policy");
-
-	EACH(topic, metadata->topics) {
-		if (is_keyed_by_id(check->upstream.config, topic->name))
-			request.resources.items[request.resources.count++] =
-			    (struct config_resource){
-			        .type = RESOURCE_TOPIC, .name = topic->name, .keys = {&policy, 1}};
-	}
-	check->broker_request = (struct broker_request){
-	    .key = API_DESCRIBE_CONFIGS,
-	    .version = DESCRIBE_CONFIGS_VERSION,
-	    .has_timeout = true,
-	    .answered = on_policies,
-	};
-	if (request.resources.count > 0)
-		broker_conn_send(check->broker_conn, &check->broker_request, span_of(OWN_CLIENT_ID),
-		                 &request);
-	else
-		finish(check);
-	free(request.resources.items);
-}
-
 static void on_metadata(struct broker_request *broker_request, struct buffer *frame,
                         struct cursor *body)
 {
@@ -154,7 +88,7 @@ static void on_metadata(struct broker_request *broker_request, struct buffer *fr
 
 	if (response_read(broker_request->key, broker_request->version, body, &arena, &metadata)) {
 		print_cluster(check, &metadata);
-		check_topics(check, &metadata);
+		finish(check);
 	} else {
 		broker_conn_abort(check->broker_conn, "its Metadata answer is malformed");
 	}
@@ -186,9 +120,8 @@ static void attempt(struct check *check)
 	check->broker_conn =
 	    broker_conn_open(&check->upstream, ANY_ADDRESS,
 	                     (struct broker_conn_owner){.failed = on_failed, .self = check});
-	broker_conn_send(
-	    check->broker_conn, &check->broker_request, span_of(OWN_CLIENT_ID),
-	    &(struct metadata_request){.topics.count = check->upstream.config->has_ids ? -1 : 0});
+	broker_conn_send(check->broker_conn, &check->broker_request, span_of(OWN_CLIENT_ID),
+	                 &(struct metadata_request){0});
 }
 
 bool check_connect(const struct config *config)
@@ -217,6 +150,9 @@ bool check_connect(const struct config *config)
 		check.upstream = upstream_of(&check.principal, config, &loop, hasher);
 		attempt(&check);
 		loop_run(&loop);
+		if (check.ok && config->has_ids)
+			check.ok =
+			    check_ids(&check.upstream, principal == config->principals.items);
 		if (check.ok && config_has_fleet(config) && principal == config->principals.items)
 			check.ok = check_fleet(&check.upstream);
 		brokers_free(&check.principal.brokers);

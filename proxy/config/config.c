@@ -219,8 +219,11 @@ static bool check_topic(const struct config *config, const struct topic_config *
 	const struct option_row *window = option_find(SECTION_TOPIC, "message.id.window", why);
 
 	if (topic->id.kind && topic->id_scope == INHERITED && config_has_fleet(config))
-		return fail(why, "in a fleet, each instance knows only the message IDs that it has "
-		                 "written; set message.id.scope = instance if that is enough");
+		return fail(why, "in a fleet, set message.id.scope = cluster, or instance if each "
+		                 "instance need know only the message IDs that it has written");
+	if (topic->id_filter && topic->id_scope != SCOPE_CLUSTER)
+		return fail(why,
+		            "message.id.filter needs message.id and message.id.scope = cluster");
 	if (!topic->id.kind && topic->id_scope != INHERITED)
 		return fail(why, "message.id.scope has no effect without message.id");
 	return topic->id.kind || option_is_default(window, &topic->section) ||
@@ -261,6 +264,9 @@ bool config_finish(struct config *config, const char *file, struct reason *why)
 	}
 	EACH(topic, config->topics) {
 		config->has_ids |= topic->id.kind != ID_NONE;
+		config->has_stamps |= topic->id_header != NULL;
+		config->has_cluster_ids |= topic->id_scope == SCOPE_CLUSTER;
+		config->has_id_filter |= topic->id_filter;
 		if (!check_topic(config, topic, why))
 			return blame(file, &topic->section, why);
 	}

@@ -148,7 +148,7 @@ struct listener_config {
 	int64_t advertised_port;
 	port_map broker_ports;
 	int retry_match, dedup, acks;
-	int isolation;
+	int isolation, adopts;
 
 	int protocol;
 	struct tls_config tls;
@@ -176,12 +176,17 @@ struct id_source {
 	char *name; /* of the header, or the field's dotted path */
 };
 
+enum {
+	SCOPE_INSTANCE,
+	SCOPE_CLUSTER,
+};
+
 struct topic_config {
 	struct section section;
 	int retry_match, dedup, acks;
 	struct id_source id;
 	msec id_window;
-	int id_scope;
+	int id_scope, id_filter;
 	char *id_header;
 };
 
@@ -232,8 +237,9 @@ struct config {
 	ARRAY_OF(struct topic_config) topics;
 	ARRAY_OF(struct group_config) groups;
 	ARRAY_OF(struct principal_config) principals;
-	bool has_ids;   /* some topic has message.id */
-	bool has_links; /* some group's commits are not plain */
+	bool has_ids;                                    /* some topic has message.id */
+	bool has_stamps, has_cluster_ids, has_id_filter; /* likewise */
+	bool has_links;                                  /* some group's commits are not plain */
 
 	/* See server/reload.h. */
 	const struct config *_Atomic latest; /* set only in the first, and only by a reload */

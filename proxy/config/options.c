@@ -109,7 +109,7 @@ const struct option_row option_rows[] = {
 	{PROXY("journal.size", journal_size), &value_size, "64MiB",
 	    "Size of the journal's file.", .min = 32 * KIB, .max = 2 * GIB},
 	{PROXY("message.id.capacity", id_capacity), &value_number, "4000000",
-	    "IDs that the index holds, at 43 bytes each. "
+	    "IDs that the index holds, at 64 bytes each. "
 	    "Its file is made only if a topic has `message.id`.", .min = 100, .max = 2000000000},
 	{PROXY("resolv.conf", resolv_conf), &value_path, "/etc/resolv.conf",
 	    "Another file names other DNS servers for brokers' names.", .see = "operations"},
@@ -154,6 +154,9 @@ const struct option_row option_rows[] = {
 	{LISTENER("acks", acks), &value_choice, "all",
 	    "With `client`, a write waits for no more replicas than its client asked for.",
 	    .flag = "acks", .choices = acks_names, .see = "guarantees", RELOADS},
+	{LISTENER("producer.adopt", adopts), &value_choice, "true",
+	    "Apply message IDs, stamps and a `[group]` to producers with their own producer ID.",
+	    CHOICES("false", "true"), .see = "message-ids", RELOADS},
 	{LISTENER("isolation.level", isolation), &value_choice, "read_uncommitted",
 	    "With `read_committed`, no consumer on the listener sees an aborted record "
 	    "or an open transaction.",
@@ -208,8 +211,11 @@ const struct option_row option_rows[] = {
 	    "How long a stored ID is remembered.", .min = SECOND, .max = 8760 * HOUR, RELOADS},
 	{TOPIC("message.id.scope", id_scope), &value_choice, NULL,
 	    "With `instance`, each instance knows only the IDs that it has written. "
-	    "A topic with `message.id` must say so in a fleet.",
-	    .unset = "`instance`", CHOICES("instance"), RELOADS},
+	    "With `cluster` it reads the topic, and knows all. A fleet must choose.",
+	    .unset = "`instance`", CHOICES("instance", "cluster"), RELOADS},
+	{TOPIC("message.id.filter", id_filter), &value_choice, "false",
+	    "Consumers get each ID of a partition once. It needs the scope `cluster`.",
+	    CHOICES("false", "true"), RELOADS},
 	{TOPIC("message.id.stamp", id_header), &value_text, NULL,
 	    "A header that is given a UUID wherever a record lacks it.", RELOADS},
 

@@ -1,6 +1,12 @@
 proxy_libproxy_a_SOURCES += \
+	proxy/runtime/followed_topic.c \
+	proxy/runtime/follower.c proxy/runtime/follower.h \
+	proxy/runtime/follower_admin.c \
+	proxy/runtime/follower_conn.c \
+	proxy/runtime/follower_internal.h \
 	proxy/runtime/gate_io.c proxy/runtime/gate_io.h \
 	proxy/runtime/gate_table.c proxy/runtime/gate_table.h \
+	proxy/runtime/id_waiters.c proxy/runtime/id_waiters.h \
 	proxy/runtime/produce_encode.c proxy/runtime/produce_encode.h \
 	proxy/runtime/producer_conn.c proxy/runtime/producer_conn.h \
 	proxy/runtime/producer_id_request.c proxy/runtime/producer_id_request.h \

@@ -126,6 +126,21 @@ static bool may_judge(void *self, const struct partition_write *write, msec now)
 	return term_may_judge(((struct producer_io *)self)->term, write, now);
 }
 
+static void await_ids(void *self)
+{
+	struct producer_io *io = self;
+
+	id_waiters_add(io->table->id_waiters, &io->id_waiter);
+}
+
+static void on_ids_read(struct id_waiter *waiter)
+{
+	struct producer_io *io = CONTAINER_OF(waiter, struct producer_io, id_waiter);
+
+	sender_wake_delayed(&io->producer.sender);
+	timer_fire_now(&io->timer);
+}
+
 static const struct sender_io sender_io = {
     .leader = find_leader,
     .retrying = on_retry,
@@ -186,6 +201,7 @@ struct producer_io *producer_io_new(struct producer_table *table, struct span ke
 	struct sender *sender = &io->producer.sender;
 
 	io->table = table;
+	io->id_waiter.wake = on_ids_read;
 	io->key = (struct span){memcpy(io + 1, key.data, key.len), key.len};
 	io->stats.counters = table->counters;
 	io->stats.info = client_table_ref(table->client_table, key);
@@ -201,6 +217,7 @@ struct producer_io *producer_io_new(struct producer_table *table, struct span ke
 	    .histories = table->histories,
 	    .journal = table->journal,
 	    .id_index = table->id_index,
+	    .await_ids = await_ids,
 	    .shedder = &table->shedder,
 	    .may_judge = table->terms ? may_judge : NULL,
 	};
@@ -219,6 +236,7 @@ void producer_io_free(struct producer_io *io)
 		            io->table->journal ? "; those that were sent stay in the journal" : "");
 	producer_io_disconnect(io);
 	producer_free(&io->producer, clock_now());
+	id_waiter_cancel(&io->id_waiter);
 	term_free(io->term);
 	client_table_unref(io->table->client_table, io->stats.info);
 	free(io->stats.broker_conn_error);

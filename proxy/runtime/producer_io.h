@@ -9,6 +9,7 @@
 #include "proxy/cluster/broker_conn.h"
 #include "proxy/core/produce/producer.h"
 #include "proxy/core/record/client_key.h"
+#include "proxy/runtime/id_waiters.h"
 #include "proxy/runtime/producer_stats.h"
 
 struct producer_table;
@@ -19,6 +20,7 @@ struct producer_io {
 	struct span key; /* the client key, whose bytes follow the struct */
 	struct producer_stats stats;
 	struct timer timer; /* steps the sender */
+	struct id_waiter id_waiter;
 
 	struct term *term; /* NULL without a fleet */
 	bool is_former;    /* its term is over, and the table no longer finds it by its key */

@@ -9,7 +9,7 @@
 static bool is_retried(int16_t error)
 {
 	return error == ERR_UNKNOWN_TOPIC_OR_PARTITION || error == ERR_NOT_LEADER_OR_FOLLOWER ||
-	       error == ERR_NOT_ENOUGH_REPLICAS;
+	       error == ERR_NOT_ENOUGH_REPLICAS || error == ERR_OUT_OF_ORDER_SEQUENCE_NUMBER;
 }
 
 static void log_failure(const struct producer_io *io, struct span topic, int32_t partition,
@@ -71,6 +71,16 @@ static void report_absorbed(void *self, const struct topic_partition *tp, struct
 	         match_level_names[rule.match], (long long)absorbed->first_offset);
 }
 
+static void report_resent(void *self, const struct topic_partition *tp, int32_t count)
+{
+	struct producer_io *io = self;
+
+	producer_stats_duplicates(&io->stats, tp, RULE_SEQUENCE, false, count);
+	log_info("%s: absorbed %d duplicate%s in %s-%d by rule sequence",
+	         producer_io_format(io).text, count, count == 1 ? "" : "s", tp->topic,
+	         tp->partition);
+}
+
 static void report_identified(void *self, const struct topic_partition *tp, bool observed,
                               const struct id_counts *counts)
 {
@@ -79,6 +89,8 @@ static void report_identified(void *self, const struct topic_partition *tp, bool
 
 	if (counts->missing + counts->bad_json > 0)
 		counters_degraded(io->table->counters, DEGRADED_ID_MISSING, now + DEGRADED_LASTS);
+	if (counts->unchecked > 0)
+		counters_degraded(io->table->counters, DEGRADED_IDS_UNREAD, now + DEGRADED_LASTS);
 	if (counts->repeats > 0) {
 		producer_stats_duplicates(&io->stats, tp, RULE_MESSAGE_ID, observed,
 		                          (int64_t)counts->repeats);
@@ -111,6 +123,7 @@ const struct producer_reports producer_log_reports = {
     .failed = report_failure,
     .degraded = report_degraded,
     .absorbed = report_absorbed,
+    .resent = report_resent,
     .identified = report_identified,
     .stored = report_stored,
 };

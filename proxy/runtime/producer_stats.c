@@ -32,8 +32,10 @@ static void record_protections(struct producer_stats *stats, const struct produc
 {
 	const struct fingerprint_set *fingerprints = write->fingerprints;
 
-	client_info_note_protection(stats->info, retry_protection(fingerprints));
-	if (write->rules && write->rules->id.kind && !fingerprints->rules.observe)
+	client_info_note_protection(stats->info, write->adopted.state
+	                                             ? (enum protection)RULE_SEQUENCE
+	                                             : retry_protection(fingerprints));
+	if (write->rules && write->rules->id.kind && !write->observes_ids)
 		client_info_note_protection(stats->info, (enum protection)RULE_MESSAGE_ID);
 	if (write->record_set.txn_group)
 		client_info_note_protection(stats->info, PROTECTION_TRANSACTION);

@@ -7,6 +7,8 @@
 #define CONNS_LINGER (5 * SECOND)
 #define PRODUCER_IDLE (10 * MINUTE)
 #define EVICTION_REPORTS (10 * MINUTE)
+/* Clients give a batch up long before this. */
+#define SEQUENCES_KEPT HOUR
 #define PRODUCERS_MAX 100000
 /* A table may have this many producers even if other workers have used up the memory pool. */
 #define PRODUCERS_GUARANTEED 256
@@ -76,6 +78,13 @@ static struct producer_io *find(const struct producer_table *table, struct span 
 
 	HASH_FIND(hh, table->producer_ios, key.data, (unsigned)key.len, io);
 	return io;
+}
+
+struct producer *producer_table_find(const struct producer_table *table, struct span key)
+{
+	struct producer_io *io = find(table, key);
+
+	return io ? &io->producer : NULL;
 }
 
 /* Only what cannot be evicted keeps a newcomer out. Queues and histories make room for it. */
@@ -153,6 +162,8 @@ static bool is_obsolete(const struct producer_io *io, msec now)
 {
 	if (io->is_former)
 		return now - MAX(io->abandoned_at, io->refused_at) > REFUSAL_KEPT;
+	if (io->producer.sequences.states)
+		return false;
 	return now - io->used_at > PRODUCER_IDLE && !io->producer.history.sets;
 }
 
@@ -170,6 +181,7 @@ static void sweep(void *argument)
 	report_evictions(table, now);
 	HASH_ITER(hh, table->producer_ios, io, next) {
 		history_tidy(&io->producer.history, now);
+		sequences_expire(&io->producer.sequences, now - SEQUENCES_KEPT);
 		if (io->term)
 			timer_set(&io->timer, term_step(io->term, now));
 		if (in_use(io))

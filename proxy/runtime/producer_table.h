@@ -15,6 +15,7 @@ struct producer_table {
 	struct history_table *histories; /* the worker's */
 	struct journal *journal;
 	struct id_index *id_index;
+	struct id_waiters *id_waiters;
 	struct counters *counters; /* the worker's, as is the client table */
 	struct client_table *client_table;
 	struct term_table *terms; /* the worker's too */
@@ -33,6 +34,8 @@ void producer_table_free(struct producer_table *table);
 
 /* Whether the producer exists or there is room for it. This may evict an idle one. */
 MUST_CHECK bool producer_table_has_room(struct producer_table *table, struct span key);
+/* NULL if there is none. */
+struct producer *producer_table_find(const struct producer_table *table, struct span key);
 /* Finds or creates the producer. It lasts at least as long as it has a source. */
 struct producer *producer_table_get(struct producer_table *table, struct span key);
 /* The client's next write gets a new producer. This one lasts until it has no work. */

@@ -12,6 +12,7 @@
 #include "proxy/fleet/fleet.h"
 #include "proxy/net/descriptors.h"
 #include "proxy/net/sockets.h"
+#include "proxy/runtime/follower.h"
 #include "proxy/server/cluster_monitor.h"
 #include "proxy/server/process.h"
 #include "proxy/server/reload.h"
@@ -106,6 +107,28 @@ static void on_cluster_changed(void *owner, const char *first, struct span now)
 	loop_post(&server->loop, stop, server);
 }
 
+static void on_ids_read(void *owner)
+{
+	EACH(worker, ((struct proxy *)owner)->workers)
+		id_waiters_notify(&worker->id_waiters);
+}
+
+static bool follow_topics(struct proxy *proxy, struct reason *why)
+{
+	struct follower_setup setup = {.config = proxy->config,
+	                               .principal = proxy->principals.items,
+	                               .hasher = proxy->hasher,
+	                               .id_index = proxy->id_index,
+	                               .progressed = on_ids_read,
+	                               .owner = proxy};
+
+	if (proxy->follower)
+		follower_renew(proxy->follower);
+	else if (config_latest(proxy->config)->has_cluster_ids)
+		return (proxy->follower = follower_start(&setup, why));
+	return true;
+}
+
 /* The first principal that reaches the cluster says which one all of them must reach. */
 static bool begin_serving(struct server *server, const char *cluster, struct reason *why)
 {
@@ -123,7 +146,7 @@ static bool begin_serving(struct server *server, const char *cluster, struct rea
 	}
 	if (server->proxy.fleet)
 		fleet_start(server->proxy.fleet);
-	return server->serving = true;
+	return server->serving = follow_topics(&server->proxy, why);
 }
 
 static void announce_if_ready(void *owner)
@@ -252,6 +275,8 @@ static bool reload(struct server *server, struct reason *why)
 	EACH(worker, server->proxy.workers)
 		worker_renew(worker, old);
 	cluster_monitor_renew(&server->monitor);
+	if (server->serving && !follow_topics(&server->proxy, why))
+		log_error("%s", why->text);
 	if (server->proxy.fleet)
 		fleet_renew(server->proxy.fleet);
 	listeners_renew(server->proxy.listeners, config_latest(server->proxy.config));
@@ -339,6 +364,8 @@ static void stop_workers(struct server *server)
 		if (worker->started)
 			worker_stop(worker);
 	}
+	follower_stop(server->proxy.follower);
+	server->proxy.follower = NULL;
 	EACH(worker, server->proxy.workers) {
 		if (worker_stop_links(worker))
 			continue;

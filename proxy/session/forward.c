@@ -18,14 +18,21 @@
 /* With routing = single, all of a client's records wait behind such a request. */
 #define FIRST_ATTEMPT_TIMEOUT (2 * SECOND)
 
+struct broker_answer {
+	struct buffer *frame;
+	struct cursor body;
+	int16_t version;
+};
+
 struct forwarding {
 	struct broker_request broker_request;
 	struct request *req;
 	forward_then *then;
 	size_t weight; /* what it adds to the forwarder's `bytes` */
 
-	/* After forward_later(). */
+	/* After forward_later() or forward_keep_answer(). */
 	void (*resume)(struct request *req);
+	struct broker_answer kept;
 	msec resume_at;
 
 	/* After forward_to_coordinator(). */
@@ -56,22 +63,24 @@ void forward_cancel(struct request *req)
 	forwarder->count--;
 	coordinator_request_cancel(forwarding->coordinator_request);
 	buffer_unref(forwarding->frame);
+	buffer_unref(forwarding->kept.frame);
 	free(forwarding);
 	req->forwarding = NULL;
 }
 
-static void decode_answer(struct request *req, int16_t version, struct cursor *body,
-                          forward_then *then)
+static void decode_answer(struct request *req, struct broker_answer answer, forward_then *then)
 {
 	const struct api *api = api_find(req->header.key);
+	struct cursor body = answer.body;
 	struct arena arena = {0};
 	void *response = must(arena_alloc(&arena, 1, api->response->size));
 
-	if (response_read(req->header.key, version, body, &arena, response))
+	req->session->forwarder.answer = &answer;
+	if (response_read(req->header.key, answer.version, &body, &arena, response))
 		then(req, response);
 	else
-		request_fail(req, "the broker's %s answer is malformed: %s", api->name,
-		             body->error);
+		request_fail(req, "the broker's %s answer is malformed: %s", api->name, body.error);
+	req->session->forwarder.answer = NULL;
 	arena_free(&arena);
 }
 
@@ -94,7 +103,9 @@ static void on_answer(struct broker_request *broker_request, struct buffer *fram
 
 	forward_cancel(done.req);
 	if (then)
-		decode_answer(done.req, done.broker_request.version, body, then);
+		decode_answer(done.req,
+		              (struct broker_answer){frame, *body, done.broker_request.version},
+		              then);
 	else if (frame)
 		request_answer_with(done.req, buffer_ref(frame));
 	else
@@ -338,15 +349,40 @@ void forward_later(struct request *req, msec when, void (*resume)(struct request
 	retry_by(req->session, when);
 }
 
+void forward_keep_answer(struct request *req, msec when, forward_then *then)
+{
+	forward_later(req, when, NULL);
+	req->forwarding->then = then;
+	req->forwarding->kept = *req->session->forwarder.answer;
+	buffer_ref(req->forwarding->kept.frame);
+}
+
+void forward_resume_now(struct request *req)
+{
+	if (req->forwarding && req->forwarding->resume_at)
+		retry_by(req->session, req->forwarding->resume_at = clock_now());
+}
+
+static void resume(struct request *req)
+{
+	struct forwarding done = *req->forwarding;
+
+	req->forwarding->kept.frame = NULL;
+	forward_cancel(req);
+	if (done.resume)
+		done.resume(req);
+	else
+		decode_answer(req, done.kept, done.then);
+	buffer_unref(done.kept.frame);
+}
+
 static void retry_one(struct request *req, msec now)
 {
 	struct forwarding *forwarding = req->forwarding;
-	void (*resume)(struct request *) = forwarding->resume;
 
-	if (resume && now < forwarding->resume_at) {
+	if (now < forwarding->resume_at) {
 		retry_by(req->session, forwarding->resume_at);
-	} else if (resume) {
-		forward_cancel(req);
+	} else if (forwarding->resume_at) {
 		resume(req);
 	} else if (forwarding->frame && !forwarding->broker_conn && !forwarding->is_routed) {
 		attempt(req->session, forwarding);

@@ -17,6 +17,7 @@ struct forwarder {
 	struct broker_conn *own_conn;   /* to the session's broker; or NULL */
 	struct broker_conn *spare_conn; /* to any broker, when that one fails; or NULL */
 	struct router *router;          /* or NULL */
+	struct broker_answer *answer;   /* while a forward_then runs */
 	size_t bytes;
 	unsigned count;
 	msec retry_at; /* when forward_retry() next has work; or 0 */
@@ -37,6 +38,10 @@ void forward_to_coordinator(struct request *req, struct span group, int16_t key,
                             const void *request, forward_then *then);
 /* Calls `resume` at `when`. Like a handler, that must answer, fail or forward the request. */
 void forward_later(struct request *req, msec when, void (*resume)(struct request *req));
+/* From inside a forward_then for the session's broker: `then` gets the same answer at `when`. */
+void forward_keep_answer(struct request *req, msec when, forward_then *then);
+/* Ends the wait of either of those two early. */
+void forward_resume_now(struct request *req);
 /* For a request that is being freed; its broker connection must be closed or done with it. */
 void forward_cancel(struct request *req);
 

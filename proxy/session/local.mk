@@ -4,8 +4,10 @@ proxy_libproxy_a_SOURCES += \
 	proxy/session/correlation.c proxy/session/correlation.h \
 	proxy/session/dispatch.c proxy/session/dispatch.h \
 	proxy/session/forward.c proxy/session/forward.h \
+	proxy/session/handlers/adoption.c proxy/session/handlers/adoption.h \
 	proxy/session/handlers/api_versions.c proxy/session/handlers/api_versions.h \
 	proxy/session/handlers/fetch.c proxy/session/handlers/fetch.h \
+	proxy/session/handlers/fetch_repeats.c proxy/session/handlers/fetch_repeats.h \
 	proxy/session/handlers/group.c proxy/session/handlers/group.h \
 	proxy/session/handlers/list_offsets.c proxy/session/handlers/list_offsets.h \
 	proxy/session/handlers/metadata.c proxy/session/handlers/metadata.h \

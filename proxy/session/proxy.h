@@ -15,6 +15,7 @@ struct proxy {
 	struct listeners *listeners;
 	struct journal *journal;   /* may be NULL */
 	struct id_index *id_index; /* may be NULL */
+	struct follower *follower; /* for the main thread; may be NULL */
 	struct fleet *fleet;       /* may be NULL */
 	struct instance instance;  /* if the config has links */
 	ARRAY_OF(struct worker) workers;

@@ -7,6 +7,7 @@
 
 #include "proxy/base/log.h"
 #include "proxy/session/dispatch.h"
+#include "proxy/session/handlers/adoption.h"
 #include "proxy/session/relay.h"
 #include "proxy/session/stalls.h"
 
@@ -161,15 +162,21 @@ static void lose_peer(struct session *session, msec now)
 	session->peer_gone = true;
 	liveness_end(session, now);
 	DL_FOREACH_SAFE(session->requests, req, next) {
-		if (req->op)
+		if (req->op && req->forwarding) {
+			produce_op_release(req->op, now);
+			req->op = NULL;
+			req->unanswered = true;
+		} else if (req->op) {
 			remove_request(session, req, now);
+		}
 	}
 }
 
 static bool is_due(const struct request *req, msec now)
 {
-	return req->answer || req->failed || (req->unanswered && !req->forwarding) ||
-	       (req->op && produce_op_is_due(req->op, now));
+	return req->answer || req->failed ||
+	       (!req->forwarding &&
+	        (req->unanswered || (req->op && produce_op_is_due(req->op, now))));
 }
 
 void session_send(struct session *session, struct buffer *frame, bool answers_write, msec now)
@@ -196,10 +203,10 @@ static void send_answers(struct session *session, msec now)
 	struct request *req;
 
 	while ((req = session->requests) && is_due(req, now)) {
-		if (req->op && !liveness_may_answer(session, now))
+		if (req->op && !req->failed && !liveness_may_answer(session, now))
 			break;
-		if (req->op)
-			request_answer(req, produce_op_conclude(req->op, now));
+		if (req->op && !req->failed)
+			adoption_answer(req, produce_op_conclude(req->op, now));
 		if (req->failed) {
 			drop_requests(session, now);
 			break;
@@ -370,7 +377,7 @@ static void schedule_next_step(struct session *session, msec now)
 	if (!reading)
 		timer_set(&session->timer,
 		          session->rests_until ? session->rests_until : now + PAUSE_POLL);
-	if (first && first->op && !session->liveness.probing)
+	if (first && first->op && !first->forwarding && !session->liveness.probing)
 		timer_set(&session->timer, first->op->deadline);
 	if (session->state != SESSION_OPEN)
 		timer_set(&session->timer, session->close_by);

@@ -4,7 +4,7 @@
  *
  *                 +--> ApiVersions, SASL: answered by the proxy itself --------+
  *                 |                                                            |
- *   dispatch.c ---+--> Produce without a producer ID: becomes a produce op ----+--> answer
+ *   dispatch.c ---+--> Produce, unless it passes: becomes a produce op --------+--> answer
  *                 |                                                            |
  *                 +--> the rest: goes to the session's broker (forward.c), ----+
  *                      unchanged or rewritten by a handler

@@ -91,6 +91,7 @@ struct tenant *tenant_get(struct worker *worker, struct span name)
 	    .histories = &worker->histories,
 	    .journal = worker->proxy->journal,
 	    .id_index = worker->proxy->id_index,
+	    .id_waiters = &worker->id_waiters,
 	    .counters = &worker->counters,
 	    .client_table = &worker->client_table,
 	    .terms = worker->proxy->fleet ? &worker->terms : NULL,

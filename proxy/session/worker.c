@@ -36,6 +36,7 @@ bool worker_init(struct worker *worker, struct proxy *proxy, struct reason *why)
 		return false;
 	history_table_init(&worker->histories, worker_settings(worker), fingerprint_seed(worker));
 	worker->histories.check_keys = key_reader_begin;
+	worker->id_waiters.loop = &worker->loop;
 	counters_init(&worker->counters, proxy->config->groups.count);
 	client_table_init(&worker->client_table, worker_settings(worker));
 	config_ref(proxy->config);

@@ -15,6 +15,7 @@ struct worker {
 	struct tenant *tenants;
 	struct history_table histories;
 	struct counters counters;
+	struct id_waiters id_waiters;
 	struct client_table client_table;
 	struct accepting *accepting;
 	msec links_deadline; /* 0 until it drains */

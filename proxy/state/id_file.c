@@ -13,23 +13,35 @@ static const struct mapped_file_wording wording = {
     .advice = "",
 };
 
-/*
- * Makes `table` anew in a file of `size` bytes, with the IDs of `old` unless that is NULL. The new
- * file replaces the old one only when it is complete.
- */
-static bool rebuild(struct mapped_file *file, const char *folder, size_t size,
-                    const struct id_table *old, struct id_table *table, struct reason *why)
+static void take_over(struct id_table *table, const struct id_table *old, enum id_image found,
+                      const char *path)
 {
+	if (found == ID_IMAGE_FORMAT_1)
+		log_notice("the ID index %s is migrated to format %d; %" PRIu64 " IDs did not fit",
+		           path, ID_TABLE_FORMAT, id_table_migrate(table, old, clock_now()));
+	else if (found == ID_IMAGE_SOUND)
+		log_notice("the ID index %s is copied for the new message.id.capacity; %" PRIu64
+		           " IDs did not fit",
+		           path, id_table_copy(table, old, clock_now()));
+}
+
+/*
+ * Makes `table` anew in a file of `size` bytes, with the IDs that it has unless it is damaged. The
+ * new file replaces the old one only when it is complete.
+ */
+static bool rebuild(struct mapped_file *file, const char *folder, size_t size, enum id_image found,
+                    struct id_table *table, struct reason *why)
+{
+	struct id_table old = *table;
 	struct mapped_file draft;
 	bool ok = mapped_file_open(&draft, &wording, folder, "ids.new", why) &&
 	          mapped_file_reset(&draft, size, why) && mapped_file_map(&draft, why);
 
-	if (ok)
-		id_table_create(table, draft.image, size, old ? old->seed : random_seed());
-	if (ok && old)
-		log_notice("the ID index %s is copied for the new message.id.capacity; %" PRIu64
-		           " IDs did not fit",
-		           file->path, id_table_copy(table, old, clock_now()));
+	if (ok) {
+		id_table_create(table, draft.image, size,
+		                found == ID_IMAGE_DAMAGED ? random_seed() : old.seed);
+		take_over(table, &old, found, file->path);
+	}
 	if (ok && mapped_file_replace(file, &draft, why))
 		return true;
 	unlink(draft.path);
@@ -41,8 +53,7 @@ static bool load(struct mapped_file *file, const struct proxy_config *config,
                  struct id_table *table, struct reason *why)
 {
 	size_t size = id_table_size((uint64_t)config->id_capacity);
-	struct id_table old;
-	enum id_image found = id_table_open(&old, file->image, file->size);
+	enum id_image found = id_table_open(table, file->image, file->size);
 
 	if (found == ID_IMAGE_TOO_NEW)
 		return fail(why,
@@ -53,12 +64,8 @@ static bool load(struct mapped_file *file, const struct proxy_config *config,
 		log_warning("the ID index %s is damaged, and starts anew; each ID that it held can "
 		            "be written once more",
 		            file->path);
-	if (found == ID_IMAGE_DAMAGED)
-		return rebuild(file, config->state_dir, size, NULL, table, why);
-	if (file->size != size)
-		return rebuild(file, config->state_dir, size, &old, table, why);
-	*table = old;
-	return true;
+	return (found == ID_IMAGE_SOUND && file->size == size) ||
+	       rebuild(file, config->state_dir, size, found, table, why);
 }
 
 bool id_file_open(struct id_file *id_file, const struct proxy_config *config, struct reason *why)
@@ -74,6 +81,9 @@ bool id_file_open(struct id_file *id_file, const struct proxy_config *config, st
 		return false;
 	}
 	id_index_init(&id_file->id_index, table);
+
+	struct instance host = state_host();
+	id_file->id_index.boot = XXH3_64bits(host.id, strlen(host.id));
 	return true;
 }
 

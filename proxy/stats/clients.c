@@ -10,9 +10,13 @@
 const char *protection_name(enum protection protection)
 {
 	static const char *const names[PROTECTION_COUNT] = {
-	    [RULE_MESSAGE_ID] = "message.id",     [PROTECTION_BROKER_RETRIES] = "broker-retries",
-	    [PROTECTION_OBSERVE] = "observe",     [PROTECTION_TRANSACTION] = "transaction",
-	    [PROTECTION_OWN] = "own-producer-id", [PROTECTION_DEGRADED] = "degraded"};
+	    [RULE_MESSAGE_ID] = "message.id",
+	    [RULE_SEQUENCE] = "sequence",
+	    [PROTECTION_BROKER_RETRIES] = "broker-retries",
+	    [PROTECTION_OBSERVE] = "observe",
+	    [PROTECTION_TRANSACTION] = "transaction",
+	    [PROTECTION_OWN] = "own-producer-id",
+	    [PROTECTION_DEGRADED] = "degraded"};
 
 	return names[protection] ? names[protection] : match_level_names[protection];
 }

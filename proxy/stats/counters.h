@@ -16,9 +16,10 @@
 /* Higher error codes count as UNKNOWN_SERVER_ERROR. */
 #define ERROR_CODES 256
 
-/* What can absorb a record: the levels of retry.match, and this. */
+/* What can absorb a record: the levels of retry.match, and these. */
 #define RULE_MESSAGE_ID MATCH_LEVELS
-#define RULE_COUNT (RULE_MESSAGE_ID + 1)
+#define RULE_SEQUENCE (RULE_MESSAGE_ID + 1)
+#define RULE_COUNT (RULE_SEQUENCE + 1)
 
 /* Why a guarantee is not in force. admin/degraded.c has the names and explanations. */
 enum degraded_reason {
@@ -33,6 +34,9 @@ enum degraded_reason {
 	DEGRADED_ANSWERED_EVICTED,
 	DEGRADED_IDS_EVICTED,
 	DEGRADED_ID_MISSING,
+	DEGRADED_IDS_UNREAD,
+	DEGRADED_FILTER_OFF,
+	DEGRADED_IDS_BYPASSED,
 	DEGRADED_LINK_BROKEN,
 	DEGRADED_LINK_SHARED,
 	DEGRADED_LINK_BYPASSED,

@@ -30,7 +30,8 @@ struct partition_fetch {
 	const struct fetch_partition *requested;
 	struct fetched_partition *answer;
 	int64_t offset;    /* in the request to the broker */
-	size_t records_at; /* in the sink */
+	bool is_filtered;  /* its records go through a record filter, and so into the sink */
+	size_t records_at; /* there */
 };
 
 static struct skip_offset *skip_offset_find(const struct skip_offsets *skip_offsets, uint64_t key)
@@ -79,6 +80,8 @@ static void add_partition(struct fetch_op *fetch_op, const struct fetch_topic *t
 	    .answer = answer,
 	    .offset = skip && skip->from == requested->offset ? skip->to : requested->offset,
 	};
+	fetch->is_filtered = fetch->offset != requested->offset || fetch_op->setup.committed_only ||
+	                     fetch_op->setup.version < FIRST_WITH_BATCHES;
 	fetch_op->by_key.items[fetch_op->by_key.count++] =
 	    (struct partition_index_item){key, fetch};
 }
@@ -180,12 +183,19 @@ const struct fetch_request *fetch_op_request(struct fetch_op *fetch_op, msec now
 	return request;
 }
 
-int64_t fetch_op_offset(const struct fetch_op *fetch_op, struct span topic, int32_t partition)
+int64_t fetch_op_offset(const struct fetch_op *fetch_op, uint64_t key)
 {
-	const struct partition_fetch *fetch =
-	    partition_index_get(&fetch_op->by_key, partition_key(topic, NULL, partition));
+	const struct partition_fetch *fetch = partition_index_get(&fetch_op->by_key, key);
 
 	return fetch ? fetch->offset : -1;
+}
+
+void fetch_op_note_empty_batch(struct fetch_op *fetch_op, uint64_t key)
+{
+	struct partition_fetch *fetch = partition_index_get(&fetch_op->by_key, key);
+
+	if (fetch)
+		fetch->is_filtered = true;
 }
 
 static struct record_filter filter_for(const struct fetch_op *fetch_op,
@@ -217,6 +227,7 @@ static struct record_filter filter_for(const struct fetch_op *fetch_op,
 struct round {
 	struct sink *records;
 	bool moved, failed, starved;
+	bool passed; /* a partition that is not filtered has something for the consumer */
 };
 
 static void check_starved(struct fetch_op *fetch_op, const struct partition_fetch *fetch,
@@ -261,18 +272,15 @@ static void digest_records(struct fetch_op *fetch_op, struct partition_fetch *fe
 	}
 }
 
-static bool needs_filter(const struct fetch_op *fetch_op)
-{
-	return fetch_op->setup.committed_only || fetch_op->setup.version < FIRST_WITH_BATCHES;
-}
-
 static void digest_partition(struct fetch_op *fetch_op, struct partition_fetch *fetch,
                              struct fetched_partition *fetched, struct round *round)
 {
 	struct fetched_partition *answer = fetch->answer;
 
 	*answer = *fetched;
-	if (!needs_filter(fetch_op)) {
+	if (!fetch->is_filtered) {
+		round->passed |=
+		    fetched->records.len > 0 || fetched->error || fetched->preferred_replica >= 0;
 		if (fetched->records.len == 0 && !fetched->error)
 			check_starved(fetch_op, fetch, round);
 		return;
@@ -327,9 +335,9 @@ bool fetch_op_digest(struct fetch_op *fetch_op, struct fetch_response *response,
 	if (!round.starved && response->throttle_ms == 0)
 		fetch_op->setup.skip_offsets->starved = 0;
 	EACH(fetch, fetch_op->fetches) {
-		if (needs_filter(fetch_op) || !fetch->answer->records.data)
+		if (fetch->is_filtered || !fetch->answer->records.data)
 			fetch->answer->records.data = sink_span(records).data + fetch->records_at;
 	}
-	return records->len > 0 || round.failed || !round.moved ||
+	return records->len > 0 || round.passed || round.failed || !round.moved ||
 	       now - fetch_op->began >= MAX(fetch_op->client_request->max_wait_ms, SKIPPING_LASTS);
 }

@@ -60,8 +60,10 @@ struct fetch_op *fetch_op_open(const struct fetch_request *client_request,
 /* The version of the request to the broker. */
 int16_t fetch_op_version(const struct fetch_op *fetch_op);
 const struct fetch_request *fetch_op_request(struct fetch_op *fetch_op, msec now);
-/* The partition's offset in the request to the broker, or -1. */
-int64_t fetch_op_offset(const struct fetch_op *fetch_op, struct span topic, int32_t partition);
+/* These take a partition_key(). The first gives its offset in the request to the broker, or -1. */
+int64_t fetch_op_offset(const struct fetch_op *fetch_op, uint64_t key);
+/* The caller has left a batch without records in the response, which not all consumers can take. */
+void fetch_op_note_empty_batch(struct fetch_op *fetch_op, uint64_t key);
 /* Fills in the answer, with its records in `records`. False if the proxy should fetch again. */
 MUST_CHECK bool fetch_op_digest(struct fetch_op *fetch_op, struct fetch_response *response,
                                 struct sink *records, msec now);

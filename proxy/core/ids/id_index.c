@@ -28,6 +28,7 @@ void id_index_init(struct id_index *id_index, struct id_table table)
 	                              .seed = table.seed,
 	                              .chains = xcalloc(CHAINS, sizeof(*id_index->chains))};
 	key_markers_init(&id_index->keys);
+	log_progress_init(&id_index->progress);
 	pthread_mutex_init(&id_index->lock, NULL);
 }
 
@@ -36,6 +37,7 @@ void id_index_free(struct id_index *id_index)
 	pthread_mutex_destroy(&id_index->lock);
 	free(id_index->chains);
 	key_markers_free(&id_index->keys);
+	log_progress_free(&id_index->progress);
 }
 
 struct id_counts id_index_counts(struct id_index *id_index)
@@ -44,6 +46,13 @@ struct id_counts id_index_counts(struct id_index *id_index)
 	struct id_counts counts = id_index->counts;
 	pthread_mutex_unlock(&id_index->lock);
 	return counts;
+}
+
+void id_index_count_hidden(struct id_index *id_index, int64_t records)
+{
+	pthread_mutex_lock(&id_index->lock);
+	id_index->counts.hidden += (uint64_t)records;
+	pthread_mutex_unlock(&id_index->lock);
 }
 
 /*
@@ -69,6 +78,34 @@ uint64_t id_index_topic_seed(struct id_index *id_index, uint64_t seed, struct uu
 		    !id_table_put_marker(&id_index->table, ~seed, first, needed + MINUTE, now);
 	pthread_mutex_unlock(&id_index->lock);
 	return first == own ? seed : own_seed;
+}
+
+uint64_t id_index_source_seed(const struct id_index *id_index, const struct id_source *source)
+{
+	if (source->kind == ID_KEY)
+		return id_index->seed;
+	return XXH3_64bits_withSeed(source->name, strlen(source->name),
+	                            id_index->seed + source->kind);
+}
+
+struct reservation reservation_of(const struct record *record, const struct id_source *source,
+                                  uint64_t seed, struct id_counts *counts)
+{
+	struct reservation reservation = {.is_tombstone = !record->value.data};
+	enum id_extracted extracted = id_extract(source, record, seed, &reservation.entry.id);
+
+	reservation.lacks_id = extracted != ID_FOUND;
+	if (reservation.is_tombstone) {
+		reservation.entry.id = tombstone_id(reservation.entry.id);
+		reservation.lacks_id |= source->kind != ID_HEADER;
+	} else {
+		counts->missing += extracted == ID_MISSING;
+		counts->bad_json += extracted == ID_BAD_JSON;
+	}
+	reservation.entry.value = (uint32_t)XXH3_64bits(record->value.data, record->value.len);
+	if (record->key.data)
+		reservation.key = XXH3_64bits_withSeed(record->key.data, record->key.len, ~seed);
+	return reservation;
 }
 
 static size_t reservations_size(int32_t capacity)
@@ -141,9 +178,10 @@ static struct original find_original(const struct reservations *reservations, XX
 
 	msec expiry = id_table_find(&reservations->id_index->table, &entry);
 	bool in_window = expiry > now && expiry <= now + reservations->window + 2 * SECOND;
+	bool was_cut_off = !entry.end && expiry - reservations->window < reservations->read_until;
 	return (struct original){
 	    .is_known = expiry > 0,
-	    .is_live = in_window && entry.value != NEVER_STORED,
+	    .is_live = in_window && entry.value != NEVER_STORED && !was_cut_off,
 	    .stored_at = expiry - reservations->window,
 	    .value = entry.value,
 	};
@@ -212,6 +250,7 @@ static void reserve_all(struct reservations *reservations, msec now)
 	total->differing += reservations->counts.differing;
 	total->missing += reservations->counts.missing;
 	total->bad_json += reservations->counts.bad_json;
+	total->unchecked += reservations->counts.unchecked;
 	total->rewritten += reservations->counts.rewritten;
 }
 
@@ -245,6 +284,19 @@ static void remember_failure(struct id_index *id_index, XXH128_hash_t id, msec n
 		id_table_put(&id_index->table, &entry, now - SECOND, now);
 }
 
+/* The follower may have read the record before its answer has come. */
+static void remember_stored(struct reservations *reservations, struct id_entry entry, msec now)
+{
+	struct id_index *id_index = reservations->id_index;
+	struct id_entry read = {.id = entry.id};
+
+	if (reservations->follows_log && id_table_find(&id_index->table, &read) > now)
+		entry.end = read.end;
+	id_index->counts.stored++;
+	id_index->counts.evicted +=
+	    !id_table_put(&id_index->table, &entry, now + reservations->window, now);
+}
+
 static void settle(struct reservations *reservations, struct reservation *reservation, bool stored,
                    msec now)
 {
@@ -257,13 +309,10 @@ static void settle(struct reservations *reservations, struct reservation *reserv
 		LL_DELETE(*chain_of(id_index, reservation->entry.id), reservation);
 	if (reservation->lacks_id)
 		return;
-	if (stored) {
-		id_index->counts.stored++;
-		id_index->counts.evicted += !id_table_put(&id_index->table, &reservation->entry,
-		                                          now + reservations->window, now);
-	} else if (reservation->key) {
+	if (stored)
+		remember_stored(reservations, reservation->entry, now);
+	else if (reservation->key)
 		remember_failure(id_index, reservation->entry.id, now);
-	}
 }
 
 void reservations_settle(struct reservations *reservations, bool stored, msec now)

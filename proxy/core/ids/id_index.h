@@ -11,8 +11,10 @@
 #include <pthread.h>
 
 #include "protocol/schema.h"
+#include "proxy/core/ids/id_extract.h"
 #include "proxy/core/ids/id_table.h"
 #include "proxy/core/ids/key_markers.h"
+#include "proxy/core/ids/log_progress.h"
 
 /* These only grow. */
 struct id_counts {
@@ -20,6 +22,9 @@ struct id_counts {
 	uint64_t differing; /* repeats whose value is not the first one's */
 	uint64_t missing, bad_json;
 	uint64_t evicted;
+	uint64_t read,
+	    hidden; /* records that the follower has indexed, and that the filter took out */
+	uint64_t unchecked; /* records that were judged before the log was read whole */
 	uint64_t rewritten; /* known IDs that their keys needed again; these are not in `repeats` */
 };
 
@@ -27,14 +32,16 @@ struct id_index {
 	pthread_mutex_t lock;
 	struct id_table table;
 	uint64_t seed; /* for this cluster */
+	uint64_t boot; /* differs after a reboot, which the table may have survived only in part */
 	struct reservation **chains;
 	struct key_markers keys;
 	struct id_counts counts;
+	struct log_progress progress; /* it has a lock of its own */
 };
 
 /* A record that has an ID, a key, or both. */
 struct reservation {
-	/* The caller sets these. */
+	/* reservation_of() sets these. */
 	struct id_entry entry;
 	uint64_t key;  /* a hash; 0 for the null key */
 	int32_t index; /* of the record, for the caller */
@@ -55,10 +62,11 @@ struct reservations {
 	msec window;
 
 	/* The caller sets these. */
-	uint64_t topic;       /* a hash, like that of a key */
-	struct uuid topic_id; /* for the caller */
+	uint64_t topic; /* a hash, like that of a key */
 	bool id_is_key;
-	bool is_resent; /* the records are from the journal, and all will be sent */
+	bool follows_log;
+	msec read_until; /* an ID from before then that was never read is no longer in the log */
+	bool is_resent;  /* the records are from the journal, and all will be sent */
 	/* The record sets of one queue reach the log in the order of their reservations. */
 	const void *queue;
 	int64_t connection;
@@ -91,6 +99,7 @@ static inline bool reservations_end_together(const struct reservations *earlier,
 void id_index_init(struct id_index *id_index, struct id_table table);
 void id_index_free(struct id_index *id_index);
 struct id_counts id_index_counts(struct id_index *id_index);
+void id_index_count_hidden(struct id_index *id_index, int64_t records);
 
 /*
  * Turns the seed for a topic's name into one for that topic ID, so that IDs die with their topic.
@@ -99,6 +108,12 @@ struct id_counts id_index_counts(struct id_index *id_index);
  */
 uint64_t id_index_topic_seed(struct id_index *id_index, uint64_t seed, struct uuid topic_id,
                              msec window, msec now);
+
+/* For a topic's name: the seed for an ID that counts within one setting of message.id. */
+uint64_t id_index_source_seed(const struct id_index *id_index, const struct id_source *source);
+/* Hashes a record's ID, value and key. An ID that is missing or bad is added to `counts`. */
+struct reservation reservation_of(const struct record *record, const struct id_source *source,
+                                  uint64_t seed, struct id_counts *counts);
 
 /* Charged to POOL_REQUESTS. The caller fills in `count` items, and what is missing or bad. */
 struct reservations *reservations_new(struct id_index *id_index, int32_t capacity, msec window);

@@ -6,18 +6,27 @@
 #define MAGIC "oncegate msg ids"
 #define PAGE_SIZE 4096
 #define BUCKETS_PER_PAGE 8
-#define SLOTS 21
+#define SLOTS 15
+#define FORMAT_1_SLOTS 21
 /* At this many, an ID all but never finds both of its buckets full. */
-#define USUAL_SLOTS 12
+#define USUAL_SLOTS 8
 /* The top 32 bits of a marker's hash: "mark". */
 #define MARKER_PREFIX UINT64_C(0x6d61726b)
 
 /* A disk writes a bucket whole or not at all, so no crash can pair one ID with another's expiry. */
 struct bucket {
 	uint64_t high[SLOTS], low[SLOTS];
+	uint64_t end[SLOTS];
 	uint32_t value[SLOTS];
 	uint32_t expiry[SLOTS];  /* in seconds; it is written last, and cleared first */
 	uint32_t evicted_marker; /* the latest expiry of a marker that was evicted from here */
+	uint8_t unused[28];
+};
+
+struct format_1_bucket {
+	uint64_t high[FORMAT_1_SLOTS], low[FORMAT_1_SLOTS];
+	uint32_t value[FORMAT_1_SLOTS], expiry[FORMAT_1_SLOTS];
+	uint32_t evicted_marker;
 	uint8_t unused[4];
 };
 
@@ -26,6 +35,7 @@ struct id_page {
 };
 
 static_assert(sizeof(struct id_page) == PAGE_SIZE, "a bucket is a sector");
+static_assert(sizeof(struct format_1_bucket) == sizeof(struct bucket), "in both formats");
 
 struct choices {
 	struct bucket *buckets[2];
@@ -58,7 +68,7 @@ enum id_image id_table_open(struct id_table *table, uint8_t *image, size_t size)
 	bool is_ours = span_equal(cursor_take(&in, strlen(MAGIC)), span_of(MAGIC));
 	int32_t format = cursor_int32(&in);
 
-	if (!is_ours || cursor_int32(&in) != ~format)
+	if (!is_ours || cursor_int32(&in) != ~format || format < 1)
 		return ID_IMAGE_DAMAGED;
 	if (format > ID_TABLE_FORMAT)
 		return ID_IMAGE_TOO_NEW;
@@ -69,7 +79,7 @@ enum id_image id_table_open(struct id_table *table, uint8_t *image, size_t size)
 	    .page_count = size / PAGE_SIZE - 1,
 	    .seed = (uint64_t)cursor_int64(&in),
 	};
-	return ID_IMAGE_SOUND;
+	return format == ID_TABLE_FORMAT ? ID_IMAGE_SOUND : ID_IMAGE_FORMAT_1;
 }
 
 /* Both are in one page, so an ID costs one page fault at most. */
@@ -118,6 +128,7 @@ msec id_table_find(const struct id_table *table, struct id_entry *entry)
 
 		if (slot >= 0) {
 			entry->value = le32toh(bucket->value[slot]);
+			entry->end = (int64_t)le64toh(bucket->end[slot]);
 			return expiry_of(bucket, slot);
 		}
 	}
@@ -195,6 +206,7 @@ static void fill(struct bucket *bucket, int slot, const struct id_entry *entry, 
 	bucket->high[slot] = htole64(entry->id.high64);
 	bucket->low[slot] = htole64(entry->id.low64);
 	bucket->value[slot] = htole32(entry->value);
+	bucket->end[slot] = htole64((uint64_t)entry->end);
 	atomic_signal_fence(memory_order_seq_cst);
 	bucket->expiry[slot] = htole32((uint32_t)howmany(expiry, SECOND));
 }
@@ -220,19 +232,19 @@ bool id_table_put(struct id_table *table, const struct id_entry *entry, msec exp
 
 /* --- Markers --- */
 
-static XXH128_hash_t marker_id(uint64_t hash)
+XXH128_hash_t id_table_marker_id(uint64_t hash)
 {
 	return (XXH128_hash_t){.low64 = hash, .high64 = MARKER_PREFIX << 32 | hash >> 32};
 }
 
 void id_table_prefetch_marker(const struct id_table *table, uint64_t hash)
 {
-	id_table_prefetch(table, marker_id(hash));
+	id_table_prefetch(table, id_table_marker_id(hash));
 }
 
 msec id_table_find_marker(const struct id_table *table, uint64_t hash, uint32_t *value)
 {
-	struct id_entry marker = {.id = marker_id(hash)};
+	struct id_entry marker = {.id = id_table_marker_id(hash)};
 	struct choices choices = choices_of(table, marker.id);
 	msec expiry = id_table_find(table, &marker);
 	msec evicted =
@@ -245,34 +257,37 @@ msec id_table_find_marker(const struct id_table *table, uint64_t hash, uint32_t 
 bool id_table_put_marker(struct id_table *table, uint64_t hash, uint32_t value, msec expiry,
                          msec now)
 {
-	struct id_entry marker = {.id = marker_id(hash)};
+	struct id_entry marker = {.id = id_table_marker_id(hash)};
 	msec before = id_table_find(table, &marker);
 
 	marker.value = value;
+	marker.end = 0;
 	return id_table_put(table, &marker, MAX(before, expiry), now);
 }
 
 void id_table_remove_marker(struct id_table *table, uint64_t hash)
 {
-	struct choices choices = choices_of(table, marker_id(hash));
+	struct choices choices = choices_of(table, id_table_marker_id(hash));
 
 	for (size_t i = 0; i < COUNT_OF(choices.buckets); i++) {
-		int slot = slot_of(choices.buckets[i], marker_id(hash));
+		int slot = slot_of(choices.buckets[i], id_table_marker_id(hash));
 
 		if (slot >= 0)
 			choices.buckets[i]->expiry[slot] = 0;
 	}
 }
 
-/* --- Resizing --- */
+/* --- Resizing and migrating --- */
 
 static struct bucket *bucket_at(const struct id_table *table, uint64_t index)
 {
 	return &table->pages[index / BUCKETS_PER_PAGE].buckets[index % BUCKETS_PER_PAGE];
 }
 
-static uint64_t copy_bucket(struct id_table *to, const struct bucket *bucket, msec now)
+/* These two return how many entries did not fit, and raise `evicted` to the bucket's. */
+static uint64_t copy_bucket(struct id_table *to, const void *from, msec *evicted, msec now)
 {
+	const struct bucket *bucket = from;
 	uint64_t lost = 0;
 
 	for (int slot = 0; slot < SLOTS; slot++) {
@@ -280,25 +295,57 @@ static uint64_t copy_bucket(struct id_table *to, const struct bucket *bucket, ms
 		    .id = {.low64 = le64toh(bucket->low[slot]),
 		           .high64 = le64toh(bucket->high[slot])},
 		    .value = le32toh(bucket->value[slot]),
+		    .end = (int64_t)le64toh(bucket->end[slot]),
 		};
 
 		if (expiry_of(bucket, slot) > 0)
 			lost += !id_table_put(to, &entry, expiry_of(bucket, slot), now);
 	}
+	*evicted = MAX(*evicted, evicted_marker_of(bucket));
+	return lost;
+}
+
+static uint64_t migrate_bucket(struct id_table *to, const void *from, msec *evicted, msec now)
+{
+	const struct format_1_bucket *bucket = from;
+	uint64_t lost = 0;
+
+	for (int slot = 0; slot < FORMAT_1_SLOTS; slot++) {
+		struct id_entry entry = {
+		    .id = {.low64 = le64toh(bucket->low[slot]),
+		           .high64 = le64toh(bucket->high[slot])},
+		    .value = le32toh(bucket->value[slot]),
+		};
+
+		if (bucket->expiry[slot])
+			lost +=
+			    !id_table_put(to, &entry, le32toh(bucket->expiry[slot]) * SECOND, now);
+	}
+	*evicted = MAX(*evicted, le32toh(bucket->evicted_marker) * SECOND);
+	return lost;
+}
+
+static uint64_t copy_buckets(struct id_table *to, const struct id_table *from,
+                             uint64_t (*copy)(struct id_table *, const void *, msec *, msec),
+                             msec now)
+{
+	uint64_t lost = 0;
+	msec evicted = 0;
+
+	for (uint64_t i = 0; i < from->page_count * BUCKETS_PER_PAGE; i++)
+		lost += copy(to, bucket_at(from, i), &evicted, now);
+	/* An evicted marker could belong to any of the new buckets. */
+	for (uint64_t i = 0; evicted > now && i < to->page_count * BUCKETS_PER_PAGE; i++)
+		record_evicted_marker(bucket_at(to, i), evicted);
 	return lost;
 }
 
 uint64_t id_table_copy(struct id_table *to, const struct id_table *from, msec now)
 {
-	uint64_t lost = 0;
-	msec evicted = 0;
+	return copy_buckets(to, from, copy_bucket, now);
+}
 
-	for (uint64_t i = 0; i < from->page_count * BUCKETS_PER_PAGE; i++) {
-		lost += copy_bucket(to, bucket_at(from, i), now);
-		evicted = MAX(evicted, evicted_marker_of(bucket_at(from, i)));
-	}
-	/* An evicted marker could belong to any of the new buckets. */
-	for (uint64_t i = 0; evicted > now && i < to->page_count * BUCKETS_PER_PAGE; i++)
-		record_evicted_marker(bucket_at(to, i), evicted);
-	return lost;
+uint64_t id_table_migrate(struct id_table *to, const struct id_table *format_1, msec now)
+{
+	return copy_buckets(to, format_1, migrate_bucket, now);
 }

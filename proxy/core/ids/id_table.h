@@ -12,11 +12,12 @@
 #include "proxy/base/clock.h"
 #include "proxy/base/util.h"
 
-#define ID_TABLE_FORMAT 1
+#define ID_TABLE_FORMAT 2
 
 struct id_entry {
 	XXH128_hash_t id;
 	uint32_t value; /* a hash of the record's value */
+	int64_t end;    /* the offset behind the record, if that was read from the log; else 0 */
 };
 
 struct id_table {
@@ -27,6 +28,7 @@ struct id_table {
 
 enum id_image {
 	ID_IMAGE_SOUND,
+	ID_IMAGE_FORMAT_1, /* only its seed and id_table_migrate() may be used */
 	ID_IMAGE_DAMAGED,
 	ID_IMAGE_TOO_NEW,
 };
@@ -35,16 +37,20 @@ size_t id_table_size(uint64_t capacity);
 /* `image` must be all zeroes. */
 void id_table_create(struct id_table *table, uint8_t *image, size_t size, uint64_t seed);
 enum id_image id_table_open(struct id_table *table, uint8_t *image, size_t size);
-/* Copies all entries, and returns how many did not fit. */
+/* These copy all entries, and return how many did not fit. */
 uint64_t id_table_copy(struct id_table *to, const struct id_table *from, msec now);
+uint64_t id_table_migrate(struct id_table *to, const struct id_table *format_1, msec now);
 
 /* Prefetches the memory that id_table_find() and id_table_put() will read. */
 void id_table_prefetch(const struct id_table *table, XXH128_hash_t id);
-/* Sets entry->value and returns the expiry, which may have passed. Returns 0 if it is not there. */
+/* Fills in the entry and returns its expiry, which may have passed. Returns 0 if it is not there.
+ */
 msec id_table_find(const struct id_table *table, struct id_entry *entry);
 /* False if a live entry was evicted. An entry that has already expired evicts none. */
 bool id_table_put(struct id_table *table, const struct id_entry *entry, msec expiry, msec now);
 
+/* An ID for an entry that is evicted only after all others. */
+XXH128_hash_t id_table_marker_id(uint64_t hash);
 /*
  * The same for markers. A marker's expiry never moves back. If one may have been evicted, it is
  * found all the same, with a value of 0.

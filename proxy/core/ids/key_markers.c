@@ -232,3 +232,27 @@ void key_markers_settled(struct reservation *reservation, bool stored, msec now)
 	else
 		put_marker(reservation, record_hash(reservation), now);
 }
+
+/*
+ * The follower lags behind this instance's own writes, and so cannot know a key's last record. For
+ * the same reason it removes only the markers that it has put itself, which have an `end`.
+ */
+void key_markers_read(const struct reservation *reservation, msec now)
+{
+	struct reservations *reservations = reservation->reservations;
+	struct id_table *table = &reservations->id_index->table;
+	struct id_entry marker = {.id = id_table_marker_id(reservation->key)};
+
+	if (!reservation->key || (reservation->is_new && reservations->markers_until <= now))
+		return;
+
+	bool is_marked = id_table_find(table, &marker) > now;
+	bool is_own = is_marked && !marker.end;
+	if (is_own || !reservation->is_new)
+		put_marker(reservation, LAST_UNKNOWN, now);
+	else if (is_marked)
+		id_table_remove_marker(table, reservation->key);
+	if (!is_own && !reservation->is_new)
+		id_table_put(table, &(struct id_entry){marker.id, LAST_UNKNOWN, 1},
+		             now + reservations->window, now);
+}

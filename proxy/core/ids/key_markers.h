@@ -8,7 +8,7 @@
  * The first record of a replay can also look new, if the table has never seen its ID. The sign of a
  * replay is then that the same connection goes on to repeat an ID that it did not send itself.
  *
- * Only id_index.c calls these functions, with the lock held.
+ * These functions need the lock of the ID index.
  */
 #ifndef PROXY_CORE_IDS_KEY_MARKERS_H
 #define PROXY_CORE_IDS_KEY_MARKERS_H
@@ -39,5 +39,7 @@ void key_markers_absorbed(const struct reservation *reservation, msec stored_at)
 /* The record is about to be sent. */
 void key_markers_writing(struct reservation *reservation, msec now);
 void key_markers_settled(struct reservation *reservation, bool stored, msec now);
+/* The record was read from the log, and may be another instance's. */
+void key_markers_read(const struct reservation *reservation, msec now);
 
 #endif

@@ -14,6 +14,7 @@ proxy_libcore_a_SOURCES += \
 	proxy/core/produce/sender_internal.h \
 	proxy/core/produce/sender_queues.c \
 	proxy/core/produce/sender_stuck.c \
+	proxy/core/produce/sequences.c proxy/core/produce/sequences.h \
 	proxy/core/produce/shedder.c proxy/core/produce/shedder.h \
 	proxy/core/produce/split.c proxy/core/produce/split.h \
 	proxy/core/produce/validate.c proxy/core/produce/validate.h

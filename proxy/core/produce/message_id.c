@@ -1,51 +1,42 @@
 #include "proxy/core/produce/message_id.h"
 
 #include "proxy/core/group/held_commits.h"
-#include "proxy/core/ids/id_extract.h"
+#include "proxy/core/ids/log_index.h"
 #include "proxy/core/record/client_key.h"
 
 #define UUID_TEXT_SIZE 36
 
-/* An ID counts within one topic, one principal and one setting of message.id. */
+/* A stored record shows in the log within this time, and so does its transaction's marker. */
+#define VISIBLE_WITHIN (2 * SECOND)
+
+static bool follows_log(const struct partition_write *write)
+{
+	return write->rules && write->rules->id_scope == SCOPE_CLUSTER;
+}
+
+/* An ID counts within one topic and one setting of message.id. The log knows no principals. */
 static uint64_t seed_for(const struct producer *producer, const struct partition_write *write,
                          struct uuid topic_id, msec now)
 {
-	const struct id_source *source = &write->rules->id;
+	struct id_index *id_index = producer->setup.id_index;
 	struct span principal = client_key_principal(producer->setup.name);
-	uint64_t seed = producer->setup.id_index->seed;
 
-	if (source->kind != ID_KEY)
-		seed =
-		    XXH3_64bits_withSeed(source->name, strlen(source->name), seed + source->kind);
+	if (follows_log(write))
+		return log_index_seed(id_index, write->rules, write->topic, topic_id, false, now);
+
+	uint64_t seed = id_index_source_seed(id_index, &write->rules->id);
 	seed = XXH3_64bits_withSeed(principal.data, principal.len, seed);
 	seed = XXH3_64bits_withSeed(write->topic.data, write->topic.len, seed);
-	return id_index_topic_seed(producer->setup.id_index, seed, topic_id,
-	                           write->rules->id_window, now);
-}
-
-static bool read_id(struct reservations *reservations, const struct id_source *source,
-                    uint64_t seed, const struct record *record, XXH128_hash_t *id)
-{
-	enum id_extracted extracted = id_extract(source, record, seed, id);
-
-	if (!record->value.data) {
-		*id = tombstone_id(*id);
-		return extracted == ID_FOUND && source->kind == ID_HEADER;
-	}
-	reservations->counts.missing += extracted == ID_MISSING;
-	reservations->counts.bad_json += extracted == ID_BAD_JSON;
-	return extracted == ID_FOUND;
+	return id_index_topic_seed(id_index, seed, topic_id, write->rules->id_window, now);
 }
 
 static void add_reservation(struct reservations *reservations, const struct id_source *source,
-                            uint64_t seed, const struct record *record, int32_t index)
+                            const struct record *record, int32_t index)
 {
-	struct reservation reservation = {.index = index, .is_tombstone = !record->value.data};
+	struct reservation reservation =
+	    reservation_of(record, source, reservations->topic, &reservations->counts);
 
-	reservation.lacks_id = !read_id(reservations, source, seed, record, &reservation.entry.id);
-	reservation.entry.value = (uint32_t)XXH3_64bits(record->value.data, record->value.len);
-	if (record->key.data)
-		reservation.key = XXH3_64bits_withSeed(record->key.data, record->key.len, ~seed);
+	reservation.index = index;
 	if (reservation.key || !reservation.lacks_id)
 		reservations->items[reservations->count++] = reservation;
 }
@@ -57,6 +48,7 @@ static void describe_record_set(struct reservations *reservations,
 {
 	reservations->id_is_key = write->rules->id.kind == ID_KEY;
 	reservations->transaction = write->record_set.txn_group ? write->gate : NULL;
+	reservations->follows_log = follows_log(write);
 	reservations->is_resent = !fingerprints;
 	if (fingerprints) {
 		reservations->queue = fingerprints->partition;
@@ -70,9 +62,8 @@ static struct reservations *read_reservations(const struct producer *producer,
                                               const struct partition_write *write,
                                               const struct payload *batch,
                                               const struct fingerprint_set *fingerprints,
-                                              struct uuid topic_id, msec now)
+                                              uint64_t seed)
 {
-	uint64_t seed = seed_for(producer, write, topic_id, now);
 	struct batch_reader reader;
 	struct record record;
 
@@ -82,13 +73,12 @@ static struct reservations *read_reservations(const struct producer *producer,
 	int32_t most = (int32_t)MIN((size_t)reader.left, cursor_left(&reader.in));
 	struct reservations *reservations =
 	    reservations_new(producer->setup.id_index, most, write->rules->id_window);
+	reservations->topic = seed;
 	for (int32_t i = 0; batch_reader_next(&reader, &record); i++) {
 		if (!(fingerprints && (fingerprints->entries[i].flags & ENTRY_ABSORBED)))
-			add_reservation(reservations, &write->rules->id, seed, &record, i);
+			add_reservation(reservations, &write->rules->id, &record, i);
 	}
 	batch_reader_close(&reader);
-	reservations->topic = seed;
-	reservations->topic_id = topic_id;
 	describe_record_set(reservations, write, fingerprints);
 	return reservations;
 }
@@ -124,26 +114,69 @@ static bool read_traced(struct partition_write *write)
 	return true;
 }
 
-/* A topic can be made again with no error to show it, so a repeat waits for the cluster's word. */
+void message_id_queued(struct producer *producer, struct partition_write *write, const char *topic)
+{
+	if (follows_log(write))
+		write->ticket = log_progress_demand(&producer->setup.id_index->progress, topic);
+}
+
+/* The follower has its own deadlines. This one is for a seed on which the two never agree. */
+static enum reach await_follower(struct producer *producer, struct partition_write *write,
+                                 uint64_t seed, msec now)
+{
+	struct log_progress *progress = &producer->setup.id_index->progress;
+	const char *topic = write->queue->tp.topic;
+	enum reach reach = log_progress_of_ticket(progress, topic, write->ticket, seed);
+
+	if (reach >= REACH_PARTLY)
+		return reach;
+	if (reach == REACH_BUILDING || !write->waits_since)
+		write->waits_since = now;
+	if (now - write->waits_since >= 2 * CATCH_UP_WAIT)
+		return REACH_PARTLY;
+	/* The follower may have got there just before it could know of this wait. */
+	producer->setup.await_ids(producer->setup.self);
+	reach = log_progress_of_ticket(progress, topic, write->ticket, seed);
+	if (reach == REACH_PENDING && now - write->waits_since >= SECOND / 10)
+		sender_topic_is_current(&producer->sender, &write->queue->tp, write->waits_since);
+	return reach;
+}
+
 static bool take_reservations(struct producer *producer, struct partition_write *write, msec now)
 {
-	const struct fingerprint_set *fingerprints = write->fingerprints;
-	struct uuid topic_id = write->queue->topic_id;
+	struct reservations *reservations = write->reservations;
 
-	if (write->reservations && !uuid_equal(write->reservations->topic_id, topic_id)) {
+	if (follows_log(write)) {
+		enum reach reach = await_follower(producer, write, reservations->topic, now);
+
+		if (reach < REACH_PARTLY)
+			return false;
+		reservations->read_until =
+		    reach == REACH_WHOLE ? write->record_set.arrived - VISIBLE_WITHIN : 0;
+		reservations->counts.unchecked =
+		    reach == REACH_WHOLE ? 0 : (uint64_t)reservations->count;
+	}
+	return reservations_take(reservations, !write->observes_ids, now);
+}
+
+/* A topic can be made again with no error to show it, so a repeat waits for the cluster's word. */
+static bool reserve_ids(struct producer *producer, struct partition_write *write, msec now)
+{
+	uint64_t seed = seed_for(producer, write, write->queue->topic_id, now);
+
+	if (write->reservations && write->reservations->topic != seed) {
 		reservations_settle(write->reservations, false, now);
 		write->reservations = NULL;
 	}
 	if (!write->reservations)
 		write->reservations = read_reservations(producer, write, &write->record_set.payload,
-		                                        fingerprints, topic_id, now);
-
-	struct reservations *reservations = write->reservations;
-	if (!reservations || (!reservations->reserved_at &&
-	                      !reservations_take(reservations, !fingerprints->rules.observe, now)))
+		                                        write->fingerprints, seed);
+	if (!write->reservations ||
+	    (!write->reservations->reserved_at && !take_reservations(producer, write, now)))
 		return false;
-	return reservations->counts.repeats == 0 || fingerprints->rules.observe ||
-	       sender_topic_is_current(&producer->sender, &write->queue->tp, fingerprints->arrived);
+	return write->reservations->counts.repeats == 0 || write->observes_ids ||
+	       sender_topic_is_current(&producer->sender, &write->queue->tp,
+	                               write->record_set.arrived);
 }
 
 bool message_id_apply(struct producer *producer, struct partition_write *write, msec now)
@@ -155,15 +188,14 @@ bool message_id_apply(struct producer *producer, struct partition_write *write, 
 		return false;
 	if (!has_ids(write) || write->identified)
 		return true;
-	if (!take_reservations(producer, write, now))
+	if (!reserve_ids(producer, write, now))
 		return false;
-	for (int32_t i = 0; i < write->reservations->count && !fingerprints->rules.observe; i++) {
+	for (int32_t i = 0; i < write->reservations->count && !write->observes_ids; i++) {
 		if (write->reservations->items[i].is_repeat)
 			fingerprints_skip_entry(fingerprints, write->reservations->items[i].index);
 	}
 	producer->setup.reports->identified(producer->setup.self, &fingerprints->partition->tp,
-	                                    fingerprints->rules.observe,
-	                                    &write->reservations->counts);
+	                                    write->observes_ids, &write->reservations->counts);
 	return write->identified = true;
 }
 
@@ -174,8 +206,9 @@ void message_id_reserve_inherited(struct producer *producer, struct partition_qu
 	    CONTAINER_OF(queue->inflight.record_sets, struct partition_write, record_set);
 
 	if (has_ids(write))
-		write->reservations = read_reservations(producer, write, &queue->inflight.payload,
-		                                        NULL, queue->topic_id, now);
+		write->reservations =
+		    read_reservations(producer, write, &queue->inflight.payload, NULL,
+		                      seed_for(producer, write, queue->topic_id, now));
 	if (write->reservations)
 		write->identified = reservations_take(write->reservations, false, now);
 }
@@ -183,10 +216,14 @@ void message_id_reserve_inherited(struct producer *producer, struct partition_qu
 /* The IDs of records that failed while they were queued must be remembered as failed too. */
 static void read_ids_of_queued(struct partition_write *write, msec now)
 {
-	if (has_ids(write) && write->op && write->fingerprints && write->record_set.payload.bytes)
-		write->reservations = read_reservations(
-		    write->op->source->producer, write, &write->record_set.payload,
-		    write->fingerprints, write->fingerprints->partition->topic_id, now);
+	if (!has_ids(write) || !write->op || !write->fingerprints ||
+	    !write->record_set.payload.bytes)
+		return;
+
+	const struct producer *producer = write->op->source->producer;
+	write->reservations = read_reservations(
+	    producer, write, &write->record_set.payload, write->fingerprints,
+	    seed_for(producer, write, write->fingerprints->partition->topic_id, now));
 }
 
 void message_id_settled(struct partition_write *write, bool stored, msec now)

@@ -4,6 +4,8 @@
 
 #include "proxy/core/produce/partition_write.h"
 
+/* Has the log read up to now, if the topic's IDs follow it. Call this when the write arrives. */
+void message_id_queued(struct producer *producer, struct partition_write *write, const char *topic);
 /*
  * Call this after retries have been matched. Of the remaining records, it absorbs those that repeat
  * a message ID and reserves the IDs of the others. False if it has to be called again later.

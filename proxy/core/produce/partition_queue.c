@@ -327,6 +327,12 @@ const struct group_config *partition_queue_txn_group(const struct partition_queu
 /* Whether the queue starts with a record set that can join a batch of `len` bytes now. */
 static bool dedup_front(struct partition_queue *queue, size_t len, msec now)
 {
+	static const int16_t errors[] = {
+	    [DEDUP_TOO_LARGE] = ERR_MESSAGE_TOO_LARGE,
+	    [DEDUP_OUT_OF_ORDER] = ERR_OUT_OF_ORDER_SEQUENCE_NUMBER,
+	    [DEDUP_OLD_EPOCH] = ERR_INVALID_PRODUCER_EPOCH,
+	};
+
 	while (queue->unsent && has_room_for(queue, queue->unsent, len)) {
 		struct record_set *record_set = dequeue(queue, queue->unsent);
 		enum dedup_result result =
@@ -339,8 +345,7 @@ static bool dedup_front(struct partition_queue *queue, size_t len, msec now)
 			       record_set->txn_group == partition_queue_txn_group(queue);
 		}
 
-		struct outcome outcome =
-		    outcome_of(result == DEDUP_DONE ? ERR_NONE : ERR_MESSAGE_TOO_LARGE);
+		struct outcome outcome = outcome_of(errors[result]);
 		settle(queue, record_set, &outcome, now);
 	}
 	return false;

@@ -47,8 +47,10 @@ struct assigned_id {
 enum dedup_result {
 	DEDUP_WRITE, /* perhaps with fewer records than it had */
 	DEDUP_WAIT,
-	DEDUP_DONE,      /* nothing of it needs writing */
-	DEDUP_TOO_LARGE, /* it has grown beyond what may be sent */
+	DEDUP_DONE,         /* nothing of it needs writing */
+	DEDUP_TOO_LARGE,    /* it has grown beyond what may be sent */
+	DEDUP_OUT_OF_ORDER, /* this and the next are for an adopted producer */
+	DEDUP_OLD_EPOCH,
 };
 
 /* An error that the cluster keeps giving for a partition. See refusal.h. */

@@ -10,16 +10,19 @@
 #include "proxy/core/produce/split.h"
 #include "proxy/core/retry/match.h"
 
-static void report_absorbed(const struct producer *producer,
-                            const struct fingerprint_set *fingerprints,
+static void report_absorbed(const struct producer *producer, const struct partition_write *write,
                             const struct absorbed absorbed[MATCH_LEVELS])
 {
+	const struct producer_setup *setup = &producer->setup;
+	const struct topic_partition *tp = &write->fingerprints->partition->tp;
+
 	for (enum match_level rule = 0; rule < MATCH_LEVELS; rule++) {
-		if (absorbed[rule].count > 0)
-			producer->setup.reports->absorbed(
-			    producer->setup.self, &fingerprints->partition->tp,
-			    (struct retry_rules){.match = rule,
-			                         .observe = fingerprints->rules.observe},
+		if (absorbed[rule].count > 0 && write->adopted.state)
+			setup->reports->resent(setup->self, tp, absorbed[rule].count);
+		else if (absorbed[rule].count > 0)
+			setup->reports->absorbed(
+			    setup->self, tp,
+			    (struct retry_rules){rule, write->fingerprints->rules.observe},
 			    &absorbed[rule]);
 	}
 }
@@ -49,20 +52,68 @@ static bool may_judge(const struct producer *producer, const struct partition_wr
 	       producer->setup.may_judge(producer->setup.self, write, now);
 }
 
+/* False if that has to wait. */
+static bool match_retries(struct producer *producer, struct partition_write *write, msec now)
+{
+	struct absorbed absorbed[MATCH_LEVELS] = {0};
+
+	if (!route_output(write, now) || !may_judge(producer, write, now))
+		return false;
+
+	bool judged = history_judge(write->fingerprints, now, absorbed);
+	report_absorbed(producer, write, absorbed);
+	return judged && (write->fingerprints->absorbed == 0 || may_judge(producer, write, now));
+}
+
+/* The history gives the records' offsets, as far as it still has them. */
+static enum dedup_result absorb_whole(struct producer *producer, struct partition_write *write,
+                                      msec now)
+{
+	struct fingerprint_set *fingerprints = write->fingerprints;
+
+	fingerprints->rules.match = MATCH_CONTENT;
+	if (!match_retries(producer, write, now))
+		return DEDUP_WAIT;
+	if (fingerprints->absorbed < fingerprints->count)
+		producer->setup.reports->resent(producer->setup.self, &fingerprints->partition->tp,
+		                                fingerprints->count - fingerprints->absorbed);
+	for (int32_t i = 0; i < fingerprints->count; i++) {
+		if (is_new(fingerprints, i))
+			fingerprints_skip_entry(fingerprints, i);
+	}
+	return DEDUP_DONE;
+}
+
+/* With its sequence hashed in, a record has the content of no other than its own original. */
+static enum dedup_result check_sequence(struct producer *producer, struct partition_write *write,
+                                        msec now)
+{
+	switch (adopted_batch_judge(&write->adopted)) {
+	case SEQUENCE_STORED:
+		return absorb_whole(producer, write, now);
+	case SEQUENCE_OPEN:
+		return DEDUP_WAIT;
+	case SEQUENCE_OUT_OF_ORDER:
+		return DEDUP_OUT_OF_ORDER;
+	case SEQUENCE_OLD_EPOCH:
+		return DEDUP_OLD_EPOCH;
+	default:
+		if (write->adopted.is_doubtful)
+			write->fingerprints->rules.match = MATCH_CONTENT;
+		return DEDUP_WRITE;
+	}
+}
+
 static enum dedup_result dedup(void *owner, struct record_set *record_set, msec now)
 {
 	struct partition_write *write =
 	    CONTAINER_OF(record_set, struct partition_write, record_set);
-	struct absorbed absorbed[MATCH_LEVELS] = {0};
+	enum dedup_result result =
+	    write->adopted.state ? check_sequence(owner, write, now) : DEDUP_WRITE;
 
-	if (write->deduped)
-		return DEDUP_WRITE;
-	if (!route_output(write, now) || !may_judge(owner, write, now))
-		return DEDUP_WAIT;
-	bool judged = history_judge(write->fingerprints, now, absorbed);
-	report_absorbed(owner, write->fingerprints, absorbed);
-	if (!judged || (write->fingerprints->absorbed > 0 && !may_judge(owner, write, now)) ||
-	    !message_id_apply(owner, write, now))
+	if (result != DEDUP_WRITE || write->deduped)
+		return result;
+	if (!match_retries(owner, write, now) || !message_id_apply(owner, write, now))
 		return DEDUP_WAIT;
 
 	int32_t count = write->fingerprints->count - write->fingerprints->absorbed;
@@ -189,6 +240,7 @@ void partition_write_settle(struct producer *producer, struct partition_write *w
 		outcome.record_errors = renumbered = renumber_record_errors(write, &outcome);
 	if (write->fingerprints)
 		settle_fingerprints(write->fingerprints, &outcome);
+	adopted_batch_settled(&write->adopted, outcome.error == ERR_NONE);
 	message_id_settled(write, outcome.error == ERR_NONE, now);
 	payload_unref(&write->record_set.payload);
 	/* A crash aborts the transaction, so its records must not be remembered across one. */

@@ -24,9 +24,13 @@ struct partition_write {
 	void *error_details; /* what the result's messages and record errors point into */
 	struct gate *gate;   /* if it is a link's output */
 	const struct topic_config *rules; /* may be NULL */
+	struct adopted_batch adopted;
 	struct reservations *reservations;
+	uint64_t ticket;           /* for the follower, with message.id.scope = cluster */
+	msec waits_since;          /* for that; or 0 */
 	ARRAY_OF(uint64_t) traced; /* hashes of its trace IDs */
 	bool is_routed;            /* the gate has said whether it joins the transaction */
+	bool observes_ids;         /* repeats are written, and only counted */
 	bool identified;           /* its message IDs are reserved */
 	bool deduped;              /* its record set has only records that are to be written */
 	bool answered_early;       /* its result is an error, though it goes on */

@@ -4,6 +4,7 @@
 
 #include "protocol/errors.h"
 #include "proxy/core/group/gate.h"
+#include "proxy/core/produce/message_id.h"
 #include "proxy/core/produce/partition_write.h"
 #include "proxy/core/produce/refusal.h"
 #include "proxy/core/produce/shedder.h"
@@ -190,6 +191,17 @@ static enum durability choose_durability(const struct partition_write *write, co
 	return acks == 0 ? DURABILITY_ALL_OR_LEADER : DURABILITY_ALL;
 }
 
+/* No setting turns off an adopted producer's own protection, or absorbs more than that would. */
+static struct retry_rules choose_rules(struct partition_write *write, const char *topic)
+{
+	const struct producer_source *source = write->op->source;
+	struct retry_rules rules =
+	    config_retry_rules(source->producer->setup.config, source->setup.listener, topic);
+
+	write->observes_ids = rules.observe;
+	return write->adopted.state ? (struct retry_rules){MATCH_UNACKNOWLEDGED} : rules;
+}
+
 /* Makes the write's record set and its fingerprints. */
 static int16_t take_records(struct partition_write *write, struct validation *validation,
                             struct span records, int16_t acks)
@@ -208,10 +220,9 @@ static int16_t take_records(struct partition_write *write, struct validation *va
 	write->size_limit = MAX(records.len, MERGE_BYTES);
 	record_set->patient = acks == 0 || (write->gate && gate_holds_commits(write->gate));
 	record_set->durability = choose_durability(write, topic, acks);
-	fingerprints_open(
-	    write->fingerprints,
-	    config_retry_rules(source->producer->setup.config, source->setup.listener, topic), acks,
-	    validation->wall);
+	if (write->adopted.state)
+		fingerprints_add_sequence(write->fingerprints, write->adopted.seq);
+	fingerprints_open(write->fingerprints, choose_rules(write, topic), acks, validation->wall);
 	write->fingerprints->has_ids = has_ids(write);
 	write->fingerprints->leader_only = record_set->durability == DURABILITY_LEADER;
 	write->op->weight += fingerprints_request_size(write->fingerprints);
@@ -246,11 +257,25 @@ static int16_t enqueue(struct partition_write *write, struct validation *validat
 	if (queue->refusal.error == ERR_UNKNOWN_TOPIC_OR_PARTITION &&
 	    partition_queue_has_work(queue))
 		produce_op_report_stale_metadata(write);
+	message_id_queued(producer, write, validation->tp.topic);
 	write->queue = queue;
 	queue->connection = write->op->source->setup.id;
 	sender_submit(&producer->sender, queue, &write->record_set);
 	shedder_note_queued(write, validation->now);
 	return ERR_NONE;
+}
+
+/* The sequence is noted even if the batch is refused, since the next must then be refused too. */
+static void adopt(struct partition_write *write, const struct validation *validation,
+                  struct span records)
+{
+	const struct producer_source *source = write->op->source;
+	struct cursor in = cursor_over(records);
+	struct batch batch;
+
+	if (batch_read(&in, &batch) && batch.seq.producer_id >= 0)
+		write->adopted = sequences_take_batch(&source->producer->sequences, &validation->tp,
+		                                      &batch, source->setup.id, validation->now);
 }
 
 /* Message IDs are read even from a write that finds no room, so that they count as failed. */
@@ -263,6 +288,7 @@ static int16_t submit(struct partition_write *write, struct validation *validati
 	if (error)
 		return error;
 	write->rules = config_topic(source->producer->setup.config, validation->tp.topic);
+	adopt(write, validation, records);
 
 	bool has_room =
 	    !producer_source_is_over_budget(source) &&

@@ -42,6 +42,7 @@ void producer_free(struct producer *producer, msec now)
 	sender_free(&producer->sender, now);
 	assert(producer->sources == 0);
 	history_free(&producer->history);
+	sequences_free(&producer->sequences);
 	if (producer->setup.shedder)
 		shedder_remove(producer->setup.shedder, producer);
 }

@@ -17,6 +17,7 @@
 #include "proxy/config/config.h"
 #include "proxy/core/ids/id_index.h"
 #include "proxy/core/produce/sender.h"
+#include "proxy/core/produce/sequences.h"
 #include "proxy/core/retry/match.h"
 
 #define PARTITIONS_PER_REQUEST_MAX 65536
@@ -33,6 +34,8 @@ struct producer_reports {
 	/* `rule.match` is the rule that matched. With `rule.observe` the records are written. */
 	void (*absorbed)(void *self, const struct topic_partition *tp, struct retry_rules rule,
 	                 const struct absorbed *absorbed);
+	/* The same for an adopted producer. */
+	void (*resent)(void *self, const struct topic_partition *tp, int32_t count);
 	/* For each record set of a topic with message.id. */
 	void (*identified)(void *self, const struct topic_partition *tp, bool observed,
 	                   const struct id_counts *counts);
@@ -49,7 +52,9 @@ struct producer_setup {
 	struct history_table *histories;
 	struct journal *journal;   /* may be NULL */
 	struct id_index *id_index; /* if a topic has message.id */
-	struct shedder *shedder;   /* may be NULL */
+	/* Has the sender woken when the follower has read more. */
+	void (*await_ids)(void *self);
+	struct shedder *shedder; /* may be NULL */
 	/*
 	 * False while the history may lack what the client's last home wrote. It is asked again
 	 * before absorbed records count as done. May be NULL.
@@ -61,6 +66,7 @@ struct producer {
 	struct producer_setup setup;
 	struct sender sender;
 	struct history history;
+	struct sequences sequences;
 	size_t journal_blocks;
 	bool closing;
 	struct produce_op *ops; /* oldest first */

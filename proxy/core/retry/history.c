@@ -387,6 +387,38 @@ void fingerprints_record(struct fingerprint_set *set, int32_t index, const struc
 	set->entries[index] = fingerprint_of(record, set->partition->seed ^ salt);
 }
 
+/* No clock gives such a timestamp. */
+static int64_t timestamp_for(int64_t producer_id)
+{
+	return INT64_MIN + producer_id;
+}
+
+void fingerprints_add_sequence(struct fingerprint_set *set, struct producer_seq seq)
+{
+	uint64_t words[] = {htole64((uint64_t)seq.producer_id),
+	                    htole64((uint64_t)(uint16_t)seq.epoch << 32 | (uint32_t)seq.sequence)};
+	XXH128_hash_t salt = XXH3_128bits_withSeed(words, sizeof(words), set->partition->salt);
+
+	for (int32_t i = 0; i < set->count; i++) {
+		set->entries[i].content.low64 ^= salt.low64;
+		set->entries[i].content.high64 ^= salt.high64;
+		set->entries[i].timestamp = timestamp_for(seq.producer_id);
+	}
+}
+
+bool history_had_producer_id(const struct history *history, const struct topic_partition *tp,
+                             int64_t producer_id)
+{
+	const struct history_partition *partition = history_partition(history, tp);
+
+	for (const struct fingerprint_set *set = partition ? partition->judged : NULL;
+	     set && set->conn == history->before_restart; set = set->partition_next) {
+		if (set->entries->timestamp == timestamp_for(producer_id))
+			return true;
+	}
+	return false;
+}
+
 /* A timestamp tells two records apart only if it is fine, and not one that the app made up. */
 static void mark_dated(struct fingerprint_set *set, msec wall)
 {

@@ -131,6 +131,14 @@ size_t fingerprints_size(int32_t count);
 size_t fingerprints_request_size(const struct fingerprint_set *set);
 void fingerprints_record(struct fingerprint_set *set, int32_t index, const struct record *record,
                          uint64_t salt);
+/*
+ * For a batch with its own producer ID, once its records are in. They then match only those of the
+ * same batch, and have the producer ID in place of their timestamps.
+ */
+void fingerprints_add_sequence(struct fingerprint_set *set, struct producer_seq seq);
+/* Whether the journal has had records of that producer ID. */
+bool history_had_producer_id(const struct history *history, const struct topic_partition *tp,
+                             int64_t producer_id);
 /* Called when all records are in. A fingerprint set with `acks` of 0 is answered by this. */
 void fingerprints_open(struct fingerprint_set *set, struct retry_rules rules, int16_t acks,
                        msec wall);

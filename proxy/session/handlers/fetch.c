@@ -4,10 +4,12 @@
 #include "protocol/errors.h"
 #include "proxy/core/group/held_commits.h"
 #include "proxy/session/forward.h"
+#include "proxy/session/handlers/fetch_repeats.h"
 #include "proxy/session/handlers/group.h"
 
 /* The shortest wait before withheld records are fetched again. It grows with the request's age. */
 #define WITHHELD_RETRY ((msec)10)
+#define NAME_POLL ((msec)5)
 
 /* A gate that the Fetch belongs to, as it was when the Fetch came. */
 struct fetch_gate {
@@ -17,6 +19,7 @@ struct fetch_gate {
 
 struct pending_fetch {
 	struct fetch_op *fetch_op;
+	struct fetch_repeats *repeats; /* NULL if no topic has message.id.filter */
 	ARRAY_OF(struct fetch_gate) gates;
 };
 
@@ -65,25 +68,6 @@ static bool may_deliver(const struct request *req, struct span topic, int32_t pa
 	return true;
 }
 
-/* The offset after the last whole batch with records for the app, or OFFSET_NONE. */
-static int64_t end_of_records(struct span records)
-{
-	struct cursor in = cursor_over(records);
-	int64_t end = OFFSET_NONE;
-	struct batch batch;
-
-	for (struct span bytes = records_next(&in); bytes.data; bytes = records_next(&in)) {
-		struct cursor one = cursor_over(bytes);
-
-		/* A message of an older format does not say where it ends, so assume the most. */
-		if (!batch_read(&one, &batch))
-			return INT64_MAX;
-		if (!(batch.attributes & BATCH_CONTROL))
-			end = batch_end_offset(&batch);
-	}
-	return end;
-}
-
 static void note_delivery(const struct request *req, struct span topic,
                           const struct fetched_partition *partition)
 {
@@ -91,7 +75,7 @@ static void note_delivery(const struct request *req, struct span topic,
 
 	EACH(fetch_gate, pending->gates) {
 		struct gate *gate = consumer_gate(req, fetch_gate->group);
-		int64_t end = end_of_records(partition->records);
+		int64_t end = records_end_offset(partition->records);
 
 		if (gate)
 			gate_note_gaps(gate, topic, partition);
@@ -113,7 +97,8 @@ static void trace(const struct request *req, struct span topic,
 		if (gate && gate->closings == fetch_gate->closings)
 			held_commits_delivered(
 			    gate, topic, partition,
-			    fetch_op_offset(pending->fetch_op, topic, partition->index),
+			    fetch_op_offset(pending->fetch_op,
+			                    partition_key(topic, NULL, partition->index)),
 			    pending->fetch_op->setup.inflate_limit, now);
 	}
 }
@@ -177,10 +162,10 @@ static void answer(struct request *req, struct fetch_op *fetch_op, struct fetch_
 /*
  * If all is withheld, wait and fetch again: an empty answer would only bring the same Fetch back.
  */
-static void on_fetched(struct request *req, void *response)
+static void answer_unless_withheld(struct request *req, struct fetch_response *response, msec now)
 {
 	struct fetch_op *fetch_op = ((struct pending_fetch *)req->state)->fetch_op;
-	msec now = clock_now(), deadline = req->began + fetch_op->client_request->max_wait_ms;
+	msec deadline = req->began + fetch_op->client_request->max_wait_ms;
 
 	if (withhold(req, response, now) && now < deadline && req->session->state == SESSION_OPEN)
 		forward_later(req, MIN(now + MAX(now - req->began, WITHHELD_RETRY), deadline),
@@ -189,7 +174,30 @@ static void on_fetched(struct request *req, void *response)
 		answer(req, fetch_op, response, now);
 }
 
-static void open_fetch_op(struct request *req, const struct fetch_request *request)
+static void on_fetched(struct request *req, void *response)
+{
+	const struct pending_fetch *pending = req->state;
+	msec now = clock_now();
+	msec again = pending->repeats ? fetch_repeats_wait(pending->repeats, response, now) : 0;
+
+	if (again) {
+		forward_keep_answer(req, again, on_fetched);
+		return;
+	}
+	if (pending->repeats)
+		fetch_repeats_filter(pending->repeats, pending->fetch_op, response);
+	answer_unless_withheld(req, response, now);
+	if (pending->repeats)
+		fetch_repeats_release(pending->repeats);
+}
+
+static void cancel_wait(struct request *req, msec now)
+{
+	id_waiter_cancel(&((struct pending_fetch *)req->state)->repeats->waiter);
+}
+
+static void open_fetch_op(struct request *req, const struct fetch_request *request,
+                          struct fetch_repeats *repeats)
 {
 	struct session *session = req->session;
 	const struct config *config = session_config(session);
@@ -208,7 +216,9 @@ static void open_fetch_op(struct request *req, const struct fetch_request *reque
 		             PARTITIONS_PER_FETCH_MAX);
 		return;
 	}
+	pending->repeats = repeats;
 	req->state = pending;
+	req->cancel = repeats ? cancel_wait : NULL;
 	tell_gates(req, pending);
 	send_fetch(req);
 }
@@ -231,11 +241,11 @@ static bool is_in_fetch_session(struct request *req)
 	return !request || request->session_epoch > 0;
 }
 
-void handle_fetch(struct request *req)
+static void begin_fetch(struct request *req, struct fetch_repeats *repeats)
 {
 	int16_t version = req->header.version;
 	bool linked = consumer_is_linked(req);
-	bool is_plain = !linked && version >= api_find(API_FETCH)->modern_since &&
+	bool is_plain = !linked && !repeats && version >= api_find(API_FETCH)->modern_since &&
 	                req->session->listener->isolation == READ_UNCOMMITTED;
 
 	drop_addresses(req);
@@ -247,7 +257,18 @@ void handle_fetch(struct request *req)
 	else if (is_plain)
 		forward_as_is(req, NULL);
 	else
-		open_fetch_op(req, req->decoded);
+		open_fetch_op(req, req->decoded, repeats);
+}
+
+void handle_fetch(struct request *req)
+{
+	struct fetch_repeats *repeats;
+	msec now = clock_now();
+
+	if (fetch_repeats_open(req, &repeats, now))
+		begin_fetch(req, repeats);
+	else if (!req->failed)
+		forward_later(req, now + NAME_POLL, handle_fetch);
 }
 
 void fetch_end(struct session *session)

@@ -1,6 +1,6 @@
 /*
  * Handles Fetch. The broker's answer is passed on uncopied, unless the consumer needs an old
- * format, reads only committed records, or belongs to a link.
+ * format, reads only committed records, belongs to a link, or has a topic with message.id.filter.
  */
 #ifndef PROXY_SESSION_HANDLERS_FETCH_H
 #define PROXY_SESSION_HANDLERS_FETCH_H

@@ -5,6 +5,7 @@
 #include "proxy/config/groups.h"
 #include "proxy/core/produce/validate.h"
 #include "proxy/session/client_stats.h"
+#include "proxy/session/handlers/adoption.h"
 #include "proxy/session/handlers/old_requests.h"
 #include "proxy/session/handlers/txn_backoff.h"
 #include "proxy/session/session.h"
@@ -12,6 +13,8 @@
 /* From here on, an answer can name brokers in its tagged fields, which decoding drops. */
 #define FIRST_WITH_ADDRESSES 10
 #define NAME_POLL ((msec)5)
+#define NOT_ADOPTED "the producer has its own producer ID and is not adopted"
+#define TO_ADOPT "; set producer.adopt = true, and restart the app"
 
 bool produce_is_full(const struct session *session)
 {
@@ -23,6 +26,7 @@ void produce_end(struct session *session)
 {
 	struct producer_source *source = session->produce.source;
 
+	adoption_end(session);
 	if (source && session_proxy(session)->fleet)
 		producer_io_wake(source->producer);
 	if (source)
@@ -74,12 +78,10 @@ static void warn_of_own_producer_id(const struct request *req,
 
 		if (gate)
 			gate_io_note_bypass(
-			    gate,
-			    gate_holds_commits(gate)
-			        ? "the producer has its own producer ID, so its outputs cannot be "
-			          "traced; set enable.idempotence=false"
-			        : "the producer has its own producer ID, so its outputs cannot "
-			          "join a transaction; set enable.idempotence=false");
+			    gate, gate_holds_commits(gate) ? NOT_ADOPTED
+			              ", so its outputs cannot be traced" TO_ADOPT
+			                                   : NOT_ADOPTED
+			              ", so its outputs cannot join a transaction" TO_ADOPT);
 	}
 	free(client_id);
 }
@@ -156,13 +158,18 @@ static void warn_of_unused_ids(struct session *session, const struct produce_req
 		        ? config_topic(session_config(session), tp.topic)
 		        : NULL;
 
-		if (session->produce.warned_of_ids || !rules ||
-		    (!rules->id.kind && !rules->id_header))
+		if (!rules || (!rules->id.kind && !rules->id_header))
 			continue;
+		if (!request->transactional_id.data)
+			counters_degraded(&session->worker->counters, DEGRADED_IDS_BYPASSED,
+			                  clock_now() + DEGRADED_LASTS);
+		if (!session->produce.warned_of_ids)
+			log_warning(
+			    "%s: message IDs are neither checked nor stamped in %s, since %s",
+			    session_format(session).text, tp.topic,
+			    request->transactional_id.data ? "the producer has transactions"
+			                                   : NOT_ADOPTED TO_ADOPT);
 		session->produce.warned_of_ids = true;
-		log_warning("%s: message IDs are neither checked nor stamped in %s, since the "
-		            "producer has its own producer ID; set enable.idempotence=false",
-		            session_format(session).text, tp.topic);
 	}
 }
 
@@ -181,9 +188,8 @@ msec produce_oldest_passthrough(const struct worker *worker, const struct in6_ad
 	return oldest;
 }
 
-static void pass_through(struct request *req, struct produce_request *request)
+static void note_passing(struct request *req, const struct produce_request *request)
 {
-	int16_t version = req->header.version;
 	struct session *session = req->session;
 
 	if (session_config(session)->has_links && !session->internal)
@@ -195,7 +201,14 @@ static void pass_through(struct request *req, struct produce_request *request)
 		         session_format(session).text, SPAN_ARGS(req->header.client_id));
 	session->produce.passes_through = true;
 	client_stats_note_passing_through(session);
-	if (session->internal) {
+}
+
+static void pass_through(struct request *req, struct produce_request *request)
+{
+	int16_t version = req->header.version;
+
+	note_passing(req, request);
+	if (req->session->internal) {
 		txn_backoff_produce(req);
 		return;
 	}
@@ -254,9 +267,32 @@ static bool within_caps(struct request *req, const struct produce_request *reque
 	return !req->failed;
 }
 
-static bool take(struct request *req, struct produce_request *request, msec now)
+/* The request is then both forwarded and a produce op, if it has partitions of both kinds. */
+static bool adopt(struct request *req, struct produce_request *request, struct arena *arena,
+                  msec now)
 {
-	bool passes_through = has_own_producer_id(request);
+	struct divided_request divided;
+
+	if (!adoption_divide(req, request, &divided, arena, now))
+		return req->failed;
+	if (divided.adopted.topics.count == 0) {
+		pass_through(req, request);
+		return true;
+	}
+	if (divided.passed.topics.count > 0) {
+		note_passing(req, &divided.passed);
+		forward_changed(req, req->header.version, &divided.passed, adoption_keep_answer);
+	}
+	if (!req->failed)
+		open_op(req, &divided.adopted, now);
+	return true;
+}
+
+static bool take(struct request *req, struct produce_request *request, struct arena *arena,
+                 msec now)
+{
+	bool has_own_id = has_own_producer_id(request);
+	bool passes_through = has_own_id && !adoption_is_possible(req, request);
 	enum home_route route =
 	    passes_through || home_is_needed(req) ? HOME_IS_HERE : home_route(req, now);
 
@@ -272,6 +308,8 @@ static bool take(struct request *req, struct produce_request *request, msec now)
 	} else if (within_caps(req, request)) {
 		if (!bind_producer(req, now))
 			return req->failed;
+		if (has_own_id)
+			return adopt(req, request, arena, now);
 		open_op(req, request, now);
 	}
 	return true;
@@ -303,7 +341,7 @@ static bool awaits_names(struct request *req, struct produce_request *request, s
 	struct session *session = req->session;
 
 	if (req->header.version <= LAST_PRODUCE_WITH_NAMES || find_names(session, request, arena) ||
-	    has_own_producer_id(request))
+	    (has_own_producer_id(request) && !adoption_needs_names(req, request)))
 		return false;
 	req->first_parked = req->first_parked ? req->first_parked : now;
 	session->rests_until = now + NAME_POLL;
@@ -318,7 +356,8 @@ bool handle_produce(struct request *req, msec now)
 	bool begun = true;
 
 	if (request_read(API_PRODUCE, req->header.version, &in, &arena, &request))
-		begun = !awaits_names(req, &request, &arena, now) && take(req, &request, now);
+		begun =
+		    !awaits_names(req, &request, &arena, now) && take(req, &request, &arena, now);
 	else
 		request_malformed(req, &in);
 	arena_free(&arena);

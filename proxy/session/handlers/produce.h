@@ -9,9 +9,10 @@
 struct worker;
 
 struct produce_state {
-	struct producer_source *source; /* NULL until the first write without a producer ID */
-	struct span client_id;          /* that `source` was opened for; an owned C string */
-	bool passes_through;            /* the client has sent a producer ID of its own */
+	struct producer_source *source;  /* NULL until the first write that does not pass through */
+	struct span client_id;           /* that `source` was opened for; an owned C string */
+	struct producer_lookup *lookups; /* see adoption.h */
+	bool passes_through;             /* some batch with a producer ID of its own has */
 	bool warned_of_ids;
 };
 
