@@ -23,7 +23,8 @@ void counters_free(struct counters *counters)
 
 static uint64_t sum_of(const struct id_counts *ids)
 {
-	return ids->stored + ids->repeats + ids->missing + ids->bad_json + ids->evicted;
+	return ids->stored + ids->repeats + ids->missing + ids->bad_json + ids->evicted +
+	       ids->read + ids->hidden;
 }
 
 void counters_add(struct counters *total, const struct counters *more)

@@ -196,6 +196,41 @@ class Workloads:
                 cases[f"{count:,} IDs"] = partial(load, route)
             yield self._scaling(cases)
 
+    def scopes(self) -> Findings:
+        """Each scope has its own topic, so that only one proxy reads what is written."""
+        stand, records = self._stand, 500_000
+        with ExitStack() as stack:
+            cases = {}
+            for scope in ("instance", "cluster"):
+                topic = stack.enter_context(stand.topic())
+                config = _by_key(topic, records * (self._rounds + 2), scope)
+                route = stack.enter_context(stand.oncegate(config))
+                cases[scope] = partial(Bulk(stand, topic, records, 100, mode="keyed"), route)
+            results = self._interleave(cases)
+        ours, theirs = results.rates("cluster"), results.rates("instance")
+        yield Finding("Scope cluster against instance", RATE, ours, theirs, at_least=0.6)
+
+    def filtered(self) -> Findings:
+        """The index is built before the first round, which is not counted."""
+        stand, records = self._stand, 1_000_000
+        with stand.topic(keep=True) as topic:
+            load = Bulk(stand, topic, records, KIB, mode="keyed")
+            load(stand.direct)
+            config = _by_key(topic, 2 * records, "cluster", is_filtered=True)
+            with stand.haproxy() as haproxy, stand.oncegate(config) as oncegate:
+                results = self._compare(replace(load, mode="consume"), [haproxy, oncegate])
+        yield results.cheaper("Filtered fetch without repeats", HAPROXY, 2)
+
+    def rebuild(self) -> Findings:
+        stand, records = self._stand, 10_000_000
+        with stand.topic(keep=True) as topic:
+            Bulk(stand, topic, records, 100, mode="keyed")(stand.direct)
+            for is_filtered in (False, True):
+                config = _by_key(topic, records * (1 + is_filtered), "cluster", is_filtered)
+                rates = [records / _rebuild_seconds(stand, config) for _ in range(self._rounds)]
+                name = "Rebuilding 10 million IDs" + ", with the filter" * is_filtered
+                yield Finding(name, "IDs/s", rates, None, at_least=500_000)
+
     def single(self) -> Findings:
         """Twelve partitions on three brokers."""
         stand, count = self._stand, 12
@@ -276,6 +311,16 @@ class Workloads:
         unpack = partial(CODECS[codec].decompress, packed)
         runs = timeit.repeat(unpack, timer=time.process_time_ns, repeat=50, number=1)
         return statistics.median(runs) / len(batch.records)
+
+
+def _by_key(topic: str, capacity: int, scope: str, is_filtered: bool = False) -> Config:
+    rules = {"message.id": "key", "message.id.scope": scope, "message.id.filter": is_filtered}
+    return {"proxy": {"message.id.capacity": capacity}, f"topic {topic}": rules}
+
+
+def _rebuild_seconds(stand: Stand, config: Config) -> float:
+    with stand.proxy(config) as proxy:
+        return int(proxy.wait_for_log(r"the message IDs of \S+ are read, in (\d+) ms")[1]) / 1000
 
 
 def _excess(series: list[float], base: list[float]) -> list[float]:

@@ -114,6 +114,29 @@ def test_copiers_outlive_kills(lab, cluster, measured, total, schedule, controll
     judge(measured, linked, controls, total)
 
 
+@pytest.mark.parametrize(
+    ("total", "schedule"),
+    [(3000, ["app", "proxy!"]), pytest.param(100_000, FULL_SCHEDULE, marks=pytest.mark.long)],
+    ids=["short", "full"],
+)
+def test_java_on_its_defaults_is_adopted(lab, cluster, measured, total, schedule):
+    """The control has a [group] too, and a listener that adopts no producer."""
+    linked, control = make_pipelines(cluster, ["defaults", "unadopted"])
+    proxy = lab.proxy(config_of([linked, control]), relayed=True, start=False)
+    entrance = proxy.add_entrance(HOSTS[0])
+    proxy.config[f"listener from-{HOSTS[0]}"]["producer.adopt"] = "false"
+    proxy.start()
+    copiers = [
+        lab.copier("java", bootstrap, pipeline, defaults="true")
+        for bootstrap, pipeline in ((proxy.address, linked), (entrance, control))
+    ]
+
+    for fault in schedule:
+        strike(fault, copiers, proxy, total // (len(schedule) + 1))
+
+    judge(measured, [linked], [control], total)
+
+
 @sizes([])
 def test_two_copiers_rebalance_and_one_freezes(lab, cluster, measured, total, schedule, controlled):
     linked = make_pipelines(cluster, LIBRARIES)

@@ -186,17 +186,6 @@ def test_each_source_of_ids(lab, cluster, source, record_with):
     }
 
 
-@pytest.mark.long
-def test_a_producer_with_its_own_producer_id_is_neither_checked_nor_stamped(lab, cluster):
-    proxy, topic = lab.proxy(by_key(message_id_stamp="stamp")), cluster.create_topic()
-    workload = Workload(count=10, keys=1, settings={"enable.idempotence": "true"})
-
-    lab.producer("librdkafka", proxy.address, workload, topic=topic).finish()
-
-    assert [record.headers for record in lab.log(topic).records] == [()] * 10
-    assert f"message IDs are neither checked nor stamped in {topic}" in proxy.log
-
-
 def test_principals_do_not_share_ids(secured):
     listeners = listener_sections(alice=overrides(secured.login("alice")))
     proxy = secured.gate(config=listeners | by_key())
@@ -396,9 +385,9 @@ def test_an_index_that_is_in_use_or_newer_is_refused_and_kept(lab, indexed):
     sound = index.read_bytes()
     assert index.stat().st_mode & 0o777 == 0o600
 
-    newer = sound[:FORMAT_AT] + struct.pack(">ii", 2, ~2) + sound[FORMAT_AT + 8 :]
+    newer = sound[:FORMAT_AT] + struct.pack(">ii", 3, ~3) + sound[FORMAT_AT + 8 :]
     index.write_bytes(newer)
-    assert "has a newer format than 1" in proxy.refusal()
+    assert "has a newer format than 2" in proxy.refusal()
     assert index.read_bytes() == newer
 
     index.write_bytes(sound)
@@ -423,6 +412,31 @@ def test_a_damaged_index_starts_anew(indexed, damage):
     assert [written_again(proxy, sender) for _ in range(2)] == [500, 0]
 
 
+def as_format_1(image):
+    """Format 1 has 21 slots in a bucket where format 2 has 15, and no offsets."""
+    older = bytearray(image[:4096])
+    struct.pack_into(">ii", older, FORMAT_AT, 1, ~1)
+    for start in range(4096, len(image), 512):
+        for at, size in ((0, 8), (120, 8), (360, 4), (420, 4)):
+            older += bytes(6 * size) + image[start + at : start + at + 15 * size]
+        older += bytes(8)
+    return bytes(older)
+
+
+def test_an_index_of_format_1_is_migrated_whole(indexed):
+    proxy, sender = indexed
+    index = proxy.state_dir / "ids"
+    index.write_bytes(as_format_1(index.read_bytes()))
+
+    proxy.start()
+
+    assert "is migrated to format 2; 0 IDs did not fit" in proxy.current_log
+    assert written_again(proxy, sender) == 0
+    proxy.restart()
+    assert "migrated" not in proxy.current_log
+    assert written_again(proxy, sender) == 0
+
+
 def test_a_resized_index_keeps_what_fits(indexed):
     proxy, sender = indexed
 
@@ -432,7 +446,7 @@ def test_a_resized_index_keeps_what_fits(indexed):
         return int(proxy.wait_for_log(r"(\d+) IDs did not fit")[1])
 
     assert resize(100_000) == 0
-    assert 42 < (proxy.state_dir / "ids").stat().st_size / 100_000 < 44
+    assert 63 < (proxy.state_dir / "ids").stat().st_size / 100_000 < 65
     assert written_again(proxy, sender) == 0
 
     write(proxy, sender, *keyed(*range(500, 5000)))

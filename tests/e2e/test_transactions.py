@@ -12,6 +12,7 @@ import confluent_kafka
 import pytest
 
 from rig import api, old_api
+from rig.admin import reload
 from rig.api import Error
 from rig.clients import ALL_CODECS
 from rig.pipeline import Outcome, Outputs, Pipeline
@@ -249,11 +250,13 @@ def test_a_member_gets_no_fetch_session(lab, cluster, pipeline):
 
 @pytest.mark.parametrize(
     ("settings", "cure"),
-    [({"enable.idempotence": True}, "set enable.idempotence=false"), ({"acks": 0}, "use acks=1")],
+    [({"enable.idempotence": True}, "set producer.adopt = true"), ({"acks": 0}, "use acks=1")],
     ids=["own-producer-id", "acks-0"],
 )
 def test_outputs_that_cannot_join_get_at_least_once(lab, pipeline, settings, cure):
     proxy, app = start(lab, pipeline)
+    proxy.config[LISTENER]["producer.adopt"] = "false"
+    reload(proxy)
     route = {"bootstrap.servers": str(proxy.address), "client.id": pipeline.output}
     producer = confluent_kafka.Producer(route | settings)
     producer.list_topics(pipeline.output, PATIENCE)

@@ -121,7 +121,7 @@ Test(ids, a_full_table_evicts_the_oldest_and_counts_it)
 		snprintf(words, sizeof(words), "%d=", i);
 		write_and_reply(words);
 	}
-	cr_assert_eq(fixture.id_index.counts.evicted, 400 - 8 * 21);
+	cr_assert_eq(fixture.id_index.counts.evicted, 400 - 8 * 15);
 	write_and_reply("399= 350= 0=");
 	cr_assert_str_eq(fixture.last.words.text, "0=");
 }
@@ -150,15 +150,33 @@ Test(ids, a_newer_format_is_told_from_damage)
 	cr_assert_eq(id_table_open(&table, fixture.ids, sizeof(fixture.ids)), ID_IMAGE_TOO_NEW);
 }
 
-/* The file was written with "a=1 b=1". Every later release must read it so. */
-Test(ids, format_1_opens_whole)
+/* Each file was written with "a=1 b=1". Every later release must read it so. */
+static void assert_opens_whole(void)
 {
-	kill_process();
-	load_fixture(FIXTURES "/ids-format-1", fixture.ids, sizeof(fixture.ids));
 	start_process(THIS_BOOT);
 	write_and_reply("a=1 b=2 c=1");
 	assert_log("c=1");
 	cr_assert_eq(fixture.id_index.counts.differing, 1);
+}
+
+Test(ids, format_1_is_migrated_whole)
+{
+	_Alignas(uint64_t) static uint8_t image[sizeof(fixture.ids)];
+	struct id_table old, migrated;
+
+	kill_process();
+	load_fixture(FIXTURES "/ids-format-1", image, sizeof(image));
+	cr_assert_eq(id_table_open(&old, image, sizeof(image)), ID_IMAGE_FORMAT_1);
+	id_table_create(&migrated, memset(fixture.ids, 0, sizeof(image)), sizeof(image), old.seed);
+	cr_assert_eq(id_table_migrate(&migrated, &old, fixture.now), 0);
+	assert_opens_whole();
+}
+
+Test(ids, format_2_opens_whole)
+{
+	kill_process();
+	load_fixture(FIXTURES "/ids-format-2", fixture.ids, sizeof(fixture.ids));
+	assert_opens_whole();
 }
 
 Test(ids, an_added_id_header_is_a_uuid_of_version_7_in_every_format)

@@ -198,6 +198,12 @@ def set_topic_config(address: Address, topic: str, name: str, value: object) -> 
 def fetch(
     connection: Connection, topic: str, partition: int, offset: int, *, wait_ms: int = 100
 ) -> list[Batch]:
+    return list(decode_batches(fetch_bytes(connection, topic, partition, offset, wait_ms=wait_ms)))
+
+
+def fetch_bytes(
+    connection: Connection, topic: str, partition: int, offset: int, *, wait_ms: int = 100
+) -> bytes:
     request = Writer().int32(-1).int32(wait_ms)  # as a consumer
     request.int32(1).int32(_FETCH_BYTES).int8(0)  # least and most bytes, read_uncommitted
     request.int32(0).int32(-1)  # no fetch session
@@ -208,7 +214,7 @@ def fetch(
     check(skip_to_partition(answer).int16())
     answer.raw(24)  # high watermark, last stable offset, log start offset
     answer.array(lambda: answer.raw(16))  # aborted transactions
-    return list(decode_batches(answer.blob() or b""))
+    return answer.blob() or b""
 
 
 def end_offset(

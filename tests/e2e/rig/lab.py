@@ -114,9 +114,13 @@ class Lab:
         return copier
 
     def transformer(
-        self, bootstrap: str | Address, pipeline: Pipeline, habits: Habits
+        self,
+        bootstrap: str | Address,
+        pipeline: Pipeline,
+        habits: Habits,
+        library: str = "librdkafka",
     ) -> Transformer:
-        transformer = Transformer(bootstrap, pipeline, habits, self.folder)
+        transformer = Transformer(bootstrap, pipeline, habits, library, self.folder)
         self._started.callback(transformer.kill)
         return transformer
 

@@ -3,6 +3,7 @@
 Workers copy each record from the buffer to the output topic. The driver prints "took" for each
 record that it has polled, "began" when a worker gets it, "finished" when it is written or filtered,
 and "committed" for each commit that was accepted. A line of input wakes the worker that hangs.
+Java's driver has only the habits `buffer`, `work_ms` and `commit_ms`.
 """
 
 import contextlib
@@ -10,6 +11,7 @@ from collections import Counter
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
+from rig.artifacts import java_program
 from rig.clients import python_driver
 from rig.copier import SESSION_TIMEOUT_MS
 from rig.driver import Driver
@@ -33,11 +35,19 @@ class Habits:
 
 
 class Transformer(Driver):
-    def __init__(self, bootstrap: str | Address, pipeline: Pipeline, habits: Habits, folder: Path):
+    def __init__(
+        self,
+        bootstrap: str | Address,
+        pipeline: Pipeline,
+        habits: Habits,
+        library: str,
+        folder: Path,
+    ):
+        self.library = library
         self.pipeline = pipeline
         self.habits = habits
         self.bootstrap = bootstrap
-        self._log_path = folder / f"{pipeline.group}-transformer.log"
+        self._log_path = folder / f"{pipeline.group}-{library}-transformer.log"
         self._start()
 
     @property
@@ -94,7 +104,8 @@ class Transformer(Driver):
             "protocol": "",
             "settings": {name: value for name, value in settings.items() if value},
         }
-        program = python_driver("librdkafka", "transform")
+        is_java = self.library == "java"
+        program = java_program("Transform") if is_java else python_driver(self.library, "transform")
         super().__init__(program, options | habits, self._log_path)
 
     def _take(self, words: list[str]) -> None:

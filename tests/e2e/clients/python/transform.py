@@ -29,6 +29,7 @@ class App:
                 "bootstrap.servers": options.bootstrap,
                 "client.id": options.output,
                 "linger.ms": 50,
+                "partitioner": "murmur2_random",  # as in Java
                 "reconnect.backoff.max.ms": 500,
             }
         )

@@ -49,9 +49,11 @@ public class Copy {
         var settings = new Properties();
         settings.put("bootstrap.servers", options.get("bootstrap"));
         settings.put("client.id", options.get("output"));
-        settings.put("enable.idempotence", "false");
-        settings.put("acks", "all");
-        settings.put("retries", Integer.MAX_VALUE);
+        if (options.get("defaults") == null) {
+            settings.put("enable.idempotence", "false");
+            settings.put("acks", "all");
+            settings.put("retries", Integer.MAX_VALUE);
+        }
         var bytes = new ByteArraySerializer();
         return new KafkaProducer<>(settings, bytes, bytes);
     }
