@@ -71,9 +71,12 @@ def test_a_reader_gets_each_output_once(lab, cluster, measured, deployment, tota
     pipelines = [Pipeline(cluster, name, partitions=4, keyed=True) for name in names]
     protected, per_instance, plain = pipelines
     proxies = deployment(lab, recipe(protected, "cluster") | recipe(per_instance, "instance"))
-    habits = Habits(buffer=200, work_ms=2)
+    # A kill loses more the sooner it follows a commit, and repeats more the later.
+    habits = {
+        each: Habits(buffer=200, commit_ms=200 if each is plain else 2000) for each in pipelines
+    }
     replicas = [
-        [lab.transformer(entrance, each, habits, library) for each in pipelines]
+        [lab.transformer(entrance, each, habits[each], library) for each in pipelines]
         for library, entrance in zip(LIBRARIES, proxies.entrances, strict=True)
     ]
 
