@@ -67,8 +67,9 @@ bool fleet_config_finish(struct config *config, struct reason *why)
 static bool must_agree(const struct option_row *row)
 {
 	static const char *const keys[] = {
-	    "retry.window",    "routing",           "retry.match",      "dedup",         "acks",
-	    "isolation.level", "security.protocol", "sasl.passthrough", "proxy.protocol"};
+	    "retry.window",   "routing",         "retry.match",       "dedup",
+	    "acks",           "isolation.level", "security.protocol", "sasl.passthrough",
+	    "proxy.protocol", "producer.adopt"};
 	bool is_listed = row->section == SECTION_TOPIC || row->section == SECTION_GROUP;
 
 	for (size_t i = 0; i < COUNT_OF(keys); i++)
