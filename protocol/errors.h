@@ -59,6 +59,7 @@
 	X(INVALID_RECORD, 87)                                                                      \
 	X(UNSTABLE_OFFSET_COMMIT, 88)                                                              \
 	X(UNKNOWN_TOPIC_ID, 100)                                                                   \
+	X(FENCED_MEMBER_EPOCH, 110)                                                                \
 	X(STALE_MEMBER_EPOCH, 113)
 
 enum {

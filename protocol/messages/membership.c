@@ -146,3 +146,16 @@ const struct schema consumer_heartbeat_response_schema = SCHEMA(
 	{KEPT(assignment, assignment_layout)});
 #undef STRUCT
 /* clang-format on */
+
+bool consumer_assignment_read(struct span encoded, struct arena *arena, owned_topic_list *topics)
+{
+	static const struct field list = {
+	    .name = "topics", .type = FIELD_ARRAY, .element = &owned_topic_schema};
+	static const struct schema schema = {.size = sizeof(*topics), .fields = &list, .count = 1};
+	struct cursor in = cursor_over(encoded);
+
+	*topics = (owned_topic_list){.count = -1};
+	if (encoded.len > 0 && cursor_int8(&in) >= 0)
+		schema_read(&schema, (struct dialect){.flexible = true}, &in, arena, topics);
+	return !in.error;
+}

@@ -1,4 +1,4 @@
-/* The classic group protocol, and enough of the new one to refuse it. */
+/* The classic group protocol, and the consumer protocol of KIP-848. */
 #ifndef PROTOCOL_MESSAGES_MEMBERSHIP_H
 #define PROTOCOL_MESSAGES_MEMBERSHIP_H
 
@@ -102,6 +102,12 @@ struct owned_topic {
 	ARRAY_OF(int32_t) partitions;
 };
 
+typedef ARRAY_OF(struct owned_topic) owned_topic_list;
+
+/* In a request, these stand in place of a member's epoch. A static member leaves with -2. */
+#define EPOCH_TO_JOIN 0
+#define EPOCH_TO_LEAVE (-1)
+
 struct consumer_heartbeat_request {
 	struct span group;
 	struct span member;
@@ -112,7 +118,7 @@ struct consumer_heartbeat_request {
 	ARRAY_OF(struct span) topics;
 	struct span pattern;
 	struct span assignor;
-	ARRAY_OF(struct owned_topic) owned;
+	owned_topic_list owned; /* null if it has not changed */
 };
 
 struct consumer_heartbeat_response {
@@ -124,6 +130,10 @@ struct consumer_heartbeat_response {
 	int32_t interval_ms;
 	struct span assignment;
 };
+
+/* Decodes a response's assignment. If that is null, and so has not changed, the count is -1. */
+MUST_CHECK bool consumer_assignment_read(struct span encoded, struct arena *arena,
+                                         owned_topic_list *topics);
 
 extern const struct schema join_group_request_schema, join_group_response_schema;
 extern const struct schema sync_group_request_schema, sync_group_response_schema;

@@ -13,6 +13,8 @@
 /* The first OffsetFetch with require_stable, and the first OffsetCommit without a timestamp. */
 #define OFFSET_FETCH_VERSION 7
 #define OFFSET_COMMIT_VERSION 2
+/* The first that the coordinator takes from a member with group.protocol=consumer. */
+#define EPOCH_COMMIT_VERSION 9
 #define MEMBERSHIP_VERSION 1
 #define NO_OUTPUTS "the app commits, and no write from its address has matched"
 
@@ -286,8 +288,10 @@ static void on_coordinator_request_done(void *owner, void *response, const char 
 	gate_take_response(&gate_io->gate, response, clock_now());
 }
 
-static int16_t version_of(int16_t key)
+static int16_t version_of(const struct gate *gate, int16_t key)
 {
+	if (key == API_OFFSET_COMMIT && gate->membership.has_epochs)
+		return EPOCH_COMMIT_VERSION;
 	if (key == API_OFFSET_FETCH)
 		return OFFSET_FETCH_VERSION;
 	return key == API_OFFSET_COMMIT ? OFFSET_COMMIT_VERSION : MEMBERSHIP_VERSION;
@@ -296,8 +300,9 @@ static int16_t version_of(int16_t key)
 static void send_request(void *self, int16_t key, const void *request)
 {
 	struct gate_io *gate_io = self;
-	struct request_header header = {
-	    .key = key, .version = version_of(key), .client_id = span_of(OWN_CLIENT_ID)};
+	struct request_header header = {.key = key,
+	                                .version = version_of(&gate_io->gate, key),
+	                                .client_id = span_of(OWN_CLIENT_ID)};
 
 	gate_io->coordinator_request = coordinator_request_start(
 	    gate_io->gates->upstream, span_of(gate_io->gate.config->section.name), &header, request,

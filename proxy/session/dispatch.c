@@ -4,6 +4,7 @@
 #include "proxy/session/correlation.h"
 #include "proxy/session/forward.h"
 #include "proxy/session/handlers/api_versions.h"
+#include "proxy/session/handlers/consumer_heartbeat.h"
 #include "proxy/session/handlers/fetch.h"
 #include "proxy/session/handlers/group.h"
 #include "proxy/session/handlers/list_offsets.h"

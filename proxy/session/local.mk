@@ -5,6 +5,7 @@ proxy_libproxy_a_SOURCES += \
 	proxy/session/dispatch.c proxy/session/dispatch.h \
 	proxy/session/forward.c proxy/session/forward.h \
 	proxy/session/handlers/api_versions.c proxy/session/handlers/api_versions.h \
+	proxy/session/handlers/consumer_heartbeat.c proxy/session/handlers/consumer_heartbeat.h \
 	proxy/session/handlers/fetch.c proxy/session/handlers/fetch.h \
 	proxy/session/handlers/group.c proxy/session/handlers/group.h \
 	proxy/session/handlers/list_offsets.c proxy/session/handlers/list_offsets.h \

@@ -298,7 +298,7 @@ def test_members_behind_one_link_get_at_least_once(lab, cluster):
     assert proxy.log.count("degraded to at-least-once: several members") == 1
 
 
-def test_the_new_group_protocol_is_refused(lab, cluster):
+def test_the_new_group_protocol_is_refused_under_transactions(lab, cluster):
     pipeline = Pipeline(cluster, "new-protocol")
     pipeline.feed(10)
     proxy = lab.proxy(pipeline.config())

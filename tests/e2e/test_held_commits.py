@@ -1,9 +1,7 @@
 """commit = delay and commit = trace, one exact history at a time."""
 
-import contextlib
 import time
 
-import confluent_kafka
 import pytest
 
 from rig import api, old_api
@@ -13,7 +11,7 @@ from rig.clients import ALL_CLIENTS
 from rig.pipeline import Pipeline
 from rig.records import Batch
 from rig.relay import Fault
-from rig.wait import PATIENCE, wait_for
+from rig.wait import wait_for
 from rig.wire import Api, Connection
 
 COUNT = 10
@@ -267,23 +265,19 @@ def test_an_app_whose_writes_match_nothing_gets_a_warning(lab, cluster, pipeline
     assert "no write" not in last_event(control)
 
 
-@pytest.mark.parametrize("mode", ["delay", pytest.param("trace", marks=pytest.mark.long)])
-def test_what_cannot_be_held_is_refused(lab, cluster, pipeline, mode):
+@pytest.mark.parametrize(("mode", "client_id"), [("delay", "adminclient-1"), ("trace", "app")])
+def test_what_cannot_be_held_is_refused(lab, cluster, pipeline, mode, client_id):
     proxy, app = start(lab, pipeline, mode, BRIEF)
     app.position = COUNT
     assert app.commit(metadata="." * 4097) == Error.OFFSET_METADATA_TOO_LARGE
     app.leave()
 
     app.id, app.generation = "", -1
-    assert app.commit() == Error.ILLEGAL_GENERATION
-    assert "the app must subscribe" in proxy.log
+    with Connection(api.coordinator(proxy.address, pipeline.group), client_id) as app.coordinator:
+        assert app.commit() == Error.ILLEGAL_GENERATION
 
-    settings = {"group.id": pipeline.group, "group.protocol": "consumer"}
-    consumer = confluent_kafka.Consumer({"bootstrap.servers": str(proxy.address), **settings})
-    with contextlib.closing(consumer):
-        consumer.subscribe([pipeline.input])
-        assert consumer.poll(PATIENCE).error()
-    assert "set group.protocol=classic" in proxy.log
+    assert "reset offsets on the brokers directly" in proxy.log
+    assert ("the app must subscribe" in proxy.log) == (mode == "trace")
     assert cluster.committed(pipeline.group, pipeline.input) == -1
 
 

@@ -18,6 +18,7 @@ FOREVER = "1h"
 # Inputs enough to outlast a slow turn of the loop that feeds them.
 RESERVE = 250
 SMALL = Habits()
+BRISK = Habits(work_ms=5)
 FULL = Habits(buffer=1000, work_ms=3, commit_ms=None)
 
 
@@ -78,14 +79,18 @@ def keep_busy_until(what, apps, condition):
 @pytest.mark.parametrize(
     ("habits", "kills", "duration", "names"),
     [
-        pytest.param(replace(SMALL, work_ms=5), 1, "3s", ["-with-ids"], id="short"),
+        pytest.param(BRISK, 1, "3s", ["-with-ids"], id="short"),
+        pytest.param(replace(BRISK, joins="consumer"), 1, "3s", ["-with-ids"], id="kip-848"),
+        pytest.param(replace(BRISK, joins="never"), 1, "3s", ["-with-ids"], id="by-hand"),
         pytest.param(FULL, 10, "10s", ["", "-with-ids"], id="full", marks=pytest.mark.long),
     ],
 )
 def test_a_killed_transformer_loses_nothing(lab, measured, habits, kills, duration, names):
     groups = {"direct": None}
     for suffix in names:
-        groups |= {f"delay{suffix}": delay(duration), f"trace{suffix}": trace()}
+        groups[f"delay{suffix}"] = delay(duration)
+        if habits.joins != "never":
+            groups[f"trace{suffix}"] = trace()
     parallel = replace(habits, workers=8, work_ms=8 * habits.work_ms)
     proxy, apps = start(lab, groups, habits, inputs=3 * habits.buffer, tracing_habits=parallel)
     tracers = [app for name, app in apps.items() if name.startswith("trace")]

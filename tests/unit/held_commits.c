@@ -1,5 +1,7 @@
 #include "proxy/core/group/held_commits.h"
+#include "proxy/core/group/epochs.h"
 #include "proxy/core/group/held_partition.h"
+#include "proxy/core/group/manual.h"
 #include "tests/unit/gate_fixture.h"
 
 #define DELAY (8 * SECOND)
@@ -41,7 +43,8 @@ static void depart(bool leaving)
 {
 	task = (struct task){.done = on_done};
 	verdict = UNDECIDED;
-	held_commits_depart(&gate, &task, member.member, leaving, now);
+	held_commits_depart(&gate, &task, member.member,
+	                    leaving ? DEPARTURE_LEAVE : DEPARTURE_REJOIN, now);
 	released_after(0);
 	pass(0);
 }
@@ -290,4 +293,145 @@ Test(trace, inputs_beyond_the_cap_wait_for_the_delay)
 	cr_assert_lt(trace_partition_frontier(&trace, &traced), 1);
 	trace_partition_cover(&trace, &traced, 100);
 	cr_assert_eq(trace_partition_frontier(&trace, &traced), 100);
+}
+
+/* --- group.protocol=consumer --- */
+
+/* The response gives the member its next epoch, and that many partitions. */
+static void next_epoch(bool has_joined, int32_t partitions)
+{
+	struct assigned_topic topic = {TOPIC, &(int32_t){0}, partitions};
+
+	member.generation++;
+	epochs_take_response(&gate, &member,
+	                     &(struct epoch_response){has_joined, SECOND, {&topic, 1}}, now);
+	pass(0);
+}
+
+static void confirm_revocation(void)
+{
+	cr_assert(epochs_has_revoked(&gate, member.member));
+	task = (struct task){.done = on_done};
+	verdict = UNDECIDED;
+	held_commits_depart(&gate, &task, member.member, DEPARTURE_REVOKE, now);
+	pass(0);
+}
+
+static void start_epochs(void)
+{
+	start_delay();
+	next_epoch(true, 1);
+	learn(10);
+	cr_assert(fetch(10));
+}
+
+TestSuite(epochs, .init = start_epochs, .fini = tear_down);
+
+Test(epochs, a_release_that_crosses_a_new_epoch_is_sent_again)
+{
+	struct commit_result stale = {0, ERR_STALE_MEMBER_EPOCH};
+	struct commit_result_topic topic = {TOPIC, {&stale, 1}};
+
+	commit(20);
+	cr_assert(epochs_heartbeat(&gate, &member, now += DELAY));
+	pass(0);
+	next_epoch(false, 1);
+	gate_take_response(&gate, &(struct offset_commit_response){.topics = {&topic, 1}}, now);
+	released = OFFSET_NONE;
+	cr_assert_eq(released_after(SECOND), 20);
+	cr_assert_null(warning);
+}
+
+Test(epochs, a_commit_that_crosses_a_new_epoch_is_held)
+{
+	next_epoch(false, 1);
+	member.generation--;
+	commit(20);
+	member.generation++;
+	cr_assert_eq(released_at_heartbeat(DELAY), 20);
+}
+
+Test(epochs, a_revocation_waits_for_what_is_due_and_drops_the_rest)
+{
+	commit(20);
+	cr_assert(epochs_heartbeat(&gate, &member, now += DELAY));
+	commit(30);
+	next_epoch(false, 0);
+	confirm_revocation();
+	cr_assert_eq(verdict, UNDECIDED);
+	cr_assert_eq(released_after(0), 20);
+	pass(0);
+	cr_assert_eq(verdict, ERR_NONE);
+	commit(40);
+	cr_assert_eq(released_at_heartbeat(DELAY), 20);
+}
+
+Test(epochs, a_late_commit_does_not_count_for_a_partition_that_has_come_back)
+{
+	next_epoch(false, 0);
+	confirm_revocation();
+	next_epoch(false, 1);
+	learn(10);
+	member.generation--;
+	commit(20);
+	member.generation++;
+	cr_assert_eq(released_at_heartbeat(DELAY), OFFSET_NONE);
+}
+
+/* --- Partitions that are assigned by hand --- */
+
+static void commit_by_hand(int64_t offset)
+{
+	member.generation = NO_GENERATION;
+	commit(offset);
+}
+
+static int64_t released_at_fetch(msec time, int64_t offset)
+{
+	manual_fetching(&gate, member.client_id, TOPIC, &(struct fetch_partition){.offset = offset},
+	                now += time);
+	gate_fetching(&gate, TOPIC, 0, offset, now);
+	pass(0);
+	if (gate.coordinator.key == API_OFFSET_FETCH)
+		learn(10);
+	return released_after(0);
+}
+
+static void start_manual(void)
+{
+	start_delay();
+	gate_left(&gate, member.member, now);
+	commit_by_hand(20);
+	learn(10);
+}
+
+TestSuite(manual, .init = start_manual, .fini = tear_down);
+
+Test(manual, a_fetch_or_a_commit_after_the_delay_releases_a_commit)
+{
+	cr_assert_eq(released_at_fetch(DELAY - 1, 20), OFFSET_NONE);
+	cr_assert_eq(released_after(MINUTE), OFFSET_NONE, "a dead app sends no Fetch");
+	cr_assert_eq(released_at_fetch(0, 20), 20);
+	commit_by_hand(30);
+	now += DELAY;
+	commit_by_hand(40);
+	cr_assert_eq(released_after(0), 30);
+}
+
+Test(manual, a_fetch_from_before_a_held_commit_drops_it)
+{
+	cr_assert_eq(released_at_fetch(DELAY, 10), OFFSET_NONE);
+	cr_assert_eq(released_at_fetch(DELAY, 20), OFFSET_NONE);
+}
+
+Test(manual, after_an_abandoned_write_only_a_process_that_has_rewound_may_commit)
+{
+	open_writes.abandoned_at = now;
+	cr_assert_eq(released_at_fetch(DELAY, 20), OFFSET_NONE);
+	released_at_fetch(0, 20);
+	commit_by_hand(30);
+	cr_assert_eq(verdict, ERR_ILLEGAL_GENERATION);
+	released_at_fetch(0, 10);
+	commit_by_hand(30);
+	cr_assert_eq(released_at_fetch(DELAY, 30), 30);
 }

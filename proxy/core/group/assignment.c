@@ -38,6 +38,7 @@ struct input *assignment_get(struct assignment *assignment, struct span topic, i
 	memory_charge(POOL_TABLES, sizeof(*input));
 	input->tp = tp;
 	input->highest = NO_HIGHEST;
+	input->began = OFFSET_NONE;
 	reset(input);
 	HASH_ADD(hh, assignment->table, tp, topic_partition_size(&tp), input);
 	return input;
@@ -79,7 +80,10 @@ void input_hand_over(struct input *input, const struct member *owner)
 		input->highest = NO_HIGHEST;
 		input->ahead.has_new_owner = true;
 	}
+	if (!owner)
+		input->began = OFFSET_NONE;
 	input->owner = owner;
+	input->is_revoked = false;
 	input->requests = (struct input_requests){.listed = {OFFSET_NONE, OFFSET_NONE}};
 	input->wanted = owner && !input->known;
 }
@@ -287,11 +291,12 @@ void commit_add(struct offset_commit_request *request, const struct member *memb
                 struct arena *arena)
 {
 	struct commit_partition *partition = must(arena_alloc(arena, 1, sizeof(*partition)));
+	bool is_manual = member->kind == MEMBER_MANUAL;
 
 	if (!request->topics.items)
 		must(ARRAY_RESERVE(request->topics, most, arena) ? arena : NULL);
-	request->member = member->id;
-	request->generation = member->generation;
+	request->member = is_manual ? span_of("") : member->id;
+	request->generation = is_manual ? NO_GENERATION : member->generation;
 	*partition = (struct commit_partition){.index = tp->partition,
 	                                       .offset = offset,
 	                                       .leader_epoch = -1,
@@ -324,6 +329,8 @@ static int64_t first_position(const struct input *input)
 	bool has_prefetched = input->owner->has_past && listed[0] >= 0 &&
 	                      listed[0] < input->position && listed[1] != input->position;
 
+	if (input->owner->kind == MEMBER_MANUAL && input->began >= 0)
+		return MIN(input->began, input->position);
 	return has_prefetched ? listed[0] : input->position;
 }
 

@@ -33,15 +33,18 @@ struct input {
 	const struct member *owner; /* may be NULL */
 	bool known, wanted;         /* whether `committed` is known, and is to be fetched */
 	int64_t committed;
-	int64_t highest;    /* committed or proposed by this owner, or NO_HIGHEST */
-	int64_t position;   /* of the last Fetch */
-	int64_t delivered;  /* the end of the last records that the app was given */
-	int64_t proposed;   /* by a commit that is under way */
-	int64_t sought;     /* by the app's commit, and to be committed as a first position */
-	bool rewound;       /* it has been fetched from its committed offset, or from before it */
-	bool is_replayed;   /* the app was given records from before that offset */
-	bool is_initial;    /* that offset is the proxy's own commit of a first position */
-	msec rewound_after; /* it was rewound after the outputs lost at that time */
+	int64_t highest;   /* committed or proposed by this owner, or NO_HIGHEST */
+	int64_t position;  /* of the last Fetch */
+	int64_t delivered; /* the end of the last records that the app was given */
+	int64_t proposed;  /* by a commit that is under way */
+	int64_t sought;    /* by the app's commit, and to be committed as a first position */
+	int64_t began;     /* where an app that assigns it by hand began to read; or OFFSET_NONE */
+	int32_t assigned_in; /* the epoch in which its owner got it */
+	bool is_revoked;     /* its owner has been told to give it up, and has not confirmed yet */
+	bool rewound;        /* it has been fetched from its committed offset, or from before it */
+	bool is_replayed;    /* the app was given records from before that offset */
+	bool is_initial;     /* that offset is the proxy's own commit of a first position */
+	msec rewound_after;  /* it was rewound after the outputs lost at that time */
 	struct {
 		int64_t offset;
 		int32_t generation;

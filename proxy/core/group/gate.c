@@ -8,9 +8,6 @@
 #include "proxy/core/group/gate_internal.h"
 #include "proxy/core/group/seeks.h"
 
-/* Kafka's default. It applies to a member that joined before the proxy started. */
-#define USUAL_SESSION_TIMEOUT (45 * SECOND)
-
 void gate_init(struct gate *gate, const struct group_config *config, msec answer_timeout,
                const struct gate_ops *ops, void *self)
 {

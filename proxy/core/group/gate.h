@@ -58,6 +58,12 @@ enum fallback {
 	FALLBACK_SEEK,
 };
 
+enum departure {
+	DEPARTURE_REJOIN,
+	DEPARTURE_LEAVE,
+	DEPARTURE_REVOKE, /* the member stays, and gives up only its revoked partitions */
+};
+
 /*
  * Outputs, a commit, or a member's departure (see held_commits.h). The caller keeps the task until
  * it is done or cancelled.
@@ -68,8 +74,9 @@ struct task {
 	msec arrived;
 	int64_t records;    /* how many outputs it has */
 	int64_t connection; /* that the commit came on */
-	struct span member; /* who departs */
-	bool leaving, is_output;
+	struct span member; /* who commits or departs */
+	enum departure departure;
+	bool is_output;
 	bool is_late;        /* the outputs came when all that was delivered was committed */
 	bool overlaps;       /* the commit came while outputs were unanswered */
 	bool awaits_outputs; /* or while some had arrived that may yet be absorbed */
@@ -100,6 +107,7 @@ struct gate_membership {
 	int joining;           /* JoinGroup and SyncGroup requests without a response */
 	bool consumer_missing; /* the log has said that the link is broken */
 	bool reported_shared;  /* the log has said that several members share the link */
+	bool has_epochs;       /* a member has had group.protocol=consumer */
 	bool has_fetched;      /* a Fetch has come since a member last missed its SyncGroup */
 	bool all_left;         /* the last member has left, and none has been heard since */
 	bool told_to_rejoin;   /* by a heartbeat's answer, and no JoinGroup has come since */

@@ -4,6 +4,8 @@
 
 #include "proxy/core/group/gate.h"
 
+/* Kafka's default. It applies to a member whose JoinGroup the gate has not seen. */
+#define USUAL_SESSION_TIMEOUT (45 * SECOND)
 #define MISSED_SYNC "a member is in a generation that this proxy did not see begin"
 
 /*
@@ -50,6 +52,8 @@ void gate_finish(struct gate *gate, struct task *task, int16_t error);
 
 /* --- membership.c --- */
 
+/* Finds or adds the member, which is alive. */
+struct member *gate_note_member(struct gate *gate, const struct member_ref *ref, msec now);
 /* Takes note of a member and its generation. Returns NULL if the member has to rejoin. */
 struct member *gate_hear(struct gate *gate, const struct member_ref *ref, msec now);
 /* Whether the member is in the generation of the last SyncGroup. */

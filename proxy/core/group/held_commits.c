@@ -5,6 +5,7 @@
 
 #include "protocol/errors.h"
 #include "proxy/core/fetch/record_filter.h"
+#include "proxy/core/group/epochs.h"
 #include "proxy/core/group/fallback.h"
 #include "proxy/core/group/gate_internal.h"
 #include "proxy/core/group/held_partition.h"
@@ -168,15 +169,16 @@ static bool needs_rewind(const struct held_commits *held_commits, struct input *
 	return held_commits->rewind_after > (input ? input->rewound_after : 0);
 }
 
-static int16_t hold_offset(struct gate *gate, const struct member *member, struct span topic,
-                           const struct commit_partition *partition, msec now)
+static int16_t hold_offset(struct gate *gate, const struct member *member, int32_t generation,
+                           struct span topic, const struct commit_partition *partition, msec now)
 {
 	struct input *input = assignment_find(&gate->assignment, topic, partition->index);
 
 	if (partition->metadata.len > COMMIT_METADATA_MAX)
 		return ERR_OFFSET_METADATA_TOO_LARGE;
 	/* A member that is on its way out must not displace the one that has taken over. */
-	if (partition->offset < 0 || (input && input->owner && input->owner != member))
+	if (partition->offset < 0 || (input && input->owner && input->owner != member) ||
+	    epochs_is_stray(member, input, generation))
 		return ERR_NONE;
 	if (needs_rewind(gate->held_commits, input)) {
 		/* An app that commits by hand would not repeat a commit that was dropped. */
@@ -195,12 +197,27 @@ static int16_t hold_offset(struct gate *gate, const struct member *member, struc
 		return ERR_UNKNOWN_TOPIC_OR_PARTITION;
 	restart_trace_below(gate->held_commits, held, partition->offset, now);
 	held_partition_hold(held, partition->offset, partition->metadata, gate->config->delay, now);
+	if (member->kind == MEMBER_MANUAL && input)
+		held_commits_make_due(gate, input, now);
 	return ERR_NONE;
 }
 
-static int16_t hold(struct gate *gate, const struct offset_commit_request *commit, msec now)
+static void refuse(struct gate *gate, const struct member *member,
+                   const struct offset_commit_request *commit, msec now)
 {
-	const struct member *member = members_find(&gate->members, commit->member);
+	if (member->kind == MEMBER_MANUAL)
+		gate->ops->report(
+		    gate->self, LOG_WARNING, "its commits are refused until it restarts",
+		    "a write was abandoned, and an app that assigns partitions by hand "
+		    "cannot be made to read its input again");
+	fallback_note_refusal(gate, commit, now);
+	gate_close(gate, "a partition has not been rewound");
+}
+
+static int16_t hold(struct gate *gate, const struct task *task, msec now)
+{
+	const struct offset_commit_request *commit = task->commit;
+	const struct member *member = members_find(&gate->members, task->member);
 
 	if (!member || member->generation == NO_GENERATION)
 		return ERR_ILLEGAL_GENERATION;
@@ -208,12 +225,11 @@ static int16_t hold(struct gate *gate, const struct offset_commit_request *commi
 		gate->held_commits->rewind_after = 0;
 	EACH(topic, commit->topics) {
 		EACH(partition, topic->partitions) {
-			int16_t error = hold_offset(gate, member, topic->name, partition, now);
+			int16_t error = hold_offset(gate, member, commit->generation, topic->name,
+			                            partition, now);
 
-			if (error == ERR_ILLEGAL_GENERATION) {
-				fallback_note_refusal(gate, commit, now);
-				gate_close(gate, "a partition has not been rewound");
-			}
+			if (error == ERR_ILLEGAL_GENERATION)
+				refuse(gate, member, commit, now);
 			if (error)
 				return error;
 		}
@@ -221,12 +237,26 @@ static int16_t hold(struct gate *gate, const struct offset_commit_request *commi
 	return ERR_NONE;
 }
 
+static void make_due(const struct gate *gate, struct held_partition *held, msec now)
+{
+	held_partition_make_due(held, now - gate->config->delay, now);
+}
+
 void held_commits_heartbeat(struct gate *gate, const struct member *member, msec now)
 {
 	EACH_HELD(held, gate->held_commits) {
 		if (held->member == member)
-			held_partition_make_due(held, now - gate->config->delay, now);
+			make_due(gate, held, now);
 	}
+}
+
+void held_commits_make_due(struct gate *gate, const struct input *input, msec now)
+{
+	struct held_partition *held =
+	    held_partition_find(gate->held_commits, span_of(input->tp.topic), input->tp.partition);
+
+	if (held && held->member == input->owner)
+		make_due(gate, held, now);
 }
 
 /* --- The trace --- */
@@ -381,7 +411,7 @@ bool held_commits_release(struct gate *gate, struct offset_commit_request *reque
 static bool is_transient(int16_t error)
 {
 	return error == ERR_REBALANCE_IN_PROGRESS || error == ERR_REQUEST_TIMED_OUT ||
-	       error == ERR_COORDINATOR_NOT_AVAILABLE;
+	       error == ERR_COORDINATOR_NOT_AVAILABLE || error == ERR_STALE_MEMBER_EPOCH;
 }
 
 static void note_committed(struct gate *gate, const struct held_partition *held)
@@ -413,22 +443,23 @@ int16_t held_commits_released(struct gate *gate, const struct offset_commit_resp
 
 /* --- Departures and steps --- */
 
-void held_commits_depart(struct gate *gate, struct task *task, struct span member, bool leaving,
-                         msec now)
+void held_commits_depart(struct gate *gate, struct task *task, struct span member,
+                         enum departure departure, msec now)
 {
 	const struct member *departing = members_find(&gate->members, member);
 
 	task->member = member;
-	task->leaving = leaving;
+	task->departure = departure;
 	task->arrived = now;
 	gate_enqueue(gate, task);
 	EACH_HELD(held, gate->held_commits) {
-		if (held->member == departing && leaving && gate->config->on_leave)
+		if (held->member == departing && departure == DEPARTURE_LEAVE &&
+		    gate->config->on_leave)
 			held_partition_make_all_due(held, now);
 	}
 }
 
-static void warn_if_nothing_released(struct gate *gate, const struct member *member)
+void held_commits_warn_of_standstill(struct gate *gate, const struct member *member)
 {
 	bool drops = false, released = false;
 
@@ -436,26 +467,44 @@ static void warn_if_nothing_released(struct gate *gate, const struct member *mem
 		drops |= held->member == member && held->offsets;
 		released |= held->member == member && held->released >= 0;
 	}
-	if (drops && !released)
+	if (drops && !released && member->kind == MEMBER_MANUAL)
+		gate->ops->report(
+		    gate->self, LOG_WARNING, "its offsets stand still",
+		    "a client that assigns partitions by hand stopped before commit.delay "
+		    "had released any of its commits; reset offsets on the brokers directly");
+	else if (drops && !released)
 		gate->ops->report(
 		    gate->self, LOG_WARNING, "its offsets stand still",
 		    "a member left before commit.delay had released any of its commits; for a "
 		    "short job, use commit = trace or commit.on.leave = true");
 }
 
+static bool is_given_up(const struct gate *gate, const struct task *task,
+                        const struct held_partition *held)
+{
+	const struct input *input =
+	    assignment_find(&gate->assignment, span_of(held->tp.topic), held->tp.partition);
+
+	return task->departure != DEPARTURE_REVOKE || (input && input->is_revoked);
+}
+
 static bool may_depart(struct gate *gate, const struct task *task, msec now)
 {
 	const struct member *member = members_find(&gate->members, task->member);
+	bool leaving = task->departure == DEPARTURE_LEAVE;
 
 	EACH_HELD(held, gate->held_commits) {
-		if (held->member == member &&
-		    (held_partition_can_release(held) || (held->due && task->leaving)) &&
+		if (held->member == member && is_given_up(gate, task, held) &&
+		    (held_partition_can_release(held) || (held->due && leaving)) &&
 		    now < task->arrived + DEPARTURE_WAIT)
 			return false;
 	}
-	if (task->leaving)
-		warn_if_nothing_released(gate, member);
-	held_commits_forget(gate, member, !task->leaving, now);
+	if (leaving)
+		held_commits_warn_of_standstill(gate, member);
+	if (task->departure == DEPARTURE_REVOKE)
+		epochs_end_revocation(gate, member, now);
+	else
+		held_commits_forget(gate, member, !leaving, now);
 	return true;
 }
 
@@ -485,7 +534,7 @@ msec held_commits_step(struct gate *gate, msec now)
 
 	DL_FOREACH_SAFE(gate->tasks, task, next) {
 		if (task->commit)
-			gate_finish(gate, task, hold(gate, task->commit, now));
+			gate_finish(gate, task, hold(gate, task, now));
 	}
 	if (awaits_writes(held_commits))
 		check_writes(gate, now);

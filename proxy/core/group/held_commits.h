@@ -5,7 +5,8 @@
  *   held --a Heartbeat, commit.delay later--> due --the writes sent by then are stored--> released
  *     +------------------- with trace: as far as the inputs have their outputs ------------->+
  *
- * What is held dies with the member's generation, so that its records come again.
+ * What is held dies with the member's generation, so that its records come again. epochs.h and
+ * manual.h describe the members that have no generations.
  */
 #ifndef PROXY_CORE_GROUP_HELD_COMMITS_H
 #define PROXY_CORE_GROUP_HELD_COMMITS_H
@@ -17,11 +18,11 @@
 #define COMMIT_METADATA_MAX 4096
 
 /*
- * The member is about to leave or rejoin, after which it cannot commit. `task` is done once every
- * commit that may be released has been.
+ * The member is about to give up partitions, after which it cannot commit for them. `task` is done
+ * once every commit that may be released has been.
  */
-void held_commits_depart(struct gate *gate, struct task *task, struct span member, bool leaving,
-                         msec now);
+void held_commits_depart(struct gate *gate, struct task *task, struct span member,
+                         enum departure departure, msec now);
 /*
  * These two feed the trace. A Fetch response without records counts too: it shows the app's
  * position.
@@ -41,6 +42,10 @@ void held_commits_free(struct held_commits *held_commits);
 /* From now on a commit moves only partitions that have been read from their committed offsets. */
 void held_commits_require_rewind(struct held_commits *held_commits, msec now);
 void held_commits_heartbeat(struct gate *gate, const struct member *member, msec now);
+/* The same sign of life, for one input. */
+void held_commits_make_due(struct gate *gate, const struct input *input, msec now);
+/* Warns if the member has commits held, and none has ever been released. */
+void held_commits_warn_of_standstill(struct gate *gate, const struct member *member);
 /*
  * Drops the member's held commits. `lives_on` says that the app may still be working on its
  * records.

@@ -1,6 +1,7 @@
 /* The mode for commit = delay and commit = trace, and for a link that has given up transactions. */
 #include <assert.h>
 
+#include "proxy/core/group/epochs.h"
 #include "proxy/core/group/gate_internal.h"
 #include "proxy/core/group/held_commits.h"
 
@@ -31,6 +32,7 @@ static void member_heard(struct gate *gate, struct member *member, int32_t gener
 		gate_close(gate, MISSED_SYNC);
 	} else if (missed_sync) {
 		member->generation = generation;
+		epochs_forget_assignment(gate, member);
 		held_commits_forget(gate, member, true, now);
 		held_commits_distrust_trace(gate->held_commits, now);
 	}
@@ -49,6 +51,8 @@ static void member_silent(struct gate *gate, const struct member *member, msec n
 
 static void member_gone(struct gate *gate, struct member *member, const char *why, msec now)
 {
+	if (member->kind == MEMBER_MANUAL)
+		held_commits_warn_of_standstill(gate, member);
 	held_commits_forget(gate, member, false, now);
 }
 

@@ -86,6 +86,16 @@ bool members_has_client(const struct members *members, struct span client_id)
 	return member;
 }
 
+bool members_has_subscriber(const struct members *members, struct span client_id)
+{
+	const struct member *member = members->first;
+
+	while (member &&
+	       (member->kind == MEMBER_MANUAL || !span_equal(member->client_id, client_id)))
+		member = member->next;
+	return member;
+}
+
 int members_count_in(const struct members *members, int32_t generation)
 {
 	int count = 0;

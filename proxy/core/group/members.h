@@ -8,6 +8,12 @@
 #define MEMBERS_MAX 256
 #define NO_GENERATION (-1)
 
+enum member_kind {
+	MEMBER_CLASSIC,
+	MEMBER_EPOCHS, /* it has group.protocol=consumer; see epochs.h */
+	MEMBER_MANUAL, /* it assigns its partitions by hand; see manual.h */
+};
+
 /* The sender of a group request. */
 struct member_ref {
 	struct span member, client_id;
@@ -17,13 +23,14 @@ struct member_ref {
 };
 
 struct member {
+	enum member_kind kind;
 	struct span id, client_id, instance; /* their bytes follow the struct */
 	int64_t connection;                  /* on which it was last heard */
 	int32_t generation;        /* of its last SyncGroup; none while it has to rejoin */
 	int32_t joined_generation; /* for which its SyncGroup is expected, until `joined_until` */
 	msec joined_until, heard_at;
 	bool awaits_coordinator; /* from its JoinGroup until a SyncGroup succeeds */
-	bool has_synced;
+	bool has_synced;         /* the gate has seen its assignment */
 	bool
 	    has_past; /* its process was in an earlier generation, and may hold records from then */
 	struct member *prev, *next;
@@ -43,6 +50,8 @@ struct member *members_find_predecessor(const struct members *members, const str
 struct member *members_hear(struct members *members, const struct member_ref *ref, msec now);
 void members_remove(struct members *members, struct member *member);
 bool members_has_client(const struct members *members, struct span client_id);
+/* The same, for members that the coordinator knows. */
+bool members_has_subscriber(const struct members *members, struct span client_id);
 int members_count_in(const struct members *members, int32_t generation);
 
 #endif

@@ -3,6 +3,7 @@
 
 #include "proxy/core/group/fallback.h"
 #include "proxy/core/group/gate_internal.h"
+#include "proxy/core/group/manual.h"
 
 bool gate_member_is_active(const struct gate *gate, const struct member *member)
 {
@@ -26,8 +27,18 @@ static void drop_member(struct gate *gate, struct member *member, const char *wh
 	gate->ops->wake(gate->self);
 }
 
-static struct member *hear(struct gate *gate, const struct member_ref *ref, msec now)
+/* A consumer whose join the gate has missed can look like one that assigns by hand, at first. */
+static void drop_manual_double(struct gate *gate, const struct member_ref *ref, msec now)
 {
+	struct member *manual = manual_find(gate, ref->client_id);
+
+	if (manual && !span_equal(manual->id, ref->member))
+		drop_member(gate, manual, "it has subscribed", now);
+}
+
+struct member *gate_note_member(struct gate *gate, const struct member_ref *ref, msec now)
+{
+	drop_manual_double(gate, ref, now);
 	if (gate->members.count >= MEMBERS_MAX && !members_find(&gate->members, ref->member))
 		drop_member(gate, gate->members.first, "it has too many members", now);
 	if (gate->membership.consumer_missing)
@@ -76,7 +87,7 @@ static void drop_predecessors(struct gate *gate, const struct member *member, ms
 
 void gate_joined(struct gate *gate, const struct member_ref *ref, msec now)
 {
-	struct member *member = hear(gate, ref, now);
+	struct member *member = gate_note_member(gate, ref, now);
 
 	drop_predecessors(gate, member, now);
 	member->joined_generation = ref->generation;
@@ -105,7 +116,7 @@ static void begin_rewind(struct gate *gate, msec now)
 
 void gate_synced(struct gate *gate, const struct member_ref *ref, struct span assignment, msec now)
 {
-	struct member *member = hear(gate, ref, now);
+	struct member *member = gate_note_member(gate, ref, now);
 
 	fallback_check_member(gate);
 	if (!may_stay_open(gate, member, ref->generation))
@@ -127,9 +138,12 @@ void gate_synced(struct gate *gate, const struct member_ref *ref, struct span as
 struct member *gate_hear(struct gate *gate, const struct member_ref *ref, msec now)
 {
 	bool is_new = !members_find(&gate->members, ref->member);
-	struct member *member = hear(gate, ref, now);
+	struct member *member = gate_note_member(gate, ref, now);
 
 	if (ref->generation == member->joined_generation && now < member->joined_until)
+		return member;
+	/* The request has crossed the response with the next epoch, or that was lost. */
+	if (member->kind == MEMBER_EPOCHS && ref->generation < member->generation)
 		return member;
 
 	bool missed_sync = is_new || (member->generation != NO_GENERATION &&
@@ -175,12 +189,23 @@ static void expire_member(struct gate *gate, struct member *member, msec now)
 	drop_member(gate, member, "a member has been silent for its session timeout", now);
 }
 
+static msec expires_at(const struct gate *gate, const struct member *member)
+{
+	return member->heard_at + (member->kind == MEMBER_MANUAL
+	                               ? gate->config->delay + MANUAL_SILENCE
+	                               : gate->membership.session_timeout);
+}
+
 msec gate_expire_members(struct gate *gate, msec now)
 {
-	while (gate->members.first &&
-	       now - gate->members.first->heard_at >= gate->membership.session_timeout)
-		expire_member(gate, gate->members.first, now);
-	return gate->members.first
-	           ? gate->members.first->heard_at + gate->membership.session_timeout
-	           : NEVER;
+	msec due = NEVER;
+
+	for (struct member *member = gate->members.first, *next; member; member = next) {
+		next = member->next;
+		if (now >= expires_at(gate, member))
+			expire_member(gate, member, now);
+		else
+			due = MIN(due, expires_at(gate, member));
+	}
+	return due;
 }

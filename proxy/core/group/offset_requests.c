@@ -124,7 +124,7 @@ void gate_take_response(struct gate *gate, const void *response, msec now)
 		gate->coordinator.reached_at = gate->coordinator.sent_at;
 	else
 		gate->coordinator.missed_at = now;
-	if (error && error != ERR_UNSTABLE_OFFSET_COMMIT)
+	if (error && error != ERR_UNSTABLE_OFFSET_COMMIT && error != ERR_STALE_MEMBER_EPOCH)
 		gate->ops->report(gate->self, gate->coordinator.releasing ? LOG_WARNING : LOG_INFO,
 		                  gate->coordinator.releasing
 		                      ? "a held commit is refused"

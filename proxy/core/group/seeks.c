@@ -166,7 +166,7 @@ static void take_reset(struct gate *gate, struct input *input, msec now)
 	if (gate_holds_commits(gate))
 		held_commits_forget_input(gate->held_commits, input, now);
 	abort_check_note_reset(gate, input);
-	input->committed = input->delivered = OFFSET_NONE;
+	input->committed = input->delivered = input->began = OFFSET_NONE;
 	input->requests.has_seek = false;
 	input->requests.listed[0] = input->requests.listed[1] = OFFSET_NONE;
 	offset_gaps_clear(&input->gaps);

@@ -5,6 +5,7 @@
 #include "protocol/errors.h"
 #include "proxy/core/group/fallback.h"
 #include "proxy/core/group/gate_internal.h"
+#include "proxy/core/group/manual.h"
 #include "proxy/core/group/seeks.h"
 
 #define TAKE_ID_RETRY SECOND
@@ -44,7 +45,13 @@ void gate_commit(struct gate *gate, struct task *task, struct span client_id, ms
 	                         .connection = task->connection};
 
 	/* Any commit shows that the member is alive. Whether it is refused is decided later. */
-	gate_hear(gate, &ref, now);
+	if (manual_is_commit(gate, task->commit)) {
+		task->member = client_id;
+		manual_commits(gate, &ref, task->commit, now);
+	} else {
+		task->member = ref.member;
+		gate_hear(gate, &ref, now);
+	}
 	seeks_note_commit(gate, task->commit);
 	gate_expect_outputs(gate, task->commit, now);
 	task->arrived = now;

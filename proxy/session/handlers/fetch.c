@@ -3,6 +3,7 @@
 #include "protocol/batch.h"
 #include "protocol/errors.h"
 #include "proxy/core/group/held_commits.h"
+#include "proxy/core/group/manual.h"
 #include "proxy/session/forward.h"
 #include "proxy/session/handlers/group.h"
 
@@ -32,9 +33,12 @@ static void tell_gates(struct request *req, struct pending_fetch *pending)
 		pending->gates.items[pending->gates.count++] =
 		    (struct fetch_gate){group, gate->closings};
 		EACH(topic, request->topics) {
-			EACH(partition, topic->partitions)
+			EACH(partition, topic->partitions) {
+				manual_fetching(gate, req->header.client_id, topic->name, partition,
+				                req->began);
 				gate_fetching(gate, topic->name, partition->index,
 				              partition->offset, req->began);
+			}
 		}
 	}
 }

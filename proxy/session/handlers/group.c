@@ -7,7 +7,6 @@
 
 #define LEAVE_GROUP_VERSION 1
 #define FIRST_WITH_STATIC_MEMBERS 3
-#define USE_CLASSIC "oncegate needs the classic protocol for this group; set group.protocol=classic"
 
 const struct group_config *request_group(struct request *req)
 {
@@ -21,7 +20,7 @@ const struct group_config *request_group(struct request *req)
 	            &name);
 
 	const struct group_config *group = group_named(config, name);
-	if (group)
+	if (group && !req->decoded)
 		request_decode(req);
 	return group;
 }
@@ -74,8 +73,8 @@ int16_t expelled_member_error(const struct leave_group_response *response)
 	return ERR_ILLEGAL_GENERATION;
 }
 
-static struct member_ref sender_of(const struct request *req, struct span member,
-                                   struct span instance, int32_t generation)
+struct member_ref request_sender(const struct request *req, struct span member,
+                                 struct span instance, int32_t generation)
 {
 	return (struct member_ref){.member = member,
 	                           .client_id = req->header.client_id,
@@ -118,9 +117,9 @@ static void on_departed(struct task *task, int16_t error)
 	forward_later(req, clock_now(), resume_after_departure);
 }
 
-/* Held commits must reach the coordinator before the member leaves or rejoins. */
-static void after_departure(struct request *req, struct gate *gate, struct span member,
-                            void (*then)(struct request *, struct gate *))
+void request_after_departure(struct request *req, struct gate *gate, struct span member,
+                             enum departure departure,
+                             void (*then)(struct request *, struct gate *))
 {
 	struct pending_departure *pending =
 	    gate_holds_commits(gate) ? arena_alloc(&req->arena, 1, sizeof(*pending)) : NULL;
@@ -137,8 +136,7 @@ static void after_departure(struct request *req, struct gate *gate, struct span 
 	req->state = pending;
 	req->cancel = cancel_departure;
 	req->session->blocking = req;
-	held_commits_depart(gate, &pending->task, member, req->header.key == API_LEAVE_GROUP,
-	                    clock_now());
+	held_commits_depart(gate, &pending->task, member, departure, clock_now());
 }
 
 static void end_join(struct request *req, msec now)
@@ -160,7 +158,7 @@ static void on_joined(struct request *req, void *decoded)
 	const struct join_group_request *request = req->decoded;
 	const struct join_group_response *response = decoded;
 	struct member_ref ref =
-	    sender_of(req, response->member, request->instance, response->generation);
+	    request_sender(req, response->member, request->instance, response->generation);
 	msec now = clock_now();
 
 	if (!response->error)
@@ -193,7 +191,7 @@ void handle_join_group(struct request *req)
 		                                       .generation = NO_GENERATION,
 		                                       .protocol = span_of("")});
 	} else if (request && (gate = request_gate(req, group))) {
-		after_departure(req, gate, request->member, join);
+		request_after_departure(req, gate, request->member, DEPARTURE_REJOIN, join);
 	}
 }
 
@@ -202,7 +200,7 @@ static void on_synced(struct request *req, void *decoded)
 	const struct sync_group_request *request = req->decoded;
 	const struct sync_group_response *response = decoded;
 	struct member_ref ref =
-	    sender_of(req, request->member, request->instance, request->generation);
+	    request_sender(req, request->member, request->instance, request->generation);
 	msec now = clock_now();
 
 	if (!response->error)
@@ -231,7 +229,7 @@ static void heartbeat(struct request *req, struct gate *gate)
 {
 	const struct heartbeat_request *request = req->decoded;
 	struct member_ref ref =
-	    sender_of(req, request->member, request->instance, request->generation);
+	    request_sender(req, request->member, request->instance, request->generation);
 
 	if (gate_heartbeat(gate, &ref, clock_now()))
 		forward_as_is(req, NULL);
@@ -272,25 +270,10 @@ void handle_leave_group(struct request *req)
 	    request ? gate_table_find(&session->tenant->gates, group, &session->peer.ip) : NULL;
 
 	if (gate)
-		after_departure(req, gate,
-		                request->members.count > 0 ? request->members.items->id
-		                                           : request->member,
-		                leave);
+		request_after_departure(req, gate,
+		                        request->members.count > 0 ? request->members.items->id
+		                                                   : request->member,
+		                        DEPARTURE_LEAVE, leave);
 	else if (!req->failed)
 		forward_as_is(req, NULL);
-}
-
-void handle_consumer_heartbeat(struct request *req)
-{
-	const struct group_config *group = request_group(req);
-
-	if (!group) {
-		forward_as_is(req, NULL);
-	} else if (!req->failed) {
-		log_error("%s: group \"%s\" is refused: " USE_CLASSIC,
-		          session_format(req->session).text, group->section.name);
-		request_answer(
-		    req, &(struct consumer_heartbeat_response){
-		             .error = ERR_INVALID_REQUEST, .error_message = span_of(USE_CLASSIC)});
-	}
 }

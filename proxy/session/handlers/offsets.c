@@ -2,12 +2,15 @@
 
 #include "protocol/errors.h"
 #include "proxy/config/groups.h"
+#include "proxy/core/group/manual.h"
 #include "proxy/session/handlers/group.h"
 #include "proxy/session/handlers/old_requests.h"
 
 #define FIRST_WITH_GROUP_ERROR 2
 #define FIRST_WITH_STABLE 7
 #define UNSTABLE_RETRY ((msec)20)
+/* How Java's AdminClient calls itself by default, and so kafka-consumer-groups.sh. */
+#define ADMIN_CLIENT_PREFIX "adminclient-"
 
 struct pending_commit {
 	struct task task;
@@ -69,9 +72,13 @@ static void on_decided(struct task *task, int16_t error)
 {
 	struct pending_commit *pending = CONTAINER_OF(task, struct pending_commit, task);
 	const struct offset_commit_request *commit = task->commit;
+	const struct member *member = members_find(&pending->gate->members, task->member);
 
 	pending->req->cancel = NULL;
-	if (error == ERR_ILLEGAL_GENERATION)
+	/* Such a member is made to rejoin at its next heartbeat. */
+	if (error == ERR_ILLEGAL_GENERATION && member && member->kind == MEMBER_EPOCHS)
+		answer_commit(pending, ERR_STALE_MEMBER_EPOCH);
+	else if (error == ERR_ILLEGAL_GENERATION && commit->generation >= 0)
 		request_expel_member(pending->req, commit->group,
 		                     (struct leaving_member){commit->member, commit->instance},
 		                     refuse_commit);
@@ -86,7 +93,29 @@ static void cancel_commit(struct request *req, msec now)
 	gate_cancel(pending->gate, &pending->task);
 }
 
-/* Without a generation the coordinator fences nobody, and nothing can make the app rewind. */
+static bool subscribes(const struct request *req, const struct group_config *group)
+{
+	const struct gate *gate = consumer_gate(req, group);
+
+	return gate && members_has_subscriber(&gate->members, req->header.client_id);
+}
+
+static bool is_admin_tool(const struct request *req)
+{
+	struct span id = req->header.client_id, prefix = span_of(ADMIN_CLIENT_PREFIX);
+
+	return span_equal((struct span){id.data, MIN(id.len, prefix.len)}, prefix);
+}
+
+/*
+ * The other modes need to make an app rewind. A tool would be told of success and then exit, so
+ * that its commit would never be released.
+ */
+static bool may_assign_by_hand(const struct request *req, const struct group_config *group)
+{
+	return group->commit == COMMIT_DELAY && !subscribes(req, group) && !is_admin_tool(req);
+}
+
 static void refuse_non_member(struct pending_commit *pending, const struct group_config *group)
 {
 	const struct request *req = pending->req;
@@ -94,12 +123,15 @@ static void refuse_non_member(struct pending_commit *pending, const struct group
 	/*
 	 * A member that rejoins in the background has no generation either, and needs no log line.
 	 */
-	if (!consumer_gate(req, group))
+	if (!subscribes(req, group))
 		log_error(
-		    "%s: a commit to group \"%s\" is refused, since it is not from a member: with "
-		    "its [group] section the app must subscribe, not assign partitions by hand; "
-		    "reset offsets on the brokers directly",
-		    session_format(req->session).text, group->section.name);
+		    "%s: a commit to group \"%.*s\" is refused, since it is not from a member: "
+		    "%sreset offsets on the brokers directly",
+		    session_format(req->session).text, SPAN_ARGS(pending->task.commit->group),
+		    group->commit == COMMIT_DELAY
+		        ? ""
+		        : "unless its [group] section has commit = delay, the app must "
+		          "subscribe, not assign partitions by hand; ");
 	answer_commit(pending, ERR_ILLEGAL_GENERATION);
 }
 
@@ -123,7 +155,7 @@ void handle_offset_commit(struct request *req)
 		return;
 	} else if (!pending) {
 		request_fail(req, "an OffsetCommit request names too many partitions");
-	} else if (request->generation < 0) {
+	} else if (request->generation < 0 && !may_assign_by_hand(req, group)) {
 		refuse_non_member(pending, group);
 	} else if ((pending->gate = request_gate(req, group))) {
 		pending->task.done = on_decided;
@@ -199,11 +231,31 @@ static bool spread_error(struct request *req, struct offset_fetch_response *resp
 	return true;
 }
 
+/* Without a committed offset, the gate has to see where an app that assigns by hand begins. */
+static void note_manual(const struct request *req, const struct group_config *group,
+                        const struct committed_topic *topic)
+{
+	struct session *session = req->session;
+	struct gate_table *gates = &session->tenant->gates;
+	struct member_ref ref = request_sender(req, span_of(""), span_of(""), NO_GENERATION);
+	struct gate *gate = gate_table_find(gates, group, &session->peer.ip);
+
+	EACH(partition, topic->partitions) {
+		if (!gate && !partition->error && partition->offset < 0)
+			gate = gate_table_get(gates, group, &session->peer.ip);
+		if (gate && !partition->error)
+			manual_offset_fetched(gate, &ref, topic->name, partition, clock_now());
+	}
+}
+
 static void tell_gate(const struct request *req, struct span name, struct committed_topic *topic)
 {
 	const struct group_config *group = group_named(session_config(req->session), name);
-	struct gate *gate = group ? consumer_gate(req, group) : NULL;
 
+	if (group && may_assign_by_hand(req, group))
+		note_manual(req, group, topic);
+
+	struct gate *gate = group ? consumer_gate(req, group) : NULL;
 	EACH(partition, topic->partitions) {
 		if (gate && !partition->error)
 			gate_offset_fetched(gate, req->session->id, topic->name, partition);

@@ -30,6 +30,7 @@ class Habits:
     throw_at: int = 0  # it closes its consumer, and exits with 1
     stop_at: int = 0  # it finishes its work, closes its consumer, and exits
     commit_ms: int | None = 200  # None is the library's default
+    joins: str = "classic"  # a group.protocol, or "never" if it assigns all partitions by hand
 
 
 class Transformer(Driver):
@@ -85,6 +86,9 @@ class Transformer(Driver):
             "fetch.wait.max.ms": 100,
             "auto.commit.interval.ms": habits.pop("commit-ms"),
         }
+        if self.habits.joins == "consumer":
+            del settings["session.timeout.ms"], settings["heartbeat.interval.ms"]
+            settings["group.protocol"] = "consumer"
         options = {
             "bootstrap": self.bootstrap,
             "topic": self.pipeline.input,

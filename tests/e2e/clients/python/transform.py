@@ -44,11 +44,18 @@ class App:
         with contextlib.suppress(confluent_kafka.KafkaException):
             self.producer.list_topics(self.options.output)
         with contextlib.closing(self.consumer):
-            self.consumer.subscribe([self.options.topic])
+            self.join(self.options.topic)
             for number in itertools.islice(itertools.count(1), self.options.stop_at or None):
                 self.take(number)
             self.buffer.join()
             self.producer.flush()
+
+    def join(self, topic: str) -> None:
+        if self.options.joins != "never":
+            self.consumer.subscribe([topic])
+            return
+        partitions = self.consumer.list_topics(topic).topics[topic].partitions
+        self.consumer.assign([confluent_kafka.TopicPartition(topic, n) for n in partitions])
 
     def take(self, number: int) -> None:
         """Polling stores the offset, and the library's timer commits it."""
@@ -103,7 +110,7 @@ def on_commit(error: Any, _: Any) -> None:
 
 
 if __name__ == "__main__":
-    parser = driver.option_parser(["librdkafka"], "group", "output")
+    parser = driver.option_parser(["librdkafka"], "group", "output", "joins")
     for name in NUMBERS:
         parser.add_argument(f"--{name}", type=int, required=True)
     try:

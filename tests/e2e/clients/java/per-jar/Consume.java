@@ -6,6 +6,7 @@ import java.util.Scanner;
 import org.apache.kafka.clients.consumer.ConsumerRecord;
 import org.apache.kafka.clients.consumer.ConsumerRecords;
 import org.apache.kafka.clients.consumer.KafkaConsumer;
+import org.apache.kafka.common.TopicPartition;
 import org.apache.kafka.common.serialization.ByteArrayDeserializer;
 
 /** Consumer driver for the Java client from 0.9 on; rig/consumer.py describes the interface. */
@@ -45,8 +46,17 @@ public class Consume {
         settings.put("heartbeat.interval.ms", "200");
         settings.put("fetch.max.wait.ms", "100");
         var bytes = new ByteArrayDeserializer();
-        var consumer = new KafkaConsumer<>(options.applyTo(settings), bytes, bytes);
-        consumer.subscribe(List.of(options.get("topic")));
+        if ("consumer".equals(options.applyTo(settings).get("group.protocol"))) {
+            settings.remove("heartbeat.interval.ms");
+            settings.remove("session.timeout.ms");
+        }
+        var consumer = new KafkaConsumer<>(settings, bytes, bytes);
+        if (options.get("assigns") == null) {
+            consumer.subscribe(List.of(options.get("topic")));
+        } else {
+            int partition = Integer.parseInt(options.get("assigns"));
+            consumer.assign(List.of(new TopicPartition(options.get("topic"), partition)));
+        }
         return consumer;
     }
 

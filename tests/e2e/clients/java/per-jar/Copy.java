@@ -17,6 +17,9 @@ public class Copy {
         var producer = openProducer(options);
         while (true) {
             var records = Consume.poll(consumer);
+            if (options.get("commits-ahead") != null && !records.isEmpty()) {
+                consumer.commitSync();
+            }
             String polled = "polled " + records.count();
             for (var each : consumer.assignment()) {
                 polled += " " + each.partition();
