@@ -76,9 +76,10 @@ The proxy stays in the foreground, and logs to standard error.
 # SIGNALS
 
 *SIGHUP*
-	Reload certificates, credentials, users, rules and the log level, without
-	closing a connection. If anything is wrong, nothing changes. The log names
-	the changes that need a restart.
+	Reload certificates, credentials, users, rules, groups, listeners and the
+	log level. Only a listener that is removed or replaced closes its
+	connections. If anything is wrong, nothing changes. The log names the
+	changes that need a restart.
 
 *SIGTERM*, *SIGINT*
 	Answer the requests that were read, wait at most *drain.timeout* for open

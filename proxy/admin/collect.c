@@ -63,7 +63,6 @@ void collect_init(struct collection *collection, struct proxy *proxy, struct loo
 		collection->reports.items[collection->reports.count++] =
 		    (struct worker_report){.collection = collection, .worker = worker};
 	timer_init(&collection->deadline, loop, conclude, collection);
-	counters_init(&collection->total, proxy->config->groups.count);
 }
 
 void collect_free(struct collection *collection)

@@ -8,9 +8,13 @@
 
 /* The outcome of one principal's Metadata polls. */
 struct cluster_health {
+	const char *principal;
 	bool ever_reached;
+	bool is_needed; /* for the proxy to be ready; one that a reload adds is, once it is reached
+	                 */
 	msec failing_since; /* 0 if the last attempt succeeded */
 	struct reason error;
+	struct cluster_health *next;
 };
 
 struct health {
@@ -19,9 +23,9 @@ struct health {
 	bool journal_lost;
 	int64_t refused;      /* connections, for either limit */
 	msec lacked_files_at; /* when one was last refused for the limit of open files; or 0 */
-	ARRAY_OF(struct cluster_health) clusters; /* one for each principal */
-	int64_t reloads[2];                       /* that succeeded, and that failed */
-	struct reason reload_error;               /* empty unless the last one failed */
+	struct cluster_health *clusters; /* one for each principal */
+	int64_t reloads[2];              /* that succeeded, and that failed */
+	struct reason reload_error;      /* empty unless the last one failed */
 };
 
 #endif

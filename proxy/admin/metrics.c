@@ -6,6 +6,7 @@
 #include "protocol/errors.h"
 #include "proxy/auth/certificates.h"
 #include "proxy/base/log.h"
+#include "proxy/config/groups.h"
 #include "proxy/fleet/fleet.h"
 
 struct exposition {
@@ -125,7 +126,7 @@ static void memory_limits(struct exposition *to)
 
 static void certificates(struct exposition *to)
 {
-	const struct config *config = config_latest(overview_config(to->view));
+	const struct config *config = overview_config(to->view);
 
 	EACH(listener, config->listeners) {
 		msec own = certificates_expiry(listener->tls_context),
@@ -144,7 +145,8 @@ static void certificates(struct exposition *to)
 static void reachable(struct exposition *to)
 {
 	EACH(listener, overview_config(to->view)->listeners)
-		count(to, listener->section.name, overview_reaches(to->view, listener->principal));
+		count(to, listener->section.name,
+		      overview_reaches(to->view, overview_cluster(to->view, listener)));
 }
 
 static void brokers(struct exposition *to)
@@ -312,17 +314,46 @@ static void message_ids(struct exposition *to)
 
 /* --- Groups --- */
 
-static void transactions(struct exposition *to)
+/* `section` is NULL for OTHER_GROUPS. */
+typedef void group_sampler(struct exposition *to, const char *name,
+                           const struct group_config *section);
+
+/* A group that only a glob matches has samples from its first link on. */
+static void sample_groups(struct exposition *to, group_sampler *sampler)
+{
+	const struct config *config = overview_config(to->view);
+
+	EACH(group, config->groups) {
+		if (!group_is_glob(group) && group->commit != COMMIT_PLAIN)
+			sampler(to, group->section.name, group);
+	}
+	for (const struct group_counters *each = to->total->groups; each; each = each->hh.next) {
+		const struct group_config *section = group_named(config, span_of(each->name));
+
+		if (section && !group_is_glob(section))
+			continue;
+		if (strcmp(each->name, OTHER_GROUPS) == 0)
+			sampler(to, each->name, NULL);
+		else if (section)
+			sampler(to, each->name, section);
+	}
+}
+
+static void transactions_of(struct exposition *to, const char *name,
+                            const struct group_config *section)
 {
 	static const char *const names[ENDING_COUNT] = {"committed", "committed_alone", "aborted",
 	                                                "failed"};
-	const struct group_counters *counters = to->total->groups.items;
+	const struct group_counters *counters = counters_find_group(to->total, span_of(name));
 
-	EACH(group, overview_config(to->view)->groups) {
-		for (int i = 0; i < ENDING_COUNT && group->commit == COMMIT_TRANSACTION; i++)
-			sample(to, group->section.name, names[i], (double)counters->endings[i]);
-		counters++;
-	}
+	for (int i = 0; i < ENDING_COUNT && (!section || section->commit == COMMIT_TRANSACTION);
+	     i++)
+		sample(to, name, names[i], counters ? (double)counters->totals.endings[i] : 0);
+}
+
+static void transactions(struct exposition *to)
+{
+	sample_groups(to, transactions_of);
 }
 
 static void commit_time(struct exposition *to)
@@ -335,13 +366,15 @@ struct group_gates {
 	msec held_age;
 };
 
-static struct group_gates gates_of(const struct overview *view, const struct group_config *group)
+static struct group_gates sum_gates(const struct exposition *to, const char *name)
 {
 	struct group_gates sum = {0};
 
-	EACH_SNAPSHOT(snapshot, view) {
+	EACH_SNAPSHOT(snapshot, to->view) {
 		EACH(gate, snapshot->gates) {
-			if (gate->group != group)
+			bool has_label = counters_find_group(to->total, span_of(gate->group));
+
+			if (strcmp(has_label ? gate->group : OTHER_GROUPS, name) != 0)
 				continue;
 			sum.in_state[gate->state]++;
 			sum.held_age = MAX(sum.held_age, gate->held_age);
@@ -350,36 +383,45 @@ static struct group_gates gates_of(const struct overview *view, const struct gro
 	return sum;
 }
 
-static void gates(struct exposition *to)
+static void gates_of(struct exposition *to, const char *name, const struct group_config *section)
 {
-	EACH(group, overview_config(to->view)->groups) {
-		struct group_gates sum = gates_of(to->view, group);
+	struct group_gates sum = sum_gates(to, name);
 
-		for (int i = 0; i < GATE_STATES && group->commit != COMMIT_PLAIN; i++)
-			sample(to, group->section.name, gate_state_names[i], sum.in_state[i]);
-	}
+	for (int i = 0; i < GATE_STATES; i++)
+		sample(to, name, gate_state_names[i], sum.in_state[i]);
 }
 
-static bool holds_commits(const struct group_config *group)
+static void gates(struct exposition *to)
 {
-	return group->commit == COMMIT_DELAY || group->commit == COMMIT_TRACE;
+	sample_groups(to, gates_of);
+}
+
+static bool holds_commits(const struct group_config *section)
+{
+	return section && (section->commit == COMMIT_DELAY || section->commit == COMMIT_TRACE);
+}
+
+static void held_age_of(struct exposition *to, const char *name, const struct group_config *section)
+{
+	if (holds_commits(section))
+		sample(to, name, NULL, in_seconds(sum_gates(to, name).held_age));
 }
 
 static void held_age(struct exposition *to)
 {
-	EACH(group, overview_config(to->view)->groups) {
-		if (holds_commits(group))
-			sample(to, group->section.name, NULL,
-			       in_seconds(gates_of(to->view, group).held_age));
-	}
+	sample_groups(to, held_age_of);
+}
+
+static void commit_delay_of(struct exposition *to, const char *name,
+                            const struct group_config *section)
+{
+	if (holds_commits(section))
+		sample(to, name, NULL, in_seconds(section->delay));
 }
 
 static void commit_delay(struct exposition *to)
 {
-	EACH(group, overview_config(to->view)->groups) {
-		if (holds_commits(group))
-			sample(to, group->section.name, NULL, in_seconds(group->delay));
-	}
+	sample_groups(to, commit_delay_of);
 }
 
 /* --- The fleet --- */

@@ -8,10 +8,18 @@
 
 const char *const gate_state_names[GATE_STATES] = {"open", "closed", "holding", "broken"};
 
-bool overview_reaches(const struct overview *view, int principal)
+const struct cluster_health *overview_cluster(const struct overview *view,
+                                              const struct listener_config *listener)
 {
-	const struct cluster_health *cluster_health = &view->health->clusters.items[principal];
+	const struct cluster_health *found = view->health->clusters;
 
+	while (strcmp(found->principal, listener->principal_name) != 0)
+		found = found->next;
+	return found;
+}
+
+bool overview_reaches(const struct overview *view, const struct cluster_health *cluster_health)
+{
 	return cluster_health->ever_reached &&
 	       (!cluster_health->failing_since ||
 	        view->now - cluster_health->failing_since < OUTAGE_AFTER);
@@ -30,8 +38,8 @@ const char *overview_unready(const struct overview *view)
 {
 	if (view->health->draining)
 		return "draining";
-	for (int principal = 0; principal < view->health->clusters.count; principal++) {
-		if (!overview_reaches(view, principal))
+	for (const struct cluster_health *each = view->health->clusters; each; each = each->next) {
+		if (each->is_needed && !overview_reaches(view, each))
 			return "the cluster is not reached";
 	}
 	if (view->proxy->fleet && fleet_unready(view->proxy->fleet))
@@ -41,7 +49,7 @@ const char *overview_unready(const struct overview *view)
 
 int64_t overview_connection_limit(const struct overview *view)
 {
-	int64_t configured = config_latest(overview_config(view))->proxy.max_connections;
+	int64_t configured = overview_config(view)->proxy.max_connections;
 
 	return MIN(configured, descriptors_for_clients());
 }
@@ -68,7 +76,7 @@ static bool has_other_settings(const struct fleet *fleet)
 
 bool overview_is_degraded(const struct overview *view, enum degraded_reason degraded)
 {
-	const struct config *config = config_latest(overview_config(view));
+	const struct config *config = overview_config(view);
 	const struct fleet *fleet = view->proxy->fleet;
 	bool is_set = view->now < view->collection->total.degraded_until[degraded];
 
@@ -95,9 +103,9 @@ served_broker_list overview_brokers(const struct overview *view)
 	const struct proxy *proxy = view->proxy;
 	served_broker_list served = {0};
 
-	EACH(listener, proxy->config->listeners) {
-		known_broker_list brokers =
-		    brokers_list(&proxy->principals.items[listener->principal].brokers);
+	EACH(listener, overview_config(view)->listeners) {
+		known_broker_list brokers = brokers_list(
+		    &proxy_principal(proxy, span_of(listener->principal_name))->brokers);
 
 		served.items = must(reallocarray(served.items,
 		                                 (size_t)served.count + (size_t)brokers.count + 1,

@@ -22,10 +22,12 @@ extern const char *const gate_state_names[GATE_STATES];
 
 static inline const struct config *overview_config(const struct overview *view)
 {
-	return view->proxy->config;
+	return config_latest(view->proxy->config);
 }
 
-bool overview_reaches(const struct overview *view, int principal);
+const struct cluster_health *overview_cluster(const struct overview *view,
+                                              const struct listener_config *listener);
+bool overview_reaches(const struct overview *view, const struct cluster_health *cluster_health);
 /* Why the proxy is not ready, or NULL if it is. */
 const char *overview_unready(const struct overview *view);
 int64_t overview_connection_limit(const struct overview *view);

@@ -50,11 +50,10 @@ static void write_listeners(yajl_gen json, const struct overview *view)
 		text_field(json, "name", listener->section.name);
 		text_field(json, "listen",
 		           address_format(listener->listen.host, listener->listen.port).text);
-		text_field(json, "principal",
-		           overview_config(view)->principals.items[listener->principal].name);
-		flag_field(json, "reaches_cluster", overview_reaches(view, listener->principal));
-		reason_field(json, "last_error",
-		             &view->health->clusters.items[listener->principal].error);
+		text_field(json, "principal", listener->principal_name);
+		flag_field(json, "reaches_cluster",
+		           overview_reaches(view, overview_cluster(view, listener)));
+		reason_field(json, "last_error", &overview_cluster(view, listener)->error);
 		yajl_gen_map_close(json);
 	}
 }
@@ -101,8 +100,8 @@ static void write_gates(yajl_gen json, const struct overview *view)
 	EACH_SNAPSHOT(snapshot, view) {
 		EACH(gate, snapshot->gates) {
 			yajl_gen_map_open(json);
-			text_field(json, "group", gate->group->section.name);
-			text_field(json, "commit", commit_names[gate->group->commit]);
+			text_field(json, "group", gate->group);
+			text_field(json, "commit", commit_names[gate->commit]);
 			text_field(json, "address", ip_format(&gate->ip).text);
 			text_field(json, "principal", gate->principal);
 			text_field(json, "state", gate_state_names[gate->state]);

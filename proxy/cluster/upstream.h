@@ -9,10 +9,13 @@
 
 /*
  * One configured set of cluster settings, and the brokers found through it. All threads share it.
+ * It is known by its name. After a reload has removed it, it stays for the writes that are open.
  */
 struct principal {
-	const struct principal_config *config;
+	const struct principal_config *config;       /* in the config that first had it */
+	const struct principal_config *_Atomic keys; /* in the last that did; NULL for the same */
 	struct brokers brokers;
+	struct principal *_Atomic next;
 };
 
 /*
@@ -57,9 +60,9 @@ static inline const struct proxy_config *upstream_settings(const struct upstream
 /* The principal's password and TLS context. The result is valid as long as config_latest()'s. */
 static inline const struct principal_config *upstream_keys(const struct upstream *upstream)
 {
-	ptrdiff_t index = upstream->principal->config - upstream->config->principals.items;
+	const struct principal_config *keys = upstream->principal->keys;
 
-	return &config_latest(upstream->config)->principals.items[index];
+	return keys ? keys : upstream->principal->config;
 }
 
 /* Call this after each reload, unless the upstream is for a passed-through user. */

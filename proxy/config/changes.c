@@ -1,6 +1,7 @@
 #include "proxy/config/changes.h"
 
 #include "proxy/config/options.h"
+#include "proxy/config/security.h"
 
 /* The sections of one kind. Each item starts with a struct section. */
 struct sections {
@@ -51,7 +52,7 @@ static void note_keys(struct reason *list, enum section_kind kind, const struct 
 }
 
 static void note_sections(struct reason *list, enum section_kind kind, struct sections running,
-                          struct sections fresh, bool even_reloadable)
+                          struct sections fresh)
 {
 	bool same_set = running.count == fresh.count;
 
@@ -68,26 +69,73 @@ static void note_sections(struct reason *list, enum section_kind kind, struct se
 		if (was < 0)
 			note(list, "adding", kind, section);
 		else
-			note_keys(list, kind, section_at(running, was), section, even_reloadable);
+			note_keys(list, kind, section_at(running, was), section, true);
 		if (same_set && was != i)
 			note(list, "moving", kind, section);
 	}
 }
 
+/* The running listener that this one goes on as, or NULL. */
+static const struct listener_config *predecessor(const struct config *running,
+                                                 const struct listener_config *listener)
+{
+	int32_t was = index_of(SECTIONS(running->listeners), listener->section.name);
+	const struct listener_config *old = was < 0 ? NULL : &running->listeners.items[was];
+
+	return old && !options_differ(SECTION_LISTENER, &old->section, &listener->section, false)
+	           ? old
+	           : NULL;
+}
+
 /*
- * The journal knows a principal by its name, and the workers by its index, so neither may change.
+ * The journal, message IDs and a fleet's shards go by a principal's name. So it must not change
+ * under a listener whose connections stay.
  */
 static void note_principals(struct reason *list, const struct config *running,
                             const struct config *fresh)
 {
 	EACH(listener, fresh->listeners) {
-		int was = running->listeners.items[listener->index].principal;
+		const struct listener_config *old = predecessor(running, listener);
 
-		if (was != listener->principal || strcmp(running->principals.items[was].name,
-		                                         fresh->principals.items[was].name) != 0)
+		if (old && strcmp(old->principal_name, listener->principal_name) != 0)
 			note(list, "another identity in the cluster for", SECTION_LISTENER,
 			     &listener->section);
 	}
+	if (!*list->text && config_has_fleet(running) &&
+	    strcmp(running->principals.items->name, fresh->principals.items->name) != 0)
+		note(list, "another principal in the first listener, which serves", SECTION_FLEET,
+		     &fresh->fleet.section);
+}
+
+bool changes_keep_logins(const struct config *earlier, const struct config *fresh,
+                         struct reason *why)
+{
+	EACH(principal, fresh->principals) {
+		const struct principal_config *old = config_principal(earlier, principal->name);
+
+		if (old && !security_same_login(&old->access, &principal->access))
+			return fail(
+			    why,
+			    "a restart is needed for [listener %s], since its principal has had "
+			    "other cluster settings",
+			    principal->listener->section.name);
+	}
+	return true;
+}
+
+bool changes_link_listeners(const struct config *running, struct config *fresh)
+{
+	bool adds = false;
+
+	EACH(listener, fresh->listeners) {
+		const struct listener_config *old = predecessor(running, listener);
+
+		listener->origin = old ? old->origin : listener;
+		adds |= !old;
+	}
+	EACH(principal, fresh->principals)
+		adds |= !config_principal(running, principal->name);
+	return adds;
 }
 
 bool changes_can_reload(const struct config *running, const struct config *fresh,
@@ -99,12 +147,8 @@ bool changes_can_reload(const struct config *running, const struct config *fresh
 	note_keys(&list, SECTION_CLUSTER, &running->cluster.section, &fresh->cluster.section,
 	          false);
 	note_keys(&list, SECTION_FLEET, &running->fleet.section, &fresh->fleet.section, false);
-	note_sections(&list, SECTION_LISTENER, SECTIONS(running->listeners),
-	              SECTIONS(fresh->listeners), false);
 	if (!*list.text)
-		note_principals(&list, running, fresh);
-	note_sections(&list, SECTION_GROUP, SECTIONS(running->groups), SECTIONS(fresh->groups),
-	              false);
+		note_principals(&list, config_latest(running), fresh);
 	EACH(topic, fresh->topics) {
 		if (topic->id.kind && !running->has_ids)
 			note(&list, "the first message.id, in", SECTION_TOPIC, &topic->section);
@@ -116,7 +160,6 @@ bool changes_touch_topics(const struct config *running, const struct config *fre
 {
 	struct reason list = {""};
 
-	note_sections(&list, SECTION_TOPIC, SECTIONS(running->topics), SECTIONS(fresh->topics),
-	              true);
+	note_sections(&list, SECTION_TOPIC, SECTIONS(running->topics), SECTIONS(fresh->topics));
 	return *list.text;
 }

@@ -4,12 +4,18 @@
 
 #include "proxy/config/config.h"
 
-/*
- * If false, `why` names all that needs a restart. If true, the two configs have the same listeners
- * and principals, in the same order.
- */
+/* `running` is the first config. If false, `why` names all that needs a restart. */
 MUST_CHECK bool changes_can_reload(const struct config *running, const struct config *fresh,
                                    struct reason *why);
+/* A principal lasts as long as the process, so this must hold for every config that has added one.
+ */
+MUST_CHECK bool changes_keep_logins(const struct config *earlier, const struct config *fresh,
+                                    struct reason *why);
+/*
+ * Sets the origins of the fresh listeners. One that differs in a key which does not reload is a new
+ * one. Returns whether there is a new listener or principal.
+ */
+bool changes_link_listeners(const struct config *running, struct config *fresh);
 bool changes_touch_topics(const struct config *running, const struct config *fresh);
 
 #endif

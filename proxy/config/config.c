@@ -129,11 +129,9 @@ const struct topic_config *config_topic(const struct config *config, const char 
 struct retry_rules config_retry_rules(const struct config *config,
                                       const struct listener_config *listener, const char *topic)
 {
-	const struct config *latest = config_latest(config);
-	const struct topic_config *own = find_topic(latest, topic);
+	const struct topic_config *own = config_topic(config, topic);
 
-	if (latest != config)
-		listener = &latest->listeners.items[listener->index];
+	listener = listener_latest(config, listener);
 	int match = own && own->retry_match != INHERITED ? own->retry_match : listener->retry_match;
 	int dedup = own && own->dedup != INHERITED ? own->dedup : listener->dedup;
 
@@ -148,6 +146,15 @@ bool config_keeps_acks(const struct config *config, const struct listener_config
 	if (own && own->acks != INHERITED)
 		return own->acks == ACKS_OF_CLIENT;
 	return listener_latest(config, listener)->acks == ACKS_OF_CLIENT;
+}
+
+const struct principal_config *config_principal(const struct config *config, const char *name)
+{
+	EACH(principal, config->principals) {
+		if (strcmp(principal->name, name) == 0)
+			return principal;
+	}
+	return NULL;
 }
 
 int listener_broker_port(const struct listener_config *listener, int32_t broker)
@@ -254,11 +261,13 @@ bool config_finish(struct config *config, const char *file, struct reason *why)
 		const struct section *blamed = &listener->section;
 
 		listener->index = (int)(listener - config->listeners.items);
+		listener->origin = listener;
 		listener->wildcard = host_is_wildcard(listener->listen.host);
 		if (!ports_check(config, listener, why) || !sni_check(listener, why) ||
 		    !security_finish(config, listener, &blamed, why))
 			return blame(file, blamed, why);
 	}
+	config->fleet.listener.principal_name = config->principals.items->name;
 	EACH(topic, config->topics) {
 		config->has_ids |= topic->id.kind != ID_NONE;
 		if (!check_topic(config, topic, why))

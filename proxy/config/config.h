@@ -141,6 +141,8 @@ enum {
 struct listener_config {
 	struct section section;
 	int index; /* among the listeners */
+	/* The same listener in the config that first had it. Sessions and ports point to that. */
+	const struct listener_config *origin;
 	struct address listen;
 	bool wildcard;
 	int routing;
@@ -159,6 +161,7 @@ struct listener_config {
 	int proxy_protocol;
 	struct access cluster; /* only what it overrides */
 	int principal;         /* an index */
+	const char *principal_name;
 
 	/* From keyring_load(). */
 	struct ssl_ctx_st *tls_context;
@@ -194,6 +197,12 @@ enum {
 
 #define TRACED_OUTPUTS_MAX 16
 
+/* In `outputs` and `producer.client.id`, this stands for the group's name. */
+#define GROUP_MARK "{group}"
+/* The longest name that a glob takes. */
+#define GROUP_NAME_MAX 255
+
+/* A [group] section, or a link's copy of one; see groups.h. */
 struct group_config {
 	struct section section;
 	int commit;
@@ -204,6 +213,7 @@ struct group_config {
 	msec delay;
 	int on_leave;
 	struct id_source trace_id;
+	bool is_copy;
 };
 
 #define FLEET_SECRET_MIN 32
@@ -242,8 +252,8 @@ struct config {
 };
 
 /*
- * Without a config_ref(), the results of these two are valid only until the calling thread returns
- * to its loop. [topic] sections are never freed while the proxy runs.
+ * Without a config_ref(), the results of these three are valid only until the calling thread
+ * returns to its loop. [topic] sections are never freed while the proxy runs.
  */
 static inline const struct config *config_latest(const struct config *config)
 {
@@ -252,12 +262,28 @@ static inline const struct config *config_latest(const struct config *config)
 	return latest ? latest : config;
 }
 
-static inline const struct listener_config *listener_latest(const struct config *config,
-                                                            const struct listener_config *listener)
+/* Takes a listener's origin. NULL if a reload has removed or replaced the listener. */
+static inline const struct listener_config *listener_current(const struct config *config,
+                                                             const struct listener_config *origin)
 {
 	const struct config *latest = config->latest;
 
-	return latest ? &latest->listeners.items[listener->index] : listener;
+	if (!latest || origin->index < 0)
+		return origin;
+	EACH(listener, latest->listeners) {
+		if (listener->origin == origin)
+			return listener;
+	}
+	return NULL;
+}
+
+/* The same for the last requests on such a listener, which must not use its keyring. */
+static inline const struct listener_config *listener_latest(const struct config *config,
+                                                            const struct listener_config *origin)
+{
+	const struct listener_config *current = listener_current(config, origin);
+
+	return current ? current : origin;
 }
 
 static inline bool listener_is_for_fleet(const struct listener_config *listener)
@@ -306,6 +332,9 @@ bool config_keeps_acks(const struct config *config, const struct listener_config
                        const char *topic);
 
 extern const char *const match_level_names[], *const mechanism_names[], *const commit_names[];
+
+/* NULL if the config has none of that name. */
+const struct principal_config *config_principal(const struct config *config, const char *name);
 
 /* The port on which the listener serves a broker, or -1 if there can be none. */
 int listener_broker_port(const struct listener_config *listener, int32_t broker);

@@ -59,6 +59,7 @@ bool fleet_config_finish(struct config *config, struct reason *why)
 		fleet->advertised.port = (uint16_t)fleet->advertised_port;
 	fleet->listener = (struct listener_config){.section.name = listener_name,
 	                                           .index = -1,
+	                                           .origin = &fleet->listener,
 	                                           .listen = fleet->listen,
 	                                           .routing = ROUTING_SINGLE};
 	return true;

@@ -26,7 +26,7 @@ const struct section_row section_rows[SECTION_KINDS] = {
     [SECTION_CLUSTER] = {"cluster"},
     [SECTION_LISTENER] = {"listener", "NAME"},
     [SECTION_TOPIC] = {"topic", "GLOB"},
-    [SECTION_GROUP] = {"group", "NAME"},
+    [SECTION_GROUP] = {"group", "GLOB"},
     [SECTION_FLEET] = {"fleet"},
 };
 
@@ -216,29 +216,32 @@ const struct option_row option_rows[] = {
 	{GROUP("commit", commit), &value_choice, NULL,
 	    "`transaction` makes the app's outputs and its commit one transaction. "
 	    "`delay` and `trace` hold its commits back. `plain` turns the section off.",
-	    .choices = commit_names},
+	    .choices = commit_names, RELOADS},
 	{GROUP("outputs", outputs), &value_names, NULL,
-	    "The topics that the app writes, or globs of them."},
+	    "The topics that the app writes, or globs of them. "
+	    "Here and in the next key, `{group}` stands for the group's name.", RELOADS},
 	{GROUP("producer.client.id", producer_client_id), &value_text, NULL,
-	    "A glob that only this app's producer matches."},
+	    "A glob that only this app's producer matches.", RELOADS},
 	{GROUP("listener", listener), &value_text, NULL,
 	    "A listener that only this app's producer uses. `transaction` and `trace` need "
-	    "`outputs` and one of these two; with both, both must match."},
+	    "`outputs` and one of these two; with both, both must match.", RELOADS},
 	{GROUP("transaction.timeout", transaction_timeout), &value_duration, "60s",
 	    "If no commit comes in this time, open outputs are committed alone. At most `14m`.",
-	    .min = SECOND, .max = 14 * MINUTE},
+	    .min = SECOND, .max = 14 * MINUTE, RELOADS},
 	{GROUP("rewind.quiet", rewind_quiet), &value_duration, "15s",
 	    "The longest time that the app holds records without writing or committing.",
-	    .max = HOUR},
+	    .max = HOUR, RELOADS},
 	{GROUP("transactional.id.prefix", transactional_id_prefix), &value_text, "oncegate-",
-	    "How the transactional IDs begin, for ACLs."},
+	    "How the transactional IDs begin, for ACLs.", RELOADS},
 	{GROUP("commit.delay", delay), &value_duration, "1m",
 	    "The longest time from a commit until the app has finished the records that it covers.",
-	    .min = 100, .max = 24 * HOUR},
+	    .min = 100, .max = 24 * HOUR, RELOADS},
 	{GROUP("commit.on.leave", on_leave), &value_choice, "false",
-	    "Release held commits when the member leaves its group.", CHOICES("false", "true")},
+	    "Release held commits when the member leaves its group.", CHOICES("false", "true"),
+	    RELOADS},
 	{GROUP("trace.id", trace_id), &value_id_source, NULL,
-	    "Where an input and its outputs have the same ID, written as for `message.id`."},
+	    "Where an input and its outputs have the same ID, written as for `message.id`.",
+	    RELOADS},
 
 	{FLEET("name", name), &value_text, "main",
 	    "The fleet's topic and group are `oncegate-fleet-NAME`.", .see = "fleet"},
@@ -425,6 +428,33 @@ bool option_differs(const struct option_row *row, const struct section *a, const
 	free(first);
 	free(second);
 	return differs;
+}
+
+bool options_differ(enum section_kind kind, const struct section *a, const struct section *b,
+                    bool even_reloadable)
+{
+	for (const struct option_row *row = option_rows; row < option_rows + option_count; row++) {
+		if (row->section == kind && (even_reloadable || !row->reloads) &&
+		    option_differs(row, a, b))
+			return true;
+	}
+	return false;
+}
+
+void options_copy(enum section_kind kind, struct section *copy, const struct section *section)
+{
+	struct reason why;
+
+	options_set_defaults(kind, copy);
+	for (const struct option_row *row = option_rows; row < option_rows + option_count; row++) {
+		if (row->section != kind || !option_given(row, section))
+			continue;
+
+		char *text = option_as_text(row, section);
+		if (!option_set(row, copy, text, &why))
+			abort();
+		free(text);
+	}
 }
 
 void options_free(enum section_kind kind, struct section *section)

@@ -50,6 +50,10 @@ bool option_differs(const struct option_row *row, const struct section *a, const
 void options_set_defaults(enum section_kind kind, struct section *section);
 /* Prints the section as a file would have it, with every key that has a value. */
 void options_print(enum section_kind kind, const struct section *section, FILE *out);
+bool options_differ(enum section_kind kind, const struct section *a, const struct section *b,
+                    bool even_reloadable);
+/* Fills in a zeroed section. It is not for kinds with secrets. */
+void options_copy(enum section_kind kind, struct section *copy, const struct section *section);
 void options_free(enum section_kind kind, struct section *section);
 
 #endif

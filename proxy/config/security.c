@@ -77,7 +77,7 @@ static bool same_text(const char *a, const char *b)
 	return a == b || (a && b && strcmp(a, b) == 0);
 }
 
-static bool same_access(const struct access *a, const struct access *b)
+bool security_same_login(const struct access *a, const struct access *b)
 {
 	bool same = a->bootstrap.count == b->bootstrap.count;
 
@@ -85,10 +85,14 @@ static bool same_access(const struct access *a, const struct access *b)
 		same = a->bootstrap.items[i].port == b->bootstrap.items[i].port &&
 		       same_text(a->bootstrap.items[i].host, b->bootstrap.items[i].host);
 	return same && a->protocol == b->protocol && a->mechanism == b->mechanism &&
-	       a->tls.verify_host == b->tls.verify_host && same_text(a->tls.ca, b->tls.ca) &&
+	       a->tls.verify_host == b->tls.verify_host && same_text(a->username, b->username);
+}
+
+static bool same_access(const struct access *a, const struct access *b)
+{
+	return security_same_login(a, b) && same_text(a->tls.ca, b->tls.ca) &&
 	       same_text(a->tls.certificate, b->tls.certificate) &&
-	       same_text(a->username, b->username) && same_text(a->password, b->password) &&
-	       same_text(a->password_file, b->password_file);
+	       same_text(a->password, b->password) && same_text(a->password_file, b->password_file);
 }
 
 /*
@@ -203,6 +207,7 @@ bool security_finish(struct config *config, struct listener_config *listener,
 		return false;
 	*blamed = &listener->section;
 	listener->principal = principal_for(config, listener, &access);
+	listener->principal_name = config->principals.items[listener->principal].name;
 	return check_keys_apply(SECTION_LISTENER, &listener->section, false, listener->protocol,
 	                        why) &&
 	       check_keys_apply(SECTION_LISTENER, &listener->section, true, access.protocol, why) &&

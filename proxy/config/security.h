@@ -11,4 +11,7 @@
 MUST_CHECK bool security_finish(struct config *config, struct listener_config *listener,
                                 const struct section **blamed, struct reason *why);
 
+/* Whether they are equal but for passwords and files, which a reload can change. */
+bool security_same_login(const struct access *a, const struct access *b);
+
 #endif

@@ -4,6 +4,8 @@
 
 #include "protocol/errors.h"
 #include "proxy/cluster/coordinator.h"
+#include "proxy/config/groups.h"
+#include "proxy/core/group/held_commits.h"
 #include "proxy/runtime/gate_table.h"
 #include "proxy/runtime/txn_thread.h"
 #include "proxy/state/instance.h"
@@ -165,11 +167,10 @@ static void on_connected(void *owner, int fd, int32_t broker)
 static void count_ending(const struct gate_io *gate_io, enum operated result, msec now)
 {
 	struct counters *counters = gate_io->gates->counters;
-	ptrdiff_t group = gate_io->gate.config - gate_io->gates->upstream->config->groups.items;
 	enum ending ending = result == OPERATED ? gate_io->ending : ENDING_FAILED;
 
 	if (ending != ENDING_COUNT)
-		counters->groups.items[group].endings[ending]++;
+		gate_io->totals->endings[ending]++;
 	if (ending == ENDING_COMMITTED || ending == ENDING_COMMITTED_ALONE)
 		histogram_add(&counters->totals.commit_time, now - gate_io->operated_at);
 	if (ending == ENDING_COMMITTED_ALONE && gate_io->degraded != DEGRADED_COUNT)
@@ -344,6 +345,7 @@ void gate_io_free(struct gate_io *gate_io)
 	coordinator_request_cancel(gate_io->coordinator_request);
 	timer_free(&gate_io->timer);
 	gate_free(gate);
+	group_free(&gate_io->group);
 	free(gate_io->transactional_id);
 	free(gate_io->former_id);
 	free(gate_io);
@@ -370,6 +372,36 @@ static void report_start_failure(struct gate_io *gate_io)
 		on_operated(gate_io, OPERATION_FAILED, why.text);
 }
 
+static void end_if_outdated(struct gate_io *gate_io, msec now)
+{
+	static const char why[] = "a reload has changed or removed its section";
+
+	if (!gate_io->is_outdated || gate_io->has_moved || !gate_may_be_dropped(&gate_io->gate))
+		return;
+	gate_io->has_moved = true;
+	gate_drop_members(&gate_io->gate, why, now);
+	report(gate_io, LOG_INFO, "the link ends", why);
+	timer_fire_now(&gate_io->timer);
+}
+
+void gate_io_note_commit(struct gate_io *gate_io)
+{
+	if (gate_holds_commits(&gate_io->gate))
+		end_if_outdated(gate_io, clock_now());
+}
+
+void gate_io_renew(struct gate_io *gate_io)
+{
+	struct group_config *group = &gate_io->group;
+	const struct group_config *section =
+	    group_named(gate_io->gates->upstream->config, span_of(group->section.name));
+
+	gate_io->is_outdated = !section || !group_update(group, section);
+	if (gate_holds_commits(&gate_io->gate))
+		held_commits_set_delay(gate_io->gate.held_commits, group->delay);
+	timer_fire_now(&gate_io->timer);
+}
+
 static void step(void *argument)
 {
 	struct gate_io *gate_io = argument;
@@ -390,6 +422,9 @@ static void step(void *argument)
 	timer_set(&gate_io->timer, gate_step(gate, now));
 	timer_set(&gate_io->timer, gate_io->used_at + LINK_IDLE);
 	check_outputs(gate_io, now);
+	if (gate_io->is_outdated &&
+	    (!gate_holds_commits(gate) || held_commits_are_settled(gate->held_commits)))
+		end_if_outdated(gate_io, now);
 }
 
 /* A loopback address means nothing without its host, or the fleet in which it has one home. */
@@ -416,15 +451,17 @@ static void name_link(struct gate_io *gate_io, const struct group_config *group)
 	free(suffix);
 }
 
-struct gate_io *gate_io_new(struct gate_table *gates, const struct group_config *group,
-                            const struct in6_addr *ip)
+struct gate_io *gate_io_new(struct gate_table *gates, const struct group_config *section,
+                            struct span name, const struct in6_addr *ip)
 {
 	struct gate_io *gate_io = xcalloc(1, sizeof(*gate_io));
 
 	*gate_io = (struct gate_io){.gates = gates, .ip = *ip, .used_at = clock_now()};
-	name_link(gate_io, group);
-	gate_init(&gate_io->gate, group, gates->upstream->config->proxy.answer_timeout, &ops,
-	          gate_io);
+	group_copy(&gate_io->group, section, name);
+	gate_io->totals = counters_group(gates->counters, name, !group_is_glob(section));
+	name_link(gate_io, &gate_io->group);
+	gate_init(&gate_io->gate, &gate_io->group, gates->upstream->config->proxy.answer_timeout,
+	          &ops, gate_io);
 	timer_init(&gate_io->timer, gates->upstream->loop, step, gate_io);
 	timer_fire_now(&gate_io->timer);
 	return gate_io;

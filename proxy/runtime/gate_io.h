@@ -11,13 +11,16 @@ struct gate_table;
 
 struct gate_io {
 	struct gate gate;
+	struct group_config group; /* its own copy of its section */
 	struct gate_table *gates;
 	struct in6_addr ip;
 	char *transactional_id, *former_id; /* the second may be NULL */
 	bool uses_former_id;
 	struct txn_thread *txn_thread; /* started by the gate's first operation */
 	bool retiring;                 /* its transaction thread has been told to stop */
-	bool has_moved;                /* the app has another home now */
+	bool has_moved;   /* the app has another home now, or goes on under another section */
+	bool is_outdated; /* a reload has changed or removed its section */
+	struct group_totals *totals;
 	struct coordinator_request *coordinator_request;
 	struct timer timer;
 	msec used_at;
@@ -34,9 +37,16 @@ struct gate_io {
 };
 
 /* Once it has been unused for long enough, it calls gate_table_remove() on itself. */
-struct gate_io *gate_io_new(struct gate_table *gates, const struct group_config *group,
-                            const struct in6_addr *ip);
+struct gate_io *gate_io_new(struct gate_table *gates, const struct group_config *section,
+                            struct span name, const struct in6_addr *ip);
 void gate_io_free(struct gate_io *gate_io);
+/*
+ * Follows a reload. A gate that cannot do so by itself goes on as it was until the app can lose
+ * nothing by its end. The app's next request then finds a new gate, or none.
+ */
+void gate_io_renew(struct gate_io *gate_io);
+/* A commit has come, which makes those that an outdated gate holds needless. */
+void gate_io_note_commit(struct gate_io *gate_io);
 
 /* Calls gate_partition_unknown(), and reports what comes of it. */
 MUST_CHECK bool gate_io_partition_unknown(struct gate_io *gate_io, struct span topic,

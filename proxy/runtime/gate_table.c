@@ -14,31 +14,77 @@ static bool is_current(const struct gate_io *gate_io)
 	return !gate_io->retiring && !gate_io->has_moved;
 }
 
-struct gate *gate_table_find(const struct gate_table *gates, const struct group_config *group,
-                             const struct in6_addr *ip)
+static const struct gate_io *io_of(const struct gate *gate)
 {
-	for (struct gate_io *gate_io = gates->gate_ios; gate_io; gate_io = gate_io->next) {
-		if (gate_io->gate.config == group && is_current(gate_io) &&
-		    IN6_ARE_ADDR_EQUAL(&gate_io->ip, ip))
-			return &gate_io->gate;
-	}
-	return NULL;
+	return gate->self;
 }
 
-struct gate *gate_table_get(struct gate_table *gates, const struct group_config *group,
-                            const struct in6_addr *ip)
+struct gate *gate_table_next(const struct gate_table *gates, const struct gate *gate,
+                             const struct in6_addr *ip)
+{
+	struct gate_io *gate_io = gate ? io_of(gate)->next : gates->gate_ios;
+
+	while (gate_io && !(is_current(gate_io) && IN6_ARE_ADDR_EQUAL(&gate_io->ip, ip)))
+		gate_io = gate_io->next;
+	return gate_io ? &gate_io->gate : NULL;
+}
+
+struct gate *gate_table_find(const struct gate_table *gates, struct span group,
+                             const struct in6_addr *ip)
+{
+	struct gate *gate = gate_table_next(gates, NULL, ip);
+
+	while (gate && !span_equal(span_of(gate->config->section.name), group))
+		gate = gate_table_next(gates, gate, ip);
+	return gate;
+}
+
+struct gate *gate_table_get(struct gate_table *gates, const struct group_config *section,
+                            struct span group, const struct in6_addr *ip)
 {
 	struct gate *gate = gate_table_find(gates, group, ip);
 
-	if (gate || gates->count >= LINKS_PER_WORKER_MAX)
+	if (gate || gates->count >= LINKS_PER_WORKER_MAX || !group_takes_name(section, group))
 		return gate;
 
-	struct gate_io *gate_io = gate_io_new(gates, group, ip);
+	struct gate_io *gate_io = gate_io_new(gates, section, group, ip);
 	if (gates->drain_deadline)
 		gate_drain(&gate_io->gate, gates->drain_deadline);
 	DL_APPEND(gates->gate_ios, gate_io);
 	gates->count++;
 	return &gate_io->gate;
+}
+
+/* A link goes by its own copy of its section, which a reload may have changed since. */
+struct gate *gate_table_for_output(struct gate_table *gates, const struct in6_addr *ip,
+                                   const struct listener_config *listener, const char *client_id,
+                                   const char *topic)
+{
+	struct gate *gate = gate_table_next(gates, NULL, ip);
+	struct span name;
+
+	while (gate && !group_claims(gate->config, listener, client_id, topic))
+		gate = gate_table_next(gates, gate, ip);
+
+	const struct group_config *section =
+	    gate ? NULL
+	         : group_of_output(gates->upstream->config, listener, client_id, topic, &name);
+	if (!section || gate_table_find(gates, name, ip))
+		return gate;
+	if (!(gate = gate_table_get(gates, section, name, ip)))
+		log_warning(
+		    "outputs of group \"%.*s\" at %s are written plainly: a thread has more "
+		    "than %d links",
+		    SPAN_ARGS(name), ip_format(ip).text, LINKS_PER_WORKER_MAX);
+	return gate;
+}
+
+void gate_table_renew(struct gate_table *gates)
+{
+	for (struct gate_io *gate_io = gates->gate_ios; gate_io; gate_io = gate_io->next) {
+		if (is_current(gate_io))
+			gate_io_renew(gate_io);
+	}
 }
 
 void gate_table_remove(struct gate_table *gates, struct gate_io *gate_io)
@@ -132,7 +178,8 @@ static void summarise(const struct gate_io *gate_io, struct gate_summary *summar
 	    gate_holds_commits(gate) ? held_commits_held_since(gate->held_commits) : NEVER;
 
 	*summary = (struct gate_summary){
-	    .group = gate->config,
+	    .group = xstrdup(gate->config->section.name),
+	    .commit = gate->config->commit,
 	    .ip = gate_io->ip,
 	    .state = state_of(gate),
 	    .members = gate->members.count,

@@ -27,11 +27,20 @@ struct gate_table {
 };
 
 /* NULL if there is none. A gate lasts until gate_is_unused() has been true for a while. */
-struct gate *gate_table_find(const struct gate_table *gates, const struct group_config *group,
+struct gate *gate_table_find(const struct gate_table *gates, struct span group,
                              const struct in6_addr *ip);
-/* Makes the gate if need be. NULL if there are too many. */
-struct gate *gate_table_get(struct gate_table *gates, const struct group_config *group,
-                            const struct in6_addr *ip);
+/* Makes the gate if need be. NULL if there are too many, or the section cannot take that name. */
+struct gate *gate_table_get(struct gate_table *gates, const struct group_config *section,
+                            struct span group, const struct in6_addr *ip);
+/* The next gate of that address after `gate`, or the first after NULL. */
+struct gate *gate_table_next(const struct gate_table *gates, const struct gate *gate,
+                             const struct in6_addr *ip);
+/* The gate that a write has to pass, which is made if need be; or NULL. */
+struct gate *gate_table_for_output(struct gate_table *gates, const struct in6_addr *ip,
+                                   const struct listener_config *listener, const char *client_id,
+                                   const char *topic);
+/* Call this after each reload. */
+void gate_table_renew(struct gate_table *gates);
 
 /* Frees a gate whose transaction thread has ended. */
 void gate_table_remove(struct gate_table *gates, struct gate_io *gate_io);

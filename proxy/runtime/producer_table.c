@@ -205,7 +205,7 @@ bool producer_table_busy(const struct producer_table *table)
 
 void producer_table_note_refusal(struct producer_io *io, struct span topic, msec now)
 {
-	const struct config *config = io->table->upstream->config;
+	const struct config *config = config_latest(io->table->upstream->config);
 
 	if (config->groups.count == 0 || io->refused_at == now)
 		return;

@@ -1,7 +1,9 @@
 #include "proxy/server/cluster_monitor.h"
 
 #include <stdlib.h>
+#include <utlist.h>
 
+#include "proxy/auth/config_ref.h"
 #include "proxy/base/log.h"
 #include "proxy/cluster/metadata_cache.h"
 #include "proxy/state/journal_file.h"
@@ -11,25 +13,30 @@
 
 struct metadata_poller {
 	struct cluster_monitor *monitor;
-	int index;
-	struct upstream upstream;
+	struct principal principal;
+	struct cluster_health health;
+	atomic_bool is_on_trial; /* a reload has added it, and it has not reached the cluster yet */
+	struct upstream upstream; /* without a metadata cache while the principal is removed */
 	struct timer timer;
 	msec warned_at;
+	struct metadata_poller *next;
 };
 
 static void on_broker_found(void *owner, int32_t broker, const struct address *address)
 {
 	const struct metadata_poller *poller = owner;
 
-	listeners_serve(poller->monitor->proxy->listeners, poller->index, broker, address);
+	listeners_serve(poller->monitor->proxy->listeners, poller->upstream.name, broker, address);
 }
 
+/* A mistake in a new listener must not stop the others. Its polls fail, and say why. */
 static void on_cluster_changed(void *owner, const char *first, struct span now)
 {
-	const struct cluster_monitor_events *events =
-	    &((struct metadata_poller *)owner)->monitor->events;
+	const struct metadata_poller *poller = owner;
+	const struct cluster_monitor_events *events = &poller->monitor->events;
 
-	events->cluster_changed(events->owner, first, now);
+	if (!poller->is_on_trial)
+		events->cluster_changed(events->owner, first, now);
 }
 
 static void on_topic_found(void *owner, const char *topic, struct uuid id)
@@ -60,7 +67,7 @@ static void on_metadata_updated(void *owner, const char *error)
 {
 	struct metadata_poller *poller = owner;
 	const struct cluster_monitor *monitor = poller->monitor;
-	struct cluster_health *cluster_health = &monitor->health->clusters.items[poller->index];
+	struct cluster_health *cluster_health = &poller->health;
 	bool is_first = !cluster_health->ever_reached;
 	msec now = clock_now();
 
@@ -68,10 +75,13 @@ static void on_metadata_updated(void *owner, const char *error)
 		note_failure(poller, cluster_health, error, now);
 	if (error || monitor->health->draining)
 		return;
-	*cluster_health = (struct cluster_health){.ever_reached = true};
+	cluster_health->ever_reached = cluster_health->is_needed = true;
+	cluster_health->failing_since = 0;
+	cluster_health->error = (struct reason){""};
+
+	bool is_added = atomic_exchange(&poller->is_on_trial, false);
 	if (is_first)
-		monitor->events.reached(monitor->events.owner, poller->index,
-		                        poller->upstream.principal->brokers.cluster_id);
+		monitor->events.reached(monitor->events.owner, &poller->principal, is_added);
 	else if (poller->warned_at)
 		log_info("Kafka is reached again");
 	poller->warned_at = 0;
@@ -80,14 +90,19 @@ static void on_metadata_updated(void *owner, const char *error)
 
 static void poll_metadata(void *argument)
 {
-	metadata_cache_refresh(((struct metadata_poller *)argument)->upstream.metadata_cache);
+	const struct metadata_poller *poller = argument;
+
+	if (poller->upstream.metadata_cache)
+		metadata_cache_refresh(poller->upstream.metadata_cache);
 }
 
-static void start_poller(struct cluster_monitor *monitor, struct loop *loop, int index)
+static struct metadata_poller *poller_new(struct cluster_monitor *monitor,
+                                          const struct principal_config *config,
+                                          const char *cluster)
 {
 	struct proxy *proxy = monitor->proxy;
-	struct principal *principal = &proxy->principals.items[index];
-	struct metadata_poller *poller = &monitor->pollers.items[index];
+	struct metadata_poller *poller = xcalloc(1, sizeof(*poller));
+	struct principal *principal = &poller->principal, *last = proxy->principals;
 	struct brokers_events events = {
 	    .broker_found = on_broker_found,
 	    .cluster_changed = on_cluster_changed,
@@ -95,48 +110,88 @@ static void start_poller(struct cluster_monitor *monitor, struct loop *loop, int
 	    .topic_found = on_topic_found,
 	};
 
-	principal->config = &proxy->config->principals.items[index];
-	brokers_init(&principal->brokers, &principal->config->access.bootstrap, events);
-	*poller = (struct metadata_poller){
-	    .monitor = monitor,
-	    .index = index,
-	    .upstream = upstream_of(principal, proxy->config, loop, proxy->hasher),
-	};
-	poller->upstream.metadata_cache =
-	    metadata_cache_new(&poller->upstream, on_metadata_updated, poller);
-	timer_init(&poller->timer, loop, poll_metadata, poller);
-	timer_fire_now(&poller->timer);
+	principal->config = config;
+	brokers_init(&principal->brokers, &config->access.bootstrap, events);
+	principal->brokers.cluster_id = cluster ? xstrdup(cluster) : NULL;
+	poller->monitor = monitor;
+	poller->health.principal = config->name;
+	poller->upstream = upstream_of(principal, proxy->config, monitor->loop, proxy->hasher);
+	timer_init(&poller->timer, monitor->loop, poll_metadata, poller);
+	LL_APPEND(monitor->pollers, poller);
+	LL_APPEND(monitor->health->clusters, &poller->health);
+	while (last && last->next)
+		last = last->next;
+	if (last)
+		last->next = principal;
+	else
+		proxy->principals = principal;
+	return poller;
 }
 
-void cluster_monitor_start(struct cluster_monitor *monitor, struct loop *loop)
+void cluster_monitor_add(struct cluster_monitor *monitor, const struct config *config,
+                         const char *cluster)
 {
-	struct proxy *proxy = monitor->proxy;
-	int32_t count = proxy->config->principals.count;
+	EACH(wanted, config->principals) {
+		struct principal *known = proxy_principal(monitor->proxy, span_of(wanted->name));
+		struct metadata_poller *poller =
+		    known ? CONTAINER_OF(known, struct metadata_poller, principal)
+		          : poller_new(monitor, wanted, cluster);
 
-	monitor->pollers.items = xcalloc((size_t)count, sizeof(struct metadata_poller));
-	proxy->principals.items = xcalloc((size_t)count, sizeof(struct principal));
-	monitor->health->clusters.items = xcalloc((size_t)count, sizeof(struct cluster_health));
-	monitor->pollers.count = proxy->principals.count = monitor->health->clusters.count = count;
-	for (int index = 0; index < count; index++)
-		start_poller(monitor, loop, index);
-}
-
-void cluster_monitor_renew(struct cluster_monitor *monitor)
-{
-	EACH(poller, monitor->pollers) {
-		upstream_renew(&poller->upstream);
+		if (poller->upstream.metadata_cache)
+			continue;
+		poller->is_on_trial = cluster != NULL;
+		poller->health.is_needed = !cluster;
+		poller->upstream.metadata_cache =
+		    metadata_cache_new(&poller->upstream, on_metadata_updated, poller);
 		timer_fire_now(&poller->timer);
+	}
+}
+
+/* Its last keys stay, for the writes and transactions that are still open. */
+static void remove_poller(struct metadata_poller *poller, const struct config *last)
+{
+	struct cluster_monitor *monitor = poller->monitor;
+
+	monitor->retired.items =
+	    must(reallocarray(monitor->retired.items, (size_t)monitor->retired.count + 1,
+	                      sizeof(*monitor->retired.items)));
+	monitor->retired.items[monitor->retired.count++] = config_ref(last);
+	metadata_cache_free(poller->upstream.metadata_cache);
+	poller->upstream.metadata_cache = NULL;
+	poller->health = (struct cluster_health){.principal = poller->health.principal,
+	                                         .next = poller->health.next};
+}
+
+void cluster_monitor_renew(struct cluster_monitor *monitor, const struct config *old)
+{
+	const struct config *latest = config_latest(monitor->proxy->config);
+
+	for (struct metadata_poller *poller = monitor->pollers; poller; poller = poller->next) {
+		const struct principal_config *keys =
+		    config_principal(latest, poller->upstream.name);
+
+		if (keys) {
+			poller->principal.keys = keys;
+			upstream_renew(&poller->upstream);
+			timer_fire_now(&poller->timer);
+		} else if (poller->upstream.metadata_cache) {
+			remove_poller(poller, old);
+		}
 	}
 }
 
 void cluster_monitor_stop(struct cluster_monitor *monitor)
 {
-	EACH(poller, monitor->pollers) {
+	struct metadata_poller *poller, *next;
+
+	LL_FOREACH_SAFE(monitor->pollers, poller, next) {
 		timer_free(&poller->timer);
-		metadata_cache_free(poller->upstream.metadata_cache);
-		brokers_free(&poller->upstream.principal->brokers);
+		if (poller->upstream.metadata_cache)
+			metadata_cache_free(poller->upstream.metadata_cache);
+		brokers_free(&poller->principal.brokers);
+		free(poller);
 	}
-	free(monitor->pollers.items);
-	free(monitor->proxy->principals.items);
-	free(monitor->health->clusters.items);
+	EACH(config, monitor->retired)
+		config_unref(*config);
+	free(monitor->retired.items);
 }

@@ -8,8 +8,11 @@
 #include "proxy/session/proxy.h"
 
 struct cluster_monitor_events {
-	/* The principal has had its first answer. Not called in a drain. */
-	void (*reached)(void *owner, int principal, const char *cluster);
+	/*
+	 * The principal has had its first answer. `is_added` says that it came by a reload, after
+	 * the proxy had begun to serve. Not called in a drain.
+	 */
+	void (*reached)(void *owner, struct principal *principal, bool is_added);
 	/* A broker has answered for another cluster. Called on any thread. */
 	void (*cluster_changed)(void *owner, const char *first, struct span now);
 	void *owner;
@@ -19,13 +22,22 @@ struct cluster_monitor {
 	struct proxy *proxy;
 	struct health *health;
 	struct cluster_monitor_events events;
-	ARRAY_OF(struct metadata_poller) pollers;
+	struct loop *loop;
+	struct metadata_poller *pollers;
+	ARRAY_OF(const struct config *)
+	retired; /* references, for the keys of removed principals */
 };
 
-/* Creates proxy->principals and health->clusters, and keeps both up to date. */
-void cluster_monitor_start(struct cluster_monitor *monitor, struct loop *loop);
-/* Picks up new credentials after a reload, and polls at once. */
-void cluster_monitor_renew(struct cluster_monitor *monitor);
+/*
+ * Adds the config's principals to proxy->principals and health->clusters, and keeps both up to
+ * date. `cluster` is the ID that they must find, or NULL if that is not known yet. A config that
+ * adds one must stay for good.
+ */
+void cluster_monitor_add(struct cluster_monitor *monitor, const struct config *config,
+                         const char *cluster);
+/* After a reload: picks up new credentials and polls at once, or stops for a principal that is
+ * gone. */
+void cluster_monitor_renew(struct cluster_monitor *monitor, const struct config *old);
 void cluster_monitor_stop(struct cluster_monitor *monitor);
 
 #endif

@@ -1,7 +1,8 @@
 /*
- * Reloads the config on SIGHUP. The first config stays, since sessions and links point into it, and
- * has the settings that need a restart. A reload builds a whole new config beside it, and one
- * atomic store makes that the config_latest(). So all threads switch at once, or none does.
+ * Reloads the config on SIGHUP. The first config stays, since it has the settings that need a
+ * restart. So does each that adds a listener or a principal, which point into it. A reload builds a
+ * whole new config beside it, and one atomic store makes that the config_latest(). So all threads
+ * switch at once, or none does.
  *
  * The older config's keyring is freed by the last config_unref(). References belong to the main
  * thread, to each worker until it has heard of the reload, and to each connection that is still in
@@ -17,14 +18,15 @@ struct reloader {
 	int argc;
 	char **argv;
 	ARRAY_OF(struct config *)
-	kept; /* open writes may point into their topics */
+	kept;           /* sessions, principals and open writes may point into these */
+	bool must_keep; /* the config that was loaded last */
 };
 
-/*
- * Reads the file, the flags and the keyring again, and publishes the result with one reference for
- * the caller and `refs` more. On failure nothing has changed.
- */
-MUST_CHECK bool reloader_publish(struct reloader *reloader, int refs, struct reason *why);
+/* Reads the file, the flags and the keyring again. NULL on failure. Nothing changes yet. */
+struct config *reloader_load(struct reloader *reloader, struct reason *why);
+void reloader_discard(struct config *fresh);
+/* Makes it the latest config, with one reference for the caller and `refs` more. */
+void reloader_publish(struct reloader *reloader, struct config *fresh, int refs);
 /* Once nothing else uses any config but the first. */
 void reloader_free(struct reloader *reloader);
 

@@ -113,7 +113,8 @@ static bool begin_serving(struct server *server, const char *cluster, struct rea
 		return false;
 	if (server->proxy.id_index)
 		timer_fire_now(&server->report);
-	EACH(principal, server->proxy.principals) {
+	for (struct principal *principal = server->proxy.principals; principal;
+	     principal = principal->next) {
 		if (!principal->brokers.cluster_id)
 			principal->brokers.cluster_id = xstrdup(cluster);
 	}
@@ -129,34 +130,47 @@ static bool begin_serving(struct server *server, const char *cluster, struct rea
 static void announce_if_ready(void *owner)
 {
 	struct server *server = owner;
-	const char *cluster = server->proxy.principals.items->brokers.cluster_id;
+	const char *cluster = server->proxy.principals->brokers.cluster_id;
 
-	EACH(cluster_health, server->health.clusters) {
-		if (!cluster_health->ever_reached)
+	for (const struct cluster_health *each = server->health.clusters; each; each = each->next) {
+		if (each->is_needed && !each->ever_reached)
 			return;
 	}
 	if (server->health.draining || (server->proxy.fleet && fleet_unready(server->proxy.fleet)))
 		return;
 	listeners_serve_inherited(server->proxy.listeners);
-	EACH(listener, server->proxy.config->listeners)
+	EACH(listener, config_latest(server->proxy.config)->listeners)
 		log_notice("give the apps bootstrap.servers=%s", listener_bootstrap(listener).text);
 	log_notice("cluster %s is reached; ready", cluster);
 	process_tell_status("serving cluster %s", cluster);
 }
 
-static void on_reached(void *owner, int principal, const char *cluster)
+/* A reload can add listeners for a principal whose brokers are known already. */
+static void start_listeners(struct server *server, struct principal *principal)
+{
+	known_broker_list brokers = brokers_list(&principal->brokers);
+
+	EACH(broker, brokers)
+		listeners_serve_new(server->proxy.listeners, principal->config->name, broker->id,
+		                    &broker->address);
+	free(brokers.items);
+	listeners_start(server->proxy.listeners, principal->config->name);
+}
+
+static void on_reached(void *owner, struct principal *principal, bool is_added)
 {
 	struct server *server = owner;
 	struct reason why;
 
-	if (!server->serving && !begin_serving(server, cluster, &why)) {
+	if (!server->serving && !begin_serving(server, principal->brokers.cluster_id, &why)) {
 		log_error("%s", why.text);
 		server->failed = true;
 		stop(server);
 		return;
 	}
-	listeners_start(server->proxy.listeners, principal);
-	announce_if_ready(server);
+	start_listeners(server, principal);
+	if (!is_added)
+		announce_if_ready(server);
 }
 
 static void report(void *argument)
@@ -243,18 +257,39 @@ static void on_stop_signal(evutil_socket_t number, short what, void *argument)
 	check_drained(server);
 }
 
+static void renew_listeners(struct server *server, const struct config *fresh)
+{
+	for (const struct cluster_health *each = server->health.clusters; each; each = each->next) {
+		if (each->ever_reached)
+			start_listeners(server,
+			                proxy_principal(&server->proxy, span_of(each->principal)));
+	}
+	listeners_renew(server->proxy.listeners, fresh);
+}
+
+/* Whatever can fail comes first, and all that a worker may look up comes before the config. */
 static bool reload(struct server *server, struct reason *why)
 {
-	const struct config *old = config_latest(server->proxy.config);
+	struct proxy *proxy = &server->proxy;
+	const struct config *old = config_latest(proxy->config);
+	struct config *fresh = reloader_load(&server->reloader, why);
 
-	if (!reloader_publish(&server->reloader, server->proxy.workers.count, why))
+	if (!fresh)
 		return false;
-	EACH(worker, server->proxy.workers)
+	if (!listeners_prepare(proxy->listeners, fresh, why)) {
+		reloader_discard(fresh);
+		return false;
+	}
+	cluster_monitor_add(&server->monitor, fresh,
+	                    server->serving ? proxy->principals->brokers.cluster_id : NULL);
+	proxy->has_links = proxy->has_links || fresh->has_links;
+	reloader_publish(&server->reloader, fresh, proxy->workers.count);
+	cluster_monitor_renew(&server->monitor, old);
+	EACH(worker, proxy->workers)
 		worker_renew(worker, old);
-	cluster_monitor_renew(&server->monitor);
-	if (server->proxy.fleet)
-		fleet_renew(server->proxy.fleet);
-	listeners_renew(server->proxy.listeners, config_latest(server->proxy.config));
+	if (proxy->fleet)
+		fleet_renew(proxy->fleet);
+	renew_listeners(server, fresh);
 	process_set_log(config_latest(server->proxy.config));
 	config_unref(old);
 	return true;
@@ -371,11 +406,11 @@ static bool open_admin(struct server *server, struct reason *why)
 static bool open_fleet(struct server *server, struct reason *why)
 {
 	struct proxy *proxy = &server->proxy;
-	struct fleet_setup setup = {.config = proxy->config,
-	                            .upstream = upstream_of(proxy->principals.items, proxy->config,
-	                                                    &server->loop, proxy->hasher),
-	                            .joined = announce_if_ready,
-	                            .owner = server};
+	struct fleet_setup setup = {
+	    .config = proxy->config,
+	    .upstream = upstream_of(proxy->principals, proxy->config, &server->loop, proxy->hasher),
+	    .joined = announce_if_ready,
+	    .owner = server};
 
 	return !config_has_fleet(proxy->config) || (proxy->fleet = fleet_new(&setup, why));
 }
@@ -396,11 +431,12 @@ static bool run_on_loop(struct server *server, struct reason *why)
 	server->monitor = (struct cluster_monitor){
 	    .proxy = proxy,
 	    .health = &server->health,
+	    .loop = &server->loop,
 	    .events = {.reached = on_reached,
 	               .cluster_changed = on_cluster_changed,
 	               .owner = server},
 	};
-	cluster_monitor_start(&server->monitor, &server->loop);
+	cluster_monitor_add(&server->monitor, proxy->config, NULL);
 
 	bool ok = open_fleet(server, why) && init_workers(proxy, why) && open_admin(server, why);
 	if (ok)
@@ -419,7 +455,9 @@ static bool run_on_loop(struct server *server, struct reason *why)
 
 bool server_run(struct config *config, int argc, char **argv)
 {
-	struct server server = {.proxy.config = config,
+	struct server server = {.proxy = {.config = config,
+	                                  .has_links = config->has_links,
+	                                  .late_links.lock = PTHREAD_MUTEX_INITIALIZER},
 	                        .clock_file.fd = -1,
 	                        .reloader = {.first = config, .argc = argc, .argv = argv}};
 	const char *folder = config->proxy.state_dir;
@@ -451,6 +489,7 @@ bool server_run(struct config *config, int argc, char **argv)
 	if (server.proxy.listeners)
 		listeners_free(server.proxy.listeners);
 	sockets_free(&server.sockets);
+	late_links_free(&server.proxy.late_links);
 	clock_file_close(&server.clock_file);
 	state_dir_close(&server.state, &server.proxy);
 	reloader_free(&server.reloader);

@@ -34,7 +34,7 @@ static int32_t broker_by_name(const struct accepting *accepting)
 {
 	const struct accepted_socket *accepted = &accepting->accepted;
 	struct principal *principal =
-	    &accepting->worker->proxy->principals.items[accepted->listener->principal];
+	    proxy_principal(accepting->worker->proxy, span_of(accepted->listener->principal_name));
 	const char *name = tls_server_name(&accepting->handshake.transport);
 	int32_t broker = name ? sni_broker_of(accepted->listener, name) : SNI_UNKNOWN;
 	struct address real;
@@ -89,7 +89,7 @@ void accept_begin(struct worker *worker, const struct accepted_socket *accepted)
 	const struct config *config = config_ref(config_latest(worker->proxy->config));
 	bool is_peer = listener_is_for_fleet(accepted->listener);
 	const struct listener_config *listener =
-	    is_peer ? accepted->listener : &config->listeners.items[accepted->listener->index];
+	    listener_latest(worker->proxy->config, accepted->listener);
 	struct accepting *accepting = xcalloc(1, sizeof(*accepting));
 
 	*accepting = (struct accepting){.worker = worker, .accepted = *accepted, .config = config};

@@ -17,6 +17,8 @@
 #include "proxy/session/sasl_server.h"
 #include "proxy/session/session.h"
 
+#define SETTLE_POLL ((msec)5)
+
 /* APIs that need more than old_request_forward(). */
 static void (*const handlers[API_KEY_COUNT])(struct request *req) = {
     [API_FETCH] = handle_fetch,
@@ -43,6 +45,18 @@ static void (*const handlers[API_KEY_COUNT])(struct request *req) = {
     [API_SHARE_ACKNOWLEDGE] = handle_share_records,
 };
 
+/* Writes with acks=0 have no open request, and those at the next worker must not overtake them. */
+static bool awaits_own_writes(struct request *req, struct span client_key)
+{
+	struct session *session = req->session;
+
+	if (!session->produce.source || session->produce.source->ops == 0 ||
+	    proxy_home(session_proxy(session), client_key) == session->worker)
+		return false;
+	session->rests_until = req->began + SETTLE_POLL;
+	return true;
+}
+
 /*
  * A session moves to its home worker before it forwards anything. Otherwise a long-polling Fetch
  * would delay the move, and with it a write.
@@ -52,9 +66,18 @@ static bool join_tenant(struct request *req)
 	struct session *session = req->session;
 	struct client_key storage;
 
-	return session->tenant ||
-	       session_join_tenant(session,
-	                           session_client_key(session, req->header.client_id, &storage));
+	late_links_note_request(req);
+
+	unsigned late_links = session_proxy(session)->late_links.count;
+	if (req->failed || session->internal ||
+	    (session->tenant && session->late_links_seen == late_links))
+		return true;
+
+	struct span key = session_client_key(session, req->header.client_id, &storage);
+	if (awaits_own_writes(req, key) || !session_join_tenant(session, key))
+		return false;
+	session->late_links_seen = late_links;
+	return true;
 }
 
 bool dispatch_request(struct request *req, msec now)
@@ -76,6 +99,8 @@ bool dispatch_request(struct request *req, msec now)
 	}
 	if (key != API_VERSIONS && !join_tenant(req))
 		return false;
+	if (req->failed)
+		return true;
 	client_stats_note_request(req->session, &req->header, now);
 	if (key == API_PRODUCE)
 		return handle_produce(req, now);

@@ -60,7 +60,7 @@ static const struct listener_config *find_listener(const struct config *config,
 			continue;
 		if (!listener->passthrough == !hello->user.data &&
 		    !hello->user.data == !hello->password.data && hello->user.len <= USER_NAME_MAX)
-			return listener;
+			return listener->origin;
 		fail(why, "its listener \"%s\" has another sasl.passthrough",
 		     listener->section.name);
 		return NULL;
@@ -79,7 +79,8 @@ static void become_client(struct session *session, const struct listener_config 
                           const struct hello *hello, msec now)
 {
 	session->listener = listener;
-	session->principal = &session_proxy(session)->principals.items[listener->principal];
+	session->principal =
+	    proxy_principal(session_proxy(session), span_of(listener->principal_name));
 	session->broker = MAX(hello->broker, ANY_BROKER);
 	session->opened = moment_before(now, hello->age_ms);
 	session->peer.port = (uint16_t)hello->port;
@@ -132,7 +133,7 @@ void hello_take(struct session *session, struct buffer *frame, msec now)
 		return;
 	}
 	if (fleet_message_read(&hello_schema, buffer_span(frame), NULL, &hello, &why) &&
-	    (listener = find_listener(session_config(session), &hello, &why)))
+	    (listener = find_listener(config_latest(session_config(session)), &hello, &why)))
 		become_client(session, listener, &hello, now);
 	explicit_bzero(frame->data, frame->len);
 	buffer_unref(frame);

@@ -201,7 +201,7 @@ bool home_is_needed(const struct request *req)
 	const struct session *session = req->session;
 
 	return session->relay ||
-	       (session_proxy(session)->fleet && session_config(session)->has_links &&
+	       (session_proxy(session)->fleet && session_proxy(session)->has_links &&
 	        req->header.key != API_VERSIONS);
 }
 

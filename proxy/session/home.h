@@ -1,7 +1,7 @@
 /*
  * Takes a session to its client's home in a fleet. A connection is served where it has landed until
- * its first write or, with any [group], until its first request. From then on each request is
- * served here if the client's shard is here, and is otherwise relayed.
+ * its first write or, once there has been a [group], until its first request. From then on each
+ * request is served here if the client's shard is here, and is otherwise relayed.
  *
  * A request waits while the shard has no home, or that cannot be reached. If that lasts, the
  * connection is closed, so that the client tries another instance. If it lasts much longer, the

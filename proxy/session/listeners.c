@@ -2,7 +2,9 @@
 
 #include <errno.h>
 #include <event2/event.h>
+#include <fcntl.h>
 #include <unistd.h>
+#include <utlist.h>
 
 #include "proxy/base/log.h"
 #include "proxy/base/table.h"
@@ -29,6 +31,8 @@ struct listener {
 	struct bind_address bind_address;
 	struct port *by_broker;
 	bool started;
+	bool is_new, is_outgoing; /* from listeners_prepare() until listeners_renew() */
+	struct listener *next;
 };
 
 struct listeners {
@@ -37,11 +41,16 @@ struct listeners {
 	listeners_accepted *accepted;
 	void *owner;
 	struct timer retry;
-	pthread_mutex_t lock; /* for the tables of ports, `sockets` and `stopped` */
+	pthread_mutex_t lock; /* for `all`, the tables of ports, `sockets` and `stopped` */
 	bool stopped;
 	int64_t last_id;
-	ARRAY_OF(struct listener) all;
+	struct listener *all;
 };
+
+/* NOLINTBEGIN(bugprone-macro-parentheses): `each` is a declared name */
+#define EACH_LISTENER(each, listeners)                                                             \
+	for (struct listener *each = (listeners)->all; each; each = each->next)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* New connections wait in the kernel meanwhile. */
 static void pause_accepting(const struct port *port)
@@ -95,7 +104,7 @@ static void watch_all(void *argument)
 	struct listeners *listeners = argument;
 
 	pthread_mutex_lock(&listeners->lock);
-	EACH(listener, listeners->all) {
+	EACH_LISTENER(listener, listeners) {
 		for (struct port *port = listener->by_broker; port; port = port->hh.next) {
 			if (!listener->started || port->fd < 0)
 				continue;
@@ -109,15 +118,47 @@ static void watch_all(void *argument)
 	pthread_mutex_unlock(&listeners->lock);
 }
 
+/* A listener's successor shares its sockets, so that no connection is refused in between. */
+static int share_outgoing(const struct port *wanted)
+{
+	EACH_LISTENER(old, wanted->listener->listeners) {
+		if (!old->is_outgoing ||
+		    strcmp(old->config->listen.host, wanted->listener->config->listen.host) != 0)
+			continue;
+		for (const struct port *port = old->by_broker; port; port = port->hh.next) {
+			if (port->fd >= 0 && port->number == wanted->number)
+				return fcntl(port->fd, F_DUPFD_CLOEXEC, 0);
+		}
+	}
+	return -1;
+}
+
 static bool bind_port(struct port *port, struct reason *why)
 {
 	struct listener *listener = port->listener;
 
-	port->fd = sockets_listen(listener->listeners->sockets, &listener->bind_address,
-	                          port->number, why);
+	if ((port->fd = share_outgoing(port)) < 0)
+		port->fd = sockets_listen(listener->listeners->sockets, &listener->bind_address,
+		                          port->number, why);
 	if (port->fd >= 0)
 		descriptors_set_aside();
 	return port->fd >= 0;
+}
+
+/* NULL if a reload has removed it. */
+static struct listener *listener_find(const struct listeners *listeners,
+                                      const struct listener_config *config)
+{
+	struct listener *listener = listeners->all;
+
+	while (listener && listener->config != config->origin)
+		listener = listener->next;
+	return listener;
+}
+
+static bool is_of(const struct listener *listener, const char *principal)
+{
+	return strcmp(listener->config->principal_name, principal) == 0;
 }
 
 static struct port *port_find(const struct listener *listener, int32_t broker)
@@ -155,24 +196,38 @@ static bool open_broker_port(struct listeners *listeners, struct port *port)
 	return false;
 }
 
-void listeners_serve(struct listeners *listeners, int principal, int32_t broker,
+static void serve(struct listener *listener, int32_t broker, const struct address *real)
+{
+	struct port *port = port_find(listener, broker);
+
+	if (listener->config->routing != ROUTING_PORTS)
+		return;
+	if (!port)
+		port = port_add(listener, broker, listener_broker_port(&listener->current, broker));
+	if (open_broker_port(listener->listeners, port))
+		log_notice("broker %d (%s) is served on %s", broker,
+		           address_format(real->host, real->port).text,
+		           address_format(listener->config->listen.host, port->number).text);
+}
+
+void listeners_serve(struct listeners *listeners, const char *principal, int32_t broker,
                      const struct address *real)
 {
 	pthread_mutex_lock(&listeners->lock);
-	EACH(listener, listeners->all) {
-		struct port *port = port_find(listener, broker);
+	EACH_LISTENER(listener, listeners) {
+		if (is_of(listener, principal))
+			serve(listener, broker, real);
+	}
+	pthread_mutex_unlock(&listeners->lock);
+}
 
-		if (listener->config->principal != principal ||
-		    listener->config->routing != ROUTING_PORTS)
-			continue;
-		if (!port)
-			port = port_add(listener, broker,
-			                listener_broker_port(&listener->current, broker));
-		if (open_broker_port(listeners, port))
-			log_notice(
-			    "broker %d (%s) is served on %s", broker,
-			    address_format(real->host, real->port).text,
-			    address_format(listener->config->listen.host, port->number).text);
+void listeners_serve_new(struct listeners *listeners, const char *principal, int32_t broker,
+                         const struct address *real)
+{
+	pthread_mutex_lock(&listeners->lock);
+	EACH_LISTENER(listener, listeners) {
+		if (is_of(listener, principal) && !port_find(listener, broker))
+			serve(listener, broker, real);
 	}
 	pthread_mutex_unlock(&listeners->lock);
 }
@@ -180,14 +235,14 @@ void listeners_serve(struct listeners *listeners, int principal, int32_t broker,
 int listeners_port_for(struct listeners *listeners, const struct listener_config *listener,
                        int32_t broker)
 {
-	const struct listener *found = &listeners->all.items[listener->index];
-
 	pthread_mutex_lock(&listeners->lock);
-	struct port *port = port_find(found, broker);
+	const struct listener *found = listener_find(listeners, listener);
+	struct port *port = found ? port_find(found, broker) : NULL;
 	bool served =
 	    port && (listeners->stopped ? port->number > 0 : open_broker_port(listeners, port));
+	int number = served ? port->number : listener->listen.port;
 	pthread_mutex_unlock(&listeners->lock);
-	return served ? port->number : listener->listen.port;
+	return number;
 }
 
 int listeners_bound_port(struct listeners *listeners, const struct listener_config *listener,
@@ -196,7 +251,8 @@ int listeners_bound_port(struct listeners *listeners, const struct listener_conf
 	if (listener->routing != ROUTING_PORTS)
 		broker = ANY_BROKER;
 	pthread_mutex_lock(&listeners->lock);
-	const struct port *port = port_find(&listeners->all.items[listener->index], broker);
+	const struct listener *found = listener_find(listeners, listener);
+	const struct port *port = found ? port_find(found, broker) : NULL;
 	int number = port && (port->fd >= 0 || listeners->stopped) ? port->number : -1;
 	pthread_mutex_unlock(&listeners->lock);
 	return number;
@@ -225,7 +281,7 @@ static void serve_inherited(struct listeners *listeners, const struct inherited_
 	struct listener *owner = NULL;
 	int candidates = 0;
 
-	EACH(listener, listeners->all) {
+	EACH_LISTENER(listener, listeners) {
 		if (broker_at(listener, socket) == ANY_BROKER)
 			continue;
 		owner = listener;
@@ -298,31 +354,100 @@ static void move_ports(struct listener *listener)
 	}
 }
 
-void listeners_renew(struct listeners *listeners, const struct config *fresh)
+static bool add_listener(struct listeners *listeners, const struct listener_config *settings,
+                         struct reason *why)
+{
+	struct listener *listener = xcalloc(1, sizeof(*listener));
+
+	*listener = (struct listener){.listeners = listeners, .config = settings, .is_new = true};
+	copy_ports(listener, settings);
+
+	bool ok = bind_address_resolve(&listener->bind_address, settings->listen.host, why);
+	pthread_mutex_lock(&listeners->lock);
+	LL_APPEND(listeners->all, listener);
+	ok = ok && bind_port(port_add(listener, ANY_BROKER, settings->listen.port), why);
+	pthread_mutex_unlock(&listeners->lock);
+	return ok;
+}
+
+static void remove_listener(struct listeners *listeners, struct listener *listener)
+{
+	for (struct port *port = listener->by_broker; port; port = port->hh.next) {
+		if (port->fd >= 0)
+			descriptors_give_back();
+		close_port(port);
+	}
+	LL_DELETE(listeners->all, listener);
+	HASH_DESTROY(listener->by_broker, free);
+	free(listener->current.broker_ports.items);
+	free(listener);
+}
+
+static void mark_outgoing(struct listeners *listeners, const struct config *fresh)
 {
 	pthread_mutex_lock(&listeners->lock);
-	EACH(listener, listeners->all) {
-		if (listener_is_for_fleet(listener->config))
-			continue;
-		copy_ports(listener, &fresh->listeners.items[listener->config->index]);
-		move_ports(listener);
+	EACH_LISTENER(listener, listeners)
+		listener->is_outgoing = !listener_is_for_fleet(listener->config);
+	EACH(settings, fresh->listeners) {
+		struct listener *listener = listener_find(listeners, settings);
+
+		if (listener)
+			listener->is_outgoing = false;
 	}
 	pthread_mutex_unlock(&listeners->lock);
 }
 
-static bool add_listener(struct listeners *listeners, const struct listener_config *settings,
-                         struct reason *why)
+static void undo_prepare(struct listeners *listeners)
 {
-	struct listener *listener = &listeners->all.items[listeners->all.count++];
+	struct listener *listener, *next;
 
-	*listener = (struct listener){.listeners = listeners, .config = settings};
-	copy_ports(listener, settings);
-	if (!bind_address_resolve(&listener->bind_address, settings->listen.host, why) ||
-	    !bind_port(port_add(listener, ANY_BROKER, settings->listen.port), why))
-		return false;
-	log_notice("listening %son %s", listener_is_for_fleet(settings) ? "for the fleet " : "",
-	           address_format(settings->listen.host, settings->listen.port).text);
+	pthread_mutex_lock(&listeners->lock);
+	LL_FOREACH_SAFE(listeners->all, listener, next) {
+		listener->is_outgoing = false;
+		if (listener->is_new)
+			remove_listener(listeners, listener);
+	}
+	pthread_mutex_unlock(&listeners->lock);
+}
+
+bool listeners_prepare(struct listeners *listeners, const struct config *fresh, struct reason *why)
+{
+	mark_outgoing(listeners, fresh);
+	EACH(settings, fresh->listeners) {
+		if (settings->origin == settings && !add_listener(listeners, settings, why)) {
+			undo_prepare(listeners);
+			return false;
+		}
+	}
 	return true;
+}
+
+static void announce(const struct listener *listener, const char *what)
+{
+	const struct listener_config *config = listener->config;
+
+	log_notice("%s %son %s", what, listener_is_for_fleet(config) ? "for the fleet " : "",
+	           address_format(config->listen.host, config->listen.port).text);
+}
+
+void listeners_renew(struct listeners *listeners, const struct config *fresh)
+{
+	struct listener *listener, *next;
+
+	pthread_mutex_lock(&listeners->lock);
+	LL_FOREACH_SAFE(listeners->all, listener, next) {
+		if (listener->is_new || listener->is_outgoing)
+			announce(listener, listener->is_new ? "listening" : "no longer listening");
+		listener->is_new = false;
+		if (listener->is_outgoing)
+			remove_listener(listeners, listener);
+	}
+	EACH(settings, fresh->listeners) {
+		listener = listener_find(listeners, settings);
+		copy_ports(listener, settings);
+		move_ports(listener);
+	}
+	pthread_mutex_unlock(&listeners->lock);
 }
 
 struct listeners *listeners_new(struct loop *loop, const struct config *config,
@@ -330,28 +455,25 @@ struct listeners *listeners_new(struct loop *loop, const struct config *config,
                                 struct reason *why)
 {
 	struct listeners *listeners = xcalloc(1, sizeof(*listeners));
-	bool ok = true;
 
 	*listeners = (struct listeners){
 	    .loop = loop, .sockets = sockets, .accepted = accepted, .owner = owner};
 	pthread_mutex_init(&listeners->lock, NULL);
 	timer_init(&listeners->retry, loop, watch_all, listeners);
-	listeners->all.items =
-	    xcalloc((size_t)config->listeners.count + 1, sizeof(struct listener));
-	EACH(settings, config->listeners)
-		ok = ok && add_listener(listeners, settings, why);
-	if (ok &&
-	    (!config_has_fleet(config) || add_listener(listeners, &config->fleet.listener, why)))
+	if (listeners_prepare(listeners, config, why) &&
+	    (!config_has_fleet(config) || add_listener(listeners, &config->fleet.listener, why))) {
+		listeners_renew(listeners, config);
 		return listeners;
+	}
 	listeners_stop(listeners);
 	listeners_free(listeners);
 	return NULL;
 }
 
-void listeners_start(struct listeners *listeners, int principal)
+void listeners_start(struct listeners *listeners, const char *principal)
 {
-	EACH(listener, listeners->all)
-		listener->started |= listener->config->principal == principal;
+	EACH_LISTENER(listener, listeners)
+		listener->started |= is_of(listener, principal);
 	watch_all(listeners);
 }
 
@@ -360,7 +482,7 @@ void listeners_stop(struct listeners *listeners)
 	pthread_mutex_lock(&listeners->lock);
 	listeners->stopped = true;
 	timer_free(&listeners->retry);
-	EACH(listener, listeners->all) {
+	EACH_LISTENER(listener, listeners) {
 		for (struct port *port = listener->by_broker; port; port = port->hh.next)
 			close_port(port);
 	}
@@ -369,11 +491,8 @@ void listeners_stop(struct listeners *listeners)
 
 void listeners_free(struct listeners *listeners)
 {
-	EACH(listener, listeners->all) {
-		HASH_DESTROY(listener->by_broker, free);
-		free(listener->current.broker_ports.items);
-	}
+	while (listeners->all)
+		remove_listener(listeners, listeners->all);
 	pthread_mutex_destroy(&listeners->lock);
-	free(listeners->all.items);
 	free(listeners);
 }

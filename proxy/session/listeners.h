@@ -22,13 +22,19 @@ struct listeners *listeners_new(struct loop *loop, const struct config *config,
                                 struct sockets *sockets, listeners_accepted *accepted, void *owner,
                                 struct reason *why);
 /* Starts to accept on the principal's listeners. Until then, connections wait in the kernel. */
-void listeners_start(struct listeners *listeners, int principal);
+void listeners_start(struct listeners *listeners, const char *principal);
 /*
  * Serves the inherited sockets of brokers that have not been seen. A client can already connect to
  * those, and what it wrote with acks=0 would otherwise be lost.
  */
 void listeners_serve_inherited(struct listeners *listeners);
-/* Moves the ports that a reload has changed. Connections to the old ones stay open. */
+/* Binds the bootstrap ports of a reload's new listeners. On failure nothing has changed. */
+MUST_CHECK bool listeners_prepare(struct listeners *listeners, const struct config *fresh,
+                                  struct reason *why);
+/*
+ * Must follow that. It closes the ports of the listeners that are gone, and moves those that have
+ * changed. Connections to the old ones stay open.
+ */
 void listeners_renew(struct listeners *listeners, const struct config *fresh);
 /* Closes the sockets for good. */
 void listeners_stop(struct listeners *listeners);
@@ -36,10 +42,13 @@ void listeners_free(struct listeners *listeners);
 
 /*
  * Opens the broker's ports. They stay open after the broker has gone, because producers that still
- * use them are served all the same. This and the next two may be called on any thread.
+ * use them are served all the same. This and the next three may be called on any thread.
  */
-void listeners_serve(struct listeners *listeners, int principal, int32_t broker,
+void listeners_serve(struct listeners *listeners, const char *principal, int32_t broker,
                      const struct address *real);
+/* The same, only for the listeners that have not heard of the broker. */
+void listeners_serve_new(struct listeners *listeners, const char *principal, int32_t broker,
+                         const struct address *real);
 /* The port to advertise: the broker's or, if that cannot be bound, the bootstrap port. */
 int listeners_port_for(struct listeners *listeners, const struct listener_config *listener,
                        int32_t broker);

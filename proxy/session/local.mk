@@ -19,6 +19,7 @@ proxy_libproxy_a_SOURCES += \
 	proxy/session/hello.c proxy/session/hello.h \
 	proxy/session/home.c proxy/session/home.h \
 	proxy/session/key_reader.c proxy/session/key_reader.h \
+	proxy/session/late_links.c proxy/session/late_links.h \
 	proxy/session/listeners.c proxy/session/listeners.h \
 	proxy/session/liveness.c proxy/session/liveness.h \
 	proxy/session/proxy.c proxy/session/proxy.h \

@@ -5,12 +5,13 @@
 #include <stdatomic.h>
 
 #include "proxy/cluster/upstream.h"
+#include "proxy/session/late_links.h"
 #include "proxy/session/listeners.h"
 #include "proxy/state/instance.h"
 
 struct proxy {
-	const struct config *config;           /* the one at start-up; see config_latest() */
-	ARRAY_OF(struct principal) principals; /* as in the config */
+	const struct config *config;  /* the one at start-up; see config_latest() */
+	struct principal *principals; /* a list that only grows, on the main thread */
 	struct hasher *hasher;
 	struct listeners *listeners;
 	struct journal *journal;   /* may be NULL */
@@ -19,9 +20,14 @@ struct proxy {
 	struct instance instance;  /* if the config has links */
 	ARRAY_OF(struct worker) workers;
 	atomic_int_fast64_t connections;
+	/* Some config has had links. It stays set, since a link can outlast its section. */
+	atomic_bool has_links;
+	struct late_links late_links;
 };
 
 /* The one worker that runs a client's connections, its producer and its links. */
-struct worker *proxy_home(const struct proxy *proxy, struct span client_key);
+struct worker *proxy_home(struct proxy *proxy, struct span client_key);
+/* NULL if no config has had it. */
+struct principal *proxy_principal(const struct proxy *proxy, struct span name);
 
 #endif

@@ -37,6 +37,20 @@ static const struct listener_config *latest_listener(const struct session *sessi
 	return listener_latest(session_config(session), session->listener);
 }
 
+static bool find_secret(struct request *req, enum mechanism mechanism)
+{
+	struct session *session = req->session;
+	struct sasl_server *sasl = session->login.sasl;
+	const struct listener_config *listener =
+	    listener_current(session_config(session), session->listener);
+
+	if (listener)
+		sasl->scram.secret = users_secret(listener->users, sasl->user, mechanism);
+	else
+		request_fail(req, "a reload has removed or changed its listener");
+	return listener;
+}
+
 void sasl_server_begin(struct session *session)
 {
 	assert(!session->login.sasl && !session->tenant);
@@ -177,7 +191,9 @@ static void try_on_file(struct request *req)
 	struct sasl_server *sasl = session->login.sasl;
 	struct scram_secret *secret = &sasl->scram.secret;
 
-	*secret = users_secret(latest_listener(session)->users, sasl->user, MECHANISM_PLAIN);
+	if (!find_secret(req, MECHANISM_PLAIN))
+		return;
+
 	struct hashing_request request = {
 	    .loop = &session->worker->loop,
 	    .salt = &secret->salt,
@@ -264,8 +280,8 @@ static void take_client_first(struct request *req, struct span token)
 		refuse(req, "the token is malformed, or asks to act as another user");
 		return;
 	}
-	sasl->scram.secret =
-	    users_secret(latest_listener(req->session)->users, sasl->user, sasl->mechanism);
+	if (!find_secret(req, sasl->mechanism))
+		return;
 	sasl->step = AWAITS_PROOF;
 	scram_server_challenge(&sasl->scram, &challenge);
 	send_token(req, &challenge);

@@ -337,9 +337,21 @@ static bool has_more_acks_0(const struct session *session, msec now)
 	        (has_read && (session->worker->draining || session->stream.readable)));
 }
 
+static void close_if_listener_is_gone(struct session *session)
+{
+	if (session->state != SESSION_OPEN || session->parked ||
+	    listener_current(session_config(session), session->listener))
+		return;
+	log_info("closing %s: a reload has removed or changed its listener \"%s\"",
+	         session_format(session).text, session->listener->section.name);
+	session_close(session);
+	session->takes_acks_0 = !sasl_server_is_pending(session);
+}
+
 /* Returns false when the session is over. */
 static bool wind_down(struct session *session, msec now)
 {
+	close_if_listener_is_gone(session);
 	if (session->worker->draining && session->state == SESSION_OPEN && !session->parked &&
 	    !session->internal)
 		begin_drain(session, now);
@@ -451,7 +463,7 @@ void session_accept(struct worker *worker, const struct accepted_socket *accepte
 	struct session *session = session_new(worker, accepted->broker, transport, limits);
 
 	session->listener = accepted->listener;
-	session->principal = &proxy->principals.items[accepted->listener->principal];
+	session->principal = proxy_principal(proxy, span_of(accepted->listener->principal_name));
 	session->id = accepted->id;
 	session->opened = accepted->time;
 	session->peer = accepted->peer;
@@ -465,7 +477,7 @@ void session_accept(struct worker *worker, const struct accepted_socket *accepte
 
 void session_accept_internal(struct tenant *tenant, int fd, int32_t broker)
 {
-	static const struct listener_config no_listener;
+	static const struct listener_config no_listener = {.index = -1};
 	struct stream_limits limits = {
 	    .pool = POOL_REQUESTS, .max_frame = INT32_MAX, .never_waits = true};
 	struct session *session = session_new(tenant->worker, broker, transport_plain(fd), limits);

@@ -66,6 +66,7 @@ struct session {
 	size_t answer_bytes;        /* of answers that wait for earlier ones */
 	struct request *blocking;   /* a commit or login that later requests must not overtake */
 	struct request *parked;     /* read, but not begun until the others are answered */
+	unsigned late_links_seen;   /* their count, when its home was last looked up */
 	struct worker *destination; /* where the session must move before `parked` can begin */
 
 	/* Each of these is written only by the module that declares it. */

@@ -49,21 +49,23 @@ static void sweep(void *argument)
 	tenant_free(tenant);
 }
 
+static struct principal *principal_of(const struct tenant *tenant)
+{
+	const char *mark = strchrnul(tenant->name, PASSTHROUGH_MARK);
+
+	return proxy_principal(tenant->worker->proxy, (struct span){(const uint8_t *)tenant->name,
+	                                                            (size_t)(mark - tenant->name)});
+}
+
 static struct upstream upstream_for(const struct tenant *tenant)
 {
 	struct worker *worker = tenant->worker;
 	const struct proxy *proxy = worker->proxy;
 	const char *mark = strchrnul(tenant->name, PASSTHROUGH_MARK);
-	struct span own_name = {(const uint8_t *)tenant->name, (size_t)(mark - tenant->name)};
-	struct principal *found = NULL;
+	struct principal *found = principal_of(tenant);
+	struct upstream upstream = upstream_of(found ? found : proxy->principals, proxy->config,
+	                                       &worker->loop, proxy->hasher);
 
-	EACH(principal, proxy->principals) {
-		if (span_equal(span_of(principal->config->name), own_name))
-			found = principal;
-	}
-
-	struct upstream upstream = upstream_of(found ? found : proxy->principals.items,
-	                                       proxy->config, &worker->loop, proxy->hasher);
 	upstream.name = tenant->name;
 	upstream.locked_out = !found || *mark;
 	if (*mark) {
@@ -128,10 +130,28 @@ void tenant_unlock(struct tenant *tenant, const char *password, msec accepted_at
 	metadata_cache_refresh(upstream->metadata_cache);
 }
 
+/* The journal had writes of a principal that only this reload has added. */
+static void take_principal(struct tenant *tenant)
+{
+	struct upstream *upstream = &tenant->upstream, found = upstream_for(tenant);
+
+	upstream->principal = found.principal;
+	upstream->username = found.username;
+	upstream->password = found.password;
+	upstream->locked_out = found.locked_out;
+	if (!upstream->locked_out)
+		metadata_cache_refresh(upstream->metadata_cache);
+}
+
 void tenant_renew(struct tenant *tenant)
 {
+	const struct principal *principal = principal_of(tenant);
+
+	if (principal && principal != tenant->upstream.principal)
+		take_principal(tenant);
 	if (!strchr(tenant->name, PASSTHROUGH_MARK))
 		upstream_renew(&tenant->upstream);
+	gate_table_renew(&tenant->gates);
 }
 
 /* A locked-out user's open writes stay in the journal, so a drain does not wait for them. */

@@ -28,7 +28,7 @@ struct tenant {
 struct tenant *tenant_get(struct worker *worker, struct span name);
 /* Takes a password that the cluster has accepted, unless it has accepted another since. */
 void tenant_unlock(struct tenant *tenant, const char *password, msec accepted_at);
-/* Picks up the principal's password after a reload. */
+/* Picks up the principal's password and the [group] sections after a reload. */
 void tenant_renew(struct tenant *tenant);
 bool tenant_busy(const struct tenant *tenant);
 /* The tenant's sessions must be gone, and its gate table stopped. */

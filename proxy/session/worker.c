@@ -36,7 +36,6 @@ bool worker_init(struct worker *worker, struct proxy *proxy, struct reason *why)
 		return false;
 	history_table_init(&worker->histories, worker_settings(worker), fingerprint_seed(worker));
 	worker->histories.check_keys = key_reader_begin;
-	counters_init(&worker->counters, proxy->config->groups.count);
 	client_table_init(&worker->client_table, worker_settings(worker));
 	config_ref(proxy->config);
 	timer_init(&worker->drain_check, &worker->loop, check_drained, worker);
@@ -123,6 +122,10 @@ static void on_reload(void *argument)
 
 	for (struct tenant *tenant = worker->tenants; tenant; tenant = tenant->hh.next)
 		tenant_renew(tenant);
+	for (struct session *session = worker->sessions; session; session = session->next) {
+		if (!listener_current(worker->proxy->config, session->listener))
+			session_wake(session);
+	}
 	client_table_outdate(&worker->client_table);
 	config_unref(reload->old);
 	free(reload);

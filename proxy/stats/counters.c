@@ -9,16 +9,10 @@ void add_up(int64_t *total, const int64_t *more, size_t size)
 		total[i] += more[i];
 }
 
-void counters_init(struct counters *counters, int32_t groups)
-{
-	*counters = (struct counters){
-	    .groups = {xcalloc((size_t)groups, sizeof(struct group_counters)), groups}};
-}
-
 void counters_free(struct counters *counters)
 {
 	HASH_DESTROY(counters->topics, free);
-	free(counters->groups.items);
+	HASH_DESTROY(counters->groups, free);
 }
 
 static uint64_t sum_of(const struct id_counts *ids)
@@ -39,8 +33,9 @@ void counters_add(struct counters *total, const struct counters *more)
 		counters_degraded(total, degraded, more->degraded_until[degraded]);
 	for (const struct topic_counters *topic = more->topics; topic; topic = topic->hh.next)
 		ADD_UP(counters_topic(total, span_of(topic->name)), &topic->totals);
-	for (int32_t i = 0; i < more->groups.count; i++)
-		ADD_UP(&total->groups.items[i], &more->groups.items[i]);
+	for (const struct group_counters *group = more->groups; group; group = group->hh.next)
+		ADD_UP(counters_group(total, span_of(group->name), group->has_section),
+		       &group->totals);
 }
 
 void counters_reset(struct counters *counters)
@@ -48,8 +43,8 @@ void counters_reset(struct counters *counters)
 	*counters = (struct counters){.topics = counters->topics, .groups = counters->groups};
 	for (struct topic_counters *topic = counters->topics; topic; topic = topic->hh.next)
 		topic->totals = (struct topic_totals){0};
-	EACH(group, counters->groups)
-		*group = (struct group_counters){0};
+	for (struct group_counters *group = counters->groups; group; group = group->hh.next)
+		group->totals = (struct group_totals){0};
 }
 
 static struct topic_counters *find_topic(const struct counters *counters, struct span name)
@@ -72,6 +67,29 @@ struct topic_totals *counters_topic(struct counters *counters, struct span topic
 		memcpy(found->name, topic.data, topic.len);
 		HASH_ADD(hh, counters->topics, name, (unsigned)topic.len, found);
 	}
+	return &found->totals;
+}
+
+struct group_counters *counters_find_group(const struct counters *counters, struct span group)
+{
+	struct group_counters *found;
+
+	HASH_FIND(hh, counters->groups, group.data, (unsigned)group.len, found);
+	return found;
+}
+
+struct group_totals *counters_group(struct counters *counters, struct span group, bool has_section)
+{
+	struct group_counters *found = counters_find_group(counters, group);
+
+	if (!found && !has_section && HASH_COUNT(counters->groups) >= GROUP_LABELS_MAX)
+		found = counters_find_group(counters, group = span_of(OTHER_GROUPS));
+	if (!found) {
+		found = xcalloc(1, sizeof(*found) + group.len + 1);
+		memcpy(found->name, group.data, group.len);
+		HASH_ADD(hh, counters->groups, name, (unsigned)group.len, found);
+	}
+	found->has_section |= has_section;
 	return &found->totals;
 }
 

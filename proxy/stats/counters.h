@@ -11,6 +11,9 @@
 #include "proxy/core/record/record_set.h"
 
 #define TOPIC_LABELS_MAX 500
+/* Groups that have a section of their own get a label beyond this. */
+#define GROUP_LABELS_MAX 500
+#define OTHER_GROUPS "(other)"
 /* No topic can have this name. */
 #define OTHER_TOPICS "(other)"
 /* Higher error codes count as UNKNOWN_SERVER_ERROR. */
@@ -102,27 +105,37 @@ struct topic_counters {
 	char name[TOPIC_MAX_LEN + 1];
 };
 
-struct group_counters {
+struct group_totals {
 	int64_t endings[ENDING_COUNT];
 };
 
+struct group_counters {
+	struct group_totals totals;
+	bool has_section; /* with its exact name */
+	UT_hash_handle hh;
+	char name[];
+};
+
+/* Empty when zeroed. */
 struct counters {
 	struct totals totals;
 	msec degraded_until[DEGRADED_COUNT];
 	struct id_counts ids; /* of all workers, at the last snapshot */
 	struct topic_counters *topics;
-	ARRAY_OF(struct group_counters) groups; /* as in the config */
+	struct group_counters *groups; /* that have had a link */
 };
 
-void counters_init(struct counters *counters, int32_t groups);
 void counters_free(struct counters *counters);
-/* Adds `more` to `total`, which has as many groups. */
 void counters_add(struct counters *total, const struct counters *more);
-/* Zeroes the counts and keeps the topics, so that the same ones go on having labels. */
+/* Zeroes the counts and keeps the names, so that the same ones go on having labels. */
 void counters_reset(struct counters *counters);
 
 /* Once TOPIC_LABELS_MAX are there, new ones share OTHER_TOPICS. */
 struct topic_totals *counters_topic(struct counters *counters, struct span topic);
+/* Likewise. The result lasts as long as the counters. */
+struct group_totals *counters_group(struct counters *counters, struct span group, bool has_section);
+/* NULL if the group has no label. */
+struct group_counters *counters_find_group(const struct counters *counters, struct span group);
 void counters_degraded(struct counters *counters, enum degraded_reason degraded, msec until);
 void histogram_add(struct histogram *histogram, msec duration);
 

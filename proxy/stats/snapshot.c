@@ -5,7 +5,6 @@ struct snapshot *snapshot_new(const struct counters *counters, msec now)
 	struct snapshot *snapshot = xcalloc(1, sizeof(*snapshot));
 
 	snapshot->taken_at = now;
-	counters_init(&snapshot->counters, counters->groups.count);
 	counters_add(&snapshot->counters, counters);
 	return snapshot;
 }
@@ -18,6 +17,8 @@ void snapshot_free(struct snapshot *snapshot)
 		free(stuck->client);
 	EACH(client, snapshot->clients)
 		free(*client);
+	EACH(gate, snapshot->gates)
+		free(gate->group);
 	free(snapshot->stuck.items);
 	free(snapshot->gates.items);
 	free(snapshot->clients.items);

@@ -25,7 +25,8 @@ enum gate_state {
 };
 
 struct gate_summary {
-	const struct group_config *group;
+	char *group;
+	int commit;
 	struct in6_addr ip;
 	char principal[PRINCIPAL_MAX_LEN + 1];
 	enum gate_state state;

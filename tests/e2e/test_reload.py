@@ -305,18 +305,14 @@ def test_a_refusal_names_all_that_needs_a_restart(lonely):
 
     assert attempt({"proxy": {"request.timeout": "10000ms", "threads": "auto"}}) == RELOADED
     assert (
-        attempt({"proxy": {"memory.limit": "1GiB", "log.format": "json"}, "group a": None})
-        == "memory.limit in [proxy], removing [group a]"
+        attempt({"proxy": {"memory.limit": "1GiB", "threads": 99}, "group a": None})
+        == "threads in [proxy], memory.limit in [proxy]"
     )
-    assert (
-        attempt({LISTENER: {"listen": unused_address()}, "group a": {"commit.delay": "2m"}})
-        == "listen in [listener main], commit.delay in [group a]"
-    )
-    assert attempt({"listener c": {"listen": unused_address()}}) == "adding [listener c]"
     assert attempt({"topic t": {"message.id": "key"}}) == "the first message.id, in [topic t]"
-    assert "moving [listener main]" in reload(
-        lonely, render_ini(dict(reversed(lonely.config.items())))
-    )
+    assert reload(lonely, render_ini(dict(reversed(lonely.config.items())))) == RELOADED
+    elsewhere = [{"cluster.bootstrap.servers": unused_address()} for _ in range(2)]
+    assert attempt({"listener second": elsewhere[0]}) == RELOADED
+    assert attempt({"listener second": elsewhere[1]}).endswith("has had other cluster settings")
     lonely.config_path.unlink()
     lonely.send_signal(signal.SIGHUP)
     lonely.wait_for_log("nothing has changed: .*oncegate.ini: No such file")

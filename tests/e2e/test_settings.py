@@ -126,6 +126,10 @@ def group(name="a", outputs="out", producer="producer.client.id = app"):
     ("groups", "cause"),
     [
         ("[group a]\noutputs = out", 'needs "commit"'),
+        (
+            "[group a-*]\ncommit = transaction\noutputs = out\nproducer.client.id = a-*",
+            "put {group}, once and without wildcards",
+        ),
         ("[group a]\ncommit = transaction\nlistener = apps", 'needs "outputs"'),
         (group(outputs="out, *"), "would sweep up every topic"),
         (group(outputs="?*"), "would sweep up every topic"),

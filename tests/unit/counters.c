@@ -16,12 +16,10 @@ static int64_t records_of(struct counters *counters, const char *topic)
 
 Test(counters, labels_are_capped_and_keep_their_topics)
 {
-	struct counters workers[2], total;
+	struct counters workers[2] = {0}, total = {0};
 	char text[32];
 
-	counters_init(&total, 0);
 	for (int w = 0; w < 2; w++) {
-		counters_init(&workers[w], 0);
 		for (int i = 0; i < 2 * TOPIC_LABELS_MAX; i++)
 			counters_topic(&workers[w], numbered(text, 2 * i + w))->records++;
 	}
@@ -91,4 +89,19 @@ Test(counters, stuck_partitions_are_all_counted_and_some_listed)
 	cr_assert_eq(snapshot->counters.totals.stuck, (int64_t)2 * STUCK_LISTED_MAX);
 	cr_assert_eq(snapshot->stuck.count, STUCK_LISTED_MAX);
 	snapshot_free(snapshot);
+}
+
+Test(counters, a_group_with_its_own_section_gets_a_label_beyond_the_cap)
+{
+	struct counters counters = {0};
+	char text[32];
+
+	for (int i = 0; i < GROUP_LABELS_MAX + 2; i++)
+		counters_group(&counters, numbered(text, i), false)->endings[ENDING_ABORTED]++;
+	counters_group(&counters, span_of("named"), true);
+	cr_assert_eq(
+	    counters_find_group(&counters, span_of(OTHER_GROUPS))->totals.endings[ENDING_ABORTED],
+	    2);
+	cr_assert_not_null(counters_find_group(&counters, span_of("named")));
+	counters_free(&counters);
 }

@@ -295,6 +295,20 @@ Test(trace, inputs_beyond_the_cap_wait_for_the_delay)
 	cr_assert_eq(trace_partition_frontier(&trace, &traced), 100);
 }
 
+Test(delay, a_gate_may_not_be_dropped_until_the_app_has_rewound_after_an_abandoned_write)
+{
+	commit(20);
+	cr_assert(gate_may_be_dropped(&gate));
+	open_writes.abandoned_at = now;
+	released_at_heartbeat(DELAY);
+	cr_assert_not(gate_may_be_dropped(&gate));
+	rejoin();
+	learn(10);
+	cr_assert_not(gate_may_be_dropped(&gate));
+	cr_assert(fetch(10));
+	cr_assert(gate_may_be_dropped(&gate));
+}
+
 /* --- group.protocol=consumer --- */
 
 /* The response gives the member its next epoch, and that many partitions. */

@@ -6,6 +6,7 @@
 
 #include "proxy/core/group/fallback.h"
 #include "proxy/core/group/gate_internal.h"
+#include "proxy/core/group/held_commits.h"
 #include "proxy/core/group/seeks.h"
 
 void gate_init(struct gate *gate, const struct group_config *config, msec answer_timeout,
@@ -158,6 +159,37 @@ bool gate_is_unused(const struct gate *gate)
 {
 	return !gate_is_busy(gate) && gate->txn.operation == OPERATION_NONE && !gate->tasks &&
 	       !gate->members.first && gate->membership.joining == 0;
+}
+
+static bool has_rewound(const struct gate *gate)
+{
+	EACH_INPUT(input, &gate->assignment) {
+		if (input->owner && !input->rewound)
+			return false;
+	}
+	return gate->open || !gate->members.first;
+}
+
+/* A classic member that was not heard of in the last rebalance is out of the group. */
+static bool awaits_rejoin(const struct gate *gate)
+{
+	for (const struct member *member = gate->members.first; member; member = member->next) {
+		if (member->generation == NO_GENERATION &&
+		    (member->kind != MEMBER_CLASSIC || member->joined_until ||
+		     member->heard_at >= gate->membership.synced_at))
+			return true;
+	}
+	return false;
+}
+
+bool gate_may_be_dropped(struct gate *gate)
+{
+	if (gate->tasks || gate->membership.joining > 0 || gate->txn.operation != OPERATION_NONE ||
+	    gate->coordinator.key || gate->drain_deadline != NEVER || awaits_rejoin(gate))
+		return false;
+	if (gate_holds_commits(gate))
+		return !held_commits_awaits_rewind(gate);
+	return !gate_is_busy(gate) && has_rewound(gate);
 }
 
 static void check_invariants(const struct gate *gate)

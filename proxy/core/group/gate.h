@@ -292,6 +292,13 @@ void gate_drain(struct gate *gate, msec deadline);
 /* Whether a transaction, or an output that may begin one, is open. */
 bool gate_is_busy(const struct gate *gate);
 bool gate_is_unused(const struct gate *gate);
+/*
+ * Whether the app would lose nothing if it went on without this gate: no transaction is open, and
+ * it has no rewind to make.
+ */
+bool gate_may_be_dropped(struct gate *gate);
+/* For such a gate, which then has nothing more to do. What it holds is never released. */
+void gate_drop_members(struct gate *gate, const char *why, msec now);
 /* Whether several active members share the link. */
 bool gate_is_shared(const struct gate *gate);
 /* Whether a drain must keep the app's connections, since outputs or a commit are still to come. */

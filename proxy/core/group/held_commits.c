@@ -67,6 +67,24 @@ msec held_commits_held_since(const struct held_commits *held_commits)
 	return since;
 }
 
+bool held_commits_are_settled(const struct held_commits *held_commits)
+{
+	EACH_HELD(held, held_commits) {
+		if (held->offsets || held_partition_can_release(held))
+			return false;
+	}
+	return true;
+}
+
+void held_commits_set_delay(struct held_commits *held_commits, msec delay)
+{
+	struct trace *trace = &held_commits->trace;
+
+	if (trace->trusted_from)
+		trace->trusted_from += MAX(delay - trace->work_lasts, 0);
+	trace->work_lasts = delay;
+}
+
 void held_commits_forget(struct gate *gate, const struct member *member, bool lives_on, msec now)
 {
 	struct held_partition *held, *next;
@@ -167,6 +185,15 @@ static bool needs_rewind(const struct held_commits *held_commits, struct input *
 	if (input && input->rewound)
 		input->rewound_after = held_commits->rewind_after;
 	return held_commits->rewind_after > (input ? input->rewound_after : 0);
+}
+
+bool held_commits_awaits_rewind(struct gate *gate)
+{
+	EACH_INPUT(input, &gate->assignment) {
+		if (input->owner && needs_rewind(gate->held_commits, input))
+			return true;
+	}
+	return false;
 }
 
 static int16_t hold_offset(struct gate *gate, const struct member *member, int32_t generation,

@@ -36,7 +36,13 @@ void held_commits_outputs_stored(struct gate *gate, struct span topic, const uin
 /* When its oldest commit came; NEVER if it holds none. */
 msec held_commits_held_since(const struct held_commits *held_commits);
 
+/* Whether it has nothing to release, now or later. */
+bool held_commits_are_settled(const struct held_commits *held_commits);
+/* A reload has changed commit.delay. */
+void held_commits_set_delay(struct held_commits *held_commits, msec delay);
+
 /* The rest is for the gate. */
+bool held_commits_awaits_rewind(struct gate *gate);
 struct held_commits *held_commits_new(const struct group_config *config);
 void held_commits_free(struct held_commits *held_commits);
 /* From now on a commit moves only partitions that have been read from their committed offsets. */

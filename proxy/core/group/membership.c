@@ -27,6 +27,12 @@ static void drop_member(struct gate *gate, struct member *member, const char *wh
 	gate->ops->wake(gate->self);
 }
 
+void gate_drop_members(struct gate *gate, const char *why, msec now)
+{
+	while (gate->members.first)
+		drop_member(gate, gate->members.first, why, now);
+}
+
 /* A consumer whose join the gate has missed can look like one that assigns by hand, at first. */
 static void drop_manual_double(struct gate *gate, const struct member_ref *ref, msec now)
 {

@@ -5,11 +5,11 @@
 #include "proxy/session/session.h"
 
 /* A gate knows its inputs by name, and later versions have only their IDs. */
-static int16_t highest_offered(const struct config *config, int16_t key)
+static int16_t highest_offered(const struct proxy *proxy, int16_t key)
 {
-	if (config->has_links && key == API_FETCH)
+	if (proxy->has_links && key == API_FETCH)
 		return LAST_FETCH_WITH_NAMES;
-	if (config->has_links && (key == API_OFFSET_COMMIT || key == API_OFFSET_FETCH))
+	if (proxy->has_links && (key == API_OFFSET_COMMIT || key == API_OFFSET_FETCH))
 		return LAST_OFFSETS_WITH_NAMES;
 	return api_find(key)->max_version;
 }
@@ -19,7 +19,7 @@ static struct api_range range_for(const struct session *session, const struct ve
                                   int16_t key)
 {
 	struct api_range range = {key, broker->api[key].min, broker->api[key].max};
-	int16_t highest = highest_offered(session_config(session), key);
+	int16_t highest = highest_offered(session_proxy(session), key);
 
 	if (key == API_SASL_HANDSHAKE || key == API_SASL_AUTHENTICATE)
 		return (struct api_range){

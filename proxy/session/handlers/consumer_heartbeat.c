@@ -55,7 +55,10 @@ static void tell_gate(struct request *req, const struct pending_heartbeat *pendi
 {
 	const struct consumer_heartbeat_request *request = req->decoded;
 	const struct consumer_heartbeat_response *response = &pending->response;
-	struct gate *gate = request_gate(req, request_group(req));
+	const struct group_config *group = request_group(req);
+	/* A reload may have changed the section meanwhile. */
+	struct gate *gate =
+	    group && group->commit != COMMIT_TRANSACTION ? request_gate(req, group) : NULL;
 	struct member_ref ref =
 	    request_sender(req, response->member.len > 0 ? response->member : request->member,
 	                   request->instance, response->epoch);
@@ -126,8 +129,9 @@ static void forward(struct request *req, struct gate *gate)
 
 static void leave(struct request *req, struct gate *gate)
 {
-	gate_left(gate, ((const struct consumer_heartbeat_request *)req->decoded)->member,
-	          clock_now());
+	if (gate)
+		gate_left(gate, ((const struct consumer_heartbeat_request *)req->decoded)->member,
+		          clock_now());
 	forward_as_is(req, NULL);
 }
 

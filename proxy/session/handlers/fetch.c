@@ -25,13 +25,9 @@ static void tell_gates(struct request *req, struct pending_fetch *pending)
 {
 	const struct fetch_request *request = req->decoded;
 
-	EACH(group, session_config(req->session)->groups) {
-		struct gate *gate = consumer_gate(req, group);
-
-		if (!gate)
-			continue;
+	EACH_CONSUMER_GATE(gate, req) {
 		pending->gates.items[pending->gates.count++] =
-		    (struct fetch_gate){group, gate->closings};
+		    (struct fetch_gate){gate->config, gate->closings};
 		EACH(topic, request->topics) {
 			EACH(partition, topic->partitions) {
 				manual_fetching(gate, req->header.client_id, topic->name, partition,
@@ -110,11 +106,10 @@ static void trace(const struct request *req, struct span topic,
 	const struct pending_fetch *pending = req->state;
 
 	EACH(fetch_gate, pending->gates) {
-		struct gate *gate = fetch_gate->group->commit == COMMIT_TRACE
-		                        ? consumer_gate(req, fetch_gate->group)
-		                        : NULL;
+		struct gate *gate = consumer_gate(req, fetch_gate->group);
 
-		if (gate && gate->closings == fetch_gate->closings)
+		if (gate && gate->config->commit == COMMIT_TRACE &&
+		    gate->closings == fetch_gate->closings)
 			held_commits_delivered(
 			    gate, topic, partition,
 			    fetch_op_offset(pending->fetch_op, topic, partition->index),
@@ -206,7 +201,7 @@ static void open_fetch_op(struct request *req, const struct fetch_request *reque
 	                               .skip_offsets = &session->fetch.skip_offsets,
 	                               .random = XXH3_64bits(&session->id, sizeof(session->id))};
 
-	if (!pending || !ARRAY_RESERVE(pending->gates, config->groups.count, &req->arena) ||
+	if (!pending || !ARRAY_RESERVE(pending->gates, consumer_count_gates(req), &req->arena) ||
 	    !(pending->fetch_op = fetch_op_open(request, setup, &req->arena, req->began))) {
 		request_fail(req, "a Fetch request names more than %d partitions",
 		             PARTITIONS_PER_FETCH_MAX);

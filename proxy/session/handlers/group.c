@@ -8,18 +8,29 @@
 #define LEAVE_GROUP_VERSION 1
 #define FIRST_WITH_STATIC_MEMBERS 3
 
-const struct group_config *request_group(struct request *req)
+struct span request_group_name(const struct request *req)
 {
-	const struct config *config = session_config(req->session);
 	struct cursor in = req->body;
 	struct span name;
 
-	if (!config->has_links)
-		return NULL;
 	schema_read(&string_schema, api_dialect(req->header.key, req->header.version), &in, NULL,
 	            &name);
+	return name;
+}
 
-	const struct group_config *group = group_named(config, name);
+const struct group_config *group_for(const struct session *session, struct span name)
+{
+	const struct gate *gate = gate_table_find(&session->tenant->gates, name, &session->peer.ip);
+
+	return gate ? gate->config : group_named(session_config(session), name);
+}
+
+const struct group_config *request_group(struct request *req)
+{
+	if (!session_proxy(req->session)->has_links)
+		return NULL;
+
+	const struct group_config *group = group_for(req->session, request_group_name(req));
 	if (group && !req->decoded)
 		request_decode(req);
 	return group;
@@ -28,29 +39,51 @@ const struct group_config *request_group(struct request *req)
 struct gate *request_gate(struct request *req, const struct group_config *group)
 {
 	struct session *session = req->session;
-	struct gate *gate =
-	    req->failed ? NULL : gate_table_get(&session->tenant->gates, group, &session->peer.ip);
+	struct span name = request_group_name(req);
 
-	if (!gate && !req->failed)
+	if (!req->failed && !group_takes_name(group, name))
+		request_fail(req, "its group.id matches [group %s], and has a NUL or over %d bytes",
+		             group->section.name, GROUP_NAME_MAX);
+	if (req->failed)
+		return NULL;
+
+	struct gate *gate = gate_table_get(&session->tenant->gates, group, name, &session->peer.ip);
+	if (!gate)
 		request_fail(req, "a thread has more than %d links", LINKS_PER_WORKER_MAX);
 	return gate;
 }
 
-struct gate *consumer_gate(const struct request *req, const struct group_config *group)
+struct gate *consumer_next_gate(const struct request *req, const struct gate *gate)
 {
 	const struct session *session = req->session;
-	struct gate *gate = gate_table_find(&session->tenant->gates, group, &session->peer.ip);
+	struct gate *next = gate_table_next(&session->tenant->gates, gate, &session->peer.ip);
 
-	return gate && members_has_client(&gate->members, req->header.client_id) ? gate : NULL;
+	while (next && !members_has_client(&next->members, req->header.client_id))
+		next = gate_table_next(&session->tenant->gates, next, &session->peer.ip);
+	return next;
+}
+
+struct gate *consumer_gate(const struct request *req, const struct group_config *group)
+{
+	EACH_CONSUMER_GATE(gate, req) {
+		if (gate->config == group)
+			return gate;
+	}
+	return NULL;
+}
+
+int consumer_count_gates(const struct request *req)
+{
+	int count = 0;
+
+	EACH_CONSUMER_GATE(gate, req)
+		count++;
+	return count;
 }
 
 bool consumer_is_linked(const struct request *req)
 {
-	EACH(group, session_config(req->session)->groups) {
-		if (consumer_gate(req, group))
-			return true;
-	}
-	return false;
+	return consumer_next_gate(req, NULL);
 }
 
 /* Clients forget their ID on error 22, and the rebalance would wait for it to time out. */
@@ -86,7 +119,6 @@ struct member_ref request_sender(const struct request *req, struct span member,
 struct pending_departure {
 	struct task task;
 	struct gate *gate; /* while the task is open */
-	const struct group_config *group;
 	struct request *req;
 	void (*then)(struct request *req, struct gate *gate);
 };
@@ -101,10 +133,11 @@ static void cancel_departure(struct request *req, msec now)
 static void resume_after_departure(struct request *req)
 {
 	const struct pending_departure *pending = req->state;
-	struct gate *gate = request_gate(req, pending->group);
+	const struct group_config *group = request_group(req);
+	struct gate *gate = group ? request_gate(req, group) : NULL;
 
 	req->session->blocking = NULL;
-	if (gate)
+	if (!req->failed)
 		pending->then(req, gate);
 }
 
@@ -128,11 +161,8 @@ void request_after_departure(struct request *req, struct gate *gate, struct span
 		then(req, gate);
 		return;
 	}
-	*pending = (struct pending_departure){.task = {.done = on_departed},
-	                                      .gate = gate,
-	                                      .group = gate->config,
-	                                      .req = req,
-	                                      .then = then};
+	*pending = (struct pending_departure){
+	    .task = {.done = on_departed}, .gate = gate, .req = req, .then = then};
 	req->state = pending;
 	req->cancel = cancel_departure;
 	req->session->blocking = req;
@@ -171,8 +201,9 @@ static void join(struct request *req, struct gate *gate)
 {
 	const struct join_group_request *request = req->decoded;
 
-	begin_join(req, gate, request->member, request->session_timeout_ms);
-	old_join_group(req, on_joined);
+	if (gate)
+		begin_join(req, gate, request->member, request->session_timeout_ms);
+	old_join_group(req, gate ? on_joined : NULL);
 }
 
 void handle_join_group(struct request *req)
@@ -184,8 +215,8 @@ void handle_join_group(struct request *req)
 	if (!group) {
 		old_join_group(req, NULL);
 	} else if (request && !span_equal(request->protocol_type, span_of("consumer"))) {
-		log_error("%s: group \"%s\" is refused: a [group] section is only for consumers",
-		          session_format(req->session).text, group->section.name);
+		log_error("%s: group \"%.*s\" is refused: a [group] section is only for consumers",
+		          session_format(req->session).text, SPAN_ARGS(request->group));
 		request_answer(
 		    req, &(struct join_group_response){.error = ERR_INCONSISTENT_GROUP_PROTOCOL,
 		                                       .generation = NO_GENERATION,
@@ -255,19 +286,21 @@ static void leave(struct request *req, struct gate *gate)
 	const struct leave_group_request *request = req->decoded;
 	msec now = clock_now();
 
-	gate_left(gate, request->member, now);
-	EACH(member, request->members)
-		gate_left(gate, member->id, now);
+	if (gate) {
+		gate_left(gate, request->member, now);
+		EACH(member, request->members)
+			gate_left(gate, member->id, now);
+	}
 	forward_as_is(req, NULL);
 }
 
 void handle_leave_group(struct request *req)
 {
 	const struct session *session = req->session;
-	const struct group_config *group = request_group(req);
-	const struct leave_group_request *request = req->decoded;
+	const struct leave_group_request *request = request_group(req) ? req->decoded : NULL;
 	struct gate *gate =
-	    request ? gate_table_find(&session->tenant->gates, group, &session->peer.ip) : NULL;
+	    request ? gate_table_find(&session->tenant->gates, request->group, &session->peer.ip)
+	            : NULL;
 
 	if (gate)
 		request_after_departure(req, gate,

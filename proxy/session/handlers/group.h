@@ -12,18 +12,21 @@ void handle_join_group(struct request *req);
 void handle_sync_group(struct request *req);
 void handle_heartbeat(struct request *req);
 void handle_leave_group(struct request *req);
-/*
- * For a request whose first field is a group ID. Returns that group's [group] section, if it has
- * one. The request has then been decoded, or has failed.
- */
+/* These three are for a request whose first field is a group ID. */
+struct span request_group_name(const struct request *req);
+/* As group_for(). If there is one, the request has been decoded, or has failed. */
 const struct group_config *request_group(struct request *req);
-/* The gate of the session's address. NULL if there are too many, which fails the request. */
+/* The gate of the session's address. NULL if none can be made, which fails the request. */
 struct gate *request_gate(struct request *req, const struct group_config *group);
+/* The settings of the session's link to that group, or else the group's section; or NULL. */
+const struct group_config *group_for(const struct session *session, struct span name);
+
 struct member_ref request_sender(const struct request *req, struct span member,
                                  struct span instance, int32_t generation);
 /*
  * Calls `then` once the commits that may still be released for the member have reached the
- * coordinator. Like a handler, that must answer, fail or forward the request.
+ * coordinator. Like a handler, that must answer, fail or forward the request. Its gate is NULL if
+ * a reload has ended the link meanwhile.
  */
 void request_after_departure(struct request *req, struct gate *gate, struct span member,
                              enum departure departure,
@@ -34,11 +37,17 @@ void request_expel_member(struct request *req, struct span group, struct leaving
 int16_t expelled_member_error(const struct leave_group_response *response);
 
 /*
- * For Fetch and ListOffsets, which name no group. Returns the group's gate if one of its members
- * has the request's address and client.id.
+ * Fetch and ListOffsets name no group. They belong to each gate that has a member with their
+ * address and client.id. This returns the next after `gate`, or the first after NULL.
  */
+struct gate *consumer_next_gate(const struct request *req, const struct gate *gate);
+/* NOLINTBEGIN(bugprone-macro-parentheses): `each` is a declared name */
+#define EACH_CONSUMER_GATE(each, req)                                                              \
+	for (struct gate *each = NULL; (each = consumer_next_gate(req, each));)
+/* NOLINTEND(bugprone-macro-parentheses) */
+/* The one of those whose `config` is `group`, which is only compared; or NULL. */
 struct gate *consumer_gate(const struct request *req, const struct group_config *group);
-/* Whether that holds for any group. */
+int consumer_count_gates(const struct request *req);
 bool consumer_is_linked(const struct request *req);
 
 #endif

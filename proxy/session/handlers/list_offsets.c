@@ -36,12 +36,8 @@ static void tell_gate(struct gate *gate, const struct list_offsets_response *res
 
 static void tell_gates(const struct request *req, const struct list_offsets_response *response)
 {
-	EACH(group, session_config(req->session)->groups) {
-		struct gate *gate = consumer_gate(req, group);
-
-		if (gate)
-			tell_gate(gate, response);
-	}
+	EACH_CONSUMER_GATE(gate, req)
+		tell_gate(gate, response);
 }
 
 static void on_answer(struct request *req, void *response)

@@ -1,7 +1,6 @@
 #include "proxy/session/handlers/offsets.h"
 
 #include "protocol/errors.h"
-#include "proxy/config/groups.h"
 #include "proxy/core/group/manual.h"
 #include "proxy/session/handlers/group.h"
 #include "proxy/session/handlers/old_requests.h"
@@ -143,11 +142,23 @@ static bool names_its_topics(struct request *req)
 	return !req->failed;
 }
 
+/* The commit may end a link whose section has changed, and then goes by the new one. */
+static const struct group_config *group_of_commit(struct request *req)
+{
+	const struct session *session = req->session;
+	const struct gate *gate =
+	    gate_table_find(&session->tenant->gates, request_group_name(req), &session->peer.ip);
+
+	if (gate)
+		gate_io_note_commit(gate->self);
+	return request_group(req);
+}
+
 void handle_offset_commit(struct request *req)
 {
-	const struct group_config *group = request_group(req);
+	const struct group_config *group = group_of_commit(req);
 	struct offset_commit_request *request = req->decoded;
-	struct pending_commit *pending = request ? pending_commit_new(req, request) : NULL;
+	struct pending_commit *pending = group && request ? pending_commit_new(req, request) : NULL;
 
 	if (!group) {
 		old_offset_commit(req);
@@ -233,16 +244,16 @@ static bool spread_error(struct request *req, struct offset_fetch_response *resp
 
 /* Without a committed offset, the gate has to see where an app that assigns by hand begins. */
 static void note_manual(const struct request *req, const struct group_config *group,
-                        const struct committed_topic *topic)
+                        struct span name, const struct committed_topic *topic)
 {
 	struct session *session = req->session;
 	struct gate_table *gates = &session->tenant->gates;
 	struct member_ref ref = request_sender(req, span_of(""), span_of(""), NO_GENERATION);
-	struct gate *gate = gate_table_find(gates, group, &session->peer.ip);
+	struct gate *gate = gate_table_find(gates, name, &session->peer.ip);
 
 	EACH(partition, topic->partitions) {
 		if (!gate && !partition->error && partition->offset < 0)
-			gate = gate_table_get(gates, group, &session->peer.ip);
+			gate = gate_table_get(gates, group, name, &session->peer.ip);
 		if (gate && !partition->error)
 			manual_offset_fetched(gate, &ref, topic->name, partition, clock_now());
 	}
@@ -250,10 +261,10 @@ static void note_manual(const struct request *req, const struct group_config *gr
 
 static void tell_gate(const struct request *req, struct span name, struct committed_topic *topic)
 {
-	const struct group_config *group = group_named(session_config(req->session), name);
+	const struct group_config *group = group_for(req->session, name);
 
 	if (group && may_assign_by_hand(req, group))
-		note_manual(req, group, topic);
+		note_manual(req, group, name, topic);
 
 	struct gate *gate = group ? consumer_gate(req, group) : NULL;
 	EACH(partition, topic->partitions) {
@@ -318,23 +329,23 @@ static void request_stable_offsets(struct request *req)
 		forward_changed(req, (int16_t)MAX(version, FIRST_WITH_STABLE), request, on_offsets);
 }
 
-static bool names_linked_group(const struct config *config,
+static bool names_linked_group(const struct session *session,
                                const struct offset_fetch_request *request)
 {
 	EACH(group, request->groups) {
-		if (group_named(config, group->name))
+		if (group_for(session, group->name))
 			return true;
 	}
-	return request->group.data && group_named(config, request->group);
+	return request->group.data && group_for(session, request->group);
 }
 
 void handle_offset_fetch(struct request *req)
 {
-	const struct config *config = session_config(req->session);
+	bool has_links = session_proxy(req->session)->has_links;
 
-	if (config->has_links && !request_decode(req))
+	if (has_links && !request_decode(req))
 		return;
-	if (!config->has_links || !names_linked_group(config, req->decoded))
+	if (!has_links || !names_linked_group(req->session, req->decoded))
 		old_offset_fetch(req);
 	else if (names_its_topics(req))
 		request_stable_offsets(req);

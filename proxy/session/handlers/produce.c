@@ -2,7 +2,6 @@
 
 #include "proxy/base/log.h"
 #include "proxy/cluster/topic_names.h"
-#include "proxy/config/groups.h"
 #include "proxy/core/produce/validate.h"
 #include "proxy/session/client_stats.h"
 #include "proxy/session/handlers/old_requests.h"
@@ -35,17 +34,10 @@ void produce_end(struct session *session)
 static struct gate *gate_of_output(struct session *session, const char *client_id,
                                    const char *topic)
 {
-	const struct group_config *group =
-	    group_of_output(session_config(session), session->listener, client_id, topic);
-	struct gate *gate =
-	    group ? gate_table_get(&session->tenant->gates, group, &session->peer.ip) : NULL;
-
-	if (group && !gate)
-		log_warning("%s: outputs of group \"%s\" are written plainly: a thread has more "
-		            "than %d links",
-		            session_format(session).text, group->section.name,
-		            LINKS_PER_WORKER_MAX);
-	return gate;
+	if (!session_proxy(session)->has_links)
+		return NULL;
+	return gate_table_for_output(&session->tenant->gates, &session->peer.ip, session->listener,
+	                             client_id, topic);
 }
 
 /* With acks=0 a flush does not wait, so an output could come after the commit that covers it. */
@@ -124,7 +116,7 @@ static bool bind_producer(struct request *req, msec now)
 	    .opened = session->opened,
 	    .wake = session_wake,
 	    .owner = session,
-	    .gate_for = session_config(session)->has_links ? gate_for : NULL,
+	    .gate_for = gate_for,
 	    .tcp_ack = liveness_tcp_ack,
 	    .correlation = session->correlation.seen,
 	    .has_stale_metadata = close_for_stale_metadata,
@@ -186,7 +178,7 @@ static void pass_through(struct request *req, struct produce_request *request)
 	int16_t version = req->header.version;
 	struct session *session = req->session;
 
-	if (session_config(session)->has_links && !session->internal)
+	if (session_proxy(session)->has_links && !session->internal)
 		warn_of_own_producer_id(req, request);
 	if (!session->internal)
 		warn_of_unused_ids(session, request);
@@ -262,6 +254,8 @@ static bool take(struct request *req, struct produce_request *request, msec now)
 
 	if (route != HOME_IS_HERE)
 		return route == HOME_IS_DONE;
+	if (late_links_note_write(req, request))
+		return false;
 	client_stats_note_produce(req->session, request);
 	gate_table_note_write(&req->session->tenant->gates, &req->session->peer.ip,
 	                      req->header.client_id, request);
