@@ -6,6 +6,7 @@ proxy_libproxy_a_SOURCES += \
 	proxy/session/forward.c proxy/session/forward.h \
 	proxy/session/handlers/adoption.c proxy/session/handlers/adoption.h \
 	proxy/session/handlers/api_versions.c proxy/session/handlers/api_versions.h \
+	proxy/session/handlers/consumer_heartbeat.c proxy/session/handlers/consumer_heartbeat.h \
 	proxy/session/handlers/fetch.c proxy/session/handlers/fetch.h \
 	proxy/session/handlers/fetch_repeats.c proxy/session/handlers/fetch_repeats.h \
 	proxy/session/handlers/group.c proxy/session/handlers/group.h \
@@ -20,6 +21,7 @@ proxy_libproxy_a_SOURCES += \
 	proxy/session/hello.c proxy/session/hello.h \
 	proxy/session/home.c proxy/session/home.h \
 	proxy/session/key_reader.c proxy/session/key_reader.h \
+	proxy/session/late_links.c proxy/session/late_links.h \
 	proxy/session/listeners.c proxy/session/listeners.h \
 	proxy/session/liveness.c proxy/session/liveness.h \
 	proxy/session/proxy.c proxy/session/proxy.h \

@@ -48,8 +48,9 @@ static bool needs_proxy(const struct request *req, const char *topic)
 		return true;
 
 	char *client_id = xspandup(req->header.client_id);
+	struct span group;
 	bool is_output =
-	    group_of_output(session_config(session), session->listener, client_id, topic);
+	    group_of_output(session_config(session), session->listener, client_id, topic, &group);
 
 	free(client_id);
 	return is_output;

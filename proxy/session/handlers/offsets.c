@@ -1,13 +1,15 @@
 #include "proxy/session/handlers/offsets.h"
 
 #include "protocol/errors.h"
-#include "proxy/config/groups.h"
+#include "proxy/core/group/manual.h"
 #include "proxy/session/handlers/group.h"
 #include "proxy/session/handlers/old_requests.h"
 
 #define FIRST_WITH_GROUP_ERROR 2
 #define FIRST_WITH_STABLE 7
 #define UNSTABLE_RETRY ((msec)20)
+/* How Java's AdminClient calls itself by default, and so kafka-consumer-groups.sh. */
+#define ADMIN_CLIENT_PREFIX "adminclient-"
 
 struct pending_commit {
 	struct task task;
@@ -69,9 +71,13 @@ static void on_decided(struct task *task, int16_t error)
 {
 	struct pending_commit *pending = CONTAINER_OF(task, struct pending_commit, task);
 	const struct offset_commit_request *commit = task->commit;
+	const struct member *member = members_find(&pending->gate->members, task->member);
 
 	pending->req->cancel = NULL;
-	if (error == ERR_ILLEGAL_GENERATION)
+	/* Such a member is made to rejoin at its next heartbeat. */
+	if (error == ERR_ILLEGAL_GENERATION && member && member->kind == MEMBER_EPOCHS)
+		answer_commit(pending, ERR_STALE_MEMBER_EPOCH);
+	else if (error == ERR_ILLEGAL_GENERATION && commit->generation >= 0)
 		request_expel_member(pending->req, commit->group,
 		                     (struct leaving_member){commit->member, commit->instance},
 		                     refuse_commit);
@@ -86,7 +92,29 @@ static void cancel_commit(struct request *req, msec now)
 	gate_cancel(pending->gate, &pending->task);
 }
 
-/* Without a generation the coordinator fences nobody, and nothing can make the app rewind. */
+static bool subscribes(const struct request *req, const struct group_config *group)
+{
+	const struct gate *gate = consumer_gate(req, group);
+
+	return gate && members_has_subscriber(&gate->members, req->header.client_id);
+}
+
+static bool is_admin_tool(const struct request *req)
+{
+	struct span id = req->header.client_id, prefix = span_of(ADMIN_CLIENT_PREFIX);
+
+	return span_equal((struct span){id.data, MIN(id.len, prefix.len)}, prefix);
+}
+
+/*
+ * The other modes need to make an app rewind. A tool would be told of success and then exit, so
+ * that its commit would never be released.
+ */
+static bool may_assign_by_hand(const struct request *req, const struct group_config *group)
+{
+	return group->commit == COMMIT_DELAY && !subscribes(req, group) && !is_admin_tool(req);
+}
+
 static void refuse_non_member(struct pending_commit *pending, const struct group_config *group)
 {
 	const struct request *req = pending->req;
@@ -94,12 +122,15 @@ static void refuse_non_member(struct pending_commit *pending, const struct group
 	/*
 	 * A member that rejoins in the background has no generation either, and needs no log line.
 	 */
-	if (!consumer_gate(req, group))
+	if (!subscribes(req, group))
 		log_error(
-		    "%s: a commit to group \"%s\" is refused, since it is not from a member: with "
-		    "its [group] section the app must subscribe, not assign partitions by hand; "
-		    "reset offsets on the brokers directly",
-		    session_format(req->session).text, group->section.name);
+		    "%s: a commit to group \"%.*s\" is refused, since it is not from a member: "
+		    "%sreset offsets on the brokers directly",
+		    session_format(req->session).text, SPAN_ARGS(pending->task.commit->group),
+		    group->commit == COMMIT_DELAY
+		        ? ""
+		        : "unless its [group] section has commit = delay, the app must "
+		          "subscribe, not assign partitions by hand; ");
 	answer_commit(pending, ERR_ILLEGAL_GENERATION);
 }
 
@@ -111,11 +142,23 @@ static bool names_its_topics(struct request *req)
 	return !req->failed;
 }
 
+/* The commit may end a link whose section has changed, and then goes by the new one. */
+static const struct group_config *group_of_commit(struct request *req)
+{
+	const struct session *session = req->session;
+	const struct gate *gate =
+	    gate_table_find(&session->tenant->gates, request_group_name(req), &session->peer.ip);
+
+	if (gate)
+		gate_io_note_commit(gate->self);
+	return request_group(req);
+}
+
 void handle_offset_commit(struct request *req)
 {
-	const struct group_config *group = request_group(req);
+	const struct group_config *group = group_of_commit(req);
 	struct offset_commit_request *request = req->decoded;
-	struct pending_commit *pending = request ? pending_commit_new(req, request) : NULL;
+	struct pending_commit *pending = group && request ? pending_commit_new(req, request) : NULL;
 
 	if (!group) {
 		old_offset_commit(req);
@@ -123,7 +166,7 @@ void handle_offset_commit(struct request *req)
 		return;
 	} else if (!pending) {
 		request_fail(req, "an OffsetCommit request names too many partitions");
-	} else if (request->generation < 0) {
+	} else if (request->generation < 0 && !may_assign_by_hand(req, group)) {
 		refuse_non_member(pending, group);
 	} else if ((pending->gate = request_gate(req, group))) {
 		pending->task.done = on_decided;
@@ -199,11 +242,31 @@ static bool spread_error(struct request *req, struct offset_fetch_response *resp
 	return true;
 }
 
+/* Without a committed offset, the gate has to see where an app that assigns by hand begins. */
+static void note_manual(const struct request *req, const struct group_config *group,
+                        struct span name, const struct committed_topic *topic)
+{
+	struct session *session = req->session;
+	struct gate_table *gates = &session->tenant->gates;
+	struct member_ref ref = request_sender(req, span_of(""), span_of(""), NO_GENERATION);
+	struct gate *gate = gate_table_find(gates, name, &session->peer.ip);
+
+	EACH(partition, topic->partitions) {
+		if (!gate && !partition->error && partition->offset < 0)
+			gate = gate_table_get(gates, group, name, &session->peer.ip);
+		if (gate && !partition->error)
+			manual_offset_fetched(gate, &ref, topic->name, partition, clock_now());
+	}
+}
+
 static void tell_gate(const struct request *req, struct span name, struct committed_topic *topic)
 {
-	const struct group_config *group = group_named(session_config(req->session), name);
-	struct gate *gate = group ? consumer_gate(req, group) : NULL;
+	const struct group_config *group = group_for(req->session, name);
 
+	if (group && may_assign_by_hand(req, group))
+		note_manual(req, group, name, topic);
+
+	struct gate *gate = group ? consumer_gate(req, group) : NULL;
 	EACH(partition, topic->partitions) {
 		if (gate && !partition->error)
 			gate_offset_fetched(gate, req->session->id, topic->name, partition);
@@ -266,23 +329,23 @@ static void request_stable_offsets(struct request *req)
 		forward_changed(req, (int16_t)MAX(version, FIRST_WITH_STABLE), request, on_offsets);
 }
 
-static bool names_linked_group(const struct config *config,
+static bool names_linked_group(const struct session *session,
                                const struct offset_fetch_request *request)
 {
 	EACH(group, request->groups) {
-		if (group_named(config, group->name))
+		if (group_for(session, group->name))
 			return true;
 	}
-	return request->group.data && group_named(config, request->group);
+	return request->group.data && group_for(session, request->group);
 }
 
 void handle_offset_fetch(struct request *req)
 {
-	const struct config *config = session_config(req->session);
+	bool has_links = session_proxy(req->session)->has_links;
 
-	if (config->has_links && !request_decode(req))
+	if (has_links && !request_decode(req))
 		return;
-	if (!config->has_links || !names_linked_group(config, req->decoded))
+	if (!has_links || !names_linked_group(req->session, req->decoded))
 		old_offset_fetch(req);
 	else if (names_its_topics(req))
 		request_stable_offsets(req);
