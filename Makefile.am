@@ -1,10 +1,11 @@
-AM_CPPFLAGS = -D_GNU_SOURCE -I$(top_srcdir) $(CORE_CFLAGS) $(IO_CFLAGS)
+AM_CPPFLAGS = -D_GNU_SOURCE -I$(top_srcdir) $(CORE_CFLAGS) $(IO_CFLAGS) $(CURL_CFLAGS) \
+	$(KERBEROS_CFLAGS)
 AM_CFLAGS = -std=c11 -pthread -Wall -Wextra -Wshadow -Wconversion -Wformat=2 -Wvla \
 	-Wstrict-prototypes -Wmissing-prototypes \
 	-Wno-unused-parameter -Wno-missing-field-initializers $(EXTRA_CFLAGS)
 ARFLAGS = cr
 CORE_LDADD = proxy/libcore.a protocol/libprotocol.a $(CORE_LIBS)
-LDADD = proxy/libproxy.a $(CORE_LDADD) $(IO_LIBS)
+LDADD = proxy/libproxy.a $(CORE_LDADD) $(IO_LIBS) $(CURL_LIBS) $(KERBEROS_LIBS)
 
 bin_PROGRAMS = proxy/oncegate
 proxy_oncegate_SOURCES = proxy/main.c

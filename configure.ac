@@ -18,6 +18,15 @@ AC_CHECK_DECL([ini_max_line], [],
     [AC_MSG_ERROR([inih must be built with its run-time options, as Debian builds it])],
     [#include <ini.h>])
 
+AC_DEFUN([OPTIONAL_LIBRARY], [
+    AC_ARG_WITH([$1], [AS_HELP_STRING([--without-$1], [leave out $4])], [], [with_$1=check])
+    found=0
+    AS_IF([test "$with_$1" != no], [PKG_CHECK_MODULES([$2], [$3], [found=1],
+        [AS_IF([test "$with_$1" = yes], [AC_MSG_ERROR([$3 is missing])])])])
+    AC_DEFINE_UNQUOTED([HAVE_$2], [$found], [1 for $4, or else 0.])])
+OPTIONAL_LIBRARY([curl], [CURL], [libcurl], [OAuth token endpoints])
+OPTIONAL_LIBRARY([kerberos], [KERBEROS], [mit-krb5-gssapi mit-krb5], [GSSAPI logins])
+
 PKG_CHECK_MODULES([CRITERION], [criterion], [have_criterion=yes], [have_criterion=no])
 AM_CONDITIONAL([HAVE_CRITERION], [test "$have_criterion" = yes])
 

@@ -62,6 +62,7 @@ struct api {
 	/* Some release of Kafka 4 refuses the versions below this, and oncegate translates them. */
 	int16_t modern_since;
 	enum api_route route;
+	bool is_admin; /* it changes the cluster, or what belongs to other clients */
 };
 
 /* NULL for a key that is not on the list. */

@@ -86,4 +86,9 @@ const struct degraded_words degraded_words[DEGRADED_COUNT] = {
     [DEGRADED_FLEET_SETTINGS] =
         {"fleet_settings_differ",
          "Another member has another secret, or other settings for listeners, topics or groups."},
+    [DEGRADED_ISSUER_FAILING] = {"issuer_failing",
+                                 "An OAuth token or a Kerberos ticket cannot be renewed, so writes "
+                                 "wait once it has expired; the log says why."},
+    [DEGRADED_USER_UNSERVED] =
+        {"user_unserved", "The login of a [user] does not reach the cluster; the log says why."},
 };

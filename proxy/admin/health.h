@@ -10,8 +10,9 @@
 struct cluster_health {
 	const char *principal;
 	bool ever_reached;
-	bool is_needed; /* for the proxy to be ready; one that a reload adds is, once it is reached
-	                 */
+	/* For the proxy to be ready. One that a reload adds is, once it is reached. */
+	bool is_needed;
+	bool is_for_user;   /* and so never needed */
 	msec failing_since; /* 0 if the last attempt succeeded */
 	struct reason error;
 	struct cluster_health *next;

@@ -146,7 +146,8 @@ static void reachable(struct exposition *to)
 {
 	EACH(listener, overview_config(to->view)->listeners)
 		count(to, listener->section.name,
-		      overview_reaches(to->view, overview_cluster(to->view, listener)));
+		      overview_reaches(to->view,
+		                       overview_cluster(to->view, listener->principal_name)));
 }
 
 static void brokers(struct exposition *to)

@@ -9,12 +9,11 @@
 
 const char *const gate_state_names[GATE_STATES] = {"open", "closed", "holding", "broken"};
 
-const struct cluster_health *overview_cluster(const struct overview *view,
-                                              const struct listener_config *listener)
+const struct cluster_health *overview_cluster(const struct overview *view, const char *principal)
 {
 	const struct cluster_health *found = view->health->clusters;
 
-	while (strcmp(found->principal, listener->principal_name) != 0)
+	while (strcmp(found->principal, principal) != 0)
 		found = found->next;
 	return found;
 }
@@ -77,6 +76,24 @@ static bool has_other_settings(const struct fleet *fleet)
 	return any;
 }
 
+static bool has_failing_issuer(const struct overview *view)
+{
+	const struct principal *principal = view->proxy->principals;
+
+	while (principal && !issuer_is_failing(principal->issuer, view->now))
+		principal = principal->next;
+	return principal;
+}
+
+static bool has_unserved_user(const struct overview *view)
+{
+	const struct cluster_health *each = view->health->clusters;
+
+	while (each && !(each->is_for_user && each->failing_since && !overview_reaches(view, each)))
+		each = each->next;
+	return each;
+}
+
 bool overview_is_degraded(const struct overview *view, enum degraded_reason degraded)
 {
 	const struct config *config = overview_config(view);
@@ -93,6 +110,10 @@ bool overview_is_degraded(const struct overview *view, enum degraded_reason degr
 		return fleet && has_other_settings(fleet);
 	case DEGRADED_IDS_UNREAD:
 		return is_set || (follower && follower_is_behind(follower, view->now));
+	case DEGRADED_ISSUER_FAILING:
+		return has_failing_issuer(view);
+	case DEGRADED_USER_UNSERVED:
+		return has_unserved_user(view);
 	case DEGRADED_FILTER_OFF:
 		return follower && follower_lacks_filter(follower, view->now);
 	case DEGRADED_JOURNAL_LOST:

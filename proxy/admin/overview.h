@@ -25,8 +25,7 @@ static inline const struct config *overview_config(const struct overview *view)
 	return config_latest(view->proxy->config);
 }
 
-const struct cluster_health *overview_cluster(const struct overview *view,
-                                              const struct listener_config *listener);
+const struct cluster_health *overview_cluster(const struct overview *view, const char *principal);
 bool overview_reaches(const struct overview *view, const struct cluster_health *cluster_health);
 /* Why the proxy is not ready, or NULL if it is. */
 const char *overview_unready(const struct overview *view);

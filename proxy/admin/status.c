@@ -43,6 +43,15 @@ static void write_degraded(yajl_gen json, const struct overview *view)
 	}
 }
 
+static void write_principal(yajl_gen json, const struct overview *view, const char *principal)
+{
+	const struct cluster_health *cluster = overview_cluster(view, principal);
+
+	text_field(json, "principal", principal);
+	flag_field(json, "reaches_cluster", overview_reaches(view, cluster));
+	reason_field(json, "last_error", &cluster->error);
+}
+
 static void write_listeners(yajl_gen json, const struct overview *view)
 {
 	EACH(listener, overview_config(view)->listeners) {
@@ -50,10 +59,17 @@ static void write_listeners(yajl_gen json, const struct overview *view)
 		text_field(json, "name", listener->section.name);
 		text_field(json, "listen",
 		           address_format(listener->listen.host, listener->listen.port).text);
-		text_field(json, "principal", listener->principal_name);
-		flag_field(json, "reaches_cluster",
-		           overview_reaches(view, overview_cluster(view, listener)));
-		reason_field(json, "last_error", &overview_cluster(view, listener)->error);
+		write_principal(json, view, listener->principal_name);
+		yajl_gen_map_close(json);
+	}
+}
+
+static void write_users(yajl_gen json, const struct overview *view)
+{
+	EACH(user, overview_config(view)->users) {
+		yajl_gen_map_open(json);
+		text_field(json, "name", user->section.name);
+		write_principal(json, view, user->principal_name);
 		yajl_gen_map_close(json);
 	}
 }
@@ -242,7 +258,8 @@ void status_write(const struct overview *view, FILE *out)
 		void (*write)(yajl_gen json, const struct overview *view);
 	} lists[] = {{"degraded", write_degraded}, {"listeners", write_listeners},
 	             {"brokers", write_brokers},   {"stuck", write_stuck},
-	             {"gates", write_gates},       {"clients", write_clients}};
+	             {"gates", write_gates},       {"clients", write_clients},
+	             {"users", write_users}};
 	yajl_gen json = must(yajl_gen_alloc(NULL));
 
 	yajl_gen_config(json, yajl_gen_print_callback, print, out);

@@ -5,6 +5,7 @@
 #include <openssl/x509v3.h>
 #include <unistd.h>
 
+#include "proxy/auth/keystore.h"
 #include "proxy/base/log.h"
 
 static bool cannot_load(const char *key, const char *path, const char *expected, struct reason *why)
@@ -46,7 +47,7 @@ static EVP_PKEY *read_key(const char *path, const char *password_text, struct re
 	return key;
 }
 
-static bool load_identity(SSL_CTX *context, const struct tls_config *config, struct reason *why)
+static bool load_pem_identity(SSL_CTX *context, const struct tls_config *config, struct reason *why)
 {
 	const char *key_path = config->key ? config->key : config->certificate;
 
@@ -64,10 +65,48 @@ static bool load_identity(SSL_CTX *context, const struct tls_config *config, str
 	          "there, before its chain",
 	          key_path, config->certificate));
 	EVP_PKEY_free(key);
-	ERR_clear_error();
-	if (X509_cmp_current_time(X509_get0_notAfter(certificate)) < 0)
+	return ok;
+}
+
+static bool load_keystore(SSL_CTX *context, const struct tls_config *config, struct reason *why)
+{
+	struct keystore store;
+	bool ok =
+	    keystore_read(&store, "keystore", config->keystore, config->keystore_password, why) &&
+	    ((store.key && store.certificate &&
+	      SSL_CTX_use_cert_and_key(context, store.certificate, store.key, store.others, true) ==
+	          1) ||
+	     fail(why, "%s does not hold a key and its certificate that are strong enough",
+	          config->keystore));
+
+	keystore_free(&store);
+	return ok;
+}
+
+static bool load_identity(SSL_CTX *context, const struct tls_config *config, struct reason *why)
+{
+	if (!(config->keystore ? load_keystore : load_pem_identity)(context, config, why))
+		return false;
+	if (X509_cmp_current_time(X509_get0_notAfter(SSL_CTX_get0_certificate(context))) < 0)
 		log_warning("the certificate in %s has expired, so peers will refuse it; renew it",
-		            config->certificate);
+		            tls_identity(config));
+	return true;
+}
+
+static bool load_truststore(SSL_CTX *context, const struct tls_config *config, struct reason *why)
+{
+	struct keystore store;
+	bool ok = keystore_read(&store, "truststore", config->truststore,
+	                        config->truststore_password, why) &&
+	          (sk_X509_num(store.others) > 0 ||
+	           fail(why, "%s holds no certificate of a CA", config->truststore));
+
+	for (int i = 0; ok && i < sk_X509_num(store.others); i++) {
+		X509_STORE_add_cert(SSL_CTX_get_cert_store(context),
+		                    sk_X509_value(store.others, i));
+		SSL_CTX_add_client_CA(context, sk_X509_value(store.others, i));
+	}
+	keystore_free(&store);
 	return ok;
 }
 
@@ -78,10 +117,12 @@ static bool load_trust(SSL_CTX *context, const struct tls_config *config, struct
 	/* As in Java's trust stores, a CA that is listed needs no root above it. */
 	X509_STORE_set_flags(store,
 	                     X509_V_FLAG_PARTIAL_CHAIN | (config->crl ? X509_V_FLAG_CRL_CHECK : 0));
-	if (!config->ca)
+	if (!tls_trust(config))
 		return SSL_CTX_set_default_verify_paths(context) ||
 		       fail(why, "cannot load the system's CAs");
-	if (!SSL_CTX_load_verify_file(context, config->ca))
+	if (config->truststore && !load_truststore(context, config, why))
+		return false;
+	if (config->ca && !SSL_CTX_load_verify_file(context, config->ca))
 		return cannot_load("ssl.ca.location", config->ca, "certificates", why);
 	return !config->crl ||
 	       X509_load_crl_file(X509_STORE_add_lookup(store, X509_LOOKUP_file()), config->crl,
@@ -124,13 +165,15 @@ SSL_CTX *certificates_for_listener(const struct tls_config *config, struct reaso
 	    certificates_bare_context(TLS_server_method(), TLS1_VERSION + config->min_version);
 
 	SSL_CTX_set_dh_auto(context, 1);
-	if (config->client_auth == CLIENT_AUTH_REQUIRED) {
+	if (config->client_auth == CLIENT_AUTH_REQUIRED)
 		SSL_CTX_set_verify(context, SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT,
 		                   NULL);
+	if (config->client_auth == CLIENT_AUTH_REQUESTED)
+		SSL_CTX_set_verify(context, SSL_VERIFY_PEER, NULL);
+	if (config->ca)
 		SSL_CTX_set_client_CA_list(context, SSL_load_client_CA_file(config->ca));
-	}
 	return keep_if(load_identity(context, config, why) &&
-	                   (!config->ca || load_trust(context, config, why)),
+	                   (!tls_trust(config) || load_trust(context, config, why)),
 	               context);
 }
 
@@ -140,7 +183,7 @@ SSL_CTX *certificates_for_brokers(const struct tls_config *config, struct reason
 
 	SSL_CTX_set_verify(context, SSL_VERIFY_PEER, NULL);
 	return keep_if(load_trust(context, config, why) &&
-	                   (!config->certificate || load_identity(context, config, why)),
+	                   (!tls_identity(config) || load_identity(context, config, why)),
 	               context);
 }
 

@@ -7,6 +7,7 @@
 struct hashing {
 	struct hashing_request request;
 	struct scram_secret secret;
+	struct queue *queue;
 	atomic_bool cancelled;
 	struct hashing *prev, *next;
 	uint8_t password[];
@@ -52,12 +53,23 @@ static struct hashing *next_hashing(struct queue *queue)
 	return hashing;
 }
 
+/* The loop of a cancelled hashing may be gone. */
+static void finish(struct queue *queue, struct hashing *hashing)
+{
+	pthread_mutex_lock(&queue->lock);
+	if (hashing->cancelled)
+		deliver(hashing);
+	else
+		loop_post(hashing->request.loop, deliver, hashing);
+	pthread_mutex_unlock(&queue->lock);
+}
+
 static void *run(void *queue)
 {
 	for (struct hashing *hashing; (hashing = next_hashing(queue));) {
 		if (!hashing->cancelled)
 			scram_derive(&hashing->secret, hashing->request.password);
-		loop_post(hashing->request.loop, deliver, hashing);
+		finish(queue, hashing);
 	}
 	return NULL;
 }
@@ -119,6 +131,7 @@ struct hashing *hashing_start(struct hasher *hasher, struct hashing_request requ
 		request.password.data =
 		    memcpy(hashing->password, request.password.data, request.password.len);
 		hashing->request = request;
+		hashing->queue = queue;
 		hashing->secret.salt = *request.salt;
 		DL_APPEND(queue->waiting, hashing);
 		queue->count++;
@@ -130,6 +143,11 @@ struct hashing *hashing_start(struct hasher *hasher, struct hashing_request requ
 
 void hashing_cancel(struct hashing *hashing)
 {
-	if (hashing)
-		hashing->cancelled = true;
+	struct queue *queue = hashing ? hashing->queue : NULL;
+
+	if (!queue)
+		return;
+	pthread_mutex_lock(&queue->lock);
+	hashing->cancelled = true;
+	pthread_mutex_unlock(&queue->lock);
 }

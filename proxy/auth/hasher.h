@@ -22,7 +22,7 @@ struct hashing_request {
 
 /* Starts the threads. Returns NULL and sets `why` if the system refuses one. */
 struct hasher *hasher_new(struct reason *why);
-/* All hashings must be done or cancelled. Their loops must still exist, to free them. */
+/* All hashings must be done or cancelled. */
 void hasher_free(struct hasher *hasher);
 
 /* NULL if too many are waiting, unless it is urgent. */

@@ -27,12 +27,17 @@ static char *read_secret(const char *path, struct reason *why)
 static bool load_principal(struct principal_config *principal, struct reason *why)
 {
 	const struct access *access = &principal->access;
+	const char *secret = access->password ? access->password : access->oauth.secret;
+	const char *file =
+	    access->password_file ? access->password_file : access->oauth.secret_file;
 
-	if (access->password)
-		principal->password = xstrdup(access->password);
-	if (access->password_file &&
-	    !(principal->password = read_secret(access->password_file, why)))
-		return fail(why, "sasl.password.file: %s", why->text);
+	if (secret)
+		principal->password = xstrdup(secret);
+	if (file && !(principal->password = read_secret(file, why)))
+		return fail(why, "%s: %s",
+		            access->password_file ? "sasl.password.file"
+		                                  : "sasl.oauthbearer.client.secret.file",
+		            why->text);
 	return !(access->protocol & USES_TLS) ||
 	       (principal->tls = certificates_for_brokers(&access->tls, why));
 }
@@ -50,7 +55,7 @@ static bool has_secrets(const struct config *config)
 	bool any = config_has_fleet(config);
 
 	EACH(principal, config->principals)
-		any |= principal->access.username || principal->access.tls.certificate;
+		any |= *principal->name != '\0';
 	EACH(listener, config->listeners)
 		any |= listener->protocol != 0;
 	return any;
@@ -94,8 +99,8 @@ bool keyring_load(struct config *config, struct reason *why)
 		forbid_core_dumps();
 	EACH(principal, config->principals) {
 		if (!load_principal(principal, why))
-			return fail(why, "the cluster settings of [listener %s]: %s",
-			            principal->listener->section.name, why->text);
+			return fail(why, "the cluster settings of [%s %s]: %s",
+			            principal_kind(principal), principal->section->name, why->text);
 	}
 	EACH(listener, config->listeners) {
 		if (!load_listener(listener, why))

@@ -336,7 +336,7 @@ bool scram_secret_read(struct span text, struct scram_secret *secret)
 	            stored = cursor_until(&in, ':');
 
 	*secret = (struct scram_secret){.salt.mechanism = mechanism};
-	return mechanism != MECHANISM_PLAIN && mechanism != MECHANISM_COUNT &&
+	return mechanism_is((int)mechanism, WITH_SCRAM) &&
 	       read_salt(salt, iterations, &secret->salt) &&
 	       read_base64(stored, secret->keys.stored, SCRAM_KEY_MAX) ==
 	           scram_key_size(mechanism) &&

@@ -15,7 +15,7 @@
 
 struct user {
 	char name[USER_NAME_MAX + 1];
-	struct scram_secret secrets[MECHANISM_COUNT]; /* those that it lacks have no salt */
+	struct scram_secret secrets[MECHANISM_SCRAM_512 + 1]; /* those that it lacks have no salt */
 	UT_hash_handle hh;
 };
 
@@ -91,6 +91,11 @@ void users_free(struct users *users)
 	free(users);
 }
 
+bool users_has(const struct users *users, const char *name)
+{
+	return find(users, name);
+}
+
 struct scram_secret users_secret(const struct users *users, const char *name,
                                  enum mechanism mechanism)
 {
@@ -109,7 +114,7 @@ struct scram_secret users_secret(const struct users *users, const char *name,
 static void write_user(const char *name, struct span password, struct sink *out)
 {
 	sink_put(out, name, strlen(name));
-	for (enum mechanism mechanism = MECHANISM_SCRAM_256; mechanism < MECHANISM_COUNT;
+	for (enum mechanism mechanism = MECHANISM_SCRAM_256; mechanism <= MECHANISM_SCRAM_512;
 	     mechanism++) {
 		struct scram_secret secret = {.salt = {.mechanism = mechanism,
 		                                       .iterations = SCRAM_ITERATIONS_MIN,

@@ -9,6 +9,7 @@ struct users *users_load(const char *path, struct reason *why);
 /* Accepts NULL. */
 void users_free(struct users *users);
 
+bool users_has(const struct users *users, const char *name);
 /*
  * For PLAIN, any of the user's secrets will do. An unknown user gets a decoy that looks real and
  * that no password matches, so that names cannot be found out.

@@ -25,6 +25,8 @@
 #define LARGE_REQUEST (64 * KIB)
 /* How long a request can wait at the broker behind an earlier one, such as a JoinGroup. */
 #define BROKER_QUEUE_TIME_MAX (5 * MINUTE)
+/* A broker refuses a login that follows another sooner. */
+#define LOGIN_PAUSE SECOND
 
 enum broker_conn_state {
 	CONN_DIALING,           /* has no socket: waits for one, or has failed to get one */
@@ -60,7 +62,7 @@ struct broker_conn {
 	struct versions versions; /* valid from CONN_LOGGING_IN on */
 	struct sasl_client sasl_client;
 	msec greeting_due; /* NEVER if it will try no other broker */
-	msec login_began, renew_at;
+	msec last_token_sent, logged_in_at, login_expires, renew_at;
 	struct broker_request *in_flight; /* sent, and not yet answered */
 	struct broker_request *unsent;    /* waiting for the login */
 	struct evbuffer *unsent_frames;   /* the frames of those */
@@ -113,6 +115,11 @@ static void broker_conn_free(struct broker_conn *conn)
 bool broker_conn_was_refused(const struct broker_conn *conn)
 {
 	return conn->refused;
+}
+
+msec broker_conn_login_expires(const struct broker_conn *conn)
+{
+	return conn->login_expires;
 }
 
 bool broker_conn_has_greeted(const struct broker_conn *conn)
@@ -273,6 +280,7 @@ static void send_for_login(void *self, struct broker_request *request, const voi
 	struct broker_conn *conn = self;
 	struct reason why;
 
+	conn->last_token_sent = clock_now();
 	request->version = versions_choose(&conn->versions, request->key, request->version, &why);
 	if (request->version < 0)
 		broker_conn_abort(conn, why.text);
@@ -286,8 +294,12 @@ static void on_logged_in(void *self, msec lifetime)
 
 	sasl_client_end(&conn->sasl_client);
 	set_state(conn, CONN_READY);
-	conn->renew_at =
-	    lifetime > 0 && lifetime < NEVER / 2 ? conn->login_began + lifetime / 4 * 3 : NEVER;
+	conn->logged_in_at = clock_now();
+	conn->login_expires = conn->renew_at = NEVER;
+	if (lifetime > 0 && lifetime < NEVER / 2) {
+		conn->login_expires = conn->last_token_sent + lifetime;
+		conn->renew_at = conn->last_token_sent + lifetime / 4 * 3;
+	}
 	if (conn->owner.ready)
 		conn->owner.ready(conn->owner.self);
 }
@@ -304,9 +316,9 @@ static void log_in(struct broker_conn *conn)
 	    .send = send_for_login, .succeeded = on_logged_in, .failed = on_login_failed};
 
 	set_state(conn, CONN_LOGGING_IN);
-	conn->login_began = clock_now();
 	if (upstream_access(conn->upstream)->protocol & USES_SASL)
-		sasl_client_start(&conn->sasl_client, conn->upstream, &hooks, conn);
+		sasl_client_start(&conn->sasl_client, conn->upstream, conn->address.host, &hooks,
+		                  conn);
 	else
 		on_logged_in(conn, 0);
 }
@@ -356,8 +368,12 @@ static void send_unsent(struct broker_conn *conn)
 		DL_DELETE(conn->unsent, request);
 		note_sent(conn, request);
 	}
-	if (conn->unsent && !conn->in_flight && conn->state == CONN_READY)
+	if (!conn->unsent || conn->in_flight || conn->state != CONN_READY)
+		return;
+	if (clock_now() > conn->logged_in_at + LOGIN_PAUSE)
 		log_in(conn);
+	else
+		timer_set(&conn->timer, conn->logged_in_at + LOGIN_PAUSE + 1);
 }
 
 static void request_versions(struct broker_conn *conn, int16_t version);

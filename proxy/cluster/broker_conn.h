@@ -74,7 +74,10 @@ void broker_conn_send(struct broker_conn *conn, struct broker_request *request,
 /* Sends what is queued at once, and not after the other work that is due. */
 void broker_conn_flush(struct broker_conn *conn);
 
-/* For the `failed` callback: whether the broker has refused the name and password. */
+/* For the `ready` callback. NEVER if the broker has set no end. */
+msec broker_conn_login_expires(const struct broker_conn *conn);
+
+/* For the `failed` callback: whether the broker has refused the credentials. */
 bool broker_conn_was_refused(const struct broker_conn *conn);
 
 /* Likewise: whether the broker had said which versions it speaks. */

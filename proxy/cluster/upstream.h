@@ -5,6 +5,7 @@
 #define PROXY_CLUSTER_UPSTREAM_H
 
 #include "proxy/auth/hasher.h"
+#include "proxy/auth/issuer.h"
 #include "proxy/cluster/brokers.h"
 
 /*
@@ -15,6 +16,8 @@ struct principal {
 	const struct principal_config *config;       /* in the config that first had it */
 	const struct principal_config *_Atomic keys; /* in the last that did; NULL for the same */
 	struct brokers brokers;
+	atomic_bool is_reached; /* its brokers are known */
+	struct issuer *issuer;  /* only for OAUTHBEARER and GSSAPI */
 	struct principal *_Atomic next;
 };
 
@@ -27,9 +30,11 @@ struct upstream {
 	const struct config *config;
 	struct principal *principal;
 	struct hasher *hasher;
-	const char *name;                /* NULL for a client whose password is still being tried */
+	const char *name; /* NULL for a client whose password is still being tried */
+	int mechanism;
 	const char *username, *password; /* for SASL */
-	bool locked_out;             /* the journal knows the user, who has not logged in since */
+	msec token_expires; /* not 0 if `password` is a passed-through OAUTHBEARER message */
+	bool locked_out;    /* the journal knows the user, who has not logged in since */
 	struct scram_secret derived; /* from the password, for the broker's last salt */
 
 	struct metadata_cache *metadata_cache;
@@ -72,6 +77,20 @@ static inline void upstream_renew(struct upstream *upstream)
 	upstream->derived = (struct scram_secret){0};
 }
 
+/* Makes it log in as a passed-through client, with a password unless `token_expires` is set. */
+static inline void upstream_pass(struct upstream *upstream, const char *secret, msec token_expires)
+{
+	int own = upstream_access(upstream)->mechanism;
+
+	upstream->password = secret;
+	upstream->token_expires = token_expires;
+	upstream->derived = (struct scram_secret){0};
+	if (token_expires)
+		upstream->mechanism = MECHANISM_OAUTHBEARER;
+	else
+		upstream->mechanism = mechanism_is(own, WITH_PASSWORD) ? own : MECHANISM_PLAIN;
+}
+
 static inline struct upstream upstream_of(struct principal *principal, const struct config *config,
                                           struct loop *loop, struct hasher *hasher)
 {
@@ -82,6 +101,7 @@ static inline struct upstream upstream_of(struct principal *principal, const str
 	    .principal = principal,
 	    .hasher = hasher,
 	    .name = own->name,
+	    .mechanism = own->access.mechanism,
 	    .username = own->access.username,
 	};
 

@@ -101,8 +101,9 @@ static void on_failed(void *self, struct broker_conn *broker_conn, const char *w
 {
 	struct check *check = self;
 
-	fprintf(stderr, "oncegate: listener %s cannot reach Kafka: %s\n",
-	        check->principal.config->listener->section.name, log_escape(why).text);
+	fprintf(stderr, "oncegate: %s %s cannot reach Kafka: %s\n",
+	        principal_kind(check->principal.config), check->principal.config->section->name,
+	        log_escape(why).text);
 	if (check->attempts < check->principal.config->access.bootstrap.count &&
 	    !broker_conn_was_refused(broker_conn))
 		attempt(check);
@@ -147,6 +148,7 @@ bool check_connect(const struct config *config)
 		check = (struct check){.principal.config = principal, .cluster = check.cluster};
 		brokers_init(&check.principal.brokers, &principal->access.bootstrap,
 		             (struct brokers_events){0});
+		check.principal.issuer = issuer_new(principal, config->proxy.request_timeout);
 		check.upstream = upstream_of(&check.principal, config, &loop, hasher);
 		attempt(&check);
 		loop_run(&loop);
@@ -155,6 +157,8 @@ bool check_connect(const struct config *config)
 			    check_ids(&check.upstream, principal == config->principals.items);
 		if (check.ok && config_has_fleet(config) && principal == config->principals.items)
 			check.ok = check_fleet(&check.upstream);
+		issuer_stop(check.principal.issuer);
+		issuer_free(check.principal.issuer);
 		brokers_free(&check.principal.brokers);
 		ok &= check.ok;
 	}

@@ -132,6 +132,9 @@ static const struct table tables[] = {
 		{"NAME", "name", plain}, {"LISTEN", "listen", plain},
 		{"PRINCIPAL", "principal", plain, true}, {"REACHES KAFKA", "reaches_cluster", plain},
 		{"LAST ERROR", "last_error", plain, true}}},
+	{"Users", "users", {
+		{"NAME", "name", plain}, {"PRINCIPAL", "principal", plain},
+		{"REACHES KAFKA", "reaches_cluster", plain}, {"LAST ERROR", "last_error", plain, true}}},
 	{"Brokers", "brokers", {
 		{"ID", "id", plain}, {"ADDRESS", "address", plain}, {"LIVE", "live", plain},
 		{"LISTENER", "listener", plain}, {"SERVED ON", "served_on", plain}}},

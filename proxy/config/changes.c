@@ -1,7 +1,7 @@
 #include "proxy/config/changes.h"
 
+#include "proxy/config/access.h"
 #include "proxy/config/options.h"
-#include "proxy/config/security.h"
 
 /* The sections of one kind. Each item starts with a struct section. */
 struct sections {
@@ -113,12 +113,11 @@ bool changes_keep_logins(const struct config *earlier, const struct config *fres
 	EACH(principal, fresh->principals) {
 		const struct principal_config *old = config_principal(earlier, principal->name);
 
-		if (old && !security_same_login(&old->access, &principal->access))
-			return fail(
-			    why,
-			    "a restart is needed for [listener %s], since its principal has had "
-			    "other cluster settings",
-			    principal->listener->section.name);
+		if (old && !access_same_login(&old->access, &principal->access))
+			return fail(why,
+			            "a restart is needed for [%s %s], since its principal has had "
+			            "other cluster settings",
+			            principal_kind(principal), principal->section->name);
 	}
 	return true;
 }

@@ -49,6 +49,8 @@ void config_free(struct config *config)
 	options_free(SECTION_CLUSTER, &config->cluster.section);
 	EACH(listener, config->listeners)
 		options_free(SECTION_LISTENER, &listener->section);
+	EACH(user, config->users)
+		options_free(SECTION_USER, &user->section);
 	free_topics(config);
 	EACH(group, config->groups)
 		options_free(SECTION_GROUP, &group->section);
@@ -56,6 +58,7 @@ void config_free(struct config *config)
 	free(config->fleet.topic);
 	free(config->principals.items);
 	free(config->groups.items);
+	free(config->users.items);
 	free(config->listeners.items);
 	free(config);
 }
@@ -66,6 +69,8 @@ void config_print(const struct config *config, FILE *out)
 	options_print(SECTION_CLUSTER, &config->cluster.section, out);
 	EACH(listener, config->listeners)
 		options_print(SECTION_LISTENER, &listener->section, out);
+	EACH(user, config->users)
+		options_print(SECTION_USER, &user->section, out);
 	EACH(topic, config->topics)
 		options_print(SECTION_TOPIC, &topic->section, out);
 	EACH(group, config->groups)
@@ -103,6 +108,8 @@ struct section *config_section(struct config *config, enum section_kind kind, co
 {
 	if (kind == SECTION_LISTENER)
 		return NAMED_SECTION(config->listeners, kind, name);
+	if (kind == SECTION_USER)
+		return NAMED_SECTION(config->users, kind, name);
 	if (kind == SECTION_TOPIC)
 		return NAMED_SECTION(config->topics, kind, name);
 	if (kind == SECTION_GROUP)
@@ -153,6 +160,17 @@ const struct principal_config *config_principal(const struct config *config, con
 	EACH(principal, config->principals) {
 		if (strcmp(principal->name, name) == 0)
 			return principal;
+	}
+	return NULL;
+}
+
+const struct user_config *config_user(const struct config *config,
+                                      const struct listener_config *listener, const char *name)
+{
+	EACH(user, config->users) {
+		if (strcmp(user->section.name, name) == 0 &&
+		    (!user->listener || strcmp(user->listener, listener->section.name) == 0))
+			return user;
 	}
 	return NULL;
 }
@@ -259,7 +277,8 @@ bool config_finish(struct config *config, const char *file, struct reason *why)
 	if (config->fleet.section.line > 0 && !fleet_config_finish(config, why))
 		return blame(file, &config->fleet.section, why);
 	config->principals.items =
-	    xcalloc((size_t)config->listeners.count, sizeof(*config->principals.items));
+	    xcalloc((size_t)config->listeners.count + (size_t)config->users.count,
+	            sizeof(*config->principals.items));
 	EACH(listener, config->listeners) {
 		const struct section *blamed = &listener->section;
 
@@ -269,6 +288,10 @@ bool config_finish(struct config *config, const char *file, struct reason *why)
 		if (!ports_check(config, listener, why) || !sni_check(listener, why) ||
 		    !security_finish(config, listener, &blamed, why))
 			return blame(file, blamed, why);
+	}
+	EACH(user, config->users) {
+		if (!security_finish_user(config, user, why))
+			return blame(file, &user->section, why);
 	}
 	config->fleet.listener.principal_name = config->principals.items->name;
 	EACH(topic, config->topics) {

@@ -9,7 +9,7 @@
 #include <stdatomic.h>
 #include <stdio.h>
 
-#include "protocol/schema.h"
+#include "protocol/api.h"
 #include "proxy/base/address.h"
 #include "proxy/base/clock.h"
 
@@ -87,20 +87,59 @@ enum mechanism {
 	MECHANISM_PLAIN,
 	MECHANISM_SCRAM_256,
 	MECHANISM_SCRAM_512,
+	MECHANISM_OAUTHBEARER,
+	MECHANISM_GSSAPI,
 	MECHANISM_COUNT,
 };
+
+/* Sets of mechanisms, with a bit for each. */
+enum {
+	WITH_SCRAM = 1 << MECHANISM_SCRAM_256 | 1 << MECHANISM_SCRAM_512,
+	WITH_PASSWORD = 1 << MECHANISM_PLAIN | WITH_SCRAM,
+	WITH_TOKEN = 1 << MECHANISM_OAUTHBEARER,
+	WITH_KEYTAB = 1 << MECHANISM_GSSAPI,
+};
+
+static inline bool mechanism_is(int mechanism, int set)
+{
+	return mechanism >= 0 && (set & 1 << mechanism);
+}
 
 enum client_auth {
 	CLIENT_AUTH_NONE,
 	CLIENT_AUTH_REQUIRED,
+	CLIENT_AUTH_REQUESTED,
 };
 
-/* Paths and the password may be NULL. */
+/* Paths and passwords may be NULL. */
 struct tls_config {
 	char *ca, *certificate, *key, *key_password, *crl;
+	char *keystore, *keystore_password, *truststore, *truststore_password;
 	int min_version; /* 0 for TLS 1.0, and so on */
 	int client_auth;
 	int verify_host;
+};
+
+/* The file with the own certificate, or NULL. */
+static inline const char *tls_identity(const struct tls_config *tls)
+{
+	return tls->certificate ? tls->certificate : tls->keystore;
+}
+
+/* The file with the peers' CAs, or NULL. */
+static inline const char *tls_trust(const struct tls_config *tls)
+{
+	return tls->ca ? tls->ca : tls->truststore;
+}
+
+struct oauth_config {
+	char *url, *file, *command; /* where the token comes from; one is set */
+	char *client_id, *secret, *secret_file, *scope, *ca;
+	char *extensions; /* NAME=VALUE, with commas between */
+};
+
+struct kerberos_config {
+	char *principal, *keytab, *service;
 };
 
 /* How to reach the cluster, and as whom. */
@@ -110,6 +149,8 @@ struct access {
 	struct tls_config tls;
 	int mechanism;
 	char *username, *password, *password_file;
+	struct oauth_config oauth;
+	struct kerberos_config kerberos;
 };
 
 struct cluster_config {
@@ -124,12 +165,23 @@ struct cluster_config {
 /* An identity and addresses for the cluster. Listeners with equal settings share one. */
 struct principal_config {
 	char name[PRINCIPAL_NAME_MAX + 1]; /* as the journal knows it; empty without credentials */
-	const struct listener_config *listener; /* the first that has it */
-	struct access access;                   /* borrowed from that, and from [cluster] */
+	const struct section *section;     /* the first listener that has it, or its user */
+	bool is_for_user;
+	struct access access; /* borrowed from that section, and from [cluster] */
 
 	/* From keyring_load(). */
 	struct ssl_ctx_st *tls;
-	char *password;
+	char *password; /* or the client secret */
+};
+
+/* The word before the name of the principal's section. */
+static inline const char *principal_kind(const struct principal_config *principal)
+{
+	return principal->is_for_user ? "user" : "listener";
+}
+
+struct api_set {
+	bool has[API_KEY_COUNT];
 };
 
 enum {
@@ -157,6 +209,9 @@ struct listener_config {
 	char *users_file;
 	int mechanisms; /* a bit for each */
 	int passthrough;
+	char *subject_claim;
+	int requires_user;
+	struct api_set denied;
 	range_list allow, balancers;
 	int proxy_protocol;
 	struct access cluster; /* only what it overrides */
@@ -166,6 +221,16 @@ struct listener_config {
 	/* From keyring_load(). */
 	struct ssl_ctx_st *tls_context;
 	struct users *users;
+};
+
+#define USERS_MAX 1000
+
+/* A client that has shown who it is, and has a principal of its own. */
+struct user_config {
+	struct section section; /* its name is a SASL user's, or a certificate's subject */
+	char *listener;         /* may be NULL */
+	struct access cluster;  /* only what it overrides */
+	const char *principal_name;
 };
 
 /* Where a record has its ID. */
@@ -244,6 +309,7 @@ struct config {
 	struct cluster_config cluster;
 	struct fleet_config fleet;
 	ARRAY_OF(struct listener_config) listeners;
+	ARRAY_OF(struct user_config) users;
 	ARRAY_OF(struct topic_config) topics;
 	ARRAY_OF(struct group_config) groups;
 	ARRAY_OF(struct principal_config) principals;
@@ -306,6 +372,7 @@ enum section_kind {
 	SECTION_PROXY,
 	SECTION_CLUSTER,
 	SECTION_LISTENER,
+	SECTION_USER,
 	SECTION_TOPIC,
 	SECTION_GROUP,
 	SECTION_FLEET,
@@ -341,6 +408,9 @@ extern const char *const match_level_names[], *const mechanism_names[], *const c
 
 /* NULL if the config has none of that name. */
 const struct principal_config *config_principal(const struct config *config, const char *name);
+/* Likewise, or if the section is for another listener. */
+const struct user_config *config_user(const struct config *config,
+                                      const struct listener_config *listener, const char *name);
 
 /* The port on which the listener serves a broker, or -1 if there can be none. */
 int listener_broker_port(const struct listener_config *listener, int32_t broker);

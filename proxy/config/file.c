@@ -33,6 +33,13 @@ static char *trim(char *text)
 	return text + strspn(text, BLANKS);
 }
 
+/* A certificate's subject has commas and spaces. */
+static bool is_valid_name(enum section_kind kind, const char *name)
+{
+	return kind == SECTION_USER && strchr(name, '=') ? !strchr("\"'", *name)
+	                                                 : !strpbrk(name, BLANKS "\"',");
+}
+
 /* inih cuts long section names short and hides empty sections, so headers are read here. */
 static bool open_section(struct parser *parser, char *header)
 {
@@ -57,7 +64,7 @@ static bool open_section(struct parser *parser, char *header)
 		return fail(parser->why, "write [%s %s]", row->word, row->name_placeholder);
 	if (!row->name_placeholder && name)
 		return fail(parser->why, "[%s] takes no name", row->word);
-	if (name && strpbrk(name = trim(name), BLANKS "\"',"))
+	if (name && !is_valid_name(parser->kind, name = trim(name)))
 		return fail(parser->why, "the name after \"%s\" must be one word, without quotes",
 		            row->word);
 

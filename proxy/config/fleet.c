@@ -70,7 +70,7 @@ static bool must_agree(const struct option_row *row)
 	static const char *const keys[] = {
 	    "retry.window",   "routing",         "retry.match",       "dedup",
 	    "acks",           "isolation.level", "security.protocol", "sasl.passthrough",
-	    "proxy.protocol", "producer.adopt"};
+	    "proxy.protocol", "producer.adopt",  "deny.apis",         "user.required"};
 	bool is_listed = row->section == SECTION_TOPIC || row->section == SECTION_GROUP;
 
 	for (size_t i = 0; i < COUNT_OF(keys); i++)
@@ -107,6 +107,8 @@ uint64_t fleet_config_digest(const struct config *config)
 		digest = add_section(digest, SECTION_TOPIC, &topic->section);
 	EACH(group, config->groups)
 		digest += add_section(0, SECTION_GROUP, &group->section);
+	EACH(user, config->users)
+		digest += add_text(0, user->principal_name);
 	EACH(listener, config->listeners)
 		digest +=
 		    add_section(add_text(0, config->principals.items[listener->principal].name),

@@ -10,7 +10,7 @@ const struct option_row help_override_row = {
     .section = SECTION_LISTENER,
     .key = OVERRIDE_PREFIX "KEY",
     .type = &value_text,
-    .help = "Any key of `[cluster]`, for this listener alone. It reloads if that key does.",
+    .help = "Any key of `[cluster]`, for this section alone. It reloads if that key does.",
     .unset = "as in `[cluster]`",
 };
 

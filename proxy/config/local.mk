@@ -1,4 +1,5 @@
 proxy_libcore_a_SOURCES += \
+	proxy/config/access.c proxy/config/access.h \
 	proxy/config/arguments.c proxy/config/arguments.h \
 	proxy/config/changes.c proxy/config/changes.h \
 	proxy/config/config.c proxy/config/config.h \

@@ -12,6 +12,7 @@
 #define PROXY(key, member) SECTION_PROXY, key, offsetof(struct proxy_config, member)
 #define CLUSTER(key, member) SECTION_CLUSTER, key, offsetof(struct cluster_config, member)
 #define LISTENER(key, member) SECTION_LISTENER, key, offsetof(struct listener_config, member)
+#define USER(key, member) SECTION_USER, key, offsetof(struct user_config, member)
 #define TOPIC(key, member) SECTION_TOPIC, key, offsetof(struct topic_config, member)
 #define GROUP(key, member) SECTION_GROUP, key, offsetof(struct group_config, member)
 #define FLEET(key, member) SECTION_FLEET, key, offsetof(struct fleet_config, member)
@@ -25,13 +26,15 @@ const struct section_row section_rows[SECTION_KINDS] = {
     [SECTION_PROXY] = {"proxy"},
     [SECTION_CLUSTER] = {"cluster"},
     [SECTION_LISTENER] = {"listener", "NAME"},
+    [SECTION_USER] = {"user", "NAME"},
     [SECTION_TOPIC] = {"topic", "GLOB"},
     [SECTION_GROUP] = {"group", "GLOB"},
     [SECTION_FLEET] = {"fleet"},
 };
 
 const char *const match_level_names[] = {"unacknowledged", "timestamp", "content", NULL};
-const char *const mechanism_names[] = {"PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", NULL};
+const char *const mechanism_names[] = {"PLAIN",       "SCRAM-SHA-256", "SCRAM-SHA-512",
+                                       "OAUTHBEARER", "GSSAPI",        NULL};
 const char *const commit_names[] = {"plain", "transaction", "delay", "trace", NULL};
 static const char *const protocol_names[] = {"PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL",
                                              NULL};
@@ -39,7 +42,16 @@ static const char *const dedup_names[] = {"on", "observe", NULL};
 static const char *const acks_names[] = {"all", "client", NULL};
 
 /* clang-format off */
-/* The keys of [cluster], each of which a listener can override. */
+#define STORE_ROWS(AT) \
+	{AT("ssl.keystore.location", tls.keystore), &value_path, NULL, \
+	    "A PKCS #12 file in place of the certificate and its key.", .needs = USES_TLS, RELOADS}, \
+	{AT("ssl.keystore.password", tls.keystore_password), &value_secret, NULL, \
+	    "Its password.", .needs = USES_TLS, RELOADS}, \
+	{AT("ssl.truststore.location", tls.truststore), &value_path, NULL, \
+	    "A PKCS #12 file in place of `ssl.ca.location`.", .needs = USES_TLS, RELOADS}, \
+	{AT("ssl.truststore.password", tls.truststore_password), &value_secret, NULL, \
+	    "Its password.", .needs = USES_TLS, RELOADS}
+/* The keys of [cluster], each of which a listener or a user can override. */
 #define ACCESS_ROWS(AT, DEFAULT) \
 	{AT("security.protocol", protocol), &value_choice, DEFAULT("PLAINTEXT"), \
 	    "What the brokers' listener speaks.", .choices = protocol_names, .see = "security"}, \
@@ -52,17 +64,46 @@ static const char *const acks_names[] = {"all", "client", NULL};
 	    "Its key.", .unset = "the certificate's file", .needs = USES_TLS, RELOADS}, \
 	{AT("ssl.key.password", tls.key_password), &value_secret, NULL, \
 	    "For an encrypted key.", .needs = USES_TLS, RELOADS}, \
+	STORE_ROWS(AT), \
 	{AT("ssl.endpoint.identification.algorithm", tls.verify_host), &value_choice, \
 	    DEFAULT("https"), "`none` leaves the names in the brokers' certificates unchecked.", \
 	    CHOICES("none", "https")}, \
 	{AT("sasl.mechanism", mechanism), &value_choice, NULL, \
 	    "How to log in.", .choices = mechanism_names, .needs = USES_SASL}, \
 	{AT("sasl.username", username), &value_text, NULL, \
-	    "Who to log in as.", .needs = USES_SASL}, \
+	    "Who to log in as.", FOR(WITH_PASSWORD)}, \
 	{AT("sasl.password", password), &value_secret, NULL, \
-	    "Best given as `${NAME}`.", .needs = USES_SASL, RELOADS}, \
+	    "Best given as `${NAME}`.", FOR(WITH_PASSWORD), RELOADS}, \
 	{AT("sasl.password.file", password_file), &value_path, NULL, \
-	    "A file whose first line is the password.", .needs = USES_SASL, RELOADS}
+	    "A file whose first line is the password.", FOR(WITH_PASSWORD), RELOADS}, \
+	{AT("sasl.oauthbearer.token.endpoint.url", oauth.url), &value_text, NULL, \
+	    "Where tokens are asked for, with client credentials.", FOR(WITH_TOKEN), RELOADS}, \
+	{AT("sasl.oauthbearer.client.id", oauth.client_id), &value_text, NULL, \
+	    "Who asks there.", FOR(WITH_TOKEN)}, \
+	{AT("sasl.oauthbearer.client.secret", oauth.secret), &value_secret, NULL, \
+	    "Best given as `${NAME}`.", FOR(WITH_TOKEN), RELOADS}, \
+	{AT("sasl.oauthbearer.client.secret.file", oauth.secret_file), &value_path, NULL, \
+	    "A file whose first line is the secret.", FOR(WITH_TOKEN), RELOADS}, \
+	{AT("sasl.oauthbearer.scope", oauth.scope), &value_text, NULL, \
+	    "The scope to ask for.", FOR(WITH_TOKEN), RELOADS}, \
+	{AT("https.ca.location", oauth.ca), &value_path, NULL, \
+	    "The token endpoint's CA certificates, as PEM.", \
+	    .unset = "the system's", FOR(WITH_TOKEN), RELOADS}, \
+	{AT("sasl.oauthbearer.token.file", oauth.file), &value_path, NULL, \
+	    "A file in which another program keeps a current token.", FOR(WITH_TOKEN)}, \
+	{AT("sasl.oauthbearer.token.command", oauth.command), &value_text, NULL, \
+	    "A shell command that prints a token.", FOR(WITH_TOKEN)}, \
+	{AT("sasl.oauthbearer.extensions", oauth.extensions), &value_text, NULL, \
+	    "Sent with the token, such as `logicalCluster=lkc-1,identityPoolId=pool-2`.", \
+	    FOR(WITH_TOKEN), RELOADS}, \
+	{AT("sasl.kerberos.principal", kerberos.principal), &value_text, NULL, \
+	    "Who to log in as, such as `oncegate@EXAMPLE.COM`.", FOR(WITH_KEYTAB)}, \
+	{AT("sasl.kerberos.keytab", kerberos.keytab), &value_path, NULL, \
+	    "Its keys.", FOR(WITH_KEYTAB), RELOADS}, \
+	{AT("sasl.kerberos.service.name", kerberos.service), &value_text, DEFAULT("kafka"), \
+	    "The first part of the brokers' Kerberos names.", FOR(WITH_KEYTAB), RELOADS}
+#define FOR(set) .needs = USES_SASL, .mechanisms = set
+#define FOR_USER(key, member) USER(OVERRIDE_PREFIX key, cluster.member)
 #define IN_CLUSTER(key, member) CLUSTER(key, access.member)
 #define OVERRIDE(key, member) LISTENER(OVERRIDE_PREFIX key, cluster.member)
 #define AS_GIVEN(text) text
@@ -170,11 +211,14 @@ const struct option_row option_rows[] = {
 	{LISTENER("ssl.key.password", tls.key_password), &value_secret, NULL,
 	    "For an encrypted key.", .needs = USES_TLS, RELOADS},
 	{LISTENER("ssl.client.auth", tls.client_auth), &value_choice, "none",
-	    "With `required`, clients need a certificate.", CHOICES("none", "required"), RELOADS},
+	    "With `required`, clients need a certificate. "
+	    "With `requested`, one that has a `[user]` can stand in for a SASL login.",
+	    CHOICES("none", "required", "requested"), RELOADS},
 	{LISTENER("ssl.ca.location", tls.ca), &value_path, NULL,
 	    "The clients' CA certificates, as PEM.", .needs = USES_TLS, RELOADS},
 	{LISTENER("ssl.crl.location", tls.crl), &value_path, NULL,
 	    "Those CAs' revocation lists, as PEM.", .needs = USES_TLS, RELOADS},
+	STORE_ROWS(LISTENER),
 	{LISTENER("ssl.min.version", tls.min_version), &value_choice, "TLSv1.2",
 	    "`TLSv1` and `TLSv1.1` also let in weak ciphers and keys, for old JVMs.",
 	    CHOICES("TLSv1", "TLSv1.1", "TLSv1.2", "TLSv1.3"), RELOADS},
@@ -182,10 +226,20 @@ const struct option_row option_rows[] = {
 	    "Who may log in. `oncegate add-user FILE NAME` writes it.", .needs = USES_SASL, RELOADS},
 	{LISTENER("sasl.enabled.mechanisms", mechanisms), &value_choices, NULL,
 	    "A list of those that clients may use.",
-	    .unset = "all", .choices = mechanism_names, .needs = USES_SASL, RELOADS},
+	    .unset = "all that the listener can check", .needs = USES_SASL, RELOADS,
+	    CHOICES("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER")},
 	{LISTENER("sasl.passthrough", passthrough), &value_choice, "false",
-	    "Log in to the cluster with each client's PLAIN name and password.",
+	    "Log in to the cluster with each client's PLAIN name and password, or its token.",
 	    CHOICES("false", "true")},
+	{LISTENER("sasl.oauthbearer.sub.claim.name", subject_claim), &value_text, "sub",
+	    "The claim by which the brokers know a client's token. It must be as they have it.",
+	    .needs = USES_SASL},
+	{LISTENER("user.required", requires_user), &value_choice, "false",
+	    "Refuse clients that have no `[user]`, in place of lending them the listener's login.",
+	    CHOICES("false", "true"), RELOADS},
+	{LISTENER("deny.apis", denied), &value_apis, NULL,
+	    "Requests to refuse, such as `DeleteTopics`. "
+	    "`admin` stands for all that change the cluster.", .see = "security", RELOADS},
 	{LISTENER("allow", allow), &value_ranges, NULL,
 	    "Addresses and ranges that may connect, such as `192.0.2.0/24, 2001:db8::/32`.",
 	    .unset = "all", .flag = "allow", RELOADS},
@@ -195,6 +249,11 @@ const struct option_row option_rows[] = {
 	    "The addresses and ranges of those load balancers.", RELOADS},
 	{OVERRIDE("bootstrap.servers", bootstrap), &value_addresses},
 	ACCESS_ROWS(OVERRIDE, NO_DEFAULT),
+
+	{USER("listener", listener), &value_text, NULL,
+	    "The only listener on which the name counts.", .unset = "all", .see = "security", RELOADS},
+	{FOR_USER("bootstrap.servers", bootstrap), &value_addresses},
+	ACCESS_ROWS(FOR_USER, NO_DEFAULT),
 
 	{TOPIC("retry.match", retry_match), &value_choice, NULL,
 	    "What makes a record a retry.",
@@ -298,13 +357,24 @@ static size_t distance_to(const struct option_row *row, const char *key)
 	return row->flag ? MIN(distance, edit_distance(key, row->flag)) : distance;
 }
 
+/* Java has two more words than librdkafka in the keys of an OAuth client. */
+static bool is_spelling_of(const struct option_row *row, const char *key)
+{
+	static const char longer[] = "client.credentials.";
+	const char *words = strcasestr(key, longer);
+	size_t before = words ? (size_t)(words - key) : 0;
+
+	return strncasecmp(row->key, key, before) == 0 &&
+	       strcasecmp(row->key + before, words ? words + strlen(longer) : key) == 0;
+}
+
 const struct option_row *option_find(enum section_kind kind, const char *key, struct reason *why)
 {
 	const struct option_row *nearest = option_rows;
 	size_t best = SIZE_MAX;
 
 	for (const struct option_row *row = option_rows; row < option_rows + option_count; row++) {
-		if (row->section == kind && strcasecmp(row->key, key) == 0)
+		if (row->section == kind && is_spelling_of(row, key))
 			return row;
 	}
 	for (const struct option_row *row = option_rows; row < option_rows + option_count; row++) {
@@ -393,7 +463,8 @@ void options_print(enum section_kind kind, const struct section *section, FILE *
 	fprintf(out, "[%s%s%s]\n", section_rows[kind].word, section->name ? " " : "",
 	        section->name ? section->name : "");
 	for (const struct option_row *row = option_rows; row < option_rows + option_count; row++) {
-		if (row->section != kind || !(row->initial || option_given(row, section)))
+		if (row->section != kind ||
+		    !((row->initial && !row->needs) || option_given(row, section)))
 			continue;
 		fprintf(out, "%s%s = ", row->type == &value_secret ? "; " : "", row->key);
 		row->type->format(row, (const char *)section + row->offset, out);

@@ -18,8 +18,9 @@ struct option_row {
 	const char *flag;    /* without dashes; NULL for none */
 	int64_t min, max;
 	const char *const *choices;
-	int needs;    /* the bit of security.protocol without which it would be ignored */
-	bool reloads; /* if so, it must be read through config_latest() */
+	int needs;      /* the bit of security.protocol without which it would be ignored */
+	int mechanisms; /* likewise, a bit for each sasl.mechanism that uses it; 0 for all */
+	bool reloads;   /* if so, it must be read through config_latest() */
 };
 
 struct section_row {
@@ -38,7 +39,7 @@ MUST_CHECK bool section_kind_find(const char *word, enum section_kind *kind, str
 MUST_CHECK bool option_set(const struct option_row *row, struct section *section, const char *text,
                            struct reason *why);
 bool option_given(const struct option_row *row, const struct section *section);
-/* Whether it is a key of [cluster], repeated for a listener. */
+/* Whether it is a key of [cluster], repeated for a listener or a user. */
 bool option_is_override(const struct option_row *row);
 /* As a user would write it; empty if it has no value. The caller frees it. */
 char *option_as_text(const struct option_row *row, const struct section *section);

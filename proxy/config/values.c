@@ -238,6 +238,31 @@ static bool parse_ranges(const struct option_row *row, const char *text, void *v
 	return parse_list(text, value, add_range, why);
 }
 
+static bool add_api(void *value, const char *item, struct reason *why)
+{
+	struct api_set *set = value;
+	bool is_admin = strcasecmp(item, "admin") == 0, is_known = false;
+
+	for (int16_t key = 0; key < (int16_t)API_KEY_COUNT; key++) {
+		const struct api *api = api_find(key);
+
+		if (api && (is_admin ? api->is_admin : strcasecmp(item, api->name) == 0))
+			is_known = set->has[key] = true;
+	}
+	if (set->has[API_VERSIONS] || set->has[API_METADATA] || set->has[API_SASL_HANDSHAKE] ||
+	    set->has[API_SASL_AUTHENTICATE])
+		return fail(why, "no client can do without %s", item);
+	return is_known ||
+	       fail(why, "\"%s\" is neither admin nor a request's name, such as DeleteTopics",
+	            item);
+}
+
+static bool parse_apis(const struct option_row *row, const char *text, void *value,
+                       struct reason *why)
+{
+	return parse_list(text, value, add_api, why);
+}
+
 struct chosen {
 	const struct option_row *row;
 	int *bits;
@@ -375,6 +400,17 @@ static void format_choices(const struct option_row *row, const void *value, FILE
 	}
 }
 
+static void format_apis(const struct option_row *row, const void *value, FILE *out)
+{
+	const struct api_set *set = value;
+	int printed = 0;
+
+	for (int16_t key = 0; key < (int16_t)API_KEY_COUNT; key++) {
+		if (set->has[key])
+			fprintf(out, "%s%s", printed++ ? ", " : "", api_find(key)->name);
+	}
+}
+
 static void format_secret(const struct option_row *row, const void *value, FILE *out)
 {
 	fputs("(hidden)", out);
@@ -448,6 +484,12 @@ const struct value_type value_secret = {
     .parse = parse_text,
     .format = format_secret,
     .free = free_text,
+};
+
+const struct value_type value_apis = {
+    .placeholder = "API[,...]",
+    .parse = parse_apis,
+    .format = format_apis,
 };
 
 const struct value_type value_ranges = {

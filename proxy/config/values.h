@@ -18,6 +18,7 @@ struct value_type {
 extern const struct value_type value_text;           /* char * */
 extern const struct value_type value_names;          /* name_list */
 extern const struct value_type value_secret;         /* char *, never shown */
+extern const struct value_type value_apis;           /* struct api_set */
 extern const struct value_type value_ranges;         /* range_list */
 extern const struct value_type value_choices;        /* int: a bit for each of the row's choices */
 extern const struct value_type value_id_source;      /* struct id_source */

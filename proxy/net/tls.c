@@ -254,3 +254,20 @@ const char *tls_server_name(const struct transport *transport)
 	return SSL_get_servername(((const struct tls *)transport->state)->ssl,
 	                          TLSEXT_NAMETYPE_host_name);
 }
+
+char *tls_peer_subject(const struct transport *transport)
+{
+	const X509 *certificate =
+	    SSL_get0_peer_certificate(((const struct tls *)transport->state)->ssl);
+	char *text = NULL;
+	size_t len;
+
+	if (!certificate)
+		return NULL;
+
+	FILE *out = must(open_memstream(&text, &len));
+	X509_NAME_print_ex_fp(out, X509_get_subject_name(certificate), 0,
+	                      XN_FLAG_RFC2253 & ~(unsigned long)ASN1_STRFLGS_ESC_MSB);
+	fclose(out);
+	return must(text);
+}

@@ -26,5 +26,7 @@ struct transport transport_tls(struct transport plain, SSL_CTX *context, const c
 enum tls_progress tls_handshake(struct transport *transport, struct reason *why);
 /* The name that a client has asked for in its handshake, or NULL. */
 const char *tls_server_name(const struct transport *transport);
+/* The subject of its certificate, as RFC 2253 and Kafka write it, or NULL. The caller frees it. */
+char *tls_peer_subject(const struct transport *transport);
 
 #endif

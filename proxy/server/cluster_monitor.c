@@ -25,8 +25,12 @@ struct metadata_poller {
 static void on_broker_found(void *owner, int32_t broker, const struct address *address)
 {
 	const struct metadata_poller *poller = owner;
+	struct listeners *listeners = poller->monitor->proxy->listeners;
 
-	listeners_serve(poller->monitor->proxy->listeners, poller->upstream.name, broker, address);
+	if (!poller->principal.config->is_for_user)
+		listeners_serve(listeners, poller->upstream.name, broker, address);
+	else if (poller->principal.is_reached)
+		listeners_serve_new(listeners, NULL, broker, address);
 }
 
 /* A mistake in a new listener must not stop the others. Its polls fail, and say why. */
@@ -75,11 +79,12 @@ static void on_metadata_updated(void *owner, const char *error)
 		note_failure(poller, cluster_health, error, now);
 	if (error || monitor->health->draining)
 		return;
-	cluster_health->ever_reached = cluster_health->is_needed = true;
+	cluster_health->ever_reached = poller->principal.is_reached = true;
+	cluster_health->is_needed = !cluster_health->is_for_user;
 	cluster_health->failing_since = 0;
 	cluster_health->error = (struct reason){""};
 
-	bool is_added = atomic_exchange(&poller->is_on_trial, false);
+	bool is_added = atomic_exchange(&poller->is_on_trial, false) || cluster_health->is_for_user;
 	if (is_first)
 		monitor->events.reached(monitor->events.owner, &poller->principal, is_added);
 	else if (poller->warned_at)
@@ -111,6 +116,7 @@ static struct metadata_poller *poller_new(struct cluster_monitor *monitor,
 	};
 
 	principal->config = config;
+	principal->issuer = issuer_new(config, proxy->config->proxy.request_timeout);
 	brokers_init(&principal->brokers, &config->access.bootstrap, events);
 	principal->brokers.cluster_id = cluster ? xstrdup(cluster) : NULL;
 	poller->monitor = monitor;
@@ -140,7 +146,8 @@ void cluster_monitor_add(struct cluster_monitor *monitor, const struct config *c
 		if (poller->upstream.metadata_cache)
 			continue;
 		poller->is_on_trial = cluster != NULL;
-		poller->health.is_needed = !cluster;
+		poller->health.is_for_user = wanted->is_for_user;
+		poller->health.is_needed = !cluster && !wanted->is_for_user;
 		poller->upstream.metadata_cache =
 		    metadata_cache_new(&poller->upstream, on_metadata_updated, poller);
 		timer_fire_now(&poller->timer);
@@ -170,6 +177,7 @@ void cluster_monitor_renew(struct cluster_monitor *monitor, const struct config 
 		const struct principal_config *keys =
 		    config_principal(latest, poller->upstream.name);
 
+		issuer_renew(poller->principal.issuer, keys);
 		if (keys) {
 			poller->principal.keys = keys;
 			upstream_renew(&poller->upstream);
@@ -184,10 +192,13 @@ void cluster_monitor_stop(struct cluster_monitor *monitor)
 {
 	struct metadata_poller *poller, *next;
 
+	LL_FOREACH(monitor->pollers, poller)
+		issuer_stop(poller->principal.issuer);
 	LL_FOREACH_SAFE(monitor->pollers, poller, next) {
 		timer_free(&poller->timer);
 		if (poller->upstream.metadata_cache)
 			metadata_cache_free(poller->upstream.metadata_cache);
+		issuer_free(poller->principal.issuer);
 		brokers_free(&poller->principal.brokers);
 		free(poller);
 	}

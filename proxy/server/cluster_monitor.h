@@ -9,8 +9,8 @@
 
 struct cluster_monitor_events {
 	/*
-	 * The principal has had its first answer. `is_added` says that it came by a reload, after
-	 * the proxy had begun to serve. Not called in a drain.
+	 * The principal has had its first answer. `is_added` says that the proxy's readiness
+	 * has not waited for it: it is a user's, or came by a reload. Not called in a drain.
 	 */
 	void (*reached)(void *owner, struct principal *principal, bool is_added);
 	/* A broker has answered for another cluster. Called on any thread. */

@@ -8,6 +8,7 @@
 #include "config.h"
 #include "proxy/admin/admin.h"
 #include "proxy/auth/config_ref.h"
+#include "proxy/auth/login_delay.h"
 #include "proxy/base/log.h"
 #include "proxy/fleet/fleet.h"
 #include "proxy/net/descriptors.h"
@@ -483,6 +484,7 @@ static bool run_on_loop(struct server *server, struct reason *why)
 bool server_run(struct config *config, int argc, char **argv)
 {
 	struct server server = {.proxy = {.config = config,
+	                                  .login_delays = login_delays_new(random_seed()),
 	                                  .has_links = config->has_links,
 	                                  .late_links.lock = PTHREAD_MUTEX_INITIALIZER},
 	                        .clock_file.fd = -1,
@@ -516,6 +518,7 @@ bool server_run(struct config *config, int argc, char **argv)
 	if (server.proxy.listeners)
 		listeners_free(server.proxy.listeners);
 	sockets_free(&server.sockets);
+	login_delays_free(server.proxy.login_delays);
 	late_links_free(&server.proxy.late_links);
 	clock_file_close(&server.clock_file);
 	state_dir_close(&server.state, &server.proxy);

@@ -87,10 +87,12 @@ bool dispatch_request(struct request *req, msec now)
 	req->began = now;
 	correlation_note_request(req);
 	if (key == API_SASL_HANDSHAKE || key == API_SASL_AUTHENTICATE ||
-	    (sasl_server_is_pending(req->session) && key != API_VERSIONS)) {
-		sasl_server_take(req);
+	    (sasl_server_is_pending(req->session) && key != API_VERSIONS))
+		return sasl_server_take(req);
+	if (login_awaits_cluster(req))
+		return false;
+	if (!login_permits(req))
 		return true;
-	}
 	if (home_is_needed(req)) {
 		enum home_route route = home_route(req, now);
 

@@ -6,6 +6,7 @@
 #include "proxy/session/session.h"
 
 #define HELLO_MAX (32 * KIB)
+#define TOKEN_LIFETIME_MAX (8760 * HOUR)
 
 static struct uuid as_bytes(struct in6_addr ip)
 {
@@ -35,6 +36,11 @@ void hello_write(const struct session *session, int64_t home, msec now, struct s
 		hello.password = span_of(login->password);
 		hello.login_age_ms = now - login->accepted_at;
 	}
+	if (login->token_expires)
+		hello.token_lifetime_ms =
+		    MAX(MIN(login->token_expires - now, TOKEN_LIFETIME_MAX), 1);
+	if (session->principal->config->is_for_user)
+		hello.user = span_of(session->principal->config->section->name);
 	fleet_message_write(&hello_schema, &hello, out);
 }
 
@@ -58,8 +64,9 @@ static const struct listener_config *find_listener(const struct config *config,
 	EACH(listener, config->listeners) {
 		if (!span_equal(span_of(listener->section.name), hello->listener))
 			continue;
-		if (!listener->passthrough == !hello->user.data &&
-		    !hello->user.data == !hello->password.data && hello->user.len <= USER_NAME_MAX)
+		if (listener->passthrough ? hello->user.data && hello->password.data &&
+		                                hello->user.len <= USER_NAME_MAX
+		                          : !hello->password.data)
 			return listener->origin;
 		fail(why, "its listener \"%s\" has another sasl.passthrough",
 		     listener->section.name);
@@ -75,8 +82,26 @@ static msec moment_before(msec now, int64_t age)
 	return now - MAX(MIN(age, now - 1), 0);
 }
 
-static void become_client(struct session *session, const struct listener_config *listener,
-                          const struct hello *hello, msec now)
+static bool take_login(struct session *session, const struct hello *hello, msec now,
+                       struct reason *why)
+{
+	if (hello->password.data) {
+		msec lifetime = MIN(hello->token_lifetime_ms, TOKEN_LIFETIME_MAX);
+
+		session->login =
+		    (struct login){.user = xspandup(hello->user),
+		                   .password = xspandup(hello->password),
+		                   .accepted_at = moment_before(now, hello->login_age_ms),
+		                   .token_expires = lifetime > 0 ? now + lifetime : 0};
+		return true;
+	}
+	if (hello->user.data)
+		session->login.subject = xspandup(hello->user);
+	return !hello->user.data || login_accept(session, why);
+}
+
+static bool become_client(struct session *session, const struct listener_config *listener,
+                          const struct hello *hello, msec now, struct reason *why)
 {
 	session->listener = listener;
 	session->principal =
@@ -89,12 +114,8 @@ static void become_client(struct session *session, const struct listener_config 
 	session->correlation = (struct correlation_tracker){
 	    .seen = {hello->counts_on, session->broker, hello->first_correlation_id},
 	    .has_first = true};
-	if (hello->user.data)
-		session->login =
-		    (struct login){.user = xspandup(hello->user),
-		                   .password = xspandup(hello->password),
-		                   .accepted_at = moment_before(now, hello->login_age_ms)};
 	session->stream.limits.max_frame = (size_t)session_settings(session)->request_max_bytes;
+	return take_login(session, hello, now, why);
 }
 
 static void refuse(struct session *session, const char *why)
@@ -132,12 +153,14 @@ void hello_take(struct session *session, struct buffer *frame, msec now)
 		buffer_unref(frame);
 		return;
 	}
-	if (fleet_message_read(&hello_schema, buffer_span(frame), NULL, &hello, &why) &&
-	    (listener = find_listener(config_latest(session_config(session)), &hello, &why)))
-		become_client(session, listener, &hello, now);
+
+	bool ok =
+	    fleet_message_read(&hello_schema, buffer_span(frame), NULL, &hello, &why) &&
+	    (listener = find_listener(config_latest(session_config(session)), &hello, &why)) &&
+	    become_client(session, listener, &hello, now, &why);
 	explicit_bzero(frame->data, frame->len);
 	buffer_unref(frame);
-	if (!listener) {
+	if (!ok) {
 		refuse(session, why.text);
 		return;
 	}

@@ -158,7 +158,7 @@ static struct listener *listener_find(const struct listeners *listeners,
 
 static bool is_of(const struct listener *listener, const char *principal)
 {
-	return strcmp(listener->config->principal_name, principal) == 0;
+	return !principal || strcmp(listener->config->principal_name, principal) == 0;
 }
 
 static struct port *port_find(const struct listener *listener, int32_t broker)

@@ -46,7 +46,7 @@ void listeners_free(struct listeners *listeners);
  */
 void listeners_serve(struct listeners *listeners, const char *principal, int32_t broker,
                      const struct address *real);
-/* The same, only for the listeners that have not heard of the broker. */
+/* The same, only for the listeners that have not heard of the broker. NULL stands for all. */
 void listeners_serve_new(struct listeners *listeners, const char *principal, int32_t broker,
                          const struct address *real);
 /* The port to advertise: the broker's or, if that cannot be bound, the bootstrap port. */

@@ -24,6 +24,7 @@ proxy_libproxy_a_SOURCES += \
 	proxy/session/late_links.c proxy/session/late_links.h \
 	proxy/session/listeners.c proxy/session/listeners.h \
 	proxy/session/liveness.c proxy/session/liveness.h \
+	proxy/session/login.c proxy/session/login.h \
 	proxy/session/proxy.c proxy/session/proxy.h \
 	proxy/session/relay.c proxy/session/relay.h \
 	proxy/session/request.c proxy/session/request.h \

@@ -13,6 +13,7 @@ struct proxy {
 	const struct config *config;  /* the one at start-up; see config_latest() */
 	struct principal *principals; /* a list that only grows, on the main thread */
 	struct hasher *hasher;
+	struct login_delays *login_delays;
 	struct listeners *listeners;
 	struct journal *journal;   /* may be NULL */
 	struct id_index *id_index; /* may be NULL */

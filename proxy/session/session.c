@@ -72,7 +72,7 @@ bool session_join_tenant(struct session *session, struct span client_key)
 	session->tenant = tenant_get(home, client_key_principal(client_key));
 	session->tenant->sessions++;
 	if (session->login.password)
-		tenant_unlock(session->tenant, session->login.password, session->login.accepted_at);
+		tenant_unlock(session->tenant, &session->login);
 	return true;
 }
 
@@ -142,6 +142,7 @@ void session_free(struct session *session)
 	memory_refund(POOL_ANSWERS, session->copied_unsent);
 	fetch_end(session);
 	sasl_server_end(session);
+	login_end(session);
 	hello_end(session);
 	session_proxy(session)->connections -= !session->internal;
 	memory_count_connections(-(ptrdiff_t)sizeof(*session));
@@ -409,6 +410,16 @@ static void attach_to_worker(void *argument)
 		session_free(session);
 }
 
+/* A reload may have passed it by on its way. */
+static void arrive(void *session)
+{
+	bool is_stopped = ((struct session *)session)->worker->stopped;
+
+	attach_to_worker(session);
+	if (!is_stopped)
+		login_review(session);
+}
+
 static void move(struct session *session, msec now)
 {
 	assert(session->parked && !session->requests);
@@ -416,7 +427,7 @@ static void move(struct session *session, msec now)
 	detach_from_worker(session, now);
 	session->worker = session->destination;
 	session->destination = NULL;
-	loop_post(&session->worker->loop, attach_to_worker, session);
+	loop_post(&session->worker->loop, arrive, session);
 }
 
 static void step(void *argument)
@@ -474,12 +485,14 @@ void session_accept(struct worker *worker, const struct accepted_socket *accepte
 	session->id = accepted->id;
 	session->opened = accepted->time;
 	session->peer = accepted->peer;
-	if (accepted->listener->protocol & USES_SASL)
-		sasl_server_begin(session);
 	if (listener_is_for_fleet(accepted->listener))
 		hello_await(session);
 	log_debug("%s is open", session_format(session).text);
+
+	bool is_stopped = worker->stopped;
 	attach_to_worker(session);
+	if (!is_stopped)
+		login_begin(session);
 }
 
 void session_accept_internal(struct tenant *tenant, int fd, int32_t broker)

@@ -26,6 +26,7 @@
 #include "proxy/session/hello.h"
 #include "proxy/session/home.h"
 #include "proxy/session/liveness.h"
+#include "proxy/session/login.h"
 #include "proxy/session/request.h"
 #include "proxy/session/sasl_server.h"
 #include "proxy/session/worker.h"

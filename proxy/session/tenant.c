@@ -115,18 +115,22 @@ struct tenant *tenant_get(struct worker *worker, struct span name)
 	return tenant;
 }
 
-void tenant_unlock(struct tenant *tenant, const char *password, msec accepted_at)
+/* Of two tokens the one that lasts longer is better, whichever came first. */
+void tenant_unlock(struct tenant *tenant, const struct login *login)
 {
 	struct upstream *upstream = &tenant->upstream;
+	bool is_same = tenant->password && strcmp(tenant->password, login->password) == 0;
 
-	if (accepted_at < tenant->password_accepted_at)
+	if (login->token_expires ? login->token_expires < upstream->token_expires
+	                         : login->accepted_at < tenant->password_accepted_at)
 		return;
-	tenant->password_accepted_at = accepted_at;
-	if (tenant->password && strcmp(tenant->password, password) == 0)
+	tenant->password_accepted_at = login->accepted_at;
+	upstream->token_expires = login->token_expires;
+	if (is_same)
 		return;
 	free_secret(tenant->password);
-	upstream->password = tenant->password = xstrdup(password);
-	upstream->derived = (struct scram_secret){0};
+	tenant->password = xstrdup(login->password);
+	upstream_pass(upstream, tenant->password, login->token_expires);
 	upstream->locked_out = false;
 	metadata_cache_refresh(upstream->metadata_cache);
 }
@@ -137,6 +141,7 @@ static void take_principal(struct tenant *tenant)
 	struct upstream *upstream = &tenant->upstream, found = upstream_for(tenant);
 
 	upstream->principal = found.principal;
+	upstream->mechanism = found.mechanism;
 	upstream->username = found.username;
 	upstream->password = found.password;
 	upstream->locked_out = found.locked_out;

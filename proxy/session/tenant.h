@@ -5,6 +5,7 @@
 #include "proxy/runtime/gate_table.h"
 #include "proxy/runtime/producer_table.h"
 #include "proxy/session/key_reader.h"
+#include "proxy/session/login.h"
 
 struct tenant {
 	struct worker *worker;
@@ -26,8 +27,8 @@ struct tenant {
  * tenant that is locked out.
  */
 struct tenant *tenant_get(struct worker *worker, struct span name);
-/* Takes a password that the cluster has accepted, unless it has accepted another since. */
-void tenant_unlock(struct tenant *tenant, const char *password, msec accepted_at);
+/* Takes a password or token that the cluster has accepted, unless it has a better one. */
+void tenant_unlock(struct tenant *tenant, const struct login *login);
 /* Picks up the principal's password and the [group] sections after a reload. */
 void tenant_renew(struct tenant *tenant);
 bool tenant_busy(const struct tenant *tenant);

@@ -126,6 +126,7 @@ static void on_reload(void *argument)
 	for (struct session *session = worker->sessions; session; session = session->next) {
 		if (!listener_current(worker->proxy->config, session->listener))
 			session_wake(session);
+		login_review(session);
 	}
 	client_table_outdate(&worker->client_table);
 	config_unref(reload->old);

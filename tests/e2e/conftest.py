@@ -11,7 +11,10 @@ import pytest
 
 from rig.artifacts import REFERENCE_KAFKA
 from rig.cluster import VERSIONS, Cluster
+from rig.issued import IssuedCluster, IssuedLab
+from rig.kdc import Kdc
 from rig.lab import Lab
+from rig.oauth import OAuthServer
 from rig.pki import Pki
 from rig.proxy import BINARY, Proxy
 from rig.secured import SecuredCluster, SecuredLab
@@ -74,7 +77,7 @@ def pytest_runtest_makereport(
     report = yield
     site = item.funcargs.get("site")
     lab = site.lab if isinstance(site, Site) else item.funcargs.get("lab")
-    lab = item.funcargs.get("secured", lab)
+    lab = item.funcargs.get("secured", item.funcargs.get("issued", lab))
     if report.failed and isinstance(lab, Lab):
         for proxy in (proxy for proxy in lab.proxies if proxy.log_path.exists()):
             report.sections.append((str(proxy.log_path), proxy.log[-8000:]))
@@ -201,4 +204,28 @@ def secured(secured_cluster: SecuredCluster, tmp_path: Path) -> Iterator[Lab]:
     """A lab whose one broker has SASL_SSL and ACLs."""
     secured_cluster.relay.heal()
     with SecuredLab(secured_cluster, tmp_path) as lab:
+        yield lab
+
+
+@pytest.fixture(scope="module")
+def issued_cluster(pki: Pki, tmp_path_factory: pytest.TempPathFactory) -> Iterator[Cluster]:
+    folder = tmp_path_factory.mktemp("kafka-issued")
+    with (
+        pytest.MonkeyPatch.context() as environment,
+        OAuthServer(folder, pki) as oauth,
+        Kdc(folder, "gate", "alice", "bob") as kdc,
+        running(IssuedCluster(folder, pki, oauth, kdc), folder) as cluster,
+    ):
+        environment.setenv("KRB5_CONFIG", str(kdc.config))
+        environment.setenv("no_proxy", "*")
+        yield cluster
+
+
+@pytest.fixture
+def issued(
+    request: pytest.FixtureRequest, issued_cluster: IssuedCluster, tmp_path: Path
+) -> Iterator[Lab]:
+    """A lab whose proxies log in with OAUTHBEARER, or the mechanism that a parameter names."""
+    issued_cluster.relay.heal()
+    with IssuedLab(issued_cluster, tmp_path, getattr(request, "param", "OAUTHBEARER")) as lab:
         yield lab

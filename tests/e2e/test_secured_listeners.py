@@ -214,7 +214,7 @@ def test_other_mechanisms_get_a_clear_error(secured):
     proxy = secured.gate(secured.sasl_listener(tls=False) | only)
     causes = {
         "GSSAPI": "is not supported; use PLAIN or SCRAM",
-        "OAUTHBEARER": "is not supported; use PLAIN or SCRAM",
+        "OAUTHBEARER": "this listener does not take; see .*sasl.passthrough",
         "PLAIN": "this listener does not take; see sasl.enabled.mechanisms",
     }
 

@@ -376,6 +376,10 @@ OPEN = "[listener a]\nlisten = 0.0.0.0:9092\n"
 TLS = "security.protocol = SSL\nssl.certificate.location = PKI/server.pem\n"
 SASL = "security.protocol = SASL_PLAINTEXT\n"
 LOCKED = f"{CLUSTER}{OPEN}{TLS}ssl.key.location = PKI/server-encrypted.key\n"
+OAUTH = f"{CLUSTER}{SASL}sasl.mechanism = OAUTHBEARER\n"
+TOKEN_FILE = "sasl.oauthbearer.token.file = a\n"
+BEARERS = "sasl.enabled.mechanisms = OAUTHBEARER"
+NAMED = OPEN + TLS + "ssl.client.auth = required\nssl.ca.location = PKI/ca.crt\n"
 LENDS = "would lend its Kafka credentials to anyone who can reach it; set allow"
 
 
@@ -397,8 +401,27 @@ LENDS = "would lend its Kafka credentials to anyone who can reach it; set allow"
         (CLUSTER + OPEN + TLS + "ssl.ca.location = PKI/ca.crt", "without ssl.client.auth"),
         (CLUSTER + OPEN + SASL, "needs either sasl.users.file or sasl.passthrough"),
         (CLUSTER + OPEN + SASL + "sasl.passthrough = true", "needs SASL on the listener and to"),
-        (LOGIN.replace("= PLAIN", "= GSSAPI"), '"GSSAPI" is not one of PLAIN, SCRAM'),
-        (LOGIN.replace("= PLAIN", "= OAUTHBEARER"), '"OAUTHBEARER" is not one of PLAIN, SCRAM'),
+        (LOGIN.replace("= PLAIN", "= NTLM"), '"NTLM" is not one of PLAIN, SCRAM'),
+        (LOGIN.replace("= PLAIN", "= GSSAPI"), "sasl.username has no effect with sasl.mechanism"),
+        (f"{CLUSTER}{SASL}sasl.mechanism = gssapi", "needs sasl.kerberos.principal and"),
+        (OAUTH, "OAUTHBEARER needs one of"),
+        (f"{OAUTH}{TOKEN_FILE}sasl.oauthbearer.token.command = b", "OAUTHBEARER needs one of"),
+        (f"{OAUTH}{TOKEN_FILE}sasl.oauthbearer.client.id = b", "have no effect without .*url"),
+        (f"{OAUTH}{TOKEN_FILE}sasl.oauthbearer.extensions = a=1,b", "a list of NAME=VALUE"),
+        (f"{OAUTH}{TOKEN_FILE}sasl.oauthbearer.extensions = auth=1", "a list of NAME=VALUE"),
+        (f"{OAUTH}sasl.oauthbearer.token.endpoint.url = file:///a", "must begin with https://"),
+        (f"{OAUTH}sasl.oauthbearer.token.endpoint.url = https://a", "needs sasl.oauthbearer.cl"),
+        (OAUTH + TOKEN_FILE + OPEN, LENDS),
+        (LOGIN + OPEN + SASL + "sasl.users.file = a\n" + BEARERS, "needs sasl.passthrough"),
+        (LOGIN + "[user a]\ncluster.sasl.username = b", r"gate.ini:\d+: a \[user] needs a list"),
+        (LOGIN + NAMED + "[user a]\ncluster.sasl.password = b", "needs a login of its own"),
+        (LOGIN + NAMED + "[user a]\nlistener = b", "needs a listener of that name"),
+        (LOGIN + NAMED + "[user a b]", "must be one word"),
+        (LOGIN + NAMED + "[User CN=a b,O=c ]\r\nCluster.SASL.Username = b", None),
+        (LOGIN + "[listener a]\nuser.required = true", "user.required needs"),
+        (CLUSTER + OPEN + "deny.apis = Admin, deletetopics", None),
+        (CLUSTER + OPEN + "deny.apis = DeleteTopic", '"DeleteTopic" is neither admin nor'),
+        (CLUSTER + OPEN + "deny.apis = Metadata", "no client can do without Metadata"),
         (CERTIFIED + "ssl.key.location = PKI/server.key", "does not match the certificate"),
         (CERTIFIED + "ssl.ca.location = PKI/none", "cannot read .*none: No such file"),
         (CERTIFIED + "ssl.ca.location = PKI/ca.key", "does not hold certificates in PEM"),

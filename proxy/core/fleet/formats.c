@@ -59,7 +59,8 @@ const struct schema hello_schema = SCHEMA(
 	{FIELD(login_age_ms)},
 	{FIELD(counts_on)},
 	{FIELD(first_correlation_id)},
-	{FIELD(home)});
+	{FIELD(home)},
+	{FIELD(token_lifetime_ms), .since = 2});
 #undef STRUCT
 
 #define STRUCT struct inquiry_message
@@ -72,9 +73,11 @@ const struct schema inquiry_schema = SCHEMA(
 
 void fleet_message_write(const struct schema *schema, const void *message, struct sink *out)
 {
-	sink_int16(out, FLEET_VERSION);
+	int16_t version = (int16_t)MAX(schema->fields[schema->count - 1].since, OLDEST_READER);
+
+	sink_int16(out, version);
 	sink_int16(out, OLDEST_READER);
-	schema_write(schema, (struct dialect){.version = FLEET_VERSION}, message, out, NULL);
+	schema_write(schema, (struct dialect){.version = version}, message, out, NULL);
 }
 
 bool fleet_message_read(const struct schema *schema, struct span bytes, struct arena *arena,

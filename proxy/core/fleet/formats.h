@@ -9,7 +9,8 @@
 #include "protocol/schema.h"
 #include "proxy/base/util.h"
 
-#define FLEET_VERSION 1
+/* The newest version of any message. */
+#define FLEET_VERSION 2
 #define SHARDS_MAX 1024
 #define NO_MEMBER (-1)
 
@@ -57,11 +58,13 @@ struct hello {
 	struct uuid ip, local_ip;
 	int32_t port;
 	int64_t age_ms;
-	struct span user, password; /* only with sasl.passthrough */
+	/* Both with sasl.passthrough, or the first alone for a [user]. Version 1 refuses that. */
+	struct span user, password;
 	int64_t login_age_ms;
 	bool counts_on;
 	int32_t first_correlation_id;
-	int64_t home; /* the instance that it is meant for */
+	int64_t home;              /* the instance that it is meant for */
+	int64_t token_lifetime_ms; /* not 0 if `password` is an OAUTHBEARER message */
 };
 
 /* Stands in the place of a hello, and asks whether the instance is still a member. */

@@ -37,7 +37,9 @@ static void list_apis(const struct session *session, const struct versions *brok
 	for (int key = 0; key < API_KEY_COUNT; key++) {
 		const struct api *api = api_find((int16_t)key);
 
-		if (!api || (api->route == TO_NOWHERE && session_is_single(session)))
+		if (!api ||
+		    listener_latest(session_config(session), session->listener)->denied.has[key] ||
+		    (api->route == TO_NOWHERE && session_is_single(session)))
 			continue;
 
 		struct api_range range = range_for(session, broker, (int16_t)key);

@@ -48,8 +48,8 @@ class Broker:
         self.id = node_id
         self._cluster_id = cluster_id
         self.settings: dict[str, object] = {}
+        self.jvm_flags = [jvm_flag]
         self._classpath = artifacts.broker_classpath(version)
-        self._jvm_flag = jvm_flag
         self._folder = folder
         self._relay = relay
         self._server: Server | None = None
@@ -66,9 +66,9 @@ class Broker:
         assert not self.running
         properties = self._write_properties()
         if "process.roles" in self.settings and not (self._folder / "data").exists():
-            storage = artifacts.java(self._classpath, "kafka.tools.StorageTool", self._jvm_flag)
+            storage = artifacts.java(self._classpath, "kafka.tools.StorageTool", *self.jvm_flags)
             run([*storage, "format", "-t", self._cluster_id, "-c", properties])
-        kafka = artifacts.java(self._classpath, "kafka.Kafka", self._jvm_flag)
+        kafka = artifacts.java(self._classpath, "kafka.Kafka", *self.jvm_flags)
         self._server = Server([*kafka, properties], self._folder / "broker.log")
 
     def assert_alive(self) -> None:

@@ -36,6 +36,7 @@ class Guest(Connection):
     """A step that is refused raises KafkaError, or OSError if the connection just ends."""
 
     _version = 1
+    lifetime_ms = 0  # of the last login
 
     def announce(self, header: bytes) -> Guest:
         self.socket.sendall(header)
@@ -58,6 +59,12 @@ class Guest(Connection):
             self._scram(user, password, f"sha{mechanism[-3:]}")
         return self
 
+    def show_token(self, token: str, extensions: str = "", version: int = 1) -> Guest:
+        api.check(self.handshake("OAUTHBEARER", version)[0])
+        if self.exchange(f"n,,\1auth=Bearer {token}\1{extensions}\1"):
+            self.exchange("\1")
+        return self
+
     def handshake(self, mechanism: str, version: int = 1) -> tuple[int, list[str]]:
         self._version = version
         answer = self.call(Api.SASL_HANDSHAKE, version, Writer().string(mechanism))
@@ -78,7 +85,8 @@ class Guest(Connection):
         error, message = answer.int16(), answer.string()
         assert SECRET not in message
         api.check(error)
-        return (answer.blob() or b"").decode()
+        challenge, self.lifetime_ms = answer.blob(), answer.int64()
+        return (challenge or b"").decode()
 
     def write(self, topic: str, record: Record | None = None) -> api.Produced:
         return api.produce(self, topic, Batch([record or Record(secrets.token_bytes())]))

@@ -1,5 +1,6 @@
 """Throwaway certificates, made by the openssl command."""
 
+import shlex
 import ssl
 from pathlib import Path
 
@@ -24,6 +25,7 @@ default_crl_days = 30
 copy_extensions = copy
 policy = names
 [names]
+organizationName = optional
 commonName = supplied
 """
 _NEW_KEY = "-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes"
@@ -37,7 +39,7 @@ class Pki:
 
     "ca" stands behind all but "foreign", which is from "foreign-ca". "server" is for the loopback
     addresses, and needs its chain. "localhost" is for that name alone, and "wildcard" for the
-    names in SNI_DOMAIN.
+    names in SNI_DOMAIN. "named" has an organization in its subject.
     """
 
     def __init__(self, folder: Path):
@@ -53,6 +55,7 @@ class Pki:
         self._issue("localhost", extension="subjectAltName=DNS:localhost")
         self._issue("wildcard", extension=f"subjectAltName=DNS:*.{SNI_DOMAIN}")
         self._issue("client")
+        self._issue("named")
         self._issue("revoked")
         self._issue("expired", dates=_IN_THE_PAST)
         self._issue("foreign", "foreign-ca")
@@ -92,11 +95,12 @@ class Pki:
         self[f"{name}.pem"].write_text("".join(parts))
 
     def _request(self, name: str, rest: str) -> None:
-        own = f"-config /dev/null -subj /CN={name} -keyout {name}.key"
+        organization = "/O=Ex Ample, Inc." if name == "named" else ""
+        own = f"-config /dev/null -subj '{organization}/CN={name}' -keyout {name}.key"
         self._openssl(f"req -new {_NEW_KEY} {own} -addext {rest}")
 
     def _as_ca(self, name: str, rest: str) -> None:
         self._openssl(f"ca -config openssl.cnf -cert {name}.crt -keyfile {name}.key {rest}")
 
     def _openssl(self, arguments: str) -> None:
-        run(["openssl", *arguments.split()], cwd=self.folder)
+        run(["openssl", *shlex.split(arguments)], cwd=self.folder)
