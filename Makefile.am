@@ -79,6 +79,7 @@ tests_unit_unit_SOURCES = \
 	tests/unit/journal.c \
 	tests/unit/message_set.c \
 	tests/unit/messages.c \
+	tests/unit/oauth.c \
 	tests/unit/retries.c \
 	tests/unit/sequences.c \
 	tests/unit/support.c tests/unit/support.h \

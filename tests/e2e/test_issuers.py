@@ -12,7 +12,7 @@ from rig.admin import Admin, reload, watched
 from rig.api import Error, KafkaError
 from rig.copier import paused
 from rig.fleet import Fleet
-from rig.guest import password_of
+from rig.guest import HUNG_UP, password_of
 from rig.kdc import REALM
 from rig.oauth import LIFETIME
 from rig.pipeline import Pipeline
@@ -285,12 +285,12 @@ def test_a_client_must_log_in_again_when_its_token_expires(issued):
     assert 0 < late.lifetime_ms < 6000
 
     renewing.show_token(oauth.token("alice", 60))
-    with pytest.raises(OSError):
+    with pytest.raises(HUNG_UP):
         changing.show_token(oauth.token("bob", 60))
     time.sleep(7)
 
     assert renewing.write(topic).offset == 0
-    with pytest.raises(OSError):
+    with pytest.raises(HUNG_UP):
         late.write(topic)
     proxy.wait_for_log("its token has expired, and it has not logged in again")
     assert len(issued.log(topic).values) == 1

@@ -10,7 +10,7 @@ from rig import api
 from rig.admin import Admin, reload, watched
 from rig.api import KafkaError
 from rig.fleet import Fleet
-from rig.guest import password_of
+from rig.guest import HUNG_UP, password_of
 from rig.pki import KEY_PASSWORD, SECRET
 from rig.process import run
 from rig.producer import Workload
@@ -80,7 +80,7 @@ def test_two_users_and_a_certificate_on_one_listener_have_their_own_acls(secured
         certified = secured.tls_guest(proxy.address, certificate="client")
         assert rights_of(certified.log_in(name) if name else certified, *topics) == rights
     for certificate in (None, "named", "revoked"):
-        with pytest.raises(OSError):
+        with pytest.raises(HUNG_UP):
             secured.tls_guest(proxy.address, certificate=certificate).write(topics[0])
     assert rights_of(log_in(secured, proxy.address, "app"), *topics) == NOTHING
 
@@ -99,7 +99,7 @@ def test_a_certificate_alone_is_known_by_its_whole_subject(secured, topics):
 
     proxy.config[LISTENER]["user.required"] = "true"
     reload(proxy)
-    with pytest.raises(OSError):
+    with pytest.raises(HUNG_UP):
         secured.tls_guest(proxy.address, certificate="client").write(topics[0])
     proxy.wait_for_log(r"there is no \[user CN=client], and its listener has user.required")
 
@@ -172,7 +172,7 @@ def test_deny_apis_keeps_apps_from_changing_the_cluster(secured):
     for outcome in (*client.delete_topics([topic]).values(), *client.create_acls([acl]).values()):
         with pytest.raises(KafkaException, match="UNSUPPORTED_FEATURE"):
             outcome.result()
-    with Connection(apps) as connection, pytest.raises(OSError):
+    with Connection(apps) as connection, pytest.raises(HUNG_UP):
         api.delete_topic(connection, topic)
     proxy.wait_for_log("it sent DeleteTopics, which is in its listener's deny.apis")
     assert secured.guest(apps).write(topic).offset == 0
@@ -245,7 +245,7 @@ def test_pkcs_12_files_serve_both_sides_and_their_faults_are_named(secured, stor
     ]
 
     assert secured.tls_guest(proxy.address, certificate="client").write(topic).offset == 0
-    with pytest.raises(OSError):
+    with pytest.raises(HUNG_UP):
         secured.tls_guest(proxy.address, certificate="foreign").write(topic)
     for keys, cause in cases:
         result = secured.check(stores("client") | keys)

@@ -6,7 +6,8 @@ FUZZ_LDFLAGS = -fsanitize=fuzzer -Wl,--wrap=crc32_iscsi,--wrap=crc32_gzip_refl,-
 
 # This target stands in for the session around the login.
 bin/sasl: proxy/auth/scram.o proxy/session/sasl_server.o
-bin/sasl: CORE_LIBS += -lcrypto
+bin/sasl bin/oauth: proxy/auth/oauth.o
+bin/sasl bin/oauth: CORE_LIBS += -lcrypto
 
 bin/%: tests/fuzz/targets/%.o $(FUZZ_SUPPORT) proxy/libcore.a protocol/libprotocol.a
 	mkdir -p $(@D)

@@ -15,6 +15,7 @@ from rig.records import Batch, Record
 from rig.wire import Api, Connection, Reader, Writer
 
 MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512")
+HUNG_UP = (ConnectionError, ssl.SSLError)
 _PROXY_SIGNATURE = b"\r\n\r\n\0\r\nQUIT\n"
 
 

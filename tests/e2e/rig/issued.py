@@ -22,7 +22,8 @@ class IssuedCluster(SecuredCluster):
         self.oauth, self.kdc = oauth, kdc
         kerberos = (
             "com.sun.security.auth.module.Krb5LoginModule required useKeyTab=true storeKey=true "
-            f'isInitiator=false keyTab="{kdc.keytab("broker")}" principal="kafka/{LOOPBACK}@{REALM}";'
+            f'isInitiator=false keyTab="{kdc.keytab("broker")}" '
+            f'principal="kafka/{LOOPBACK}@{REALM}";'
         )
         relayed = {
             "sasl.enabled.mechanisms": "PLAIN,OAUTHBEARER,GSSAPI",

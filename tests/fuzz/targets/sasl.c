@@ -7,9 +7,11 @@
 #include <stdlib.h>
 
 #include "protocol/messages/sasl.h"
+#include "proxy/auth/login_delay.h"
 #include "proxy/auth/users.h"
 #include "proxy/base/log.h"
 #include "proxy/cluster/broker_conn.h"
+#include "proxy/session/relay.h"
 #include "proxy/session/session.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -72,6 +74,37 @@ struct broker_conn *broker_conn_open(struct upstream *upstream, int32_t broker,
 bool broker_conn_was_refused(const struct broker_conn *broker_conn)
 {
 	abort();
+}
+
+msec broker_conn_login_expires(const struct broker_conn *broker_conn)
+{
+	abort();
+}
+
+void tenant_unlock(struct tenant *tenant, const struct login *login)
+{
+	abort();
+}
+
+void relay_leave(struct relay *relay)
+{
+	abort();
+}
+
+bool login_accept(struct session *session, struct reason *why)
+{
+	assert(strcmp(session->login.name, USER) == 0);
+	return true;
+}
+
+msec login_delay(struct login_delays *delays, const struct in6_addr *ip, const char *name, msec now)
+{
+	return 0;
+}
+
+void login_delays_note(struct login_delays *delays, const struct in6_addr *ip, const char *name,
+                       bool was_right, msec now)
+{
 }
 
 bool transport_peer_closed(const struct transport *transport)
@@ -190,6 +223,7 @@ static bool log_in(enum mechanism mechanism, struct span first, struct span last
 	bool let_in = !session.login.sasl;
 	assert(let_in != seen.closed);
 	sasl_server_end(&session);
+	free(session.login.name);
 	sink_free(&seen.answer);
 	sink_free(&final);
 	return let_in;
@@ -277,7 +311,7 @@ static void fuzz_stored_secret(struct span text)
 void fuzz(struct cursor *input)
 {
 	enum role role = choose(input, ROLE_COUNT);
-	enum mechanism mechanism = choose(input, MECHANISM_COUNT);
+	enum mechanism mechanism = choose(input, MECHANISM_SCRAM_512 + 1);
 	struct span first = cursor_until(input, '\n'), last = cursor_rest(input);
 
 	log_set_level(LOG_ERROR);
@@ -311,7 +345,7 @@ void make_seeds(void)
 {
 	assert(log_in(MECHANISM_PLAIN, LITERAL(PLAIN_TOKEN), LITERAL(""), false));
 	add_tokens(SERVER, MECHANISM_PLAIN, LITERAL(PLAIN_TOKEN));
-	for (enum mechanism mechanism = MECHANISM_SCRAM_256; mechanism < MECHANISM_COUNT;
+	for (enum mechanism mechanism = MECHANISM_SCRAM_256; mechanism <= MECHANISM_SCRAM_512;
 	     mechanism++) {
 		struct scram_secret secret = secret_of(mechanism, LITERAL(PASSWORD));
 		struct sink text = {0};
