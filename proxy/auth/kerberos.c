@@ -50,6 +50,7 @@ static const char *cure_for(krb5_error_code code)
 		return "; check sasl.kerberos.principal";
 	case KRB5_KT_NOTFOUND:
 		return "; check sasl.kerberos.principal against sasl.kerberos.keytab";
+	case KRB5_PREAUTH_FAILED:
 	case KRB5KDC_ERR_PREAUTH_FAILED:
 	case KRB5KRB_AP_ERR_BAD_INTEGRITY:
 	case KRB5_KEYTAB_BADVNO:

@@ -120,7 +120,7 @@ def test_a_reload_adds_users_and_puts_removed_ones_out(secured, settings, topics
     secured.users_file.write_text(re.sub("(?m)^dropped .*", "", secured.users_file.read_text()))
     reload(proxy)
 
-    assert all(guests[name].is_closed_by_peer() for name in names[1:])
+    assert all(not guests[name].socket.recv(1) for name in names[1:])
     assert rights_of(guests["orders"], *topics) == ALL
     assert rights_of(log_in(secured, proxy.address, "new"), *topics) == WRITES
     for name in ("billing", "dropped"):
