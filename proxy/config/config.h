@@ -268,7 +268,7 @@ static inline const struct listener_config *listener_current(const struct config
 {
 	const struct config *latest = config->latest;
 
-	if (!latest || origin->index < 0)
+	if (origin->index < 0 || !latest)
 		return origin;
 	EACH(listener, latest->listeners) {
 		if (listener->origin == origin)

@@ -103,7 +103,9 @@ def kill_between_flush_and_commit(copier):
 
 def test_the_first_group_comes_without_disturbing_anyone(lab, cluster, measured):
     """A producer that moved to another worker would have its repeat written again."""
-    proxy = lab.proxy(watched({"proxy": {"threads": 8}, "topic bystanders-*": {"retry.match": "content"}}))
+    proxy = lab.proxy(
+        watched({"proxy": {"threads": 8}, "topic bystanders-*": {"retry.match": "content"}})
+    )
     topic = cluster.create_topic("bystanders")
     bystanders = [lab.keep(Connection(proxy.address, f"bystander-{n}")) for n in range(8)]
 
@@ -138,7 +140,9 @@ def test_the_first_group_comes_without_disturbing_anyone(lab, cluster, measured)
 def test_the_first_group_comes_to_a_fleet(lab, cluster):
     pipeline, sender = fed(cluster, "fleet"), Sender(cluster)
     with Fleet(lab, size=2) as fleet, contextlib.ExitStack() as stack:
-        bystanders = [stack.enter_context(fleet.connect(each, "192.0.2.1")) for each in fleet.running]
+        bystanders = [
+            stack.enter_context(fleet.connect(each, "192.0.2.1")) for each in fleet.running
+        ]
         assert [api.metadata_on(each, sender.topic) for each in bystanders]
 
         for instance in fleet.running:

@@ -9,6 +9,7 @@ import contextlib
 from collections import Counter
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from rig.clients import python_driver
 from rig.copier import SESSION_TIMEOUT_MS
@@ -50,7 +51,7 @@ class Transformer(Driver):
         """Records that are committed, and that no worker has begun."""
         return self.pipeline.committed - self._first_offset - self.events["began"]
 
-    def restart(self, **habits: int) -> None:
+    def restart(self, **habits: Any) -> None:
         """kill -9, unless it has exited, and a new process."""
         self.kill()
         self.habits = replace(self.habits, **habits)
