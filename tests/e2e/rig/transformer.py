@@ -10,6 +10,7 @@ import contextlib
 from collections import Counter
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from rig.artifacts import java_program
 from rig.clients import python_driver
@@ -60,7 +61,7 @@ class Transformer(Driver):
         """Records that are committed, and that no worker has begun."""
         return self.pipeline.committed - self._first_offset - self.events["began"]
 
-    def restart(self, **habits: int) -> None:
+    def restart(self, **habits: Any) -> None:
         """kill -9, unless it has exited, and a new process."""
         self.kill()
         self.habits = replace(self.habits, **habits)
