@@ -29,9 +29,9 @@ const struct degraded_words degraded_words[DEGRADED_COUNT] = {
     [DEGRADED_IDS_UNREAD] = {"ids_unread",
                              "A topic with message.id.scope = cluster is not read to its end, so "
                              "repeats can pass; the log says why."},
-    [DEGRADED_FILTER_OFF] = {"filter_off",
-                             "A topic with message.id.filter is compacted, or may be, "
-                             "so its consumers get all records."},
+    [DEGRADED_FILTER_OFF] =
+        {"filter_off",
+         "The filter is refused for a topic, so its consumers get all records; the log says why."},
     [DEGRADED_IDS_BYPASSED] = {"ids_bypassed",
                                "A producer with its own producer ID is not adopted, so its records "
                                "are neither checked for message IDs nor stamped."},

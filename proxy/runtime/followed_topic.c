@@ -54,6 +54,17 @@ struct followed_topic *followed_topic_get(struct follower *follower, const char 
 	return topic;
 }
 
+bool followed_topic_has_id(const struct followed_topic *topic)
+{
+	struct brokers *brokers = upstream_brokers(&topic->follower->upstream);
+	struct versions versions;
+
+	brokers_versions(brokers, ANY_BROKER, &versions, NULL);
+	brokers_common_versions(brokers, &versions);
+	return versions.api[API_FETCH].max >= FETCH_BY_ID &&
+	       !uuid_equal(topic->id, (struct uuid){0});
+}
+
 void followed_topic_wake(struct followed_topic *topic)
 {
 	topic->due = 0;
@@ -204,6 +215,9 @@ void followed_topic_take_policy(struct followed_topic *topic, struct span policy
 		turn_filter_off(topic,
 		                "to see that it is not compacted, the first listener's Kafka "
 		                "user needs the ACL DescribeConfigs on that topic");
+	} else if (!followed_topic_has_id(topic)) {
+		turn_filter_off(
+		    topic, "before Kafka 3.1, a topic that is made again can pass for the old one");
 	} else if (policy_compacts(policy)) {
 		turn_filter_off(topic, "it is compacted, so an ID's first record may be gone");
 	} else {

@@ -11,7 +11,7 @@
 /* The first version in which a new leader withholds an end offset that may still be too low. */
 #define LIST_OFFSETS_VERSION 5
 /* The first version that can fetch from a topic with zstd. */
-#define FETCH_VERSION 10
+#define FETCH_BY_NAME 10
 #define FETCH_BYTES (4 * MIB)
 
 struct leader_request {
@@ -40,11 +40,9 @@ void follower_conns_withdraw(struct partition_reader *reader)
 /* --- Answers --- */
 
 /* Takes the partition out of the request. NULL if it is not part of that. */
-static struct partition_reader *answered_reader(struct leader_request *request, struct span name,
-                                                int32_t index)
+static struct partition_reader *answered_reader(struct leader_request *request,
+                                                const struct followed_topic *topic, int32_t index)
 {
-	const struct followed_topic *topic = followed_topic_find(request->conn->follower, name);
-
 	if (!topic || index < 0 || index >= topic->partitions.count ||
 	    topic->partitions.items[index]->request != request)
 		return NULL;
@@ -54,9 +52,11 @@ static struct partition_reader *answered_reader(struct leader_request *request, 
 
 static void take_offsets(struct leader_request *request, const struct listed_topic *topic, msec now)
 {
+	const struct followed_topic *followed =
+	    followed_topic_find(request->conn->follower, topic->name);
+
 	EACH(listed, topic->partitions) {
-		struct partition_reader *reader =
-		    answered_reader(request, topic->name, listed->index);
+		struct partition_reader *reader = answered_reader(request, followed, listed->index);
 
 		if (reader)
 			followed_topic_take_result(
@@ -65,12 +65,26 @@ static void take_offsets(struct leader_request *request, const struct listed_top
 	}
 }
 
+static const struct followed_topic *topic_of(const struct leader_request *request,
+                                             const struct fetched_topic *fetched)
+{
+	const struct partition_reader *reader = request->readers;
+
+	if (fetched->name.data)
+		return followed_topic_find(request->conn->follower, fetched->name);
+	while (reader && !uuid_equal(reader->topic->id, fetched->id))
+		reader = reader->next;
+	return reader ? reader->topic : NULL;
+}
+
 static void take_records(struct leader_request *request, const struct fetched_topic *topic,
                          msec now, msec wall)
 {
+	const struct followed_topic *followed = topic_of(request, topic);
+
 	EACH(fetched, topic->partitions) {
 		struct partition_reader *reader =
-		    answered_reader(request, topic->name, fetched->index);
+		    answered_reader(request, followed, fetched->index);
 
 		if (!reader)
 			continue;
@@ -220,11 +234,14 @@ static void send_fetch(struct leader_request *request, size_t count, size_t back
 	                             .max_bytes = (int32_t)(2 * room),
 	                             .session_epoch = NO_FETCH_SESSION,
 	                             .topics.items = xcalloc(count, sizeof(struct fetch_topic))};
+	bool is_by_id = followed_topic_has_id(request->readers->topic);
 
 	for (const struct partition_reader *each = request->readers; each; each = each->next) {
 		if (begins_topic(request, each))
-			body.topics.items[body.topics.count++] = (struct fetch_topic){
-			    .name = span_of(each->topic->name), .partitions = {partition, 0}};
+			body.topics.items[body.topics.count++] =
+			    (struct fetch_topic){.name = span_of(each->topic->name),
+			                         .id = each->topic->id,
+			                         .partitions = {partition, 0}};
 		body.topics.items[body.topics.count - 1].partitions.count++;
 		*partition++ = (struct fetch_partition){
 		    .index = each->log.indexed.index,
@@ -233,7 +250,7 @@ static void send_fetch(struct leader_request *request, size_t count, size_t back
 		    .log_start_offset = -1,
 		    .max_bytes = (int32_t)(each->log.has_more ? room / backlogs : room)};
 	}
-	send_body(request, API_FETCH, FETCH_VERSION, &body);
+	send_body(request, API_FETCH, is_by_id ? FETCH_BY_ID : FETCH_BY_NAME, &body);
 	free(body.topics.items);
 	free(partitions);
 }

@@ -7,6 +7,9 @@
 #include "proxy/core/ids/followed_partition.h"
 #include "proxy/runtime/follower.h"
 
+/* The first version of Fetch with topic IDs. */
+#define FETCH_BY_ID 13
+
 struct partition_reader {
 	struct followed_partition log;
 	struct followed_topic *topic;
@@ -76,6 +79,8 @@ struct followed_topic *followed_topic_find(const struct follower *follower, stru
 /* NULL if the settings do not have it followed, or there are too many. */
 struct followed_topic *followed_topic_get(struct follower *follower, const char *name, msec now);
 void followed_topic_free(struct followed_topic *topic);
+/* Whether it can be fetched by its ID. By name, a new topic would pass for more of the old one. */
+bool followed_topic_has_id(const struct followed_topic *topic);
 /* Has it looked at in the follower's next step. */
 void followed_topic_wake(struct followed_topic *topic);
 /* Gathers its next requests and publishes its progress. False if it is no longer to be followed. */

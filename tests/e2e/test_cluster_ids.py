@@ -134,7 +134,7 @@ def test_a_truncated_log_takes_its_ids_with_it(lab, cluster):
     for sender in senders:
         write(proxy.address, sender, 2)
     leader.stop()
-    follower.start()
+    follower.launch()
 
     def elect(topic):
         with Connection(follower.direct) as connection:

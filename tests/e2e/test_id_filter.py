@@ -212,3 +212,35 @@ def test_a_compacted_topic_is_refused(lab, cluster):
     result = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)
     assert result.returncode == 1
     assert f"message.id.filter is refused for {topic}: it is compacted" in result.stderr
+
+
+def test_a_topic_that_is_made_again_unseen_is_not_taken_for_the_old_one(lab, cluster):
+    """The new log is longer than the old one, and has the old IDs just beyond that one's end."""
+    topic = cluster.create_topic()
+    proxy = lab.proxy(filtered(topic))
+    append(cluster, topic, with_ids(*range(10)))
+    assert len(read(cluster, proxy.address, topic)) == 10
+
+    with proxy.frozen():
+        cluster.recreate_topic(topic)
+        append(cluster, topic, with_ids(*range(100, 110), *range(5)))
+
+    assert len(read(cluster, proxy.address, topic)) == 15
+
+
+def test_observe_leaves_nothing_out(lab, cluster):
+    topic = cluster.create_topic()
+    proxies = [lab.proxy(filtered(topic, dedup=mode)) for mode in ("observe", "on")]
+    append(cluster, topic, with_ids(1, 1, 1))
+
+    assert [len(read(cluster, proxy.address, topic)) for proxy in proxies] == [3, 1]
+
+
+def test_the_filter_is_refused_where_topics_cannot_be_read_by_id(older_lab):
+    lab = older_lab("2.8.2")
+    topic = lab.cluster.create_topic()
+    proxy = lab.proxy(filtered(topic))
+    append(lab.cluster, topic, with_ids(1, 1))
+
+    assert len(read(lab.cluster, proxy.address, topic)) == 2
+    proxy.wait_for_log("message.id.filter is refused for .*: before Kafka 3.1")

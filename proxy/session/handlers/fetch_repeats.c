@@ -40,7 +40,11 @@ static const char *filtered_name(struct session *session, const struct fetch_top
 	const struct topic_config *rules = topic_partition_make(tp, name, 0)
 	                                       ? config_topic(session_config(session), tp->topic)
 	                                       : NULL;
-	return rules && rules->id_filter ? tp->topic : NULL;
+	return rules && rules->id_filter &&
+	               !config_retry_rules(session_config(session), session->listener, tp->topic)
+	                    .observe
+	           ? tp->topic
+	           : NULL;
 }
 
 /* NULL if the arena is full. */
