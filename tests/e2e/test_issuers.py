@@ -139,7 +139,7 @@ def test_check_connect_names_what_is_wrong_with_a_ticket(issued):
         ({principal: "renewed", keytab: kdc.keytab("stale")}, "does not hold .* current key"),
         ({keytab: kdc.keytab("missing")}, "sasl.kerberos.keytab: cannot read"),
         ({keytab: kdc.config}, "sasl.kerberos.keytab"),
-        ({principal: "gate@UNKNOWN.EXAMPLE"}, "check the realm"),
+        ({principal: "gate@OTHER.EXAMPLE"}, "no suitable keys for gate@OTHER.EXAMPLE"),
         ({"sasl.kerberos.service.name": "none"}, "none/127.0.0.1.*check sasl.kerberos.service"),
         ({"sasl.kerberos.service.name": "other"}, "it refuses the ticket of .* for other/"),
     ]
