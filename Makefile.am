@@ -54,7 +54,7 @@ include packaging/local.mk
 
 if HAVE_CRITERION
 check_PROGRAMS = tests/unit/unit tests/sim/writes/sim tests/sim/groups/sim \
-	tests/sim/outages/sim tests/sim/fleet/sim
+	tests/sim/outages/sim tests/sim/fleet/sim tests/sim/ids/sim
 TESTS = $(check_PROGRAMS)
 else
 check-local:

@@ -8,6 +8,7 @@ import pytest
 
 from mutants.fleet import FLEET_RULES
 from mutants.groups import GATE_RULES, HOLDING_RULES
+from mutants.ids import ID_RULES
 from mutants.outages import OUTAGE_RULES
 from mutants.writes import WRITE_RULES
 from rig.process import ROOT, run
@@ -19,10 +20,11 @@ RULES = {
     "groups": GATE_RULES | HOLDING_RULES,
     "outages": OUTAGE_RULES,
     "fleet": FLEET_RULES,
+    "ids": ID_RULES,
 }
 MUTANTS = {rule: (kind, *how) for kind, rules in RULES.items() for rule, how in rules.items()}
 # A seed of the outages moves megabytes, and takes ten times as long as the others.
-SEEDS = {"writes": 65_000, "groups": 32_000, "outages": 3_000, "fleet": 50_000}
+SEEDS = {"writes": 65_000, "groups": 32_000, "outages": 3_000, "fleet": 50_000, "ids": 20_000}
 SAME_THEME = 100  # the step between seeds that tell the same kind of story
 
 

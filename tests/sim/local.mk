@@ -10,6 +10,7 @@ SIM_FILES = \
 	tests/sim/kafka/offsets.c \
 	tests/sim/kafka/produce.c \
 	tests/sim/kafka/replicas.c \
+	tests/sim/kafka/transactions.c \
 	tests/sim/system/event.c \
 	tests/sim/system/files.c \
 	tests/sim/system/fleet_key.c \
@@ -28,6 +29,7 @@ LINK_MUTANT = $(COMPILE) -w -O0 -g0 -c -o $(MUTANT).o $(MUTANT).c && \
 
 include tests/sim/fleet/local.mk
 include tests/sim/groups/local.mk
+include tests/sim/ids/local.mk
 include tests/sim/kafka/local.mk
 include tests/sim/outages/local.mk
 include tests/sim/writes/local.mk

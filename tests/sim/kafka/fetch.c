@@ -1,4 +1,4 @@
-/* Reads the log. The model has no fetch sessions, and its log has no transactions. */
+/* Reads the log. The model has no fetch sessions. */
 #include "protocol/messages/fetch.h"
 
 #include <string.h>
@@ -20,6 +20,18 @@ static const struct stored_batch *batch_at(const struct kafka_partition *partiti
 	return batch;
 }
 
+static bool reads_committed(const struct kafka_request *request)
+{
+	return ((const struct fetch_request *)request->decoded)->isolation == READ_COMMITTED;
+}
+
+static int64_t visible_end(const struct kafka_request *request,
+                           const struct kafka_partition *partition)
+{
+	return reads_committed(request) ? kafka_last_stable_offset(partition)
+	                                : kafka_high_watermark(partition);
+}
+
 /* The first batch of an answer comes whole, whatever the limits. Others are left out, never cut. */
 static struct span read_batches(struct kafka_request *request,
                                 const struct kafka_partition *partition,
@@ -27,7 +39,7 @@ static struct span read_batches(struct kafka_request *request,
 {
 	size_t all = (size_t)((const struct fetch_request *)request->decoded)->max_bytes;
 	size_t room = MIN((size_t)asked->max_bytes, all - MIN(all, *total)), len = 0;
-	int64_t visible = kafka_high_watermark(partition);
+	int64_t visible = visible_end(request, partition);
 	const struct stored_batch *first = batch_at(partition, asked->offset), *end;
 
 	for (end = first;
@@ -43,21 +55,33 @@ static struct span read_batches(struct kafka_request *request,
 	return (struct span){bytes, len};
 }
 
+static int16_t check_read(const struct kafka_partition *partition,
+                          const struct fetch_partition *asked)
+{
+	if (kafka.denies_reads)
+		return ERR_TOPIC_AUTHORIZATION_FAILED;
+	if (kafka.checks_leader_epochs && asked->leader_epoch >= 0 &&
+	    asked->leader_epoch != partition->leader_epoch)
+		return asked->leader_epoch < partition->leader_epoch ? ERR_FENCED_LEADER_EPOCH
+		                                                     : ERR_UNKNOWN_LEADER_EPOCH;
+	if (asked->offset < partition->start || asked->offset > partition->end)
+		return ERR_OFFSET_OUT_OF_RANGE;
+	return ERR_NONE;
+}
+
 static const struct kafka_partition *partition_to_read(const struct kafka_request *request,
-                                                       struct span topic,
+                                                       const struct fetch_topic *topic,
                                                        const struct fetch_partition *asked,
                                                        int16_t *error)
 {
-	const struct kafka_partition *partition =
-	    kafka_led_partition(request, topic, asked->index, error);
+	struct span name = topic->name.data ? topic->name : kafka_topic_name(topic->id);
+	const struct kafka_partition *partition = kafka_led_partition(request, name, asked->index, error);
 
-	if (partition && kafka.denies_reads)
-		*error = ERR_TOPIC_AUTHORIZATION_FAILED;
-	else if (partition && (asked->offset < partition->start || asked->offset > partition->end))
-		*error = ERR_OFFSET_OUT_OF_RANGE;
-	else
-		return partition;
-	return NULL;
+	if (!name.data)
+		*error = ERR_UNKNOWN_TOPIC_ID;
+	if (partition)
+		*error = check_read(partition, asked);
+	return *error ? NULL : partition;
 }
 
 static bool has_news(const struct kafka_request *request)
@@ -67,16 +91,16 @@ static bool has_news(const struct kafka_request *request)
 	EACH(topic, ((const struct fetch_request *)request->decoded)->topics) {
 		EACH(asked, topic->partitions) {
 			const struct kafka_partition *partition =
-			    partition_to_read(request, topic->name, asked, &error);
+			    partition_to_read(request, topic, asked, &error);
 
-			if (!partition || asked->offset < kafka_high_watermark(partition))
+			if (!partition || asked->offset < visible_end(request, partition))
 				return true;
 		}
 	}
 	return false;
 }
 
-static struct fetched_partition fetch(struct kafka_request *request, struct span topic,
+static struct fetched_partition fetch(struct kafka_request *request, const struct fetch_topic *topic,
                                       const struct fetch_partition *asked, size_t *total)
 {
 	struct fetched_partition fetched = {
@@ -84,12 +108,16 @@ static struct fetched_partition fetch(struct kafka_request *request, struct span
 	const struct kafka_partition *partition =
 	    partition_to_read(request, topic, asked, &fetched.error);
 
-	if (partition) {
-		fetched.high_watermark = fetched.last_stable_offset =
-		    kafka_high_watermark(partition);
-		fetched.log_start_offset = partition->start;
-		fetched.records = read_batches(request, partition, asked, total);
-	}
+	if (!partition)
+		return fetched;
+	fetched.high_watermark = kafka_high_watermark(partition);
+	fetched.last_stable_offset = kafka_last_stable_offset(partition);
+	fetched.log_start_offset = partition->start;
+	fetched.records = read_batches(request, partition, asked, total);
+	if (kafka.has_transactions && reads_committed(request))
+		kafka_list_aborted(request, partition, asked->offset, &fetched);
+	if (kafka.hooks.served)
+		kafka.hooks.served(request, partition, asked->offset, &fetched);
 	return fetched;
 }
 
@@ -101,11 +129,11 @@ static void answer_fetch(struct kafka_request *request)
 
 	KAFKA_RESERVE(response.topics, asked->topics.count, request);
 	EACH(topic, asked->topics) {
-		struct fetched_topic fetched = {topic->name};
+		struct fetched_topic fetched = {topic->name, topic->id};
 
 		KAFKA_RESERVE(fetched.partitions, topic->partitions.count, request);
 		EACH(partition, topic->partitions)
-			APPEND(fetched.partitions) = fetch(request, topic->name, partition, &total);
+			APPEND(fetched.partitions) = fetch(request, topic, partition, &total);
 		APPEND(response.topics) = fetched;
 	}
 	kafka_answer(request, &response);
@@ -170,6 +198,7 @@ static void find_offset(const struct kafka_partition *partition, int64_t timesta
 {
 	int64_t visible = kafka_high_watermark(partition);
 
+	found->leader_epoch = partition->leader_epoch;
 	if (timestamp < 0)
 		found->offset = timestamp == EARLIEST_OFFSET ? partition->start : visible;
 	for (const struct stored_batch *batch = partition->batches;

@@ -3,10 +3,11 @@
  * fail as a real one does. tests/e2e/test_model_broker.py plays the same scripts to both.
  *
  *    broker.c    connections, and the faults that strike them
- *    metadata.c  ApiVersions, Metadata and CreateTopics; topics
+ *    metadata.c  ApiVersions, Metadata, CreateTopics and DescribeConfigs; topics
  *    produce.c   Produce, InitProducerId and DescribeProducers, with the rules for sequences
  *    replicas.c  the high watermark, and changes of leader
  *    fetch.c     Fetch and ListOffsets
+ *    transactions.c  markers, and what they hide from read_committed
  */
 #ifndef TESTS_SIM_KAFKA_KAFKA_H
 #define TESTS_SIM_KAFKA_KAFKA_H
@@ -15,6 +16,7 @@
 #include "protocol/batch.h"
 #include "protocol/errors.h"
 #include "protocol/messages/discovery.h"
+#include "protocol/messages/fetch.h"
 #include "tests/sim/system/system.h"
 
 #define KAFKA_BROKERS 2
@@ -27,6 +29,8 @@ struct stored_batch {
 	struct span bytes;
 	int64_t offset, end, max_timestamp;
 	msec replicated_at;
+	int64_t producer_id;
+	int16_t attributes;
 	struct stored_batch *prev, *next;
 };
 
@@ -84,6 +88,9 @@ struct kafka_hooks {
 	                 const struct kafka_partition *partition, const struct batch *batch,
 	                 int64_t offset, bool is_repeat);
 	void (*gave_producer_id)(const struct kafka_request *request, int64_t producer_id);
+	/* A Fetch from that offset is answered without an error. */
+	void (*served)(const struct kafka_request *request, const struct kafka_partition *partition,
+	               int64_t offset, const struct fetched_partition *fetched);
 };
 
 struct kafka_tally {
@@ -95,6 +102,8 @@ struct kafka {
 	/* A workload may add handlers. Each must call kafka_answer() or kafka_drop(), some time. */
 	void (*handlers[API_KEY_COUNT])(struct kafka_request *request);
 	bool has_topic_ids, denies_reads;
+	bool has_transactions, checks_leader_epochs;
+	bool fetches_by_id; /* it offers the versions of Fetch that have no names */
 	size_t request_max_bytes;
 	msec replication_time; /* at most, unless followers stall; with 0 there is no tail */
 	/* Percentages, while the faults last. */
@@ -133,16 +142,21 @@ struct kafka_topic *kafka_create_topic(const char *name, int partitions);
 /* The topic's memory stays, so that a workload can still look at its log. */
 void kafka_delete_topic(struct kafka_topic *topic);
 struct kafka_topic *kafka_find_topic(struct span name);
+/* Null if no topic has that ID. */
+struct span kafka_topic_name(struct uuid id);
 /* Returns the partition if the request's broker leads it. Else sets `error`. */
 struct kafka_partition *kafka_led_partition(const struct kafka_request *request, struct span name,
                                             int32_t index, int16_t *error);
 void kafka_handle_api_versions(struct kafka_request *request);
 void kafka_handle_metadata(struct kafka_request *request);
 void kafka_handle_create_topics(struct kafka_request *request);
+void kafka_handle_describe_configs(struct kafka_request *request);
 
 /* produce.c */
 /* Appends a batch as a client that bypasses the proxy would. Returns its error. */
 int16_t kafka_append(struct kafka_partition *partition, struct span batch);
+/* The same without any check. */
+void kafka_store(struct kafka_partition *partition, struct span batch);
 /* What a restart of its leader does to the state of the partition's producers. */
 void kafka_forget_producers(struct kafka_partition *partition);
 /* Makes that state anew from the log. */
@@ -159,6 +173,18 @@ int64_t kafka_high_watermark(const struct kafka_partition *partition);
 void kafka_replicate(struct kafka_partition *partition, struct stored_batch *batch);
 /* A clean election; `leader` may be NO_BROKER. Returns how many records of the tail are lost. */
 int64_t kafka_elect(struct kafka_partition *partition, int leader);
+/* An unclean one. The new leader has only the batches that begin below `end`. */
+void kafka_elect_unclean(struct kafka_partition *partition, int leader, int64_t end);
+
+/* transactions.c */
+/* Makes a batch part of that producer's transaction. */
+void kafka_make_transactional(struct sink *batch, int64_t producer_id);
+void kafka_write_marker(struct kafka_partition *partition, int64_t producer_id, bool commits);
+bool kafka_marker_commits(const struct record *marker);
+int64_t kafka_last_stable_offset(const struct kafka_partition *partition);
+/* Lists the aborted transactions that reach into the records, which begin at `offset`. */
+void kafka_list_aborted(struct kafka_request *request, const struct kafka_partition *partition,
+                        int64_t offset, struct fetched_partition *fetched);
 
 /* fetch.c */
 void kafka_handle_fetch(struct kafka_request *request);

@@ -1,7 +1,7 @@
 /* The cluster's topics, and the requests that tell of them and of the brokers. */
 #include <utlist.h>
 
-#include "protocol/messages/fetch.h"
+#include "protocol/messages/admin.h"
 #include "protocol/messages/topics.h"
 #include "tests/sim/kafka/kafka.h"
 
@@ -52,6 +52,15 @@ struct kafka_topic *kafka_find_topic(struct span name)
 	return topic;
 }
 
+struct span kafka_topic_name(struct uuid id)
+{
+	const struct kafka_topic *topic = kafka.topics;
+
+	while (topic && !uuid_equal(topic->id, id))
+		topic = topic->next;
+	return topic ? span_of(topic->name) : (struct span){0};
+}
+
 struct kafka_partition *kafka_led_partition(const struct kafka_request *request, struct span name,
                                             int32_t index, int16_t *error)
 {
@@ -66,7 +75,6 @@ struct kafka_partition *kafka_led_partition(const struct kafka_request *request,
 	return NULL;
 }
 
-/* The model knows topics by name only. */
 void kafka_handle_api_versions(struct kafka_request *request)
 {
 	struct api_versions_response response = {0};
@@ -78,7 +86,7 @@ void kafka_handle_api_versions(struct kafka_request *request)
 		if (kafka.handlers[key])
 			APPEND(response.apis) = (struct api_range){
 			    (int16_t)key, api->modern_since,
-			    (int16_t)(key == API_FETCH ? LAST_FETCH_WITH_NAMES : api->max_version)};
+			    (int16_t)(key == API_FETCH && !kafka.fetches_by_id ? LAST_FETCH_WITH_NAMES : api->max_version)};
 	}
 	kafka_answer(request, &response);
 }
@@ -107,17 +115,30 @@ static struct metadata_topic describe(struct kafka_request *request, struct span
 	return described;
 }
 
+static struct metadata_topic describe_by_id(struct kafka_request *request, struct uuid id)
+{
+	struct span name = kafka_topic_name(id);
+
+	return name.data ? describe(request, name)
+	                 : (struct metadata_topic){.error = ERR_UNKNOWN_TOPIC_ID, .id = id};
+}
+
 void kafka_handle_metadata(struct kafka_request *request)
 {
 	const struct metadata_request *asked = request->decoded;
 	struct metadata_response response = {.cluster_id = span_of("simulated")};
+	const struct kafka_topic *each;
+	int count;
 
 	KAFKA_RESERVE(response.brokers, KAFKA_BROKERS, request);
 	for (int id = 0; id < KAFKA_BROKERS; id++)
 		APPEND(response.brokers).node = kafka_node(id);
-	KAFKA_RESERVE(response.topics, MAX(asked->topics.count, 0), request);
+	LL_COUNT(kafka.topics, each, count);
+	KAFKA_RESERVE(response.topics, MAX(asked->topics.count, count), request);
 	EACH(topic, asked->topics)
-		APPEND(response.topics) = describe(request, topic->name);
+		APPEND(response.topics) = topic->name.data ? describe(request, topic->name) : describe_by_id(request, topic->id);
+	for (each = kafka.topics; each && asked->topics.count < 0; each = each->next)
+		APPEND(response.topics) = describe(request, span_of(each->name));
 	kafka_answer(request, &response);
 }
 
@@ -147,5 +168,25 @@ void kafka_handle_create_topics(struct kafka_request *request)
 		                           .error = create(topic, asked->validate_only),
 		                           .partitions = topic->partitions,
 		                           .replicas = KAFKA_BROKERS};
+	kafka_answer(request, &response);
+}
+
+/* A topic has one setting, whatever is asked for. */
+void kafka_handle_describe_configs(struct kafka_request *request)
+{
+	const struct describe_configs_request *asked = request->decoded;
+	struct config_entry policy = {span_of("cleanup.policy"), span_of("delete")};
+	struct describe_configs_response response = {0};
+
+	KAFKA_RESERVE(response.resources, asked->resources.count, request);
+	EACH(resource, asked->resources) {
+		bool exists = kafka_find_topic(resource->name);
+
+		APPEND(response.resources) = (struct described_resource){
+		    .error = exists ? ERR_NONE : ERR_UNKNOWN_TOPIC_OR_PARTITION,
+		    .type = resource->type,
+		    .name = resource->name,
+		    .entries = {&policy, exists}};
+	}
 	kafka_answer(request, &response);
 }

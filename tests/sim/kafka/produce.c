@@ -11,6 +11,7 @@
 #define TIMESTAMP_AHEAD_MAX HOUR
 #define BATCHES_REMEMBERED 5
 #define INFLATED_MAX (64 * MIB)
+#define AT_LEADER_EPOCH 12
 
 struct remembered_batch {
 	int32_t sequence, count;
@@ -60,6 +61,11 @@ static struct producer_state *state_of(const struct kafka_partition *partition, 
 	return state;
 }
 
+static bool has_sequence(const struct batch *batch)
+{
+	return batch->seq.producer_id != NO_PRODUCER_ID && !(batch->attributes & BATCH_CONTROL);
+}
+
 static void remember(struct kafka_partition *partition, const struct batch *batch)
 {
 	struct producer_state *state = state_of(partition, batch->seq.producer_id);
@@ -87,7 +93,7 @@ void kafka_rebuild_producers(struct kafka_partition *partition)
 		struct cursor in = cursor_over(stored->bytes);
 		struct batch batch;
 
-		if (batch_read(&in, &batch) && batch.seq.producer_id != NO_PRODUCER_ID)
+		if (batch_read(&in, &batch) && has_sequence(&batch))
 			remember(partition, &batch);
 	}
 }
@@ -109,19 +115,31 @@ static void store(struct kafka_partition *partition, struct batch batch)
 	uint8_t *bytes = memcpy(stored + 1, batch.bytes.data, batch.bytes.len);
 
 	batch.base_offset = partition->end;
-	if (batch.seq.producer_id != NO_PRODUCER_ID)
+	if (has_sequence(&batch))
 		remember(partition, &batch);
 	partition->end += batch.count;
 	store_int64(bytes, batch.base_offset);
+	store_int32(bytes + AT_LEADER_EPOCH, partition->leader_epoch);
 	*stored = (struct stored_batch){.bytes = {bytes, batch.bytes.len},
 	                                .offset = batch.base_offset,
 	                                .end = partition->end,
-	                                .max_timestamp = batch.max_timestamp};
+	                                .max_timestamp = batch.max_timestamp,
+.producer_id = batch.seq.producer_id,
+.attributes = batch.attributes};
 	DL_APPEND(partition->batches, stored);
 	kafka_replicate(partition, stored);
 	if (kafka.hooks.appended)
 		report_records(partition, &batch);
 	kafka_wake_fetches();
+}
+
+void kafka_store(struct kafka_partition *partition, struct span batch)
+{
+	struct cursor in = cursor_over(batch);
+	struct batch read;
+
+	if (batch_read(&in, &read))
+		store(partition, read);
 }
 
 static int16_t check_batch(const struct kafka_partition *partition, struct span bytes,

@@ -70,3 +70,18 @@ int64_t kafka_elect(struct kafka_partition *partition, int leader)
 	kafka_wake_fetches();
 	return lost;
 }
+
+void kafka_elect_unclean(struct kafka_partition *partition, int leader, int64_t end)
+{
+	partition->unreplicated = NULL;
+	while (partition->batches && partition->batches->prev->offset >= end) {
+		struct stored_batch *lost = partition->batches->prev;
+
+		partition->end = lost->offset;
+		DL_DELETE(partition->batches, lost);
+	}
+	trace("%s-%d is cut back to %d", partition->topic->name, partition->index,
+	      (int)partition->end);
+	kafka_rebuild_producers(partition);
+	kafka_elect(partition, leader);
+}

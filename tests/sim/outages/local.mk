@@ -1,5 +1,6 @@
 tests_sim_outages_sim_LDFLAGS = $(SIM_LINK_FLAGS)
 tests_sim_outages_sim_SOURCES = $(SIM_FILES) tests/sim/main.c \
+	tests/sim/client.c tests/sim/client.h \
 	tests/sim/outages/client.c \
 	tests/sim/outages/healthy.c \
 	tests/sim/outages/refusals.c \

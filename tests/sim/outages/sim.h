@@ -8,6 +8,7 @@
 
 #include "protocol/messages/fetch.h"
 #include "protocol/messages/produce.h"
+#include "tests/sim/client.h"
 #include "tests/sim/kafka/kafka.h"
 
 #define PROXY_IP IP(10, 1, 0, 1)
@@ -16,29 +17,6 @@
 /* A topic of one partition, with more to read than a socket holds. */
 #define BACKLOG "backlog"
 #define BACKLOG_BYTES ((int32_t)MIB)
-
-/* A request, until it is answered. */
-struct call {
-	struct client *client;
-	struct request_header header;
-	msec sent_at;
-	/* `response` is NULL if the connection has ended. May be NULL. */
-	void (*answered)(struct call *call, void *response);
-	int serial; /* of the record that it carries */
-	bool is_over;
-	struct call *next;
-};
-
-/* One connection at a time, under a client.id of its own. */
-struct client {
-	char id[24];
-	int port;
-	struct socket *socket; /* NULL until the next call opens one */
-	bool is_deaf;          /* it reads nothing */
-	int32_t correlation_id;
-	struct call *calls;
-	struct client *next;
-};
 
 struct world {
 	struct process *proxy;
@@ -65,11 +43,6 @@ enum counted_event {
 
 /* client.c */
 struct client *client_new(void);
-struct socket *client_socket(struct client *client);
-/* Ends its open calls. */
-void client_close(struct client *client);
-struct call *client_call(struct client *client, int16_t key, int16_t version, const void *request,
-                         void (*answered)(struct call *, void *));
 
 /* One record of that size for each of the partitions. All have the call's serial. */
 struct write {
