@@ -245,7 +245,7 @@ static void send_fetch(struct leader_request *request, size_t count, size_t back
 		body.topics.items[body.topics.count - 1].partitions.count++;
 		*partition++ = (struct fetch_partition){
 		    .index = each->log.indexed.index,
-		    .leader_epoch = -1,
+		    .leader_epoch = each->log.leader_epoch,
 		    .offset = each->argument,
 		    .log_start_offset = -1,
 		    .max_bytes = (int32_t)(each->log.has_more ? room / backlogs : room)};

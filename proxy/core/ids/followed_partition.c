@@ -5,7 +5,7 @@
 #include "proxy/base/table.h"
 
 #define NO_TARGET (-1)
-/* In a longer pause a leader could lose its place, have its log cut back, and regain it. */
+/* In a longer pause a topic could be made again and refilled, which its name does not show. */
 #define PAUSE_MAX (5 * SECOND)
 #define SAVE_INTERVAL SECOND
 #define RECORDS_AT_ONCE 256
@@ -277,6 +277,7 @@ enum follow_result followed_partition_listed(struct followed_partition *partitio
 		return FOLLOW_GOES_ON;
 	}
 	partition->listed_end = listed->offset;
+	partition->leader_epoch = listed->leader_epoch;
 	if (listed->offset < partition->last.end)
 		return FOLLOW_TRUNCATED;
 	if (partition->last.batch)
