@@ -162,6 +162,8 @@ static void take_marker(struct reading *reading, struct batch_reader *reader)
 	struct cursor key = cursor_over(marker.key);
 	cursor_int16(&key);
 	flush(reading);
+	for (size_t i = 0; i < txn->count; i++)
+		txn->records[i].marker = marker.offset;
 	if (cursor_int16(&key) == MARKER_COMMIT)
 		log_index_add(&partition->indexed, txn->records, txn->count, reading->now);
 	/* NOLINTNEXTLINE(clang-analyzer-*): it cannot know that the head has no prev */

@@ -5,14 +5,17 @@
 #define PREFETCH_AHEAD 4
 /* Workers wait for the lock meanwhile. */
 #define RECORDS_PER_LOCK 256
+/* The place of a copy is looked for among this many later ones. */
+#define LATER_COPIES_MAX 64
 
 /* The kinds of entry that belong to one partition. */
 enum kind {
-	KIND_LAST_COPY,  /* by ID: its last record, with its batch's check as the value */
-	KIND_BATCH,      /* by check: the batch has repeats */
-	KIND_REPEAT,     /* by check and offset: the record that it relies on */
-	KIND_KEY_PASSED, /* by key: its last record that consumers get without a new ID */
-	KIND_KEY_RELIES, /* by key: the earliest record that one of its repeats relies on */
+	KIND_LAST_COPY,   /* by ID: its last record, with its batch's check as the value */
+	KIND_COPY_BEFORE, /* by ID and offset: the record before that one, likewise */
+	KIND_BATCH,       /* by check: the batch has repeats */
+	KIND_REPEAT,      /* by check and offset: the record that it relies on */
+	KIND_KEY_PASSED,  /* by key: its last record that consumers get without a new ID */
+	KIND_KEY_RELIES,  /* by key: the earliest record that one of its repeats relies on */
 	KIND_END,
 	KIND_STABLE,
 };
@@ -70,21 +73,22 @@ uint64_t log_index_seed(struct id_index *id_index, const struct topic_config *ru
 
 /* --- Repeats --- */
 
-/* One of the records with an ID. */
+/* One of the records with an ID. An `end` of 0 stands for none. */
 struct copy {
 	int64_t end;
 	uint32_t batch;
 	msec timestamp;
 };
 
-static void note_passed(const struct indexed_partition *partition, uint64_t key, int64_t end,
-                        msec now)
+/* A transaction's record counts from its marker, since those in between were judged without it. */
+static void note_passed(const struct indexed_partition *partition, const struct read_record *record,
+                        int64_t end, msec now)
 {
-	if (!key)
+	if (!record->key)
 		return;
 
-	struct id_entry passed = find(partition, id_of(partition, KIND_KEY_PASSED, key, 0));
-	passed.end = MAX(passed.end, end);
+	struct id_entry passed = find(partition, id_of(partition, KIND_KEY_PASSED, record->key, 0));
+	passed.end = MAX(passed.end, MAX(end, record->marker));
 	put(partition->id_index, passed, now + partition->rules->id_window, now);
 }
 
@@ -115,8 +119,9 @@ static bool may_hide(const struct indexed_partition *partition, uint64_t key, st
 	        find(partition, id_of(partition, KIND_KEY_PASSED, key, 0)).end <= earlier.end);
 }
 
-static void judge_copy(const struct indexed_partition *partition, uint64_t key, struct copy earlier,
-                       struct copy later, msec now)
+/* `record` is one of the two. */
+static void judge_copy(const struct indexed_partition *partition, const struct read_record *record,
+                       struct copy earlier, struct copy later, msec now)
 {
 	struct id_entry repeat =
 	    find(partition, id_of(partition, KIND_REPEAT, later.batch, (uint64_t)later.end));
@@ -124,11 +129,11 @@ static void judge_copy(const struct indexed_partition *partition, uint64_t key, 
 
 	if (repeat.end)
 		return;
-	if (!may_hide(partition, key, earlier, later)) {
-		note_passed(partition, key, later.end, now);
+	if (!may_hide(partition, record->key, earlier, later)) {
+		note_passed(partition, record, later.end, now);
 		return;
 	}
-	repeat.end = earliest_relied_on(partition, key, earlier, now);
+	repeat.end = earliest_relied_on(partition, record->key, earlier, now);
 	put(partition->id_index, repeat, expiry, now);
 	put(partition->id_index,
 	    (struct id_entry){.id = id_of(partition, KIND_BATCH, later.batch, 0), .end = 1}, expiry,
@@ -140,25 +145,55 @@ static XXH128_hash_t last_copy_id(const struct indexed_partition *partition, XXH
 	return id_of(partition, KIND_LAST_COPY, id.low64, id.high64);
 }
 
-/* A transaction's records come at its commit, and so can be the earlier copies. */
+static XXH128_hash_t copy_before_id(const struct indexed_partition *partition, XXH128_hash_t id,
+                                    struct copy later)
+{
+	return id_of(partition, KIND_COPY_BEFORE, id.low64, id.high64 ^ (uint64_t)later.end);
+}
+
+static struct copy find_copy(const struct indexed_partition *partition, XXH128_hash_t id)
+{
+	struct id_entry entry = {.id = id};
+	msec expiry = id_table_find(&partition->id_index->table, &entry);
+
+	return (struct copy){entry.end, entry.value, expiry - partition->rules->id_window};
+}
+
+static void put_copy(const struct indexed_partition *partition, XXH128_hash_t id, struct copy copy,
+                     msec now)
+{
+	put(partition->id_index, (struct id_entry){id, copy.batch, copy.end},
+	    copy.timestamp + partition->rules->id_window, now);
+}
+
+/*
+ * The copies of an ID form a list, from the last one back. A transaction's records come at its
+ * commit, and so can belong anywhere in it. A copy is linked in last, so that after a kill it is
+ * judged again.
+ */
 static void add_copy(const struct indexed_partition *partition, const struct read_record *record,
                      msec now)
 {
 	msec window = partition->rules->id_window;
-	struct id_entry last = {.id = last_copy_id(partition, record->entry.id)};
-	msec expiry = id_table_find(&partition->id_index->table, &last);
-	struct copy known = {last.end, last.value, expiry - window};
+	XXH128_hash_t id = record->entry.id, link = last_copy_id(partition, id);
+	struct copy earlier = find_copy(partition, link), later = {0};
 	struct copy own = {record->entry.end, record->batch,
 	                   howmany(record->timestamp + window, SECOND) * SECOND - window};
 
-	if (expiry > 0 && known.end > own.end)
-		judge_copy(partition, record->key, own, known, now);
-	if (expiry > 0 && known.end >= own.end)
+	for (int left = LATER_COPIES_MAX; earlier.end > own.end && left > 0; left--) {
+		later = earlier;
+		link = copy_before_id(partition, id, later);
+		earlier = find_copy(partition, link);
+	}
+	if (earlier.end >= own.end)
 		return;
-	if (expiry > 0)
-		judge_copy(partition, record->key, known, own, now);
-	put(partition->id_index, (struct id_entry){last.id, own.batch, own.end},
-	    own.timestamp + window, now);
+	if (earlier.end) {
+		judge_copy(partition, record, earlier, own, now);
+		put_copy(partition, copy_before_id(partition, id, own), earlier, now);
+	}
+	if (later.end)
+		judge_copy(partition, record, own, later, now);
+	put_copy(partition, link, own, now);
 }
 
 /* --- IDs --- */
@@ -193,7 +228,7 @@ static void add_record(const struct indexed_partition *partition, struct reserva
 	if (!partition->rules->id_filter)
 		return;
 	if (record->lacks_id || record->is_tombstone)
-		note_passed(partition, record->key, record->entry.end, now);
+		note_passed(partition, record, record->entry.end, now);
 	else
 		add_copy(partition, record, now);
 }

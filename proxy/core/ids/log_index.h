@@ -26,6 +26,7 @@ struct read_record {
 	uint64_t key;
 	msec timestamp; /* on the proxy's clock */
 	msec stored_at; /* as far as can be told */
+	int64_t marker; /* the offset at which its transaction commits; or 0 */
 	uint32_t batch; /* its batch_check() */
 	bool lacks_id, is_tombstone;
 };
