@@ -119,7 +119,7 @@ static bool may_hide(const struct indexed_partition *partition, uint64_t key, st
 	        find(partition, id_of(partition, KIND_KEY_PASSED, key, 0)).end <= earlier.end);
 }
 
-/* `record` is one of the two. */
+/* `record` is one of the two. A repeat is judged again if a nearer copy commits before it. */
 static void judge_copy(const struct indexed_partition *partition, const struct read_record *record,
                        struct copy earlier, struct copy later, msec now)
 {
@@ -127,10 +127,9 @@ static void judge_copy(const struct indexed_partition *partition, const struct r
 	    find(partition, id_of(partition, KIND_REPEAT, later.batch, (uint64_t)later.end));
 	msec expiry = now + partition->rules->id_window;
 
-	if (repeat.end)
-		return;
 	if (!may_hide(partition, record->key, earlier, later)) {
-		note_passed(partition, record, later.end, now);
+		if (!repeat.end)
+			note_passed(partition, record, later.end, now);
 		return;
 	}
 	repeat.end = earliest_relied_on(partition, record->key, earlier, now);
