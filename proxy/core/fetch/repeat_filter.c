@@ -33,9 +33,10 @@ static void write_without_repeats(struct repeat_filter *filter, const struct bat
 	struct sink kept = {0};
 	bool is_open = batch_crc_ok(batch) &&
 	               batch_reader_open(&reader, batch, filter->inflate_limit) == INFLATED;
+	int64_t hidden_before = filter->hidden;
 	int32_t count = is_open ? select_records(filter, &reader, log_start, &kept) : batch->count;
 
-	if (reader.in.error || kept.failed || count == batch->count) {
+	if (reader.in.error || kept.failed || filter->hidden == hidden_before) {
 		sink_put(out, batch->bytes.data, batch->bytes.len);
 	} else {
 		batch_write_remainder(batch, sink_span(&kept), count, out);
