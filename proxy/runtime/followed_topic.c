@@ -15,7 +15,7 @@
 #define BUILD_STALL (2 * CATCH_UP_WAIT)
 #define BUILD_WAIT MINUTE
 #define MISSING_KEPT (10 * MINUTE)
-#define UNCHECKED "so repeats that this instance has not written can pass"
+#define UNCHECKED "so repeats can pass"
 
 static struct metadata_cache *metadata_of(const struct followed_topic *topic)
 {
@@ -314,7 +314,8 @@ static msec step_partition(struct partition_reader *reader, msec now)
 	return reader->not_before = now + RETRY_DELAY;
 }
 
-static void add_progress(struct topic_progress *state, const struct partition_reader *reader)
+static void add_progress(struct topic_progress *state, const struct partition_reader *reader,
+                         msec now)
 {
 	const struct followed_partition *log = &reader->log;
 
@@ -324,12 +325,16 @@ static void add_progress(struct topic_progress *state, const struct partition_re
 	state->is_building |= !reader->is_behind && !is_built(reader);
 	if (!reader->is_behind)
 		state->reached = MIN(state->reached, log->reached);
+	else if (now - reader->progress_at < CATCH_UP_WAIT)
+		state->reached = MIN(state->reached, reader->answered);
+	else
+		state->is_silent = true;
 }
 
 static void publish(struct followed_topic *topic, msec now)
 {
 	struct topic_progress *state = &topic->published;
-	bool was_building = state->is_building;
+	bool was_building = state->is_building, was_silent = state->is_silent;
 	bool is_unknown = was_building && !topic->seed;
 
 	if (topic->denied_at && now - topic->denied_at >= DENIAL_LASTS)
@@ -343,9 +348,12 @@ static void publish(struct followed_topic *topic, msec now)
 	    .partitions.items = state->partitions.items,
 	};
 	EACH(reader, topic->partitions)
-		add_progress(state, *reader);
+		add_progress(state, *reader, now);
 	state->is_unreadable =
 	    topic->denied_at || (is_unknown && now - topic->began_at >= BUILD_STALL);
+	/* Without the right to read, the IDs count as they do in the scope `instance`. */
+	state->is_silent = !topic->denied_at && (state->is_silent || state->is_unreadable);
+	topic->has_news |= state->is_silent && !was_silent;
 	if (state->is_unreadable || !state->is_whole)
 		topic->follower->behind_at = now;
 	if (was_building && !state->is_building && topic->seed && state->is_whole)

@@ -90,6 +90,7 @@ static void take_records(struct leader_request *request, const struct fetched_to
 			continue;
 		if (!fetched->error && reader->log.step == FOLLOW_READ) {
 			reader->progress_at = now;
+			reader->answered = reader->attempt.ticket;
 			reader->error = ERR_NONE;
 		}
 		followed_topic_take_result(

@@ -14,9 +14,10 @@ struct partition_reader {
 	struct followed_partition log;
 	struct followed_topic *topic;
 	msec not_before;
-	msec wanted_at;   /* since when it has had to be read to its end; or 0 */
-	msec progress_at; /* when a Fetch last succeeded */
-	int16_t error;    /* of its last request that failed since then */
+	msec wanted_at;    /* since when it has had to be read to its end; or 0 */
+	msec progress_at;  /* when a Fetch last succeeded */
+	uint64_t answered; /* the ticket of that Fetch */
+	int16_t error;     /* of its last request that failed since then */
 	bool is_behind;
 
 	struct leader_request *request; /* that it is part of; or NULL */

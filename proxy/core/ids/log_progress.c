@@ -86,6 +86,8 @@ static enum reach reach_of_ticket(struct log_progress *progress, struct shared_t
 {
 	const struct topic_progress *state = &topic->state;
 
+	if (state->is_silent)
+		return REACH_NONE;
 	if (state->is_unreadable)
 		return REACH_PARTLY;
 	if (state->is_building)

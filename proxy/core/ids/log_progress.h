@@ -31,10 +31,11 @@ struct partition_progress {
 
 struct topic_progress {
 	uint64_t seed;    /* of its IDs; 0 until it is known */
-	uint64_t reached; /* the highest ticket, not counting partitions that are behind */
+	uint64_t reached; /* the highest ticket; a partition that is behind only has to answer */
 	bool is_whole;    /* no partition is behind, and no record was left out */
 	bool is_building; /* it is being read for the first time in this process */
 	bool is_unreadable;
+	bool is_silent; /* some partition does not answer, and so may have been cut back */
 	enum filter_state filter;
 	ARRAY_OF(struct partition_progress) partitions;
 };
@@ -58,6 +59,7 @@ enum reach {
 	REACH_PENDING,
 	REACH_BUILDING, /* pending too, and for longer */
 	REACH_PARTLY,   /* waiting would not help */
+	REACH_NONE,     /* likewise, and the log may have lost IDs that the index has */
 	REACH_WHOLE,
 };
 

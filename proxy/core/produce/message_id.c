@@ -133,13 +133,20 @@ static enum reach await_follower(struct producer *producer, struct partition_wri
 	if (reach == REACH_BUILDING || !write->waits_since)
 		write->waits_since = now;
 	if (now - write->waits_since >= 2 * CATCH_UP_WAIT)
-		return REACH_PARTLY;
+		return REACH_NONE;
 	/* The follower may have got there just before it could know of this wait. */
 	producer->setup.await_ids(producer->setup.self);
 	reach = log_progress_of_ticket(progress, topic, write->ticket, seed);
 	if (reach == REACH_PENDING && now - write->waits_since >= SECOND / 10)
 		sender_topic_is_current(&producer->sender, &write->queue->tp, write->waits_since);
 	return reach;
+}
+
+/* The records are written, and the follower indexes them once it can. */
+static void ignore_ids(struct reservations *reservations)
+{
+	for (int32_t i = 0; i < reservations->count; i++)
+		reservations->items[i].lacks_id = true;
 }
 
 static bool take_reservations(struct producer *producer, struct partition_write *write, msec now)
@@ -151,6 +158,8 @@ static bool take_reservations(struct producer *producer, struct partition_write 
 
 		if (reach < REACH_PARTLY)
 			return false;
+		if (reach == REACH_NONE)
+			ignore_ids(reservations);
 		reservations->read_until =
 		    reach == REACH_WHOLE ? write->record_set.arrived - VISIBLE_WITHIN : 0;
 		reservations->counts.unchecked =
