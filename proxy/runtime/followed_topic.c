@@ -321,6 +321,7 @@ static void add_progress(struct topic_progress *state, const struct partition_re
 
 	state->partitions.items[state->partitions.count++] = (struct partition_progress){
 	    log->position, followed_partition_stable(log), reader->is_behind};
+	state->elected_at = MAX(state->elected_at, log->elected_at);
 	state->is_whole &= !reader->is_behind;
 	state->is_building |= !reader->is_behind && !is_built(reader);
 	if (!reader->is_behind)

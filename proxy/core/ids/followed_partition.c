@@ -279,6 +279,8 @@ enum follow_result followed_partition_listed(struct followed_partition *partitio
 		return FOLLOW_GOES_ON;
 	}
 	partition->listed_end = listed->offset;
+	if (listed->leader_epoch != partition->leader_epoch)
+		partition->elected_at = now;
 	partition->leader_epoch = listed->leader_epoch;
 	if (listed->offset < partition->last.end)
 		return FOLLOW_TRUNCATED;

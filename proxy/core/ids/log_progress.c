@@ -113,6 +113,17 @@ enum reach log_progress_of_ticket(struct log_progress *progress, const char *top
 	return reach;
 }
 
+msec log_progress_elected_at(struct log_progress *progress, const char *topic)
+{
+	pthread_mutex_lock(&progress->lock);
+
+	const struct shared_topic *shared = topic_find(progress, topic);
+	msec elected_at = shared && !shared->state.is_unreadable ? shared->state.elected_at : 0;
+
+	pthread_mutex_unlock(&progress->lock);
+	return elected_at;
+}
+
 /* Behind an open transaction, the verdicts are as final as they can be at the answer's watermark.
  */
 static enum reach reach_of_records(const struct topic_progress *state,

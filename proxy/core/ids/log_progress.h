@@ -35,7 +35,8 @@ struct topic_progress {
 	bool is_whole;    /* no partition is behind, and no record was left out */
 	bool is_building; /* it is being read for the first time in this process */
 	bool is_unreadable;
-	bool is_silent; /* some partition does not answer, and so may have been cut back */
+	bool is_silent;  /* some partition does not answer, and so may have been cut back */
+	msec elected_at; /* when a partition was last seen with a new leader; or 0 */
 	enum filter_state filter;
 	ARRAY_OF(struct partition_progress) partitions;
 };
@@ -72,6 +73,7 @@ void log_progress_free(struct log_progress *progress);
 uint64_t log_progress_demand(struct log_progress *progress, const char *topic);
 enum reach log_progress_of_ticket(struct log_progress *progress, const char *topic, uint64_t ticket,
                                   uint64_t seed);
+msec log_progress_elected_at(struct log_progress *progress, const char *topic);
 /*
  * Whether the repeats among the fetched records, which reach up to `end`, are known. With
  * REACH_WHOLE, `seed` is set. If they are pending, the follower is asked for them.

@@ -8,6 +8,8 @@
 
 /* A stored record shows in the log within this time, and so does its transaction's marker. */
 #define VISIBLE_WITHIN (2 * SECOND)
+/* The old leader's answers may still come for this long after an election. */
+#define ELECTION_LASTS (5 * SECOND)
 
 static bool follows_log(const struct partition_write *write)
 {
@@ -142,6 +144,17 @@ static enum reach await_follower(struct producer *producer, struct partition_wri
 	return reach;
 }
 
+/* An election can take a record before the follower has read it, and so leave no sign. */
+static msec read_until(struct producer *producer, const struct partition_write *write,
+                       enum reach reach)
+{
+	msec elected_at =
+	    log_progress_elected_at(&producer->setup.id_index->progress, write->queue->tp.topic);
+
+	return MAX(reach == REACH_WHOLE ? write->record_set.arrived - VISIBLE_WITHIN : 0,
+	           elected_at ? elected_at + ELECTION_LASTS : 0);
+}
+
 /* The records are written, and the follower indexes them once it can. */
 static void ignore_ids(struct reservations *reservations)
 {
@@ -160,8 +173,7 @@ static bool take_reservations(struct producer *producer, struct partition_write 
 			return false;
 		if (reach == REACH_NONE)
 			ignore_ids(reservations);
-		reservations->read_until =
-		    reach == REACH_WHOLE ? write->record_set.arrived - VISIBLE_WITHIN : 0;
+		reservations->read_until = read_until(producer, write, reach);
 		reservations->counts.unchecked =
 		    reach == REACH_WHOLE ? 0 : (uint64_t)reservations->count;
 	}
