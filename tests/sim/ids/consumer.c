@@ -10,8 +10,10 @@ static void poll_next(void *argument);
 static void seek(struct reading *reading, int64_t offset)
 {
 	trace("%s seeks to %d@%d", reading->consumer->clients->id, reading->partition, (int)offset);
-	*reading = (struct reading){reading->consumer, reading->partition, offset, engine.now,
-	                            reading->views};
+	reading->position = offset;
+	reading->moved_at = engine.now;
+	reading->is_at_end = false;
+	memset(reading->last_of_key, 0, sizeof(reading->last_of_key));
 }
 
 void consumer_served(const struct kafka_request *request, const struct kafka_partition *partition,
@@ -27,11 +29,18 @@ void consumer_served(const struct kafka_request *request, const struct kafka_par
 
 		struct view *view = world_alloc(sizeof(*view));
 
-		*view = (struct view){world.logs[partition->index], partition->start,
-		                      fetched->high_watermark, offset, offset, engine.now, reading->views};
+		*view = (struct view){world.logs[partition->index],
+		                      partition->start,
+		                      fetched->high_watermark,
+		                      offset,
+		                      offset,
+		                      engine.now,
+		                      reading->views};
 		while (cursor_left(&in) > 0 && batch_read(&in, &batch))
 			view->to = batch_end_offset(&batch);
-		trace("%s is served %d@%d to %d, of %d to %d", reading->consumer->clients->id, partition->index, (int)offset, (int)view->to, (int)view->start, (int)view->watermark);
+		trace("%s is served %d@%d to %d, of %d to %d", reading->consumer->clients->id,
+		      partition->index, (int)offset, (int)view->to, (int)view->start,
+		      (int)view->watermark);
 		reading->views = view;
 	}
 }
@@ -118,8 +127,9 @@ static bool is_at_end(const struct reading *reading, const struct fetched_partit
 	const struct view *view = reading->views;
 
 	return reading->position == log->length ||
-	       (reading->consumer->version < FIRST_WITH_EMPTY_BATCHES && fetched->records.len == 0 &&
-	        view && view->at > reading->moved_at && view->from == log->length);
+	       (reading->consumer->version < FIRST_WITH_EMPTY_BATCHES &&
+	        fetched->records.len == 0 && view && view->at > reading->moved_at &&
+	        view->from == log->length);
 }
 
 static void take_partition(struct reading *reading, struct fetched_partition *fetched)
@@ -135,8 +145,8 @@ static void take_partition(struct reading *reading, struct fetched_partition *fe
 	else
 		take_batches(reading, fetched);
 	if (reading->position > from) {
-		trace("%s reads from %d@%d to %d", reading->consumer->clients->id, reading->partition,
-		      (int)from, (int)reading->position);
+		trace("%s reads from %d@%d to %d", reading->consumer->clients->id,
+		      reading->partition, (int)from, (int)reading->position);
 		reading->moved_at = engine.now;
 	}
 	reading->is_at_end = is_at_end(reading, fetched);
@@ -151,11 +161,24 @@ static void on_fetched(struct call *call, void *argument)
 		EACH(fetched, response->topics.items[i].partitions)
 			take_partition(&consumer->readings[fetched->index], fetched);
 	}
-	schedule(engine.now + (engine.now < world.quiet_at ? between(1, 300) : 20), poll_next,
+	schedule(engine.now + (consumer->is_in_last_pass ? 1 : between(1, 400)), poll_next,
 	         consumer);
 }
 
 /* --- Requests --- */
+
+static struct fetch_partition ask(struct reading *reading)
+{
+	if (reading->asked != reading->position)
+		reading->asked_since = engine.now;
+	reading->asked = reading->position;
+	return (struct fetch_partition){.index = reading->partition,
+	                                .leader_epoch = -1,
+	                                .offset = reading->position,
+	                                .last_fetched_epoch = -1,
+	                                .log_start_offset = -1,
+	                                .max_bytes = reading->consumer->max_bytes};
+}
 
 static void send_fetch(struct consumer *consumer)
 {
@@ -172,8 +195,7 @@ static void send_fetch(struct consumer *consumer)
 
 	for (int i = 0; i < world.partition_count; i++) {
 		if (is_single() || topic_partition(i)->leader == broker)
-			APPEND(topic.partitions) =
-			    (struct fetch_partition){i, -1, consumer->readings[i].position, -1, -1, consumer->max_bytes};
+			APPEND(topic.partitions) = ask(&consumer->readings[i]);
 	}
 	if (topic.partitions.count == 0)
 		schedule(engine.now + 50, poll_next, consumer);
@@ -238,9 +260,11 @@ void consumer_start(struct consumer *consumer)
 	static const int16_t versions[] = {0, 2, 3, 4, 5, 10, 11, 12, 13, 17};
 
 	consumer->instance = some_instance();
-	consumer->version = versions[between(0, COUNT_OF(versions) - (kafka.fetches_by_id ? 1 : 3))];
-	consumer->isolation =
-	    consumer->version >= FIRST_WITH_BATCHES && chance(60) ? READ_COMMITTED : READ_UNCOMMITTED;
+	consumer->version =
+	    versions[between(0, COUNT_OF(versions) - (kafka.fetches_by_id ? 1 : 3))];
+	consumer->isolation = consumer->version >= FIRST_WITH_BATCHES && chance(60)
+	                          ? READ_COMMITTED
+	                          : READ_UNCOMMITTED;
 	consumer->gets_only_committed = consumer->isolation || world.listeners_read_committed;
 	consumer->max_bytes = chance(40) ? between(100, 600) : (int32_t)MIB;
 	client_init(consumer->clients, consumer, consumer->instance);

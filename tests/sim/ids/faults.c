@@ -49,7 +49,8 @@ static void delete_records(void *unused)
 /* Most often the log gets past its old end at once, so that its length shows nothing. */
 static void refill(int partition, int64_t end)
 {
-	for (int left = chance(70) ? 40 : 0; left > 0 && world.logs[partition]->length < end + 3; left--)
+	for (int left = chance(70) ? 40 : 0; left > 0 && world.logs[partition]->length < end + 3;
+	     left--)
 		writer_refill(partition);
 }
 
@@ -147,7 +148,21 @@ static void give_errors(void *unused)
 	kafka.error_rate = between(0, 30);
 }
 
-/* The proxy refuses such writes after a grace, so batches fail with others behind them. */
+static void regain_replicas(void *partition)
+{
+	((struct kafka_partition *)partition)->lacks_replicas = false;
+}
+
+/* This and the next make batches fail with others behind them. */
+static void lack_replicas(void *unused)
+{
+	trace("fault: the first partitions lack replicas");
+	for (struct kafka_topic *topic = kafka.topics; topic; topic = topic->next) {
+		topic->partitions.items->lacks_replicas = true;
+		schedule(lasting(1000, 5000), regain_replicas, topic->partitions.items);
+	}
+}
+
 static void deny_writes(void *unused)
 {
 	for (struct kafka_topic *topic = kafka.topics; topic; topic = topic->next)
@@ -207,8 +222,9 @@ static bool plan(int percent, int most, void (*strike)(void *))
 void faults_plan(void)
 {
 	static void (*const kinds[])(void *) = {
-	    truncate_log, move_leader, delete_topic,  stall_broker,  restart_broker, cut_off_instance,
-	    lose_answers, give_errors, deny_writes, kill_instance, kill_instance,  lose_disk};
+	    truncate_log,     move_leader,   delete_topic, stall_broker,  restart_broker,
+	    cut_off_instance, lose_answers,  give_errors,  lack_replicas, deny_writes,
+	    kill_instance,    kill_instance, lose_disk};
 	int percent = chance(20) ? 0 : between(10, 35);
 
 	world.quiet_at = engine.faults_end;

@@ -80,13 +80,16 @@ static void take_out_of_order(int number)
 static void on_produced(struct call *call, void *argument)
 {
 	const struct produce_response *response = argument;
-	int error = response ? response->topics.items->partitions.items->error : ERR_NETWORK_EXCEPTION;
+	int error =
+	    response ? response->topics.items->partitions.items->error : ERR_NETWORK_EXCEPTION;
 
 	trace("the idempotent producer's batch %d gets %d", call->serial, error);
 	if (error == ERR_NONE)
 		acknowledge(call->serial);
 	if (error == ERR_OUT_OF_ORDER_SEQUENCE_NUMBER)
 		take_out_of_order(call->serial);
+	/* No library retries that, so the app does. */
+	producer.batches[call->serial].may_repeat |= error == ERR_TOPIC_AUTHORIZATION_FAILED;
 	if (error == ERR_INVALID_PRODUCER_EPOCH)
 		broken("gap: the idempotent producer is told that it is fenced");
 	producer.is_draining |= error != ERR_NONE;
@@ -101,8 +104,9 @@ static void send_batch(int number)
 	struct batch_builder builder = {0};
 
 	for (int i = 0; i < RECORDS_PER_BATCH; i++)
-		batch_builder_add_plain(&builder, own->made_at, (struct span){0},
-		                        (struct span){&(uint8_t){(uint8_t)(number * RECORDS_PER_BATCH + i)}, 1});
+		batch_builder_add_plain(
+		    &builder, own->made_at, (struct span){0},
+		    (struct span){&(uint8_t){(uint8_t)(number * RECORDS_PER_BATCH + i)}, 1});
 
 	struct sink batch = batch_builder_finish(&builder, CODEC_NONE);
 	struct producer_seq seq = {PRODUCER_ID, producer.epoch,
@@ -134,7 +138,8 @@ static void send_batches(void *unused)
 		return;
 	if (producer.is_draining)
 		resume();
-	for (; producer.next < MIN(producer.made, producer.oldest + IN_FLIGHT_MAX); producer.next++) {
+	for (; producer.next < MIN(producer.made, producer.oldest + IN_FLIGHT_MAX);
+	     producer.next++) {
 		if (!producer.batches[producer.next].is_acknowledged)
 			send_batch(producer.next);
 	}
@@ -156,10 +161,13 @@ void idempotent_start(void)
 	producer = (struct idempotent){0};
 	if (!chance(35))
 		return;
-	kafka_create_topic(STAMPED_TOPIC, 1);
+
+	int leader = kafka_create_topic(STAMPED_TOPIC, 1)->partitions.items->leader;
+
 	producer.instance = some_instance();
 	producer.is_librdkafka = chance(50);
 	client_init(&producer.client, NULL, producer.instance);
+	producer.client.address.port += is_single() ? 0 : 1 + leader;
 	schedule(engine.now + between(50, 1000), make_batches, NULL);
 }
 

@@ -36,10 +36,14 @@ static void note_degraded(struct instance *instance)
 
 void __wrap_counters_degraded(struct counters *counters, enum degraded_reason reason, msec until)
 {
-	if (reason == DEGRADED_IDS_UNREAD) {
-		instance_of(current)->unchecked_at = engine.now;
-		note_degraded(instance_of(current));
-	}
+	struct instance *instance = instance_of(current);
+
+	if (reason == DEGRADED_IDS_UNREAD || reason == DEGRADED_IDS_BYPASSED)
+		note_degraded(instance);
+	if (reason == DEGRADED_IDS_UNREAD)
+		instance->unchecked_at = MAX(instance->unchecked_at, engine.now);
+	if (reason == DEGRADED_IDS_BYPASSED) /* for as long as the producer keeps its ID */
+		instance->unchecked_at = NEVER;
 	__real_counters_degraded(counters, reason, until);
 }
 

@@ -54,12 +54,16 @@ static bool may_skip(const struct consumer *consumer, const struct view *view, i
 	return true;
 }
 
-/* The proxy may fetch several times for one answer, and may skip what it has fetched before. */
+/*
+ * The proxy may fetch several times for one answer, and keeps an old consumer's place for it. As on
+ * a direct connection, that place stays when the log is cut back under it.
+ */
 static bool may_skip_by_some_answer(const struct reading *reading, int64_t offset)
 {
-	for (const struct view *view = reading->views; view && view->at >= reading->moved_at;
+	for (const struct view *view = reading->views; view && view->at >= reading->asked_since;
 	     view = view->earlier) {
-		if (covers(view, offset) && may_skip(reading->consumer, view, offset))
+		if ((view->at >= reading->moved_at || view->log != reading->views->log) &&
+		    covers(view, offset) && may_skip(reading->consumer, view, offset))
 			return true;
 	}
 	return reading->views && may_skip(reading->consumer, reading->views, offset);
@@ -76,29 +80,6 @@ void promises_check_skipped(const struct reading *reading, int64_t end)
 
 /* --- Records that are delivered --- */
 
-/* Whether a copy lies between one of a transaction and its marker, and there is a third. */
-static bool raced_with_transaction(const struct log *log, const struct message_plan *message)
-{
-	int copies = 0;
-	int64_t open_until = -1;
-	bool raced = false;
-
-	for (int64_t i = 0; i < log->length; i++) {
-		const struct log_entry *copy = log->entries[i];
-
-		if (!entry_is_of(copy, message))
-			continue;
-		copies++;
-		raced |= i < open_until;
-		if (entry_is_transactional(copy)) {
-			const struct log_entry *marker = log_marker_of(log, copy, log->length);
-
-			open_until = MAX(open_until, marker ? marker->offset : LOG_MAX);
-		}
-	}
-	return raced && copies >= 3;
-}
-
 /* Once a key has got an old value or lost its value, it needs its repeats. */
 static bool key_may_need_repeats(const struct view *view, uint8_t key)
 {
@@ -107,8 +88,7 @@ static bool key_may_need_repeats(const struct view *view, uint8_t key)
 
 		if (entry->record && entry->record->message->key == key &&
 		    (!can_repeat(entry) || i < view->start ||
-		     engine.now - entry->timestamp > world.window - WINDOW_SLACK ||
-		     raced_with_transaction(view->log, entry->record->message)))
+		     engine.now - entry->timestamp > world.window - WINDOW_SLACK))
 			return true;
 	}
 	return false;
@@ -141,7 +121,6 @@ static bool must_hide(const struct consumer *consumer, const struct view *view,
 	       log_has_committed(view->log, entry, view->watermark) &&
 	       consumer->instance->degraded_at < view->at &&
 	       view->at - world.cut_at > CUT_NOTICED_WITHIN &&
-	       !raced_with_transaction(view->log, message) &&
 	       !key_may_need_repeats(view, message->key);
 }
 

@@ -87,6 +87,8 @@ struct reading {
 	int partition;
 	int64_t position;
 	msec moved_at;
+	int64_t asked; /* in its last Fetch */
+	msec asked_since;
 	struct view *views; /* the newest first */
 	bool is_at_end;
 	const struct message_plan *last_of_key[KEYS_MAX + 1]; /* since it last sought */
@@ -142,13 +144,14 @@ struct world {
 	struct key_state keys[KEYS_MAX + 1];
 
 	struct kafka_topic *topic; /* the latest, which may be deleted */
+	msec created_at;
 	struct log *logs[PARTITIONS_MAX];
 	struct log_entry *entries; /* of all logs, the newest first */
 
-	msec quiet_at;       /* when the last fault ends */
-	msec cut_at;         /* when the topic was last deleted or made, or lost visible records */
-	bool is_disturbed;   /* by more than retention */
-	bool has_lost;       /* some record, other than by retention */
+	msec quiet_at;     /* when the last fault ends */
+	msec cut_at;       /* when the topic was last deleted or made, or lost visible records */
+	bool is_disturbed; /* by more than retention */
+	bool has_lost;     /* some record, other than by retention */
 	bool has_retention;
 	bool writers_are_done;
 };

@@ -128,6 +128,7 @@ void topic_note_retention(int partition)
 void topic_create(void *unused)
 {
 	kafka.hooks = (struct kafka_hooks){.appended = appended, .served = consumer_served};
+	world.created_at = engine.now;
 	world.cut_at = world.topic ? engine.now : 0;
 	world.topic = kafka_create_topic(TOPIC, world.partition_count);
 	for (int i = 0; i < world.partition_count; i++)

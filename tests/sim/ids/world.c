@@ -4,7 +4,7 @@
 #include "tests/sim/ids/sim.h"
 
 #define CONFIG_SIZE 1024
-#define FAULTS_LAST (10 * SECOND)
+#define FAULTS_LAST (8 * SECOND)
 /* Longer than a request can be late at a broker. */
 #define AFTERMATH (5 * SECOND)
 #define STOP_PATIENCE (20 * SECOND)
@@ -73,8 +73,8 @@ static const char *config_for(const struct process *process)
 
 	snprintf(text, CONFIG_SIZE,
 	         "threads = %d\njournal.size = 256KiB\nmessage.id.capacity = 4000\n"
-	         "request.timeout = 2s\nanswer.timeout = 5s\n" KAFKA_CLUSTER_SECTION
-	         "[topic " TOPIC "]\nmessage.id = header:" ID_HEADER_NAME "\n"
+	         "request.timeout = 2s\nanswer.timeout = 5s\n" KAFKA_CLUSTER_SECTION "[topic " TOPIC
+	         "]\nmessage.id = header:" ID_HEADER_NAME "\n"
 	         "message.id.scope = cluster\nmessage.id.filter = true\nmessage.id.window = %ds\n"
 	         "[topic " STAMPED_TOPIC "]\nmessage.id.stamp = " ID_HEADER_NAME "\n"
 	         "[listener a]\nlisten = 10.1.0.%d:9092\nisolation.level = read_%scommitted\n%s",

@@ -8,11 +8,10 @@
 static bool is_acknowledged(const struct log_entry *entry)
 {
 	const struct log *log = world.logs[entry->record->partition];
+	int64_t visible =
+	    MIN(kafka_high_watermark(topic_partition(entry->record->partition)), log->length);
 
-	return !entry->lost_at &&
-	       log_has_committed(log, entry,
-	                         kafka_high_watermark(topic_partition(entry->record->partition))) &&
-	       entry->offset < kafka_high_watermark(topic_partition(entry->record->partition));
+	return !entry->lost_at && entry->offset < visible && log_has_committed(log, entry, visible);
 }
 
 static struct log_entry *find_acknowledged(const struct message_plan *message)
@@ -48,7 +47,8 @@ static bool key_may_need(const struct sent_record *record)
 
 	return record->message->key != NO_KEY &&
 	       (key->is_marked || key->has_writer[record->writer - world.writers] ||
-	        world.has_lost || world.has_retention || world.window < HOUR);
+	        record->writer->instance->unchecked_at || world.has_lost || world.has_retention ||
+	        world.window < HOUR);
 }
 
 static bool must_be_absorbed(const struct sent_record *record)

@@ -162,7 +162,8 @@ void writer_refill(int partition)
 	for (int back = between(0, 8); entry && back > 0; back--)
 		entry = entry->next;
 	if (entry && entry->record && entry->record->partition == partition &&
-	    !entry->record->writer->instance && !entry_is_transactional(entry)) {
+	    entry->record->made_at >= world.created_at && !entry->record->writer->instance &&
+	    !entry_is_transactional(entry)) {
 		kafka_store(topic_partition(partition), entry->batch->bytes);
 		return;
 	}

@@ -75,7 +75,8 @@ static const struct kafka_partition *partition_to_read(const struct kafka_reques
                                                        int16_t *error)
 {
 	struct span name = topic->name.data ? topic->name : kafka_topic_name(topic->id);
-	const struct kafka_partition *partition = kafka_led_partition(request, name, asked->index, error);
+	const struct kafka_partition *partition =
+	    kafka_led_partition(request, name, asked->index, error);
 
 	if (!name.data)
 		*error = ERR_UNKNOWN_TOPIC_ID;
@@ -100,7 +101,8 @@ static bool has_news(const struct kafka_request *request)
 	return false;
 }
 
-static struct fetched_partition fetch(struct kafka_request *request, const struct fetch_topic *topic,
+static struct fetched_partition fetch(struct kafka_request *request,
+                                      const struct fetch_topic *topic,
                                       const struct fetch_partition *asked, size_t *total)
 {
 	struct fetched_partition fetched = {

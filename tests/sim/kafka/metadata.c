@@ -84,9 +84,11 @@ void kafka_handle_api_versions(struct kafka_request *request)
 		const struct api *api = api_find((int16_t)key);
 
 		if (kafka.handlers[key])
-			APPEND(response.apis) = (struct api_range){
-			    (int16_t)key, api->modern_since,
-			    (int16_t)(key == API_FETCH && !kafka.fetches_by_id ? LAST_FETCH_WITH_NAMES : api->max_version)};
+			APPEND(response.apis) =
+			    (struct api_range){(int16_t)key, api->modern_since,
+			                       (int16_t)(key == API_FETCH && !kafka.fetches_by_id
+			                                     ? LAST_FETCH_WITH_NAMES
+			                                     : api->max_version)};
 	}
 	kafka_answer(request, &response);
 }
@@ -136,7 +138,8 @@ void kafka_handle_metadata(struct kafka_request *request)
 	LL_COUNT(kafka.topics, each, count);
 	KAFKA_RESERVE(response.topics, MAX(asked->topics.count, count), request);
 	EACH(topic, asked->topics)
-		APPEND(response.topics) = topic->name.data ? describe(request, topic->name) : describe_by_id(request, topic->id);
+		APPEND(response.topics) = topic->name.data ? describe(request, topic->name)
+		                                           : describe_by_id(request, topic->id);
 	for (each = kafka.topics; each && asked->topics.count < 0; each = each->next)
 		APPEND(response.topics) = describe(request, span_of(each->name));
 	kafka_answer(request, &response);

@@ -124,8 +124,8 @@ static void store(struct kafka_partition *partition, struct batch batch)
 	                                .offset = batch.base_offset,
 	                                .end = partition->end,
 	                                .max_timestamp = batch.max_timestamp,
-.producer_id = batch.seq.producer_id,
-.attributes = batch.attributes};
+	                                .producer_id = batch.seq.producer_id,
+	                                .attributes = batch.attributes};
 	DL_APPEND(partition->batches, stored);
 	kafka_replicate(partition, stored);
 	if (kafka.hooks.appended)

@@ -22,7 +22,8 @@ struct client *client_new_consumer(void)
 	struct client *client = client_new();
 
 	if (!is_single())
-		client->address.port += 1 + kafka_find_topic(span_of(BACKLOG))->partitions.items->leader;
+		client->address.port +=
+		    1 + kafka_find_topic(span_of(BACKLOG))->partitions.items->leader;
 	return client;
 }
 
