@@ -254,6 +254,7 @@ static enum follow_result fail_step(struct followed_partition *partition)
 
 static void begin_reading(struct followed_partition *partition)
 {
+	partition->checked_epoch = partition->leader_epoch;
 	partition->step = partition->must_seek ? FOLLOW_SEEK : FOLLOW_READ;
 }
 
@@ -291,7 +292,10 @@ enum follow_result followed_partition_listed(struct followed_partition *partitio
 	return FOLLOW_GOES_ON;
 }
 
-/* The log is known to be long enough, so a batch that is out of range has gone by retention. */
+/*
+ * The log is known to be long enough, so a batch that is out of range has gone by retention. Or
+ * another in its place has, if there was an election.
+ */
 static enum follow_result check(struct followed_partition *partition,
                                 const struct fetched_partition *fetched)
 {
@@ -300,6 +304,8 @@ static enum follow_result check(struct followed_partition *partition,
 
 	if (fetched->error && fetched->error != ERR_OFFSET_OUT_OF_RANGE)
 		return fail_step(partition);
+	if (fetched->error && partition->checked_epoch != partition->leader_epoch)
+		return FOLLOW_TRUNCATED;
 	if (!fetched->error && !batch_read(&in, &batch))
 		return FOLLOW_GOES_ON; /* the answer had no room for it */
 	if (!fetched->error && (batch_check(&batch) != partition->last.batch ||

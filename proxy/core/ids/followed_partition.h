@@ -43,8 +43,9 @@ struct followed_partition {
 	enum follow_step step;
 	bool must_seek;
 	int64_t position, listed_end;
-	int32_t leader_epoch; /* from `end`; a Fetch names it, and so fails after any election */
-	msec elected_at;      /* when that was last seen to change; or 0 */
+	int32_t leader_epoch;  /* from `end`; a Fetch names it, and so fails after any election */
+	msec elected_at;       /* when that was last seen to change; or 0 */
+	int32_t checked_epoch; /* the last in which the log was found whole */
 	struct read_position last; /* its `stable` is only for saving */
 	struct open_txn *open_txns;
 	msec answered_at, saved_at;
