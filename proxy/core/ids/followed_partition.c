@@ -5,6 +5,8 @@
 #include "proxy/base/table.h"
 
 #define NO_TARGET (-1)
+/* As a saved `stable`: the window was not read whole. */
+#define NOT_BUILT (-1)
 /* In a longer pause a topic could be made again and refilled, which its name does not show. */
 #define PAUSE_MAX (5 * SECOND)
 #define SAVE_INTERVAL SECOND
@@ -32,9 +34,12 @@ void followed_partition_init(struct followed_partition *partition, struct indexe
 {
 	*partition = (struct followed_partition){
 	    .indexed = indexed, .inflate_limit = inflate_limit, .target = NO_TARGET};
-	partition->must_seek = !log_index_load(&indexed, &partition->last, now);
+	if (!log_index_load(&indexed, &partition->last, now))
+		partition->last = (struct read_position){.stable = NOT_BUILT};
+	partition->must_seek = partition->last.stable == NOT_BUILT;
 	if (partition->must_seek)
-		partition->last = (struct read_position){0};
+		partition->last =
+		    (struct read_position){partition->last.end, partition->last.batch};
 	partition->position = partition->last.stable;
 }
 
@@ -331,6 +336,26 @@ static void note_watermark(struct followed_partition *partition, int64_t waterma
 	partition->target_of = attempt;
 }
 
+/* After a kill, the batch that is checked must not lie before any whose IDs are in the index. */
+static void save_ahead(const struct followed_partition *partition, struct span records, msec now)
+{
+	struct read_position ahead = partition->last;
+	struct cursor in = cursor_over(records);
+	struct batch batch;
+
+	for (struct span entry; (entry = records_next(&in)).data;) {
+		struct cursor one = cursor_over(entry);
+
+		if (batch_read(&one, &batch) && batch_end_offset(&batch) >= ahead.end) {
+			ahead.end = batch_end_offset(&batch);
+			ahead.batch = batch_check(&batch);
+		}
+	}
+	ahead.stable = ahead.current_at ? followed_partition_stable(partition) : NOT_BUILT;
+	ahead.current_at = ahead.current_at ? ahead.current_at : now;
+	log_index_save(&partition->indexed, &ahead, now);
+}
+
 /* A position is saved only once the window has been read whole. */
 static void save(struct followed_partition *partition, bool has_moved, msec now)
 {
@@ -353,8 +378,10 @@ enum follow_result followed_partition_fetched(struct followed_partition *partiti
 	if (fetched->error)
 		return fail_step(partition);
 	partition->complaint = NULL;
-	if (fetched->records.len > 0)
+	if (fetched->records.len > 0) {
+		save_ahead(partition, fetched->records, now);
 		take_entries(partition, fetched->records, now, wall);
+	}
 	note_watermark(partition, fetched->high_watermark, attempt);
 	save(partition, fetched->records.len > 0, now);
 	return partition->complaint ? FOLLOW_LEFT_OUT : FOLLOW_GOES_ON;
