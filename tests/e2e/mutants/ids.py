@@ -37,6 +37,30 @@ ID_RULES = {
         "if (false) partition->step",
         "loss",
     ),
+    "a last batch that is gone after an election is doubted": (
+        "core/ids/followed_partition.c",
+        "partition->checked_epoch != partition->leader_epoch",
+        "false",
+        "loss",
+    ),
+    "the last batch is saved before its IDs": (
+        "core/ids/followed_partition.c",
+        "save_ahead(partition, fetched->records, now);",
+        "",
+        "loss",
+    ),
+    "an ID that was not read absorbs nothing after an election": (
+        "core/produce/message_id.c",
+        "elected_at ? elected_at + ELECTION_LASTS : 0",
+        "0",
+        "loss",
+    ),
+    "a repeat relies on the nearest copy": (
+        "core/ids/log_index.c",
+        "repeat.end = earliest_relied_on(",
+        "if (!repeat.end) repeat.end = earliest_relied_on(",
+        "repeat",
+    ),
     "the follower names the leader epoch": (
         "runtime/follower_conn.c",
         ".leader_epoch = each->log.leader_epoch,",

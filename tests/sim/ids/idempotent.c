@@ -13,7 +13,7 @@ struct own_batch {
 	msec made_at;
 	int attempts;
 	bool is_acknowledged;
-	bool may_repeat; /* it was in doubt when an epoch or a disk was lost */
+	bool may_repeat; /* it was in doubt at a fatal error, a new epoch or the loss of a disk */
 };
 
 static struct idempotent {
@@ -88,8 +88,8 @@ static void on_produced(struct call *call, void *argument)
 		acknowledge(call->serial);
 	if (error == ERR_OUT_OF_ORDER_SEQUENCE_NUMBER)
 		take_out_of_order(call->serial);
-	/* No library retries that, so the app does. */
-	producer.batches[call->serial].may_repeat |= error == ERR_TOPIC_AUTHORIZATION_FAILED;
+	if (error == ERR_TOPIC_AUTHORIZATION_FAILED) /* no library retries that, so the app does */
+		excuse_open_batches();
 	if (error == ERR_INVALID_PRODUCER_EPOCH)
 		broken("gap: the idempotent producer is told that it is fenced");
 	producer.is_draining |= error != ERR_NONE;

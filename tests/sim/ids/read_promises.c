@@ -3,8 +3,6 @@
 
 #include "tests/sim/ids/sim.h"
 
-/* The index keeps times to the second. */
-#define WINDOW_SLACK (2 * SECOND)
 /* Until its next poll, an instance takes the log that it has read for the current one. */
 #define CUT_NOTICED_WITHIN (6 * SECOND)
 
@@ -117,7 +115,8 @@ static bool must_hide(const struct consumer *consumer, const struct view *view,
 		return false;
 	event_counts[EVENT_HELD_TO_DELIVER] += copy->offset < view->start;
 	probes_look_at(consumer->instance);
-	return !copy->expired_at && engine.now - copy->timestamp < world.window - WINDOW_SLACK &&
+	return !copy->expired_at &&
+	       engine.now - MIN(copy->timestamp, entry->timestamp) < world.window - WINDOW_SLACK &&
 	       log_has_committed(view->log, entry, view->watermark) &&
 	       consumer->instance->degraded_at < view->at &&
 	       view->at - world.cut_at > CUT_NOTICED_WITHIN &&
@@ -129,7 +128,7 @@ static const struct view *view_of(const struct reading *reading, const struct re
 {
 	const struct view *view = reading->views;
 
-	while (view && !(covers(view, record->offset) &&
+	while (view && !(record->offset < view->to &&
 	                 script_matches(view->log->entries[record->offset], record)))
 		view = view->earlier;
 	return view;

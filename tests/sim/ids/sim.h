@@ -27,6 +27,8 @@
 #define MESSAGES_MAX 40
 #define KEYS_MAX 6
 #define LOG_MAX 2048
+/* The index keeps times to the second. */
+#define WINDOW_SLACK (2 * SECOND)
 #define NO_KEY 0
 #define NO_ID 0
 #define PRODUCE_VERSION 7

@@ -1,9 +1,6 @@
 /* What an instance may absorb, and what it must. */
 #include "tests/sim/ids/sim.h"
 
-/* The index keeps times to the second. */
-#define WINDOW_SLACK (2 * SECOND)
-
 /* Its writer may have had an answer by now, and its transaction's marker is still there. */
 static bool is_acknowledged(const struct log_entry *entry)
 {
