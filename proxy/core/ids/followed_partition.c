@@ -34,9 +34,9 @@ void followed_partition_init(struct followed_partition *partition, struct indexe
 {
 	*partition = (struct followed_partition){
 	    .indexed = indexed, .inflate_limit = inflate_limit, .target = NO_TARGET};
-	if (!log_index_load(&indexed, &partition->last, now))
-		partition->last = (struct read_position){.stable = NOT_BUILT};
-	partition->must_seek = partition->last.stable == NOT_BUILT;
+	partition->must_seek =
+	    !log_index_load(&indexed, &partition->last, now) || partition->last.stable == NOT_BUILT;
+	/* The last batch is checked all the same, since the entries up to it are still there. */
 	if (partition->must_seek)
 		partition->last =
 		    (struct read_position){partition->last.end, partition->last.batch};
