@@ -52,10 +52,11 @@ uint32_t batch_check(const struct batch *batch)
 	return MAX(check, 1);
 }
 
+/* A reboot may leave IDs beyond the saved position, so that nothing would show their truncation. */
 uint64_t log_index_seed(struct id_index *id_index, const struct topic_config *rules,
                         struct span topic, struct uuid topic_id, bool is_new, msec now)
 {
-	uint64_t hash = id_index_source_seed(id_index, &rules->id);
+	uint64_t hash = id_index_source_seed(id_index, &rules->id) + id_index->boot;
 
 	hash = XXH3_64bits_withSeed(topic.data, topic.len, hash + (uint64_t)rules->id_window);
 	hash = XXH3_64bits_withSeed(&topic_id, sizeof(topic_id), hash + (uint64_t)rules->id_filter);
@@ -265,7 +266,7 @@ void log_index_add(const struct indexed_partition *partition, const struct read_
 
 static XXH128_hash_t position_id(const struct indexed_partition *partition, enum kind kind)
 {
-	return id_of(partition, kind, partition->id_index->boot, 0);
+	return id_of(partition, kind, 0, 0);
 }
 
 /* A kill between the two leaves an earlier `stable`, from which reading may always go on. */

@@ -41,7 +41,7 @@ struct read_position {
 /* Tells a batch from any other that a log could have at its offset. It is never 0. */
 uint32_t batch_check(const struct batch *batch);
 
-/* The topic's seed under these rules. With `is_new`, it gets another one. */
+/* The topic's seed in this boot and under these rules. With `is_new`, it gets another one. */
 uint64_t log_index_seed(struct id_index *id_index, const struct topic_config *rules,
                         struct span topic, struct uuid topic_id, bool is_new, msec now);
 
@@ -49,7 +49,7 @@ void log_index_add(const struct indexed_partition *partition, const struct read_
                    size_t count, msec now);
 void log_index_save(const struct indexed_partition *partition, const struct read_position *position,
                     msec now);
-/* False if none is saved that is of this boot and within the window. */
+/* False if none is saved that is within the window. `position` is set all the same. */
 MUST_CHECK bool log_index_load(const struct indexed_partition *partition,
                                struct read_position *position, msec now);
 
