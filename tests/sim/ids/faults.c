@@ -167,6 +167,8 @@ static void deny_writes(void *unused)
 {
 	for (struct kafka_topic *topic = kafka.topics; topic; topic = topic->next)
 		topic->partitions.items->denied_until = lasting(1, 1000);
+	for (int i = 0; i < world.instance_count; i++)
+		idempotent_excuse(&world.instances[i]);
 }
 
 /* --- Instances --- */
@@ -199,7 +201,17 @@ static void lose_disk(void *unused)
 	event_counts[EVENT_LOST_DISKS]++;
 	process_kill(instance->process);
 	files_discard(instance->process);
-	idempotent_note_lost_disk(instance);
+	idempotent_excuse(instance);
+}
+
+static void reboot(void *unused)
+{
+	struct instance *instance = some_instance();
+
+	trace("fault: the host of proxy %d reboots", instance->process->id);
+	process_kill(instance->process);
+	instance->process->boots++;
+	idempotent_excuse(instance);
 }
 
 static void stop_kills(void *unused)
@@ -224,7 +236,7 @@ void faults_plan(void)
 	static void (*const kinds[])(void *) = {
 	    truncate_log,     move_leader,   delete_topic, stall_broker,  restart_broker,
 	    cut_off_instance, lose_answers,  give_errors,  lack_replicas, deny_writes,
-	    kill_instance,    kill_instance, lose_disk};
+	    kill_instance,    kill_instance, lose_disk, reboot};
 	int percent = chance(20) ? 0 : between(10, 35);
 
 	world.quiet_at = engine.faults_end;

@@ -13,7 +13,7 @@ struct own_batch {
 	msec made_at;
 	int attempts;
 	bool is_acknowledged;
-	bool may_repeat; /* it was in doubt at a fatal error, a new epoch or the loss of a disk */
+	bool may_repeat; /* it was in doubt at a new epoch, or when the proxy had to give it up */
 };
 
 static struct idempotent {
@@ -34,7 +34,7 @@ static void excuse_open_batches(void)
 		producer.batches[i].may_repeat |= producer.batches[i].attempts > 0;
 }
 
-void idempotent_note_lost_disk(const struct instance *instance)
+void idempotent_excuse(const struct instance *instance)
 {
 	if (instance == producer.instance)
 		excuse_open_batches();
@@ -88,8 +88,6 @@ static void on_produced(struct call *call, void *argument)
 		acknowledge(call->serial);
 	if (error == ERR_OUT_OF_ORDER_SEQUENCE_NUMBER)
 		take_out_of_order(call->serial);
-	if (error == ERR_TOPIC_AUTHORIZATION_FAILED) /* no library retries that, so the app does */
-		excuse_open_batches();
 	if (error == ERR_INVALID_PRODUCER_EPOCH)
 		broken("gap: the idempotent producer is told that it is fenced");
 	producer.is_draining |= error != ERR_NONE;

@@ -140,7 +140,7 @@ static bool must_hide_by_all_answers(const struct reading *reading, const struct
 {
 	for (const struct view *view = newest;
 	     view && (view == newest || view->at >= reading->moved_at); view = view->earlier) {
-		if (covers(view, entry->offset) && view->log->entries[entry->offset] == entry &&
+		if (entry->offset < view->to && view->log->entries[entry->offset] == entry &&
 		    !must_hide(reading->consumer, view, entry))
 			return false;
 	}

@@ -251,7 +251,8 @@ void promises_check_keys(const struct reading *reading);
 /* idempotent.c */
 void idempotent_start(void);
 void idempotent_appended(const struct record *record);
-void idempotent_note_lost_disk(const struct instance *instance);
+/* The instance loses track of the batches that are open now, so they may be stored twice. */
+void idempotent_excuse(const struct instance *instance);
 bool idempotent_is_done(void);
 
 /* faults.c */
