@@ -61,6 +61,12 @@ ID_RULES = {
         "if (!repeat.end) repeat.end = earliest_relied_on(",
         "repeat",
     ),
+    "a reboot gives a new seed": (
+        "core/ids/log_index.c",
+        "+ id_index->boot;",
+        ";",
+        "(loss|hidden)",
+    ),
     "the follower names the leader epoch": (
         "runtime/follower_conn.c",
         ".leader_epoch = each->log.leader_epoch,",
@@ -129,8 +135,8 @@ ID_RULES = {
     ),
     "an adopted batch behind one that has failed is refused": (
         "core/produce/sequences.c",
-        "still_counts(batch) ? SEQUENCE_NEXT : SEQUENCE_OUT_OF_ORDER",
-        "SEQUENCE_NEXT",
+        "|| batch->seq.sequence != state->next",
+        "",
         "order",
     ),
     "the sequence of a batch that has failed is free again": (

@@ -27,6 +27,14 @@ static int some_broker(void)
 
 /* --- The log --- */
 
+static void move_log_start(struct kafka_partition *partition, int64_t start)
+{
+	event_counts[EVENT_RETENTION]++;
+	partition->start = MAX(partition->start, start);
+	trace("fault: partition %d begins at %d", partition->index, (int)partition->start);
+	topic_note_retention(partition->index);
+}
+
 static void delete_records(void *unused)
 {
 	struct kafka_partition *partition = topic_partition(some_partition());
@@ -38,12 +46,8 @@ static void delete_records(void *unused)
 	        engine.now - log->entries[end - 1]->committed_at < READ_WITHIN ||
 	        end > kafka_last_stable_offset(partition)))
 		end--;
-	if (end <= partition->start)
-		return;
-	event_counts[EVENT_RETENTION]++;
-	partition->start = between((int)partition->start + 1, (int)end);
-	trace("fault: partition %d begins at %d", partition->index, (int)partition->start);
-	topic_note_retention(partition->index);
+	if (end > partition->start)
+		move_log_start(partition, between((int)partition->start + 1, (int)end));
 }
 
 /* Most often the log gets past its old end at once, so that its length shows nothing. */
@@ -81,14 +85,26 @@ static void truncate_log(void *unused)
 
 	if (!topic_exists() || end == partition->start)
 		return;
+
+	int64_t lowest =
+	    chance(50) ? MAX(partition->start, end - RECORDS_PER_WRITE) : partition->start;
+
 	event_counts[EVENT_TRUNCATIONS]++;
-	kafka_elect_unclean(partition, partition->leader == 0,
-	                    between((int)partition->start, (int)end - 1));
+	kafka_elect_unclean(partition, partition->leader == 0, between((int)lowest, (int)end - 1));
 	topic_note_truncation(partition->index);
 	world.cut_at = engine.now;
 	refill(partition->index, end);
-	if (chance(30))
-		schedule(lasting(100, 2000), elect, partition);
+	if (chance(40))
+		schedule(lasting(50, 400), elect, partition);
+	if (world.has_retention && chance(50))
+		move_log_start(partition, MIN(end, kafka_high_watermark(partition)));
+}
+
+/* A truncation is hardest to notice for an instance that is away. */
+static void truncate_unseen(void)
+{
+	if (world.has_truncations && fault_strikes(60))
+		schedule(lasting(0, 10), truncate_log, NULL);
 }
 
 static void create_again(void *argument)
@@ -110,7 +126,7 @@ static void delete_topic(void *unused)
 
 	int least = kafka.fetches_by_id ? 0 : ABSENCE_NOTICED_WITHIN;
 
-	schedule(lasting(least, least + (chance(50) ? 100 : 3000)), create_again, NULL);
+	schedule(lasting(least, least + (chance(70) ? 50 : 3000)), create_again, NULL);
 }
 
 /* --- Brokers and the network --- */
@@ -136,6 +152,7 @@ static void cut_off_instance(void *unused)
 
 	trace("fault: proxy %d is cut off from a broker", process->id);
 	tcp_cut_hosts(process->ip, kafka_address(some_broker()).ip, lasting(100, 8000));
+	truncate_unseen();
 }
 
 static void lose_answers(void *unused)
@@ -181,6 +198,7 @@ void faults_restart_instance(struct process *process, bool killed)
 	instance->follower = NULL;
 	instance->degraded_at = engine.now;
 	schedule(lasting(0, 1500), process_start, process);
+	truncate_unseen();
 }
 
 static void kill_instance(void *unused)
@@ -234,13 +252,14 @@ static bool plan(int percent, int most, void (*strike)(void *))
 void faults_plan(void)
 {
 	static void (*const kinds[])(void *) = {
-	    truncate_log,     move_leader,   delete_topic, stall_broker,  restart_broker,
-	    cut_off_instance, lose_answers,  give_errors,  lack_replicas, deny_writes,
-	    kill_instance,    kill_instance, lose_disk, reboot};
+	    move_leader,   delete_topic, stall_broker,  restart_broker, cut_off_instance,
+	    lose_answers,  give_errors,  lack_replicas, deny_writes,    kill_instance,
+	    kill_instance, lose_disk,    reboot};
 	int percent = chance(20) ? 0 : between(10, 35);
 
 	world.quiet_at = engine.faults_end;
 	world.has_retention = plan(40, 6, delete_records);
+	world.is_disturbed = world.has_truncations = plan(2 * percent, 3, truncate_log);
 	for (size_t i = 0; i < COUNT_OF(kinds); i++)
 		world.is_disturbed |= plan(percent, kinds[i] == delete_topic ? 1 : 3, kinds[i]);
 	schedule(engine.faults_end + 1, stop_kills, NULL);

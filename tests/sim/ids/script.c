@@ -19,7 +19,7 @@ static void make_tombstone(struct message_plan *message, const struct message_pl
 void script_init(void)
 {
 	int keyed = chance(25) ? 0 : between(50, 100), keys = between(1, KEYS_MAX);
-	int odd = chance(50) ? 0 : 15;
+	int odd = chance(50) ? 0 : between(10, 40);
 
 	record_count = 0;
 	world.script_length = between(6, MESSAGES_MAX);

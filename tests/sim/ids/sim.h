@@ -154,7 +154,7 @@ struct world {
 	msec cut_at;       /* when the topic was last deleted or made, or lost visible records */
 	bool is_disturbed; /* by more than retention */
 	bool has_lost;     /* some record, other than by retention */
-	bool has_retention;
+	bool has_retention, has_truncations;
 	bool writers_are_done;
 };
 
