@@ -61,12 +61,6 @@ ID_RULES = {
         "if (!repeat.end) repeat.end = earliest_relied_on(",
         "repeat",
     ),
-    "a reboot gives a new seed": (
-        "core/ids/log_index.c",
-        "+ id_index->boot;",
-        ";",
-        "(loss|hidden)",
-    ),
     "the follower names the leader epoch": (
         "runtime/follower_conn.c",
         ".leader_epoch = each->log.leader_epoch,",

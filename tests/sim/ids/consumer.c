@@ -132,14 +132,21 @@ static bool is_at_end(const struct reading *reading, const struct fetched_partit
 	        view->from == log->length);
 }
 
+static void find_leader(struct reading *reading)
+{
+	reading->leader = MAX(topic_partition(reading->partition)->leader, 0);
+}
+
 static void take_partition(struct reading *reading, struct fetched_partition *fetched)
 {
 	int64_t from = reading->position;
 
 	if (fetched->error == ERR_OFFSET_OUT_OF_RANGE)
 		seek(reading, topic_partition(reading->partition)->start);
-	if (fetched->error)
+	if (fetched->error) {
+		find_leader(reading);
 		return;
+	}
 	if (reading->consumer->version < FIRST_WITH_BATCHES)
 		take_messages(reading, fetched->records);
 	else
@@ -157,6 +164,8 @@ static void on_fetched(struct call *call, void *argument)
 	struct fetch_response *response = argument;
 	struct consumer *consumer = call->client->owner;
 
+	for (int i = 0; !response && i < world.partition_count; i++)
+		find_leader(&consumer->readings[i]);
 	for (int i = 0; response && i < response->topics.count; i++) {
 		EACH(fetched, response->topics.items[i].partitions)
 			take_partition(&consumer->readings[fetched->index], fetched);
@@ -194,7 +203,7 @@ static void send_fetch(struct consumer *consumer)
 	                                .topics = {&topic, 1}};
 
 	for (int i = 0; i < world.partition_count; i++) {
-		if (is_single() || topic_partition(i)->leader == broker)
+		if (is_single() || consumer->readings[i].leader == broker)
 			APPEND(topic.partitions) = ask(&consumer->readings[i]);
 	}
 	if (topic.partitions.count == 0)

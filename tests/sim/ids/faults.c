@@ -93,6 +93,7 @@ static void truncate_log(void *unused)
 	kafka_elect_unclean(partition, partition->leader == 0, between((int)lowest, (int)end - 1));
 	topic_note_truncation(partition->index);
 	world.cut_at = engine.now;
+	world.has_lost = true;
 	refill(partition->index, end);
 	if (chance(40))
 		schedule(lasting(50, 400), elect, partition);

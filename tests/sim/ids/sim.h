@@ -87,6 +87,7 @@ struct view {
 struct reading {
 	struct consumer *consumer;
 	int partition;
+	int leader; /* as far as the consumer knows */
 	int64_t position;
 	msec moved_at;
 	int64_t asked; /* in its last Fetch */
@@ -153,7 +154,7 @@ struct world {
 	msec quiet_at;     /* when the last fault ends */
 	msec cut_at;       /* when the topic was last deleted or made, or lost visible records */
 	bool is_disturbed; /* by more than retention */
-	bool has_lost;     /* some record, other than by retention */
+	bool has_lost;     /* records other than by retention, or their order */
 	bool has_retention, has_truncations;
 	bool writers_are_done;
 };
