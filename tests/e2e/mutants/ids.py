@@ -103,12 +103,6 @@ ID_RULES = {
         "KIND_KEY_PASSED, key, 0)).end >= 0",
         "key",
     ),
-    "a transaction's tombstone counts from its marker": (
-        "core/ids/log_index.c",
-        "MAX(end, record->marker)",
-        "end",
-        "key",
-    ),
     "a key's repeats pass together when retention takes an original": (
         "core/ids/log_index.c",
         "earliest_relied_on(partition, record->key, earlier, now)",

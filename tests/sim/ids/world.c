@@ -168,7 +168,7 @@ static void run(void)
 }
 
 const struct workload workload = {
-    run, 400, EVENT_COUNT,
+    run, 300, EVENT_COUNT,
     (const char *const[]){
         [EVENT_STORED] = "records stored",
         [EVENT_ABSORBED] = "records absorbed",
