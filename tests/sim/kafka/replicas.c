@@ -36,22 +36,28 @@ void kafka_replicate(struct kafka_partition *partition, struct stored_batch *bat
 	schedule(batch->replicated_at, replicate, partition);
 }
 
+/* `lost` may be NULL. */
+static void drop_from(struct kafka_partition *partition, struct stored_batch *lost)
+{
+	if (lost)
+		partition->end = lost->offset;
+	for (struct stored_batch *next; lost; lost = next) {
+		next = lost->next;
+		DL_DELETE(partition->batches, lost);
+	}
+}
+
 /* The follower has some of the tail, from its start. Returns how many records are lost. */
 static int64_t truncate_tail(struct kafka_partition *partition)
 {
-	struct stored_batch *lost = partition->unreplicated, *next;
+	struct stored_batch *lost = partition->unreplicated;
 	int64_t old_end = partition->end;
 
 	while (lost && random_percent(&engine.brokers, 40))
 		lost = lost->next;
 	if (lost == partition->unreplicated)
 		partition->unreplicated = NULL;
-	if (lost)
-		partition->end = lost->offset;
-	for (; lost; lost = next) {
-		next = lost->next;
-		DL_DELETE(partition->batches, lost);
-	}
+	drop_from(partition, lost);
 	return old_end - partition->end;
 }
 
@@ -73,13 +79,12 @@ int64_t kafka_elect(struct kafka_partition *partition, int leader)
 
 void kafka_elect_unclean(struct kafka_partition *partition, int leader, int64_t end)
 {
-	partition->unreplicated = NULL;
-	while (partition->batches && partition->batches->prev->offset >= end) {
-		struct stored_batch *lost = partition->batches->prev;
+	struct stored_batch *lost = partition->batches;
 
-		partition->end = lost->offset;
-		DL_DELETE(partition->batches, lost);
-	}
+	while (lost && lost->offset < end)
+		lost = lost->next;
+	partition->unreplicated = NULL;
+	drop_from(partition, lost);
 	trace("%s-%d is cut back to %d", partition->topic->name, partition->index,
 	      (int)partition->end);
 	kafka_rebuild_producers(partition);
