@@ -69,8 +69,8 @@ ID_RULES = {
     ),
     "the follower fetches by topic ID": (
         "runtime/follower_conn.c",
-        "fetch_version(request), &body",
-        "FETCH_VERSION, &body",
+        "is_by_id ? FETCH_BY_ID : FETCH_BY_NAME",
+        "FETCH_BY_NAME",
         "hidden",
     ),
     "a write waits until the log is read": (
