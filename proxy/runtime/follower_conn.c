@@ -248,6 +248,7 @@ static void send_fetch(struct leader_request *request, size_t count, size_t back
 		    .index = each->log.indexed.index,
 		    .leader_epoch = each->log.leader_epoch,
 		    .offset = each->argument,
+		    .last_fetched_epoch = -1,
 		    .log_start_offset = -1,
 		    .max_bytes = (int32_t)(each->log.has_more ? room / backlogs : room)};
 	}
