@@ -25,12 +25,12 @@ struct follower *__wrap_follower_start(const struct follower_setup *setup, struc
 	return instance_of(current)->follower = __real_follower_start(setup, why);
 }
 
-/* An instance that nothing disturbs has no excuse. */
+/* An instance that nothing disturbs has no excuse, but brokers that are too old for the filter. */
 static void note_degraded(struct instance *instance)
 {
 	event_counts[EVENT_DEGRADED]++;
 	instance->degraded_at = engine.now;
-	if (!world.is_disturbed)
+	if (!world.is_disturbed && kafka.fetches_by_id)
 		broken("outage: proxy %d is degraded without a fault", instance->process->id);
 }
 
