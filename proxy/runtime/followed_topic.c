@@ -226,6 +226,15 @@ void followed_topic_take_policy(struct followed_topic *topic, struct span policy
 	}
 }
 
+static enum filter_state filter_of(const struct followed_topic *topic, msec now)
+{
+	msec patience = topic->filter == FILTER_UNCHECKED ? BUILD_STALL : POLICY_LASTS;
+
+	if (!topic->rules->id_filter || (topic->seed && now - topic->policy_at >= patience))
+		return FILTER_OFF;
+	return topic->filter;
+}
+
 static void check_policy(struct followed_topic *topic, msec now)
 {
 	bool is_unchecked = topic->filter == FILTER_UNCHECKED;
@@ -234,17 +243,8 @@ static void check_policy(struct followed_topic *topic, msec now)
 		return;
 	if (is_unchecked || now - topic->policy_at >= DESCRIBE_INTERVAL)
 		topic->follower->admin.wants_policies = true;
-	if (topic->filter == FILTER_OFF || now - topic->policy_at >= POLICY_LASTS)
+	if (filter_of(topic, now) == FILTER_OFF)
 		topic->follower->unfiltered_at = now;
-}
-
-static enum filter_state filter_of(const struct followed_topic *topic, msec now)
-{
-	msec patience = topic->filter == FILTER_UNCHECKED ? BUILD_STALL : POLICY_LASTS;
-
-	if (!topic->rules->id_filter || (topic->seed && now - topic->policy_at >= patience))
-		return FILTER_OFF;
-	return topic->filter;
 }
 
 /* --- Steps --- */

@@ -165,7 +165,7 @@ def test_a_log_that_cannot_be_read_holds_writes_up_only_for_a_while(lab, cluster
     write(leader_of(cluster, sender), sender, 4)
     write(proxy.address, sender, 4)
 
-    assert ids_in(lab, sender.topic) == [1, 2, 2, 3, 4]
+    assert ids_in(lab, sender.topic) == [1, 2, 1, 2, 3, 4]
     assert Admin(proxy).metrics()("message_ids_total", result="unchecked") == 3
 
 

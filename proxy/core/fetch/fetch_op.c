@@ -16,10 +16,11 @@
 /* How long the proxy may go on skipping records, even if the consumer's max wait is shorter. */
 #define SKIPPING_LASTS SECOND
 
-/* There is nothing for the consumer from one offset up to the other. */
+/* While the consumer stays at the first offset, there is nothing for it up to the second. */
 struct skip_offset {
 	uint64_t key;
 	int64_t from, to;
+	int64_t log_start; /* beyond this, a repeat among them may be the only copy left */
 	UT_hash_handle hh;
 };
 
@@ -62,6 +63,7 @@ static void move_to(struct skip_offsets *skip_offsets, struct partition_fetch *f
 		memory_charge(POOL_TABLES, sizeof(*skip));
 		HASH_ADD(hh, skip_offsets->by_partition, key, sizeof(skip->key), skip);
 	}
+	skip->log_start = fetch->answer->log_start_offset;
 	skip->from = fetch->requested->offset;
 	skip->to = fetch->offset = offset;
 }
@@ -71,14 +73,16 @@ static void add_partition(struct fetch_op *fetch_op, const struct fetch_topic *t
 {
 	struct partition_fetch *fetch = &fetch_op->fetches.items[fetch_op->fetches.count++];
 	uint64_t key = partition_key(topic->name, &topic->id, requested->index);
-	const struct skip_offset *skip = skip_offset_find(fetch_op->setup.skip_offsets, key);
+	struct skip_offset *skip = skip_offset_find(fetch_op->setup.skip_offsets, key);
 
+	if (skip && skip->from != requested->offset)
+		skip->from = skip->to = requested->offset;
 	*fetch = (struct partition_fetch){
 	    .key = key,
 	    .topic = topic,
 	    .requested = requested,
 	    .answer = answer,
-	    .offset = skip && skip->from == requested->offset ? skip->to : requested->offset,
+	    .offset = skip ? skip->to : requested->offset,
 	};
 	fetch->is_filtered = fetch->offset != requested->offset || fetch_op->setup.committed_only ||
 	                     fetch_op->setup.version < FIRST_WITH_BATCHES;
@@ -250,11 +254,12 @@ static void deliver_nothing(struct fetch_op *fetch_op, struct partition_fetch *f
 	if (reached > fetch->offset) {
 		move_to(fetch_op->setup.skip_offsets, fetch, reached);
 		round->moved = true;
-		if (fetch_op->setup.version >= FIRST_WITH_EMPTY_BATCHES)
-			batch_write_empty(fetch->requested->offset, reached, round->records);
 	} else {
 		check_starved(fetch_op, fetch, round);
 	}
+	if (reached > fetch->requested->offset && fetch->answer->log_start_offset >= 0 &&
+	    fetch_op->setup.version >= FIRST_WITH_EMPTY_BATCHES)
+		batch_write_empty(fetch->requested->offset, reached, round->records);
 }
 
 static void digest_records(struct fetch_op *fetch_op, struct partition_fetch *fetch,
@@ -270,6 +275,14 @@ static void digest_records(struct fetch_op *fetch_op, struct partition_fetch *fe
 	} else if (filter.delivered == 0) {
 		deliver_nothing(fetch_op, fetch, filter.offset, round);
 	}
+}
+
+static bool skip_is_stale(const struct fetch_op *fetch_op, const struct partition_fetch *fetch)
+{
+	const struct skip_offset *skip = skip_offset_find(fetch_op->setup.skip_offsets, fetch->key);
+
+	return skip && fetch->offset != fetch->requested->offset &&
+	       fetch->answer->log_start_offset > skip->log_start;
 }
 
 static void digest_partition(struct fetch_op *fetch_op, struct partition_fetch *fetch,
@@ -291,7 +304,7 @@ static void digest_partition(struct fetch_op *fetch_op, struct partition_fetch *
 	    fetched->last_stable_offset >= 0)
 		answer->high_watermark = fetched->last_stable_offset;
 	fetch->records_at = round->records->len;
-	if (fetched->error == ERR_NONE) {
+	if (fetched->error == ERR_NONE && !skip_is_stale(fetch_op, fetch)) {
 		digest_records(fetch_op, fetch, fetched, round);
 	} else if (fetch->offset != fetch->requested->offset) {
 		/* The log may have been truncated, so go back to the consumer's own offset. */
