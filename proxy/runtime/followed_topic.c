@@ -15,7 +15,7 @@
 #define BUILD_STALL (2 * CATCH_UP_WAIT)
 #define BUILD_WAIT MINUTE
 #define MISSING_KEPT (10 * MINUTE)
-#define UNCHECKED "so repeats that this instance has not written can pass"
+#define UNCHECKED "so repeats can pass"
 
 static struct metadata_cache *metadata_of(const struct followed_topic *topic)
 {
@@ -226,6 +226,15 @@ void followed_topic_take_policy(struct followed_topic *topic, struct span policy
 	}
 }
 
+static enum filter_state filter_of(const struct followed_topic *topic, msec now)
+{
+	msec patience = topic->filter == FILTER_UNCHECKED ? BUILD_STALL : POLICY_LASTS;
+
+	if (!topic->rules->id_filter || (topic->seed && now - topic->policy_at >= patience))
+		return FILTER_OFF;
+	return topic->filter;
+}
+
 static void check_policy(struct followed_topic *topic, msec now)
 {
 	bool is_unchecked = topic->filter == FILTER_UNCHECKED;
@@ -234,17 +243,8 @@ static void check_policy(struct followed_topic *topic, msec now)
 		return;
 	if (is_unchecked || now - topic->policy_at >= DESCRIBE_INTERVAL)
 		topic->follower->admin.wants_policies = true;
-	if (topic->filter == FILTER_OFF || now - topic->policy_at >= POLICY_LASTS)
+	if (filter_of(topic, now) == FILTER_OFF)
 		topic->follower->unfiltered_at = now;
-}
-
-static enum filter_state filter_of(const struct followed_topic *topic, msec now)
-{
-	msec patience = topic->filter == FILTER_UNCHECKED ? BUILD_STALL : POLICY_LASTS;
-
-	if (!topic->rules->id_filter || (topic->seed && now - topic->policy_at >= patience))
-		return FILTER_OFF;
-	return topic->filter;
 }
 
 /* --- Steps --- */
@@ -314,22 +314,28 @@ static msec step_partition(struct partition_reader *reader, msec now)
 	return reader->not_before = now + RETRY_DELAY;
 }
 
-static void add_progress(struct topic_progress *state, const struct partition_reader *reader)
+static void add_progress(struct topic_progress *state, const struct partition_reader *reader,
+                         msec now)
 {
 	const struct followed_partition *log = &reader->log;
 
 	state->partitions.items[state->partitions.count++] = (struct partition_progress){
 	    log->position, followed_partition_stable(log), reader->is_behind};
+	state->elected_at = MAX(state->elected_at, log->elected_at);
 	state->is_whole &= !reader->is_behind;
 	state->is_building |= !reader->is_behind && !is_built(reader);
 	if (!reader->is_behind)
 		state->reached = MIN(state->reached, log->reached);
+	else if (now - reader->progress_at < CATCH_UP_WAIT)
+		state->reached = MIN(state->reached, reader->answered);
+	else
+		state->is_silent = true;
 }
 
 static void publish(struct followed_topic *topic, msec now)
 {
 	struct topic_progress *state = &topic->published;
-	bool was_building = state->is_building;
+	bool was_building = state->is_building, was_silent = state->is_silent;
 	bool is_unknown = was_building && !topic->seed;
 
 	if (topic->denied_at && now - topic->denied_at >= DENIAL_LASTS)
@@ -343,9 +349,12 @@ static void publish(struct followed_topic *topic, msec now)
 	    .partitions.items = state->partitions.items,
 	};
 	EACH(reader, topic->partitions)
-		add_progress(state, *reader);
+		add_progress(state, *reader, now);
 	state->is_unreadable =
 	    topic->denied_at || (is_unknown && now - topic->began_at >= BUILD_STALL);
+	/* Without the right to read, the IDs count as they do in the scope `instance`. */
+	state->is_silent = !topic->denied_at && (state->is_silent || state->is_unreadable);
+	topic->has_news |= state->is_silent && !was_silent;
 	if (state->is_unreadable || !state->is_whole)
 		topic->follower->behind_at = now;
 	if (was_building && !state->is_building && topic->seed && state->is_whole)

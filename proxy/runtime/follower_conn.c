@@ -90,6 +90,7 @@ static void take_records(struct leader_request *request, const struct fetched_to
 			continue;
 		if (!fetched->error && reader->log.step == FOLLOW_READ) {
 			reader->progress_at = now;
+			reader->answered = reader->attempt.ticket;
 			reader->error = ERR_NONE;
 		}
 		followed_topic_take_result(
@@ -245,8 +246,9 @@ static void send_fetch(struct leader_request *request, size_t count, size_t back
 		body.topics.items[body.topics.count - 1].partitions.count++;
 		*partition++ = (struct fetch_partition){
 		    .index = each->log.indexed.index,
-		    .leader_epoch = -1,
+		    .leader_epoch = each->log.leader_epoch,
 		    .offset = each->argument,
+		    .last_fetched_epoch = -1,
 		    .log_start_offset = -1,
 		    .max_bytes = (int32_t)(each->log.has_more ? room / backlogs : room)};
 	}

@@ -5,7 +5,9 @@
 #include "proxy/base/table.h"
 
 #define NO_TARGET (-1)
-/* In a longer pause a leader could lose its place, have its log cut back, and regain it. */
+/* As a saved `stable`: the window was not read whole. */
+#define NOT_BUILT (-1)
+/* In a longer pause a topic could be made again and refilled, which its name does not show. */
 #define PAUSE_MAX (5 * SECOND)
 #define SAVE_INTERVAL SECOND
 #define RECORDS_AT_ONCE 256
@@ -32,9 +34,12 @@ void followed_partition_init(struct followed_partition *partition, struct indexe
 {
 	*partition = (struct followed_partition){
 	    .indexed = indexed, .inflate_limit = inflate_limit, .target = NO_TARGET};
-	partition->must_seek = !log_index_load(&indexed, &partition->last, now);
+	partition->must_seek =
+	    !log_index_load(&indexed, &partition->last, now) || partition->last.stable == NOT_BUILT;
+	/* The last batch is checked all the same, since the entries up to it are still there. */
 	if (partition->must_seek)
-		partition->last = (struct read_position){0};
+		partition->last =
+		    (struct read_position){partition->last.end, partition->last.batch};
 	partition->position = partition->last.stable;
 }
 
@@ -162,6 +167,8 @@ static void take_marker(struct reading *reading, struct batch_reader *reader)
 	struct cursor key = cursor_over(marker.key);
 	cursor_int16(&key);
 	flush(reading);
+	for (size_t i = 0; i < txn->count; i++)
+		txn->records[i].marker = marker.offset;
 	if (cursor_int16(&key) == MARKER_COMMIT)
 		log_index_add(&partition->indexed, txn->records, txn->count, reading->now);
 	/* NOLINTNEXTLINE(clang-analyzer-*): it cannot know that the head has no prev */
@@ -252,6 +259,7 @@ static enum follow_result fail_step(struct followed_partition *partition)
 
 static void begin_reading(struct followed_partition *partition)
 {
+	partition->checked_epoch = partition->leader_epoch;
 	partition->step = partition->must_seek ? FOLLOW_SEEK : FOLLOW_READ;
 }
 
@@ -277,6 +285,9 @@ enum follow_result followed_partition_listed(struct followed_partition *partitio
 		return FOLLOW_GOES_ON;
 	}
 	partition->listed_end = listed->offset;
+	if (listed->leader_epoch != partition->leader_epoch)
+		partition->elected_at = now;
+	partition->leader_epoch = listed->leader_epoch;
 	if (listed->offset < partition->last.end)
 		return FOLLOW_TRUNCATED;
 	if (partition->last.batch)
@@ -286,7 +297,10 @@ enum follow_result followed_partition_listed(struct followed_partition *partitio
 	return FOLLOW_GOES_ON;
 }
 
-/* The log is known to be long enough, so a batch that is out of range has gone by retention. */
+/*
+ * The log is known to be long enough, so a batch that is out of range has gone by retention. Or
+ * another in its place has, if there was an election.
+ */
 static enum follow_result check(struct followed_partition *partition,
                                 const struct fetched_partition *fetched)
 {
@@ -295,6 +309,8 @@ static enum follow_result check(struct followed_partition *partition,
 
 	if (fetched->error && fetched->error != ERR_OFFSET_OUT_OF_RANGE)
 		return fail_step(partition);
+	if (fetched->error && partition->checked_epoch != partition->leader_epoch)
+		return FOLLOW_TRUNCATED;
 	if (!fetched->error && !batch_read(&in, &batch))
 		return FOLLOW_GOES_ON; /* the answer had no room for it */
 	if (!fetched->error && (batch_check(&batch) != partition->last.batch ||
@@ -320,6 +336,26 @@ static void note_watermark(struct followed_partition *partition, int64_t waterma
 	partition->target_of = attempt;
 }
 
+/* After a kill, the batch that is checked must not lie before any whose IDs are in the index. */
+static void save_ahead(const struct followed_partition *partition, struct span records, msec now)
+{
+	struct read_position ahead = partition->last;
+	struct cursor in = cursor_over(records);
+	struct batch batch;
+
+	for (struct span entry; (entry = records_next(&in)).data;) {
+		struct cursor one = cursor_over(entry);
+
+		if (batch_read(&one, &batch) && batch_end_offset(&batch) >= ahead.end) {
+			ahead.end = batch_end_offset(&batch);
+			ahead.batch = batch_check(&batch);
+		}
+	}
+	ahead.stable = ahead.current_at ? followed_partition_stable(partition) : NOT_BUILT;
+	ahead.current_at = ahead.current_at ? ahead.current_at : now;
+	log_index_save(&partition->indexed, &ahead, now);
+}
+
 /* A position is saved only once the window has been read whole. */
 static void save(struct followed_partition *partition, bool has_moved, msec now)
 {
@@ -342,8 +378,10 @@ enum follow_result followed_partition_fetched(struct followed_partition *partiti
 	if (fetched->error)
 		return fail_step(partition);
 	partition->complaint = NULL;
-	if (fetched->records.len > 0)
+	if (fetched->records.len > 0) {
+		save_ahead(partition, fetched->records, now);
 		take_entries(partition, fetched->records, now, wall);
+	}
 	note_watermark(partition, fetched->high_watermark, attempt);
 	save(partition, fetched->records.len > 0, now);
 	return partition->complaint ? FOLLOW_LEFT_OUT : FOLLOW_GOES_ON;
