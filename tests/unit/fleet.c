@@ -45,7 +45,7 @@ Test(fleet, a_later_version_is_read_unless_it_says_otherwise)
 
 	store_int16(image + 2, FLEET_VERSION + 1);
 	cr_assert_not(claim_read(bytes, &claim, &why));
-	cr_assert(strstr(why.text, "it needs version 2"));
+	cr_assert(strstr(why.text, "it needs version 3"));
 }
 
 /* --- Claims --- */
