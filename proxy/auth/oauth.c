@@ -45,10 +45,36 @@ static msec seconds_of(yajl_val value)
 {
 	const char *text = text_of(value);
 	char *end;
-	double seconds = text ? strtod(text, &end) : -1;
 
+	if (!text)
+		return NEVER;
+
+	double seconds = strtod(text, &end);
 	return seconds >= 0 && seconds < SECONDS_MAX && end > text ? (msec)(seconds * SECOND)
 	                                                           : NEVER;
+}
+
+/*
+ * Decoded, a NUL would cut a claim short and a lone surrogate would become "?", so that two
+ * subjects could look alike. "\u" therefore becomes "%u", and "%" is doubled.
+ */
+static yajl_val parse_without_unicode_escapes(struct span json)
+{
+	uint8_t *text = xcalloc(2, json.len + 1), *end = text;
+
+	for (size_t i = 0; i < json.len; i++) {
+		*end++ = json.data[i];
+		if (json.data[i] == '%')
+			*end++ = '%';
+		if (json.data[i] != '\\' || ++i == json.len)
+			continue;
+		end[-1] = json.data[i] == 'u' ? '%' : '\\';
+		*end++ = json.data[i];
+	}
+
+	yajl_val tree = parse_json((struct span){text, (size_t)(end - text)});
+	free(text);
+	return tree;
 }
 
 /* NULL unless the token is a JWT. */
@@ -66,7 +92,8 @@ static yajl_val read_claims(struct span token)
 		text[i] = part.data[i] == '-' ? '+' : part.data[i] == '_' ? '/' : part.data[i];
 
 	int len = EVP_DecodeBlock(json, text, (int)padded);
-	yajl_val claims = len > 0 ? parse_json((struct span){json, (size_t)len}) : NULL;
+	yajl_val claims =
+	    len > 0 ? parse_without_unicode_escapes((struct span){json, (size_t)len}) : NULL;
 	free(text);
 	return claims;
 }
@@ -123,9 +150,38 @@ static void put_claim(yajl_val claim, struct sink *out)
 		sink_put(out, value_at(claim, i), strlen(value_at(claim, i)) + 1);
 }
 
+static int compare_words(const void *a, const void *b)
+{
+	return strcmp(*(char *const *)a, *(char *const *)b);
+}
+
+/* An issuer may list the same scopes in another order each time. */
+static void put_scopes(yajl_val claim, struct sink *out)
+{
+	struct sink text = {0};
+	size_t count = 0;
+	char *rest;
+
+	for (size_t i = 0; i < count_values(claim); i++) {
+		sink_put(&text, value_at(claim, i), strlen(value_at(claim, i)));
+		sink_int8(&text, ' ');
+	}
+	sink_int8(&text, 0);
+
+	char **words = xcalloc(text.len + 1, sizeof(*words));
+	for (char *next = must(text.failed ? NULL : text.data);
+	     (words[count] = strtok_r(next, " ", &rest)); next = NULL)
+		count++;
+	qsort(words, count, sizeof(*words), compare_words);
+	sink_uvarint(out, count);
+	for (size_t i = 0; i < count; i++)
+		sink_put(out, words[i], strlen(words[i]) + 1);
+	free(words);
+	sink_free(&text);
+}
+
 void oauth_name_client(struct span message, const char *subject_claim, char name[USER_NAME_MAX + 1])
 {
-	static const char *const identifying[] = {"iss", "scope", "scp"};
 	struct span token = oauth_read_message(message);
 	yajl_val claims = read_claims(token);
 	const char *subject = text_of(member(claims, subject_claim));
@@ -134,8 +190,9 @@ void oauth_name_client(struct span message, const char *subject_claim, char name
 	struct sink identity = {0};
 
 	put_claim(member(claims, subject_claim), &identity);
-	for (size_t i = 0; i < COUNT_OF(identifying); i++)
-		put_claim(member(claims, identifying[i]), &identity);
+	put_claim(member(claims, "iss"), &identity);
+	put_scopes(member(claims, "scope"), &identity);
+	put_scopes(member(claims, "scp"), &identity);
 	sink_put(&identity, message.data, (size_t)(token.data - message.data));
 	sink_put(&identity, rest, (size_t)(message.data + message.len - rest));
 	SHA256(must(identity.failed ? NULL : identity.data), identity.len, digest);
@@ -248,7 +305,7 @@ struct span oauth_read_message(struct span message)
 	cursor_until(&in, SEPARATOR);
 
 	struct span scheme = cursor_take(&in, strlen(BEARER)), token = cursor_until(&in, SEPARATOR);
-	bool is_valid = !in.error &&
+	bool is_valid = scheme.data &&
 	                strncasecmp((const char *)scheme.data, BEARER, scheme.len) == 0 &&
 	                is_token(token);
 

@@ -18,9 +18,9 @@ struct option_row {
 	const char *flag;    /* without dashes; NULL for none */
 	int64_t min, max;
 	const char *const *choices;
-	int needs;      /* the bit of security.protocol without which it would be ignored */
-	int mechanisms; /* likewise, a bit for each sasl.mechanism that uses it; 0 for all */
-	bool reloads;   /* if so, it must be read through config_latest() */
+	int needs;          /* the bit of security.protocol without which it would be ignored */
+	int16_t mechanisms; /* likewise, a bit for each sasl.mechanism that uses it; 0 for all */
+	bool reloads;       /* if so, it must be read through config_latest() */
 };
 
 struct section_row {

@@ -103,6 +103,8 @@ bool dispatch_request(struct request *req, msec now)
 		return false;
 	if (req->failed)
 		return true;
+	if (req->session->login.token_expires && req->session->tenant)
+		tenant_unlock(req->session->tenant, &req->session->login, now);
 	client_stats_note_request(req->session, &req->header, now);
 	if (key == API_PRODUCE)
 		return handle_produce(req, now);

@@ -174,7 +174,7 @@ static void keep_credentials(struct session *session)
 	login->accepted_at = clock_now();
 	login->token_expires = sasl->token_expires;
 	if (session->tenant)
-		tenant_unlock(session->tenant, login);
+		tenant_unlock(session->tenant, login, login->accepted_at);
 }
 
 static void let_in(struct request *req, struct sink *token)

@@ -72,7 +72,7 @@ bool session_join_tenant(struct session *session, struct span client_key)
 	session->tenant = tenant_get(home, client_key_principal(client_key));
 	session->tenant->sessions++;
 	if (session->login.password)
-		tenant_unlock(session->tenant, &session->login);
+		tenant_unlock(session->tenant, &session->login, clock_now());
 	return true;
 }
 

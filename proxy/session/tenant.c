@@ -9,6 +9,7 @@
 #include "proxy/session/session.h"
 
 #define SWEEP_INTERVAL MINUTE
+#define TOKEN_MARGIN (2 * SECOND)
 
 static void on_metadata_updated(void *owner, const char *error)
 {
@@ -115,18 +116,25 @@ struct tenant *tenant_get(struct worker *worker, struct span name)
 	return tenant;
 }
 
-/* Of two tokens the one that lasts longer is better, whichever came first. */
-void tenant_unlock(struct tenant *tenant, const struct login *login)
+/* A token that is about to expire gives way to any that lasts longer. */
+static bool is_better(const struct tenant *tenant, const struct login *login, msec now)
+{
+	msec own = tenant->upstream.token_expires;
+
+	if (MIN(own, login->token_expires) < now + TOKEN_MARGIN && own != login->token_expires)
+		return login->token_expires > own;
+	return login->accepted_at > tenant->password_accepted_at;
+}
+
+void tenant_unlock(struct tenant *tenant, const struct login *login, msec now)
 {
 	struct upstream *upstream = &tenant->upstream;
-	bool is_same = tenant->password && strcmp(tenant->password, login->password) == 0;
 
-	if (login->token_expires ? login->token_expires < upstream->token_expires
-	                         : login->accepted_at < tenant->password_accepted_at)
+	if (!is_better(tenant, login, now))
 		return;
 	tenant->password_accepted_at = login->accepted_at;
 	upstream->token_expires = login->token_expires;
-	if (is_same)
+	if (tenant->password && strcmp(tenant->password, login->password) == 0)
 		return;
 	free_secret(tenant->password);
 	tenant->password = xstrdup(login->password);

@@ -27,8 +27,8 @@ struct tenant {
  * tenant that is locked out.
  */
 struct tenant *tenant_get(struct worker *worker, struct span name);
-/* Takes a password or token that the cluster has accepted, unless it has a better one. */
-void tenant_unlock(struct tenant *tenant, const struct login *login);
+/* Takes a password or token that the cluster has accepted, unless it has accepted another since. */
+void tenant_unlock(struct tenant *tenant, const struct login *login, msec now);
 /* Picks up the principal's password and the [group] sections after a reload. */
 void tenant_renew(struct tenant *tenant);
 bool tenant_busy(const struct tenant *tenant);

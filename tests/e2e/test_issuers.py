@@ -296,6 +296,23 @@ def test_a_client_must_log_in_again_when_its_token_expires(issued):
     assert len(issued.log(topic).values) == 1
 
 
+def test_a_principal_uses_its_newest_token_until_that_expires(issued):
+    """The broker's logins end with the token that they were made with, and so show which it was."""
+    relay, oauth = issued.cluster.relay, issued.oauth
+    proxy, topic = issued.gate(passthrough(issued)), issued.cluster.create_topic()
+    lasting, brief = (issued.tls_guest(proxy.address, topic) for _ in range(2))
+    lasting.show_token(oauth.token("alice", 600))
+    api.end_offset(lasting, topic, 0, replica=-1)
+    brief.show_token(oauth.token("alice", 6))
+    assert brief.write(topic).offset == 0
+
+    time.sleep(7)
+    logins = relay.faults(Fault.LOGIN, topic)
+
+    assert lasting.write(topic).offset == 1
+    assert relay.faults(Fault.LOGIN, topic) > logins
+
+
 def test_real_clients_renew_their_tokens_through_a_fleet(issued, measured):
     """With retries=0, any connection that is closed shows as a failed record."""
     keys = issued.login("alice") | {"sasl.oauthbearer.method": "oidc"}

@@ -218,3 +218,17 @@ def test_the_first_position_is_committed_only_for_a_client_that_commits(by_hand,
 
     wait_for("the first position", lambda: pipeline.committed)
     assert pipeline.committed == 4
+
+
+def test_a_first_position_that_was_not_seen_is_the_start_of_the_log(by_hand, cluster):
+    """The app chooses its own offset, and so never asks for the group's."""
+    app, pipeline = by_hand, by_hand.pipeline
+    with api.connect_to_leader(cluster.direct, pipeline.input) as leader:
+        api.delete_records(leader, pipeline.input, before=2)
+    app.position = 4
+    app.fetch()
+
+    assert app.commit() == Error.NONE
+
+    wait_for("the first position", lambda: app.fetch() or pipeline.committed)
+    assert pipeline.committed == 2

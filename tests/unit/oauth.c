@@ -70,6 +70,23 @@ Test(oauth, a_client_keeps_its_name_over_a_renewal_and_shares_it_with_no_other_i
 	          0);
 }
 
+Test(oauth, escapes_keep_subjects_apart_and_the_order_of_scopes_does_not)
+{
+	static const char *const subjects[] = {"a",        "a\\u0000b", "a\\\\u0000b",
+	                                       "a%u0000b", "a\\ud800",  "a?"};
+	struct text names[COUNT_OF(subjects)], claims;
+
+	for (size_t i = 0; i < COUNT_OF(subjects); i++) {
+		snprintf(claims.text, sizeof(claims.text), "{\"sub\":\"%s\"}", subjects[i]);
+		names[i] = name_of(claims.text, NULL);
+		cr_assert_eq(names[i].text[0], 'a');
+		for (size_t j = 0; j < i; j++)
+			cr_assert(strcmp(names[i].text, names[j].text) != 0, "%s", subjects[i]);
+	}
+	cr_assert(strcmp(name_of("{\"sub\":\"a\",\"scope\":\"b c\"}", NULL).text,
+	                 name_of("{\"sub\":\"a\",\"scope\":[\"c\",\"b\"]}", NULL).text) == 0);
+}
+
 Test(login_delay, it_has_a_cap_covers_an_ipv6_network_and_ends)
 {
 	struct login_delays *delays = login_delays_new(1);

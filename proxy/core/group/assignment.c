@@ -341,7 +341,7 @@ bool assignment_initial_commit(struct assignment *assignment, struct offset_comm
 
 	EACH_INPUT(input, assignment) {
 		if (!needs_initial_commit(input) || input->owner->generation == NO_GENERATION ||
-		    (owner && input->owner != owner))
+		    (owner && input->owner != owner) || input->began == BEGAN_UNSEEN)
 			continue;
 		owner = input->owner;
 		input->proposed = input->sought >= 0 ? input->sought : first_position(input);

@@ -11,6 +11,9 @@
 #define INPUTS_MAX 65536
 #define OFFSET_NONE (-1)
 #define NO_HIGHEST (-2)
+/* The next Fetch answer sets `began` to the log's start, which skips nothing wherever the app
+ * began. */
+#define BEGAN_UNSEEN (-2)
 
 /* What an input's owner has asked for since its SyncGroup. See seeks.h. */
 struct input_requests {

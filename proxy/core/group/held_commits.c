@@ -500,10 +500,13 @@ void held_commits_warn_of_standstill(struct gate *gate, const struct member *mem
 		    "a client that assigns partitions by hand stopped before commit.delay "
 		    "had released any of its commits; reset offsets on the brokers directly");
 	else if (drops && !released)
-		gate->ops->report(
-		    gate->self, LOG_WARNING, "its offsets stand still",
-		    "a member left before commit.delay had released any of its commits; for a "
-		    "short job, use commit = trace or commit.on.leave = true");
+		gate->ops->report(gate->self, LOG_WARNING, "its offsets stand still",
+		                  gate->config->commit == COMMIT_TRACE
+		                      ? "a member left before any of its inputs had all their "
+		                        "outputs; check trace.id"
+		                      : "a member left before commit.delay had released any of its "
+		                        "commits; for a "
+		                        "short job, use commit = trace or commit.on.leave = true");
 }
 
 static bool is_given_up(const struct gate *gate, const struct task *task,

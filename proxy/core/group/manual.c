@@ -90,13 +90,13 @@ bool manual_is_commit(const struct gate *gate, const struct offset_commit_reques
  * A subscriber's first position is committed at its first Fetch. Here that waits for a commit,
  * since until then the client may be a tool that only looks at the group's offsets and its topic.
  */
-static void claim(struct input *input, const struct member *member, int64_t offset)
+static void claim(struct input *input, const struct member *member)
 {
 	input_hand_over(input, member);
 	if (input->began >= 0)
 		input_fetched(input, input->began);
 	else
-		input->began = offset;
+		input->began = BEGAN_UNSEEN;
 }
 
 void manual_commits(struct gate *gate, const struct member_ref *ref,
@@ -112,7 +112,7 @@ void manual_commits(struct gate *gate, const struct member_ref *ref,
 			        : assignment_get(&gate->assignment, topic->name, partition->index);
 
 			if (input && !input->owner)
-				claim(input, member, partition->offset);
+				claim(input, member);
 			/* The app has come back under another client.id. */
 			else if (input && has_manual_owner(input))
 				input->owner = member;

@@ -198,6 +198,10 @@ void gate_note_log(struct gate *gate, struct span topic, const struct fetched_pa
 {
 	struct input *input = owned_input(gate, topic, fetched->index);
 
+	if (input && input->began == BEGAN_UNSEEN && !fetched->error) {
+		input->began = fetched->log_start_offset;
+		gate->ops->wake(gate->self);
+	}
 	if (!input || input->position < 0 || !input_has_rewind_offset(input) ||
 	    fetched->high_watermark < 0)
 		return;

@@ -81,7 +81,7 @@ msec broker_conn_login_expires(const struct broker_conn *broker_conn)
 	abort();
 }
 
-void tenant_unlock(struct tenant *tenant, const struct login *login)
+void tenant_unlock(struct tenant *tenant, const struct login *login, msec now)
 {
 	abort();
 }
