@@ -220,9 +220,12 @@ def test_the_first_position_is_committed_only_for_a_client_that_commits(by_hand,
     assert pipeline.committed == 4
 
 
-def test_a_first_position_that_was_not_seen_is_the_start_of_the_log(by_hand, cluster):
+def test_a_first_position_that_was_not_seen_is_the_start_of_the_log(lab, cluster):
     """The app chooses its own offset, and so never asks for the group's."""
-    app, pipeline = by_hand, by_hand.pipeline
+    pipeline = Pipeline(cluster, "unseen")
+    pipeline.feed(COUNT)
+    app = lab.member(lab.proxy(pipeline.holding("delay", "1h")).address, pipeline)
+    app.connect()
     with api.connect_to_leader(cluster.direct, pipeline.input) as leader:
         api.delete_records(leader, pipeline.input, before=2)
     app.position = 4
@@ -230,5 +233,5 @@ def test_a_first_position_that_was_not_seen_is_the_start_of_the_log(by_hand, clu
 
     assert app.commit() == Error.NONE
 
-    wait_for("the first position", lambda: app.fetch() or pipeline.committed)
+    wait_for("the first position", lambda: (app.fetch(), pipeline.committed)[1])
     assert pipeline.committed == 2
