@@ -130,6 +130,11 @@ static bool check_endpoint(const struct oauth_config *oauth, struct reason *why)
 	    strncasecmp(oauth->url, "http://", strlen("http://")) != 0)
 		return fail(why, "sasl.oauthbearer.token.endpoint.url must begin with https:// or "
 		                 "http://; for a file, set sasl.oauthbearer.token.file");
+
+	const char *host = strstr(oauth->url, "//") + strlen("//");
+	if (memchr(host, '@', strcspn(host, "/?")))
+		return fail(why,
+		            "sasl.oauthbearer.token.endpoint.url must not hold a name or password");
 	if (!oauth->client_id || !oauth->secret == !oauth->secret_file)
 		return fail(why, "a token endpoint needs sasl.oauthbearer.client.id, and either "
 		                 "sasl.oauthbearer.client.secret or its .file");

@@ -49,8 +49,10 @@ void config_free(struct config *config)
 	options_free(SECTION_CLUSTER, &config->cluster.section);
 	EACH(listener, config->listeners)
 		options_free(SECTION_LISTENER, &listener->section);
-	EACH(user, config->users)
+	EACH(user, config->users) {
 		options_free(SECTION_USER, &user->section);
+		free(user->subject);
+	}
 	free_topics(config);
 	EACH(group, config->groups)
 		options_free(SECTION_GROUP, &group->section);
@@ -168,7 +170,7 @@ const struct user_config *config_user(const struct config *config,
                                       const struct listener_config *listener, const char *name)
 {
 	EACH(user, config->users) {
-		if (strcmp(user->section.name, name) == 0 &&
+		if ((strcmp(user->section.name, name) == 0 || strcmp(user->subject, name) == 0) &&
 		    (!user->listener || strcmp(user->listener, listener->section.name) == 0))
 			return user;
 	}

@@ -230,6 +230,7 @@ struct user_config {
 	struct section section; /* its name is a SASL user's, or a certificate's subject */
 	char *listener;         /* may be NULL */
 	struct access cluster;  /* only what it overrides */
+	char *subject;          /* its name, as a certificate would have it */
 	const char *principal_name;
 };
 

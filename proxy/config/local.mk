@@ -12,4 +12,5 @@ proxy_libcore_a_SOURCES += \
 	proxy/config/ports.c proxy/config/ports.h \
 	proxy/config/security.c proxy/config/security.h \
 	proxy/config/sni.c proxy/config/sni.h \
+	proxy/config/subject.c proxy/config/subject.h \
 	proxy/config/values.c proxy/config/values.h

@@ -91,7 +91,7 @@ static const char *const acks_names[] = {"all", "client", NULL};
 	    .unset = "the system's", FOR(WITH_TOKEN), RELOADS}, \
 	{AT("sasl.oauthbearer.token.file", oauth.file), &value_path, NULL, \
 	    "A file in which another program keeps a current token.", FOR(WITH_TOKEN)}, \
-	{AT("sasl.oauthbearer.token.command", oauth.command), &value_text, NULL, \
+	{AT("sasl.oauthbearer.token.command", oauth.command), &value_secret, NULL, \
 	    "A shell command that prints a token.", FOR(WITH_TOKEN)}, \
 	{AT("sasl.oauthbearer.extensions", oauth.extensions), &value_text, NULL, \
 	    "Sent with the token, such as `logicalCluster=lkc-1,identityPoolId=pool-2`.", \

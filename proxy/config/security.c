@@ -4,6 +4,7 @@
 
 #include "proxy/config/access.h"
 #include "proxy/config/options.h"
+#include "proxy/config/subject.h"
 
 /*
  * A key that would be ignored is refused: whoever set it believes that the connection is protected.
@@ -177,6 +178,7 @@ bool security_finish_user(struct config *config, struct user_config *user, struc
 {
 	struct access access = access_merge(&user->cluster, &config->cluster.access);
 
+	user->subject = subject_normalise(user->section.name);
 	if (config->users.count > USERS_MAX)
 		return fail(why, "there are more than %d [user] sections", USERS_MAX);
 	if (!can_be_matched(config, user))

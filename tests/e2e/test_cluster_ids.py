@@ -133,6 +133,7 @@ def test_a_truncated_log_takes_its_ids_with_it(lab, cluster):
     follower.stop()
     for sender in senders:
         write(proxy.address, sender, 2)
+        write(proxy.address, sender, 2)  # by now the proxy has read the first
     leader.stop()
     follower.launch()
 

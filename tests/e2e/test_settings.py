@@ -411,6 +411,8 @@ LENDS = "would lend its Kafka credentials to anyone who can reach it; set allow"
         (f"{OAUTH}{TOKEN_FILE}sasl.oauthbearer.extensions = auth=1", "a list of NAME=VALUE"),
         (f"{OAUTH}sasl.oauthbearer.token.endpoint.url = file:///a", "must begin with https://"),
         (f"{OAUTH}sasl.oauthbearer.token.endpoint.url = https://a", "needs sasl.oauthbearer.cl"),
+        (f"{OAUTH}sasl.oauthbearer.token.endpoint.url = http://a:{SECRET}@b", "must not hold"),
+        (f"{OAUTH}sasl.oauthbearer.token.command = sign {SECRET}", None),
         (OAUTH + TOKEN_FILE + OPEN, LENDS),
         (LOGIN + OPEN + SASL + "sasl.users.file = a\n" + BEARERS, "needs sasl.passthrough"),
         (LOGIN + "[user a]\ncluster.sasl.username = b", r"gate.ini:\d+: a \[user] needs a list"),

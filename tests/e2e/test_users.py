@@ -91,7 +91,7 @@ def test_two_users_and_a_certificate_on_one_listener_have_their_own_acls(secured
 
 
 def test_a_certificate_alone_is_known_by_its_whole_subject(secured, topics):
-    config = {"cluster": secured.login("nobody"), "user CN=named,O=Ex Ample\\, Inc.": user("bob")}
+    config = {"cluster": secured.login("nobody"), "user cn=named, O=Ex Ample\\, Inc.": user("bob")}
     proxy = secured.gate(secured.mutual_listener(), config)
 
     assert rights_of(secured.tls_guest(proxy.address, certificate="named"), *topics) == BOBS

@@ -1,5 +1,6 @@
 #include "protocol/proxy_header.h"
 #include "proxy/auth/hasher.h"
+#include "proxy/config/subject.h"
 #include "tests/unit/support.h"
 
 /* The example of RFC 7677: "user" with the password "pencil". */
@@ -225,4 +226,21 @@ Test(auth, an_urgent_hashing_overtakes_one_that_has_begun)
 
 	cr_assert(span_equal(sink_span(&order), span_of("first urgent slow ")));
 	sink_free(&order);
+}
+
+Test(auth, a_subject_is_spelt_as_a_certificate_has_it)
+{
+	static const char *const cases[][2] = {
+	    {"orders", "orders"},
+	    {"CN=a b, OU=c,O=d", "CN=a b,OU=c,O=d"},
+	    {"subject=cn = a , emailAddress = b@c", "CN=a,emailAddress=b@c"},
+	    {"User:CN=a\\, b=c\\ ,O=\\", "CN=a\\, b=c\\ ,O=\\"},
+	    {"=,,", "=,,"}};
+
+	for (size_t i = 0; i < COUNT_OF(cases); i++) {
+		char *subject = subject_normalise(cases[i][0]);
+
+		cr_assert(strcmp(subject, cases[i][1]) == 0, "%s", subject);
+		free(subject);
+	}
 }

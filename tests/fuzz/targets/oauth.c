@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "proxy/config/access.h"
+#include "proxy/config/subject.h"
 #include "tests/fuzz/fuzz.h"
 
 enum writer {
@@ -13,6 +14,7 @@ enum writer {
 	CLIENT,
 	CLAIMS, /* the target puts them into a JWT */
 	EXTENSIONS,
+	SUBJECT, /* of a [user] */
 	WRITER_COUNT,
 };
 
@@ -73,6 +75,15 @@ static void fuzz_extensions(struct span text)
 	free(access.oauth.extensions);
 }
 
+static void fuzz_subject(struct span text)
+{
+	char *name = xspandup(text), *subject = subject_normalise(name);
+
+	assert(strlen(subject) <= strlen(name));
+	free(subject);
+	free(name);
+}
+
 void fuzz(struct cursor *input)
 {
 	enum writer writer = choose(input, WRITER_COUNT);
@@ -84,6 +95,8 @@ void fuzz(struct cursor *input)
 		fuzz_message(text);
 	else if (writer == CLAIMS)
 		fuzz_claims(text);
+	else if (writer == SUBJECT)
+		fuzz_subject(text);
 	else if (writer == EXTENSIONS)
 		fuzz_extensions(text);
 	else
@@ -98,7 +111,8 @@ void make_seeds(void)
 	    [COMMAND] = " e30.eyJleHAiOjJlOX0.c\r\n",
 	    [CLIENT] = "n,a=me,\1auth=Bearer e30.eyJzdWIiOjF9.c\1a=b\1\1",
 	    [CLAIMS] = "{\"sub\":\"a\",\"iss\":1,\"aud\":[\"b\",{}],\"scope\":[],\"exp\":1.8e9}",
-	    [EXTENSIONS] = "a=b, cd = e=f"};
+	    [EXTENSIONS] = "a=b, cd = e=f",
+	    [SUBJECT] = "User:cn = a\\, b, O=c"};
 
 	for (enum writer writer = ENDPOINT; writer < WRITER_COUNT; writer++) {
 		struct sink text = {0};
