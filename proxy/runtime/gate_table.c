@@ -1,5 +1,6 @@
 #include "proxy/runtime/gate_table.h"
 
+#include "proxy/core/group/manual.h"
 #include <stdio.h>
 #include <utlist.h>
 
@@ -151,6 +152,12 @@ bool gate_table_awaits(const struct gate_table *gates, const struct in6_addr *ip
 	                    gate_awaits_app(&gate_io->gate, clock_now())))
 		gate_io = gate_io->next;
 	return gate_io;
+}
+
+void gate_table_connection_closed(struct gate_table *gates, int64_t connection)
+{
+	for (struct gate_io *gate_io = gates->gate_ios; gate_io; gate_io = gate_io->next)
+		manual_connection_closed(&gate_io->gate, connection);
 }
 
 bool gate_table_busy(const struct gate_table *gates)

@@ -54,6 +54,7 @@ void gate_table_note_write(struct gate_table *gates, const struct in6_addr *ip,
 void gate_table_drain(struct gate_table *gates, msec deadline);
 /* Whether a drain still waits for a commit from that address. */
 bool gate_table_awaits(const struct gate_table *gates, const struct in6_addr *ip);
+void gate_table_connection_closed(struct gate_table *gates, int64_t connection);
 bool gate_table_busy(const struct gate_table *gates);
 void gate_table_snapshot(const struct gate_table *gates, struct snapshot *snapshot);
 

@@ -79,7 +79,8 @@ static void on_metadata_updated(void *owner, const char *error)
 		note_failure(poller, cluster_health, error, now);
 	if (error || monitor->health->draining)
 		return;
-	cluster_health->ever_reached = poller->principal.is_reached = true;
+	cluster_health->ever_reached = true;
+	poller->principal.is_reached = true;
 	cluster_health->is_needed = !cluster_health->is_for_user;
 	cluster_health->failing_since = 0;
 	cluster_health->error = (struct reason){""};

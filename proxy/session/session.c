@@ -135,6 +135,8 @@ void session_free(struct session *session)
 	msec now = clock_now();
 
 	log_debug("%s is closed", session_format(session).text);
+	if (session->tenant)
+		gate_table_connection_closed(&session->tenant->gates, session->id);
 	detach_from_worker(session, now);
 	if (session->parked)
 		request_free(session->parked, now);
@@ -398,25 +400,24 @@ static void schedule_next_step(struct session *session, msec now)
 
 static void step(void *argument);
 
-static void attach_to_worker(void *argument)
+/* False if the worker has stopped, and the session is gone. */
+static bool attach_to_worker(struct session *session)
 {
-	struct session *session = argument;
 	struct worker *worker = session->worker;
 
 	DL_APPEND(worker->sessions, session);
 	timer_init(&session->timer, &worker->loop, step, session);
 	stream_attach(&session->stream, &worker->loop, &session->timer);
-	if (worker->stopped)
-		session_free(session);
+	if (!worker->stopped)
+		return true;
+	session_free(session);
+	return false;
 }
 
 /* A reload may have passed it by on its way. */
 static void arrive(void *session)
 {
-	bool is_stopped = ((struct session *)session)->worker->stopped;
-
-	attach_to_worker(session);
-	if (!is_stopped)
+	if (attach_to_worker(session))
 		login_review(session);
 }
 
@@ -488,10 +489,7 @@ void session_accept(struct worker *worker, const struct accepted_socket *accepte
 	if (listener_is_for_fleet(accepted->listener))
 		hello_await(session);
 	log_debug("%s is open", session_format(session).text);
-
-	bool is_stopped = worker->stopped;
-	attach_to_worker(session);
-	if (!is_stopped)
+	if (attach_to_worker(session))
 		login_begin(session);
 }
 
@@ -507,5 +505,5 @@ void session_accept_internal(struct tenant *tenant, int fd, int32_t broker)
 	session->principal = tenant->upstream.principal;
 	session->tenant = tenant;
 	tenant->sessions++;
-	loop_post(&tenant->worker->loop, attach_to_worker, session);
+	loop_post(&tenant->worker->loop, arrive, session);
 }

@@ -235,3 +235,46 @@ def test_a_first_position_that_was_not_seen_is_the_start_of_the_log(lab, cluster
 
     wait_for("the first position", lambda: (app.fetch(), pipeline.committed)[1])
     assert pipeline.committed == 2
+
+
+def test_another_reader_does_not_release_what_a_dead_process_has_committed(by_hand):
+    """It has the same address and client.id, and is further ahead."""
+    app, pipeline = by_hand, by_hand.pipeline
+    app.poll()
+    assert app.commit() == Error.NONE
+    app.connect()
+
+    time.sleep(2 * DELAY)
+    app.fetch()
+    time.sleep(DELAY)
+
+    assert pipeline.committed == 0
+
+
+@pytest.mark.parametrize("ran_before", [False, True])
+def test_a_write_that_was_abandoned_before_a_process_began_does_not_block_it(
+    lab, cluster, ran_before
+):
+    pipeline = Pipeline(cluster, "before")
+    pipeline.feed(COUNT)
+    tool = lab.member(cluster.direct, pipeline)
+    resume(tool)
+    assert tool.commit() == Error.NONE
+    limits = {"request.timeout": "1s", "answer.timeout": "2s", "delivery.timeout": "3s"}
+    proxy = lab.proxy({"proxy": limits} | pipeline.holding("delay", BRIEF))
+    app = lab.member(proxy.address, pipeline)
+
+    def copy_all():
+        app.poll()
+        assert app.commit() == Error.NONE
+        return pipeline.committed == len(pipeline.inputs)
+
+    if ran_before:
+        resume(app)
+        wait_for("a release", copy_all)
+    with open_write(proxy, pipeline):
+        proxy.wait_for_log("abandoned a write")
+    pipeline.feed(COUNT)
+    resume(app)
+
+    wait_for("a release", copy_all)

@@ -234,7 +234,8 @@ static void refuse(struct gate *gate, const struct member *member,
 {
 	if (member->kind == MEMBER_MANUAL)
 		gate->ops->report(
-		    gate->self, LOG_WARNING, "its commits are refused until it restarts",
+		    gate->self, LOG_WARNING,
+		    "its commits are refused until it restarts from its committed offsets",
 		    "a write was abandoned, and an app that assigns partitions by hand "
 		    "cannot be made to read its input again");
 	fallback_note_refusal(gate, commit, now);
@@ -388,14 +389,25 @@ static void demand_rewind(struct gate *gate, msec now)
 	gate_close(gate, "a write was abandoned");
 }
 
+static void note_abandoned(struct gate *gate, msec abandoned_at, msec now)
+{
+	if (abandoned_at > gate->held_commits->abandoned_at)
+		demand_rewind(gate, now);
+	gate->held_commits->abandoned_at = MAX(gate->held_commits->abandoned_at, abandoned_at);
+}
+
+bool held_commits_check_abandoned(struct gate *gate, msec now)
+{
+	note_abandoned(gate, gate->ops->open_writes(gate->self).abandoned_at, now);
+	return gate->held_commits->rewind_after;
+}
+
 static void check_writes(struct gate *gate, msec now)
 {
 	struct held_commits *held_commits = gate->held_commits;
 	struct open_writes writes = gate->ops->open_writes(gate->self);
 
-	if (writes.abandoned_at > held_commits->abandoned_at)
-		demand_rewind(gate, now);
-	held_commits->abandoned_at = MAX(held_commits->abandoned_at, writes.abandoned_at);
+	note_abandoned(gate, writes.abandoned_at, now);
 	EACH_HELD(held, held_commits) {
 		if (held->due && held->writes_until < writes.oldest)
 			held_commits->without_outputs += trace_partition_cover(

@@ -47,6 +47,9 @@ struct held_commits *held_commits_new(const struct group_config *config);
 void held_commits_free(struct held_commits *held_commits);
 /* From now on a commit moves only partitions that have been read from their committed offsets. */
 void held_commits_require_rewind(struct held_commits *held_commits, msec now);
+/* Acts on an abandoned write now, and not at the next release. Returns whether there has been one.
+ */
+bool held_commits_check_abandoned(struct gate *gate, msec now);
 void held_commits_heartbeat(struct gate *gate, const struct member *member, msec now);
 /* The same sign of life, for one input. */
 void held_commits_make_due(struct gate *gate, const struct input *input, msec now);

@@ -5,6 +5,7 @@
 
 /* Any but NO_GENERATION, which would say that the member has to rejoin. */
 #define MANUAL_GENERATION 0
+#define NO_CONNECTION (-1)
 
 struct member *manual_find(const struct gate *gate, struct span client_id)
 {
@@ -45,8 +46,13 @@ void manual_offset_fetched(struct gate *gate, const struct member_ref *ref, stru
 
 	if (!input || (input->owner && !has_manual_owner(input)))
 		return;
-	if (!manual_find(gate, ref->client_id))
-		hear(gate, ref->client_id, ref->connection, now);
+
+	bool needs_rewind = held_commits_check_abandoned(gate, now);
+	const struct member *member = manual_find(gate, ref->client_id);
+	member = hear(gate, ref->client_id, member ? member->connection : ref->connection, now);
+	/* A process that begins now is rewound by its first Fetch, which the gate must not miss. */
+	if (needs_rewind && !input->owner && committed->offset >= 0)
+		input_hand_over(input, member);
 	if (input->owner && input->known && input->committed != committed->offset)
 		refresh_committed(gate, input);
 }
@@ -57,12 +63,20 @@ static void follow_owner(struct gate *gate, struct input *input, int64_t offset,
 
 	if (!held_commits_last(gate->held_commits, span_of(input->tp.topic), &last))
 		return;
-	if (offset >= last.offset) {
+	if (offset < last.offset) {
+		held_commits_forget_input(gate->held_commits, input, now);
+		refresh_committed(gate, input);
+	} else if (input->owner->connection != NO_CONNECTION) {
 		held_commits_make_due(gate, input, now);
-		return;
 	}
-	held_commits_forget_input(gate->held_commits, input, now);
-	refresh_committed(gate, input);
+}
+
+void manual_connection_closed(struct gate *gate, int64_t connection)
+{
+	for (struct member *member = gate->members.first; member; member = member->next) {
+		if (member->kind == MEMBER_MANUAL && member->connection == connection)
+			member->connection = NO_CONNECTION;
+	}
 }
 
 void manual_fetching(struct gate *gate, struct span client_id, struct span topic,

@@ -26,6 +26,8 @@ void manual_offset_fetched(struct gate *gate, const struct member_ref *ref, stru
 /* For any Fetch, before gate_fetching(). */
 void manual_fetching(struct gate *gate, struct span client_id, struct span topic,
                      const struct fetch_partition *partition, msec now);
+/* Fetches then no longer count, since they may be from another reader with that client.id. */
+void manual_connection_closed(struct gate *gate, int64_t connection);
 
 /* The rest is for the gate. */
 struct member *manual_find(const struct gate *gate, struct span client_id);

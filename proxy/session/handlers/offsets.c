@@ -242,7 +242,10 @@ static bool spread_error(struct request *req, struct offset_fetch_response *resp
 	return true;
 }
 
-/* Without a committed offset, the gate has to see where an app that assigns by hand begins. */
+/*
+ * Without a committed offset, or after an abandoned write, the gate has to see where an app that
+ * assigns by hand begins.
+ */
 static void note_manual(const struct request *req, const struct group_config *group,
                         struct span name, const struct committed_topic *topic)
 {
@@ -250,9 +253,11 @@ static void note_manual(const struct request *req, const struct group_config *gr
 	struct gate_table *gates = &session->tenant->gates;
 	struct member_ref ref = request_sender(req, span_of(""), span_of(""), NO_GENERATION);
 	struct gate *gate = gate_table_find(gates, name, &session->peer.ip);
+	bool has_abandoned =
+	    !gate && gates->open_writes(gates, group, &session->peer.ip).abandoned_at;
 
 	EACH(partition, topic->partitions) {
-		if (!gate && !partition->error && partition->offset < 0)
+		if (!gate && !partition->error && (partition->offset < 0 || has_abandoned))
 			gate = gate_table_get(gates, group, name, &session->peer.ip);
 		if (gate && !partition->error)
 			manual_offset_fetched(gate, &ref, topic->name, partition, clock_now());

@@ -57,7 +57,7 @@ static void fuzz_answer(struct span answer, bool may_be_bare)
 
 static void fuzz_claims(struct span claims)
 {
-	char *token = strcpy(xcalloc(2, claims.len + 8), "e30.");
+	char *token = memcpy(xcalloc(2, claims.len + 8), "e30.", sizeof("e30."));
 
 	EVP_EncodeBlock((uint8_t *)token + strlen(token), claims.data, (int)claims.len);
 	fuzz_answer(span_of(token), true);
