@@ -5,6 +5,7 @@
 #include "proxy/session/session.h"
 
 #define CLUSTER_POLL ((msec)20)
+#define OVERDUE (2 * SECOND)
 
 static const char *name_of(const struct login *login)
 {
@@ -98,6 +99,20 @@ void login_review(struct session *session)
 	         name_of(&session->login), why.text);
 	(principal && !session->principal->config->is_for_user ? session_hang_up
 	                                                       : session_close)(session);
+}
+
+void login_step(struct session *session, msec now)
+{
+	msec expires = session->login.token_expires;
+
+	if (!expires || now - expires < OVERDUE || session->state != SESSION_OPEN ||
+	    !session->parked || session->parked->header.key != API_SASL_HANDSHAKE ||
+	    now - session->stream.last_read < OVERDUE)
+		return;
+	log_warning("closing %s: its token has expired before it could renew its login",
+	            session_format(session).text);
+	session_close(session);
+	session->close_by = now;
 }
 
 void login_end(struct session *session)

@@ -25,6 +25,11 @@ void login_begin(struct session *session);
 MUST_CHECK bool login_accept(struct session *session, struct reason *why);
 /* Closes the session if a reload has removed its user, or given that another principal. */
 void login_review(struct session *session);
+/*
+ * Closes a session whose token has expired while its renewal waits for earlier answers, since those
+ * may wait for the new token.
+ */
+void login_step(struct session *session, msec now);
 /* Frees all but `sasl`, and wipes the password. */
 void login_end(struct session *session);
 

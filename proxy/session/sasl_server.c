@@ -13,7 +13,12 @@
 #include "proxy/session/session.h"
 
 #define LOGIN_FRAME_MAX (8 * KIB)
-#define RELAY_POLL ((msec)5)
+/* A broker takes a token that has just expired, and then names no end for the login. */
+#define LIFETIME_MIN SECOND
+/* Java stalls if it reads the answer to its SaslHandshake together with an earlier one. */
+#define ANSWER_GAP ((msec)50)
+/* A consumer that is busy can stop in the middle of a renewal. */
+#define RENEWAL_TIMEOUT HOUR
 #define WRONG_PASSWORD "the name or password is wrong"
 #define WRONG_TOKEN "the token is not valid"
 #define MALFORMED "the token is malformed, or asks to act as another user"
@@ -38,7 +43,7 @@ struct sasl_server {
 	enum mechanism mechanism;
 	bool bare_tokens;
 	char user[USER_NAME_MAX + 1];
-	msec began, judged_at;
+	msec deadline, judged_at;
 	struct scram scram;
 	struct span proof; /* in the request that waits */
 
@@ -73,7 +78,9 @@ void sasl_server_begin(struct session *session)
 {
 	assert(!session->login.sasl);
 	session->login.sasl = xcalloc(1, sizeof(*session->login.sasl));
-	session->login.sasl->began = session->login.user ? clock_now() : session->opened;
+	session->login.sasl->deadline =
+	    session->login.user ? clock_now() + RENEWAL_TIMEOUT
+	                        : session->opened + session_settings(session)->login_timeout;
 	session->stream.limits.max_frame = LOGIN_FRAME_MAX;
 }
 
@@ -215,8 +222,8 @@ static bool name_client(struct request *req, msec login_expires)
 
 	oauth_name_client(message, session->listener->subject_claim, sasl->user);
 	sasl->token_expires = login_expires;
-	if (lifetime != NEVER && lifetime > 0)
-		sasl->token_expires = MIN(login_expires, clock_now() + lifetime);
+	if (lifetime != NEVER && (lifetime > 0 || login_expires == NEVER))
+		sasl->token_expires = MIN(login_expires, clock_now() + MAX(lifetime, LIFETIME_MIN));
 	if (session->login.user && strcmp(session->login.user, sasl->user) != 0)
 		request_fail(req, "its new token is for \"%s\", and it has logged in as \"%s\"",
 		             sasl->user, session->login.user);
@@ -402,7 +409,7 @@ static void judge(struct request *req)
 void sasl_server_step(struct session *session, msec now)
 {
 	const struct sasl_server *sasl = session->login.sasl;
-	msec deadline = sasl->began + session_settings(session)->login_timeout;
+	msec deadline = sasl->deadline;
 
 	/* Nothing is read during a password check, so look for a close to save the hashing. */
 	if (now < deadline &&
@@ -495,10 +502,11 @@ static bool begin_again(struct request *req)
 
 	if (session->relay)
 		relay_leave(session->relay);
-	if (session->relay)
-		session->rests_until = req->began + RELAY_POLL;
-	if (session->relay || session->requests)
+	if (session->relay || session->requests ||
+	    (session->login.user && req->began - session->stream.last_write < ANSWER_GAP)) {
+		session->rests_until = req->began + ANSWER_GAP / 5;
 		return false;
+	}
 	session->login.may_add_sasl = false;
 	sasl_server_begin(session);
 	return true;

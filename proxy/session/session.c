@@ -453,6 +453,7 @@ static void step(void *argument)
 		session_wake(session);
 	}
 	stalls_check(session, now);
+	login_step(session, now);
 	if (sasl_server_is_pending(session))
 		sasl_server_step(session, now);
 	if (wind_down(session, now))

@@ -23,6 +23,7 @@ from rig.records import Batch, Record
 from rig.relay import Fault
 from rig.secured import listener_sections, overrides
 from rig.wait import wait_for
+from rig.wire import Api, Writer
 
 with_each_issuer = pytest.mark.parametrize("issued", ["OAUTHBEARER", "GSSAPI"], indirect=True)
 URL = "sasl.oauthbearer.token.endpoint.url"
@@ -311,6 +312,39 @@ def test_a_principal_uses_its_newest_token_until_that_expires(issued):
 
     assert lasting.write(topic).offset == 1
     assert relay.faults(Fault.LOGIN, topic) > logins
+
+
+def test_a_token_that_gets_in_just_after_its_expiry_displaces_no_other(issued):
+    """The broker allows for three seconds between the clocks."""
+    proxy, oauth = issued.gate(passthrough(issued)), issued.oauth
+    topic = issued.cluster.create_topic()
+    current = issued.tls_guest(proxy.address).show_token(oauth.token("alice", 600))
+
+    stale = issued.tls_guest(proxy.address).show_token(oauth.token("alice", -1))
+    api.send_produce(stale, topic, Batch([Record(b"late")]))
+
+    assert 0 < stale.lifetime_ms <= 1000
+    time.sleep(3)
+    assert current.write(topic).error == Error.NONE
+
+
+def test_a_renewal_may_take_long_but_never_waits_for_its_own_token(issued):
+    proxy = issued.gate(passthrough(issued), {"proxy": {"login.timeout": "3s"}})
+    topic, oauth = issued.cluster.create_topic(), issued.oauth
+    slow, stuck = (
+        issued.tls_guest(proxy.address, topic).show_token(oauth.token(name, 5))
+        for name in ("gate", "alice")
+    )
+    slow.handshake("OAUTHBEARER")
+
+    with issued.cluster.relay.stall_requests(topic, Api.PRODUCE):
+        api.send_produce(stuck, topic, Batch([Record(b"stuck")]))
+        stuck.send(Api.SASL_HANDSHAKE, 1, Writer().string("OAUTHBEARER"))
+        proxy.wait_for_log("its token has expired before it could renew its login")
+
+    assert slow.exchange(f"n,,\1auth=Bearer {oauth.token('gate')}\1\1") == ""
+    assert slow.write(topic).error == Error.NONE
+    issued.tls_guest(proxy.address, topic).show_token(oauth.token("alice")).write(topic)
 
 
 def test_real_clients_renew_their_tokens_through_a_fleet(issued, measured):

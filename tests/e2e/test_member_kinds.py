@@ -257,7 +257,7 @@ def test_a_write_that_was_abandoned_before_a_process_began_does_not_block_it(
 ):
     pipeline = Pipeline(cluster, "before")
     pipeline.feed(COUNT)
-    tool = lab.member(cluster.direct, pipeline)
+    tool = lab.member(lab.proxy().address, pipeline)
     resume(tool)
     assert tool.commit() == Error.NONE
     limits = {"request.timeout": "1s", "answer.timeout": "2s", "delivery.timeout": "3s"}
@@ -265,16 +265,18 @@ def test_a_write_that_was_abandoned_before_a_process_began_does_not_block_it(
     app = lab.member(proxy.address, pipeline)
 
     def copy_all():
-        app.poll()
+        app.fetch()
         assert app.commit() == Error.NONE
         return pipeline.committed == len(pipeline.inputs)
 
     if ran_before:
         resume(app)
+        app.poll()
         wait_for("a release", copy_all)
     with open_write(proxy, pipeline):
         proxy.wait_for_log("abandoned a write")
     pipeline.feed(COUNT)
     resume(app)
+    app.poll()
 
     wait_for("a release", copy_all)

@@ -127,7 +127,7 @@ static void check_rewound(struct input *input)
 		input->ahead = (struct input_ahead){0};
 }
 
-static void note_committed(struct input *input, int64_t offset)
+void input_learn_committed(struct input *input, int64_t offset)
 {
 	input->known = true;
 	input->committed = input->highest = MAX(offset, OFFSET_NONE);
@@ -366,7 +366,7 @@ int16_t assignment_learn(struct assignment *assignment,
 			if (partition->error)
 				error = partition->error;
 			else if (input && !input->known && !response->error)
-				note_committed(input, partition->offset);
+				input_learn_committed(input, partition->offset);
 		}
 	}
 	return error;
@@ -380,7 +380,7 @@ int16_t assignment_initial_committed(struct assignment *assignment,
 	EACH_INPUT(input, assignment) {
 		if (input->proposed < 0)
 			continue;
-		note_committed(input, input->proposed);
+		input_learn_committed(input, input->proposed);
 		input->is_initial = true;
 		input->proposed = input->sought = OFFSET_NONE;
 		if (error)

@@ -111,6 +111,7 @@ bool input_is_read_elsewhere(const struct input *input, int64_t offset, int32_t 
 /* Whether the members of that generation have fetched all their partitions. */
 bool assignment_all_fetched(const struct assignment *assignment, int32_t generation);
 void input_fetched(struct input *input, int64_t offset);
+void input_learn_committed(struct input *input, int64_t offset);
 /* Whether an offset is committed that the app can rewind to. Until then it gets no records. */
 bool input_has_rewind_offset(const struct input *input);
 

@@ -51,8 +51,10 @@ void manual_offset_fetched(struct gate *gate, const struct member_ref *ref, stru
 	const struct member *member = manual_find(gate, ref->client_id);
 	member = hear(gate, ref->client_id, member ? member->connection : ref->connection, now);
 	/* A process that begins now is rewound by its first Fetch, which the gate must not miss. */
-	if (needs_rewind && !input->owner && committed->offset >= 0)
+	if (needs_rewind && committed->offset >= 0 && !input->known) {
 		input_hand_over(input, member);
+		input_learn_committed(input, committed->offset);
+	}
 	if (input->owner && input->known && input->committed != committed->offset)
 		refresh_committed(gate, input);
 }

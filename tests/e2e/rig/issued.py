@@ -39,7 +39,7 @@ class IssuedCluster(SecuredCluster):
             "sasl.oauthbearer.jwks.endpoint.url": oauth.keys.as_uri(),
             "sasl.oauthbearer.expected.audience": AUDIENCE,
             "sasl.oauthbearer.expected.issuer": ISSUER,
-            "sasl.oauthbearer.clock.skew.seconds": 1,
+            "sasl.oauthbearer.clock.skew.seconds": 3,
         }
         self.brokers[1].jvm_flags += [
             f"-Djava.security.krb5.conf={kdc.config}",
