@@ -32,7 +32,8 @@ bool keystore_read(struct keystore *store, const char *kind, const char *path, c
 		fail(
 		    why,
 		    "ssl.%s.location: %s is not PKCS #12; \"keytool -importkeystore -deststoretype "
-		    "pkcs12\" converts a JKS file, and PEM has other keys",
+		    "pkcs12\" converts a JKS file, and PEM goes in ssl.ca.location or "
+		    "ssl.certificate.location",
 		    kind, path);
 	else if (!ok)
 		fail(why, "cannot open %s, since ssl.%s.password is %s", path, kind,

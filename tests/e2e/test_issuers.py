@@ -320,7 +320,7 @@ def test_a_token_that_gets_in_just_after_its_expiry_displaces_no_other(issued):
     topic = issued.cluster.create_topic()
     current = issued.tls_guest(proxy.address).show_token(oauth.token("alice", 600))
 
-    stale = issued.tls_guest(proxy.address).show_token(oauth.token("alice", -1))
+    stale = issued.tls_guest(proxy.address).show_token(oauth.token("alice", -1, iat=0))
     api.send_produce(stale, topic, Batch([Record(b"late")]))
 
     assert 0 < stale.lifetime_ms <= 1000

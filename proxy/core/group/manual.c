@@ -42,12 +42,12 @@ static void refresh_committed(struct gate *gate, struct input *input)
 void manual_offset_fetched(struct gate *gate, const struct member_ref *ref, struct span topic,
                            const struct committed_partition *committed, msec now)
 {
+	bool needs_rewind = held_commits_check_abandoned(gate, now); /* which can free inputs */
 	struct input *input = assignment_get(&gate->assignment, topic, committed->index);
 
 	if (!input || (input->owner && !has_manual_owner(input)))
 		return;
 
-	bool needs_rewind = held_commits_check_abandoned(gate, now);
 	const struct member *member = manual_find(gate, ref->client_id);
 	member = hear(gate, ref->client_id, member ? member->connection : ref->connection, now);
 	/* A process that begins now is rewound by its first Fetch, which the gate must not miss. */
