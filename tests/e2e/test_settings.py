@@ -351,7 +351,7 @@ SECRET_LINE = f"secret = {FLEET_SECRET}\n"
         (FLEET.replace("9400", "19092") + SECRET_LINE, "the same address"),
         (f"{FLEET}{SECRET_LINE}name = a/b", "a fleet's name has up to 100 letters"),
         (f"{FLEET}{SECRET_LINE}[proxy]\njournal = true", "a fleet has no journal"),
-        (f"{FLEET}{SECRET_LINE}[topic a]\nmessage.id = key", "set message.id.scope = cluster, or instance"),
+        (f"{FLEET}{SECRET_LINE}[topic a]\nmessage.id = key", "set message.id.scope = cluster"),
         (f"{FLEET}{SECRET_LINE}[topic a]\nmessage.id = key\nmessage.id.scope = instance", None),
         (f"{CLUSTER}[topic a]\nmessage.id.scope = instance", "no effect without message.id"),
     ],
