@@ -373,7 +373,7 @@ HOLDING_RULES = {
     ),
     "an abandoned write makes the app rewind": (
         "core/group/held_commits.c",
-        "writes.abandoned_at > held_commits->abandoned_at",
+        "abandoned_at > gate->held_commits->abandoned_at",
         "false",
         "loss",
     ),

@@ -230,9 +230,9 @@ WRITE_RULES = {
         "loss",
     ),
     "a tombstone with an ID of its own is absorbed": (
-        "core/produce/message_id.c",
-        "extracted == ID_FOUND && source->kind == ID_HEADER",
-        "false",
+        "core/ids/id_index.c",
+        "source->kind != ID_HEADER",
+        "true",
         "duplicate",
     ),
     "a tombstone with a value's ID is not": (
