@@ -310,24 +310,24 @@ def test_a_peer_needs_the_secret_and_a_version_that_the_home_can_read(fleet):
         with contextlib.suppress(ConnectionResetError), plain.makefile("rb") as answer:
             assert ACCEPTED not in answer.read()
     assert as_peer(fleet, home, FLEET_SECRET[::-1], relayed_write(app)) == b""
-    too_new = relayed_write(app, version=3, oldest_reader=2)
+    too_new = relayed_write(app, version=4, oldest_reader=3)
     assert as_peer(fleet, home, FLEET_SECRET, too_new) == b""
-    home.wait_for_log("needs version 2 of the fleet's protocol")
+    home.wait_for_log("needs version 3 of the fleet's protocol")
     wait_for("all three", lambda: Admin(home).metrics()("fleet_refused_peers_total") == refused + 3)
     assert app.stored == 0
 
-    assert as_peer(fleet, home, FLEET_SECRET, relayed_write(app, version=2)).startswith(ACCEPTED)
+    assert as_peer(fleet, home, FLEET_SECRET, relayed_write(app, version=3)).startswith(ACCEPTED)
     assert app.stored == 1
 
 
-@pytest.mark.parametrize("oldest_reader", [1, 2], ids=["readable", "too new"])
+@pytest.mark.parametrize("oldest_reader", [1, 3], ids=["readable", "too new"])
 def test_a_member_of_a_later_version_joins(fleet, oldest_reader):
     """It says that it drains, so that it gets no shards either way."""
     info = Writer().int64(1).string("127.0.1.99").int32(9400).int32(0).string("9.9.9")
     info.raw(derive(fleet, FLEET_SECRET, "members")[:8]).int64(0).int8(True)
     info.int32(SHARDS).int32(0).count(0)
     join = Writer().string(fleet.topic).int32(60_000).string("").string("oncegate").count(1)
-    join.string("shards").blob(versioned(info.data, 2, oldest_reader))
+    join.string("shards").blob(versioned(info.data, 3, oldest_reader))
 
     with Connection(fleet.lab.cluster.coordinator(fleet.topic).direct) as connection:
         answer = connection.call(Api.JOIN_GROUP, 0, join)
@@ -339,8 +339,8 @@ def test_a_member_of_a_later_version_joins(fleet, oldest_reader):
     for view in views:
         assert [each["release"] for each in view["members"]].count("9.9.9") == (oldest_reader == 1)
         assert sum(len(each["shards"]) for each in view["members"]) == SHARDS
-    complaint = f'"{member}" of the fleet\'s group gets no shards: it needs version 2'
-    assert any(complaint in each.log for each in fleet.running) == (oldest_reader == 2)
+    complaint = f'"{member}" of the fleet\'s group gets no shards: it needs version 3'
+    assert any(complaint in each.log for each in fleet.running) == (oldest_reader == 3)
 
 
 def views_of(fleet, generation):
@@ -359,11 +359,11 @@ def test_malformed_records_in_the_topic_are_skipped_and_later_versions_are_read(
         b"not a claim",
         versioned(claim())[:-3],
         versioned(claim(producer_id=-1)),
-        versioned(claim(), version=3, oldest_reader=2),
+        versioned(claim(), version=4, oldest_reader=3),
     ]
     home, cluster = fleet.running[0], fleet.lab.cluster
     app = Visitor(fleet, fleet.source_at(home))
-    batch = Batch([Record(value) for value in (*malformed, versioned(claim(), version=2))], "gzip")
+    batch = Batch([Record(value) for value in (*malformed, versioned(claim(), version=3))], "gzip")
 
     for shard in range(SHARDS):
         with api.connect_to_leader(cluster.direct, fleet.topic, shard) as leader:
