@@ -145,6 +145,13 @@ int __wrap_vasprintf(char **text, const char *format, va_list args)
 	return len;
 }
 
+/* This is what a build with _FORTIFY_SOURCE calls. */
+int __wrap___vasprintf_chk(char **text, int flag, const char *format, va_list args);
+int __wrap___vasprintf_chk(char **text, int flag, const char *format, va_list args)
+{
+	return __wrap_vasprintf(text, format, args);
+}
+
 ssize_t __wrap_getdelim(char **line, size_t *size, int end, FILE *file)
 {
 	char *fresh = NULL;

@@ -9,4 +9,5 @@ SECTIONS {
 		proxy_statics_end = .;
 	}
 }
-INSERT BEFORE .data;
+/* Before .data, a hardened link would make them read-only. */
+INSERT AFTER .data;
