@@ -3,8 +3,9 @@
 #include "config.h"
 #include "proxy/auth/keyring.h"
 #include "proxy/commands/add_user.h"
+#include "proxy/commands/advice_text.h"
 #include "proxy/commands/check_connect.h"
-#include "proxy/commands/status.h"
+#include "proxy/commands/status_tables.h"
 #include "proxy/config/arguments.h"
 #include "proxy/config/help.h"
 #include "proxy/server/process.h"
@@ -54,14 +55,14 @@ static int run_add_user(int argc, char **argv)
 	return add_user(argv[0], argv[1], &why) ? EXIT_SUCCESS : complain(EXIT_FAILURE, &why);
 }
 
-static int run_status(int argc, char **argv)
+static int run_query(const struct admin_command *command, int argc, char **argv)
 {
-	struct status_options options;
+	struct admin_query query;
 	struct reason why;
 
-	if (!status_read_arguments(argc, argv, &options, &why))
+	if (!admin_query_read_arguments(&query, command, argc, argv, &why))
 		return complain(EXIT_USAGE, &why);
-	return status_show(&options, &why) ? EXIT_SUCCESS : complain(EXIT_FAILURE, &why);
+	return admin_query_run(&query, &why) ? EXIT_SUCCESS : complain(EXIT_FAILURE, &why);
 }
 
 int main(int argc, char **argv)
@@ -69,7 +70,9 @@ int main(int argc, char **argv)
 	if (argc > 1 && strcmp(argv[1], "add-user") == 0)
 		return run_add_user(argc - 2, argv + 2);
 	if (argc > 1 && strcmp(argv[1], "status") == 0)
-		return run_status(argc - 2, argv + 2);
+		return run_query(&status_command, argc - 2, argv + 2);
+	if (argc > 1 && strcmp(argv[1], "advise") == 0)
+		return run_query(&advise_command, argc - 2, argv + 2);
 
 	struct config *config = config_new();
 	enum action action;

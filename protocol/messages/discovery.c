@@ -182,3 +182,15 @@ void features_for_version_3(struct span features, struct sink *out)
 	sink_free(&kept);
 	sink_free(&list);
 }
+
+/* Later versions begin with the same two fields. */
+struct api_versions_request api_versions_software(int16_t version, struct cursor body)
+{
+	struct api_versions_request request = {0};
+
+	if (version >= FIRST_WITH_SOFTWARE)
+		schema_read(&api_versions_request_schema,
+		            (struct dialect){.version = FIRST_WITH_SOFTWARE, .flexible = true},
+		            &body, NULL, &request);
+	return request;
+}

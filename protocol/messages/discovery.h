@@ -4,9 +4,14 @@
 
 #include "protocol/schema.h"
 
+#define FIRST_WITH_SOFTWARE 3
+
 struct api_versions_request {
 	struct span software_name, software_version;
 };
+
+/* What a request of any version, even a later one, says of its client. Empty before version 3. */
+struct api_versions_request api_versions_software(int16_t version, struct cursor body);
 
 struct api_range {
 	int16_t key, min, max;

@@ -5,7 +5,9 @@
 #include <event2/http.h>
 #include <event2/listener.h>
 
+#include "proxy/admin/advice_json.h"
 #include "proxy/admin/metrics.h"
+#include "proxy/admin/page.h"
 #include "proxy/admin/status.h"
 #include "proxy/base/log.h"
 
@@ -74,9 +76,21 @@ static int answer_status(const struct overview *view, FILE *out)
 	return HTTP_OK;
 }
 
+static int answer_advice(const struct overview *view, FILE *out)
+{
+	advice_json_write(view, out);
+	return HTTP_OK;
+}
+
+static int answer_page(const struct overview *view, FILE *out)
+{
+	page_write(view, out);
+	return HTTP_OK;
+}
+
 static int answer_unknown(const struct overview *view, FILE *out)
 {
-	fputs("oncegate serves /metrics, /healthz, /readyz and /status\n", out);
+	fputs("oncegate serves /, /metrics, /healthz, /readyz, /status and /advice\n", out);
 	return HTTP_NOTFOUND;
 }
 
@@ -85,6 +99,8 @@ static const struct route routes[] = {
     {"/readyz", PLAIN_TEXT, answer_readiness, .needs_snapshot = true},
     {"/metrics", PLAIN_TEXT "; version=0.0.4", answer_metrics, .needs_snapshot = true},
     {"/status", "application/json", answer_status, .needs_snapshot = true, .needs_clients = true},
+    {"/advice", "application/json", answer_advice, .needs_snapshot = true, .needs_clients = true},
+    {"/", "text/html; charset=utf-8", answer_page, .needs_snapshot = true, .needs_clients = true},
     {NULL, PLAIN_TEXT, answer_unknown},
 };
 
@@ -93,6 +109,7 @@ static const struct route routes[] = {
 static void reply(struct admin *admin, struct pending_request pending)
 {
 	struct evhttp_request *request = pending.request;
+	struct evkeyvalq *headers = evhttp_request_get_output_headers(request);
 	char *body;
 	size_t len;
 	FILE *out = must(open_memstream(&body, &len));
@@ -100,8 +117,9 @@ static void reply(struct admin *admin, struct pending_request pending)
 	admin->view.now = clock_now();
 	int status = pending.route->answer(&admin->view, out);
 	fclose(out);
-	evhttp_add_header(evhttp_request_get_output_headers(request), "Content-Type",
-	                  pending.route->content_type);
+	evhttp_add_header(headers, "Content-Type", pending.route->content_type);
+	evhttp_add_header(headers, "Content-Security-Policy", PAGE_POLICY);
+	evhttp_add_header(headers, "X-Content-Type-Options", "nosniff");
 	if (evhttp_request_get_command(request) != EVHTTP_REQ_HEAD)
 		evbuffer_add(evhttp_request_get_output_buffer(request), body, len);
 	evhttp_send_reply(request, status, NULL, NULL);

@@ -2,6 +2,27 @@
 
 #include "proxy/base/log.h"
 
+static void print(void *out, const char *text, size_t len)
+{
+	fwrite(text, 1, len, out);
+}
+
+yajl_gen json_begin(FILE *out)
+{
+	yajl_gen json = must(yajl_gen_alloc(NULL));
+
+	yajl_gen_config(json, yajl_gen_print_callback, print, out);
+	yajl_gen_map_open(json);
+	return json;
+}
+
+void json_end(yajl_gen json, FILE *out)
+{
+	yajl_gen_map_close(json);
+	yajl_gen_free(json);
+	fputc('\n', out);
+}
+
 void put_span(yajl_gen json, struct span text)
 {
 	struct log_text printable = log_escape_span(text);

@@ -328,7 +328,7 @@ static void sample_groups(struct exposition *to, group_sampler *sampler)
 	const struct config *config = overview_config(to->view);
 
 	EACH(group, config->groups) {
-		if (!group_is_glob(group) && group->commit != COMMIT_PLAIN)
+		if (!group_is_glob(group) && group_makes_links(group))
 			sampler(to, group->section.name, group);
 	}
 	for (const struct group_counters *each = to->total->groups; each; each = each->hh.next) {

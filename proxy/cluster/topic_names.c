@@ -144,6 +144,15 @@ enum name_lookup topic_names_find(struct upstream *upstream, struct uuid id, str
 	return NAME_PENDING;
 }
 
+struct span topic_names_peek(const struct upstream *upstream, struct uuid id)
+{
+	struct topic_name *entry = NULL;
+
+	if (upstream->topic_names)
+		HASH_FIND(hh, upstream->topic_names->table, &id, sizeof(id), entry);
+	return entry && entry->name ? span_of(entry->name) : (struct span){0};
+}
+
 void topic_names_free(struct upstream *upstream)
 {
 	struct topic_names *names = upstream->topic_names;

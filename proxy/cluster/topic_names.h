@@ -13,6 +13,8 @@ enum name_lookup {
 
 /* The name lasts until the next call of any of these. */
 enum name_lookup topic_names_find(struct upstream *upstream, struct uuid id, struct span *name);
+/* The same without a request to the cluster. The name is null unless it is known. */
+struct span topic_names_peek(const struct upstream *upstream, struct uuid id);
 void topic_names_learn(struct upstream *upstream, const struct metadata_response *metadata);
 void topic_names_free(struct upstream *upstream);
 

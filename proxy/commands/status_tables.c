@@ -4,7 +4,7 @@
 
 #include "proxy/base/log.h"
 
-#define COLUMNS_MAX 12
+#define COLUMNS_MAX 16
 /* A longer cell shifts the rest of its own row, and no other. */
 #define WIDTH_MAX 48
 #define NOTHING "-"
@@ -22,21 +22,6 @@ struct table {
 	struct column columns[COLUMNS_MAX];
 };
 
-yajl_val status_field(yajl_val object, const char *name)
-{
-	return object ? yajl_tree_get(object, (const char *[]){name, NULL}, yajl_t_any) : NULL;
-}
-
-static long long number_of(yajl_val value)
-{
-	return YAJL_IS_INTEGER(value) ? YAJL_GET_INTEGER(value) : 0;
-}
-
-static size_t length_of(yajl_val list)
-{
-	return YAJL_IS_ARRAY(list) ? list->u.array.len : 0;
-}
-
 /* --- Cells --- */
 
 static void plain(yajl_val value, FILE *out)
@@ -44,10 +29,10 @@ static void plain(yajl_val value, FILE *out)
 	if (YAJL_IS_STRING(value))
 		fputs(log_escape(value->u.string).text, out);
 	else if (YAJL_IS_NUMBER(value))
-		fprintf(out, "%lld", number_of(value));
+		fprintf(out, "%lld", json_number(value));
 	else if (YAJL_IS_TRUE(value) || YAJL_IS_FALSE(value))
 		fputs(YAJL_IS_TRUE(value) ? "yes" : "no", out);
-	for (size_t i = 0; i < length_of(value); i++) {
+	for (size_t i = 0; i < json_length(value); i++) {
 		fputs(i > 0 ? "," : "", out);
 		plain(value->u.array.values[i], out);
 	}
@@ -55,7 +40,7 @@ static void plain(yajl_val value, FILE *out)
 
 static void unless_zero(yajl_val value, FILE *out)
 {
-	if (number_of(value) != 0)
+	if (json_number(value) != 0)
 		plain(value, out);
 }
 
@@ -67,12 +52,12 @@ static void if_true(yajl_val value, FILE *out)
 
 static void length(yajl_val list, FILE *out)
 {
-	fprintf(out, "%zu", length_of(list));
+	fprintf(out, "%zu", json_length(list));
 }
 
 static void duration(yajl_val value, FILE *out)
 {
-	msec time = number_of(value);
+	msec time = json_number(value);
 
 	if (time >= 48 * HOUR)
 		fprintf(out, "%lldd", (long long)(time / (24 * HOUR)));
@@ -86,8 +71,8 @@ static void duration(yajl_val value, FILE *out)
 
 static void acks(yajl_val list, FILE *out)
 {
-	for (size_t i = 0; i < length_of(list); i++) {
-		long long number = number_of(list->u.array.values[i]);
+	for (size_t i = 0; i < json_length(list); i++) {
+		long long number = json_number(list->u.array.values[i]);
 
 		fputs(i > 0 ? "," : "", out);
 		fprintf(out, number < 0 ? "all" : "%lld", number);
@@ -96,20 +81,40 @@ static void acks(yajl_val list, FILE *out)
 
 static void produce_versions(yajl_val versions, FILE *out)
 {
-	plain(status_field(versions, "Produce"), out);
+	plain(json_field(versions, "Produce"), out);
 }
 
 static void fetch_versions(yajl_val versions, FILE *out)
 {
-	plain(status_field(versions, "Fetch"), out);
+	plain(json_field(versions, "Fetch"), out);
 }
 
 static void verdict(yajl_val refusals, FILE *out)
 {
-	fputs(length_of(refusals) > 0 ? "no:" : "yes", out);
-	for (size_t i = 0; i < length_of(refusals); i++) {
+	fputs(json_length(refusals) > 0 ? "no:" : "yes", out);
+	for (size_t i = 0; i < json_length(refusals); i++) {
 		fputs(i > 0 ? ", " : " ", out);
 		plain(refusals->u.array.values[i], out);
+	}
+}
+
+static void topics(yajl_val list, FILE *out)
+{
+	for (size_t i = 0; i < json_length(list); i++) {
+		fputs(i > 0 ? "," : "", out);
+		plain(json_field(list->u.array.values[i], "topic"), out);
+	}
+}
+
+static void groups(yajl_val list, FILE *out)
+{
+	for (size_t i = 0; i < json_length(list); i++) {
+		const char *style = json_text(json_field(list->u.array.values[i], "commit_style"));
+
+		fputs(i > 0 ? "," : "", out);
+		plain(json_field(list->u.array.values[i], "group"), out);
+		if (*style)
+			fprintf(out, " (%s)", log_escape(style).text);
 	}
 }
 
@@ -155,7 +160,10 @@ static const struct table tables[] = {
 		{"FORMAT", "formats", plain}, {"ACKS", "acks", acks},
 		{"PROTECTION", "protection", plain}, {"ABSORBED", "duplicates_absorbed", plain},
 		{"OBSERVED", "duplicates_observed", unless_zero, true},
-		{"KAFKA 4 DIRECT", "kafka4_refuses", verdict}}},
+		{"KAFKA 4 DIRECT", "kafka4_refuses", verdict},
+		{"LIKELY DUPLICATES", "likely_duplicates", unless_zero, true},
+		{"LIBRARY", "library", plain, true}, {"TOPICS", "topics", topics, true},
+		{"GROUPS", "groups", groups, true}}},
 };
 /* clang-format on */
 
@@ -168,7 +176,7 @@ static char *cell_text(const struct column *column, yajl_val row)
 	size_t len;
 	FILE *out = must(open_memstream(&text, &len));
 
-	column->write(status_field(row, column->field), out);
+	column->write(json_field(row, column->field), out);
 	fclose(out);
 	return must(text);
 }
@@ -178,7 +186,7 @@ static int column_width(const struct column *column, yajl_val rows)
 {
 	size_t width = 0;
 
-	for (size_t i = 0; column->heading && i < length_of(rows); i++) {
+	for (size_t i = 0; column->heading && i < json_length(rows); i++) {
 		char *text = cell_text(column, rows->u.array.values[i]);
 
 		width = MAX(width, MIN(strlen(text), WIDTH_MAX));
@@ -213,20 +221,20 @@ static void print_table(const struct table *table, yajl_val rows, FILE *out)
 {
 	int widths[COLUMNS_MAX];
 
-	fprintf(out, "\n%s:%s\n", table->title, length_of(rows) > 0 ? "" : " none");
-	if (length_of(rows) == 0)
+	fprintf(out, "\n%s:%s\n", table->title, json_length(rows) > 0 ? "" : " none");
+	if (json_length(rows) == 0)
 		return;
 	for (size_t i = 0; i < COLUMNS_MAX; i++)
 		widths[i] = column_width(&table->columns[i], rows);
 	print_row(table, widths, NULL, out);
-	for (size_t i = 0; i < length_of(rows); i++)
+	for (size_t i = 0; i < json_length(rows); i++)
 		print_row(table, widths, rows->u.array.values[i], out);
 }
 
 /* Prints nothing for a value that is null or 0. */
 static void print_remark(const char *label, yajl_val value, FILE *out)
 {
-	if (!YAJL_IS_STRING(value) && number_of(value) == 0)
+	if (!YAJL_IS_STRING(value) && json_number(value) == 0)
 		return;
 	fprintf(out, "%s: ", label);
 	plain(value, out);
@@ -235,63 +243,58 @@ static void print_remark(const char *label, yajl_val value, FILE *out)
 
 static void print_fleet(yajl_val fleet, FILE *out)
 {
-	yajl_val hot_shard = status_field(fleet, "hot_shard");
+	yajl_val hot_shard = json_field(fleet, "hot_shard");
 
 	fputs("\nFleet ", out);
-	plain(status_field(fleet, "name"), out);
+	plain(json_field(fleet, "name"), out);
 	fprintf(out, ": generation %lld, %lld shards, and this is ",
-	        number_of(status_field(fleet, "generation")),
-	        number_of(status_field(fleet, "shard_count")));
-	plain(status_field(fleet, "member"), out);
+	        json_number(json_field(fleet, "generation")),
+	        json_number(json_field(fleet, "shard_count")));
+	plain(json_field(fleet, "member"), out);
 	fputc('\n', out);
-	print_remark("Trouble", status_field(fleet, "trouble"), out);
-	print_remark("Shards that are moving", status_field(fleet, "moving"), out);
+	print_remark("Trouble", json_field(fleet, "trouble"), out);
+	print_remark("Shards that are moving", json_field(fleet, "moving"), out);
 	if (YAJL_IS_INTEGER(hot_shard))
 		fprintf(out,
 		        "Shard %lld has nearly all the writes; if a balancer hides the clients' "
 		        "addresses, use the PROXY protocol\n",
-		        number_of(hot_shard));
+		        json_number(hot_shard));
 	for (size_t i = 0; i < COUNT_OF(fleet_tables); i++)
-		print_table(&fleet_tables[i], status_field(fleet, fleet_tables[i].field), out);
+		print_table(&fleet_tables[i], json_field(fleet, fleet_tables[i].field), out);
 }
 
-void status_tables_show_clients(yajl_val status, const char *member, FILE *out)
+static void print_clients(yajl_val status, const char *member, FILE *out)
 {
 	struct table table = tables[COUNT_OF(tables) - 1];
 	char *title = xasprintf("%s of %s", table.title, log_escape(member).text);
 
 	table.title = title;
-	print_table(&table, status_field(status, table.field), out);
+	print_table(&table, json_field(status, table.field), out);
 	free(title);
 }
 
-bool status_tables_can_show(yajl_val status)
+static void print_status(yajl_val status, FILE *out)
 {
-	yajl_val version = status_field(status, "version"),
-	         clients = status_field(status, "clients");
-
-	return YAJL_IS_STRING(version) && YAJL_IS_ARRAY(clients);
-}
-
-void status_tables_show(yajl_val status, FILE *out)
-{
-	yajl_val ready = status_field(status, "ready"), fleet = status_field(status, "fleet");
+	yajl_val ready = json_field(status, "ready"), fleet = json_field(status, "fleet");
 
 	fputs("oncegate ", out);
-	plain(status_field(status, "version"), out);
+	plain(json_field(status, "version"), out);
 	fputs(YAJL_IS_TRUE(ready) ? " is ready, up " : " is NOT ready, up ", out);
-	duration(status_field(status, "uptime_ms"), out);
-	fprintf(out, ", connections: %lld\n", number_of(status_field(status, "connections")));
-	print_remark("Not ready", status_field(status, "not_ready"), out);
-	print_remark("Short of open files", status_field(status, "file_shortage"), out);
-	print_remark("The last reload was refused", status_field(status, "reload_error"), out);
+	duration(json_field(status, "uptime_ms"), out);
+	fprintf(out, ", connections: %lld\n", json_number(json_field(status, "connections")));
+	print_remark("Not ready", json_field(status, "not_ready"), out);
+	print_remark("Short of open files", json_field(status, "file_shortage"), out);
+	print_remark("The last reload was refused", json_field(status, "reload_error"), out);
 	print_remark("Busy threads, whose rows may be old or missing",
-	             status_field(status, "busy_workers"), out);
-	print_remark("Stuck partitions in all", status_field(status, "stuck_partitions"), out);
+	             json_field(status, "busy_workers"), out);
+	print_remark("Stuck partitions in all", json_field(status, "stuck_partitions"), out);
 	print_remark("Connections of clients for which the inventory has no room",
-	             status_field(status, "unlisted_connections"), out);
+	             json_field(status, "unlisted_connections"), out);
 	if (YAJL_IS_OBJECT(fleet))
 		print_fleet(fleet, out);
 	for (size_t i = 0; i < COUNT_OF(tables); i++)
-		print_table(&tables[i], status_field(status, tables[i].field), out);
+		print_table(&tables[i], json_field(status, tables[i].field), out);
 }
+
+const struct admin_command status_command = {"status", "/status", "clients", print_status,
+                                             print_clients};

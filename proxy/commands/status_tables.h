@@ -2,16 +2,8 @@
 #ifndef PROXY_COMMANDS_STATUS_TABLES_H
 #define PROXY_COMMANDS_STATUS_TABLES_H
 
-#include <stdbool.h>
-#include <stdio.h>
-#include <yajl/yajl_tree.h>
+#include "proxy/commands/admin_query.h"
 
-/* Whether the JSON looks like oncegate's status. Accepts NULL. */
-bool status_tables_can_show(yajl_val status);
-void status_tables_show(yajl_val status, FILE *out);
-/* Only the table of clients, for another member of the fleet. */
-void status_tables_show_clients(yajl_val status, const char *member, FILE *out);
-/* NULL if there is no such field. Accepts NULL. */
-yajl_val status_field(yajl_val object, const char *name);
+extern const struct admin_command status_command;
 
 #endif

@@ -305,7 +305,11 @@ bool config_finish(struct config *config, const char *file, struct reason *why)
 			return blame(file, &topic->section, why);
 	}
 	EACH(group, config->groups) {
-		config->has_links |= group->commit != COMMIT_PLAIN;
+		bool observes = group->commit == COMMIT_OBSERVE;
+
+		config->has_links |= group_makes_links(group);
+		config->has_observed |= observes;
+		config->has_observed_traces |= observes && group->trace_id.kind;
 		if (!group_check(config, group, why))
 			return blame(file, &group->section, why);
 	}

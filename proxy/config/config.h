@@ -70,7 +70,7 @@ struct proxy_config {
 	int64_t max_connections;
 	msec request_timeout, answer_timeout, delivery_timeout, drain_timeout;
 	msec retry_window, login_timeout;
-	int journal;
+	int journal, learns;
 	int64_t journal_size;
 	int64_t id_capacity;
 	int log_level, log_format;
@@ -264,6 +264,7 @@ enum {
 	COMMIT_TRANSACTION,
 	COMMIT_DELAY,
 	COMMIT_TRACE,
+	COMMIT_OBSERVE,
 };
 
 #define TRACED_OUTPUTS_MAX 16
@@ -316,7 +317,8 @@ struct config {
 	ARRAY_OF(struct principal_config) principals;
 	bool has_ids;                                    /* some topic has message.id */
 	bool has_stamps, has_cluster_ids, has_id_filter; /* likewise */
-	bool has_links;                                  /* some group's commits are not plain */
+	bool has_links;                         /* some group has a section that makes links */
+	bool has_observed, has_observed_traces; /* commit = observe, and that with a trace.id */
 
 	/* See server/reload.h. */
 	const struct config *_Atomic latest; /* set only in the first, and only by a reload */

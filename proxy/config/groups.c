@@ -38,6 +38,11 @@ bool group_is_glob(const struct group_config *group)
 	return !group->is_copy && strpbrk(group->section.name, "*?");
 }
 
+bool group_makes_links(const struct group_config *group)
+{
+	return group->commit != COMMIT_PLAIN && group->commit != COMMIT_OBSERVE;
+}
+
 /* --- The group's name in other keys --- */
 
 /* The caller frees the result. With `is_literal`, wildcards in the name match only themselves. */
@@ -190,6 +195,10 @@ bool group_check(const struct config *config, const struct group_config *group, 
 {
 	if (group->commit == INHERITED)
 		return fail(why, "[group %s] needs \"commit\"", group->section.name);
+	if (group->commit == COMMIT_OBSERVE && !config->proxy.learns)
+		return fail(why, "commit = observe needs learn = true in [proxy]");
+	if (group->commit == COMMIT_OBSERVE && group->trace_id.kind && !check_trace(group, why))
+		return false;
 	if (!claims_outputs(group))
 		return check_producer(config, group, why);
 	if (group->commit == COMMIT_TRACE && !check_trace(group, why))
@@ -236,11 +245,23 @@ static const struct group_config *find_section(const struct config *config, stru
 	return found;
 }
 
+const struct group_config *group_section(const struct config *config, struct span name)
+{
+	return find_section(config_latest(config), name);
+}
+
+const struct group_config *group_observed(const struct config *config, struct span name)
+{
+	const struct group_config *group = group_section(config, name);
+
+	return group && group->commit == COMMIT_OBSERVE ? group : NULL;
+}
+
 const struct group_config *group_named(const struct config *config, struct span name)
 {
-	const struct group_config *group = find_section(config_latest(config), name);
+	const struct group_config *group = group_section(config, name);
 
-	return group && group->commit != COMMIT_PLAIN ? group : NULL;
+	return group && group_makes_links(group) ? group : NULL;
 }
 
 bool group_may_write(const struct group_config *group, const char *client_id, const char *topic)
@@ -254,12 +275,26 @@ bool group_may_write(const struct group_config *group, const char *client_id, co
 	return group->outputs.count == 0;
 }
 
+bool group_names_producer(const struct group_config *group, const struct listener_config *listener,
+                          const char *client_id, const char *topic)
+{
+	return (!group->listener || strcmp(group->listener, listener->section.name) == 0) &&
+	       group_may_write(group, client_id, topic);
+}
+
+unsigned group_outputs_of(const struct group_config *group, const char *topic)
+{
+	unsigned outputs = group->outputs.count == 0;
+
+	for (int32_t i = 0; i < MIN(group->outputs.count, TRACED_OUTPUTS_MAX); i++)
+		outputs |= (unsigned)matches_in(group, group->outputs.items[i], topic) << i;
+	return outputs;
+}
+
 bool group_claims(const struct group_config *group, const struct listener_config *listener,
                   const char *client_id, const char *topic)
 {
-	return claims_outputs(group) &&
-	       (!group->listener || strcmp(group->listener, listener->section.name) == 0) &&
-	       group_may_write(group, client_id, topic);
+	return claims_outputs(group) && group_names_producer(group, listener, client_id, topic);
 }
 
 /* The write must match with one and the same name in all keys. */

@@ -11,17 +11,27 @@
 MUST_CHECK bool group_check(const struct config *config, const struct group_config *group,
                             struct reason *why);
 bool group_is_glob(const struct group_config *group);
+bool group_makes_links(const struct group_config *group);
 
 /* Whether the settings leave it open that this is one of its outputs. NULL stands for any topic. */
 bool group_may_write(const struct group_config *group, const char *client_id, const char *topic);
+/* The same, by the section's listener too. */
+bool group_names_producer(const struct group_config *group, const struct listener_config *listener,
+                          const char *client_id, const char *topic);
+/* A bit for each of the first TRACED_OUTPUTS_MAX `outputs` that matches; 1 if it has none. */
+unsigned group_outputs_of(const struct group_config *group, const char *topic);
 /* Whether the write has to pass the group's gate. It is not for globs. */
 bool group_claims(const struct group_config *group, const struct listener_config *listener,
                   const char *client_id, const char *topic);
 
 /*
- * These two go by the latest config, and find only sections whose commits are not plain. The
- * section with the exact name comes first, and then the globs in their order.
+ * These four go by the latest config. The section with the exact name comes first, and then the
+ * globs in their order.
  */
+const struct group_config *group_section(const struct config *config, struct span name);
+/* NULL unless that section has commit = observe. */
+const struct group_config *group_observed(const struct config *config, struct span name);
+/* These two find only sections that make links. */
 const struct group_config *group_named(const struct config *config, struct span name);
 /* `name` becomes the group's, and points into the section, `client_id` or `topic`. */
 const struct group_config *group_of_output(const struct config *config,

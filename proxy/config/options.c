@@ -35,7 +35,7 @@ const struct section_row section_rows[SECTION_KINDS] = {
 const char *const match_level_names[] = {"unacknowledged", "timestamp", "content", NULL};
 const char *const mechanism_names[] = {"PLAIN",       "SCRAM-SHA-256", "SCRAM-SHA-512",
                                        "OAUTHBEARER", "GSSAPI",        NULL};
-const char *const commit_names[] = {"plain", "transaction", "delay", "trace", NULL};
+const char *const commit_names[] = {"plain", "transaction", "delay", "trace", "observe", NULL};
 static const char *const protocol_names[] = {"PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL",
                                              NULL};
 static const char *const dedup_names[] = {"on", "observe", NULL};
@@ -115,7 +115,8 @@ const struct option_row option_rows[] = {
 	    "Folder for the proxy's state.",
 	    .unset = "`$XDG_STATE_HOME/oncegate`", .flag = "state-dir"},
 	{PROXY("admin.listen", admin), &value_address, NULL,
-	    "Where `/metrics`, `/healthz`, `/readyz` and `/status` are served, without a login.",
+	    "Where the page, `/metrics`, `/healthz`, `/readyz`, `/status` and `/advice` are served, "
+	    "without a login.",
 	    .unset = "off", .flag = "admin-listen", .see = "operations"},
 	{PROXY("threads", threads), &value_number_or_auto, "auto",
 	    "Worker threads; `auto` is one per processor, up to 8.", .min = 1, .max = 256},
@@ -152,6 +153,9 @@ const struct option_row option_rows[] = {
 	{PROXY("message.id.capacity", id_capacity), &value_number, "4000000",
 	    "IDs that the index holds, at 64 bytes each. "
 	    "Its file is made only if a topic has `message.id`.", .min = 100, .max = 2000000000},
+	{PROXY("learn", learns), &value_choice, "true",
+	    "Learn how each client writes and commits, for `oncegate advise`.",
+	    CHOICES("false", "true"), .see = "advice"},
 	{PROXY("resolv.conf", resolv_conf), &value_path, "/etc/resolv.conf",
 	    "Another file names other DNS servers for brokers' names.", .see = "operations"},
 	{PROXY("log.level", log_level), &value_choice, "info",
@@ -280,7 +284,8 @@ const struct option_row option_rows[] = {
 
 	{GROUP("commit", commit), &value_choice, NULL,
 	    "`transaction` makes the app's outputs and its commit one transaction. "
-	    "`delay` and `trace` hold its commits back. `plain` turns the section off.",
+	    "`delay` and `trace` hold its commits back. `observe` changes nothing, and has "
+	    "`oncegate advise` say which would suit. `plain` turns the section off.",
 	    .choices = commit_names, RELOADS},
 	{GROUP("outputs", outputs), &value_names, NULL,
 	    "The topics that the app writes, or globs of them. "

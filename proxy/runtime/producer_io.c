@@ -204,7 +204,8 @@ struct producer_io *producer_io_new(struct producer_table *table, struct span ke
 	io->id_waiter.wake = on_ids_read;
 	io->key = (struct span){memcpy(io + 1, key.data, key.len), key.len};
 	io->stats.counters = table->counters;
-	io->stats.info = client_table_ref(table->client_table, key);
+	io->stats.clients = table->client_table;
+	io->stats.name = io->key;
 	memory_charge(POOL_TABLES, producer_io_size(io));
 	total_size += producer_io_size(io);
 
@@ -238,7 +239,6 @@ void producer_io_free(struct producer_io *io)
 	producer_free(&io->producer, clock_now());
 	id_waiter_cancel(&io->id_waiter);
 	term_free(io->term);
-	client_table_unref(io->table->client_table, io->stats.info);
 	free(io->stats.broker_conn_error);
 	timer_free(&io->timer);
 	memory_refund(POOL_TABLES, producer_io_size(io));

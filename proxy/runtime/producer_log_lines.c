@@ -2,6 +2,7 @@
 
 #include "protocol/errors.h"
 #include "proxy/base/log.h"
+#include "proxy/core/produce/partition_write.h"
 #include "proxy/runtime/producer_table.h"
 #include "proxy/runtime/term.h"
 
@@ -59,40 +60,46 @@ static void report_degraded(void *self, const struct topic_partition *tp, const 
 	            tp->partition, why);
 }
 
-static void report_absorbed(void *self, const struct topic_partition *tp, struct retry_rules rule,
-                            const struct absorbed *absorbed)
+static void report_absorbed(void *self, const struct partition_write *write,
+                            struct retry_rules rule, const struct absorbed *absorbed)
 {
 	struct producer_io *io = self;
+	const struct topic_partition *tp = &write->fingerprints->partition->tp;
 
-	producer_stats_duplicates(&io->stats, tp, (int)rule.match, rule.observe, absorbed->count);
+	producer_stats_duplicates(&io->stats, write, (int)rule.match, rule.observe,
+	                          absorbed->count);
 	log_info("%s: %s %d duplicate%s in %s-%d by rule %s, first offset %lld",
 	         producer_io_format(io).text, rule.observe ? "observed" : "absorbed",
 	         absorbed->count, absorbed->count == 1 ? "" : "s", tp->topic, tp->partition,
 	         match_level_names[rule.match], (long long)absorbed->first_offset);
 }
 
-static void report_resent(void *self, const struct topic_partition *tp, int32_t count)
+static void report_resent(void *self, const struct partition_write *write, int32_t count)
 {
 	struct producer_io *io = self;
+	const struct topic_partition *tp = &write->fingerprints->partition->tp;
 
-	producer_stats_duplicates(&io->stats, tp, RULE_SEQUENCE, false, count);
+	producer_stats_duplicates(&io->stats, write, RULE_SEQUENCE, false, count);
 	log_info("%s: absorbed %d duplicate%s in %s-%d by rule sequence",
 	         producer_io_format(io).text, count, count == 1 ? "" : "s", tp->topic,
 	         tp->partition);
 }
 
-static void report_identified(void *self, const struct topic_partition *tp, bool observed,
+static void report_identified(void *self, const struct partition_write *write,
                               const struct id_counts *counts)
 {
 	struct producer_io *io = self;
+	const struct topic_partition *tp = &write->fingerprints->partition->tp;
+	bool observed = write->observes_ids;
 	msec now = clock_now();
 
+	producer_stats_identified(&io->stats, write, counts);
 	if (counts->missing + counts->bad_json > 0)
 		counters_degraded(io->table->counters, DEGRADED_ID_MISSING, now + DEGRADED_LASTS);
 	if (counts->unchecked > 0)
 		counters_degraded(io->table->counters, DEGRADED_IDS_UNREAD, now + DEGRADED_LASTS);
 	if (counts->repeats > 0) {
-		producer_stats_duplicates(&io->stats, tp, RULE_MESSAGE_ID, observed,
+		producer_stats_duplicates(&io->stats, write, RULE_MESSAGE_ID, observed,
 		                          (int64_t)counts->repeats);
 		log_info("%s: %s %llu duplicate%s in %s-%d by rule message.id",
 		         producer_io_format(io).text, observed ? "observed" : "absorbed",
@@ -126,4 +133,5 @@ const struct producer_reports producer_log_reports = {
     .resent = report_resent,
     .identified = report_identified,
     .stored = report_stored,
+    .source_freed = client_info_unref,
 };

@@ -4,6 +4,7 @@
 #include "proxy/core/produce/partition_write.h"
 #include "proxy/core/produce/refusal.h"
 #include "proxy/core/retry/fingerprint.h"
+#include "proxy/stats/outputs.h"
 
 static bool is_non_idempotent(const struct producer *producer, const struct topic_partition *tp)
 {
@@ -27,44 +28,91 @@ static enum protection retry_protection(const struct fingerprint_set *fingerprin
 	return (enum protection)fingerprints->rules.match;
 }
 
-static void record_protections(struct producer_stats *stats, const struct producer *producer,
-                               const struct partition_write *write)
+/* A write from the journal has no op, and so no connection that would show its library. */
+static struct client_info *client_of(struct producer_stats *stats,
+                                     const struct partition_write *write)
 {
-	const struct fingerprint_set *fingerprints = write->fingerprints;
+	struct client_info *info = write->op ? write->op->source->setup.client : NULL;
 
-	client_info_note_protection(stats->info, write->adopted.state
-	                                             ? (enum protection)RULE_SEQUENCE
-	                                             : retry_protection(fingerprints));
-	if (write->rules && write->rules->id.kind && !write->observes_ids)
-		client_info_note_protection(stats->info, (enum protection)RULE_MESSAGE_ID);
-	if (write->record_set.txn_group)
-		client_info_note_protection(stats->info, PROTECTION_TRANSACTION);
-	if (stats->has_non_idempotent_queues &&
-	    is_non_idempotent(producer, &fingerprints->partition->tp))
-		client_info_note_protection(stats->info, PROTECTION_DEGRADED);
+	return info ? info : client_table_find(stats->clients, stats->name);
 }
 
-/* A write from the journal has no op. One that was absorbed whole never has `deduped` set. */
+static struct topic_writes *topic_of(struct client_info *info, const struct partition_write *write)
+{
+	return write->op && write->fingerprints ? client_info_topic(info, write->topic) : NULL;
+}
+
+static void record_protections(struct client_info *info, const struct partition_write *write)
+{
+	client_info_note_protection(info, write->adopted.state
+	                                      ? (enum protection)RULE_SEQUENCE
+	                                      : retry_protection(write->fingerprints));
+	if (write->rules && write->rules->id.kind && !write->observes_ids)
+		client_info_note_protection(info, (enum protection)RULE_MESSAGE_ID);
+	if (write->record_set.txn_group)
+		client_info_note_protection(info, PROTECTION_TRANSACTION);
+}
+
+static void learn(struct client_info *info, const struct producer *producer,
+                  const struct partition_write *write, msec now)
+{
+	struct topic_writes *writes = topic_of(info, write);
+
+	if (writes)
+		topic_writes_note_stored(writes, write, &info->table->samples, now);
+	if (!write->deduped)
+		return;
+
+	struct batch batch = payload_batch(&write->record_set.payload);
+	outputs_note_batch(info, producer->setup.config, write->fingerprints->partition->tp.topic,
+	                   &batch, now);
+}
+
+/* A write that was absorbed whole never has `deduped` set. */
 void producer_stats_stored(struct producer_stats *stats, const struct producer *producer,
                            const struct partition_write *write, msec now)
 {
-	if (write->op && write->fingerprints)
-		record_protections(stats, producer, write);
+	struct client_info *info = client_of(stats, write);
+
+	if (write->op && write->fingerprints) {
+		record_protections(info, write);
+		if (stats->has_non_idempotent_queues &&
+		    is_non_idempotent(producer, &write->fingerprints->partition->tp))
+			client_info_note_protection(info, PROTECTION_DEGRADED);
+		if (stats->clients->learns)
+			learn(info, producer, write, now);
+	}
 	if (!write->deduped)
 		return;
 
 	struct topic_totals *topic = counters_topic(stats->counters, write->topic);
 	topic->records += write->record_set.count;
 	topic->bytes += (int64_t)write->record_set.plain_len;
-	stats->info->records += write->record_set.count;
+	info->records += write->record_set.count;
 	histogram_add(&stats->counters->totals.write_time, now - write->record_set.arrived);
 }
 
-void producer_stats_duplicates(struct producer_stats *stats, const struct topic_partition *tp,
+void producer_stats_duplicates(struct producer_stats *stats, const struct partition_write *write,
                                int rule, bool observed, int64_t count)
 {
-	counters_topic(stats->counters, span_of(tp->topic))->duplicates[observed][rule] += count;
-	stats->info->duplicates[observed] += count;
+	struct client_info *info = client_of(stats, write);
+	struct topic_writes *writes = observed ? topic_of(info, write) : NULL;
+
+	counters_topic(stats->counters, write->topic)->duplicates[observed][rule] += count;
+	info->duplicates[observed] += count;
+	if (writes)
+		writes->observed += count;
+	if (!observed)
+		counters_absorbed(stats->counters, clock_now() / MINUTE, count);
+}
+
+void producer_stats_identified(struct producer_stats *stats, const struct partition_write *write,
+                               const struct id_counts *counts)
+{
+	struct topic_writes *writes = topic_of(client_of(stats, write), write);
+
+	if (writes)
+		topic_writes_note_ids(writes, write, counts);
 }
 
 void producer_stats_retry(struct producer_stats *stats, int16_t error)

@@ -8,7 +8,8 @@
 
 struct producer_stats {
 	struct counters *counters;
-	struct client_info *info;
+	struct client_table *clients;
+	struct span name; /* the client key */
 	bool has_non_idempotent_queues;
 	char *broker_conn_error; /* the last; may be NULL */
 	msec broker_conn_failed_at;
@@ -16,8 +17,10 @@ struct producer_stats {
 
 void producer_stats_stored(struct producer_stats *stats, const struct producer *producer,
                            const struct partition_write *write, msec now);
-void producer_stats_duplicates(struct producer_stats *stats, const struct topic_partition *tp,
+void producer_stats_duplicates(struct producer_stats *stats, const struct partition_write *write,
                                int rule, bool observed, int64_t count);
+void producer_stats_identified(struct producer_stats *stats, const struct partition_write *write,
+                               const struct id_counts *counts);
 void producer_stats_retry(struct producer_stats *stats, int16_t error);
 void producer_stats_failure(struct producer_stats *stats, const struct outcome *outcome, msec now);
 void producer_stats_degraded(struct producer_stats *stats, const struct producer *producer,

@@ -486,7 +486,8 @@ bool server_run(struct config *config, int argc, char **argv)
 	struct server server = {.proxy = {.config = config,
 	                                  .login_delays = login_delays_new(random_seed()),
 	                                  .has_links = config->has_links,
-	                                  .late_links.lock = PTHREAD_MUTEX_INITIALIZER},
+	                                  .late_links.lock = PTHREAD_MUTEX_INITIALIZER,
+	                                  .activity.lock = PTHREAD_MUTEX_INITIALIZER},
 	                        .clock_file.fd = -1,
 	                        .reloader = {.first = config, .argc = argc, .argv = argv}};
 	const char *folder = config->proxy.state_dir;

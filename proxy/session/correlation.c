@@ -3,7 +3,6 @@
 #include "protocol/messages/discovery.h"
 #include "proxy/session/session.h"
 
-#define FIRST_WITH_SOFTWARE 3
 /* The Java client sets the highest correlation IDs aside for its login. */
 #define LOGIN_CORRELATION_IDS (INT32_MAX - 7)
 
@@ -23,15 +22,11 @@ static bool librdkafka_counts_on(struct span software_version)
 
 static bool counts_on(const struct request *req)
 {
-	struct api_versions_request request = {0};
-	struct cursor in = req->body;
+	struct api_versions_request request = api_versions_software(req->header.version, req->body);
 
 	/* librdkafka has named itself since 1.4. Before that, only its default client.id does. */
 	if (req->header.version < FIRST_WITH_SOFTWARE)
 		return span_equal(req->header.client_id, span_of("rdkafka"));
-	/* Later versions begin with the same two fields. */
-	schema_read(&api_versions_request_schema, api_dialect(API_VERSIONS, FIRST_WITH_SOFTWARE),
-	            &in, NULL, &request);
 	if (span_equal(request.software_name, span_of("apache-kafka-java")))
 		return true;
 	return (span_equal(request.software_name, span_of("librdkafka")) ||

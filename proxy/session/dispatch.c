@@ -1,6 +1,7 @@
 #include "proxy/session/dispatch.h"
 
 #include "proxy/session/client_stats.h"
+#include "proxy/session/consumer_stats.h"
 #include "proxy/session/correlation.h"
 #include "proxy/session/forward.h"
 #include "proxy/session/handlers/api_versions.h"
@@ -86,6 +87,7 @@ bool dispatch_request(struct request *req, msec now)
 
 	req->began = now;
 	correlation_note_request(req);
+	client_stats_note_library(req);
 	if (key == API_SASL_HANDSHAKE || key == API_SASL_AUTHENTICATE ||
 	    (sasl_server_is_pending(req->session) && key != API_VERSIONS))
 		return sasl_server_take(req);
@@ -105,9 +107,10 @@ bool dispatch_request(struct request *req, msec now)
 		return true;
 	if (req->session->login.token_expires && req->session->tenant)
 		tenant_unlock(req->session->tenant, &req->session->login, now);
-	client_stats_note_request(req->session, &req->header, now);
+	client_stats_note_request(req, now);
 	if (key == API_PRODUCE)
 		return handle_produce(req, now);
+	consumer_stats_note_request(req, now);
 	if (req->session->state != SESSION_OPEN)
 		req->unanswered = true;
 	else if (!refusals_of_route(req))

@@ -357,6 +357,11 @@ void forward_keep_answer(struct request *req, msec when, forward_then *then)
 	buffer_ref(req->forwarding->kept.frame);
 }
 
+void forward_pass_answer(struct request *req)
+{
+	request_answer_with(req, buffer_ref(req->session->forwarder.answer->frame));
+}
+
 void forward_resume_now(struct request *req)
 {
 	if (req->forwarding && req->forwarding->resume_at)

@@ -40,7 +40,9 @@ void forward_to_coordinator(struct request *req, struct span group, int16_t key,
 void forward_later(struct request *req, msec when, void (*resume)(struct request *req));
 /* From inside a forward_then for the session's broker: `then` gets the same answer at `when`. */
 void forward_keep_answer(struct request *req, msec when, forward_then *then);
-/* Ends the wait of either of those two early. */
+/* From inside such a forward_then: the client gets the answer as the broker has sent it. */
+void forward_pass_answer(struct request *req);
+/* Ends the wait of forward_later() or forward_keep_answer() early. */
 void forward_resume_now(struct request *req);
 /* For a request that is being freed; its broker connection must be closed or done with it. */
 void forward_cancel(struct request *req);

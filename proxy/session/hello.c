@@ -19,6 +19,7 @@ static struct uuid as_bytes(struct in6_addr ip)
 void hello_write(const struct session *session, int64_t home, msec now, struct sink *out)
 {
 	const struct login *login = &session->login;
+	const struct library *library = &session->stats.library;
 	struct hello hello = {
 	    .listener = span_of(session->listener->section.name),
 	    .broker = session->broker,
@@ -29,6 +30,9 @@ void hello_write(const struct session *session, int64_t home, msec now, struct s
 	    .counts_on = session->correlation.seen.counts_on,
 	    .first_correlation_id = session->correlation.seen.first,
 	    .home = home,
+	    .library = span_of(library->is_stated ? library->name : ""),
+	    .library_version = span_of(library->version),
+	    .api_versions = session->stats.api_versions,
 	};
 
 	if (login->user) {
@@ -114,6 +118,8 @@ static bool become_client(struct session *session, const struct listener_config 
 	session->correlation = (struct correlation_tracker){
 	    .seen = {hello->counts_on, session->broker, hello->first_correlation_id},
 	    .has_first = true};
+	library_state(&session->stats.library, hello->library, hello->library_version);
+	session->stats.api_versions = hello->api_versions;
 	session->stream.limits.max_frame = (size_t)session_settings(session)->request_max_bytes;
 	return take_login(session, hello, now, why);
 }

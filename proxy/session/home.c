@@ -199,10 +199,10 @@ static void note_served(struct request *req)
 bool home_is_needed(const struct request *req)
 {
 	const struct session *session = req->session;
+	const struct proxy *proxy = session_proxy(session);
 
-	return session->relay ||
-	       (session_proxy(session)->fleet && session_proxy(session)->has_links &&
-	        req->header.key != API_VERSIONS);
+	return session->relay || (proxy->fleet && req->header.key != API_VERSIONS &&
+	                          (proxy->has_links || config_latest(proxy->config)->has_observed));
 }
 
 enum home_route home_route(struct request *req, msec now)

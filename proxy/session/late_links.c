@@ -115,7 +115,7 @@ static bool may_be_output(const struct config *config, const char *client_id, st
 	struct topic_partition tp;
 
 	EACH(group, config->groups) {
-		if (group->commit != COMMIT_PLAIN && !waits_for_all_writes(group) &&
+		if (group_makes_links(group) && !waits_for_all_writes(group) &&
 		    topic_partition_make(&tp, topic, 0) &&
 		    group_may_write(group, client_id, tp.topic))
 			return true;

@@ -1,6 +1,7 @@
 proxy_libproxy_a_SOURCES += \
 	proxy/session/accept.c proxy/session/accept.h \
 	proxy/session/client_stats.c proxy/session/client_stats.h \
+	proxy/session/consumer_stats.c proxy/session/consumer_stats.h \
 	proxy/session/correlation.c proxy/session/correlation.h \
 	proxy/session/dispatch.c proxy/session/dispatch.h \
 	proxy/session/forward.c proxy/session/forward.h \

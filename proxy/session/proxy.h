@@ -8,6 +8,7 @@
 #include "proxy/session/late_links.h"
 #include "proxy/session/listeners.h"
 #include "proxy/state/instance.h"
+#include "proxy/stats/activity.h"
 
 struct proxy {
 	const struct config *config;  /* the one at start-up; see config_latest() */
@@ -25,6 +26,7 @@ struct proxy {
 	/* Some config has had links. It stays set, since a link can outlast its section. */
 	atomic_bool has_links;
 	struct late_links late_links;
+	struct activity_table activity;
 };
 
 /* The one worker that runs a client's connections, its producer and its links. */

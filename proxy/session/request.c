@@ -83,6 +83,7 @@ void request_free(struct request *req, msec now)
 		req->session->blocking = NULL;
 	if (req->op)
 		produce_op_release(req->op, now);
+	client_stats_note_end(req, now);
 	if (req->answer)
 		req->session->answer_bytes -= req->answer->len;
 	forward_cancel(req);

@@ -17,8 +17,9 @@ struct request {
 
 	struct arena arena; /* for `decoded`, and whatever else must last until the answer */
 	size_t arena_charged;
-	void *decoded; /* set by request_decode() */
-	void *state;   /* the handler's own */
+	void *decoded;              /* set by request_decode() */
+	void *state;                /* the handler's own */
+	struct client_info *writer; /* a reference, once a write has begun; for client_stats.c */
 
 	/* What the request waits for, or its result. */
 	struct forwarding *forwarding;

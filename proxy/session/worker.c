@@ -37,7 +37,7 @@ bool worker_init(struct worker *worker, struct proxy *proxy, struct reason *why)
 	history_table_init(&worker->histories, worker_settings(worker), fingerprint_seed(worker));
 	worker->histories.check_keys = key_reader_begin;
 	worker->id_waiters.loop = &worker->loop;
-	client_table_init(&worker->client_table, worker_settings(worker));
+	client_table_init(&worker->client_table, worker_settings(worker), &proxy->activity);
 	config_ref(proxy->config);
 	timer_init(&worker->drain_check, &worker->loop, check_drained, worker);
 	if (proxy->fleet)

@@ -32,6 +32,8 @@ void counters_add(struct counters *total, const struct counters *more)
 		total->ids = more->ids;
 	for (enum degraded_reason degraded = 0; degraded < DEGRADED_COUNT; degraded++)
 		counters_degraded(total, degraded, more->degraded_until[degraded]);
+	for (size_t i = 0; i < MINUTES_KEPT; i++)
+		counters_absorbed(total, more->absorbed[i].minute, more->absorbed[i].count);
 	for (const struct topic_counters *topic = more->topics; topic; topic = topic->hh.next)
 		ADD_UP(counters_topic(total, span_of(topic->name)), &topic->totals);
 	for (const struct group_counters *group = more->groups; group; group = group->hh.next)
@@ -48,21 +50,21 @@ void counters_reset(struct counters *counters)
 		group->totals = (struct group_totals){0};
 }
 
-static struct topic_counters *find_topic(const struct counters *counters, struct span name)
+struct topic_counters *counters_find_topic(const struct counters *counters, struct span topic)
 {
-	struct topic_counters *topic;
+	struct topic_counters *found;
 
-	HASH_FIND(hh, counters->topics, name.data, (unsigned)name.len, topic);
-	return topic;
+	HASH_FIND(hh, counters->topics, topic.data, (unsigned)topic.len, found);
+	return found;
 }
 
 struct topic_totals *counters_topic(struct counters *counters, struct span topic)
 {
-	struct topic_counters *found = find_topic(counters, topic);
+	struct topic_counters *found = counters_find_topic(counters, topic);
 
 	if (!found &&
 	    (HASH_COUNT(counters->topics) >= TOPIC_LABELS_MAX || topic.len > TOPIC_MAX_LEN))
-		found = find_topic(counters, topic = span_of(OTHER_TOPICS));
+		found = counters_find_topic(counters, topic = span_of(OTHER_TOPICS));
 	if (!found) {
 		found = xcalloc(1, sizeof(*found));
 		memcpy(found->name, topic.data, topic.len);
@@ -97,6 +99,23 @@ struct group_totals *counters_group(struct counters *counters, struct span group
 void counters_degraded(struct counters *counters, enum degraded_reason degraded, msec until)
 {
 	counters->degraded_until[degraded] = MAX(counters->degraded_until[degraded], until);
+}
+
+void counters_absorbed(struct counters *counters, int64_t minute, int64_t count)
+{
+	struct minute_count *slot = &counters->absorbed[minute % MINUTES_KEPT];
+
+	if (minute > slot->minute)
+		*slot = (struct minute_count){minute};
+	if (minute == slot->minute)
+		slot->count += count;
+}
+
+int64_t counters_absorbed_in(const struct counters *counters, int64_t minute)
+{
+	const struct minute_count *slot = &counters->absorbed[MAX(minute, 0) % MINUTES_KEPT];
+
+	return slot->minute == minute ? slot->count : 0;
 }
 
 void histogram_add(struct histogram *histogram, msec duration)

@@ -122,10 +122,18 @@ struct group_counters {
 	char name[];
 };
 
+#define MINUTES_KEPT 60
+
+struct minute_count {
+	int64_t minute; /* of clock_now() */
+	int64_t count;
+};
+
 /* Empty when zeroed. */
 struct counters {
 	struct totals totals;
 	msec degraded_until[DEGRADED_COUNT];
+	struct minute_count absorbed[MINUTES_KEPT];
 	struct id_counts ids; /* of all workers, at the last snapshot */
 	struct topic_counters *topics;
 	struct group_counters *groups; /* that have had a link */
@@ -138,11 +146,16 @@ void counters_reset(struct counters *counters);
 
 /* Once TOPIC_LABELS_MAX are there, new ones share OTHER_TOPICS. */
 struct topic_totals *counters_topic(struct counters *counters, struct span topic);
-/* Likewise. The result lasts as long as the counters. */
+/* NULL if the topic has no label. */
+struct topic_counters *counters_find_topic(const struct counters *counters, struct span topic);
+/* As counters_topic(). The result lasts as long as the counters. */
 struct group_totals *counters_group(struct counters *counters, struct span group, bool has_section);
 /* NULL if the group has no label. */
 struct group_counters *counters_find_group(const struct counters *counters, struct span group);
 void counters_degraded(struct counters *counters, enum degraded_reason degraded, msec until);
+void counters_absorbed(struct counters *counters, int64_t minute, int64_t count);
+/* 0 for a minute that is not among the last MINUTES_KEPT. */
+int64_t counters_absorbed_in(const struct counters *counters, int64_t minute);
 void histogram_add(struct histogram *histogram, msec duration);
 
 #endif

@@ -14,9 +14,9 @@ void snapshot_free(struct snapshot *snapshot)
 	if (!snapshot)
 		return;
 	EACH(stuck, snapshot->stuck)
-		free(stuck->client);
+		client_info_free(stuck->client);
 	EACH(client, snapshot->clients)
-		free(*client);
+		client_info_free(*client);
 	EACH(gate, snapshot->gates)
 		free(gate->group);
 	free(snapshot->stuck.items);
@@ -35,7 +35,8 @@ void snapshot_count_client_table(struct snapshot *snapshot, const struct client_
 	for (const struct client_info *info = table->infos; info; info = info->hh.next) {
 		snapshot->counters.totals.clients[client_info_needs_proxy(info)]++;
 		if (list_clients)
-			snapshot->clients.items[snapshot->clients.count++] = client_info_copy(info);
+			snapshot->clients.items[snapshot->clients.count++] =
+			    client_info_copy(info, snapshot->taken_at);
 	}
 	snapshot->unlisted_connections = table->unlisted.connections;
 }
@@ -54,7 +55,7 @@ struct stuck_partition *snapshot_add_stuck(struct snapshot *snapshot, struct spa
 		snapshot->stuck.items = xcalloc(STUCK_LISTED_MAX, sizeof(*snapshot->stuck.items));
 
 	struct stuck_partition *stuck = &snapshot->stuck.items[snapshot->stuck.count++];
-	stuck->client = client_info_copy(&(struct client_info){.name = client});
+	stuck->client = client_info_copy(&(struct client_info){.name = client}, snapshot->taken_at);
 	return stuck;
 }
 

@@ -53,23 +53,29 @@ Test(counters, a_duration_on_a_bound_is_in_that_bucket)
 
 Test(counters, a_full_inventory_forgets_only_clients_that_have_left)
 {
-	struct client_table client_table = {
-	    .size_limit = 3 * (sizeof(struct client_info) + strlen("name-0"))};
+	const struct library unknown = {0};
+	struct client_table client_table;
 	struct client_info *held[3];
 	char text[32];
 
+	client_table_init(&client_table, &(struct proxy_config){.threads = 1}, NULL);
+	client_table.size_limit = 3 * (sizeof(struct client_info) + strlen("name-0"));
 	for (int i = 0; i < 3; i++)
-		(held[i] = client_table_ref(&client_table, numbered(text, i)))->records = 10 + i;
-	cr_assert_eq(client_table_ref(&client_table, numbered(text, 3)), &client_table.unlisted);
-	client_table_unref(&client_table, &client_table.unlisted);
+		(held[i] = client_table_ref(&client_table, numbered(text, i), &unknown))->records =
+		    10 + i;
+	cr_assert_eq(client_table_ref(&client_table, numbered(text, 3), &unknown),
+	             &client_table.unlisted);
+	client_info_unref(&client_table.unlisted);
 
-	client_table_unref(&client_table, held[1]);
-	client_table_unref(&client_table, held[2]);
-	cr_assert_neq(client_table_ref(&client_table, numbered(text, 3)), &client_table.unlisted);
-	cr_assert_eq(client_table_ref(&client_table, numbered(text, 2))->records, 12);
-	cr_assert_eq(client_table_ref(&client_table, numbered(text, 1)), &client_table.unlisted);
+	client_info_unref(held[1]);
+	client_info_unref(held[2]);
+	cr_assert_neq(client_table_ref(&client_table, numbered(text, 3), &unknown),
+	              &client_table.unlisted);
+	cr_assert_eq(client_table_ref(&client_table, numbered(text, 2), &unknown)->records, 12);
+	cr_assert_eq(client_table_ref(&client_table, numbered(text, 1), &unknown),
+	             &client_table.unlisted);
 
-	client_table_unref(&client_table, held[0]);
+	client_info_unref(held[0]);
 	client_table_tidy(&client_table, clock_now() + 6 * (24 * HOUR));
 	cr_assert_eq(HASH_COUNT(client_table.infos), 3);
 	client_table_tidy(&client_table, clock_now() + 8 * (24 * HOUR));

@@ -87,13 +87,13 @@ static void report_degraded(void *self, const struct topic_partition *tp, const 
 	fixture.degraded++;
 }
 
-static void report_absorbed(void *self, const struct topic_partition *tp, struct retry_rules rule,
-                            const struct absorbed *absorbed)
+static void report_absorbed(void *self, const struct partition_write *write,
+                            struct retry_rules rule, const struct absorbed *absorbed)
 {
 	fixture.absorbed[rule.match] += absorbed->count;
 }
 
-static void report_identified(void *self, const struct topic_partition *tp, bool observed,
+static void report_identified(void *self, const struct partition_write *write,
                               const struct id_counts *counts)
 {
 }

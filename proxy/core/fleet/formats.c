@@ -60,7 +60,10 @@ const struct schema hello_schema = SCHEMA(
 	{FIELD(counts_on)},
 	{FIELD(first_correlation_id)},
 	{FIELD(home)},
-	{FIELD(token_lifetime_ms), .since = 2});
+	{FIELD(token_lifetime_ms), .since = 2},
+	{FIELD(library), .since = 2},
+	{FIELD(library_version), .since = 2},
+	{FIELD(api_versions), .since = 2});
 #undef STRUCT
 
 #define STRUCT struct inquiry_message

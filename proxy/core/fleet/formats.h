@@ -63,8 +63,10 @@ struct hello {
 	int64_t login_age_ms;
 	bool counts_on;
 	int32_t first_correlation_id;
-	int64_t home;              /* the instance that it is meant for */
-	int64_t token_lifetime_ms; /* not 0 if `password` is an OAUTHBEARER message */
+	int64_t home;                         /* the instance that it is meant for */
+	int64_t token_lifetime_ms;            /* not 0 if `password` is an OAUTHBEARER message */
+	struct span library, library_version; /* empty unless the client has stated them */
+	int16_t api_versions;                 /* as in client_stats */
 };
 
 /* Stands in the place of a hello, and asks whether the instance is still a member. */

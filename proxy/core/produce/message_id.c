@@ -215,8 +215,8 @@ bool message_id_apply(struct producer *producer, struct partition_write *write, 
 		if (write->reservations->items[i].is_repeat)
 			fingerprints_skip_entry(fingerprints, write->reservations->items[i].index);
 	}
-	producer->setup.reports->identified(producer->setup.self, &fingerprints->partition->tp,
-	                                    write->observes_ids, &write->reservations->counts);
+	producer->setup.reports->identified(producer->setup.self, write,
+	                                    &write->reservations->counts);
 	return write->identified = true;
 }
 

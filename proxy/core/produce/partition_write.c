@@ -14,14 +14,13 @@ static void report_absorbed(const struct producer *producer, const struct partit
                             const struct absorbed absorbed[MATCH_LEVELS])
 {
 	const struct producer_setup *setup = &producer->setup;
-	const struct topic_partition *tp = &write->fingerprints->partition->tp;
 
 	for (enum match_level rule = 0; rule < MATCH_LEVELS; rule++) {
 		if (absorbed[rule].count > 0 && write->adopted.state)
-			setup->reports->resent(setup->self, tp, absorbed[rule].count);
+			setup->reports->resent(setup->self, write, absorbed[rule].count);
 		else if (absorbed[rule].count > 0)
 			setup->reports->absorbed(
-			    setup->self, tp,
+			    setup->self, write,
 			    (struct retry_rules){rule, write->fingerprints->rules.observe},
 			    &absorbed[rule]);
 	}
@@ -75,7 +74,7 @@ static enum dedup_result absorb_whole(struct producer *producer, struct partitio
 	if (!match_retries(producer, write, now))
 		return DEDUP_WAIT;
 	if (fingerprints->absorbed < fingerprints->count)
-		producer->setup.reports->resent(producer->setup.self, &fingerprints->partition->tp,
+		producer->setup.reports->resent(producer->setup.self, write,
 		                                fingerprints->count - fingerprints->absorbed);
 	for (int32_t i = 0; i < fingerprints->count; i++) {
 		if (is_new(fingerprints, i))

@@ -95,6 +95,8 @@ void producer_source_free_if_done(struct producer_source *source)
 		return;
 	assert(source->backlog == 0 && source->producer->sources > 0);
 	source->producer->sources--;
+	if (source->setup.client)
+		source->producer->setup.reports->source_freed(source->setup.client);
 	free(source);
 }
 

@@ -23,6 +23,7 @@
 #define PARTITIONS_PER_REQUEST_MAX 65536
 
 struct partition_write;
+struct client_info;
 struct shedder;
 
 /* Events for the log and the metrics. */
@@ -32,15 +33,16 @@ struct producer_reports {
 	               const struct outcome *outcome);
 	void (*degraded)(void *self, const struct topic_partition *tp, const char *why);
 	/* `rule.match` is the rule that matched. With `rule.observe` the records are written. */
-	void (*absorbed)(void *self, const struct topic_partition *tp, struct retry_rules rule,
+	void (*absorbed)(void *self, const struct partition_write *write, struct retry_rules rule,
 	                 const struct absorbed *absorbed);
 	/* The same for an adopted producer. */
-	void (*resent)(void *self, const struct topic_partition *tp, int32_t count);
+	void (*resent)(void *self, const struct partition_write *write, int32_t count);
 	/* For each record set of a topic with message.id. */
-	void (*identified)(void *self, const struct topic_partition *tp, bool observed,
+	void (*identified)(void *self, const struct partition_write *write,
 	                   const struct id_counts *counts);
 	/* For each write that succeeds, before its fingerprint set is updated. May be NULL. */
 	void (*stored)(void *self, const struct partition_write *write, msec now);
+	void (*source_freed)(struct client_info *client); /* only for a source that has one */
 };
 
 struct producer_setup {
@@ -91,6 +93,7 @@ struct producer_source_setup {
 	struct correlation correlation;
 	/* A write with acks=0 names a partition that does not exist. May be NULL. */
 	void (*has_stale_metadata)(void *owner);
+	struct client_info *client; /* for the reports, whose `source_freed` gets it back */
 };
 
 /* One of the client's connections, as the producer sees it. */

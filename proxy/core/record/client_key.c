@@ -25,6 +25,14 @@ bool client_key_is_at(struct span key, const struct in6_addr *ip)
 	return memcmp(key.data, ip, sizeof(*ip)) == 0;
 }
 
+struct ip_text client_key_address(struct span key)
+{
+	struct in6_addr ip;
+
+	memcpy(&ip, key.data, sizeof(ip));
+	return ip_format(&ip);
+}
+
 struct span client_key_principal(struct span key)
 {
 	struct cursor in = cursor_over(key);
@@ -53,11 +61,10 @@ struct client_text client_key_format(struct span key)
 {
 	struct span id = client_key_id(key), principal = client_key_principal(key);
 	struct client_text out;
-	struct in6_addr ip;
 
-	memcpy(&ip, key.data, sizeof(ip));
 	id.len = MIN(id.len, ID_SHOWN);
-	snprintf(out.text, sizeof(out.text), "client %s \"%.*s\"%s%.*s", ip_format(&ip).text,
-	         SPAN_ARGS(id), principal.len ? " as " : "", SPAN_ARGS(principal));
+	snprintf(out.text, sizeof(out.text), "client %s \"%.*s\"%s%.*s",
+	         client_key_address(key).text, SPAN_ARGS(id), principal.len ? " as " : "",
+	         SPAN_ARGS(principal));
 	return out;
 }

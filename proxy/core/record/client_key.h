@@ -25,6 +25,7 @@ struct span client_key_make(struct client_key *key, const struct in6_addr *ip,
 /* These take a key as client_key_make() returns it. Check one from a file first. */
 bool client_key_is_valid(struct span key);
 bool client_key_is_at(struct span key, const struct in6_addr *ip);
+struct ip_text client_key_address(struct span key);
 struct span client_key_principal(struct span key);
 struct span client_key_id(struct span key);
 struct client_text client_key_format(struct span key);

@@ -4,6 +4,7 @@
 #include "protocol/errors.h"
 #include "proxy/core/group/held_commits.h"
 #include "proxy/core/group/manual.h"
+#include "proxy/session/consumer_stats.h"
 #include "proxy/session/forward.h"
 #include "proxy/session/handlers/fetch_repeats.h"
 #include "proxy/session/handlers/group.h"
@@ -143,8 +144,10 @@ static void answer(struct request *req, struct fetch_op *fetch_op, struct fetch_
                    msec now)
 {
 	struct sink records = {0};
-	bool done = fetch_op_digest(fetch_op, response, &records, now);
 
+	consumer_stats_note_records(req->session, response);
+
+	bool done = fetch_op_digest(fetch_op, response, &records, now);
 	if (fetch_op->complaint)
 		log_error("%s: cannot read a batch of %.*s-%d: %s",
 		          session_format(req->session).text, SPAN_ARGS(fetch_op->damaged_topic),
@@ -240,6 +243,12 @@ static bool is_in_fetch_session(struct request *req)
 	return !request || request->session_epoch > 0;
 }
 
+static void on_observed(struct request *req, void *response)
+{
+	consumer_stats_note_records(req->session, response);
+	forward_pass_answer(req);
+}
+
 static void begin_fetch(struct request *req, struct fetch_repeats *repeats)
 {
 	int16_t version = req->header.version;
@@ -254,7 +263,7 @@ static void begin_fetch(struct request *req, struct fetch_repeats *repeats)
 	else if ((!is_plain || session_is_single(req->session)) && is_in_fetch_session(req))
 		return;
 	else if (is_plain)
-		forward_as_is(req, NULL);
+		forward_as_is(req, consumer_stats_wants_records(req->session) ? on_observed : NULL);
 	else
 		open_fetch_op(req, req->decoded, repeats);
 }

@@ -122,6 +122,7 @@ static bool bind_producer(struct request *req, msec now)
 	    .tcp_ack = liveness_tcp_ack,
 	    .correlation = session->correlation.seen,
 	    .has_stale_metadata = close_for_stale_metadata,
+	    .client = session->stats.info ? client_info_ref(session->stats.info) : NULL,
 	};
 	session->produce.source = producer_source_open(
 	    producer_table_get(&session->tenant->producers, name), &setup, now);
@@ -192,7 +193,7 @@ static void note_passing(struct request *req, const struct produce_request *requ
 		log_info("%s (\"%.*s\") has its own producer ID, and passes through",
 		         session_format(session).text, SPAN_ARGS(req->header.client_id));
 	session->produce.passes_through = true;
-	client_stats_note_passing_through(session);
+	client_stats_note_passing_through(req, request);
 }
 
 static void pass_through(struct request *req, struct produce_request *request)
@@ -232,6 +233,7 @@ static void open_op(struct request *req, const struct produce_request *request, 
 	struct produce_op *op =
 	    produce_op_open(session->produce.source, request, req->frame, now, clock_wall());
 
+	client_stats_note_write(req);
 	producer_source_note_correlation_id(session->produce.source, req->header.correlation_id);
 	producer_io_wake(session->produce.source->producer);
 	rest_after_refusal(session, now);

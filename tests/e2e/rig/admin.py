@@ -64,6 +64,9 @@ class Admin:
     def status(self) -> Any:
         return json.loads(self.get("/status").text)
 
+    def advice(self) -> Any:
+        return json.loads(self.get("/advice").text)
+
     def degraded(self) -> set[str]:
         return set(self.metrics().nonzero("degraded", "reason"))
 

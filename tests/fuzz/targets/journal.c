@@ -105,12 +105,12 @@ static void on_degraded(void *self, const struct topic_partition *tp, const char
 {
 }
 
-static void on_absorbed(void *self, const struct topic_partition *tp, struct retry_rules rule,
+static void on_absorbed(void *self, const struct partition_write *write, struct retry_rules rule,
                         const struct absorbed *absorbed)
 {
 }
 
-static void on_identified(void *self, const struct topic_partition *tp, bool observed,
+static void on_identified(void *self, const struct partition_write *write,
                           const struct id_counts *counts)
 {
 }

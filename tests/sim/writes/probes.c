@@ -126,11 +126,11 @@ void __wrap_producer_stats_failure(struct producer_stats *stats, const struct ou
 }
 
 void __wrap_producer_stats_duplicates(struct producer_stats *stats,
-                                      const struct topic_partition *tp, int rule, bool observed,
+                                      const struct partition_write *write, int rule, bool observed,
                                       int64_t count)
 {
 	event_counts[EVENT_BY_UNACKED + rule] += (uint64_t)count;
-	__real_producer_stats_duplicates(stats, tp, rule, observed, count);
+	__real_producer_stats_duplicates(stats, write, rule, observed, count);
 }
 
 void __wrap_counters_degraded(struct counters *counters, enum degraded_reason reason, msec until)
