@@ -77,6 +77,7 @@ tests_unit_unit_SOURCES = \
 	tests/unit/held_commits.c \
 	tests/unit/ids.c \
 	tests/unit/journal.c \
+	tests/unit/learning.c \
 	tests/unit/message_set.c \
 	tests/unit/messages.c \
 	tests/unit/oauth.c \

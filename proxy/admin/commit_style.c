@@ -11,7 +11,7 @@
 /* A producer whose total is this close to the number of inputs is taken for the app's own. */
 #define MATCHING_PERCENT 90
 #define MATCHING_INPUTS_MIN 500
-#define AHEAD_COMMITS_MIN 3
+#define SIGNS_MIN 3
 
 const char *commit_kind_name(enum commit_kind kind)
 {
@@ -52,18 +52,28 @@ static bool is_named_by(const struct group_config *section, const struct client_
 	return writes;
 }
 
+/* If all commits have one size, each could as well follow the outputs of the one before. */
 static bool follows_flushes(const struct pairing *pairing)
 {
 	return pairing->ahead == 0 && pairing->exact >= FLUSH_COMMITS_MIN &&
+	       pairing->varied >= SIGNS_MIN &&
 	       has_share(pairing->exact, pairing->commits, EXACT_PERCENT) &&
-	       has_share(pairing->prompt, pairing->commits, PROMPT_PERCENT);
+	       has_share(__builtin_popcount(pairing->prompt), MIN(pairing->commits, PROMPT_WINDOW),
+	                 PROMPT_PERCENT);
+}
+
+/* An app that filters has too few outputs as well, but never makes up for them. */
+static bool runs_ahead(const struct pairing *pairing)
+{
+	return pairing->overlapping >= SIGNS_MIN ||
+	       MIN(pairing->ahead, pairing->surplus) >= SIGNS_MIN;
 }
 
 static bool may_be_own(const struct pairing *pairing)
 {
 	if (follows_flushes(pairing))
 		return has_share(pairing->after_fetch, pairing->commits, AFTER_FETCH_PERCENT);
-	return pairing->ahead >= AHEAD_COMMITS_MIN && pairing->inputs >= MATCHING_INPUTS_MIN &&
+	return (pairing->inputs >= MATCHING_INPUTS_MIN || pairing->exact >= FLUSH_COMMITS_MIN) &&
 	       has_share(MIN(pairing->inputs, pairing->outputs),
 	                 MAX(pairing->inputs, pairing->outputs), MATCHING_PERCENT);
 }
@@ -105,7 +115,7 @@ static enum commit_kind kind_of(const struct commit_style *style, const struct g
 	if (style->period >= SLOW_PERIOD ||
 	    (style->period && group->commits > 2 * FLUSH_COMMITS_MIN))
 		return COMMITS_ON_TIMER;
-	if (pairing && pairing->ahead >= AHEAD_COMMITS_MIN)
+	if (pairing && runs_ahead(pairing))
 		return COMMITS_AHEAD;
 	return group->pairings.commits > 2 * FLUSH_COMMITS_MIN ? COMMITS_IRREGULAR
 	                                                       : COMMITS_UNKNOWN;

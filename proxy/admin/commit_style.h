@@ -9,9 +9,9 @@
 
 enum commit_kind {
 	COMMITS_UNKNOWN,   /* there have been too few */
-	COMMITS_IRREGULAR, /* at no fixed period, and with no producer that shows more */
+	COMMITS_IRREGULAR, /* at no fixed period, and neither of the two below is shown */
 	COMMITS_ON_TIMER,
-	COMMITS_AHEAD, /* of its outputs, or it filters its inputs */
+	COMMITS_AHEAD, /* of its outputs */
 	COMMITS_AFTER_FLUSH,
 	COMMITS_IN_TRANSACTIONS,
 };

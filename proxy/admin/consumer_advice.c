@@ -9,6 +9,26 @@ static double in_seconds(msec duration)
 	return (double)duration / SECOND;
 }
 
+static void describe_irregular(struct app *app)
+{
+	const struct pairing *pairing = app->style.pairing;
+
+	if (!pairing) {
+		app_note(app, APP_PROTECTED,
+		         "Its %lld commits have no fixed period, and follow no producer that is "
+		         "seen here.",
+		         (long long)app->group->commits);
+		return;
+	}
+	app_note(app, APP_PROTECTED,
+	         "Its commits have no fixed period, and do not show that it flushes producer "
+	         "\"%.*s\" first. Of %lld, %lld had too few outputs, and %lld had just enough and "
+	         "another size than the one before. %d of the last %d came just after a write.",
+	         PRODUCER_ARGS(&app->style), (long long)pairing->commits, (long long)pairing->ahead,
+	         (long long)pairing->varied, __builtin_popcount(pairing->prompt),
+	         (int)MIN(pairing->commits, PROMPT_WINDOW));
+}
+
 static void describe_style(struct app *app)
 {
 	const struct commit_style *style = &app->style;
@@ -21,10 +41,7 @@ static void describe_style(struct app *app)
 		         (long long)app->group->commits);
 		break;
 	case COMMITS_IRREGULAR:
-		app_note(app, APP_PROTECTED,
-		         "Its %lld commits have no fixed period, and follow no producer that is "
-		         "seen here.",
-		         (long long)app->group->commits);
+		describe_irregular(app);
 		break;
 	case COMMITS_ON_TIMER:
 		app_note(app, APP_PROTECTED, "It commits on a timer, every %.1f s.",

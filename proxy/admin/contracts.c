@@ -63,13 +63,11 @@ static enum contract judge_transaction(const struct app *app, struct reason *why
 		              ? "not exactly one producer at its address matches the section"
 		              : "name its producer by producer.client.id and outputs");
 		return CONTRACT_UNKNOWN;
-	} else if (pairing->ahead > 0) {
-		fail(why,
-		     "%lld of %lld commits came while a write was open, or with too few outputs",
-		     (long long)pairing->ahead, (long long)pairing->commits);
+	} else if (app->style.kind == COMMITS_AHEAD) {
+		fail(why, "it commits ahead of its outputs");
 	} else {
-		fail(why, "%lld commits have followed all their outputs, %lld of them at once",
-		     (long long)pairing->exact, (long long)MIN(pairing->prompt, pairing->exact));
+		fail(why, "%lld of %lld commits have had all their outputs before them",
+		     (long long)(pairing->commits - pairing->ahead), (long long)pairing->commits);
 		return app->style.kind == COMMITS_AFTER_FLUSH ? CONTRACT_KEPT : CONTRACT_UNKNOWN;
 	}
 	return CONTRACT_BROKEN;

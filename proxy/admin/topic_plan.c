@@ -9,6 +9,7 @@
 #define TRIAL_PROMISE                                                                              \
 	"Nothing is dropped during this trial, so all retries are written. Run advise again once " \
 	"the app has been through its usual work."
+#define FIRST_ID " The first message.id needs a restart of the proxy."
 #define CONTENT_PROMISE "Retries are written once, and so is any other repeat within retry.window."
 #define ID_PROMISE "Each ID is written once within message.id.window."
 #define DEFAULT_PROMISE "Deliberate repeats are written. A lost answer can leave a duplicate."
@@ -192,7 +193,8 @@ static void begin_trial(const struct advice *advice, struct topic_plan *plan)
 		     "Every record of %s has had a %s, with %lld different values and never one "
 		     "on two different records. Make sure that it names an event.",
 		     plan->topic, header->source, (long long)header->distinct);
-		suggest(advice, plan, NULL, header->source, "observe", TRIAL_PROMISE);
+		suggest(advice, plan, NULL, header->source, "observe",
+		        advice->config->has_ids ? TRIAL_PROMISE : TRIAL_PROMISE FIRST_ID);
 	} else if (plan->has_twins) {
 		suggest(advice, plan, "unacknowledged", NULL, NULL, DEFAULT_PROMISE);
 	} else if (plan->has_repeats) {

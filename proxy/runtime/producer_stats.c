@@ -59,7 +59,7 @@ static void learn(struct client_info *info, const struct producer *producer,
 	struct topic_writes *writes = topic_of(info, write);
 
 	if (writes)
-		topic_writes_note_stored(writes, write, &info->table->samples, now);
+		topic_writes_note_stored(writes, write, &info->library, &info->table->samples, now);
 	if (!write->deduped)
 		return;
 

@@ -94,6 +94,11 @@ bool library_equal(const struct library *a, const struct library *b)
 	return strcmp(a->name, b->name) == 0 && strcmp(a->version, b->version) == 0;
 }
 
+bool library_keeps_connection(const struct library *library)
+{
+	return strcmp(library->name, "kafkajs") == 0;
+}
+
 enum timestamps library_timestamps(const struct library *library)
 {
 	for (size_t i = 0; i < COUNT_OF(known); i++) {

@@ -9,12 +9,18 @@ static void measure(struct pairing *pairing, const struct moving_commit *commit,
 		pairing->per_input = MAX(outputs / commit->inputs, 1);
 	pairing->inputs += commit->inputs;
 	pairing->outputs += outputs;
-	/* More outputs than that are what a restart or a retry leaves, and lose nothing. */
-	if (reading->open > 0 || outputs / pairing->per_input < commit->inputs)
+	if (reading->open > 0 || outputs / pairing->per_input < commit->inputs) {
 		pairing->ahead++;
-	else if (outputs == commit->inputs * pairing->per_input)
+		pairing->overlapping += reading->open > 0;
+	} else if (outputs == commit->inputs * pairing->per_input) {
 		pairing->exact++;
-	pairing->prompt += commit->arrived - reading->answered_at <= PROMPT_COMMIT;
+		pairing->varied += pairing->last_inputs && pairing->last_inputs != commit->inputs;
+	} else {
+		pairing->surplus++;
+	}
+	pairing->last_inputs = commit->inputs;
+	pairing->prompt =
+	    pairing->prompt << 1 | (commit->arrived - reading->answered_at <= PROMPT_COMMIT);
 	pairing->after_fetch += reading->answered_at > commit->fetch_answered_at;
 }
 

@@ -10,6 +10,7 @@
 
 /* A commit that follows a flush comes within this time of the last answer. */
 #define PROMPT_COMMIT ((msec)50)
+#define PROMPT_WINDOW 32
 
 struct pairing {
 	uint64_t producer; /* its serial */
@@ -17,13 +18,17 @@ struct pairing {
 	int64_t seen_at;   /* the number of that commit */
 	int64_t per_input; /* as the first commit showed it */
 	int64_t inputs, outputs;
+	int64_t last_inputs;
 
 	/* These count commits. */
 	int64_t commits;
-	int64_t exact; /* with `per_input` outputs for each input */
-	int64_t ahead; /* with fewer, or while a write was open */
-	int64_t prompt;
+	int64_t exact;       /* with `per_input` outputs for each input */
+	int64_t varied;      /* exact, and of another size than the one before */
+	int64_t ahead;       /* with fewer outputs, or while a write was open */
+	int64_t overlapping; /* of those, the second kind */
+	int64_t surplus;     /* with more, as after a restart, or after one that was ahead */
 	int64_t after_fetch; /* whose last output was answered after the last Fetch */
+	uint32_t prompt;     /* a bit for each of the last PROMPT_WINDOW */
 };
 
 struct pairings {

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#define WAYS 4
 #define BUDGET_MAX 2048U
 #define BUDGET_MIN 2U
 /* With more samples in a second, the table would forget an original before its retry comes. */
@@ -10,7 +11,7 @@
 
 void sample_table_init(struct sample_table *table, size_t size)
 {
-	*table = (struct sample_table){.count = MAX(size / sizeof(struct sample), 1),
+	*table = (struct sample_table){.count = MAX(size / sizeof(struct sample), WAYS),
 	                               .budget = BUDGET_MAX};
 }
 
@@ -51,9 +52,16 @@ struct sample *sample_table_take(struct sample_table *table, uint64_t hash)
 	if (!table->slots)
 		table->slots = xcalloc(table->count, sizeof(*table->slots));
 
-	struct sample *sample = &table->slots[hash % table->count];
-	if (sample->hash != hash)
-		*sample = (struct sample){.hash = hash};
+	struct sample *bucket = &table->slots[hash % (table->count / WAYS) * WAYS],
+	              *oldest = bucket;
+
 	table->taken++;
-	return sample;
+	for (struct sample *sample = bucket; sample < bucket + WAYS; sample++) {
+		if (sample->hash == hash)
+			return sample;
+		if (sample->second < oldest->second)
+			oldest = sample;
+	}
+	*oldest = (struct sample){.hash = hash, .second = table->second};
+	return oldest;
 }

@@ -1,6 +1,6 @@
 /*
  * One worker's memory of the hashes that it has lately sampled from records. A hash pushes out
- * whichever had its slot, so the table can miss a repeat, and never reports a false one.
+ * the oldest of a few, so the table can miss a repeat, and never reports a false one.
  */
 #ifndef PROXY_STATS_SAMPLES_H
 #define PROXY_STATS_SAMPLES_H
@@ -15,9 +15,9 @@ struct sample {
 	uint32_t value; /* the low bits of a content's timestamp, or of an ID's content */
 	uint32_t conn;
 	uint32_t second;
-	uint8_t count; /* how often it was seen; 0 for one that is new */
-	bool is_first; /* it came at the start of a connection */
-	bool was_slow; /* so slow to be stored that its client may have given up */
+	uint8_t count;     /* how often it was seen; 0 for one that is new */
+	bool is_first;     /* it came at the start of a connection */
+	bool awaits_retry; /* on its own connection too */
 };
 
 struct sample_table {
@@ -39,7 +39,7 @@ void sample_table_free(struct sample_table *table);
 /* Adds a write to the rate. Returns N, if one in 2^N of such records may be sampled. */
 unsigned sample_table_shift(struct sample_table *table, struct sample_rate *rate, size_t weight,
                             msec now);
-/* The hash's slot, which is emptied first if another hash had it. */
+/* The hash's sample, which is added if it is new. */
 struct sample *sample_table_take(struct sample_table *table, uint64_t hash);
 
 #endif

@@ -25,7 +25,7 @@ struct comparison {
 	const struct fingerprint_set *set;
 	struct sample_table *samples;
 	uint32_t conn, second;
-	bool is_slow;
+	bool awaits_retry;
 };
 
 size_t topic_writes_size(struct span name)
@@ -57,7 +57,7 @@ static enum sighting judge_known(const struct comparison *in, const struct sampl
 	if (sample->count > RETRIES_PER_RECORD_MAX)
 		return SIGHTING_REPEAT;
 	if (sample->conn == in->conn)
-		return sample->was_slow ? SIGHTING_RETRY : SIGHTING_REPEAT;
+		return sample->awaits_retry ? SIGHTING_RETRY : SIGHTING_REPEAT;
 	if (sample->is_first || in->writes->replay_conn == in->conn ||
 	    in->second - sample->second > RETRY_SECONDS)
 		return SIGHTING_REPLAY;
@@ -129,7 +129,7 @@ static void remember(const struct comparison *in, const struct fingerprint *entr
 	sample->value = (uint32_t)entry->timestamp;
 	sample->conn = in->conn;
 	sample->second = in->second;
-	sample->was_slow = in->is_slow;
+	sample->awaits_retry = in->awaits_retry;
 }
 
 static void compare(const struct comparison *in, const struct fingerprint *entry,
@@ -207,15 +207,17 @@ static unsigned count(struct topic_writes *writes, int32_t records, size_t bytes
 }
 
 void topic_writes_note_stored(struct topic_writes *writes, const struct partition_write *write,
-                              struct sample_table *samples, msec now)
+                              const struct library *library, struct sample_table *samples, msec now)
 {
 	const struct fingerprint_set *set = write->fingerprints;
-	struct comparison in = {.writes = writes,
-	                        .set = set,
-	                        .samples = samples,
-	                        .conn = (uint32_t)set->conn->id,
-	                        .second = (uint32_t)(now / SECOND),
-	                        .is_slow = now - set->arrived >= SILENCE};
+	struct comparison in = {
+	    .writes = writes,
+	    .set = set,
+	    .samples = samples,
+	    .conn = (uint32_t)set->conn->id,
+	    .second = (uint32_t)(now / SECOND),
+	    .awaits_retry = set->answer == ANSWER_NEVER ||
+	                    (now - set->arrived >= SILENCE && library_keeps_connection(library))};
 
 	set_rules(writes, rules_of(write));
 	writes->has_fine_timestamps |= set->conn->has_fine_timestamps;

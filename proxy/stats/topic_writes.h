@@ -51,7 +51,8 @@ size_t topic_writes_size(struct span name);
 
 /* For a write that has succeeded, before its fingerprint set is updated. */
 void topic_writes_note_stored(struct topic_writes *writes, const struct partition_write *write,
-                              struct sample_table *samples, msec now);
+                              const struct library *library, struct sample_table *samples,
+                              msec now);
 void topic_writes_note_ids(struct topic_writes *writes, const struct partition_write *write,
                            const struct id_counts *counts);
 /* For a batch that has its own producer ID, and is not adopted. */

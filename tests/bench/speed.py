@@ -196,6 +196,26 @@ class Workloads:
                 cases[f"{count:,} IDs"] = partial(load, route)
             yield self._scaling(cases)
 
+    def learning(self) -> Findings:
+        """Each load runs through two proxies that differ only in `learn`."""
+        stand, off = self._stand, "learn = false"
+        chatty = {"batch.num.messages": 1, "linger.ms": 0}
+        names = [f"client-{number}" for number in range(1000)]
+        with (
+            stand.topic() as topic,
+            stand.oncegate() as learns,
+            stand.oncegate({"proxy": {"learn": "false"}}, name=off) as does_not,
+        ):
+            loads: dict[str, Callable[[Route], Sample]] = {
+                "1 KiB": Bulk(stand, topic, 400_000, KIB),
+                "100 bytes with keys": Bulk(stand, topic, 2_000_000, 100, mode="keyed"),
+                "one record a request": Bulk(stand, topic, 200_000, 100, chatty),
+                "1,000 clients": lambda route: crowd(route, topic, names, 20_000, 10),
+            }
+            for name, load in loads.items():
+                results = self._compare(load, [learns, does_not])
+                yield results.cheaper(f"Learning, {name},", off, 1.03)
+
     def scopes(self) -> Findings:
         """Each scope has its own topic, so that only one proxy reads what is written."""
         stand, records = self._stand, 500_000

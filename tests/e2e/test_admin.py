@@ -348,11 +348,11 @@ def test_the_inventory_says_what_each_client_speaks_and_gets(lab, cluster):
         producer.finish()
     wait_for("the writes without acks", lambda: admin.client("hasty")["records"] == 5)
 
-    assert {name: admin.row(name)[2:] for name in ("ancient", "reader")} == {
+    assert {name: admin.row(name)[2:9] for name in ("ancient", "reader")} == {
         "ancient": ["0", "-", "0", "all", "unacknowledged", "0", "no: Produce v0, format 0"],
         "reader": ["-", "2", "-", "-", "-", "0", "no: Fetch v2"],
     }
-    assert {name: admin.row(name)[4:] for name in ("plain", "hasty", "modern")} == {
+    assert {name: admin.row(name)[4:9] for name in ("plain", "hasty", "modern")} == {
         "plain": ["2", "all", "timestamp", "0", "yes"],
         "hasty": ["2", "0", "broker-retries", "0", "yes"],
         "modern": ["2", "all", "own-producer-id", "0", "yes"],

@@ -269,18 +269,20 @@ def instance_number(fleet, instance):
     raise AssertionError(f"{instance.listen} is no member")
 
 
-def hello(source, home):
+def hello(source, home, version):
     """The first frame of a relayed connection, without its version."""
     address = ipaddress.ip_address(source).packed
     body = Writer().string("main").int32(-1).raw(address * 2).int32(1234).int64(0)
-    return body.string(None).string(None).int64(0).int8(False).int32(1).int64(home).data
+    body.string(None).string(None).int64(0).int8(False).int32(1).int64(home)
+    return (body.int64(0).string("").string("").int16(0) if version > 1 else body).data
 
 
-def relayed_write(app, **version):
+def relayed_write(app, version=1, oldest_reader=1):
     request = Writer().int16(Api.PRODUCE).int16(7).int32(1).string(app.topic)
     api.one_partition(request.string(None).int16(-1).int32(30_000), app.topic, 0)
     request.blob(Batch([Record(b"relayed")]).encode())
-    greeting = versioned(hello(app.source, instance_number(app.fleet, app.entry)), **version)
+    body = hello(app.source, instance_number(app.fleet, app.entry), version)
+    greeting = versioned(body, version, oldest_reader)
     return bytes(Writer().blob(greeting).blob(request.data).data)
 
 
