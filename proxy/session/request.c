@@ -75,12 +75,17 @@ void request_charge(struct request *req)
 	req->arena_charged = req->arena.size;
 }
 
+void request_unblock(struct request *req)
+{
+	if (req->session->blocking == req)
+		req->session->blocking = NULL;
+}
+
 void request_free(struct request *req, msec now)
 {
 	if (req->cancel)
 		req->cancel(req, now);
-	if (req->session->blocking == req)
-		req->session->blocking = NULL;
+	request_unblock(req);
 	if (req->op)
 		produce_op_release(req->op, now);
 	client_stats_note_end(req, now);

@@ -38,6 +38,8 @@ struct request {
 /* Takes over the frame. Returns NULL and sets `why` if the header is bad or not supported. */
 struct request *request_new(struct session *session, struct buffer *frame, struct reason *why);
 void request_free(struct request *req, msec now);
+/* Lets the session read on, if this request has blocked it. Its answer may still have to wait. */
+void request_unblock(struct request *req);
 
 /* Whether it is a Produce request with acks=0. */
 bool request_has_no_acks(const struct request *req);

@@ -8,6 +8,7 @@
 #include "proxy/base/log.h"
 #include "proxy/session/dispatch.h"
 #include "proxy/session/handlers/adoption.h"
+#include "proxy/session/handlers/group.h"
 #include "proxy/session/relay.h"
 #include "proxy/session/stalls.h"
 
@@ -171,6 +172,8 @@ static void lose_peer(struct session *session, msec now)
 			req->unanswered = true;
 		} else if (req->op) {
 			remove_request(session, req, now);
+		} else {
+			request_abandon_join(req, now);
 		}
 	}
 }

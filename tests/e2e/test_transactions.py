@@ -112,6 +112,70 @@ def test_a_commit_and_offset_fetches_wait_for_the_transaction(lab, cluster, pipe
     assert pipeline.settled_outputs() == Outputs(committed=records)
 
 
+def join_as_follower(lab, proxy, pipeline, background):
+    """The leader is connected directly. Until it syncs, the follower's SyncGroup stays open."""
+    leader, app = (lab.member(to, pipeline) for to in (lab.cluster.direct, proxy.address))
+    leader.join()
+    at_start = Writer().string(pipeline.group).int32(leader.generation).string(leader.id).int64(-1)
+    api.one_partition(at_start, pipeline.input, 0).int64(0).string("")
+    api.check(
+        api.skip_to_partition(leader.coordinator.call(Api.OFFSET_COMMIT, 2, at_start)).int16()
+    )
+    joined = background(app.join_group)
+    wait_for("a rebalance", lambda: leader.heartbeat() == Error.REBALANCE_IN_PROGRESS)
+    leader.join_group(rejoin=True)
+    joined.result()
+    return leader, app
+
+
+def commit_behind_a_sync(proxy, app):
+    """As librdkafka does when it rejoins in the background, with earlier records in hand."""
+    app.position = COUNT
+    app.send_sync()
+    app.send_commit()
+    proxy.wait_for_log("a commit is refused")
+
+
+@pytest.mark.parametrize("routing", ["ports", "single"])
+def test_a_refused_commit_does_not_strand_the_sync_before_it(lab, pipeline, background, routing):
+    proxy = lab.proxy(pipeline.config())
+    leader, app = join_as_follower(lab, proxy, pipeline, background)
+
+    commit_behind_a_sync(proxy, app)
+    time.sleep(0.5)  # for a LeaveGroup to overtake the SyncGroup
+    leader.send_sync(owner=app.id)
+
+    app.receive_sync()
+    assert app.receive_commit() == Error.REBALANCE_IN_PROGRESS
+    assert app.fetch() == []
+    app.rewind()
+    app.copy()
+    assert app.commit() == Error.NONE
+    assert pipeline.outcome().is_exactly_once
+
+
+@pytest.mark.parametrize("routing", ["ports", "single"])
+def test_a_sync_that_its_client_has_given_up_is_no_rebalance(lab, pipeline, background, routing):
+    proxy = lab.proxy(pipeline.config())
+    leader, app = join_as_follower(lab, proxy, pipeline, background)
+    commit_behind_a_sync(proxy, app)
+
+    # The coordinator never answers the SyncGroup of a member that has been removed.
+    time.sleep(0.5)  # for it to arrive first
+    leader.coordinator.call(Api.LEAVE_GROUP, 0, Writer().string(pipeline.group).string(app.id))
+    leader.leave()
+    app.connect()
+    app.join()
+    app.copy()
+    assert app.commit() == Error.NONE
+
+    # From its first commit on, the app may commit ahead, and a rebalance would bring error 27.
+    pipeline.feed(COUNT)
+    app.copy()
+    assert app.commit() == Error.NONE
+    assert pipeline.outcome().is_exactly_once
+
+
 def write_and_hang_up(app, records):
     """The records are stored, and the app has not heard so."""
     relay, group = app.pipeline.cluster.relay, app.pipeline.group

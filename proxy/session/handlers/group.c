@@ -86,10 +86,29 @@ bool consumer_is_linked(const struct request *req)
 	return consumer_next_gate(req, NULL);
 }
 
-/* Clients forget their ID on error 22, and the rebalance would wait for it to time out. */
+static bool follows_open_sync(const struct request *req)
+{
+	for (const struct request *earlier = req->session->requests; earlier && earlier != req;
+	     earlier = earlier->next) {
+		if (earlier->header.key == API_SYNC_GROUP && earlier->forwarding)
+			return true;
+	}
+	return false;
+}
+
+/*
+ * Clients forget their ID on error 22, and the rebalance would wait for it to time out. But a
+ * coordinator never answers the SyncGroup of a member that leaves meanwhile, and the LeaveGroup
+ * takes another connection. So it must cross no SyncGroup, whether an earlier or a later one.
+ */
 void request_expel_member(struct request *req, struct span group, struct leaving_member member,
                           forward_then *then)
 {
+	if (follows_open_sync(req)) {
+		then(req, NULL);
+		return;
+	}
+	req->session->blocking = req;
 	forward_to_coordinator(req, group, API_LEAVE_GROUP,
 	                       member.instance.len > 0 ? FIRST_WITH_STATIC_MEMBERS
 	                                               : LEAVE_GROUP_VERSION,
@@ -99,6 +118,8 @@ void request_expel_member(struct request *req, struct span group, struct leaving
 /* A static member that has been replaced must not rejoin, which would fence its successor. */
 int16_t expelled_member_error(const struct leave_group_response *response)
 {
+	if (!response)
+		return ERR_REBALANCE_IN_PROGRESS;
 	EACH(member, response->members) {
 		if (member->error == ERR_FENCED_INSTANCE_ID)
 			return ERR_FENCED_INSTANCE_ID;
@@ -136,7 +157,7 @@ static void resume_after_departure(struct request *req)
 	const struct group_config *group = request_group(req);
 	struct gate *gate = group ? request_gate(req, group) : NULL;
 
-	req->session->blocking = NULL;
+	request_unblock(req);
 	if (!req->failed)
 		pending->then(req, gate);
 }
@@ -171,13 +192,24 @@ void request_after_departure(struct request *req, struct gate *gate, struct span
 
 static void end_join(struct request *req, msec now)
 {
+	if (req->state)
+		gate_join_ends(req->state, now);
 	req->cancel = NULL;
-	gate_join_ends(req->state, now);
+	req->state = NULL;
+}
+
+void request_abandon_join(struct request *req, msec now)
+{
+	if (req->cancel == end_join)
+		end_join(req, now);
 }
 
 static void begin_join(struct request *req, struct gate *gate, struct span member,
                        msec session_timeout)
 {
+	req->state = NULL;
+	if (req->session->peer_gone)
+		return;
 	req->state = gate;
 	req->cancel = end_join;
 	gate_join_begins(gate, member, session_timeout);
@@ -191,7 +223,7 @@ static void on_joined(struct request *req, void *decoded)
 	    request_sender(req, response->member, request->instance, response->generation);
 	msec now = clock_now();
 
-	if (!response->error)
+	if (req->state && !response->error)
 		gate_joined(req->state, &ref, now);
 	end_join(req, now);
 	request_answer(req, decoded);
@@ -234,7 +266,7 @@ static void on_synced(struct request *req, void *decoded)
 	    request_sender(req, request->member, request->instance, request->generation);
 	msec now = clock_now();
 
-	if (!response->error)
+	if (req->state && !response->error)
 		gate_synced(req->state, &ref, response->assignment, now);
 	end_join(req, now);
 	request_answer(req, decoded);
@@ -253,6 +285,7 @@ void handle_sync_group(struct request *req)
 
 static void refuse_heartbeat(struct request *req, void *left)
 {
+	request_unblock(req);
 	request_answer(req, &(struct heartbeat_response){.error = expelled_member_error(left)});
 }
 

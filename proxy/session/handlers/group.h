@@ -31,7 +31,15 @@ struct member_ref request_sender(const struct request *req, struct span member,
 void request_after_departure(struct request *req, struct gate *gate, struct span member,
                              enum departure departure,
                              void (*then)(struct request *req, struct gate *gate));
-/* Takes the member out of its group. `then` must answer it with expelled_member_error(). */
+/*
+ * For a request whose client has gone. A coordinator may never answer a JoinGroup or SyncGroup that
+ * the member has given up, and the gate must not take it for a rebalance that goes on.
+ */
+void request_abandon_join(struct request *req, msec now);
+/*
+ * Takes the member out of its group, unless it is rejoining, in which case `then` gets NULL. `then`
+ * must unblock the request, and answer it with expelled_member_error().
+ */
 void request_expel_member(struct request *req, struct span group, struct leaving_member member,
                           forward_then *then);
 int16_t expelled_member_error(const struct leave_group_response *response);

@@ -36,6 +36,7 @@ static void answer_commit(struct pending_commit *pending, int16_t error)
 			topic->partitions.items[topic->partitions.count++] = (struct commit_result){
 			    .index = partition->index, .error = error_of(partition, error)};
 	}
+	request_unblock(pending->req);
 	request_answer(pending->req, &pending->response);
 }
 

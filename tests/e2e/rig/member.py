@@ -35,18 +35,33 @@ class Member:
 
     def join(self, session_timeout_ms: int = _SESSION_TIMEOUT_MS, *, rejoin: bool = False) -> None:
         """As a new member, unless it is to `rejoin`. It then goes to the committed offset."""
-        group, topic = self.pipeline.group, self.pipeline.input
-        subscription = Writer().int16(0).count(1).string(topic).blob(None)
-        request = Writer().string(group).int32(session_timeout_ms)
+        self.join_group(session_timeout_ms, rejoin=rejoin)
+        self.send_sync()
+        self.receive_sync()
+        self.rewind()
+
+    def join_group(
+        self, session_timeout_ms: int = _SESSION_TIMEOUT_MS, *, rejoin: bool = False
+    ) -> None:
+        subscription = Writer().int16(0).count(1).string(self.pipeline.input).blob(None)
+        request = Writer().string(self.pipeline.group).int32(session_timeout_ms)
         request.string(self.id if rejoin else "").string("consumer")
         request.count(1).string("range").blob(bytes(subscription.data))
         answer = self.coordinator.call(Api.JOIN_GROUP, 0, request)
         api.check(answer.int16())
         self.generation, _, _, self.id = answer.int32(), *(answer.string() for _ in range(3))
 
-        assignment = api.one_partition(Writer().int16(0), topic, 0).blob(None)
-        request = self._speaker().count(1).string(self.id).blob(bytes(assignment.data))
-        api.check(self.coordinator.call(Api.SYNC_GROUP, 0, request).int16())
+    def send_sync(self, owner: str = "") -> None:
+        """As the leader, it gives the partition to `owner`, or else to itself."""
+        assignment = api.one_partition(Writer().int16(0), self.pipeline.input, 0).blob(None)
+        request = self._speaker().count(1).string(owner or self.id).blob(bytes(assignment.data))
+        self.coordinator.send(Api.SYNC_GROUP, 0, request)
+
+    def receive_sync(self) -> None:
+        api.check(self.coordinator.receive().int16())
+
+    def rewind(self) -> None:
+        group, topic = self.pipeline.group, self.pipeline.input
         self.position = max(old_api.fetch_offset(self.coordinator, 1, group, topic).offset, 0)
 
     def leave(self) -> None:
@@ -76,16 +91,15 @@ class Member:
         return records
 
     def commit(self, metadata: str = "") -> int:
-        return old_api.commit_offset(
-            self.coordinator,
-            1,
-            self.pipeline.group,
-            self.pipeline.input,
-            self.position,
-            metadata=metadata,
-            generation=self.generation,
-            member=self.id,
-        )
+        self.send_commit(metadata)
+        return self.receive_commit()
+
+    def send_commit(self, metadata: str = "") -> None:
+        request = api.one_partition(self._speaker(), self.pipeline.input, 0).int64(self.position)
+        self.coordinator.send(Api.OFFSET_COMMIT, 1, request.int64(-1).string(metadata))
+
+    def receive_commit(self) -> int:
+        return api.skip_to_partition(self.coordinator.receive()).int16()
 
     def _speaker(self) -> Writer:
         return Writer().string(self.pipeline.group).int32(self.generation).string(self.id)
