@@ -9,7 +9,7 @@ from functools import partial
 
 import pytest
 
-from rig import api, artifacts, faults, old_api
+from rig import api, artifacts, faults, guarantees, old_api
 from rig.api import Error
 from rig.clients import ALL_CLIENTS, CLIENTS, OLD_CLIENTS
 from rig.net import Address, can_bind, unused_address
@@ -41,8 +41,8 @@ def write(cluster, topic, partition, *values):
             api.check(api.produce(leader, topic, Batch([Record(value)]), partition=partition).error)
 
 
-def one_partition_on_each_broker(cluster):
-    topic = cluster.create_topic(replicas=[1])
+def one_partition_on_each_broker(cluster, prefix="topic"):
+    topic = cluster.create_topic(prefix, replicas=[1])
     for index, broker in ((1, 2), (2, 3)):
         with Connection(cluster.direct) as admin:
             api.add_partition(admin, topic, index, [broker])
@@ -139,8 +139,9 @@ def test_clients_write_and_read_while_brokers_die(lab, cluster, proxy, measured,
         # A slow failover fails writes, and later ones can then overtake their retries.
         if "failed with error 6" in proxy.log:
             verdict = replace(verdict, reordered=0)
-        assert verdict.is_exactly_once, producer.client.name
-        assert verdict.stored == verdict.acknowledged == workload.count, producer.client.name
+        name = producer.client.name
+        assert guarantees.excuse_resent_requests(producer, verdict).is_exactly_once, name
+        assert verdict.stored - verdict.duplicated == verdict.acknowledged == workload.count, name
 
 
 @pytest.mark.parametrize("routing", ["ports", "single"])
@@ -244,6 +245,31 @@ def test_a_broker_that_cannot_be_reached_holds_up_no_other_for_long(lab, cluster
     assert errors == [[0, 0, Error.NOT_LEADER]] * 200
     stored = [record.value for batch in lab.log(topic).partitions[2] for record in batch.records]
     assert stored == [b"before", b"0"]
+
+
+def test_kafkajs_repeats_the_partitions_that_succeeded_beside_one_that_failed(
+    lab, cluster, measured
+):
+    def start(name):
+        topic = one_partition_on_each_broker(cluster, name)
+        return lab.producer("kafkajs", proxy.address, Workload(32, keys=32), topic=topic, held=True)
+
+    settings = {"proxy": {"answer.timeout": "2s"}, "topic content-*": {"retry.match": "content"}}
+    proxy = lab.proxy(settings)
+    default, content = producers = [start("default"), start("content")]
+    faults.send_undisturbed(producers, 0.5)
+
+    with cluster.relay.unreachable(cluster.brokers[3].relayed):
+        for producer in producers:
+            producer.release(16)
+        wait_for("error 6", lambda: all(map(guarantees.resent_requests, producers)))
+
+    measured("default", verdict := lab.verdict(default))
+    assert verdict.duplicated > 0
+    assert guarantees.excuse_resent_requests(default, verdict).is_exactly_once
+    failed = [r.value for batch in lab.log(default.topic).partitions[2] for r in batch.records]
+    assert len(set(failed)) == len(failed)
+    assert lab.verdict(content).is_exactly_once
 
 
 def test_max_bytes_holds_over_all_leaders_and_starves_none(cluster, proxy):

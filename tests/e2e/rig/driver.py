@@ -29,6 +29,10 @@ class Driver(ABC):
         """True until the driver has exited and all its reports are in."""
         return self._threads[0].is_alive()
 
+    @property
+    def log(self) -> str:
+        return self._log_path.read_text(errors="replace")
+
     def wait_for(self, what: str, condition: Callable[[], object]) -> None:
         """Fails at once if the driver exits first."""
 
@@ -65,8 +69,7 @@ class Driver(ABC):
                 self._take(line.split())
 
     def _describe(self) -> str:
-        log = self._log_path.read_text(errors="replace")[-3000:]
-        return f"{self._log_path}: status {self._process.poll()}\n{log}"
+        return f"{self._log_path}: status {self._process.poll()}\n{self.log[-3000:]}"
 
 
 def _render(value: object) -> str:

@@ -1,12 +1,14 @@
 """Reads the table of clients against failures in the manual, which the tests are held to."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
 from rig.checker import Verdict
 from rig.clients import OLD_CLIENTS
 from rig.lineup import Member, Route
+from rig.producer import Producer
 from rig.relay import Fault
 
 LOST_ANSWERS = {
@@ -16,7 +18,7 @@ LOST_ANSWERS = {
 }
 
 _PAGE = Path(__file__).resolve().parents[3] / "docs/guarantees.md"
-_HOLDS_BY_DEFAULT = {"once": True, "once¹": True, "once²": True, "`content`": False}
+_HOLDS_BY_DEFAULT = {"once": True, "once¹": True, "once²": True, "once³": True, "`content`": False}
 
 
 @cache
@@ -41,6 +43,17 @@ def holds_by_default(client: str, failure: str) -> bool:
 
 def misses_the_first_answer(client: str, failure: str) -> bool:
     return _cells()[_row(client)][failure] == "once²"
+
+
+def resent_requests(producer: Producer) -> int:
+    """How often kafkajs has sent a whole request again because a partition had error 6."""
+    return producer.log.count("Failed to send messages: This server is not the leader")
+
+
+def excuse_resent_requests(producer: Producer, verdict: Verdict) -> Verdict:
+    """Takes off the duplicates that footnote 3 allows. A request holds at most one burst."""
+    allowed = resent_requests(producer) * producer.workload.burst
+    return replace(verdict, duplicated=max(0, verdict.duplicated - allowed))
 
 
 def assert_as_promised(

@@ -40,6 +40,11 @@ class Workload:
     protocol: str = ""  # overrides the client's own pin
     settings: dict[str, str] = field(default_factory=dict)  # Java and librdkafka properties
 
+    @property
+    def burst(self) -> int:
+        """The most records that a driver is told to send at once."""
+        return max(1, round(self.rate * self.interval)) if self.rate else _MAX_BURST
+
     def value(self, client_id: str, index: int) -> bytes | None:
         value = self.payload or f"{client_id}:{index}:".ljust(self.size, ".")
         return self._or_blank(value.encode(), index % 5 - 2)
@@ -124,11 +129,10 @@ class Producer(Driver):
     def _feed(self) -> None:
         assert self._process.stdin
         rate = self.workload.rate
-        burst = max(1, round(rate * self.workload.interval)) if rate else _MAX_BURST
         sent = 0
         with contextlib.suppress(BrokenPipeError), self._process.stdin as orders:
             while sent < self.workload.count and self._process.poll() is None:
-                count = min(burst, self._released - sent)
+                count = min(self.workload.burst, self._released - sent)
                 if count == 0:
                     time.sleep(_TICK)
                     continue
