@@ -16,6 +16,7 @@ from rig.kdc import Kdc
 from rig.lab import Lab
 from rig.oauth import OAuthServer
 from rig.pki import Pki
+from rig.process import renice_with_children
 from rig.proxy import BINARY, Proxy
 from rig.secured import SecuredCluster, SecuredLab
 from rig.site import Site
@@ -24,10 +25,14 @@ MEASURED = "measured"
 # These files have dozens of clients with timeouts of a few seconds, and a client that is starved of
 # CPU suffers another failure than the one under test. One worker runs them, at a higher priority.
 TIMED = ["test_guarantees", "test_fleet_guarantees", "test_old_faults", "test_secured_clients"]
-# Workers take whole files, and none of these should be the last to begin.
+# Those leave too little CPU for a broker to restart in time. So meanwhile the next two workers
+# share the mutants, which have no deadlines.
+MUTANTS, MUTANT_WORKERS = "test_simulator", 2
+UNTIMED_NICENESS = 5
+# Otherwise workers take whole files, and none of these should be the last to begin.
 SLOWEST = [
     *TIMED,
-    "test_simulator",
+    MUTANTS,
     "test_single",
     "test_fleet_takeover",
     "test_old_clients",
@@ -52,13 +57,18 @@ def pytest_report_header(config: pytest.Config) -> str:
     return f"{BINARY} on Kafka {config.getoption('kafka')}"
 
 
+def group_of(file: str, position: int) -> str:
+    if file == MUTANTS:
+        return f"simulator-{position % MUTANT_WORKERS}"
+    return "timed" if file in TIMED else file.removeprefix("test_")
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
     ranks = {name: rank for rank, name in enumerate(SLOWEST)}
     items.sort(key=lambda item: ranks.get(item.path.stem, len(ranks)))
-    for item in items:
-        group = "timed" if item.path.stem in TIMED else item.path.stem.removeprefix("test_")
-        item.add_marker(pytest.mark.xdist_group(group))
+    for position, item in enumerate(items):
+        item.add_marker(pytest.mark.xdist_group(group_of(item.path.stem, position)))
     if not config.getoption("long"):
         config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("long")])
         items[:] = [item for item in items if not item.get_closest_marker("long")]
@@ -66,8 +76,8 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item: pytest.Item) -> None:
-    if item.path.stem not in TIMED:
-        os.nice(max(0, 5 - os.nice(0)))
+    if item.path.stem not in TIMED and os.nice(0) < UNTIMED_NICENESS:
+        renice_with_children(UNTIMED_NICENESS)
 
 
 @pytest.hookimpl(wrapper=True)

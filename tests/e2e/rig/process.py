@@ -1,5 +1,7 @@
 """Child processes: servers with a log file, and commands that run to their end."""
 
+import contextlib
+import os
 import re
 import shutil
 import signal
@@ -73,6 +75,22 @@ class Server:
     def kill(self) -> None:
         self._process.kill()
         self._process.wait()
+
+
+def renice_with_children(niceness: int) -> None:
+    """Lowers this process and its servers. On Linux each thread has its own priority."""
+    own = str(os.getpid())
+    for process in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):  # it has ended
+            parent = (process / "stat").read_bytes().rpartition(b")")[2].split()[1].decode()
+            if own in (process.name, parent):
+                _renice_threads(process, niceness)
+
+
+def _renice_threads(process: Path, niceness: int) -> None:
+    for thread in (process / "task").iterdir():
+        with contextlib.suppress(ProcessLookupError):
+            os.setpriority(os.PRIO_PROCESS, int(thread.name), niceness)
 
 
 def need(program: str | Path) -> None:
