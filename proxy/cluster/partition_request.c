@@ -55,6 +55,8 @@ struct partition_requests {
 	struct leader_conn *conns;
 	struct timer timer;
 	msec used_at;
+	int8_t isolation;
+	int32_t fetch_bytes;
 };
 
 static void close_to_others(struct partition_requests *requests, struct shared_request *shared)
@@ -202,16 +204,18 @@ static void send_produce(struct shared_request *shared, struct span name, int32_
 
 static void send_fetch(struct shared_request *shared, struct span name, int32_t index)
 {
+	const struct partition_requests *requests = shared->conn->requests;
 	struct fetch_partition partition = {.index = index,
 	                                    .leader_epoch = -1,
 	                                    .offset = shared->query.argument,
 	                                    .log_start_offset = -1,
-	                                    .max_bytes = FETCH_BYTES};
+	                                    .max_bytes = requests->fetch_bytes};
 	struct fetch_topic topic = {.name = name, .partitions = {&partition, 1}};
 
 	send_body(shared, FETCH_VERSION,
 	          &(struct fetch_request){.replica = -1,
-	                                  .max_bytes = FETCH_BYTES,
+	                                  .max_bytes = requests->fetch_bytes,
+	                                  .isolation = requests->isolation,
 	                                  .session_epoch = NO_FETCH_SESSION,
 	                                  .topics = {&topic, 1}});
 }
@@ -341,21 +345,36 @@ static struct shared_request *shared_request_for(struct partition_requests *requ
 	return shared;
 }
 
+static struct partition_requests *requests_of(struct upstream *upstream)
+{
+	struct partition_requests *requests = upstream->partition_requests;
+
+	if (!requests) {
+		requests = upstream->partition_requests = xcalloc(1, sizeof(*requests));
+		requests->upstream = upstream;
+		requests->fetch_bytes = FETCH_BYTES;
+		timer_init(&requests->timer, upstream->loop, step, requests);
+	}
+	return requests;
+}
+
+void partition_requests_set_fetch(struct upstream *upstream, int8_t isolation, int32_t max_bytes)
+{
+	struct partition_requests *requests = requests_of(upstream);
+
+	requests->isolation = isolation;
+	requests->fetch_bytes = max_bytes;
+}
+
 struct partition_request *partition_request_start(struct upstream *upstream,
                                                   const struct partition_query *query,
                                                   struct span batch, partition_request_done *done,
                                                   void *owner)
 {
-	struct partition_requests *requests = upstream->partition_requests;
+	struct partition_requests *requests = requests_of(upstream);
 	struct partition_request *request = xcalloc(1, sizeof(*request));
-
-	if (!requests) {
-		requests = upstream->partition_requests = xcalloc(1, sizeof(*requests));
-		requests->upstream = upstream;
-		timer_init(&requests->timer, upstream->loop, step, requests);
-	}
-
 	struct shared_request *shared = shared_request_for(requests, query, batch);
+
 	*request = (struct partition_request){.done = done, .owner = owner};
 	DL_APPEND(shared->askers, request);
 	timer_fire_now(&requests->timer);

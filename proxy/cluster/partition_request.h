@@ -35,6 +35,8 @@ struct partition_request *partition_request_start(struct upstream *upstream,
                                                   const struct partition_query *query,
                                                   struct span batch, partition_request_done *done,
                                                   void *owner);
+/* For all of the upstream's fetches, which are otherwise small and read uncommitted records. */
+void partition_requests_set_fetch(struct upstream *upstream, int8_t isolation, int32_t max_bytes);
 /* It may be carried out all the same. Accepts NULL. */
 void partition_request_cancel(struct partition_request *request);
 /* All requests must be done or cancelled. */
