@@ -66,6 +66,7 @@ tests_unit_unit_CPPFLAGS = $(AM_CPPFLAGS) -DFIXTURES='"$(abs_top_srcdir)/tests/f
 tests_unit_unit_LDADD = $(LDADD) $(CRITERION_LIBS)
 tests_unit_unit_SOURCES = \
 	tests/random.h \
+	tests/unit/audit.c \
 	tests/unit/auth.c \
 	tests/unit/batch.c \
 	tests/unit/fixture.c tests/unit/fixture.h \

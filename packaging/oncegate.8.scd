@@ -12,6 +12,10 @@ oncegate - Kafka proxy that gives legacy clients idempotent writes
 
 *oncegate status* [*--fleet*] [*--json*] [_HOST:PORT_ | *--config* _FILE_]
 
+*oncegate advise* [*--fleet*] [*--json*] [_HOST:PORT_ | *--config* _FILE_]
+
+*oncegate audit* {*--brokers* _HOST:PORT_[,...] | *--config* _FILE_} [_FLAGS_] _TOPIC_...
+
 *oncegate add-user* _FILE_ _NAME_
 
 # DESCRIPTION
@@ -69,6 +73,21 @@ The proxy stays in the foreground, and logs to standard error.
 	127.0.0.1:19404. That address also serves _/metrics_, _/healthz_ and
 	_/readyz_. *--fleet* adds the clients of the fleet's other members.
 
+*advise* [*--fleet*] [*--json*] [_HOST:PORT_ | *--config* _FILE_]
+	Say for each app whether it is protected, may duplicate or may lose
+	records, with the evidence and a config section to paste. It asks a
+	running proxy, as *status* does.
+
+*audit* {*--brokers* _HOST:PORT_[,...] | *--config* _FILE_} [_FLAGS_] _TOPIC_...
+	Read the topics straight from the brokers, count their retries and other
+	repeats, and name the setting that would have stopped them. It changes
+	nothing, and needs no running proxy. TLS and SASL come from _FILE_. The
+	exit status is 1 if a topic could not be read whole.
+
+	*--since* _DURATION_ begins that long ago, such as 1h. *--id* _SOURCE_
+	also counts repeated IDs, and takes what *message.id* takes. *--memory*
+	_SIZE_ changes the memory cap from 256MiB. *--json* prints one JSON object.
+
 *add-user* _FILE_ _NAME_
 	Read a password, and add the user to _FILE_ or change the password there.
 	_FILE_ is what *sasl.users.file* names.
@@ -112,6 +131,12 @@ _/var/lib/oncegate_
 0 on success, 1 for a failure at run time, 2 for wrong flags or settings.
 
 # EXAMPLES
+
+Count the duplicates that a topic got in the last day:
+
+```
+oncegate audit --brokers kafka1:9092 --since 1d orders
+```
 
 Count what the proxy would absorb, without dropping anything:
 

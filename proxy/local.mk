@@ -10,6 +10,7 @@ include proxy/core/retry/local.mk
 include proxy/core/group/local.mk
 include proxy/core/produce/local.mk
 include proxy/core/fleet/local.mk
+include proxy/core/audit/local.mk
 
 proxy_libproxy_a_SOURCES =
 include proxy/stats/local.mk

@@ -4,6 +4,7 @@
 #include "proxy/auth/keyring.h"
 #include "proxy/commands/add_user.h"
 #include "proxy/commands/advice_text.h"
+#include "proxy/commands/audit.h"
 #include "proxy/commands/check_connect.h"
 #include "proxy/commands/status_tables.h"
 #include "proxy/config/arguments.h"
@@ -65,6 +66,22 @@ static int run_query(const struct admin_command *command, int argc, char **argv)
 	return admin_query_run(&query, &why) ? EXIT_SUCCESS : complain(EXIT_FAILURE, &why);
 }
 
+static int run_audit(int argc, char **argv)
+{
+	struct audit_options options;
+	struct reason why;
+	int status = EXIT_SUCCESS;
+
+	if (!audit_options_read(argc, argv, &options, &why))
+		status = complain(EXIT_USAGE, &why);
+	else if (options.wants_help)
+		audit_options_print_help(stdout);
+	else if (!audit_run(&options))
+		status = EXIT_FAILURE;
+	audit_options_free(&options);
+	return status;
+}
+
 int main(int argc, char **argv)
 {
 	if (argc > 1 && strcmp(argv[1], "add-user") == 0)
@@ -73,6 +90,9 @@ int main(int argc, char **argv)
 		return run_query(&status_command, argc - 2, argv + 2);
 	if (argc > 1 && strcmp(argv[1], "advise") == 0)
 		return run_query(&advise_command, argc - 2, argv + 2);
+		return run_status(argc - 2, argv + 2);
+	if (argc > 1 && strcmp(argv[1], "audit") == 0)
+		return run_audit(argc - 1, argv + 1);
 
 	struct config *config = config_new();
 	enum action action;

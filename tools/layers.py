@@ -20,6 +20,7 @@ CORE = [
     "proxy/core/group",
     "proxy/core/produce",
     "proxy/core/fleet",
+    "proxy/core/audit",
 ]
 LAYERS = [
     *CORE,

@@ -2,6 +2,16 @@ proxy_libproxy_a_SOURCES += \
 	proxy/commands/add_user.c proxy/commands/add_user.h \
 	proxy/commands/admin_query.c proxy/commands/admin_query.h \
 	proxy/commands/advice_text.c proxy/commands/advice_text.h \
+	proxy/commands/audit.c proxy/commands/audit.h \
+	proxy/commands/audit_advice.c proxy/commands/audit_advice.h \
+	proxy/commands/audit_chart.c proxy/commands/audit_chart.h \
+	proxy/commands/audit_json.c proxy/commands/audit_json.h \
+	proxy/commands/audit_notes.c proxy/commands/audit_notes.h \
+	proxy/commands/audit_options.c proxy/commands/audit_options.h \
+	proxy/commands/audit_progress.c proxy/commands/audit_progress.h \
+	proxy/commands/audit_reader.c proxy/commands/audit_reader.h \
+	proxy/commands/audit_text.c proxy/commands/audit_text.h \
+	proxy/commands/audit_words.c proxy/commands/audit_words.h \
 	proxy/commands/check_connect.c proxy/commands/check_connect.h \
 	proxy/commands/check_fleet.c proxy/commands/check_fleet.h \
 	proxy/commands/check_ids.c proxy/commands/check_ids.h \
