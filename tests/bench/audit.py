@@ -41,6 +41,7 @@ SHAPES = [
 
 class Run(NamedTuple):
     seconds: float
+    cpu_seconds: float
     peak: float  # of the resident memory, in MiB
     output: bytes
 
@@ -52,7 +53,8 @@ def measure(command: Command) -> Run:
         output = process.stdout.read()
         _, status, usage = os.wait4(process.pid, 0)
     assert status == 0, command
-    return Run(time.monotonic() - began, usage.ru_maxrss * 1024 / MIB, output)
+    seconds = time.monotonic() - began
+    return Run(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / MIB, output)
 
 
 def fill(cluster: Cluster, shape: Shape, records: int) -> str:
@@ -82,9 +84,11 @@ def compare(cluster: Cluster, shape: Shape, options: argparse.Namespace) -> list
     cluster.delete_topic(topic)
     assert {json.loads(run.output)["topics"][0]["records"] for run in runs["audit"]} == {records}
     ours, theirs = ([records / run.seconds for run in runs[name]] for name in commands)
+    costs = [[run.cpu_seconds * 1e9 / records for run in runs[name]] for name in commands]
     peak = max(run.peak for run in runs["audit"])
     return [
         Finding(shape.name, "records/s", ours, theirs, at_least=RATIO_TARGET),
+        Finding(shape.name, "CPU ns each", costs[0], costs[1], at_most=round(1 / RATIO_TARGET, 2)),
         Finding(shape.name, "peak MiB", [peak], None, at_most=MEMORY_CAP),
     ]
 

@@ -14,6 +14,7 @@ import pytest
 from rig import api, faults
 from rig.checker import count_records
 from rig.clients import ALL_CODECS, CLIENTS
+from rig.cluster import Cluster
 from rig.net import unused_address
 from rig.process import run
 from rig.producer import Workload
@@ -448,8 +449,17 @@ def test_it_only_reads_and_a_missing_topic_gets_one_line(cluster, audit):
     assert [report["topic"] for report in answer["topics"]] == [topic]
     assert answer["errors"][0] == {"topic": "never-made", "error": "does not exist"}
     assert {key for key, _ in sent} == {Api.API_VERSIONS, Api.METADATA, Api.LIST_OFFSETS, Api.FETCH}
-    cluster.create_topic()  # the brokers learn of topics in the order of their creation
-    assert not cluster.metadata("never-made").topics["never-made"]
+
+
+@pytest.mark.long
+def test_a_broker_that_creates_topics_creates_none_for_it(tmp_path):
+    with Cluster(tmp_path, size=1, settings={"auto.create.topics.enable": "true"}) as cluster:
+        result = oncegate("audit", "--brokers", str(cluster.direct), "audited")
+        api.auto_create(cluster.direct, "control")
+        cluster.wait_until_in_sync("control")
+
+        assert (result.returncode, result.stderr) == (1, "oncegate: topic audited does not exist\n")
+        assert not cluster.metadata("audited").topics["audited"]
 
 
 def test_it_logs_in_and_says_what_it_may_not_read(secured):

@@ -1,6 +1,13 @@
 #include "proxy/core/audit/judge.h"
 
+#include <assert.h>
+
 #include "proxy/core/ids/id_extract.h"
+
+struct hashes {
+	uint64_t content, id;
+	bool has_id;
+};
 
 void judge_init(struct judge *judge, const struct judge_rules *rules)
 {
@@ -182,16 +189,7 @@ static void judge_id(struct judge *judge, const struct record *record, struct si
 {
 	struct findings *findings = &judge->findings;
 	struct sighting last;
-	XXH128_hash_t id;
 
-	/* A tombstone has the key of the record that it deletes, and message.id lets it pass. */
-	if (!record->value.data)
-		return;
-	if (id_extract(&judge->rules.id, record, judge->rules.seed, &id) != ID_FOUND) {
-		findings->without_id++;
-		return;
-	}
-	sighting.hash = id.low64;
 	sighting.value = (uint32_t)hash_of(record->value, judge->rules.seed);
 
 	struct sighting *added = sightings_add(&judge->ids, &sighting, &last);
@@ -220,7 +218,25 @@ static void count_timestamp(struct findings *findings, const struct record *reco
 	}
 }
 
-void judge_record(struct judge *judge, const struct record *record)
+static struct hashes hashes_of(struct judge *judge, const struct record *record)
+{
+	struct hashes hashes = {.content = content_of(record, judge->rules.seed)};
+	XXH128_hash_t id;
+
+	sightings_prefetch_bucket(&judge->contents, hashes.content);
+	/* A tombstone has the key of the record that it deletes, and is no repeat of that. */
+	if (!judge->rules.id.kind || !record->value.data)
+		return hashes;
+	if (id_extract(&judge->rules.id, record, judge->rules.seed, &id) != ID_FOUND) {
+		judge->findings.without_id++;
+		return hashes;
+	}
+	sightings_prefetch_bucket(&judge->ids, id.low64);
+	return (struct hashes){hashes.content, id.low64, true};
+}
+
+static void judge_record(struct judge *judge, const struct record *record,
+                         const struct hashes *hashes)
 {
 	struct judged_partition *partition = judge->partition;
 	struct findings *findings = &judge->findings;
@@ -234,7 +250,7 @@ void judge_record(struct judge *judge, const struct record *record)
 	if (seconds > partition->clock && seconds <= UINT32_MAX)
 		partition->clock = (uint32_t)seconds;
 
-	struct sighting sighting = {.hash = content_of(record, judge->rules.seed),
+	struct sighting sighting = {.hash = hashes->content,
 	                            .timestamp = record->timestamp,
 	                            .offset = record->offset,
 	                            .partition = partition->index,
@@ -242,6 +258,23 @@ void judge_record(struct judge *judge, const struct record *record)
 	                            .producer = judge->producer,
 	                            .copies = 1};
 	judge_content(judge, record, &sighting);
-	if (judge->rules.id.kind)
+	sighting.hash = hashes->id;
+	if (hashes->has_id)
 		judge_id(judge, record, sighting);
+}
+
+void judge_records(struct judge *judge, const struct record *records, int count)
+{
+	struct hashes hashes[JUDGE_AT_ONCE];
+
+	assert(count <= JUDGE_AT_ONCE);
+	for (int i = 0; i < count; i++)
+		hashes[i] = hashes_of(judge, &records[i]);
+	for (int i = 0; i < count; i++) {
+		sightings_prefetch_chain(&judge->contents, hashes[i].content);
+		if (hashes[i].has_id)
+			sightings_prefetch_chain(&judge->ids, hashes[i].id);
+	}
+	for (int i = 0; i < count; i++)
+		judge_record(judge, &records[i], &hashes[i]);
 }

@@ -9,6 +9,8 @@
 #include "proxy/config/config.h"
 #include "proxy/core/audit/runs.h"
 
+#define JUDGE_AT_ONCE 32
+
 struct judge_rules {
 	size_t memory;
 	msec retry_window;
@@ -44,7 +46,8 @@ void judge_free(struct judge *judge);
 /* The records up to the next call are one batch, or one message of an old format. */
 void judge_begin_batch(struct judge *judge, struct judged_partition *partition,
                        int64_t producer_id);
-void judge_record(struct judge *judge, const struct record *record);
+/* Takes up to JUDGE_AT_ONCE. Their lookups then wait for memory together, and not in turn. */
+void judge_records(struct judge *judge, const struct record *records, int count);
 /* Completes the findings. */
 void judge_finish(struct judge *judge);
 

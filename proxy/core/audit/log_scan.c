@@ -36,28 +36,41 @@ static void complain(struct log_scan *scan, const char *complaint, int64_t until
 	skip_unread(scan, until);
 }
 
-static void take_record(struct log_scan *scan, const struct record *record)
+/* Moves past the record. False if it lies outside of what is to be read. */
+static bool admit(struct log_scan *scan, const struct record *record)
 {
 	if (record->offset < scan->offset || record->offset >= scan->end)
-		return;
+		return false;
 	skip_gap(scan, record->offset);
-	judge_record(scan->judge, record);
 	scan->offset++;
+	return true;
+}
+
+static void take_records(struct log_scan *scan, struct batch_reader *reader)
+{
+	struct record records[JUDGE_AT_ONCE];
+	int count;
+
+	do {
+		for (count = 0;
+		     count < JUDGE_AT_ONCE && batch_reader_next(reader, &records[count]);)
+			count += admit(scan, &records[count]);
+		judge_records(scan->judge, records, count);
+	} while (count == JUDGE_AT_ONCE);
 }
 
 /* Returns what is wrong with the batch, or NULL. */
 static const char *read_batch(struct log_scan *scan, const struct batch *batch)
 {
 	struct batch_reader reader;
-	struct record record;
 
 	if (!batch_crc_ok(batch))
 		return "its CRC is wrong";
 
 	enum inflated result = batch_reader_open(&reader, batch, scan->inflate_limit);
 	judge_begin_batch(scan->judge, &scan->partition, batch->seq.producer_id);
-	while (result == INFLATED && batch_reader_next(&reader, &record))
-		take_record(scan, &record);
+	if (result == INFLATED)
+		take_records(scan, &reader);
 	batch_reader_close(&reader);
 	if (result == INFLATED)
 		return reader.in.error;
@@ -94,8 +107,10 @@ static void take_message(struct log_scan *scan, struct span message)
 
 	judge_begin_batch(scan->judge, &scan->partition, NO_PRODUCER_ID);
 	set_reader_open(&reader, message, scan->inflate_limit);
-	while (set_reader_next(&reader, &record))
-		take_record(scan, &record);
+	while (set_reader_next(&reader, &record)) {
+		if (admit(scan, &record))
+			judge_records(scan->judge, &record, 1);
+	}
 	set_reader_close(&reader);
 	if (reader.in.error)
 		complain(scan, reader.too_large ? TOO_LARGE : reader.in.error, end);

@@ -34,6 +34,10 @@ struct sightings {
 void sightings_init(struct sightings *table, size_t memory);
 void sightings_free(struct sightings *table);
 
+/* These load what a lookup of the hash will touch. The second reads what the first has loaded. */
+void sightings_prefetch_bucket(const struct sightings *table, uint64_t hash);
+void sightings_prefetch_chain(const struct sightings *table, uint64_t hash);
+
 /* NULL if there is none. */
 const struct sighting *sightings_find(const struct sightings *table, uint64_t hash);
 
