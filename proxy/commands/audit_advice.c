@@ -61,6 +61,8 @@ static void explain_setting(const struct findings *findings, struct remedy remed
 		fputs("oncegate stops such retries by default. Point the producers at it.", out);
 	else if (remedy.obstacle)
 		fputs("No setting is advised.", out);
+	else if (findings->records == 0)
+		fputs("There were no records to judge.", out);
 	else
 		fputs("No duplicates were found.", out);
 }

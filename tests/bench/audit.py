@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from kit.meter import MIB, hardware
 from kit.report import Finding, table
+
 from rig.cluster import Cluster
 from rig.process import Command, need
 from rig.proxy import BINARY

@@ -295,7 +295,7 @@ def test_empty_and_many_partitions(cluster, audit):
     reports = audit.reports(empty, wide, empty)
 
     assert [counts(report) for report in reports.values()] == [(0, 0, 0), (72, 24, 0)]
-    assert audit.run(empty).stdout.endswith("No duplicates were found.\n")
+    assert audit.run(empty).stdout.endswith("There were no records to judge.\n")
 
 
 def test_a_topic_that_outgrows_the_memory_is_read_to_its_end(cluster, audit, tmp_path):
