@@ -11,7 +11,9 @@
 #include "proxy/core/audit/log_scan.h"
 #include "proxy/net/loop.h"
 
-#define FETCH_BYTES ((int32_t)MIB)
+/* The open fetches share this, so a topic with few partitions needs fewer round trips. */
+#define FETCH_BYTES_IN_ALL (8 * MIB)
+#define FETCH_BYTES_MAX (4 * MIB)
 /*
  * Only a few partitions are read at a time, each to its end. With thousands in turn, the judge
  * would have forgotten a batch by the time that its retry is fetched.
@@ -272,6 +274,13 @@ static void step(void *argument)
 		loop_stop(reader->upstream->loop);
 }
 
+static int32_t fetch_bytes_for(int32_t partitions)
+{
+	size_t share = FETCH_BYTES_IN_ALL / (size_t)MIN(partitions, FETCHES_MAX);
+
+	return (int32_t)MIN(share, FETCH_BYTES_MAX);
+}
+
 void audit_reader_run(struct upstream *upstream, struct audit_reading *reading, struct judge *judge)
 {
 	struct partition *partitions = xcalloc((size_t)reading->partitions, sizeof(*partitions));
@@ -290,7 +299,8 @@ void audit_reader_run(struct upstream *upstream, struct audit_reading *reading, 
 		                       .failing_since = NEVER};
 		DL_APPEND(reader.listings.waiting, &partitions[i]);
 	}
-	partition_requests_set_fetch(upstream, READ_COMMITTED, FETCH_BYTES);
+	partition_requests_set_fetch(upstream, READ_COMMITTED,
+	                             fetch_bytes_for(reading->partitions));
 	timer_init(&reader.timer, upstream->loop, step, &reader);
 	timer_fire_now(&reader.timer);
 	loop_run(upstream->loop);

@@ -18,7 +18,6 @@ from rig.process import Command, need
 from rig.proxy import BINARY
 
 RATIO_TARGET = 0.7
-MEMORY_CAP = 256
 # By default kcat pauses for a second whenever its queue is full, and waits at the log's end.
 KCAT_SETTINGS = ["queued.min.messages=10000000", "queued.max.messages.kbytes=2097151"]
 KCAT_SETTINGS += ["fetch.wait.max.ms=10", "check.crcs=true"]
@@ -31,12 +30,16 @@ class Shape(NamedTuple):
     partitions: int
     codec: str = "none"
     flags: tuple[str, ...] = ()
+    cap: int = 256  # MiB
+    batch_size: int = 1_000_000
 
 
 SHAPES = [
     Shape("100-byte records", 6_000_000, 100, 6),
     Shape("1 KiB records, one partition", 600_000, 1024, 1),
     Shape("100-byte records in zstd, --id key", 4_000_000, 100, 6, "zstd", ("--id", "key")),
+    # The tables are full, and the batches nearly as large as that cap allows.
+    Shape("4 MB zstd batches, --memory 64MiB", 1_500_000, 400, 8, "zstd", (), 64, 4_000_000),
 ]
 
 
@@ -62,8 +65,10 @@ def fill(cluster: Cluster, shape: Shape, records: int) -> str:
     """Every record is distinct, which is what fills the audit's tables."""
     topic = cluster.create_topic(partitions=shape.partitions)
     command = ["kcat", "-P", "-b", str(cluster.direct), "-t", topic, "-K:", "-z", shape.codec]
+    command += ["-Xenable.idempotence=true", "-Xmessage.max.bytes=5000000", "-Xlinger.ms=1000"]
+    command += [f"-Xbatch.size={shape.batch_size}"]
     filler = random.Random(1).randbytes(shape.size).hex().encode()[: shape.size - 20]
-    with subprocess.Popen([*command, "-Xenable.idempotence=true"], stdin=subprocess.PIPE) as kcat:
+    with subprocess.Popen(command, stdin=subprocess.PIPE) as kcat:
         assert kcat.stdin
         kcat.stdin.writelines(b"%010d:%010d%s\n" % (n, n, filler) for n in range(records))
     return topic
@@ -73,8 +78,9 @@ def compare(cluster: Cluster, shape: Shape, options: argparse.Namespace) -> list
     records = round(shape.records * options.scale)
     topic, brokers = fill(cluster, shape, records), str(cluster.direct)
     kcat = ["kcat", "-C", "-b", brokers, "-t", topic, "-e", "-q", "-f", ""]
+    audit = [str(BINARY), "audit", "--brokers", brokers, "--json", f"--memory={shape.cap}MiB"]
     commands: dict[str, Command] = {
-        "audit": [BINARY, "audit", "--brokers", brokers, "--json", *shape.flags, topic],
+        "audit": [*audit, *shape.flags, topic],
         "kcat": [*kcat, *(f"-X{setting}" for setting in KCAT_SETTINGS)],
     }
     runs: dict[str, list[Run]] = {name: [] for name in commands}
@@ -90,7 +96,7 @@ def compare(cluster: Cluster, shape: Shape, options: argparse.Namespace) -> list
     return [
         Finding(shape.name, "records/s", ours, theirs, at_least=RATIO_TARGET),
         Finding(shape.name, "CPU ns each", costs[0], costs[1], at_most=round(1 / RATIO_TARGET, 2)),
-        Finding(shape.name, "peak MiB", [peak], None, at_most=MEMORY_CAP),
+        Finding(shape.name, "peak MiB", [peak], None, at_most=shape.cap),
     ]
 
 
