@@ -90,7 +90,6 @@ int main(int argc, char **argv)
 		return run_query(&status_command, argc - 2, argv + 2);
 	if (argc > 1 && strcmp(argv[1], "advise") == 0)
 		return run_query(&advise_command, argc - 2, argv + 2);
-		return run_status(argc - 2, argv + 2);
 	if (argc > 1 && strcmp(argv[1], "audit") == 0)
 		return run_audit(argc - 1, argv + 1);
 
