@@ -60,12 +60,14 @@ static void learn(struct client_info *info, const struct producer *producer,
 
 	if (writes)
 		topic_writes_note_stored(writes, write, &info->library, &info->table->samples, now);
-	if (!write->deduped)
+	if (write->deduped)
+		outputs_note_records(info, write->record_set.count);
+	if (!write->deduped || !config_latest(producer->setup.config)->has_observed_traces)
 		return;
 
 	struct batch batch = payload_batch(&write->record_set.payload);
-	outputs_note_batch(info, producer->setup.config, write->fingerprints->partition->tp.topic,
-	                   &batch, now);
+	outputs_trace(info, producer->setup.config, write->fingerprints->partition->tp.topic,
+	              &batch, now);
 }
 
 /* A write that was absorbed whole never has `deduped` set. */

@@ -101,7 +101,9 @@ static void note_passed_topic(struct session *session, const struct produce_topi
 
 		if (!batch_read(&in, &batch))
 			continue;
-		outputs_note_batch(info, session_config(session), tp.topic, &batch, now);
+		outputs_note_records(info, batch.count);
+		if (config_latest(session_config(session))->has_observed_traces)
+			outputs_trace(info, session_config(session), tp.topic, &batch, now);
 		if (writes)
 			topic_writes_note_passed(writes, &batch, &info->table->samples, now);
 	}
