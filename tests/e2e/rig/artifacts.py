@@ -88,6 +88,16 @@ def c_program(name: str) -> list[str]:
     return [str(cached(f"c-{name}", source.read_bytes(), build) / name)]
 
 
+def c_library(name: str) -> Path:
+    """For LD_PRELOAD."""
+    source = CLIENTS / "c" / f"{name}.c"
+
+    def build(folder: Path) -> None:
+        run(["cc", "-O2", "-shared", "-fPIC", "-o", folder / f"{name}.so", source])
+
+    return cached(f"c-{name}", source.read_bytes(), build) / f"{name}.so"
+
+
 def go_program() -> list[str]:
     sources = CLIENTS / "go"
 
@@ -137,6 +147,10 @@ def example_program(name: str, script: str) -> list[str]:
 def nginx_program(script: str) -> list[str]:
     root = unpacked("nginx", "libnginx-mod-http-ndk", "libnginx-mod-http-lua", "lua-nginx-kafka")
     return [str(CLIENTS / "lua/run-in-nginx"), str(root), str(CLIENTS / "lua" / script)]
+
+
+def rsyslog_root() -> Path:
+    return unpacked("rsyslog", "rsyslog-kafka")
 
 
 def unpacked(*packages: str) -> Path:
