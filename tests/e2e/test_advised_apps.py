@@ -68,7 +68,7 @@ def auto_committer(name, **habits):
 FOUR = {
     "sarama": (library("sarama"), CONTENT),
     "heartbeats": (library("sarama", HEARTBEATS), NO_CURE),
-    "transformer": (auto_committer("librdkafka", work_ms=5, commit_ms=500), DELAY),
+    "transformer": (auto_committer("librdkafka", work_ms=15, commit_ms=2000), DELAY),
     "copier": (partial(FlushingCopier, library="librdkafka"), TRANSACTION),
 }
 # Kafka Connect is the tenth.
@@ -98,15 +98,15 @@ class Case:
             return row["client_id"] == self.app.client_id and row["topics"]
         return row["group"] == self.app.group
 
-    def has_its_advice(self, rows, **settings):
+    def has_its_advice(self, rows, text, **settings):
         """Whether the verdict is the expected one, and the section has these settings too."""
         if self.expected.setting:
             settings |= [self.expected.setting.split(" = ")]
-        for row in filter(self.is_about, rows):
-            advised = settings_of("\n".join(row["section"])).get(self.section, {})
-            if row["verdict"] == self.expected.verdict and settings.items() <= advised.items():
-                return bool(row["promise"]) or not settings
-        return False
+        is_printed = settings.items() <= settings_of(text).get(self.section, {}).items()
+        return is_printed and any(
+            row["verdict"] == self.expected.verdict and bool(row["promise"]) == bool(settings)
+            for row in filter(self.is_about, rows)
+        )
 
 
 def strike(app):
@@ -153,15 +153,16 @@ class Story:
         return [case for case in self.cases if case.expected in kinds]
 
     def work_until_advised(self, cases, **settings):
-        def is_advised():
-            rows = self.advisor.apps()
-            waiting[:] = [c.name for c in cases if not c.has_its_advice(rows, **settings)]
-            return not waiting
+        """Returns the first output of `oncegate advise` that has the expected advice for all."""
+
+        def ask():
+            rows, text = self.advisor.apps(), self.advisor.text()
+            waiting[:] = [c.name for c in cases if not c.has_its_advice(rows, text, **settings)]
+            return None if waiting else text
 
         waiting = []
         try:
-            while not is_advised():  # once more at rest, since the last records may change it
-                keep_working_until("the advice", [case.app for case in cases], is_advised)
+            return keep_working_until("the advice", [case.app for case in cases], ask)
         except TimeoutError:
             pytest.fail(f"{waiting} did not get the expected advice:\n{self.advisor.text()}")
 
@@ -169,8 +170,7 @@ class Story:
         for case in self.expecting(NO_CURE):
             while case.app.tally().sent < MANY:
                 case.app.work()
-        self.work_until_advised(self.cases)
-        self.advisor.follow()
+        self.advisor.follow(self.work_until_advised(self.cases))
 
         loaded = self.advisor.loaded
         assert set(loaded) == {case.section for case in self.cases if case.expected.setting}
@@ -184,8 +184,7 @@ class Story:
         for case, harm in zip(cases, side_by_side(strike, [c.app for c in cases]), strict=True):
             self.measured(f"{case.name}, observed", harm)
             assert harm.duplicated > 0, case.name
-        self.work_until_advised(cases, dedup="on")
-        self.advisor.follow()
+        self.advisor.follow(self.work_until_advised(cases, dedup="on"))
 
         cured = {case.section: {"retry.match": "content", "dedup": "on"} for case in cases}
         assert self.advisor.loaded == before | cured

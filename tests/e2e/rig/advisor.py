@@ -32,9 +32,9 @@ class Advisor:
     def text(self) -> str:
         return self._advise()
 
-    def follow(self) -> None:
+    def follow(self, text: str) -> None:
         """Pastes the config at the end of the text over sections of the same names, and reloads."""
-        self._pasted |= _split(self.text())
+        self._pasted |= _split(text)
         config = render_ini(self._proxy.config) + "".join(self._pasted.values())
         self._proxy.config_path.write_text(config)
         run([BINARY, "--config", self._proxy.config_path, "--check"])

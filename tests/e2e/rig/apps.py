@@ -345,9 +345,7 @@ def side_by_side(step: Callable[[T], R], items: Sequence[T]) -> list[R]:
         return list(pool.map(step, items))
 
 
-def keep_working_until(
-    what: str, apps: Sequence[App], condition: Callable[[], object], timeout: float = RECOVERY
-) -> None:
+def keep_working_until(what: str, apps: Sequence[App], probe: Callable[[], T | None]) -> T:
     """Each app gets its records at random times, so that none seems to have a timer."""
     enough = threading.Event()
 
@@ -356,18 +354,19 @@ def keep_working_until(
         while not enough.wait(random.uniform(0, pause)):
             app.work()
 
-    def holds() -> bool:
+    def watch() -> T | None:
         for worker in workers:
             if worker.done():
                 worker.result()
-        time.sleep(0.5)  # a condition may start a process
-        return bool(condition())
+        time.sleep(0.5)  # a probe may start a process
+        return probe()
 
     with ThreadPoolExecutor(len(apps)) as pool:
         workers = [pool.submit(keep_working, app) for app in apps]
         try:
-            wait_for(what, holds, timeout=timeout)
+            found = wait_for(what, watch, timeout=RECOVERY)
         finally:
             enough.set()
     for worker in workers:
         worker.result()
+    return found
