@@ -223,7 +223,9 @@ class Story:
         lost = {case.name: case.app.tally().lost for case in self.cases}
         assert lost == dict.fromkeys(lost, 0)
         for case in self.expecting(NO_CURE):
-            assert not re.search(rf"absorbed .* in {case.app.topic}-\d", self.proxy.log)
+            # Duplicates could hide a drop in the count. This rule alone cannot drop a repeat.
+            rules = re.findall(rf"absorbed .* in {case.app.topic}-\d by rule (\w+)", self.proxy.log)
+            assert set(rules) <= {"unacknowledged"}
 
 
 @pytest.fixture
