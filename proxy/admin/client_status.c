@@ -82,7 +82,7 @@ static void write_topic(yajl_gen json, const struct topic_writes *writes,
 	number_field(json, "compared", writes->compared);
 	number_field(json, "repeats", writes->repeats);
 	number_field(json, "replays", writes->replays);
-	number_field(json, "likely_duplicates", writes->likely_duplicates);
+	number_field(json, "likely_duplicates", topic_writes_likely_duplicates(writes));
 	open_list(json, "unique_ids");
 	for (int32_t i = 0; i < writes->ids.count; i++) {
 		if (id_candidate_is_unique(&writes->ids.items[i]))
@@ -125,7 +125,7 @@ static void write_learned(yajl_gen json, const struct client_info *client,
 	open_list(json, "topics");
 	for (const struct topic_writes *writes = client->topics; writes; writes = writes->next) {
 		write_topic(json, writes, &client->library);
-		likely_duplicates += writes->likely_duplicates;
+		likely_duplicates += topic_writes_likely_duplicates(writes);
 	}
 	yajl_gen_array_close(json);
 	number_field(json, "likely_duplicates", likely_duplicates);

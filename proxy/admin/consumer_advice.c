@@ -58,8 +58,9 @@ static void describe_style(struct app *app)
 		app_note(
 		    app, APP_PROTECTED,
 		    "It commits after a flush of producer \"%.*s\": %lld commits had exactly %lld "
-		    "outputs for each input, and none had fewer.",
-		    PRODUCER_ARGS(style), (long long)pairing->exact, (long long)pairing->per_input);
+		    "output%s for each input, and none had fewer.",
+		    PRODUCER_ARGS(style), (long long)pairing->exact, (long long)pairing->per_input,
+		    pairing->per_input == 1 ? "" : "s");
 		break;
 	case COMMITS_IN_TRANSACTIONS:
 		app_note(app, APP_PROTECTED, "It commits inside transactions of its own.");

@@ -14,8 +14,8 @@
 	"commit. The work of that time is repeated." RESTART
 #define TRACE_PROMISE "A crash loses nothing, and repeats the unfinished work." RESTART
 #define TRANSACTION_PROMISE                                                                        \
-	"A crash loses and repeats nothing, for readers with "                                     \
-	"isolation.level=read_committed." RESTART
+	"A crash loses nothing. After the app's first commits it repeats nothing either, for "     \
+	"readers with isolation.level=read_committed." RESTART
 
 /* The sections that are set or suggested so far, which must not contest each other's outputs. */
 struct planner {

@@ -76,9 +76,16 @@ static void judge_timestamps(struct subject *subject)
 		     subject->topic, basis);
 		break;
 	case TIMESTAMPS_RENEWED:
-		NOTE(subject, APP_MAY_DUPLICATE,
-		     "A retry to %s gets a new timestamp, %s, so a lost answer leaves a duplicate.",
-		     subject->topic, basis);
+		if (library_timestamps(library) == TIMESTAMPS_KEPT)
+			NOTE(subject, APP_MAY_DUPLICATE,
+			     "The app itself has sent records to %s again, as after a restart. "
+			     "They had new timestamps, and so were written twice.",
+			     subject->topic);
+		else
+			NOTE(subject, APP_MAY_DUPLICATE,
+			     "A retry to %s gets a new timestamp, %s, so a lost answer leaves a "
+			     "duplicate.",
+			     subject->topic, basis);
 		break;
 	case TIMESTAMPS_WHOLE_SECONDS:
 		NOTE(
@@ -165,11 +172,11 @@ static void note_duplicates(struct subject *subject)
 {
 	const struct topic_writes *writes = subject->writes;
 	bool is_mended = writes->rules.has_ids || writes->rules.match == MATCH_CONTENT;
+	long long count = topic_writes_likely_duplicates(writes);
 
-	if (writes->likely_duplicates > 0)
+	if (count > 0)
 		NOTE(subject, is_mended ? APP_PROTECTED : APP_MAY_DUPLICATE,
-		     "About %lld likely duplicates have got through to %s.",
-		     (long long)writes->likely_duplicates, subject->topic);
+		     "About %lld likely duplicates have got through to %s.", count, subject->topic);
 }
 
 static void note_unique_ids(struct subject *subject)

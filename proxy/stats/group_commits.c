@@ -8,6 +8,7 @@
 #define JITTER_DIVISOR 12
 #define JITTER_MAX ((msec)300)
 #define PERIODIC_PERCENT 80
+#define LASTING_PERIOD 8
 #define MEMBER_SILENCE (2 * MINUTE)
 /* A commit that moves further than this is a seek. */
 #define INPUTS_MAX ((int64_t)1 << 31)
@@ -148,13 +149,55 @@ void group_commits_note_fetch(struct group_commits *group, struct position_key k
 
 /* --- Commits --- */
 
+/* A timer with nothing to commit may skip its turn, so an interval can be a multiple. */
+static bool fits_period(const msec *intervals, int64_t count, msec period)
+{
+	msec jitter = MIN(period / JITTER_DIVISOR, JITTER_MAX);
+	int64_t fitting = 0;
+
+	for (const msec *each = intervals; each < intervals + count; each++)
+		fitting += *each >= period - jitter && (*each + jitter) % period <= 2 * jitter;
+	return fitting * 100 >= count * PERIODIC_PERCENT;
+}
+
+static msec recent_period(const struct group_commits *group)
+{
+	int64_t count = MIN(group->interval_count, INTERVALS_KEPT);
+	msec period = 0;
+
+	for (int64_t i = 0; i < count && count >= INTERVALS_MIN; i++) {
+		if (group->intervals[i] >= MAX(period, PERIOD_MIN) &&
+		    fits_period(group->intervals, count, group->intervals[i]))
+			period = group->intervals[i];
+	}
+	return period;
+}
+
+static void note_interval(struct group_commits *group, msec interval)
+{
+	group->intervals[group->interval_count++ % INTERVALS_KEPT] = interval;
+
+	msec period = recent_period(group);
+
+	group->periodic = group->periodic << 1 | (period > 0);
+	group->period = period ? period : group->period;
+}
+
+/* A busy machine blurs a timer for a while, so a period that has lasted is not forgotten at once.
+ */
+msec group_commits_period(const struct group_commits *group)
+{
+	return group->periodic & 1 || __builtin_popcountll(group->periodic) >= LASTING_PERIOD
+	           ? group->period
+	           : 0;
+}
+
 static void note_time(struct group_commits *group, struct span member, msec now)
 {
 	uint64_t hash = XXH3_64bits(member.data, member.len);
 
 	if (hash == group->member)
-		group->intervals[group->interval_count++ % INTERVALS_KEPT] =
-		    now - group->committed_at;
+		note_interval(group, now - group->committed_at);
 	else if (group->member && now - group->committed_at < MEMBER_SILENCE)
 		return;
 	group->member = hash;
@@ -190,28 +233,4 @@ bool group_commits_note_commit(struct group_commits *group,
 	}
 	*inputs = is_known ? *inputs : 0;
 	return !is_known || *inputs > 0;
-}
-
-/* A timer with nothing to commit may skip its turn, so an interval can be a multiple. */
-static bool fits_period(const msec *intervals, int64_t count, msec period)
-{
-	msec jitter = MIN(period / JITTER_DIVISOR, JITTER_MAX);
-	int64_t fitting = 0;
-
-	for (const msec *each = intervals; each < intervals + count; each++)
-		fitting += *each >= period - jitter && (*each + jitter) % period <= 2 * jitter;
-	return fitting * 100 >= count * PERIODIC_PERCENT;
-}
-
-msec group_commits_period(const struct group_commits *group)
-{
-	int64_t count = MIN(group->interval_count, INTERVALS_KEPT);
-	msec period = 0;
-
-	for (int64_t i = 0; i < count && count >= INTERVALS_MIN; i++) {
-		if (group->intervals[i] >= MAX(period, PERIOD_MIN) &&
-		    fits_period(group->intervals, count, group->intervals[i]))
-			period = group->intervals[i];
-	}
-	return period;
 }

@@ -52,6 +52,8 @@ struct group_commits {
 	uint64_t member;
 	msec committed_at, intervals[INTERVALS_KEPT];
 	int64_t interval_count;
+	uint64_t periodic; /* a bit for each of the last commits, if a period was found then */
+	msec period;       /* the last that was */
 
 	struct pairings pairings;
 	struct trace_summary trace; /* only in a copy */

@@ -255,6 +255,12 @@ void topic_writes_note_passed(struct topic_writes *writes, const struct batch *b
 
 /* --- Conclusions --- */
 
+/* Among heartbeats, a new connection's first records look like retries. */
+int64_t topic_writes_likely_duplicates(const struct topic_writes *writes)
+{
+	return writes->has_frequent_repeat ? 0 : writes->likely_duplicates;
+}
+
 bool topic_writes_repeat(const struct topic_writes *writes)
 {
 	return writes->repeats + writes->replays > 0 ||

@@ -61,6 +61,8 @@ void topic_writes_note_passed(struct topic_writes *writes, const struct batch *b
 
 enum timestamps topic_writes_timestamps(const struct topic_writes *writes,
                                         const struct library *library);
+/* 0 if they cannot be told from the repeats that the client means. */
+int64_t topic_writes_likely_duplicates(const struct topic_writes *writes);
 /* Whether the client sends any content twice, other than by a retry. */
 bool topic_writes_repeat(const struct topic_writes *writes);
 

@@ -177,6 +177,8 @@ class Story:
         for case in self.expecting(CONTENT):
             assert loaded[case.section] == {"retry.match": "content", "dedup": "observe"}
         side_by_side(lambda case: case.app.restart(), self.of_kind(Processor))
+        # Their first requests move all producers to one thread, where each begins anew.
+        side_by_side(lambda case: case.app.work(), self.of_kind(Processor))
 
     def follow_the_second_advice(self):
         """Until then nothing is dropped, so a lost answer shows what the section is good for."""

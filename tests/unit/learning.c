@@ -148,6 +148,17 @@ Test(learning, a_timer_is_known_even_if_the_app_is_always_done_in_time)
 	}
 }
 
+Test(learning, a_timer_that_is_blurred_for_a_while_stays_a_timer)
+{
+	struct app_model app = app_new(1, "out");
+
+	for (int i = 0; i < 20 + 2 * INTERVALS_KEPT; i++) {
+		fetch(&app, 1000, 1);
+		commit(&app, i < 20 ? 0 : random_between(&app.random, 150, 850), 1);
+	}
+	cr_assert_eq(conclude(&app), COMMITS_ON_TIMER);
+}
+
 /* Java commits inside poll(), so in a busy loop each of its timer's commits follows a flush. */
 Test(learning, a_slow_timer_does_not_hide_behind_flushes)
 {

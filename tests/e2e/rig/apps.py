@@ -21,6 +21,7 @@ from rig.copier import Copier, paused
 from rig.lab import Lab
 from rig.net import Address
 from rig.pipeline import Pipeline
+from rig.process import Server
 from rig.producer import Workload
 from rig.relay import Fault, Relay
 from rig.rsyslog import Rsyslog
@@ -199,7 +200,7 @@ class ConnectSink(Processor):
         wait_for(f"{last!r} in {self._file}", lambda: last in self._lines(), timeout=RECOVERY)
 
     def restart(self) -> None:
-        self._worker.restart()
+        self._worker.restart(Server.stop)
 
     def suffer(self) -> None:
         """The kill comes when it has written records and not yet committed them."""

@@ -4,7 +4,7 @@ import contextlib
 import http.client
 import json
 import signal
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from rig import artifacts
@@ -75,10 +75,10 @@ class Connect:
         finally:
             self._server.send_signal(signal.SIGCONT)
 
-    def restart(self) -> None:
-        """kill -9, and a new process, which finds its connectors in Kafka."""
+    def restart(self, stop: Callable[[Server], object] = Server.kill) -> None:
+        """The new process finds its connectors in Kafka."""
         self._server.assert_running()
-        self._server.kill()
+        stop(self._server)
         self._server = self._launch()
 
     def close(self) -> None:
