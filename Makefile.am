@@ -21,6 +21,7 @@ protocol_libprotocol_a_SOURCES = \
 	protocol/arena.c protocol/arena.h \
 	protocol/batch.c protocol/batch.h \
 	protocol/codec.c protocol/codec.h \
+	protocol/crc32c.c protocol/crc32c.h \
 	protocol/errors.c protocol/errors.h \
 	protocol/message_set.c protocol/message_set.h \
 	protocol/messages/admin.c protocol/messages/admin.h \

@@ -1,6 +1,5 @@
 #include "protocol/batch.h"
 
-#include <isa-l/crc.h>
 #include <sys/param.h>
 
 #define MAGIC 2
@@ -63,8 +62,13 @@ bool batch_read(struct cursor *in, struct batch *batch)
 
 static uint32_t batch_crc(const uint8_t *bytes, size_t len)
 {
-	return ~crc32_iscsi((uint8_t *)bytes + AT_ATTRIBUTES, (int)(len - AT_ATTRIBUTES),
-	                    UINT32_MAX);
+	return crc32c_add(0, (struct span){bytes + AT_ATTRIBUTES, len - AT_ATTRIBUTES});
+}
+
+struct checksummed batch_checksummed(const struct batch *batch)
+{
+	return (struct checksummed){
+	    {batch->bytes.data + AT_ATTRIBUTES, batch->bytes.len - AT_ATTRIBUTES}, batch->crc};
 }
 
 bool batch_crc_ok(const struct batch *batch)
@@ -99,12 +103,25 @@ int64_t records_end_offset(struct span records)
 	return end;
 }
 
-void batch_set_producer_seq(uint8_t *bytes, size_t len, struct producer_seq seq)
+static void store_producer_seq(uint8_t *bytes, struct producer_seq seq)
 {
 	store_int64(bytes + AT_PRODUCER_ID, seq.producer_id);
 	store_int16(bytes + AT_EPOCH, seq.epoch);
 	store_int32(bytes + AT_SEQUENCE, seq.sequence);
-	store_int32(bytes + AT_CRC, (int32_t)batch_crc(bytes, len));
+}
+
+void batch_set_producer_seq(uint8_t *bytes, size_t len, struct producer_seq seq)
+{
+	uint8_t old[AT_COUNT - AT_PRODUCER_ID];
+	struct span before = {memcpy(old, bytes + AT_PRODUCER_ID, sizeof(old)), sizeof(old)};
+	struct span after = {bytes + AT_PRODUCER_ID, sizeof(old)};
+	struct cursor at_crc = cursor_over((struct span){bytes + AT_CRC, sizeof(int32_t)});
+	uint32_t crc = (uint32_t)cursor_int32(&at_crc);
+
+	store_producer_seq(bytes, seq);
+	crc = len <= CRC32C_PASS_MAX ? batch_crc(bytes, len)
+	                             : crc32c_replace(crc, before, after, len - AT_COUNT);
+	store_int32(bytes + AT_CRC, (int32_t)crc);
 }
 
 int32_t sequence_after(int32_t sequence, int32_t count)
@@ -301,7 +318,8 @@ static void write_header(uint8_t *bytes, size_t len, const struct batch *batch)
 	store_int64(bytes + AT_FIRST_TIMESTAMP, batch->first_timestamp);
 	store_int64(bytes + AT_MAX_TIMESTAMP, batch->max_timestamp);
 	store_int32(bytes + AT_COUNT, batch->count);
-	batch_set_producer_seq(bytes, len, NO_PRODUCER_SEQ);
+	store_producer_seq(bytes, NO_PRODUCER_SEQ);
+	store_int32(bytes + AT_CRC, (int32_t)batch_crc(bytes, len));
 }
 
 struct sink batch_builder_finish(struct batch_builder *builder, enum codec codec)

@@ -3,6 +3,7 @@
 #define PROTOCOL_BATCH_H
 
 #include "protocol/codec.h"
+#include "protocol/crc32c.h"
 
 #define BATCH_HEADER_SIZE 61
 #define NO_TIMESTAMP (-1)
@@ -60,6 +61,8 @@ int64_t records_end_offset(struct span records);
 /* Reads a header and steps over the batch. A failure leaves its reason in the cursor. */
 MUST_CHECK bool batch_read(struct cursor *in, struct batch *batch);
 bool batch_crc_ok(const struct batch *batch);
+/* The end of the batch, which its CRC covers. */
+struct checksummed batch_checksummed(const struct batch *batch);
 enum codec batch_codec(const struct batch *batch);
 /* The offset that follows the batch, even if compaction has taken its last records. */
 int64_t batch_end_offset(const struct batch *batch);

@@ -32,7 +32,7 @@ int16_t produce_encode_version(const struct versions *offered)
  */
 static int rank(const struct partition_queue *queue)
 {
-	return (queue->inflight.len > REQUEST_BYTES ? 2 : 0) + !queue->inflight.leader_only;
+	return (queue->outgoing->len > REQUEST_BYTES ? 2 : 0) + !queue->outgoing->leader_only;
 }
 
 static int by_rank_and_topic(const void *a, const void *b)
@@ -48,11 +48,11 @@ queue_list produce_encode_sort(const struct partition_queue *round)
 {
 	size_t count = 0;
 
-	for (const struct partition_queue *queue = round; queue; queue = queue->next)
+	for (const struct partition_queue *queue = round; queue; queue = queue->next_in_round)
 		count++;
 
 	queue_list queues = {xcalloc(count, sizeof(*queues.items))};
-	for (const struct partition_queue *queue = round; queue; queue = queue->next)
+	for (const struct partition_queue *queue = round; queue; queue = queue->next_in_round)
 		queues.items[queues.count++] = queue;
 	qsort(queues.items, count, sizeof(*queues.items), by_rank_and_topic);
 	return queues;
@@ -72,7 +72,7 @@ queue_list produce_encode_next_request(queue_list *rest, struct span client_id)
 	for (; request.count < rest->count; request.count++) {
 		const struct partition_queue *queue = rest->items[request.count];
 
-		size += PARTITION_OVERHEAD + queue->inflight.len;
+		size += PARTITION_OVERHEAD + queue->outgoing->len;
 		if (begins_topic(*rest, request.count))
 			size += TOPIC_OVERHEAD + strlen(queue->tp.topic);
 		if (request.count > 0 &&
@@ -103,7 +103,7 @@ static void describe(struct produce_request *request, queue_list queues, struct 
 		topics[request->topics.count - 1].partitions.count++;
 		partitions[i].index = queue->tp.partition;
 		partitions[i].records =
-		    (struct span){queue->inflight.payload.bytes, queue->inflight.payload.len};
+		    (struct span){queue->outgoing->payload.bytes, queue->outgoing->payload.len};
 	}
 }
 
@@ -113,10 +113,10 @@ static void write_frame(queue_list queues, struct span encoded, const struct gap
 	size_t len = encoded.len, done = 0;
 
 	for (int32_t i = 0; i < queues.count; i++)
-		len += queues.items[i]->inflight.payload.len;
+		len += queues.items[i]->outgoing->payload.len;
 	output_length(out, len);
 	for (int32_t i = 0; i < queues.count; i++) {
-		const struct payload *payload = &queues.items[i]->inflight.payload;
+		const struct payload *payload = &queues.items[i]->outgoing->payload;
 		size_t gap = gaps->positions[i];
 
 		output_copy(out, (struct span){encoded.data + done, gap - done});
@@ -136,7 +136,7 @@ void produce_encode_send(struct broker_conn *broker_conn, struct broker_request 
                          struct span client_id, queue_list queues, msec request_timeout)
 {
 	struct produce_request request = {
-	    .acks = queues.items[0]->inflight.leader_only ? ACKS_LEADER : ACKS_ALL,
+	    .acks = queues.items[0]->outgoing->leader_only ? ACKS_LEADER : ACKS_ALL,
 	    .timeout_ms = broker_timeout(request_timeout),
 	};
 	struct request_header header = {

@@ -16,7 +16,7 @@ queue_list produce_encode_sort(const struct partition_queue *round);
 queue_list produce_encode_next_request(queue_list *rest, struct span client_id);
 
 /*
- * Queues one Produce request, of the version in `broker_request`, with the queues' in-flight
+ * Queues one Produce request, of the version in `broker_request`, with the queues' outgoing
  * batches. Large ones are not copied.
  */
 void produce_encode_send(struct broker_conn *broker_conn, struct broker_request *broker_request,

@@ -7,10 +7,14 @@
 #include "proxy/runtime/produce_encode.h"
 #include "proxy/runtime/producer_table.h"
 
+/* A round can begin below this, and then add several. */
+#define OPEN_REQUESTS_MAX 6
+
 /* A Produce request in flight, with the ListOffsets request that may go ahead of it. */
 struct leader_request {
 	struct producer_conn *conn;
 	struct broker_request produce, log_ends;
+	msec sent_at;
 	struct leader_request *prev, *next;
 };
 
@@ -22,7 +26,7 @@ struct producer_conn {
 	int32_t correlation_id;
 	const struct partition_queue *unsent; /* a round that waits for the version */
 	struct leader_request *requests;
-	msec opened_at, sent_at;
+	msec opened_at;
 	struct producer_conn *next;
 };
 
@@ -63,9 +67,9 @@ static void take_response(struct leader_request *request, const struct produce_r
 	struct sender *sender = &conn->io->producer.sender;
 	msec now = clock_now();
 
+	histogram_add(&conn->io->table->counters->totals.round_trip, now - request->sent_at);
 	DL_DELETE(conn->requests, request);
 	free(request);
-	histogram_add(&conn->io->table->counters->totals.round_trip, now - conn->sent_at);
 	timer_fire_now(&conn->io->timer);
 	if (conn->requests)
 		sender_answered_in_part(sender, conn->broker, response, now);
@@ -107,6 +111,7 @@ static void send_request(struct producer_conn *conn, struct span client_id, queu
 	conn->correlation_id = (conn->correlation_id + 1) & 0xffffff;
 	*request = (struct leader_request){
 	    .conn = conn,
+	    .sent_at = queues.items[0]->outgoing->sent_at,
 	    .produce = {.key = API_PRODUCE,
 	                .version = conn->version,
 	                .correlation_id = conn->correlation_id,
@@ -181,11 +186,20 @@ void producer_conn_send(struct producer_io *io, int32_t broker,
 {
 	struct producer_conn *conn = conn_to(io, broker);
 
-	assert(!has_round(conn));
+	assert(!conn->unsent);
 	conn->unsent = queues;
-	conn->sent_at = queues->inflight.sent_at;
 	if (conn->version > 0)
 		send_round(conn);
+}
+
+bool producer_conn_takes_more(const struct producer_io *io, int32_t broker)
+{
+	const struct producer_conn *conn = find_conn(io, broker);
+	const struct leader_request *request;
+	int count;
+
+	DL_COUNT(conn->requests, request, count);
+	return count > 0 && count < OPEN_REQUESTS_MAX;
 }
 
 msec producer_conn_opened_at(const struct producer_io *io, int32_t broker)

@@ -15,5 +15,7 @@ msec producer_conn_opened_at(const struct producer_io *io, int32_t broker);
 /* Closes the connection and drops its round, without answering the sender. */
 void producer_conn_close(struct producer_io *io, int32_t broker);
 void producer_conn_close_all(struct producer_io *io);
+/* For a broker that has a round in flight: whether another can be sent behind it at once. */
+bool producer_conn_takes_more(const struct producer_io *io, int32_t broker);
 
 #endif

@@ -100,6 +100,11 @@ static void send_to_broker(void *self, int32_t broker, const struct partition_qu
 	producer_conn_send(self, broker, queues);
 }
 
+static bool takes_more(void *self, int32_t broker)
+{
+	return producer_conn_takes_more(self, broker);
+}
+
 static void disconnect(void *self, int32_t broker)
 {
 	producer_conn_close(self, broker);
@@ -146,6 +151,7 @@ static const struct sender_io sender_io = {
     .retrying = on_retry,
     .want_producer_id = want_producer_id,
     .send = send_to_broker,
+    .takes_more = takes_more,
     .topic_id = find_topic_id,
     .send_to_txn = send_to_txn,
     .is_missing = is_missing,

@@ -203,7 +203,9 @@ void producer_stats_snapshot(const struct producer_stats *stats, const struct pr
 			continue;
 		stuck->tp = queue->tp;
 		stuck->age = age;
-		stuck->batches = queue->inflight.set_count + queue->queued_sets;
+		stuck->batches = queue->queued_sets;
+		EACH_BATCH(batch, queue)
+		stuck->batches += batch->set_count;
 		explain(stuck, stats, queue, metadata_cache);
 	}
 }

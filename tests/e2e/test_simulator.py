@@ -10,13 +10,14 @@ from mutants.fleet import FLEET_RULES
 from mutants.groups import GATE_RULES, HOLDING_RULES
 from mutants.ids import ID_RULES
 from mutants.outages import OUTAGE_RULES
+from mutants.window import WINDOW_RULES
 from mutants.writes import WRITE_RULES
 from rig.process import ROOT, run
 
 TREE = ROOT / "build/release"
 SAVED_SEEDS = ROOT / "tests/e2e/mutants/seeds.json"
 RULES = {
-    "writes": WRITE_RULES,
+    "writes": WRITE_RULES | WINDOW_RULES,
     "groups": GATE_RULES | HOLDING_RULES,
     "outages": OUTAGE_RULES,
     "fleet": FLEET_RULES,
@@ -25,6 +26,7 @@ RULES = {
 MUTANTS = {rule: (kind, *how) for kind, rules in RULES.items() for rule, how in rules.items()}
 # A seed of the outages moves megabytes, and takes ten times as long as the others.
 SEEDS = {"writes": 65_000, "groups": 32_000, "outages": 3_000, "fleet": 50_000, "ids": 20_000}
+FIRST_WIDE_SEED = 1_000_001  # see tests/sim/engine.h
 SAME_THEME = 100  # the step between seeds that tell the same kind of story
 
 
@@ -77,7 +79,7 @@ def test_the_simulator_catches_the_removal_of(simulators, saved_seeds, tmp_path,
 
     saved, count = saved_seeds.get(rule), SEEDS[kind]
     found = saved and search(mutant, promise, saved, count // 10, SAME_THEME)
-    found = found or search(mutant, promise, 1, count, 1)
+    found = found or search(mutant, promise, FIRST_WIDE_SEED if rule in WINDOW_RULES else 1, count, 1)
     assert found
     saved_seeds[rule] = int(found[2])
     # The seed replays the failure, and passes with the rule in place.
@@ -87,8 +89,9 @@ def test_the_simulator_catches_the_removal_of(simulators, saved_seeds, tmp_path,
 
 @pytest.mark.long
 @pytest.mark.parametrize("kind", RULES)
-def test_many_seeds(simulators, kind, measured):
-    result = simulate(simulators[kind], 1, SEEDS[kind])
+@pytest.mark.parametrize("first", [1, FIRST_WIDE_SEED], ids=["merging", "wide"])
+def test_many_seeds(simulators, kind, first, measured):
+    result = simulate(simulators[kind], first, SEEDS[kind])
     assert result.returncode == 0, result.stdout
     measured("simulator", result.stdout)
 

@@ -50,6 +50,14 @@ static inline bool is_single(void)
 	return (engine.seed + engine.seed / 100) % 4 == 3;
 }
 
+#define FIRST_WIDE_SEED 1000001
+
+/* From that seed on, every batch that may follow another in flight does so. */
+static inline bool has_wide_windows(void)
+{
+	return engine.seed >= FIRST_WIDE_SEED;
+}
+
 static inline const char *routing_line(void)
 {
 	return is_single() ? "routing = single\n" : "";

@@ -19,7 +19,8 @@ SIM_FILES = \
 	tests/sim/system/syscalls.c \
 	tests/sim/system/system.h \
 	tests/sim/system/tcp.c tests/sim/system/tcp.h \
-	tests/sim/system/thread.c
+	tests/sim/system/thread.c \
+	tests/sim/system/window.c
 SIM_LINK_FLAGS = -Wl,@$(srcdir)/tests/sim/system/wrapped -Wl,-T,$(srcdir)/tests/sim/system/statics.ld
 EXTRA_DIST += tests/sim/system/wrapped tests/sim/system/statics.ld
 

@@ -87,6 +87,8 @@ int main(int argc, char **argv)
 	prepare();
 	for (uint64_t i = 0; i < count && (plays_all || !failures); i++)
 		failures += !play(first + i * step, count == 1);
+	for (uint64_t i = 0; given == 0 && i < count / 2 && !failures; i++)
+		failures += !play(FIRST_WIDE_SEED + i, false);
 	if (failures > 0) {
 		printf("to see it happen: %s SEED\n", argv[0]);
 		return EXIT_FAILURE;

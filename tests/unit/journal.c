@@ -122,13 +122,14 @@ Test(journal, a_full_journal_slows_only_the_producer_that_fills_it)
 	struct journal_slot slots[JOURNAL_MIN_SIZE / JOURNAL_BLOCK], other;
 	size_t used = 0;
 
-	while (
-	    journal_put_batch(&fixture.journal, 0, LITERAL("x"), LITERAL("y"), used, &slots[used]))
+	while (journal_put_batch(&fixture.journal, 0, LITERAL("x"), (struct checksummed){0}, used,
+	                         &slots[used]))
 		used++;
 	cr_assert_lt(used, fixture.journal.block_count);
 	cr_assert_eq(write_and_reply("healthy").error, ERR_NONE);
 
-	while (journal_put_batch(&fixture.journal, 0, LITERAL("x"), LITERAL("y"), 0, &other))
+	while (journal_put_batch(&fixture.journal, 0, LITERAL("x"), (struct checksummed){0}, 0,
+	                         &other))
 		slots[used++] = other;
 	send_and_forget("waits");
 	cr_assert_null(fixture.in_flight[0], "a batch is in the journal before it is sent");

@@ -138,17 +138,22 @@ void journal_close(struct journal *journal)
 }
 
 static void write_item(uint8_t *item, msec time, uint32_t acked_word, struct span first,
-                       struct span second)
+                       struct checksummed second)
 {
-	size_t len = first.len + second.len;
+	size_t len = first.len + second.bytes.len;
 
 	store_int32(item + ITEM_LEN, (int32_t)len);
 	store_int32(item + ITEM_ACKED, (int32_t)acked_word);
 	store_int64(item + ITEM_TIME, time);
 	memcpy(item + ITEM_BODY, first.data, first.len);
-	if (second.len > 0)
-		memcpy(item + ITEM_BODY + first.len, second.data, second.len);
-	store_int32(item + ITEM_CRC, (int32_t)item_crc(item, len));
+
+	uint32_t crc = item_crc(item, first.len);
+
+	if (second.bytes.len > 0) {
+		memcpy(item + ITEM_BODY + first.len, second.bytes.data, second.bytes.len);
+		crc = crc32c_join(crc, second);
+	}
+	store_int32(item + ITEM_CRC, (int32_t)crc);
 }
 
 static void set_directory(struct journal *journal, uint32_t block, uint8_t value)
@@ -171,10 +176,10 @@ static bool is_fair(const struct journal *journal, uint32_t count, size_t blocks
 	       (used <= all - all / 8 && blocks_in_use <= all / 16);
 }
 
-bool journal_put_batch(struct journal *journal, msec time, struct span first, struct span second,
-                       size_t blocks_in_use, struct journal_slot *slot)
+bool journal_put_batch(struct journal *journal, msec time, struct span first,
+                       struct checksummed second, size_t blocks_in_use, struct journal_slot *slot)
 {
-	uint32_t count = batch_blocks(first.len + second.len);
+	uint32_t count = batch_blocks(first.len + second.bytes.len);
 
 	pthread_mutex_lock(&journal->lock);
 	bool taken = is_fair(journal, count, blocks_in_use) && take_blocks(journal, count, slot);
@@ -236,7 +241,7 @@ static uint64_t append(struct journal *journal, msec time, struct span body, boo
 	if (wraps)
 		store_int32(journal->ring + offset + ITEM_LEN, RING_WRAPS);
 	write_item(journal->ring + ring_offset(journal, position), time,
-	           acked ? RING_ITEM_ACKED : RING_ITEM_UNACKED, body, (struct span){0});
+	           acked ? RING_ITEM_ACKED : RING_ITEM_UNACKED, body, (struct checksummed){0});
 	journal->head = position + size;
 	assert(journal->head - journal->tail < journal->ring_size);
 	pointer_store(journal->image + AT_HEAD, ring_offset(journal, journal->head));

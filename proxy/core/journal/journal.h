@@ -15,6 +15,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
+#include "protocol/crc32c.h"
 #include "protocol/schema.h"
 #include "proxy/base/clock.h"
 #include "proxy/base/util.h"
@@ -94,11 +95,11 @@ void journal_close(struct journal *journal);
 /* Whether a batch of this size could ever get a slot. */
 bool journal_can_fit(const struct journal *journal, size_t len);
 /*
- * Stores the two spans as one body. False if that has to wait. `blocks_in_use` is what the producer
+ * Stores the two parts as one body. False if that has to wait. `blocks_in_use` is what the producer
  * has already: the fuller the area, the less that may be.
  */
 MUST_CHECK bool journal_put_batch(struct journal *journal, msec time, struct span first,
-                                  struct span second, size_t blocks_in_use,
+                                  struct checksummed second, size_t blocks_in_use,
                                   struct journal_slot *slot);
 void journal_free_slot(struct journal *journal, struct journal_slot slot);
 

@@ -1,6 +1,5 @@
 #include "proxy/core/journal/layout.h"
 
-#include <isa-l/crc.h>
 #include <string.h>
 
 #define RING_ALIGNMENT ((size_t)8)
@@ -26,22 +25,17 @@ uint32_t batch_blocks(size_t body_len)
 	return (uint32_t)howmany(ITEM_BODY + body_len, JOURNAL_BLOCK);
 }
 
-static uint32_t crc_add(uint32_t state, const uint8_t *bytes, size_t len)
-{
-	return crc32_iscsi((uint8_t *)bytes, (int)len, state);
-}
-
 uint32_t journal_crc(const uint8_t *bytes, size_t len)
 {
-	return ~crc_add(UINT32_MAX, bytes, len);
+	return crc32c_add(0, (struct span){bytes, len});
 }
 
 uint32_t item_crc(const uint8_t *item, size_t body_len)
 {
-	uint32_t state = crc_add(UINT32_MAX, item + ITEM_LEN, sizeof(int32_t));
+	uint32_t crc = journal_crc(item + ITEM_LEN, sizeof(int32_t));
 
-	state = crc_add(state, item + ITEM_TIME, sizeof(int64_t));
-	return ~crc_add(state, item + ITEM_BODY, body_len);
+	crc = crc32c_add(crc, (struct span){item + ITEM_TIME, sizeof(int64_t)});
+	return crc32c_add(crc, (struct span){item + ITEM_BODY, body_len});
 }
 
 uint32_t load_uint32(const uint8_t *at)

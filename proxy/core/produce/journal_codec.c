@@ -61,10 +61,11 @@ static void write_fingerprints(struct journal *journal, struct fingerprint_set *
 		write_entries(fingerprints, out);
 }
 
-enum put_result journal_codec_put_batch(struct producer *producer, struct partition_queue *queue)
+enum put_result journal_codec_put_batch(struct producer *producer,
+                                        const struct partition_queue *queue,
+                                        struct inflight_batch *inflight)
 {
 	struct journal *journal = producer->setup.journal;
-	struct inflight_batch *inflight = &queue->inflight;
 	enum put_result result = PUT_LATER;
 	struct sink out = {0};
 
@@ -79,11 +80,14 @@ enum put_result journal_codec_put_batch(struct producer *producer, struct partit
 		    CONTAINER_OF(record_set, struct partition_write, record_set)->fingerprints,
 		    record_set->count, &out);
 
-	if (!journal_can_fit(journal, out.len + inflight->payload.len)) {
+	struct batch batch = payload_batch(&inflight->payload);
+	struct checksummed rest = batch_checksummed(&batch);
+
+	sink_put(&out, batch.bytes.data, batch.bytes.len - rest.bytes.len);
+	if (!journal_can_fit(journal, out.len + rest.bytes.len)) {
 		result = PUT_TOO_LARGE;
 	} else if (!out.failed &&
-	           journal_put_batch(journal, inflight->newest_arrival, sink_span(&out),
-	                             (struct span){inflight->payload.bytes, inflight->payload.len},
+	           journal_put_batch(journal, inflight->newest_arrival, sink_span(&out), rest,
 	                             producer->journal_blocks, &inflight->slot)) {
 		producer->journal_blocks += inflight->slot.count;
 		result = PUT_DONE;
@@ -92,14 +96,14 @@ enum put_result journal_codec_put_batch(struct producer *producer, struct partit
 	return result;
 }
 
-void journal_codec_release_batch(struct producer *producer, struct partition_queue *queue)
+void journal_codec_release_batch(struct producer *producer, struct inflight_batch *inflight)
 {
-	struct journal_slot slot = queue->inflight.slot;
+	struct journal_slot slot = inflight->slot;
 
 	if (producer->setup.journal && slot.count > 0)
 		journal_free_slot(producer->setup.journal, slot);
 	producer->journal_blocks -= slot.count;
-	queue->inflight.slot = (struct journal_slot){0};
+	inflight->slot = (struct journal_slot){0};
 }
 
 void journal_codec_append_fingerprints(struct producer *producer,

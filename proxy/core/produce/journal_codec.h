@@ -15,8 +15,10 @@ enum put_result {
 };
 
 /* The functions that write do nothing for a producer without a journal. */
-enum put_result journal_codec_put_batch(struct producer *producer, struct partition_queue *queue);
-void journal_codec_release_batch(struct producer *producer, struct partition_queue *queue);
+enum put_result journal_codec_put_batch(struct producer *producer,
+                                        const struct partition_queue *queue,
+                                        struct inflight_batch *inflight);
+void journal_codec_release_batch(struct producer *producer, struct inflight_batch *inflight);
 void journal_codec_append_fingerprints(struct producer *producer,
                                        struct fingerprint_set *fingerprints, msec now);
 void journal_codec_set_acked(struct producer *producer, const struct fingerprint_set *fingerprints);

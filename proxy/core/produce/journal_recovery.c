@@ -20,6 +20,11 @@ struct restored {
 	UT_hash_handle hh;
 };
 
+struct numbered_batch {
+	int32_t sequence;
+	const struct journal_item *item;
+};
+
 struct recovery {
 	struct journal *journal;
 	const struct journal_contents *contents;
@@ -180,7 +185,7 @@ static bool restore_batch(struct recovery *recovery, const struct journal_item *
 
 	struct producer *producer = recovery->get_producer(recovery->owner, item.producer);
 	struct partition_queue *queue = sender_queue(&producer->sender, &item.tp);
-	if (!queue || partition_queue_has_work(queue))
+	if (!queue || !partition_queue_can_inherit(queue, batch.seq))
 		return false;
 	sink_put(&bytes, batch.bytes.data, batch.bytes.len);
 	if (!payload_adopt(&inflight.payload, &bytes))
@@ -196,9 +201,48 @@ static bool restore_batch(struct recovery *recovery, const struct journal_item *
 	queue->topic_id = topic_id_at(recovery, &item.tp, journalled->time);
 	partition_write_hooks.identified(producer, queue);
 	partition_queue_inherit(queue, &inflight, batch.seq);
-	message_id_reserve_inherited(producer, queue, recovery->now);
+	message_id_reserve_inherited(producer, queue, &inflight, recovery->now);
 	recovery->recovered.batches++;
 	return true;
+}
+
+/* A batch that cannot be read is refused later. */
+static struct producer_seq seq_of(const struct journal_item *journalled)
+{
+	struct logged_item item;
+	struct batch batch;
+
+	journal_codec_read_item(journalled->body, &item);
+	journal_codec_skip_sets(&item);
+	return batch_read(&item.in, &batch) ? batch.seq : NO_PRODUCER_SEQ;
+}
+
+static int by_sequence(const void *a, const void *b)
+{
+	const struct numbered_batch *first = a, *second = b;
+
+	if (first->sequence != second->sequence)
+		return first->sequence < second->sequence ? -1 : 1;
+	return first->item < second->item ? -1 : 1;
+}
+
+/* Slots are taken wherever there is room, so only the sequences give the order of a window. */
+static void restore_batches(struct recovery *recovery)
+{
+	ARRAY_OF(struct numbered_batch) batches = {
+	    xcalloc((size_t)recovery->contents->batches.count, sizeof(*batches.items))};
+
+	EACH(item, recovery->contents->batches)
+		batches.items[batches.count++] =
+		    (struct numbered_batch){seq_of(item).sequence, item};
+	qsort(batches.items, (size_t)batches.count, sizeof(*batches.items), by_sequence);
+	EACH(batch, batches) {
+		if (restore_batch(recovery, batch->item))
+			continue;
+		journal_free_slot(recovery->journal, batch->item->slot);
+		recovery->recovered.malformed++;
+	}
+	free(batches.items);
 }
 
 static void retire_restored(struct recovery *recovery)
@@ -235,12 +279,8 @@ struct recovered recover(struct journal *journal, const struct journal_contents 
 	journal->last_serial = (uint64_t)now << SERIALS_PER_MS_BITS;
 	EACH(ring_item, contents->ring_items)
 		recovery.recovered.malformed += !restore_ring_item(&recovery, ring_item);
-	EACH(inflight, contents->batches) {
-		if (recovery.sound && !restore_batch(&recovery, inflight)) {
-			journal_free_slot(journal, inflight->slot);
-			recovery.recovered.malformed++;
-		}
-	}
+	if (recovery.sound)
+		restore_batches(&recovery);
 	retire_restored(&recovery);
 	return recovery.recovered;
 }

@@ -17,4 +17,5 @@ proxy_libcore_a_SOURCES += \
 	proxy/core/produce/sequences.c proxy/core/produce/sequences.h \
 	proxy/core/produce/shedder.c proxy/core/produce/shedder.h \
 	proxy/core/produce/split.c proxy/core/produce/split.h \
-	proxy/core/produce/validate.c proxy/core/produce/validate.h
+	proxy/core/produce/validate.c proxy/core/produce/validate.h \
+	proxy/core/produce/window.c proxy/core/produce/window.h

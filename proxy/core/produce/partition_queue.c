@@ -13,10 +13,9 @@
 #include "protocol/errors.h"
 #include "proxy/core/produce/producer_id_collision.h"
 #include "proxy/core/produce/refusal.h"
+#include "proxy/core/produce/window.h"
 
 #define MERGE_SETS 65536
-/* Merging a record set of this size costs more than a short round trip does. */
-#define LARGE_SET (128 * KIB)
 #define SHORT_ROUND_TRIP ((msec)8)
 /* What a record's deltas can grow by when it is renumbered, if its timestamp is near the others. */
 #define MERGE_GROWTH_PER_RECORD 4
@@ -105,22 +104,55 @@ void partition_queue_retire(struct partition_queue *queue)
 	set_seq(queue, NO_PRODUCER_SEQ);
 }
 
-static void count_own_payload(struct partition_queue *queue)
+static void count_own_payload(struct partition_queue *queue, struct inflight_batch *batch)
 {
-	queue->inflight.own_bytes = queue->inflight.payload.len;
-	queue->context->batch_bytes += queue->inflight.own_bytes;
+	batch->own_bytes = batch->payload.len;
+	queue->context->batch_bytes += batch->own_bytes;
+}
+
+/* The sequence that follows the last in-flight batch. */
+static struct producer_seq seq_after_window(const struct partition_queue *queue)
+{
+	struct producer_seq seq = queue->seq;
+
+	EACH_BATCH(batch, queue)
+	seq.sequence = sequence_after(seq.sequence, batch->count);
+	return seq;
+}
+
+static struct inflight_batch *add_to_window(struct partition_queue *queue,
+                                            const struct inflight_batch *batch)
+{
+	struct inflight_batch *last = &queue->inflight;
+
+	while (last->next)
+		last = last->next;
+	if (last->record_sets)
+		last = last->next = xcalloc(1, sizeof(*last));
+	*last = *batch;
+	return last;
+}
+
+bool partition_queue_can_inherit(const struct partition_queue *queue, struct producer_seq seq)
+{
+	struct producer_seq next = seq_after_window(queue);
+
+	return !partition_queue_has_work(queue) ||
+	       (queue->inflight.inherited && seq.producer_id == next.producer_id &&
+	        seq.epoch == next.epoch && seq.sequence == next.sequence);
 }
 
 void partition_queue_inherit(struct partition_queue *queue, const struct inflight_batch *inflight,
                              struct producer_seq seq)
 {
-	assert(!partition_queue_has_work(queue) && inflight->record_sets);
-	queue->inflight = *inflight;
-	queue->inflight.has_seq = queue->inflight.unknown = true;
-	queue->inflight.journalled = queue->inflight.inherited = true;
-	queue->inflight.len = inflight->payload.len;
-	count_own_payload(queue);
-	set_seq(queue, seq);
+	assert(partition_queue_can_inherit(queue, seq) && inflight->record_sets);
+	if (!partition_queue_has_work(queue))
+		set_seq(queue, seq);
+
+	struct inflight_batch *batch = add_to_window(queue, inflight);
+	batch->has_seq = batch->unknown = batch->journalled = batch->inherited = true;
+	batch->len = batch->payload.len;
+	count_own_payload(queue, batch);
 	queue->seq_is_inherited = true;
 }
 
@@ -162,21 +194,38 @@ static void settle(struct partition_queue *queue, struct record_set *record_set,
 	queue->context->hooks->settled(queue->context->owner, record_set, outcome, now);
 }
 
-static void release_from_journal(struct partition_queue *queue)
+static void release_from_journal(struct partition_queue *queue, struct inflight_batch *batch)
 {
-	if (queue->inflight.journalled)
-		queue->context->hooks->release(queue->context->owner, queue);
-	if (queue->seq_is_inherited)
-		set_seq(queue, NO_PRODUCER_SEQ);
-	queue->inflight.journalled = queue->seq_is_inherited = false;
+	if (batch->journalled)
+		queue->context->hooks->release(queue->context->owner, batch);
+	batch->journalled = false;
 }
 
+static void drop_inherited_seq(struct partition_queue *queue)
+{
+	if (!queue->seq_is_inherited || queue->inflight.has_seq)
+		return;
+	set_seq(queue, NO_PRODUCER_SEQ);
+	queue->seq_is_inherited = false;
+}
+
+static void free_batch(struct partition_queue *queue, struct inflight_batch *batch)
+{
+	release_from_journal(queue, batch);
+	queue->context->batch_bytes -= batch->own_bytes;
+	payload_unref(&batch->payload);
+}
+
+/* The next batch of the window becomes the oldest. */
 static void end_batch(struct partition_queue *queue)
 {
-	release_from_journal(queue);
-	queue->context->batch_bytes -= queue->inflight.own_bytes;
-	payload_unref(&queue->inflight.payload);
-	queue->inflight = (struct inflight_batch){0};
+	struct inflight_batch *next = queue->inflight.next;
+
+	free_batch(queue, &queue->inflight);
+	queue->inflight = next ? *next : (struct inflight_batch){0};
+	queue->window.probe = NULL;
+	free(next);
+	drop_inherited_seq(queue);
 }
 
 static void settle_batch(struct partition_queue *queue, struct outcome outcome, msec now)
@@ -193,30 +242,67 @@ static void settle_batch(struct partition_queue *queue, struct outcome outcome, 
 	end_batch(queue);
 }
 
-/* Puts the in-flight batch's record sets back at the front of the queue. */
-static void dissolve_batch(struct partition_queue *queue)
+/* Puts a batch's record sets back at the front of the queue, and empties it. */
+static void dissolve_batch(struct partition_queue *queue, struct inflight_batch *batch)
 {
-	assert(!queue->inflight.has_seq && !queue->inflight.inherited);
-	for (struct record_set *record_set = queue->inflight.record_sets; record_set;
+	assert(!batch->has_seq && !batch->inherited && !batch->next);
+	for (struct record_set *record_set = batch->record_sets; record_set;
 	     record_set = record_set->next) {
 		record_set->in_batch = false;
 		count_in(queue, record_set);
 	}
-	DL_CONCAT(queue->inflight.record_sets, queue->unsent);
-	queue->unsent = queue->inflight.record_sets;
-	end_batch(queue);
+	DL_CONCAT(batch->record_sets, queue->unsent);
+	queue->unsent = batch->record_sets;
+	free_batch(queue, batch);
+	*batch = (struct inflight_batch){0};
+}
+
+static void dissolve_behind(struct partition_queue *queue, struct inflight_batch *batch)
+{
+	if (!batch->next)
+		return;
+	dissolve_behind(queue, batch->next);
+	dissolve_batch(queue, batch->next);
+	free(batch->next);
+	batch->next = NULL;
+}
+
+/* The newest goes first, so that a kill leaves the journal no batch without those before it. */
+static void take_seqs(struct partition_queue *queue, struct inflight_batch *batch)
+{
+	if (batch->next)
+		take_seqs(queue, batch->next);
+	batch->has_seq = batch->unknown = false;
+	batch->log_end = 0;
+	release_from_journal(queue, batch);
 }
 
 /*
- * Takes the sequence from the in-flight batch. It is reused only if no broker can have stored it.
+ * Takes the sequences from the in-flight batches. They are reused only if no broker can have stored
+ * one, and none can still be on its way.
  */
 static void give_up_seq(struct partition_queue *queue)
 {
-	if (queue->inflight.unknown)
+	const struct inflight_batch *next = queue->inflight.next;
+
+	if (queue->inflight.unknown || (next && next->has_seq))
 		next_epoch(queue);
-	queue->inflight.has_seq = queue->inflight.unknown = false;
-	queue->inflight.log_end = 0;
-	release_from_journal(queue);
+	take_seqs(queue, &queue->inflight);
+	window_close(queue);
+	drop_inherited_seq(queue);
+}
+
+void partition_queue_renumber(struct partition_queue *queue)
+{
+	give_up_seq(queue);
+}
+
+/* The later batches may be stored if the oldest is, so writing them anew could repeat them. */
+static void fail_window(struct partition_queue *queue, const struct outcome *outcome, msec now)
+{
+	give_up_seq(queue);
+	while (queue->inflight.record_sets)
+		settle_batch(queue, *outcome, now);
 }
 
 /* A higher epoch would fence the ID's other user, who would then take the one after it. */
@@ -259,8 +345,7 @@ void partition_queue_expire(struct partition_queue *queue, msec now)
 	outcome.abandoned = true;
 	if (queue->inflight.record_sets && queue->inflight.newest_arrival <= too_old) {
 		queue->inflight.unknown = queue->inflight.has_seq;
-		give_up_seq(queue);
-		settle_batch(queue, outcome, now);
+		fail_window(queue, &outcome, now);
 	}
 	while (queue->unsent && queue->unsent->arrived <= too_old)
 		settle(queue, dequeue(queue, queue->unsent), &outcome, now);
@@ -268,8 +353,7 @@ void partition_queue_expire(struct partition_queue *queue, msec now)
 
 void partition_queue_fail(struct partition_queue *queue, const struct outcome *outcome, msec now)
 {
-	give_up_seq(queue);
-	settle_batch(queue, *outcome, now);
+	fail_window(queue, outcome, now);
 	while (queue->unsent)
 		settle(queue, dequeue(queue, queue->unsent), outcome, now);
 }
@@ -277,12 +361,10 @@ void partition_queue_fail(struct partition_queue *queue, const struct outcome *o
 void partition_queue_fail_set(struct partition_queue *queue, struct record_set *record_set,
                               const struct outcome *outcome, msec now)
 {
-	if (record_set->in_batch) {
-		give_up_seq(queue);
-		settle_batch(queue, *outcome, now);
-	} else {
+	if (record_set->in_batch)
+		fail_window(queue, outcome, now);
+	else
 		settle(queue, dequeue(queue, record_set), outcome, now);
-	}
 }
 
 /* A batch has one codec, and one way to succeed or fail. */
@@ -298,11 +380,9 @@ static size_t merged_len(const struct record_set *record_set)
 	return record_set->plain_len + (size_t)record_set->count * MERGE_GROWTH_PER_RECORD;
 }
 
-static bool has_room_for(const struct partition_queue *queue, const struct record_set *record_set,
-                         size_t len)
+static bool has_room_for(const struct partition_queue *queue, const struct inflight_batch *inflight,
+                         const struct record_set *record_set, size_t len)
 {
-	const struct inflight_batch *inflight = &queue->inflight;
-
 	if (!inflight->record_sets)
 		return true;
 	if (queue->nearby &&
@@ -325,7 +405,8 @@ const struct group_config *partition_queue_txn_group(const struct partition_queu
 }
 
 /* Whether the queue starts with a record set that can join a batch of `len` bytes now. */
-static bool dedup_front(struct partition_queue *queue, size_t len, msec now)
+static bool dedup_front(struct partition_queue *queue, const struct inflight_batch *batch,
+                        size_t len, msec now)
 {
 	static const int16_t errors[] = {
 	    [DEDUP_TOO_LARGE] = ERR_MESSAGE_TOO_LARGE,
@@ -333,7 +414,7 @@ static bool dedup_front(struct partition_queue *queue, size_t len, msec now)
 	    [DEDUP_OLD_EPOCH] = ERR_INVALID_PRODUCER_EPOCH,
 	};
 
-	while (queue->unsent && has_room_for(queue, queue->unsent, len)) {
+	while (queue->unsent && has_room_for(queue, batch, queue->unsent, len)) {
 		struct record_set *record_set = dequeue(queue, queue->unsent);
 		enum dedup_result result =
 		    queue->context->hooks->dedup(queue->context->owner, record_set, now);
@@ -341,7 +422,8 @@ static bool dedup_front(struct partition_queue *queue, size_t len, msec now)
 		if (result == DEDUP_WRITE || result == DEDUP_WAIT) {
 			partition_queue_prepend(queue, record_set);
 			/* The hook may have enlarged it. */
-			return result == DEDUP_WRITE && has_room_for(queue, record_set, len) &&
+			return result == DEDUP_WRITE &&
+			       has_room_for(queue, batch, record_set, len) &&
 			       record_set->txn_group == partition_queue_txn_group(queue);
 		}
 
@@ -353,16 +435,16 @@ static bool dedup_front(struct partition_queue *queue, size_t len, msec now)
 
 bool partition_queue_dedup(struct partition_queue *queue, msec now)
 {
-	return queue->inflight.record_sets || dedup_front(queue, BATCH_HEADER_SIZE, now);
+	return queue->inflight.record_sets ||
+	       dedup_front(queue, &queue->inflight, BATCH_HEADER_SIZE, now);
 }
 
-static void fill_batch(struct partition_queue *queue, msec now)
+static void fill_batch(struct partition_queue *queue, struct inflight_batch *inflight, msec now)
 {
-	struct inflight_batch *inflight = &queue->inflight;
 	size_t len = BATCH_HEADER_SIZE;
 
 	assert(inflight->set_count == 0 && !inflight->has_seq && !inflight->journalled);
-	while (dedup_front(queue, len, now)) {
+	while (dedup_front(queue, inflight, len, now)) {
 		struct record_set *record_set = dequeue(queue, queue->unsent);
 
 		DL_APPEND(inflight->record_sets, record_set);
@@ -396,21 +478,19 @@ static bool merge(struct inflight_batch *inflight)
 	return payload_adopt(&inflight->payload, &batch);
 }
 
-static bool build_batch(struct partition_queue *queue, msec now)
+static bool build_batch(struct partition_queue *queue, struct inflight_batch *inflight, msec now)
 {
-	struct inflight_batch *inflight = &queue->inflight;
-
-	fill_batch(queue, now);
+	fill_batch(queue, inflight, now);
 	if (!inflight->record_sets || inflight->record_sets->txn_group)
 		return inflight->record_sets;
 	inflight->leader_only = refusal_allows_leader_only(queue, now);
 	if (inflight->set_count == 1) {
 		inflight->payload = payload_ref(&inflight->record_sets->payload);
 	} else if (merge(inflight) && inflight->payload.len <= MERGED_BYTES_MAX) {
-		count_own_payload(queue);
+		count_own_payload(queue, inflight);
 	} else {
 		queue->merge_sets = inflight->set_count / 2;
-		dissolve_batch(queue);
+		dissolve_batch(queue, inflight);
 	}
 	inflight->len = inflight->payload.len;
 	return inflight->record_sets;
@@ -437,9 +517,11 @@ bool partition_queue_prepare(struct partition_queue *queue, msec now)
 	struct inflight_batch *inflight = &queue->inflight;
 
 	if (partition_queue_needs_producer_id(queue) ||
-	    (!inflight->record_sets && !build_batch(queue, now)))
+	    (!inflight->record_sets && !build_batch(queue, inflight, now)))
 		return false;
 	inflight->sent_at = now;
+	if (queue->window.probe)
+		queue->window.probe->sent_at = now;
 	if (partition_queue_txn_group(queue))
 		return true;
 	if (!inflight->has_seq) {
@@ -451,9 +533,27 @@ bool partition_queue_prepare(struct partition_queue *queue, msec now)
 		                       queue->non_idempotent ? NO_PRODUCER_SEQ : queue->seq);
 		inflight->has_seq = true;
 	}
-	inflight->journalled =
-	    inflight->journalled || queue->context->hooks->journal(queue->context->owner, queue);
+	inflight->journalled = inflight->journalled || queue->context->hooks->journal(
+	                                                   queue->context->owner, queue, inflight);
 	return inflight->journalled;
+}
+
+/* If the journal has no room, the window stays shut until the next success has made some. */
+const struct inflight_batch *partition_queue_extend(struct partition_queue *queue, msec now)
+{
+	struct inflight_batch batch = {.sent_at = now};
+
+	if (!window_has_room(queue, now) || !dedup_front(queue, &batch, BATCH_HEADER_SIZE, now) ||
+	    !window_admits(queue->unsent, now) || !build_batch(queue, &batch, now))
+		return NULL;
+	batch_set_producer_seq(batch.payload.bytes, batch.payload.len, seq_after_window(queue));
+	if (!queue->context->hooks->journal(queue->context->owner, queue, &batch)) {
+		dissolve_batch(queue, &batch);
+		queue->window.open_until = 0;
+		return NULL;
+	}
+	batch.has_seq = batch.journalled = true;
+	return add_to_window(queue, &batch);
 }
 
 /*
@@ -484,6 +584,7 @@ static void succeed(struct partition_queue *queue, struct outcome outcome, msec 
 		outcome.log_append_time = -1;
 	if (inflight->has_seq && !queue->non_idempotent)
 		queue->seq.sequence = sequence_after(queue->seq.sequence, inflight->count);
+	window_note_success(queue, now);
 	queue->stored_at = now;
 	queue->nearby = now - inflight->sent_at < SHORT_ROUND_TRIP;
 	queue->merge_sets = MIN(queue->merge_sets * 2, MERGE_SETS);
@@ -498,6 +599,8 @@ static void handle_refusal(struct partition_queue *queue, const struct outcome *
 	const struct inflight_batch *inflight = &queue->inflight;
 
 	give_up_seq(queue);
+	if (!inflight->inherited)
+		dissolve_behind(queue, &queue->inflight);
 	if (inflight->set_count == 1 || inflight->inherited) {
 		settle_batch(queue, *outcome, now);
 		return;
@@ -505,13 +608,55 @@ static void handle_refusal(struct partition_queue *queue, const struct outcome *
 	if (outcome->error == ERR_MESSAGE_TOO_LARGE || outcome->error == ERR_RECORD_LIST_TOO_LARGE)
 		queue->merge_bytes = MIN(queue->merge_bytes, inflight->len / 2);
 	queue->merge_sets = inflight->set_count / 2;
-	dissolve_batch(queue);
+	dissolve_batch(queue, &queue->inflight);
 }
 
 /* Whether the broker knows sequences or epochs of this producer ID that the queue never sent. */
 static bool error_rejects_producer_id(int16_t error)
 {
 	return error == ERR_OUT_OF_ORDER_SEQUENCE_NUMBER || error == ERR_INVALID_PRODUCER_EPOCH;
+}
+
+/* The broker no longer knows the offsets of the batches before the probe. */
+static void succeed_up_to_probe(struct partition_queue *queue, const struct outcome *answer,
+                                msec now)
+{
+	const struct record_set *last = queue->window.probe->record_sets;
+
+	while (queue->inflight.record_sets != last)
+		succeed(queue, outcome_of(ERR_NONE), now);
+	succeed(queue, *answer, now);
+}
+
+/* Moves on to the next probe. Without one, no batch of the window is known to be stored. */
+static void probe_behind(struct partition_queue *queue, const struct inflight_batch *batch)
+{
+	queue->window.probe = batch->next;
+	if (!batch->next || !batch->next->has_seq)
+		give_up_producer_id(queue);
+}
+
+/* A broker checks a batch's content before its sequence, so a refusal says nothing of the others.
+ */
+static bool is_verdict_on_probe(int16_t error)
+{
+	return error == ERR_NONE || error == ERR_OUT_OF_ORDER_SEQUENCE_NUMBER ||
+	       error_is_definite(error);
+}
+
+static bool probe_answered(struct partition_queue *queue, struct outcome *answer, msec now)
+{
+	if (window_probe_is_proof(queue, answer)) {
+		succeed_up_to_probe(queue, answer, now);
+		return false;
+	}
+	if (answer->error == ERR_NONE)
+		give_up_producer_id(queue);
+	else
+		probe_behind(queue, queue->window.probe);
+	answer->error = ERR_OUT_OF_ORDER_SEQUENCE_NUMBER;
+	queue->inflight.failures++;
+	return true;
 }
 
 bool partition_queue_answered(struct partition_queue *queue, struct outcome *answer, msec now)
@@ -522,11 +667,14 @@ bool partition_queue_answered(struct partition_queue *queue, struct outcome *ans
 
 	assert(inflight->record_sets);
 	assert(inflight->has_seq || partition_queue_txn_group(queue));
+	if (queue->window.probe && is_verdict_on_probe(error))
+		return probe_answered(queue, answer, now);
 	refusal_note(queue, error, now);
 	if (says_stored && !collision_explains(queue, answer)) {
 		succeed(queue, *answer, now);
 		return false;
 	}
+	window_close(queue);
 	if (says_stored) {
 		answer->error = ERR_DUPLICATE_SEQUENCE_NUMBER;
 		/* A topic that was changed to LogAppendTime gives the same answer. */
@@ -543,6 +691,8 @@ bool partition_queue_answered(struct partition_queue *queue, struct outcome *ans
 		inflight->unknown |= error == ERR_UNKNOWN_SERVER_ERROR && inflight->has_seq;
 		handle_refusal(queue, answer, now);
 		return false;
+	} else if (error == ERR_OUT_OF_ORDER_SEQUENCE_NUMBER && inflight->unknown) {
+		probe_behind(queue, inflight);
 	} else if (error_rejects_producer_id(error)) {
 		give_up_producer_id(queue);
 	} else if (error == ERR_UNKNOWN_PRODUCER_ID) {

@@ -1,7 +1,9 @@
 /*
- * One producer's queue for one partition. It has the record sets that wait to be sent, and at most
- * one in-flight batch, which a broker may have seen. It owns the partition's epoch and sequence;
- * partition_queue.c has the rules that keep records from being lost or repeated.
+ * One producer's queue for one partition. It has the record sets that wait to be sent, and the
+ * in-flight batches, which a broker may have seen. Most of the code deals only with the oldest of
+ * those, which is "the in-flight batch"; window.h says when there can be more. The queue owns the
+ * partition's epoch and sequence; partition_queue.c has the rules that keep records from being lost
+ * or repeated.
  */
 #ifndef PROXY_CORE_PRODUCE_PARTITION_QUEUE_H
 #define PROXY_CORE_PRODUCE_PARTITION_QUEUE_H
@@ -16,6 +18,8 @@
 #define REQUEST_BYTES ((size_t)1000000)
 /* This leaves room for a request's header, and for a codec that enlarges the records. */
 #define MERGE_BYTES (REQUEST_BYTES - 4 * KIB)
+/* Merging a record set of this size costs more than a short round trip does. */
+#define LARGE_SET (128 * KIB)
 
 struct inflight_batch {
 	struct payload payload; /* empty for a transaction, which takes the record sets */
@@ -31,8 +35,27 @@ struct inflight_batch {
 	struct journal_slot slot;
 	msec newest_arrival, sent_at;
 	int failures;
-	int server_errors; /* how many of the last attempts got error -1 */
-	int64_t log_end;   /* before this sequence was first sent; 0 if unknown */
+	int server_errors;           /* how many of the last attempts got error -1 */
+	int64_t log_end;             /* before this sequence was first sent; 0 if unknown */
+	struct inflight_batch *next; /* in the window; it has the next sequence */
+};
+
+/* NOLINTBEGIN(bugprone-macro-parentheses): `batch` is a declared name */
+#define EACH_BATCH(batch, queue)                                                                   \
+	for (__typeof__((queue)->inflight) *batch = &(queue)->inflight;                            \
+	     batch && batch->record_sets; batch = batch->next)
+/* NOLINTEND(bugprone-macro-parentheses) */
+
+struct window {
+	int awaited; /* answers; those count for the batches in their order */
+	/* The oldest batch has had this in place of a success, and further answers are awaited. */
+	bool has_failed;
+	int16_t error;
+	/* What the last success has shown. */
+	msec open_until;
+	int32_t leader;
+	struct producer_seq seq;
+	struct inflight_batch *probe; /* it is sent in place of the oldest; or NULL */
 };
 
 /* The producer ID that the cluster has assigned to a sender, for all its partition queues. */
@@ -69,12 +92,12 @@ struct partition_queue_hooks {
 	 */
 	enum dedup_result (*dedup)(void *owner, struct record_set *record_set, msec now);
 	/* Journals an in-flight batch that has a new sequence. False if that has to wait. */
-	bool (*journal)(void *owner, struct partition_queue *queue);
+	bool (*journal)(void *owner, struct partition_queue *queue, struct inflight_batch *batch);
 	/*
 	 * The journalled batch will not be sent again under its sequence. If it was stored, its
 	 * record sets have settled by now.
 	 */
-	void (*release)(void *owner, struct partition_queue *queue);
+	void (*release)(void *owner, struct inflight_batch *batch);
 	/* The queue is done with the record set. The hook may prepend others to the queue. */
 	void (*settled)(void *owner, struct record_set *record_set, const struct outcome *outcome,
 	                msec now);
@@ -109,6 +132,7 @@ struct partition_queue {
 	int32_t queued_sets;
 	size_t queued_bytes;
 	struct inflight_batch inflight;
+	struct window window;
 	struct producer_seq seq; /* of the in-flight batch, or else of the next */
 	bool seq_is_inherited;   /* an earlier process may have used later ones too */
 	bool non_idempotent;     /* the topic's format has no producer IDs, or `lacks_id` */
@@ -134,6 +158,10 @@ struct partition_queue {
 	struct partition_queue **list, *prev, *next;
 	struct partition_queue *lru_prev, *lru_next; /* in the sender table, while it is idle */
 	struct destination *destination;             /* while it is waiting or sent */
+	/* For the round that is being sent. */
+	const struct inflight_batch *outgoing;
+	struct partition_queue *next_in_round;
+	uint64_t last_response; /* that had an answer for it; the sender counts them */
 	msec not_before, wake_at, idle_since;
 	msec progress_at; /* when it got its work, or last had a batch decided; 0 while idle */
 	bool is_blocked;  /* it waits for the proxy, and not for the cluster */
@@ -154,7 +182,9 @@ void partition_queue_init(struct partition_queue *queue, struct partition_queue_
 /* Call this before freeing a queue, which must have no work. */
 void partition_queue_retire(struct partition_queue *queue);
 
-/* Gives an empty queue the in-flight batch of an earlier process, to be sent first. */
+/* Whether the queue is empty, or its last batch is an inherited one that `seq` follows. */
+bool partition_queue_can_inherit(const struct partition_queue *queue, struct producer_seq seq);
+/* Gives the queue an in-flight batch of an earlier process, to be sent before any new one. */
 void partition_queue_inherit(struct partition_queue *queue, const struct inflight_batch *inflight,
                              struct producer_seq seq);
 
@@ -167,11 +197,13 @@ void partition_queue_append(struct partition_queue *queue, struct record_set *re
 void partition_queue_prepend(struct partition_queue *queue, struct record_set *record_set);
 bool partition_queue_has_work(const struct partition_queue *queue);
 
+/* For a window whose oldest batch has been refused: all its batches go again with new sequences. */
+void partition_queue_renumber(struct partition_queue *queue);
 /* Abandons what is past delivery.timeout. The queue must not be waiting for a response. */
 void partition_queue_expire(struct partition_queue *queue, msec now);
 /* Fails all the queue's record sets. The queue must not be waiting for a response. */
 void partition_queue_fail(struct partition_queue *queue, const struct outcome *outcome, msec now);
-/* Fails one record set. If that is in the in-flight batch, the same goes for the whole batch. */
+/* Fails one record set. If that is in flight, the same goes for the whole window. */
 void partition_queue_fail_set(struct partition_queue *queue, struct record_set *record_set,
                               const struct outcome *outcome, msec now);
 
@@ -187,6 +219,8 @@ bool partition_queue_takes_new_id(const struct partition_queue *queue);
 bool partition_queue_needs_producer_id(const struct partition_queue *queue);
 /* Builds and journals the in-flight batch, as far as needed. False if that has to wait. */
 MUST_CHECK bool partition_queue_prepare(struct partition_queue *queue, msec now);
+/* Likewise for one more batch of the window. NULL if there can be none now. */
+const struct inflight_batch *partition_queue_extend(struct partition_queue *queue, msec now);
 
 /*
  * Takes the broker's answer, or ERR_NETWORK_EXCEPTION for a broken connection. True if the batch

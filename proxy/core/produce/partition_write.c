@@ -155,10 +155,10 @@ static void identified(void *owner, const struct partition_queue *queue)
 		partition->topic_id = queue->topic_id;
 }
 
-static bool journal_batch(void *owner, struct partition_queue *queue)
+static bool journal_batch(void *owner, struct partition_queue *queue, struct inflight_batch *batch)
 {
 	struct producer *producer = owner;
-	enum put_result result = journal_codec_put_batch(producer, queue);
+	enum put_result result = journal_codec_put_batch(producer, queue, batch);
 
 	if (result == PUT_TOO_LARGE)
 		producer->setup.reports->degraded(
@@ -166,13 +166,13 @@ static bool journal_batch(void *owner, struct partition_queue *queue)
 		    "a batch is too large for the journal, so a crash "
 		    "can repeat it; raise journal.size");
 	if (result == PUT_LATER)
-		shedder_note_journal_wait(queue, queue->inflight.sent_at);
+		shedder_note_journal_wait(queue, batch->sent_at);
 	return result != PUT_LATER;
 }
 
-static void release(void *owner, struct partition_queue *queue)
+static void release(void *owner, struct inflight_batch *batch)
 {
-	journal_codec_release_batch(owner, queue);
+	journal_codec_release_batch(owner, batch);
 }
 
 static void retire_if_done(struct partition_write *write, msec now)

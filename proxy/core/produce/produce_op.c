@@ -9,6 +9,7 @@
 #include "proxy/core/produce/refusal.h"
 #include "proxy/core/produce/shedder.h"
 #include "proxy/core/produce/validate.h"
+#include "proxy/core/produce/window.h"
 
 static void produce_op_free_if_done(struct produce_op *op)
 {
@@ -223,6 +224,8 @@ static int16_t take_records(struct partition_write *write, struct validation *va
 	if (write->adopted.state)
 		fingerprints_add_sequence(write->fingerprints, write->adopted.seq);
 	fingerprints_open(write->fingerprints, choose_rules(write, topic), acks, validation->wall);
+	record_set->is_recent =
+	    write->fingerprints->newest_timestamp > validation->wall - RECENT_RECORD;
 	write->fingerprints->has_ids = has_ids(write);
 	write->fingerprints->leader_only = record_set->durability == DURABILITY_LEADER;
 	write->op->weight += fingerprints_request_size(write->fingerprints);

@@ -18,7 +18,7 @@ bool collision_needs_log_end(const struct partition_queue *queue, msec now)
 }
 
 /* The broker takes the newest timestamp from the records, as some clients get the header wrong. */
-static bool is_newest_timestamp(const struct payload *payload, int64_t timestamp)
+bool is_newest_timestamp(const struct payload *payload, int64_t timestamp)
 {
 	struct batch_reader reader;
 	struct record record;

@@ -15,5 +15,7 @@
 bool collision_needs_log_end(const struct partition_queue *queue, msec now);
 /* Whether a success in fact describes another producer's batch, and not the in-flight one. */
 bool collision_explains(const struct partition_queue *queue, const struct outcome *success);
+/* Whether a broker would give this log append time for a repeat of the batch. */
+bool is_newest_timestamp(const struct payload *payload, int64_t timestamp);
 
 #endif

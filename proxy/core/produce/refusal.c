@@ -134,8 +134,11 @@ void refusal_turn_away(struct partition_queue *queue, bool is_offline, msec now)
 {
 	struct record_set *record_set, *next;
 
-	DL_FOREACH(queue->inflight.record_sets, record_set)
-		turn_away(queue, record_set, is_offline, now);
+	EACH_BATCH(batch, queue)
+	{
+		DL_FOREACH(batch->record_sets, record_set)
+			turn_away(queue, record_set, is_offline, now);
+	}
 	DL_FOREACH_SAFE(queue->unsent, record_set, next)
 		turn_away(queue, record_set, is_offline, now);
 	queue->refusal.is_reported |= is_offline;
@@ -188,9 +191,13 @@ static void apply_to_batch(struct partition_queue *queue, const struct outcome *
 	} else if (fails_without_replicas(inflight->record_sets) && !inflight->unknown) {
 		partition_queue_fail_set(queue, inflight->record_sets, outcome, now);
 	} else if (fails_without_replicas(inflight->record_sets)) {
-		DL_FOREACH(inflight->record_sets, record_set)
-			queue->context->hooks->answer_early(queue->context->owner, record_set,
-			                                    ERR_NOT_ENOUGH_REPLICAS_AFTER_APPEND);
+		EACH_BATCH(batch, queue)
+		{
+			DL_FOREACH(batch->record_sets, record_set)
+				queue->context->hooks->answer_early(
+				    queue->context->owner, record_set,
+				    ERR_NOT_ENOUGH_REPLICAS_AFTER_APPEND);
+		}
 	}
 }
 

@@ -4,8 +4,10 @@
 #include <utlist.h>
 
 #include "protocol/errors.h"
+#include "proxy/core/produce/producer_id_collision.h"
 #include "proxy/core/produce/refusal.h"
 #include "proxy/core/produce/sender_internal.h"
+#include "proxy/core/produce/window.h"
 
 #define ROUND_BYTES (4 * MIB)
 #define BACKOFF_FIRST ((msec)10)
@@ -99,6 +101,8 @@ void sender_submit(struct sender *sender, struct partition_queue *queue,
 {
 	assert(queue->context == &sender->context && queue->list);
 	partition_queue_append(queue, record_set);
+	if (queue->destination)
+		queue->destination->new_bytes += record_set->plain_len;
 
 	bool is_urgent = ends_backoff(queue, record_set);
 	if (is_urgent)
@@ -324,38 +328,125 @@ static void examine(struct sender *sender, struct partition_queue *queue, msec n
 	}
 }
 
-/* A round's later requests would time out in a long pause, so a throttled broker gets one batch. */
-static void dispatch(struct sender *sender, struct destination *destination, msec now)
+/* --- Rounds --- */
+
+struct round {
+	struct partition_queue *first, **end;
+	size_t bytes;
+};
+
+static void add_to_round(struct round *round, struct partition_queue *queue,
+                         const struct inflight_batch *batch)
 {
-	size_t bytes = 0, enough = destination->throttled ? 1 : ROUND_BYTES;
+	queue->outgoing = batch;
+	queue->next_in_round = NULL;
+	queue->window.awaited++;
+	queue->destination->new_bytes += queue->queued_bytes;
+	*round->end = queue;
+	round->end = &queue->next_in_round;
+	round->bytes += batch->len;
+}
 
-	if (destination->busy || now < destination->muted_until)
-		return;
-	while (destination->waiting && bytes < enough) {
-		struct partition_queue *queue = destination->waiting;
+/* Error 45 can also come from a new topic, which has taken a later batch and never the oldest. */
+static bool may_probe(struct sender *sender, struct partition_queue *queue)
+{
+	return !queue->window.probe ||
+	       sender_topic_is_current(sender, &queue->tp, queue->inflight.sent_at);
+}
 
-		partition_queue_expire(queue, now);
-		if (!may_send(sender, now) || !check_topic_id(sender, queue) ||
-		    !partition_queue_dedup(queue, now) ||
-		    partition_queue_txn_group(queue) != destination->txn_group) {
-			sender_move(sender, queue, &sender->ready);
-		} else if (!check_producer_id(sender, queue)) {
-			delay_for_lookup(sender, queue, now);
-		} else if (partition_queue_prepare(queue, now)) {
-			bytes += queue->inflight.len;
-			sender_move(sender, queue, &destination->sent);
-		} else {
-			delay_while_blocked(sender, queue, now);
-		}
+static void take_waiting(struct sender *sender, struct destination *destination,
+                         struct round *round, msec now)
+{
+	struct partition_queue *queue = destination->waiting;
+
+	partition_queue_expire(queue, now);
+	window_note_leader(queue, destination->broker);
+	if (!may_send(sender, now) || !check_topic_id(sender, queue) ||
+	    !partition_queue_dedup(queue, now) ||
+	    partition_queue_txn_group(queue) != destination->txn_group) {
+		sender_move(sender, queue, &sender->ready);
+	} else if (!check_producer_id(sender, queue) || !may_probe(sender, queue)) {
+		delay_for_lookup(sender, queue, now);
+	} else if (partition_queue_prepare(queue, now)) {
+		sender_move(sender, queue, &destination->sent);
+		add_to_round(round, queue,
+		             queue->window.probe ? queue->window.probe : &queue->inflight);
+	} else {
+		delay_while_blocked(sender, queue, now);
 	}
-	if (!destination->sent)
-		return;
+}
+
+static bool keeps_topic_id(struct sender *sender, const struct partition_queue *queue)
+{
+	struct uuid id;
+
+	return sender->io->topic_id(sender->io_self, &queue->tp, queue->topic_id_stale_at, false,
+	                            &id) &&
+	       uuid_equal(id, queue->topic_id);
+}
+
+static void extend_windows(struct sender *sender, struct destination *destination,
+                           struct round *round, msec now)
+{
+	for (struct partition_queue *queue = destination->sent; queue; queue = queue->next) {
+		bool may_extend = queue->unsent && round->bytes < ROUND_BYTES &&
+		                  window_has_room(queue, now) && may_send(sender, now) &&
+		                  keeps_topic_id(sender, queue);
+		const struct inflight_batch *batch =
+		    may_extend ? partition_queue_extend(queue, now) : NULL;
+
+		if (batch)
+			add_to_round(round, queue, batch);
+	}
+}
+
+static bool takes_round(const struct sender *sender, const struct destination *destination,
+                        msec now)
+{
+	const struct sender_io *io = sender->io;
+
+	if (now < destination->muted_until || !destination->busy)
+		return now >= destination->muted_until;
+	return window_pays(destination->new_bytes) && !destination->txn_group &&
+	       !destination->throttled && io->takes_more &&
+	       io->takes_more(sender->io_self, destination->broker);
+}
+
+/*
+ * A round's later requests would time out in a long pause, so a throttled broker gets one batch.
+ * Queues that have nothing in flight go before the others get their next.
+ */
+static bool send_round(struct sender *sender, struct destination *destination, msec now)
+{
+	size_t enough = destination->throttled ? 1 : ROUND_BYTES;
+	struct round round = {.end = &round.first};
+
+	destination->new_bytes = 0;
+	if (!destination->waiting)
+		extend_windows(sender, destination, &round, now);
+	else
+		destination->new_bytes = destination->busy ? LARGE_SET : 0;
+	while (destination->waiting && round.bytes < enough)
+		take_waiting(sender, destination, &round, now);
+	if (destination->waiting)
+		destination->new_bytes += LARGE_SET;
+	if (!round.first)
+		return false;
 	destination->busy = true;
 	if (destination->txn_group)
-		sender->io->send_to_txn(sender->io_self, destination->sent);
+		sender->io->send_to_txn(sender->io_self, round.first);
 	else
-		sender->io->send(sender->io_self, destination->broker, destination->sent);
+		sender->io->send(sender->io_self, destination->broker, round.first);
+	return true;
 }
+
+static void dispatch(struct sender *sender, struct destination *destination, msec now)
+{
+	while (takes_round(sender, destination, now) && send_round(sender, destination, now))
+		continue;
+}
+
+/* --- Steps --- */
 
 static void wake(struct sender *sender, msec until)
 {
@@ -457,6 +548,47 @@ static void conclude(struct sender *sender, struct partition_queue *queue, struc
 	sender_move(sender, queue, &sender->ready);
 }
 
+/*
+ * Answers that follow a failure are ignored, and the queue acts on that failure when the last has
+ * come. A batch that was refused must never be proved by a later one, which only a broker without
+ * state can have taken. The refusal itself is asked for again, since its message is gone by now.
+ */
+static void conclude_failed_window(struct sender *sender, struct partition_queue *queue, msec now)
+{
+	int16_t error = queue->window.error;
+	bool is_refusal = error == ERR_NOT_ENOUGH_REPLICAS || error_is_definite(error);
+
+	queue->window.has_failed = false;
+	if (is_refusal)
+		partition_queue_renumber(queue);
+	if (error && !is_refusal)
+		conclude(sender, queue, outcome_of(error), now);
+	else
+		sender_move(sender, queue, &sender->ready);
+}
+
+static void take_answer(struct sender *sender, struct partition_queue *queue, struct outcome answer,
+                        msec now)
+{
+	struct window *window = &queue->window;
+
+	if (--window->awaited == 0 && window->has_failed) {
+		conclude_failed_window(sender, queue, now);
+	} else if (window->awaited == 0) {
+		conclude(sender, queue, answer, now);
+	} else if (window->has_failed) {
+		return;
+	} else if (answer.error || collision_explains(queue, &answer)) {
+		window_close(queue);
+		window->has_failed = true;
+		window->error = answer.error;
+	} else {
+		partition_queue_answered(queue, &answer, now);
+		queue->progress_at = now;
+		queue->destination->new_bytes += queue->queued_bytes;
+	}
+}
+
 /* An absurd offset counts as unknown, since adding the batch's records to it could overflow. */
 static int64_t credible_offset(const struct produced_partition *result)
 {
@@ -483,8 +615,11 @@ static void conclude_topic(struct sender *sender, struct destination *destinatio
 
 		tp.partition = result->index;
 		struct partition_queue *queue = sender_find_queue(sender, &tp);
-		if (queue && queue->list == &destination->sent)
-			conclude(sender, queue, answer, now);
+		if (!queue || queue->list != &destination->sent ||
+		    queue->last_response == sender->responses)
+			continue;
+		queue->last_response = sender->responses;
+		take_answer(sender, queue, answer, now);
 	}
 }
 
@@ -493,6 +628,7 @@ static void conclude_request(struct sender *sender, struct destination *destinat
 {
 	assert(destination->busy);
 	destination->answered_at = now;
+	sender->responses++;
 	destination->muted_until = now + MIN(response->throttle_ms, THROTTLE_MAX);
 	destination->throttled = response->throttle_ms >= LONG_THROTTLE;
 	EACH(topic, response->topics)
@@ -508,7 +644,7 @@ static void conclude_round(struct sender *sender, struct destination *destinatio
 		conclude_request(sender, destination, response, now);
 	destination->busy = false;
 	while (destination->sent)
-		conclude(sender, destination->sent, silence, now);
+		take_answer(sender, destination->sent, silence, now);
 	/* The waiting queues would meet the same failure, so they look up their leaders again. */
 	while (!response && destination->waiting) {
 		sender->io->retrying(sender->io_self, &destination->waiting->tp, silence.error);

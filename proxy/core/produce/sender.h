@@ -14,11 +14,13 @@
  *    ready    is examined in the next step
  *    delayed  backs off, waits for more records to merge, or lacks a leader, an ID or room
  *    waiting  is on its destination's list for the next round
- *    sent     is in its destination's current round
+ *    sent     awaits answers from its destination
  *
- * A broker serves one request per connection at a time, so each destination has one round in
- * flight, with the batches of the queues that were waiting when it was sent. The owner sends a
- * round as one request, or as several if its batches differ in acks or exceed REQUEST_BYTES.
+ * A round has a batch of each queue that was waiting when it was sent. The owner sends it as one
+ * request, or as several if its batches differ in acks or exceed REQUEST_BYTES. A broker serves one
+ * request per connection at a time, so small writes gain more from being merged while a round is in
+ * flight. Only when much is waiting does a further round follow, which can also have the next batch
+ * of a queue that is sent.
  */
 #ifndef PROXY_CORE_PRODUCE_SENDER_H
 #define PROXY_CORE_PRODUCE_SENDER_H
@@ -40,8 +42,13 @@ struct sender_io {
 	void (*retrying)(void *self, const struct topic_partition *tp, int16_t error);
 	/* Called again and again until sender_set_producer_id() or sender_refuse(). */
 	void (*want_producer_id)(void *self);
-	/* Sends the in-flight batches of a list of queues. sender_answered() follows, once. */
+	/*
+	 * Sends the `outgoing` batches of a round's queues. sender_answered() follows once no
+	 * request is open, and sender_answered_in_part() for each answer before that.
+	 */
 	void (*send)(void *self, int32_t broker, const struct partition_queue *queues);
+	/* Whether a round can follow those in flight, on their connection. May be NULL. */
+	bool (*takes_more)(void *self, int32_t broker);
 	/*
 	 * Gives the topic's ID as of `since` or later, or zero if it has none. False if metadata
 	 * has to be fetched first. Unless `is_strict`, an older ID does if the cluster is slow to
@@ -88,6 +95,7 @@ struct sender {
 	struct destination *destinations;
 	unsigned idle_count;
 	msec wake_at;
+	uint64_t responses;
 	msec id_withheld_since; /* when brokers began to have no producer ID to give; or 0 */
 	struct {
 		int64_t connection;
@@ -124,10 +132,10 @@ void sender_submit(struct sender *sender, struct partition_queue *queue,
  */
 bool sender_topic_is_current(struct sender *sender, const struct topic_partition *tp, msec since);
 
-/* Takes the answer to a request of a round that has further ones. */
+/* Takes the answer to a request that further ones have followed. */
 void sender_answered_in_part(struct sender *sender, int32_t broker,
                              const struct produce_response *response, msec now);
-/* Ends a round. `response` is NULL if the connection broke or timed out. */
+/* Ends all rounds. `response` is NULL if the connection broke or timed out. */
 void sender_answered(struct sender *sender, int32_t broker, const struct produce_response *response,
                      msec now);
 void sender_txn_answered(struct sender *sender, const struct group_config *group,

@@ -14,6 +14,7 @@ struct destination {
 	bool busy; /* its round has not ended, though all its queues may have had their answers */
 	bool throttled; /* its last answer asked for a long pause */
 	msec muted_until, answered_at;
+	size_t new_bytes; /* that its queues may have for a further round */
 	struct destination *next;
 };
 

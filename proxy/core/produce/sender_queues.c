@@ -57,6 +57,7 @@ void sender_move_to_waiting(struct sender *sender, struct partition_queue *queue
 {
 	sender_move(sender, queue, &destination->waiting);
 	queue->destination = destination;
+	destination->new_bytes += queue->inflight.len + queue->queued_bytes;
 }
 
 void sender_move_to_idle(struct sender *sender, struct partition_queue *queue, msec now)

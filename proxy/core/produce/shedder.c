@@ -180,12 +180,21 @@ bool shedder_is_over_share(const struct producer *producer)
 
 /* --- Counting --- */
 
+static size_t journal_blocks_of(const struct partition_queue *queue)
+{
+	size_t blocks = 0;
+
+	EACH_BATCH(batch, queue)
+	blocks += batch->slot.count;
+	return blocks;
+}
+
 static void count_queue(void *context, struct partition_queue *queue)
 {
 	struct survey *survey = context;
 
 	survey->producer->is_stuck = true;
-	survey->counts.journal_blocks += queue->inflight.slot.count;
+	survey->counts.journal_blocks += journal_blocks_of(queue);
 	if (sender_queue_waits_for_cluster(queue, survey->now))
 		partition_marks_set(&survey->shedder->stuck_partitions, &queue->tp, survey->now);
 }
@@ -321,11 +330,12 @@ static void free_slot(void *context, struct partition_queue *queue)
 	struct survey *survey = context;
 	const struct producer_setup *setup = &survey->producer->setup;
 	struct stuck_counts counts = survey->shedder->stuck;
-	size_t blocks = queue->inflight.slot.count;
+	size_t blocks = journal_blocks_of(queue);
 
 	if (blocks == 0 || stuck_journal_blocks <= setup->journal->block_count / 8 * 3)
 		return;
-	journal_codec_release_batch(survey->producer, queue);
+	EACH_BATCH(batch, queue)
+	journal_codec_release_batch(survey->producer, batch);
 	counts.journal_blocks -= MIN(blocks, counts.journal_blocks);
 	set_counts(survey->shedder, counts);
 	setup->reports->degraded(setup->self, &queue->tp,

@@ -60,6 +60,7 @@ struct record_set {
 	bool in_batch;    /* it is part of its queue's in-flight batch */
 	bool has_answer;  /* its client is told of a failure, and so can retry */
 	bool patient;     /* a failure could lose it for good, so it sits out a brief one */
+	bool is_recent;   /* its newest timestamp was, when it arrived; see window.h */
 	enum durability durability;
 	/* The group whose transaction takes these records. NULL if they go to the leader. */
 	const struct group_config *txn_group;

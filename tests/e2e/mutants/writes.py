@@ -3,8 +3,8 @@
 WRITE_RULES = {
     "a sequence that may be stored is not used again": (
         "core/produce/partition_queue.c",
-        "if (queue->inflight.unknown)",
-        "if (false)",
+        "if (queue->inflight.unknown ||",
+        "if (",
         "loss",
     ),
     "undated records get the arrival time": (

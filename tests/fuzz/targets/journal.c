@@ -257,7 +257,7 @@ static void take_step(struct scenario *scenario, struct journal *journal, struct
 		    journal_append(journal, time, bytes, number % 2) ? bytes : (struct span){0};
 	else if (step == ADD_BATCH)
 		scenario->batches +=
-		    journal_put_batch(journal, time, bytes, (struct span){0}, 0, &slot);
+		    journal_put_batch(journal, time, bytes, (struct checksummed){0}, 0, &slot);
 	else if (step == OVERWRITE)
 		memcpy(scenario->image + number, bytes.data,
 		       MIN(bytes.len, JOURNAL_MIN_SIZE - number));

@@ -67,7 +67,7 @@ struct kafka_broker {
 struct kafka_request {
 	struct kafka_broker *broker;
 	struct kafka_conn *conn;
-	const struct socket *socket;
+	struct socket *socket;
 	struct request_header header;
 	struct span frame;
 	void *decoded;

@@ -180,7 +180,7 @@ static int choose_partition(const struct app *app)
 
 static void make_record(struct app *app)
 {
-	bool pauses = app->payload != PAYLOAD_EVENTS && chance(25);
+	bool pauses = app->payload != PAYLOAD_EVENTS && chance(app->bursts ? 6 : 25);
 
 	if (app->made > 0 && app->made == app->restarts_before && app->connections[0])
 		app_close(app->connections[0]);
@@ -195,7 +195,7 @@ static void make_record(struct app *app)
 	app->made++;
 	app->next_record_at = engine.now + between(1, pauses ? 1200 : 5);
 	if (app->made == app->pauses_before)
-		app->next_record_at += 2 * SECOND;
+		app->next_record_at += (app->bursts ? 3 : 2) * SECOND;
 	event_counts[EVENT_RECORDS]++;
 }
 

@@ -45,6 +45,69 @@ static void restart_leader(void *unused)
 	schedule(chance(70) ? lasting(0, 500) : lasting(0, 9000), elect_leader, partition);
 }
 
+static void end_restart(void *socket)
+{
+	if (!((struct socket *)socket)->is_closed)
+		socket_abort(socket);
+	EACH(partition, world.topic->partitions)
+		kafka_forget_producers(partition);
+	world.state_expired = true;
+}
+
+/* The leader goes on storing batches for a moment, and its answers are lost with it. */
+void faults_note_batch(const struct kafka_request *request)
+{
+	if (!world.restart_rate || request->socket->loses_output ||
+	    !fault_strikes(world.restart_rate))
+		return;
+	trace("fault: broker %d is about to restart", request->broker->id);
+	request->socket->loses_output = true;
+	schedule(lasting(0, 40), end_restart, request->socket);
+}
+
+/* The next batch then finds a broker that takes any sequence. */
+bool faults_refuse_batch(int partition, const struct batch *batch)
+{
+	if (!world.refusal_rate || batch->seq.producer_id == NO_PRODUCER_ID ||
+	    !fault_strikes(world.refusal_rate))
+		return false;
+	if (world.loses_state || (world.app_count == 1 && world.apps->backdated)) {
+		trace("fault: partition %d forgets its producers", partition);
+		world.topic->partitions.items[partition].producers = NULL;
+	}
+	return true;
+}
+
+static bool has_paused(const struct app *app)
+{
+	for (int i = 0; i < app->made; i++) {
+		if (app->records[i].state != RECORD_ACKNOWLEDGED ||
+		    engine.now - app->records[i].last_sent < 2500)
+			return false;
+	}
+	return true;
+}
+
+/*
+ * A broker with a short producer.id.expiration.ms forgets a producer that has paused. That is still
+ * longer than any request can be late.
+ */
+static void expire_producers(void *unused)
+{
+	bool all_have_paused = kafka.connection_fault_rate == 0;
+
+	for (int id = 0; id < KAFKA_BROKERS; id++)
+		all_have_paused &= !kafka.brokers[id].stalled_until;
+	for (int i = 0; i < world.app_count; i++)
+		all_have_paused &= has_paused(&world.apps[i]);
+	if (all_have_paused) {
+		EACH(partition, world.topic->partitions)
+			partition->producers = NULL;
+	}
+	if (engine.now < engine.faults_end)
+		schedule(engine.now + 100, expire_producers, NULL);
+}
+
 static void stall_broker(void *unused)
 {
 	trace("fault: a broker stalls");
@@ -327,6 +390,7 @@ void faults_plan(void)
 	    [KILL_PROXY] = kill_proxy,
 	    [SPOIL_JOURNAL] = kill_proxy_and_journal,
 	    [DRAIN_PROXY] = drain_proxy,
+	    [EXPIRE_PRODUCERS] = expire_producers,
 	};
 	int span = chance(50) ? 1500 : 8000;
 

@@ -62,7 +62,10 @@ bool __wrap_partition_queue_answered(struct partition_queue *queue, struct outco
 	const struct producer *producer = queue->context->owner;
 	struct app *app = app_named(client_key_id(producer->setup.name));
 
-	app->write_refused |= queue->inflight.unknown && error_is_permanent(answer->error);
+	event_counts[EVENT_PROBES] += queue->window.probe != NULL;
+	event_counts[EVENT_IN_WINDOW] += queue->inflight.next != NULL;
+	app->write_refused |=
+	    queue->inflight.unknown && !queue->window.probe && error_is_permanent(answer->error);
 	app->collided_in_doubt |= app->collided && queue->inflight.unknown;
 	return __real_partition_queue_answered(queue, answer, now);
 }
@@ -77,7 +80,8 @@ void __wrap_key_check_consult(struct key_check *check, const struct history_tabl
 /* --- The journal --- */
 
 bool __wrap_journal_put_batch(struct journal *journal, msec time, struct span first,
-                              struct span second, size_t blocks_in_use, struct journal_slot *slot)
+                              struct checksummed second, size_t blocks_in_use,
+                              struct journal_slot *slot)
 {
 	bool is_put = __real_journal_put_batch(journal, time, first, second, blocks_in_use, slot);
 

@@ -26,7 +26,7 @@ static void check_transparency(const struct batch *batch, const struct record *r
 static void check_order(int partition, struct app *app, const struct app_record *record)
 {
 	if (record->copies > 1 || app->write_failed || app->write_refused ||
-	    app->style->repartitions || may_have_forgotten() ||
+	    app->style->repartitions || may_have_forgotten() || world.loses_state ||
 	    (app->backdated && world.state_expired))
 		return;
 	if (record->arrival < app->newest_arrival[partition])
@@ -116,7 +116,7 @@ static int failures_of(const struct app *app)
 static bool may_land_late(const struct app *app)
 {
 	return app->overtaken || app->retried_while_open || app->write_refused || app->abandoned ||
-	       (app->backdated && world.state_expired) ||
+	       world.loses_state || (app->backdated && world.state_expired) ||
 	       (world.proxy_count > 1 && world.restarted);
 }
 
@@ -236,7 +236,7 @@ static bool may_duplicate(const struct app *app)
 	    !style->undated && !style->restamps && !app->backdated && !has_whole_second(app);
 
 	if (world.forgot || world.proxy_count > 1 || app->abandoned || app->write_refused ||
-	    (app->backdated && world.state_expired))
+	    world.loses_state || (app->backdated && world.state_expired))
 		return true;
 	if (app->level == MATCH_CONTENT)
 		return false;

@@ -126,6 +126,7 @@ struct app {
 	bool keyed, backdated, fixed_timestamp;
 	bool own_keys;  /* no other writer has them */
 	bool waits;     /* for each record's outcome, before it makes the next */
+	bool bursts;    /* it seldom pauses between records */
 	bool is_sticky; /* it fills one partition after the other */
 	bool sends_sets;
 	int slice_max; /* brokers find a batch of more of its records too large */
@@ -223,6 +224,7 @@ enum fault {
 	KILL_PROXY,
 	SPOIL_JOURNAL,
 	DRAIN_PROXY,
+	EXPIRE_PRODUCERS,
 	FAULT_COUNT,
 };
 
@@ -239,7 +241,12 @@ struct world {
 	const struct theme *theme;
 	int cut_rate;        /* the percentage of requests at which their connection fails */
 	int append_cut_rate; /* and of appended records */
-	bool checks_copies;  /* which of a record's copies its offset names */
+	int refusal_rate;    /* and of batches, that get error 19 from a leader which may lose its
+	                        state */
+	bool loses_state; /* it does, though its producers have just written with current timestamps
+	                   */
+	int restart_rate; /* and of stored batches, at which their leader restarts */
+	bool checks_copies; /* which of a record's copies its offset names */
 	int outsider_writes;
 	bool kills_between_processes, stalls_last_request; /* of a pool */
 	int app_count, client_count, partition_count;
@@ -291,6 +298,8 @@ enum counted_event {
 	EVENT_DELETIONS,
 	EVENT_APPS,
 	EVENT_APPS_EXACT,
+	EVENT_IN_WINDOW,
+	EVENT_PROBES,
 	EVENT_COUNT,
 };
 
@@ -338,6 +347,8 @@ void faults_plan(void);
 void faults_note_request(struct connection *connection);
 void faults_note_answer(struct connection *connection);
 void faults_note_append(const struct app *app, int value);
+bool faults_refuse_batch(int partition, const struct batch *batch);
+void faults_note_batch(const struct kafka_request *request);
 void faults_restart_proxy(struct process *proxy, bool killed);
 
 /* promises.c */

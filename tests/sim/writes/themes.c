@@ -189,7 +189,51 @@ static void make_constant(struct app *app)
 	make_plain(app, PAYLOAD_CONSTANT, false);
 }
 
+/* --- Several batches in flight, to brokers that forget them --- */
+
+static void shape_window(void)
+{
+	world.partition_count = between(1, 2);
+	world.app_count = between(1, 2);
+	world.restart_rate = chance(70) ? between(3, 25) : 0;
+	kafka.has_topic_ids = chance(90);
+}
+
+/* Among other writers, only a refusal that the proxy has seen tells that a batch is not stored. */
+static void shape_lost_state(void)
+{
+	world.partition_count = world.app_count = 1;
+	world.refusal_rate = between(5, 25);
+	world.loses_state = chance(70);
+	kafka.has_topic_ids = true;
+	if (world.loses_state && chance(50))
+		world.restart_rate = between(5, 25);
+	else
+		world.app_count = world.loses_state ? 2 : 1;
+}
+
+static void make_bursting(struct app *app)
+{
+	int slice_max = app->slice_max;
+
+	make_plain(app, PAYLOAD_UNIQUE, chance(20));
+	app->style = STYLE_AMONG(JAVA, LIBRDKAFKA, LIBRDKAFKA, SARAMA);
+	app->total = RECORDS_MAX;
+	app->timeout = 4000;
+	app->bursts = true;
+	app->pauses_before = between(0, RECORDS_MAX - 1);
+	app->backdated = chance(world.refusal_rate && !world.loses_state ? 100 : 10);
+	app->sends_sets = slice_max < LOG_MAX;
+	app->slice_max = slice_max;
+}
+
 /* clang-format off */
+static const struct theme window_theme = {"a window", 40, shape_window, make_bursting,
+    {[GIVE_ERRORS] = 60, [LOSE_ANSWERS] = 30, [RESTART_LEADER] = 30, [KILL_PROXY] = 30,
+     [EXPIRE_PRODUCERS] = 100, [RECREATE_TOPIC] = 15, [DENY_TOPIC] = 5, [LACK_REPLICAS] = 5,
+     [STALL_FOR_LONG] = 3, [BYPASS_PROXY] = 30}};
+static const struct theme lost_state_theme = {"a broker without state", 10, shape_lost_state, make_bursting};
+
 static const struct theme themes[] = {
     {"mixed", 24, shape_mixed, NULL,
         {[RESTART_LEADER] = 50, [STALL_BROKER] = 50, [STALL_FOR_LONG] = 8, [DENY_TOPIC] = 10,
@@ -222,6 +266,8 @@ const struct theme *theme_choose(void)
 {
 	const struct theme *theme = themes;
 
+	if (has_wide_windows() && engine.seed % 2 == 0)
+		return engine.seed % 10 == 0 ? &lost_state_theme : &window_theme;
 	for (int left = (int)(engine.seed % 100); left >= theme->percent; theme++)
 		left -= theme->percent;
 	return theme;

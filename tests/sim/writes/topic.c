@@ -21,7 +21,8 @@ static int16_t refuse(const struct kafka_partition *partition, const struct batc
 			error = ERR_INVALID_RECORD;
 	}
 	batch_reader_close(&reader);
-	return error;
+	return !error && faults_refuse_batch(partition->index, batch) ? ERR_NOT_ENOUGH_REPLICAS
+	                                                              : error;
 }
 
 static void appended(const struct kafka_partition *partition, const struct batch *batch,
@@ -49,6 +50,7 @@ static void accepted(const struct kafka_request *request, const struct kafka_par
 	event_counts[EVENT_REPEATS_RECOGNISED] += is_repeat;
 	if (is_repeat && logs[partition->index].entries[offset].bytes.value[0] != app->client)
 		app->collided = true;
+	faults_note_batch(request);
 	promises_check_producer_id(request, batch->seq.producer_id);
 }
 

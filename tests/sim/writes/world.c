@@ -139,4 +139,7 @@ const struct workload workload = {
         [EVENT_DELETIONS] = "topics deleted, or wiped with their cluster",
         [EVENT_APPS] = "apps",
         [EVENT_APPS_EXACT] = "apps held to no duplicates",
-    }};
+        [EVENT_IN_WINDOW] = "answers with further batches in flight",
+        [EVENT_PROBES] = "probes after error 45",
+    },
+    .rare_kinds = 2};
