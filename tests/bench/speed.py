@@ -1,6 +1,7 @@
 """oncegate against a direct connection and HAProxy, interleaved, on three real brokers."""
 
 import argparse
+import itertools
 import random
 import statistics
 import time
@@ -53,11 +54,12 @@ class Workloads:
         self._rounds = rounds
 
     def produce(self) -> Findings:
-        for name, size, records in (("1 KiB", KIB, 800_000), ("100 bytes", 100, 3_000_000)):
+        rows = (("1 KiB", KIB, 800_000, 1.5), ("100 bytes", 100, 3_000_000, 2))
+        for name, size, records, cpu in rows:
             with self._stand.topic() as topic, self._stand.routes() as routes:
                 results = self._compare(Bulk(self._stand, topic, records, size), routes)
-            yield results.faster(f"Produce, {name},", HAPROXY, 0.9)
-            yield results.cheaper(f"Produce, {name},", HAPROXY, 1.8)
+            yield results.faster(f"Produce, {name},", HAPROXY, 0.95)
+            yield results.cheaper(f"Produce, {name},", HAPROXY, cpu)
 
     def compressed(self) -> Findings:
         with self._stand.topic() as topic, self._stand.oncegate() as route:
@@ -86,7 +88,7 @@ class Workloads:
             short = Bulk(self._stand, topic, 8000, 100, settings)
             loads = {DIRECT: short, HAPROXY: short, ONCEGATE: replace(short, records=300_000)}
             results = self._compare(lambda route: loads[route.name](route), routes)
-        yield results.faster("One record a request", DIRECT, 20)
+        yield results.faster("One record a request", DIRECT, 40)
 
     def connections(self) -> Findings:
         with self._stand.topic(replicas=3) as topic, self._stand.routes() as routes:
@@ -100,10 +102,10 @@ class Workloads:
             ranks = [{name: percentile(each[name], rank) for name in each} for each in rounds]
             print(f"  direct p{rank}: {summary([each[DIRECT] for each in ranks])} µs")
             ours, theirs = ([r[name] - r[DIRECT] for r in ranks] for name in (ONCEGATE, HAPROXY))
-            yield Finding(f"Added latency, p{rank}, against HAProxy", "µs", ours, theirs, 0, 1.5)
+            yield Finding(f"Added latency, p{rank}, against HAProxy", "µs", ours, theirs, 0, 1.4)
 
     def distance(self) -> Findings:
-        """Batches of 1 MB cannot be merged. They have no target, and are only printed."""
+        """Batches of 16 KiB, which the proxy merges."""
         settings = {"batch.size": 16 * KIB, "max.in.flight": 5}
         with (
             self._stand.topic() as topic,
@@ -112,11 +114,22 @@ class Workloads:
             self._stand.oncegate(brokers=address) as oncegate,
         ):
             load = Bulk(self._stand, topic, 6000, KIB, settings)
-            routes = [Route(DIRECT, address), oncegate]
-            results = self._compare(load, routes)
-            print("  with batches of 1 MB")
-            self._compare(replace(load, records=100_000).but({"batch.size": 1_000_000}), routes)
+            results = self._compare(load, [Route(DIRECT, address), oncegate])
         yield results.faster("20 ms to the broker", DIRECT, 0.8)
+
+    def window(self) -> Findings:
+        """Batches of 1 MB, five in flight. All partitions are on one broker."""
+        stand, settings = self._stand, {"batch.size": 1_000_000, "max.in.flight": 5}
+        for delay, partitions in itertools.product((20, 60), (1, 12)):
+            with (
+                stand.topic(partitions) as topic,
+                stand.relay() as (relay, address),
+                relay.delay(delay / 1000),
+                stand.oncegate(brokers=address) as oncegate,
+            ):
+                load = Bulk(stand, topic, 8_000_000 // delay, KIB, settings, partitions)
+                results = self._compare(load, [Route(DIRECT, address), oncegate])
+            yield results.faster(f"1 MB batches, {delay} ms, {partitions} partitions,", DIRECT, 0.9)
 
     def formats(self) -> Findings:
         yardstick = "a format 2 produce"

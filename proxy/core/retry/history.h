@@ -97,6 +97,7 @@ struct history {
 	struct history_conn *before_restart;
 	struct closes closes[CLOSE_BROKEN]; /* by kind */
 	int hidden_closes;                  /* connections with close_may_hide */
+	msec hidden_opened;                 /* none of those was opened earlier */
 	struct history *prev, *next;        /* on its history table */
 };
 

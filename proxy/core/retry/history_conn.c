@@ -59,8 +59,12 @@ void history_conn_release(struct history_conn *conn)
 
 void history_conn_set_close_may_hide(struct history_conn *conn, bool may_hide)
 {
+	struct history *history = conn->history;
+
 	may_hide = may_hide && !conn->ended;
-	conn->history->hidden_closes += may_hide - conn->close_may_hide;
+	if (may_hide && (history->hidden_closes == 0 || conn->opened < history->hidden_opened))
+		history->hidden_opened = conn->opened;
+	history->hidden_closes += may_hide - conn->close_may_hide;
 	conn->close_may_hide = may_hide;
 }
 

@@ -187,10 +187,17 @@ static bool unacked_may_follow(const struct fingerprint_set *set, const struct f
 	return false;
 }
 
+/* A producer that the proxy holds back for long has hidden closes all the time, and no retries. */
+static bool some_may_be_closed(const struct history *history)
+{
+	return history->hidden_closes > 0 &&
+	       history->last_connect - history->hidden_opened >= SILENCE;
+}
+
 bool unacked_is_possible(const struct fingerprint_set *set)
 {
 	return set->partition->unacked_count > 0 || is_unanswered_closed(set) || set->is_late ||
-	       set->history->hidden_closes > 0;
+	       some_may_be_closed(set->history);
 }
 
 struct finding unacked_find(const struct fingerprint_set *set, const struct fingerprint *entry,
@@ -200,7 +207,7 @@ struct finding unacked_find(const struct fingerprint_set *set, const struct fing
 
 	if (set->partition->unacked_count > 0)
 		finding = find_unacked(set, entry, now);
-	if (finding.verdict == VERDICT_NEW && set->history->hidden_closes > 0 &&
+	if (finding.verdict == VERDICT_NEW && some_may_be_closed(set->history) &&
 	    unacked_may_follow(set, entry))
 		finding.verdict = VERDICT_WAIT;
 	if (finding.verdict == VERDICT_NEW &&
