@@ -87,6 +87,7 @@ tests_unit_unit_SOURCES = \
 	tests/unit/sequences.c \
 	tests/unit/support.c tests/unit/support.h \
 	tests/unit/counters.c \
+	tests/unit/window.c \
 	tests/unit/wire.c \
 	tests/unit/sender.c
 

@@ -205,7 +205,7 @@ void producer_stats_snapshot(const struct producer_stats *stats, const struct pr
 		stuck->age = age;
 		stuck->batches = queue->queued_sets;
 		EACH_BATCH(batch, queue)
-		stuck->batches += batch->set_count;
+			stuck->batches += batch->set_count;
 		explain(stuck, stats, queue, metadata_cache);
 	}
 }

@@ -79,7 +79,8 @@ def test_the_simulator_catches_the_removal_of(simulators, saved_seeds, tmp_path,
 
     saved, count = saved_seeds.get(rule), SEEDS[kind]
     found = saved and search(mutant, promise, saved, count // 10, SAME_THEME)
-    found = found or search(mutant, promise, FIRST_WIDE_SEED if rule in WINDOW_RULES else 1, count, 1)
+    first = FIRST_WIDE_SEED if rule in WINDOW_RULES else 1
+    found = found or search(mutant, promise, first, count, 1)
     assert found
     saved_seeds[rule] = int(found[2])
     # The seed replays the failure, and passes with the rule in place.

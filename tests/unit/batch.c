@@ -72,6 +72,48 @@ Test(batch, a_stamp_changes_the_crc_and_nothing_else)
 	sink_free(&bytes);
 }
 
+Test(batch, a_large_batch_is_stamped_without_a_pass_and_stays_as_sound_as_it_was)
+{
+	struct random random = {.seed = 3};
+
+	for (int i = 0; i < 40; i++) {
+		struct sink word =
+		    random_text(&random, random_between(&random, CRC32C_PASS_MAX, 200000));
+		struct producer_seq seq = {(int64_t)(random_next(&random) >> 1), (int16_t)i, i};
+		bool is_corrupt = i % 2;
+		struct batch batch;
+
+		sink_int8(&word, 0);
+		struct sink bytes = batch_of((char *)word.data, SOME_TIME, CODEC_NONE);
+		struct cursor in = cursor_over(sink_span(&bytes));
+
+		bytes.data[random_between(&random, BATCH_HEADER_SIZE, (int)bytes.len - 1)] ^=
+		    is_corrupt;
+		batch_set_producer_seq(bytes.data, bytes.len, seq);
+		cr_assert(batch_read(&in, &batch) && batch.seq.producer_id == seq.producer_id);
+		cr_assert_eq(batch_crc_ok(&batch), !is_corrupt);
+		sink_free(&bytes);
+		sink_free(&word);
+	}
+}
+
+Test(crc32c, a_join_equals_a_pass_over_both_parts)
+{
+	struct random random = {.seed = 4};
+	struct sink text = random_text(&random, 3 * CRC32C_PASS_MAX);
+
+	cr_assert_eq(crc32c_add(0, LITERAL("123456789")), 0xe3069283);
+	for (int i = 0; i < 200; i++) {
+		size_t cut = i == 0 ? 0 : (size_t)random_between(&random, 1, (int)text.len);
+		struct span first = {text.data, cut}, rest = {text.data + cut, text.len - cut};
+
+		cr_assert_eq(crc32c_join(crc32c_add(0, first),
+		                         (struct checksummed){rest, crc32c_add(0, rest)}),
+		             crc32c_add(0, sink_span(&text)));
+	}
+	sink_free(&text);
+}
+
 Test(batch, sequences_wrap_to_zero)
 {
 	cr_assert_eq(sequence_after(INT32_MAX - 1, 1), INT32_MAX);

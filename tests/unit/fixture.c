@@ -60,9 +60,9 @@ static void save_id_headers(const struct payload *payload)
 
 static void send_batches(void *self, int32_t broker, const struct partition_queue *queues)
 {
-	struct batch batch = payload_batch(&queues->inflight.payload);
+	struct batch batch = payload_batch(&queues->outgoing->payload);
 
-	cr_assert_null(fixture.in_flight[broker], "one request per broker at a time");
+	cr_assert(fixture.takes_more || !fixture.in_flight[broker]);
 	fixture.in_flight[broker] = queues;
 	fixture.requests++;
 	fixture.last = (struct sent){
@@ -72,7 +72,12 @@ static void send_batches(void *self, int32_t broker, const struct partition_queu
 	    .codec = batch_codec(&batch),
 	    .words = words_in(batch.bytes),
 	};
-	save_id_headers(&queues->inflight.payload);
+	save_id_headers(&queues->outgoing->payload);
+}
+
+static bool takes_more(void *self, int32_t broker)
+{
+	return fixture.takes_more;
 }
 
 static void report_failure(void *self, struct span topic, int32_t partition,
@@ -107,6 +112,7 @@ static const struct sender_io io = {
     .retrying = on_retry,
     .want_producer_id = want_producer_id,
     .send = send_batches,
+    .takes_more = takes_more,
     .topic_id = find_topic_id,
     .is_missing = is_missing,
     .disconnect = disconnect,
@@ -288,7 +294,7 @@ static void append_to_log(const struct partition_queue *queue)
 	         words_in(payload_batch(&queue->inflight.payload).bytes).text);
 }
 
-void answer(int16_t error)
+static void respond(int16_t error, bool is_last)
 {
 	struct produced_partition results[FIXTURE_PARTITIONS];
 	struct produced_topic topic = {LITERAL("topic"), {results, 0}};
@@ -309,10 +315,22 @@ void answer(int16_t error)
 		if (!error)
 			append_to_log(queue);
 	}
-	fixture.in_flight[fixture.last.broker] = NULL;
-	sender_answered(&fixture.producer.sender, fixture.last.broker,
-	                error == ERR_NETWORK_EXCEPTION ? NULL : &response, fixture.now);
+	if (is_last)
+		fixture.in_flight[fixture.last.broker] = NULL;
+	(is_last ? sender_answered : sender_answered_in_part)(
+	    &fixture.producer.sender, fixture.last.broker,
+	    error == ERR_NETWORK_EXCEPTION ? NULL : &response, fixture.now);
 	step();
+}
+
+void answer(int16_t error)
+{
+	respond(error, true);
+}
+
+void answer_in_part(int16_t error)
+{
+	respond(error, false);
 }
 
 void answer_and_wait(int16_t error)

@@ -47,6 +47,7 @@ struct fixture {
 	struct uuid topic_id;
 	bool topic_id_is_late;
 	bool is_missing;
+	bool takes_more; /* further rounds behind one that is in flight */
 	struct shedder shedder;
 	int64_t log_append_time, log_end[FIXTURE_PARTITIONS];
 
@@ -87,6 +88,8 @@ void wait_for(msec duration);
 
 /* The broker of fixture.last answers all it was sent. ERR_NETWORK_EXCEPTION disconnects. */
 void answer(int16_t error);
+/* Likewise for the oldest of several requests. */
+void answer_in_part(int16_t error);
 /* Answers, and lets any back-off pass. */
 void answer_and_wait(int16_t error);
 

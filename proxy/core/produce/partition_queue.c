@@ -116,7 +116,7 @@ static struct producer_seq seq_after_window(const struct partition_queue *queue)
 	struct producer_seq seq = queue->seq;
 
 	EACH_BATCH(batch, queue)
-	seq.sequence = sequence_after(seq.sequence, batch->count);
+		seq.sequence = sequence_after(seq.sequence, batch->count);
 	return seq;
 }
 

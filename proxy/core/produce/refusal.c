@@ -134,8 +134,7 @@ void refusal_turn_away(struct partition_queue *queue, bool is_offline, msec now)
 {
 	struct record_set *record_set, *next;
 
-	EACH_BATCH(batch, queue)
-	{
+	EACH_BATCH(batch, queue) {
 		DL_FOREACH(batch->record_sets, record_set)
 			turn_away(queue, record_set, is_offline, now);
 	}
@@ -191,8 +190,7 @@ static void apply_to_batch(struct partition_queue *queue, const struct outcome *
 	} else if (fails_without_replicas(inflight->record_sets) && !inflight->unknown) {
 		partition_queue_fail_set(queue, inflight->record_sets, outcome, now);
 	} else if (fails_without_replicas(inflight->record_sets)) {
-		EACH_BATCH(batch, queue)
-		{
+		EACH_BATCH(batch, queue) {
 			DL_FOREACH(batch->record_sets, record_set)
 				queue->context->hooks->answer_early(
 				    queue->context->owner, record_set,

@@ -185,7 +185,7 @@ static size_t journal_blocks_of(const struct partition_queue *queue)
 	size_t blocks = 0;
 
 	EACH_BATCH(batch, queue)
-	blocks += batch->slot.count;
+		blocks += batch->slot.count;
 	return blocks;
 }
 
@@ -335,7 +335,7 @@ static void free_slot(void *context, struct partition_queue *queue)
 	if (blocks == 0 || stuck_journal_blocks <= setup->journal->block_count / 8 * 3)
 		return;
 	EACH_BATCH(batch, queue)
-	journal_codec_release_batch(survey->producer, batch);
+		journal_codec_release_batch(survey->producer, batch);
 	counts.journal_blocks -= MIN(blocks, counts.journal_blocks);
 	set_counts(survey->shedder, counts);
 	setup->reports->degraded(setup->self, &queue->tp,

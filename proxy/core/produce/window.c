@@ -53,8 +53,7 @@ bool window_has_room(const struct partition_queue *queue, msec now)
 	int64_t end = queue->seq.sequence;
 	int count = 0;
 
-	EACH_BATCH(batch, queue)
-	{
+	EACH_BATCH(batch, queue) {
 		if (batch->unknown || !window_admits(batch->record_sets, now))
 			return false;
 		end += batch->count;

@@ -169,6 +169,11 @@ class Relay:
         """Connections that carried at least one request with this client.id."""
         return self._count(None, client_id)
 
+    def open_writes(self, client_id: str) -> int:
+        """The most Produce requests that await their answers on one connection, just now."""
+        links = self._links.copy()
+        return max((each.open_writes for each in links if each.client_id == client_id), default=0)
+
     def wait_for_fault(self, fault: Fault, client_id: str | None = None, count: int = 1) -> None:
         wait_for(f"{fault.value} for {client_id}", lambda: self.faults(fault, client_id) >= count)
 
@@ -238,6 +243,7 @@ class _Link:
 
     def __init__(self, relay: Relay, reader: asyncio.StreamReader, writer: asyncio.StreamWriter):
         self.client_id = ""
+        self.open_writes = 0
         self._relay = relay
         self._from_client = reader
         self._to_client = writer
@@ -333,6 +339,7 @@ class _Link:
             if not self._silent and (drop := self._rule_for(frame, *DROPS)):
                 self._drop(drop)
             if not self._silent:
+                self.open_writes -= frame.api == Api.PRODUCE
                 await _write(self._to_client, frame)
         if self._owes_reset:
             self.reset()
@@ -383,6 +390,7 @@ class _Link:
         except ValueError:
             return None
         self.count(api)
+        self.open_writes += api == Api.PRODUCE
         self._relay._versions.add((api, _version))
         if self.client_id not in self._client_ids:
             self._client_ids.add(self.client_id)

@@ -1,0 +1,133 @@
+"""Bulk producers on a 60 ms link. Each fault strikes while five batches are in flight."""
+
+import contextlib
+from dataclasses import replace
+
+import pytest
+
+from rig.admin import Admin
+from rig.broker import Broker
+from rig.checker import judge
+from rig.fleet import Fleet
+from rig.producer import Workload
+from rig.wait import wait_for
+from rig.wire import Api
+
+ROUND_TRIP = 0.060
+WINDOW = 5
+OUT_OF_ORDER = "45"
+# A step is 7.5 MB, which is more than five merged batches hold.
+STEP = 150
+BULK = Workload(size=50_000, keys=0, settings={"batch.size": "300000"})
+CONTROL = Workload(size=1000, keys=0, settings={"batch.size": "5000", "max.in.flight": "5"})
+long = pytest.mark.long
+
+
+class Writers:
+    """One producer through `address`, and one that writes directly. Each has one partition."""
+
+    def __init__(self, lab, address, steps, replicas=None):
+        self._lab, self._relay = lab, lab.cluster.relay
+        self.proxied, self.control = self.both = [
+            lab.producer(
+                "librdkafka",
+                bootstrap,
+                replace(workload, count=(STEP + 1) * steps),
+                topic=lab.cluster.create_topic("bulk", replicas=replicas),
+                held=True,
+            )
+            for bootstrap, workload in ((address, BULK), (lab.cluster.relayed, CONTROL))
+        ]
+
+    @contextlib.contextmanager
+    def five_in_flight(self):
+        """The leader has stored them, and its answers are held back."""
+        for producer in self.both:
+            producer.release(1)
+        with contextlib.ExitStack() as stalls:
+            for producer in reversed(self.both):
+                producer.wait_for_reports()
+                stalls.enter_context(self._relay.stall_answers(producer.client_id, Api.PRODUCE))
+                producer.release(STEP)
+            wait_for("five in flight", lambda: min(self._open_writes()) >= WINDOW)
+            assert self._open_writes()[0] == WINDOW
+            yield
+            for producer in self.both:
+                self._relay.cut(producer.client_id)
+
+    def settle(self):
+        for producer in self.both:
+            producer.wait_for_reports()
+            self._lab.cluster.wait_until_in_sync(producer.topic)
+
+    def assert_stored_once(self, measured):
+        log = self._lab.log(self.proxied.finish().topic)
+        verdict, harm = judge(log, self.proxied), self._lab.verdict(self.control)
+        measured("proxied", verdict)
+        measured("direct", harm)
+        assert verdict.stored == verdict.acknowledged == self.proxied.workload.count, verdict
+        assert verdict.is_exactly_once, verdict
+        assert not log.sequence_breaks()
+        assert harm.duplicated
+
+    def _open_writes(self):
+        return [self._relay.open_writes(producer.client_id) for producer in self.both]
+
+
+@pytest.fixture(autouse=True)
+def _long_link(cluster):
+    with cluster.relay.delay(ROUND_TRIP):
+        yield
+
+
+@pytest.mark.parametrize("rounds", [1, pytest.param(5, marks=long)])
+def test_a_leader_is_killed(lab, cluster, proxy, measured, rounds):
+    writers = Writers(lab, proxy.address, rounds)
+
+    for _ in range(rounds):
+        with writers.five_in_flight():
+            cluster.leader(writers.proxied.topic).kill()
+        cluster.start()
+        writers.settle()
+
+    writers.assert_stored_once(measured)
+
+
+@pytest.mark.parametrize(
+    "stops", [[Broker.stop], pytest.param([Broker.stop, Broker.kill] * 3, marks=long)]
+)
+def test_the_only_replica_restarts_and_forgets_all_but_the_last_batch(
+    lab, cluster, proxy, measured, stops
+):
+    broker = cluster.running_brokers[-1]
+    writers = Writers(lab, proxy.address, len(stops), [broker.id])
+
+    for stop in stops:
+        with writers.five_in_flight():
+            stop(broker)
+        cluster.start()
+        writers.settle()
+
+    assert Admin(proxy).metrics()("oncegate_upstream_retries_total", code=OUT_OF_ORDER) > 0
+    writers.assert_stored_once(measured)
+
+
+def test_the_proxy_is_killed(lab, proxy, measured):
+    writers = Writers(lab, proxy.address, 1)
+
+    with writers.five_in_flight():
+        proxy.kill()
+    proxy.start()
+
+    writers.assert_stored_once(measured)
+
+
+def test_a_home_is_killed_with_its_disk(lab, measured):
+    fleet = lab.keep(Fleet(lab, {"fleet": {"session.timeout": "3s"}}, size=2))
+    writers = Writers(lab, fleet.address, 1)
+
+    with writers.five_in_flight():
+        (home,) = fleet.writers_of(writers.proxied.client_id)
+        home.destroy()
+
+    writers.assert_stored_once(measured)
