@@ -5,11 +5,12 @@ from dataclasses import replace
 
 import pytest
 
-from rig.admin import Admin
+from rig.admin import Admin, watched
 from rig.broker import Broker
 from rig.checker import judge
 from rig.fleet import Fleet
 from rig.producer import Workload
+from rig.relay import Fault
 from rig.wait import wait_for
 from rig.wire import Api
 
@@ -41,16 +42,22 @@ class Writers:
 
     @contextlib.contextmanager
     def five_in_flight(self):
-        """The leader has stored them, and its answers are held back."""
-        for producer in self.both:
-            producer.release(1)
-        with contextlib.ExitStack() as stalls:
-            for producer in reversed(self.both):
-                producer.wait_for_reports()
-                stalls.enter_context(self._relay.stall_answers(producer.client_id, Api.PRODUCE))
-                producer.release(STEP)
-            wait_for("five in flight", lambda: min(self._open_writes()) >= WINDOW)
-            assert self._open_writes()[0] == WINDOW
+        """The leader has stored the first at least, and its answers are held back.
+
+        A window opens with a success and closes after a pause. So the records first wait behind
+        one batch, and all go when that is answered.
+        """
+        proxied, control = self.both
+        with contextlib.ExitStack() as stalls, contextlib.ExitStack() as held_requests:
+            with self._answer_held(proxied, lambda: proxied.release(1)):
+                proxied.release(STEP)
+                wait_for("a backlog", lambda: self._backlog() >= STEP * BULK.size)
+                held_requests.enter_context(self._relay.stall_requests(proxied.client_id))
+            wait_for("five in flight", lambda: self._open_writes(proxied) == WINDOW)
+            stalls.enter_context(self._answer_held(proxied, held_requests.close))
+            stalls.enter_context(self._answer_held(control, lambda: control.release(STEP + 1)))
+            wait_for("five of the control", lambda: self._open_writes(control) == WINDOW)
+            assert self._open_writes(proxied) == WINDOW
             yield
             for producer in self.both:
                 self._relay.cut(producer.client_id)
@@ -67,17 +74,35 @@ class Writers:
         measured("direct", harm)
         assert verdict.stored == verdict.acknowledged == self.proxied.workload.count, verdict
         assert verdict.is_exactly_once, verdict
+        assert not verdict.miscounted, verdict
         assert not log.sequence_breaks()
         assert harm.duplicated
 
-    def _open_writes(self):
-        return [self._relay.open_writes(producer.client_id) for producer in self.both]
+    @contextlib.contextmanager
+    def _answer_held(self, producer, cause):
+        before = self._relay.faults(Fault.STALL_ANSWERS, producer.client_id)
+        with self._relay.stall_answers(producer.client_id, Api.PRODUCE):
+            cause()
+            self._relay.wait_for_fault(Fault.STALL_ANSWERS, producer.client_id, before + 1)
+            yield
+
+    def _backlog(self):
+        running = (proxy for proxy in self._lab.proxies if proxy.running)
+        return sum(Admin(each).metrics()("memory_used_bytes", pool="requests") for each in running)
+
+    def _open_writes(self, producer):
+        return self._relay.open_writes(producer.client_id)
 
 
 @pytest.fixture(autouse=True)
 def _long_link(cluster):
     with cluster.relay.delay(ROUND_TRIP):
         yield
+
+
+@pytest.fixture
+def proxy(lab):
+    return lab.proxy(watched())
 
 
 @pytest.mark.parametrize("rounds", [1, pytest.param(5, marks=long)])
@@ -108,7 +133,7 @@ def test_the_only_replica_restarts_and_forgets_all_but_the_last_batch(
         cluster.start()
         writers.settle()
 
-    assert Admin(proxy).metrics()("oncegate_upstream_retries_total", code=OUT_OF_ORDER) > 0
+    assert Admin(proxy).metrics()("upstream_retries_total", code=OUT_OF_ORDER) > 0
     writers.assert_stored_once(measured)
 
 

@@ -617,14 +617,18 @@ static bool error_rejects_producer_id(int16_t error)
 	return error == ERR_OUT_OF_ORDER_SEQUENCE_NUMBER || error == ERR_INVALID_PRODUCER_EPOCH;
 }
 
-/* The broker no longer knows the offsets of the batches before the probe. */
+/* The offsets of the batches before the probe are known only if they fill the room before it. */
 static void succeed_up_to_probe(struct partition_queue *queue, const struct outcome *answer,
                                 msec now)
 {
 	const struct record_set *last = queue->window.probe->record_sets;
+	bool has_no_gaps = answer->base_offset == window_earliest_probe_offset(queue);
+	struct outcome outcome = outcome_of(ERR_NONE);
 
-	while (queue->inflight.record_sets != last)
-		succeed(queue, outcome_of(ERR_NONE), now);
+	while (queue->inflight.record_sets != last) {
+		outcome.base_offset = has_no_gaps ? queue->next_offset : -1;
+		succeed(queue, outcome, now);
+	}
 	succeed(queue, *answer, now);
 }
 
@@ -636,8 +640,7 @@ static void probe_behind(struct partition_queue *queue, const struct inflight_ba
 		give_up_producer_id(queue);
 }
 
-/* A broker checks a batch's content before its sequence, so a refusal says nothing of the others.
- */
+/* A broker checks the content before the sequence, so a refusal says nothing of the others. */
 static bool is_verdict_on_probe(int16_t error)
 {
 	return error == ERR_NONE || error == ERR_OUT_OF_ORDER_SEQUENCE_NUMBER ||

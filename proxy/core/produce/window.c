@@ -65,16 +65,21 @@ bool window_has_room(const struct partition_queue *queue, msec now)
 	       queue->seq.producer_id == queue->context->assigned_id.producer_id;
 }
 
+int64_t window_earliest_probe_offset(const struct partition_queue *queue)
+{
+	int64_t offset = queue->next_offset;
+
+	for (const struct inflight_batch *batch = &queue->inflight; batch != queue->window.probe;
+	     batch = batch->next)
+		offset += batch->count;
+	return offset;
+}
+
 /* A probe that is appended proves nothing: the broker may have lost its state just before. */
 bool window_probe_is_proof(const struct partition_queue *queue, const struct outcome *answer)
 {
-	const struct inflight_batch *probe = queue->window.probe;
-	int64_t earliest = queue->next_offset;
-
-	for (const struct inflight_batch *batch = &queue->inflight; batch != probe;
-	     batch = batch->next)
-		earliest += batch->count;
-	return answer->error == ERR_NONE && answer->base_offset >= earliest &&
+	return answer->error == ERR_NONE &&
+	       answer->base_offset >= window_earliest_probe_offset(queue) &&
 	       answer->log_append_time != NO_TIMESTAMP &&
-	       is_newest_timestamp(&probe->payload, answer->log_append_time);
+	       is_newest_timestamp(&queue->window.probe->payload, answer->log_append_time);
 }

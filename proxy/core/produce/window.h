@@ -33,6 +33,8 @@ void window_close(struct partition_queue *queue);
 /* Whether one more batch may follow those that await their answers. */
 bool window_has_room(const struct partition_queue *queue, msec now);
 bool window_admits(const struct record_set *record_set, msec now);
+/* Where the probe lies if nobody else has written since the last success. */
+int64_t window_earliest_probe_offset(const struct partition_queue *queue);
 /* Whether the answer to the probe shows that the broker had it, and so all batches before it. */
 bool window_probe_is_proof(const struct partition_queue *queue, const struct outcome *answer);
 

@@ -53,7 +53,7 @@ WINDOW_RULES = {
     ),
     "a repeat proves only batches that fit before it": (
         "core/produce/window.c",
-        "&& answer->base_offset >= earliest",
+        "&& answer->base_offset >= window_earliest_probe_offset(queue)",
         "",
         "loss",
     ),
