@@ -205,11 +205,19 @@ static bool parse_addresses(const struct option_row *row, const char *text, void
 	return parse_list(text, value, add_address, why);
 }
 
+static bool is_topic_glob(const char *text)
+{
+	while (strncmp(text += strspn(text, TOPIC_GLOB_LETTERS), GROUP_MARK, strlen(GROUP_MARK)) ==
+	       0)
+		text += strlen(GROUP_MARK);
+	return !*text;
+}
+
 static bool add_name(void *value, const char *item, struct reason *why)
 {
 	name_list *list = value;
 
-	if (item[strspn(item, TOPIC_GLOB_LETTERS)])
+	if (!is_topic_glob(item))
 		return fail(why, "\"%s\" is not a topic's name, or a glob of one", item);
 	list->items =
 	    must(reallocarray(list->items, (size_t)list->count + 1, sizeof(*list->items)));

@@ -49,11 +49,14 @@ def without(pipeline):
 # --- Globs ---
 
 
-def test_each_group_of_a_glob_has_its_own_transaction_and_labels(lab, cluster):
+@pytest.mark.parametrize(
+    ("outputs", "producer"), [("to-glob-*", "to-{group}"), ("to-{group}", "to-glob-*")]
+)
+def test_each_group_of_a_glob_has_its_own_transaction_and_labels(lab, cluster, outputs, producer):
     pipelines = committer, leaver, exempt = [fed(cluster, "to-glob") for _ in range(3)]
     for pipeline in pipelines:
         pipeline.group = pipeline.output.removeprefix("to-")
-    glob = {"outputs": "to-glob-*", "producer.client.id": "to-{group}", "rewind.quiet": "0s"}
+    glob = {"outputs": outputs, "producer.client.id": producer, "rewind.quiet": "0s"}
     sections = {"group glob-*": {"commit": "transaction", **glob}}
     proxy = lab.proxy(watched(sections | {f"group {exempt.group}": {"commit": "plain"}}))
     apps = {pipeline: joined(lab, proxy, pipeline) for pipeline in pipelines}
