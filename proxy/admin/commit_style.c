@@ -40,7 +40,7 @@ static bool writes_input(const struct client_info *producer, const struct group_
 	return false;
 }
 
-static bool is_named_by(const struct group_config *section, const struct client_info *producer)
+bool section_names_producer(const struct group_config *section, const struct client_info *producer)
 {
 	char *client_id = xspandup(client_key_id(producer->name));
 	const struct topic_writes *writes = producer->topics;
@@ -89,7 +89,7 @@ static void find_producer(struct commit_style *style, const struct inventory *in
 		const struct client_info *producer = inventory_find(inventory, pairing->producer);
 
 		if (!producer ||
-		    (style->is_named ? !is_named_by(section, producer)
+		    (style->is_named ? !section_names_producer(section, producer)
 		                     : !may_be_own(pairing) || writes_input(producer, group)))
 			continue;
 

@@ -5,7 +5,7 @@
 #include "proxy/admin/inventory.h"
 
 /* No app counts as one that flushes first before it has shown that so often. */
-#define FLUSH_COMMITS_MIN 20
+#define FLUSH_COMMITS_MIN ((int64_t)20)
 
 enum commit_kind {
 	COMMITS_UNKNOWN,   /* there have been too few */
@@ -27,6 +27,7 @@ struct commit_style {
 
 struct commit_style commit_style_of(const struct inventory *inventory, const struct config *config,
                                     const struct group_commits *group);
+bool section_names_producer(const struct group_config *section, const struct client_info *producer);
 /* NULL for COMMITS_UNKNOWN. */
 const char *commit_kind_name(enum commit_kind kind);
 

@@ -115,19 +115,24 @@ static bool outputs_have_ids(const struct config *config, const struct group_con
 static void judge_held(const struct advice *advice, struct app *app,
                        const struct group_config *link)
 {
-	if (group_hold(app->group) > link->delay)
+	if (group_hold(app->group) > link->delay) {
 		app_note(app, APP_MAY_LOSE, "That is longer than its commit.delay.");
-	else if (outputs_have_ids(advice->config, link))
-		app_note(
-		    app, APP_PROTECTED,
-		    "With commit = %s a crash loses nothing, and message IDs absorb the repeats.",
-		    commit_names[link->commit]);
+		return;
+	}
+	if (link->commit == COMMIT_DELAY)
+		app_note(app, APP_UNKNOWN,
+		         "With commit = delay a crash loses nothing if the app finishes each "
+		         "record within %.1f s of its commit. The proxy cannot see that, except "
+		         "under commit = observe with a trace.id.",
+		         in_seconds(link->delay));
 	else
-		app_note(app, APP_MAY_DUPLICATE,
-		         "With commit = %s a crash loses nothing, and repeats some work. A "
-		         "message.id on "
-		         "its outputs would absorb that.",
-		         commit_names[link->commit]);
+		app_note(app, APP_PROTECTED, "With commit = trace a crash loses nothing.");
+	if (outputs_have_ids(advice->config, link))
+		app_note(app, APP_PROTECTED, "Message IDs absorb the work that a crash repeats.");
+	else
+		app_note(
+		    app, APP_MAY_DUPLICATE,
+		    "A crash repeats some work. A message.id on its outputs would absorb that.");
 }
 
 static const struct gate_summary *find_gate(const struct advice *advice, const struct app *app)
@@ -149,6 +154,10 @@ static void judge_transaction(const struct advice *advice, struct app *app)
 	if (risks_loss(app))
 		app_note(app, APP_MAY_LOSE,
 		         "commit = transaction can lose the outputs of such an app.");
+	else if (group_shares_producer(advice, app))
+		app_note(app, APP_MAY_LOSE,
+		         "Another section names its producer too. If that is the other app's, "
+		         "commit = transaction loses its records.");
 	else if (gate && (gate->state == GATE_HOLDING || gate->state == GATE_BROKEN))
 		app_note(app, APP_MAY_DUPLICATE, "Its link makes no transactions at present: %s",
 		         gate->last_event.text);

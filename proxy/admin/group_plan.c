@@ -7,6 +7,8 @@
 /* What was seen is the least that an app needs, so the settings leave a margin. */
 #define HOLD_FACTOR 4
 #define SETTING_MAX HOUR
+#define OUTPUT_PERCENT 90
+#define NAME_IT "; if it is its own, name it and its outputs under commit = observe"
 
 #define RESTART " Restart the app after the reload."
 #define DELAY_PROMISE                                                                              \
@@ -50,14 +52,72 @@ static bool is_same_producer(const struct client_info *a, const struct client_in
 	return span_equal(client_key_id(a->name), client_key_id(b->name));
 }
 
+static bool share_input(const struct group_commits *a, const struct group_commits *b)
+{
+	EACH(ours, a->topics) {
+		EACH(theirs, b->topics) {
+			if (strcmp(*ours, *theirs) == 0)
+				return true;
+		}
+	}
+	return false;
+}
+
+/* The outputs of one reader of a topic fit the commits of any other. */
 static bool has_rival(const struct advice *advice, const struct app *app)
 {
+	const struct client_info *producer = app->style.producer;
+
 	EACH(other, advice->apps) {
-		if (other != app && other->style.producer == app->style.producer &&
-		    other->style.kind == COMMITS_AFTER_FLUSH)
+		if (other == app || !other->group)
+			continue;
+		if (other->style.producer == producer ||
+		    (!span_equal(other->group->name, app->group->name) &&
+		     span_equal(client_key_host(other->client->name),
+		                client_key_host(producer->name)) &&
+		     share_input(other->group, app->group)))
 			return true;
 	}
 	return false;
+}
+
+bool group_shares_producer(const struct advice *advice, const struct app *app)
+{
+	const struct group_config *own = group_section(advice->config, app->group->name);
+
+	EACH(section, advice->config->groups) {
+		if (section != own && section->producer_client_id && app->style.producer &&
+		    section_names_producer(section, app->style.producer))
+			return true;
+	}
+	return false;
+}
+
+static bool differ_in_library(const struct client_info *a, const struct client_info *b)
+{
+	return a->library.is_stated && b->library.is_stated &&
+	       !library_equal(&a->library, &b->library);
+}
+
+/* A topic with fewer records may get some that no rewind would bring back. */
+static bool is_output(const struct topic_writes *writes, const struct pairing *pairing)
+{
+	return writes->records * 100 >= pairing->inputs * OUTPUT_PERCENT;
+}
+
+static bool has_output(const struct commit_style *style)
+{
+	const struct topic_writes *writes = style->producer->topics;
+
+	while (writes && !is_output(writes, style->pairing))
+		writes = writes->next;
+	return writes;
+}
+
+static bool has_named_outputs(const struct advice *advice, const struct app *app)
+{
+	return app->style.is_named &&
+	       group_section(advice->config, app->group->name)->outputs.count > 0;
 }
 
 static const char *obstacle_of(const struct advice *advice, const struct group_plan *plan,
@@ -69,12 +129,19 @@ static const char *obstacle_of(const struct advice *advice, const struct group_p
 		return transaction_obstacle(app);
 	if (plan->sample && !is_same_producer(plan->sample->style.producer, producer))
 		return "its members' producers have different client.ids";
+	if (group_shares_producer(advice, app))
+		return "another section names its producer";
+	if (!has_output(&app->style) && !has_named_outputs(advice, app))
+		return "no topic has an output for each input; name its outputs under commit = "
+		       "observe";
 	if (app->style.is_named)
 		return NULL;
 	if (producer->is_incomplete || app->group->has_more_topics)
 		return "not all its topics are known";
 	if (has_rival(advice, app))
-		return "another consumer's commits follow the same producer";
+		return "that producer may be another consumer's" NAME_IT;
+	if (differ_in_library(app->client, producer))
+		return "that producer has another library" NAME_IT;
 	if (library_has_default_id(client_key_id(producer->name)))
 		return "its producer has a default client.id, and so needs a listener of its own";
 	return is_plain_name(client_key_id(producer->name))
@@ -96,6 +163,7 @@ static void add_member(struct advice *advice, const struct app *app)
 	plan->is_left_alone |=
 	    kind == COMMITS_IN_TRANSACTIONS || app->group->kind == GROUP_OF_STREAMS;
 	plan->longest_hold = MAX(plan->longest_hold, group_hold(app->group));
+	plan->oldest_input = MAX(plan->oldest_input, app->group->trace.oldest_open_age);
 	if (kind == COMMITS_UNKNOWN)
 		return;
 	plan->members++;
@@ -115,24 +183,28 @@ static void set(struct group_config *draft, const char *key, const char *value)
 	suggestion_set(SECTION_GROUP, &draft->section, key, "%s", value);
 }
 
-static void set_above_hold(struct group_config *draft, const char *key, msec today,
-                           const struct group_plan *plan)
+static void set_above_hold(struct group_config *draft, const char *key, msec today, msec hold)
 {
-	msec wanted = MAX(today, MIN(HOLD_FACTOR * plan->longest_hold, SETTING_MAX));
+	msec wanted = MAX(today, MIN(HOLD_FACTOR * hold, SETTING_MAX));
 
 	suggestion_set(SECTION_GROUP, &draft->section, key, "%llds",
 	               (long long)((wanted + SECOND - 1) / SECOND));
 }
 
-static void name_producer(struct group_config *draft, const struct client_info *producer)
+static void name_producer(struct group_config *draft, const struct commit_style *style)
 {
-	char *client_id = xspandup(client_key_id(producer->name));
+	char *client_id = xspandup(client_key_id(style->producer->name));
 	struct sink outputs = {0};
 
-	for (const struct topic_writes *writes = producer->topics; writes; writes = writes->next) {
+	for (const struct topic_writes *writes = style->producer->topics; writes;
+	     writes = writes->next) {
+		if (!is_output(writes, style->pairing))
+			continue;
+		if (outputs.len > 0)
+			sink_int8(&outputs, ',');
 		sink_put(&outputs, writes->name.data, writes->name.len);
-		sink_int8(&outputs, writes->next ? ',' : 0);
 	}
+	sink_int8(&outputs, 0);
 	if (draft->outputs.count == 0)
 		set(draft, "outputs", must(outputs.failed ? NULL : outputs.data));
 	if (!draft->producer_client_id && !draft->listener && is_plain_name(span_of(client_id)))
@@ -145,11 +217,12 @@ static const char *fill_in(struct group_config *draft, const struct group_plan *
 {
 	set(draft, "commit", commit_names[commit]);
 	if (commit != COMMIT_TRANSACTION) {
-		set_above_hold(draft, "commit.delay", draft->delay, plan);
+		set_above_hold(draft, "commit.delay", draft->delay,
+		               MAX(plan->longest_hold, plan->oldest_input));
 		return commit == COMMIT_TRACE ? TRACE_PROMISE : DELAY_PROMISE;
 	}
-	name_producer(draft, plan->sample->style.producer);
-	set_above_hold(draft, "rewind.quiet", draft->rewind_quiet, plan);
+	name_producer(draft, &plan->sample->style);
+	set_above_hold(draft, "rewind.quiet", draft->rewind_quiet, plan->longest_hold);
 	return TRANSACTION_PROMISE;
 }
 
@@ -199,8 +272,9 @@ static void protect(struct planner *planner, struct group_plan *plan)
 		     plan->obstacle);
 	} else if (plan->flushing > 0) {
 		fail(&plan->suggestion.reason,
-		     "Make sure that this producer is the app's own, and that "
-		     "the app has auto-commit off.");
+		     "Make sure that this producer is the app's own, that all it writes to "
+		     "`outputs` comes from its inputs, and that "
+		     "auto-commit is off. Otherwise records are lost.");
 		suggest(planner, plan, COMMIT_TRANSACTION);
 	}
 }
@@ -238,6 +312,10 @@ void group_plans_make(struct advice *advice)
 	for (struct group_plan *plan = advice->groups; plan; plan = plan->hh.next) {
 		if (!plan->is_left_alone)
 			choose(&planner, plan);
+		else if (plan->risking > 0)
+			fail(&plan->suggestion.reason,
+			     "No section is suggested, since some client of the group has "
+			     "transactions of its own, or is a Kafka Streams app.");
 	}
 	for (int32_t i = planner.first_draft; i < planner.config.groups.count; i++)
 		options_free(SECTION_GROUP, &planner.config.groups.items[i].section);

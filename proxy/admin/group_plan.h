@@ -17,6 +17,7 @@ struct group_plan {
 	const char *obstacle;     /* to `transaction`; may be NULL */
 	bool is_left_alone;       /* it has a way of its own */
 	msec longest_hold;
+	msec oldest_input; /* the age of one that still has no output */
 	struct suggestion suggestion;
 	UT_hash_handle hh;
 };
@@ -26,6 +27,8 @@ void group_plans_make(struct advice *advice);
 const struct group_plan *group_plan_find(const struct advice *advice, struct span group);
 void group_plan_free(struct group_plan *plan);
 
+/* Whether the section of another group names the app's producer. */
+bool group_shares_producer(const struct advice *advice, const struct app *app);
 /* The longest that the app is known to have held a record; or -1. */
 msec group_hold(const struct group_commits *group);
 

@@ -24,7 +24,7 @@ void lines_free(name_list *lines)
 bool is_plain_name(struct span name)
 {
 	for (size_t i = 0; i < name.len; i++) {
-		if (!isalnum(name.data[i]) && !memchr("._-:/@+", name.data[i], strlen("._-:/@+")))
+		if (!isalnum(name.data[i]) && (!name.data[i] || !strchr("._-:/@+", name.data[i])))
 			return false;
 	}
 	return name.len > 0 && name.len <= GROUP_NAME_MAX;

@@ -48,20 +48,56 @@ static const struct id_candidate *unique_header(const struct topic_writes *write
 	return NULL;
 }
 
-static void add_rules(struct topic_plan *plan, const struct topic_writes *writes)
+static bool follows_candidate(const struct topic_writes *writes, const char *prefix,
+                              const char *name)
 {
-	const struct write_rules *rules = &writes->rules;
-	bool can_drop = rules->match == MATCH_CONTENT || rules->has_ids;
+	for (int32_t i = 0; i < writes->ids.count; i++) {
+		const char *source = writes->ids.items[i].source;
 
-	plan->has_content |= rules->match == MATCH_CONTENT;
-	plan->has_ids |= rules->has_ids;
-	plan->has_trial |= can_drop && rules->observes;
-	plan->has_rule_in_force |= can_drop && !rules->observes;
-	if (can_drop && rules->observes)
-		plan->trial_records += writes->records_under_rules;
+		if (strncmp(source, prefix, strlen(prefix)) == 0 &&
+		    strcmp(source + strlen(prefix), name) == 0)
+			return true;
+	}
+	return false;
+}
+
+/* The ID index compares only values, and so cannot tell a replay from a heartbeat or another key.
+ */
+static bool observed_only_copies(const struct topic_writes *writes, const struct id_source *id)
+{
+	if (writes->observed_under_rules <= writes->retries + writes->replays)
+		return true;
+	return !writes->rules.has_own_id &&
+	       (id->kind == ID_KEY ||
+	        (id->kind == ID_HEADER && follows_candidate(writes, HEADER, id->name)));
+}
+
+/* What a client has written under earlier settings is no part of the trial of today's. */
+static void add_rules(const struct advice *advice, struct topic_plan *plan,
+                      const struct client_info *client, const struct topic_writes *writes)
+{
+	const struct topic_config *topic = config_topic(advice->config, plan->topic);
+	struct id_source id = topic ? topic->id : (struct id_source){ID_NONE};
+	struct retry_rules today =
+	    config_retry_rules(advice->config, client->listener, plan->topic);
+	const struct write_rules *rules = &writes->rules;
+	bool has_content = today.match == MATCH_CONTENT && !rules->has_own_id;
+
 	plan->observed += writes->observed;
+	if (!has_content && !id.kind)
+		return;
+	plan->has_content |= has_content;
+	plan->has_ids |= id.kind != ID_NONE;
+	plan->has_trial |= today.observe;
+	plan->has_rule_in_force |= !today.observe;
+	if (!rules->observes || rules->id != id_source_hash(&id) ||
+	    (!rules->has_own_id && rules->match != today.match))
+		return;
+	plan->trial_records += writes->records_under_rules;
+	plan->trial_drops += writes->observed_under_rules;
 	plan->differing_ids += writes->differing_ids;
 	plan->missing_ids += writes->missing_ids;
+	plan->has_doubtful_copies |= id.kind && !observed_only_copies(writes, &id);
 }
 
 static void add_writer(struct advice *advice, const struct client_info *client,
@@ -74,7 +110,7 @@ static void add_writer(struct advice *advice, const struct client_info *client,
 		plan->topic = (const char *)writes->name.data;
 		HASH_ADD_KEYPTR(hh, advice->topics, plan->topic, (unsigned)writes->name.len, plan);
 	}
-	add_rules(plan, writes);
+	add_rules(advice, plan, client, writes);
 	if (!plan->busiest || writes->records > plan->busiest->records)
 		plan->busiest = writes;
 	if (writes->rules.has_own_id)
@@ -93,11 +129,8 @@ static void check_header(struct advice *advice, const struct client_info *client
 {
 	struct topic_plan *plan = find(advice, writes->name);
 	const struct id_candidate *header = unique_header(plan->busiest);
-	bool has_it = false;
 
-	for (int32_t i = 0; header && i < writes->ids.count; i++)
-		has_it |= strcmp(writes->ids.items[i].source, header->source) == 0;
-	plan->lacks_header |= !has_it;
+	plan->lacks_header |= !header || !follows_candidate(writes, "", header->source);
 }
 
 static void visit_writers(struct advice *advice,
@@ -167,6 +200,15 @@ static void end_trial(const struct advice *advice, struct topic_plan *plan)
 		fail(reason,
 		     "The trial on %s has found repeats from clients that are not listed here.",
 		     plan->topic);
+	} else if (plan->has_doubtful_copies) {
+		fail(reason,
+		     "The trial on %s would have dropped %lld records, and the proxy cannot tell "
+		     "that all were replays. If they were, set dedup = on.",
+		     plan->topic, (long long)plan->trial_drops);
+	} else if (plan->missing_ids > 0 && records - plan->missing_ids < SUGGESTION_RECORDS_MIN) {
+		fail(reason,
+		     "In the trial on %s, %lld of %lld records had no message ID. Check its name.",
+		     plan->topic, (long long)plan->missing_ids, records);
 	} else if (records < SUGGESTION_RECORDS_MIN) {
 		fail(reason,
 		     "Too little evidence: the trial on %s has had %lld of the %d records that "
@@ -175,7 +217,7 @@ static void end_trial(const struct advice *advice, struct topic_plan *plan)
 	} else {
 		fail(reason,
 		     "In %lld records on %s, the trial would have dropped %lld, and only %s.",
-		     records, plan->topic, (long long)plan->observed,
+		     records, plan->topic, (long long)plan->trial_drops,
 		     plan->has_ids ? "exact copies" : "retries");
 		suggest(advice, plan, NULL, NULL, "on",
 		        plan->has_ids ? ID_PROMISE : CONTENT_PROMISE);

@@ -17,7 +17,8 @@ struct topic_plan {
 	bool has_repeats, has_frequent_repeat, has_twins;
 	bool needs_more; /* the timestamp rule cannot help some writer */
 	bool has_content, has_ids, has_trial, has_rule_in_force;
-	int64_t trial_records, observed, differing_ids, missing_ids;
+	bool has_doubtful_copies; /* among those with a known message ID */
+	int64_t trial_records, trial_drops, observed, differing_ids, missing_ids;
 	const struct topic_writes *busiest;
 	bool lacks_header; /* some writer lacks the one that `busiest` has, or has not shown it */
 

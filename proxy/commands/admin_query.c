@@ -132,7 +132,7 @@ static bool is_printable_line(const char *text)
 	return strcmp(text, "\n") == 0;
 }
 
-/* Free the response after a failure too. */
+/* Keep the response after a failure too. */
 static bool ask(const struct admin_command *command, const struct address *admin,
                 struct response *response, struct reason *why)
 {
@@ -153,13 +153,18 @@ static bool ask(const struct admin_command *command, const struct address *admin
 	            log_escape(where.text).text, response->status, command->route + 1);
 }
 
-static void response_free(struct response *response)
+typedef ARRAY_OF(yajl_val) answer_list;
+
+/* The list owns the answer's tree from then on. */
+static void keep(answer_list *answers, struct response *response)
 {
-	yajl_tree_free(response->tree);
+	answers->items =
+	    must(reallocarray(answers->items, (size_t)answers->count + 1, sizeof(yajl_val)));
+	answers->items[answers->count++] = response->tree;
 	free(response->body);
 }
 
-static bool show_member(const struct admin_query *query, yajl_val member)
+static bool show_member(const struct admin_query *query, yajl_val member, answer_list *answers)
 {
 	const char *name = text_of(member, "address");
 	struct reason why = {"it has no admin.listen"};
@@ -175,12 +180,14 @@ static bool show_member(const struct admin_query *query, yajl_val member)
 		fputs(response.body, stdout);
 	else
 		query->command->show_member(response.tree, name, stdout);
-	response_free(&response);
+	keep(answers, &response);
 	return ok;
 }
 
-static bool show_other_members(const struct admin_query *query, yajl_val fleet, struct reason *why)
+static bool show_other_members(const struct admin_query *query, answer_list *answers,
+                               struct reason *why)
 {
+	yajl_val fleet = json_field(answers->items[0], "fleet");
 	yajl_val members = json_field(fleet, "members");
 	int missing = 0;
 
@@ -190,7 +197,7 @@ static bool show_other_members(const struct admin_query *query, yajl_val fleet, 
 		yajl_val member = members->u.array.values[i];
 
 		if (strcmp(text_of(member, "address"), text_of(fleet, "member")) != 0)
-			missing += !show_member(query, member);
+			missing += !show_member(query, member, answers);
 	}
 	return missing == 0 || fail(why, "the clients of %d of the members are missing", missing);
 }
@@ -198,14 +205,20 @@ static bool show_other_members(const struct admin_query *query, yajl_val fleet, 
 bool admin_query_run(const struct admin_query *query, struct reason *why)
 {
 	struct response response;
+	answer_list answers = {0};
 	bool ok = ask(query->command, &query->admin, &response, why);
 
 	if (ok && query->as_json)
 		fputs(response.body, stdout);
 	else if (ok)
 		query->command->show(response.tree, stdout);
+	keep(&answers, &response);
 	if (ok && query->whole_fleet)
-		ok = show_other_members(query, json_field(response.tree, "fleet"), why);
-	response_free(&response);
+		ok = show_other_members(query, &answers, why);
+	if (ok && !query->as_json && query->command->conclude)
+		query->command->conclude(answers.items, (size_t)answers.count, stdout);
+	EACH(answer, answers)
+		yajl_tree_free(*answer);
+	free(answers.items);
 	return ok;
 }

@@ -13,6 +13,8 @@ struct admin_command {
 	void (*show)(yajl_val answer, FILE *out);
 	/* For each other member of the fleet. */
 	void (*show_member)(yajl_val answer, const char *member, FILE *out);
+	/* Gets the answers of all who were asked, if none is missing. May be NULL. */
+	void (*conclude)(const yajl_val *answers, size_t count, FILE *out);
 };
 
 struct admin_query {

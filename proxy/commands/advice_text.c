@@ -2,6 +2,7 @@
 
 #include "proxy/admin/advice.h"
 #include "proxy/base/log.h"
+#include "proxy/commands/advice_config.h"
 
 #define LINE_WIDTH 100
 #define INDENT "    "
@@ -81,7 +82,7 @@ static void print_apps(yajl_val apps, FILE *out)
 
 static void print_advice(yajl_val advice, FILE *out)
 {
-	yajl_val apps = json_field(advice, "apps"), config = json_field(advice, "config");
+	yajl_val apps = json_field(advice, "apps");
 	long long unlisted = json_number(json_field(advice, "unlisted_connections"));
 
 	fprintf(out, "The proxy has been learning for %lld s.\n",
@@ -98,9 +99,6 @@ static void print_advice(yajl_val advice, FILE *out)
 		      out);
 	else
 		print_apps(apps, out);
-	if (json_length(config) > 0)
-		fputs("\n; Config to paste\n", out);
-	print_lines("", config, out);
 }
 
 static void print_member(yajl_val advice, const char *member, FILE *out)
@@ -109,5 +107,5 @@ static void print_member(yajl_val advice, const char *member, FILE *out)
 	print_advice(advice, out);
 }
 
-const struct admin_command advise_command = {"advise", "/advice", "apps", print_advice,
-                                             print_member};
+const struct admin_command advise_command = {"advise",     "/advice",    "apps",
+                                             print_advice, print_member, advice_config_print};

@@ -1,6 +1,7 @@
 proxy_libproxy_a_SOURCES += \
 	proxy/commands/add_user.c proxy/commands/add_user.h \
 	proxy/commands/admin_query.c proxy/commands/admin_query.h \
+	proxy/commands/advice_config.c proxy/commands/advice_config.h \
 	proxy/commands/advice_text.c proxy/commands/advice_text.h \
 	proxy/commands/audit.c proxy/commands/audit.h \
 	proxy/commands/audit_advice.c proxy/commands/audit_advice.h \

@@ -35,7 +35,7 @@ struct uuid fleet_client_hash(const struct fleet *fleet, struct span client_key)
 
 uint32_t fleet_shard_hash(const struct fleet *fleet, struct span client_key)
 {
-	size_t len = client_key.len - client_key_id(client_key).len;
+	size_t len = client_key_host(client_key).len;
 
 	return (uint32_t)XXH3_64bits_withSeed(client_key.data, len, fleet->key.seed);
 }

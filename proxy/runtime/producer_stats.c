@@ -103,7 +103,7 @@ void producer_stats_duplicates(struct producer_stats *stats, const struct partit
 	counters_topic(stats->counters, write->topic)->duplicates[observed][rule] += count;
 	info->duplicates[observed] += count;
 	if (writes)
-		writes->observed += count;
+		topic_writes_note_observed(writes, write, count);
 	if (!observed)
 		counters_absorbed(stats->counters, clock_now() / MINUTE, count);
 }

@@ -169,7 +169,7 @@ static void trace(struct group_commits *group, const struct group_config *sectio
 {
 	const struct position *position =
 	    group_commits_position(group, (struct position_key){topic, partition->index});
-	int16_t hidden = BATCH_CONTROL | (partition->aborted.count > 0 ? BATCH_TRANSACTIONAL : 0);
+	int hidden = BATCH_CONTROL | (partition->aborted.count > 0 ? BATCH_TRANSACTIONAL : 0);
 	struct cursor in = cursor_over(partition->records);
 	struct batch batch;
 

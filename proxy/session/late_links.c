@@ -20,7 +20,7 @@ static bool has_key(const struct late_links *links, struct span key)
 static bool covers(const struct late_links *links, struct span key)
 {
 	return links->count >= LATE_LINKS_MAX || has_key(links, key) ||
-	       has_key(links, (struct span){key.data, key.len - client_key_id(key).len});
+	       has_key(links, client_key_host(key));
 }
 
 bool late_links_has(struct late_links *links, struct span client_key)

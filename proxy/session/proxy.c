@@ -11,7 +11,7 @@ struct worker *proxy_home(struct proxy *proxy, struct span client_key)
 		hashed = principal;
 	/* A link's consumer and producer must meet, though their client.ids may differ. */
 	else if (proxy->config->has_links || late_links_has(&proxy->late_links, client_key))
-		hashed.len -= client_key_id(client_key).len;
+		hashed = client_key_host(client_key);
 
 	size_t index = XXH3_64bits(hashed.data, hashed.len) % (size_t)proxy->workers.count;
 	return &proxy->workers.items[index];

@@ -6,7 +6,7 @@
 
 static unsigned host_key_len(struct span client_key)
 {
-	return (unsigned)(client_key.len - client_key_id(client_key).len);
+	return (unsigned)client_key_host(client_key).len;
 }
 
 struct host *activity_find_host(struct activity_table *table, struct span client_key)

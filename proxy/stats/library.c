@@ -99,6 +99,11 @@ bool library_keeps_connection(const struct library *library)
 	return strcmp(library->name, "kafkajs") == 0;
 }
 
+bool library_pools_connections(const struct library *library)
+{
+	return strcmp(library->name, "kafka-go") == 0;
+}
+
 enum timestamps library_timestamps(const struct library *library)
 {
 	for (size_t i = 0; i < COUNT_OF(known); i++) {

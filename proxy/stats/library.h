@@ -33,6 +33,8 @@ bool library_equal(const struct library *a, const struct library *b);
 enum timestamps library_timestamps(const struct library *library);
 /* Whether it retries on the connection on which a request has timed out. */
 bool library_keeps_connection(const struct library *library);
+/* Whether it has several connections to a broker, and retries on one that is open. */
+bool library_pools_connections(const struct library *library);
 /* Whether some library gives that client.id to every producer that has not been given one. */
 bool library_has_default_id(struct span client_id);
 

@@ -11,6 +11,7 @@
 #define BYTES_PER_WEIGHT KIB
 /* A clock that has milliseconds is sure to have shown one within this many records. */
 #define WHOLE_SECONDS_MIN 10
+#define WEAKEST_LASTS (10 * MINUTE)
 
 enum sighting {
 	SIGHTING_NEW,
@@ -26,6 +27,7 @@ struct comparison {
 	struct sample_table *samples;
 	uint32_t conn, second;
 	bool awaits_retry;
+	msec reconnected; /* a retry on this connection is of something older */
 };
 
 size_t topic_writes_size(struct span name)
@@ -51,7 +53,10 @@ struct topic_writes *topic_writes_new(struct span name, uint64_t client)
 
 /* --- Repeats --- */
 
-/* A retry repeats the end of another connection, and a job that runs again repeats its start. */
+/*
+ * A retry repeats the end of a connection that has been replaced. A job that runs again repeats its
+ * start, and a process beside the first repeats what it sent while both were connected.
+ */
 static enum sighting judge_known(const struct comparison *in, const struct sample *sample)
 {
 	if (sample->count > RETRIES_PER_RECORD_MAX)
@@ -61,7 +66,8 @@ static enum sighting judge_known(const struct comparison *in, const struct sampl
 	if (sample->is_first || in->writes->replay_conn == in->conn ||
 	    in->second - sample->second > RETRY_SECONDS)
 		return SIGHTING_REPLAY;
-	return SIGHTING_RETRY;
+	return sample->awaits_retry || in->reconnected / SECOND >= sample->second ? SIGHTING_RETRY
+	                                                                          : SIGHTING_REPEAT;
 }
 
 /* The history has matched a record whose original the table lacks. */
@@ -175,13 +181,27 @@ static void compare_sample(const struct comparison *in, unsigned shift)
 
 /* --- Writes --- */
 
-static void set_rules(struct topic_writes *writes, struct write_rules rules)
+uint32_t id_source_hash(const struct id_source *source)
+{
+	return source->name ? XXH32(source->name, strlen(source->name), source->kind)
+	                    : source->kind;
+}
+
+/* Several processes can share a row, whose verdict has to be that of the weakest. */
+static void note_rules(struct topic_writes *writes, struct write_rules rules, msec now)
 {
 	const struct write_rules *old = &writes->rules;
 
-	if (rules.match != old->match || rules.observes != old->observes ||
-	    rules.has_ids != old->has_ids)
-		writes->records_under_rules = writes->differing_ids = writes->missing_ids = 0;
+	if (!rules.has_own_id)
+		writes->plain_until = now + WEAKEST_LASTS;
+	if (rules.has_no_acks)
+		writes->no_acks_until = now + WEAKEST_LASTS;
+	if (rules.has_own_id && now < writes->plain_until)
+		return;
+	rules.has_no_acks = now < writes->no_acks_until;
+	if (rules.match != old->match || rules.observes != old->observes || rules.id != old->id)
+		writes->records_under_rules = writes->observed_under_rules = writes->differing_ids =
+		    writes->missing_ids = 0;
 	writes->rules = rules;
 }
 
@@ -191,6 +211,7 @@ static struct write_rules rules_of(const struct partition_write *write)
 	    .match = (uint8_t)write->fingerprints->rules.match,
 	    .observes = write->observes_ids,
 	    .has_ids = write->fingerprints->has_ids,
+	    .id = write->fingerprints->has_ids ? id_source_hash(&write->rules->id) : 0,
 	    .has_own_id = write->adopted.state,
 	    .has_no_acks = !write->record_set.has_answer,
 	    .waits_for_leader_only = write->record_set.durability == DURABILITY_LEADER,
@@ -216,10 +237,12 @@ void topic_writes_note_stored(struct topic_writes *writes, const struct partitio
 	    .samples = samples,
 	    .conn = (uint32_t)set->conn->id,
 	    .second = (uint32_t)(now / SECOND),
+	    .reconnected =
+	        library_pools_connections(library) ? set->history->last_close : set->conn->opened,
 	    .awaits_retry = set->answer == ANSWER_NEVER ||
 	                    (now - set->arrived >= SILENCE && library_keeps_connection(library))};
 
-	set_rules(writes, rules_of(write));
+	note_rules(writes, rules_of(write), now);
 	writes->has_fine_timestamps |= set->conn->has_fine_timestamps;
 	writes->has_current_timestamps |= set->newest_timestamp > 0;
 
@@ -238,15 +261,23 @@ void topic_writes_note_stored(struct topic_writes *writes, const struct partitio
 void topic_writes_note_ids(struct topic_writes *writes, const struct partition_write *write,
                            const struct id_counts *counts)
 {
-	set_rules(writes, rules_of(write));
+	note_rules(writes, rules_of(write), write->record_set.arrived);
 	writes->differing_ids += (int64_t)counts->differing;
 	writes->missing_ids += (int64_t)(counts->missing + counts->bad_json);
+}
+
+void topic_writes_note_observed(struct topic_writes *writes, const struct partition_write *write,
+                                int64_t count)
+{
+	note_rules(writes, rules_of(write), write->record_set.arrived);
+	writes->observed += count;
+	writes->observed_under_rules += count;
 }
 
 void topic_writes_note_passed(struct topic_writes *writes, const struct batch *batch,
                               struct sample_table *samples, msec now)
 {
-	set_rules(writes, (struct write_rules){.has_own_id = true});
+	note_rules(writes, (struct write_rules){.has_own_id = true}, now);
 
 	unsigned shift = count(writes, MAX(batch->count, 0), batch->bytes.len, samples, now);
 	if (id_candidates_want_batch(&writes->ids, shift))

@@ -14,6 +14,7 @@
 struct write_rules {
 	uint8_t match; /* an enum match_level */
 	bool observes, has_ids;
+	uint32_t id;     /* the id_source_hash() of message.id, if it applies */
 	bool has_own_id; /* whether it is adopted or not */
 	bool has_no_acks, waits_for_leader_only;
 };
@@ -21,6 +22,7 @@ struct write_rules {
 struct topic_writes {
 	struct span name;         /* its bytes follow the struct */
 	struct write_rules rules; /* of the last write */
+	msec plain_until, no_acks_until;
 	int64_t records, records_under_rules;
 	bool has_fine_timestamps, has_current_timestamps;
 	struct sample_rate rate;
@@ -36,13 +38,15 @@ struct topic_writes {
 	int64_t likely_duplicates; /* retries that were written, scaled up from the sample */
 	int64_t kept, renewed;     /* retries, by their timestamps */
 	int64_t observed;          /* what dedup = observe has reported */
-	int64_t differing_ids, missing_ids; /* under `rules` */
-	int twin_conns;                     /* that have replayed a record down to its timestamp */
+	int64_t observed_under_rules, differing_ids, missing_ids; /* under `rules` */
+	int twin_conns; /* that have replayed a record down to its timestamp */
 	uint32_t retry_conn, replay_conn, twin_conn; /* the last that did so */
 
 	struct id_candidates ids;
 	struct topic_writes *next;
 };
+
+uint32_t id_source_hash(const struct id_source *source);
 
 /* Both take one allocation of topic_writes_size(), which the caller frees. */
 struct topic_writes *topic_writes_new(struct span name, uint64_t client);
@@ -55,6 +59,8 @@ void topic_writes_note_stored(struct topic_writes *writes, const struct partitio
                               msec now);
 void topic_writes_note_ids(struct topic_writes *writes, const struct partition_write *write,
                            const struct id_counts *counts);
+void topic_writes_note_observed(struct topic_writes *writes, const struct partition_write *write,
+                                int64_t count);
 /* For a batch that has its own producer ID, and is not adopted. */
 void topic_writes_note_passed(struct topic_writes *writes, const struct batch *batch,
                               struct sample_table *samples, msec now);

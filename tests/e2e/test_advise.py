@@ -1,5 +1,6 @@
 """What the proxy learns about its clients, what `oncegate advise` makes of it, and observe."""
 
+import copy
 import itertools
 import json
 import random
@@ -17,7 +18,7 @@ from rig.net import unused_address
 from rig.pipeline import Pipeline
 from rig.process import run
 from rig.producer import Workload
-from rig.proxy import BINARY, render_ini
+from rig.proxy import BINARY, LISTENER, render_ini
 from rig.records import Batch, Record, fine_timestamp, now_ms
 from rig.relay import Fault
 from rig.transformer import Habits
@@ -27,6 +28,7 @@ from rig.wire import Connection
 ENOUGH = 1000
 # The proxy takes such a batch for one of sarama's, whose retries get new timestamps.
 LIKE_SARAMA = {"sequence": 0}
+OWN_PRODUCER_ID = 2**40
 _numbers = itertools.count()
 
 
@@ -259,6 +261,58 @@ def test_a_job_that_runs_twice_gets_a_message_id_only_if_it_has_one(lab, cluster
     assert "has failed" in evidence(app_of(admin, "with-id"))
 
 
+def test_processes_that_are_connected_together_do_not_retry_each_others_records(lab, cluster):
+    proxy, admin = start(lab)
+    topic = cluster.create_topic()
+    first, second = (
+        lab.keep(api.connect_to_leader(proxy.address, topic, client_id="pool")) for _ in range(2)
+    )
+    for connection in (first, second):
+        api.check(api.produce(connection, topic, Batch(events(1), **LIKE_SARAMA)).error)
+    time.sleep(1)
+    same = events(1)
+    for connection in (first, second):
+        api.check(api.produce(connection, topic, Batch(restamped(same), **LIKE_SARAMA)).error)
+
+    learned = admin.client("pool")["topics"][0]
+    assert (learned["repeats"], learned["likely_duplicates"]) == (1, 0)
+
+
+def test_a_trial_counts_only_for_the_id_that_it_has_tried(lab, cluster):
+    topic = cluster.create_topic()
+    section = {"message.id": "header:id", "dedup": "observe"}
+    proxy, admin = start(lab, {f"topic {topic}": section})
+
+    def try_out(source, count):
+        proxy.config[f"topic {topic}"]["message.id"] = source
+        assert reload(proxy) == "the settings are reloaded"
+        assert admin.advice()["config"] == []
+        send(proxy, topic, "shop", events(count, with_id=True))
+        return app_of(admin, "shop")
+
+    assert "dedup = on" in try_out("header:id", ENOUGH)["section"]
+    assert "has failed" in evidence(try_out("key", ENOUGH))
+    assert "had no message ID" in evidence(try_out("header:misspelt", ENOUGH))
+    assert "dedup = on" in try_out("header:id", ENOUGH)["section"]
+
+
+def test_a_known_id_with_the_same_value_is_not_enough_to_end_a_trial(lab, cluster):
+    keys, pulses = cluster.create_topic(), cluster.create_topic()
+    section = {"message.id": "header:id", "dedup": "observe"}
+    proxy, admin = start(lab, {f"topic {keys}": section, f"topic {pulses}": section})
+    records = events(ENOUGH, with_id=True)
+
+    send(proxy, keys, "keys", records, [replace(records[0], key=b"another shop")])
+    with api.connect_to_leader(proxy.address, pulses, client_id="pulses") as connection:
+        own = {"producer_id": OWN_PRODUCER_ID, "epoch": 0}
+        for sequence, batch in ((0, records), (ENOUGH, restamped(records[:1]))):
+            api.check(api.produce(connection, pulses, Batch(batch, sequence=sequence, **own)).error)
+
+    assert admin.advice()["config"] == []
+    for client_id in ("keys", "pulses"):
+        assert "cannot tell that all were replays" in evidence(app_of(admin, client_id))
+
+
 def test_settings_that_lose_records_are_named(lab, cluster):
     pulses, things, twins, hasty = (cluster.create_topic() for _ in range(4))
     config = {
@@ -275,7 +329,7 @@ def test_settings_that_lose_records_are_named(lab, cluster):
         send(proxy, twins, "twins", same)
     with api.connect_to_leader(proxy.address, hasty, client_id="hasty") as connection:
         api.send_produce(connection, hasty, Batch(events(1)), acks=0)
-    wait_for("the write without acks", lambda: len(admin.advice()["apps"]) == 4)
+        api.check(api.produce(connection, hasty, Batch(events(1))).error)
 
     assert len(lab.log(pulses).values) == len(lab.log(things).values) == 1
     assert {
@@ -291,7 +345,7 @@ def test_settings_that_lose_records_are_named(lab, cluster):
 # --- Consumers ---
 
 
-def copy_until(admin, member, is_done, *, commits_first=False):
+def copy_until(admin, member, is_done, *, commits_first=False, write=None):
     """Copies batches of many sizes, at no fixed period."""
     pipeline, sizes = member.pipeline, random.Random(1)
 
@@ -302,7 +356,7 @@ def copy_until(admin, member, is_done, *, commits_first=False):
             time.sleep(sizes.uniform(0.002, 0.02))
             if commits_first:
                 api.check(member.commit())
-            api.check(member.write(records).error)
+            api.check((write or member.write)(records).error)
             if not commits_first:
                 api.check(member.commit())
         app = app_of(admin, pipeline.input, pipeline.group)
@@ -337,6 +391,32 @@ def test_an_app_that_flushes_first_is_advised_a_transaction(lab, cluster):
     )
     assert f"{pipeline.group} (flush)" in admin.tables()
     paste(proxy, app["section"])
+
+
+def test_a_reader_is_not_given_the_producer_of_another_that_reads_the_same_topic(lab, cluster):
+    proxy, admin = start(lab)
+    pipeline = Pipeline(cluster, "shared")
+    copying = copy.copy(pipeline)
+    copying.group = f"{pipeline.group}-copier"
+    sink, copier = (joined(lab, proxy.address, each) for each in (pipeline, copying))
+    api.check(copier.commit())
+
+    app = copy_until(admin, sink, lambda app: "after a flush" in evidence(app), write=copier.write)
+
+    assert app["section"] == []
+    assert "may be another consumer's" in evidence(app)
+
+
+def test_a_topic_that_gets_a_record_now_and_then_is_no_output(lab, cluster):
+    proxy, admin = start(lab)
+    pipeline, orders = Pipeline(cluster, "side"), cluster.create_topic()
+    send(proxy, orders, pipeline.output, events(3), like={})
+    member = joined(lab, proxy.address, pipeline)
+
+    app = copy_until(admin, member, lambda app: "commit = transaction" in app["section"])
+
+    assert len(admin.client(pipeline.output)["topics"]) == 2
+    assert keys_of(app["section"])["outputs"] == pipeline.output
 
 
 def test_an_app_that_commits_first_is_advised_a_delay(lab, cluster):
@@ -469,6 +549,27 @@ def test_in_a_fleet_observe_brings_an_app_together_and_libraries_are_known_at_ho
             text = run([BINARY, "advise", str(Admin(instance).address), "--fleet"])
             assert text.count('protected: "named"') == 1
         member.hang_up()
+
+
+def test_a_fleet_gets_a_section_only_if_its_members_agree(lab, cluster):
+    agreed, disputed = cluster.create_topic(), cluster.create_topic()
+    trial = {"retry.match": "content", "dedup": "observe"}
+    config = {f"topic {topic}": trial for topic in (agreed, disputed)}
+    fleet = lab.keep(Fleet(lab, config | {LISTENER: {"routing": "single"}}, size=2))
+    for home in fleet.running:
+        with fleet.connect(home, fleet.source_at(home), "shop") as connection:
+            for topic in (agreed, disputed):
+                api.check(api.produce(connection, topic, Batch(sent := events(ENOUGH))).error)
+            if home is fleet.running[1]:
+                api.check(connection.write(disputed, *restamped(sent[-1:])).error)
+
+    first = Admin(fleet.running[0])
+    text = run([BINARY, "advise", str(first.address), "--fleet"])
+
+    assert f"[topic {disputed}]" in first.advice()["config"]
+    (block,) = text.split("; Config to paste\n")[1:]
+    assert f"; [topic {disputed}] is left out" in block
+    assert block.count(f"[topic {agreed}]\n") == block.count("dedup = on") == 1
 
 
 # --- The command ---

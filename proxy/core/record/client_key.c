@@ -41,6 +41,11 @@ struct span client_key_principal(struct span key)
 	return cursor_take(&in, (uint8_t)cursor_int8(&in));
 }
 
+struct span client_key_host(struct span key)
+{
+	return (struct span){key.data, key.len - client_key_id(key).len};
+}
+
 struct span client_key_id(struct span key)
 {
 	struct cursor in = cursor_over(key);

@@ -27,6 +27,8 @@ bool client_key_is_valid(struct span key);
 bool client_key_is_at(struct span key, const struct in6_addr *ip);
 struct ip_text client_key_address(struct span key);
 struct span client_key_principal(struct span key);
+/* The key without its client.id. */
+struct span client_key_host(struct span key);
 struct span client_key_id(struct span key);
 struct client_text client_key_format(struct span key);
 

@@ -82,7 +82,7 @@ struct history {
 	 * Only records from around a reconnect can be retries by timestamp, so those that are newer
 	 * than reconnect_timestamp need no lookup.
 	 */
-	msec last_connect;
+	msec last_connect, last_close;
 	int64_t newest_conn;
 	int64_t newest_timestamp, reconnect_timestamp;
 	/* The newest of the originals whose place a record with another timestamp has taken. */

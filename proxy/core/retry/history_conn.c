@@ -105,6 +105,7 @@ void history_conn_end(struct history_conn *conn, enum close_kind close, msec now
 	if (conn->ended)
 		return;
 	conn->ended = true;
+	conn->history->last_close = now;
 	conn->ended_at = now;
 	conn->close = conn->open_sets > 0 ? CLOSE_BROKEN : close;
 	history_conn_set_close_may_hide(conn, false);

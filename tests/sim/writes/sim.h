@@ -230,10 +230,10 @@ enum fault {
 
 struct theme {
 	const char *name;
-	int percent; /* of seeds */
 	/* These change what was chosen at random. The second may be NULL. */
 	void (*shape_world)(void);
 	void (*shape_app)(struct app *app);
+	int percent;             /* of seeds */
 	int faults[FAULT_COUNT]; /* the percentage of its seeds that have each */
 };
 
@@ -241,12 +241,10 @@ struct world {
 	const struct theme *theme;
 	int cut_rate;        /* the percentage of requests at which their connection fails */
 	int append_cut_rate; /* and of appended records */
-	int refusal_rate;    /* and of batches, that get error 19 from a leader which may lose its
-	                        state */
-	bool loses_state; /* it does, though its producers have just written with current timestamps
-	                   */
-	int restart_rate; /* and of stored batches, at which their leader restarts */
-	bool checks_copies; /* which of a record's copies its offset names */
+	int restart_rate;    /* and of stored batches, at which their leader restarts */
+	int refusal_rate;    /* and of batches, that get error 19 */
+	bool loses_state;    /* a leader then forgets even the producers that have just written */
+	bool checks_copies;  /* which of a record's copies its offset names */
 	int outsider_writes;
 	bool kills_between_processes, stalls_last_request; /* of a pool */
 	int app_count, client_count, partition_count;

@@ -228,36 +228,36 @@ static void make_bursting(struct app *app)
 }
 
 /* clang-format off */
-static const struct theme window_theme = {"a window", 40, shape_window, make_bursting,
+static const struct theme window_theme = {"a window", shape_window, make_bursting, 40,
     {[GIVE_ERRORS] = 60, [LOSE_ANSWERS] = 30, [RESTART_LEADER] = 30, [KILL_PROXY] = 30,
      [EXPIRE_PRODUCERS] = 100, [RECREATE_TOPIC] = 15, [DENY_TOPIC] = 5, [LACK_REPLICAS] = 5,
      [STALL_FOR_LONG] = 3, [BYPASS_PROXY] = 30}};
-static const struct theme lost_state_theme = {"a broker without state", 10, shape_lost_state, make_bursting};
+static const struct theme lost_state_theme = {"a broker without state", shape_lost_state, make_bursting, 10};
 
 static const struct theme themes[] = {
-    {"mixed", 24, shape_mixed, NULL,
+    {"mixed", shape_mixed, NULL, 24,
         {[RESTART_LEADER] = 50, [STALL_BROKER] = 50, [STALL_FOR_LONG] = 8, [DENY_TOPIC] = 10,
          [LACK_REPLICAS] = 10, [BYPASS_PROXY] = 30, [RECREATE_TOPIC] = 3, [WIPE_CLUSTER] = 3,
          [LOSE_ANSWERS] = 50, [GIVE_ERRORS] = 50, [RESET_CONNECTION] = 35,
          [SILENCE_CONNECTION] = 25, [DELAY_REQUESTS] = 25, [KILL_PROXY] = 45,
          [SPOIL_JOURNAL] = 10, [DRAIN_PROXY] = 15}},
-    {"undated records", 2, shape_one_partition, make_undated,
+    {"undated records", shape_one_partition, make_undated, 2,
         {[RESTART_LEADER] = 100, [LOSE_ANSWERS] = 100, [GIVE_ERRORS] = 100}},
-    {"a damaged journal", 2, shape_one_partition, make_constant, {[SPOIL_JOURNAL] = 100}},
-    {"a pool", 12, shape_pool, NULL,
+    {"a damaged journal", shape_one_partition, make_constant, 2, {[SPOIL_JOURNAL] = 100}},
+    {"a pool", shape_pool, NULL, 12,
         {[RESTART_LEADER] = 30, [KILL_PROXY] = 10, [DRAIN_PROXY] = 10}},
-    {"lost answers", 8, shape_lost_answers, make_dated_or_constant,
+    {"lost answers", shape_lost_answers, make_dated_or_constant, 8,
         {[STALL_BROKER] = 20, [KILL_PROXY] = 20}},
-    {"back pressure", 4, shape_back_pressure, make_pipelining, {[STALL_BROKER] = 100}},
-    {"a shared key", 10, shape_shared_key, make_repeating, {[STALL_BROKER] = 100}},
-    {"own keys", 12, shape_own_keys, make_updating,
+    {"back pressure", shape_back_pressure, make_pipelining, 4, {[STALL_BROKER] = 100}},
+    {"a shared key", shape_shared_key, make_repeating, 10, {[STALL_BROKER] = 100}},
+    {"own keys", shape_own_keys, make_updating, 12,
         {[STALL_BROKER] = 60, [RESTART_LEADER] = 30, [LOSE_ANSWERS] = 20, [KILL_PROXY] = 20}},
-    {"retries that are written again", 6, shape_rewrites, make_regrouping},
-    {"message IDs", 8, shape_message_ids, make_keyed_dated,
+    {"retries that are written again", shape_rewrites, make_regrouping, 6},
+    {"message IDs", shape_message_ids, make_keyed_dated, 8,
         {[STALL_BROKER] = 30, [KILL_PROXY] = 20}},
-    {"refusals", 4, shape_one_partition, NULL,
+    {"refusals", shape_one_partition, NULL, 4,
         {[DENY_TOPIC] = 100, [LACK_REPLICAS] = 50, [LOSE_ANSWERS] = 100, [GIVE_ERRORS] = 100}},
-    {"deletions", 8, shape_deletions, make_sticky,
+    {"deletions", shape_deletions, make_sticky, 8,
         {[WIPE_CLUSTER] = 60, [RECREATE_TOPIC] = 50, [STALL_BROKER] = 30, [KILL_PROXY] = 30}},
 };
 /* clang-format on */

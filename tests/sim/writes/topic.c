@@ -21,8 +21,9 @@ static int16_t refuse(const struct kafka_partition *partition, const struct batc
 			error = ERR_INVALID_RECORD;
 	}
 	batch_reader_close(&reader);
-	return !error && faults_refuse_batch(partition->index, batch) ? ERR_NOT_ENOUGH_REPLICAS
-	                                                              : error;
+	if (!error && faults_refuse_batch(partition->index, batch))
+		return ERR_NOT_ENOUGH_REPLICAS;
+	return error;
 }
 
 static void appended(const struct kafka_partition *partition, const struct batch *batch,
