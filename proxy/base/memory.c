@@ -21,6 +21,8 @@ void memory_set_limit(size_t limit)
 	/* Batches come and go all the time, and would each be mapped and faulted in anew. */
 	mallopt(M_MMAP_THRESHOLD, (int)REUSED_UP_TO);
 	mallopt(M_TRIM_THRESHOLD, (int)(2 * REUSED_UP_TO));
+	/* Each freed read buffer would otherwise make malloc sort through its small free blocks. */
+	mallopt(M_MXFAST, 0);
 }
 
 /* Libraries allocate for every request, so a thread adds to the shared count only now and then. */
