@@ -1,6 +1,7 @@
 """Real clients through a round of faults after another: memory and descriptors must stay flat."""
 
 import argparse
+import itertools
 import sys
 import tempfile
 import time
@@ -12,6 +13,7 @@ from kit.report import Finding, table
 
 from rig import faults
 from rig.cluster import Cluster
+from rig.fleet import Fleet
 from rig.lab import Lab
 from rig.producer import Producer, Workload
 from rig.proxy import Config, Proxy
@@ -34,7 +36,20 @@ STEP = 1 / 10
 ROUND_SECONDS = 25
 
 
-def suffer(cluster: Cluster, proxy: Proxy, producers: Sequence[Producer], turn: int) -> None:
+def replace_an_instance(fleet: Fleet, producers: Sequence[Producer], turn: int) -> None:
+    """Always the first, by a drain and by a kill in turn. The others' memory is measured."""
+    instance = fleet.instances[0]
+    if turn % 8 < 4:
+        instance.stop()
+    else:
+        faults.destroy_before_the_answer(fleet.lab.cluster, [instance], producers, STEP)
+    faults.send_undisturbed(producers, STEP)
+    fleet.start()
+
+
+def suffer(
+    cluster: Cluster, proxy: Proxy | Fleet, producers: Sequence[Producer], turn: int
+) -> None:
     faults.send_undisturbed(producers, STEP)
     for fault in (Fault.DROP_AND_CLOSE, Fault.DROP_AND_RESET):
         faults.lose_an_answer(cluster.relay, fault, producers, STEP)
@@ -43,13 +58,17 @@ def suffer(cluster: Cluster, proxy: Proxy, producers: Sequence[Producer], turn: 
     faults.stall_brokers(cluster, producers, STEP, front=proxy.relay)
     if turn % 4 == 3:
         faults.restart_leader(cluster, producers, STEP)
+    if turn % 4 == 1 and isinstance(proxy, Fleet):
+        replace_an_instance(proxy, producers, turn)
 
 
-def one_round(cluster: Cluster, proxy: Proxy, folder: Path, turn: int) -> int:
+def one_round(cluster: Cluster, proxy: Proxy | Fleet, folder: Path, turn: int) -> int:
     """New topics and processes under the same client IDs. Returns how many records were stored."""
+    # A fleet's clients have an address each, and so need not share a home.
+    addresses = itertools.cycle(proxy.entrances if isinstance(proxy, Fleet) else [proxy.address])
     with Lab(cluster, folder) as lab:
         producers = {
-            name: lab.producer(name, proxy.address, workload, client_id=name, held=True)
+            name: lab.producer(name, next(addresses), workload, client_id=name, held=True)
             for name, workload in WORKLOADS.items()
         }
         for writer, reader in CONSUMERS.items():
@@ -72,7 +91,9 @@ def flatness(name: str, unit: str, series: Sequence[float]) -> Finding:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench soak", description=__doc__)
     parser.add_argument("--minutes", type=float, default=20, help="default: 20")
-    end = time.monotonic() + parser.parse_args().minutes * 60
+    parser.add_argument("--fleet", action="store_true", help="three instances behind HAProxy")
+    options = parser.parse_args()
+    end = time.monotonic() + options.minutes * 60
     heap: list[float] = []
     descriptors, stored = [], 0
     with (
@@ -80,12 +101,17 @@ def main() -> None:
         Cluster(Path(name)) as cluster,
         Lab(cluster, Path(name)) as lab,
     ):
-        proxy = lab.proxy(CONFIG, relayed=True)
+        proxy: Proxy | Fleet
+        if options.fleet:
+            proxy = lab.keep(Fleet(lab, CONFIG, relayed=True, entrances=len(WORKLOADS)))
+        else:
+            proxy = lab.proxy(CONFIG, relayed=True)
+        pids = [each.pid for each in lab.proxies[options.fleet :]]
         while time.monotonic() < end or len(heap) < 2:
             next_round = time.monotonic() + ROUND_SECONDS
             stored += one_round(cluster, proxy, lab.folder, len(heap))
-            heap.append(meter.resident(proxy.pid, "RssAnon") / meter.MIB)
-            descriptors.append(meter.descriptors(proxy.pid))
+            heap.append(sum(meter.resident(pid, "RssAnon") for pid in pids) / meter.MIB)
+            descriptors.append(sum(map(meter.descriptors, pids)))
             print(
                 f"{stored:>10,} records {heap[-1]:>6.1f} MiB {descriptors[-1]:>4} descriptors",
                 flush=True,

@@ -129,7 +129,26 @@ class Workloads:
             ):
                 load = Bulk(stand, topic, 8_000_000 // delay, KIB, settings, partitions)
                 results = self._compare(load, [Route(DIRECT, address), oncegate])
-            yield results.faster(f"1 MB batches, {delay} ms, {partitions} partitions,", DIRECT, 0.9)
+            yield results.faster(
+                f"1 MB batches, {delay} ms, {partitions}-partition topic,", DIRECT, 0.9
+            )
+
+    def window_routes(self) -> Findings:
+        """The same at 20 ms, through one port and through a fleet."""
+        stand, settings = self._stand, {"batch.size": 1_000_000, "max.in.flight": 5}
+        with (
+            stand.topic() as topic,
+            stand.relay() as (relay, address),
+            relay.delay(0.020),
+            stand.oncegate({LISTENER: {"routing": "single"}}, address, "one port") as single,
+            stand.fleet(address) as (home, relayed),
+        ):
+            routes = [Route(DIRECT, address), single, home, relayed]
+            results = self._compare(Bulk(stand, topic, 400_000, KIB, settings), routes)
+        for route in routes[1:]:
+            ours, theirs = results.rates(route.name), results.rates(DIRECT)
+            label = f"1 MB batches, 20 ms, {route.name}, against direct"
+            yield Finding(label, RATE, ours, theirs, at_least=0.9)
 
     def formats(self) -> Findings:
         yardstick = "a format 2 produce"
@@ -192,7 +211,7 @@ class Workloads:
                 route = stack.enter_context(self._stand.oncegate())
                 names = [f"client-{number}" for number in range(count)]
                 cases[f"{count:,} clients"] = partial(crowd, route, topic, names, 20_000, 10)
-            yield self._scaling(cases)
+            yield self._scaling(cases, 1.25)
 
     def ids(self) -> Findings:
         with self._stand.topic() as topic, ExitStack() as stack:
@@ -323,9 +342,9 @@ class Workloads:
     def _compare(self, load: Callable[[Route], Sample], routes: list[Route]) -> Results:
         return self._interleave({route.name: partial(load, route) for route in routes})
 
-    def _scaling(self, cases: Mapping[str, Callable[[], Sample]]) -> Finding:
+    def _scaling(self, cases: Mapping[str, Callable[[], Sample]], target: float = 1.3) -> Finding:
         few, many = cases
-        return self._interleave(cases).cheaper(many, few, 1.3, many)
+        return self._interleave(cases).cheaper(many, few, target, many)
 
     def _idle(self, count: int, use: Callable[[Connection], object]) -> tuple[float, float]:
         with self._stand.proxy() as proxy, ExitStack() as stack:

@@ -110,7 +110,7 @@ class Stand:
             yield Route(name, proxy.address, proxy.pid)
 
     @contextmanager
-    def fleet(self) -> Iterator[tuple[Route, Route]]:
+    def fleet(self, brokers: Address | None = None) -> Iterator[tuple[Route, Route]]:
         """Two instances that advertise themselves. There is one shard, and the first has it."""
         name = f"bench-{next(self._numbers)}"
         self.cluster.create_topic(name=f"{TOPIC_PREFIX}{name}")
@@ -119,7 +119,7 @@ class Stand:
             keys = {"name": name, "listen": unused_address(), "secret": FLEET_SECRET}
             return watched({"fleet": keys})
 
-        with self.proxy(member()) as home, self.proxy(member()) as other:
+        with self.proxy(member(), brokers) as home, self.proxy(member(), brokers) as other:
             yield (
                 Route(HOME, home.address, home.pid),
                 Route(RELAYED, other.address, other.pid, home.pid),
