@@ -237,6 +237,20 @@ Test(fetch, the_next_fetch_goes_on_from_there_unless_the_log_was_cut_back)
 	cr_assert_eq(got(0)->error, ERR_OFFSET_OUT_OF_RANGE);
 }
 
+Test(fetch, after_a_pause_the_skipped_offsets_are_read_again_but_not_for_ever)
+{
+	static const int64_t resumed_at[] = {0, 0, 1};
+
+	for (size_t i = 0; i < COUNT_OF(resumed_at); i++) {
+		put(0, marker(0, 1));
+		put(1, stored("a", 0, CODEC_NONE, -1));
+		fetch(3);
+		scene.now += 10 * SECOND;
+		begin(3);
+		cr_assert_eq(first_sent()->offset, resumed_at[i]);
+	}
+}
+
 static void put_transactions(void)
 {
 	scene.setup.committed_only = true;

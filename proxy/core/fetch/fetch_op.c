@@ -15,12 +15,16 @@
 #define OLD_CONSUMERS_VERSION 10
 /* How long the proxy may go on skipping records, even if the consumer's max wait is shorter. */
 #define SKIPPING_LASTS SECOND
+/* No leader leaves, loses records and comes back so quickly. */
+#define SHORT_PAUSE (3 * SECOND)
 
 /* While the consumer stays at the first offset, there is nothing for it up to the second. */
 struct skip_offset {
 	uint64_t key;
 	int64_t from, to;
 	int64_t log_start; /* beyond this, a repeat among them may be the only copy left */
+	msec asked_at;
+	int expiries; /* at this `from` */
 	UT_hash_handle hh;
 };
 
@@ -50,9 +54,9 @@ void skip_offsets_free(struct skip_offsets *skip_offsets)
 	HASH_DESTROY(skip_offsets->by_partition, free);
 }
 
-static void move_to(struct skip_offsets *skip_offsets, struct partition_fetch *fetch,
-                    int64_t offset)
+static void move_to(const struct fetch_op *fetch_op, struct partition_fetch *fetch, int64_t offset)
 {
+	struct skip_offsets *skip_offsets = fetch_op->setup.skip_offsets;
 	struct skip_offset *skip = skip_offset_find(skip_offsets, fetch->key);
 
 	if (!skip && HASH_COUNT(skip_offsets->by_partition) >= PARTITIONS_PER_FETCH_MAX)
@@ -64,8 +68,27 @@ static void move_to(struct skip_offsets *skip_offsets, struct partition_fetch *f
 		HASH_ADD(hh, skip_offsets->by_partition, key, sizeof(skip->key), skip);
 	}
 	skip->log_start = fetch->answer->log_start_offset;
+	skip->asked_at = fetch_op->began;
 	skip->from = fetch->requested->offset;
 	skip->to = fetch->offset = offset;
+}
+
+/*
+ * A consumer that has been away may have followed another leader, and the offsets that were skipped
+ * may hold other records by now. Each expiry doubles the time, so that a slow consumer gets on.
+ */
+static void resume_skip(const struct fetch_op *fetch_op, struct skip_offset *skip, int64_t offset)
+{
+	msec pause = fetch_op->began - skip->asked_at - fetch_op->client_request->max_wait_ms;
+
+	if (skip->from != offset) {
+		skip->from = skip->to = offset;
+		skip->expiries = 0;
+	} else if (skip->to != offset && pause > SHORT_PAUSE << skip->expiries) {
+		skip->to = offset;
+		skip->expiries++;
+	}
+	skip->asked_at = fetch_op->began;
 }
 
 static void add_partition(struct fetch_op *fetch_op, const struct fetch_topic *topic,
@@ -75,8 +98,8 @@ static void add_partition(struct fetch_op *fetch_op, const struct fetch_topic *t
 	uint64_t key = partition_key(topic->name, &topic->id, requested->index);
 	struct skip_offset *skip = skip_offset_find(fetch_op->setup.skip_offsets, key);
 
-	if (skip && skip->from != requested->offset)
-		skip->from = skip->to = requested->offset;
+	if (skip)
+		resume_skip(fetch_op, skip, requested->offset);
 	*fetch = (struct partition_fetch){
 	    .key = key,
 	    .topic = topic,
@@ -252,7 +275,7 @@ static void deliver_nothing(struct fetch_op *fetch_op, struct partition_fetch *f
                             int64_t reached, struct round *round)
 {
 	if (reached > fetch->offset) {
-		move_to(fetch_op->setup.skip_offsets, fetch, reached);
+		move_to(fetch_op, fetch, reached);
 		round->moved = true;
 	} else {
 		check_starved(fetch_op, fetch, round);
@@ -308,7 +331,7 @@ static void digest_partition(struct fetch_op *fetch_op, struct partition_fetch *
 		digest_records(fetch_op, fetch, fetched, round);
 	} else if (fetch->offset != fetch->requested->offset) {
 		/* The log may have been truncated, so go back to the consumer's own offset. */
-		move_to(fetch_op->setup.skip_offsets, fetch, fetch->requested->offset);
+		move_to(fetch_op, fetch, fetch->requested->offset);
 		if (fetched->error == ERR_OFFSET_OUT_OF_RANGE)
 			answer->error = ERR_NONE;
 	}
