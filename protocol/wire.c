@@ -1,5 +1,6 @@
 #include "protocol/wire.h"
 
+#include <ctype.h>
 #include <endian.h>
 #include <stdlib.h>
 #include <string.h>
@@ -9,6 +10,15 @@
 struct span span_of(const char *text)
 {
 	return (struct span){(const uint8_t *)text, text ? strlen(text) : 0};
+}
+
+struct span span_trim(struct span text)
+{
+	for (; text.len > 0 && isspace(text.data[0]); text.len--)
+		text.data++;
+	while (text.len > 0 && isspace(text.data[text.len - 1]))
+		text.len--;
+	return text;
 }
 
 bool span_equal(struct span a, struct span b)

@@ -36,6 +36,8 @@ static inline int32_t span_length(struct span span)
 
 struct span span_of(const char *text);
 bool span_equal(struct span a, struct span b);
+/* Without the white space at its ends. */
+struct span span_trim(struct span text);
 
 /*
  * The first error sticks: reads after it give zeros and leave `at` where it happened, so a caller

@@ -217,15 +217,6 @@ static bool is_token(struct span text)
 	return text.len > 0;
 }
 
-static struct span without_blanks(struct span text)
-{
-	for (; text.len > 0 && isspace(text.data[0]); text.len--)
-		text.data++;
-	while (text.len > 0 && isspace(text.data[text.len - 1]))
-		text.len--;
-	return text;
-}
-
 /*
  * A token's own expiry comes first, since the brokers go by it. But if that has passed and the
  * answer gives a lifetime, this host's clock is the likelier fault.
@@ -240,7 +231,7 @@ static msec lifetime_of(struct span token, yajl_val answer, msec wall)
 bool oauth_read_answer(struct span answer, bool may_be_bare, msec wall, struct oauth_token *token,
                        struct reason *why)
 {
-	struct span text = without_blanks(answer);
+	struct span text = span_trim(answer);
 	yajl_val json = may_be_bare && is_token(text) ? NULL : parse_json(text);
 	yajl_val field = member(json, "access_token");
 

@@ -80,23 +80,14 @@ struct access access_merge(const struct access *own, const struct access *base)
 
 /* --- Checks --- */
 
-static struct span trimmed(struct span text)
-{
-	for (; text.len > 0 && text.data[0] == ' '; text.len--)
-		text.data++;
-	while (text.len > 0 && text.data[text.len - 1] == ' ')
-		text.len--;
-	return text;
-}
-
 bool access_next_extension(struct cursor *list, struct span *name, struct span *value)
 {
 	if (cursor_left(list) == 0)
 		return false;
 
 	struct cursor pair = cursor_over(cursor_until(list, ','));
-	*name = trimmed(cursor_until(&pair, '='));
-	*value = trimmed(cursor_rest(&pair));
+	*name = span_trim(cursor_until(&pair, '='));
+	*value = span_trim(cursor_rest(&pair));
 	name->len = value->len > 0 ? name->len : 0;
 	return true;
 }

@@ -2,8 +2,7 @@
 
 import contextlib
 import shutil
-import signal
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 from rig import artifacts
@@ -86,15 +85,9 @@ class Broker:
             self._server.kill()
         self._server = None
 
-    @contextlib.contextmanager
-    def frozen(self) -> Iterator[None]:
-        """Its ports still take connections."""
+    def frozen(self) -> contextlib.AbstractContextManager[None]:
         assert self._server
-        self._server.send_signal(signal.SIGSTOP)
-        try:
-            yield
-        finally:
-            self._server.send_signal(signal.SIGCONT)
+        return self._server.frozen()
 
     def wipe(self) -> None:
         """Kills the broker, which will be formatted anew when it starts again."""

@@ -3,8 +3,7 @@
 import contextlib
 import http.client
 import json
-import signal
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 
 from rig import artifacts
@@ -67,13 +66,8 @@ class Connect:
     def sink_group(topic: str) -> str:
         return f"connect-{topic}"
 
-    @contextlib.contextmanager
-    def frozen(self) -> Iterator[None]:
-        self._server.send_signal(signal.SIGSTOP)
-        try:
-            yield
-        finally:
-            self._server.send_signal(signal.SIGCONT)
+    def frozen(self) -> contextlib.AbstractContextManager[None]:
+        return self._server.frozen()
 
     def restart(self, stop: Callable[[Server], object] = Server.kill) -> None:
         """The new process finds its connectors in Kafka."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import signal
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -82,10 +81,5 @@ class Kdc:
         finally:
             self.__enter__()
 
-    @contextlib.contextmanager
-    def frozen(self) -> Iterator[None]:
-        self._server.send_signal(signal.SIGSTOP)
-        try:
-            yield
-        finally:
-            self._server.send_signal(signal.SIGCONT)
+    def frozen(self) -> contextlib.AbstractContextManager[None]:
+        return self._server.frozen()

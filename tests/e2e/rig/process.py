@@ -6,7 +6,7 @@ import re
 import shutil
 import signal
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from rig.wait import PATIENCE, wait_for
@@ -60,6 +60,15 @@ class Server:
 
     def send_signal(self, number: signal.Signals) -> None:
         self._process.send_signal(number)
+
+    @contextlib.contextmanager
+    def frozen(self) -> Iterator[None]:
+        """Its ports still take connections."""
+        self.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self.send_signal(signal.SIGCONT)
 
     def wait(self) -> int:
         """Returns the exit status. A process that does not exit is killed, and is an error."""
