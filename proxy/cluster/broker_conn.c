@@ -19,6 +19,8 @@
 /* Where any broker will do, one that takes longer to give its versions is left for the next. */
 #define GREETING_WAIT SECOND
 #define ANSWER_MAX_SIZE (256 * MIB)
+#define BACKLOG_MIN (32 * KIB)
+#define BACKLOG_POLL ((msec)500)
 #define ANSWERS_PER_TURN 32
 #define IDLE_CLOSED_AT_ONCE 32
 /* No broker is set to refuse a smaller request. */
@@ -67,6 +69,10 @@ struct broker_conn {
 	struct broker_request *unsent;    /* waiting for the login */
 	struct evbuffer *unsent_frames;   /* the frames of those */
 	msec waiting_since;
+	/* The socket's unacknowledged bytes at the last look, and the stream's count when it was
+	 * empty. */
+	size_t unacked, flushed;
+	msec looks_at;
 	size_t written_when_answered; /* stream.written at the last answer */
 
 	bool paused, stepping, closed;
@@ -592,6 +598,25 @@ static void read_answers(struct broker_conn *conn, msec now)
 	}
 }
 
+/* On a narrow link, a large request can take longer to leave the socket than the timeout lasts. */
+static void watch_backlog(struct broker_conn *conn, msec now)
+{
+	const struct stream *stream = &conn->stream;
+
+	if (stream->written - conn->flushed < BACKLOG_MIN)
+		return;
+	if (now >= conn->looks_at) {
+		size_t unacked = transport_unacked(&stream->transport);
+
+		if (unacked < conn->unacked && conn->unacked >= BACKLOG_MIN)
+			conn->waiting_since = now;
+		conn->unacked = unacked;
+		conn->flushed = unacked == 0 ? stream->written : conn->flushed;
+		conn->looks_at = now + BACKLOG_POLL;
+	}
+	timer_set(&conn->timer, conn->looks_at);
+}
+
 /*
  * Writes count as life only while the socket is backed up. A write into an empty socket buffer
  * says nothing about the broker, and a client that keeps sending would hide a dead one for ever.
@@ -604,6 +629,7 @@ static void check_timeout(struct broker_conn *conn, msec now)
 		return;
 	if (stream_unsent(stream) > 0)
 		conn->waiting_since = MAX(conn->waiting_since, stream->last_write);
+	watch_backlog(conn, now);
 
 	msec timeout = conn->in_flight->timeout
 	                   ? conn->in_flight->timeout

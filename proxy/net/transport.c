@@ -100,9 +100,9 @@ static size_t queued(const struct transport *transport, unsigned long queue)
 	return ioctl(transport->fd, queue, &bytes) == 0 ? (size_t)bytes : 0;
 }
 
-bool transport_has_unacked(const struct transport *transport)
+size_t transport_unacked(const struct transport *transport)
 {
-	return queued(transport, SIOCOUTQ) > 0;
+	return queued(transport, SIOCOUTQ);
 }
 
 size_t transport_socket_unread(const struct transport *transport)

@@ -44,8 +44,8 @@ void transport_cork(const struct transport *transport, bool is_corked);
 void transport_reset_on_close(const struct transport *transport);
 /* Takes the socket's pending errno, which a read or write then no longer gets; or 0. */
 int transport_take_error(const struct transport *transport);
-/* Whether bytes have been written that the peer's TCP has not acknowledged. */
-bool transport_has_unacked(const struct transport *transport);
+/* The bytes that have been written and that the peer's TCP has not acknowledged. */
+size_t transport_unacked(const struct transport *transport);
 /* The bytes that wait in the socket. */
 size_t transport_socket_unread(const struct transport *transport);
 /* How many bytes the socket is nearly sure to take at once. */

@@ -145,7 +145,7 @@ static enum answer_route route_answer(struct broker_request *broker_request,
 		return req == session->requests ? ANSWER_SPLICED : ANSWER_WAITS;
 	}
 	if (!memory_is_tight(POOL_ANSWERS) || session->peer_gone ||
-	    !transport_has_unacked(&session->stream.transport))
+	    transport_unacked(&session->stream.transport) == 0)
 		return ANSWER_BUFFERED;
 	timer_set(&session->timer, clock_now() + READER_POLL);
 	return ANSWER_WAITS;

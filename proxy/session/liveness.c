@@ -51,7 +51,7 @@ static void probe(struct session *session, msec now)
 static bool has_unacked(const struct session *session)
 {
 	return stream_unsent(&session->stream) > 0 ||
-	       transport_has_unacked(&session->stream.transport);
+	       transport_unacked(&session->stream.transport) > 0;
 }
 
 static void follow_probe(struct session *session, msec now)

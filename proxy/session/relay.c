@@ -316,7 +316,7 @@ void relay_step(struct relay *relay, msec now)
 
 static bool has_left(const struct stream *stream)
 {
-	return stream_unsent(stream) == 0 && !transport_has_unacked(&stream->transport);
+	return stream_unsent(stream) == 0 && transport_unacked(&stream->transport) == 0;
 }
 
 /* A home that has hung up still takes writes with acks=0, so its close does not end those. */

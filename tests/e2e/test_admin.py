@@ -71,7 +71,7 @@ def test_without_kafka_it_is_healthy_and_not_ready(lonely):
 def test_bad_requests_and_idle_connections_keep_no_probe_out(lonely):
     admin = Admin(lonely)
 
-    assert admin.get("/").status == 404
+    assert admin.get("/nothing").status == 404
     assert admin.get("/metrics", "POST", "x").status >= 400
     for junk in (b"\x16\x03\x01\0\xff\r\n\r\n", b"GET /" + b"x" * 20_000 + b" HTTP/1.1\r\n\r\n"):
         with Connection(admin.address) as peer, contextlib.suppress(ConnectionError):

@@ -1,15 +1,18 @@
 """Bulk producers on a 60 ms link. Each fault strikes while five batches are in flight."""
 
 import contextlib
+import time
 from dataclasses import replace
 
 import pytest
 
+from rig import api
 from rig.admin import Admin, watched
 from rig.broker import Broker
-from rig.checker import judge
+from rig.checker import count_records, judge
 from rig.fleet import Fleet
 from rig.producer import Workload
+from rig.records import Batch, Record, fine_timestamp
 from rig.relay import Fault
 from rig.wait import wait_for
 from rig.wire import Api
@@ -22,6 +25,10 @@ STEP = 150
 BULK = Workload(size=50_000, keys=0, settings={"batch.size": "300000"})
 CONTROL = Workload(size=1000, keys=0, settings={"batch.size": "5000", "max.in.flight": "5"})
 long = pytest.mark.long
+
+
+def backlog(proxy):
+    return Admin(proxy).metrics()("memory_used_bytes", pool="requests")
 
 
 class Writers:
@@ -87,8 +94,7 @@ class Writers:
             yield
 
     def _backlog(self):
-        running = (proxy for proxy in self._lab.proxies if proxy.running)
-        return sum(Admin(each).metrics()("memory_used_bytes", pool="requests") for each in running)
+        return sum(backlog(proxy) for proxy in self._lab.proxies if proxy.running)
 
     def _open_writes(self, producer):
         return self._relay.open_writes(producer.client_id)
@@ -156,3 +162,53 @@ def test_a_home_is_killed_with_its_disk(lab, measured):
         home.destroy()
 
     writers.assert_stored_once(measured)
+
+
+def test_a_merge_that_takes_longer_to_cross_than_the_timeout_is_stored(lab, cluster):
+    proxy = lab.proxy({"proxy": {"request.timeout": "4s"}})
+    workload = Workload(count=20, size=50_000, keys=0, settings={"batch.size": "60000"})
+    producer = lab.producer(
+        "librdkafka", proxy.address, workload, topic=cluster.create_topic("narrow"), held=True
+    )
+
+    with cluster.relay.narrow(150_000, producer.client_id):
+        with cluster.relay.stall_answers(producer.client_id, Api.PRODUCE):
+            producer.release(1)
+            cluster.relay.wait_for_fault(Fault.STALL_ANSWERS, producer.client_id)
+            producer.release(workload.count)
+            time.sleep(1)
+        producer.finish()
+
+    assert cluster.relay.faults(Fault.NARROW, producer.client_id) > 0
+    assert not producer.failed
+    assert lab.verdict(producer).is_exactly_once
+
+
+@pytest.mark.parametrize("acks", [0, -1])
+def test_a_merge_from_the_journal_that_is_too_large_is_halved(lab, cluster, proxy, acks):
+    """The client's own batches fit the topic's limit. With acks=0 nobody would send them again."""
+    topic, relay = cluster.create_topic(configs={"max.message.bytes": 500_000}), cluster.relay
+    batches = WINDOW if acks else 1
+    # One goes ahead, each merge takes eight, and the last is still queued at the kill.
+    records = [
+        Record(b"%06d" % n * 20_000, timestamp=fine_timestamp()) for n in range(8 * batches + 2)
+    ]
+    journalled = records[:-1]
+
+    connection = lab.keep(api.connect_to_leader(proxy.address, topic, client_id=topic))
+    with contextlib.ExitStack() as requests:
+        with relay.stall_answers(topic, Api.PRODUCE):
+            for record in records:
+                api.send_produce(connection, topic, Batch([record]), acks=acks)
+                relay.wait_for_fault(Fault.STALL_ANSWERS, topic)
+            wait_for("a backlog", lambda: backlog(proxy) >= len(records) * 120_000)
+            requests.enter_context(relay.stall_requests(topic, Api.PRODUCE))
+        relay.wait_for_fault(Fault.STALL_REQUESTS, topic)
+        wait_for("the merges", lambda: relay.open_writes(topic) == batches)
+        proxy.kill()
+        relay.cut(topic)
+    proxy.start()
+
+    wait_for("all records", lambda: count_records(cluster, topic) >= len(journalled))
+    assert lab.log(topic).values == [record.value for record in journalled]
+    assert Admin(proxy).metrics()("write_failures_total") == 0

@@ -169,11 +169,29 @@ static struct record_set *restore_record_set(struct recovery *recovery, struct p
 	return &write->record_set;
 }
 
+/*
+ * Gives each record set its own records again. If a broker refuses the merge, it can then be halved
+ * like any other, and only a set that is at fault fails.
+ */
+static void unmerge(struct inflight_batch *inflight, struct batch_reader *reader)
+{
+	for (struct record_set *set = inflight->record_sets; set; set = set->next) {
+		struct batch_builder builder = {0};
+		struct record record;
+
+		while (builder.count < set->count && batch_reader_next(reader, &record))
+			batch_builder_add(&builder, record.timestamp, record.content);
+		must(record_set_adopt(set, &builder, batch_codec(&reader->batch)) ? set : NULL);
+	}
+	batch_reader_close(reader);
+}
+
 static bool restore_batch(struct recovery *recovery, const struct journal_item *journalled)
 {
 	struct inflight_batch inflight = {.newest_arrival = MIN(journalled->time, recovery->now),
 	                                  .slot = journalled->slot};
 	struct logged_item item, checked;
+	struct batch_reader reader;
 	struct sink bytes = {0};
 	struct batch batch;
 
@@ -190,18 +208,26 @@ static bool restore_batch(struct recovery *recovery, const struct journal_item *
 	sink_put(&bytes, batch.bytes.data, batch.bytes.len);
 	if (!payload_adopt(&inflight.payload, &bytes))
 		return false;
+	if (!payload_open(&inflight.payload, &reader)) {
+		payload_unref(&inflight.payload);
+		return false;
+	}
 	for (; inflight.set_count < item.set_count; inflight.set_count++) {
 		struct record_set *record_set =
 		    restore_record_set(recovery, producer, &item, queue, inflight.newest_arrival);
 
 		DL_APPEND(inflight.record_sets, record_set);
 	}
+	unmerge(&inflight, &reader);
 	inflight.count = batch.count;
 	producer->journal_blocks += journalled->slot.count;
 	queue->topic_id = topic_id_at(recovery, &item.tp, journalled->time);
 	partition_write_hooks.identified(producer, queue);
 	partition_queue_inherit(queue, &inflight, batch.seq);
-	message_id_reserve_inherited(producer, queue, &inflight, recovery->now);
+	for (struct record_set *set = inflight.record_sets; set; set = set->next)
+		message_id_reserve_inherited(producer,
+		                             CONTAINER_OF(set, struct partition_write, record_set),
+		                             queue->topic_id, recovery->now);
 	recovery->recovered.batches++;
 	return true;
 }

@@ -220,16 +220,13 @@ bool message_id_apply(struct producer *producer, struct partition_write *write, 
 	return write->identified = true;
 }
 
-void message_id_reserve_inherited(struct producer *producer, const struct partition_queue *queue,
-                                  const struct inflight_batch *batch, msec now)
+void message_id_reserve_inherited(struct producer *producer, struct partition_write *write,
+                                  struct uuid topic_id, msec now)
 {
-	struct partition_write *write =
-	    CONTAINER_OF(batch->record_sets, struct partition_write, record_set);
-
 	if (has_ids(write))
 		write->reservations =
-		    read_reservations(producer, write, &batch->payload, NULL,
-		                      seed_for(producer, write, queue->topic_id, now));
+		    read_reservations(producer, write, &write->record_set.payload, NULL,
+		                      seed_for(producer, write, topic_id, now));
 	if (write->reservations)
 		write->identified = reservations_take(write->reservations, false, now);
 }

@@ -12,9 +12,9 @@ void message_id_queued(struct producer *producer, struct partition_write *write,
  */
 MUST_CHECK bool message_id_apply(struct producer *producer, struct partition_write *write,
                                  msec now);
-/* Reserves the IDs of the queue's whole batch, which is from the journal. */
-void message_id_reserve_inherited(struct producer *producer, const struct partition_queue *queue,
-                                  const struct inflight_batch *batch, msec now);
+/* Reserves the IDs of a write that is from the journal. */
+void message_id_reserve_inherited(struct producer *producer, struct partition_write *write,
+                                  struct uuid topic_id, msec now);
 /* Settles the reservations, or gives them to the transaction, and reports traced outputs. */
 void message_id_settled(struct partition_write *write, bool stored, msec now);
 

@@ -245,7 +245,7 @@ static void settle_batch(struct partition_queue *queue, struct outcome outcome, 
 /* Puts a batch's record sets back at the front of the queue, and empties it. */
 static void dissolve_batch(struct partition_queue *queue, struct inflight_batch *batch)
 {
-	assert(!batch->has_seq && !batch->inherited && !batch->next);
+	assert(!batch->has_seq && !batch->next);
 	for (struct record_set *record_set = batch->record_sets; record_set;
 	     record_set = record_set->next) {
 		record_set->in_batch = false;
@@ -599,9 +599,8 @@ static void handle_refusal(struct partition_queue *queue, const struct outcome *
 	const struct inflight_batch *inflight = &queue->inflight;
 
 	give_up_seq(queue);
-	if (!inflight->inherited)
-		dissolve_behind(queue, &queue->inflight);
-	if (inflight->set_count == 1 || inflight->inherited) {
+	dissolve_behind(queue, &queue->inflight);
+	if (inflight->set_count == 1) {
 		settle_batch(queue, *outcome, now);
 		return;
 	}

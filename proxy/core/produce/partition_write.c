@@ -165,6 +165,8 @@ static bool journal_batch(void *owner, struct partition_queue *queue, struct inf
 		    producer->setup.self, &queue->tp,
 		    "a batch is too large for the journal, so a crash "
 		    "can repeat it; raise journal.size");
+	if (result == PUT_TOO_LARGE && batch->set_count > 1)
+		queue->merge_bytes = MIN(queue->merge_bytes, batch->len / 2);
 	if (result == PUT_LATER)
 		shedder_note_journal_wait(queue, batch->sent_at);
 	return result != PUT_LATER;

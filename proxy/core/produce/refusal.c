@@ -53,7 +53,7 @@ void refusal_note(struct partition_queue *queue, int16_t error, msec now)
 bool refusal_is_final(const struct partition_queue *queue, int16_t error)
 {
 	const struct inflight_batch *inflight = &queue->inflight;
-	bool can_be_halved = inflight->set_count > 1 && !inflight->inherited;
+	bool can_be_halved = inflight->set_count > 1;
 
 	if (error != ERR_UNKNOWN_SERVER_ERROR || partition_queue_txn_group(queue))
 		return error_is_permanent(error);

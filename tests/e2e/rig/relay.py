@@ -40,6 +40,7 @@ class Fault(Enum):
     STALL_REQUESTS = "requests stalled"
     STALL_ANSWERS = "answers stalled"
     DELAY = "answers delayed"
+    NARROW = "requests read slowly"
     CUT = "link cut"
     ISOLATION = "process cut off"
     HANG_UP = "hang-up before the answer"  # the sender's doing, which the relay only counts
@@ -54,7 +55,7 @@ class _Rule:
     fault: Fault
     client_id: str | None  # None is every client
     api: int | None = None  # None is every API
-    seconds: float = 0
+    seconds: float = 0  # of a delay, or for each byte on a narrow link
     pid: int | None = None  # None is every process
 
 
@@ -138,6 +139,10 @@ class Relay:
     def delay(self, seconds: float, client_id: str | None = None) -> _Scope:
         """Adds latency to every answer, as a long link does."""
         return self._apply(_Rule(Fault.DELAY, client_id, seconds=seconds))
+
+    def narrow(self, bytes_per_second: int, client_id: str) -> _Scope:
+        """Reads requests at that rate, so that they wait in their sender's socket."""
+        return self._apply(_Rule(Fault.NARROW, client_id, seconds=1 / bytes_per_second))
 
     def cut(self, client_id: str | None = None) -> None:
         """Resets the open connections at both ends. What they were holding is lost."""
@@ -299,10 +304,22 @@ class _Link:
             if not self._relay._framed:
                 return await reader.read(_CHUNK)
             size = await reader.readexactly(4)
-            return size + await reader.readexactly(int.from_bytes(size, "big"))
+            return size + await self._read_body(reader, int.from_bytes(size, "big"))
         except (asyncio.IncompleteReadError, OSError) as error:
             self._owes_reset |= not self._relay._framed and isinstance(error, ConnectionError)
             return None
+
+    async def _read_body(self, reader: asyncio.StreamReader, size: int) -> bytes:
+        narrow = self._rule_for(_Frame(b"", None, 0), Fault.NARROW)
+        if not narrow or reader is not self._from_client:
+            return await reader.readexactly(size)
+        self.count(Fault.NARROW)
+        raw, body = self._to_client.get_extra_info("socket"), b""
+        raw.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _CHUNK)
+        while piece := await reader.readexactly(min(size - len(body), _CHUNK // 4)):
+            body += piece
+            await asyncio.sleep(len(piece) * narrow.seconds)
+        return body
 
     async def _read_requests(self, backlog: _Backlog) -> None:
         while data := await self._read(self._from_client):

@@ -111,13 +111,13 @@ static int failures_of(const struct app *app)
 
 /*
  * A write whose outcome the app has not waited for can land at any time, on a direct connection
- * too. So can one that the app has left in another instance's journal.
+ * too. So can one that the app has left with another instance.
  */
 static bool may_land_late(const struct app *app)
 {
 	return app->overtaken || app->retried_while_open || app->write_refused || app->abandoned ||
 	       world.loses_state || (app->backdated && world.state_expired) ||
-	       (world.proxy_count > 1 && world.restarted);
+	       (world.proxy_count > 1 && (world.restarted || world.apps[app->client].hung_up));
 }
 
 /*
