@@ -19,11 +19,12 @@ from rig.producer import Producer, Workload
 from rig.proxy import Config, Proxy
 from rig.relay import Fault
 
+STAMPED = "topic java-*"
 # Windows that are full after a few minutes, so that what grows later is a leak.
 CONFIG: Config = {
     "proxy": {"retry.window": "1m"},
     "topic sarama-*": {"retry.match": "content"},
-    "topic java-*": {"message.id": "header:index", "message.id.stamp": "uuid"},
+    STAMPED: {"message.id": "header:index", "message.id.stamp": "uuid"},
 }
 WORKLOADS = {
     "librdkafka": Workload(20_000, codec="lz4", size=1000, request_timeout_ms=3000),
@@ -103,7 +104,8 @@ def main() -> None:
     ):
         proxy: Proxy | Fleet
         if options.fleet:
-            proxy = lab.keep(Fleet(lab, CONFIG, relayed=True, entrances=len(WORKLOADS)))
+            config = {**CONFIG, STAMPED: {**CONFIG[STAMPED], "message.id.scope": "cluster"}}
+            proxy = lab.keep(Fleet(lab, config, relayed=True, entrances=len(WORKLOADS)))
         else:
             proxy = lab.proxy(CONFIG, relayed=True)
         pids = [each.pid for each in lab.proxies[options.fleet :]]

@@ -165,13 +165,13 @@ def test_a_home_is_killed_with_its_disk(lab, measured):
 
 
 def test_a_merge_that_takes_longer_to_cross_than_the_timeout_is_stored(lab, cluster):
-    proxy = lab.proxy({"proxy": {"request.timeout": "4s"}})
+    proxy = lab.proxy({"proxy": {"request.timeout": "5s"}})
     workload = Workload(count=20, size=50_000, keys=0, settings={"batch.size": "60000"})
     producer = lab.producer(
         "librdkafka", proxy.address, workload, topic=cluster.create_topic("narrow"), held=True
     )
 
-    with cluster.relay.narrow(150_000, producer.client_id):
+    with cluster.relay.narrow(75_000):
         with cluster.relay.stall_answers(producer.client_id, Api.PRODUCE):
             producer.release(1)
             cluster.relay.wait_for_fault(Fault.STALL_ANSWERS, producer.client_id)

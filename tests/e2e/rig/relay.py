@@ -140,9 +140,9 @@ class Relay:
         """Adds latency to every answer, as a long link does."""
         return self._apply(_Rule(Fault.DELAY, client_id, seconds=seconds))
 
-    def narrow(self, bytes_per_second: int, client_id: str) -> _Scope:
+    def narrow(self, bytes_per_second: int) -> _Scope:
         """Reads requests at that rate, so that they wait in their sender's socket."""
-        return self._apply(_Rule(Fault.NARROW, client_id, seconds=1 / bytes_per_second))
+        return self._apply(_Rule(Fault.NARROW, None, seconds=1 / bytes_per_second))
 
     def cut(self, client_id: str | None = None) -> None:
         """Resets the open connections at both ends. What they were holding is lost."""

@@ -91,8 +91,8 @@ struct connection *connection_open(struct app *app)
 	struct socket *socket = socket_new(IP(10, 0, 0, 1));
 	const struct process *proxy = world.proxies[between(0, world.proxy_count - 1)];
 
-	*connection =
-	    (struct connection){.app = app, .id = ++world.connections_made, .socket = socket};
+	*connection = (struct connection){
+	    .app = app, .id = ++world.connections_made, .socket = socket, .opened = engine.now};
 	LL_PREPEND2(world.connections, connection, next_made);
 	app->connections_made++;
 	socket->owner = connection;

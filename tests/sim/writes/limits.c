@@ -4,6 +4,8 @@
 #include "proxy/core/produce/journal_codec.h"
 #include "tests/sim/writes/sim.h"
 
+#define DELIVERY_TIMEOUT (15 * SECOND) /* as world.c sets it */
+
 void limits_note_read(struct request *request)
 {
 	struct connection *connection = request->connection;
@@ -21,8 +23,17 @@ void limits_note_read(struct request *request)
 	/* The proxy waits for the close behind a late original only after a second of silence. */
 	app->close_unseen |= connection->socket->is_closed && engine.now > connection->last_read &&
 	                     engine.now - connection->last_read < SILENCE;
+	connection->first_read = connection->first_read ? connection->first_read : engine.now;
 	connection->last_read = engine.now;
 	request->was_read = true;
+}
+
+/* The proxy looks for a close from a second after the accept on, and at most every 200 ms. */
+static bool closes_between_looks(const struct connection *connection)
+{
+	return engine.now - connection->last_answer < 200 ||
+	       (connection->first_read - connection->opened > 200 &&
+	        engine.now - connection->first_read < SILENCE);
 }
 
 void limits_note_close(const struct connection *connection)
@@ -31,6 +42,8 @@ void limits_note_close(const struct connection *connection)
 	msec arrives = connection->socket->output_clear_at;
 
 	world.apps[app->client].hung_up |= connection->awaited || connection->deaf || !app->done;
+	app->close_missed |=
+	    world.padding && connection->awaited && closes_between_looks(connection);
 	app->retried_meanwhile |=
 	    connection->severed && engine.now - connection->last_answer < SECOND;
 	app->overtaken |= arrives > engine.now + 3 ||
@@ -94,6 +107,9 @@ static void forget_queued(const struct process *proxy)
 	for (struct app *app = world.apps; app < world.apps + world.app_count; app++) {
 		for (struct app_record *record = app->records; record < app->records + app->made;
 		     record++) {
+			/* The kill can come before the proxy has said so. */
+			app->abandoned |= record->arrival && record->state < RECORD_ACKNOWLEDGED &&
+			                  engine.now - record->first_sent >= DELIVERY_TIMEOUT;
 			record->arrival = record->journalled ? record->arrival : 0;
 			record->journalled = false;
 		}
@@ -119,6 +135,10 @@ static void note_lost_answer(const struct request *request)
 	for (int i = 0; i < request->count; i++)
 		app->lost_answer |= request->results[request->partitions[i]].error == ERR_NONE;
 	app->retry_in_doubt |= request->is_first || request->connection->severed;
+	app->first_answer_lost |= request->is_first && request->connection->severed;
+	/* While that partition backs off, it sends older records to the others. */
+	app->retry_in_doubt |= app->style == &styles[AIOKAFKA] && request->connection->deaf &&
+	                       __builtin_popcount(request->connection->partitions_sent) > 1;
 }
 
 bool limits_has_lost_answer(const struct app *app)

@@ -64,8 +64,9 @@ bool __wrap_partition_queue_answered(struct partition_queue *queue, struct outco
 
 	event_counts[EVENT_PROBES] += queue->window.probe != NULL;
 	event_counts[EVENT_IN_WINDOW] += queue->inflight.next != NULL;
-	app->write_refused |=
-	    queue->inflight.unknown && !queue->window.probe && error_is_permanent(answer->error);
+	app->write_refused |= queue->window.probe
+	                          ? answer->error == ERR_TOPIC_AUTHORIZATION_FAILED
+	                          : queue->inflight.unknown && error_is_permanent(answer->error);
 	app->collided_in_doubt |= app->collided && queue->inflight.unknown;
 	return __real_partition_queue_answered(queue, answer, now);
 }

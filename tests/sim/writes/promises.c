@@ -25,7 +25,7 @@ static void check_transparency(const struct batch *batch, const struct record *r
  */
 static void check_order(int partition, struct app *app, const struct app_record *record)
 {
-	if (record->copies > 1 || app->write_failed || app->write_refused ||
+	if (record->copies > 1 || !record->arrival || app->write_failed || app->write_refused ||
 	    app->style->repartitions || may_have_forgotten() || world.loses_state ||
 	    (app->backdated && world.state_expired))
 		return;
@@ -170,7 +170,8 @@ static bool is_outdated(const struct app *app, int index)
 	const struct log *log = &logs[record->partition];
 	bool is_replaced = false;
 
-	if (record->attempts != 3 || record->copies != 2 || may_land_late(app))
+	if (record->attempts != 3 || record->copies != 2 || may_land_late(app) ||
+	    limits_has_lost_answer(app))
 		return false;
 	for (int at = (int)record->offset + 1; at < log->length; at++) {
 		const struct log_entry *entry = &log->entries[at];
@@ -210,11 +211,12 @@ static bool may_lose(const struct app *app)
 
 /*
  * A connection that fails is a reason to take a twin for a retry, and so is the proxy's death. Each
- * instance counts a pool's closes by itself.
+ * instance counts a pool's closes by itself. A twin that is refused at once comes again too late.
  */
 static bool may_lose_twins(const struct app *app)
 {
 	return world.apps[app->client].hung_up ||
+	       (world.repeat == REPEAT_LAST_MEANWHILE && world.apps[app->client].write_failed) ||
 	       (world.proxy_count > 1 && world.repeat == REPEAT_LAST_IN_POOL) ||
 	       (world.restarted && (world.repeat != REPEAT_ALL || world.forgot) &&
 	        world.repeat != REPEAT_LAST);
@@ -240,7 +242,7 @@ static bool may_duplicate(const struct app *app)
 		return true;
 	if (app->level == MATCH_CONTENT)
 		return false;
-	if (app->retried_while_open || (style->repartitions && !app->keyed))
+	if (app->retried_while_open || app->close_missed || (style->repartitions && !app->keyed))
 		return true;
 	/* A retry that is not known by its timestamp yields to any later value of its key. */
 	if (app->keyed && app->payload != PAYLOAD_CONSTANT &&
@@ -254,6 +256,11 @@ static bool may_duplicate(const struct app *app)
 	if (app->keyed && (app->write_failed || world.has_message_ids))
 		return true;
 	if (world.balanced && (app->retry_in_doubt || (app->lost_answer && app->write_failed)))
+		return true;
+	/* The retry of a refused write is not known as one, so its closes can make the app a pool.
+	 */
+	if (app->first_answer_lost ||
+	    (app->lost_answer && app->write_failed && app->connections_made > 4))
 		return true;
 	if (app->retried_meanwhile || (app->close_unseen && app->overtaken))
 		return true;

@@ -154,6 +154,8 @@ struct app {
 	bool hung_up;           /* on a connection with a request open, or by a reset */
 	bool retry_in_doubt;    /* behind a balancer, a retry looked like a twin */
 	bool retried_meanwhile; /* its old connection seemed to be at work still */
+	bool first_answer_lost; /* on a connection that then fell silent both ways */
+	bool close_missed; /* under back pressure, its retry came before the proxy looked again */
 	bool got_error;
 	bool collided;
 	bool collided_in_doubt; /* with the outsider, in a batch that was sent before */
@@ -184,9 +186,10 @@ struct connection {
 	bool severed; /* nothing more gets through, not even the close */
 	bool unread;  /* the app has stopped reading it */
 	bool reset;
-	msec last_read, last_answer;          /* by the proxy */
-	unsigned partitions_sent;             /* a bit for each */
-	struct request *awaited, *unanswered; /* the second has those too that the app gave up */
+	msec opened;
+	msec first_read, last_read, last_answer; /* by the proxy */
+	unsigned partitions_sent;                /* a bit for each */
+	struct request *awaited, *unanswered;    /* the second has those too that the app gave up */
 	struct connection *next_made;
 };
 
