@@ -48,12 +48,21 @@ def replace_an_instance(fleet: Fleet, producers: Sequence[Producer], turn: int) 
     fleet.start()
 
 
+def pass_the_first_answers(producers: Sequence[Producer]) -> None:
+    """Behind a balancer, those of a connection's first second are not covered if they are lost."""
+    faults.send_undisturbed(producers, STEP / 10)
+    time.sleep(1.1)
+    faults.send_undisturbed(producers, STEP / 10)
+
+
 def suffer(
     cluster: Cluster, proxy: Proxy | Fleet, producers: Sequence[Producer], turn: int
 ) -> None:
     faults.send_undisturbed(producers, STEP)
     for fault in (Fault.DROP_AND_CLOSE, Fault.DROP_AND_RESET):
         faults.lose_an_answer(cluster.relay, fault, producers, STEP)
+        if isinstance(proxy, Fleet):
+            pass_the_first_answers(producers)
         faults.lose_an_answer_to_clients(proxy, fault, producers, STEP)
     faults.cut_links(cluster.relay, producers, STEP)
     faults.stall_brokers(cluster, producers, STEP, front=proxy.relay)

@@ -83,3 +83,15 @@ int cnd_timedwait(cnd_t *cond, mtx_t *mutex, const struct timespec *time_point)
 	return status_of(
 	    pthread_cond_timedwait((pthread_cond_t *)cond, (pthread_mutex_t *)mutex, time_point));
 }
+
+/* Nor does ThreadSanitizer watch this join. */
+int pthread_clockjoin_np(pthread_t thread, void **result, clockid_t clock,
+                         const struct timespec *until)
+{
+	struct timespec now, wall;
+
+	clock_gettime(clock, &now);
+	clock_gettime(CLOCK_REALTIME, &wall);
+	wall.tv_sec += until->tv_sec - now.tv_sec + 1;
+	return pthread_timedjoin_np(thread, result, &wall);
+}

@@ -135,7 +135,6 @@ static void note_lost_answer(const struct request *request)
 	for (int i = 0; i < request->count; i++)
 		app->lost_answer |= request->results[request->partitions[i]].error == ERR_NONE;
 	app->retry_in_doubt |= request->is_first || request->connection->severed;
-	app->first_answer_lost |= request->is_first && request->connection->severed;
 	/* While that partition backs off, it sends older records to the others. */
 	app->retry_in_doubt |= app->style == &styles[AIOKAFKA] && request->connection->deaf &&
 	                       __builtin_popcount(request->connection->partitions_sent) > 1;

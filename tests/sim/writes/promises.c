@@ -259,8 +259,7 @@ static bool may_duplicate(const struct app *app)
 		return true;
 	/* The retry of a refused write is not known as one, so its closes can make the app a pool.
 	 */
-	if (app->first_answer_lost ||
-	    (app->lost_answer && app->write_failed && app->connections_made > 4))
+	if (app->lost_answer && app->write_failed && app->connections_made > 4)
 		return true;
 	if (app->retried_meanwhile || (app->close_unseen && app->overtaken))
 		return true;

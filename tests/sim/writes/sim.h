@@ -154,7 +154,6 @@ struct app {
 	bool hung_up;           /* on a connection with a request open, or by a reset */
 	bool retry_in_doubt;    /* behind a balancer, a retry looked like a twin */
 	bool retried_meanwhile; /* its old connection seemed to be at work still */
-	bool first_answer_lost; /* on a connection that then fell silent both ways */
 	bool close_missed; /* under back pressure, its retry came before the proxy looked again */
 	bool got_error;
 	bool collided;
