@@ -76,9 +76,11 @@ def one_round(cluster: Cluster, proxy: Proxy | Fleet, folder: Path, turn: int) -
     """New topics and processes under the same client IDs. Returns how many records were stored."""
     # A fleet's clients have an address each, and so need not share a home.
     addresses = itertools.cycle(proxy.entrances if isinstance(proxy, Fleet) else [proxy.address])
+    # A process for each round would make a pool, whose retries a takeover does not recognise.
+    suffix = f"-{turn % 8}" if isinstance(proxy, Fleet) else ""
     with Lab(cluster, folder) as lab:
         producers = {
-            name: lab.producer(name, next(addresses), workload, client_id=name, held=True)
+            name: lab.producer(name, next(addresses), workload, client_id=name + suffix, held=True)
             for name, workload in WORKLOADS.items()
         }
         for writer, reader in CONSUMERS.items():
