@@ -85,6 +85,7 @@ int cnd_timedwait(cnd_t *cond, mtx_t *mutex, const struct timespec *time_point)
 }
 
 /* Nor does ThreadSanitizer watch this join. */
+/* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name) */
 int pthread_clockjoin_np(pthread_t thread, void **result, clockid_t clock,
                          const struct timespec *until)
 {

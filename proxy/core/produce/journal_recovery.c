@@ -169,21 +169,36 @@ static struct record_set *restore_record_set(struct recovery *recovery, struct p
 	return &write->record_set;
 }
 
+static bool has_sound_records(const struct batch *batch)
+{
+	struct batch_reader reader;
+	struct record record;
+	bool is_open = batch_reader_open(&reader, batch, INT32_MAX) == INFLATED;
+
+	while (is_open && batch_reader_next(&reader, &record))
+		continue;
+	batch_reader_close(&reader);
+	return is_open && batch->count > 0 && !reader.in.error;
+}
+
 /*
  * Gives each record set its own records again. If a broker refuses the merge, it can then be halved
  * like any other, and only a set that is at fault fails.
  */
-static void unmerge(struct inflight_batch *inflight, struct batch_reader *reader)
+static void unmerge(struct inflight_batch *inflight)
 {
+	struct batch_reader reader;
+
+	must(payload_open(&inflight->payload, &reader) ? &reader : NULL);
 	for (struct record_set *set = inflight->record_sets; set; set = set->next) {
 		struct batch_builder builder = {0};
 		struct record record;
 
-		while (builder.count < set->count && batch_reader_next(reader, &record))
+		while (builder.count < set->count && batch_reader_next(&reader, &record))
 			batch_builder_add(&builder, record.timestamp, record.content);
-		must(record_set_adopt(set, &builder, batch_codec(&reader->batch)) ? set : NULL);
+		must(record_set_adopt(set, &builder, batch_codec(&reader.batch)) ? set : NULL);
 	}
-	batch_reader_close(reader);
+	batch_reader_close(&reader);
 }
 
 static bool restore_batch(struct recovery *recovery, const struct journal_item *journalled)
@@ -191,14 +206,14 @@ static bool restore_batch(struct recovery *recovery, const struct journal_item *
 	struct inflight_batch inflight = {.newest_arrival = MIN(journalled->time, recovery->now),
 	                                  .slot = journalled->slot};
 	struct logged_item item, checked;
-	struct batch_reader reader;
 	struct sink bytes = {0};
 	struct batch batch;
 
 	journal_codec_read_item(journalled->body, &item);
 	checked = item;
 	int64_t written = journal_codec_skip_sets(&checked);
-	if (!batch_read(&checked.in, &batch) || !batch_crc_ok(&batch) || batch.count != written)
+	if (!batch_read(&checked.in, &batch) || !batch_crc_ok(&batch) || batch.count != written ||
+	    !has_sound_records(&batch))
 		return false;
 
 	struct producer *producer = recovery->get_producer(recovery->owner, item.producer);
@@ -208,17 +223,13 @@ static bool restore_batch(struct recovery *recovery, const struct journal_item *
 	sink_put(&bytes, batch.bytes.data, batch.bytes.len);
 	if (!payload_adopt(&inflight.payload, &bytes))
 		return false;
-	if (!payload_open(&inflight.payload, &reader)) {
-		payload_unref(&inflight.payload);
-		return false;
-	}
 	for (; inflight.set_count < item.set_count; inflight.set_count++) {
 		struct record_set *record_set =
 		    restore_record_set(recovery, producer, &item, queue, inflight.newest_arrival);
 
 		DL_APPEND(inflight.record_sets, record_set);
 	}
-	unmerge(&inflight, &reader);
+	unmerge(&inflight);
 	inflight.count = batch.count;
 	producer->journal_blocks += journalled->slot.count;
 	queue->topic_id = topic_id_at(recovery, &item.tp, journalled->time);
