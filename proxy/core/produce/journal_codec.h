@@ -50,8 +50,7 @@ void journal_codec_read_fingerprints(struct logged_item *item,
                                      struct logged_fingerprints *fingerprints);
 void journal_codec_read_entry(struct logged_item *item, struct fingerprint *entry,
                               struct moved_from *moved);
-/* Checks and skips all fingerprint sets. Returns the sum of their `written`. */
-/* The sum is 0 if any set has no record in the batch. */
+/* Checks and skips all fingerprint sets. Returns the sum of their `written`, or 0 if one has 0. */
 int64_t journal_codec_skip_sets(struct logged_item *item);
 
 #endif
