@@ -51,7 +51,7 @@ Test(forgeries, a_topic_with_a_zero_byte_is_left_out)
 	cr_assert(fixture.recovered.malformed == 1 && fixture.recovered.batches == 0);
 }
 
-Test(forgeries, a_count_of_records_reserves_no_more_than_its_bytes_can_hold)
+Test(forgeries, a_count_of_records_that_its_bytes_cannot_hold_is_left_out)
 {
 	configure(SECTION_TOPIC, "topic", "message.id", "key");
 
@@ -61,9 +61,8 @@ Test(forgeries, a_count_of_records_reserves_no_more_than_its_bytes_can_hold)
 	batch_set_producer_seq(inflight + AT_BATCH,
 	                       ITEM_BODY + load_uint32(inflight + ITEM_LEN) - AT_BATCH,
 	                       fixture.last.seq);
-	fixture.leaders[0] = -1; /* the fixture would refuse to send it */
 	seal_and_start(inflight);
-	cr_assert_eq(fixture.recovered.batches, 1);
+	cr_assert(fixture.recovered.malformed == 1 && fixture.recovered.batches == 0);
 	cr_assert_lt(memory_used(POOL_REQUESTS), MIB);
 }
 
