@@ -572,6 +572,50 @@ Test(closes, unless_tcp_never_had_it_acknowledged)
 	cr_assert_eq(written_after_silence("a", SECOND, "a"), 0);
 }
 
+/* The old connection's "z" waits for the broker, and so does the judging of the copy. */
+static const char *log_after_stall(const char *answered, int32_t stalled_partition,
+                                   const char *copy)
+{
+	struct producer_source *old;
+
+	fixture.source->conn->tcp_ack = give_scripted_ack;
+	write_events(answered);
+	fixture.partition = stalled_partition;
+	struct produce_op *stalled = queue_event("z");
+	wait_for(SECOND);
+	switch_to(new_source(), &old);
+	fixture.partition = 0;
+	fixture.topic_id_is_late = true;
+	struct produce_op *op = queue_event(copy);
+	wait_for(SECOND);
+	settle_all();
+	cr_assert_not(produce_op_is_due(op, fixture.now));
+	reply(stalled);
+	scripted_ack = scripted_ack == TCP_ACK_OVERDUE ? TCP_ACK_AWAITED : TCP_ACKED;
+	fixture.topic_id_is_late = false;
+	for (; !produce_op_is_due(op, fixture.now); settle_all())
+		wait_for(10);
+	reply(op);
+	producer_source_close(old);
+	return fixture.log;
+}
+
+Test(closes, a_late_answer_does_not_undo_the_silence_before_a_copy)
+{
+	cr_assert_str_eq(log_after_stall("ab", 1, "b"), "a b z");
+}
+
+Test(closes, nor_that_tcp_was_overdue_then)
+{
+	scripted_ack = TCP_ACK_OVERDUE;
+	cr_assert_str_eq(log_after_stall("a", 1, "a"), "a z");
+}
+
+Test(closes, a_client_that_waits_through_a_stall_has_not_gone)
+{
+	cr_assert_str_eq(log_after_stall("ab", 0, "z"), "a b z z");
+}
+
 /* --- Other writers --- */
 
 static struct key_check *open_check;

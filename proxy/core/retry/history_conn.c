@@ -193,6 +193,13 @@ void history_conn_add_slice(struct fingerprint_set *slice, const struct fingerpr
 	slice->conn->open_sets += slice->answer == ANSWER_OPEN;
 }
 
+static void note_pause(struct history_conn *conn, msec now)
+{
+	if (!conn->ended && now - conn->last_answer >= SILENCE)
+		conn->pause = (struct answer_pause){
+		    conn->last_answer, now, history_conn_tcp_ack(conn, now) == TCP_ACK_OVERDUE};
+}
+
 void history_conn_note_answer(const struct fingerprint_set *set, bool error_left, msec now)
 {
 	struct history_conn *conn = set->conn;
@@ -201,6 +208,8 @@ void history_conn_note_answer(const struct fingerprint_set *set, bool error_left
 	assert(conn->open_sets > 0);
 	conn->open_sets--;
 	conn->first_answer = MIN(conn->first_answer, now);
+	if (is_delivered)
+		note_pause(conn, now);
 	conn->last_answer = now;
 	if (set->answer == ANSWER_SUCCESS)
 		conn->first_success = MIN(conn->first_success, now);

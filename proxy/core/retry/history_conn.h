@@ -44,6 +44,15 @@ struct history_conn_setup {
 	struct correlation correlation;
 };
 
+/*
+ * A time of SILENCE or more between two answers. A stalled broker holds up both the second answer
+ * and the judging of a copy, which must go by what was true when it came.
+ */
+struct answer_pause {
+	msec began, ended;
+	bool was_overdue; /* TCP had not confirmed the first answer when the second left */
+};
+
 /* A connection, as long as it or one of its fingerprint sets lasts. */
 struct history_conn {
 	struct history *history;
@@ -51,6 +60,7 @@ struct history_conn {
 	msec opened, last_request;
 	msec first_answer, first_success; /* each NEVER until there is one */
 	msec last_answer;
+	struct answer_pause pause; /* the latest */
 	/* The last pause between its requests during which the client opened another connection. */
 	msec silent_since, resumed;
 

@@ -54,10 +54,24 @@ static bool came_meanwhile(const struct fingerprint_set *copy,
 	return was_busy(original->conn, copy) && original->retired_at < copy->arrived;
 }
 
-static bool has_failed(struct history_conn *old, msec now)
+/* An original that is answered only after the pause has a client that may still be waiting. */
+static bool came_in_pause(const struct fingerprint_set *copy,
+                          const struct fingerprint_set *original)
 {
+	const struct answer_pause *pause = &original->conn->pause;
+
+	return original->retired && original->retired_at <= pause->began &&
+	       copy->arrived - pause->began >= SILENCE && copy->arrived <= pause->ended;
+}
+
+static bool has_failed(const struct fingerprint_set *original, const struct fingerprint_set *copy,
+                       msec now)
+{
+	struct history_conn *old = original->conn;
+
 	if (!old->ended)
-		return history_conn_tcp_ack(old, now) == TCP_ACK_OVERDUE;
+		return (old->pause.was_overdue && came_in_pause(copy, original)) ||
+		       history_conn_tcp_ack(old, now) == TCP_ACK_OVERDUE;
 	return old->close != CLOSE_ORDERLY && !history_conn_is_pooled(old, now);
 }
 
@@ -87,8 +101,9 @@ static bool is_reconnect(const struct fingerprint_set *copy, const struct finger
 
 	if (old->last_request > opened)
 		return false;
-	return had_ended(old, copy) ? opened - old->ended_at <= RECONNECT_MAX
-	                            : copy->arrived - old->last_answer >= SILENCE;
+	return had_ended(old, copy)
+	           ? opened - old->ended_at <= RECONNECT_MAX
+	           : copy->arrived - old->last_answer >= SILENCE || came_in_pause(copy, original);
 }
 
 /* The newest timestamp that a record can have if it was first sent on the old connection. */
@@ -168,7 +183,7 @@ static enum verdict judge_copy(struct fingerprint_set *copy, const struct finger
 		return VERDICT_WAIT;
 	if (original->answer == ANSWER_OPEN)
 		return VERDICT_NEW;
-	if (has_failed(old, now))
+	if (has_failed(original, copy, now))
 		return came_meanwhile(copy, original) ? VERDICT_NEW : VERDICT_RETRY;
 	/* The copy can fail and come again, when the old connection has closed. */
 	copy->conn->is_rerun = was_busy(old, copy);
@@ -206,7 +221,7 @@ static bool marks_rerun(const struct same_content *equal, const struct fingerpri
 	if (original->conn == copy->history->before_restart)
 		return original->entries[equal->index].flags & ENTRY_FIRST;
 	return original->is_first && original->answer == ANSWER_SUCCESS &&
-	       !may_fail_soon(original, copy, now) && !has_failed(original->conn, now);
+	       !may_fail_soon(original, copy, now) && !has_failed(original, copy, now);
 }
 
 enum verdict lost_answer_judge(struct fingerprint_set *set, const struct fingerprint *entry,

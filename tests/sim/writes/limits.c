@@ -128,13 +128,30 @@ void limits_note_restart(const struct process *proxy, bool killed)
 		forget_queued(proxy);
 }
 
+/* Whether the client held a record of another partition that is older, and sent it only later. */
+static bool has_older_unsent(const struct request *request)
+{
+	const struct app *app = request->connection->app;
+
+	for (int i = 0; i < request->count; i++) {
+		for (const struct app_record *older = app->records;
+		     older < app->records + request->records[i]; older++) {
+			if (older->partition != request->partitions[i] &&
+			    older->first_sent - request->sent_at >= SILENCE)
+				return true;
+		}
+	}
+	return false;
+}
+
 static void note_lost_answer(const struct request *request)
 {
 	struct app *app = request->connection->app;
 
 	for (int i = 0; i < request->count; i++)
 		app->lost_answer |= request->results[request->partitions[i]].error == ERR_NONE;
-	app->retry_in_doubt |= request->is_first || request->connection->severed;
+	app->retry_in_doubt |=
+	    request->is_first || request->connection->severed || has_older_unsent(request);
 	/* While that partition backs off, it sends older records to the others. */
 	app->retry_in_doubt |= app->style == &styles[AIOKAFKA] && request->connection->deaf &&
 	                       __builtin_popcount(request->connection->partitions_sent) > 1;
