@@ -6,6 +6,8 @@
 #include <stdlib.h>
 
 #define REUSED_UP_TO (4 * MIB)
+/* Up to here a copy is cheaper than a shrunken block, which malloc's thread cache cannot reuse. */
+#define COPIED_UP_TO 512
 #define ANSWER_LIMIT_MIN (64 * KIB)
 #define CONTENTION_LASTS (2 * SECOND)
 #define UNREPORTED_MAX ((ptrdiff_t)(64 * KIB))
@@ -112,8 +114,21 @@ struct buffer *buffer_new(enum pool pool, size_t len)
 	return buffer ? buffer_init(buffer, pool, (uint8_t *)(buffer + 1), len) : NULL;
 }
 
+static struct buffer *buffer_copy_sink(enum pool pool, struct sink *sink)
+{
+	struct buffer *buffer = buffer_new(pool, sink->len);
+
+	if (buffer)
+		memcpy(buffer->data, sink->data, sink->len);
+	sink_free(sink);
+	return buffer;
+}
+
 struct buffer *buffer_adopt(enum pool pool, struct sink *sink)
 {
+	if (!sink->failed && sink->len > 0 && sink->len <= COPIED_UP_TO)
+		return buffer_copy_sink(pool, sink);
+
 	/* Only the length is charged, so the spare capacity goes back. */
 	uint8_t *data = sink->failed ? NULL : realloc(sink->data, MAX(sink->len, 1));
 	size_t len = sink->len;
