@@ -9,7 +9,8 @@
 #include "protocol/proxy_header.h"
 #include "proxy/net/tls.h"
 
-#define WAKEUP_BYTES (256 * KIB)
+/* Waiting for more than a broker's default send buffer holds stalls each answer for some ms. */
+#define WAKEUP_BYTES (64 * KIB)
 #define LENGTH_SIZE sizeof(int32_t)
 #define MEMORY_RETRY ((msec)10)
 #define WRITE_PIECES 64

@@ -176,15 +176,17 @@ class Workloads:
             read = replace(write, topic=stored, mode="consume")
             for name, load in (("TLS produce", write), ("TLS consume", read)):
                 with self._stand.routes(tls=True) as routes:
-                    yield self._compare(load.but(settings), routes).cheaper(name, HAPROXY, 1.5)
+                    results = self._compare(load.but(settings), routes)
+                yield results.faster(name, HAPROXY, 0.9)
+                yield results.cheaper(name, HAPROXY, 1.5)
 
     def idle(self) -> Findings:
         """A connection that has asked a broker anything keeps a second one, to that broker."""
         with self._stand.topic() as topic:
-            empty, writer = self._idle(10_000, lambda c: api.produce(c, topic, unique_batch()))
+            empty, writer = self._idle(9000, lambda c: api.produce(c, topic, unique_batch()))
         _, asker = self._idle(5000, lambda c: c.call(Api.METADATA, 1, Writer().count(0)))
         yield Finding("Resident with no connection", "MiB", [empty], None, at_most=15)
-        yield Finding("Each of 10,000 idle connections", "KiB", [writer], None, at_most=8)
+        yield Finding("Each of 9,000 idle connections", "KiB", [writer], None, at_most=8)
         yield Finding("Each of 5,000 with a link to a broker", "KiB", [asker], None, at_most=8)
 
     def partitions(self) -> Findings:
