@@ -35,11 +35,12 @@ struct span records_next(struct cursor *in)
 	return in->error ? (struct span){0} : (struct span){start, (size_t)(in->at - start)};
 }
 
-bool batch_read(struct cursor *in, struct batch *batch)
+/* Returns why the header is bad, or NULL. */
+static const char *read_header(struct span bytes, struct batch *batch)
 {
-	batch->bytes = records_next(in);
+	struct cursor header = cursor_over(bytes);
 
-	struct cursor header = cursor_over(batch->bytes);
+	batch->bytes = bytes;
 	batch->base_offset = cursor_int64(&header);
 	cursor_take(&header, AT_LEADER_EPOCH - AT_LENGTH);
 	batch->leader_epoch = cursor_int32(&header);
@@ -55,9 +56,24 @@ bool batch_read(struct cursor *in, struct batch *batch)
 	batch->seq.sequence = cursor_int32(&header);
 	batch->count = cursor_int32(&header);
 	batch->body = cursor_rest(&header);
-	if (header.error)
-		cursor_fail(in, header.error);
+	return header.error;
+}
+
+bool batch_read(struct cursor *in, struct batch *batch)
+{
+	const char *error = read_header(records_next(in), batch);
+
+	if (error)
+		cursor_fail(in, error);
 	return !in->error;
+}
+
+bool batch_read_start(struct span start, struct batch *batch)
+{
+	struct cursor in = cursor_over(start);
+	struct span whole = records_next(&in);
+
+	return !read_header(in.error ? start : whole, batch);
 }
 
 static uint32_t batch_crc(const uint8_t *bytes, size_t len)

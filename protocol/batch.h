@@ -60,6 +60,8 @@ int64_t records_end_offset(struct span records);
 
 /* Reads a header and steps over the batch. A failure leaves its reason in the cursor. */
 MUST_CHECK bool batch_read(struct cursor *in, struct batch *batch);
+/* The same for a batch that may lack its end. Its spans then have what is there. */
+MUST_CHECK bool batch_read_start(struct span start, struct batch *batch);
 bool batch_crc_ok(const struct batch *batch);
 /* The end of the batch, which its CRC covers. */
 struct checksummed batch_checksummed(const struct batch *batch);

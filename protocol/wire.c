@@ -1,7 +1,6 @@
 #include "protocol/wire.h"
 
 #include <ctype.h>
-#include <endian.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -24,53 +23,6 @@ struct span span_trim(struct span text)
 bool span_equal(struct span a, struct span b)
 {
 	return a.len == b.len && (a.len == 0 || memcmp(a.data, b.data, a.len) == 0);
-}
-
-struct cursor cursor_over(struct span bytes)
-{
-	const uint8_t *start = bytes.data ? bytes.data : (const uint8_t *)"";
-
-	return (struct cursor){.start = start, .at = start, .end = start + bytes.len};
-}
-
-static void cursor_copy(struct cursor *in, void *to, size_t len)
-{
-	struct span bytes = cursor_take(in, len);
-
-	if (bytes.data)
-		memcpy(to, bytes.data, len);
-}
-
-int8_t cursor_int8(struct cursor *in)
-{
-	int8_t value = 0;
-
-	cursor_copy(in, &value, sizeof(value));
-	return value;
-}
-
-int16_t cursor_int16(struct cursor *in)
-{
-	uint16_t value = 0;
-
-	cursor_copy(in, &value, sizeof(value));
-	return (int16_t)be16toh(value);
-}
-
-int32_t cursor_int32(struct cursor *in)
-{
-	uint32_t value = 0;
-
-	cursor_copy(in, &value, sizeof(value));
-	return (int32_t)be32toh(value);
-}
-
-int64_t cursor_int64(struct cursor *in)
-{
-	uint64_t value = 0;
-
-	cursor_copy(in, &value, sizeof(value));
-	return (int64_t)be64toh(value);
 }
 
 uint64_t cursor_long_uvarint(struct cursor *in)
@@ -112,12 +64,10 @@ void cursor_skip_tags(struct cursor *in)
 	}
 }
 
-uint8_t *sink_room(struct sink *out, size_t len)
+uint8_t *sink_grow(struct sink *out, size_t len)
 {
 	if (out->failed)
 		return NULL;
-	if (out->data && len <= out->capacity - out->len)
-		return out->data + out->len;
 
 	size_t capacity = out->capacity ? out->capacity * 2 : 128;
 	if (capacity < out->len + len)
@@ -130,42 +80,6 @@ uint8_t *sink_room(struct sink *out, size_t len)
 	out->data = data;
 	out->capacity = capacity;
 	return data + out->len;
-}
-
-void sink_put(struct sink *out, const void *data, size_t len)
-{
-	uint8_t *room = len ? sink_room(out, len) : NULL;
-
-	if (room) {
-		memcpy(room, data, len);
-		out->len += len;
-	}
-}
-
-void sink_int8(struct sink *out, int8_t value)
-{
-	sink_put(out, &value, sizeof(value));
-}
-
-void sink_int16(struct sink *out, int16_t value)
-{
-	uint16_t big = htobe16((uint16_t)value);
-
-	sink_put(out, &big, sizeof(big));
-}
-
-void sink_int32(struct sink *out, int32_t value)
-{
-	uint32_t big = htobe32((uint32_t)value);
-
-	sink_put(out, &big, sizeof(big));
-}
-
-void sink_int64(struct sink *out, int64_t value)
-{
-	uint64_t big = htobe64((uint64_t)value);
-
-	sink_put(out, &big, sizeof(big));
 }
 
 void sink_uvarint(struct sink *out, uint64_t value)

@@ -48,7 +48,12 @@ struct cursor {
 	const char *error;
 };
 
-struct cursor cursor_over(struct span bytes);
+static inline struct cursor cursor_over(struct span bytes)
+{
+	const uint8_t *start = bytes.data ? bytes.data : (const uint8_t *)"";
+
+	return (struct cursor){.start = start, .at = start, .end = start + bytes.len};
+}
 
 static inline void cursor_fail(struct cursor *in, const char *why)
 {
@@ -107,10 +112,46 @@ static inline struct span cursor_nullable(struct cursor *in, int64_t len)
 	return len < 0 ? (struct span){0} : cursor_take(in, (size_t)len);
 }
 
-int8_t cursor_int8(struct cursor *in);
-int16_t cursor_int16(struct cursor *in);
-int32_t cursor_int32(struct cursor *in);
-int64_t cursor_int64(struct cursor *in);
+static inline void cursor_copy(struct cursor *in, void *to, size_t len)
+{
+	struct span bytes = cursor_take(in, len);
+
+	if (bytes.data)
+		memcpy(to, bytes.data, len);
+}
+
+static inline int8_t cursor_int8(struct cursor *in)
+{
+	int8_t value = 0;
+
+	cursor_copy(in, &value, sizeof(value));
+	return value;
+}
+
+static inline int16_t cursor_int16(struct cursor *in)
+{
+	uint16_t value = 0;
+
+	cursor_copy(in, &value, sizeof(value));
+	return (int16_t)be16toh(value);
+}
+
+static inline int32_t cursor_int32(struct cursor *in)
+{
+	uint32_t value = 0;
+
+	cursor_copy(in, &value, sizeof(value));
+	return (int32_t)be32toh(value);
+}
+
+static inline int64_t cursor_int64(struct cursor *in)
+{
+	uint64_t value = 0;
+
+	cursor_copy(in, &value, sizeof(value));
+	return (int64_t)be64toh(value);
+}
+
 struct span cursor_rest(struct cursor *in);
 /* Takes the bytes up to `end` or, without one, the rest. It steps over `end`. */
 struct span cursor_until(struct cursor *in, uint8_t end);
@@ -128,13 +169,52 @@ struct sink {
 	bool failed;
 };
 
+uint8_t *sink_grow(struct sink *out, size_t len);
+
 /* Returns room for `len` more bytes, or NULL. The caller adds what it used to out->len. */
-uint8_t *sink_room(struct sink *out, size_t len);
-void sink_put(struct sink *out, const void *data, size_t len);
-void sink_int8(struct sink *out, int8_t value);
-void sink_int16(struct sink *out, int16_t value);
-void sink_int32(struct sink *out, int32_t value);
-void sink_int64(struct sink *out, int64_t value);
+static inline uint8_t *sink_room(struct sink *out, size_t len)
+{
+	if (out->failed || !out->data || len > out->capacity - out->len)
+		return sink_grow(out, len);
+	return out->data + out->len;
+}
+
+static inline void sink_put(struct sink *out, const void *data, size_t len)
+{
+	uint8_t *room = len ? sink_room(out, len) : NULL;
+
+	if (room) {
+		memcpy(room, data, len);
+		out->len += len;
+	}
+}
+
+static inline void sink_int8(struct sink *out, int8_t value)
+{
+	sink_put(out, &value, sizeof(value));
+}
+
+static inline void sink_int16(struct sink *out, int16_t value)
+{
+	uint16_t big = htobe16((uint16_t)value);
+
+	sink_put(out, &big, sizeof(big));
+}
+
+static inline void sink_int32(struct sink *out, int32_t value)
+{
+	uint32_t big = htobe32((uint32_t)value);
+
+	sink_put(out, &big, sizeof(big));
+}
+
+static inline void sink_int64(struct sink *out, int64_t value)
+{
+	uint64_t big = htobe64((uint64_t)value);
+
+	sink_put(out, &big, sizeof(big));
+}
+
 void sink_uvarint(struct sink *out, uint64_t value);
 void sink_varint(struct sink *out, int64_t value);
 size_t varint_size(int64_t value);

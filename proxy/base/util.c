@@ -15,6 +15,11 @@ void *must(void *allocated)
 	return allocated;
 }
 
+void *xmalloc(size_t size)
+{
+	return must(malloc(size));
+}
+
 void *xcalloc(size_t count, size_t size)
 {
 	return must(calloc(MAX(count, 1), size));

@@ -22,6 +22,8 @@
  * made small; payloads go in buffers, which can fail.
  */
 void *must(void *allocated) __attribute__((returns_nonnull));
+/* For what is allocated with every request: unlike calloc(), this uses the thread's own cache. */
+void *xmalloc(size_t size) __attribute__((returns_nonnull));
 void *xcalloc(size_t count, size_t size) __attribute__((returns_nonnull));
 char *xstrdup(const char *text);
 char *xspandup(struct span text);

@@ -102,6 +102,13 @@ size_t stream_held(const struct stream *stream)
 	return inbox_len(stream) + (stream->large ? stream->large->len : 0);
 }
 
+struct span stream_arriving(const struct stream *stream)
+{
+	if (!stream->large || stream->is_slow || stream->large->len < stream->large_len)
+		return (struct span){0};
+	return (struct span){stream->large->data, stream->large_filled};
+}
+
 /* Makes `*buffer`, which may be NULL, `len` bytes long. */
 static bool grow(struct stream *stream, struct buffer **buffer, size_t len, bool allowed, msec now)
 {

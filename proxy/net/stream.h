@@ -85,6 +85,9 @@ bool stream_discard(struct stream *stream);
 void stream_want_input(struct stream *stream, bool wanted, msec now);
 /* Whether the stream waits for the peer to send the rest of a frame. */
 bool stream_mid_frame(const struct stream *stream);
+/* What has come of a large frame whose peer keeps pace; or null. The whole has `large_len` bytes.
+ */
+struct span stream_arriving(const struct stream *stream);
 /* The memory that holds input. */
 size_t stream_held(const struct stream *stream);
 

@@ -51,7 +51,7 @@ queue_list produce_encode_sort(const struct partition_queue *round)
 	for (const struct partition_queue *queue = round; queue; queue = queue->next_in_round)
 		count++;
 
-	queue_list queues = {xcalloc(count, sizeof(*queues.items))};
+	queue_list queues = {xmalloc(count * sizeof(*queues.items))};
 	for (const struct partition_queue *queue = round; queue; queue = queue->next_in_round)
 		queues.items[queues.count++] = queue;
 	qsort(queues.items, count, sizeof(*queues.items), by_rank_and_topic);

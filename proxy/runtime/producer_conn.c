@@ -105,7 +105,7 @@ static void on_log_ends(struct broker_request *broker_request, struct buffer *fr
 
 static void send_request(struct producer_conn *conn, struct span client_id, queue_list queues)
 {
-	struct leader_request *request = xcalloc(1, sizeof(*request));
+	struct leader_request *request = xmalloc(sizeof(*request));
 	msec timeout = upstream_settings(conn->io->table->upstream)->request_timeout;
 
 	conn->correlation_id = (conn->correlation_id + 1) & 0xffffff;

@@ -39,7 +39,7 @@ struct request *request_new(struct session *session, struct buffer *frame, struc
 		return NULL;
 	}
 
-	struct request *req = xcalloc(1, sizeof(*req));
+	struct request *req = xmalloc(sizeof(*req));
 	*req = (struct request){
 	    .session = session, .header = header, .frame = frame, .body = in, .is_token = is_token};
 	memory_charge(POOL_REQUESTS, sizeof(*req));

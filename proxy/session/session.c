@@ -268,6 +268,7 @@ static void begin(struct session *session, struct request *req, msec now)
 	if (!dispatch_request(req, now))
 		return;
 	session->parked = NULL;
+	produce_drop_prechecks(session);
 	DL_APPEND(session->requests, req);
 	session->request_count++;
 }
@@ -439,7 +440,7 @@ static void step(void *argument)
 	struct session *session = argument;
 	msec now = clock_now();
 
-	if (liveness_finds_close(session))
+	if (liveness_finds_close(session, now))
 		lose_peer(session, now);
 	if (session_proxy(session)->fleet)
 		home_step(session, now);
@@ -455,6 +456,7 @@ static void step(void *argument)
 		}
 		session_wake(session);
 	}
+	produce_precheck(session, now);
 	stalls_check(session, now);
 	login_step(session, now);
 	if (sasl_server_is_pending(session))

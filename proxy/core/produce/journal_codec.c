@@ -30,15 +30,15 @@ static void write_entries(const struct fingerprint_set *fingerprints, struct sin
 	if (!at)
 		return;
 	for (int32_t i = 0; i < count; i++) {
-		struct fingerprint entry = fingerprints->entries[i];
+		const struct fingerprint *entry = &fingerprints->entries[i];
 
-		store_int64(at, (int64_t)entry.content.high64);
-		store_int64(at + 8, (int64_t)entry.content.low64);
-		store_int64(at + 16, entry.timestamp);
-		store_int64(at + 24, entry.offset);
-		store_int64(at + 32, (int64_t)((uint64_t)entry.key << FLAG_BITS | entry.flags));
+		store_int64(at, (int64_t)entry->content.high64);
+		store_int64(at + 8, (int64_t)entry->content.low64);
+		store_int64(at + 16, entry->timestamp);
+		store_int64(at + 24, entry->offset);
+		store_int64(at + 32, (int64_t)((uint64_t)entry->key << FLAG_BITS | entry->flags));
 		at += ENTRY_SIZE;
-		if (moved_from && (entry.flags & ENTRY_MOVED)) {
+		if (moved_from && (entry->flags & ENTRY_MOVED)) {
 			store_int64(at, (int64_t)moved_from[i].serial);
 			store_int32(at + 8, moved_from[i].index);
 			at += SOURCE_SIZE;

@@ -5,6 +5,7 @@ proxy_libcore_a_SOURCES += \
 	proxy/core/produce/partition_marks.c proxy/core/produce/partition_marks.h \
 	proxy/core/produce/partition_queue.c proxy/core/produce/partition_queue.h \
 	proxy/core/produce/partition_write.c proxy/core/produce/partition_write.h \
+	proxy/core/produce/precheck.c proxy/core/produce/precheck.h \
 	proxy/core/produce/produce_op.c \
 	proxy/core/produce/producer.c proxy/core/produce/producer.h \
 	proxy/core/produce/producer_id_collision.c proxy/core/produce/producer_id_collision.h \

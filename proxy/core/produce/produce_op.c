@@ -58,7 +58,7 @@ static void *op_allocate(struct produce_op *op, size_t size)
 {
 	op->size += heap_size(size);
 	memory_charge(POOL_REQUESTS, heap_size(size));
-	return xcalloc(1, size);
+	return xmalloc(size);
 }
 
 static struct span copy_text(struct span text, uint8_t **room)
@@ -149,7 +149,7 @@ static struct produce_op *produce_op_new(const struct produce_request *request)
 
 	size_t size = sizeof(struct produce_op) + topics * sizeof(struct produced_topic) +
 	              partitions * sizeof(struct produced_partition) + names;
-	struct produce_op *op = xcalloc(1, size);
+	struct produce_op *op = memset(xmalloc(size), 0, size);
 	struct produced_topic *answer = (struct produced_topic *)(op + 1);
 	struct produced_partition *results = (struct produced_partition *)(answer + topics);
 	uint8_t *name = (uint8_t *)(results + partitions);
@@ -366,6 +366,7 @@ struct produce_op *produce_op_open(struct producer_source *source,
 	const struct proxy_config *config = &source->producer->setup.config->proxy;
 	struct validation validation = {
 	    .frame = frame,
+	    .prechecks = &source->prechecks,
 	    .history = &source->producer->history,
 	    .conn = source->conn,
 	    .now = now,

@@ -103,6 +103,7 @@ void producer_source_free_if_done(struct producer_source *source)
 void producer_source_close(struct producer_source *source)
 {
 	assert(source->conn);
+	prechecks_drop(&source->prechecks);
 	producer_source_lose(source, CLOSE_ORDERLY, source->conn->last_request);
 	history_conn_release(source->conn);
 	source->conn = NULL;

@@ -16,6 +16,7 @@
 
 #include "proxy/config/config.h"
 #include "proxy/core/ids/id_index.h"
+#include "proxy/core/produce/precheck.h"
 #include "proxy/core/produce/sender.h"
 #include "proxy/core/produce/sequences.h"
 #include "proxy/core/retry/match.h"
@@ -100,7 +101,8 @@ struct producer_source_setup {
 struct producer_source {
 	struct producer *producer;
 	struct producer_source_setup setup;
-	struct history_conn *conn; /* NULL once the source is closed */
+	struct history_conn *conn;  /* NULL once the source is closed */
+	struct precheck *prechecks; /* of its next request; the owner advances and drops them */
 	size_t backlog;
 	uint64_t requests;
 	unsigned ops;

@@ -48,7 +48,8 @@ bool records_have_producer_id(struct span records)
 }
 
 /* Clients retry after CORRUPT_MESSAGE, so that error is only for what the network may have done. */
-static int16_t check_header(struct validation *validation, struct span records, struct batch *batch)
+static int16_t check_header(struct validation *validation, struct span records, struct batch *batch,
+                            struct precheck *precheck)
 {
 	struct cursor in = cursor_over(records), whole = in;
 
@@ -56,7 +57,8 @@ static int16_t check_header(struct validation *validation, struct span records, 
 		return complain(validation, ERR_INVALID_RECORD, "there is no whole batch");
 	if (!batch_read(&in, batch))
 		return complain(validation, ERR_CORRUPT_MESSAGE, in.error);
-	if (!batch_crc_ok(batch))
+	precheck_sum(precheck, batch);
+	if (precheck->crc != batch->crc)
 		return complain(validation, ERR_CORRUPT_MESSAGE, "the batch's CRC is wrong");
 	if (cursor_left(&in) > IGNORED_TAIL_MAX)
 		return complain(validation, ERR_INVALID_RECORD, "there is more than one batch");
@@ -89,8 +91,10 @@ static int16_t begin_fingerprints(struct validation *validation, int32_t count,
 		return complain(validation, ERR_MESSAGE_TOO_LARGE,
 		                "the request has more records than memory.limit allows");
 	validation->fingerprint_bytes += fingerprints_size(count);
-	*fingerprints = fingerprints_new(validation->history, validation->conn, &validation->tp,
-	                                 count, validation->now);
+	if (!*fingerprints)
+		*fingerprints = fingerprints_new(validation->history, validation->conn,
+		                                 &validation->tp, count, validation->now);
+	(*fingerprints)->arrived = validation->now;
 	return ERR_NONE;
 }
 
@@ -131,20 +135,15 @@ static int16_t add_timestamps(struct validation *validation, struct batch_reader
 }
 
 static int16_t take_records(struct validation *validation, const struct batch_reader *opened,
-                            struct record_set *record_set, struct fingerprint_set *fingerprints)
+                            struct record_set *record_set, struct precheck *precheck)
 {
 	const struct batch *batch = &opened->batch;
 	struct batch_reader reader = *opened;
-	struct record record;
-	bool undated = false;
 
-	for (int32_t i = 0; batch_reader_next(&reader, &record); i++) {
-		fingerprints_record(fingerprints, i, &record, validation->salt);
-		undated |= record.timestamp == NO_TIMESTAMP;
-	}
+	precheck_hash(precheck, &reader, validation->salt);
 	if (reader.in.error)
 		return complain(validation, ERR_INVALID_RECORD, reader.in.error);
-	if (undated)
+	if (precheck->has_undated)
 		return add_timestamps(validation, *opened, record_set);
 
 	record_set->count = batch->count;
@@ -159,11 +158,11 @@ static int16_t take_records(struct validation *validation, const struct batch_re
 }
 
 static int16_t take_batch(struct validation *validation, struct span records,
-                          struct record_set *record_set, struct fingerprint_set **fingerprints)
+                          struct record_set *record_set, struct precheck *precheck)
 {
 	struct batch_reader reader;
 	struct batch batch;
-	int16_t error = check_header(validation, records, &batch);
+	int16_t error = check_header(validation, records, &batch, precheck);
 
 	if (error)
 		return error;
@@ -173,9 +172,9 @@ static int16_t take_batch(struct validation *validation, struct span records,
 		error = complain(validation, ERR_INVALID_RECORD,
 		                 "the batch's count of records is wrong");
 	if (!error)
-		error = begin_fingerprints(validation, batch.count, fingerprints);
+		error = begin_fingerprints(validation, batch.count, &precheck->fingerprints);
 	if (!error)
-		error = take_records(validation, &reader, record_set, *fingerprints);
+		error = take_records(validation, &reader, record_set, precheck);
 	batch_reader_close(&reader);
 	return error;
 }
@@ -237,16 +236,29 @@ static int16_t take_set(struct validation *validation, struct span records,
 	return error;
 }
 
+/* A precheck has no salt. */
+static struct precheck find_precheck(const struct validation *validation, struct span records)
+{
+	if (!records.data || validation->salt)
+		return (struct precheck){0};
+	return prechecks_take(validation->prechecks,
+	                      (size_t)(records.data - validation->frame->data), &validation->tp);
+}
+
 int16_t validate_records(struct validation *validation, struct span records,
                          struct record_set *record_set, struct fingerprint_set **fingerprints)
 {
 	int magic = records_magic(records);
 	int16_t error;
 
-	if (magic == 0 || magic == 1)
+	if (magic == 0 || magic == 1) {
 		error = take_set(validation, records, record_set, fingerprints);
-	else
-		error = take_batch(validation, records, record_set, fingerprints);
+	} else {
+		struct precheck precheck = find_precheck(validation, records);
+
+		error = take_batch(validation, records, record_set, &precheck);
+		*fingerprints = precheck.fingerprints;
+	}
 	if (error && *fingerprints) {
 		fingerprints_discard(*fingerprints);
 		*fingerprints = NULL;

@@ -2,11 +2,12 @@
 #ifndef PROXY_CORE_PRODUCE_VALIDATE_H
 #define PROXY_CORE_PRODUCE_VALIDATE_H
 
-#include "proxy/core/retry/history.h"
+#include "proxy/core/produce/precheck.h"
 
 /* The state of validating one request. */
 struct validation {
 	struct buffer *frame; /* holds the records */
+	struct precheck **prechecks;
 	struct history *history;
 	struct history_conn *conn;
 	msec now;

@@ -101,17 +101,20 @@ struct fingerprint_set {
 	struct fingerprint entries[];
 };
 
-static inline struct fingerprint fingerprint_of(const struct record *record, uint64_t seed)
+/* The fields are set in place, since a copy of the struct would stall on the stores that made it.
+ */
+static inline void fingerprint_make(struct fingerprint *entry, const struct record *record,
+                                    uint64_t seed)
 {
 	uint64_t key = record->key.data
 	                   ? XXH3_64bits_withSeed(record->key.data, record->key.len, seed) | 1
 	                   : 0;
 
-	return (struct fingerprint){
-	    .content = XXH3_128bits_withSeed(record->content.data, record->content.len, seed),
-	    .timestamp = record->timestamp,
-	    .offset = OFFSET_PENDING,
-	    .key = key & ENTRY_KEY_MASK};
+	entry->timestamp = record->timestamp;
+	entry->offset = OFFSET_PENDING;
+	entry->key = key & ENTRY_KEY_MASK;
+	entry->flags = 0;
+	entry->content = XXH3_128bits_withSeed(record->content.data, record->content.len, seed);
 }
 
 /* The entry's request has failed, so a retry is to be expected. */

@@ -364,7 +364,7 @@ struct fingerprint_set *fingerprints_new(struct history *history, struct history
                                          const struct topic_partition *tp, int32_t count, msec now)
 {
 	struct fingerprint_set *set =
-	    must(malloc(sizeof(*set) + (size_t)count * sizeof(struct fingerprint)));
+	    xmalloc(sizeof(*set) + (size_t)count * sizeof(struct fingerprint));
 
 	*set = (struct fingerprint_set){.history = history,
 	                                .partition = partition_hold(history, tp),
@@ -384,7 +384,7 @@ void fingerprints_record(struct fingerprint_set *set, int32_t index, const struc
 {
 	set->salt = salt;
 	set->keyless = (index == 0 || set->keyless) && !record->key.data;
-	set->entries[index] = fingerprint_of(record, set->partition->seed ^ salt);
+	fingerprint_make(&set->entries[index], record, set->partition->seed ^ salt);
 }
 
 /* No clock gives such a timestamp. */

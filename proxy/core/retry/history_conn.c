@@ -4,6 +4,12 @@
 
 #include "proxy/core/retry/history.h"
 
+/* Every connection has a table of partitions, and most of those stay small. */
+#undef HASH_INITIAL_NUM_BUCKETS
+#undef HASH_INITIAL_NUM_BUCKETS_LOG2
+#define HASH_INITIAL_NUM_BUCKETS 4U
+#define HASH_INITIAL_NUM_BUCKETS_LOG2 2U
+
 /* More closes than this, one after the other and with no retry after them, make a pool. */
 #define CLOSES_OF_ONE_PROCESS 3
 /* A connection that lasts longer belongs to no pool, though it may share a pool's client.id. */

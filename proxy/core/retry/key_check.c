@@ -117,7 +117,9 @@ void key_check_record(struct key_check *check, const struct record *record)
 	if (!record->key.data)
 		return;
 
-	struct fingerprint entry = fingerprint_of(record, check->seed ^ check->salt);
+	struct fingerprint entry;
+
+	fingerprint_make(&entry, record, check->seed ^ check->salt);
 	entry.offset = record->offset;
 	note_value(check, &entry);
 }

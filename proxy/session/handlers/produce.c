@@ -11,6 +11,8 @@
 
 /* From here on, an answer can name brokers in its tagged fields, which decoding drops. */
 #define FIRST_WITH_ADDRESSES 10
+/* Each precheck decodes the frame from its start, so a frame gets only so many. */
+#define PRECHECKS_PER_FRAME 16
 #define NAME_POLL ((msec)5)
 #define NOT_ADOPTED "the producer has its own producer ID and is not adopted"
 #define TO_ADOPT "; set producer.adopt = true, and restart the app"
@@ -33,6 +35,49 @@ void produce_end(struct session *session)
 	free((void *)session->produce.client_id.data);
 	session->produce.source = NULL;
 	session->produce.client_id = (struct span){0};
+}
+
+static void precheck(struct session *session, struct span arrived, msec now)
+{
+	struct arriving_request arriving = {arrived, .frame_len = session->stream.large_len};
+	struct producer_source *source = session->produce.source;
+	struct cursor in = cursor_over(arrived);
+	struct request_header header = {0};
+	struct arena arena = {0};
+
+	request_header_read(&in, &header);
+	if (in.error || header.key != API_PRODUCE || header.version < 0 ||
+	    header.version > LAST_PRODUCE_WITH_NAMES)
+		return;
+	if (!request_read(API_PRODUCE, header.version, &in, &arena, &arriving.request)) {
+		arriving.rest = (struct span){in.at, (size_t)(in.end - in.at)};
+		prechecks_advance(&source->prechecks, source->conn, &arriving, now);
+	}
+	arena_free(&arena);
+}
+
+/* A link's outputs are hashed with a salt, which is known only once the request is whole. */
+void produce_precheck(struct session *session, msec now)
+{
+	struct produce_state *state = &session->produce;
+	struct span arrived = stream_arriving(&session->stream);
+
+	if (!state->source || session->parked || session_proxy(session)->has_links)
+		return;
+	if (!arrived.data) {
+		produce_drop_prechecks(session);
+	} else if (arrived.len - state->prechecked >
+	           session->stream.large_len / PRECHECKS_PER_FRAME) {
+		precheck(session, arrived, now);
+		state->prechecked = arrived.len;
+	}
+}
+
+void produce_drop_prechecks(struct session *session)
+{
+	if (session->produce.source)
+		prechecks_drop(&session->produce.source->prechecks);
+	session->produce.prechecked = 0;
 }
 
 static struct gate *gate_of_output(struct session *session, const char *client_id,
