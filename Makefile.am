@@ -1,6 +1,6 @@
 AM_CPPFLAGS = -D_GNU_SOURCE -I$(top_srcdir) $(CORE_CFLAGS) $(IO_CFLAGS) $(CURL_CFLAGS) \
 	$(KERBEROS_CFLAGS)
-AM_CFLAGS = -std=c11 -pthread -Wall -Wextra -Wshadow -Wconversion -Wformat=2 -Wvla \
+AM_CFLAGS = -std=c11 -pthread -fno-plt -Wall -Wextra -Wshadow -Wconversion -Wformat=2 -Wvla \
 	-Wstrict-prototypes -Wmissing-prototypes \
 	-Wno-unused-parameter -Wno-missing-field-initializers $(EXTRA_CFLAGS)
 ARFLAGS = cr

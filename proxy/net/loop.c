@@ -94,36 +94,67 @@ void loop_post(struct loop *loop, void (*handler)(void *), void *argument)
 	eventfd_write(event_get_fd(loop->wakeup), 1);
 }
 
-static void on_timer(evutil_socket_t fd, short what, void *argument)
+static void fire_timer(struct timer *timer)
 {
-	struct timer *timer = argument;
-
 	timer->due = NEVER;
 	timer->fire(timer->owner);
 }
 
+static void on_immediate(evutil_socket_t fd, short what, void *timer)
+{
+	fire_timer(timer);
+}
+
+static void add_timeout(struct timer *timer)
+{
+	msec wait = MAX(timer->due - clock_now(), 0);
+	struct timeval timeout = {wait / SECOND, wait % SECOND * 1000};
+
+	timer->timeout_at = timer->due;
+	evtimer_add(timer->timeout, &timeout);
+}
+
+/* With a `due` of 0, the immediate event is about to run. */
+static void on_timeout(evutil_socket_t fd, short what, void *argument)
+{
+	struct timer *timer = argument;
+	bool is_due = timer->due == timer->timeout_at;
+
+	timer->timeout_at = NEVER;
+	if (is_due)
+		fire_timer(timer);
+	else if (timer->due != NEVER && timer->due != 0)
+		add_timeout(timer);
+}
+
 void timer_init(struct timer *timer, struct loop *loop, void (*fire)(void *), void *owner)
 {
-	*timer = (struct timer){.fire = fire, .owner = owner, .due = NEVER};
-	timer->event = must(evtimer_new(loop->base, on_timer, timer));
+	*timer = (struct timer){.fire = fire, .owner = owner, .due = NEVER, .timeout_at = NEVER};
+	timer->immediate = must(evtimer_new(loop->base, on_immediate, timer));
+	timer->timeout = must(evtimer_new(loop->base, on_timeout, timer));
 }
 
-/* Adding a timer that is already active would cancel its callback, hence the `due` of 0. */
 void timer_fire_now(struct timer *timer)
 {
+	if (timer->due == 0)
+		return;
 	timer->due = 0;
-	event_active(timer->event, EV_TIMEOUT, 0);
+	event_active(timer->immediate, EV_TIMEOUT, 0);
 }
 
+/*
+ * A busy connection sets a later deadline with every step. Its timeout stays in libevent's heap
+ * meanwhile, and is moved only when it runs out. libevent's clock stops in a suspension, after
+ * which a timeout that should have run out can be far off.
+ */
 void timer_set(struct timer *timer, msec due)
 {
+	due = MAX(due, 1);
 	if (due >= timer->due)
 		return;
-
-	msec now = clock_now(), wait = MAX(due - now, 0);
-	struct timeval timeout = {wait / SECOND, wait % SECOND * 1000};
 	timer->due = due;
-	evtimer_add(timer->event, &timeout);
+	if (due < timer->timeout_at || timer->timeout_at < clock_now())
+		add_timeout(timer);
 }
 
 void timer_yield(struct timer *timer)
@@ -133,7 +164,9 @@ void timer_yield(struct timer *timer)
 
 void timer_free(struct timer *timer)
 {
-	if (timer->event)
-		event_free(timer->event);
-	timer->event = NULL;
+	if (!timer->timeout)
+		return;
+	event_free(timer->immediate);
+	event_free(timer->timeout);
+	timer->immediate = timer->timeout = NULL;
 }

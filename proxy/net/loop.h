@@ -35,10 +35,11 @@ void loop_post(struct loop *loop, void (*handler)(void *), void *argument);
  * batches work: whatever those events queued is handled in one go, and never from inside them.
  */
 struct timer {
-	struct event *event;
+	struct event *immediate, *timeout;
 	void (*fire)(void *owner);
 	void *owner;
-	msec due;
+	msec due;        /* 0 for at once; NEVER if it is not set */
+	msec timeout_at; /* when `timeout` runs out, which is no later; or NEVER */
 };
 
 void timer_init(struct timer *timer, struct loop *loop, void (*fire)(void *), void *owner);

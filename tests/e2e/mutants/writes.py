@@ -9,7 +9,7 @@ WRITE_RULES = {
     ),
     "undated records get the arrival time": (
         "core/produce/validate.c",
-        "if (undated)",
+        "if (precheck->has_undated)",
         "if (false)",
         "duplicate",
     ),
