@@ -208,20 +208,20 @@ void journal_codec_read_entry(struct logged_item *item, struct fingerprint *entr
 	}
 }
 
-int64_t journal_codec_skip_sets(struct logged_item *item)
+struct logged_fingerprints journal_codec_skip_set(struct logged_item *item)
 {
 	struct logged_fingerprints fingerprints;
 	struct moved_from moved;
 	struct fingerprint entry;
-	int64_t written = 0;
-	bool has_empty = false;
 
-	for (int32_t r = 0; r < item->set_count && !item->in.error; r++) {
-		journal_codec_read_fingerprints(item, &fingerprints);
-		written += fingerprints.written;
-		has_empty |= fingerprints.written == 0;
-		for (int32_t i = 0; i < fingerprints.count && !item->in.error; i++)
-			journal_codec_read_entry(item, &entry, &moved);
-	}
-	return has_empty ? 0 : written;
+	journal_codec_read_fingerprints(item, &fingerprints);
+	for (int32_t i = 0; i < fingerprints.count && !item->in.error; i++)
+		journal_codec_read_entry(item, &entry, &moved);
+	return fingerprints;
+}
+
+void journal_codec_skip_sets(struct logged_item *item)
+{
+	for (int32_t r = 0; r < item->set_count && !item->in.error; r++)
+		journal_codec_skip_set(item);
 }

@@ -50,7 +50,8 @@ void journal_codec_read_fingerprints(struct logged_item *item,
                                      struct logged_fingerprints *fingerprints);
 void journal_codec_read_entry(struct logged_item *item, struct fingerprint *entry,
                               struct moved_from *moved);
-/* Checks and skips all fingerprint sets. Returns the sum of their `written`, or 0 if one has 0. */
-int64_t journal_codec_skip_sets(struct logged_item *item);
+/* These check and skip one fingerprint set, or all. */
+struct logged_fingerprints journal_codec_skip_set(struct logged_item *item);
+void journal_codec_skip_sets(struct logged_item *item);
 
 #endif

@@ -138,107 +138,126 @@ static bool restore_ring_item(struct recovery *recovery, const struct journal_it
 	return true;
 }
 
-static struct record_set *restore_record_set(struct recovery *recovery, struct producer *producer,
-                                             struct logged_item *item,
-                                             const struct partition_queue *queue, msec time)
+static struct partition_write *write_of(struct record_set *record_set)
 {
-	struct partition_write *write = xcalloc(1, sizeof(*write));
-	struct logged_fingerprints logged;
-	struct moved_from moved;
-	struct fingerprint entry;
-
-	journal_codec_read_fingerprints(item, &logged);
-	*write = (struct partition_write){
-	    .record_set = {.count = logged.written,
-	                   .in_batch = true,
-	                   .patient = true,
-	                   .arrived = time},
-	    .topic = span_of(queue->tp.topic),
-	    .partition = queue->tp.partition,
-	    .rules = config_topic(producer->setup.config, queue->tp.topic),
-	    .deduped = true,
-	};
-	/* The process may have died after appending the set, but before freeing the slot. */
-	if (logged.count > 0 && !find_restored(recovery, logged.serial)) {
-		write->fingerprints = read_fingerprints(recovery, producer, item, &logged, time);
-		fingerprints_publish(write->fingerprints);
-		return &write->record_set;
-	}
-	for (int32_t i = 0; i < logged.count; i++)
-		journal_codec_read_entry(item, &entry, &moved);
-	return &write->record_set;
+	return CONTAINER_OF(record_set, struct partition_write, record_set);
 }
 
-static bool has_sound_records(const struct batch *batch)
+static void restore_write(struct recovery *recovery, struct producer *producer,
+                          struct logged_item *item, const struct partition_queue *queue,
+                          struct partition_write *write)
 {
-	struct batch_reader reader;
-	struct record record;
-	bool is_open = batch_reader_open(&reader, batch, INT32_MAX) == INFLATED;
+	struct logged_item entries = *item;
+	struct logged_fingerprints logged;
 
-	while (is_open && batch_reader_next(&reader, &record))
-		continue;
-	batch_reader_close(&reader);
-	return is_open && batch->count > 0 && !reader.in.error;
+	write->topic = span_of(queue->tp.topic);
+	write->partition = queue->tp.partition;
+	write->rules = config_topic(producer->setup.config, queue->tp.topic);
+	write->deduped = true;
+	journal_codec_skip_set(item);
+	journal_codec_read_fingerprints(&entries, &logged);
+	/* The process may have died after appending the set, but before freeing the slot. */
+	if (logged.count == 0 || find_restored(recovery, logged.serial))
+		return;
+	write->fingerprints =
+	    read_fingerprints(recovery, producer, &entries, &logged, write->record_set.arrived);
+	fingerprints_publish(write->fingerprints);
+}
+
+/* False if the batch has not that many records left, or `count` is 0. */
+static bool add_record_set(struct inflight_batch *inflight, struct batch_reader *reader,
+                           int32_t count)
+{
+	struct batch_builder builder = {0};
+	struct record record;
+
+	while (builder.count < count && batch_reader_next(reader, &record))
+		batch_builder_add(&builder, record.timestamp, record.content);
+	if (count == 0 || builder.count < count) {
+		sink_free(&builder.out);
+		return false;
+	}
+
+	struct partition_write *write = xcalloc(1, sizeof(*write));
+	struct record_set *set = &write->record_set;
+	*set = (struct record_set){
+	    .in_batch = true, .patient = true, .arrived = inflight->newest_arrival};
+	must(record_set_adopt(set, &builder, batch_codec(&reader->batch)) ? set : NULL);
+	DL_APPEND(inflight->record_sets, set);
+	inflight->set_count++;
+	return true;
 }
 
 /*
  * Gives each record set its own records again. If a broker refuses the merge, it can then be halved
- * like any other, and only a set that is at fault fails.
+ * like any other, and only a set that is at fault fails. False if the two do not fit together.
  */
-static void unmerge(struct inflight_batch *inflight)
+static bool unmerge(struct inflight_batch *inflight, const struct batch *batch,
+                    struct logged_item item)
 {
 	struct batch_reader reader;
+	struct record record;
+	bool fits = batch_reader_open(&reader, batch, INT32_MAX) == INFLATED;
 
-	must(payload_open(&inflight->payload, &reader) ? &reader : NULL);
-	for (struct record_set *set = inflight->record_sets; set; set = set->next) {
-		struct batch_builder builder = {0};
-		struct record record;
-
-		while (builder.count < set->count && batch_reader_next(&reader, &record))
-			batch_builder_add(&builder, record.timestamp, record.content);
-		must(record_set_adopt(set, &builder, batch_codec(&reader.batch)) ? set : NULL);
-	}
+	while (fits && inflight->set_count < item.set_count)
+		fits = add_record_set(inflight, &reader, journal_codec_skip_set(&item).written);
+	fits = fits && !batch_reader_next(&reader, &record) && !reader.in.error;
 	batch_reader_close(&reader);
+	return fits;
+}
+
+static bool read_batch(struct inflight_batch *inflight, const struct logged_item *item,
+                       struct batch *batch)
+{
+	struct logged_item rest = *item;
+	struct sink bytes = {0};
+
+	journal_codec_skip_sets(&rest);
+	if (!batch_read(&rest.in, batch) || !batch_crc_ok(batch) ||
+	    !unmerge(inflight, batch, *item))
+		return false;
+	sink_put(&bytes, batch->bytes.data, batch->bytes.len);
+	return payload_adopt(&inflight->payload, &bytes);
+}
+
+/* Returns false, for its callers to pass on. */
+static bool discard_batch(struct inflight_batch *inflight)
+{
+	struct record_set *set, *next;
+
+	DL_FOREACH_SAFE(inflight->record_sets, set, next) {
+		payload_unref(&set->payload);
+		free(write_of(set));
+	}
+	payload_unref(&inflight->payload);
+	return false;
 }
 
 static bool restore_batch(struct recovery *recovery, const struct journal_item *journalled)
 {
 	struct inflight_batch inflight = {.newest_arrival = MIN(journalled->time, recovery->now),
 	                                  .slot = journalled->slot};
-	struct logged_item item, checked;
-	struct sink bytes = {0};
+	struct logged_item item;
 	struct batch batch;
 
 	journal_codec_read_item(journalled->body, &item);
-	checked = item;
-	int64_t written = journal_codec_skip_sets(&checked);
-	if (!batch_read(&checked.in, &batch) || !batch_crc_ok(&batch) || batch.count != written ||
-	    !has_sound_records(&batch))
-		return false;
+	if (!read_batch(&inflight, &item, &batch))
+		return discard_batch(&inflight);
 
 	struct producer *producer = recovery->get_producer(recovery->owner, item.producer);
 	struct partition_queue *queue = sender_queue(&producer->sender, &item.tp);
 	if (!queue || !partition_queue_can_inherit(queue, batch.seq))
-		return false;
-	sink_put(&bytes, batch.bytes.data, batch.bytes.len);
-	if (!payload_adopt(&inflight.payload, &bytes))
-		return false;
-	for (; inflight.set_count < item.set_count; inflight.set_count++) {
-		struct record_set *record_set =
-		    restore_record_set(recovery, producer, &item, queue, inflight.newest_arrival);
-
-		DL_APPEND(inflight.record_sets, record_set);
-	}
-	unmerge(&inflight);
+		return discard_batch(&inflight);
+	for (struct record_set *set = inflight.record_sets; set; set = set->next)
+		restore_write(recovery, producer, &item, queue, write_of(set));
 	inflight.count = batch.count;
 	producer->journal_blocks += journalled->slot.count;
 	queue->topic_id = topic_id_at(recovery, &item.tp, journalled->time);
 	partition_write_hooks.identified(producer, queue);
 	partition_queue_inherit(queue, &inflight, batch.seq);
 	for (struct record_set *set = inflight.record_sets; set; set = set->next)
-		message_id_reserve_inherited(producer,
-		                             CONTAINER_OF(set, struct partition_write, record_set),
-		                             queue->topic_id, recovery->now);
+		message_id_reserve_inherited(producer, write_of(set), queue->topic_id,
+		                             recovery->now);
 	recovery->recovered.batches++;
 	return true;
 }

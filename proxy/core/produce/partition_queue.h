@@ -30,7 +30,7 @@ struct inflight_batch {
 	bool has_seq;     /* its bytes are final, and must go again as they are */
 	bool unknown;     /* some attempt under this sequence may have been stored */
 	bool journalled;  /* the journal has it under this sequence */
-	bool inherited;   /* from the journal; its record sets have no payloads */
+	bool inherited;   /* from the journal */
 	bool leader_only; /* it goes with acks=1 */
 	struct journal_slot slot;
 	msec newest_arrival, sent_at;
