@@ -9,7 +9,7 @@
 #include "protocol/proxy_header.h"
 #include "proxy/net/tls.h"
 
-/* Waiting for more than a broker's default send buffer holds stalls each answer for some ms. */
+/* Waiting for 256 KiB stalls each of a broker's large answers for some ms; this much does not. */
 #define WAKEUP_BYTES (64 * KIB)
 #define LENGTH_SIZE sizeof(int32_t)
 #define MEMORY_RETRY ((msec)10)

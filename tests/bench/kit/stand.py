@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 import resource
+import signal
 import socket
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
@@ -177,6 +178,8 @@ def _accepts(address: Address) -> bool:
 def open_stand() -> Iterator[Stand]:
     """The brokers get the full compiler and 2 GB each, in place of the rig's frugal flags."""
     os.environ["_JAVA_OPTIONS"] = "-Xmx2g -XX:TieredStopAtLevel=4"
+    # Leaving by an exception lets the cluster stop its brokers.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     # The logs are in memory, so that no disk's write-back falls on one route and spares another.
