@@ -83,10 +83,12 @@ tests_unit_unit_SOURCES = \
 	tests/unit/message_set.c \
 	tests/unit/messages.c \
 	tests/unit/oauth.c \
+	tests/unit/precheck.c \
 	tests/unit/retries.c \
 	tests/unit/sequences.c \
 	tests/unit/support.c tests/unit/support.h \
 	tests/unit/counters.c \
+	tests/unit/timers.c \
 	tests/unit/window.c \
 	tests/unit/wire.c \
 	tests/unit/sender.c

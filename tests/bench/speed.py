@@ -61,6 +61,13 @@ class Workloads:
             yield results.faster(f"Produce, {name},", HAPROXY, 0.95)
             yield results.cheaper(f"Produce, {name},", HAPROXY, cpu)
 
+    def one_in_flight(self) -> Findings:
+        """The client waits for each 1 MB batch, so all that follows a last byte adds up."""
+        with self._stand.topic() as topic, self._stand.routes() as routes:
+            load = Bulk(self._stand, topic, 400_000, KIB, {"max.in.flight": 1})
+            results = self._compare(load, routes)
+        yield results.faster("Produce, 1 KiB, one request in flight,", HAPROXY, 0.9)
+
     def compressed(self) -> Findings:
         with self._stand.topic() as topic, self._stand.oncegate() as route:
             plain = Bulk(self._stand, topic, 200_000, KIB)

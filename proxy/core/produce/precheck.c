@@ -37,37 +37,36 @@ static void advance(struct precheck *precheck, const struct batch *batch)
 }
 
 /* A header can claim any count, so a frame's prechecks get no more memory than the frame has. */
-static struct precheck *begin(const struct precheck *last, struct history_conn *conn,
-                              const struct topic_partition *tp, const struct batch *batch,
-                              size_t frame_len, msec now)
+static struct precheck *begin(const struct precheck *last, const struct arrival *arrival,
+                              const struct topic_partition *tp, const struct batch *batch)
 {
 	if (batch_codec(batch) != CODEC_NONE || batch->seq.producer_id >= 0 || batch->count <= 0)
 		return NULL;
 
 	size_t size = fingerprints_size(batch->count) + heap_size(sizeof(*last));
 	size_t total_size = size + (last ? last->total_size : 0);
-	if (total_size > frame_len ||
+	if (total_size > arrival->frame_len ||
 	    !memory_has_room(POOL_REQUESTS, size + memory_size(POOL_REQUESTS) / 2))
 		return NULL;
 
 	struct precheck *precheck = xcalloc(1, sizeof(*precheck));
 	precheck->total_size = total_size;
-	precheck->fingerprints = fingerprints_new(conn->history, conn, tp, batch->count, now);
+	precheck->fingerprints =
+	    fingerprints_new(arrival->conn->history, arrival->conn, tp, batch->count, arrival->now);
 	return precheck;
 }
 
-static void check_batch(struct precheck **prechecks, struct history_conn *conn,
-                        const struct arriving_request *arriving, const struct topic_partition *tp,
-                        struct span records, msec now)
+static void check_batch(struct precheck **prechecks, const struct arrival *arrival,
+                        const struct topic_partition *tp, struct span records)
 {
 	struct precheck *last = *prechecks ? (*prechecks)->prev : NULL;
-	size_t position = (size_t)(records.data - arriving->arrived.data);
+	size_t position = (size_t)(records.data - arrival->start.data);
 	struct batch batch;
 
 	if ((last && position < last->position) || !batch_read_start(records, &batch))
 		return;
 	if (!last || position > last->position) {
-		last = begin(last, conn, tp, &batch, arriving->frame_len, now);
+		last = begin(last, arrival, tp, &batch);
 		if (!last)
 			return;
 		last->position = position;
@@ -76,23 +75,41 @@ static void check_batch(struct precheck **prechecks, struct history_conn *conn,
 	advance(last, &batch);
 }
 
-/* The first partition without records is the one in which the decoding has stopped. */
-void prechecks_advance(struct precheck **prechecks, struct history_conn *conn,
-                       const struct arriving_request *arriving, msec now)
+/* The first partition without records is the one whose records are `rest`, and have no end yet. */
+static void check_batches(struct precheck **prechecks, const struct arrival *arrival,
+                          const struct produce_request *request, struct span rest)
 {
 	struct topic_partition tp;
 
-	EACH(topic, arriving->request.topics) {
+	EACH(topic, request->topics) {
 		EACH(partition, topic->partitions) {
 			bool is_whole = partition->records.data;
 
 			if (topic_partition_make(&tp, topic->name, partition->index))
-				check_batch(prechecks, conn, arriving, &tp,
-				            is_whole ? partition->records : arriving->rest, now);
+				check_batch(prechecks, arrival, &tp,
+				            is_whole ? partition->records : rest);
 			if (!is_whole)
 				return;
 		}
 	}
+}
+
+/* The decoding fails where the bytes end, and leaves all that it has read up to there. */
+void prechecks_advance(struct precheck **prechecks, const struct arrival *arrival)
+{
+	struct cursor in = cursor_over(arrival->start);
+	struct request_header header;
+	struct produce_request request;
+	struct arena arena = {0};
+
+	request_header_read(&in, &header);
+	if (in.error || header.key != API_PRODUCE || header.version < 0 ||
+	    header.version > LAST_PRODUCE_WITH_NAMES)
+		return;
+	if (!request_read(API_PRODUCE, header.version, &in, &arena, &request))
+		check_batches(prechecks, arrival, &request,
+		              (struct span){in.at, (size_t)(in.end - in.at)});
+	arena_free(&arena);
 }
 
 static struct precheck take_first(struct precheck **prechecks)

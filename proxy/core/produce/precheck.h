@@ -8,6 +8,7 @@
 #ifndef PROXY_CORE_PRODUCE_PRECHECK_H
 #define PROXY_CORE_PRODUCE_PRECHECK_H
 
+#include "protocol/api.h"
 #include "proxy/core/retry/history.h"
 
 /* How far a batch has been checked. Zeroed, it stands at the batch's start. */
@@ -23,19 +24,16 @@ struct precheck {
 	struct precheck *prev, *next;
 };
 
-/*
- * `request` is what could be decoded of `arrived`, the start of a frame of `frame_len` bytes, and
- * `rest` is what follows the point where the decoding stopped.
- */
-struct arriving_request {
-	struct span arrived, rest;
+/* A request of any API, of whose frame only the start has come. */
+struct arrival {
+	struct history_conn *conn;
+	struct span start;
 	size_t frame_len;
-	struct produce_request request;
+	msec now;
 };
 
 /* `*prechecks` is in the frame's order. It must be dropped before another frame begins. */
-void prechecks_advance(struct precheck **prechecks, struct history_conn *conn,
-                       const struct arriving_request *arriving, msec now);
+void prechecks_advance(struct precheck **prechecks, const struct arrival *arrival);
 /* Hands over the precheck for that batch, or else a zeroed one. Batches must come in order. */
 struct precheck prechecks_take(struct precheck **prechecks, size_t position,
                                const struct topic_partition *tp);

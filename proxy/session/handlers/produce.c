@@ -37,39 +37,21 @@ void produce_end(struct session *session)
 	session->produce.client_id = (struct span){0};
 }
 
-static void precheck(struct session *session, struct span arrived, msec now)
-{
-	struct arriving_request arriving = {arrived, .frame_len = session->stream.large_len};
-	struct producer_source *source = session->produce.source;
-	struct cursor in = cursor_over(arrived);
-	struct request_header header = {0};
-	struct arena arena = {0};
-
-	request_header_read(&in, &header);
-	if (in.error || header.key != API_PRODUCE || header.version < 0 ||
-	    header.version > LAST_PRODUCE_WITH_NAMES)
-		return;
-	if (!request_read(API_PRODUCE, header.version, &in, &arena, &arriving.request)) {
-		arriving.rest = (struct span){in.at, (size_t)(in.end - in.at)};
-		prechecks_advance(&source->prechecks, source->conn, &arriving, now);
-	}
-	arena_free(&arena);
-}
-
 /* A link's outputs are hashed with a salt, which is known only once the request is whole. */
 void produce_precheck(struct session *session, msec now)
 {
 	struct produce_state *state = &session->produce;
-	struct span arrived = stream_arriving(&session->stream);
+	struct span start = stream_arriving(&session->stream);
+	size_t frame_len = session->stream.large_len;
 
-	if (!state->source || session->parked || session_proxy(session)->has_links)
+	if (!state->source || session->parked)
 		return;
-	if (!arrived.data) {
+	if (!start.data || session_proxy(session)->has_links) {
 		produce_drop_prechecks(session);
-	} else if (arrived.len - state->prechecked >
-	           session->stream.large_len / PRECHECKS_PER_FRAME) {
-		precheck(session, arrived, now);
-		state->prechecked = arrived.len;
+	} else if (start.len - state->prechecked > frame_len / PRECHECKS_PER_FRAME) {
+		prechecks_advance(&state->source->prechecks,
+		                  &(struct arrival){state->source->conn, start, frame_len, now});
+		state->prechecked = start.len;
 	}
 }
 

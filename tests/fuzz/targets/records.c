@@ -80,6 +80,7 @@ void fuzz(struct cursor *input)
 	/* Half the limit leaves room for what a conversion adds. */
 	struct validation validation = {
 	    .frame = must(buffer_adopt(POOL_REQUESTS, &bytes)),
+	    .prechecks = &(struct precheck *){NULL},
 	    .history = &history,
 	    .conn = NULL,
 	    .now = ARRIVAL,
