@@ -44,10 +44,10 @@ void stream_attach(struct stream *stream, struct loop *loop, struct timer *timer
 	int fd = stream->transport.fd;
 
 	assert(!stream->timer);
+	stream->loop = loop;
 	stream->timer = timer;
 	stream->read_event =
 	    must(event_new(loop->base, fd, EV_READ | EV_PERSIST, on_ready, stream));
-	stream->write_event = must(event_new(loop->base, fd, EV_WRITE, on_ready, stream));
 	timer_fire_now(timer);
 }
 
@@ -56,7 +56,9 @@ void stream_detach(struct stream *stream)
 	if (!stream->timer)
 		return;
 	event_free(stream->read_event);
-	event_free(stream->write_event);
+	if (stream->write_event)
+		event_free(stream->write_event);
+	stream->write_event = NULL;
 	stream->timer = NULL;
 	stream->watching = false;
 }
@@ -445,6 +447,16 @@ bool stream_mid_frame(const struct stream *stream)
 
 /* --- Writing --- */
 
+/* Most sockets never fill up, and are spared the memory of this event. */
+static void watch_output(struct stream *stream)
+{
+	assert(stream->timer);
+	if (!stream->write_event)
+		stream->write_event = must(event_new(stream->loop->base, stream->transport.fd,
+		                                     EV_WRITE, on_ready, stream));
+	event_add(stream->write_event, NULL);
+}
+
 static void write_output(struct stream *stream, msec now)
 {
 	while (stream_unsent(stream) > 0 && !stream->write_error) {
@@ -454,7 +466,7 @@ static void write_output(struct stream *stream, msec now)
 		                                            MIN(count, WRITE_PIECES));
 
 		if (sent < 0 && (errno == EAGAIN || errno == EINTR)) {
-			event_add(stream->write_event, NULL);
+			watch_output(stream);
 			return;
 		}
 		if (sent < 0) {

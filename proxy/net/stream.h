@@ -24,6 +24,7 @@ struct stream_limits {
 struct stream {
 	struct transport transport;
 	struct stream_limits limits;
+	struct loop *loop;
 	struct timer *timer; /* the owner's */
 	struct event *read_event, *write_event;
 	struct evbuffer *output;
