@@ -28,8 +28,9 @@ struct sink sample_records(int8_t format)
 static void pack_batch(struct span batch, enum codec codec, struct sink *out)
 {
 	struct cursor in = cursor_over(batch);
+	struct span header = cursor_take(&in, BATCH_HEADER_SIZE);
 
-	sink_put(out, cursor_take(&in, BATCH_HEADER_SIZE).data, BATCH_HEADER_SIZE);
+	sink_put(out, header.data, header.len);
 	codec_deflate(codec, cursor_rest(&in), out);
 	sink_close_length(out, BATCH_AT_LENGTH);
 	out->data[BATCH_AT_CODEC] =

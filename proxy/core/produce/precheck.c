@@ -56,10 +56,16 @@ static struct precheck *begin(const struct precheck *last, const struct arrival 
 	return precheck;
 }
 
+static struct precheck *last_of(const struct precheck *list)
+{
+	assert(!list || list->prev);
+	return list ? list->prev : NULL;
+}
+
 static void check_batch(struct precheck **prechecks, const struct arrival *arrival,
                         const struct topic_partition *tp, struct span records)
 {
-	struct precheck *last = *prechecks ? (*prechecks)->prev : NULL;
+	struct precheck *last = last_of(*prechecks);
 	size_t position = (size_t)(records.data - arrival->start.data);
 	struct batch batch;
 

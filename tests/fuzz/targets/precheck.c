@@ -25,7 +25,7 @@ static void list_partition(struct validation *validation, struct span records, s
 static struct sink list_request(struct validation validation)
 {
 	struct cursor in = cursor_over(buffer_span(validation.frame));
-	struct produce_request request;
+	struct produce_request request = {0};
 	struct request_header header;
 	struct arena arena = {0};
 	struct sink list = {0};
