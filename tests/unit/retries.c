@@ -419,6 +419,38 @@ Test(closes, a_copy_of_the_first_request_marks_a_rerun)
 	assert_log("a b a b");
 }
 
+/* The request that would have marked the rerun is refused, so its end looks like a retry. */
+Test(closes, a_rerun_whose_first_request_is_refused_is_written)
+{
+	write_events("a");
+	write_events("b");
+	close_and_reconnect(100);
+	fixture.acks = 2;
+	cr_assert_eq(reply(queue_event("a")).error, ERR_INVALID_REQUIRED_ACKS);
+	fixture.acks = ACKS_ALL;
+	write_events("b");
+	assert_log("a b b");
+}
+
+Test(closes, a_rerun_whose_first_request_fails_in_its_queue_is_written)
+{
+	write_events("a");
+	write_events("b");
+	close_and_reconnect(100);
+
+	struct produce_op *first = queue_event("a");
+	fixture.is_missing = true;
+	while (!produce_op_is_due(first, fixture.now))
+		wait_for(10);
+	fixture.is_missing = false;
+
+	struct produce_op *second = queue_event("b");
+	cr_assert_eq(reply(first).error, ERR_UNKNOWN_TOPIC_OR_PARTITION);
+	settle_all();
+	cr_assert_eq(reply(second).error, ERR_NONE);
+	assert_log("a b b");
+}
+
 Test(closes, a_rerun_may_begin_with_another_partition)
 {
 	write_events("a");

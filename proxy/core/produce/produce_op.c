@@ -345,6 +345,7 @@ static void open_write(struct produce_op *op, struct span topic, struct produced
 		outcome.error = submit(write, validation, records, acks);
 	if (!outcome.error)
 		return;
+	validation->conn->has_unjudged = true;
 	outcome.message = span_of(validation->complaint);
 	partition_write_settle(op->source->producer, write, &outcome, validation->now);
 	if (!write->fingerprints)

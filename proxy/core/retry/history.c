@@ -592,6 +592,7 @@ void fingerprints_failed(struct fingerprint_set *set)
 		if (set->entries[i].offset == OFFSET_PENDING)
 			drop_entry(set, i);
 	}
+	set->conn->has_unjudged |= !set->judged;
 	if (!set->judged)
 		fingerprints_publish(set);
 	set->settled = true;

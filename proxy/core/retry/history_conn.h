@@ -78,8 +78,9 @@ struct history_conn {
 	struct correlation correlation;
 	msec wall_offset; /* from the history's clock to the wall clock, at its last request */
 	bool has_fine_timestamps;
-	bool has_retried; /* it has repeated a record of another connection */
-	bool is_rerun;    /* it has sent again what a connection sent that did not fail */
+	bool has_retried;  /* it has repeated a record of another connection */
+	bool is_rerun;     /* it has sent again what a connection sent that did not fail */
+	bool has_unjudged; /* a write of it has failed before it was compared with the history */
 	/* The lowest newest_timestamp among its answered requests that had only new records. */
 	int64_t oldest_answered_new;
 

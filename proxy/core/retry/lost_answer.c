@@ -119,7 +119,8 @@ static int64_t last_timestamp_for(const struct history_conn *old,
 
 /*
  * A record that the proxy has never seen can be a retry too, which has overtaken the copy. It is
- * then younger than the copy, and older than the end of the old connection.
+ * then younger than the copy, and older than the end of the old connection. A write that has failed
+ * unjudged may have been anything, such as the start of a job that runs again.
  */
 static bool began_with_new_records(const struct fingerprint_set *copy,
                                    const struct fingerprint *entry, const struct history_conn *old)
@@ -130,7 +131,7 @@ static bool began_with_new_records(const struct fingerprint_set *copy,
 		return true;
 	if (sent->repeats_end_of)
 		return false;
-	return copy->oldest_new_before <= entry->timestamp ||
+	return copy->conn->has_unjudged || copy->oldest_new_before <= entry->timestamp ||
 	       (sent->oldest_new != INT64_MAX &&
 	        sent->oldest_new >= last_timestamp_for(old, copy)) ||
 	       (!copy->conn->has_retried && copy->arrived - copy->conn->first_answer >= SILENCE);

@@ -61,6 +61,12 @@ WRITE_RULES = {
         "",
         "loss",
     ),
+    "a refused write may have been a job's first": (
+        "core/retry/lost_answer.c",
+        "copy->conn->has_unjudged ||",
+        "",
+        "loss",
+    ),
     "a reset is a reason": (
         "core/retry/lost_answer.c",
         "old->close != CLOSE_ORDERLY",

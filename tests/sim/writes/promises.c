@@ -211,12 +211,11 @@ static bool may_lose(const struct app *app)
 
 /*
  * A connection that fails is a reason to take a twin for a retry, and so is the proxy's death. Each
- * instance counts a pool's closes by itself. A twin that is refused at once comes again too late.
+ * instance counts a pool's closes by itself.
  */
 static bool may_lose_twins(const struct app *app)
 {
 	return world.apps[app->client].hung_up ||
-	       (world.repeat == REPEAT_LAST_MEANWHILE && world.apps[app->client].write_failed) ||
 	       (world.proxy_count > 1 && world.repeat == REPEAT_LAST_IN_POOL) ||
 	       (world.restarted && (world.repeat != REPEAT_ALL || world.forgot) &&
 	        world.repeat != REPEAT_LAST);
