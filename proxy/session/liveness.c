@@ -87,20 +87,10 @@ void liveness_step(struct session *session, msec now)
 }
 
 /*
- * A client that has no open request, and was read a moment ago, cannot have timed out. If it closes
- * behind its next request, the loop's next turn shows that, long before a broker answers.
- */
-static bool input_may_hide_close(const struct session *session, msec now)
-{
-	return session->stream.readable &&
-	       (session->requests || now - session->stream.last_read >= CATCH_UP);
-}
-
-/*
  * Unread requests can hide the client's close. So can an absorbed retry, which is answered before
  * the loop polls again: if the client has left, its records must stay unacknowledged.
  */
-bool liveness_finds_close(struct session *session, msec now)
+bool liveness_finds_close(struct session *session)
 {
 	struct producer_source *source = session->produce.source;
 	const struct stream *stream = &session->stream;
@@ -111,8 +101,8 @@ bool liveness_finds_close(struct session *session, msec now)
 		return (session->relay || session->home.waiting_since) && !stream->watching &&
 		       transport_peer_closed(&stream->transport);
 
-	bool may_hide = !stream->watching || input_may_hide_close(session, now) ||
-	                source->has_absorbed || session->liveness.probing;
+	bool may_hide = !stream->watching || stream->readable || source->has_absorbed ||
+	                session->liveness.probing;
 	source->has_absorbed = false;
 	return may_hide && transport_peer_closed(&stream->transport);
 }

@@ -25,7 +25,7 @@ struct liveness {
 };
 
 /* Call it before reading. Returns true if the client has closed and no read has shown it yet. */
-bool liveness_finds_close(struct session *session, msec now);
+bool liveness_finds_close(struct session *session);
 /* Call it before sending answers. Starts a probe if one is needed, and follows it. */
 void liveness_step(struct session *session, msec now);
 /* Call it after stream_want_input(), to record pauses in reading. */

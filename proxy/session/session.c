@@ -440,7 +440,7 @@ static void step(void *argument)
 	struct session *session = argument;
 	msec now = clock_now();
 
-	if (liveness_finds_close(session, now))
+	if (liveness_finds_close(session))
 		lose_peer(session, now);
 	if (session_proxy(session)->fleet)
 		home_step(session, now);

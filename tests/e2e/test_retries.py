@@ -64,6 +64,26 @@ def test_an_original_arrives_after_its_retry(lab, cluster, dedup, copies):
     assert lab.log(sender.topic).values == [b"late"] * copies + [b"next"]
 
 
+@pytest.mark.parametrize(("dedup", "copies"), [("on", 1), ("observe", 2)])
+def test_a_close_right_behind_a_write_is_seen_before_its_retry(lab, cluster, dedup, copies):
+    """Both connections were read a moment ago, and the proxy finds all three events at once."""
+    proxy = lab.proxy({LISTENER: {"dedup": dedup}})
+    sender = Sender(cluster)
+
+    with sender.connect(proxy.address) as first, sender.connect(proxy.address) as second:
+        for connection, value in ((first, b"a"), (second, b"b"), (first, b"c")):
+            sender.send(connection, Record(value))
+            assert api.receive_produced(connection).error == Error.NONE
+        with proxy.frozen():
+            sender.send(first, Record(b"x", timestamp=(stamp := fine_timestamp())))
+            first.close()
+            sender.send(second, Record(b"x", timestamp=stamp + 1))
+        assert api.receive_produced(second).error == Error.NONE
+
+    sender.wait_until_stored(3 + copies)
+    assert lab.log(sender.topic).values == [b"a", b"b", b"c"] + [b"x"] * copies
+
+
 def test_observe_writes_the_retry_and_says_what_it_would_have_done(lab, cluster):
     proxy = lab.proxy({LISTENER: {"dedup": "observe"}}, relayed=True)
     sender = Sender(cluster)

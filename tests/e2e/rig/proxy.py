@@ -14,6 +14,7 @@ from typing import NamedTuple
 from rig.net import LOOPBACK, Address, release_ports, reserve_ports
 from rig.process import Command, Server
 from rig.relay import Relay, Tls
+from rig.wait import wait_for
 
 BINARY = Path(os.environ.get("ONCEGATE") or Path(__file__).resolve().parents[3] / "proxy/oncegate")
 LISTENER = "listener main"
@@ -169,6 +170,7 @@ class Proxy:
         """Its ports still take connections."""
         self.send_signal(signal.SIGSTOP)
         try:
+            wait_for("all threads to stop", lambda: not self.running or _is_stopped(self.pid))
             yield
         finally:
             if self.running:
@@ -216,3 +218,12 @@ def _front_relay(host: str, ports: range, tls: bool | Tls) -> Relay:
     for port in ports:
         relay.route(Address(_RELAY_HOST, port), Address(host, port))
     return relay
+
+
+def _is_stopped(pid: int) -> bool:
+    """Threads run on for a moment after SIGSTOP, and one may even end."""
+    try:
+        stats = [path.read_text() for path in Path(f"/proc/{pid}/task").glob("*/stat")]
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+    return all(stat.rpartition(") ")[2][0] in "Tt" for stat in stats)
