@@ -41,8 +41,9 @@ def test_the_checker_counts_each_kind_of_harm():
         ([0, -1, -1, -1, 4], 0, 0),
         ([0, 0, 1, 2, 3], 4, 0),
         ([-1, 0, 3, 1, 2], 3, 1),
+        ([-1, 0, 2, 1, 2], 0, 3),
     ],
-    ids=["one run", "two runs", "not counted on", "no -1", "wrong after a run"],
+    ids=["one run", "two runs", "not counted on", "no -1", "wrong after a run", "in turns"],
 )
 def test_the_checker_knows_offsets_that_were_counted_on_from_none(offsets, misplaced, miscounted):
     workload = Workload()

@@ -108,7 +108,7 @@ def judge(log: Log, producer: Producer) -> Verdict:
             or stored[position].value != workload.value(producer.client_id, index)
         )
     }
-    miscounted = len(wrong & _counted_on(producer.acknowledged))
+    miscounted = len(wrong & _counted_on(producer.acknowledged, wrong))
     misplaced = len(wrong) - miscounted
     count = _count_constant if workload.payload else _count_numbered
     copies, lost, duplicated, reordered = count(stored, producer)
@@ -116,14 +116,17 @@ def judge(log: Log, producer: Producer) -> Verdict:
     return Verdict(acknowledged, failed, copies, lost, duplicated, reordered, misplaced, miscounted)
 
 
-def _counted_on(reports: Mapping[int, Position]) -> set[int]:
-    """The records in a run of -1, 0, 1... A client reports a batch's records in their order."""
+def _counted_on(reports: Mapping[int, Position], wrong: set[int]) -> set[int]:
+    """The records in a run of -1, 0, 1... sarama can report two batches' records in turns."""
     found = set()
-    due: dict[int, int] = {}
+    due: Counter[tuple[int, int]] = Counter()
     for index, (partition, offset) in reports.items():
-        if due.pop(partition, None) == offset or offset == -1:
+        if offset == -1 or due[partition, offset] > 0:
             found.add(index)
-            due[partition] = offset + 1
+            due[partition, offset] -= 1
+            due[partition, offset + 1] += 1
+        elif index in wrong:
+            due.clear()
     return found
 
 
