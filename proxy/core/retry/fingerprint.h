@@ -64,9 +64,10 @@ struct fingerprint_set {
 	struct conn_partition *conn_partition; /* NULL for a set from the journal */
 	struct retry_rules rules;
 	enum answer_state answer;
-	bool is_late;          /* it came just after its connection resumed */
-	bool is_first;         /* for its partition, right at the start of its connection */
-	bool has_copies;       /* some record is a retry from another connection, or may be */
+	bool is_late;    /* it came just after its connection resumed */
+	bool is_first;   /* for its partition, right at the start of its connection */
+	bool has_copies; /* some record is a retry from another connection, or may be */
+	bool has_twin;   /* another process has repeated a record while its connection was open */
 	bool topic_is_current; /* as far as its arrival */
 	bool has_ids;          /* its topic has message.id */
 	bool keyless;          /* it is known that no record has a key */

@@ -174,7 +174,7 @@ static enum verdict judge_suffix(struct fingerprint_set *copy,
 /* --- Verdicts --- */
 
 static enum verdict judge_copy(struct fingerprint_set *copy, const struct fingerprint *entry,
-                               const struct fingerprint_set *original, msec now)
+                               struct fingerprint_set *original, msec now)
 {
 	struct history_conn *old = original->conn;
 
@@ -188,7 +188,8 @@ static enum verdict judge_copy(struct fingerprint_set *copy, const struct finger
 		return came_meanwhile(copy, original) ? VERDICT_NEW : VERDICT_RETRY;
 	/* The copy can fail and come again, when the old connection has closed. */
 	copy->conn->is_rerun = was_busy(old, copy);
-	if (copy->conn->is_rerun || history_conn_is_pooled(old, now) ||
+	original->has_twin |= !had_ended(old, copy) && !is_reconnect(copy, original);
+	if (copy->conn->is_rerun || original->has_twin || history_conn_is_pooled(old, now) ||
 	    !is_reconnect(copy, original) || began_with_new_records(copy, entry, old))
 		return VERDICT_NEW;
 	return judge_suffix(copy, original, now);

@@ -67,6 +67,12 @@ WRITE_RULES = {
         "",
         "loss",
     ),
+    "a twin that has failed is still a twin": (
+        "core/retry/lost_answer.c",
+        "original->has_twin ||",
+        "",
+        "loss",
+    ),
     "a reset is a reason": (
         "core/retry/lost_answer.c",
         "old->close != CLOSE_ORDERLY",
