@@ -2,6 +2,7 @@
 
 import argparse
 import itertools
+import shutil
 import sys
 import tempfile
 import time
@@ -12,13 +13,16 @@ from kit import meter
 from kit.report import Finding, table
 
 from rig import faults
+from rig.checker import read_log
 from rig.cluster import Cluster
 from rig.fleet import Fleet
 from rig.lab import Lab
+from rig.process import ROOT
 from rig.producer import Producer, Workload
 from rig.proxy import Config, Proxy
 from rig.relay import Fault
 
+EVIDENCE = ROOT / "build/soak"
 STAMPED = "topic java-*"
 # Windows that are full after a few minutes, so that what grows later is a leak.
 CONFIG: Config = {
@@ -28,7 +32,8 @@ CONFIG: Config = {
 }
 WORKLOADS = {
     "librdkafka": Workload(20_000, codec="lz4", size=1000, request_timeout_ms=3000),
-    "java": Workload(20_000, headers=True, request_timeout_ms=3000),
+    # Java can retry a batch behind a later one. A key that is in both would need the repeat.
+    "java": Workload(20_000, keys=20_000, headers=True, request_timeout_ms=3000),
     "sarama": Workload(20_000, protocol="0.10.2.0", request_timeout_ms=3000),
 }
 CONSUMERS = {"librdkafka": "librdkafka", "sarama": "sarama-0.10"}
@@ -72,6 +77,15 @@ def suffer(
         replace_an_instance(proxy, producers, turn)
 
 
+def keep_evidence(cluster: Cluster, folder: Path, topic: str) -> None:
+    shutil.rmtree(EVIDENCE, ignore_errors=True)
+    EVIDENCE.mkdir(parents=True)
+    for log in folder.glob("*/*.log"):
+        shutil.copy(log, EVIDENCE / f"{log.parent.name}-{log.name}")
+    records = read_log(cluster, topic).by_position().items()
+    (EVIDENCE / topic).write_text("".join(f"{at} {record}\n" for at, record in records))
+
+
 def one_round(cluster: Cluster, proxy: Proxy | Fleet, folder: Path, turn: int) -> int:
     """New topics and processes under the same client IDs. Returns how many records were stored."""
     # A fleet's clients have an address each, and so need not share a home.
@@ -88,8 +102,9 @@ def one_round(cluster: Cluster, proxy: Proxy | Fleet, folder: Path, turn: int) -
         suffer(cluster, proxy, list(producers.values()), turn)
         verdicts = {name: lab.verdict(producer) for name, producer in producers.items()}
     for name, verdict in verdicts.items():
-        assert not verdict.lost, f"{name}: {verdict}"
-        assert not verdict.duplicated, f"{name}: {verdict}"
+        if verdict.lost or verdict.duplicated:
+            keep_evidence(cluster, folder, producers[name].topic)
+            sys.exit(f"{name}: {verdict}; the logs and the topic's records are in {EVIDENCE}")
         cluster.delete_topic(producers[name].topic)
     return sum(verdict.stored for verdict in verdicts.values())
 

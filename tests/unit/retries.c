@@ -411,6 +411,25 @@ Test(closes, the_last_request_comes_again)
 	assert_log("a b c");
 }
 
+/* "c" is a later request that never arrived, and is retried first. "dd" has the time of "d". */
+Test(closes, a_retry_may_follow_a_younger_record_but_not_one_of_its_millisecond)
+{
+	wait_for(SECOND); /* so that all the records were made before the closes */
+	write_events("ab");
+	close_and_reconnect(100);
+	write_events("cb");
+	assert_log("a b c");
+
+	write_events("d");
+	close_and_reconnect(100);
+
+	struct produce_op *new = queue_event("dd");
+	settle_all();
+	reply(new);
+	write_events("d");
+	assert_log("a b c d dd d");
+}
+
 Test(closes, a_copy_of_the_first_request_marks_a_rerun)
 {
 	write_events("ab");
